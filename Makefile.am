@@ -1,0 +1,21 @@
+# One non-recursive build. Each folder adds to these variables in its own Makefile.inc.
+
+AM_CPPFLAGS = -include $(top_builddir)/config.h -I$(top_srcdir)/uapi \
+	-I$(top_srcdir)/libstage/include
+AM_CFLAGS = -std=gnu11 -pthread $(WARN_CFLAGS) $(SANITIZER_CFLAGS)
+
+# For the library and its unit tests. Tools see the public headers alone.
+INTERNAL_CPPFLAGS = $(AM_CPPFLAGS) -I$(top_srcdir)/libstage $(URING_CFLAGS)
+
+bin_PROGRAMS =
+noinst_PROGRAMS =
+check_PROGRAMS =
+noinst_LTLIBRARIES =
+check_LTLIBRARIES =
+TESTS =
+CLEANFILES =
+EXTRA_DIST = README.md docs
+
+include libstage/Makefile.inc
+include tools/Makefile.inc
+include tests/Makefile.inc

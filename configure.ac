@@ -1,0 +1,75 @@
+AC_PREREQ([2.69])
+AC_INIT([libstage], [0.0.0])
+AC_CONFIG_SRCDIR([uapi/stage/uapi.h])
+AC_CONFIG_AUX_DIR([build-aux])
+AC_CONFIG_MACRO_DIRS([build-aux/m4])
+AC_CONFIG_HEADERS([config.h])
+AC_REQUIRE_AUX_FILE([tap-driver.sh])
+
+AM_INIT_AUTOMAKE([1.14 foreign subdir-objects -Wall -Wno-portability])
+AM_SILENT_RULES([yes])
+
+AC_PROG_CC
+AC_PROG_AWK
+AC_USE_SYSTEM_EXTENSIONS
+AC_SYS_LARGEFILE
+AM_PROG_AR
+dnl Internal names carry no prefix, so only the shared library can keep them to itself.
+LT_INIT([disable-static])
+PKG_INSTALLDIR
+
+PKG_CHECK_MODULES([URING], [liburing >= 2.1])
+
+dnl STAGE_TRY_CFLAG(FLAG): add FLAG to WARN_CFLAGS if the compiler knows it.
+AC_DEFUN([STAGE_TRY_CFLAG], [
+	stage_saved_cflags=$CFLAGS
+	CFLAGS="$CFLAGS -Werror $1"
+	AC_MSG_CHECKING([whether $CC accepts $1])
+	AC_COMPILE_IFELSE([AC_LANG_SOURCE([[extern int probe;]])],
+		[AC_MSG_RESULT([yes]); WARN_CFLAGS="$WARN_CFLAGS $1"],
+		[AC_MSG_RESULT([no])])
+	CFLAGS=$stage_saved_cflags])
+
+for flag in -Wall -Wextra -Wno-unused-parameter -Wno-missing-field-initializers -Wshadow \
+	-Wstrict-prototypes -Wmissing-prototypes -Wformat=2 -Wno-format-truncation -Wvla -Wundef; do
+	STAGE_TRY_CFLAG([$flag])
+done
+
+AC_ARG_ENABLE([werror], [AS_HELP_STRING([--enable-werror], [treat warnings as errors])],
+	[], [enable_werror=no])
+AS_IF([test "$enable_werror" = yes], [WARN_CFLAGS="$WARN_CFLAGS -Werror"])
+AC_SUBST([WARN_CFLAGS])
+
+AC_ARG_WITH([sanitizer],
+	[AS_HELP_STRING([--with-sanitizer=LIST], [build with -fsanitize=LIST])],
+	[], [with_sanitizer=no])
+AS_IF([test "$with_sanitizer" != no], [
+	SANITIZER_CFLAGS="-fsanitize=$with_sanitizer -fno-sanitize-recover=all -fno-omit-frame-pointer"])
+AC_SUBST([SANITIZER_CFLAGS])
+dnl Clang leaves a sanitizer's runtime for the program to supply.
+AS_IF([test "$with_sanitizer" = no], [AC_SUBST([NO_UNDEFINED], [-Wl,--no-undefined])])
+
+dnl STAGE_OPTIONAL(name, PREFIX, MODULE, PURPOSE): a --with-name switch and a HAVE_PREFIX
+dnl conditional. The module is used if present, and required if asked for.
+AC_DEFUN([STAGE_OPTIONAL], [
+	AC_ARG_WITH([$1], [AS_HELP_STRING([--without-$1], [build without $4])], [], [with_$1=auto])
+	AS_IF([test "$with_$1" != no], [
+		PKG_CHECK_MODULES([$2], [$3], [with_$1=yes], [
+			AS_IF([test "$with_$1" = yes], [AC_MSG_ERROR([$4 needs $3])])
+			with_$1=no])])
+	AS_IF([test "$with_$1" = yes], [AC_DEFINE([HAVE_$2], [1], [Define to build $4.])])
+	AM_CONDITIONAL([HAVE_$2], [test "$with_$1" = yes])])
+
+STAGE_OPTIONAL([zlib], [ZLIB], [zlib], [the Fashion-MNIST example])
+
+AC_CONFIG_FILES([Makefile libstage/libstage.pc])
+AC_OUTPUT
+
+AC_MSG_NOTICE([
+
+  $PACKAGE_STRING
+  prefix:     $prefix
+  compiler:   $CC $CFLAGS
+  sanitizer:  $with_sanitizer
+  zlib:       $with_zlib
+])

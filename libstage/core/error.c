@@ -1,0 +1,45 @@
+#include "core/error.h"
+
+#include <stdarg.h>
+#include <stdio.h>
+#include <string.h>
+
+static __thread char message[STAGE_MAX_MESSAGE + 1];
+
+const char *stage_last_error(void)
+{
+	return message;
+}
+
+static __printf(2, 0) void format_message(int err, const char *fmt, va_list args)
+{
+	char text[sizeof(message)], cause[128];
+	int saved_errno = errno;
+
+	/* Formatted aside, because an argument may be the old message. */
+	vsnprintf(text, sizeof(text), fmt, args);
+	if (err)
+		snprintf(message, sizeof(message), "%s: %s", text,
+			 strerror_r(err, cause, sizeof(cause)));
+	else
+		memcpy(message, text, strlen(text) + 1);
+	errno = saved_errno;
+}
+
+void error_set(const char *fmt, ...)
+{
+	va_list args;
+
+	va_start(args, fmt);
+	format_message(0, fmt, args);
+	va_end(args);
+}
+
+void error_set_system(int err, const char *fmt, ...)
+{
+	va_list args;
+
+	va_start(args, fmt);
+	format_message(err, fmt, args);
+	va_end(args);
+}

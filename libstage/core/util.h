@@ -1,0 +1,72 @@
+/* Small helpers that every layer uses. */
+#ifndef CORE_UTIL_H
+#define CORE_UTIL_H
+
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+
+#define likely(x)   __builtin_expect(!!(x), 1)
+#define unlikely(x) __builtin_expect(!!(x), 0)
+
+#define __printf(fmt, first) __attribute__((format(printf, fmt, first)))
+#define __cold		     __attribute__((cold, noinline))
+
+#define ARRAY_SIZE(array)		(sizeof(array) / sizeof((array)[0]))
+#define container_of(ptr, type, member) ((type *)(void *)((char *)(ptr)-offsetof(type, member)))
+
+#define BIT(n) (UINT64_C(1) << (n))
+
+/* Visits the set bits of @mask, lowest first, declaring @bit. */
+#define for_each_bit(bit, mask)                                         \
+	for (uint64_t bit##_left = (mask), bit;                         \
+	     bit##_left && ((bit) = __builtin_ctzll(bit##_left), true); \
+	     bit##_left &= bit##_left - 1)
+
+/* The lowest @n bits, for @n from 1 to 64. */
+static inline uint64_t low_bits(unsigned int n)
+{
+	return UINT64_MAX >> (64 - n);
+}
+
+static inline uint64_t min_u64(uint64_t a, uint64_t b)
+{
+	return a < b ? a : b;
+}
+
+static inline uint64_t max_u64(uint64_t a, uint64_t b)
+{
+	return a > b ? a : b;
+}
+
+/* @align is a power of two, here and below. */
+static inline uint64_t align_up(uint64_t n, uint64_t align)
+{
+	return (n + align - 1) & ~(align - 1);
+}
+
+static inline uint64_t align_down(uint64_t n, uint64_t align)
+{
+	return n & ~(align - 1);
+}
+
+/* Rounded down; @n is not 0. */
+static inline unsigned int log2_u64(uint64_t n)
+{
+	return 63 - __builtin_clzll(n);
+}
+
+static inline uint64_t round_up_pow2(uint64_t n)
+{
+	return n <= 1 ? 1 : BIT(log2_u64(n - 1) + 1);
+}
+
+static inline bool all_zero(const void *bytes, size_t len)
+{
+	for (const unsigned char *byte = bytes; len; len--)
+		if (*byte++)
+			return false;
+	return true;
+}
+
+#endif

@@ -1,0 +1,106 @@
+/* Contexts: a process's connection to a server, which it may host itself. */
+#ifndef STAGE_CONTEXT_H
+#define STAGE_CONTEXT_H
+
+#include <stage/base.h>
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+/*
+ * Any thread may use a context. A forked child may not: there its calls fail with -EBADF, and
+ * those that close or release do nothing. The child opens stage_endpoint() anew.
+ */
+struct stage_ctx;
+
+#define STAGE_OPEN_LISTEN  (1U << 0) /* host the server in this process */
+#define STAGE_OPEN_WAIT	   (1U << 1) /* wait for the server to appear */
+#define STAGE_OPEN_NO_SPIN (1U << 2) /* always sleep at once: less CPU, more latency */
+#define STAGE_OPEN_RESTART (1U << 3) /* carry on waiting after a signal; never -EINTR */
+
+/**
+ * struct stage_open_opts - How to open a context.
+ * @size: sizeof(struct stage_open_opts).
+ * @flags: STAGE_OPEN_* bits.
+ * @mode: Permissions of a hosted socket file; 0600 by default.
+ * @deadline: When to stop waiting for the server to appear or to answer.
+ * @pool_limit: Most bytes that a hosted server may have in use; by default half of the machine's
+ *	memory or of the cgroup's limit.
+ */
+struct stage_open_opts {
+	size_t size;
+	uint32_t flags;
+	uint32_t mode;
+	uint64_t deadline;
+	uint64_t pool_limit;
+};
+
+/**
+ * stage_open() - Host a server or connect to one.
+ * @endpoint: NULL hosts a server under a generated name. A name such as "train" is private to
+ *	this user and leaves no file. Anything with a slash is the path of a socket file.
+ * @opts: May be NULL.
+ * @ctxp: Receives the context.
+ *
+ * Return: 0, -EINVAL, -E2BIG, -EADDRINUSE if another server has the endpoint, -ECONNREFUSED if
+ * none has, -EACCES, -EPROTO for another protocol version, -ETIMEDOUT, -EINTR, or the system's
+ * error when it lacks memory or descriptors.
+ */
+STAGE_API int stage_open(const char *endpoint, const struct stage_open_opts *opts,
+			 struct stage_ctx **ctxp);
+
+/**
+ * stage_close() - Close a context, with the rings and map handles that it still has.
+ * @ctx: May be NULL. No other thread may be using it.
+ *
+ * A hosted server ends, and its maps with it. Tuples and buffers stay valid until released.
+ */
+STAGE_API void stage_close(struct stage_ctx *ctx);
+
+/**
+ * stage_endpoint() - Tell where other processes can reach this context's server.
+ * @ctx: The context, which may be an inherited one.
+ *
+ * Return: An endpoint for stage_open(), which lasts as long as @ctx.
+ */
+STAGE_API const char *stage_endpoint(const struct stage_ctx *ctx);
+
+/**
+ * stage_features() - Tell what the server can do.
+ * @ctx: The context.
+ *
+ * Return: STAGE_FEAT_* bits.
+ */
+STAGE_API uint32_t stage_features(const struct stage_ctx *ctx);
+
+#define STAGE_NOWAIT  STAGE_SQE_NOWAIT	/* puts and reads: -EAGAIN instead of waiting */
+#define STAGE_WAIT    STAGE_SQE_WAIT	/* wait for a map to appear, or for pool memory */
+#define STAGE_WATCHED STAGE_SQE_WATCHED /* open a map as a watched writer */
+
+/**
+ * struct stage_opts - Options of one request. NULL means all fields and no deadline.
+ * @size: sizeof(struct stage_opts).
+ * @flags: Those that the call names.
+ * @nr_fields: Length of @fields, at least 1 if that is given.
+ * @fields: Strictly increasing indices of the fields to put or read, or NULL for all.
+ * @deadline: When a request that still waits fails with -ETIMEDOUT.
+ */
+struct stage_opts {
+	size_t size;
+	uint32_t flags;
+	uint32_t nr_fields;
+	const int *fields;
+	uint64_t deadline;
+};
+
+/* Sets both members: STAGE_OPTS(stage_opts, STAGE_FIELDS(0, 2)). */
+#define STAGE_FIELDS(...)                       \
+	.fields = (const int[]){ __VA_ARGS__ }, \
+	.nr_fields = sizeof((const int[]){ __VA_ARGS__ }) / sizeof(int)
+
+#ifdef __cplusplus
+}
+#endif
+
+#endif

@@ -1,0 +1,276 @@
+/*
+ * Maps, and the blocking calls on them, which any thread may make.
+ *
+ * A call that fails changes nothing. Besides the errors that it lists, each can give -EINVAL for
+ * bad arguments, -EIDRM if the map was removed, -ECONNRESET if the server is gone, and -ENOMEM or
+ * -EMFILE. One that waits can give -EAGAIN under STAGE_NOWAIT, -ETIMEDOUT at its deadline, and
+ * -EINTR when the thread handles a signal or is stopped and continued.
+ */
+#ifndef STAGE_MAP_H
+#define STAGE_MAP_H
+
+#include <stage/tensor.h>
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+/* A context's handle on a map. */
+struct stage_map;
+
+/**
+ * struct stage_field - One position in a map's tuples.
+ * @name: May be NULL.
+ * @shape: What its tensors must match, with STAGE_ANY_DIM as a wildcard; NULL allows any shape.
+ * @ndim: Length of @shape.
+ * @dtype: An enum stage_dtype.
+ * @resv: Zero.
+ */
+struct stage_field {
+	const char *name;
+	const int64_t *shape;
+	uint32_t ndim;
+	uint32_t dtype;
+	uint64_t resv;
+};
+
+/**
+ * struct stage_map_desc - What a map holds, and its bounds.
+ * @size: sizeof(struct stage_map_desc).
+ * @fields: The fields of each tuple.
+ * @nr_fields: From 1 to STAGE_MAX_FIELDS.
+ * @flags: STAGE_MAP_* bits.
+ * @capacity: Most complete keys; 0 is no bound.
+ * @memory_limit: Most payload bytes; 0 is no bound.
+ * @writers: How many calls of stage_finish() end the stream; 1 by default.
+ * @resv: Zero.
+ * @device: Where the tensors live; the CPU by default.
+ */
+struct stage_map_desc {
+	size_t size;
+	const struct stage_field *fields;
+	uint32_t nr_fields;
+	uint32_t flags;
+	uint64_t capacity;
+	uint64_t memory_limit;
+	uint32_t writers;
+	uint32_t resv;
+	const char *device;
+};
+
+/**
+ * stage_map_open() - Find a map, or create it, in one step.
+ * @ctx: The context.
+ * @name: "name" or "container/name".
+ * @desc: What to create, and what a live map must equal. NULL only finds.
+ * @opts: STAGE_WAIT waits for the map to appear. With STAGE_WATCHED, if this process ends without
+ *	closing the handle, each other handle gets -EOWNERDEAD once. May be NULL.
+ * @mapp: Receives the handle.
+ *
+ * Return: 0, -ENOENT, -EINVAL if @desc differs from the live map's, -E2BIG, or -ENODEV.
+ */
+STAGE_API int stage_map_open(struct stage_ctx *ctx, const char *name,
+			     const struct stage_map_desc *desc, const struct stage_opts *opts,
+			     struct stage_map **mapp);
+
+/**
+ * stage_map_close() - Close a handle, and cancel the requests parked through it. The map stays.
+ * @map: May be NULL. No other thread may be in a call on it.
+ */
+STAGE_API void stage_map_close(struct stage_map *map);
+
+/**
+ * stage_map_describe() - Get the live map's description.
+ * @map: The handle.
+ *
+ * Return: The description, with its defaults filled in, which lasts as long as the handle.
+ */
+STAGE_API const struct stage_map_desc *stage_map_describe(const struct stage_map *map);
+
+/**
+ * stage_map_field() - Find a field by its name.
+ * @map: The handle.
+ * @name: The field's name.
+ *
+ * Return: Its index, or -EINVAL.
+ */
+STAGE_API int stage_map_field(const struct stage_map *map, const char *name);
+
+/**
+ * stage_map_remove() - Remove a map. Its parked requests and its handles get -EIDRM.
+ * @ctx: The context.
+ * @name: The map's name.
+ *
+ * Return: 0 or -ENOENT.
+ */
+STAGE_API int stage_map_remove(struct stage_ctx *ctx, const char *name);
+
+/**
+ * stage_container_remove() - Remove every map of a container.
+ * @ctx: The context.
+ * @name: The container's name.
+ *
+ * Return: How many maps went, or -ENOENT if it had none.
+ */
+STAGE_API int stage_container_remove(struct stage_ctx *ctx, const char *name);
+
+/**
+ * stage_put() - Give some or all fields of a key, waiting for room.
+ * @map: The handle.
+ * @key: Any value.
+ * @tensors: One for each chosen field. Those in a buffer of this context are not copied.
+ * @nr: How many.
+ * @opts: The fields, a deadline, STAGE_NOWAIT, or STAGE_WAIT to wait for pool memory too.
+ *
+ * Return: 0, -EEXIST if the key is complete or has one of the fields, -E2BIG if the key would be
+ * larger than the map's memory limit, -EPIPE if the map is finished, or -ECONNABORTED.
+ */
+STAGE_API int stage_put(struct stage_map *map, int64_t key, const struct stage_tensor *tensors,
+			unsigned int nr, const struct stage_opts *opts);
+
+/**
+ * stage_append() - Put under the next unused key, counting from 0. Appends keep their order.
+ * @map: The handle.
+ * @tensors: As for stage_put().
+ * @nr: How many.
+ * @opts: As for stage_put().
+ * @keyp: Receives the key. May be NULL.
+ *
+ * Return: As stage_put().
+ */
+STAGE_API int stage_append(struct stage_map *map, const struct stage_tensor *tensors,
+			   unsigned int nr, const struct stage_opts *opts, int64_t *keyp);
+
+/**
+ * stage_get() - Wait for a key to be complete, and read fields of it, which stay in the map.
+ * @map: The handle.
+ * @key: The key.
+ * @opts: The fields, a deadline, or STAGE_NOWAIT.
+ * @tuplep: Receives the tuple, for stage_tuple_release().
+ *
+ * Return: 0, -ENODATA if a field was already popped, -EPIPE if the map is finished and the key
+ * cannot come, -ECONNABORTED, or -EOWNERDEAD if a watched writer died.
+ */
+STAGE_API int stage_get(struct stage_map *map, int64_t key, const struct stage_opts *opts,
+			struct stage_tuple **tuplep);
+
+/**
+ * stage_pop() - Wait for a key to be complete, and take fields of it. The last frees its slot.
+ * @map: The handle.
+ * @key: The key.
+ * @opts: As for stage_get().
+ * @tuplep: As for stage_get().
+ *
+ * Return: As stage_get().
+ */
+STAGE_API int stage_pop(struct stage_map *map, int64_t key, const struct stage_opts *opts,
+			struct stage_tuple **tuplep);
+
+/**
+ * stage_popitem() - Pop the next key that holds the chosen fields.
+ * @map: The handle. The next key is the smallest if the map is ordered, otherwise the oldest.
+ * @opts: As for stage_get().
+ * @tuplep: As for stage_get().
+ *
+ * Return: As stage_get(), but never -ENODATA.
+ */
+STAGE_API int stage_popitem(struct stage_map *map, const struct stage_opts *opts,
+			    struct stage_tuple **tuplep);
+
+/**
+ * stage_lease() - Borrow all that remains of a key, which other readers then wait for.
+ * @map: The handle.
+ * @key: The key.
+ * @opts: A deadline, or STAGE_NOWAIT.
+ * @tuplep: Receives the tuple, with its token. Releasing the tuple does not end the lease.
+ *
+ * If the context closes or its process dies before stage_ack(), the key is offered again.
+ *
+ * Return: As stage_popitem().
+ */
+STAGE_API int stage_lease(struct stage_map *map, int64_t key, const struct stage_opts *opts,
+			  struct stage_tuple **tuplep);
+
+/**
+ * stage_leaseitem() - Lease the next key, chosen as by stage_popitem().
+ * @map: The handle.
+ * @opts: As for stage_lease().
+ * @tuplep: As for stage_lease().
+ *
+ * Return: As stage_lease().
+ */
+STAGE_API int stage_leaseitem(struct stage_map *map, const struct stage_opts *opts,
+			      struct stage_tuple **tuplep);
+
+/**
+ * stage_ack() - End a lease and remove its key.
+ * @map: The handle.
+ * @token: From the leased tuple.
+ *
+ * Return: 0, or -ESTALE if the lease has ended, or the map was cleared or removed.
+ */
+STAGE_API int stage_ack(struct stage_map *map, uint64_t token);
+
+/**
+ * stage_nack() - End a lease and offer its key again, in its old position.
+ * @map: The handle.
+ * @token: From the leased tuple.
+ *
+ * Return: As stage_ack().
+ */
+STAGE_API int stage_nack(struct stage_map *map, uint64_t token);
+
+/**
+ * stage_size() - Count the complete keys, with those partly popped or leased.
+ * @map: The handle.
+ *
+ * Return: The count, or a negative errno.
+ */
+STAGE_API int64_t stage_size(struct stage_map *map);
+
+/**
+ * stage_incomplete_size() - Count the keys that still lack a field.
+ * @map: The handle.
+ *
+ * Return: The count, or a negative errno.
+ */
+STAGE_API int64_t stage_incomplete_size(struct stage_map *map);
+
+/**
+ * stage_clear() - Drop all keys. Parked puts go ahead, and readers keep waiting.
+ * @map: The handle.
+ *
+ * Return: 0 or a negative errno.
+ */
+STAGE_API int stage_clear(struct stage_map *map);
+
+/**
+ * stage_finish() - Say that one writer is done. The last of the map's writers ends the stream.
+ * @map: The handle.
+ *
+ * Return: 0 or a negative errno.
+ */
+STAGE_API int stage_finish(struct stage_map *map);
+
+/**
+ * stage_abort() - Fail every parked and later put and read with -ECONNABORTED.
+ * @map: The handle.
+ * @message: Becomes their error message, cut to STAGE_MAX_MESSAGE. The first abort's stays.
+ *
+ * Return: 0 or a negative errno.
+ */
+STAGE_API int stage_abort(struct stage_map *map, const char *message);
+
+/**
+ * stage_reset() - Clear a map and undo finish and abort, for the next epoch.
+ * @map: The handle.
+ *
+ * Return: 0 or a negative errno.
+ */
+STAGE_API int stage_reset(struct stage_map *map);
+
+#ifdef __cplusplus
+}
+#endif
+
+#endif

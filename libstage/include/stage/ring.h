@@ -1,0 +1,232 @@
+/*
+ * Rings: many requests in flight from one thread.
+ *
+ * Get an SQE, prep it and set its user_data; repeat; submit; then wait for or peek at CQEs and
+ * mark them seen. Requests start in the order of submission and complete in any order. A CQE's
+ * res is what the blocking call of the same name would return, or -ECANCELED.
+ */
+#ifndef STAGE_RING_H
+#define STAGE_RING_H
+
+#include <stage/map.h>
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+/* Used by one thread at a time. */
+struct stage_ring;
+
+/**
+ * stage_ring_new() - Create a ring.
+ * @ctx: The context.
+ * @entries: How many requests may be in flight, from prep until their CQE is seen.
+ * @ringp: Receives the ring.
+ *
+ * Return: 0, -EINVAL, -E2BIG past STAGE_MAX_ENTRIES or STAGE_MAX_RINGS, -ENOMEM, -EMFILE or
+ * -ECONNRESET.
+ */
+STAGE_API int stage_ring_new(struct stage_ctx *ctx, unsigned int entries,
+			     struct stage_ring **ringp);
+
+/**
+ * stage_ring_free() - Cancel what is in flight and free a ring.
+ * @ring: May be NULL.
+ *
+ * Unseen leases are offered again, but the results of unseen pops are dropped. To keep those,
+ * first call stage_ring_cancel_all() and reap until stage_ring_in_flight() is 0.
+ */
+STAGE_API void stage_ring_free(struct stage_ring *ring);
+
+/**
+ * stage_ring_get_sqe() - Begin the next request.
+ * @ring: The ring.
+ *
+ * The SQE is good until the next one is asked for or the ring is submitted. It is queued only if
+ * a prep of it succeeds.
+ *
+ * Return: A blank SQE, or NULL while the ring has all its requests in flight.
+ */
+STAGE_API struct stage_sqe *stage_ring_get_sqe(struct stage_ring *ring);
+
+/**
+ * stage_prep_put() - Prepare a stage_put().
+ * @sqe: From stage_ring_get_sqe().
+ * @map: A handle of the ring's context.
+ * @key: The key.
+ * @tensors: Copied or referenced here, so the caller may reuse or release its own at once.
+ * @nr: How many.
+ * @opts: The fields, a deadline, or STAGE_NOWAIT.
+ *
+ * Return: 0, -EINVAL, -E2BIG, -ENOMEM, -ECONNRESET, or -ENOBUFS if the ring's argument area is
+ * full: submit, wait for a completion if it is still full, and prepare the request again.
+ */
+STAGE_API int stage_prep_put(struct stage_sqe *sqe, struct stage_map *map, int64_t key,
+			     const struct stage_tensor *tensors, unsigned int nr,
+			     const struct stage_opts *opts);
+
+/*
+ * These prepare the blocking call of the same name, and return 0 or -EINVAL; stage_prep_append()
+ * returns as stage_prep_put(). The CQE of a put, an append or a read carries the key.
+ */
+STAGE_API int stage_prep_append(struct stage_sqe *sqe, struct stage_map *map,
+				const struct stage_tensor *tensors, unsigned int nr,
+				const struct stage_opts *opts);
+STAGE_API int stage_prep_get(struct stage_sqe *sqe, struct stage_map *map, int64_t key,
+			     const struct stage_opts *opts);
+STAGE_API int stage_prep_pop(struct stage_sqe *sqe, struct stage_map *map, int64_t key,
+			     const struct stage_opts *opts);
+STAGE_API int stage_prep_popitem(struct stage_sqe *sqe, struct stage_map *map,
+				 const struct stage_opts *opts);
+STAGE_API int stage_prep_lease(struct stage_sqe *sqe, struct stage_map *map, int64_t key,
+			       const struct stage_opts *opts);
+STAGE_API int stage_prep_leaseitem(struct stage_sqe *sqe, struct stage_map *map,
+				   const struct stage_opts *opts);
+STAGE_API int stage_prep_ack(struct stage_sqe *sqe, struct stage_map *map, uint64_t token);
+STAGE_API int stage_prep_nack(struct stage_sqe *sqe, struct stage_map *map, uint64_t token);
+STAGE_API int stage_prep_clear(struct stage_sqe *sqe, struct stage_map *map);
+STAGE_API int stage_prep_finish(struct stage_sqe *sqe, struct stage_map *map);
+STAGE_API int stage_prep_reset(struct stage_sqe *sqe, struct stage_map *map);
+
+/**
+ * stage_prep_nop() - Prepare a request that does nothing.
+ * @sqe: From stage_ring_get_sqe().
+ *
+ * Its completion shows that every earlier request of the ring has completed or is parked.
+ *
+ * Return: 0 or -EINVAL.
+ */
+STAGE_API int stage_prep_nop(struct stage_sqe *sqe);
+
+/**
+ * stage_ring_cancel() - Queue a request that ends parked ones with -ECANCELED.
+ * @ring: The ring, which may be full: it keeps room to cancel each request in flight.
+ * @target: The user_data of the requests to end.
+ * @user_data: For the cancel's own CQE, whose res is how many it ended, or -ENOENT if they had
+ *	already completed.
+ *
+ * Return: 0, or -EBUSY if as many cancels as the ring has entries are still unseen.
+ */
+STAGE_API int stage_ring_cancel(struct stage_ring *ring, uint64_t target, uint64_t user_data);
+
+/**
+ * stage_ring_cancel_all() - Queue a request that ends all parked ones of this ring.
+ * @ring: The ring.
+ * @user_data: As for stage_ring_cancel().
+ *
+ * Return: As stage_ring_cancel().
+ */
+STAGE_API int stage_ring_cancel_all(struct stage_ring *ring, uint64_t user_data);
+
+/**
+ * stage_ring_submit() - Hand the queued requests to the server. Never waits for them.
+ * @ring: The ring.
+ *
+ * Return: How many there were, or -ECONNRESET.
+ */
+STAGE_API int stage_ring_submit(struct stage_ring *ring);
+
+/**
+ * stage_ring_submit_and_wait() - Submit, then wait for completions.
+ * @ring: The ring.
+ * @nr: How many to wait for. Fewer will do if fewer are in flight, or no more fit in the ring.
+ * @deadline: When to stop waiting. The requests stay in flight.
+ *
+ * Return: How many are ready, -ETIMEDOUT, -EINTR, or -ECONNRESET once none is left and the server
+ * is gone. Requests that were in flight then get no CQE.
+ */
+STAGE_API int stage_ring_submit_and_wait(struct stage_ring *ring, unsigned int nr,
+					 uint64_t deadline);
+
+/**
+ * stage_ring_wait_cqe() - Get the oldest unseen completion; if there is none, submit and wait.
+ * @ring: The ring.
+ * @deadline: When to stop waiting.
+ * @cqep: Receives the CQE, which is good until it is marked seen.
+ *
+ * Return: 0, -ENOENT if nothing is in flight, or an error of stage_ring_submit_and_wait().
+ */
+STAGE_API int stage_ring_wait_cqe(struct stage_ring *ring, uint64_t deadline,
+				  const struct stage_cqe **cqep);
+
+/**
+ * stage_ring_peek_cqe() - Get the oldest unseen completion without waiting.
+ * @ring: The ring.
+ *
+ * Return: The CQE, which is good until it is marked seen, or NULL.
+ */
+STAGE_API const struct stage_cqe *stage_ring_peek_cqe(struct stage_ring *ring);
+
+/**
+ * stage_ring_cqe_seen() - Be done with the oldest completion, and drop what was not taken of it.
+ * @ring: The ring.
+ */
+STAGE_API void stage_ring_cqe_seen(struct stage_ring *ring);
+
+/**
+ * stage_ring_in_flight() - Count the requests that are prepared and whose CQE is not yet seen.
+ * @ring: The ring.
+ *
+ * Return: The count.
+ */
+STAGE_API unsigned int stage_ring_in_flight(const struct stage_ring *ring);
+
+/**
+ * stage_cqe_take() - Take the result of a read, to keep after its CQE is seen.
+ * @ring: The ring.
+ * @cqe: Its oldest unseen completion.
+ * @tuplep: Receives the tuple, for stage_tuple_release().
+ *
+ * Return: 0, the request's own error with its message, -EINVAL if it was no read or is already
+ * taken, or -ENOMEM, after which the result is still there.
+ */
+STAGE_API int stage_cqe_take(struct stage_ring *ring, const struct stage_cqe *cqe,
+			     struct stage_tuple **tuplep);
+
+/**
+ * stage_cqe_view() - Look at the result of a read in place, allocating nothing.
+ * @ring: The ring.
+ * @cqe: Its oldest unseen completion.
+ * @tensors: Receives tensors that are good until @cqe is seen. They name no buffer, and small
+ *	ones are aligned only to 16 bytes.
+ * @nr: Room at @tensors.
+ *
+ * Return: How many there are, the request's own error with its message, or -EINVAL if it was no
+ * read, is already taken or has more than @nr.
+ */
+STAGE_API int stage_cqe_view(struct stage_ring *ring, const struct stage_cqe *cqe,
+			     struct stage_tensor *tensors, unsigned int nr);
+
+/**
+ * stage_cqe_result() - Get a request's result, and its message if it failed.
+ * @ring: The ring.
+ * @cqe: Its oldest unseen completion.
+ *
+ * Return: @cqe->res. If that is negative, stage_last_error() says why.
+ */
+STAGE_API int stage_cqe_result(struct stage_ring *ring, const struct stage_cqe *cqe);
+
+/**
+ * stage_ring_fd() - Get a descriptor to wait on in poll(), epoll or io_uring.
+ * @ring: The ring, which owns the descriptor.
+ *
+ * After stage_ring_arm() returns 0, it becomes readable at the next completion or when the server
+ * is gone. It may also be readable for no reason. Do not read from it.
+ *
+ * Return: The descriptor, -EMFILE or -ENOMEM.
+ */
+STAGE_API int stage_ring_fd(struct stage_ring *ring);
+
+/**
+ * stage_ring_arm() - Submit, and ask to be woken through stage_ring_fd(). Call before each sleep.
+ * @ring: The ring.
+ *
+ * Return: 0 if the caller may sleep, how many completions are ready, or -ECONNRESET.
+ */
+STAGE_API int stage_ring_arm(struct stage_ring *ring);
+
+#ifdef __cplusplus
+}
+#endif
+
+#endif

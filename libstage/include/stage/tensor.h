@@ -1,0 +1,168 @@
+/* Tensors, the pool buffers that hold them, and the tuples that reads return. */
+#ifndef STAGE_TENSOR_H
+#define STAGE_TENSOR_H
+
+#include <stage/context.h>
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+/* Reference-counted memory that every client of a server can see. Any thread may use it. */
+struct stage_buf;
+
+/**
+ * struct stage_tensor - A dense, row-major array.
+ * @data: The elements.
+ * @buf: The buffer that @data points into, so that a put need not copy; NULL for ordinary memory.
+ * @shape: @ndim dimensions.
+ * @nbytes: Size of @data. A put works it out if it is 0, unless the dtype is STAGE_STRING.
+ * @ndim: 0 for a scalar, at most STAGE_MAX_DIMS.
+ * @dtype: An enum stage_dtype.
+ * @field: In results, the field that it came from. A put ignores it.
+ * @flags: In results, STAGE_TENSOR_SHARED if it must not be written to. A put ignores it.
+ * @resv: Zero.
+ */
+struct stage_tensor {
+	void *data;
+	struct stage_buf *buf;
+	const int64_t *shape;
+	size_t nbytes;
+	uint32_t ndim;
+	uint32_t dtype;
+	uint32_t field;
+	uint32_t flags;
+	uint64_t resv[2];
+};
+
+/* Both set @shape and @ndim in the initializer of a tensor or a field. */
+#define STAGE_SHAPE(...)                           \
+	.shape = (const int64_t[]){ __VA_ARGS__ }, \
+	.ndim = sizeof((const int64_t[]){ __VA_ARGS__ }) / sizeof(int64_t)
+#define STAGE_SCALAR .shape = (const int64_t[]){ 0 }, .ndim = 0
+
+/**
+ * struct stage_tuple - The result of a read. Only the library makes these.
+ * @key: The key that was read.
+ * @tensors: One for each field that was read, in the order of the fields.
+ * @nr_tensors: How many.
+ * @deliveries: For a lease, how often this key has been leased, this time included.
+ * @token: For a lease, what to give to stage_ack() or stage_nack().
+ *
+ * It stays valid until released, whatever happens to its map, context or server.
+ */
+struct stage_tuple {
+	int64_t key;
+	struct stage_tensor *tensors;
+	uint32_t nr_tensors;
+	uint32_t deliveries;
+	uint64_t token;
+};
+
+/**
+ * stage_tuple_release() - Free a tuple and drop its references, from any thread.
+ * @tuple: May be NULL.
+ */
+STAGE_API void stage_tuple_release(struct stage_tuple *tuple);
+
+/**
+ * stage_buf_alloc() - Allocate pool memory, to fill and then put without a copy.
+ * @ctx: The context.
+ * @size: Bytes. The buffer is aligned to 64 bytes, or to a page if it is as large as one, and is
+ *	not cleared.
+ * @opts: STAGE_WAIT waits for memory, until the deadline. May be NULL.
+ * @bufp: Receives the caller's reference. A put adds its own; write nothing after that.
+ *
+ * Return: 0, -ENOMEM, -E2BIG, -EINVAL, -ETIMEDOUT, -EINTR or -ECONNRESET.
+ */
+STAGE_API int stage_buf_alloc(struct stage_ctx *ctx, size_t size, const struct stage_opts *opts,
+			      struct stage_buf **bufp);
+
+/**
+ * stage_buf_data() - Get a buffer's address.
+ * @buf: The buffer.
+ *
+ * Return: Its first byte.
+ */
+STAGE_API void *stage_buf_data(const struct stage_buf *buf);
+
+/**
+ * stage_buf_size() - Get a buffer's size.
+ * @buf: The buffer.
+ *
+ * Return: The size that was asked for or, for a buffer from a read, its tensor's.
+ */
+STAGE_API size_t stage_buf_size(const struct stage_buf *buf);
+
+/**
+ * stage_buf_ref() - Add a reference, as when one tensor is to outlive its tuple.
+ * @buf: The buffer.
+ *
+ * Return: @buf.
+ */
+STAGE_API struct stage_buf *stage_buf_ref(struct stage_buf *buf);
+
+/**
+ * stage_buf_release() - Drop a reference, from any thread. Never waits.
+ * @buf: May be NULL.
+ */
+STAGE_API void stage_buf_release(struct stage_buf *buf);
+
+/**
+ * stage_dtype_name() - Name a dtype as NumPy and PyTorch do.
+ * @dtype: An enum stage_dtype.
+ *
+ * Return: Such as "float32", or NULL if there is no such dtype.
+ */
+STAGE_API const char *stage_dtype_name(uint32_t dtype);
+
+/**
+ * stage_dtype_parse() - Find a dtype by its name.
+ * @name: As stage_dtype_name() gives it.
+ *
+ * Return: An enum stage_dtype, or -EINVAL.
+ */
+STAGE_API int stage_dtype_parse(const char *name);
+
+/**
+ * stage_dtype_size() - Get the size of one element.
+ * @dtype: An enum stage_dtype.
+ *
+ * Return: Bytes, or 0 for STAGE_STRING and for what is no dtype.
+ */
+STAGE_API size_t stage_dtype_size(uint32_t dtype);
+
+/* One element of a STAGE_STRING tensor. It may hold NULs, and need not end with one. */
+struct stage_string {
+	const void *data;
+	size_t len;
+};
+
+/**
+ * stage_strings_pack() - Lay strings out as the payload of a STAGE_STRING tensor.
+ * @strings: The elements.
+ * @nr: How many.
+ * @dst: Where to write, aligned to 8 bytes. Untouched unless the payload fits.
+ * @size: Room at @dst; 0 only measures.
+ *
+ * Return: The payload's size, or SIZE_MAX if that overflows.
+ */
+STAGE_API size_t stage_strings_pack(const struct stage_string *strings, size_t nr, void *dst,
+				    size_t size);
+
+/**
+ * stage_string_at() - Find one element of a STAGE_STRING tensor.
+ * @tensor: The tensor.
+ * @index: The element's position, in row-major order.
+ * @string: Receives a pointer into the tensor.
+ *
+ * Return: 0, or -EINVAL for another dtype, an index out of range or damaged offsets.
+ */
+STAGE_API int stage_string_at(const struct stage_tensor *tensor, size_t index,
+			      struct stage_string *string);
+
+#ifdef __cplusplus
+}
+#endif
+
+#endif

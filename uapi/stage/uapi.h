@@ -1,0 +1,443 @@
+/*
+ * The binary contract between a libstage server and its clients.
+ *
+ * All integers are in host byte order. Reserved fields and unknown flags must be zero, and are
+ * refused with EINVAL otherwise. Deadlines are absolute CLOCK_MONOTONIC nanoseconds; 0 is none.
+ */
+#ifndef STAGE_UAPI_H
+#define STAGE_UAPI_H
+
+#include <linux/types.h>
+
+#ifdef __cplusplus
+#define STAGE_ASSERT_SIZE(tag, size) static_assert(sizeof(struct tag) == (size), "size is ABI")
+#else
+#define STAGE_ASSERT_SIZE(tag, size) _Static_assert(sizeof(struct tag) == (size), "size is ABI")
+#endif
+
+#define STAGE_MAGIC	       0x45475453U /* "STGE" */
+#define STAGE_PROTOCOL_VERSION 1
+
+/* What a server can do beyond the base protocol. */
+#define STAGE_FEAT_LEASES	   (1U << 0)
+#define STAGE_FEAT_WATCHED_WRITERS (1U << 1)
+
+/* Limits. Text lengths leave out the terminating NUL. */
+#define STAGE_MAX_FIELDS      64
+#define STAGE_MAX_DIMS	      32
+#define STAGE_MAX_NAME	      255 /* of a map, with its container */
+#define STAGE_MAX_FIELD_NAME  63
+#define STAGE_MAX_DEVICE_NAME 255
+#define STAGE_MAX_ENDPOINT    107
+#define STAGE_MAX_MESSAGE     4095
+#define STAGE_MAX_INLINE      512	   /* payload bytes of one tensor in an argument area */
+#define STAGE_MAX_ENTRIES     65536	   /* requests in flight on one ring */
+#define STAGE_MAX_RINGS	      1024	   /* of one context */
+#define STAGE_MAX_CLIENTS     4096	   /* contexts of one server */
+#define STAGE_MAX_MAPS	      65536	   /* of one server */
+#define STAGE_MAX_HANDLES     262144	   /* open map handles of one context */
+#define STAGE_MAX_REFS	      16777215	   /* buffer references of one context */
+#define STAGE_MAX_POOL	      (1ULL << 41) /* bytes */
+
+enum stage_dtype {
+	STAGE_BOOL = 1,
+	STAGE_INT8 = 2,
+	STAGE_INT16 = 3,
+	STAGE_INT32 = 4,
+	STAGE_INT64 = 5,
+	STAGE_UINT8 = 6,
+	STAGE_UINT16 = 7,
+	STAGE_UINT32 = 8,
+	STAGE_UINT64 = 9,
+	STAGE_FLOAT16 = 10,
+	STAGE_BFLOAT16 = 11,
+	STAGE_FLOAT32 = 12,
+	STAGE_FLOAT64 = 13,
+	STAGE_COMPLEX32 = 14,
+	STAGE_COMPLEX64 = 15,
+	STAGE_COMPLEX128 = 16,
+	STAGE_FLOAT8_E3M4 = 17,
+	STAGE_FLOAT8_E4M3 = 18,
+	STAGE_FLOAT8_E4M3B11FNUZ = 19,
+	STAGE_FLOAT8_E4M3FN = 20,
+	STAGE_FLOAT8_E4M3FNUZ = 21,
+	STAGE_FLOAT8_E5M2 = 22,
+	STAGE_FLOAT8_E5M2FNUZ = 23,
+	STAGE_FLOAT8_E8M0FNU = 24,
+	/* N byte strings: N + 1 rising __u64 offsets, the first 0, then the bytes they index. */
+	STAGE_STRING = 25,
+};
+
+/*
+ * Requests
+ *
+ * Each opcode lists the SQE members that it reads, then what its CQE carries. The others must be
+ * zero, except @user_data and @deadline, which any request may have.
+ */
+enum stage_op {
+	STAGE_OP_NOP = 0,
+	/* map, key, fields, args: a tensor record for each field -> key */
+	STAGE_OP_PUT = 1,
+	/* map, key, fields -> key, nr_tensors, args: tensor records */
+	STAGE_OP_GET = 2,
+	STAGE_OP_POP = 3,
+	/* map, key -> key, nr_tensors, args: a struct stage_lease_record, then tensor records */
+	STAGE_OP_LEASE = 4,
+	/* map, value: the lease's token */
+	STAGE_OP_ACK = 5,
+	STAGE_OP_NACK = 6,
+	/* value: the user_data of requests on this ring -> res: how many it ended, or -ENOENT */
+	STAGE_OP_CANCEL = 7,
+	/* args: a struct stage_map_record -> value: the handle, args: the live map's record */
+	STAGE_OP_OPEN = 8,
+	/* map */
+	STAGE_OP_CLOSE = 9,
+	STAGE_OP_CLEAR = 10,
+	STAGE_OP_FINISH = 11,
+	STAGE_OP_RESET = 12,
+	/* map, args: the message, without a NUL */
+	STAGE_OP_ABORT = 13,
+	/* args: the name, without a NUL -> res: how many maps went */
+	STAGE_OP_REMOVE = 14,
+	/* value: bytes -> args: a struct stage_buffer_record */
+	STAGE_OP_ALLOC = 15,
+	/*
+	 * key: an enum stage_stat_kind, value: a cursor, 0 at first -> value: the next cursor,
+	 * args: one record, or none past the last. With @map set instead, that map's record.
+	 */
+	STAGE_OP_STAT = 16,
+};
+
+/* stage_sqe.flags */
+#define STAGE_SQE_NOWAIT    (1U << 0)  /* PUT, GET, POP, LEASE: -EAGAIN instead of parking */
+#define STAGE_SQE_WAIT	    (1U << 1)  /* OPEN, ALLOC: park instead of -ENOENT or -ENOMEM */
+#define STAGE_SQE_WATCHED   (1U << 2)  /* OPEN: tell the readers if this process dies */
+#define STAGE_SQE_ANY_KEY   (1U << 8)  /* PUT, POP, LEASE: the map picks the key */
+#define STAGE_SQE_ALL	    (1U << 9)  /* CANCEL: every parked request of this ring */
+#define STAGE_SQE_CONTAINER (1U << 10) /* REMOVE: the name is a container's */
+
+struct stage_sqe {
+	__u8 opcode;
+	__u8 resv1;
+	__u16 flags;
+	__u32 map; /* a handle from STAGE_OP_OPEN */
+	__aligned_u64 user_data;
+	__aligned_u64 deadline;
+	__s64 key;
+	__aligned_u64 fields; /* bit N selects field N */
+	__aligned_u64 value;
+	__u32 arg_off; /* into the SQ's argument area; a multiple of STAGE_ARG_ALIGN */
+	__u32 arg_len;
+	__aligned_u64 resv2;
+};
+STAGE_ASSERT_SIZE(stage_sqe, 64);
+
+/* stage_cqe.flags */
+#define STAGE_CQE_REFS (1U << 0) /* the tensor records hold references for the client to release \
+				  */
+
+struct stage_cqe {
+	__aligned_u64 user_data;
+	__s32 res; /* not negative, or -errno; then the arguments, if any, are a NUL-ended message
+		    */
+	__u8 opcode;
+	__u8 flags;
+	__u16 nr_tensors;
+	union {
+		__s64 key;
+		__aligned_u64 value;
+	};
+	__u32 arg_off; /* into the CQ's argument area */
+	__u32 arg_len;
+};
+STAGE_ASSERT_SIZE(stage_cqe, 32);
+
+/*
+ * Arguments
+ */
+#define STAGE_ARG_ALIGN 16
+
+/* stage_tensor_record.flags, in completions only */
+#define STAGE_TENSOR_SHARED (1U << 0) /* others may hold these bytes: do not write to them */
+
+/*
+ * Followed by @ndim __s64 dimensions and, if @ref is 0, by the payload. Both are padded to
+ * STAGE_ARG_ALIGN. A request's records are in the order of their fields.
+ */
+struct stage_tensor_record {
+	__u8 dtype;
+	__u8 ndim;
+	__u8 field;
+	__u8 flags;
+	__u32 ref;	      /* the context's reference to the buffer that holds the payload */
+	__aligned_u64 offset; /* of the payload in the pool */
+	__aligned_u64 nbytes;
+	__aligned_u64 resv;
+};
+STAGE_ASSERT_SIZE(stage_tensor_record, 32);
+
+struct stage_lease_record {
+	__aligned_u64 token;
+	__u32 deliveries; /* 1 the first time that the key is leased */
+	__u32 resv;
+};
+STAGE_ASSERT_SIZE(stage_lease_record, 16);
+
+struct stage_buffer_record {
+	__aligned_u64 offset; /* in the pool */
+	__u32 ref;
+	__u32 resv;
+};
+STAGE_ASSERT_SIZE(stage_buffer_record, 16);
+
+#define STAGE_ANY_DIM	   (-1)
+#define STAGE_FIELD_SHAPED (1U << 0) /* @ndim and @shape constrain the tensors */
+
+struct stage_field_record {
+	char name[STAGE_MAX_FIELD_NAME + 1]; /* padded with NULs; may be empty */
+	__u8 dtype;
+	__u8 ndim;
+	__u8 flags;
+	__u8 resv[5];
+	__s64 shape[STAGE_MAX_DIMS]; /* zero past @ndim */
+};
+STAGE_ASSERT_SIZE(stage_field_record, 328);
+
+#define STAGE_MAP_ORDERED (1U << 0) /* popitem takes the smallest key, not the oldest */
+
+/* Followed by @nr_fields field records. With none, it asks for an existing map by @name alone. */
+struct stage_map_record {
+	char name[STAGE_MAX_NAME + 1];
+	char device[STAGE_MAX_DEVICE_NAME + 1];
+	__aligned_u64 capacity;
+	__aligned_u64 memory_limit;
+	__u32 writers;
+	__u32 flags;
+	__u32 nr_fields;
+	__u32 resv[9];
+};
+STAGE_ASSERT_SIZE(stage_map_record, 576);
+
+/*
+ * Shared memory
+ *
+ * Members that different sides write stand 128 bytes apart, since processors fetch cache lines in
+ * pairs. Indices run freely and wrap at 2^32. A producer writes its entries, then stores the tail
+ * with release ordering.
+ *
+ * Before sleeping, a side sets its "asleep" word, issues a full barrier and looks for work once
+ * more. After storing a tail, the other side issues a full barrier and reads that word; if it can
+ * swap it from 1 to 0, it sends one byte on the ring's socket.
+ */
+struct stage_ring_header {
+	/* Written by the client. */
+	__u32 sq_tail;
+	__u32 resv1[31];
+	__u32 cq_head;
+	__u32 resv2;
+	__aligned_u64 sleeps;
+	__u32 resv3[28];
+
+	/* Written by the server. */
+	__u32 sq_head;
+	__u32 cq_tail;
+	__u32 cq_backlog; /* 1 while completions wait for room; wake the server after making some */
+	__u32 resv4[29];
+
+	__u32 server_asleep;
+	__u32 resv5[31];
+	__u32 client_asleep;
+	__u32 resv6[31];
+};
+STAGE_ASSERT_SIZE(stage_ring_header, 640);
+
+/*
+ * Where a ring's parts lie in its memory, which begins with the header. Each queue has @slots
+ * entries, twice what the ring admits, so that every request in flight leaves room for a cancel.
+ * A client with more than @slots requests submitted and not seen loses its connection.
+ */
+struct stage_ring_layout {
+	__u32 slots;
+	__u32 arg_size; /* of each argument area */
+	__u32 sqes_off;
+	__u32 cqes_off;
+	__u32 sq_args_off;
+	__u32 cq_args_off;
+	__u32 size;
+	__u32 id; /* as in statistics */
+};
+STAGE_ASSERT_SIZE(stage_ring_layout, 32);
+
+#define STAGE_NR_SHELVES  8
+#define STAGE_SHELF_SLOTS 128
+
+/*
+ * Buffers of one size that the server has allocated ahead of need. A client takes the one at
+ * @head by reading @size and the slot, then advancing @head with a compare-and-swap. The server
+ * takes them all back by swapping @tail into @head.
+ */
+struct stage_shelf {
+	__u32 head;
+	__u32 resv1[31];
+	__u32 tail;
+	__u32 resv2;
+	__aligned_u64 size;
+	__u32 resv3[28];
+	struct stage_buffer_record slots[STAGE_SHELF_SLOTS];
+};
+STAGE_ASSERT_SIZE(stage_shelf, 2304);
+
+/*
+ * A context's shared memory: this header, then __u32 links[STAGE_MAX_REFS + 1].
+ *
+ * To release reference R, store the value of @released in links[R] and compare-and-swap R into
+ * @released. Then, if @server_asleep can be swapped from 1 to 0, send STAGE_MSG_WAKE.
+ */
+struct stage_ctx_header {
+	__u32 released;
+	__u32 resv1[31];
+	__u32 server_asleep;
+	__u32 resv2[31];
+	struct stage_shelf shelves[STAGE_NR_SHELVES];
+};
+STAGE_ASSERT_SIZE(stage_ctx_header, 18688);
+
+/*
+ * The connection: a SOCK_SEQPACKET Unix socket that carries these messages.
+ */
+enum stage_msg_type {
+	/* Must come first. The reply brings the pool's descriptor and the context memory's. */
+	STAGE_MSG_HELLO = 1,
+	/* value: requests in flight. The reply brings the ring memory's descriptor and its socket.
+	 */
+	STAGE_MSG_RING = 2,
+	/* Closes all rings and handles, and keeps the references. No reply. */
+	STAGE_MSG_GOODBYE = 3,
+	/* No reply. */
+	STAGE_MSG_WAKE = 4,
+};
+
+/* The same in every protocol version, so that any two can refuse each other by name. */
+struct stage_msg {
+	__u32 magic;
+	__u32 version;
+	__u32 type;
+	__u32 value;
+};
+STAGE_ASSERT_SIZE(stage_msg, 16);
+
+/* Its members up to @message are the same in every protocol version. */
+struct stage_reply {
+	__u32 magic;
+	__u32 version;
+	__s32 res;
+	__u32 features;
+	char message[240]; /* if @res is negative */
+	__aligned_u64 pool_size;
+	struct stage_ring_layout ring;
+};
+STAGE_ASSERT_SIZE(stage_reply, 296);
+
+/*
+ * Statistics
+ *
+ * Each record starts with its size and only ever grows at the end. Times are nanoseconds.
+ */
+enum stage_stat_kind {
+	STAGE_STAT_SERVER = 0,
+	STAGE_STAT_RING = 1,
+	STAGE_STAT_MAP = 2,
+	STAGE_STAT_POOL = 3,
+};
+
+enum stage_io {
+	STAGE_IO_URING = 1,
+	STAGE_IO_EPOLL = 2,
+};
+
+struct stage_server_stats {
+	__u32 size;
+	__u32 version;
+	__u32 features;
+	__u32 io; /* an enum stage_io */
+	__u32 pid;
+	__u32 clients;
+	__u32 rings;
+	__u32 maps;
+	__aligned_u64 uptime;
+	__aligned_u64 sleeps;  /* of the server's thread */
+	__aligned_u64 refused; /* connections turned away */
+	__aligned_u64 evicted; /* clients cut off for breaking the protocol */
+	char endpoint[STAGE_MAX_ENDPOINT + 5];
+};
+STAGE_ASSERT_SIZE(stage_server_stats, 176);
+
+struct stage_ring_stats {
+	__u32 size;
+	__u32 id;
+	__u32 pid; /* of the owner */
+	__u32 entries;
+	__u32 sq_depth; /* submitted, not yet started */
+	__u32 cq_depth; /* completed, not yet seen */
+	__u32 parked;
+	__u32 resv;
+	__aligned_u64 submitted;
+	__aligned_u64 completed;
+	__aligned_u64 errors;	 /* completions with a negative result */
+	__aligned_u64 sleeps;	 /* times that the owner prepared to sleep and found no work */
+	__aligned_u64 wakeups;	 /* doorbells sent to the owner */
+	__aligned_u64 doorbells; /* doorbells received from the owner */
+};
+STAGE_ASSERT_SIZE(stage_ring_stats, 80);
+
+/* stage_map_stats.state */
+#define STAGE_MAP_FINISHED (1U << 0)
+#define STAGE_MAP_ABORTED  (1U << 1)
+
+struct stage_map_stats {
+	__u32 size;
+	__u32 flags; /* as in the description */
+	__u32 state;
+	__u32 nr_fields;
+	__u32 writers;
+	__u32 finished_writers;
+	__u32 handles;
+	__u32 resv;
+	__aligned_u64 capacity;
+	__aligned_u64 memory_limit;
+	__aligned_u64 keys; /* complete ones, with those partly popped or leased */
+	__aligned_u64 incomplete_keys;
+	__aligned_u64 leased_keys;
+	__aligned_u64 bytes;
+	__aligned_u64 peak_keys;
+	__aligned_u64 peak_bytes;
+	__aligned_u64 overshoots; /* puts admitted past the bounds */
+	__aligned_u64 parked_puts;
+	__aligned_u64 parked_reads;
+	/* Operations that succeeded. */
+	__aligned_u64 puts;
+	__aligned_u64 gets;
+	__aligned_u64 pops;
+	__aligned_u64 leases;
+	__aligned_u64 acks;
+	__aligned_u64 nacks; /* with those implied by the holder's end */
+	char name[STAGE_MAX_NAME + 1];
+	char device[STAGE_MAX_DEVICE_NAME + 1];
+};
+STAGE_ASSERT_SIZE(stage_map_stats, 680);
+
+struct stage_pool_stats {
+	__u32 size;
+	__u32 resv;
+	__aligned_u64 limit;
+	__aligned_u64 in_use; /* buffers, and the server's records of stored and parked tensors */
+	__aligned_u64 cached; /* on clients' shelves; taken back before memory is refused */
+	__aligned_u64 peak;   /* of the two together */
+	__aligned_u64 resident;
+	__aligned_u64 buffers; /* in use */
+	__aligned_u64 refusals;
+	char device[STAGE_MAX_DEVICE_NAME + 1];
+};
+STAGE_ASSERT_SIZE(stage_pool_stats, 320);
+
+#endif
