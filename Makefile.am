@@ -1,5 +1,7 @@
 # One non-recursive build. Each folder adds to these variables in its own Makefile.inc.
 
+ACLOCAL_AMFLAGS = -I build-aux/m4
+
 AM_CPPFLAGS = -include $(top_builddir)/config.h -I$(top_srcdir)/uapi \
 	-I$(top_srcdir)/libstage/include
 AM_CFLAGS = -std=gnu11 -pthread $(WARN_CFLAGS) $(SANITIZER_CFLAGS)
