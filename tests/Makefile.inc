@@ -1,0 +1,30 @@
+# A folder's Makefile.inc adds a test with one line, and is included at the end of this file:
+#
+#	C_TESTS += tests/core/test-foo		built from tests/core/test-foo.c
+#	SH_TESTS += tests/tools/test-bar.sh	executable, and written with harness/tap.sh
+#
+# A program with more sources sets its _SOURCES, and one with more libraries sets its _LDADD to
+# $(LDADD) and those. Tests find the trees through $top_srcdir and $top_builddir.
+C_TESTS =
+SH_TESTS =
+
+TESTS += $(C_TESTS) $(SH_TESTS)
+check_PROGRAMS += $(C_TESTS)
+EXTRA_DIST += $(SH_TESTS)
+
+# Everything under tests/, and nothing else, sees the harness and the internal headers.
+TEST_CPPFLAGS = $(INTERNAL_CPPFLAGS) -I$(top_srcdir)/tests
+tests/%.o tests/%.lo: AM_CPPFLAGS := $(TEST_CPPFLAGS)
+
+# The default for programs with no _LDADD. Both are static, so libtool writes no wrapper script.
+# A test that links libstage/libstage.la instead gets the same from _LDFLAGS = -no-install.
+LDADD = tests/harness/libharness.la libstage/libinternal.la
+
+AM_TESTS_ENVIRONMENT = export top_srcdir='$(abs_top_srcdir)' top_builddir='$(abs_top_builddir)';
+TEST_EXTENSIONS = .sh
+LOG_DRIVER = env AM_TAP_AWK='$(AWK)' $(SHELL) $(top_srcdir)/build-aux/tap-driver.sh
+LOG_COMPILER = $(top_srcdir)/tests/harness/run-test
+SH_LOG_DRIVER = $(LOG_DRIVER)
+SH_LOG_COMPILER = $(LOG_COMPILER)
+
+include tests/harness/Makefile.inc
