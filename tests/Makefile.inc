@@ -20,7 +20,8 @@ tests/%.o tests/%.lo: AM_CPPFLAGS := $(TEST_CPPFLAGS)
 # A test that links libstage/libstage.la instead gets the same from _LDFLAGS = -no-install.
 LDADD = tests/harness/libharness.la libstage/libinternal.la
 
-AM_TESTS_ENVIRONMENT = export top_srcdir='$(abs_top_srcdir)' top_builddir='$(abs_top_builddir)';
+AM_TESTS_ENVIRONMENT = export top_srcdir='$(abs_top_srcdir)' top_builddir='$(abs_top_builddir)' \
+	SANITIZER_CFLAGS='$(SANITIZER_CFLAGS)';
 TEST_EXTENSIONS = .sh
 LOG_DRIVER = env AM_TAP_AWK='$(AWK)' $(SHELL) $(top_srcdir)/build-aux/tap-driver.sh
 LOG_COMPILER = $(top_srcdir)/tests/harness/run-test

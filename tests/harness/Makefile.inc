@@ -14,3 +14,5 @@ tests_harness_libharness_la_SOURCES = \
 EXTRA_DIST += tests/harness/run-test tests/harness/tap.sh
 
 C_TESTS += tests/harness/test-checks
+SH_TESTS += tests/harness/test-driver.sh tests/harness/test-harness.sh
+check_PROGRAMS += tests/harness/specimen

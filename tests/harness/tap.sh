@@ -74,6 +74,7 @@ tap_run_case() (
 	"test_$1"
 )
 
+# The last command of a script, since its status is the script's.
 tap_main() {
 	local cases=("$@") name number=0 failed=0 result
 
@@ -100,5 +101,5 @@ tap_main() {
 		fi
 		rm -rf "$tap_dir"
 	done
-	exit "$failed"
+	return "$failed"
 }
