@@ -16,7 +16,7 @@ noinst_LTLIBRARIES =
 check_LTLIBRARIES =
 TESTS =
 CLEANFILES =
-EXTRA_DIST = README.md docs
+EXTRA_DIST = README.md docs tools/bootstrap
 
 include libstage/Makefile.inc
 include tools/Makefile.inc

@@ -16,3 +16,4 @@ EXTRA_DIST += tests/harness/run-test tests/harness/tap.sh
 C_TESTS += tests/harness/test-checks
 SH_TESTS += tests/harness/test-driver.sh tests/harness/test-harness.sh
 check_PROGRAMS += tests/harness/specimen
+SH_TESTS += tests/harness/test-bootstrap.sh
