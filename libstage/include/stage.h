@@ -9,9 +9,11 @@
 
 #include <stage/base.h>
 #include <stage/context.h>
+#include <stage/device.h>
 #include <stage/map.h>
 #include <stage/ring.h>
 #include <stage/stats.h>
 #include <stage/tensor.h>
+#include <stage/threads.h>
 
 #endif
