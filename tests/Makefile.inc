@@ -29,3 +29,5 @@ SH_LOG_DRIVER = $(LOG_DRIVER)
 SH_LOG_COMPILER = $(LOG_COMPILER)
 
 include tests/harness/Makefile.inc
+include tests/core/Makefile.inc
+include tests/conformance/Makefile.inc
