@@ -6,6 +6,15 @@
 #include <stddef.h>
 #include <stdint.h>
 
+/* GCC and Clang announce it in different ways. */
+#ifdef __has_feature
+#define HAVE_ADDRESS_SANITIZER __has_feature(address_sanitizer)
+#elif defined(__SANITIZE_ADDRESS__)
+#define HAVE_ADDRESS_SANITIZER 1
+#else
+#define HAVE_ADDRESS_SANITIZER 0
+#endif
+
 #define likely(x)   __builtin_expect(!!(x), 1)
 #define unlikely(x) __builtin_expect(!!(x), 0)
 
@@ -22,6 +31,16 @@
 	for (uint64_t bit##_left = (mask), bit;                         \
 	     bit##_left && ((bit) = __builtin_ctzll(bit##_left), true); \
 	     bit##_left &= bit##_left - 1)
+
+/* Portable code for a popcount instruction is slow, and most masks have a bit or two. */
+static inline unsigned int count_bits(uint64_t mask)
+{
+	unsigned int nr = 0;
+
+	for (; mask; mask &= mask - 1)
+		nr++;
+	return nr;
+}
 
 /* The lowest @n bits, for @n from 1 to 64. */
 static inline uint64_t low_bits(unsigned int n)

@@ -8,6 +8,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "core/cgroup.h"
 #include "core/device_cpus.h"
 #include "harness/harness.h"
 
@@ -44,18 +45,18 @@ static void write_file(struct __test_metadata *_metadata, const char *path, cons
 
 TEST_F(quota, the_tightest_ancestor_counts)
 {
-	EXPECT_EQ(INT_MAX, cpus_quota("self", "."));
+	EXPECT_EQ(UINT64_MAX, cgroup_cpus("self", "."));
 	ASSERT_EQ(0, mkdir("pod", 0700));
 	ASSERT_EQ(0, mkdir("pod/app", 0700));
 	write_file(_metadata, "self", "0::/pod/app\n");
 	write_file(_metadata, "pod/app/cpu.max", "max 100000\n");
-	EXPECT_EQ(INT_MAX, cpus_quota("self", "."));
+	EXPECT_EQ(UINT64_MAX, cgroup_cpus("self", "."));
 	write_file(_metadata, "pod/app/cpu.max", "800000 100000\n");
-	EXPECT_EQ(8, cpus_quota("self", "."));
+	EXPECT_EQ(8, cgroup_cpus("self", "."));
 	write_file(_metadata, "pod/cpu.max", "250000 100000\n");
-	EXPECT_EQ(3, cpus_quota("self", "."));
+	EXPECT_EQ(3, cgroup_cpus("self", "."));
 	write_file(_metadata, "cpu.max", "1000 100000\n");
-	EXPECT_EQ(1, cpus_quota("self", "."));
+	EXPECT_EQ(1, cgroup_cpus("self", "."));
 }
 
 TEST_F(quota, version_1_in_a_container)
@@ -64,11 +65,25 @@ TEST_F(quota, version_1_in_a_container)
 	write_file(_metadata, "cpu/cpu.cfs_period_us", "50000\n");
 	write_file(_metadata, "cpu/cpu.cfs_quota_us", "200000\n");
 	write_file(_metadata, "self", "garbage\n3:cpuset:/docker/abc\n");
-	EXPECT_EQ(INT_MAX, cpus_quota("self", "."));
+	EXPECT_EQ(UINT64_MAX, cgroup_cpus("self", "."));
 	write_file(_metadata, "self", "2:cpuacct,cpu:/docker/abc\n0::/\n");
-	EXPECT_EQ(4, cpus_quota("self", "."));
+	EXPECT_EQ(4, cgroup_cpus("self", "."));
 	write_file(_metadata, "cpu/cpu.cfs_quota_us", "-1\n");
-	EXPECT_EQ(INT_MAX, cpus_quota("self", "."));
+	EXPECT_EQ(UINT64_MAX, cgroup_cpus("self", "."));
+}
+
+TEST_F(quota, memory_in_both_versions)
+{
+	ASSERT_EQ(0, mkdir("pod", 0700));
+	ASSERT_EQ(0, mkdir("memory", 0700));
+	write_file(_metadata, "self", "0::/pod\n");
+	write_file(_metadata, "pod/memory.max", "max\n");
+	EXPECT_EQ(UINT64_MAX, cgroup_memory("self", "."));
+	write_file(_metadata, "memory.max", "8589934592\n");
+	EXPECT_EQ(8589934592, cgroup_memory("self", "."));
+	write_file(_metadata, "self", "5:memory:/docker/abc\n");
+	write_file(_metadata, "memory/memory.limit_in_bytes", "1048576\n");
+	EXPECT_EQ(1048576, cgroup_memory("self", "."));
 }
 
 TEST(affinity_bounds_a_default_pool)

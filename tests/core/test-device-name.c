@@ -4,7 +4,7 @@
 #include <stdio.h>
 
 #include "core/util.h"
-#include "expect-error.h"
+#include "support/expect-error.h"
 
 #define UUID "GPU-00112233-4455-6677-8899-aabbccddeeff"
 

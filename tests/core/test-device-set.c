@@ -2,7 +2,7 @@
 #include <limits.h>
 #include <stage/device.h>
 
-#include "expect-error.h"
+#include "support/expect-error.h"
 
 #define TASK "/job:a/replica:0/task:0"
 

@@ -2,7 +2,7 @@
 #include <stdatomic.h>
 
 #include "core/gpu_ids.h"
-#include "expect-error.h"
+#include "support/expect-error.h"
 
 #define RACERS	  4
 #define RACED_IDS 500

@@ -1,6 +1,6 @@
 #include <stage/device.h>
 
-#include "expect-error.h"
+#include "support/expect-error.h"
 
 #define TASK "/job:localhost/replica:0/task:0"
 

@@ -9,7 +9,7 @@
 #include <unistd.h>
 
 #include "core/util.h"
-#include "expect-error.h"
+#include "support/expect-error.h"
 
 #define POOL_SIZE 4
 #define ITEMS	  256

@@ -133,8 +133,7 @@ struct stage_sqe {
 STAGE_ASSERT_SIZE(stage_sqe, 64);
 
 /* stage_cqe.flags */
-#define STAGE_CQE_REFS (1U << 0) /* the tensor records hold references for the client to release \
-				  */
+#define STAGE_CQE_REFS (1U << 0) /* the tensor records hold references to release */
 
 struct stage_cqe {
 	__aligned_u64 user_data;
@@ -179,7 +178,7 @@ STAGE_ASSERT_SIZE(stage_tensor_record, 32);
 struct stage_lease_record {
 	__aligned_u64 token;
 	__u32 deliveries; /* 1 the first time that the key is leased */
-	__u32 resv;
+	__u32 map;	  /* the handle that it was leased through */
 };
 STAGE_ASSERT_SIZE(stage_lease_record, 16);
 
@@ -203,7 +202,8 @@ struct stage_field_record {
 };
 STAGE_ASSERT_SIZE(stage_field_record, 328);
 
-#define STAGE_MAP_ORDERED (1U << 0) /* popitem takes the smallest key, not the oldest */
+#define STAGE_MAP_ORDERED	 (1U << 0) /* popitem takes the smallest key, not the oldest */
+#define STAGE_MAP_SOFT_PLACEMENT (1U << 1) /* settle for another device if none matches */
 
 /* Followed by @nr_fields field records. With none, it asks for an existing map by @name alone. */
 struct stage_map_record {
@@ -311,7 +311,7 @@ enum stage_msg_type {
 	/* value: requests in flight. The reply brings the ring memory's descriptor and its socket.
 	 */
 	STAGE_MSG_RING = 2,
-	/* Closes all rings and handles, and keeps the references. No reply. */
+	/* Closes all rings and handles, and keeps the references. */
 	STAGE_MSG_GOODBYE = 3,
 	/* No reply. */
 	STAGE_MSG_WAKE = 4,

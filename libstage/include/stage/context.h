@@ -2,7 +2,7 @@
 #ifndef STAGE_CONTEXT_H
 #define STAGE_CONTEXT_H
 
-#include <stage/base.h>
+#include <stage/threads.h>
 
 #ifdef __cplusplus
 extern "C" {
@@ -27,6 +27,9 @@ struct stage_ctx;
  * @deadline: When to stop waiting for the server to appear or to answer.
  * @pool_limit: Most bytes that a hosted server may have in use; by default half of the machine's
  *	memory or of the cgroup's limit.
+ * @job: A hosted server's job, in the names of its devices; "localhost" by default.
+ * @replica: Its replica.
+ * @task: Its task.
  */
 struct stage_open_opts {
 	size_t size;
@@ -34,6 +37,9 @@ struct stage_open_opts {
 	uint32_t mode;
 	uint64_t deadline;
 	uint64_t pool_limit;
+	const char *job;
+	int32_t replica;
+	int32_t task;
 };
 
 /**
@@ -73,6 +79,14 @@ STAGE_API const char *stage_endpoint(const struct stage_ctx *ctx);
  * Return: STAGE_FEAT_* bits.
  */
 STAGE_API uint32_t stage_features(const struct stage_ctx *ctx);
+
+/**
+ * stage_threads() - Get the thread pool on which this context makes its large copies.
+ * @ctx: The context.
+ *
+ * Return: The pool, for stage_parallel_for(), which lasts until @ctx is closed.
+ */
+STAGE_API struct stage_thread_pool *stage_threads(const struct stage_ctx *ctx);
 
 #define STAGE_NOWAIT  STAGE_SQE_NOWAIT	/* puts and reads: -EAGAIN instead of waiting */
 #define STAGE_WAIT    STAGE_SQE_WAIT	/* wait for a map to appear, or for pool memory */

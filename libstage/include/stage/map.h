@@ -44,7 +44,8 @@ struct stage_field {
  * @memory_limit: Most payload bytes; 0 is no bound.
  * @writers: How many calls of stage_finish() end the stream; 1 by default.
  * @resv: Zero.
- * @device: Where the tensors live; the CPU by default.
+ * @device: Where the tensors live, as for stage_device_spec_parse(); the CPU by default. A live
+ *	map's is the full name of the device where it landed.
  */
 struct stage_map_desc {
 	size_t size;

@@ -43,7 +43,7 @@ STAGE_API void stage_ring_free(struct stage_ring *ring);
  * @ring: The ring.
  *
  * The SQE is good until the next one is asked for or the ring is submitted. It is queued only if
- * a prep of it succeeds.
+ * a prep of it succeeds. Any prep of a NULL one fails with -EBUSY.
  *
  * Return: A blank SQE, or NULL while the ring has all its requests in flight.
  */

@@ -1,5 +1,5 @@
-#ifndef TESTS_CORE_EXPECT_ERROR_H
-#define TESTS_CORE_EXPECT_ERROR_H
+#ifndef TESTS_SUPPORT_EXPECT_ERROR_H
+#define TESTS_SUPPORT_EXPECT_ERROR_H
 
 #include <errno.h>
 #include <stage/base.h>

@@ -1,0 +1,64 @@
+/* Dtypes, shapes and tensor records: the checks and sizes that client and server share. */
+#ifndef CORE_TENSOR_H
+#define CORE_TENSOR_H
+
+#include <stage/tensor.h>
+
+#include "core/util.h"
+
+struct dtype_info {
+	const char *name;
+	uint8_t size; /* of an element; for a string, of its offset */
+	uint8_t align;
+};
+
+#define NR_DTYPES (STAGE_STRING + 1)
+extern const struct dtype_info dtype_infos[NR_DTYPES];
+
+static inline bool dtype_valid(uint32_t dtype)
+{
+	return dtype && dtype < NR_DTYPES;
+}
+
+/*
+ * Checks a dtype and a shape, and that they agree with *@nbytes, which is set if it is 0 and the
+ * dtype has a fixed size. 0, -EINVAL or -E2BIG.
+ */
+int tensor_check(uint32_t dtype, const int64_t *shape, uint32_t ndim, uint64_t *nbytes);
+
+/* For a string tensor that has passed tensor_check(). Reads every offset. 0 or -EINVAL. */
+int tensor_check_strings(const void *data, uint64_t nbytes, const int64_t *shape, uint32_t ndim);
+
+/* Room for "[d0, d1, ...]" with the most and the longest dimensions. */
+#define SHAPE_TEXT_SIZE (STAGE_MAX_DIMS * 22 + 3)
+const char *shape_format(char text[SHAPE_TEXT_SIZE], const int64_t *shape, uint32_t ndim);
+
+/* The bytes of a record up to its payload. */
+static inline size_t record_head_size(unsigned int ndim)
+{
+	return sizeof(struct stage_tensor_record) +
+	       align_up(ndim * sizeof(int64_t), STAGE_ARG_ALIGN);
+}
+
+static inline size_t record_size(const struct stage_tensor_record *record)
+{
+	return record_head_size(record->ndim) +
+	       (record->ref ? 0 : align_up(record->nbytes, STAGE_ARG_ALIGN));
+}
+
+static inline int64_t *record_shape(const struct stage_tensor_record *record)
+{
+	return (int64_t *)(record + 1);
+}
+
+static inline void *record_payload(const struct stage_tensor_record *record)
+{
+	return (char *)record + record_head_size(record->ndim);
+}
+
+static inline struct stage_tensor_record *record_next(const struct stage_tensor_record *record)
+{
+	return (void *)((char *)record + record_size(record));
+}
+
+#endif
