@@ -43,4 +43,21 @@ LIBSTAGE_SOURCES = \
 	libstage/core/tensor.c \
 	libstage/core/tensor.h \
 	libstage/core/thread_pool.c \
-	libstage/core/util.h
+	libstage/core/util.h \
+	libstage/io/barrier.h \
+	libstage/io/ctx_mem.h \
+	libstage/io/endpoint.c \
+	libstage/io/endpoint.h \
+	libstage/io/fd.c \
+	libstage/io/fd.h \
+	libstage/io/loop.c \
+	libstage/io/loop.h \
+	libstage/io/loop_epoll.c \
+	libstage/io/loop_uring.c \
+	libstage/io/ring_mem.c \
+	libstage/io/ring_mem.h \
+	libstage/io/shm.c \
+	libstage/io/shm.h \
+	libstage/io/socket.c \
+	libstage/io/socket.h \
+	libstage/io/spin.h

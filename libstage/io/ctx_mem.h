@@ -1,0 +1,20 @@
+/* A context's shared memory as both sides see it. <stage/uapi.h> gives its protocols. */
+#ifndef IO_CTX_MEM_H
+#define IO_CTX_MEM_H
+
+#include <stage/uapi.h>
+
+#include "core/util.h"
+
+struct ctx_mem {
+	struct stage_ctx_header header;
+	uint32_t links[STAGE_MAX_REFS + 1];
+};
+
+/* The size of the shelved buffers that serve a request for @size: at most a quarter more. */
+static inline uint64_t shelf_size(uint64_t size)
+{
+	return size <= 256 ? align_up(size ?: 1, 64) : align_up(size, BIT(log2_u64(size) - 2));
+}
+
+#endif

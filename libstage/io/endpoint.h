@@ -1,0 +1,38 @@
+/* Where a server is reached: a name in this user's abstract namespace, or a socket file. */
+#ifndef IO_ENDPOINT_H
+#define IO_ENDPOINT_H
+
+#include <stage/uapi.h>
+#include <sys/socket.h>
+#include <sys/un.h>
+
+#include "core/util.h"
+
+struct endpoint {
+	char text[STAGE_MAX_ENDPOINT + 1];
+	struct sockaddr_un addr;
+	socklen_t addr_len;
+	bool is_file;
+};
+
+/* NULL makes up a name that no other server has. */
+int endpoint_parse(struct endpoint *endpoint, const char *text);
+
+/* A file's permissions decide for it. An abstract name has none, so there only the uid does. */
+bool endpoint_trusts(const struct endpoint *endpoint, uid_t uid);
+
+/* Returns a socket, -ECONNREFUSED if no server is there, -EAGAIN if it is busy, or an error. */
+int endpoint_connect(const struct endpoint *endpoint);
+
+struct listener {
+	int sock;
+	char *path; /* of a socket file; absolute, since the process may change directory */
+	dev_t dev;
+	ino_t ino;
+};
+
+int listener_open(struct listener *listener, const struct endpoint *endpoint, mode_t mode);
+/* Harmless after a failed listener_open(). */
+void listener_close(struct listener *listener);
+
+#endif

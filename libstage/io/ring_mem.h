@@ -1,0 +1,67 @@
+/* A ring's shared memory as both sides see it, and the allocator of its argument areas. */
+#ifndef IO_RING_MEM_H
+#define IO_RING_MEM_H
+
+#include <stage/uapi.h>
+
+#include "core/util.h"
+
+struct ring_mem {
+	struct stage_ring_header *header;
+	struct stage_sqe *sqes;
+	struct stage_cqe *cqes;
+	char *sq_args, *cq_args;
+	uint32_t mask; /* slots - 1 */
+	uint32_t arg_size;
+};
+
+void ring_layout_init(struct stage_ring_layout *layout, uint32_t entries);
+void ring_mem_init(struct ring_mem *mem, char *base, const struct stage_ring_layout *layout);
+
+/*
+ * An argument area is freed in the order that it is filled, so the writer alone keeps track of
+ * it: the reader's queue index tells how much is done with.
+ */
+struct arg_fifo {
+	uint32_t head, tail; /* offsets; equal when nothing is in use */
+	uint32_t size, mask;
+	uint32_t *starts; /* for each slot, the tail before its entry was added */
+};
+
+#define ARG_FIFO_FULL UINT32_MAX
+
+int arg_fifo_init(struct arg_fifo *fifo, const struct ring_mem *mem);
+void arg_fifo_destroy(struct arg_fifo *fifo);
+
+/* Where @len bytes would go, or ARG_FIFO_FULL. Nothing is taken until arg_fifo_commit(). */
+static inline uint32_t arg_fifo_find(const struct arg_fifo *fifo, uint32_t len)
+{
+	if (fifo->tail < fifo->head)
+		return len < fifo->head - fifo->tail ? fifo->tail : ARG_FIFO_FULL;
+	if (len <= fifo->size - fifo->tail)
+		return fifo->tail;
+	return len < fifo->head ? 0 : ARG_FIFO_FULL;
+}
+
+/* Call for every entry, with arguments or without. */
+static inline void arg_fifo_commit(struct arg_fifo *fifo, uint32_t index, uint32_t off,
+				   uint32_t len)
+{
+	fifo->starts[index & fifo->mask] = fifo->tail;
+	if (len)
+		fifo->tail = align_up(off + len, STAGE_ARG_ALIGN);
+}
+
+/* Frees the arguments of the entries before @consumed, of the @produced that were committed. */
+static inline void arg_fifo_reclaim(struct arg_fifo *fifo, uint32_t consumed, uint32_t produced)
+{
+	if (consumed != produced) {
+		fifo->head = fifo->starts[consumed & fifo->mask];
+		return;
+	}
+	/* Starting over keeps a lightly used ring within a few cache lines. */
+	fifo->head = 0;
+	fifo->tail = 0;
+}
+
+#endif

@@ -1,0 +1,65 @@
+#include "io/shm.h"
+
+#include <fcntl.h>
+#include <inttypes.h>
+#include <sys/mman.h>
+#include <sys/resource.h>
+#include <unistd.h>
+
+#include "core/error.h"
+#include "io/fd.h"
+
+static int size_and_seal(int fd, uint64_t size)
+{
+	struct rlimit limit;
+
+	/* Past this limit ftruncate() would kill the process with SIGXFSZ. */
+	if (!getrlimit(RLIMIT_FSIZE, &limit) && size > limit.rlim_cur)
+		return fail(-EFBIG, "%" PRIu64 " bytes of sparse shared memory are past ulimit -f",
+			    size);
+	/* Sealed, because shrinking it would raise SIGBUS in every other process. */
+	if (ftruncate(fd, (off_t)size) ||
+	    fcntl(fd, F_ADD_SEALS, F_SEAL_SHRINK | F_SEAL_GROW | F_SEAL_SEAL))
+		return fail_errno("cannot size shared memory to %" PRIu64 " bytes", size);
+	return 0;
+}
+
+int shm_create(struct shm *shm, const char *label, uint64_t size)
+{
+	int fd = fd_own(memfd_create(label, MFD_CLOEXEC | MFD_ALLOW_SEALING));
+	int ret;
+
+	if (fd < 0)
+		return fail_errno("cannot create shared memory");
+	ret = size_and_seal(fd, size) ?: shm_map(shm, fd, size);
+	if (ret) {
+		fd_close(fd);
+		return ret;
+	}
+	return fd;
+}
+
+int shm_map(struct shm *shm, int fd, uint64_t size)
+{
+	void *base = mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_NORESERVE, fd, 0);
+
+	if (base == MAP_FAILED)
+		return fail_errno("cannot map %" PRIu64 " bytes of sparse shared memory", size);
+	madvise(base, size, MADV_DONTFORK);
+	/* A core dump would fault in every hole. */
+	madvise(base, size, MADV_DONTDUMP);
+	*shm = (struct shm){ base, size };
+	return 0;
+}
+
+void shm_keep_in_children(struct shm *shm)
+{
+	madvise(shm->base, shm->size, MADV_DOFORK);
+}
+
+void shm_unmap(struct shm *shm)
+{
+	if (shm->base)
+		munmap(shm->base, shm->size);
+	shm->base = NULL;
+}

@@ -1,0 +1,42 @@
+/* Connected Unix sockets: messages with descriptors, doorbells, and who is at the other end. */
+#ifndef IO_SOCKET_H
+#define IO_SOCKET_H
+
+#include <sys/types.h>
+
+#include "core/util.h"
+
+#define SOCKET_NR_FDS 2
+
+/* Neither blocks. @fds is NULL or has SOCKET_NR_FDS entries. */
+int socket_send(int sock, const void *msg, size_t len, const int *fds);
+/*
+ * Returns the message's whole length, -EAGAIN, -ECONNRESET at the end, or another error. @fds
+ * receives -1s unless the message brought exactly SOCKET_NR_FDS.
+ */
+int socket_recv(int sock, void *msg, size_t len, int *fds);
+
+/* Ends the connection at once, even while an io_uring poll or a child still holds the socket. */
+void socket_close(int sock);
+
+/*
+ * A doorbell is a byte on a socket pair. With a shared eventfd, the peer could clear O_NONBLOCK and
+ * so block the writer.
+ */
+int doorbell_pair(int socks[2]);
+void doorbell_ring(int sock);
+/* Returns how many times it had rung, or -ECONNRESET. */
+int doorbell_drain(int sock);
+
+struct peer {
+	pid_t pid; /* 0 if it is in a namespace that this process cannot see */
+	uid_t uid;
+	int pidfd; /* -1 if it is this process, or the system offers none */
+};
+
+/* -ECONNRESET if the process has already ended. */
+int peer_identify(int sock, struct peer *peer);
+/* Whether its process has ended or @sock has hung up. Never waits. */
+bool peer_gone(const struct peer *peer, int sock);
+
+#endif
