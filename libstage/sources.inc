@@ -60,4 +60,8 @@ LIBSTAGE_SOURCES = \
 	libstage/io/shm.h \
 	libstage/io/socket.c \
 	libstage/io/socket.h \
-	libstage/io/spin.h
+	libstage/io/spin.h \
+	libstage/mem/heap.c \
+	libstage/mem/heap.h \
+	libstage/mem/pool.c \
+	libstage/mem/pool.h

@@ -1,0 +1,177 @@
+#include "mem/pool.h"
+
+#include <fcntl.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include "core/cgroup.h"
+#include "core/error.h"
+#include "io/fd.h"
+
+#define ZONE_SMALL 0
+#define ZONE_LARGE 1
+
+#define MIN_ZONE_SIZE (64 << 20)
+/* Discarding this much takes a few milliseconds, during which no other request is served. */
+#define MAX_PIECE (16 << 20)
+
+uint64_t pool_default_limit(void)
+{
+	uint64_t machine = (uint64_t)sysconf(_SC_PHYS_PAGES) * sysconf(_SC_PAGESIZE);
+
+	return min_u64(machine, cgroup_memory(CGROUP_MEMBERSHIP, CGROUP_MOUNT)) / 2;
+}
+
+int pool_init(struct pool *pool, uint64_t limit, struct recycler *records)
+{
+	uint64_t page = sysconf(_SC_PAGESIZE);
+	uint64_t span = align_up(max_u64(limit, MIN_ZONE_SIZE), page);
+
+	*pool = (struct pool){ .page = page, .limit = limit, .records = records };
+	pool->zones[ZONE_SMALL].pool = pool;
+	pool->zones[ZONE_LARGE].pool = pool;
+	heap_init(&pool->zones[ZONE_SMALL].heap, POOL_ALIGN, records);
+	heap_init(&pool->zones[ZONE_LARGE].heap, page, records);
+	pool->fd = shm_create(&pool->shm, "libstage-pool", 6 * span);
+	if (pool->fd < 0)
+		return pool->fd;
+	shm_keep_in_children(&pool->shm);
+	return heap_grow(&pool->zones[ZONE_SMALL].heap, 0, 2 * span) ?:
+		       heap_grow(&pool->zones[ZONE_LARGE].heap, 2 * span, 4 * span);
+}
+
+void pool_destroy(struct pool *pool)
+{
+	heap_destroy(&pool->zones[ZONE_SMALL].heap);
+	heap_destroy(&pool->zones[ZONE_LARGE].heap);
+	shm_unmap(&pool->shm);
+	fd_close(pool->fd);
+}
+
+uint64_t pool_rounded_size(const struct pool *pool, uint64_t size)
+{
+	return align_up(size ?: 1, size < pool->page ? POOL_ALIGN : pool->page);
+}
+
+/* Warm and cold ranges do not merge, so between them they can hide room that the zone has. */
+static void cool_all(struct pool_zone *zone)
+{
+	struct pool_piece piece;
+
+	zone->surplus = heap_warm_bytes(&zone->heap);
+	while (zone->surplus && pool_take_surplus(zone->pool, &piece)) {
+		pool_discard(zone->pool, &piece);
+		pool_return_cold(&piece);
+	}
+}
+
+static int take_extent(struct pool_zone *zone, uint64_t size, struct extent **extentp)
+{
+	int ret = heap_take(&zone->heap, EXTENT_WARM, size, extentp);
+
+	zone->least_warm = min_u64(zone->least_warm, heap_warm_bytes(&zone->heap));
+	if (likely(ret != -ENOSPC))
+		return ret;
+	ret = heap_take(&zone->heap, EXTENT_COLD, size, extentp);
+	if (likely(ret != -ENOSPC))
+		return ret;
+	cool_all(zone);
+	return heap_take(&zone->heap, EXTENT_COLD, size, extentp);
+}
+
+int pool_alloc(struct pool *pool, uint64_t size, struct buffer **bufferp)
+{
+	struct pool_zone *zone;
+	struct extent *extent;
+	struct buffer *buffer;
+	int ret;
+
+	size = pool_rounded_size(pool, size);
+	zone = &pool->zones[size < pool->page ? ZONE_SMALL : ZONE_LARGE];
+	if (!pool_charge(pool, size))
+		return -ENOSPC;
+	buffer = recycler_alloc(pool->records, sizeof(*buffer));
+	if (!buffer) {
+		ret = fail_nomem();
+		goto err_uncharge;
+	}
+	ret = take_extent(zone, size, &extent);
+	if (ret)
+		goto err_free;
+	*buffer = (struct buffer){ extent->offset, size, 1, extent, zone };
+	pool->nr_buffers++;
+	*bufferp = buffer;
+	return 0;
+
+err_free:
+	recycler_free(pool->records, buffer, sizeof(*buffer));
+err_uncharge:
+	pool_uncharge(pool, size);
+	return ret;
+}
+
+void buffer_free(struct buffer *buffer)
+{
+	struct pool *pool = buffer->zone->pool;
+
+	heap_give(&buffer->zone->heap, buffer->extent, EXTENT_WARM);
+	pool_uncharge(pool, buffer->size);
+	pool->nr_buffers--;
+	recycler_free(pool->records, buffer, sizeof(*buffer));
+}
+
+uint64_t pool_resident(const struct pool *pool)
+{
+	struct stat st;
+
+	return fstat(pool->fd, &st) ? 0 : st.st_blocks * 512ULL;
+}
+
+void pool_age(struct pool *pool)
+{
+	for (size_t i = 0; i < ARRAY_SIZE(pool->zones); i++) {
+		struct pool_zone *zone = &pool->zones[i];
+
+		zone->surplus = zone->least_warm;
+		zone->least_warm = heap_warm_bytes(&zone->heap);
+	}
+}
+
+bool pool_take_surplus(struct pool *pool, struct pool_piece *piece)
+{
+	for (size_t i = 0; i < ARRAY_SIZE(pool->zones); i++) {
+		struct pool_zone *zone = &pool->zones[i];
+		uint64_t wanted =
+			pool_overgrown(pool) ? MAX_PIECE : min_u64(zone->surplus, MAX_PIECE);
+		uint64_t warm = heap_warm_bytes(&zone->heap), taken;
+		struct extent *extent;
+
+		extent = wanted ? heap_take_to_cool(&zone->heap, wanted, pool->page) : NULL;
+		if (!extent) {
+			zone->surplus = 0;
+			continue;
+		}
+		taken = warm - heap_warm_bytes(&zone->heap);
+		zone->surplus -= min_u64(zone->surplus, taken);
+		zone->least_warm -= min_u64(zone->least_warm, taken);
+		*piece = (struct pool_piece){ zone, extent, extent->offset, extent->size };
+		return true;
+	}
+	return false;
+}
+
+void pool_discard(const struct pool *pool, const struct pool_piece *piece)
+{
+	uint64_t start = align_up(piece->offset, pool->page);
+	uint64_t end = align_down(piece->offset + piece->size, pool->page);
+
+	/* If it fails the pages stay, and are reused like any others. */
+	if (start < end)
+		fallocate(pool->fd, FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE, (off_t)start,
+			  (off_t)(end - start));
+}
+
+void pool_return_cold(const struct pool_piece *piece)
+{
+	heap_give(&piece->zone->heap, piece->extent, EXTENT_COLD);
+}
