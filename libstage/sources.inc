@@ -61,6 +61,17 @@ LIBSTAGE_SOURCES = \
 	libstage/io/socket.c \
 	libstage/io/socket.h \
 	libstage/io/spin.h \
+	libstage/map/entry.c \
+	libstage/map/fit_queue.c \
+	libstage/map/fit_queue.h \
+	libstage/map/internal.h \
+	libstage/map/lease.c \
+	libstage/map/map.c \
+	libstage/map/map.h \
+	libstage/map/mask_queue.c \
+	libstage/map/mask_queue.h \
+	libstage/map/put.c \
+	libstage/map/read.c \
 	libstage/mem/heap.c \
 	libstage/mem/heap.h \
 	libstage/mem/pool.c \

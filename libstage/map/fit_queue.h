@@ -1,0 +1,49 @@
+/*
+ * Finds the oldest parked put that fits in some room, without visiting those that do not.
+ *
+ * Usually that is simply the oldest, so nodes start in a list. One that a search steps over moves
+ * to a treap, ordered by age, in which each node knows the smallest size below it.
+ */
+#ifndef MAP_FIT_QUEUE_H
+#define MAP_FIT_QUEUE_H
+
+#include "core/list.h"
+
+struct fit_node {
+	uint64_t arrival, size;
+	uint64_t least; /* in its subtree */
+	bool in_tree;
+	union {
+		struct list link;
+		struct fit_node *child[2];
+	};
+};
+
+struct fit_queue {
+	struct list recent;
+	struct fit_node *tree;
+};
+
+static inline void fit_queue_init(struct fit_queue *queue)
+{
+	list_init(&queue->recent);
+	queue->tree = NULL;
+}
+
+static inline bool fit_queue_empty(const struct fit_queue *queue)
+{
+	return list_empty(&queue->recent) && !queue->tree;
+}
+
+/* Either may be NULL. */
+static inline struct fit_node *fit_older(struct fit_node *a, struct fit_node *b)
+{
+	return !a || (b && b->arrival < a->arrival) ? b : a;
+}
+
+/* No two nodes have the same @arrival. */
+void fit_queue_add(struct fit_queue *queue, struct fit_node *node, uint64_t arrival, uint64_t size);
+void fit_queue_del(struct fit_queue *queue, struct fit_node *node);
+struct fit_node *fit_queue_find(struct fit_queue *queue, uint64_t room);
+
+#endif

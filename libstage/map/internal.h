@@ -1,0 +1,75 @@
+/*
+ * What the engine's files share.
+ *
+ * Between calls a map is settled: no parked request could go ahead. So each operation makes its
+ * one change, settles the key that it touched, and then the map.
+ */
+#ifndef MAP_INTERNAL_H
+#define MAP_INTERNAL_H
+
+#include <errno.h>
+
+#include "map/map.h"
+
+static inline int64_t entry_key(const struct map_entry *entry)
+{
+	return (int64_t)entry->by_key.key;
+}
+
+static inline bool entry_has_slot(const struct map_entry *entry)
+{
+	return entry->state >= ENTRY_ARRIVING;
+}
+
+/* entry.c: keys and their counts. */
+struct map_entry *entry_new(struct map *map, int64_t key);
+void entry_free_if_unused(struct map *map, struct map_entry *entry);
+void entry_set_state(struct map *map, struct map_entry *entry, enum entry_state state);
+/* Takes over a put's values. */
+void entry_store(struct map *map, struct map_entry *entry, struct map_request *put);
+/* Makes the key ready if it has all fields and no copy in flight, or says what it lacks. */
+void entry_update(struct map *map, struct map_entry *entry);
+void entry_drop_fields(struct map *map, struct map_entry *entry, uint64_t fields);
+/* Drops all that the key holds, in whatever state it is. Its parked requests stay. */
+void entry_empty(struct map *map, struct map_entry *entry);
+
+/* put.c: admission. */
+void put_unpark(struct map *map, struct map_request *put);
+/* Admits a parked put whatever the bounds say. Returns its entry, to be settled, or NULL. */
+struct map_entry *put_force(struct map *map, struct map_request *put);
+/* The parked put that is due next, or NULL. */
+struct map_request *put_next_due(struct map *map);
+/* Call when what the key's parked puts would do to it has changed. */
+void puts_requeue(struct map *map, struct map_entry *entry);
+/* Whether parked puts could serve a reader that is not parked yet. */
+bool puts_could_serve(struct map *map, const struct map_request *read,
+		      const struct map_entry *entry);
+
+/* read.c */
+void read_unpark(struct map *map, struct map_request *read);
+void reads_serve(struct map *map, struct map_entry *entry);
+/* On a finished map, these fail the readers that nothing can serve any more. */
+void reads_end_key(struct map *map, struct map_entry *entry);
+void reads_end_any(struct map *map);
+
+/* lease.c */
+int lease_grant(struct map *map, struct map_entry *entry, struct map_request *read);
+void leases_void(struct map *map);
+
+/* map.c. Settling a key may free its entry. */
+void settle_key(struct map *map, struct map_entry *entry);
+void settle_parked(struct map *map);
+
+static inline void settle_map(struct map *map)
+{
+	if (map->counts.parked_puts || unlikely(map_finished(map)))
+		settle_parked(map);
+}
+
+static inline void request_complete(struct map *map, struct map_request *req, int res)
+{
+	map->counts.done[req->op] += !res;
+	map->env->ops->complete(map, req, res);
+}
+
+#endif

@@ -1,0 +1,204 @@
+/*
+ * The map engine: a state machine with no system call, lock, clock or thread.
+ *
+ * The caller owns the requests and checks their fields and values. Each request that it submits
+ * ends in exactly one call of ops->complete(), during that submission or a later call, and until
+ * then is parked. The callbacks must not call into the engine.
+ */
+#ifndef MAP_MAP_H
+#define MAP_MAP_H
+
+#include "map/fit_queue.h"
+#include "map/mask_queue.h"
+
+/* How often the oldest parked put may be passed before newer keys queue behind it. */
+#define MAP_MAX_PASSES 64
+
+/* The head of whatever the caller stores for one field. */
+struct map_value {
+	struct map_value *next; /* of a put's values */
+	uint64_t nbytes;
+};
+
+enum entry_state {
+	ENTRY_ABSENT, /* only parked requests name the key */
+	ENTRY_INCOMPLETE,
+	/* The rest take a slot. */
+	ENTRY_ARRIVING, /* has all its fields, but one is still being copied */
+	ENTRY_READY,
+	ENTRY_LEASED,
+};
+
+struct map_entry {
+	struct hash_node by_key;
+	uint64_t fields, bytes;
+	uint8_t state;
+	uint8_t nr_copies;
+	uint32_t deliveries;
+	struct list readers, puts; /* parked, oldest first */
+	/* While it is ready or leased. A lease leaves the group's queue, and keeps the rank. */
+	struct mask_group *group;
+	struct rank_node by_rank;
+	struct map_value *values[];
+};
+
+enum map_op {
+	MAP_PUT,
+	MAP_GET,
+	MAP_POP,
+	MAP_LEASE,
+};
+
+/* What a put would do to its key. */
+enum put_kind {
+	PUT_EXTENDS = 0,
+	PUT_BEGINS = 1 << 0,
+	PUT_COMPLETES = 1 << 1,
+	PUT_WHOLE = PUT_BEGINS | PUT_COMPLETES,
+	NR_PUT_KINDS,
+	PUT_UNQUEUED = NR_PUT_KINDS, /* an automatic key behind an older one */
+};
+
+/* An admitted put whose values are not yet where readers need them. */
+struct map_copy {
+	struct map_entry *entry; /* NULL once its key has been cleared */
+	uint64_t fields;
+	struct list link;
+};
+
+struct map_request {
+	/* Set by the caller. */
+	uint8_t op;
+	bool any_key; /* the map picks @key, and sets it */
+	bool nowait;
+	int64_t key;
+	uint64_t fields; /* a lease's is 0 until it is served */
+	union {
+		struct {
+			uint64_t bytes;
+			struct map_value *values; /* in field order; NULL once the map has them */
+			struct map_copy *copy;	  /* NULL unless the put must wait for one */
+		};
+		struct {
+			struct list *holder; /* where a lease is to be listed */
+			uint64_t token;	     /* set for ops->deliver() */
+		};
+	};
+
+	/* The engine's, while the request is parked. */
+	bool parked;
+	uint8_t kind;
+	uint64_t arrival;
+	struct map_entry *entry;
+	struct list by_age, by_key;
+	union {
+		struct fit_node by_size;
+		struct {
+			struct mask_group *group;
+			struct rank_node by_rank;
+		};
+	};
+};
+
+struct map_lease {
+	struct hash_node by_token;
+	struct list by_holder;
+	struct map *map;
+	struct map_entry *entry;
+};
+
+struct map_ops {
+	/* Hands req->fields of @entry to a reader. An error fails the read, and changes nothing. */
+	int (*deliver)(struct map *map, struct map_request *req, const struct map_entry *entry);
+	/* For a put with a copy, 0 means that it was admitted and that the copy may start. */
+	void (*complete)(struct map *map, struct map_request *req, int res);
+	void (*drop)(struct map *map, struct map_value *value);
+};
+
+/* What all maps of a server share. */
+struct map_env {
+	const struct map_ops *ops;
+	struct recycler *records;
+	uint64_t last_token;
+};
+
+struct map_config {
+	unsigned int nr_fields;
+	unsigned int writers;
+	bool ordered;
+	uint64_t capacity, memory_limit; /* 0 is no bound */
+};
+
+struct map_counts {
+	uint64_t slots, arriving, incomplete, bytes;
+	uint64_t peak_slots, peak_bytes, overshoots;
+	uint64_t parked_puts, parked_bytes, parked_reads, parked_any_reads;
+	uint64_t done[MAP_LEASE + 1], acks, nacks;
+};
+
+struct map {
+	struct map_env *env;
+	struct map_config config;
+	uint64_t all_fields;
+	struct map_counts counts;
+	unsigned int finished_writers;
+	int failure;	/* of every put and read, once aborted or removed */
+	uint64_t clock; /* numbers arrivals and completions */
+
+	struct hash entries;
+	struct mask_queue ready;
+	struct hash leases;
+	struct list copies;
+
+	struct list reads, puts; /* all that are parked, oldest first */
+	struct mask_queue any_reads;
+	struct fit_queue queued[NR_PUT_KINDS];
+	unsigned int passes; /* of the oldest parked put */
+
+	struct list auto_puts;
+	int64_t auto_key;  /* the lowest that may be given out */
+	int64_t auto_skip; /* keys from @auto_key up to here are known to be live */
+};
+
+void map_init(struct map *map, struct map_env *env, const struct map_config *config);
+/* Fails what is parked with -EIDRM, and drops all keys. Later puts and reads get -EIDRM too. */
+void map_remove(struct map *map);
+/* After map_remove(), and once no copy is in flight. */
+void map_destroy(struct map *map);
+
+void map_put(struct map *map, struct map_request *req);
+void map_read(struct map *map, struct map_request *req);
+/* Ends a parked request with @res. */
+void map_cancel(struct map *map, struct map_request *req, int res);
+
+/* Copies must end in the order of their admission. One that failed undoes its put. */
+void map_copy_done(struct map *map, struct map_copy *copy, bool ok);
+
+/* NULL if the token is void. */
+struct map_lease *map_find_lease(const struct map *map, uint64_t token);
+void map_ack(struct map_lease *lease);
+void map_nack(struct map_lease *lease);
+
+void map_clear(struct map *map);
+void map_finish(struct map *map);
+void map_abort(struct map *map);
+void map_reset(struct map *map);
+
+static inline bool map_finished(const struct map *map)
+{
+	return map->finished_writers == map->config.writers;
+}
+
+static inline struct map_entry *map_find(const struct map *map, int64_t key)
+{
+	struct hash_node *node = hash_find(&map->entries, key);
+
+	return node ? container_of(node, struct map_entry, by_key) : NULL;
+}
+
+static inline size_t map_entry_size(const struct map *map)
+{
+	return sizeof(struct map_entry) + map->config.nr_fields * sizeof(struct map_value *);
+}
+
+#endif

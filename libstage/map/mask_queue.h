@@ -1,0 +1,48 @@
+/*
+ * Priority queues, one for each set of fields that is in use.
+ *
+ * A popitem needs the first key that holds its fields, and a key the first popitem that it can
+ * serve. Keeping both by their fields finds either by looking at a few heads, however many keys or
+ * readers do not match.
+ */
+#ifndef MAP_MASK_QUEUE_H
+#define MAP_MASK_QUEUE_H
+
+#include "core/hash.h"
+#include "core/list.h"
+#include "core/rank_queue.h"
+#include "core/recycler.h"
+
+struct mask_group {
+	struct hash_node by_mask;
+	struct list link;
+	struct rank_queue queue;
+	size_t users; /* nodes that are in @queue, or will be again */
+};
+
+struct mask_queue {
+	struct mask_group whole; /* for all fields; always there, so joining it cannot fail */
+	struct hash others;
+	struct list groups;
+	struct recycler *records;
+};
+
+void mask_queue_init(struct mask_queue *queue, uint64_t all_fields, struct recycler *records);
+void mask_queue_destroy(struct mask_queue *queue);
+
+/* NULL without memory. */
+struct mask_group *mask_group_join(struct mask_queue *queue, uint64_t mask);
+void mask_group_leave(struct mask_queue *queue, struct mask_group *group);
+
+/* The lowest node of the groups that have all of @mask, or of those that have nothing else. */
+struct rank_node *mask_queue_first_covering(const struct mask_queue *queue, uint64_t mask);
+struct rank_node *mask_queue_first_within(const struct mask_queue *queue, uint64_t mask);
+/* Whether a group that has all of @mask has users, queued or not. */
+bool mask_queue_covers(const struct mask_queue *queue, uint64_t mask);
+
+static inline uint64_t group_mask(const struct mask_group *group)
+{
+	return group->by_mask.key;
+}
+
+#endif

@@ -1,0 +1,274 @@
+/* Puts: the bounds, the queue of those that wait for room, and the demand that overrides both. */
+#include "map/internal.h"
+
+#define KIND(kind)     (1U << (kind))
+#define ALL_KINDS      (KIND(NR_PUT_KINDS) - 1)
+#define KINDS_BEGIN    (KIND(PUT_BEGINS) | KIND(PUT_WHOLE))
+#define KINDS_COMPLETE (KIND(PUT_COMPLETES) | KIND(PUT_WHOLE))
+
+/* @entry may be NULL, here and below. A put of a complete key waits as if the key were new. */
+static uint64_t fields_so_far(const struct map_entry *entry)
+{
+	return entry && entry->state == ENTRY_INCOMPLETE ? entry->fields : 0;
+}
+
+static enum put_kind kind_of(const struct map *map, const struct map_request *put,
+			     const struct map_entry *entry)
+{
+	uint64_t held = fields_so_far(entry);
+
+	return (held ? 0 : PUT_BEGINS) |
+	       ((held | put->fields) == map->all_fields ? PUT_COMPLETES : 0);
+}
+
+static int check_put(const struct map *map, const struct map_request *put,
+		     const struct map_entry *entry)
+{
+	uint64_t limit = map->config.memory_limit;
+
+	if (entry && (entry_has_slot(entry) || entry->fields & put->fields))
+		return -EEXIST;
+	if (limit && put->bytes + (entry ? entry->bytes : 0) > limit)
+		return -E2BIG;
+	return 0;
+}
+
+static uint64_t room(const struct map *map)
+{
+	uint64_t limit = map->config.memory_limit;
+
+	return limit ? limit - min_u64(limit, map->counts.bytes) : UINT64_MAX;
+}
+
+static unsigned int kinds_within_capacity(const struct map *map)
+{
+	bool full = map->config.capacity && map->counts.slots >= map->config.capacity;
+
+	return full ? ALL_KINDS & ~KINDS_COMPLETE : ALL_KINDS;
+}
+
+static bool fits(const struct map *map, const struct map_request *put, enum put_kind kind)
+{
+	return KIND(kind) & kinds_within_capacity(map) && put->bytes <= room(map);
+}
+
+/* Puts that add to a key always may, since the starving put may need that key to leave. */
+static unsigned int kinds_that_may_pass(const struct map *map)
+{
+	return map->passes >= MAP_MAX_PASSES ? ALL_KINDS & ~KINDS_BEGIN : ALL_KINDS;
+}
+
+static unsigned int kinds_in_demand(const struct map *map)
+{
+	bool unserved = map->counts.parked_any_reads > map->counts.arriving;
+
+	return unserved ? ALL_KINDS & ~KIND(PUT_BEGINS) : 0;
+}
+
+static bool key_in_demand(const struct map_entry *entry)
+{
+	return entry && !list_empty(&entry->readers);
+}
+
+/* Finds the key that an automatic put would get now, and its entry if it has one. */
+static struct map_entry *find_auto_key(struct map *map, int64_t *key)
+{
+	struct map_entry *entry;
+
+	while ((entry = map_find(map, map->auto_skip)) && entry->state != ENTRY_ABSENT)
+		map->auto_skip++;
+	*key = map->auto_skip;
+	return entry;
+}
+
+static struct map_request *first_auto_put(const struct map *map)
+{
+	return list_first(&map->auto_puts, struct map_request, by_key);
+}
+
+static void enqueue(struct map *map, struct map_request *put)
+{
+	put->kind = kind_of(map, put, put->entry);
+	fit_queue_add(&map->queued[put->kind], &put->by_size, put->arrival, put->bytes);
+}
+
+static void park(struct map *map, struct map_request *put, struct map_entry *entry)
+{
+	put->parked = true;
+	put->arrival = map->clock++;
+	put->entry = entry;
+	put->kind = PUT_UNQUEUED;
+	map->counts.parked_puts++;
+	map->counts.parked_bytes += put->bytes;
+	list_add_tail(&map->puts, &put->by_age);
+	list_add_tail(entry ? &entry->puts : &map->auto_puts, &put->by_key);
+	if (entry || put == first_auto_put(map))
+		enqueue(map, put);
+}
+
+void put_unpark(struct map *map, struct map_request *put)
+{
+	bool was_first_auto = put == first_auto_put(map);
+
+	if (map->puts.next == &put->by_age)
+		map->passes = 0;
+	put->parked = false;
+	map->counts.parked_puts--;
+	map->counts.parked_bytes -= put->bytes;
+	list_del(&put->by_age);
+	list_del(&put->by_key);
+	if (put->kind != PUT_UNQUEUED)
+		fit_queue_del(&map->queued[put->kind], &put->by_size);
+	if (was_first_auto && first_auto_put(map))
+		enqueue(map, first_auto_put(map));
+}
+
+void puts_requeue(struct map *map, struct map_entry *entry)
+{
+	struct map_request *put;
+
+	list_for_each(put, &entry->puts, by_key) {
+		if (put->kind == kind_of(map, put, entry))
+			continue;
+		fit_queue_del(&map->queued[put->kind], &put->by_size);
+		enqueue(map, put);
+	}
+}
+
+static void admit(struct map *map, struct map_request *put, struct map_entry *entry, bool passing)
+{
+	map->counts.overshoots += !fits(map, put, kind_of(map, put, entry));
+	map->passes += passing && map->passes < MAP_MAX_PASSES;
+	if (put->any_key) {
+		map->auto_key = put->key + 1;
+		map->auto_skip = map->auto_key;
+	}
+	entry_store(map, entry, put);
+	if (put->copy) {
+		*put->copy = (struct map_copy){ entry, put->fields };
+		list_add_tail(&map->copies, &put->copy->link);
+		entry->nr_copies++;
+	}
+	entry_update(map, entry);
+	request_complete(map, put, 0);
+}
+
+struct map_entry *put_force(struct map *map, struct map_request *put)
+{
+	bool passing = map->puts.next != &put->by_age;
+	struct map_entry *entry = put->entry;
+	int ret;
+
+	put_unpark(map, put);
+	if (put->any_key)
+		entry = find_auto_key(map, &put->key) ?: entry_new(map, put->key);
+	ret = entry ? check_put(map, put, entry) : -ENOMEM;
+	if (ret)
+		request_complete(map, put, ret);
+	else
+		admit(map, put, entry, passing);
+	return entry;
+}
+
+static struct map_request *find_queued(struct map *map, unsigned int kinds, uint64_t space)
+{
+	struct fit_node *oldest = NULL;
+
+	for_each_bit(kind, kinds)
+		if (!fit_queue_empty(&map->queued[kind]))
+			oldest = fit_older(oldest, fit_queue_find(&map->queued[kind], space));
+	return oldest ? container_of(oldest, struct map_request, by_size) : NULL;
+}
+
+/* Demand for a named key is met when that key is settled. */
+struct map_request *put_next_due(struct map *map)
+{
+	struct map_request *put = list_first(&map->puts, struct map_request, by_age);
+	int64_t key;
+
+	if (!put || map_finished(map) || fits(map, put, put->kind))
+		return put;
+	put = find_queued(map, kinds_within_capacity(map) & kinds_that_may_pass(map), room(map));
+	if (put || !map->counts.parked_reads)
+		return put;
+	put = find_queued(map, kinds_in_demand(map), UINT64_MAX);
+	if (!put && first_auto_put(map) && key_in_demand(find_auto_key(map, &key)))
+		put = first_auto_put(map);
+	return put;
+}
+
+bool puts_could_serve(struct map *map, const struct map_request *read,
+		      const struct map_entry *entry)
+{
+	uint64_t fields = fields_so_far(entry);
+	struct map_request *put;
+	int64_t key;
+
+	if (!map->counts.parked_puts || (entry && entry_has_slot(entry)))
+		return false;
+	if (read->any_key)
+		return !map->counts.arriving && find_queued(map, KINDS_COMPLETE, UINT64_MAX);
+	if (entry)
+		list_for_each(put, &entry->puts, by_key)
+			fields |= fields & put->fields ? 0 : put->fields;
+	if (!fields && first_auto_put(map)) {
+		find_auto_key(map, &key);
+		fields = key == read->key ? first_auto_put(map)->fields : 0;
+	}
+	return fields == map->all_fields;
+}
+
+static bool may_enter(const struct map *map, const struct map_request *put,
+		      const struct map_entry *entry)
+{
+	enum put_kind kind = kind_of(map, put, entry);
+
+	if (put->any_key && first_auto_put(map))
+		return false;
+	if (fits(map, put, kind) && KIND(kind) & kinds_that_may_pass(map))
+		return true;
+	return key_in_demand(entry) || KIND(kind) & kinds_in_demand(map);
+}
+
+static int try_put(struct map *map, struct map_request *put)
+{
+	struct map_entry *entry;
+	bool enters;
+	int ret;
+
+	if (unlikely(map->failure || map_finished(map)))
+		return map->failure ?: -EPIPE;
+	entry = put->any_key ? find_auto_key(map, &put->key) : map_find(map, put->key);
+	ret = check_put(map, put, entry);
+	if (unlikely(ret))
+		return ret;
+	enters = may_enter(map, put, entry);
+	if (!enters && put->nowait)
+		return -EAGAIN;
+	if (!enters && put->any_key) {
+		park(map, put, NULL);
+		return 0;
+	}
+
+	entry = entry ?: entry_new(map, put->key);
+	if (unlikely(!entry))
+		return -ENOMEM;
+	if (!enters) {
+		park(map, put, entry);
+		return 0;
+	}
+	admit(map, put, entry, map->counts.parked_puts);
+	settle_key(map, entry);
+	settle_map(map);
+	return 0;
+}
+
+void map_put(struct map *map, struct map_request *req)
+{
+	int ret;
+
+	req->parked = false;
+	ret = try_put(map, req);
+	if (unlikely(ret))
+		request_complete(map, req, ret);
+}

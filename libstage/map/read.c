@@ -1,0 +1,185 @@
+/* Reads: get, pop and lease, of a named key or of whichever is next. */
+#include "map/internal.h"
+
+static int pop_part(struct map *map, struct map_entry *entry, struct map_request *read)
+{
+	struct mask_group *rest = mask_group_join(&map->ready, entry->fields & ~read->fields);
+	int ret;
+
+	if (!rest)
+		return -ENOMEM;
+	ret = map->env->ops->deliver(map, read, entry);
+	if (ret) {
+		mask_group_leave(&map->ready, rest);
+		return ret;
+	}
+	entry_drop_fields(map, entry, read->fields);
+	rank_queue_del(&entry->group->queue, &entry->by_rank);
+	mask_group_leave(&map->ready, entry->group);
+	entry->group = rest;
+	rank_queue_add(&rest->queue, &entry->by_rank, entry->by_rank.rank);
+	return 0;
+}
+
+/* @entry is ready. */
+static int serve(struct map *map, struct map_entry *entry, struct map_request *read)
+{
+	int ret;
+
+	read->key = entry_key(entry);
+	if (unlikely(read->fields & ~entry->fields))
+		return -ENODATA;
+	if (read->op == MAP_LEASE)
+		return lease_grant(map, entry, read);
+	if (read->op == MAP_POP && read->fields != entry->fields)
+		return pop_part(map, entry, read);
+	ret = map->env->ops->deliver(map, read, entry);
+	if (likely(!ret) && read->op == MAP_POP)
+		entry_empty(map, entry);
+	return ret;
+}
+
+static int park(struct map *map, struct map_request *read, struct map_entry *entry)
+{
+	read->arrival = map->clock++;
+	if (read->any_key) {
+		read->entry = NULL;
+		read->group = mask_group_join(&map->any_reads, read->fields);
+		if (!read->group)
+			return -ENOMEM;
+		rank_queue_add(&read->group->queue, &read->by_rank, (int64_t)read->arrival);
+		map->counts.parked_any_reads++;
+	} else {
+		read->entry = entry ?: entry_new(map, read->key);
+		if (!read->entry)
+			return -ENOMEM;
+		list_add_tail(&read->entry->readers, &read->by_key);
+	}
+	read->parked = true;
+	list_add_tail(&map->reads, &read->by_age);
+	map->counts.parked_reads++;
+	return 0;
+}
+
+void read_unpark(struct map *map, struct map_request *read)
+{
+	if (read->any_key) {
+		rank_queue_del(&read->group->queue, &read->by_rank);
+		mask_group_leave(&map->any_reads, read->group);
+		map->counts.parked_any_reads--;
+	} else {
+		list_del(&read->by_key);
+	}
+	read->parked = false;
+	list_del(&read->by_age);
+	map->counts.parked_reads--;
+}
+
+/* The one that came first, of those that name the key and those that would take any. */
+static struct map_request *next_reader(const struct map *map, const struct map_entry *entry)
+{
+	struct map_request *named = list_first(&entry->readers, struct map_request, by_key);
+	struct rank_node *any;
+
+	if (!map->counts.parked_any_reads)
+		return named;
+	any = mask_queue_first_within(&map->any_reads, entry->fields);
+	if (!any || (named && (int64_t)named->arrival < any->rank))
+		return named;
+	return container_of(any, struct map_request, by_rank);
+}
+
+void reads_serve(struct map *map, struct map_entry *entry)
+{
+	struct map_request *read;
+
+	while (entry->state == ENTRY_READY && (read = next_reader(map, entry))) {
+		read_unpark(map, read);
+		request_complete(map, read, serve(map, entry, read));
+	}
+}
+
+static void end_read(struct map *map, struct map_request *read)
+{
+	read_unpark(map, read);
+	request_complete(map, read, -EPIPE);
+}
+
+void reads_end_key(struct map *map, struct map_entry *entry)
+{
+	struct map_request *read;
+
+	while (!entry_has_slot(entry) &&
+	       (read = list_first(&entry->readers, struct map_request, by_key)))
+		end_read(map, read);
+}
+
+/* A lease may be given back, and a copy will end. */
+static bool any_key_may_come(const struct map *map, uint64_t fields)
+{
+	return map->counts.arriving || mask_queue_covers(&map->ready, fields);
+}
+
+void reads_end_any(struct map *map)
+{
+	struct mask_group *group, *next;
+
+	list_for_each_safe(group, next, &map->any_reads.groups, link) {
+		if (!group->users || any_key_may_come(map, group_mask(group)))
+			continue;
+		/* The last reader frees the group. */
+		for (size_t left = group->users; left; left--)
+			end_read(map, container_of(rank_queue_first(&group->queue),
+						   struct map_request, by_rank));
+	}
+}
+
+static struct map_entry *find_entry(const struct map *map, const struct map_request *read)
+{
+	struct rank_node *first;
+
+	if (!read->any_key)
+		return map_find(map, read->key);
+	first = mask_queue_first_covering(&map->ready, read->fields);
+	return first ? container_of(first, struct map_entry, by_rank) : NULL;
+}
+
+/* Returns 0 if the read was parked, even if its demand then served it at once. */
+static int wait_for_key(struct map *map, struct map_request *read, struct map_entry *entry)
+{
+	bool nowait = read->nowait;
+	int ret;
+
+	if (unlikely(map_finished(map)) &&
+	    !(read->any_key ? any_key_may_come(map, read->fields) : entry && entry_has_slot(entry)))
+		return -EPIPE;
+	/* A reader that only polls must not starve beside the very put that would serve it. */
+	if (nowait && !puts_could_serve(map, read, entry))
+		return -EAGAIN;
+	ret = park(map, read, entry);
+	if (unlikely(ret) || !map->counts.parked_puts)
+		return ret;
+	if (read->entry)
+		settle_key(map, read->entry);
+	settle_map(map);
+	if (nowait && read->parked)
+		map_cancel(map, read, -EAGAIN);
+	return 0;
+}
+
+void map_read(struct map *map, struct map_request *req)
+{
+	struct map_entry *entry = find_entry(map, req);
+	int ret = map->failure;
+
+	req->parked = false;
+	if (likely(!ret) && entry && entry->state == ENTRY_READY) {
+		request_complete(map, req, serve(map, entry, req));
+		settle_key(map, entry);
+		settle_map(map);
+		return;
+	}
+	ret = ret ?: wait_for_key(map, req, entry);
+	if (ret)
+		request_complete(map, req, ret);
+}
