@@ -75,4 +75,35 @@ LIBSTAGE_SOURCES = \
 	libstage/mem/heap.c \
 	libstage/mem/heap.h \
 	libstage/mem/pool.c \
-	libstage/mem/pool.h
+	libstage/mem/pool.h \
+	libstage/server/accept.c \
+	libstage/server/complete.c \
+	libstage/server/conn.c \
+	libstage/server/conn.h \
+	libstage/server/control.c \
+	libstage/server/devices.c \
+	libstage/server/explain.c \
+	libstage/server/handle.c \
+	libstage/server/lock.c \
+	libstage/server/maps.c \
+	libstage/server/maps.h \
+	libstage/server/memory.c \
+	libstage/server/op_map.c \
+	libstage/server/op_open.c \
+	libstage/server/op_stat.c \
+	libstage/server/op_tuple.c \
+	libstage/server/opdef.c \
+	libstage/server/opdef.h \
+	libstage/server/park.c \
+	libstage/server/poll.c \
+	libstage/server/refs.c \
+	libstage/server/ring.c \
+	libstage/server/ring.h \
+	libstage/server/server.c \
+	libstage/server/server.h \
+	libstage/server/shelf.c \
+	libstage/server/state.h \
+	libstage/server/submit.c \
+	libstage/server/thread.c \
+	libstage/server/value.c \
+	libstage/server/value.h

@@ -1,0 +1,93 @@
+/* Map handles, and telling them when a watched writer dies. */
+#include "server/maps.h"
+
+int handle_open(struct conn *conn, struct named_map *named, bool watched, struct handle **handlep)
+{
+	struct handle *handle;
+
+	if (conn->handles.count == STAGE_MAX_HANDLES)
+		return fail(-E2BIG, "a context is limited to %d map handles (STAGE_MAX_HANDLES)",
+			    STAGE_MAX_HANDLES);
+	/* Now, since a death cannot be refused for lack of memory. */
+	if (watched && !named->dead_writers)
+		named->dead_writers = calloc(REMEMBERED_DEATHS, sizeof(*named->dead_writers));
+	if ((watched && !named->dead_writers) || id_table_reserve(&conn->handles, 1))
+		return fail_nomem();
+	handle = malloc(sizeof(*handle));
+	if (!handle)
+		return fail_nomem();
+
+	*handle = (struct handle){
+		.id = id_table_add(&conn->handles, handle) | conn->handle_serial++
+								     << HANDLE_INDEX_BITS,
+		.watched = watched,
+		.named = named,
+		.conn = conn,
+		.deaths_reported = named->nr_deaths,
+	};
+	list_init(&handle->requests);
+	list_add_tail(&named->handles, &handle->link);
+	named->nr_handles++;
+	named->refs++;
+	*handlep = handle;
+	return 0;
+}
+
+void handle_close(struct handle *handle)
+{
+	struct request *req;
+
+	while ((req = list_last(&handle->requests, struct request, by_handle)))
+		request_cancel(req, -ECANCELED);
+	id_table_del(&handle->conn->handles, handle->id & low_bits(HANDLE_INDEX_BITS));
+	list_del(&handle->link);
+	handle->named->nr_handles--;
+	named_map_put(handle->named);
+	free(handle);
+}
+
+pid_t handle_take_death(struct handle *handle)
+{
+	const struct named_map *named = handle->named;
+
+	if (named->nr_deaths - handle->deaths_reported > REMEMBERED_DEATHS)
+		handle->deaths_reported = named->nr_deaths - REMEMBERED_DEATHS;
+	return named->dead_writers[handle->deaths_reported++ % REMEMBERED_DEATHS];
+}
+
+static struct request *first_parked_read(struct handle *handle)
+{
+	struct request *req;
+
+	list_for_each(req, &handle->requests, by_handle)
+		if (req->map.op != MAP_PUT)
+			return req;
+	return NULL;
+}
+
+static void report_death(struct named_map *named, const struct conn *conn)
+{
+	struct handle *handle;
+
+	named->last_dead = conn;
+	named->dead_writers[named->nr_deaths++ % REMEMBERED_DEATHS] = conn->peer.pid;
+	list_for_each(handle, &named->handles, link) {
+		struct request *req = first_parked_read(handle);
+
+		if (req)
+			request_cancel(req, -EOWNERDEAD);
+	}
+}
+
+void handles_close_all(struct conn *conn, bool orderly)
+{
+	struct handle *handle;
+
+	for (uint64_t id = 0; !orderly && (handle = id_table_next(&conn->handles, &id));)
+		if (handle->watched && handle->named->last_dead != conn)
+			report_death(handle->named, conn);
+	for (uint64_t id = 0; (handle = id_table_next(&conn->handles, &id));) {
+		handle->named->last_dead = NULL;
+		handle_close(handle);
+	}
+}

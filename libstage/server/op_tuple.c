@@ -1,0 +1,207 @@
+/* Puts, reads and leases: the requests that go to the engine, and its answers. */
+#include <inttypes.h>
+#include <string.h>
+
+#include "core/tensor.h"
+#include "server/opdef.h"
+#include "server/value.h"
+
+static struct request *to_request(struct map_request *map_req)
+{
+	return container_of(map_req, struct request, map);
+}
+
+static void drop_value(struct map *map, struct map_value *head)
+{
+	value_free(to_named(map)->server, to_value(head));
+}
+
+static void drop_values(struct map *map, struct map_request *put)
+{
+	while (put->values) {
+		struct map_value *head = put->values;
+
+		put->values = head->next;
+		drop_value(map, head);
+	}
+}
+
+/* A pop cannot be taken back, so it should not go to a process that is already dead. */
+static bool reader_is_gone(struct request *req)
+{
+	struct server_ring *ring = req->ring;
+
+	if (unlikely(ring->stopped))
+		return true;
+	return req->state == REQUEST_PARKED && req->map.op == MAP_POP &&
+	       !conn_is_host(ring->conn) &&
+	       conn_died(ring->conn, load_relaxed(&ring->mem.header->client_asleep));
+}
+
+static void write_record(struct request *req, char *dst, const struct value *value)
+{
+	struct stage_tensor_record *record = (void *)dst;
+	struct buffer *buffer = value->buffer;
+
+	memcpy(dst, &value->record, value->record_size);
+	if (req->map.op != MAP_POP || (buffer && buffer->refs > 1))
+		record->flags = STAGE_TENSOR_SHARED;
+	if (!buffer)
+		return;
+	buffer_get(buffer);
+	record->ref = ref_grant(req->ring->conn, buffer);
+	req->cqe.flags = STAGE_CQE_REFS;
+}
+
+static int deliver(struct map *map, struct map_request *read, const struct map_entry *entry)
+{
+	struct request *req = to_request(read);
+	uint32_t len = read->op == MAP_LEASE ? sizeof(struct stage_lease_record) : 0, nr_refs = 0;
+	char *dst;
+	int ret;
+
+	if (unlikely(reader_is_gone(req)))
+		return fail(-ECONNRESET, "the reader is gone");
+	for_each_bit(field, read->fields) {
+		len += to_value(entry->values[field])->record_size;
+		nr_refs += !!to_value(entry->values[field])->buffer;
+	}
+	ret = nr_refs ? refs_reserve(req->ring->conn, nr_refs) : 0;
+	if (unlikely(ret))
+		return ret;
+	dst = reply_reserve(req, len);
+	if (unlikely(!dst))
+		return -ENOMEM;
+
+	if (read->op == MAP_LEASE) {
+		*(struct stage_lease_record *)dst =
+			(struct stage_lease_record){ read->token, entry->deliveries + 1,
+						     req->handle->id };
+		dst += sizeof(struct stage_lease_record);
+	}
+	for_each_bit(field, read->fields) {
+		const struct value *value = to_value(entry->values[field]);
+
+		write_record(req, dst, value);
+		dst += value->record_size;
+		req->cqe.nr_tensors++;
+	}
+	return 0;
+}
+
+static void complete(struct map *map, struct map_request *map_req, int res)
+{
+	struct request *req = to_request(map_req);
+
+	req->cqe.key = map_req->key;
+	if (unlikely(res)) {
+		res = res == -EAGAIN ? req->instead_of_waiting : res;
+		explain_failure(req, res);
+		if (map_req->op == MAP_PUT)
+			drop_values(map, map_req);
+	}
+	request_finish(req, res);
+}
+
+const struct map_ops tuple_ops = { deliver, complete, drop_value };
+
+static void prepare(struct request *req, const struct stage_sqe *sqe, enum map_op op)
+{
+	if (unlikely(op != MAP_PUT && handle_has_news_of_death(req->handle)))
+		req->instead_of_waiting = -EOWNERDEAD;
+	else if (sqe->flags & STAGE_SQE_NOWAIT)
+		req->instead_of_waiting = -EAGAIN;
+	else if (sqe->deadline && sqe->deadline <= server_now(req->ring->server))
+		req->instead_of_waiting = -ETIMEDOUT;
+	else
+		req->instead_of_waiting = 0;
+
+	req->map.op = op;
+	req->map.any_key = sqe->flags & STAGE_SQE_ANY_KEY;
+	req->map.nowait = req->instead_of_waiting;
+	req->map.key = sqe->key;
+	req->map.fields = sqe->fields;
+}
+
+static int check_fields(const struct named_map *named, uint64_t fields)
+{
+	if (likely(fields && !(fields & ~named->map.all_fields)))
+		return 0;
+	return fail(-EINVAL, "%#" PRIx64 " is no choice among the %u fields of map \"%s\"", fields,
+		    named->desc->map.nr_fields, named->desc->map.name);
+}
+
+static int read_values(struct request *req, const struct stage_sqe *sqe)
+{
+	struct map_value **last = &req->map.values;
+	const char *args = request_args(req, sqe);
+	uint32_t left = sqe->arg_len;
+
+	for_each_bit(field, sqe->fields) {
+		struct value *value;
+		int ret = value_read(req->handle, field, args, left, &value);
+
+		if (unlikely(ret))
+			return ret;
+		*last = &value->head;
+		last = &value->head.next;
+		req->map.bytes += value->head.nbytes;
+		args += value->record_size;
+		left -= value->record_size;
+	}
+	return left ? fail(-EINVAL, "the put has %u bytes of arguments too many", left) : 0;
+}
+
+int op_put(struct request *req, const struct stage_sqe *sqe)
+{
+	struct map *map = &req->handle->named->map;
+	int ret;
+
+	prepare(req, sqe, MAP_PUT);
+	req->map.bytes = 0;
+	req->map.values = NULL;
+	req->map.copy = NULL;
+	req->cqe.key = sqe->key;
+	ret = check_fields(req->handle->named, sqe->fields) ?: read_values(req, sqe);
+	if (unlikely(ret)) {
+		drop_values(map, &req->map);
+		return ret;
+	}
+	map_put(map, &req->map);
+	return OP_HANDLED;
+}
+
+int op_read(struct request *req, const struct stage_sqe *sqe)
+{
+	enum map_op op = sqe->opcode == STAGE_OP_POP ? MAP_POP :
+			 sqe->opcode == STAGE_OP_GET ? MAP_GET :
+						       MAP_LEASE;
+	int ret = op == MAP_LEASE ? 0 : check_fields(req->handle->named, sqe->fields);
+
+	if (unlikely(ret))
+		return ret;
+	prepare(req, sqe, op);
+	req->map.holder = &req->ring->conn->leases;
+	map_read(&req->handle->named->map, &req->map);
+	return OP_HANDLED;
+}
+
+void op_tuple_cancel(struct request *req, int res)
+{
+	map_cancel(&req->handle->named->map, &req->map, res);
+}
+
+int op_end_lease(struct request *req, const struct stage_sqe *sqe)
+{
+	struct named_map *named = req->handle->named;
+	struct map_lease *lease = map_find_lease(&named->map, sqe->value);
+
+	if (!lease)
+		return fail(-ESTALE, "lease %" PRIu64 " of map \"%s\" has ended or was voided",
+			    (uint64_t)sqe->value, named->desc->map.name);
+	if (sqe->opcode == STAGE_OP_ACK)
+		map_ack(lease);
+	else
+		map_nack(lease);
+	return 0;
+}

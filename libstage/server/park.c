@@ -1,0 +1,100 @@
+/* Parked requests, and the ways to end one early: a cancel, a deadline, or the end of its ring. */
+#include <inttypes.h>
+
+#include "server/opdef.h"
+
+void request_park(struct request *req)
+{
+	struct server_ring *ring = req->ring;
+	struct server *server = ring->server;
+
+	req->state = REQUEST_PARKED;
+	req->indexed = false;
+	ring->nr_parked++;
+	list_add_tail(&ring->parked, &req->link);
+	if (req->handle)
+		list_add_tail(&req->handle->requests, &req->by_handle);
+	if (!req->deadline)
+		return;
+	rank_queue_add(&server->deadlines, &req->by_deadline,
+		       (int64_t)min_u64(req->deadline, INT64_MAX));
+	if (req->deadline < server->wake_at) {
+		server->wake_at = req->deadline;
+		server->wake_thread = true;
+	}
+}
+
+void request_unpark(struct request *req)
+{
+	struct server_ring *ring = req->ring;
+
+	ring->nr_parked--;
+	list_del(&req->link);
+	if (req->handle)
+		list_del(&req->by_handle);
+	if (unlikely(req->indexed))
+		hash_del(&ring->by_user_data, &req->by_user_data);
+	if (req->deadline)
+		rank_queue_del(&ring->server->deadlines, &req->by_deadline);
+}
+
+void request_cancel(struct request *req, int res)
+{
+	op_defs[req->cqe.opcode].cancel(req, res);
+}
+
+int ring_cancel_all(struct server_ring *ring)
+{
+	struct request *req;
+	int nr = 0;
+
+	/* Newest first, or ending a put could admit one that was queued behind it. */
+	for (; (req = list_last(&ring->parked, struct request, link)); nr++)
+		request_cancel(req, -ECANCELED);
+	return nr;
+}
+
+/* Few requests are ever cancelled, so none is indexed until a cancel comes. */
+static void index_parked(struct server_ring *ring)
+{
+	for (struct list *link = ring->parked.prev; link != &ring->parked; link = link->prev) {
+		struct request *req = container_of(link, struct request, link);
+
+		if (req->indexed)
+			break;
+		req->indexed = true;
+		hash_add(&ring->by_user_data, &req->by_user_data, req->cqe.user_data);
+	}
+}
+
+static int cancel_matching(struct server_ring *ring, uint64_t user_data)
+{
+	struct hash_node *node;
+	int nr = 0;
+
+	index_parked(ring);
+	for (; (node = hash_find(&ring->by_user_data, user_data)); nr++)
+		request_cancel(container_of(node, struct request, by_user_data), -ECANCELED);
+	return nr;
+}
+
+int op_cancel(struct request *req, const struct stage_sqe *sqe)
+{
+	if (sqe->flags & STAGE_SQE_ALL)
+		return ring_cancel_all(req->ring) ?: fail(-ENOENT, "no request is parked");
+	return cancel_matching(req->ring, sqe->value) ?:
+		       fail(-ENOENT, "no parked request has user_data %#" PRIx64,
+			    (uint64_t)sqe->value);
+}
+
+uint64_t deadlines_expire(struct server *server)
+{
+	struct rank_node *first;
+
+	while ((first = rank_queue_first(&server->deadlines))) {
+		if ((uint64_t)first->rank > server_now(server))
+			return first->rank;
+		request_cancel(container_of(first, struct request, by_deadline), -ETIMEDOUT);
+	}
+	return 0;
+}

@@ -1,0 +1,236 @@
+/*
+ * Who serves the other processes' rings.
+ *
+ * A ring is armed or polled. The client of an armed ring sends a doorbell, which wakes the server's
+ * thread. A ring is disarmed only by a thread that will look at it again, and that arms it and
+ * looks once more before it stops. That is the server's thread or, saving the trip through a third
+ * thread, one of the host's that is spinning for a completion.
+ *
+ * A busy host is back within microseconds, and arming the rings for each such absence would cost
+ * its producers a system call for each batch. So while the host's visits are frequent the server's
+ * thread stands by: the host leaves the rings disarmed, and the thread checks on a short timer
+ * that the visits go on. A host that is about to sleep arms them regardless.
+ */
+#include "server/ring.h"
+
+/* Of one ring's requests, before the others have their turn. */
+#define FAIR_SHARE 256
+
+#define STANDBY_PERIOD (500 * USEC)
+/* The host counts as busy if on average it visits at least this often. */
+#define BUSY_INTERVAL (100 * USEC)
+/* How long the server's thread polls before it looks at its sockets and deadlines. */
+#define POLL_SLICE (200 * USEC)
+
+void poll_ring_rang(struct server_ring *ring)
+{
+	struct polling *polling = &ring->server->polling;
+
+	ring->armed = false;
+	polling->wanted = true;
+	if (!list_empty(&ring->polled_link))
+		return;
+	list_add_tail(&polling->rings, &ring->polled_link);
+	store_relaxed(&polling->nr_rings, polling->nr_rings + 1);
+}
+
+void poll_forget_ring(struct server_ring *ring)
+{
+	struct polling *polling = &ring->server->polling;
+
+	if (list_empty(&ring->polled_link))
+		return;
+	list_del(&ring->polled_link);
+	store_relaxed(&polling->nr_rings, polling->nr_rings - 1);
+}
+
+void poll_forget_idle(struct server *server)
+{
+	struct server_ring *ring, *next;
+
+	list_for_each_safe(ring, next, &server->polling.rings, polled_link) {
+		if (ring->submitted != ring->submitted_at_tick) {
+			ring->submitted_at_tick = ring->submitted;
+			continue;
+		}
+		if (!ring->armed)
+			announce_sleep(&ring->mem.header->server_asleep);
+		ring->armed = true;
+		if (!ring_has_work(ring))
+			poll_forget_ring(ring);
+	}
+}
+
+static bool serve_remote(struct server_ring *ring)
+{
+	if (!ring_serve(ring, FAIR_SHARE))
+		return false;
+	ring->conn->seen_alive = server_now(ring->server);
+	return true;
+}
+
+static bool poll_rings(struct server *server)
+{
+	struct server_ring *ring;
+	bool worked = false;
+
+	list_for_each(ring, &server->polling.rings, polled_link) {
+		if (ring->armed)
+			store_relaxed(&ring->mem.header->server_asleep, 0);
+		ring->armed = false;
+		worked |= serve_remote(ring);
+	}
+	return worked;
+}
+
+/* True if more was submitted than one turn serves. No doorbell will come for that. */
+static bool arm_rings(struct server *server)
+{
+	struct server_ring *ring;
+	bool left_over = false;
+
+	list_for_each(ring, &server->polling.rings, polled_link) {
+		if (!ring->armed)
+			store_relaxed(&ring->mem.header->server_asleep, 1);
+		ring->armed = true;
+	}
+	/* As announce_sleep(), with one barrier for all the rings. */
+	full_barrier();
+	list_for_each(ring, &server->polling.rings, polled_link) {
+		uint64_t before = ring->submitted;
+
+		serve_remote(ring);
+		left_over |= ring->submitted - before == FAIR_SHARE && ring_has_work(ring);
+	}
+	return left_over;
+}
+
+static void note_visit(struct polling *polling)
+{
+	polling->visits++;
+	store_relaxed(&polling->host_awake, true);
+}
+
+void server_submit(struct server_ring *ring)
+{
+	struct server *server = ring->server;
+
+	server_lock(server);
+	ring_serve(ring, UINT32_MAX);
+	if (server->polling.nr_rings) {
+		note_visit(&server->polling);
+		if (server->polling.standing_by)
+			poll_rings(server);
+	}
+	server_unlock(server);
+}
+
+void server_assist(struct server_ring *ring)
+{
+	struct server *server = ring->server;
+	struct polling *polling = &server->polling;
+	struct server_ring *assistant = load_relaxed(&polling->assistant);
+
+	/* One assistant is enough, and more would only fight over the lock. */
+	if (!load_relaxed(&polling->nr_rings) || (assistant && assistant != ring) ||
+	    !server_trylock(server))
+		return;
+	if (!polling->assistant) {
+		store_relaxed(&polling->assistant, ring);
+		note_visit(polling);
+	}
+	if (polling->assistant == ring)
+		poll_rings(server);
+	server_unlock(server);
+}
+
+void server_leave(struct server_ring *ring, bool to_sleep)
+{
+	struct server *server = ring->server;
+	struct polling *polling = &server->polling;
+
+	/* Only the standby timer would make up for a stale host_awake, and it always does. */
+	if (load_relaxed(&polling->assistant) != ring &&
+	    !(to_sleep && load_relaxed(&polling->host_awake)))
+		return;
+	server_lock(server);
+	if (polling->assistant == ring)
+		store_relaxed(&polling->assistant, NULL);
+	if (to_sleep)
+		store_relaxed(&polling->host_awake, false);
+	if (!polling->assistant && (to_sleep || !polling->standing_by) && arm_rings(server)) {
+		polling->wanted = true;
+		server->wake_thread = true;
+	}
+	server_unlock(server);
+}
+
+static bool host_is_polling(const struct polling *polling)
+{
+	return polling->assistant || (polling->standing_by && polling->host_awake);
+}
+
+static void review_standby(struct server *server)
+{
+	struct polling *polling = &server->polling;
+	uint64_t elapsed = server_now(server) - polling->visits_since;
+	bool busy = polling->visits * BUSY_INTERVAL >= elapsed && !server->spin.disabled;
+
+	if (elapsed < STANDBY_PERIOD)
+		return;
+	polling->wanted |= polling->standing_by && !busy;
+	polling->standing_by = busy;
+	polling->visits = 0;
+	polling->visits_since = server_now(server);
+}
+
+/* Under the lock, which it drops between looks. True if it stopped only for lack of time. */
+static bool spin_on_rings(struct server *server)
+{
+	struct polling *polling = &server->polling;
+	uint64_t end = server_now(server) + POLL_SLICE;
+
+	if (!spin_begin(&server->spin))
+		return false;
+	/* A host that has been woken will take over, and may need this CPU to do so. */
+	while (!host_is_polling(polling) && !polling->woke_host) {
+		bool worked = poll_rings(server), again = true;
+
+		if (worked && server_now(server) >= end)
+			return true;
+		server_unlock(server);
+		if (worked)
+			spin_succeeded(&server->spin);
+		else
+			again = spin_again(&server->spin);
+		server_lock(server);
+		if (!again)
+			break;
+	}
+	return false;
+}
+
+uint64_t poll_on_thread(struct server *server)
+{
+	struct polling *polling = &server->polling;
+	uint64_t deadline = 0;
+
+	server_lock(server);
+	review_standby(server);
+	if (polling->wanted) {
+		polling->wanted = false;
+		polling->woke_host = false;
+		if (spin_on_rings(server))
+			polling->wanted = true;
+		else if (host_is_polling(polling))
+			poll_rings(server);
+		else
+			polling->wanted |= arm_rings(server);
+	}
+	if (polling->wanted)
+		deadline = LOOP_NO_SLEEP;
+	else if (polling->standing_by)
+		deadline = polling->visits_since + STANDBY_PERIOD;
+	server_unlock(server);
+	return deadline;
+}

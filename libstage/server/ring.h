@@ -1,0 +1,112 @@
+/* The server's side of a ring, and the requests that it has taken from it. */
+#ifndef SERVER_RING_H
+#define SERVER_RING_H
+
+#include "io/ring_mem.h"
+#include "server/conn.h"
+
+struct handle;
+
+enum request_state {
+	REQUEST_FREE,
+	REQUEST_STARTING,
+	REQUEST_PARKED,
+	REQUEST_BACKLOGGED, /* complete, and waiting for room in the CQ's argument area */
+};
+
+struct request {
+	struct stage_cqe cqe; /* as it will be posted */
+	struct server_ring *ring;
+	struct handle *handle;
+	uint8_t state;
+	bool indexed;
+	int16_t instead_of_waiting; /* the error of a request that may not wait */
+	uint64_t deadline;
+	void *spilled_args; /* the CQE's arguments, if they found no room in the ring */
+	struct list link;   /* in its ring's free, parked or backlog list */
+	struct list by_handle;
+	union {
+		struct map_request map;
+		struct {
+			uint64_t size;
+			struct list link;
+		} alloc;
+		struct {
+			char *name;
+			bool watched;
+			struct hash_node by_name;
+		} open;
+	};
+	struct rank_node by_deadline;
+	struct hash_node by_user_data; /* if @indexed */
+};
+
+struct server_ring {
+	struct ring_mem mem;
+	struct conn *conn;
+	struct server *server;
+	/* The true indices. Those in shared memory are only ever written, or checked against these.
+	 */
+	uint32_t sq_head, cq_tail, cq_head;
+	uint32_t announced_tail; /* the last that a sleeping client would have been woken for */
+	bool stopped;		 /* its completions are discarded */
+	bool armed; /* server_asleep is set, or the doorbell that cleared it is on its way */
+	struct arg_fifo cq_args;
+
+	struct request *requests; /* one for each slot, so starting a request cannot fail */
+	uint32_t nr_touched, nr_parked;
+	struct list free, parked, backlog;
+	struct hash by_user_data;
+
+	struct list unpublished_link, polled_link, conn_link;
+	uint64_t submitted, completed, errors, wakeups, doorbells;
+	uint64_t submitted_at_tick;
+	uint32_t id, entries;
+
+	uint32_t refs; /* atomic: a doorbell is rung after the lock is given up */
+	struct watch doorbell;
+	struct shm shm;
+};
+
+/* ring.c. These three are called without the lock. *@mem_fd is for the caller to close. */
+int ring_open(struct conn *conn, uint32_t entries, struct server_ring **ringp,
+	      struct ring_grant *grant, int *mem_fd);
+void ring_close(struct server_ring *ring);
+void ring_put(struct server_ring *ring);
+
+/* Ends its requests in silence, and hangs up on its client. */
+void ring_stop(struct server_ring *ring);
+
+/* submit.c */
+bool ring_has_work(const struct server_ring *ring);
+/* Starts up to @limit requests. True if there was anything to do. */
+bool ring_serve(struct server_ring *ring, uint32_t limit);
+
+/* park.c */
+void request_park(struct request *req);
+void request_unpark(struct request *req);
+void request_cancel(struct request *req, int res);
+/* Returns how many there were. */
+int ring_cancel_all(struct server_ring *ring);
+/* Ends the requests that are overdue, and returns the next deadline. */
+uint64_t deadlines_expire(struct server *server);
+
+/*
+ * complete.c. reply_reserve() gives room for the CQE's arguments, or NULL without memory. No other
+ * request may complete between it and request_finish(), which for an error sends this thread's
+ * message instead.
+ */
+void *reply_reserve(struct request *req, uint32_t len);
+void request_finish(struct request *req, int res);
+/* Learns how far the client has read. True if that has changed. */
+bool cq_refresh(struct server_ring *ring);
+void cq_publish(struct server_ring *ring);
+void cq_discard_backlog(struct server_ring *ring);
+
+static inline void ring_mark_unpublished(struct server_ring *ring)
+{
+	if (list_empty(&ring->unpublished_link))
+		list_add_tail(&ring->server->unpublished, &ring->unpublished_link);
+}
+
+#endif

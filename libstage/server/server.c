@@ -1,0 +1,140 @@
+/* Starting and ending a server, and the host's way in. */
+#include "server/server.h"
+
+#include <inttypes.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "io/fd.h"
+#include "server/opdef.h"
+
+static struct server *server_new(const struct server_config *config)
+{
+	struct server *server = aligned_alloc(_Alignof(struct server), sizeof(*server));
+
+	if (!server)
+		return NULL;
+	memset(server, 0, sizeof(*server));
+	pthread_mutex_init(&server->lock, NULL);
+	list_init(&server->unpublished);
+	list_init(&server->polling.rings);
+	list_init(&server->conns);
+	list_init(&server->broken);
+	list_init(&server->memory_waiters);
+	hash_init(&server->maps_by_name);
+	hash_init(&server->open_waiters);
+	server->env = (struct map_env){ &tuple_ops, &server->records };
+	server->endpoint = *config->endpoint;
+	server->started = clock_now();
+	server->spin.disabled = config->opts->flags & STAGE_OPEN_NO_SPIN;
+	server->wakeup.fd = -1;
+	server->listener.sock = -1;
+	server->arrivals.fd = -1;
+	server->spare_fd = -1;
+	return server;
+}
+
+static int connect_host(struct server *server)
+{
+	const struct peer self = { getpid(), geteuid(), -1 };
+	int ret = conn_new(server, -1, &self, &server->host) ?: conn_share_memory(server->host);
+
+	if (ret < 0)
+		return ret;
+	fd_close(ret);
+	return 0;
+}
+
+int server_start(const struct server_config *config, struct server **serverp,
+		 struct host_memory *memory)
+{
+	uint64_t limit = config->opts->pool_limit ?: min_u64(pool_default_limit(), STAGE_MAX_POOL);
+	struct server *server;
+	int ret;
+
+	if (limit > STAGE_MAX_POOL)
+		return fail(-E2BIG,
+			    "a pool of %" PRIu64
+			    " bytes is past the limit of %llu (STAGE_MAX_POOL)",
+			    limit, STAGE_MAX_POOL);
+	server = server_new(config);
+	if (!server)
+		return fail_nomem();
+	ret = pool_init(&server->pool, limit, &server->records);
+	ret = ret ?: devices_init(server, config->opts);
+	ret = ret ?: loop_new(config->io, &server->loop);
+	ret = ret ?: connect_host(server);
+	ret = ret ?: accept_start(server, config->opts->mode ?: 0600);
+	ret = ret ?: thread_start(server);
+	if (ret) {
+		server_stop(server);
+		server_free(server);
+		return ret;
+	}
+	*memory = (struct host_memory){ server->pool.shm.base, server->host->mem };
+	*serverp = server;
+	return 0;
+}
+
+void server_stop(struct server *server)
+{
+	struct server_ring *ring;
+	struct conn *conn, *next;
+
+	thread_stop(server);
+	accept_stop(server);
+
+	/* Clients are to learn that the server is gone, and not what its last steps did to them. */
+	server_lock(server);
+	for (uint64_t id = 0; (ring = id_table_next(&server->rings, &id));)
+		ring->stopped = true;
+	list_for_each(conn, &server->conns, link)
+		conn_close(conn, true);
+	maps_remove_all(server, "");
+	server_unlock(server);
+
+	/* From here on nothing allocates or discards, so what they hold keeps its bytes. */
+	list_for_each_safe(conn, next, &server->conns, link)
+		if (!conn_is_host(conn))
+			conn_free(conn);
+	loop_free(server->loop);
+	server->loop = NULL;
+	fd_close(server->wakeup.fd);
+}
+
+void server_free(struct server *server)
+{
+	if (server->host)
+		conn_free(server->host);
+	devices_destroy(server);
+	pool_destroy(&server->pool);
+	id_table_destroy(&server->rings);
+	id_table_destroy(&server->maps);
+	hash_destroy(&server->maps_by_name);
+	hash_destroy(&server->open_waiters);
+	recycler_empty(&server->records);
+	pthread_mutex_destroy(&server->lock);
+	free(server);
+}
+
+int server_open_ring(struct server *server, uint32_t entries, struct server_ring **ringp,
+		     struct ring_grant *grant)
+{
+	int fd, ret = ring_open(server->host, entries, ringp, grant, &fd);
+
+	if (!ret)
+		fd_close(fd);
+	return ret;
+}
+
+void server_close_ring(struct server_ring *ring)
+{
+	ring_close(ring);
+}
+
+void server_wake_for_release(struct server *server)
+{
+	server_lock(server);
+	memory_watch_releases(server->host);
+	server_unlock(server);
+}

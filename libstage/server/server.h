@@ -1,0 +1,61 @@
+/*
+ * The server, as the process that hosts it sees it.
+ *
+ * That process is a client like any other, with one difference: where another would send a
+ * message or ring a doorbell, it calls in and does the server's work on its own thread.
+ */
+#ifndef SERVER_SERVER_H
+#define SERVER_SERVER_H
+
+#include <stage/context.h>
+
+#include "io/ctx_mem.h"
+#include "io/endpoint.h"
+
+#define SERVER_FEATURES (STAGE_FEAT_LEASES | STAGE_FEAT_WATCHED_WRITERS)
+
+struct server;
+struct server_ring;
+
+struct server_config {
+	const struct endpoint *endpoint;
+	const struct stage_open_opts *opts;
+	int io; /* for loop_new() */
+};
+
+/* The memory that the host shares with its server. It lasts until server_free(). */
+struct host_memory {
+	char *pool;
+	struct ctx_mem *ctx;
+};
+
+int server_start(const struct server_config *config, struct server **serverp,
+		 struct host_memory *memory);
+/* Ends every connection and removes every map. The host has closed its rings. */
+void server_stop(struct server *server);
+void server_free(struct server *server);
+
+/* What a new ring's client needs. It owns @doorbell; the memory lasts until the ring closes. */
+struct ring_grant {
+	struct stage_ring_layout layout;
+	char *base;
+	int doorbell;
+};
+
+int server_open_ring(struct server *server, uint32_t entries, struct server_ring **ringp,
+		     struct ring_grant *grant);
+void server_close_ring(struct server_ring *ring);
+/* Starts all that the ring has submitted. */
+void server_submit(struct server_ring *ring);
+
+/*
+ * While a thread spins for a completion on @ring, it calls server_assist() to serve the other
+ * processes, and server_leave() when it stops.
+ */
+void server_assist(struct server_ring *ring);
+void server_leave(struct server_ring *ring, bool to_sleep);
+
+/* The host's STAGE_MSG_WAKE. */
+void server_wake_for_release(struct server *server);
+
+#endif

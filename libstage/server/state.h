@@ -1,0 +1,110 @@
+/*
+ * The server's state, and the one lock that guards it.
+ *
+ * Whichever thread holds the lock runs the engine. Completions are written as they happen, and
+ * published and announced once, when the lock is given up.
+ */
+#ifndef SERVER_STATE_H
+#define SERVER_STATE_H
+
+#include <pthread.h>
+#include <stage/device.h>
+
+#include "core/clock.h"
+#include "core/error.h"
+#include "core/id_table.h"
+#include "io/loop.h"
+#include "io/spin.h"
+#include "map/map.h"
+#include "mem/pool.h"
+#include "server/server.h"
+
+struct conn;
+
+/* Who looks at the other processes' rings. See poll.c. */
+struct polling {
+	struct list rings;     /* that have had work lately; the others are always armed */
+	unsigned int nr_rings; /* also read without the lock, as are the next two */
+	struct server_ring *assistant;
+	bool host_awake;
+	bool standing_by;
+	bool wanted;	/* the server's thread must look */
+	bool woke_host; /* since that thread last looked */
+	uint64_t visits, visits_since;
+};
+
+struct server {
+	/* Alone in their cache line, which moves with every change of holder. */
+	_Alignas(64) pthread_mutex_t lock;
+	uint64_t now;		 /* read at most once for each hold of the lock; 0 until then */
+	struct list unpublished; /* rings */
+
+	_Alignas(64) struct polling polling;
+	_Alignas(64) struct recycler records;
+	struct map_env env;
+	struct rank_queue deadlines;
+	uint64_t wake_at; /* when the server's thread will next look at them */
+	bool wake_thread; /* once the lock is given up */
+	bool stopping;
+
+	struct list conns, broken;
+	unsigned int nr_conns;
+	struct conn *host;
+	struct id_table rings, maps;
+	struct hash maps_by_name;
+	struct hash open_waiters; /* by the name's hash */
+	struct list memory_waiters;
+	uint64_t refused, evicted, memory_refusals, sleeps;
+	struct pool pool;
+	struct stage_device_name own_name;
+	struct stage_device_set *devices;
+
+	/* Constant, or used by the server's thread alone. */
+	struct endpoint endpoint;
+	uint64_t started;
+	pthread_t thread;
+	bool has_thread;
+	struct loop *loop;
+	struct watch wakeup;
+	struct spin spin;
+	uint64_t next_tick, ticks;
+	struct listener listener;
+	struct watch arrivals;
+	int spare_fd;
+};
+
+/* lock.c */
+void server_lock(struct server *server);
+bool server_trylock(struct server *server);
+void server_unlock(struct server *server);
+
+static inline uint64_t server_now(struct server *server)
+{
+	if (!server->now)
+		server->now = clock_now();
+	return server->now;
+}
+
+/* thread.c */
+int thread_start(struct server *server);
+void thread_stop(struct server *server);
+
+/* devices.c */
+int devices_init(struct server *server, const struct stage_open_opts *opts);
+void devices_destroy(struct server *server);
+const char *devices_cpu_name(const struct server *server);
+/* Replaces the record's device string by the full name of the device that it leads to. */
+int devices_place(struct server *server, struct stage_map_record *map);
+
+/* accept.c */
+int accept_start(struct server *server, mode_t mode);
+void accept_resume(struct server *server);
+void accept_stop(struct server *server);
+
+/* poll.c. Only poll_on_thread() is called without the lock. It returns a deadline to wait for. */
+void poll_ring_rang(struct server_ring *ring);
+void poll_forget_ring(struct server_ring *ring);
+void poll_forget_idle(struct server *server);
+uint64_t poll_on_thread(struct server *server);
+
+#endif

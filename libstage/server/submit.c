@@ -1,0 +1,113 @@
+/* Taking requests off a ring. The client can change its memory at any moment. */
+#include "server/opdef.h"
+
+static int check_sqe(const struct server_ring *ring, const struct stage_sqe *sqe)
+{
+	const struct op_def *def;
+	unsigned int set;
+
+	if (unlikely(sqe->opcode >= NR_OPS))
+		return fail(-EINVAL, "%u is not an opcode", sqe->opcode);
+	def = &op_defs[sqe->opcode];
+	if (unlikely(sqe->flags & ~def->flags))
+		return fail(-EINVAL, "%s does not take flags %#x", def->name,
+			    sqe->flags & ~def->flags);
+
+	set = (sqe->map ? USES_MAP : 0) | (sqe->key ? USES_KEY : 0) |
+	      (sqe->fields ? USES_FIELDS : 0) | (sqe->value ? USES_VALUE : 0) |
+	      (sqe->arg_off | sqe->arg_len ? USES_ARGS : 0);
+	if (unlikely(sqe->resv1 || sqe->resv2 || set & ~def->uses ||
+		     (sqe->flags & STAGE_SQE_ANY_KEY && sqe->key)))
+		return fail(-EINVAL, "a member of the SQE that %s does not use is not zero",
+			    def->name);
+	if (unlikely(sqe->arg_off % STAGE_ARG_ALIGN ||
+		     (uint64_t)sqe->arg_off + sqe->arg_len > ring->mem.arg_size))
+		return fail(-EINVAL, "the arguments of %s are misaligned or outside the ring",
+			    def->name);
+	return 0;
+}
+
+static int issue(struct request *req, const struct stage_sqe *sqe)
+{
+	const struct op_def *def;
+	int ret = check_sqe(req->ring, sqe);
+
+	if (unlikely(ret))
+		return ret;
+	def = &op_defs[sqe->opcode];
+	if (def->uses & USES_MAP && (sqe->map || !def->map_optional)) {
+		req->handle = handle_find(req->ring->conn, sqe->map);
+		if (unlikely(!req->handle))
+			return fail(-EINVAL, "%#x is not an open map handle", sqe->map);
+	}
+	return def->issue(req, sqe);
+}
+
+static void start_request(struct server_ring *ring, const struct stage_sqe *sqe)
+{
+	struct request *req = list_first(&ring->free, struct request, link);
+	int ret;
+
+	if (likely(req))
+		list_del(&req->link);
+	else
+		req = &ring->requests[ring->nr_touched++];
+	req->cqe = (struct stage_cqe){ .user_data = sqe->user_data, .opcode = sqe->opcode };
+	req->ring = ring;
+	req->handle = NULL;
+	req->state = REQUEST_STARTING;
+	req->deadline = sqe->deadline;
+
+	ret = issue(req, sqe);
+	if (ret != OP_HANDLED)
+		request_finish(req, ret);
+	else if (req->state == REQUEST_STARTING)
+		request_park(req);
+}
+
+bool ring_has_work(const struct server_ring *ring)
+{
+	const struct stage_ring_header *header = ring->mem.header;
+
+	return load_relaxed(&header->sq_tail) != ring->sq_head ||
+	       (!list_empty(&ring->backlog) && load_relaxed(&header->cq_head) != ring->cq_head);
+}
+
+/* Keeping to this bound is what gives every request a record here and a slot in the CQ. */
+static bool tail_is_sane(struct server_ring *ring, uint32_t tail)
+{
+	uint32_t slots = ring->mem.mask + 1;
+
+	if (tail - ring->cq_head > slots)
+		cq_refresh(ring);
+	return tail - ring->cq_head <= slots && tail - ring->sq_head <= slots;
+}
+
+bool ring_serve(struct server_ring *ring, uint32_t limit)
+{
+	struct conn *conn = ring->conn;
+	uint32_t tail, nr;
+
+	if (ring->stopped || !ring_has_work(ring))
+		return false;
+	/* Pairs with the client's release, which follows its SQEs, arguments and CQ head. */
+	tail = load_acquire(&ring->mem.header->sq_tail);
+	if (unlikely(!tail_is_sane(ring, tail))) {
+		conn_break(conn);
+		return false;
+	}
+
+	refs_collect_released(conn);
+	nr = min_u64(tail - ring->sq_head, limit);
+	ring->submitted += nr;
+	while (nr--) {
+		struct stage_sqe sqe = ring->mem.sqes[ring->sq_head++ & ring->mem.mask];
+
+		compiler_barrier();
+		start_request(ring, &sqe);
+	}
+	ring_mark_unpublished(ring);
+	if (conn->stocked)
+		shelves_restock(conn);
+	return true;
+}

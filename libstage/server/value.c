@@ -1,0 +1,109 @@
+#include "server/value.h"
+
+#include <inttypes.h>
+#include <string.h>
+
+#include "core/tensor.h"
+
+static size_t value_size(uint32_t record_size)
+{
+	return offsetof(struct value, record) + record_size;
+}
+
+static int check_tensor(const struct stage_field_record *field,
+			const struct stage_tensor_record *record)
+{
+	const int64_t *shape = record_shape(record);
+	uint64_t nbytes = record->nbytes;
+	int ret = tensor_check(record->dtype, shape, record->ndim, &nbytes);
+
+	if (unlikely(ret))
+		return ret;
+	if (unlikely(nbytes != record->nbytes))
+		return fail(-EINVAL, "the record leaves out the payload's size");
+	ret = field_check_tensor(field, record->dtype, shape, record->ndim);
+	if (unlikely(ret))
+		return ret;
+	/* Offsets in the pool could change after any check, so readers check those as they go. */
+	if (unlikely(record->dtype == STAGE_STRING) && !record->ref)
+		return tensor_check_strings(record_payload(record), nbytes, shape, record->ndim);
+	return 0;
+}
+
+static int find_buffer(const struct conn *conn, const struct stage_tensor_record *record,
+		       struct buffer **bufferp)
+{
+	struct buffer *buffer = id_table_get(&conn->refs, record->ref);
+
+	if (unlikely(!buffer))
+		return fail(-EINVAL, "%u is not a reference to a buffer", record->ref);
+	if (unlikely(record->nbytes > buffer->size ||
+		     record->offset - buffer->offset > buffer->size - record->nbytes))
+		return fail(-EINVAL, "the tensor does not lie within its buffer");
+	if (unlikely(record->offset & (dtype_infos[record->dtype].align - 1)))
+		return fail(-EINVAL, "the tensor is not aligned for %s",
+			    stage_dtype_name(record->dtype));
+	*bufferp = buffer;
+	return 0;
+}
+
+static bool head_is_sound(const struct stage_tensor_record *head, unsigned int field, uint32_t len)
+{
+	return head->field == field && !head->flags && !head->resv &&
+	       head->ndim <= STAGE_MAX_DIMS &&
+	       (head->ref || (!head->offset && head->nbytes <= STAGE_MAX_INLINE)) &&
+	       record_size(head) <= len;
+}
+
+int value_read(struct handle *handle, unsigned int field, const char *args, uint32_t len,
+	       struct value **valuep)
+{
+	struct named_map *named = handle->named;
+	struct server *server = named->server;
+	struct stage_tensor_record head;
+	struct value *value;
+	uint32_t size;
+	int ret;
+
+	if (unlikely(len < sizeof(head)))
+		return field_blame(named->desc, field, fail(-EINVAL, "its record is missing"));
+	memcpy(&head, args, sizeof(head));
+	compiler_barrier();
+	if (unlikely(!head_is_sound(&head, field, len)))
+		return field_blame(named->desc, field, fail(-EINVAL, "its record is malformed"));
+
+	size = record_size(&head);
+	value = recycler_alloc(&server->records, value_size(size));
+	if (unlikely(!value))
+		return fail_nomem();
+	*value = (struct value){ .head.nbytes = head.nbytes, .record_size = size, .record = head };
+	memcpy(record_shape(&value->record), args + sizeof(head), size - sizeof(head));
+
+	ret = check_tensor(&named->desc->fields[field], &value->record);
+	if (!ret && head.ref)
+		ret = find_buffer(handle->conn, &head, &value->buffer);
+	if (unlikely(ret)) {
+		value_free(server, value);
+		return field_blame(named->desc, field, ret);
+	}
+	if (value->buffer)
+		buffer_get(value->buffer);
+
+	/* Each value pays its share of its key's entry, so that readers need never pay. */
+	ret = memory_charge(server, value_size(size) + named->entry_share);
+	if (unlikely(ret)) {
+		value_free(server, value);
+		return ret;
+	}
+	value->charge = value_size(size) + named->entry_share;
+	*valuep = value;
+	return 0;
+}
+
+void value_free(struct server *server, struct value *value)
+{
+	if (value->buffer)
+		buffer_put(value->buffer);
+	pool_uncharge(&server->pool, value->charge);
+	recycler_free(&server->records, value, value_size(value->record_size));
+}
