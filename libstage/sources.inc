@@ -10,6 +10,25 @@ LIBSTAGE_SUBHEADERS = \
 	uapi/stage/uapi.h
 
 LIBSTAGE_SOURCES = \
+	libstage/client/blocking.c \
+	libstage/client/buf.c \
+	libstage/client/buf.h \
+	libstage/client/call.c \
+	libstage/client/call.h \
+	libstage/client/context.c \
+	libstage/client/context.h \
+	libstage/client/map.c \
+	libstage/client/map.h \
+	libstage/client/prep.c \
+	libstage/client/prep.h \
+	libstage/client/prep_put.c \
+	libstage/client/result.c \
+	libstage/client/ring.c \
+	libstage/client/ring.h \
+	libstage/client/stats.c \
+	libstage/client/transport_host.c \
+	libstage/client/transport_socket.c \
+	libstage/client/wait.c \
 	libstage/core/cgroup.c \
 	libstage/core/cgroup.h \
 	libstage/core/clock.c \

@@ -1,0 +1,136 @@
+/* The blocking calls on a map. */
+#include "client/call.h"
+
+/* More than the server's record of any one tensor, with its share of a key's entry. */
+#define RECORD_BOUND 2048
+
+static int put_once(struct stage_map *map, const int64_t *key, const struct stage_tensor *tensors,
+		    unsigned int nr, const struct stage_opts *opts, int64_t *keyp, bool *refused)
+{
+	struct call call;
+	int ret = call_begin_on(&call, map);
+
+	if (unlikely(ret))
+		return ret;
+	ret = prep_put(call.sqe, map, key, tensors, nr, opts) ?: call_run(&call);
+	if (!ret && keyp)
+		*keyp = call.cqe->key;
+	*refused = ret == -ENOMEM && call.cqe;
+	call_end(&call);
+	return ret;
+}
+
+static int put(struct stage_map *map, const int64_t *key, const struct stage_tensor *tensors,
+	       unsigned int nr, const struct stage_opts *given, int64_t *keyp)
+{
+	struct stage_opts opts;
+	int ret = opts_read(&opts, given, STAGE_NOWAIT | STAGE_WAIT, true);
+
+	while (!ret) {
+		bool refused = false;
+		struct stage_buf *room;
+		uint64_t needed;
+
+		ret = put_once(map, key, tensors, nr, &opts, keyp, &refused);
+		if (likely(!refused) || !(opts.flags & STAGE_WAIT))
+			break;
+		/* The server had no room for its records. Wait until there is, and for the copies.
+		 */
+		needed = (uint64_t)nr * RECORD_BOUND + put_copied_bytes(map, tensors, nr);
+		ret = stage_buf_alloc(
+			map->ctx, needed,
+			STAGE_OPTS(stage_opts, .flags = STAGE_WAIT, .deadline = opts.deadline),
+			&room);
+		if (!ret)
+			stage_buf_release(room);
+	}
+	return ret;
+}
+
+int stage_put(struct stage_map *map, int64_t key, const struct stage_tensor *tensors,
+	      unsigned int nr, const struct stage_opts *opts)
+{
+	return put(map, &key, tensors, nr, opts, NULL);
+}
+
+int stage_append(struct stage_map *map, const struct stage_tensor *tensors, unsigned int nr,
+		 const struct stage_opts *opts, int64_t *keyp)
+{
+	return put(map, NULL, tensors, nr, opts, keyp);
+}
+
+static int read_tuple(struct stage_map *map, enum stage_op opcode, const int64_t *key,
+		      const struct stage_opts *opts, struct stage_tuple **tuplep)
+{
+	struct call call;
+	int ret = likely(tuplep) ? call_begin_on(&call, map) :
+				   fail(-EINVAL, "the result has nowhere to go");
+
+	if (unlikely(ret))
+		return ret;
+	/* Once the tuple has left the map, it is too late to fail. */
+	ret = ring_reserve_tuple(call.ring) ?: prep_read(call.sqe, map, opcode, key, opts);
+	ret = ret ?: call_run(&call);
+	ret = ret ?: stage_cqe_take(call.ring, call.cqe, tuplep);
+	call_end(&call);
+	return ret;
+}
+
+int stage_get(struct stage_map *map, int64_t key, const struct stage_opts *opts,
+	      struct stage_tuple **tuplep)
+{
+	return read_tuple(map, STAGE_OP_GET, &key, opts, tuplep);
+}
+
+int stage_pop(struct stage_map *map, int64_t key, const struct stage_opts *opts,
+	      struct stage_tuple **tuplep)
+{
+	return read_tuple(map, STAGE_OP_POP, &key, opts, tuplep);
+}
+
+int stage_popitem(struct stage_map *map, const struct stage_opts *opts, struct stage_tuple **tuplep)
+{
+	return read_tuple(map, STAGE_OP_POP, NULL, opts, tuplep);
+}
+
+int stage_lease(struct stage_map *map, int64_t key, const struct stage_opts *opts,
+		struct stage_tuple **tuplep)
+{
+	return read_tuple(map, STAGE_OP_LEASE, &key, opts, tuplep);
+}
+
+int stage_leaseitem(struct stage_map *map, const struct stage_opts *opts,
+		    struct stage_tuple **tuplep)
+{
+	return read_tuple(map, STAGE_OP_LEASE, NULL, opts, tuplep);
+}
+
+int stage_ack(struct stage_map *map, uint64_t token)
+{
+	return call_on_map(map, STAGE_OP_ACK, token, NULL);
+}
+
+int stage_nack(struct stage_map *map, uint64_t token)
+{
+	return call_on_map(map, STAGE_OP_NACK, token, NULL);
+}
+
+int stage_clear(struct stage_map *map)
+{
+	return call_on_map(map, STAGE_OP_CLEAR, 0, NULL);
+}
+
+int stage_finish(struct stage_map *map)
+{
+	return call_on_map(map, STAGE_OP_FINISH, 0, NULL);
+}
+
+int stage_abort(struct stage_map *map, const char *message)
+{
+	return call_on_map(map, STAGE_OP_ABORT, 0, message);
+}
+
+int stage_reset(struct stage_map *map)
+{
+	return call_on_map(map, STAGE_OP_RESET, 0, NULL);
+}

@@ -1,0 +1,86 @@
+/* A context, and the transport by which it reaches its server. */
+#ifndef CLIENT_CONTEXT_H
+#define CLIENT_CONTEXT_H
+
+#include <pthread.h>
+#include <stage.h>
+
+#include "core/error.h"
+#include "core/list.h"
+#include "io/barrier.h"
+#include "io/ctx_mem.h"
+#include "io/endpoint.h"
+#include "io/fd.h"
+
+struct transport {
+	/* Sets the ring's layout, base and doorbell. */
+	int (*open_ring)(struct stage_ring *ring, uint32_t entries);
+	void (*close_ring)(struct stage_ring *ring);
+	/* Gets the server to see what has just been published on the ring. */
+	void (*kick)(struct stage_ring *ring);
+	/* Optional: called on each turn of a spin, and once after it or before any sleep. */
+	void (*assist)(struct stage_ring *ring);
+	void (*leave)(struct stage_ring *ring, bool to_sleep);
+	/* The server has asked to hear of the next release. */
+	void (*released)(struct stage_ctx *ctx);
+	/* At stage_close(), and then after the last release. */
+	void (*close)(struct stage_ctx *ctx);
+	void (*free)(struct stage_ctx *ctx);
+};
+
+#define NR_SPARE_SLOTS 32
+
+struct stage_ctx {
+	const struct transport *transport;
+	void *link; /* the transport's own state */
+	char *pool;
+	struct ctx_mem *mem;
+	int server_pidfd; /* or -1 */
+	int io;		  /* for loop_new() */
+	uint32_t flags, features;
+	unsigned int generation;
+	bool gone; /* atomic: the server has been seen to be */
+	struct stage_thread_pool *threads;
+	struct endpoint endpoint;
+
+	_Alignas(64) uint64_t refs;	   /* atomic: 1 until it is closed, and 1 for each buffer */
+	_Alignas(64) pthread_mutex_t lock; /* guards the lists */
+	struct list rings, maps;
+	struct list spare_rings;
+
+	/* Idle rings of blocking calls, where a thread finds its own without taking the lock. */
+	struct {
+		_Alignas(64) struct stage_ring *ring;
+	} spare_slots[NR_SPARE_SLOTS];
+};
+
+/* Each sets the transport and what it supplies. */
+int transport_host(struct stage_ctx *ctx, const struct stage_open_opts *opts);
+int transport_connect(struct stage_ctx *ctx, const struct stage_open_opts *opts);
+
+void ctx_put(struct stage_ctx *ctx);
+/* Records that the server is gone, and returns -ECONNRESET. */
+__cold int ctx_lost(struct stage_ctx *ctx);
+
+static inline bool ctx_inherited(const struct stage_ctx *ctx)
+{
+	return unlikely(ctx->generation != fork_generation);
+}
+
+static inline int ctx_check_owner(const struct stage_ctx *ctx)
+{
+	if (!ctx_inherited(ctx))
+		return 0;
+	return fail(-EBADF,
+		    "this context belongs to the parent process: open \"%s\" anew after fork()",
+		    ctx->endpoint.text);
+}
+
+static inline int ctx_check(struct stage_ctx *ctx)
+{
+	if (unlikely(!ctx))
+		return fail(-EINVAL, "the context is NULL");
+	return ctx_check_owner(ctx) ?: unlikely(load_relaxed(&ctx->gone)) ? ctx_lost(ctx) : 0;
+}
+
+#endif

@@ -1,0 +1,207 @@
+/* Opening, closing and removing maps. */
+#include "client/map.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+#include "client/call.h"
+#include "core/opts.h"
+
+/* @dst is zeroed, and has room for @limit bytes and a NUL. */
+static int copy_text(char *dst, const char *text, size_t limit, const char *what,
+		     const char *limit_name)
+{
+	size_t len = text ? strlen(text) : 0;
+
+	if (len > limit)
+		return fail(-E2BIG, "%s \"%.40s...\" is past the limit of %zu bytes (%s)", what,
+			    text, limit, limit_name);
+	if (len)
+		memcpy(dst, text, len);
+	return 0;
+}
+
+#define COPY_TEXT(dst, text, limit, what) copy_text(dst, text, limit, what, #limit)
+
+static int encode_field(struct stage_field_record *record, const struct stage_field *field,
+			unsigned int index)
+{
+	if (field->ndim > STAGE_MAX_DIMS)
+		return fail(-E2BIG,
+			    "field %u: %u dimensions are past the limit of %d (STAGE_MAX_DIMS)",
+			    index, field->ndim, STAGE_MAX_DIMS);
+	if (!stage_dtype_name(field->dtype))
+		return fail(-EINVAL, "field %u: %u is not a dtype", index, field->dtype);
+	if (field->resv || (field->ndim && !field->shape))
+		return fail(-EINVAL,
+			    "field %u has dimensions but no shape, or sets what is reserved",
+			    index);
+	record->dtype = field->dtype;
+	record->ndim = field->ndim;
+	if (field->shape) {
+		record->flags = STAGE_FIELD_SHAPED;
+		memcpy(record->shape, field->shape, field->ndim * sizeof(*field->shape));
+	}
+	return COPY_TEXT(record->name, field->name, STAGE_MAX_FIELD_NAME, "field name");
+}
+
+static int encode_description(struct description *record, const char *name,
+			      const struct stage_map_desc *desc)
+{
+	int ret;
+
+	memset(record, 0, description_size(desc->nr_fields));
+	record->map.capacity = desc->capacity;
+	record->map.memory_limit = desc->memory_limit;
+	record->map.writers = desc->writers;
+	record->map.flags = desc->flags;
+	record->map.nr_fields = desc->nr_fields;
+	ret = COPY_TEXT(record->map.name, name, STAGE_MAX_NAME, "map name") ?:
+		      COPY_TEXT(record->map.device, desc->device, STAGE_MAX_DEVICE_NAME, "device");
+	for (unsigned int i = 0; !ret && i < desc->nr_fields; i++)
+		ret = encode_field(&record->fields[i], &desc->fields[i], i);
+	return ret;
+}
+
+static int read_desc(struct stage_map_desc *desc, const struct stage_map_desc *given)
+{
+	int ret = opts_copy(desc, sizeof(*desc), given);
+
+	if (ret || !given)
+		return ret;
+	if (desc->nr_fields > STAGE_MAX_FIELDS)
+		return fail(-E2BIG, "%u fields are past the limit of %d (STAGE_MAX_FIELDS)",
+			    desc->nr_fields, STAGE_MAX_FIELDS);
+	if (!desc->nr_fields || !desc->fields)
+		return fail(-EINVAL, "a map needs at least one field");
+	return desc->resv ? fail(-EINVAL, "the description sets what is reserved") : 0;
+}
+
+static size_t map_size(uint32_t nr_fields)
+{
+	return sizeof(struct stage_map) + nr_fields * sizeof(struct stage_field) +
+	       description_size(nr_fields);
+}
+
+/* Takes over @room, which is large enough for any map, and trims it. */
+static struct stage_map *map_new(void *room, struct stage_ctx *ctx, uint32_t id,
+				 const struct description *reply)
+{
+	uint32_t nr = reply->map.nr_fields;
+	struct stage_map *map = realloc(room, map_size(nr)) ?: room;
+	const struct description *record = memcpy(&map->fields[nr], reply, description_size(nr));
+
+	map->ctx = ctx;
+	map->id = id;
+	map->all_fields = low_bits(nr);
+	map->record = record;
+	map->desc = (struct stage_map_desc){
+		.size = sizeof(map->desc),
+		.fields = map->fields,
+		.nr_fields = nr,
+		.flags = record->map.flags,
+		.capacity = record->map.capacity,
+		.memory_limit = record->map.memory_limit,
+		.writers = record->map.writers,
+		.device = record->map.device,
+	};
+	for (uint32_t i = 0; i < nr; i++) {
+		const struct stage_field_record *field = &record->fields[i];
+
+		map->fields[i] = (struct stage_field){
+			.name = field->name[0] ? field->name : NULL,
+			.shape = field->flags & STAGE_FIELD_SHAPED ? (const int64_t *)field->shape :
+								     NULL,
+			.ndim = field->ndim,
+			.dtype = field->dtype,
+		};
+	}
+	pthread_mutex_lock(&ctx->lock);
+	list_add_tail(&ctx->maps, &map->link);
+	pthread_mutex_unlock(&ctx->lock);
+	return map;
+}
+
+int stage_map_open(struct stage_ctx *ctx, const char *name, const struct stage_map_desc *given_desc,
+		   const struct stage_opts *given_opts, struct stage_map **mapp)
+{
+	struct stage_map_desc desc;
+	struct stage_opts opts;
+	struct call call;
+	void *room;
+	int ret;
+
+	ret = read_desc(&desc, given_desc);
+	ret = ret ?: opts_read(&opts, given_opts, STAGE_WAIT | STAGE_WATCHED, false);
+	ret = ret ?: call_begin(&call, ctx);
+	if (ret)
+		return ret;
+	/* Beforehand, so that a map is never created for a call that then fails. */
+	room = malloc(map_size(STAGE_MAX_FIELDS));
+	ret = room ? encode_description(
+			     ring_draft_args(call.ring, description_size(desc.nr_fields)), name,
+			     &desc) :
+		     fail_nomem();
+	if (!ret) {
+		prep_finish(call.sqe, STAGE_OP_OPEN, &opts);
+		ret = call_run(&call);
+	}
+	if (ret)
+		free(room);
+	else
+		*mapp = map_new(room, ctx, call.cqe->value, cqe_args(call.ring, call.cqe));
+	call_end(&call);
+	return ret;
+}
+
+void stage_map_close(struct stage_map *map)
+{
+	if (!map || ctx_inherited(map->ctx))
+		return;
+	/* If this fails, the server closes the handle along with the context. */
+	call_on_map(map, STAGE_OP_CLOSE, 0, NULL);
+	pthread_mutex_lock(&map->ctx->lock);
+	list_del(&map->link);
+	pthread_mutex_unlock(&map->ctx->lock);
+	free(map);
+}
+
+const struct stage_map_desc *stage_map_describe(const struct stage_map *map)
+{
+	return &map->desc;
+}
+
+int stage_map_field(const struct stage_map *map, const char *name)
+{
+	for (uint32_t i = 0; name && i < map->desc.nr_fields; i++)
+		if (map->fields[i].name && strcmp(map->fields[i].name, name) == 0)
+			return (int)i;
+	return fail(-EINVAL, "map \"%s\" has no field \"%s\"", map_name(map), name ?: "");
+}
+
+static int remove_by_name(struct stage_ctx *ctx, const char *name, uint16_t flags)
+{
+	char text[STAGE_MAX_NAME + 1] = "";
+	struct call call;
+	int ret = COPY_TEXT(text, name, STAGE_MAX_NAME, "name") ?: call_begin(&call, ctx);
+
+	if (ret)
+		return ret;
+	call_set_text(&call, text);
+	prep_finish(call.sqe, STAGE_OP_REMOVE, &(struct stage_opts){ .flags = flags });
+	ret = call_run(&call);
+	call_end(&call);
+	return ret;
+}
+
+int stage_map_remove(struct stage_ctx *ctx, const char *name)
+{
+	int ret = remove_by_name(ctx, name, 0);
+
+	return ret < 0 ? ret : 0;
+}
+
+int stage_container_remove(struct stage_ctx *ctx, const char *name)
+{
+	return remove_by_name(ctx, name, STAGE_SQE_CONTAINER);
+}

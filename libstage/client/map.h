@@ -1,0 +1,24 @@
+/* A handle on a map. */
+#ifndef CLIENT_MAP_H
+#define CLIENT_MAP_H
+
+#include "client/context.h"
+#include "core/description.h"
+
+struct stage_map {
+	struct stage_ctx *ctx;
+	uint32_t id;
+	uint64_t all_fields;
+	struct list link;
+	/* The live description, as it came and as the caller sees it. */
+	const struct description *record;
+	struct stage_map_desc desc;
+	struct stage_field fields[];
+};
+
+static inline const char *map_name(const struct stage_map *map)
+{
+	return map->record->map.name;
+}
+
+#endif

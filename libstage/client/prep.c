@@ -1,0 +1,157 @@
+/* Preparing requests, other than puts. */
+#include "client/prep.h"
+
+#include "core/opts.h"
+
+int opts_read_given(struct stage_opts *opts, const struct stage_opts *given, uint32_t flags,
+		    bool has_fields)
+{
+	if (likely(given->size == sizeof(*opts)))
+		*opts = *given;
+	else if (opts_copy(opts, sizeof(*opts), given))
+		return -EINVAL;
+	if (unlikely(opts->flags & ~flags))
+		return fail(-EINVAL, "this call does not take flags %#x", opts->flags & ~flags);
+	if (unlikely(!has_fields && (opts->fields || opts->nr_fields)))
+		return fail(-EINVAL, "this call does not take a list of fields");
+	return 0;
+}
+
+static int choose_fields(const struct stage_map *map, const struct stage_opts *opts, __u64 *mask)
+{
+	int last = -1;
+
+	if (unlikely(!opts->fields || !opts->nr_fields))
+		return fail(-EINVAL, "the list of fields is empty");
+	*mask = 0;
+	for (uint32_t i = 0; i < opts->nr_fields; last = opts->fields[i++]) {
+		int field = opts->fields[i];
+
+		if (unlikely(field < 0 || (uint32_t)field >= map->desc.nr_fields))
+			return fail(-EINVAL, "map \"%s\" has %u fields, and no field %d",
+				    map_name(map), map->desc.nr_fields, field);
+		if (unlikely(field <= last))
+			return fail(-EINVAL,
+				    "fields must be strictly increasing, but %d follows %d", field,
+				    last);
+		*mask |= BIT(field);
+	}
+	return 0;
+}
+
+/* Wipes what a failed prep may have left. */
+static int claim_draft(struct stage_sqe *sqe)
+{
+	if (unlikely(!sqe))
+		return fail(-EBUSY,
+			    "there is no SQE: the ring is full, or belongs to the parent process");
+	if (unlikely(draft_ring(sqe)->draft_state != DRAFT_BLANK))
+		return fail(-EINVAL, "this SQE is used up: get a new one for each request");
+	*sqe = (struct stage_sqe){ .user_data = sqe->user_data };
+	return 0;
+}
+
+int prep_begin(struct stage_sqe *sqe, const struct stage_map *map, const struct stage_opts *opts)
+{
+	int ret = claim_draft(sqe);
+
+	if (unlikely(ret))
+		return ret;
+	if (unlikely(!map || map->ctx != draft_ring(sqe)->ctx))
+		return fail(-EINVAL, "the map is not a handle of the ring's context");
+	sqe->map = map->id;
+	if (!opts)
+		return 0;
+	sqe->fields = map->all_fields;
+	return opts->fields || opts->nr_fields ? choose_fields(map, opts, &sqe->fields) : 0;
+}
+
+int prep_read(struct stage_sqe *sqe, struct stage_map *map, enum stage_op opcode,
+	      const int64_t *key, const struct stage_opts *given)
+{
+	bool has_fields = opcode != STAGE_OP_LEASE;
+	struct stage_opts opts;
+	int ret = opts_read(&opts, given, STAGE_NOWAIT, has_fields) ?:
+			  prep_begin(sqe, map, has_fields ? &opts : NULL);
+
+	if (unlikely(ret))
+		return ret;
+	sqe->key = key ? *key : 0;
+	sqe->flags = key ? 0 : STAGE_SQE_ANY_KEY;
+	prep_finish(sqe, opcode, &opts);
+	return 0;
+}
+
+int prep_on_map(struct stage_sqe *sqe, struct stage_map *map, enum stage_op opcode, uint64_t value)
+{
+	int ret = prep_begin(sqe, map, NULL);
+
+	if (unlikely(ret))
+		return ret;
+	sqe->value = value;
+	prep_finish(sqe, opcode, NULL);
+	return 0;
+}
+
+int stage_prep_nop(struct stage_sqe *sqe)
+{
+	int ret = claim_draft(sqe);
+
+	if (!ret)
+		prep_finish(sqe, STAGE_OP_NOP, NULL);
+	return ret;
+}
+
+int stage_prep_get(struct stage_sqe *sqe, struct stage_map *map, int64_t key,
+		   const struct stage_opts *opts)
+{
+	return prep_read(sqe, map, STAGE_OP_GET, &key, opts);
+}
+
+int stage_prep_pop(struct stage_sqe *sqe, struct stage_map *map, int64_t key,
+		   const struct stage_opts *opts)
+{
+	return prep_read(sqe, map, STAGE_OP_POP, &key, opts);
+}
+
+int stage_prep_popitem(struct stage_sqe *sqe, struct stage_map *map, const struct stage_opts *opts)
+{
+	return prep_read(sqe, map, STAGE_OP_POP, NULL, opts);
+}
+
+int stage_prep_lease(struct stage_sqe *sqe, struct stage_map *map, int64_t key,
+		     const struct stage_opts *opts)
+{
+	return prep_read(sqe, map, STAGE_OP_LEASE, &key, opts);
+}
+
+int stage_prep_leaseitem(struct stage_sqe *sqe, struct stage_map *map,
+			 const struct stage_opts *opts)
+{
+	return prep_read(sqe, map, STAGE_OP_LEASE, NULL, opts);
+}
+
+int stage_prep_ack(struct stage_sqe *sqe, struct stage_map *map, uint64_t token)
+{
+	return prep_on_map(sqe, map, STAGE_OP_ACK, token);
+}
+
+int stage_prep_nack(struct stage_sqe *sqe, struct stage_map *map, uint64_t token)
+{
+	return prep_on_map(sqe, map, STAGE_OP_NACK, token);
+}
+
+int stage_prep_clear(struct stage_sqe *sqe, struct stage_map *map)
+{
+	return prep_on_map(sqe, map, STAGE_OP_CLEAR, 0);
+}
+
+int stage_prep_finish(struct stage_sqe *sqe, struct stage_map *map)
+{
+	return prep_on_map(sqe, map, STAGE_OP_FINISH, 0);
+}
+
+int stage_prep_reset(struct stage_sqe *sqe, struct stage_map *map)
+{
+	return prep_on_map(sqe, map, STAGE_OP_RESET, 0);
+}

@@ -1,0 +1,45 @@
+/* What the prep helpers share. */
+#ifndef CLIENT_PREP_H
+#define CLIENT_PREP_H
+
+#include "client/map.h"
+#include "client/ring.h"
+
+int opts_read_given(struct stage_opts *opts, const struct stage_opts *given, uint32_t flags,
+		    bool has_fields);
+
+/* Reads a request's options, which may set @flags and, if @has_fields, choose fields. */
+static inline int opts_read(struct stage_opts *opts, const struct stage_opts *given, uint32_t flags,
+			    bool has_fields)
+{
+	*opts = (struct stage_opts){ 0 };
+	return given ? opts_read_given(opts, given, flags, has_fields) : 0;
+}
+
+/* Checks that @sqe may be prepared for @map, and sets that and, from @opts, its fields. */
+int prep_begin(struct stage_sqe *sqe, const struct stage_map *map, const struct stage_opts *opts);
+
+static inline void prep_finish(struct stage_sqe *sqe, enum stage_op opcode,
+			       const struct stage_opts *opts)
+{
+	sqe->opcode = opcode;
+	if (opts) {
+		sqe->flags |= opts->flags;
+		sqe->deadline = opts->deadline;
+	}
+	draft_ring(sqe)->draft_state = DRAFT_PREPARED;
+}
+
+/* A NULL @key lets the map pick. */
+int prep_read(struct stage_sqe *sqe, struct stage_map *map, enum stage_op opcode,
+	      const int64_t *key, const struct stage_opts *given);
+int prep_on_map(struct stage_sqe *sqe, struct stage_map *map, enum stage_op opcode, uint64_t value);
+/* @opts have been read. With STAGE_WAIT among them, this waits for the memory to copy into. */
+int prep_put(struct stage_sqe *sqe, struct stage_map *map, const int64_t *key,
+	     const struct stage_tensor *tensors, unsigned int nr, const struct stage_opts *opts);
+
+/* The most pool memory that copying these tensors in can take. */
+uint64_t put_copied_bytes(const struct stage_map *map, const struct stage_tensor *tensors,
+			  unsigned int nr);
+
+#endif

@@ -1,0 +1,170 @@
+/* Reading completions: their errors, and the tensors of a read. */
+#include <stdlib.h>
+#include <string.h>
+
+#include "client/buf.h"
+#include "client/ring.h"
+#include "core/tensor.h"
+
+#define PAYLOAD_ALIGN 64
+
+/* Followed by the buffers, and then by copies of the shapes and the small payloads. */
+struct tuple_block {
+	struct block block;
+	struct stage_tuple tuple;
+	struct stage_tensor tensors[];
+};
+
+static size_t block_size(size_t nr_tensors, size_t arg_len)
+{
+	return sizeof(struct tuple_block) + arg_len +
+	       nr_tensors *
+		       (sizeof(struct stage_tensor) + sizeof(struct stage_buf) + PAYLOAD_ALIGN);
+}
+
+int stage_cqe_result(struct stage_ring *ring, const struct stage_cqe *cqe)
+{
+	if (likely(cqe->res >= 0))
+		return cqe->res;
+	if (cqe->arg_len)
+		return fail(cqe->res, "%.*s", (int)cqe->arg_len - 1,
+			    (const char *)cqe_args(ring, cqe));
+	if (cqe->res == -EAGAIN)
+		return fail(cqe->res, "the request would have to wait");
+	errno = -cqe->res;
+	return fail_errno("the request failed");
+}
+
+static const struct stage_tensor_record *first_record(const struct stage_ring *ring,
+						      const struct stage_cqe *cqe)
+{
+	size_t skip = cqe->opcode == STAGE_OP_LEASE ? sizeof(struct stage_lease_record) : 0;
+
+	return (const void *)((const char *)cqe_args(ring, cqe) + skip);
+}
+
+void cqe_drop_refs(struct stage_ring *ring, const struct stage_cqe *cqe)
+{
+	const struct stage_tensor_record *record = first_record(ring, cqe);
+
+	for (unsigned int i = 0; i < cqe->nr_tensors; i++, record = record_next(record))
+		if (record->ref)
+			ref_release(ring->ctx, record->ref);
+}
+
+static int check_readable(struct stage_ring *ring, const struct stage_cqe *cqe)
+{
+	if (unlikely(!cqe || cqe != stage_ring_peek_cqe(ring)))
+		return ctx_check_owner(ring->ctx) ?:
+			       fail(-EINVAL, "that is not the ring's oldest unseen completion");
+	if (unlikely(cqe->res < 0))
+		return stage_cqe_result(ring, cqe);
+	if (unlikely(!cqe->nr_tensors))
+		return fail(-EINVAL, "the completion is not that of a read");
+	return unlikely(ring->head_taken) ? fail(-EINVAL, "the result has been taken already") : 0;
+}
+
+static void view_record(struct stage_tensor *tensor, const struct stage_ctx *ctx,
+			const struct stage_tensor_record *record)
+{
+	*tensor = (struct stage_tensor){
+		.data = record->ref ? ctx->pool + record->offset : record_payload(record),
+		.shape = record_shape(record),
+		.nbytes = record->nbytes,
+		.ndim = record->ndim,
+		.dtype = record->dtype,
+		.field = record->field,
+		.flags = record->flags,
+	};
+}
+
+int stage_cqe_view(struct stage_ring *ring, const struct stage_cqe *cqe,
+		   struct stage_tensor *tensors, unsigned int nr)
+{
+	const struct stage_tensor_record *record;
+	int ret = check_readable(ring, cqe);
+
+	if (unlikely(ret))
+		return ret;
+	if (unlikely(cqe->nr_tensors > nr))
+		return fail(-EINVAL, "the result has %u tensors, and there is room for %u",
+			    cqe->nr_tensors, nr);
+	record = first_record(ring, cqe);
+	for (unsigned int i = 0; i < cqe->nr_tensors; i++, record = record_next(record))
+		view_record(&tensors[i], ring->ctx, record);
+	return cqe->nr_tensors;
+}
+
+/* Moves all that @tensor points to in the ring to @room, and returns the room that is left. */
+static char *keep_tensor(struct stage_tensor *tensor, const struct stage_tensor_record *record,
+			 struct stage_ctx *ctx, struct block *block, char *room)
+{
+	tensor->shape = memcpy(room, tensor->shape, tensor->ndim * sizeof(int64_t));
+	room += tensor->ndim * sizeof(int64_t);
+	if (record->ref) {
+		tensor->buf = (void *)room;
+		buf_init(tensor->buf, ctx, record->ref, record->offset, record->nbytes);
+		tensor->buf->block = block;
+		block->users++;
+		return room + sizeof(struct stage_buf);
+	}
+	room += -(uintptr_t)room % PAYLOAD_ALIGN;
+	tensor->data = memcpy(room, tensor->data, tensor->nbytes);
+	return room + align_up(tensor->nbytes, sizeof(int64_t));
+}
+
+int ring_reserve_tuple(struct stage_ring *ring)
+{
+	size_t largest_record = record_head_size(STAGE_MAX_DIMS) + STAGE_MAX_INLINE;
+
+	if (unlikely(!ring->reserve))
+		ring->reserve =
+			malloc(block_size(STAGE_MAX_FIELDS, STAGE_MAX_FIELDS * largest_record));
+	return likely(ring->reserve) ? 0 : fail_nomem();
+}
+
+int stage_cqe_take(struct stage_ring *ring, const struct stage_cqe *cqe,
+		   struct stage_tuple **tuplep)
+{
+	const struct stage_tensor_record *record;
+	int ret = check_readable(ring, cqe);
+	struct tuple_block *result;
+	char *room;
+
+	if (unlikely(ret))
+		return ret;
+	result = malloc(block_size(cqe->nr_tensors, cqe->arg_len));
+	if (unlikely(!result)) {
+		result = ring->reserve;
+		ring->reserve = NULL;
+	}
+	if (unlikely(!result))
+		return fail_nomem();
+
+	result->block.users = 1;
+	result->tuple = (struct stage_tuple){ cqe->key, result->tensors, cqe->nr_tensors };
+	if (cqe->opcode == STAGE_OP_LEASE) {
+		const struct stage_lease_record *lease = cqe_args(ring, cqe);
+
+		result->tuple.token = lease->token;
+		result->tuple.deliveries = lease->deliveries;
+	}
+	room = (char *)&result->tensors[cqe->nr_tensors];
+	record = first_record(ring, cqe);
+	for (unsigned int i = 0; i < cqe->nr_tensors; i++, record = record_next(record)) {
+		view_record(&result->tensors[i], ring->ctx, record);
+		room = keep_tensor(&result->tensors[i], record, ring->ctx, &result->block, room);
+	}
+	ring->head_taken = true;
+	*tuplep = &result->tuple;
+	return 0;
+}
+
+void stage_tuple_release(struct stage_tuple *tuple)
+{
+	if (!tuple)
+		return;
+	for (unsigned int i = 0; i < tuple->nr_tensors; i++)
+		stage_buf_release(tuple->tensors[i].buf);
+	block_put(&container_of(tuple, struct tuple_block, tuple)->block);
+}

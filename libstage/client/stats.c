@@ -1,0 +1,87 @@
+/* Fetching statistics into records that may be older or newer than the server's. */
+#include <string.h>
+
+#include "client/call.h"
+
+#define MAX_RECORD_SIZE 4096
+
+/* Every record starts with a __u32 size. Returns 1 if there was one to fetch. */
+static int fetch(struct stage_ctx *ctx, enum stage_stat_kind kind, uint32_t map, uint64_t *cursor,
+		 void *record)
+{
+	uint32_t size = record ? *(uint32_t *)record : 0;
+	struct call call;
+	int ret;
+
+	if (size < 2 * sizeof(size) || size > MAX_RECORD_SIZE)
+		return fail(-EINVAL, "the record's size is %u: set it to its sizeof", size);
+	ret = call_begin(&call, ctx);
+	if (ret)
+		return ret;
+	*call.sqe = (struct stage_sqe){ .map = map, .key = kind, .value = *cursor };
+	prep_finish(call.sqe, STAGE_OP_STAT, NULL);
+	ret = call_run(&call);
+	if (!ret && call.cqe->arg_len) {
+		memset(record, 0, size);
+		memcpy(record, cqe_args(call.ring, call.cqe), min_u64(size, call.cqe->arg_len));
+		*(uint32_t *)record = size;
+		*cursor = call.cqe->value;
+		ret = 1;
+	}
+	call_end(&call);
+	return ret;
+}
+
+static int fetch_one(struct stage_ctx *ctx, enum stage_stat_kind kind, uint32_t map,
+		     uint64_t cursor, void *record)
+{
+	int ret = fetch(ctx, kind, map, &cursor, record);
+
+	return ret > 0 ? 0 : ret ?: fail(-ENOENT, "the server has no such statistics");
+}
+
+int stage_server_stat(struct stage_ctx *ctx, struct stage_server_stats *stats)
+{
+	return fetch_one(ctx, STAGE_STAT_SERVER, 0, 0, stats);
+}
+
+int stage_map_stat(struct stage_map *map, struct stage_map_stats *stats)
+{
+	if (!map)
+		return fail(-EINVAL, "the map is NULL");
+	return fetch_one(map->ctx, STAGE_STAT_MAP, map->id, 0, stats);
+}
+
+int stage_ring_stat(struct stage_ring *ring, struct stage_ring_stats *stats)
+{
+	return fetch_one(ring->ctx, STAGE_STAT_RING, 0, ring->layout.id - 1, stats);
+}
+
+int stage_next_map(struct stage_ctx *ctx, uint64_t *cursor, struct stage_map_stats *stats)
+{
+	return fetch(ctx, STAGE_STAT_MAP, 0, cursor, stats);
+}
+
+int stage_next_ring(struct stage_ctx *ctx, uint64_t *cursor, struct stage_ring_stats *stats)
+{
+	return fetch(ctx, STAGE_STAT_RING, 0, cursor, stats);
+}
+
+int stage_next_pool(struct stage_ctx *ctx, uint64_t *cursor, struct stage_pool_stats *stats)
+{
+	return fetch(ctx, STAGE_STAT_POOL, 0, cursor, stats);
+}
+
+int64_t stage_size(struct stage_map *map)
+{
+	struct stage_map_stats stats = { sizeof(stats) };
+
+	return stage_map_stat(map, &stats) ?: (int64_t)stats.keys;
+}
+
+int64_t stage_incomplete_size(struct stage_map *map)
+{
+	struct stage_map_stats stats = { sizeof(stats) };
+
+	return stage_map_stat(map, &stats) ?: (int64_t)stats.incomplete_keys;
+}
