@@ -16,9 +16,9 @@ EXTRA_DIST += $(SH_TESTS)
 TEST_CPPFLAGS = $(INTERNAL_CPPFLAGS) -I$(top_srcdir)/tests
 tests/%.o tests/%.lo: AM_CPPFLAGS := $(TEST_CPPFLAGS)
 
-# The default for programs with no _LDADD. Both are static, so libtool writes no wrapper script.
+# The default for programs with no _LDADD. All are static, so libtool writes no wrapper script.
 # A test that links libstage/libstage.la instead gets the same from _LDFLAGS = -no-install.
-LDADD = tests/harness/libharness.la libstage/libinternal.la
+LDADD = tests/support/librig.la tests/harness/libharness.la libstage/libinternal.la
 
 AM_TESTS_ENVIRONMENT = export top_srcdir='$(abs_top_srcdir)' top_builddir='$(abs_top_builddir)' \
 	SANITIZER_CFLAGS='$(SANITIZER_CFLAGS)';
@@ -29,5 +29,7 @@ SH_LOG_DRIVER = $(LOG_DRIVER)
 SH_LOG_COMPILER = $(LOG_COMPILER)
 
 include tests/harness/Makefile.inc
+include tests/support/Makefile.inc
 include tests/core/Makefile.inc
+include tests/client/Makefile.inc
 include tests/conformance/Makefile.inc
