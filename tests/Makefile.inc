@@ -33,3 +33,12 @@ include tests/support/Makefile.inc
 include tests/core/Makefile.inc
 include tests/client/Makefile.inc
 include tests/conformance/Makefile.inc
+include tests/map/Makefile.inc
+include tests/mem/Makefile.inc
+include tests/io/Makefile.inc
+include tests/server/Makefile.inc
+include tests/examples/Makefile.inc
+include tests/fuzz/Makefile.inc
+include tests/tools/Makefile.inc
+include tests/gpu/Makefile.inc
+include tests/chardev/Makefile.inc
