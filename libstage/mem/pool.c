@@ -26,6 +26,7 @@ int pool_init(struct pool *pool, uint64_t limit, struct recycler *records)
 {
 	uint64_t page = sysconf(_SC_PAGESIZE);
 	uint64_t span = align_up(max_u64(limit, MIN_ZONE_SIZE), page);
+	int ret;
 
 	*pool = (struct pool){ .page = page, .limit = limit, .records = records };
 	pool->zones[ZONE_SMALL].pool = pool;
@@ -36,12 +37,17 @@ int pool_init(struct pool *pool, uint64_t limit, struct recycler *records)
 	if (pool->fd < 0)
 		return pool->fd;
 	shm_keep_in_children(&pool->shm);
-	return heap_grow(&pool->zones[ZONE_SMALL].heap, 0, 2 * span) ?:
-		       heap_grow(&pool->zones[ZONE_LARGE].heap, 2 * span, 4 * span);
+	ret = heap_grow(&pool->zones[ZONE_SMALL].heap, 0, 2 * span) ?:
+		      heap_grow(&pool->zones[ZONE_LARGE].heap, 2 * span, 4 * span);
+	if (ret)
+		pool_destroy(pool);
+	return ret;
 }
 
 void pool_destroy(struct pool *pool)
 {
+	if (!pool->shm.base)
+		return;
 	heap_destroy(&pool->zones[ZONE_SMALL].heap);
 	heap_destroy(&pool->zones[ZONE_LARGE].heap);
 	shm_unmap(&pool->shm);

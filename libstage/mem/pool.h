@@ -40,9 +40,8 @@ struct pool {
 /* Half of the machine's memory, or of the cgroup's limit if that is less. */
 uint64_t pool_default_limit(void);
 
-/* Call pool_destroy() even if this fails. */
 int pool_init(struct pool *pool, uint64_t limit, struct recycler *records);
-/* Leaves the pages alone: other processes may still be reading them. */
+/* Leaves the pages alone: other processes may still be reading them. Harmless if repeated. */
 void pool_destroy(struct pool *pool);
 
 /* What a buffer for @size bytes counts against the limit. @size is at most STAGE_MAX_POOL. */

@@ -8,6 +8,8 @@
 #include "io/fd.h"
 #include "server/opdef.h"
 
+#define SMALLEST_DEFAULT_POOL (64 << 20)
+
 static struct server *server_new(const struct server_config *config)
 {
 	struct server *server = aligned_alloc(_Alignof(struct server), sizeof(*server));
@@ -45,11 +47,8 @@ static int connect_host(struct server *server)
 	return 0;
 }
 
-int server_start(const struct server_config *config, struct server **serverp,
-		 struct host_memory *memory)
+static int open_pool(struct server *server, uint64_t limit)
 {
-	uint64_t limit = config->opts->pool_limit ?: min_u64(pool_default_limit(), STAGE_MAX_POOL);
-	struct server *server;
 	int ret;
 
 	if (limit > STAGE_MAX_POOL)
@@ -57,10 +56,28 @@ int server_start(const struct server_config *config, struct server **serverp,
 			    "a pool of %" PRIu64
 			    " bytes is past the limit of %llu (STAGE_MAX_POOL)",
 			    limit, STAGE_MAX_POOL);
+	if (limit)
+		return pool_init(&server->pool, limit, &server->records);
+
+	/* The default gives way where addresses are short, as under ulimit -v or Valgrind. */
+	limit = min_u64(pool_default_limit(), STAGE_MAX_POOL);
+	do {
+		ret = pool_init(&server->pool, limit, &server->records);
+		limit /= 2;
+	} while (ret && limit >= SMALLEST_DEFAULT_POOL);
+	return ret;
+}
+
+int server_start(const struct server_config *config, struct server **serverp,
+		 struct host_memory *memory)
+{
+	struct server *server;
+	int ret;
+
 	server = server_new(config);
 	if (!server)
 		return fail_nomem();
-	ret = pool_init(&server->pool, limit, &server->records);
+	ret = open_pool(server, config->opts->pool_limit);
 	ret = ret ?: devices_init(server, config->opts);
 	ret = ret ?: loop_new(config->io, &server->loop);
 	ret = ret ?: connect_host(server);
