@@ -52,9 +52,9 @@ void cqe_drop_refs(struct stage_ring *ring, const struct stage_cqe *cqe)
 			ref_release(ring->ctx, record->ref);
 }
 
-static int check_readable(struct stage_ring *ring, const struct stage_cqe *cqe)
+static inline int check_readable(struct stage_ring *ring, const struct stage_cqe *cqe)
 {
-	if (unlikely(!cqe || cqe != stage_ring_peek_cqe(ring)))
+	if (unlikely(!cqe || cqe != ring_peek(ring)))
 		return ctx_check_owner(ring->ctx) ?:
 			       fail(-EINVAL, "that is not the ring's oldest unseen completion");
 	if (unlikely(cqe->res < 0))

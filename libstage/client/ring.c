@@ -50,7 +50,7 @@ int stage_ring_new(struct stage_ctx *ctx, unsigned int entries, struct stage_rin
 	return 0;
 }
 
-static void holds_drop_started(struct stage_ring *ring)
+static __attribute__((noinline)) void holds_drop_started(struct stage_ring *ring)
 {
 	/* Pairs with the server's release: by then it has its own references. */
 	uint32_t started = load_acquire(&ring->mem.header->sq_head);
@@ -211,21 +211,16 @@ bool ring_backlogged(struct stage_ring *ring)
 
 const struct stage_cqe *stage_ring_peek_cqe(struct stage_ring *ring)
 {
-	if (ctx_inherited(ring->ctx))
-		return NULL;
-	if (ring->cq_head == ring->cq_tail && !ring_ready(ring) &&
-	    !(ring_backlogged(ring) && ring_ready(ring)))
-		return NULL;
-	return &ring->mem.cqes[ring->cq_head & ring->mem.mask];
+	return ring_peek(ring);
 }
 
 void stage_ring_cqe_seen(struct stage_ring *ring)
 {
-	const struct stage_cqe *cqe = stage_ring_peek_cqe(ring);
+	const struct stage_cqe *cqe = ring_peek(ring);
 
 	if (unlikely(!cqe))
 		return;
-	if (cqe->flags & STAGE_CQE_REFS && !ring->head_taken)
+	if (unlikely(cqe->flags & STAGE_CQE_REFS) && !ring->head_taken)
 		cqe_drop_refs(ring, cqe);
 	ring->head_taken = false;
 	ring->room_made = true;

@@ -82,6 +82,16 @@ void holds_undo(struct stage_ring *ring);
 /* Whether completions wait for room. Tells the server if some has been made. */
 bool ring_backlogged(struct stage_ring *ring);
 
+static inline const struct stage_cqe *ring_peek(struct stage_ring *ring)
+{
+	if (ctx_inherited(ring->ctx))
+		return NULL;
+	if (unlikely(ring->cq_head == ring->cq_tail) && !ring_ready(ring) &&
+	    !(ring_backlogged(ring) && ring_ready(ring)))
+		return NULL;
+	return &ring->mem.cqes[ring->cq_head & ring->mem.mask];
+}
+
 /* wait.c */
 int ring_watch(struct stage_ring *ring);
 void ring_unwatch(struct stage_ring *ring);

@@ -32,11 +32,17 @@ static inline void list_add_head(struct list *list, struct list *node)
 	list_add_tail(list->next, node);
 }
 
-/* Harmless for a node on no list. */
-static inline void list_del(struct list *node)
+/* Leaves the node's own links stale, for one that is never asked whether it is on a list. */
+static inline void list_unlink(struct list *node)
 {
 	node->prev->next = node->next;
 	node->next->prev = node->prev;
+}
+
+/* Harmless for a node on no list. */
+static inline void list_del(struct list *node)
+{
+	list_unlink(node);
 	list_init(node);
 }
 

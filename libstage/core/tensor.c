@@ -96,7 +96,7 @@ static int count_elements(const int64_t *shape, uint32_t ndim, uint64_t *count)
 	return 0;
 }
 
-int tensor_check(uint32_t dtype, const int64_t *shape, uint32_t ndim, uint64_t *nbytes)
+int tensor_check_slowly(uint32_t dtype, const int64_t *shape, uint32_t ndim, uint64_t *nbytes)
 {
 	uint64_t count, needed;
 	int ret;

@@ -20,11 +20,31 @@ static inline bool dtype_valid(uint32_t dtype)
 	return dtype && dtype < NR_DTYPES;
 }
 
+int tensor_check_slowly(uint32_t dtype, const int64_t *shape, uint32_t ndim, uint64_t *nbytes);
+
 /*
  * Checks a dtype and a shape, and that they agree with *@nbytes, which is set if it is 0 and the
  * dtype has a fixed size. 0, -EINVAL or -E2BIG.
  */
-int tensor_check(uint32_t dtype, const int64_t *shape, uint32_t ndim, uint64_t *nbytes);
+static inline int tensor_check(uint32_t dtype, const int64_t *shape, uint32_t ndim,
+			       uint64_t *nbytes)
+{
+	uint64_t size;
+
+	if (unlikely(dtype - 1 >= STAGE_STRING - 1 || ndim > STAGE_MAX_DIMS || (ndim && !shape)))
+		return tensor_check_slowly(dtype, shape, ndim, nbytes);
+	size = dtype_infos[dtype].size;
+	for (uint32_t dim = 0; dim < ndim; dim++) {
+		/* Two factors below 2^32 cannot overflow, and a negative one is not among them. */
+		if (unlikely((size | (uint64_t)shape[dim]) > UINT32_MAX))
+			return tensor_check_slowly(dtype, shape, ndim, nbytes);
+		size *= shape[dim];
+	}
+	if (unlikely(size > UINT32_MAX || (*nbytes && *nbytes != size)))
+		return tensor_check_slowly(dtype, shape, ndim, nbytes);
+	*nbytes = size;
+	return 0;
+}
 
 /* For a string tensor that has passed tensor_check(). Reads every offset. 0 or -EINVAL. */
 int tensor_check_strings(const void *data, uint64_t nbytes, const int64_t *shape, uint32_t ndim);

@@ -21,7 +21,7 @@ bool cq_refresh(struct server_ring *ring)
 }
 
 /* Sets the CQE's offset, and returns its place in the ring; NULL if there is no room. */
-static void *find_room(struct server_ring *ring, struct stage_cqe *cqe)
+static inline void *find_room(struct server_ring *ring, struct stage_cqe *cqe)
 {
 	uint32_t off = arg_fifo_find(&ring->cq_args, cqe->arg_len);
 
@@ -59,7 +59,7 @@ static void recycle(struct server_ring *ring, struct request *req)
 	list_add_head(&ring->free, &req->link);
 }
 
-static void post(struct server_ring *ring, struct request *req)
+static inline void post(struct server_ring *ring, struct request *req)
 {
 	arg_fifo_commit(&ring->cq_args, ring->cq_tail, req->cqe.arg_off, req->cqe.arg_len);
 	ring->mem.cqes[ring->cq_tail++ & ring->mem.mask] = req->cqe;
@@ -84,30 +84,37 @@ static __cold void attach_message(struct request *req, int res)
 		memcpy(room, message, size);
 }
 
+static __cold void finish_slowly(struct server_ring *ring, struct request *req)
+{
+	if (ring->stopped) {
+		drop_reply(req);
+		recycle(ring, req);
+		return;
+	}
+	if (req->cqe.res < 0)
+		attach_message(req, req->cqe.res);
+	/* Nothing passes the backlog, or a reader could see the stream's end before its data. */
+	if (!req->spilled_args && list_empty(&ring->backlog)) {
+		post(ring, req);
+		return;
+	}
+	req->state = REQUEST_BACKLOGGED;
+	list_add_tail(&ring->backlog, &req->link);
+}
+
 void request_finish(struct request *req, int res)
 {
 	struct server_ring *ring = req->ring;
 
 	if (req->state == REQUEST_PARKED)
 		request_unpark(req);
-	if (unlikely(ring->stopped)) {
-		drop_reply(req);
-		recycle(ring, req);
-		return;
-	}
 	req->cqe.res = res;
-	if (unlikely(res < 0))
-		attach_message(req, res);
 	ring->completed++;
 	ring_mark_unpublished(ring);
-
-	/* Nothing passes the backlog, or a reader could see the stream's end before its data. */
-	if (likely(!req->spilled_args && list_empty(&ring->backlog))) {
+	if (unlikely(res < 0 || ring->stopped || req->spilled_args || !list_empty(&ring->backlog)))
+		finish_slowly(ring, req);
+	else
 		post(ring, req);
-		return;
-	}
-	req->state = REQUEST_BACKLOGGED;
-	list_add_tail(&ring->backlog, &req->link);
 }
 
 static void post_backlog(struct server_ring *ring)

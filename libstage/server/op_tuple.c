@@ -105,7 +105,7 @@ static void complete(struct map *map, struct map_request *map_req, int res)
 
 const struct map_ops tuple_ops = { deliver, complete, drop_value };
 
-static void prepare(struct request *req, const struct stage_sqe *sqe, enum map_op op)
+static inline void prepare(struct request *req, const struct stage_sqe *sqe, enum map_op op)
 {
 	if (unlikely(op != MAP_PUT && handle_has_news_of_death(req->handle)))
 		req->instead_of_waiting = -EOWNERDEAD;

@@ -29,9 +29,9 @@ void request_unpark(struct request *req)
 	struct server_ring *ring = req->ring;
 
 	ring->nr_parked--;
-	list_del(&req->link);
+	list_unlink(&req->link);
 	if (req->handle)
-		list_del(&req->by_handle);
+		list_unlink(&req->by_handle);
 	if (unlikely(req->indexed))
 		hash_del(&ring->by_user_data, &req->by_user_data);
 	if (req->deadline)

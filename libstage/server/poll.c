@@ -16,9 +16,9 @@
 /* Of one ring's requests, before the others have their turn. */
 #define FAIR_SHARE 256
 
-#define STANDBY_PERIOD (500 * USEC)
+#define STANDBY_PERIOD (1000 * USEC)
 /* The host counts as busy if on average it visits at least this often. */
-#define BUSY_INTERVAL (100 * USEC)
+#define BUSY_INTERVAL (250 * USEC)
 /* How long the server's thread polls before it looks at its sockets and deadlines. */
 #define POLL_SLICE (200 * USEC)
 

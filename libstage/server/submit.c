@@ -1,23 +1,27 @@
 /* Taking requests off a ring. The client can change its memory at any moment. */
 #include "server/opdef.h"
 
-static int check_sqe(const struct server_ring *ring, const struct stage_sqe *sqe)
-{
-	const struct op_def *def;
-	unsigned int set;
+#define LOOK_AHEAD 8
 
-	if (unlikely(sqe->opcode >= NR_OPS))
-		return fail(-EINVAL, "%u is not an opcode", sqe->opcode);
-	def = &op_defs[sqe->opcode];
+static bool sets_unused_member(const struct stage_sqe *sqe, unsigned int uses)
+{
+	return sqe->resv1 || sqe->resv2 || (!(uses & USES_MAP) && sqe->map) ||
+	       (sqe->key && (!(uses & USES_KEY) || sqe->flags & STAGE_SQE_ANY_KEY)) ||
+	       (!(uses & USES_FIELDS) && sqe->fields) || (sqe->value && !(uses & USES_VALUE));
+}
+
+static int check_sqe(const struct server_ring *ring, const struct stage_sqe *sqe,
+		     const struct op_def *def)
+{
 	if (unlikely(sqe->flags & ~def->flags))
 		return fail(-EINVAL, "%s does not take flags %#x", def->name,
 			    sqe->flags & ~def->flags);
-
-	set = (sqe->map ? USES_MAP : 0) | (sqe->key ? USES_KEY : 0) |
-	      (sqe->fields ? USES_FIELDS : 0) | (sqe->value ? USES_VALUE : 0) |
-	      (sqe->arg_off | sqe->arg_len ? USES_ARGS : 0);
-	if (unlikely(sqe->resv1 || sqe->resv2 || set & ~def->uses ||
-		     (sqe->flags & STAGE_SQE_ANY_KEY && sqe->key)))
+	if (unlikely(sets_unused_member(sqe, def->uses)))
+		return fail(-EINVAL, "a member of the SQE that %s does not use is not zero",
+			    def->name);
+	if (!sqe->arg_off && !sqe->arg_len)
+		return 0;
+	if (unlikely(!(def->uses & USES_ARGS)))
 		return fail(-EINVAL, "a member of the SQE that %s does not use is not zero",
 			    def->name);
 	if (unlikely(sqe->arg_off % STAGE_ARG_ALIGN ||
@@ -30,11 +34,14 @@ static int check_sqe(const struct server_ring *ring, const struct stage_sqe *sqe
 static int issue(struct request *req, const struct stage_sqe *sqe)
 {
 	const struct op_def *def;
-	int ret = check_sqe(req->ring, sqe);
+	int ret;
 
+	if (unlikely(sqe->opcode >= NR_OPS))
+		return fail(-EINVAL, "%u is not an opcode", sqe->opcode);
+	def = &op_defs[sqe->opcode];
+	ret = check_sqe(req->ring, sqe, def);
 	if (unlikely(ret))
 		return ret;
-	def = &op_defs[sqe->opcode];
 	if (def->uses & USES_MAP && (sqe->map || !def->map_optional)) {
 		req->handle = handle_find(req->ring->conn, sqe->map);
 		if (unlikely(!req->handle))
@@ -49,7 +56,7 @@ static void start_request(struct server_ring *ring, const struct stage_sqe *sqe)
 	int ret;
 
 	if (likely(req))
-		list_del(&req->link);
+		list_unlink(&req->link);
 	else
 		req = &ring->requests[ring->nr_touched++];
 	req->cqe = (struct stage_cqe){ .user_data = sqe->user_data, .opcode = sqe->opcode };
@@ -83,6 +90,17 @@ static bool tail_is_sane(struct server_ring *ring, uint32_t tail)
 	return tail - ring->cq_head <= slots && tail - ring->sq_head <= slots;
 }
 
+static void fetch_ahead(const struct server_ring *ring)
+{
+	const struct stage_sqe *soon =
+		&ring->mem.sqes[(ring->sq_head + LOOK_AHEAD / 2) & ring->mem.mask];
+	const char *args = ring->mem.sq_args + load_relaxed(&soon->arg_off);
+
+	__builtin_prefetch(&ring->mem.sqes[(ring->sq_head + LOOK_AHEAD - 1) & ring->mem.mask]);
+	__builtin_prefetch(args);
+	__builtin_prefetch(args + 64);
+}
+
 bool ring_serve(struct server_ring *ring, uint32_t limit)
 {
 	struct conn *conn = ring->conn;
@@ -103,6 +121,10 @@ bool ring_serve(struct server_ring *ring, uint32_t limit)
 	while (nr--) {
 		struct stage_sqe sqe = ring->mem.sqes[ring->sq_head++ & ring->mem.mask];
 
+		/* The client wrote these from another CPU, so each is a cache miss unless fetched
+		 * ahead. */
+		if (nr >= LOOK_AHEAD)
+			fetch_ahead(ring);
 		compiler_barrier();
 		start_request(ring, &sqe);
 	}

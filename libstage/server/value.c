@@ -21,7 +21,8 @@ static int check_tensor(const struct stage_field_record *field,
 		return ret;
 	if (unlikely(nbytes != record->nbytes))
 		return fail(-EINVAL, "the record leaves out the payload's size");
-	ret = field_check_tensor(field, record->dtype, shape, record->ndim);
+	if (record->dtype != field->dtype || field->flags)
+		ret = field_check_tensor(field, record->dtype, shape, record->ndim);
 	if (unlikely(ret))
 		return ret;
 	/* Offsets in the pool could change after any check, so readers check those as they go. */
@@ -76,7 +77,11 @@ int value_read(struct handle *handle, unsigned int field, const char *args, uint
 	value = recycler_alloc(&server->records, value_size(size));
 	if (unlikely(!value))
 		return fail_nomem();
-	*value = (struct value){ .head.nbytes = head.nbytes, .record_size = size, .record = head };
+	value->head = (struct map_value){ .nbytes = head.nbytes };
+	value->buffer = NULL;
+	value->record_size = size;
+	value->charge = 0;
+	value->record = head;
 	memcpy(record_shape(&value->record), args + sizeof(head), size - sizeof(head));
 
 	ret = check_tensor(&named->desc->fields[field], &value->record);
