@@ -61,6 +61,9 @@ AC_DEFUN([STAGE_OPTIONAL], [
 	AM_CONDITIONAL([HAVE_$2], [test "$with_$1" = yes])])
 
 STAGE_OPTIONAL([zlib], [ZLIB], [zlib], [the Fashion-MNIST example])
+STAGE_OPTIONAL([jansson], [JANSSON], [jansson], [JSON output in stagectl])
+STAGE_OPTIONAL([ncurses], [NCURSES], [ncursesw], [stagectl top])
+STAGE_OPTIONAL([fuse], [FUSE], [fuse3], [the character device])
 
 AC_CONFIG_FILES([Makefile libstage/libstage.pc])
 AC_OUTPUT
@@ -72,4 +75,7 @@ AC_MSG_NOTICE([
   compiler:   $CC $CFLAGS
   sanitizer:  $with_sanitizer
   zlib:       $with_zlib
+  jansson:    $with_jansson
+  ncurses:    $with_ncurses
+  fuse:       $with_fuse
 ])

@@ -80,6 +80,8 @@ LIBSTAGE_SOURCES = \
 	libstage/io/socket.c \
 	libstage/io/socket.h \
 	libstage/io/spin.h \
+	libstage/io/ticket.c \
+	libstage/io/ticket.h \
 	libstage/map/entry.c \
 	libstage/map/fit_queue.c \
 	libstage/map/fit_queue.h \

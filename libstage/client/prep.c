@@ -77,6 +77,7 @@ int prep_read(struct stage_sqe *sqe, struct stage_map *map, enum stage_op opcode
 	if (unlikely(ret))
 		return ret;
 	sqe->key = key ? *key : 0;
+	sqe->value = opts.max_bytes;
 	sqe->flags = key ? 0 : STAGE_SQE_ANY_KEY;
 	prep_finish(sqe, opcode, &opts);
 	return 0;

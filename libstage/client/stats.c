@@ -72,6 +72,21 @@ int stage_next_pool(struct stage_ctx *ctx, uint64_t *cursor, struct stage_pool_s
 	return fetch(ctx, STAGE_STAT_POOL, 0, cursor, stats);
 }
 
+int stage_next_holder(struct stage_ctx *ctx, uint64_t *cursor, struct stage_holder_stats *stats)
+{
+	return fetch(ctx, STAGE_STAT_HOLDER, 0, cursor, stats);
+}
+
+int stage_next_wait(struct stage_ctx *ctx, uint64_t *cursor, struct stage_wait_stats *stats)
+{
+	return fetch(ctx, STAGE_STAT_WAIT, 0, cursor, stats);
+}
+
+int stage_next_device(struct stage_ctx *ctx, uint64_t *cursor, struct stage_device_stats *stats)
+{
+	return fetch(ctx, STAGE_STAT_DEVICE, 0, cursor, stats);
+}
+
 int64_t stage_size(struct stage_map *map)
 {
 	struct stage_map_stats stats = { sizeof(stats) };

@@ -63,6 +63,15 @@ static const struct transport host_transport = {
 	.free = host_free,
 };
 
+int stage_adopt(struct stage_ctx *ctx, int sock)
+{
+	int ret = ctx_check(ctx);
+
+	if (!ret && ctx->transport != &host_transport)
+		ret = fail(-EINVAL, "only the context that hosts a server can give it a client");
+	return ret ?: server_adopt(ctx->link, sock);
+}
+
 int transport_host(struct stage_ctx *ctx, const struct stage_open_opts *opts)
 {
 	const struct server_config config = { &ctx->endpoint, opts, ctx->io };

@@ -5,6 +5,7 @@
 #include "client/ring.h"
 #include "core/clock.h"
 #include "io/socket.h"
+#include "io/ticket.h"
 
 /* Between tries to reach a server that is not there yet. */
 #define FIRST_PAUSE   (1 * STAGE_MSEC)
@@ -222,8 +223,10 @@ static int shake_hands(struct stage_ctx *ctx, const struct stage_open_opts *opts
 
 static int try_connect(struct stage_ctx *ctx, const struct stage_open_opts *opts)
 {
-	int sock = endpoint_connect(&ctx->endpoint), ret;
+	int sock = is_chardev(&ctx->endpoint) ? ticket_connect(&ctx->endpoint) :
+						endpoint_connect(&ctx->endpoint);
 	struct socket_link *link;
+	int ret;
 
 	if (sock < 0)
 		return sock;

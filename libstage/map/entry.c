@@ -59,6 +59,7 @@ void entry_store(struct map *map, struct map_entry *entry, struct map_request *p
 	entry->fields |= put->fields;
 	entry->bytes += put->bytes;
 	map->counts.bytes += put->bytes;
+	map->counts.bytes_put += put->bytes;
 	map->counts.peak_bytes = max_u64(map->counts.peak_bytes, map->counts.bytes);
 }
 

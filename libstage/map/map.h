@@ -133,7 +133,7 @@ struct map_counts {
 	uint64_t slots, arriving, incomplete, bytes;
 	uint64_t peak_slots, peak_bytes, overshoots;
 	uint64_t parked_puts, parked_bytes, parked_reads, parked_any_reads;
-	uint64_t done[MAP_LEASE + 1], acks, nacks;
+	uint64_t done[MAP_LEASE + 1], acks, nacks, bytes_put;
 };
 
 struct map {

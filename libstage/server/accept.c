@@ -17,9 +17,9 @@ static void refuse(struct server *server, int sock, int err)
 	server_unlock(server);
 }
 
-static int vet(struct server *server, const struct peer *peer)
+static int vet(struct server *server, const struct peer *peer, bool vouched_for)
 {
-	if (!endpoint_trusts(&server->endpoint, peer->uid))
+	if (!vouched_for && !endpoint_trusts(&server->endpoint, peer->uid))
 		return fail(-EACCES, "the endpoint is private to another user");
 	if (server->nr_conns >= STAGE_MAX_CLIENTS)
 		return fail(-E2BIG, "a server is limited to %d clients (STAGE_MAX_CLIENTS)",
@@ -27,13 +27,13 @@ static int vet(struct server *server, const struct peer *peer)
 	return 0;
 }
 
-static void admit(struct server *server, int sock)
+static void admit(struct server *server, int sock, bool vouched_for)
 {
 	struct peer peer = { .pidfd = -1 };
 	struct conn *conn;
 	int ret;
 
-	ret = peer_identify(sock, &peer) ?: vet(server, &peer);
+	ret = peer_identify(sock, &peer) ?: vet(server, &peer, vouched_for);
 	ret = ret ?: conn_new(server, sock, &peer, &conn);
 	if (ret) {
 		refuse(server, sock, ret);
@@ -77,7 +77,7 @@ static void on_arrival(struct watch *watch)
 	int sock = take_connection(server);
 
 	if (sock >= 0) {
-		admit(server, sock);
+		admit(server, sock, false);
 		return;
 	}
 	if (errno == EAGAIN || errno == ECONNABORTED ||
@@ -92,6 +92,54 @@ void accept_resume(struct server *server)
 	keep_spare_fd(server);
 	if (!server->arrivals.backend)
 		loop_add(server->loop, &server->arrivals);
+}
+
+struct adopted {
+	struct list link;
+	int sock;
+};
+
+int server_adopt(struct server *server, int sock)
+{
+	struct adopted *adopted = malloc(sizeof(*adopted));
+
+	if (!adopted)
+		return fail_nomem();
+	adopted->sock = fd_own(fcntl(sock, F_DUPFD_CLOEXEC, 0));
+	if (adopted->sock < 0) {
+		int ret = fail_errno("cannot take over descriptor %d", sock);
+
+		free(adopted);
+		return ret;
+	}
+	server_lock(server);
+	list_add_tail(&server->adopted, &adopted->link);
+	server->wake_thread = true;
+	server_unlock(server);
+	return 0;
+}
+
+/* -1 if there is none. */
+static int next_adopted(struct server *server)
+{
+	struct adopted *adopted;
+	int sock = -1;
+
+	server_lock(server);
+	adopted = list_first(&server->adopted, struct adopted, link);
+	if (adopted) {
+		list_del(&adopted->link);
+		sock = adopted->sock;
+	}
+	server_unlock(server);
+	free(adopted);
+	return sock;
+}
+
+void accept_adopted(struct server *server)
+{
+	for (int sock; (sock = next_adopted(server)) >= 0;)
+		admit(server, sock, true);
 }
 
 int accept_start(struct server *server, mode_t mode)
@@ -112,6 +160,8 @@ int accept_start(struct server *server, mode_t mode)
 
 void accept_stop(struct server *server)
 {
+	for (int sock; (sock = next_adopted(server)) >= 0;)
+		socket_close(sock);
 	loop_del(server->loop, &server->arrivals);
 	listener_close(&server->listener);
 	fd_close(server->arrivals.fd);

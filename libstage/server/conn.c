@@ -23,6 +23,7 @@ int conn_new(struct server *server, int sock, const struct peer *peer, struct co
 	server_lock(server);
 	list_add_tail(&server->conns, &conn->link);
 	server->nr_conns++;
+	conn->serial = ++server->last_conn_serial;
 	server_unlock(server);
 	*connp = conn;
 	return 0;

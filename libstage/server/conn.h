@@ -18,6 +18,7 @@ struct shelf {
 struct conn {
 	struct server *server;
 	struct list link, broken_link;
+	uint64_t serial;
 	struct peer peer;
 	struct watch messages, death; /* the host has neither */
 	uint64_t seen_alive;

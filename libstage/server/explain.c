@@ -20,29 +20,67 @@ static void say_of_field(char *reason, const struct named_map *named, uint64_t f
 		 field_format(text, named->desc, __builtin_ctzll(fields)), verdict);
 }
 
-static const char *why_read_waits(char *reason, const struct named_map *named,
-				  const struct map_request *read, const struct map_entry *entry)
+static int why_put_waits(const struct map *map, const struct map_request *put,
+			 const struct map_entry *entry)
 {
-	if (read->any_key)
-		return "timed out: no key was ready";
-	if (!entry || entry->state == ENTRY_ABSENT)
-		return "timed out: the key is absent";
-	if (entry->state == ENTRY_LEASED)
-		return "timed out: the key is leased";
-	if (entry->state == ENTRY_ARRIVING)
-		return "timed out: the key is still being copied";
-	say_of_field(reason, named, named->map.all_fields & ~entry->fields, "was not put in time");
-	return reason;
+	const struct map_config *config = &map->config;
+	uint64_t held = entry && entry->state == ENTRY_INCOMPLETE ? entry->fields : 0;
+
+	if (config->capacity && map->counts.slots >= config->capacity &&
+	    (held | put->fields) == map->all_fields)
+		return STAGE_WAIT_CAPACITY;
+	if (config->memory_limit && put->bytes &&
+	    map->counts.bytes + put->bytes > config->memory_limit)
+		return STAGE_WAIT_MEMORY_LIMIT;
+	return STAGE_WAIT_QUEUED;
 }
 
-static const char *why_put_waits(char *reason, const struct map *map)
+int explain_wait(const struct request *req, uint64_t *missing)
 {
-	snprintf(reason, REASON_SIZE,
-		 "timed out: the map is full, with %" PRIu64 " keys (capacity %" PRIu64
-		 ") and %" PRIu64 " bytes (limit %" PRIu64 ")",
-		 map->counts.slots, map->config.capacity, map->counts.bytes,
-		 map->config.memory_limit);
-	return reason;
+	const struct map *map = &req->handle->named->map;
+	const struct map_entry *entry = req->map.any_key ? NULL : map_find(map, req->map.key);
+
+	*missing = 0;
+	if (req->map.op == MAP_PUT)
+		return why_put_waits(map, &req->map, entry);
+	if (req->map.any_key)
+		return map->counts.arriving ? STAGE_WAIT_COPYING : STAGE_WAIT_EMPTY;
+	if (!entry || entry->state == ENTRY_ABSENT)
+		return STAGE_WAIT_ABSENT;
+	if (entry->state != ENTRY_INCOMPLETE)
+		return entry->state == ENTRY_LEASED ? STAGE_WAIT_LEASED : STAGE_WAIT_COPYING;
+	*missing = map->all_fields & ~entry->fields;
+	return STAGE_WAIT_INCOMPLETE;
+}
+
+static const char *why_timed_out(char *reason, const struct request *req)
+{
+	const struct named_map *named = req->handle->named;
+	const struct map *map = &named->map;
+	uint64_t missing;
+
+	switch (explain_wait(req, &missing)) {
+	case STAGE_WAIT_EMPTY:
+		return "timed out: no key was ready";
+	case STAGE_WAIT_ABSENT:
+		return "timed out: the key is absent";
+	case STAGE_WAIT_LEASED:
+		return "timed out: the key is leased";
+	case STAGE_WAIT_COPYING:
+		return "timed out: the key is still being copied";
+	case STAGE_WAIT_QUEUED:
+		return "timed out: it was queued behind an older put";
+	case STAGE_WAIT_INCOMPLETE:
+		say_of_field(reason, named, missing, "was not put in time");
+		return reason;
+	default:
+		snprintf(reason, REASON_SIZE,
+			 "timed out: the map is full, with %" PRIu64 " keys (capacity %" PRIu64
+			 ") and %" PRIu64 " bytes (limit %" PRIu64 ")",
+			 map->counts.slots, map->config.capacity, map->counts.bytes,
+			 map->config.memory_limit);
+		return reason;
+	}
 }
 
 /* NULL if the message has been set already. */
@@ -71,8 +109,7 @@ static const char *find_reason(char *reason, struct request *req, int res)
 			 named->map.config.memory_limit);
 		return put ? reason : NULL;
 	case -ETIMEDOUT:
-		return put ? why_put_waits(reason, &named->map) :
-			     why_read_waits(reason, named, map_req, entry);
+		return why_timed_out(reason, req);
 	case -EOWNERDEAD:
 		req->cqe.value = handle_take_death(req->handle);
 		snprintf(reason, REASON_SIZE, "a watched writer, process %d, died",

@@ -8,6 +8,13 @@
 /* How many deaths of watched writers a handle can fall behind by. */
 #define REMEMBERED_DEATHS 1024
 
+/* The waits of a map's puts, or of its reads. */
+struct waits {
+	uint64_t nr_parked,
+		since; /* @stalled leaves out the time from @since, while any is parked */
+	struct stage_wait_times times;
+};
+
 struct named_map {
 	struct map map;
 	struct server *server;
@@ -17,6 +24,8 @@ struct named_map {
 	uint32_t entry_share; /* the size of a key's entry, over the number of fields */
 	struct hash_node by_name;
 	struct list handles;
+	struct waits put_waits, read_waits;
+	uint64_t created;
 	uint32_t nr_handles;
 	char *abort_message;
 	pid_t *dead_writers; /* a circular log, there once a watched handle has been opened */
@@ -65,7 +74,10 @@ static inline bool handle_has_news_of_death(const struct handle *handle)
 	return handle->deaths_reported != handle->named->nr_deaths;
 }
 
-/* explain.c: sets the message for the engine's verdict on a put or a read. */
+/* explain.c */
+/* Why a put or a read waits, as an enum stage_wait_reason, and the fields that its key lacks. */
+int explain_wait(const struct request *req, uint64_t *missing);
+/* Sets the message for the engine's verdict on a put or a read. */
 void explain_failure(struct request *req, int res);
 int explain_removed(const struct named_map *named);
 

@@ -59,11 +59,20 @@ static int stat_ring(struct request *req, const struct server_ring *ring)
 	return send_record(req, &stats, sizeof(stats));
 }
 
+static struct stage_wait_times times_so_far(const struct waits *waits, uint64_t now)
+{
+	struct stage_wait_times times = waits->times;
+
+	times.stalled += waits->nr_parked ? now - waits->since : 0;
+	return times;
+}
+
 static int stat_map(struct request *req, const struct named_map *named)
 {
 	const struct stage_map_record *record = &named->desc->map;
 	const struct map *map = &named->map;
 	const struct map_counts *counts = &map->counts;
+	uint64_t now = server_now(named->server);
 	struct stage_map_stats stats = {
 		.flags = record->flags,
 		.state = (map_finished(map) ? STAGE_MAP_FINISHED : 0) |
@@ -89,6 +98,10 @@ static int stat_map(struct request *req, const struct named_map *named)
 		.leases = counts->done[MAP_LEASE],
 		.acks = counts->acks,
 		.nacks = counts->nacks,
+		.age = now - named->created,
+		.bytes_put = counts->bytes_put,
+		.put_waits = times_so_far(&named->put_waits, now),
+		.read_waits = times_so_far(&named->read_waits, now),
 	};
 
 	if (!named->id)
@@ -124,6 +137,102 @@ static int stat_pool(struct request *req, struct server *server)
 	return send_record(req, &stats, sizeof(stats));
 }
 
+/* The cursor runs through the maps' ids, and from here on through the connections' serials. */
+#define CONN_CURSORS BIT(32)
+
+static int stat_next_holder(struct request *req, struct server *server, uint64_t *cursor)
+{
+	struct stage_holder_stats stats = { 0 };
+	const struct named_map *named;
+	struct conn *conn;
+
+	while ((named = id_table_next(&server->maps, cursor))) {
+		stats.bytes = named->map.counts.bytes + named->map.counts.parked_bytes;
+		memcpy(stats.map, named->desc->map.name, sizeof(stats.map));
+		if (stats.bytes)
+			return send_record(req, &stats, sizeof(stats));
+	}
+	list_for_each(conn, &server->conns, link) {
+		if (CONN_CURSORS + conn->serial <= *cursor)
+			continue;
+		refs_collect_released(conn);
+		stats = (struct stage_holder_stats){ .pid = conn->peer.pid };
+		stats.bytes = conn->ref_bytes - min_u64(shelves_count(conn).bytes, conn->ref_bytes);
+		*cursor = CONN_CURSORS + conn->serial;
+		if (stats.bytes)
+			return send_record(req, &stats, sizeof(stats));
+	}
+	return 0;
+}
+
+static int stat_wait(struct request *req, const struct request *parked)
+{
+	uint64_t now = server_now(req->ring->server), missing = 0;
+	const char *map = "";
+	struct stage_wait_stats stats = {
+		.ring = parked->ring->id,
+		.pid = parked->ring->conn->peer.pid,
+		.opcode = parked->cqe.opcode,
+		.age = now - parked->parked_at,
+		.time_left = parked->deadline ? max_u64(parked->deadline, now + 1) - now : 0,
+	};
+
+	if (parked->cqe.opcode == STAGE_OP_ALLOC) {
+		stats.reason = STAGE_WAIT_POOL;
+		stats.bytes = parked->alloc.size;
+	} else if (parked->cqe.opcode == STAGE_OP_OPEN) {
+		stats.reason = STAGE_WAIT_MAP;
+		map = parked->open.name;
+	} else if (parked->handle) {
+		stats.reason = explain_wait(parked, &missing);
+		stats.flags = parked->map.any_key ? STAGE_SQE_ANY_KEY : 0;
+		stats.key = parked->map.any_key ? 0 : parked->map.key;
+		stats.fields = parked->map.fields;
+		stats.missing = missing;
+		stats.bytes = parked->map.op == MAP_PUT ? parked->map.bytes : 0;
+		map = parked->handle->named->desc->map.name;
+	}
+	snprintf(stats.map, sizeof(stats.map), "%s", map);
+	return send_record(req, &stats, sizeof(stats));
+}
+
+/* The cursor's high half is the last ring that is done, and its low half the next record. */
+static int stat_next_wait(struct request *req, struct server *server, uint64_t *cursor)
+{
+	uint64_t id = *cursor >> 32, first = id + 1;
+	const struct server_ring *ring;
+
+	while ((ring = id_table_next(&server->rings, &id))) {
+		uint32_t index = id == first ? (uint32_t)*cursor : 0;
+
+		for (; ring->nr_parked && index < ring->nr_touched; index++) {
+			if (ring->requests[index].state != REQUEST_PARKED)
+				continue;
+			*cursor = (id - 1) << 32 | (index + 1);
+			return stat_wait(req, &ring->requests[index]);
+		}
+	}
+	return 0;
+}
+
+static int stat_next_device(struct request *req, const struct server *server, uint64_t *cursor)
+{
+	const struct stage_device_attrs *attrs =
+		stage_device_set_get(server->devices, (int)min_u64(*cursor, INT32_MAX));
+	struct stage_device_stats stats = { 0 };
+
+	if (!attrs)
+		return 0;
+	stats.priority = stage_device_set_type_priority(server->devices, attrs->type);
+	stats.numa_node = attrs->numa_node;
+	stats.cuda_ordinal = attrs->cuda_ordinal;
+	stats.memory = attrs->memory;
+	memcpy(stats.uuid, attrs->uuid, sizeof(stats.uuid));
+	snprintf(stats.name, sizeof(stats.name), "%s", attrs->name);
+	++*cursor;
+	return send_record(req, &stats, sizeof(stats));
+}
+
 static int stat_next(struct request *req, int64_t kind, uint64_t *cursor)
 {
 	struct server *server = req->ring->server;
@@ -140,6 +249,12 @@ static int stat_next(struct request *req, int64_t kind, uint64_t *cursor)
 		return item ? stat_map(req, item) : 0;
 	case STAGE_STAT_POOL:
 		return (*cursor)++ ? 0 : stat_pool(req, server);
+	case STAGE_STAT_HOLDER:
+		return stat_next_holder(req, server, cursor);
+	case STAGE_STAT_WAIT:
+		return stat_next_wait(req, server, cursor);
+	case STAGE_STAT_DEVICE:
+		return stat_next_device(req, server, cursor);
 	default:
 		return fail(-EINVAL, "%" PRId64 " is no kind of statistics", kind);
 	}

@@ -53,6 +53,19 @@ static void write_record(struct request *req, char *dst, const struct value *val
 	req->cqe.flags = STAGE_CQE_REFS;
 }
 
+static __cold int check_max_bytes(const struct request *req, const struct map_entry *entry)
+{
+	uint64_t bytes = 0;
+
+	for_each_bit(field, req->map.fields)
+		bytes += entry->values[field]->nbytes;
+	if (bytes <= req->max_bytes)
+		return 0;
+	return fail(-E2BIG,
+		    "key %" PRId64 " has %" PRIu64 " bytes, and the reader takes at most %" PRIu64,
+		    req->map.key, bytes, req->max_bytes);
+}
+
 static int deliver(struct map *map, struct map_request *read, const struct map_entry *entry)
 {
 	struct request *req = to_request(read);
@@ -62,6 +75,8 @@ static int deliver(struct map *map, struct map_request *read, const struct map_e
 
 	if (unlikely(reader_is_gone(req)))
 		return fail(-ECONNRESET, "the reader is gone");
+	if (unlikely(req->max_bytes) && check_max_bytes(req, entry))
+		return -E2BIG;
 	for_each_bit(field, read->fields) {
 		len += to_value(entry->values[field])->record_size;
 		nr_refs += !!to_value(entry->values[field])->buffer;
@@ -181,6 +196,7 @@ int op_read(struct request *req, const struct stage_sqe *sqe)
 	if (unlikely(ret))
 		return ret;
 	prepare(req, sqe, op);
+	req->max_bytes = sqe->value;
 	req->map.holder = &req->ring->conn->leases;
 	map_read(&req->handle->named->map, &req->map);
 	return OP_HANDLED;

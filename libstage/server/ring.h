@@ -21,7 +21,8 @@ struct request {
 	uint8_t state;
 	bool indexed;
 	int16_t instead_of_waiting; /* the error of a request that may not wait */
-	uint64_t deadline;
+	uint64_t deadline, parked_at;
+	uint64_t max_bytes; /* of a read */
 	void *spilled_args; /* the CQE's arguments, if they found no room in the ring */
 	struct list link;   /* in its ring's free, parked or backlog list */
 	struct list by_handle;

@@ -22,6 +22,7 @@ static struct server *server_new(const struct server_config *config)
 	list_init(&server->polling.rings);
 	list_init(&server->conns);
 	list_init(&server->broken);
+	list_init(&server->adopted);
 	list_init(&server->memory_waiters);
 	hash_init(&server->maps_by_name);
 	hash_init(&server->open_waiters);

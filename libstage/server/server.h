@@ -34,6 +34,8 @@ int server_start(const struct server_config *config, struct server **serverp,
 /* Ends every connection and removes every map. The host has closed its rings. */
 void server_stop(struct server *server);
 void server_free(struct server *server);
+/* Takes a duplicate of @sock, as a connection that needs no vetting. */
+int server_adopt(struct server *server, int sock);
 
 /* What a new ring's client needs. It owns @doorbell; the memory lasts until the ring closes. */
 struct ring_grant {

@@ -49,6 +49,8 @@ struct server {
 
 	struct list conns, broken;
 	unsigned int nr_conns;
+	uint64_t last_conn_serial;
+	struct list adopted; /* sockets for the server's thread to take in */
 	struct conn *host;
 	struct id_table rings, maps;
 	struct hash maps_by_name;
@@ -99,6 +101,7 @@ int devices_place(struct server *server, struct stage_map_record *map);
 /* accept.c */
 int accept_start(struct server *server, mode_t mode);
 void accept_resume(struct server *server);
+void accept_adopted(struct server *server);
 void accept_stop(struct server *server);
 
 /* poll.c. Only poll_on_thread() is called without the lock. It returns a deadline to wait for. */

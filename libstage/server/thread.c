@@ -14,6 +14,7 @@ static void on_wakeup(struct watch *watch)
 	eventfd_t count;
 
 	eventfd_read(watch->fd, &count);
+	accept_adopted(container_of(watch, struct server, wakeup));
 }
 
 static void tick(struct server *server)

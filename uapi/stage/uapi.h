@@ -7,6 +7,7 @@
 #ifndef STAGE_UAPI_H
 #define STAGE_UAPI_H
 
+#include <linux/ioctl.h>
 #include <linux/types.h>
 
 #ifdef __cplusplus
@@ -78,10 +79,13 @@ enum stage_op {
 	STAGE_OP_NOP = 0,
 	/* map, key, fields, args: a tensor record for each field -> key */
 	STAGE_OP_PUT = 1,
-	/* map, key, fields -> key, nr_tensors, args: tensor records */
+	/*
+	 * map, key, fields, value: the most payload bytes to accept, or 0 for any -> key,
+	 * nr_tensors, args: tensor records. After -EOWNERDEAD, value is the process that died.
+	 */
 	STAGE_OP_GET = 2,
 	STAGE_OP_POP = 3,
-	/* map, key -> key, nr_tensors, args: a struct stage_lease_record, then tensor records */
+	/* The same without fields. A struct stage_lease_record leads the tensor records. */
 	STAGE_OP_LEASE = 4,
 	/* map, value: the lease's token */
 	STAGE_OP_ACK = 5,
@@ -348,6 +352,9 @@ enum stage_stat_kind {
 	STAGE_STAT_RING = 1,
 	STAGE_STAT_MAP = 2,
 	STAGE_STAT_POOL = 3,
+	STAGE_STAT_HOLDER = 4,
+	STAGE_STAT_WAIT = 5,
+	STAGE_STAT_DEVICE = 6,
 };
 
 enum stage_io {
@@ -390,6 +397,20 @@ struct stage_ring_stats {
 };
 STAGE_ASSERT_SIZE(stage_ring_stats, 80);
 
+/*
+ * Bucket N counts the waits that were shorter than 1024 << 2N nanoseconds and fit no earlier one.
+ * The last has no upper bound.
+ */
+#define STAGE_WAIT_BUCKETS 16
+
+/* How a map's puts, or its reads, have waited. */
+struct stage_wait_times {
+	__aligned_u64 stalled; /* the time during which at least one was parked, up to now */
+	__aligned_u64 total;   /* of the waits that have ended, however they did */
+	__aligned_u64 buckets[STAGE_WAIT_BUCKETS];
+};
+STAGE_ASSERT_SIZE(stage_wait_times, 144);
+
 /* stage_map_stats.state */
 #define STAGE_MAP_FINISHED (1U << 0)
 #define STAGE_MAP_ABORTED  (1U << 1)
@@ -423,12 +444,16 @@ struct stage_map_stats {
 	__aligned_u64 nacks; /* with those implied by the holder's end */
 	char name[STAGE_MAX_NAME + 1];
 	char device[STAGE_MAX_DEVICE_NAME + 1];
+	__aligned_u64 age;
+	__aligned_u64 bytes_put;
+	struct stage_wait_times put_waits;  /* writers were blocked */
+	struct stage_wait_times read_waits; /* readers starved */
 };
-STAGE_ASSERT_SIZE(stage_map_stats, 680);
+STAGE_ASSERT_SIZE(stage_map_stats, 984);
 
 struct stage_pool_stats {
 	__u32 size;
-	__u32 resv;
+	__u32 id; /* 0 for the host's */
 	__aligned_u64 limit;
 	__aligned_u64 in_use; /* buffers, and the server's records of stored and parked tensors */
 	__aligned_u64 cached; /* on clients' shelves; taken back before memory is refused */
@@ -439,5 +464,100 @@ struct stage_pool_stats {
 	char device[STAGE_MAX_DEVICE_NAME + 1];
 };
 STAGE_ASSERT_SIZE(stage_pool_stats, 320);
+
+/* What one map or one context holds of a pool. Bytes that several hold count for each. */
+struct stage_holder_stats {
+	__u32 size;
+	__u32 pool;
+	__u32 pid; /* of a context */
+	__u32 resv;
+	__aligned_u64 bytes; /* a map's payload, stored or in parked puts; a context's buffers */
+	char map[STAGE_MAX_NAME + 1]; /* empty for a context */
+};
+STAGE_ASSERT_SIZE(stage_holder_stats, 280);
+
+enum stage_wait_reason {
+	STAGE_WAIT_ABSENT = 1,	   /* nothing of the key has been put */
+	STAGE_WAIT_INCOMPLETE = 2, /* the key lacks the @missing fields */
+	STAGE_WAIT_LEASED = 3,
+	STAGE_WAIT_COPYING = 4,
+	STAGE_WAIT_EMPTY = 5,	     /* no key is ready for a read of any key */
+	STAGE_WAIT_CAPACITY = 6,     /* the put needs a slot */
+	STAGE_WAIT_MEMORY_LIMIT = 7, /* the put's bytes do not fit */
+	STAGE_WAIT_QUEUED = 8,	     /* the put fits, but may not pass an older one */
+	STAGE_WAIT_MAP = 9,	     /* the map to open does not exist */
+	STAGE_WAIT_POOL = 10,	     /* the pool cannot supply the bytes */
+};
+
+/* A parked request. */
+struct stage_wait_stats {
+	__u32 size;
+	__u32 ring;
+	__u32 pid;
+	__u8 opcode;
+	__u8 reason; /* an enum stage_wait_reason */
+	__u16 flags; /* STAGE_SQE_ANY_KEY, if it names no key */
+	__s64 key;
+	__aligned_u64 fields;
+	__aligned_u64 missing;
+	__aligned_u64 bytes; /* of a put or an allocation */
+	__aligned_u64 age;
+	__aligned_u64 time_left; /* 0 without a deadline */
+	char map[STAGE_MAX_NAME + 1];
+};
+STAGE_ASSERT_SIZE(stage_wait_stats, 320);
+
+struct stage_device_stats {
+	__u32 size;
+	__s32 priority;	    /* of its type */
+	__s32 numa_node;    /* negative if unknown */
+	__s32 cuda_ordinal; /* in the server's process; negative unless it is a GPU */
+	__aligned_u64 memory;
+	__u8 uuid[16];
+	char name[STAGE_MAX_DEVICE_NAME + 1];
+};
+STAGE_ASSERT_SIZE(stage_device_stats, 296);
+
+/*
+ * The character device
+ *
+ * An open file is a ring. write() takes SQEs and read() gives CQEs, each followed by its @arg_len
+ * bytes of arguments, padded to STAGE_ARG_ALIGN, with @arg_off 0. There is no shared memory, so
+ * tensor records have no @ref, and carry payloads of up to @max_payload bytes a request.
+ */
+struct stage_chardev_info {
+	__u32 version;
+	__u32 features;
+	__u32 entries; /* requests in flight */
+	__u32 max_payload;
+	__u32 max_transfer; /* the most that one entry with its arguments can take */
+	__u32 resv[11];
+};
+STAGE_ASSERT_SIZE(stage_chardev_info, 64);
+
+/* STAGE_OP_STAT, without a trip through the ring. */
+struct stage_chardev_stat {
+	__u32 kind;
+	__u32 len;	      /* out: of the record, or 0 past the last */
+	__aligned_u64 cursor; /* in and out */
+	__u8 record[2032];    /* out */
+};
+STAGE_ASSERT_SIZE(stage_chardev_stat, 2048);
+
+/*
+ * Lets the process that asked for it connect once, whichever user it runs as. It connects to the
+ * abstract socket, checks the peer's uid, sends @secret as one message, then STAGE_MSG_HELLO.
+ */
+struct stage_ticket {
+	__u8 secret[32];
+	__u32 uid; /* of the server */
+	__u32 resv;
+	char socket[88]; /* the name after the leading NUL, ended by another */
+};
+STAGE_ASSERT_SIZE(stage_ticket, 128);
+
+#define STAGE_IOC_INFO	 _IOR(0xE7, 0x00, struct stage_chardev_info)
+#define STAGE_IOC_STAT	 _IOWR(0xE7, 0x01, struct stage_chardev_stat)
+#define STAGE_IOC_TICKET _IOR(0xE7, 0x02, struct stage_ticket)
 
 #endif

@@ -45,7 +45,8 @@ struct stage_open_opts {
 /**
  * stage_open() - Host a server or connect to one.
  * @endpoint: NULL hosts a server under a generated name. A name such as "train" is private to
- *	this user and leaves no file. Anything with a slash is the path of a socket file.
+ *	this user and leaves no file. Anything with a slash is the path of a socket file, or of a
+ *	server's character device.
  * @opts: May be NULL.
  * @ctxp: Receives the context.
  *
@@ -71,6 +72,16 @@ STAGE_API void stage_close(struct stage_ctx *ctx);
  * Return: An endpoint for stage_open(), which lasts as long as @ctx.
  */
 STAGE_API const char *stage_endpoint(const struct stage_ctx *ctx);
+
+/**
+ * stage_adopt() - Serve a client that reached this process by another way than the endpoint.
+ * @ctx: A context that hosts its server.
+ * @sock: A connected SOCK_SEQPACKET Unix socket, whose peer the caller vouches for. The server
+ *	takes a duplicate, so the caller closes its own, without shutdown().
+ *
+ * Return: 0, -EINVAL if @ctx hosts no server, -EBADF, -EMFILE or -ENOMEM.
+ */
+STAGE_API int stage_adopt(struct stage_ctx *ctx, int sock);
 
 /**
  * stage_features() - Tell what the server can do.
@@ -99,6 +110,7 @@ STAGE_API struct stage_thread_pool *stage_threads(const struct stage_ctx *ctx);
  * @nr_fields: Length of @fields, at least 1 if that is given.
  * @fields: Strictly increasing indices of the fields to put or read, or NULL for all.
  * @deadline: When a request that still waits fails with -ETIMEDOUT.
+ * @max_bytes: A read whose payload would be larger fails with -E2BIG; 0 is no bound.
  */
 struct stage_opts {
 	size_t size;
@@ -106,6 +118,7 @@ struct stage_opts {
 	uint32_t nr_fields;
 	const int *fields;
 	uint64_t deadline;
+	uint64_t max_bytes;
 };
 
 /* Sets both members: STAGE_OPTS(stage_opts, STAGE_FIELDS(0, 2)). */

@@ -20,7 +20,7 @@ STAGE_API int stage_map_stat(struct stage_map *map, struct stage_map_stats *stat
 STAGE_API int stage_ring_stat(struct stage_ring *ring, struct stage_ring_stats *stats);
 
 /*
- * Walk all of a server's maps, rings or pools, whoever owns them. Start with *@cursor at 0. They
+ * Walk all of a server's records of one kind, whoever owns them. Start with *@cursor at 0. They
  * return 1 for a record, 0 past the last, or a negative errno. What exists throughout a walk is
  * seen exactly once. The host's pool comes first.
  */
@@ -30,6 +30,12 @@ STAGE_API int stage_next_ring(struct stage_ctx *ctx, uint64_t *cursor,
 			      struct stage_ring_stats *stats);
 STAGE_API int stage_next_pool(struct stage_ctx *ctx, uint64_t *cursor,
 			      struct stage_pool_stats *stats);
+STAGE_API int stage_next_holder(struct stage_ctx *ctx, uint64_t *cursor,
+				struct stage_holder_stats *stats);
+STAGE_API int stage_next_wait(struct stage_ctx *ctx, uint64_t *cursor,
+			      struct stage_wait_stats *stats);
+STAGE_API int stage_next_device(struct stage_ctx *ctx, uint64_t *cursor,
+				struct stage_device_stats *stats);
 
 #ifdef __cplusplus
 }
