@@ -1,0 +1,9 @@
+if HAVE_ZLIB
+noinst_PROGRAMS += tools/examples/fashion-mnist
+tools_examples_fashion_mnist_SOURCES = tools/examples/fashion-mnist.c \
+	tools/examples/idx.c tools/examples/idx.h \
+	tools/examples/producer.c tools/examples/producer.h
+tools_examples_fashion_mnist_CPPFLAGS = $(AM_CPPFLAGS) $(ZLIB_CFLAGS)
+tools_examples_fashion_mnist_LDADD = libstage/libstage.la $(ZLIB_LIBS)
+tools_examples_fashion_mnist_LDFLAGS = -no-install
+endif

@@ -1,0 +1,32 @@
+/* The processes that decode the data set, and what they and the consumer agree on. */
+#ifndef PRODUCER_H
+#define PRODUCER_H
+
+#include <stage.h>
+#include <sys/types.h>
+
+#define NR_CLASSES 10
+#define MAX_PIXELS (512 * 512)
+
+/* Each set has a map. A sample's key is its position in the set, and each field has a producer. */
+enum set {
+	TRAIN,
+	TEST,
+	NR_SETS
+};
+enum field {
+	IMAGE,
+	LABEL,
+	NR_FIELDS
+};
+
+static const char *const set_names[NR_SETS] = { "train", "test" };
+static const char *const field_names[NR_FIELDS] = { "image", "label" };
+
+/*
+ * Forks the producer of @field, for the maps of the server at @endpoint. Returns its process id
+ * once the server watches it, or -1 after printing why it did not get that far.
+ */
+pid_t producer_start(const char *endpoint, const char *folder, enum field field);
+
+#endif
