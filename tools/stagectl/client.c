@@ -1,0 +1,145 @@
+#include "client.h"
+
+#include <errno.h>
+#include <signal.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/time.h>
+#include <unistd.h>
+
+#include "text.h"
+
+#define PATIENCE (30 * STAGE_SEC) /* with a server that says nothing, if there is no --timeout */
+#define GRACE	 (2 * STAGE_SEC)  /* past --timeout, for the server to report it */
+
+static const char *endpoint;
+static uint64_t timeout = NOT_GIVEN;
+static bool wait_to_appear, no_wait;
+
+static struct stage_ctx *connection;
+static uint64_t deadline;
+static char *last_words;
+
+#define ENDPOINT_OPTION                                                       \
+	{                                                                     \
+		"endpoint", OPTION_TEXT, &endpoint, "ENDPOINT",               \
+			"a name or a path ($STAGE_ENDPOINT, or default)", 'e' \
+	}
+
+const struct option_def endpoint_options[] = { ENDPOINT_OPTION, { NULL } };
+
+const struct option_def client_options[] = {
+	ENDPOINT_OPTION,
+	{ "timeout", OPTION_TIME, &timeout, "TIME", "give up after this long, with status 3", 't' },
+	{ "wait", OPTION_FLAG, &wait_to_appear, NULL, "wait for the server, and a map, to appear",
+	  'w' },
+	{ NULL },
+};
+
+const struct option_def parking_options[] = {
+	{ "no-wait", OPTION_FLAG, &no_wait, NULL, "exit with status 3 instead of waiting", 'n' },
+	{ NULL },
+};
+
+const char *client_endpoint(void)
+{
+	const char *inherited = getenv("STAGE_ENDPOINT");
+
+	return endpoint ?: inherited && *inherited ? inherited : "default";
+}
+
+void alarm_after(uint64_t nanoseconds)
+{
+	uint64_t micros = (nanoseconds + 999) / 1000;
+	const struct itimerval timer = { .it_value = { micros / 1000000, micros % 1000000 } };
+
+	setitimer(ITIMER_REAL, &timer, NULL);
+}
+
+static void watchdog_bark(int signal)
+{
+	(void)!write(STDERR_FILENO, last_words, strlen(last_words));
+	_exit(STATUS_TIMED_OUT);
+}
+
+static void watchdog_init(void)
+{
+	char *name = text_escape(client_endpoint(), TEXT_TERMINAL);
+
+	last_words =
+		format("stagectl: the server at \"%s\" does not answer: is it stopped?\n", name);
+	free(name);
+	sigaction(SIGALRM, &(struct sigaction){ .sa_handler = watchdog_bark }, NULL);
+}
+
+void watchdog_start(bool may_park)
+{
+	if (timeout != NOT_GIVEN)
+		alarm_after(timeout + GRACE);
+	else if (!may_park)
+		alarm_after(PATIENCE);
+}
+
+int watchdog_stop(int ret)
+{
+	alarm_after(0);
+	return ret;
+}
+
+int client_connect(struct stage_ctx **ctxp)
+{
+	/* Spinning would take a CPU from the job that is being watched. */
+	struct stage_open_opts opts = { sizeof(opts), STAGE_OPEN_NO_SPIN | STAGE_OPEN_RESTART };
+	int ret;
+
+	deadline = timeout == NOT_GIVEN ? 0 : stage_deadline(timeout);
+	if (wait_to_appear) {
+		opts.flags |= STAGE_OPEN_WAIT;
+		opts.deadline = deadline;
+	}
+	watchdog_init();
+	watchdog_start(wait_to_appear);
+	ret = watchdog_stop(stage_open(client_endpoint(), &opts, &connection));
+	*ctxp = connection;
+	if (ret == -ECONNREFUSED)
+		return failure("%s; 'stagectl servers' lists yours", stage_last_error());
+	return check(ret);
+}
+
+int client_open_map(const char *name, const struct stage_map_desc *desc, struct stage_map **mapp)
+{
+	struct stage_opts opts = { sizeof(opts) };
+	struct stage_ctx *ctx;
+	int status = client_connect(&ctx);
+
+	if (status)
+		return status;
+	if (wait_to_appear && !desc) {
+		opts.flags = STAGE_WAIT;
+		opts.deadline = deadline;
+	}
+	watchdog_start(opts.flags);
+	return check(watchdog_stop(stage_map_open(ctx, name, desc, &opts, mapp)));
+}
+
+struct stage_ctx *client_ctx(void)
+{
+	return connection;
+}
+
+void client_close(void)
+{
+	stage_close(connection);
+	connection = NULL;
+}
+
+struct stage_opts client_request_opts(void)
+{
+	struct stage_opts opts = { sizeof(opts) };
+
+	if (no_wait || !timeout)
+		opts.flags = STAGE_NOWAIT;
+	else
+		opts.deadline = deadline;
+	return opts;
+}

@@ -1,0 +1,34 @@
+/* The one connection that a run of stagectl makes, and the options that shape it. */
+#ifndef STAGECTL_CLIENT_H
+#define STAGECTL_CLIENT_H
+
+#include "command.h"
+
+extern const struct option_def endpoint_options[]; /* -e alone */
+extern const struct option_def client_options[];   /* with --timeout and --wait */
+extern const struct option_def parking_options[];  /* --no-wait */
+
+const char *client_endpoint(void);
+
+/* These return an enum status. What they open lasts until client_close(). */
+int client_connect(struct stage_ctx **ctxp);
+int client_open_map(const char *name, const struct stage_map_desc *desc, struct stage_map **mapp);
+struct stage_ctx *client_ctx(void);
+void client_close(void);
+
+/* The deadline or the flag that the options give to a put or a read. */
+struct stage_opts client_request_opts(void);
+
+/*
+ * Deadlines are kept by the server, so a call to one that is stopped never returns. These make a
+ * library call under a timer that then ends the program. AWAIT() is for calls that may be parked.
+ */
+#define ASK(call)   (watchdog_start(false), watchdog_stop(call))
+#define AWAIT(call) (watchdog_start(true), watchdog_stop(call))
+void watchdog_start(bool may_park);
+int watchdog_stop(int ret);
+
+/* Sends SIGALRM after that long; 0 calls it off. */
+void alarm_after(uint64_t nanoseconds);
+
+#endif

@@ -1,0 +1,94 @@
+/* stagectl serve: a server in a process of its own. */
+#include <signal.h>
+#include <stdlib.h>
+#include <sys/resource.h>
+#include <unistd.h>
+
+#include "client.h"
+#include "table.h"
+
+static uint64_t pool_limit, mode, replica, task;
+static const char *job;
+static bool no_spin;
+
+static const struct option_def options[] = {
+	{ "pool-limit", OPTION_SIZE, &pool_limit, "SIZE",
+	  "most memory to use (half of what there is)" },
+	{ "mode", OPTION_MODE, &mode, "MODE", "permissions of a socket file (600)" },
+	{ "job", OPTION_TEXT, &job, "NAME", "the job in its devices' names (localhost)" },
+	{ "replica", OPTION_INDEX, &replica, "N", "the replica in them (0)" },
+	{ "task", OPTION_INDEX, &task, "N", "the task in them (0)" },
+	{ "no-spin", OPTION_FLAG, &no_spin, NULL, "sleep at once: less CPU, more latency" },
+	{ NULL },
+};
+
+static int run_until_signalled(struct stage_ctx *ctx, const sigset_t *signals)
+{
+	int status, received;
+
+	print_line(stdout, "ready: serving \"%s\" as process %d", stage_endpoint(ctx), getpid());
+	status = flush_stdout();
+	if (!status)
+		sigwait(signals, &received);
+	return status;
+}
+
+/* They are blocked before any thread starts, so that only sigwait() receives them. */
+static void block_ending_signals(sigset_t *signals)
+{
+	struct sigaction hangup;
+
+	sigemptyset(signals);
+	sigaddset(signals, SIGINT);
+	sigaddset(signals, SIGTERM);
+	/* A blocked signal arrives even if it is ignored, which would defeat nohup. */
+	if (!sigaction(SIGHUP, NULL, &hangup) && hangup.sa_handler != SIG_IGN)
+		sigaddset(signals, SIGHUP);
+	sigprocmask(SIG_BLOCK, signals, NULL);
+	signal(SIGPIPE, SIG_IGN);
+}
+
+/* Each client costs several descriptors, and the usual soft limit is a thousand. */
+static void raise_descriptor_limit(void)
+{
+	struct rlimit limit;
+
+	if (getrlimit(RLIMIT_NOFILE, &limit))
+		return;
+	limit.rlim_cur = limit.rlim_max;
+	setrlimit(RLIMIT_NOFILE, &limit);
+}
+
+static int serve(char **operands)
+{
+	const struct stage_open_opts opts = {
+		.size = sizeof(opts),
+		.flags = STAGE_OPEN_LISTEN | (no_spin ? STAGE_OPEN_NO_SPIN : 0),
+		.mode = mode,
+		.pool_limit = pool_limit,
+		.job = job,
+		.replica = replica,
+		.task = task,
+	};
+	struct stage_ctx *ctx;
+	sigset_t signals;
+	int status;
+
+	block_ending_signals(&signals);
+	raise_descriptor_limit();
+	status = check(stage_open(client_endpoint(), &opts, &ctx));
+	if (status)
+		return status;
+	status = run_until_signalled(ctx, &signals);
+	stage_close(ctx);
+	return status;
+}
+
+const struct command serve_command = {
+	.name = "serve",
+	.summary = "run a server until SIGINT or SIGTERM",
+	.details = "It prints a line that starts with \"ready:\" once clients can connect.\n"
+		   "Its maps are memory, and end with it.\n",
+	.options = { endpoint_options, options },
+	.run = serve,
+};
