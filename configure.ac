@@ -20,20 +20,28 @@ PKG_INSTALLDIR
 
 PKG_CHECK_MODULES([URING], [liburing >= 2.1])
 
-dnl STAGE_TRY_CFLAG(FLAG): add FLAG to WARN_CFLAGS if the compiler knows it.
+dnl STAGE_TRY_CFLAG(FLAG, VARIABLE): add FLAG to VARIABLE if the compiler knows it.
 AC_DEFUN([STAGE_TRY_CFLAG], [
 	stage_saved_cflags=$CFLAGS
 	CFLAGS="$CFLAGS -Werror $1"
 	AC_MSG_CHECKING([whether $CC accepts $1])
 	AC_COMPILE_IFELSE([AC_LANG_SOURCE([[extern int probe;]])],
-		[AC_MSG_RESULT([yes]); WARN_CFLAGS="$WARN_CFLAGS $1"],
+		[AC_MSG_RESULT([yes]); $2="${$2} $1"],
 		[AC_MSG_RESULT([no])])
 	CFLAGS=$stage_saved_cflags])
 
 for flag in -Wall -Wextra -Wno-unused-parameter -Wno-missing-field-initializers -Wshadow \
 	-Wstrict-prototypes -Wmissing-prototypes -Wformat=2 -Wno-format-truncation -Wvla -Wundef; do
-	STAGE_TRY_CFLAG([$flag])
+	STAGE_TRY_CFLAG([$flag], [WARN_CFLAGS])
 done
+
+dnl Paired into vector loads, counters that were just stored one by one stall the CPU until all
+dnl earlier stores, to the other side's cache lines too, have gone through.
+STAGE_TRY_CFLAG([-fno-tree-slp-vectorize], [TUNING_CFLAGS])
+dnl For records of a hundred bytes, GCC's inline "rep movs" is several times slower than libc.
+STAGE_TRY_CFLAG([-mstringop-strategy=libcall], [TUNING_CFLAGS])
+STAGE_TRY_CFLAG([-fno-semantic-interposition], [TUNING_CFLAGS])
+AC_SUBST([TUNING_CFLAGS])
 
 AC_ARG_ENABLE([werror], [AS_HELP_STRING([--enable-werror], [treat warnings as errors])],
 	[], [enable_werror=no])

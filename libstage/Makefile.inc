@@ -4,7 +4,7 @@ include libstage/sources.inc
 noinst_LTLIBRARIES += libstage/libinternal.la
 libstage_libinternal_la_SOURCES = $(LIBSTAGE_SOURCES)
 libstage_libinternal_la_CPPFLAGS = $(INTERNAL_CPPFLAGS)
-libstage_libinternal_la_CFLAGS = $(AM_CFLAGS) -fvisibility=hidden
+libstage_libinternal_la_CFLAGS = $(AM_CFLAGS) $(TUNING_CFLAGS) -fvisibility=hidden
 libstage_libinternal_la_LIBADD = $(URING_LIBS)
 
 lib_LTLIBRARIES = libstage/libstage.la

@@ -17,7 +17,7 @@ int opts_read_given(struct stage_opts *opts, const struct stage_opts *given, uin
 	return 0;
 }
 
-static int choose_fields(const struct stage_map *map, const struct stage_opts *opts, __u64 *mask)
+int prep_choose_fields(const struct stage_map *map, const struct stage_opts *opts, __u64 *mask)
 {
 	int last = -1;
 
@@ -39,31 +39,14 @@ static int choose_fields(const struct stage_map *map, const struct stage_opts *o
 	return 0;
 }
 
-/* Wipes what a failed prep may have left. */
-static int claim_draft(struct stage_sqe *sqe)
+int prep_refuse(struct stage_sqe *sqe)
 {
-	if (unlikely(!sqe))
+	if (!sqe)
 		return fail(-EBUSY,
 			    "there is no SQE: the ring is full, or belongs to the parent process");
-	if (unlikely(draft_ring(sqe)->draft_state != DRAFT_BLANK))
+	if (draft_ring(sqe)->draft_state != DRAFT_BLANK)
 		return fail(-EINVAL, "this SQE is used up: get a new one for each request");
-	*sqe = (struct stage_sqe){ .user_data = sqe->user_data };
-	return 0;
-}
-
-int prep_begin(struct stage_sqe *sqe, const struct stage_map *map, const struct stage_opts *opts)
-{
-	int ret = claim_draft(sqe);
-
-	if (unlikely(ret))
-		return ret;
-	if (unlikely(!map || map->ctx != draft_ring(sqe)->ctx))
-		return fail(-EINVAL, "the map is not a handle of the ring's context");
-	sqe->map = map->id;
-	if (!opts)
-		return 0;
-	sqe->fields = map->all_fields;
-	return opts->fields || opts->nr_fields ? choose_fields(map, opts, &sqe->fields) : 0;
+	return fail(-EINVAL, "the map is not a handle of the ring's context");
 }
 
 int prep_read(struct stage_sqe *sqe, struct stage_map *map, enum stage_op opcode,
@@ -96,11 +79,10 @@ int prep_on_map(struct stage_sqe *sqe, struct stage_map *map, enum stage_op opco
 
 int stage_prep_nop(struct stage_sqe *sqe)
 {
-	int ret = claim_draft(sqe);
-
-	if (!ret)
-		prep_finish(sqe, STAGE_OP_NOP, NULL);
-	return ret;
+	if (!claim_draft(sqe))
+		return prep_refuse(sqe);
+	prep_finish(sqe, STAGE_OP_NOP, NULL);
+	return 0;
 }
 
 int stage_prep_get(struct stage_sqe *sqe, struct stage_map *map, int64_t key,

@@ -16,8 +16,31 @@ static inline int opts_read(struct stage_opts *opts, const struct stage_opts *gi
 	return given ? opts_read_given(opts, given, flags, has_fields) : 0;
 }
 
+int prep_choose_fields(const struct stage_map *map, const struct stage_opts *opts, __u64 *mask);
+/* Says why @sqe cannot be prepared, or cannot be for its map. */
+__cold int prep_refuse(struct stage_sqe *sqe);
+
+/* Wipes what a failed prep may have left. */
+static inline bool claim_draft(struct stage_sqe *sqe)
+{
+	if (unlikely(!sqe || draft_ring(sqe)->draft_state != DRAFT_BLANK))
+		return false;
+	*sqe = (struct stage_sqe){ .user_data = sqe->user_data };
+	return true;
+}
+
 /* Checks that @sqe may be prepared for @map, and sets that and, from @opts, its fields. */
-int prep_begin(struct stage_sqe *sqe, const struct stage_map *map, const struct stage_opts *opts);
+static inline int prep_begin(struct stage_sqe *sqe, const struct stage_map *map,
+			     const struct stage_opts *opts)
+{
+	if (unlikely(!claim_draft(sqe) || !map || map->ctx != draft_ring(sqe)->ctx))
+		return prep_refuse(sqe);
+	sqe->map = map->id;
+	if (!opts)
+		return 0;
+	sqe->fields = map->all_fields;
+	return opts->fields || opts->nr_fields ? prep_choose_fields(map, opts, &sqe->fields) : 0;
+}
 
 static inline void prep_finish(struct stage_sqe *sqe, enum stage_op opcode,
 			       const struct stage_opts *opts)

@@ -21,7 +21,7 @@ static enum carriage carriage_of(const struct stage_ctx *ctx, const struct stage
 	return nbytes <= STAGE_MAX_INLINE ? IN_RING : BY_COPY;
 }
 
-static int check_tensor(const struct stage_tensor *tensor, uint64_t *nbytes)
+static inline int check_tensor(const struct stage_tensor *tensor, uint64_t *nbytes)
 {
 	const struct stage_buf *buf = tensor->buf;
 	int ret;

@@ -119,16 +119,18 @@ void *ring_draft_args(struct stage_ring *ring, uint32_t len)
 		return NULL;
 	ring->draft.arg_off = off;
 	ring->draft.arg_len = len;
+	fetch_args_to_write(ring->mem.sq_args + off);
 	return ring->mem.sq_args + off;
 }
 
 /* No more requests are in flight than there are slots, so this slot's last SQE has been read. */
-static void queue_draft(struct stage_ring *ring)
+static inline void queue_draft(struct stage_ring *ring)
 {
 	if (ring->draft_state == DRAFT_PREPARED) {
 		arg_fifo_commit(&ring->sq_args, ring->sq_tail, ring->draft.arg_off,
 				ring->draft.arg_len);
-		ring->mem.sqes[ring->sq_tail++ & ring->mem.mask] = ring->draft;
+		fetch_to_write(&ring->mem.sqes[(ring->sq_tail + AHEAD_ENTRIES) & ring->mem.mask]);
+		sqe_copy(&ring->mem.sqes[ring->sq_tail++ & ring->mem.mask], &ring->draft);
 	}
 	ring->draft_state = DRAFT_NONE;
 }
@@ -214,6 +216,18 @@ const struct stage_cqe *stage_ring_peek_cqe(struct stage_ring *ring)
 	return ring_peek(ring);
 }
 
+static void fetch_ahead(const struct stage_ring *ring)
+{
+	const struct ring_mem *mem = &ring->mem;
+	uint32_t left = ring->cq_tail - ring->cq_head;
+
+	if (left > 2 * AHEAD_ENTRIES)
+		__builtin_prefetch(&mem->cqes[(ring->cq_head + 2 * AHEAD_ENTRIES) & mem->mask]);
+	if (left > AHEAD_ENTRIES)
+		fetch_args_to_read(mem->cq_args,
+				   &mem->cqes[(ring->cq_head + AHEAD_ENTRIES) & mem->mask].arg_off);
+}
+
 void stage_ring_cqe_seen(struct stage_ring *ring)
 {
 	const struct stage_cqe *cqe = ring_peek(ring);
@@ -222,6 +236,7 @@ void stage_ring_cqe_seen(struct stage_ring *ring)
 		return;
 	if (unlikely(cqe->flags & STAGE_CQE_REFS) && !ring->head_taken)
 		cqe_drop_refs(ring, cqe);
+	fetch_ahead(ring);
 	ring->head_taken = false;
 	ring->room_made = true;
 	/* Pairs with the server's acquire, which precedes its reuse of the CQE and its arguments.

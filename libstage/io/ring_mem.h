@@ -4,7 +4,7 @@
 
 #include <stage/uapi.h>
 
-#include "core/util.h"
+#include "io/barrier.h"
 
 struct ring_mem {
 	struct stage_ring_header *header;
@@ -17,6 +17,72 @@ struct ring_mem {
 
 void ring_layout_init(struct stage_ring_layout *layout, uint32_t entries);
 void ring_mem_init(struct ring_mem *mem, char *base, const struct stage_ring_layout *layout);
+
+/*
+ * Every line of a ring was last used by the other side's CPU. Asking for lines this many entries,
+ * or bytes of arguments, ahead lets the misses overlap instead of each stalling in turn.
+ */
+#define AHEAD_ENTRIES 8
+#define AHEAD_BYTES   1024
+
+static inline void fetch_to_write(const void *addr)
+{
+#ifdef __x86_64__
+	/* For its builtin the compiler would ask only to read, unless told the exact CPU. */
+	__asm__("prefetchw (%0)" : : "r"(addr));
+#else
+	__builtin_prefetch(addr, 1);
+#endif
+}
+
+/* What follows @args will be wanted soon. The address need not be valid. */
+static inline void fetch_args_to_write(const char *args)
+{
+	fetch_to_write(args + AHEAD_BYTES);
+	fetch_to_write(args + AHEAD_BYTES + 64);
+}
+
+static inline void fetch_args_to_read(const char *area, const uint32_t *off)
+{
+	const char *args = area + load_relaxed(off);
+
+	__builtin_prefetch(args);
+	__builtin_prefetch(args + 64);
+}
+
+/*
+ * An entry is copied into the ring right after its members were stored one by one. A wider load
+ * across those would stall until every earlier store had reached the cache, so it goes by members.
+ */
+#define copy_member(dst, src, member) ((dst)->member = load_relaxed(&(src)->member))
+
+static inline void sqe_copy(struct stage_sqe *dst, const struct stage_sqe *src)
+{
+	copy_member(dst, src, opcode);
+	copy_member(dst, src, resv1);
+	copy_member(dst, src, flags);
+	copy_member(dst, src, map);
+	copy_member(dst, src, user_data);
+	copy_member(dst, src, deadline);
+	copy_member(dst, src, key);
+	copy_member(dst, src, fields);
+	copy_member(dst, src, value);
+	copy_member(dst, src, arg_off);
+	copy_member(dst, src, arg_len);
+	copy_member(dst, src, resv2);
+}
+
+static inline void cqe_copy(struct stage_cqe *dst, const struct stage_cqe *src)
+{
+	copy_member(dst, src, user_data);
+	copy_member(dst, src, res);
+	copy_member(dst, src, opcode);
+	copy_member(dst, src, flags);
+	copy_member(dst, src, nr_tensors);
+	copy_member(dst, src, key);
+	copy_member(dst, src, arg_off);
+	copy_member(dst, src, arg_len);
+}
 
 /*
  * An argument area is freed in the order that it is filled, so the writer alone keeps track of

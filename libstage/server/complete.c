@@ -30,6 +30,7 @@ static inline void *find_room(struct server_ring *ring, struct stage_cqe *cqe)
 	if (unlikely(off == ARG_FIFO_FULL))
 		return NULL;
 	cqe->arg_off = off;
+	fetch_args_to_write(ring->mem.cq_args + off);
 	return ring->mem.cq_args + off;
 }
 
@@ -62,7 +63,8 @@ static void recycle(struct server_ring *ring, struct request *req)
 static inline void post(struct server_ring *ring, struct request *req)
 {
 	arg_fifo_commit(&ring->cq_args, ring->cq_tail, req->cqe.arg_off, req->cqe.arg_len);
-	ring->mem.cqes[ring->cq_tail++ & ring->mem.mask] = req->cqe;
+	fetch_to_write(&ring->mem.cqes[(ring->cq_tail + 2 * AHEAD_ENTRIES) & ring->mem.mask]);
+	cqe_copy(&ring->mem.cqes[ring->cq_tail++ & ring->mem.mask], &req->cqe);
 	recycle(ring, req);
 }
 

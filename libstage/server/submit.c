@@ -1,8 +1,6 @@
 /* Taking requests off a ring. The client can change its memory at any moment. */
 #include "server/opdef.h"
 
-#define LOOK_AHEAD 8
-
 static bool sets_unused_member(const struct stage_sqe *sqe, unsigned int uses)
 {
 	return sqe->resv1 || sqe->resv2 || (!(uses & USES_MAP) && sqe->map) ||
@@ -90,15 +88,16 @@ static bool tail_is_sane(struct server_ring *ring, uint32_t tail)
 	return tail - ring->cq_head <= slots && tail - ring->sq_head <= slots;
 }
 
-static void fetch_ahead(const struct server_ring *ring)
+/* @left entries have been published from the head on. */
+static void fetch_ahead(const struct server_ring *ring, uint32_t left)
 {
-	const struct stage_sqe *soon =
-		&ring->mem.sqes[(ring->sq_head + LOOK_AHEAD / 2) & ring->mem.mask];
-	const char *args = ring->mem.sq_args + load_relaxed(&soon->arg_off);
+	const struct ring_mem *mem = &ring->mem;
 
-	__builtin_prefetch(&ring->mem.sqes[(ring->sq_head + LOOK_AHEAD - 1) & ring->mem.mask]);
-	__builtin_prefetch(args);
-	__builtin_prefetch(args + 64);
+	if (left > 2 * AHEAD_ENTRIES)
+		__builtin_prefetch(&mem->sqes[(ring->sq_head + 2 * AHEAD_ENTRIES) & mem->mask]);
+	if (left > AHEAD_ENTRIES)
+		fetch_args_to_read(mem->sq_args,
+				   &mem->sqes[(ring->sq_head + AHEAD_ENTRIES) & mem->mask].arg_off);
 }
 
 bool ring_serve(struct server_ring *ring, uint32_t limit)
@@ -121,10 +120,7 @@ bool ring_serve(struct server_ring *ring, uint32_t limit)
 	while (nr--) {
 		struct stage_sqe sqe = ring->mem.sqes[ring->sq_head++ & ring->mem.mask];
 
-		/* The client wrote these from another CPU, so each is a cache miss unless fetched
-		 * ahead. */
-		if (nr >= LOOK_AHEAD)
-			fetch_ahead(ring);
+		fetch_ahead(ring, nr);
 		compiler_barrier();
 		start_request(ring, &sqe);
 	}
