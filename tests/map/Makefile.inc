@@ -1,0 +1,2 @@
+C_TESTS += tests/map/test-model
+tests_map_test_model_SOURCES = tests/map/test-model.c tests/map/model.c tests/map/model.h
