@@ -197,20 +197,35 @@ struct map_request *put_next_due(struct map *map)
 	return put;
 }
 
+/* What the key would hold after its parked puts, leaving out those that would be refused. */
+static uint64_t fields_promised(const struct map *map, const struct map_entry *entry)
+{
+	uint64_t limit = map->config.memory_limit ?: UINT64_MAX;
+	uint64_t fields = entry->fields, bytes = entry->bytes;
+	struct map_request *put;
+
+	list_for_each(put, &entry->puts, by_key) {
+		if (fields & put->fields || bytes + put->bytes > limit)
+			continue;
+		fields |= put->fields;
+		bytes += put->bytes;
+		if (fields == map->all_fields)
+			break;
+	}
+	return fields;
+}
+
 bool puts_could_serve(struct map *map, const struct map_request *read,
 		      const struct map_entry *entry)
 {
-	uint64_t fields = fields_so_far(entry);
-	struct map_request *put;
+	uint64_t fields;
 	int64_t key;
 
 	if (!map->counts.parked_puts || (entry && entry_has_slot(entry)))
 		return false;
 	if (read->any_key)
 		return !map->counts.arriving && find_queued(map, KINDS_COMPLETE, UINT64_MAX);
-	if (entry)
-		list_for_each(put, &entry->puts, by_key)
-			fields |= fields & put->fields ? 0 : put->fields;
+	fields = entry ? fields_promised(map, entry) : 0;
 	if (!fields && first_auto_put(map)) {
 		find_auto_key(map, &key);
 		fields = key == read->key ? first_auto_put(map)->fields : 0;
