@@ -1,5 +1,11 @@
 C_TESTS += tests/map/test-bounds
+C_TESTS += tests/map/test-copies
+C_TESTS += tests/map/test-descriptions
+C_TESTS += tests/map/test-fit-queue
 C_TESTS += tests/map/test-model
+C_TESTS += tests/map/test-scale
+C_TESTS += tests/map/test-stream
+C_TESTS += tests/map/test-tensorflow
 
 tests_map_test_model_SOURCES = tests/map/test-model.c tests/map/model.c tests/map/model.h
 EXTRA_DIST += tests/map/staging.h
