@@ -1,0 +1,2 @@
+C_TESTS += tests/mem/test-heap
+C_TESTS += tests/mem/test-pool
