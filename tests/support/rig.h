@@ -11,11 +11,13 @@
 #define TH_CASE struct __test_metadata *_metadata
 
 /* Asserts that @call does not fail, and shows the library's message if it does. */
-#define ASSERT_OK(call)                           \
-	ASSERT_LE(0, call)                        \
-	{                                         \
-		TH_LOG("%s", stage_last_error()); \
-	}
+#define ASSERT_OK(call)                                   \
+	do {                                              \
+		ASSERT_LE(0, call)                        \
+		{                                         \
+			TH_LOG("%s", stage_last_error()); \
+		}                                         \
+	} while (0)
 
 /* Waits for something that happens by itself. If it never does, the case's timeout fails it. */
 #define WAIT_UNTIL(condition) \

@@ -1,0 +1,232 @@
+/* Opening a context, and blocking calls from many threads and under signals. */
+#include <pthread.h>
+#include <signal.h>
+#include <stdlib.h>
+#include <sys/time.h>
+
+#include "support/rig.h"
+
+RIG_FIXTURE(calls);
+RIG_FIXTURE(restarting, .flags = STAGE_OPEN_RESTART);
+
+enum {
+	THREADS = 6,
+	ITEMS_EACH = 3000
+};
+
+struct worker {
+	struct __test_metadata *metadata;
+	struct stage_map *map;
+	pthread_t thread;
+	int64_t sum;
+};
+
+static void *append_items(void *arg)
+{
+	struct worker *worker = arg;
+	struct __test_metadata *_metadata = worker->metadata;
+	int64_t numbers[100] = { 0 };
+
+	/* Every other one is too large to travel in the ring. */
+	for (numbers[0] = 1; numbers[0] <= ITEMS_EACH; numbers[0]++)
+		ASSERT_OK(stage_append(
+			worker->map,
+			&(struct stage_tensor){ numbers, STAGE_SHAPE(numbers[0] % 2 ? 1 : 100),
+						.dtype = STAGE_INT64 },
+			1, NULL, NULL));
+	ASSERT_OK(stage_finish(worker->map));
+	return NULL;
+}
+
+static void *sum_items(void *arg)
+{
+	struct worker *worker = arg;
+	struct __test_metadata *_metadata = worker->metadata;
+	struct stage_tuple *tuple;
+	int ret;
+
+	while (!(ret = stage_popitem(worker->map, NULL, &tuple))) {
+		worker->sum += number_at(tuple, 0);
+		stage_tuple_release(tuple);
+	}
+	EXPECT_EQ(-EPIPE, ret);
+	return NULL;
+}
+
+TEST_F(calls, threads_share_a_context_and_a_handle)
+{
+	struct stage_map *map = NUMBERS(self->rig.ctx, "m", .capacity = 8, .writers = THREADS / 2);
+	struct worker workers[THREADS];
+	int64_t sum = 0;
+
+	for (int i = 0; i < THREADS; i++) {
+		workers[i] = (struct worker){ _metadata, map };
+		ASSERT_EQ(0, pthread_create(&workers[i].thread, NULL,
+					    i % 2 ? append_items : sum_items, &workers[i]));
+	}
+	for (int i = 0; i < THREADS; i++) {
+		pthread_join(workers[i].thread, NULL);
+		sum += workers[i].sum;
+	}
+	EXPECT_EQ(THREADS / 2 * ITEMS_EACH * (ITEMS_EACH + 1) / 2, sum);
+	EXPECT_EQ(0, pool_stats(_metadata, self->rig.ctx).in_use);
+}
+
+static void *time_out(void *arg)
+{
+	struct worker *worker = arg;
+	struct __test_metadata *_metadata = worker->metadata;
+	struct stage_tuple *tuple;
+
+	EXPECT_EQ(-ETIMEDOUT,
+		  stage_popitem(worker->map, OPTS(.deadline = stage_deadline(STAGE_MSEC)), &tuple));
+	return NULL;
+}
+
+/* The kernel cancels the io_uring requests of a thread that exits. */
+TEST_F(calls, ring_passes_from_thread_to_thread)
+{
+	struct worker worker = { _metadata, NUMBERS(self->rig.ctx, "m") };
+
+	for (int i = 0; i < 20; i++) {
+		ASSERT_EQ(0, pthread_create(&worker.thread, NULL, time_out, &worker));
+		pthread_join(worker.thread, NULL);
+	}
+	EXPECT_EQ(1, server_stats(_metadata, self->rig.ctx).rings - variant->remote);
+}
+
+static void ignore(int signo)
+{
+}
+
+static void signal_every(long usec)
+{
+	sigaction(SIGALRM, &(struct sigaction){ .sa_handler = ignore }, NULL);
+	setitimer(ITIMER_REAL, &(struct itimerval){ { 0, usec }, { 0, usec } }, NULL);
+}
+
+TEST_F(calls, signal_ends_a_wait_and_changes_nothing)
+{
+	struct stage_map *map = NUMBERS(self->rig.ctx, "m", .capacity = 1);
+	struct stage_tuple *tuple;
+
+	ASSERT_OK(stage_put(map, 1, &NUMBER(10), 1, NULL));
+	signal_every(1000);
+	EXPECT_EQ(-EINTR, stage_pop(map, 3, NULL, &tuple));
+	EXPECT_EQ(-EINTR, stage_put(map, 2, &ZEROS(1000), 1, OPTS(.deadline = UINT64_MAX)));
+	signal_every(0);
+	EXPECT_EQ(10, number_pop(_metadata, map, 1, NULL));
+	EXPECT_EQ(0, stage_size(map));
+	EXPECT_EQ(0, pool_stats(_metadata, self->rig.ctx).in_use);
+}
+
+/* Some of these cancels come too late, and those calls must then return their tuples. */
+TEST_F(calls, interrupted_pops_lose_nothing)
+{
+	enum {
+		ITEMS = 2000
+	};
+	struct stage_map *map = NUMBERS(self->rig.ctx, "m");
+	pid_t producer = child_fork(_metadata);
+	struct stage_tuple *tuple;
+	int next = 0, ret;
+
+	if (!producer) {
+		map = NUMBERS(rig_connect(_metadata, &self->rig), "m");
+		for (; next < ITEMS; next++, rig_pause())
+			ASSERT_OK(stage_append(map, &NUMBER(next), 1, NULL, NULL));
+		ASSERT_OK(stage_finish(map));
+		child_exit();
+	}
+	signal_every(130);
+	while ((ret = stage_popitem(map, NULL, &tuple)) != -EPIPE) {
+		if (ret == -EINTR)
+			continue;
+		ASSERT_OK(ret);
+		ASSERT_EQ(next++, number_at(tuple, 0));
+		stage_tuple_release(tuple);
+	}
+	signal_every(0);
+	EXPECT_EQ(ITEMS, next);
+	child_wait(_metadata, producer);
+}
+
+TEST_F(restarting, waits_outlast_signals)
+{
+	struct stage_map *map = NUMBERS(self->rig.ctx, "m");
+	struct stage_tuple *tuple;
+
+	signal_every(1000);
+	EXPECT_EQ(-ETIMEDOUT,
+		  stage_pop(map, 1, OPTS(.deadline = stage_deadline(30 * STAGE_MSEC)), &tuple));
+	signal_every(0);
+}
+
+TEST_F(calls, read_can_refuse_a_large_payload)
+{
+	struct stage_map *map = NUMBERS(self->rig.ctx, "m");
+	struct stage_tuple *tuple;
+
+	ASSERT_OK(stage_put(map, 1, &ZEROS(100), 1, NULL));
+	EXPECT_ERROR(-E2BIG, "800 bytes", stage_pop(map, 1, OPTS(.max_bytes = 799), &tuple));
+	EXPECT_EQ(0, number_pop(_metadata, map, 1, OPTS(.max_bytes = 800)));
+}
+
+TEST_F(calls, options_may_be_older_or_newer)
+{
+	struct stage_map *map = NUMBERS(self->rig.ctx, "m");
+	struct {
+		struct stage_opts known;
+		uint64_t unknown;
+	} newer = { { sizeof(newer), STAGE_NOWAIT }, 1 };
+	struct stage_opts older = { offsetof(struct stage_opts, fields), STAGE_NOWAIT,
+				    .fields = (int[]){ 7 } };
+	struct stage_tuple *tuple;
+
+	EXPECT_ERROR(-EINVAL, "does not know", stage_pop(map, 1, &newer.known, &tuple));
+	newer.unknown = 0;
+	EXPECT_EQ(-EAGAIN, stage_pop(map, 1, &newer.known, &tuple));
+	EXPECT_EQ(-EAGAIN, stage_pop(map, 1, &older, &tuple));
+	EXPECT_ERROR(-EINVAL, "size is 0", stage_pop(map, 1, &(struct stage_opts){ 0 }, &tuple));
+	EXPECT_ERROR(-EINVAL, "flags", stage_pop(map, 1, OPTS(.flags = STAGE_WATCHED), &tuple));
+}
+
+TEST(private_server_can_be_reached_by_its_generated_name)
+{
+	struct stage_ctx *host, *other_host, *guest;
+
+	ASSERT_OK(stage_open(NULL, NULL, &host));
+	ASSERT_OK(stage_open(NULL, NULL, &other_host));
+	EXPECT_STRNE(stage_endpoint(host), stage_endpoint(other_host));
+	ASSERT_OK(stage_open(stage_endpoint(host), NULL, &guest));
+	ASSERT_OK(stage_put(NUMBERS(guest, "m"), 1, &NUMBER(10), 1, NULL));
+	EXPECT_EQ(10, number_pop(_metadata, NUMBERS(host, "m"), 1, NOWAIT));
+	stage_close(guest);
+	stage_close(other_host);
+	stage_close(host);
+}
+
+TEST(open_says_what_is_wrong)
+{
+	struct stage_ctx *ctx;
+	struct rig gone;
+
+	rig_open(_metadata, &gone, false, NULL);
+	rig_close(_metadata, &gone);
+	EXPECT_ERROR(-ECONNREFUSED, gone.endpoint, stage_open(gone.endpoint, NULL, &ctx));
+	EXPECT_ERROR(-ETIMEDOUT, "no server",
+		     stage_open(gone.endpoint,
+				STAGE_OPTS(stage_open_opts, STAGE_OPEN_WAIT,
+					   .deadline = stage_deadline(5 * STAGE_MSEC)),
+				&ctx));
+	EXPECT_ERROR(-EINVAL, "STAGE_OPEN_LISTEN",
+		     stage_open(gone.endpoint, STAGE_OPTS(stage_open_opts, .pool_limit = 1 << 20),
+				&ctx));
+	EXPECT_ERROR(-EINVAL, "empty", stage_open("", NULL, &ctx));
+	EXPECT_ERROR(-EINVAL, "flags",
+		     stage_open(NULL, STAGE_OPTS(stage_open_opts, 1U << 31), &ctx));
+	ASSERT_EQ(0, setenv("STAGE_IO", "select", 1));
+	EXPECT_ERROR(-EINVAL, "uring or epoll", stage_open(NULL, NULL, &ctx));
+}
+
+TEST_HARNESS_MAIN
