@@ -102,6 +102,8 @@ void arg_fifo_destroy(struct arg_fifo *fifo);
 /* Where @len bytes would go, or ARG_FIFO_FULL. Nothing is taken until arg_fifo_commit(). */
 static inline uint32_t arg_fifo_find(const struct arg_fifo *fifo, uint32_t len)
 {
+	/* With its padding too it must stop short of the head, or the area would look empty. */
+	len = align_up(len, STAGE_ARG_ALIGN);
 	if (fifo->tail < fifo->head)
 		return len < fifo->head - fifo->tail ? fifo->tail : ARG_FIFO_FULL;
 	if (len <= fifo->size - fifo->tail)
