@@ -2,3 +2,14 @@ C_TESTS += tests/client/test-buffers
 C_TESTS += tests/client/test-calls
 C_TESTS += tests/client/test-ring
 C_TESTS += tests/client/test-wakeups
+
+SH_TESTS += tests/client/test-readme.sh
+check_PROGRAMS += tests/client/readme
+nodist_tests_client_readme_SOURCES = tests/client/readme.c
+tests_client_readme_LDADD = libstage/libstage.la
+tests_client_readme_LDFLAGS = -no-install
+CLEANFILES += tests/client/readme.c
+
+tests/client/readme.c: README.md
+	$(AM_V_GEN)$(MKDIR_P) $(@D) && \
+		$(AWK) '/^```$$/ && inside { exit } inside; /^```c$$/ { inside = 1 }' $< >$@

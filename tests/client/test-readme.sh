@@ -1,0 +1,12 @@
+#!/bin/bash
+# The README's C program, built and run as written.
+# shellcheck source=tests/harness/tap.sh
+. "${top_srcdir:-.}/tests/harness/tap.sh"
+
+test_program_prints_what_it_was_sent() {
+	run "$top_builddir/tests/client/readme"
+	assert_status 0
+	assert_eq 'key 7 ends with 2.5' "$output"
+}
+
+tap_main "$@"
