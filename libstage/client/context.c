@@ -76,7 +76,7 @@ int stage_open(const char *endpoint, const struct stage_open_opts *given, struct
 		ctx_free(ctx);
 		return ret;
 	}
-	/* With one ring in hand, a single thread's calls never fail for lack of descriptors. */
+	/* Every use needs one, and this is the place to hear that descriptors have run out. */
 	ret = calls_add_ring(ctx);
 	if (ret) {
 		stage_close(ctx);

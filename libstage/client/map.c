@@ -7,7 +7,7 @@
 #include "client/call.h"
 #include "core/opts.h"
 
-/* @dst is zeroed, and has room for @limit bytes and a NUL. */
+/* @dst has room for @limit bytes and a NUL. */
 static int copy_text(char *dst, const char *text, size_t limit, const char *what,
 		     const char *limit_name)
 {
@@ -17,7 +17,7 @@ static int copy_text(char *dst, const char *text, size_t limit, const char *what
 		return fail(-E2BIG, "%s \"%.40s...\" is past the limit of %zu bytes (%s)", what,
 			    text, limit, limit_name);
 	if (len)
-		memcpy(dst, text, len);
+		memcpy(dst, text, len + 1);
 	return 0;
 }
 
@@ -122,30 +122,60 @@ static struct stage_map *map_new(void *room, struct stage_ctx *ctx, uint32_t id,
 	return map;
 }
 
-int stage_map_open(struct stage_ctx *ctx, const char *name, const struct stage_map_desc *given_desc,
-		   const struct stage_opts *given_opts, struct stage_map **mapp)
+int stage_prep_open(struct stage_sqe *sqe, const char *name, const struct stage_map_desc *desc,
+		    const struct stage_opts *opts)
 {
-	struct stage_map_desc desc;
-	struct stage_opts opts;
-	struct call call;
-	void *room;
-	int ret;
+	struct stage_map_desc own_desc;
+	struct description *record;
+	struct stage_opts own_opts;
+	int ret = read_desc(&own_desc, desc);
 
-	ret = read_desc(&desc, given_desc);
-	ret = ret ?: opts_read(&opts, given_opts, STAGE_WAIT | STAGE_WATCHED, false);
-	ret = ret ?: call_begin(&call, ctx);
+	ret = ret ?: opts_read(&own_opts, opts, STAGE_WAIT | STAGE_WATCHED, false);
+	if (ret)
+		return ret;
+	if (!claim_draft(sqe))
+		return prep_refuse(sqe);
+	record = ring_draft_args(draft_ring(sqe), description_size(own_desc.nr_fields));
+	if (!record)
+		return fail(-ENOBUFS,
+			    "the ring's argument area is full: submit what is queued first");
+	ret = encode_description(record, name, &own_desc);
+	if (!ret)
+		prep_finish(sqe, STAGE_OP_OPEN, &own_opts);
+	return ret;
+}
+
+int stage_cqe_take_map(struct stage_ring *ring, const struct stage_cqe *cqe,
+		       struct stage_map **mapp)
+{
+	int ret = cqe_check(ring, cqe);
+	void *room;
+
+	if (ret)
+		return ret;
+	if (cqe->opcode != STAGE_OP_OPEN)
+		return fail(-EINVAL, "the completion is not that of an open");
+	room = malloc(map_size(STAGE_MAX_FIELDS));
+	if (!room)
+		return fail_nomem();
+	*mapp = map_new(room, ring->ctx, cqe->value, cqe_args(ring, cqe));
+	ring->head_taken = true;
+	return 0;
+}
+
+int stage_map_open(struct stage_ctx *ctx, const char *name, const struct stage_map_desc *desc,
+		   const struct stage_opts *opts, struct stage_map **mapp)
+{
+	struct call call;
+	int ret = call_begin(&call, ctx);
+	void *room;
+
 	if (ret)
 		return ret;
 	/* Beforehand, so that a map is never created for a call that then fails. */
 	room = malloc(map_size(STAGE_MAX_FIELDS));
-	ret = room ? encode_description(
-			     ring_draft_args(call.ring, description_size(desc.nr_fields)), name,
-			     &desc) :
-		     fail_nomem();
-	if (!ret) {
-		prep_finish(call.sqe, STAGE_OP_OPEN, &opts);
-		ret = call_run(&call);
-	}
+	ret = room ? stage_prep_open(call.sqe, name, desc, opts) : fail_nomem();
+	ret = ret ?: call_run(&call);
 	if (ret)
 		free(room);
 	else

@@ -54,14 +54,11 @@ void cqe_drop_refs(struct stage_ring *ring, const struct stage_cqe *cqe)
 
 static inline int check_readable(struct stage_ring *ring, const struct stage_cqe *cqe)
 {
-	if (unlikely(!cqe || cqe != ring_peek(ring)))
-		return ctx_check_owner(ring->ctx) ?:
-			       fail(-EINVAL, "that is not the ring's oldest unseen completion");
-	if (unlikely(cqe->res < 0))
-		return stage_cqe_result(ring, cqe);
-	if (unlikely(!cqe->nr_tensors))
+	int ret = cqe_check(ring, cqe);
+
+	if (likely(!ret) && unlikely(!cqe->nr_tensors))
 		return fail(-EINVAL, "the completion is not that of a read");
-	return unlikely(ring->head_taken) ? fail(-EINVAL, "the result has been taken already") : 0;
+	return ret;
 }
 
 static void view_record(struct stage_tensor *tensor, const struct stage_ctx *ctx,

@@ -92,6 +92,17 @@ static inline const struct stage_cqe *ring_peek(struct stage_ring *ring)
 	return &ring->mem.cqes[ring->cq_head & ring->mem.mask];
 }
 
+/* Checks that @cqe is the oldest unseen one, that it succeeded, and that its result is there. */
+static inline int cqe_check(struct stage_ring *ring, const struct stage_cqe *cqe)
+{
+	if (unlikely(!cqe || cqe != ring_peek(ring)))
+		return ctx_check_owner(ring->ctx) ?:
+			       fail(-EINVAL, "that is not the ring's oldest unseen completion");
+	if (unlikely(cqe->res < 0))
+		return stage_cqe_result(ring, cqe);
+	return unlikely(ring->head_taken) ? fail(-EINVAL, "the result has been taken already") : 0;
+}
+
 /* wait.c */
 int ring_watch(struct stage_ring *ring);
 void ring_unwatch(struct stage_ring *ring);

@@ -100,6 +100,7 @@ static int ask(struct stage_ctx *ctx, const struct question *question, struct st
 	struct socket_link *link = ctx->link;
 	int got[SOCKET_NR_FDS] = { -1, -1 }, ret;
 
+	*reply = (struct stage_reply){ 0 };
 	pthread_mutex_lock(&link->lock);
 	if (link->out_of_step && question->type != STAGE_MSG_GOODBYE)
 		ret = -ECONNRESET;
@@ -125,7 +126,7 @@ static int ask(struct stage_ctx *ctx, const struct question *question, struct st
 static int socket_open_ring(struct stage_ring *ring, uint32_t entries)
 {
 	struct stage_reply reply;
-	int fds[SOCKET_NR_FDS];
+	int fds[SOCKET_NR_FDS] = { -1, -1 };
 	int ret = ask(ring->ctx, &(struct question){ STAGE_MSG_RING, entries }, &reply, fds);
 
 	if (ret)
@@ -194,7 +195,7 @@ static int shake_hands(struct stage_ctx *ctx, const struct stage_open_opts *opts
 	const struct question hello = { STAGE_MSG_HELLO, 0, opts->deadline,
 					!(opts->flags & STAGE_OPEN_RESTART) };
 	struct socket_link *link = ctx->link;
-	int fds[SOCKET_NR_FDS], ret = peer_identify(link->sock, &link->server);
+	int fds[SOCKET_NR_FDS] = { -1, -1 }, ret = peer_identify(link->sock, &link->server);
 	struct stage_reply reply;
 
 	if (ret)

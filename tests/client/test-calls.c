@@ -19,6 +19,7 @@ struct worker {
 	struct stage_map *map;
 	pthread_t thread;
 	int64_t sum;
+	int result;
 };
 
 static void *append_items(void *arg)
@@ -41,7 +42,6 @@ static void *append_items(void *arg)
 static void *sum_items(void *arg)
 {
 	struct worker *worker = arg;
-	struct __test_metadata *_metadata = worker->metadata;
 	struct stage_tuple *tuple;
 	int ret;
 
@@ -49,7 +49,7 @@ static void *sum_items(void *arg)
 		worker->sum += number_at(tuple, 0);
 		stage_tuple_release(tuple);
 	}
-	EXPECT_EQ(-EPIPE, ret);
+	worker->result = ret;
 	return NULL;
 }
 
@@ -67,6 +67,7 @@ TEST_F(calls, threads_share_a_context_and_a_handle)
 	for (int i = 0; i < THREADS; i++) {
 		pthread_join(workers[i].thread, NULL);
 		sum += workers[i].sum;
+		EXPECT_EQ(i % 2 ? 0 : -EPIPE, workers[i].result);
 	}
 	EXPECT_EQ(THREADS / 2 * ITEMS_EACH * (ITEMS_EACH + 1) / 2, sum);
 	EXPECT_EQ(0, pool_stats(_metadata, self->rig.ctx).in_use);
@@ -75,11 +76,10 @@ TEST_F(calls, threads_share_a_context_and_a_handle)
 static void *time_out(void *arg)
 {
 	struct worker *worker = arg;
-	struct __test_metadata *_metadata = worker->metadata;
 	struct stage_tuple *tuple;
 
-	EXPECT_EQ(-ETIMEDOUT,
-		  stage_popitem(worker->map, OPTS(.deadline = stage_deadline(STAGE_MSEC)), &tuple));
+	worker->result =
+		stage_popitem(worker->map, OPTS(.deadline = stage_deadline(STAGE_MSEC)), &tuple);
 	return NULL;
 }
 
@@ -91,6 +91,7 @@ TEST_F(calls, ring_passes_from_thread_to_thread)
 	for (int i = 0; i < 20; i++) {
 		ASSERT_EQ(0, pthread_create(&worker.thread, NULL, time_out, &worker));
 		pthread_join(worker.thread, NULL);
+		EXPECT_EQ(-ETIMEDOUT, worker.result);
 	}
 	EXPECT_EQ(1, server_stats(_metadata, self->rig.ctx).rings - variant->remote);
 }

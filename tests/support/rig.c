@@ -66,19 +66,19 @@ static void serve_in_child(TH_CASE, struct rig *rig, const struct stage_open_opt
 	exit(0);
 }
 
-void rig_open(TH_CASE, struct rig *rig, bool remote, const struct stage_open_opts *given)
+void rig_open(TH_CASE, struct rig *rig, bool remote, const struct stage_open_opts *opts)
 {
-	struct stage_open_opts opts = given ? *given : (struct stage_open_opts){ sizeof(opts) };
+	struct stage_open_opts server = opts ? *opts : (struct stage_open_opts){ sizeof(server) };
 
-	*rig = (struct rig){ .flags = opts.flags };
+	*rig = (struct rig){ .flags = server.flags };
 	snprintf(rig->endpoint, sizeof(rig->endpoint), "test-%d-%llx", getpid(),
 		 (unsigned long long)stage_deadline(0));
-	opts.flags |= STAGE_OPEN_LISTEN;
+	server.flags |= STAGE_OPEN_LISTEN;
 	if (remote) {
-		serve_in_child(_metadata, rig, &opts);
+		serve_in_child(_metadata, rig, &server);
 		rig->ctx = rig_connect(_metadata, rig);
 	} else {
-		ASSERT_OK(stage_open(rig->endpoint, &opts, &rig->ctx));
+		ASSERT_OK(stage_open(rig->endpoint, &server, &rig->ctx));
 	}
 }
 

@@ -523,7 +523,12 @@ STAGE_ASSERT_SIZE(stage_device_stats, 296);
  *
  * An open file is a ring. write() takes SQEs and read() gives CQEs, each followed by its @arg_len
  * bytes of arguments, padded to STAGE_ARG_ALIGN, with @arg_off 0. There is no shared memory, so
- * tensor records have no @ref, and carry payloads of up to @max_payload bytes a request.
+ * tensor records have no @ref, and carry payloads of up to @max_payload bytes a request; nor is
+ * there STAGE_OP_ALLOC or STAGE_SQE_WATCHED.
+ *
+ * Both calls move whole entries, and return how many bytes those took. If they can move none,
+ * write() fails with EINVAL for an entry that is cut short and E2BIG for one past @max_transfer,
+ * and read() with EMSGSIZE for a buffer that is too small. Any other fault is reported in a CQE.
  */
 struct stage_chardev_info {
 	__u32 version;

@@ -89,6 +89,20 @@ STAGE_API int stage_prep_finish(struct stage_sqe *sqe, struct stage_map *map);
 STAGE_API int stage_prep_reset(struct stage_sqe *sqe, struct stage_map *map);
 
 /**
+ * stage_prep_open() - Prepare a stage_map_open(), so as to wait for a map without a thread.
+ * @sqe: From stage_ring_get_sqe().
+ * @name: As for stage_map_open().
+ * @desc: Likewise.
+ * @opts: Likewise.
+ *
+ * Take the handle with stage_cqe_take_map(), or it stays open until the context closes.
+ *
+ * Return: 0, -EINVAL, -E2BIG, or -ENOBUFS as stage_prep_put().
+ */
+STAGE_API int stage_prep_open(struct stage_sqe *sqe, const char *name,
+			      const struct stage_map_desc *desc, const struct stage_opts *opts);
+
+/**
  * stage_prep_nop() - Prepare a request that does nothing.
  * @sqe: From stage_ring_get_sqe().
  *
@@ -182,6 +196,17 @@ STAGE_API unsigned int stage_ring_in_flight(const struct stage_ring *ring);
  */
 STAGE_API int stage_cqe_take(struct stage_ring *ring, const struct stage_cqe *cqe,
 			     struct stage_tuple **tuplep);
+
+/**
+ * stage_cqe_take_map() - Take the result of an open.
+ * @ring: The ring.
+ * @cqe: Its oldest unseen completion.
+ * @mapp: Receives the handle, for stage_map_close().
+ *
+ * Return: As stage_cqe_take().
+ */
+STAGE_API int stage_cqe_take_map(struct stage_ring *ring, const struct stage_cqe *cqe,
+				 struct stage_map **mapp);
 
 /**
  * stage_cqe_view() - Look at the result of a read in place, allocating nothing.
