@@ -1,3 +1,4 @@
+C_TESTS += tests/core/test-containers
 C_TESTS += tests/core/test-device-cpus
 C_TESTS += tests/core/test-device-name
 C_TESTS += tests/core/test-device-set

@@ -1,0 +1,171 @@
+/* The containers against plain arrays. */
+#include "core/dice.h"
+#include "core/hash.h"
+#include "core/id_table.h"
+#include "core/rank_queue.h"
+#include "io/ring_mem.h"
+
+#define NODES 200
+#define STEPS (dice_rounds(100) * 1000)
+
+TEST(rank_queue_gives_the_lowest_rank)
+{
+	static struct rank_node nodes[NODES];
+	bool queued[NODES] = { false };
+	struct rank_queue queue = { 0 };
+	struct dice dice = dice_new();
+	int64_t ranks[NODES] = { 0 };
+
+	for (int64_t step = 0, steps = STEPS; step < steps; step++) {
+		struct rank_node *first = rank_queue_first(&queue);
+		uint32_t i = first && one_in(&dice, 4) ? first - nodes : roll(&dice, NODES);
+
+		ASSERT_TRUE(!first || queued[first - nodes]);
+		for (int j = 0; j < NODES; j++)
+			ASSERT_TRUE(!queued[j] || (first && ranks[first - nodes] <= ranks[j]));
+		if (queued[i]) {
+			rank_queue_del(&queue, &nodes[i]);
+		} else {
+			int64_t late = step - roll(&dice, 500);
+
+			ranks[i] = one_in(&dice, 200) ? PICK(&dice, INT64_MIN, INT64_MAX) :
+							PICK(&dice, step, late);
+			rank_queue_add(&queue, &nodes[i], ranks[i]);
+		}
+		queued[i] = !queued[i];
+	}
+}
+
+static void remove_node(struct hash_node *node, void *hash)
+{
+	hash_del(hash, node);
+}
+
+TEST(hash_finds_every_node_of_a_key_as_it_grows_and_shrinks)
+{
+	enum {
+		MANY = 20000,
+		KEYS = MANY / 2
+	};
+	static struct hash_node nodes[MANY];
+	static bool added[MANY];
+	struct dice dice = dice_new();
+	unsigned int shrinks = 0;
+	struct hash hash;
+	size_t count = 0;
+
+	hash_init(&hash);
+	for (uint64_t step = 0, steps = 4 * STEPS; step < steps; step++) {
+		/* Nodes i and i + KEYS share a key. The table fills and drains by turns. */
+		bool wanted = step / (5 * MANY) % 2 ? one_in(&dice, 100) : !one_in(&dice, 10);
+		uint32_t i = roll(&dice, MANY), bits = hash.bits, found = 0;
+		uint64_t key = (uint64_t)(i % KEYS) << 40;
+		struct hash_node *node;
+
+		if (wanted && !added[i])
+			hash_add(&hash, &nodes[i], key);
+		else if (!wanted && added[i])
+			hash_del(&hash, &nodes[i]);
+		count += wanted - added[i];
+		added[i] = wanted;
+		shrinks += hash.bits < bits;
+		hash_for_each_match(node, &hash, key) {
+			ASSERT_TRUE(added[node - nodes] && (node - nodes) % KEYS == i % KEYS);
+			found++;
+		}
+		ASSERT_EQ(added[i % KEYS] + added[i % KEYS + KEYS], found);
+		ASSERT_EQ(count, hash.count);
+	}
+	EXPECT_LT(0, shrinks);
+	hash_walk(&hash, remove_node, &hash);
+	EXPECT_EQ(0, hash.count);
+	hash_destroy(&hash);
+}
+
+TEST(id_table_gives_small_unique_ids)
+{
+	static char objects[NODES];
+	void *items[NODES + 2] = { NULL };
+	struct id_table table = { 0 };
+	struct dice dice = dice_new();
+	uint32_t count = 0, most = 0;
+
+	EXPECT_NULL(id_table_get(&table, 1));
+	ASSERT_EQ(0, id_table_reserve(&table, 1));
+	for (uint64_t left = STEPS / 4; left; left--) {
+		uint32_t id = roll(&dice, NODES + 2);
+		uint64_t cursor = 0;
+
+		ASSERT_EQ(items[id], id_table_get(&table, id));
+		if (items[id]) {
+			id_table_del(&table, id);
+			items[id] = NULL;
+			count--;
+		} else if (count < NODES) {
+			void *item = &objects[roll(&dice, NODES)];
+
+			ASSERT_EQ(0, id_table_reserve(&table, 1));
+			most = max_u64(most, ++count);
+			id = id_table_add(&table, item);
+			ASSERT_TRUE(id && id <= most && !items[id]);
+			items[id] = item;
+		}
+		for (id = 1; id <= most; id++) {
+			if (!items[id])
+				continue;
+			ASSERT_EQ(items[id], id_table_next(&table, &cursor));
+			ASSERT_EQ(id, cursor);
+		}
+		ASSERT_NULL(id_table_next(&table, &cursor));
+	}
+	EXPECT_NULL(id_table_get(&table, UINT32_MAX));
+	id_table_destroy(&table);
+}
+
+TEST(arg_fifo_never_overlaps_and_refuses_only_when_nearly_full)
+{
+	enum {
+		SLOTS = 16,
+		SIZE = 1024,
+		LONGEST = SIZE / 4
+	};
+	/* The indices wrap soon after the start. */
+	uint32_t produced = -100, consumed = produced, refusals = 0;
+	uint32_t offs[SLOTS] = { 0 }, lens[SLOTS] = { 0 };
+	struct dice dice = dice_new();
+	struct arg_fifo fifo;
+
+	ASSERT_EQ(0,
+		  arg_fifo_init(&fifo, &(struct ring_mem){ .mask = SLOTS - 1, .arg_size = SIZE }));
+	for (uint64_t left = STEPS; left; left--) {
+		uint32_t len = one_in(&dice, 4) ? 0 : roll(&dice, LONGEST + 1), off, used = 0;
+
+		if (produced - consumed == SLOTS || one_in(&dice, 5)) {
+			consumed += roll(&dice, produced - consumed + 1);
+			arg_fifo_reclaim(&fifo, consumed, produced);
+			continue;
+		}
+		off = len ? arg_fifo_find(&fifo, len) : 0;
+		for (uint32_t i = consumed; i != produced; i++) {
+			uint32_t start = offs[i % SLOTS], end = start + lens[i % SLOTS];
+
+			used += align_up(end - start, STAGE_ARG_ALIGN);
+			ASSERT_TRUE(off == ARG_FIFO_FULL || off >= end || off + len <= start);
+		}
+		if (off == ARG_FIFO_FULL) {
+			/* At worst, one gap is left at the area's end and one before the head. */
+			ASSERT_LE(SIZE - 2 * LONGEST, used);
+			refusals++;
+			continue;
+		}
+		ASSERT_EQ(0, off % STAGE_ARG_ALIGN);
+		ASSERT_GE(SIZE, off + len);
+		offs[produced % SLOTS] = off;
+		lens[produced % SLOTS] = len;
+		arg_fifo_commit(&fifo, produced++, off, len);
+	}
+	EXPECT_LT(0, refusals);
+	arg_fifo_destroy(&fifo);
+}
+
+TEST_HARNESS_MAIN
