@@ -112,11 +112,11 @@ static int carry_payload(struct stage_ring *ring, struct stage_tensor_record *re
 	return 0;
 }
 
-static int write_records(struct stage_ring *ring, struct stage_tensor_record *record,
-			 const struct stage_tensor *tensor, const uint64_t *nbytes,
-			 const struct stage_opts *opts)
+static int write_records(struct stage_ring *ring, uint64_t fields,
+			 struct stage_tensor_record *record, const struct stage_tensor *tensor,
+			 const uint64_t *nbytes, const struct stage_opts *opts)
 {
-	for_each_bit(field, ring->draft.fields) {
+	for_each_bit(field, fields) {
 		int ret;
 
 		*record = (struct stage_tensor_record){ tensor->dtype, tensor->ndim, field,
@@ -160,23 +160,24 @@ static int measure(const struct stage_map *map, uint64_t fields, const struct st
 int prep_put(struct stage_sqe *sqe, struct stage_map *map, const int64_t *key,
 	     const struct stage_tensor *tensors, unsigned int nr, const struct stage_opts *opts)
 {
-	uint64_t sizes[STAGE_MAX_FIELDS];
+	uint64_t sizes[STAGE_MAX_FIELDS], fields;
 	int ret = prep_begin(sqe, map, opts);
 	void *args;
 
 	if (unlikely(ret))
 		return ret;
-	if (unlikely(!tensors || nr != count_bits(sqe->fields)))
+	fields = sqe->fields;
+	if (unlikely(!tensors || nr != count_bits(fields)))
 		return fail(-EINVAL, "put in map \"%s\": %u tensors were given for %u fields",
-			    map_name(map), tensors ? nr : 0, count_bits(sqe->fields));
-	ret = measure(map, sqe->fields, tensors, sizes);
+			    map_name(map), tensors ? nr : 0, count_bits(fields));
+	ret = measure(map, fields, tensors, sizes);
 	if (unlikely(ret < 0))
 		return ret;
 	args = ring_draft_args(draft_ring(sqe), ret);
 	if (unlikely(!args))
 		return fail(-ENOBUFS,
 			    "the ring's argument area is full: submit what is queued first");
-	ret = write_records(draft_ring(sqe), args, tensors, sizes, opts);
+	ret = write_records(draft_ring(sqe), fields, args, tensors, sizes, opts);
 	if (unlikely(ret))
 		return ret;
 
