@@ -1,0 +1,33 @@
+# All but CUSE, so that it is built and tested on any host.
+noinst_LTLIBRARIES += tools/stagectl/chardev/libgateway.la
+tools_stagectl_chardev_libgateway_la_SOURCES = \
+	tools/stagectl/chardev/events.c \
+	tools/stagectl/chardev/events.h \
+	tools/stagectl/chardev/file.c \
+	tools/stagectl/chardev/file.h \
+	tools/stagectl/chardev/gate.c \
+	tools/stagectl/chardev/gate.h \
+	tools/stagectl/chardev/handles.c \
+	tools/stagectl/chardev/handles.h \
+	tools/stagectl/chardev/ops.c \
+	tools/stagectl/chardev/ops.h \
+	tools/stagectl/chardev/queue.c \
+	tools/stagectl/chardev/queue.h \
+	tools/stagectl/chardev/stat.c \
+	tools/stagectl/chardev/tickets.c \
+	tools/stagectl/chardev/tickets.h \
+	tools/stagectl/chardev/wire.c \
+	tools/stagectl/chardev/wire.h
+tools_stagectl_chardev_libgateway_la_CPPFLAGS = $(AM_CPPFLAGS) $(URING_CFLAGS)
+tools_stagectl_chardev_libgateway_la_LIBADD = $(URING_LIBS)
+
+if HAVE_FUSE
+noinst_LTLIBRARIES += tools/stagectl/chardev/libchardev.la
+tools_stagectl_chardev_libchardev_la_SOURCES = \
+	tools/stagectl/chardev/chardev.c \
+	tools/stagectl/chardev/chardev.h \
+	tools/stagectl/chardev/cuse.c \
+	tools/stagectl/chardev/cuse.h
+tools_stagectl_chardev_libchardev_la_CPPFLAGS = $(AM_CPPFLAGS) $(FUSE_CFLAGS)
+tools_stagectl_chardev_libchardev_la_LIBADD = tools/stagectl/chardev/libgateway.la $(FUSE_LIBS)
+endif

@@ -1,0 +1,27 @@
+/* The character device gateway: /dev/NAME, served through CUSE. */
+#ifndef CHARDEV_CHARDEV_H
+#define CHARDEV_CHARDEV_H
+
+#include <stage.h>
+
+struct chardev;
+
+/**
+ * chardev_start() - Create a node, and serve it from a thread of its own.
+ * @ctx: A context that hosts its server, and outlives the node.
+ * @name: The node is /dev/@name.
+ * @devp: Receives the gateway.
+ *
+ * The thread inherits the caller's signal mask.
+ *
+ * Return: 0 once the node exists, or a negative errno after saying on stderr what to do.
+ */
+int chardev_start(struct stage_ctx *ctx, const char *name, struct chardev **devp);
+
+/**
+ * chardev_stop() - Remove the node, and end the calls of those who have it open.
+ * @dev: May be NULL.
+ */
+void chardev_stop(struct chardev *dev);
+
+#endif

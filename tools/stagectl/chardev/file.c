@@ -1,0 +1,195 @@
+#include "file.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <poll.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "ops.h"
+
+TAILQ_HEAD(call_list, file_call);
+
+struct file {
+	struct file_owner *owner;
+	int fd, flags;
+	void (*notify)(void *arg);
+	void *arg;
+	struct call_list readers, writers;
+	struct queue queue;
+};
+
+int file_open(struct file_owner *owner, int flags, void (*notify)(void *arg), void *arg,
+	      struct file **filep)
+{
+	struct file *file = malloc(sizeof(*file));
+	int ret;
+
+	if (!file)
+		return -ENOMEM;
+	*file = (struct file){ .owner = owner, .flags = flags, .notify = notify, .arg = arg };
+	TAILQ_INIT(&file->readers);
+	TAILQ_INIT(&file->writers);
+	ret = queue_init(&file->queue, owner->ctx);
+	file->fd = ret ?: stage_ring_fd(file->queue.ring);
+	if (file->fd >= 0) {
+		*filep = file;
+		return 0;
+	}
+	/* The descriptors or rings that ran out are the server's, and not the caller's. */
+	ret = file->fd == -ENOMEM ? -ENOMEM : -ENFILE;
+	stage_ring_free(file->queue.ring);
+	free(file);
+	return ret;
+}
+
+static struct call_list *list_of(struct file *file, const struct file_call *call)
+{
+	return call->data ? &file->writers : &file->readers;
+}
+
+static bool answer(struct file *file, struct file_call *call, ssize_t res)
+{
+	const void *data = call->data ? NULL : file->owner->read_buf;
+
+	TAILQ_REMOVE(list_of(file, call), call, link);
+	free(call->copy);
+	return call->answer(call, res, data);
+}
+
+void file_interrupt(struct file *file, struct file_call *call)
+{
+	answer(file, call, -EINTR);
+}
+
+void file_release(struct file *file)
+{
+	struct file_call *call;
+
+	while ((call = TAILQ_FIRST(&file->readers) ?: TAILQ_FIRST(&file->writers)))
+		answer(file, call, -ECONNRESET);
+	queue_destroy(&file->queue);
+	free(file);
+}
+
+static ssize_t write_entries(struct queue *queue, const char *data, size_t size)
+{
+	size_t done = 0;
+
+	while (done < size) {
+		struct entry entry;
+		ssize_t len = wire_read_entry(data + done, size - done, &entry);
+		ssize_t ret = len < 0 ? len : queue_submit(queue, &entry);
+
+		if (ret)
+			return done ? (ssize_t)done : ret;
+		done += len;
+	}
+	return (ssize_t)done;
+}
+
+/* Returns false if the call has to wait. */
+static bool try_call(struct file *file, struct file_call *call)
+{
+	bool reads = !call->data;
+	size_t room = call->size < FILE_MAX_READ ? call->size : FILE_MAX_READ;
+	ssize_t res = reads ? queue_peek(&file->queue, file->owner->read_buf, room) :
+			      write_entries(&file->queue, call->data, call->size);
+
+	if (res == -EAGAIN && !call->nonblock)
+		return false;
+	/* Completions that did not arrive stay, for whoever else has the file open. */
+	if (answer(file, call, res) && reads && res > 0)
+		queue_advance(&file->queue, res);
+	return true;
+}
+
+static void serve_waiters(struct file *file)
+{
+	struct file_call *call, *next;
+
+	while (file->queue.changed) {
+		file->queue.changed = false;
+		while ((call = TAILQ_FIRST(&file->readers)) && try_call(file, call))
+			;
+		/* All of them, since a cancel may find room where an older request finds none. */
+		for (call = TAILQ_FIRST(&file->writers); call; call = next) {
+			next = TAILQ_NEXT(call, link);
+			try_call(file, call);
+		}
+		file->notify(file->arg);
+	}
+}
+
+static bool keep_data(struct file_call *call)
+{
+	if (!call->data)
+		return true;
+	call->copy = malloc(call->size);
+	if (call->copy)
+		call->data = memcpy(call->copy, call->data, call->size);
+	return call->copy;
+}
+
+bool file_start(struct file *file, struct file_call *call)
+{
+	bool waits;
+
+	file_run(file);
+	call->copy = NULL;
+	TAILQ_INSERT_TAIL(list_of(file, call), call, link);
+	waits = !try_call(file, call);
+	if (waits && !keep_data(call)) {
+		answer(file, call, -ENOMEM);
+		waits = false;
+	}
+	/* A call that waits has changed nothing, so this cannot answer it. */
+	serve_waiters(file);
+	return waits;
+}
+
+unsigned int file_poll(struct file *file)
+{
+	file_run(file);
+	return (TAILQ_EMPTY(&file->queue.completed) ? 0 : POLLIN | POLLRDNORM) |
+	       (file->queue.in_flight < QUEUE_ENTRIES ? POLLOUT | POLLWRNORM : 0);
+}
+
+int file_ioctl(struct file *file, unsigned int cmd, union ioctl_arg *arg,
+	       const struct caller *caller)
+{
+	struct stage_ctx *ctx = file->owner->ctx;
+
+	switch (cmd) {
+	case STAGE_IOC_INFO:
+		arg->info = (struct stage_chardev_info){
+			.version = STAGE_PROTOCOL_VERSION,
+			.features = stage_features(ctx) & ~STAGE_FEAT_WATCHED_WRITERS,
+			.entries = QUEUE_ENTRIES,
+			.max_payload = WIRE_MAX_PAYLOAD,
+			.max_transfer = WIRE_MAX_TRANSFER,
+		};
+		return 0;
+	case STAGE_IOC_STAT:
+		return stat_fetch(ctx, &arg->stat);
+	case STAGE_IOC_TICKET:
+		/* Shared memory is for reading and writing, so it takes the right to both. */
+		if ((file->flags & O_ACCMODE) != O_RDWR)
+			return -EACCES;
+		return ticket_issue(file->owner->tickets, process_of(caller->tid), caller->uid,
+				    stage_deadline(0), &arg->ticket);
+	default:
+		return -ENOTTY;
+	}
+}
+
+int file_fd(const struct file *file)
+{
+	return file->fd;
+}
+
+void file_run(struct file *file)
+{
+	queue_reap(&file->queue);
+	serve_waiters(file);
+}
