@@ -41,9 +41,9 @@ struct map_entry *put_force(struct map *map, struct map_request *put);
 struct map_request *put_next_due(struct map *map);
 /* Call when what the key's parked puts would do to it has changed. */
 void puts_requeue(struct map *map, struct map_entry *entry);
-/* Whether parked puts could serve a reader that is not parked yet. */
-bool puts_could_serve(struct map *map, const struct map_request *read,
-		      const struct map_entry *entry);
+/* A parked put to admit, after which a reader that is not parked yet is sure to be served. */
+struct map_request *put_sure_to_serve(struct map *map, const struct map_request *read,
+				      const struct map_entry *entry);
 
 /* read.c */
 void read_unpark(struct map *map, struct map_request *read);

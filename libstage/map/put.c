@@ -205,6 +205,8 @@ static uint64_t fields_promised(const struct map *map, const struct map_entry *e
 	struct map_request *put;
 
 	list_for_each(put, &entry->puts, by_key) {
+		if (put->copy)
+			return 0;
 		if (fields & put->fields || bytes + put->bytes > limit)
 			continue;
 		fields |= put->fields;
@@ -215,22 +217,29 @@ static uint64_t fields_promised(const struct map *map, const struct map_entry *e
 	return fields;
 }
 
-bool puts_could_serve(struct map *map, const struct map_request *read,
-		      const struct map_entry *entry)
+struct map_request *put_sure_to_serve(struct map *map, const struct map_request *read,
+				      const struct map_entry *entry)
 {
-	uint64_t fields;
+	struct map_request *put;
 	int64_t key;
 
-	if (!map->counts.parked_puts || (entry && entry_has_slot(entry)))
-		return false;
-	if (read->any_key)
-		return !map->counts.arriving && find_queued(map, KINDS_COMPLETE, UINT64_MAX);
-	fields = entry ? fields_promised(map, entry) : 0;
-	if (!fields && first_auto_put(map)) {
-		find_auto_key(map, &key);
-		fields = key == read->key ? first_auto_put(map)->fields : 0;
+	/* A parked popitem came first, and would take the key. */
+	if (!map->counts.parked_puts || map->counts.parked_any_reads ||
+	    (entry && entry_has_slot(entry)))
+		return NULL;
+	if (read->any_key) {
+		put = find_queued(map, KINDS_COMPLETE, UINT64_MAX);
+		return put && !put->copy && !check_put(map, put, put->entry) ? put : NULL;
 	}
-	return fields == map->all_fields;
+	if (entry && (entry->fields || !list_empty(&entry->puts)))
+		return fields_promised(map, entry) == map->all_fields ?
+			       list_first(&entry->puts, struct map_request, by_key) :
+			       NULL;
+	put = first_auto_put(map);
+	if (!put || put->copy || put->fields != map->all_fields)
+		return NULL;
+	find_auto_key(map, &key);
+	return key == read->key ? put : NULL;
 }
 
 static bool may_enter(const struct map *map, const struct map_request *put,

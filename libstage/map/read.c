@@ -147,23 +147,25 @@ static struct map_entry *find_entry(const struct map *map, const struct map_requ
 /* Returns 0 if the read was parked, even if its demand then served it at once. */
 static int wait_for_key(struct map *map, struct map_request *read, struct map_entry *entry)
 {
-	bool nowait = read->nowait;
+	struct map_request *put = NULL;
 	int ret;
 
 	if (unlikely(map_finished(map)) &&
 	    !(read->any_key ? any_key_may_come(map, read->fields) : entry && entry_has_slot(entry)))
 		return -EPIPE;
 	/* A reader that only polls must not starve beside the very put that would serve it. */
-	if (nowait && !puts_could_serve(map, read, entry))
+	if (read->nowait && !(put = put_sure_to_serve(map, read, entry)))
 		return -EAGAIN;
 	ret = park(map, read, entry);
 	if (unlikely(ret) || !map->counts.parked_puts)
 		return ret;
-	if (read->entry)
-		settle_key(map, read->entry);
-	settle_map(map);
-	if (nowait && read->parked)
+	entry = put ? put_force(map, put) : read->entry;
+	if (entry)
+		settle_key(map, entry);
+	/* Only a lack of memory can have let it down. */
+	if (put && read->parked)
 		map_cancel(map, read, -EAGAIN);
+	settle_map(map);
 	return 0;
 }
 

@@ -386,12 +386,22 @@ static bool puts_can_complete(struct model *m, int64_t key)
 	return !find_parked(&trial, UINT32_MAX);
 }
 
-static bool one_put_completes_a_key(struct model *m)
+static struct op *oldest_completing_put(struct model *m)
 {
 	for (struct op *op = m->parked; op < m->parked + m->nr_parked; op++)
 		if (eligible(m, op) && (fields_so_far(m, op) | op->fields) == m->all_fields)
-			return true;
-	return false;
+			return op;
+	return NULL;
+}
+
+static bool demand_would_serve(struct model *m, const struct op *read)
+{
+	const struct op *put = oldest_completing_put(m);
+
+	for (struct op *op = m->parked; op < m->parked + m->nr_parked; op++)
+		if (op->verb != DO_PUT && op->any_key)
+			return false;
+	return read->any_key ? put && !put_error(m, put) : puts_can_complete(m, read->key);
 }
 
 static void start_read(struct model *m, const struct op *op)
@@ -405,16 +415,21 @@ static void start_read(struct model *m, const struct op *op)
 		answer(m, op, m->failure);
 		return;
 	}
-	if (polls && !(op->any_key ? one_put_completes_a_key(m) : puts_can_complete(m, key))) {
+	if (polls && !demand_would_serve(m, op)) {
 		answer(m, op, -EAGAIN);
 		return;
 	}
 	park(m, op);
+	if (polls && op->any_key) {
+		key = key_of(m, oldest_completing_put(m));
+		admit(m, oldest_completing_put(m));
+	}
 	settle_key(m, key);
 	settle(m);
 	read = find_parked(m, op->id);
-	m->sights[SAW_NOWAIT_DEMAND] += polls && !read;
-	if (read && op->nowait)
+	m->sights[SAW_NOWAIT_DEMAND] += polls;
+	/* One that has let puts in may not fail any more, so here only a lease can hold it up. */
+	if (read && op->nowait && !polls)
 		unpark(m, read, -EAGAIN);
 }
 
