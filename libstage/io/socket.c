@@ -81,7 +81,7 @@ int socket_recv(int sock, void *msg, size_t len, int *fds)
 		header.msg_controllen = sizeof(control);
 		fd_lock();
 		got = recvmsg(sock, &header, flags);
-		if (got > 0)
+		if (got >= 0)
 			accept_fds(&header, fds);
 		fd_unlock();
 	} else {
@@ -89,7 +89,8 @@ int socket_recv(int sock, void *msg, size_t len, int *fds)
 	}
 	if (got < 0)
 		return socket_error("receive");
-	return got ? (int)got : -ECONNRESET;
+	/* An empty message reads like the end, but its sender lives and holds its buffers. */
+	return got || !peer_gone(&(struct peer){ .pidfd = -1 }, sock) ? (int)got : -ECONNRESET;
 }
 
 void socket_close(int sock)
