@@ -8,6 +8,8 @@
 #include <liburing.h>
 #include <poll.h>
 #include <stdlib.h>
+#include <sys/syscall.h>
+#include <unistd.h>
 
 #include "core/clock.h"
 #include "core/error.h"
@@ -180,6 +182,14 @@ static const struct loop_ops uring_ops = {
 	.free = uring_loop_free,
 };
 
+/* A sandbox may let a ring be set up, and refuse only its use. */
+static int check_usable(struct io_uring *ring)
+{
+	if ((ring->features & NEEDED_FEATURES) != NEEDED_FEATURES)
+		return -ENOSYS;
+	return syscall(SYS_io_uring_enter, ring->ring_fd, 0, 0, 0, NULL, 0) < 0 ? -errno : 0;
+}
+
 /* Under fd_lock(). */
 static int open_ring(struct io_uring *ring)
 {
@@ -187,8 +197,7 @@ static int open_ring(struct io_uring *ring)
 
 	if (ret)
 		return ret;
-	ret = (ring->features & NEEDED_FEATURES) == NEEDED_FEATURES ? io_uring_ring_dontfork(ring) :
-								      -ENOSYS;
+	ret = check_usable(ring) ?: io_uring_ring_dontfork(ring);
 	if (!ret && fd_register(ring->ring_fd) < 0) {
 		ring->ring_fd = -1;
 		ret = -ENOMEM;
