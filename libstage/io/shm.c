@@ -41,11 +41,16 @@ int shm_create(struct shm *shm, const char *label, uint64_t size)
 
 int shm_map(struct shm *shm, int fd, uint64_t size)
 {
-	void *base = mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_NORESERVE, fd, 0);
+	void *base;
 
+	/* A child forked between these two calls would keep the memory for as long as it lives. */
+	fd_lock();
+	base = mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_NORESERVE, fd, 0);
+	if (base != MAP_FAILED)
+		madvise(base, size, MADV_DONTFORK);
+	fd_unlock();
 	if (base == MAP_FAILED)
 		return fail_errno("cannot map %" PRIu64 " bytes of sparse shared memory", size);
-	madvise(base, size, MADV_DONTFORK);
 	/* A core dump would fault in every hole. */
 	madvise(base, size, MADV_DONTDUMP);
 	*shm = (struct shm){ base, size };
