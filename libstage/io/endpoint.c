@@ -38,7 +38,8 @@ int endpoint_parse(struct endpoint *endpoint, const char *text)
 	len = strlen(text);
 	limit = endpoint->is_file ? STAGE_MAX_ENDPOINT : MAX_ENDPOINT_NAME;
 	if (len > limit)
-		return fail(-E2BIG, "endpoint \"%s\" is past the limit of %zu bytes", text, limit);
+		return fail(-E2BIG, "endpoint \"%s\" is past the limit of %zu bytes %s", text,
+			    limit, endpoint->is_file ? "(STAGE_MAX_ENDPOINT)" : "for a name");
 	memcpy(endpoint->text, text, len);
 	if (endpoint->is_file)
 		memcpy(path, text, len);
