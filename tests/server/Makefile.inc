@@ -37,6 +37,21 @@ tests_server_test_soak_LDADD = $(TROUBLE_LDADD)
 C_TESTS += tests/server/test-writer-death
 tests_server_test_writer_death_LDADD = $(TROUBLE_LDADD)
 
+# What inject.c wraps.
+INJECTED = accept4 aligned_alloc bind calloc chmod connect epoll_create1 epoll_ctl epoll_wait \
+	eventfd fallocate fcntl flock fopen free fstat ftruncate getrlimit getsockopt \
+	io_uring_queue_init io_uring_ring_dontfork io_uring_submit io_uring_submit_and_wait \
+	io_uring_wait_cqe_timeout listen madvise malloc memfd_create mmap open poll ppoll \
+	pthread_create realloc reallocarray realpath recv recvmsg sched_getaffinity send sendmsg \
+	socket socketpair strdup strndup syscall
+WRAP_FLAG = -Wl,--wrap=
+
+C_TESTS += tests/server/test-faults
+tests_server_test_faults_SOURCES = tests/server/inject.c tests/server/inject.h \
+	tests/server/test-faults.c
+tests_server_test_faults_LDADD = $(TROUBLE_LDADD)
+tests_server_test_faults_LDFLAGS = $(INJECTED:%=$(WRAP_FLAG)%)
+
 SOAK_SECONDS = 600
 
 # The case's timeout is a minute, times the scale.

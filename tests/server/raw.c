@@ -13,7 +13,8 @@
 
 static void await_input(int fd)
 {
-	poll(&(struct pollfd){ fd, POLLIN }, 1, -1);
+	while (poll(&(struct pollfd){ fd, POLLIN }, 1, -1) < 0 && errno == EINTR)
+		;
 }
 
 int raw_dial(struct raw *raw, const char *text)
