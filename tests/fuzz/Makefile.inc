@@ -1,0 +1,42 @@
+# `make fuzz` runs each target for FUZZ_SECONDS under libFuzzer, ASan and UBSan, and `make fuzz-NAME`
+# runs one. To add a target, write tests/fuzz/NAME.c and list it here. NAME.dict is used if present.
+FUZZ_TARGETS = \
+	tests/fuzz/device-name.c \
+	tests/fuzz/handshake.c \
+	tests/fuzz/requests.c
+EXTRA_DIST += tests/fuzz/device-name.dict
+
+FUZZ_SECONDS = 60
+FUZZ_FLAGS =
+FUZZ_CC = clang
+FUZZ_CFLAGS = -O1 -g -fsanitize=fuzzer-no-link,address,undefined -fno-sanitize-recover=all
+# Holds the programs, their corpora and any input that crashed one.
+FUZZ_DIR = .build/fuzz
+
+# Only compiled, so that every `make check` keeps the targets from rotting.
+check_LTLIBRARIES += tests/fuzz/libtargets.la
+tests_fuzz_libtargets_la_SOURCES = $(FUZZ_TARGETS) tests/fuzz/fuzz.c tests/fuzz/fuzz.h
+
+FUZZ_RUNS = $(FUZZ_TARGETS:tests/fuzz/%.c=fuzz-%)
+FUZZ_PROGS = $(FUZZ_TARGETS:tests/fuzz/%.c=$(FUZZ_DIR)/%)
+FUZZ_COMMON = $(filter %.c,$(LIBSTAGE_SOURCES)) tests/fuzz/fuzz.c tests/server/raw.c
+
+$(FUZZ_DIR)/%.o: %.c
+	@$(MKDIR_P) $(@D)
+	$(AM_V_CC)$(FUZZ_CC) -std=gnu11 $(TEST_CPPFLAGS) $(FUZZ_CFLAGS) -MMD -MP -c -o $@ $<
+-include $(wildcard $(FUZZ_DIR)/*/*/*.d)
+
+$(FUZZ_PROGS): $(FUZZ_DIR)/%: $(FUZZ_DIR)/tests/fuzz/%.o $(FUZZ_COMMON:%.c=$(FUZZ_DIR)/%.o)
+	$(AM_V_CCLD)$(FUZZ_CC) $(FUZZ_CFLAGS) -fsanitize=fuzzer -o $@ $^ $(URING_LIBS)
+
+fuzz: $(FUZZ_RUNS)
+$(FUZZ_RUNS): fuzz-%: $(FUZZ_DIR)/%
+	@$(MKDIR_P) $<.corpus
+	$< -max_total_time=$(FUZZ_SECONDS) -timeout=20 -len_control=0 -max_len=512 \
+		-verbosity=0 -print_funcs=0 -print_final_stats=1 -artifact_prefix=$<- \
+		$(addprefix -dict=,$(wildcard $(top_srcdir)/tests/fuzz/$*.dict)) $(FUZZ_FLAGS) $<.corpus
+
+clean-local: clean-fuzz
+clean-fuzz:
+	rm -rf $(FUZZ_DIR)
+.PHONY: fuzz $(FUZZ_RUNS) clean-fuzz

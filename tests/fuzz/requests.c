@@ -1,0 +1,187 @@
+/*
+ * The server's handling of requests. The input steers two clients through well-formed requests on a
+ * few maps and keys, so that they meet, and may then damage any byte of each.
+ */
+#include <stdio.h>
+#include <string.h>
+
+#include "core/description.h"
+#include "core/tensor.h"
+#include "fuzz/fuzz.h"
+#include "server/opdef.h"
+#include "server/raw.h"
+
+#define ENTRIES	  64
+#define ARG_SPACE 2048 /* for each request */
+#define NR_KEPT	  4
+#define NR_FIELDS 2
+#define SYNC_TAG  UINT64_MAX
+
+/* It remembers the latest handles, buffers and tokens that it was given. */
+struct client {
+	struct raw raw;
+	bool cut_off;
+	uint32_t maps[NR_KEPT];
+	struct stage_buffer_record buffers[NR_KEPT];
+	uint64_t tokens[NR_KEPT];
+};
+
+static const char *const names[] = { "a", "c/a", "c/b", "c" };
+
+static uint32_t write_description(struct input *input, struct description *desc)
+{
+	static const char *const devices[] = { "", "cpu", "/job:localhost/cpu:0", "GPU:1" };
+	uint8_t choice = take_byte(input), bounds = take_byte(input);
+
+	snprintf(desc->map.name, sizeof(desc->map.name), "%s", names[choice % 4]);
+	if (choice & 4)
+		return description_size(0);
+	snprintf(desc->map.device, sizeof(desc->map.device), "%s", devices[choice >> 3 & 3]);
+	desc->map.flags = choice >> 5 & 3;
+	desc->map.capacity = bounds & 3;
+	desc->map.memory_limit = (bounds >> 2 & 7) * 32;
+	desc->map.writers = bounds >> 5 & 3;
+	desc->map.nr_fields = NR_FIELDS;
+	desc->fields[0] = (struct stage_field_record){ "x", STAGE_INT64, 1, STAGE_FIELD_SHAPED,
+						       .shape = { STAGE_ANY_DIM } };
+	desc->fields[1].dtype = bounds & 128 ? STAGE_STRING : STAGE_INT64;
+	return description_size(NR_FIELDS);
+}
+
+static uint32_t write_tensors(struct input *input, const struct client *client, uint64_t fields,
+			      char *args)
+{
+	uint32_t len = 0;
+
+	for_each_bit(field, fields) {
+		struct stage_tensor_record *record = (void *)(args + len);
+		uint8_t choice = take_byte(input), nr = choice % 16;
+		bool strings = choice >= 0xe0;
+
+		*record = (struct stage_tensor_record){ strings ? STAGE_STRING : STAGE_INT64, 1,
+							field, .nbytes = (nr + strings) * 8 };
+		record_shape(record)[0] = nr;
+		if (choice & 16) {
+			record->ref = client->buffers[nr % NR_KEPT].ref;
+			record->offset = client->buffers[nr % NR_KEPT].offset;
+		}
+		len += record_size(record);
+	}
+	return len;
+}
+
+static void write_request(struct input *input, const struct client *client, struct stage_sqe *sqe,
+			  char *args)
+{
+	const struct op_def *def = &op_defs[sqe->opcode];
+	uint8_t choice = take_byte(input), flags = take_byte(input), slot = choice % NR_KEPT;
+
+	sqe->user_data = slot;
+	sqe->flags = ((flags & 7) | (flags >> 3 & 7) << 8) & def->flags;
+	sqe->deadline = flags < 0xc0 ? 0 : flags & 1 ? 1 : UINT64_MAX;
+	sqe->map = def->uses & USES_MAP ? client->maps[slot] : 0;
+	sqe->key = def->uses & USES_KEY && !(sqe->flags & STAGE_SQE_ANY_KEY) ? choice >> 2 & 7 : 0;
+	sqe->fields = def->uses & USES_FIELDS ? 3 - (choice >> 5) % 3 : 0;
+	switch (sqe->opcode) {
+	case STAGE_OP_PUT:
+		sqe->arg_len = write_tensors(input, client, sqe->fields, args);
+		break;
+	case STAGE_OP_OPEN:
+		sqe->arg_len = write_description(input, (void *)args);
+		break;
+	case STAGE_OP_ABORT:
+	case STAGE_OP_REMOVE:
+		sqe->arg_len = snprintf(args, ARG_SPACE, "%s", names[choice >> 2 & 3]);
+		break;
+	case STAGE_OP_ACK:
+	case STAGE_OP_NACK:
+		sqe->value = client->tokens[slot];
+		break;
+	case STAGE_OP_ALLOC:
+		sqe->value = UINT64_C(128) << choice % 13;
+		break;
+	case STAGE_OP_STAT:
+	case STAGE_OP_CANCEL:
+		sqe->value = choice >> 5;
+		break;
+	}
+}
+
+static void note_completion(struct client *client)
+{
+	const struct stage_cqe *cqe = &client->raw.cqe;
+	const char *args = raw_cqe_args(&client->raw);
+	unsigned int slot = cqe->user_data % NR_KEPT;
+
+	REQUIRE((uint64_t)cqe->arg_off + cqe->arg_len <= client->raw.ring.arg_size);
+	if (cqe->res < 0)
+		REQUIRE(!cqe->arg_len || !args[cqe->arg_len - 1]);
+	else if (cqe->opcode == STAGE_OP_OPEN)
+		client->maps[slot] = cqe->value;
+	else if (cqe->opcode == STAGE_OP_ALLOC)
+		memcpy(&client->buffers[slot], args, sizeof(client->buffers[slot]));
+	else if (cqe->opcode == STAGE_OP_LEASE)
+		memcpy(&client->tokens[slot], args, sizeof(client->tokens[slot]));
+}
+
+/* Submits, and reaps until everything has completed or is parked. */
+static void catch_up(struct client *client)
+{
+	struct raw *raw = &client->raw;
+
+	raw_push(raw, &(struct stage_sqe){ STAGE_OP_NOP, .user_data = SYNC_TAG });
+	raw_submit(raw);
+	while (!(client->cut_off = raw_reap(raw)) && raw->cqe.user_data != SYNC_TAG)
+		note_completion(client);
+}
+
+static void step(struct input *input, struct client *clients)
+{
+	uint8_t choice = take_byte(input), damage = take_byte(input);
+	struct client *client = &clients[choice >> 7];
+	struct raw *raw = &client->raw;
+	uint32_t off = raw->sq_tail % ENTRIES * ARG_SPACE;
+	struct stage_sqe sqe = { .opcode = choice % 32 };
+	char *args = memset(raw->ring.sq_args + off, 0, ARG_SPACE);
+
+	if (client->cut_off)
+		return;
+	if (sqe.opcode == 31) {
+		raw_release(raw, client->buffers[damage % NR_KEPT].ref);
+		return;
+	}
+	if (sqe.opcode >= NR_OPS)
+		sqe.opcode = STAGE_OP_PUT + sqe.opcode % 4;
+	write_request(input, client, &sqe, args);
+	sqe.arg_off = sqe.arg_len ? off : 0;
+	if (damage >= 0xf0)
+		((uint8_t *)&sqe)[take_byte(input) % sizeof(sqe)] ^= take_byte(input);
+	else if (damage >= 0xe0 && sqe.arg_len)
+		take_bytes(input, args + take_u64(input) % sqe.arg_len, 1 + damage % 8);
+	raw_push(raw, &sqe);
+	/* Requests go in batches, each of which fits the argument area. */
+	if (choice & 64 || raw->sq_tail % (ENTRIES / 2) == 0)
+		catch_up(client);
+}
+
+int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
+{
+	struct stage_ctx *ctx = fuzz_server_start();
+	struct input input = { data, size };
+	struct client clients[2] = { 0 };
+
+	for (int i = 0; i < 2; i++) {
+		REQUIRE(!raw_open(&clients[i].raw, stage_endpoint(ctx), ENTRIES));
+		REQUIRE(clients[i].raw.ring.arg_size >= ENTRIES * ARG_SPACE);
+		clients[i].maps[0] = raw_map_open(&clients[i].raw, "c/a", NR_FIELDS, 2);
+	}
+	while (input.size)
+		step(&input, clients);
+	for (int i = 0; i < 2; i++) {
+		if (!clients[i].cut_off)
+			catch_up(&clients[i]);
+		raw_close(&clients[i].raw);
+	}
+	fuzz_server_finish(ctx);
+	return 0;
+}
