@@ -38,8 +38,9 @@ pid_t clone_lingerer(TH_CASE)
 	pid_t pid = syscall(SYS_clone, SIGCHLD, 0, 0, 0, 0);
 
 	/* No sanitizer knows of this child, so it keeps clear of their interceptors. */
-	while (!pid)
-		syscall(SYS_ppoll, NULL, 0, NULL, NULL, 0);
+	if (!pid)
+		for (;;)
+			syscall(SYS_ppoll, NULL, 0, NULL, NULL, 0);
 	ASSERT_LT(0, pid);
 	return pid;
 }

@@ -17,10 +17,10 @@ static void await_input(int fd)
 		;
 }
 
-int raw_dial(struct raw *raw, const char *text)
+int raw_dial(struct raw *raw, const char *endpoint)
 {
-	struct endpoint endpoint;
-	int sock = endpoint_parse(&endpoint, text) ?: endpoint_connect(&endpoint);
+	struct endpoint parsed;
+	int sock = endpoint_parse(&parsed, endpoint) ?: endpoint_connect(&parsed);
 
 	*raw = (struct raw){ .sock = sock, .doorbell = -1 };
 	return sock < 0 ? sock : 0;
