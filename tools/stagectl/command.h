@@ -43,7 +43,7 @@ struct command {
 	const char *operands;
 	const char *summary;
 	const char *details; /* may be NULL */
-	const struct option_def *options[3];
+	const struct option_def *options[4];
 	int min_operands, max_operands;
 	/* @operands ends with a NULL. Returns an enum status. */
 	int (*run)(char **operands);

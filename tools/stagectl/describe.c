@@ -44,6 +44,15 @@ char *join(char *list, const char *separator, char *word)
 	return longer;
 }
 
+char *fields_text(const struct stage_map_desc *desc, uint64_t mask)
+{
+	char *text = NULL;
+
+	for (; mask; mask &= mask - 1)
+		text = join(text, ", ", field_label(desc, __builtin_ctzll(mask)));
+	return text ?: format("none");
+}
+
 char *shape_text(const int64_t *shape, uint32_t ndim)
 {
 	char *text = NULL;

@@ -12,6 +12,7 @@ const char *device_short_name(const char *name);
 
 /* These return strings to free. A field without a name goes by its index. */
 char *field_label(const struct stage_map_desc *desc, unsigned int index);
+char *fields_text(const struct stage_map_desc *desc, uint64_t mask);
 char *shape_text(const int64_t *shape, uint32_t ndim);
 /* Adds @word, which it frees, to a list that starts as NULL. */
 char *join(char *list, const char *separator, char *word);

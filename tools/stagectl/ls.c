@@ -1,6 +1,4 @@
 /* stagectl ls: the maps of a server, and what they hold. */
-#include <stdlib.h>
-
 #include "client.h"
 #include "describe.h"
 #include "snapshot.h"
@@ -35,8 +33,7 @@ static void add_fields(struct table *table, const char *name)
 			text = join(text, " ", field_spec(desc, i));
 		stage_map_close(map);
 	}
-	table_add(table, "%s", text ?: "?");
-	free(text);
+	table_give(table, text ?: format("?"));
 }
 
 static int show_table(const struct snapshot *snapshot)

@@ -8,9 +8,10 @@
 #include "text.h"
 
 static const struct command *const commands[] = {
-	&serve_command,
-	&ls_command,
-	&stat_command,
+	&serve_command, &servers_command, &create_command,  &put_command,    &get_command,
+	&pop_command,	&popitem_command, &ls_command,	    &clear_command,  &finish_command,
+	&abort_command, &reset_command,	  &rm_command,	    &stat_command,   &top_command,
+	&waits_command, &devices_command, &resolve_command, &doctor_command,
 };
 
 static void overview(FILE *out)

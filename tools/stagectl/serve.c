@@ -4,17 +4,19 @@
 #include <sys/resource.h>
 #include <unistd.h>
 
+#include "chardev/chardev.h"
 #include "client.h"
 #include "table.h"
 
 static uint64_t pool_limit, mode, replica, task;
-static const char *job;
+static const char *job, *chardev;
 static bool no_spin;
 
 static const struct option_def options[] = {
 	{ "pool-limit", OPTION_SIZE, &pool_limit, "SIZE",
 	  "most memory to use (half of what there is)" },
 	{ "mode", OPTION_MODE, &mode, "MODE", "permissions of a socket file (600)" },
+	{ "chardev", OPTION_TEXT, &chardev, "NAME", "also serve /dev/NAME, through CUSE" },
 	{ "job", OPTION_TEXT, &job, "NAME", "the job in its devices' names (localhost)" },
 	{ "replica", OPTION_INDEX, &replica, "N", "the replica in them (0)" },
 	{ "task", OPTION_INDEX, &task, "N", "the task in them (0)" },
@@ -32,6 +34,25 @@ static int run_until_signalled(struct stage_ctx *ctx, const sigset_t *signals)
 		sigwait(signals, &received);
 	return status;
 }
+
+#ifdef HAVE_FUSE
+static int run_with_chardev(struct stage_ctx *ctx, const sigset_t *signals)
+{
+	struct chardev *dev;
+	int status;
+
+	if (chardev_start(ctx, chardev, &dev))
+		return STATUS_FAILED;
+	status = run_until_signalled(ctx, signals);
+	chardev_stop(dev);
+	return status;
+}
+#else
+static int run_with_chardev(struct stage_ctx *ctx, const sigset_t *signals)
+{
+	return built_without("--chardev", "libfuse3", "libfuse3-dev");
+}
+#endif
 
 /* They are blocked before any thread starts, so that only sigwait() receives them. */
 static void block_ending_signals(sigset_t *signals)
@@ -79,7 +100,7 @@ static int serve(char **operands)
 	status = check(stage_open(client_endpoint(), &opts, &ctx));
 	if (status)
 		return status;
-	status = run_until_signalled(ctx, &signals);
+	status = chardev ? run_with_chardev(ctx, &signals) : run_until_signalled(ctx, &signals);
 	stage_close(ctx);
 	return status;
 }

@@ -30,6 +30,30 @@ static int next_foreign_ring(struct stage_ctx *ctx, uint64_t *cursor, struct sta
 	return ret;
 }
 
+static bool same_process(const struct stage_holder_stats *a, const struct stage_holder_stats *b)
+{
+	return !a->map[0] && !b->map[0] && a->pool == b->pool && a->pid == b->pid;
+}
+
+/* The server counts by context, and only a process has a name to show. */
+static void merge_holders(struct snapshot *snapshot)
+{
+	struct stage_holder_stats *holders = snapshot->holders;
+	size_t nr = 0;
+
+	for (size_t i = 0; i < snapshot->nr_holders; i++) {
+		size_t first = holders[i].map[0] ? nr : 0;
+
+		while (first < nr && !same_process(&holders[first], &holders[i]))
+			first++;
+		if (first < nr)
+			holders[first].bytes += holders[i].bytes;
+		else
+			holders[nr++] = holders[i];
+	}
+	snapshot->nr_holders = nr;
+}
+
 static int compare_maps(const void *a, const void *b)
 {
 	return strcmp(((const struct stage_map_stats *)a)->name,
@@ -68,6 +92,7 @@ int snapshot_take(struct snapshot *snapshot, struct stage_ctx *ctx, unsigned int
 	/* This program is a client with one ring. */
 	snapshot->server.clients--;
 	snapshot->server.rings--;
+	merge_holders(snapshot);
 	if (snapshot->maps)
 		qsort(snapshot->maps, snapshot->nr_maps, sizeof(*snapshot->maps), compare_maps);
 	return 0;

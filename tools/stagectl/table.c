@@ -33,6 +33,12 @@ void table_add(struct table *table, const char *fmt, ...)
 	va_end(args);
 }
 
+void table_give(struct table *table, char *text)
+{
+	table_add(table, "%s", text);
+	free(text);
+}
+
 void table_add_count(struct table *table, uint64_t count)
 {
 	table_add(table, "%" PRIu64, count);

@@ -21,6 +21,7 @@ void table_init(struct table *table, const char *headings);
 
 /* Each adds the next cell. */
 __printf(2, 3) void table_add(struct table *table, const char *fmt, ...);
+void table_give(struct table *table, char *text); /* and frees @text */
 void table_add_count(struct table *table, uint64_t count);
 void table_add_size(struct table *table, uint64_t bytes);
 void table_add_time(struct table *table, uint64_t nanoseconds);

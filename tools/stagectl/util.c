@@ -69,6 +69,27 @@ int check(int64_t ret)
 	return ret == -EPIPE ? STATUS_FINISHED : STATUS_FAILED;
 }
 
+int built_without(const char *feature, const char *library, const char *package)
+{
+	return failure("%s needs %s, which this stagectl was built without: "
+		       "install %s and build it again",
+		       feature, library, package);
+}
+
+struct timespec to_timespec(uint64_t nanoseconds)
+{
+	return (struct timespec){ (time_t)(nanoseconds / STAGE_SEC),
+				  (long)(nanoseconds % STAGE_SEC) };
+}
+
+void sleep_for(uint64_t nanoseconds)
+{
+	struct timespec left = to_timespec(nanoseconds);
+
+	while (nanosleep(&left, &left) && errno == EINTR)
+		;
+}
+
 int flush_stdout(void)
 {
 	if (fflush(stdout))

@@ -4,6 +4,7 @@
 
 #include <stage.h>
 #include <stdarg.h>
+#include <time.h>
 
 #define ARRAY_SIZE(array)   (sizeof(array) / sizeof((array)[0]))
 #define __printf(fmt, args) __attribute__((format(printf, fmt, args)))
@@ -28,7 +29,11 @@ __printf(1, 2) void notice(const char *fmt, ...);
 /* Turns the result of a library call into a status, and prints its message if it failed. */
 int check(int64_t ret);
 
+int built_without(const char *feature, const char *library, const char *package);
 int flush_stdout(void);
+
+struct timespec to_timespec(uint64_t nanoseconds);
+void sleep_for(uint64_t nanoseconds);
 
 /* These end the program when memory runs out. */
 void *must(void *allocated);

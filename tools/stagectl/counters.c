@@ -1,0 +1,104 @@
+#include "counters.h"
+
+#define MEMBER(member) offsetof(RECORD, member), sizeof(((RECORD *)0)->member)
+#define GAUGE(member, help)                            \
+	{                                              \
+#member, MEMBER(member), #member, help \
+	}
+#define TOTAL(member, help)                                     \
+	{                                                       \
+#member, MEMBER(member), #member "_total", help \
+	}
+#define BYTES(member, help)                                     \
+	{                                                       \
+#member, MEMBER(member), #member "_bytes", help \
+	}
+#define TIME(name, member, suffix, help)                                       \
+	{                                                                      \
+		name "_ns", MEMBER(member), name "_seconds" suffix, help, true \
+	}
+
+#define RECORD struct stage_server_stats
+const struct counter server_counters[] = {
+	TIME("uptime", uptime, "", "Time since the server started."),
+	GAUGE(clients, "Open contexts, the hosting one included."),
+	GAUGE(rings, "Open rings."),
+	GAUGE(maps, "Live maps."),
+	TOTAL(sleeps, "Times that the server's thread went to sleep."),
+	TOTAL(refused, "Connections turned away."),
+	TOTAL(evicted, "Clients cut off for breaking the protocol."),
+	{ NULL },
+};
+#undef RECORD
+
+#define RECORD struct stage_ring_stats
+const struct counter ring_counters[] = {
+	GAUGE(entries, "Requests that may be in flight."),
+	GAUGE(sq_depth, "Requests submitted and not yet started."),
+	GAUGE(cq_depth, "Completions not yet seen."),
+	GAUGE(parked, "Requests that wait in the server."),
+	TOTAL(submitted, "Requests that the server has started."),
+	TOTAL(completed, "Requests that have ended."),
+	TOTAL(errors, "Requests that ended with an error."),
+	TOTAL(sleeps, "Times that the owner prepared to sleep and found no work."),
+	TOTAL(wakeups, "Times that the server woke the owner."),
+	TOTAL(doorbells, "Times that the owner woke the server."),
+	{ NULL },
+};
+#undef RECORD
+
+#define RECORD struct stage_map_stats
+const struct counter map_counters[] = {
+	TIME("age", age, "", "Time since the map was created."),
+	GAUGE(capacity, "Most complete keys; 0 is no bound."),
+	BYTES(memory_limit, "Most payload; 0 is no bound."),
+	GAUGE(writers, "Finishes that end the stream."),
+	GAUGE(finished_writers, "Finishes so far."),
+	GAUGE(handles, "Open handles."),
+	GAUGE(keys, "Complete keys, with those partly popped or leased."),
+	GAUGE(incomplete_keys, "Keys that lack a field."),
+	GAUGE(leased_keys, "Keys out on lease."),
+	GAUGE(bytes, "Payload held."),
+	GAUGE(peak_keys, "Most complete keys at once."),
+	GAUGE(peak_bytes, "Most payload at once."),
+	GAUGE(parked_puts, "Puts that wait for room."),
+	GAUGE(parked_reads, "Reads that wait for a key."),
+	TOTAL(overshoots, "Puts admitted past the bounds because a reader waited."),
+	TOTAL(puts, "Puts that succeeded."),
+	TOTAL(gets, "Gets that succeeded."),
+	TOTAL(pops, "Pops that succeeded."),
+	TOTAL(leases, "Leases granted."),
+	TOTAL(acks, "Leases that removed their key."),
+	TOTAL(nacks, "Leases given back, or ended by their holder's exit."),
+	{ "bytes_put", MEMBER(bytes_put), "put_bytes_total",
+	  "Payload of the puts that succeeded." },
+	TIME("blocked", put_waits.stalled, "_total", "Time with at least one put parked."),
+	TIME("starved", read_waits.stalled, "_total", "Time with at least one read parked."),
+	{ NULL },
+};
+#undef RECORD
+
+#define RECORD struct stage_pool_stats
+const struct counter pool_counters[] = {
+	BYTES(limit, "Most memory that may be in use."),
+	BYTES(in_use, "Buffers, and the server's records of tensors."),
+	BYTES(cached, "Buffers allocated for clients ahead of need."),
+	BYTES(peak, "Most memory in use and cached at once."),
+	BYTES(resident, "Memory that the pool has taken from the system."),
+	GAUGE(buffers, "Buffers in use."),
+	TOTAL(refusals, "Requests refused for lack of memory."),
+	{ NULL },
+};
+#undef RECORD
+
+uint64_t counter_value(const struct counter *counter, const void *record)
+{
+	const void *member = (const char *)record + counter->offset;
+
+	return counter->size == sizeof(__u32) ? *(const __u32 *)member : *(const __u64 *)member;
+}
+
+uint64_t wait_bucket_bound(unsigned int bucket)
+{
+	return 1024ULL << 2 * bucket;
+}

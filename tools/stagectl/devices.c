@@ -1,0 +1,165 @@
+/* stagectl devices and resolve: what a server can place a map on, and where it would. */
+#include <stdlib.h>
+#include <string.h>
+
+#include "client.h"
+#include "describe.h"
+#include "snapshot.h"
+
+static bool soft_placement;
+
+static const struct option_def resolve_options[] = {
+	{ "soft-placement", OPTION_FLAG, &soft_placement, NULL, "settle for another device" },
+	{ NULL },
+};
+
+static void add_if_known(struct table *table, int number)
+{
+	table_give(table, number < 0 ? format("-") : format("%d", number));
+}
+
+static int show_devices(const struct snapshot *snapshot)
+{
+	struct table table;
+
+	table_init(&table, "DEVICE >PRIORITY >MEMORY >NUMA >ID >CUDA UUID");
+	for (size_t i = 0; i < snapshot->nr_devices; i++) {
+		const struct stage_device_stats *device = &snapshot->devices[i];
+		struct stage_device_name name = STAGE_DEVICE_NAME_INIT;
+		stage_device_text uuid = "-";
+
+		stage_device_name_parse(device->name, &name);
+		if (device->cuda_ordinal >= 0)
+			stage_device_uuid_print(device->uuid, uuid);
+		table_add(&table, "%s", device->name);
+		table_add(&table, "%d", device->priority);
+		table_add_size(&table, device->memory);
+		add_if_known(&table, device->numa_node);
+		add_if_known(&table, name.id);
+		add_if_known(&table, device->cuda_ordinal);
+		table_add(&table, "%s", uuid);
+	}
+	table_finish(&table, stdout);
+	return STATUS_DONE;
+}
+
+static int devices(char **operands)
+{
+	return snapshot_show(SNAPSHOT_DEVICES, show_devices);
+}
+
+/* Every device bears the server's job, replica and task, so @name tells those. */
+static int add_device(struct stage_device_set *set, const struct stage_device_stats *device,
+		      struct stage_device_name *name)
+{
+	struct stage_device_attrs attrs = {
+		.size = sizeof(attrs),
+		.name = device->name,
+		.memory = device->memory,
+		.local = 1,
+		.numa_node = device->numa_node,
+		.cuda_ordinal = device->cuda_ordinal,
+	};
+	int ret = stage_device_name_parse(device->name, name);
+
+	memcpy(attrs.uuid, device->uuid, sizeof(attrs.uuid));
+	ret = ret ?: stage_device_set_prioritize_type(set, name->type, device->priority);
+	return check(ret ?: stage_device_set_add(set, &attrs));
+}
+
+static void print_name(const char *label, const struct stage_device_name *name)
+{
+	stage_device_text text = "";
+
+	stage_device_name_print(name, text);
+	print_line(stdout, "%-9s %s", label, *text ? text : "/");
+}
+
+/* Shown before placing, so that it is seen even when nothing matches. */
+static void print_merge(const struct stage_device_spec *spec,
+			const struct stage_device_name *server)
+{
+	struct stage_device_name merged = spec->name;
+	stage_device_text text = "";
+
+	stage_device_spec_print(spec, text);
+	print_line(stdout, "%-9s %s", "asked:", *text ? text : "/");
+	print_name("server:", server);
+	if (!stage_device_name_merge(&merged, server, 0))
+		print_name("merged:", &merged);
+	fflush(stdout);
+}
+
+static int place(const struct stage_device_set *set, const char *device,
+		 const struct stage_device_name *server)
+{
+	const struct stage_place_opts opts = { sizeof(opts), server->job, server->replica,
+					       server->task,
+					       soft_placement ? STAGE_DEVICE_SOFT : 0 };
+	int max = stage_device_set_count(set), *matches = must(calloc(max + 1, sizeof(*matches)));
+	struct stage_placement placement;
+	int status = check(stage_device_place(set, device, &opts, &placement, matches, max));
+
+	if (!status) {
+		if (placement.softened)
+			print_name("softened:", &placement.pattern);
+		for (int i = 0; i < placement.nr_matches; i++)
+			print_line(stdout, "%-9s %s",
+				   "match:", stage_device_set_get(set, matches[i])->name);
+		print_line(stdout, "%-9s %s",
+			   "winner:", stage_device_set_get(set, placement.winner)->name);
+	}
+	free(matches);
+	return status;
+}
+
+static int resolve_among(const struct snapshot *snapshot, const char *device,
+			 const struct stage_device_spec *spec)
+{
+	struct stage_device_name server = STAGE_DEVICE_NAME_INIT;
+	struct stage_device_set *set = NULL;
+	int status = check(stage_device_set_new(&set));
+
+	for (size_t i = 0; i < snapshot->nr_devices && !status; i++)
+		status = add_device(set, &snapshot->devices[i], &server);
+	server.type[0] = '\0';
+	server.id = STAGE_DEVICE_ANY;
+	if (!status) {
+		print_merge(spec, &server);
+		status = place(set, device, &server);
+	}
+	stage_device_set_free(set);
+	return status;
+}
+
+static int resolve(char **operands)
+{
+	struct snapshot snapshot = { 0 };
+	struct stage_device_spec spec;
+	struct stage_ctx *ctx = NULL;
+	int status = check(stage_device_spec_parse(operands[0], &spec)) ?: client_connect(&ctx);
+
+	status = status ?: check(ASK(snapshot_take(&snapshot, ctx, SNAPSHOT_DEVICES)));
+	status = status ?: resolve_among(&snapshot, operands[0], &spec);
+	snapshot_free(&snapshot);
+	return status;
+}
+
+const struct command devices_command = {
+	.name = "devices",
+	.summary = "list the devices that a server can keep maps on",
+	.details = "ID is the N of GPU:N, and CUDA the card's ordinal in the server's process.\n",
+	.options = { client_options },
+	.run = devices,
+};
+
+const struct command resolve_command = {
+	.name = "resolve",
+	.operands = "DEVICE",
+	.summary = "show where a map with that device would land, and why",
+	.details = "DEVICE is such as cpu, cuda:1, GPU:0 or /job:worker/device:GPU:*.\n",
+	.options = { client_options, resolve_options },
+	.min_operands = 1,
+	.max_operands = 1,
+	.run = resolve,
+};
