@@ -51,6 +51,8 @@ tests_server_test_faults_SOURCES = tests/server/inject.c tests/server/inject.h \
 	tests/server/test-faults.c
 tests_server_test_faults_LDADD = $(TROUBLE_LDADD)
 tests_server_test_faults_LDFLAGS = $(INJECTED:%=$(WRAP_FLAG)%)
+# A sanitizer that is linked statically calls the wrappers too, before it is ready for their checks.
+tests/server/inject.$(OBJEXT): SANITIZER_CFLAGS =
 
 SOAK_SECONDS = 600
 
