@@ -33,8 +33,7 @@ static bool reader_is_gone(struct request *req)
 
 	if (unlikely(ring->stopped))
 		return true;
-	return req->state == REQUEST_PARKED && req->map.op == MAP_POP &&
-	       !conn_is_host(ring->conn) &&
+	return req->map.op == MAP_POP && !conn_is_host(ring->conn) &&
 	       conn_died(ring->conn, load_relaxed(&ring->mem.header->client_asleep));
 }
 

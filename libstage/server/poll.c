@@ -63,10 +63,18 @@ void poll_forget_idle(struct server *server)
 
 static bool serve_remote(struct server_ring *ring)
 {
-	if (!ring_serve(ring, FAIR_SHARE))
-		return false;
-	ring->conn->seen_alive = server_now(ring->server);
-	return true;
+	uint64_t now = server_now(ring->server), before = ring->submitted;
+	bool worked = ring_has_work(ring);
+
+	if (worked) {
+		/* New work shows that its client was alive at the last look, not that it still is.
+		 */
+		ring->conn->seen_alive = max_u64(ring->conn->seen_alive, ring->drained_at);
+		worked = ring_serve(ring, FAIR_SHARE);
+	}
+	if (ring->submitted - before < FAIR_SHARE)
+		ring->drained_at = now;
+	return worked;
 }
 
 static bool poll_rings(struct server *server)

@@ -62,6 +62,7 @@ struct server_ring {
 	struct list unpublished_link, polled_link, conn_link;
 	uint64_t submitted, completed, errors, wakeups, doorbells;
 	uint64_t submitted_at_tick;
+	uint64_t drained_at; /* all that was submitted before this time has been started */
 	uint32_t id, entries;
 
 	uint32_t refs; /* atomic: a doorbell is rung after the lock is given up */

@@ -1,4 +1,7 @@
 /* A dead consumer takes nothing with it that it had not been given while alive. */
+#include <dirent.h>
+#include <sched.h>
+#include <stdlib.h>
 #include <sys/wait.h>
 
 #include "server/parcel.h"
@@ -27,6 +30,8 @@ static void wait_for_key(TH_CASE, struct rig *rig, enum manner manner, atomic_in
 	}
 	if (manner == PARKED_AND_CLONED)
 		clone_lingerer(_metadata);
+	/* A ring that has been used is one that a host looks at. */
+	ring_expect_parked(_metadata, ring);
 	ASSERT_OK(stage_prep_pop(ring_sqe(_metadata, ring, 1), map, KEY, NULL));
 	ASSERT_OK(stage_ring_submit(ring));
 	if (manner == JUST_SUBMITTED)
@@ -80,6 +85,53 @@ TEST_F(reader, put_passes_one_whose_clone_holds_its_descriptors)
 TEST_F(reader, put_passes_one_killed_as_it_submits)
 {
 	kill_then_put(_metadata, &self->rig, JUST_SUBMITTED);
+}
+
+/* All on one CPU, where the server's thread runs only when no other wants to. */
+static void hold_back_server_thread(TH_CASE)
+{
+	DIR *tasks = opendir("/proc/self/task");
+	cpu_set_t cpu;
+
+	ASSERT_TRUE(tasks);
+	CPU_ZERO(&cpu);
+	CPU_SET(sched_getcpu(), &cpu);
+	for (const struct dirent *task; (task = readdir(tasks));) {
+		pid_t tid = strtol(task->d_name, NULL, 10);
+
+		ASSERT_EQ(0, sched_setaffinity(tid, sizeof(cpu), &cpu));
+		if (tid && tid != gettid())
+			ASSERT_EQ(0,
+				  sched_setscheduler(tid, SCHED_IDLE, &(struct sched_param){ 0 }));
+	}
+	closedir(tasks);
+}
+
+/* A host that waits serves other rings, and may find a dead reader's pop before it hears of the
+ * death. */
+TEST(host_does_not_start_a_dead_reader_s_pop)
+{
+	struct stage_tuple *tuple;
+	struct stage_map *map;
+	struct rig rig;
+
+	rig_open(_metadata, &rig, false, NULL);
+	map = NUMBERS(rig.ctx, "m");
+	hold_back_server_thread(_metadata);
+	for (int round = 0; round < 10; round++) {
+		pid_t reader = child_fork(_metadata);
+
+		if (!reader)
+			wait_for_key(_metadata, &rig, JUST_SUBMITTED, NULL);
+		ASSERT_EQ(reader, waitpid(reader, NULL, 0));
+		ASSERT_OK(stage_put(map, KEY, &NUMBER(round), 1, NULL));
+		EXPECT_EQ(-ETIMEDOUT,
+			  stage_pop(map, KEY + 1, OPTS(.deadline = stage_deadline(STAGE_MSEC)),
+				    &tuple));
+		ASSERT_EQ(round, number_pop(_metadata, map, KEY, NOWAIT));
+		WAIT_UNTIL(map_stats(_metadata, map).handles == 1);
+	}
+	rig_close(_metadata, &rig);
 }
 
 TEST_F(reader, lease_returns_to_its_place_and_counts_the_delivery)
