@@ -3,6 +3,8 @@
 # shellcheck source=tests/harness/tap.sh
 . "${top_srcdir:-.}/tests/harness/tap.sh"
 
+unpacked=cache/libstage/root
+
 # fake FILE: a program that records its call, then runs the code on stdin.
 fake() {
 	mkdir -p "${1%/*}"
@@ -18,28 +20,64 @@ fake() {
 machine() {
 	mkdir -p bin tree/tools
 	cp "$top_srcdir/tools/bootstrap" tree/tools/
-	for tool in cat cp env nproc readlink; do
+	for tool in cat cp env find mkdir mktemp mv nproc readlink rm sed; do
 		ln -s "$(type -P "$tool")" bin/
 	done
 	fake bin/id <<<"echo $1"
 	fake bin/dpkg-query <<<"[[ ' ${*:2} ' != *\" \${!#} \"* ]] && echo installed"
 	fake bin/apt-cache <<<'echo Package: known'
 	fake bin/apt-get <<<"[ \"\$DEBIAN_FRONTEND\" = noninteractive ]"
+	fake bin/dpkg <<<'echo amd64'
 	fake bin/sudo <<<'exec "$@"'
 	fake bin/make </dev/null
 	fake bin/autoreconf <<<"cp '$PWD/spare/configure' ."
 	fake spare/configure <<<': >Makefile'
 	fake tree/tools/examples/fashion-mnist </dev/null
+	mkdir -p "$unpacked"/{boot,usr/bin}
+	touch "$unpacked"/{boot/vmlinuz,usr/bin/busybox,usr/bin/promtool}
+}
+
+# package NAME DEPENDENCY FILE...: adds to the archive. Each file holds the package's name.
+package() {
+	local file
+
+	mkdir -p "archive/$1"
+	echo "  Depends: $2" >"archive/$1.depends"
+	for file in "${@:3}"; do
+		mkdir -p "archive/$1/${file%/*}"
+		echo "$1" >"archive/$1/$file"
+	done
+}
+
+# A machine that has unpacked nothing yet, and whose apt knows the archive alone.
+machine_with_archive() {
+	machine 0
+	rm -r cache
+	package busybox-static libc6 bin/busybox
+	package prometheus adduser usr/bin/prometheus usr/bin/promtool
+	fake bin/apt-cache <<<"cat '$PWD/archive/'\$2.depends"
+	fake bin/apt-get <<-EOF
+		[[ \$* == *download* ]] || exit 0
+		for name in \${*:5}; do [ -d '$PWD/archive/'\$name ] && : >\$name.deb || exit 100; done
+	EOF
+	fake bin/dpkg <<<"[ \$1 = -x ] || { echo amd64; exit; }; cp -r '$PWD/archive/'\${2%.deb}/. \$3"
+	fake bin/xz <<<"mv \$2 \${2%.xz}"
+	fake bin/zstd <<<"cp \$2 \${2%.zst}"
+}
+
+# assert_unpacked PATH:PACKAGE...: those files are all that was kept.
+assert_unpacked() {
+	assert_eq "$*" "$(cd "$unpacked" && grep -r '' | sort | paste -sd ' ')"
 }
 
 bootstrap() {
 	: >calls
-	run env PATH="$PWD/bin" tree/tools/bootstrap "$@"
+	run env PATH="$PWD/bin" XDG_CACHE_HOME="$PWD/cache" tree/tools/bootstrap "$@"
 }
 
 # The calls that change something, less the options that do not matter here.
 assert_calls() {
-	assert_eq "$1" "$(grep -Ev '^(id|dpkg-query|apt-cache) ' calls |
+	assert_eq "$1" "$(grep -Ev '^(id|dpkg|dpkg-query|apt-cache|xz|zstd) ' calls |
 		sed -E 's/^sudo .*/sudo/; s/ -(q|o [^ ]+|j[0-9]+|-no-install-recommends)//g; s/ $//' |
 		paste -sd ,)"
 }
@@ -98,6 +136,46 @@ test_extras_on_an_older_release() {
 	bootstrap deps --all
 	assert_status 0
 	assert_calls 'apt-get update,apt-get install -y clang'
+}
+
+test_unpacks_debians_kernel_once() {
+	local modules=usr/lib/modules/6.12/kernel/fs
+
+	machine_with_archive
+	package linux-image-cloud-amd64 linux-image-6.12
+	package linux-image-6.12 kmod boot/vmlinuz-6.12 $modules/{fuse,cuse,xfs}.ko.xz
+	package promtool libc6 usr/bin/promtool
+	bootstrap deps --all
+	assert_status 0
+	assert_calls "$(printf 'apt-get download %s\n' promtool busybox-static linux-image-6.12 |
+		paste -sd ,)"
+	assert_unpacked {boot/vmlinuz,lib/modules/{cuse,fuse}.ko}:linux-image-6.12 \
+		usr/bin/busybox:busybox-static usr/bin/promtool:promtool
+	bootstrap deps --all
+	assert_status 0
+	assert_calls ''
+}
+
+test_unpacks_ubuntus_kernel() {
+	machine_with_archive
+	package linux-image-virtual linux-image-6.8
+	package linux-image-6.8 linux-modules-6.8 boot/vmlinuz-6.8
+	package linux-modules-6.8 kmod lib/modules/6.8/kernel/fs/cuse.ko.zst
+	bootstrap deps --all
+	assert_status 0
+	assert_unpacked boot/vmlinuz:linux-image-6.8 lib/modules/cuse.ko:linux-modules-6.8 \
+		usr/bin/busybox:busybox-static usr/bin/promtool:prometheus
+}
+
+test_kernel_without_cuse_is_not_kept() {
+	machine_with_archive
+	package linux-image-virtual linux-image-6.8
+	package linux-image-6.8 kmod boot/vmlinuz-6.8
+	bootstrap deps --all
+	assert_status 1
+	assert_output 'could not fetch: kernel$'
+	grep -q ' update$' calls || fail "the lists were not updated"
+	assert_unpacked usr/bin/busybox:busybox-static usr/bin/promtool:prometheus
 }
 
 test_commands_configure_once_then_run() {
