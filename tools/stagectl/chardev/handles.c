@@ -23,14 +23,14 @@ int handle_new(struct handles *handles, struct handle **handlep)
 	return 0;
 }
 
-struct handle *handle_find(const struct handles *handles, uint32_t id)
+struct handle *handle_by_id(const struct handles *handles, uint32_t id)
 {
 	struct handle *handle = handles->slots[id % MAX_HANDLES];
 
 	return handle && handle->id == id && handle->map ? handle : NULL;
 }
 
-void handle_close(struct handles *handles, struct handle *handle)
+void handle_release(struct handles *handles, struct handle *handle)
 {
 	for (struct lease *lease = TAILQ_FIRST(&handle->leases), *next; lease; lease = next) {
 		next = TAILQ_NEXT(lease, link);
@@ -42,11 +42,11 @@ void handle_close(struct handles *handles, struct handle *handle)
 	free(handle);
 }
 
-void handles_close_all(struct handles *handles)
+void handles_release_all(struct handles *handles)
 {
 	for (int slot = 0; slot < MAX_HANDLES; slot++)
 		if (handles->slots[slot])
-			handle_close(handles, handles->slots[slot]);
+			handle_release(handles, handles->slots[slot]);
 }
 
 struct lease *lease_find(const struct handle *handle, uint64_t token)

@@ -26,10 +26,10 @@ struct handles {
 /* Returns 0, -E2BIG or -ENOMEM. */
 int handle_new(struct handles *handles, struct handle **handlep);
 /* NULL unless @id is open. */
-struct handle *handle_find(const struct handles *handles, uint32_t id);
+struct handle *handle_by_id(const struct handles *handles, uint32_t id);
 /* Offers its leased keys again. None of its requests may be in flight. */
-void handle_close(struct handles *handles, struct handle *handle);
-void handles_close_all(struct handles *handles);
+void handle_release(struct handles *handles, struct handle *handle);
+void handles_release_all(struct handles *handles);
 
 /* NULL unless the lease was taken through @handle and not ended through it. */
 struct lease *lease_find(const struct handle *handle, uint64_t token);

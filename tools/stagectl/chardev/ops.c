@@ -137,7 +137,7 @@ static int op_cancel(struct request *req, const struct entry *entry)
 	for (target = TAILQ_PREV(req, request_list, link); target;
 	     target = TAILQ_PREV(target, request_list, link))
 		if (all || target->cqe.user_data == entry->sqe.value)
-			request_cancel(target, req);
+			request_withdraw(target, req);
 	return request_fail(req, -ENOENT, "no such request is parked");
 }
 
@@ -180,12 +180,12 @@ static int op_close(struct request *req, const struct entry *entry)
 	for (target = TAILQ_PREV(req, request_list, link); target;
 	     target = TAILQ_PREV(target, request_list, link))
 		if (target->handle == req->handle)
-			request_cancel(target, NULL);
+			request_withdraw(target, NULL);
 	queue_reap(req->queue);
 	/* A put whose copy is under way needs the handle no more, but a lease will. */
 	if (handle_is_busy(req))
 		return request_fail(req, -EBUSY, "a read through this handle is about to complete");
-	handle_close(&req->queue->handles, req->handle);
+	handle_release(&req->queue->handles, req->handle);
 	return 0;
 }
 
@@ -310,7 +310,7 @@ int op_issue(struct request *req, const struct entry *entry)
 		return request_fail(req, -EINVAL,
 				    "a member of the SQE that the opcode does not use is not zero");
 	if (op->uses & USES_MAP && (sqe->map || sqe->opcode != STAGE_OP_STAT)) {
-		req->handle = handle_find(&req->queue->handles, sqe->map);
+		req->handle = handle_by_id(&req->queue->handles, sqe->map);
 		if (!req->handle)
 			return request_fail(req, -EINVAL, "that is not a map handle of this file");
 	}

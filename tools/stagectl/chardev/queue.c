@@ -43,7 +43,7 @@ void queue_destroy(struct queue *queue)
 	stage_ring_free(queue->ring);
 	free_all(&queue->started);
 	free_all(&queue->completed);
-	handles_close_all(&queue->handles);
+	handles_release_all(&queue->handles);
 }
 
 int request_reply(struct request *req, const void *args, size_t len)
@@ -68,7 +68,7 @@ int request_result(struct request *req, int res)
 	return res < 0 ? request_fail(req, res, stage_last_error()) : res;
 }
 
-void request_cancel(struct request *target, struct request *cancel)
+void request_withdraw(struct request *target, struct request *cancel)
 {
 	/* One cancel settles a request, and the ring has room for one each. */
 	if (!target->awaited || target->cancelled)
@@ -84,7 +84,7 @@ static void complete(struct request *req)
 	struct queue *queue = req->queue;
 
 	if (req->cqe.opcode == STAGE_OP_OPEN && req->handle && !req->handle->map)
-		handle_close(&queue->handles, req->handle);
+		handle_release(&queue->handles, req->handle);
 	req->handle = NULL;
 	TAILQ_REMOVE(&queue->started, req, link);
 	TAILQ_INSERT_TAIL(&queue->completed, req, link);

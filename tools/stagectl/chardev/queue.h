@@ -50,6 +50,6 @@ int request_fail(struct request *req, int res, const char *message);
 int request_result(struct request *req, int res);
 int request_reply(struct request *req, const void *args, size_t len);
 /* Ends @target if it is parked. The outcome is added to @cancel's, unless that is NULL. */
-void request_cancel(struct request *target, struct request *cancel);
+void request_withdraw(struct request *target, struct request *cancel);
 
 #endif
