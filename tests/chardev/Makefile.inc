@@ -1,0 +1,26 @@
+GATEWAY_LDADD = tools/stagectl/chardev/libgateway.la $(LDADD)
+
+# Cases that run against both the file operations and a real node.
+PORT_CASES = tests/chardev/port.h tests/chardev/refusals.c tests/chardev/requests.c \
+	tests/chardev/talk.c tests/chardev/talk.h
+
+C_TESTS += tests/chardev/test-file
+tests_chardev_test_file_SOURCES = $(PORT_CASES) tests/chardev/direct.h \
+	tests/chardev/port-direct.c tests/chardev/test-file.c
+tests_chardev_test_file_LDADD = $(GATEWAY_LDADD)
+
+C_TESTS += tests/chardev/test-tickets
+tests_chardev_test_tickets_SOURCES = tests/chardev/test-tickets.c tests/chardev/visit.c \
+	tests/chardev/visit.h
+tests_chardev_test_tickets_LDADD = $(GATEWAY_LDADD)
+
+C_TESTS += tests/chardev/test-stage-file
+
+EXTRA_DIST += tests/chardev/commands.sh tests/chardev/guest.sh
+if HAVE_FUSE
+SH_TESTS += tests/chardev/test-node.sh
+check_PROGRAMS += tests/chardev/node
+tests_chardev_node_SOURCES = $(PORT_CASES) tests/chardev/access.c tests/chardev/node.h \
+	tests/chardev/port-node.c tests/chardev/syscalls.c tests/chardev/visit.c \
+	tests/chardev/visit.h
+endif

@@ -1,0 +1,151 @@
+/* The tickets, and the gate that takes them, on both kinds of event loop. */
+#include <poll.h>
+#include <pthread.h>
+#include <unistd.h>
+
+#include "../../tools/stagectl/chardev/gate.h"
+#include "visit.h"
+
+#define NOW (100 * STAGE_SEC)
+
+FIXTURE(book)
+{
+	struct tickets tickets;
+	struct stage_ticket ticket;
+};
+
+FIXTURE_SETUP(book)
+{
+	ASSERT_EQ(0, tickets_init(&self->tickets));
+	ASSERT_EQ(0, ticket_issue(&self->tickets, 1, 1000, NOW, &self->ticket));
+}
+
+#define REDEEM(pid, uid, now) ticket_redeem(&self->tickets, self->ticket.secret, pid, uid, now)
+#define ISSUE(pid, now)	      ticket_issue(&self->tickets, pid, 1000, now, &self->ticket)
+
+TEST_F(book, good_once_and_only_for_its_holder)
+{
+	EXPECT_FALSE(REDEEM(2, 1000, NOW));
+	EXPECT_FALSE(REDEEM(1, 1001, NOW));
+	self->ticket.secret[31] ^= 1;
+	EXPECT_FALSE(REDEEM(1, 1000, NOW));
+	self->ticket.secret[31] ^= 1;
+	EXPECT_TRUE(REDEEM(1, 1000, NOW));
+	EXPECT_FALSE(REDEEM(1, 1000, NOW));
+}
+
+TEST_F(book, expires)
+{
+	EXPECT_FALSE(REDEEM(1, 1000, NOW + TICKET_LIFETIME));
+	EXPECT_TRUE(REDEEM(1, 1000, NOW + TICKET_LIFETIME - 1));
+}
+
+TEST_F(book, secrets_differ)
+{
+	struct stage_ticket first = self->ticket;
+
+	ASSERT_EQ(0, ISSUE(1, NOW));
+	EXPECT_NE(0, memcmp(first.secret, self->ticket.secret, sizeof(first.secret)));
+}
+
+TEST_F(book, bounded_for_each_process_and_in_all)
+{
+	for (int i = 1; i < MAX_TICKETS_PER_PROCESS; i++)
+		ASSERT_EQ(0, ISSUE(1, NOW));
+	EXPECT_EQ(-EAGAIN, ISSUE(1, NOW));
+	for (int pid = MAX_TICKETS_PER_PROCESS; pid < MAX_TICKETS; pid++)
+		ASSERT_EQ(0, ISSUE(pid, NOW));
+	EXPECT_EQ(-EAGAIN, ISSUE(2, NOW));
+	EXPECT_EQ(0, ISSUE(1, NOW + TICKET_LIFETIME));
+}
+
+TEST_F(book, none_for_a_process_without_an_id)
+{
+	EXPECT_EQ(-EACCES, ISSUE(0, NOW));
+}
+
+static void *find_own_process(void *pid)
+{
+	*(pid_t *)pid = process_of(gettid());
+	return NULL;
+}
+
+TEST(a_thread_stands_for_its_process)
+{
+	pthread_t thread;
+	pid_t pid = 0;
+
+	ASSERT_EQ(0, pthread_create(&thread, NULL, find_own_process, &pid));
+	pthread_join(thread, NULL);
+	EXPECT_EQ(getpid(), pid);
+}
+
+FIXTURE(gate)
+{
+	struct stage_ctx *ctx;
+	struct events *events;
+	struct gate gate;
+	struct stage_ticket ticket;
+};
+
+FIXTURE_VARIANT(gate)
+{
+	enum stage_io io;
+};
+
+FIXTURE_VARIANT_ADD(gate, uring){ STAGE_IO_URING };
+FIXTURE_VARIANT_ADD(gate, epoll){ STAGE_IO_EPOLL };
+
+FIXTURE_SETUP(gate)
+{
+	ASSERT_OK(stage_open(NULL, NULL, &self->ctx));
+	ASSERT_EQ(0, events_new(variant->io, &self->events));
+	ASSERT_EQ(0, gate_open(&self->gate, self->ctx, self->events));
+	ASSERT_EQ(0, ticket_issue(&self->gate.tickets, getpid(), geteuid(), stage_deadline(0),
+				  &self->ticket));
+}
+
+FIXTURE_TEARDOWN(gate)
+{
+	gate_close(&self->gate);
+	events_free(self->events);
+	stage_close(self->ctx);
+}
+
+static int verdict(TH_CASE, FIXTURE_DATA(gate) *self, int sock)
+{
+	while (!poll(&(struct pollfd){ sock, POLLIN }, 1, 0))
+		ASSERT_EQ(0, events_wait(self->events, stage_deadline(STAGE_MSEC)));
+	return visit_verdict(_metadata, sock);
+}
+
+static int visit(TH_CASE, FIXTURE_DATA(gate) *self, size_t len)
+{
+	int sock = visit_connect(_metadata, &self->ticket);
+
+	visit_present(sock, &self->ticket, len);
+	return verdict(_metadata, self, sock);
+}
+
+TEST_F(gate, admits_the_whole_secret_once)
+{
+	EXPECT_EQ(-EACCES, visit(_metadata, self, TICKET_SECRET_SIZE - 1));
+	EXPECT_EQ(-EACCES, visit(_metadata, self, TICKET_SECRET_SIZE + 1));
+	EXPECT_EQ(0, visit(_metadata, self, TICKET_SECRET_SIZE));
+	EXPECT_EQ(-EACCES, visit(_metadata, self, TICKET_SECRET_SIZE));
+	EXPECT_EQ(0, gate_tick(&self->gate, stage_deadline(0)));
+}
+
+TEST_F(gate, keeps_one_silent_visitor_a_ticket_for_a_while)
+{
+	int first = visit_connect(_metadata, &self->ticket);
+	uint64_t expiry;
+
+	EXPECT_EQ(-EACCES, verdict(_metadata, self, visit_connect(_metadata, &self->ticket)));
+	expiry = gate_tick(&self->gate, 1);
+	ASSERT_NE(0, expiry);
+	EXPECT_EQ(0, gate_tick(&self->gate, expiry));
+	EXPECT_EQ(-ETIMEDOUT, visit_verdict(_metadata, first));
+}
+
+TEST_HARNESS_MAIN
