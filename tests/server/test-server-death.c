@@ -204,6 +204,26 @@ TEST_F(server, close_ends_every_wait)
 	EXPECT_EQ(0, count_entries(_metadata, self->site.folder));
 }
 
+TEST_F(server, stopping_it_loses_nothing_and_callers_keep_their_own_deadlines)
+{
+	struct host *host = start_host(_metadata, &self->site, CHILDLESS);
+	struct stage_ctx *ctx = site_connect(_metadata, &self->site), *late;
+	struct stage_ring *ring = ring_new(_metadata, ctx, 1);
+	struct stage_map *map = NUMBERS(ctx, "m");
+	uint64_t soon = stage_deadline(5 * STAGE_MSEC);
+
+	child_stop(_metadata, host->pid);
+	ASSERT_OK(stage_prep_put(ring_sqe(_metadata, ring, 1), map, 1, &NUMBER(10), 1, NULL));
+	EXPECT_EQ(-ETIMEDOUT, stage_ring_submit_and_wait(ring, 1, soon));
+	EXPECT_ERROR(-ETIMEDOUT, "did not answer",
+		     stage_open(self->site.endpoint, STAGE_OPTS(stage_open_opts, .deadline = soon),
+				&late));
+	ASSERT_EQ(0, kill(host->pid, SIGCONT));
+	EXPECT_CQE(ring, 1, 0);
+	EXPECT_EQ(10, number_pop(_metadata, map, 1, NOWAIT));
+	stage_close(ctx);
+}
+
 /* The kernel tells of a file's deletion only once nobody has it open or mapped. */
 static int watch_shared_memory(TH_CASE, pid_t pid, int inotify)
 {
