@@ -2,8 +2,28 @@ include libstage/sources.inc
 
 # Unit tests link this one, to reach what the shared library hides.
 noinst_LTLIBRARIES += libstage/libinternal.la
-libstage_libinternal_la_SOURCES = $(LIBSTAGE_SOURCES)
-libstage_libinternal_la_CPPFLAGS = $(INTERNAL_CPPFLAGS)
+libstage_libinternal_la_SOURCES = $(LIBSTAGE_SOURCES) \
+	libstage/gpu/driver.h \
+	libstage/gpu/lane.c \
+	libstage/gpu/lane.h \
+	libstage/gpu/ordinal.c \
+	libstage/gpu/ordinal.h \
+	libstage/gpu/pins.c \
+	libstage/gpu/pins.h \
+	libstage/gpu/pool.c \
+	libstage/gpu/pool.h \
+	libstage/gpu/worker.c \
+	libstage/gpu/worker.h
+if HAVE_CUDA
+libstage_libinternal_la_SOURCES += \
+	libstage/gpu/cuda_calls.h \
+	libstage/gpu/cuda_driver.c \
+	libstage/gpu/cuda_memory.c \
+	libstage/gpu/cuda_stream.c
+else
+libstage_libinternal_la_SOURCES += libstage/gpu/no_cuda.c
+endif
+libstage_libinternal_la_CPPFLAGS = $(INTERNAL_CPPFLAGS) $(CUDA_CFLAGS)
 libstage_libinternal_la_CFLAGS = $(AM_CFLAGS) $(TUNING_CFLAGS) -fvisibility=hidden
 libstage_libinternal_la_LIBADD = $(URING_LIBS)
 

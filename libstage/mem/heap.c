@@ -169,6 +169,20 @@ int heap_grow(struct heap *heap, uint64_t offset, uint64_t size)
 	return 0;
 }
 
+void heap_shrink(struct heap *heap, uint64_t offset)
+{
+	struct extent *extent;
+
+	list_for_each(extent, &heap->extents, by_address) {
+		if (extent->offset != offset)
+			continue;
+		unbin_extent(heap, extent);
+		list_del(&extent->by_address);
+		recycler_free(heap->records, extent, sizeof(*extent));
+		return;
+	}
+}
+
 void heap_init(struct heap *heap, uint64_t grain, struct recycler *records)
 {
 	*heap = (struct heap){ .grain_bits = log2_u64(grain), .records = records };

@@ -46,6 +46,8 @@ void heap_init(struct heap *heap, uint64_t grain, struct recycler *records);
 void heap_destroy(struct heap *heap);
 /* Adds a cold range above all earlier ones. It merges with the last if the two touch. */
 int heap_grow(struct heap *heap, uint64_t offset, uint64_t size);
+/* Forgets the free range that starts at @offset. */
+void heap_shrink(struct heap *heap, uint64_t offset);
 
 /* Takes @size bytes from the ranges in @state. 0, -ENOSPC without a message, or -ENOMEM. */
 int heap_take(struct heap *heap, enum extent_state state, uint64_t size, struct extent **extentp);

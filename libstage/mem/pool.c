@@ -59,11 +59,21 @@ uint64_t pool_rounded_size(const struct pool *pool, uint64_t size)
 	return align_up(size ?: 1, size < pool->page ? POOL_ALIGN : pool->page);
 }
 
+static bool is_pinned(const struct pool_zone *zone)
+{
+	return zone->pool->pinned && zone == &zone->pool->zones[ZONE_LARGE];
+}
+
 /* Warm and cold ranges do not merge, so between them they can hide room that the zone has. */
 static void cool_all(struct pool_zone *zone)
 {
 	struct pool_piece piece;
+	struct extent *extent;
 
+	/* Pinned pages stay, and only count as cold. */
+	while (is_pinned(zone) &&
+	       (extent = heap_take_to_cool(&zone->heap, UINT64_MAX, zone->pool->page)))
+		heap_give(&zone->heap, extent, EXTENT_COLD);
 	zone->surplus = heap_warm_bytes(&zone->heap);
 	while (zone->surplus && pool_take_surplus(zone->pool, &piece)) {
 		pool_discard(zone->pool, &piece);
@@ -118,8 +128,16 @@ err_uncharge:
 
 void buffer_free(struct buffer *buffer)
 {
-	struct pool *pool = buffer->zone->pool;
+	struct pool *pool;
 
+	if (unlikely(!buffer->zone)) {
+		struct foreign_buffer *foreign =
+			container_of(buffer, struct foreign_buffer, buffer);
+
+		foreign->free(foreign);
+		return;
+	}
+	pool = buffer->zone->pool;
 	heap_give(&buffer->zone->heap, buffer->extent, EXTENT_WARM);
 	pool_uncharge(pool, buffer->size);
 	pool->nr_buffers--;
@@ -152,6 +170,8 @@ bool pool_take_surplus(struct pool *pool, struct pool_piece *piece)
 		uint64_t warm = heap_warm_bytes(&zone->heap), taken;
 		struct extent *extent;
 
+		if (is_pinned(zone))
+			continue;
 		extent = wanted ? heap_take_to_cool(&zone->heap, wanted, pool->page) : NULL;
 		if (!extent) {
 			zone->surplus = 0;

@@ -16,7 +16,13 @@ struct buffer {
 	uint64_t offset, size;
 	uint64_t refs;
 	struct extent *extent;
-	struct pool_zone *zone;
+	struct pool_zone *zone; /* NULL in a struct foreign_buffer */
+};
+
+/* Another allocator's memory, counted and passed around like the pool's. */
+struct foreign_buffer {
+	struct buffer buffer;
+	void (*free)(struct foreign_buffer *foreign);
 };
 
 /* Buffers smaller than a page have a zone of their own, so that the others stay page-aligned. */
@@ -33,6 +39,8 @@ struct pool {
 	uint64_t page;
 	uint64_t limit, used, peak;
 	uint64_t nr_buffers;
+	/* A device may hold pages of large buffers, and would not notice their replacement. */
+	bool pinned;
 	struct recycler *records;
 	struct pool_zone zones[2];
 };

@@ -1,0 +1,19 @@
+/* Telling, without CUDA, that two processes mean the same card by an ordinal. */
+#ifndef GPU_ORDINAL_H
+#define GPU_ORDINAL_H
+
+#include <stdint.h>
+
+/*
+ * Equal in processes that were forked from one program and give the driver the same environment.
+ * Those see the same cards in the same order.
+ */
+uint64_t gpu_numbering(void);
+
+/* For stage_map_record.ordinal_tag, and so never 0. */
+static inline uint64_t gpu_ordinal_tag(uint64_t numbering, int ordinal)
+{
+	return (numbering + ordinal) << 1 | 1;
+}
+
+#endif
