@@ -17,6 +17,11 @@ LIBSTAGE_SOURCES = \
 	libstage/client/call.h \
 	libstage/client/context.c \
 	libstage/client/context.h \
+	libstage/client/gpu.h \
+	libstage/client/gpu_cards.c \
+	libstage/client/gpu_import.c \
+	libstage/client/gpu_put.c \
+	libstage/client/gpu_release.c \
 	libstage/client/map.c \
 	libstage/client/map.h \
 	libstage/client/prep.c \
@@ -104,6 +109,12 @@ LIBSTAGE_SOURCES = \
 	libstage/server/control.c \
 	libstage/server/devices.c \
 	libstage/server/explain.c \
+	libstage/server/gpu.h \
+	libstage/server/gpu_cards.c \
+	libstage/server/gpu_job.c \
+	libstage/server/gpu_memory.c \
+	libstage/server/gpu_put.c \
+	libstage/server/gpu_read.c \
 	libstage/server/handle.c \
 	libstage/server/lock.c \
 	libstage/server/maps.c \

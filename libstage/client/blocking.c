@@ -1,5 +1,6 @@
 /* The blocking calls on a map. */
 #include "client/call.h"
+#include "client/gpu.h"
 
 /* More than the server's record of any one tensor, with its share of a key's entry. */
 #define RECORD_BOUND 2048
@@ -15,7 +16,7 @@ static int put_once(struct stage_map *map, const int64_t *key, const struct stag
 	ret = prep_put(call.sqe, map, key, tensors, nr, opts) ?: call_run(&call);
 	if (!ret && keyp)
 		*keyp = call.cqe->key;
-	*refused = ret == -ENOMEM && call.cqe;
+	*refused = ret == -ENOMEM && call.cqe && !(call.cqe->flags & STAGE_CQE_UNDONE);
 	call_end(&call);
 	return ret;
 }
@@ -59,8 +60,9 @@ int stage_append(struct stage_map *map, const struct stage_tensor *tensors, unsi
 	return put(map, NULL, tensors, nr, opts, keyp);
 }
 
-static int read_tuple(struct stage_map *map, enum stage_op opcode, const int64_t *key,
-		      const struct stage_opts *opts, struct stage_tuple **tuplep)
+/* On -EREMOTE, sets *@segment. */
+static int read_once(struct stage_map *map, enum stage_op opcode, const int64_t *key,
+		     const struct stage_opts *opts, struct stage_tuple **tuplep, uint32_t *segment)
 {
 	struct call call;
 	int ret = likely(tuplep) ? call_begin_on(&call, map) :
@@ -68,11 +70,31 @@ static int read_tuple(struct stage_map *map, enum stage_op opcode, const int64_t
 
 	if (unlikely(ret))
 		return ret;
-	/* Once the tuple has left the map, it is too late to fail. */
+	/* Once the tuple has left the map, it is too late to fail, for memory or for an import. */
 	ret = ring_reserve_tuple(call.ring) ?: prep_read(call.sqe, map, opcode, key, opts);
+	if (unlikely(map->on_gpu) && !ctx_hosts(map->ctx))
+		call.sqe->flags |= STAGE_SQE_IMPORTED;
 	ret = ret ?: call_run(&call);
+	if (unlikely(ret == -EREMOTE) && call.cqe)
+		*segment = call.cqe->value;
 	ret = ret ?: stage_cqe_take(call.ring, call.cqe, tuplep);
 	call_end(&call);
+	return ret;
+}
+
+static int read_tuple(struct stage_map *map, enum stage_op opcode, const int64_t *key,
+		      const struct stage_opts *opts, struct stage_tuple **tuplep)
+{
+	struct device_place place;
+	uint32_t segment = 0;
+	int ret;
+
+	while (unlikely((ret = read_once(map, opcode, key, opts, tuplep, &segment)) == -EREMOTE)) {
+		ret = segment_locate(map->ctx, segment, 0, &place);
+		/* Another reader took the key, and the segment has gone since. */
+		if (ret && ret != -ENOENT)
+			break;
+	}
 	return ret;
 }
 

@@ -3,6 +3,7 @@
 #include <stdlib.h>
 
 #include "client/call.h"
+#include "client/gpu.h"
 
 void ref_release(struct stage_ctx *ctx, uint32_t ref)
 {
@@ -26,7 +27,7 @@ void ref_release(struct stage_ctx *ctx, uint32_t ref)
 void buf_init(struct stage_buf *buf, struct stage_ctx *ctx, uint32_t ref, uint64_t offset,
 	      size_t size)
 {
-	*buf = (struct stage_buf){ ctx, ctx->pool + offset, size, 1, ref };
+	*buf = (struct stage_buf){ ctx, ctx->pool + offset, size, 1, ref, .origin = ctx->pool };
 	add_fetch(&ctx->refs, 1);
 }
 
@@ -69,14 +70,15 @@ static bool take_shelved(struct stage_ctx *ctx, uint64_t size, struct stage_buff
 	return false;
 }
 
-static int ask_server(struct stage_ctx *ctx, uint64_t size, const struct stage_opts *opts,
-		      struct stage_buffer_record *record)
+static int ask_server(struct stage_ctx *ctx, uint32_t map, uint64_t size,
+		      const struct stage_opts *opts, struct stage_buffer_record *record)
 {
 	struct call call;
 	int ret = call_begin(&call, ctx);
 
 	if (ret)
 		return ret;
+	call.sqe->map = map;
 	call.sqe->value = size;
 	prep_finish(call.sqe, STAGE_OP_ALLOC, opts);
 	ret = call_run(&call);
@@ -86,27 +88,40 @@ static int ask_server(struct stage_ctx *ctx, uint64_t size, const struct stage_o
 	return ret;
 }
 
+static inline int buf_alloc(struct stage_ctx *ctx, uint32_t map, size_t size,
+			    const struct stage_opts *opts, struct stage_buffer_record *record,
+			    struct stage_buf **bufp)
+{
+	struct stage_buf *buf = malloc(sizeof(*buf));
+	int ret = 0;
+
+	if (unlikely(!buf))
+		return fail_nomem();
+	if (unlikely(map || !take_shelved(ctx, size, record)))
+		ret = ask_server(ctx, map, size, opts, record);
+	if (unlikely(ret)) {
+		free(buf);
+		return ret;
+	}
+	buf_init(buf, ctx, record->ref, record->offset, size);
+	*bufp = buf;
+	return 0;
+}
+
+int buf_alloc_in_map(struct stage_map *map, size_t size, struct stage_buffer_record *record,
+		     struct stage_buf **bufp)
+{
+	return buf_alloc(map->ctx, map->id, size, NULL, record, bufp);
+}
+
 int stage_buf_alloc(struct stage_ctx *ctx, size_t size, const struct stage_opts *given,
 		    struct stage_buf **bufp)
 {
 	struct stage_buffer_record record;
 	struct stage_opts opts;
-	struct stage_buf *buf;
 	int ret = ctx_check(ctx) ?: opts_read(&opts, given, STAGE_WAIT, false);
 
-	if (unlikely(ret))
-		return ret;
-	buf = malloc(sizeof(*buf));
-	if (unlikely(!buf))
-		return fail_nomem();
-	ret = likely(take_shelved(ctx, size, &record)) ? 0 : ask_server(ctx, size, &opts, &record);
-	if (unlikely(ret)) {
-		free(buf);
-		return ret;
-	}
-	buf_init(buf, ctx, record.ref, record.offset, size);
-	*bufp = buf;
-	return 0;
+	return ret ?: buf_alloc(ctx, 0, size, &opts, &record, bufp);
 }
 
 void *stage_buf_data(const struct stage_buf *buf)
@@ -125,17 +140,24 @@ struct stage_buf *stage_buf_ref(struct stage_buf *buf)
 	return buf;
 }
 
-void stage_buf_release(struct stage_buf *buf)
+void buf_free(struct stage_buf *buf)
 {
-	struct stage_ctx *ctx;
+	struct stage_ctx *ctx = buf->ctx;
 
-	if (!buf || ctx_inherited(buf->ctx) || add_fetch(&buf->refs, -1))
-		return;
-	ctx = buf->ctx;
 	ref_release(ctx, buf->ref);
 	if (buf->block)
 		block_put(buf->block);
 	else
 		free(buf);
 	ctx_put(ctx);
+}
+
+void stage_buf_release(struct stage_buf *buf)
+{
+	if (!buf || ctx_inherited(buf->ctx) || add_fetch(&buf->refs, -1))
+		return;
+	if (unlikely(buf->streams))
+		buf_release_after_streams(buf);
+	else
+		buf_free(buf);
 }

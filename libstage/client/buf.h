@@ -15,12 +15,21 @@ struct stage_buf {
 	size_t size;
 	uint64_t refs; /* atomic */
 	uint32_t ref;
-	struct block *block; /* NULL if it was allocated alone */
+	bool on_device;
+	int ordinal;		     /* of its card */
+	char *origin;		     /* what the server's offsets count from */
+	struct block *block;	     /* NULL if it was allocated alone */
+	struct buf_streams *streams; /* that it was recorded on */
 };
 
 /* Takes over the server's reference @ref. */
 void buf_init(struct stage_buf *buf, struct stage_ctx *ctx, uint32_t ref, uint64_t offset,
 	      size_t size);
+/* A buffer on a GPU map's card. The caller has yet to say where that lies in this process. */
+int buf_alloc_in_map(struct stage_map *map, size_t size, struct stage_buffer_record *record,
+		     struct stage_buf **bufp);
+/* After the last release. */
+void buf_free(struct stage_buf *buf);
 void block_put(struct block *block);
 /* Gives a reference back to the server. Never waits. */
 void ref_release(struct stage_ctx *ctx, uint32_t ref);

@@ -4,7 +4,7 @@
 #include <string.h>
 
 #include "client/call.h"
-#include "client/map.h"
+#include "client/gpu.h"
 #include "core/opts.h"
 
 #define OPEN_FLAGS (STAGE_OPEN_LISTEN | STAGE_OPEN_WAIT | STAGE_OPEN_NO_SPIN | STAGE_OPEN_RESTART)
@@ -18,7 +18,8 @@ static int check_opts(const struct stage_open_opts *opts, const struct endpoint 
 	if (opts->mode && (!host || !endpoint->is_file || opts->mode & ~0777U))
 		return fail(-EINVAL,
 			    "a mode is the permission bits of a socket file that is hosted");
-	if (!host && (opts->pool_limit || opts->job || opts->replica || opts->task))
+	if (!host &&
+	    (opts->pool_limit || opts->job || opts->replica || opts->task || opts->visible_devices))
 		return fail(-EINVAL, "a server's options need STAGE_OPEN_LISTEN");
 	return 0;
 }
@@ -90,6 +91,7 @@ void ctx_put(struct stage_ctx *ctx)
 {
 	if (add_fetch(&ctx->refs, -1))
 		return;
+	ctx_free_gpus(ctx);
 	ctx->transport->free(ctx);
 	ctx_free(ctx);
 }

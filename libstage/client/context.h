@@ -23,6 +23,9 @@ struct transport {
 	void (*leave)(struct stage_ring *ring, bool to_sleep);
 	/* The server has asked to hear of the next release. */
 	void (*released)(struct stage_ctx *ctx);
+	/* Unless the server is in this process. The first returns a descriptor for fd_close(). */
+	int (*get_segment)(struct stage_ctx *ctx, uint32_t id, struct stage_segment_record *record);
+	int (*confirm_segment)(struct stage_ctx *ctx, uint32_t id);
 	/* At stage_close(), and then after the last release. */
 	void (*close)(struct stage_ctx *ctx);
 	void (*free)(struct stage_ctx *ctx);
@@ -47,6 +50,7 @@ struct stage_ctx {
 	_Alignas(64) pthread_mutex_t lock; /* guards the lists */
 	struct list rings, maps;
 	struct list spare_rings;
+	struct client_gpus *gpus; /* set once, under the lock */
 
 	/* Idle rings of blocking calls, where a thread finds its own without taking the lock. */
 	struct {
@@ -61,6 +65,11 @@ int transport_connect(struct stage_ctx *ctx, const struct stage_open_opts *opts)
 void ctx_put(struct stage_ctx *ctx);
 /* Records that the server is gone, and returns -ECONNRESET. */
 __cold int ctx_lost(struct stage_ctx *ctx);
+
+static inline bool ctx_hosts(const struct stage_ctx *ctx)
+{
+	return !ctx->transport->get_segment;
+}
 
 static inline bool ctx_inherited(const struct stage_ctx *ctx)
 {

@@ -5,6 +5,7 @@
 #include <string.h>
 
 #include "client/call.h"
+#include "client/gpu.h"
 #include "core/opts.h"
 
 /* @dst has room for @limit bytes and a NUL. */
@@ -46,7 +47,7 @@ static int encode_field(struct stage_field_record *record, const struct stage_fi
 }
 
 static int encode_description(struct description *record, const char *name,
-			      const struct stage_map_desc *desc)
+			      const struct stage_map_desc *desc, uint64_t ordinal_tag)
 {
 	int ret;
 
@@ -56,6 +57,7 @@ static int encode_description(struct description *record, const char *name,
 	record->map.writers = desc->writers;
 	record->map.flags = desc->flags;
 	record->map.nr_fields = desc->nr_fields;
+	record->map.ordinal_tag = ordinal_tag;
 	ret = COPY_TEXT(record->map.name, name, STAGE_MAX_NAME, "map name") ?:
 		      COPY_TEXT(record->map.device, desc->device, STAGE_MAX_DEVICE_NAME, "device");
 	for (unsigned int i = 0; !ret && i < desc->nr_fields; i++)
@@ -93,6 +95,7 @@ static struct stage_map *map_new(void *room, struct stage_ctx *ctx, uint32_t id,
 
 	map->ctx = ctx;
 	map->id = id;
+	map->on_gpu = !all_zero(record->map.uuid, sizeof(record->map.uuid));
 	map->all_fields = low_bits(nr);
 	map->record = record;
 	map->desc = (struct stage_map_desc){
@@ -122,27 +125,60 @@ static struct stage_map *map_new(void *room, struct stage_ctx *ctx, uint32_t id,
 	return map;
 }
 
-int stage_prep_open(struct stage_sqe *sqe, const char *name, const struct stage_map_desc *desc,
-		    const struct stage_opts *opts)
-{
-	struct stage_map_desc own_desc;
-	struct description *record;
-	struct stage_opts own_opts;
-	int ret = read_desc(&own_desc, desc);
+/* An open's arguments, once they have been read. */
+struct opening {
+	const char *name;
+	struct stage_map_desc desc;
+	struct stage_opts opts;
+	uint64_t ordinal_tag;
+	stage_device_text resolved;
+};
 
-	ret = ret ?: opts_read(&own_opts, opts, STAGE_WAIT | STAGE_WATCHED, false);
-	if (ret)
-		return ret;
+static int read_opening(struct opening *opening, const char *name,
+			const struct stage_map_desc *desc, const struct stage_opts *opts)
+{
+	int ret = read_desc(&opening->desc, desc);
+
+	opening->name = name;
+	opening->ordinal_tag = ret ? 0 : ordinal_tag_of(opening->desc.device);
+	return ret ?: opts_read(&opening->opts, opts, STAGE_WAIT | STAGE_WATCHED, false);
+}
+
+static int name_card(struct opening *opening, struct stage_ctx *ctx)
+{
+	int ret = resolve_ordinal(ctx, &opening->desc, opening->resolved);
+
+	opening->desc.device = opening->resolved;
+	return ret;
+}
+
+static int prep_open(struct stage_sqe *sqe, const struct opening *opening)
+{
+	struct description *record;
+	int ret;
+
 	if (!claim_draft(sqe))
 		return prep_refuse(sqe);
-	record = ring_draft_args(draft_ring(sqe), description_size(own_desc.nr_fields));
+	record = ring_draft_args(draft_ring(sqe), description_size(opening->desc.nr_fields));
 	if (!record)
 		return fail(-ENOBUFS,
 			    "the ring's argument area is full: submit what is queued first");
-	ret = encode_description(record, name, &own_desc);
+	ret = encode_description(record, opening->name, &opening->desc, opening->ordinal_tag);
 	if (!ret)
-		prep_finish(sqe, STAGE_OP_OPEN, &own_opts);
+		prep_finish(sqe, STAGE_OP_OPEN, &opening->opts);
 	return ret;
+}
+
+int stage_prep_open(struct stage_sqe *sqe, const char *name, const struct stage_map_desc *desc,
+		    const struct stage_opts *opts)
+{
+	struct opening opening;
+	int ret = read_opening(&opening, name, desc, opts);
+
+	/* There is no second try here, so the server is not first asked if it knows the ordinal. */
+	if (!ret && sqe && opening.ordinal_tag && !ctx_hosts(draft_ring(sqe)->ctx))
+		ret = name_card(&opening, draft_ring(sqe)->ctx);
+	return ret ?: prep_open(sqe, &opening);
 }
 
 int stage_cqe_take_map(struct stage_ring *ring, const struct stage_cqe *cqe,
@@ -163,8 +199,7 @@ int stage_cqe_take_map(struct stage_ring *ring, const struct stage_cqe *cqe,
 	return 0;
 }
 
-int stage_map_open(struct stage_ctx *ctx, const char *name, const struct stage_map_desc *desc,
-		   const struct stage_opts *opts, struct stage_map **mapp)
+static int open_once(struct stage_ctx *ctx, const struct opening *opening, struct stage_map **mapp)
 {
 	struct call call;
 	int ret = call_begin(&call, ctx);
@@ -174,7 +209,7 @@ int stage_map_open(struct stage_ctx *ctx, const char *name, const struct stage_m
 		return ret;
 	/* Beforehand, so that a map is never created for a call that then fails. */
 	room = malloc(map_size(STAGE_MAX_FIELDS));
-	ret = room ? stage_prep_open(call.sqe, name, desc, opts) : fail_nomem();
+	ret = room ? prep_open(call.sqe, opening) : fail_nomem();
 	ret = ret ?: call_run(&call);
 	if (ret)
 		free(room);
@@ -182,6 +217,15 @@ int stage_map_open(struct stage_ctx *ctx, const char *name, const struct stage_m
 		*mapp = map_new(room, ctx, call.cqe->value, cqe_args(call.ring, call.cqe));
 	call_end(&call);
 	return ret;
+}
+
+int stage_map_open(struct stage_ctx *ctx, const char *name, const struct stage_map_desc *desc,
+		   const struct stage_opts *opts, struct stage_map **mapp)
+{
+	struct opening opening;
+	int ret = read_opening(&opening, name, desc, opts) ?: open_once(ctx, &opening, mapp);
+
+	return ret != -EXDEV ? ret : name_card(&opening, ctx) ?: open_once(ctx, &opening, mapp);
 }
 
 void stage_map_close(struct stage_map *map)

@@ -8,6 +8,7 @@
 struct stage_map {
 	struct stage_ctx *ctx;
 	uint32_t id;
+	bool on_gpu;
 	uint64_t all_fields;
 	struct list link;
 	/* The live description, as it came and as the caller sees it. */

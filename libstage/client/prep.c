@@ -1,6 +1,7 @@
 /* Preparing requests, other than puts. */
 #include "client/prep.h"
 
+#include "client/gpu.h"
 #include "core/opts.h"
 
 int opts_read_given(struct stage_opts *opts, const struct stage_opts *given, uint32_t flags,
@@ -54,9 +55,11 @@ int prep_read(struct stage_sqe *sqe, struct stage_map *map, enum stage_op opcode
 {
 	bool has_fields = opcode != STAGE_OP_LEASE;
 	struct stage_opts opts;
-	int ret = opts_read(&opts, given, STAGE_NOWAIT, has_fields) ?:
+	int ret = opts_read(&opts, given, STAGE_NOWAIT | STAGE_TO_HOST, has_fields) ?:
 			  prep_begin(sqe, map, has_fields ? &opts : NULL);
 
+	if (!ret && unlikely(map->on_gpu) && !(opts.flags & STAGE_TO_HOST))
+		ret = map_check_reachable(map);
 	if (unlikely(ret))
 		return ret;
 	sqe->key = key ? *key : 0;

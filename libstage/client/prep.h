@@ -2,6 +2,7 @@
 #ifndef CLIENT_PREP_H
 #define CLIENT_PREP_H
 
+#include "client/buf.h"
 #include "client/map.h"
 #include "client/ring.h"
 
@@ -60,6 +61,21 @@ int prep_on_map(struct stage_sqe *sqe, struct stage_map *map, enum stage_op opco
 /* @opts have been read. With STAGE_WAIT among them, this waits for the memory to copy into. */
 int prep_put(struct stage_sqe *sqe, struct stage_map *map, const int64_t *key,
 	     const struct stage_tensor *tensors, unsigned int nr, const struct stage_opts *opts);
+
+static inline bool tensor_names_device(const struct stage_tensor *tensor)
+{
+	return tensor->device_type || tensor->device_id || tensor->stream ||
+	       (tensor->buf && tensor->buf->on_device);
+}
+
+/* The steps of prep_put(), for tensors in device memory. The first finds the payloads' sizes. */
+int put_check(const struct stage_map *map, uint64_t fields, const struct stage_tensor *tensors,
+	      uint64_t *sizes);
+int put_alloc(struct stage_ctx *ctx, uint64_t size, const struct stage_opts *opts,
+	      struct stage_buf **bufp);
+/* Any tensor that is still in device memory has a buffer of this context on the map's card. */
+int prep_settled_put(struct stage_sqe *sqe, struct stage_map *map, const int64_t *key,
+		     const struct stage_tensor *tensors, const struct stage_opts *opts);
 
 /* The most pool memory that copying these tensors in can take. */
 uint64_t put_copied_bytes(const struct stage_map *map, const struct stage_tensor *tensors,

@@ -3,7 +3,7 @@
 #include <string.h>
 #include <unistd.h>
 
-#include "client/buf.h"
+#include "client/gpu.h"
 #include "client/prep.h"
 #include "core/tensor.h"
 
@@ -30,8 +30,6 @@ static inline int check_tensor(const struct stage_tensor *tensor, uint64_t *nbyt
 	ret = tensor_check(tensor->dtype, tensor->shape, tensor->ndim, nbytes);
 	if (unlikely(ret))
 		return ret;
-	if (unlikely(tensor->resv[0] | tensor->resv[1]))
-		return fail(-EINVAL, "the tensor sets what is reserved");
 	if (!*nbytes)
 		return 0;
 	if (unlikely(!tensor->data))
@@ -67,13 +65,34 @@ static int check_before_copying(const struct stage_map *map, uint64_t fields,
 	return 0;
 }
 
+int put_check(const struct stage_map *map, uint64_t fields, const struct stage_tensor *tensors,
+	      uint64_t *sizes)
+{
+	size_t i = 0;
+
+	for_each_bit(field, fields) {
+		int ret = check_tensor(&tensors[i], &sizes[i]);
+
+		if (ret)
+			return field_blame(map->record, field, ret);
+		i++;
+	}
+	return check_before_copying(map, fields, tensors, sizes);
+}
+
+int put_alloc(struct stage_ctx *ctx, uint64_t size, const struct stage_opts *opts,
+	      struct stage_buf **bufp)
+{
+	return stage_buf_alloc(ctx, size,
+			       STAGE_OPTS(stage_opts, .flags = opts->flags & STAGE_WAIT,
+					  .deadline = opts->deadline),
+			       bufp);
+}
+
 static int copy_to_pool(struct stage_ctx *ctx, const struct stage_tensor *tensor, uint64_t nbytes,
 			const struct stage_opts *opts, struct stage_buf **bufp)
 {
-	int ret = stage_buf_alloc(ctx, nbytes,
-				  STAGE_OPTS(stage_opts, .flags = opts->flags & STAGE_WAIT,
-					     .deadline = opts->deadline),
-				  bufp);
+	int ret = put_alloc(ctx, nbytes, opts, bufp);
 
 	if (!ret)
 		stage_parallel_memcpy(ctx->threads, (*bufp)->data, tensor->data, nbytes);
@@ -108,7 +127,7 @@ static int carry_payload(struct stage_ring *ring, struct stage_tensor_record *re
 	}
 	holds_add(ring, buf);
 	record->ref = buf->ref;
-	record->offset = data - ring->ctx->pool;
+	record->offset = (uintptr_t)data - (uintptr_t)buf->origin;
 	return 0;
 }
 
@@ -157,19 +176,13 @@ static int measure(const struct stage_map *map, uint64_t fields, const struct st
 	return ret ?: (int)len;
 }
 
-int prep_put(struct stage_sqe *sqe, struct stage_map *map, const int64_t *key,
-	     const struct stage_tensor *tensors, unsigned int nr, const struct stage_opts *opts)
+int prep_settled_put(struct stage_sqe *sqe, struct stage_map *map, const int64_t *key,
+		     const struct stage_tensor *tensors, const struct stage_opts *opts)
 {
-	uint64_t sizes[STAGE_MAX_FIELDS], fields;
-	int ret = prep_begin(sqe, map, opts);
+	uint64_t sizes[STAGE_MAX_FIELDS], fields = sqe->fields;
 	void *args;
+	int ret;
 
-	if (unlikely(ret))
-		return ret;
-	fields = sqe->fields;
-	if (unlikely(!tensors || nr != count_bits(fields)))
-		return fail(-EINVAL, "put in map \"%s\": %u tensors were given for %u fields",
-			    map_name(map), tensors ? nr : 0, count_bits(fields));
 	ret = measure(map, fields, tensors, sizes);
 	if (unlikely(ret < 0))
 		return ret;
@@ -186,6 +199,22 @@ int prep_put(struct stage_sqe *sqe, struct stage_map *map, const int64_t *key,
 	sqe->deadline = opts->deadline;
 	prep_finish(sqe, STAGE_OP_PUT, NULL);
 	return 0;
+}
+
+int prep_put(struct stage_sqe *sqe, struct stage_map *map, const int64_t *key,
+	     const struct stage_tensor *tensors, unsigned int nr, const struct stage_opts *opts)
+{
+	int ret = prep_begin(sqe, map, opts);
+
+	if (unlikely(ret))
+		return ret;
+	if (unlikely(!tensors || nr != count_bits(sqe->fields)))
+		return fail(-EINVAL, "put in map \"%s\": %u tensors were given for %u fields",
+			    map_name(map), tensors ? nr : 0, count_bits(sqe->fields));
+	for (unsigned int i = 0; i < nr; i++)
+		if (unlikely(tensor_names_device(&tensors[i])))
+			return prep_device_put(sqe, map, key, tensors, nr, opts);
+	return prep_settled_put(sqe, map, key, tensors, opts);
 }
 
 int stage_prep_put(struct stage_sqe *sqe, struct stage_map *map, int64_t key,

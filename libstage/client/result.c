@@ -2,7 +2,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "client/buf.h"
+#include "client/gpu.h"
 #include "client/ring.h"
 #include "core/tensor.h"
 
@@ -58,6 +58,8 @@ static inline int check_readable(struct stage_ring *ring, const struct stage_cqe
 
 	if (likely(!ret) && unlikely(!cqe->nr_tensors))
 		return fail(-EINVAL, "the completion is not that of a read");
+	if (likely(!ret) && unlikely(cqe->flags & STAGE_CQE_DEVICE))
+		return records_import(ring->ctx, first_record(ring, cqe), cqe->nr_tensors);
 	return ret;
 }
 
@@ -89,6 +91,8 @@ int stage_cqe_view(struct stage_ring *ring, const struct stage_cqe *cqe,
 	record = first_record(ring, cqe);
 	for (unsigned int i = 0; i < cqe->nr_tensors; i++, record = record_next(record))
 		view_record(&tensors[i], ring->ctx, record);
+	if (unlikely(cqe->flags & STAGE_CQE_DEVICE))
+		tensors_locate(ring->ctx, first_record(ring, cqe), tensors, cqe->nr_tensors);
 	return cqe->nr_tensors;
 }
 
@@ -152,6 +156,9 @@ int stage_cqe_take(struct stage_ring *ring, const struct stage_cqe *cqe,
 		view_record(&result->tensors[i], ring->ctx, record);
 		room = keep_tensor(&result->tensors[i], record, ring->ctx, &result->block, room);
 	}
+	if (unlikely(cqe->flags & STAGE_CQE_DEVICE))
+		tensors_locate(ring->ctx, first_record(ring, cqe), result->tensors,
+			       cqe->nr_tensors);
 	ring->head_taken = true;
 	*tuplep = &result->tuple;
 	return 0;

@@ -161,6 +161,27 @@ static void socket_released(struct stage_ctx *ctx)
 	send_msg(ctx->link, STAGE_MSG_WAKE, 0);
 }
 
+static int socket_get_segment(struct stage_ctx *ctx, uint32_t id,
+			      struct stage_segment_record *record)
+{
+	struct stage_reply reply;
+	int fds[SOCKET_NR_FDS];
+	int ret = ask(ctx, &(struct question){ STAGE_MSG_SEGMENT, id }, &reply, fds);
+
+	if (ret)
+		return ret;
+	*record = reply.segment;
+	fd_close(fds[1]);
+	return fds[0];
+}
+
+static int socket_confirm_segment(struct stage_ctx *ctx, uint32_t id)
+{
+	struct stage_reply reply;
+
+	return ask(ctx, &(struct question){ STAGE_MSG_IMPORTED, id }, &reply, NULL);
+}
+
 static void socket_say_goodbye(struct stage_ctx *ctx)
 {
 	const struct question goodbye = { STAGE_MSG_GOODBYE, 0, stage_deadline(GOODBYE_PATIENCE) };
@@ -186,6 +207,8 @@ static const struct transport socket_transport = {
 	.close_ring = socket_close_ring,
 	.kick = socket_kick,
 	.released = socket_released,
+	.get_segment = socket_get_segment,
+	.confirm_segment = socket_confirm_segment,
 	.close = socket_say_goodbye,
 	.free = socket_free,
 };

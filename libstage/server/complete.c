@@ -34,18 +34,20 @@ static inline void *find_room(struct server_ring *ring, struct stage_cqe *cqe)
 	return ring->mem.cq_args + off;
 }
 
+void *reply_reserve_aside(struct request *req, uint32_t len)
+{
+	req->spilled_args = malloc(len);
+	req->cqe.arg_len = req->spilled_args ? len : 0;
+	return req->spilled_args;
+}
+
 void *reply_reserve(struct request *req, uint32_t len)
 {
 	void *room;
 
 	req->cqe.arg_len = len;
 	room = likely(list_empty(&req->ring->backlog)) ? find_room(req->ring, &req->cqe) : NULL;
-	if (likely(room))
-		return room;
-	req->spilled_args = malloc(len);
-	if (!req->spilled_args)
-		req->cqe.arg_len = 0;
-	return req->spilled_args;
+	return likely(room) ? room : reply_reserve_aside(req, len);
 }
 
 static void drop_reply(struct request *req)
@@ -119,11 +121,56 @@ void request_finish(struct request *req, int res)
 		post(ring, req);
 }
 
+void request_lend(struct request *req, struct request **borrower)
+{
+	if (req->state == REQUEST_PARKED)
+		request_unpark(req);
+	req->state = REQUEST_LENT;
+	req->handle = NULL;
+	req->borrower = borrower;
+	*borrower = req;
+	list_add_tail(&req->ring->lent, &req->link);
+}
+
+void request_finish_lent(struct request *req, int res)
+{
+	list_del(&req->link);
+	request_finish(req, res);
+}
+
+void request_finish_held(struct request *req, struct request **borrower)
+{
+	request_finish(req, 0);
+	req->state = REQUEST_HELD;
+	req->borrower = borrower;
+	*borrower = req;
+}
+
+void request_release_held(struct request *req, int res)
+{
+	req->state = REQUEST_BACKLOGGED;
+	ring_mark_unpublished(req->ring);
+	if (!res)
+		return;
+	req->cqe.res = res;
+	req->cqe.flags = 0;
+	req->cqe.nr_tensors = 0;
+	attach_message(req, res);
+}
+
+/* The oldest in the backlog, if it lacks nothing but room. */
+static struct request *next_to_post(const struct server_ring *ring)
+{
+	struct request *req = list_first(&ring->backlog, struct request, link);
+
+	return req && req->state != REQUEST_HELD ? req : NULL;
+}
+
 static void post_backlog(struct server_ring *ring)
 {
 	struct request *req;
 
-	while ((req = list_first(&ring->backlog, struct request, link))) {
+	while ((req = next_to_post(ring))) {
 		if (req->spilled_args) {
 			void *room = find_room(ring, &req->cqe);
 
@@ -141,7 +188,7 @@ static __cold void work_off_backlog(struct server_ring *ring)
 {
 	do {
 		post_backlog(ring);
-		store_relaxed(&ring->mem.header->cq_backlog, !list_empty(&ring->backlog));
+		store_relaxed(&ring->mem.header->cq_backlog, !!next_to_post(ring));
 		/* Either the client sees the flag after making room, or this sees the room. */
 		full_barrier();
 	} while (!list_empty(&ring->backlog) && cq_refresh(ring));
@@ -163,7 +210,14 @@ void cq_discard_backlog(struct server_ring *ring)
 {
 	struct request *req, *next;
 
+	list_for_each_safe(req, next, &ring->lent, link) {
+		*req->borrower = NULL;
+		list_del(&req->link);
+		recycle(ring, req);
+	}
 	list_for_each_safe(req, next, &ring->backlog, link) {
+		if (req->state == REQUEST_HELD)
+			*req->borrower = NULL;
 		drop_reply(req);
 		list_del(&req->link);
 		recycle(ring, req);

@@ -2,7 +2,7 @@
 #include "server/conn.h"
 
 #include "io/fd.h"
-#include "server/maps.h"
+#include "server/gpu.h"
 
 /* No process ends, and is seen to have ended, this soon after it last submitted. */
 #define SURELY_ALIVE (100 * USEC)
@@ -19,6 +19,7 @@ int conn_new(struct server *server, int sock, const struct peer *peer, struct co
 	list_init(&conn->broken_link);
 	list_init(&conn->rings);
 	list_init(&conn->leases);
+	hash_init(&conn->exports);
 
 	server_lock(server);
 	list_add_tail(&server->conns, &conn->link);
@@ -87,6 +88,7 @@ void conn_free(struct conn *conn)
 	server_lock(server);
 	conn_close(conn, false);
 	refs_drop_all(conn);
+	segments_forget(conn);
 	list_del(&conn->link);
 	list_del(&conn->broken_link);
 	server->nr_conns--;

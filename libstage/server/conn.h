@@ -28,7 +28,8 @@ struct conn {
 	struct shm shm;
 	struct ctx_mem *mem; /* NULL until the handshake */
 	struct id_table refs;
-	uint64_t ref_bytes;
+	uint64_t ref_bytes;  /* of the host's pool */
+	struct hash exports; /* segments of device memory */
 
 	struct list rings;
 	unsigned int nr_rings;
@@ -85,6 +86,8 @@ struct shelved {
 struct shelved shelves_count(const struct conn *conn);
 
 /* memory.c: the pool, with all that is tried before memory is refused. */
+/* Gives one reference. 0 or -ENOMEM. */
+int memory_alloc(struct server *server, uint64_t size, struct buffer **bufferp);
 int memory_charge_slowly(struct server *server, uint64_t size);
 void memory_serve_waiters(struct server *server);
 /* Collects a client's releases and, while anyone waits for memory, asks to hear of its next. */

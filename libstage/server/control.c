@@ -2,7 +2,7 @@
 #include <stdio.h>
 
 #include "io/fd.h"
-#include "server/ring.h"
+#include "server/gpu.h"
 
 /* More than a client that waits for its replies can have queued, besides wake-ups. */
 #define MESSAGES_PER_TURN 64
@@ -23,13 +23,29 @@ static int reply_plainly(struct conn *conn, int res)
 	return control_reply(conn->messages.fd, res, &(struct stage_reply){ 0 }, NULL);
 }
 
-/* Closes fds[1]. If the descriptors cannot be sent, the client still hears why. */
-static int reply_with_fds(struct conn *conn, struct stage_reply *reply, const int *fds)
+/* If the descriptors cannot be sent, the client still hears why. */
+static int reply_sharing_fds(struct conn *conn, struct stage_reply *reply, const int *fds)
 {
 	int ret = control_reply(conn->messages.fd, 0, reply, fds);
 
-	fd_close(fds[1]);
 	return ret && ret != -EAGAIN ? reply_plainly(conn, ret) : ret;
+}
+
+/* Closes fds[1]. */
+static int reply_with_fds(struct conn *conn, struct stage_reply *reply, const int *fds)
+{
+	int ret = reply_sharing_fds(conn, reply, fds);
+
+	fd_close(fds[1]);
+	return ret;
+}
+
+static int grant_segment(struct conn *conn, uint32_t id)
+{
+	struct stage_reply reply = { 0 };
+	int fd, ret = segment_export(conn, id, &reply.segment, &fd);
+
+	return ret ? reply_plainly(conn, ret) : reply_sharing_fds(conn, &reply, (int[]){ fd, fd });
 }
 
 static int greet(struct conn *conn)
@@ -60,14 +76,15 @@ static int grant_ring(struct conn *conn, uint32_t entries)
 
 static int check_message(const struct conn *conn, const struct stage_msg *msg, int len)
 {
+	bool has_value = msg->type == STAGE_MSG_RING || msg->type >= STAGE_MSG_SEGMENT;
+
 	if (len != sizeof(*msg) || msg->magic != STAGE_MAGIC)
 		return fail(-EPROTO, "this is a libstage server, and that was no libstage message");
 	if (msg->version != STAGE_PROTOCOL_VERSION)
 		return fail(-EPROTO, "the server speaks protocol version %d, and the client %u",
 			    STAGE_PROTOCOL_VERSION, msg->version);
-	if (!msg->type || msg->type > STAGE_MSG_WAKE ||
-	    (msg->type == STAGE_MSG_HELLO) == !!conn->mem ||
-	    (msg->value && msg->type != STAGE_MSG_RING))
+	if (!msg->type || msg->type > STAGE_MSG_IMPORTED ||
+	    (msg->type == STAGE_MSG_HELLO) == !!conn->mem || (msg->value && !has_value))
 		return fail(-EPROTO, "message %u is unknown, malformed or out of turn", msg->type);
 	return 0;
 }
@@ -85,6 +102,10 @@ static int handle_message(struct conn *conn, const struct stage_msg *msg, int le
 		return greet(conn);
 	if (msg->type == STAGE_MSG_RING)
 		return grant_ring(conn, msg->value);
+	if (msg->type == STAGE_MSG_SEGMENT)
+		return grant_segment(conn, msg->value);
+	if (msg->type == STAGE_MSG_IMPORTED)
+		return reply_plainly(conn, segment_confirm(conn, msg->value));
 
 	server_lock(conn->server);
 	if (msg->type == STAGE_MSG_GOODBYE)

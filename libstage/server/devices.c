@@ -1,8 +1,9 @@
-/* The server's own devices, and placing maps on them. */
+/* The server's own devices, and placing maps on them. The CPU comes first, then GPUs by id. */
 #include <stdio.h>
 #include <string.h>
 
-#include "server/state.h"
+#include "gpu/ordinal.h"
+#include "server/gpu.h"
 
 int devices_init(struct server *server, const struct stage_open_opts *opts)
 {
@@ -17,20 +18,82 @@ int devices_init(struct server *server, const struct stage_open_opts *opts)
 					   STAGE_OPTS(stage_device_attrs, .name = name,
 						      .memory = server->pool.limit, .local = 1,
 						      .numa_node = -1, .cuda_ordinal = -1));
-	return ret;
+	return ret ?: gpus_init(server, opts->visible_devices);
 }
 
 void devices_destroy(struct server *server)
 {
+	gpus_destroy(server);
 	stage_device_set_free(server->devices);
 }
 
-const char *devices_cpu_name(const struct server *server)
+int devices_add_gpu(struct server *server, int id, int ordinal, const struct gpu_info *info)
 {
-	return stage_device_set_get(server->devices, 0)->name;
+	const struct stage_device_name *own = &server->own_name;
+	stage_device_text name;
+	struct stage_device_attrs attrs = {
+		.size = sizeof(attrs),
+		.name = name,
+		.memory = info->memory,
+		.local = 1,
+		.numa_node = info->numa_node,
+		.cuda_ordinal = ordinal,
+	};
+	int ret = stage_device_name_full(own->job, own->replica, own->task, "GPU", id, name);
+
+	memcpy(attrs.uuid, info->uuid, sizeof(attrs.uuid));
+	ret = ret ?: stage_device_set_add(server->devices, &attrs);
+	return ret < 0 ? ret : 0;
 }
 
-int devices_place(struct server *server, struct stage_map_record *map)
+const char *devices_name(const struct server *server, uint32_t position)
+{
+	return stage_device_set_get(server->devices, (int)position)->name;
+}
+
+static const uint8_t *recall_ordinal(const struct gpus *gpus, uint64_t tag)
+{
+	for (size_t i = 0; i < REMEMBERED_ORDINALS; i++)
+		if (gpus->resolved[i].tag == tag)
+			return gpus->resolved[i].uuid;
+	return NULL;
+}
+
+static void remember_ordinal(struct gpus *gpus, uint64_t tag, const uint8_t *uuid)
+{
+	struct resolved_ordinal *slot = &gpus->resolved[gpus->nr_resolved % REMEMBERED_ORDINALS];
+
+	if (recall_ordinal(gpus, tag))
+		return;
+	slot->tag = tag;
+	memcpy(slot->uuid, uuid, sizeof(slot->uuid));
+	gpus->nr_resolved++;
+}
+
+/* Spares a client that has not used CUDA from starting to, if its ordinal is known here. */
+static int translate_ordinal(struct server *server, const struct conn *conn,
+			     struct stage_device_spec *spec, struct stage_map_record *map)
+{
+	struct gpus *gpus = server->gpus;
+	uint64_t tag = map->ordinal_tag;
+	const uint8_t *uuid;
+
+	if (tag && spec->by == STAGE_DEVICE_BY_UUID)
+		remember_ordinal(gpus, tag, spec->uuid);
+	if (!tag || spec->by != STAGE_DEVICE_BY_ORDINAL || conn_is_host(conn) || !gpus->nr_cards ||
+	    tag == gpu_ordinal_tag(gpus->numbering, spec->cuda_ordinal))
+		return 0;
+	uuid = recall_ordinal(gpus, tag);
+	if (!uuid)
+		return fail(-EXDEV, "the server does not know which card the client calls cuda:%d",
+			    spec->cuda_ordinal);
+	spec->by = STAGE_DEVICE_BY_UUID;
+	memcpy(spec->uuid, uuid, sizeof(spec->uuid));
+	return stage_device_spec_print(spec, map->device);
+}
+
+/* Returns the winner's position. */
+static int choose(struct server *server, const struct stage_map_record *map)
 {
 	const struct stage_place_opts opts = {
 		.size = sizeof(opts),
@@ -39,15 +102,35 @@ int devices_place(struct server *server, struct stage_map_record *map)
 		.task = server->own_name.task,
 		.flags = map->flags & STAGE_MAP_SOFT_PLACEMENT ? STAGE_DEVICE_SOFT : 0,
 	};
+	const char *no_gpus = server->gpus->outcome.message;
 	struct stage_placement placement;
 	int ret = stage_device_place(server->devices, map->device, &opts, &placement, NULL, 0);
 
-	if (ret)
+	if (ret == -ENODEV && no_gpus)
+		error_set("%s; there is no GPU because %s", stage_last_error(), no_gpus);
+	return ret ?: placement.winner;
+}
+
+int devices_place(const struct conn *conn, struct stage_map_record *map, struct gpu **gpup)
+{
+	struct server *server = conn->server;
+	const struct stage_device_attrs *attrs;
+	struct stage_device_spec spec;
+	int ret = stage_device_spec_parse(map->device, &spec);
+
+	if (!ret && strcmp(spec.name.type, "CPU") != 0)
+		ret = gpus_discover(server->gpus) ?: translate_ordinal(server, conn, &spec, map);
+	ret = ret ?: choose(server, map);
+	if (ret < 0)
 		return ret;
+	attrs = stage_device_set_get(server->devices, ret);
+	*gpup = ret ? &server->gpus->cards[ret - 1] : NULL;
+
 	/* A description says where the map landed, however that was asked for. */
 	memset(map->device, 0, sizeof(map->device));
-	snprintf(map->device, sizeof(map->device), "%s",
-		 stage_device_set_get(server->devices, placement.winner)->name);
+	snprintf(map->device, sizeof(map->device), "%s", attrs->name);
+	memcpy(map->uuid, attrs->uuid, sizeof(map->uuid));
+	map->ordinal_tag = 0;
 	map->flags &= ~STAGE_MAP_SOFT_PLACEMENT;
 	return 0;
 }

@@ -3,6 +3,8 @@
 
 #include <string.h>
 
+#include "server/gpu.h"
+
 struct named_map *maps_find(struct server *server, const char *name)
 {
 	struct hash_node *node;
@@ -16,7 +18,8 @@ struct named_map *maps_find(struct server *server, const char *name)
 	return NULL;
 }
 
-int maps_create(struct server *server, struct description *desc, struct named_map **namedp)
+int maps_create(struct server *server, struct description *desc, struct gpu *gpu,
+		struct named_map **namedp)
 {
 	const struct map_config config = {
 		.nr_fields = desc->map.nr_fields,
@@ -33,7 +36,9 @@ int maps_create(struct server *server, struct description *desc, struct named_ma
 	named = id_table_reserve(&server->maps, 1) ? NULL : calloc(1, sizeof(*named));
 	if (!named)
 		return fail_nomem();
-	map_init(&named->map, &server->env, &config);
+	map_init(&named->map, gpu ? &server->gpus->env : &server->env, &config);
+	server->gpus->nr_maps += !!gpu;
+	named->gpu = gpu;
 	named->server = server;
 	named->desc = desc;
 	named->refs = 1;
@@ -60,6 +65,7 @@ void named_map_put(struct named_map *named)
 void maps_remove(struct named_map *named)
 {
 	map_remove(&named->map);
+	named->server->gpus->nr_maps -= !!named->gpu;
 	hash_del(&named->server->maps_by_name, &named->by_name);
 	id_table_del(&named->server->maps, named->id);
 	named->id = 0;

@@ -19,8 +19,9 @@ struct named_map {
 	struct map map;
 	struct server *server;
 	struct description *desc;
+	struct gpu *gpu;      /* NULL on the CPU */
 	uint32_t id;	      /* 0 once removed */
-	uint32_t refs;	      /* one for its name, and one for each handle */
+	uint32_t refs;	      /* one for its name, and one for each handle and copy */
 	uint32_t entry_share; /* the size of a key's entry, over the number of fields */
 	struct hash_node by_name;
 	struct list handles;
@@ -46,7 +47,8 @@ struct handle {
 /* maps.c */
 struct named_map *maps_find(struct server *server, const char *name);
 /* Takes over @desc if it succeeds. */
-int maps_create(struct server *server, struct description *desc, struct named_map **namedp);
+int maps_create(struct server *server, struct description *desc, struct gpu *gpu,
+		struct named_map **namedp);
 void maps_remove(struct named_map *named);
 /* Removes those whose names start with @prefix, and returns how many. */
 int maps_remove_all(struct server *server, const char *prefix);
@@ -80,6 +82,11 @@ int explain_wait(const struct request *req, uint64_t *missing);
 /* Sets the message for the engine's verdict on a put or a read. */
 void explain_failure(struct request *req, int res);
 int explain_removed(const struct named_map *named);
+
+static inline struct request *to_request(struct map_request *map_req)
+{
+	return container_of(map_req, struct request, map);
+}
 
 static inline struct named_map *to_named(struct map *map)
 {

@@ -3,6 +3,7 @@
 #include <inttypes.h>
 #include <stdio.h>
 
+#include "server/gpu.h"
 #include "server/opdef.h"
 
 #define NAMED_HOLDERS 3
@@ -33,7 +34,7 @@ static const char *format_holders(struct server *server, char *text, size_t size
 	size_t len = 0;
 
 	for (uint64_t id = 0; (named = id_table_next(&server->maps, &id));)
-		rank_holder(top, (struct holder){ named->map.counts.bytes +
+		rank_holder(top, (struct holder){ (named->gpu ? 0 : named->map.counts.bytes) +
 							  named->map.counts.parked_bytes,
 						  named->desc->map.name });
 	list_for_each(conn, &server->conns, link)
@@ -87,25 +88,44 @@ int memory_charge_slowly(struct server *server, uint64_t size)
 	return pool_charge(&server->pool, size) ? 0 : explain_shortage(server, -ENOMEM, size);
 }
 
+int memory_alloc(struct server *server, uint64_t size, struct buffer **bufferp)
+{
+	int ret = pool_alloc(&server->pool, size, bufferp);
+
+	if (ret != -ENOSPC)
+		return ret;
+	reclaim(server);
+	ret = pool_alloc(&server->pool, size, bufferp);
+	return ret == -ENOSPC ? explain_shortage(server, -ENOMEM, size) : ret;
+}
+
+int memory_grant(struct request *req, struct buffer *buffer)
+{
+	const struct gpu_segment *segment = buffer_segment(buffer);
+	struct conn *conn = req->ring->conn;
+	int ret = refs_reserve(conn, 1);
+	struct stage_buffer_record *record = ret ? NULL : reply_reserve(req, sizeof(*record));
+
+	if (!record) {
+		buffer_put(buffer);
+		return ret ?: fail_nomem();
+	}
+	*record = (struct stage_buffer_record){ buffer->offset, ref_grant(conn, buffer),
+						segment ? segment->id : 0 };
+	return 0;
+}
+
 /* Returns as pool_alloc(), and on success leaves the reply ready to send. */
 static int grant_buffer(struct request *req)
 {
-	struct conn *conn = req->ring->conn;
-	struct pool *pool = &conn->server->pool;
-	struct stage_buffer_record *record;
+	struct server *server = req->ring->server;
 	struct buffer *buffer;
-	int ret = refs_reserve(conn, 1) ?: pool_alloc(pool, req->alloc.size, &buffer);
+	int ret = pool_alloc(&server->pool, req->alloc.size, &buffer);
 
 	if (ret)
 		return ret;
-	record = reply_reserve(req, sizeof(*record));
-	if (!record) {
-		buffer_put(buffer);
-		return fail_nomem();
-	}
-	*record = (struct stage_buffer_record){ buffer->offset, ref_grant(conn, buffer) };
-	conn->server->wake_thread |= pool_overgrown(pool);
-	return 0;
+	server->wake_thread |= pool_overgrown(&server->pool);
+	return memory_grant(req, buffer);
 }
 
 int op_alloc(struct request *req, const struct stage_sqe *sqe)
@@ -116,6 +136,8 @@ int op_alloc(struct request *req, const struct stage_sqe *sqe)
 
 	if (size > STAGE_MAX_POOL)
 		return fail(-E2BIG, "%" PRIu64 " bytes are past the limit of STAGE_MAX_POOL", size);
+	if (req->handle)
+		return op_gpu_alloc(req, size);
 	req->alloc.size = size;
 	ret = grant_buffer(req);
 	if (!ret)

@@ -1,6 +1,7 @@
 /* Requests that reach maps by name: open, close and remove. */
 #include <string.h>
 
+#include "server/gpu.h"
 #include "server/opdef.h"
 
 static int no_such_map(int err, const char *name)
@@ -36,7 +37,14 @@ static void end_wait(struct request *req, int res)
 
 void op_open_cancel(struct request *req, int res)
 {
-	end_wait(req, no_such_map(res, req->open.name));
+	if (!req->open.desc) {
+		end_wait(req, no_such_map(res, req->open.name));
+		return;
+	}
+	error_set("the GPU for map \"%s\" is not ready yet", req->open.desc->map.name);
+	list_del(&req->by_devices);
+	free(req->open.desc);
+	request_finish(req, res);
 }
 
 static void wake_waiters(struct named_map *named)
@@ -62,11 +70,12 @@ static int wait_for_map(struct request *req, const char *name)
 }
 
 /* Sets *@descp to NULL if a map has taken it over. */
-static int create(struct request *req, struct description **descp)
+static int create(struct request *req, struct description **descp, struct gpu *gpu)
 {
 	struct named_map *named;
-	int ret = maps_create(req->ring->server, *descp, &named);
+	int ret = gpu ? gpu_open(gpu) : 0;
 
+	ret = ret ?: maps_create(req->ring->server, *descp, gpu, &named);
 	if (ret)
 		return ret;
 	*descp = NULL;
@@ -84,6 +93,7 @@ static int find_or_create(struct request *req, struct description **descp, bool 
 {
 	struct description *desc = *descp;
 	struct named_map *named = maps_find(req->ring->server, desc->map.name);
+	struct gpu *gpu;
 	int ret;
 
 	if (!desc->map.nr_fields) {
@@ -92,12 +102,35 @@ static int find_or_create(struct request *req, struct description **descp, bool 
 		return wait ? wait_for_map(req, desc->map.name) :
 			      no_such_map(-ENOENT, desc->map.name);
 	}
-	ret = devices_place(req->ring->server, &desc->map);
+	ret = devices_place(req->ring->conn, &desc->map, &gpu);
 	if (ret)
 		return ret;
 	if (!named)
-		return create(req, descp);
+		return create(req, descp, gpu);
 	return description_compare(named->desc, desc) ?: attach(req, named);
+}
+
+/* Takes over @desc, which has been checked. */
+static int try_open(struct request *req, struct description *desc, bool wait)
+{
+	int ret;
+
+	req->open.desc = NULL;
+	ret = find_or_create(req, &desc, wait);
+	if (ret != -EINPROGRESS) {
+		free(desc);
+		return ret;
+	}
+	req->open.desc = desc;
+	return gpus_await(req);
+}
+
+void op_open_resume(struct request *req)
+{
+	int ret = try_open(req, req->open.desc, false);
+
+	if (ret != OP_HANDLED)
+		request_finish(req, ret);
 }
 
 int op_open(struct request *req, const struct stage_sqe *sqe)
@@ -112,8 +145,9 @@ int op_open(struct request *req, const struct stage_sqe *sqe)
 		return fail_nomem();
 	memcpy(desc, request_args(req, sqe), sqe->arg_len);
 	req->open.watched = sqe->flags & STAGE_SQE_WATCHED;
-	ret = description_check(desc, sqe->arg_len) ?:
-		      find_or_create(req, &desc, sqe->flags & STAGE_SQE_WAIT);
+	ret = description_check(desc, sqe->arg_len);
+	if (!ret)
+		return try_open(req, desc, sqe->flags & STAGE_SQE_WAIT);
 	free(desc);
 	return ret;
 }

@@ -3,6 +3,7 @@
 #include <stdio.h>
 #include <string.h>
 
+#include "server/gpu.h"
 #include "server/opdef.h"
 
 /* The first member of each record is its size. */
@@ -133,7 +134,24 @@ static int stat_pool(struct request *req, struct server *server)
 	}
 	stats.in_use = pool->used - min_u64(stats.cached, pool->used);
 	stats.buffers = pool->nr_buffers - min_u64(shelved_buffers, pool->nr_buffers);
-	snprintf(stats.device, sizeof(stats.device), "%s", devices_cpu_name(server));
+	snprintf(stats.device, sizeof(stats.device), "%s", devices_name(server, 0));
+	return send_record(req, &stats, sizeof(stats));
+}
+
+static int stat_next_pool(struct request *req, struct server *server, uint64_t *cursor)
+{
+	struct stage_pool_stats stats;
+	struct conn *conn;
+
+	if (!*cursor) {
+		*cursor = 1;
+		return stat_pool(req, server);
+	}
+	list_for_each(conn, &server->conns, link)
+		refs_collect_released(conn);
+	if (!gpus_stat_next(server->gpus, cursor, &stats))
+		return 0;
+	snprintf(stats.device, sizeof(stats.device), "%s", devices_name(server, stats.id));
 	return send_record(req, &stats, sizeof(stats));
 }
 
@@ -147,6 +165,7 @@ static int stat_next_holder(struct request *req, struct server *server, uint64_t
 	struct conn *conn;
 
 	while ((named = id_table_next(&server->maps, cursor))) {
+		stats.pool = named->gpu ? named->gpu->id + 1 : 0;
 		stats.bytes = named->map.counts.bytes + named->map.counts.parked_bytes;
 		memcpy(stats.map, named->desc->map.name, sizeof(stats.map));
 		if (stats.bytes)
@@ -181,8 +200,10 @@ static int stat_wait(struct request *req, const struct request *parked)
 		stats.reason = STAGE_WAIT_POOL;
 		stats.bytes = parked->alloc.size;
 	} else if (parked->cqe.opcode == STAGE_OP_OPEN) {
-		stats.reason = STAGE_WAIT_MAP;
-		map = parked->open.name;
+		stats.reason = parked->open.desc ? STAGE_WAIT_DEVICE : STAGE_WAIT_MAP;
+		map = parked->open.desc ? parked->open.desc->map.name : parked->open.name;
+	} else if (parked->cqe.opcode == STAGE_OP_STAT) {
+		stats.reason = STAGE_WAIT_DEVICE;
 	} else if (parked->handle) {
 		stats.reason = explain_wait(parked, &missing);
 		stats.flags = parked->map.any_key ? STAGE_SQE_ANY_KEY : 0;
@@ -220,9 +241,10 @@ static int stat_next_device(struct request *req, const struct server *server, ui
 	const struct stage_device_attrs *attrs =
 		stage_device_set_get(server->devices, (int)min_u64(*cursor, INT32_MAX));
 	struct stage_device_stats stats = { 0 };
+	int ret = attrs ? 0 : gpus_discover(server->gpus);
 
 	if (!attrs)
-		return 0;
+		return ret == -EINPROGRESS ? gpus_await(req) : ret;
 	stats.priority = stage_device_set_type_priority(server->devices, attrs->type);
 	stats.numa_node = attrs->numa_node;
 	stats.cuda_ordinal = attrs->cuda_ordinal;
@@ -248,7 +270,7 @@ static int stat_next(struct request *req, int64_t kind, uint64_t *cursor)
 		item = id_table_next(&server->maps, cursor);
 		return item ? stat_map(req, item) : 0;
 	case STAGE_STAT_POOL:
-		return (*cursor)++ ? 0 : stat_pool(req, server);
+		return stat_next_pool(req, server, cursor);
 	case STAGE_STAT_HOLDER:
 		return stat_next_holder(req, server, cursor);
 	case STAGE_STAT_WAIT:
@@ -270,4 +292,21 @@ int op_stat(struct request *req, const struct stage_sqe *sqe)
 	ret = req->handle ? stat_map(req, req->handle->named) : stat_next(req, sqe->key, &cursor);
 	req->cqe.value = cursor;
 	return ret;
+}
+
+/* Only the walk of devices ever waits. */
+void op_stat_resume(struct request *req)
+{
+	uint64_t cursor = req->cqe.value;
+	int ret = stat_next_device(req, req->ring->server, &cursor);
+
+	req->cqe.value = cursor;
+	if (ret != OP_HANDLED)
+		request_finish(req, ret);
+}
+
+void op_stat_cancel(struct request *req, int res)
+{
+	list_del(&req->by_devices);
+	request_finish(req, fail(res, "the server is still looking for its GPUs"));
 }

@@ -3,13 +3,9 @@
 #include <string.h>
 
 #include "core/tensor.h"
+#include "server/gpu.h"
 #include "server/opdef.h"
 #include "server/value.h"
-
-static struct request *to_request(struct map_request *map_req)
-{
-	return container_of(map_req, struct request, map);
-}
 
 static void drop_value(struct map *map, struct map_value *head)
 {
@@ -27,7 +23,7 @@ static void drop_values(struct map *map, struct map_request *put)
 }
 
 /* A pop cannot be taken back, so it should not go to a process that is already dead. */
-static bool reader_is_gone(struct request *req)
+static inline bool reader_is_gone(struct request *req)
 {
 	struct server_ring *ring = req->ring;
 
@@ -37,7 +33,7 @@ static bool reader_is_gone(struct request *req)
 	       conn_died(ring->conn, load_relaxed(&ring->mem.header->client_asleep));
 }
 
-static void write_record(struct request *req, char *dst, const struct value *value)
+static inline void write_record(struct request *req, char *dst, const struct value *value)
 {
 	struct stage_tensor_record *record = (void *)dst;
 	struct buffer *buffer = value->buffer;
@@ -65,9 +61,10 @@ static __cold int check_max_bytes(const struct request *req, const struct map_en
 		    req->map.key, bytes, req->max_bytes);
 }
 
-static int deliver(struct map *map, struct map_request *read, const struct map_entry *entry)
+static inline __attribute__((always_inline)) int
+write_reply(struct request *req, const struct map_entry *entry, bool aside)
 {
-	struct request *req = to_request(read);
+	const struct map_request *read = &req->map;
 	uint32_t len = read->op == MAP_LEASE ? sizeof(struct stage_lease_record) : 0, nr_refs = 0;
 	char *dst;
 	int ret;
@@ -83,7 +80,7 @@ static int deliver(struct map *map, struct map_request *read, const struct map_e
 	ret = nr_refs ? refs_reserve(req->ring->conn, nr_refs) : 0;
 	if (unlikely(ret))
 		return ret;
-	dst = reply_reserve(req, len);
+	dst = aside ? reply_reserve_aside(req, len) : reply_reserve(req, len);
 	if (unlikely(!dst))
 		return -ENOMEM;
 
@@ -101,6 +98,16 @@ static int deliver(struct map *map, struct map_request *read, const struct map_e
 		req->cqe.nr_tensors++;
 	}
 	return 0;
+}
+
+static int deliver(struct map *map, struct map_request *read, const struct map_entry *entry)
+{
+	return write_reply(to_request(read), entry, false);
+}
+
+int tuple_deliver_aside(struct request *req, const struct map_entry *entry)
+{
+	return write_reply(req, entry, true);
 }
 
 static void complete(struct map *map, struct map_request *map_req, int res)
@@ -177,6 +184,8 @@ int op_put(struct request *req, const struct stage_sqe *sqe)
 	req->map.copy = NULL;
 	req->cqe.key = sqe->key;
 	ret = check_fields(req->handle->named, sqe->fields) ?: read_values(req, sqe);
+	if (unlikely(req->handle->named->gpu) && !ret)
+		ret = upload_prepare(req);
 	if (unlikely(ret)) {
 		drop_values(map, &req->map);
 		return ret;
@@ -196,6 +205,7 @@ int op_read(struct request *req, const struct stage_sqe *sqe)
 		return ret;
 	prepare(req, sqe, op);
 	req->max_bytes = sqe->value;
+	req->read_flags = sqe->flags;
 	req->map.holder = &req->ring->conn->leases;
 	map_read(&req->handle->named->map, &req->map);
 	return OP_HANDLED;

@@ -1,5 +1,7 @@
 #include "server/opdef.h"
 
+#define READ_FLAGS (STAGE_SQE_NOWAIT | STAGE_SQE_TO_HOST | STAGE_SQE_IMPORTED)
+
 static int op_nop(struct request *req, const struct stage_sqe *sqe)
 {
 	return 0;
@@ -19,21 +21,21 @@ const struct op_def op_defs[NR_OPS] = {
 	},
 	[STAGE_OP_GET] = {
 		.name = "get",
-		.flags = STAGE_SQE_NOWAIT,
+		.flags = READ_FLAGS,
 		.uses = USES_MAP | USES_KEY | USES_FIELDS | USES_VALUE,
 		.issue = op_read,
 		.cancel = op_tuple_cancel,
 	},
 	[STAGE_OP_POP] = {
 		.name = "pop",
-		.flags = STAGE_SQE_NOWAIT | STAGE_SQE_ANY_KEY,
+		.flags = READ_FLAGS | STAGE_SQE_ANY_KEY,
 		.uses = USES_MAP | USES_KEY | USES_FIELDS | USES_VALUE,
 		.issue = op_read,
 		.cancel = op_tuple_cancel,
 	},
 	[STAGE_OP_LEASE] = {
 		.name = "lease",
-		.flags = STAGE_SQE_NOWAIT | STAGE_SQE_ANY_KEY,
+		.flags = READ_FLAGS | STAGE_SQE_ANY_KEY,
 		.uses = USES_MAP | USES_KEY | USES_VALUE,
 		.issue = op_read,
 		.cancel = op_tuple_cancel,
@@ -60,6 +62,7 @@ const struct op_def op_defs[NR_OPS] = {
 		.uses = USES_ARGS,
 		.issue = op_open,
 		.cancel = op_open_cancel,
+		.resume = op_open_resume,
 	},
 	[STAGE_OP_CLOSE] = {
 		.name = "close",
@@ -95,7 +98,8 @@ const struct op_def op_defs[NR_OPS] = {
 	[STAGE_OP_ALLOC] = {
 		.name = "alloc",
 		.flags = STAGE_SQE_WAIT,
-		.uses = USES_VALUE,
+		.uses = USES_MAP | USES_VALUE,
+		.map_optional = true,
 		.issue = op_alloc,
 		.cancel = op_alloc_cancel,
 	},
@@ -104,5 +108,7 @@ const struct op_def op_defs[NR_OPS] = {
 		.uses = USES_MAP | USES_KEY | USES_VALUE,
 		.map_optional = true,
 		.issue = op_stat,
+		.cancel = op_stat_cancel,
+		.resume = op_stat_resume,
 	},
 };

@@ -26,6 +26,8 @@ struct op_def {
 	int (*issue)(struct request *req, const struct stage_sqe *sqe);
 	/* For those that park: finishes the request with @res. */
 	void (*cancel)(struct request *req, int res);
+	/* For those that wait for a GPU: tries again. */
+	void (*resume)(struct request *req);
 };
 
 #define NR_OPS (STAGE_OP_STAT + 1)
@@ -38,6 +40,8 @@ static inline const char *request_args(const struct request *req, const struct s
 
 /* op_tuple.c */
 extern const struct map_ops tuple_ops;
+/* Delivers a read with its reply set aside. */
+int tuple_deliver_aside(struct request *req, const struct map_entry *entry);
 int op_put(struct request *req, const struct stage_sqe *sqe);
 int op_read(struct request *req, const struct stage_sqe *sqe);
 int op_end_lease(struct request *req, const struct stage_sqe *sqe);
@@ -46,6 +50,7 @@ void op_tuple_cancel(struct request *req, int res);
 /* op_open.c */
 int op_open(struct request *req, const struct stage_sqe *sqe);
 void op_open_cancel(struct request *req, int res);
+void op_open_resume(struct request *req);
 int op_close(struct request *req, const struct stage_sqe *sqe);
 int op_remove(struct request *req, const struct stage_sqe *sqe);
 
@@ -56,6 +61,8 @@ int op_abort(struct request *req, const struct stage_sqe *sqe);
 int op_reset(struct request *req, const struct stage_sqe *sqe);
 
 /* memory.c */
+/* Takes over a reference, and leaves the reply that passes it on ready to send. */
+int memory_grant(struct request *req, struct buffer *buffer);
 int op_alloc(struct request *req, const struct stage_sqe *sqe);
 void op_alloc_cancel(struct request *req, int res);
 
@@ -64,5 +71,7 @@ int op_cancel(struct request *req, const struct stage_sqe *sqe);
 
 /* op_stat.c */
 int op_stat(struct request *req, const struct stage_sqe *sqe);
+void op_stat_cancel(struct request *req, int res);
+void op_stat_resume(struct request *req);
 
 #endif

@@ -11,7 +11,7 @@ int refs_reserve(struct conn *conn, unsigned int nr)
 
 uint32_t ref_grant(struct conn *conn, struct buffer *buffer)
 {
-	conn->ref_bytes += buffer->size;
+	conn->ref_bytes += buffer->zone ? buffer->size : 0;
 	return id_table_add(&conn->refs, buffer);
 }
 
@@ -22,7 +22,7 @@ bool ref_drop(struct conn *conn, uint32_t ref)
 	if (unlikely(!buffer))
 		return false;
 	id_table_del(&conn->refs, ref);
-	conn->ref_bytes -= buffer->size;
+	conn->ref_bytes -= buffer->zone ? buffer->size : 0;
 	buffer_put(buffer);
 	return true;
 }

@@ -32,6 +32,7 @@ static struct server_ring *ring_new(struct conn *conn, uint32_t entries)
 	ring->doorbell = (struct watch){ .fd = -1, .ready = on_doorbell };
 	list_init(&ring->free);
 	list_init(&ring->parked);
+	list_init(&ring->lent);
 	list_init(&ring->backlog);
 	list_init(&ring->unpublished_link);
 	list_init(&ring->polled_link);

@@ -12,6 +12,8 @@ enum request_state {
 	REQUEST_STARTING,
 	REQUEST_PARKED,
 	REQUEST_BACKLOGGED, /* complete, and waiting for room in the CQ's argument area */
+	REQUEST_LENT,	    /* to another thread, and beyond the reach of cancels and deadlines */
+	REQUEST_HELD,	    /* backlogged, until another thread has filled its buffers */
 };
 
 struct request {
@@ -20,11 +22,12 @@ struct request {
 	struct handle *handle;
 	uint8_t state;
 	bool indexed;
+	uint16_t read_flags;	    /* from its SQE */
 	int16_t instead_of_waiting; /* the error of a request that may not wait */
 	uint64_t deadline, parked_at;
 	uint64_t max_bytes; /* of a read */
 	void *spilled_args; /* the CQE's arguments, if they found no room in the ring */
-	struct list link;   /* in its ring's free, parked or backlog list */
+	struct list link;   /* in its ring's free, parked, lent or backlog list */
 	struct list by_handle;
 	union {
 		struct map_request map;
@@ -33,6 +36,7 @@ struct request {
 			struct list link;
 		} alloc;
 		struct {
+			struct description *desc; /* while it waits for a GPU */
 			char *name;
 			bool watched;
 			struct hash_node by_name;
@@ -40,6 +44,11 @@ struct request {
 	};
 	struct rank_node by_deadline;
 	struct hash_node by_user_data; /* if @indexed */
+	union {
+		struct list by_devices;	   /* while it waits for a GPU */
+		struct download *download; /* from its delivery to its completion */
+		struct request **borrower; /* if lent or held; cleared if its ring ends first */
+	};
 };
 
 struct server_ring {
@@ -56,7 +65,7 @@ struct server_ring {
 
 	struct request *requests; /* one for each slot, so starting a request cannot fail */
 	uint32_t nr_touched, nr_parked;
-	struct list free, parked, backlog;
+	struct list free, parked, lent, backlog;
 	struct hash by_user_data;
 
 	struct list unpublished_link, polled_link, conn_link;
@@ -100,9 +109,19 @@ uint64_t deadlines_expire(struct server *server);
  */
 void *reply_reserve(struct request *req, uint32_t len);
 void request_finish(struct request *req, int res);
+/* As reply_reserve(), but outside the ring, where it can be taken back. */
+void *reply_reserve_aside(struct request *req, uint32_t len);
+/* For work on another thread, which finds the request in *@borrower unless its ring has ended. */
+void request_lend(struct request *req, struct request **borrower);
+void request_finish_lent(struct request *req, int res);
+/* Gives a request with its reply aside its place among the completions, but does not post it. */
+void request_finish_held(struct request *req, struct request **borrower);
+/* Lets it be posted, with an error in place of its reply if @res says so. */
+void request_release_held(struct request *req, int res);
 /* Learns how far the client has read. True if that has changed. */
 bool cq_refresh(struct server_ring *ring);
 void cq_publish(struct server_ring *ring);
+/* Discards the lent requests too. */
 void cq_discard_backlog(struct server_ring *ring);
 
 static inline void ring_mark_unpublished(struct server_ring *ring)

@@ -6,6 +6,7 @@
 #include <unistd.h>
 
 #include "io/fd.h"
+#include "server/gpu.h"
 #include "server/opdef.h"
 
 #define SMALLEST_DEFAULT_POOL (64 << 20)
@@ -110,6 +111,7 @@ void server_stop(struct server *server)
 		conn_close(conn, true);
 	maps_remove_all(server, "");
 	server_unlock(server);
+	gpus_stop(server);
 
 	/* From here on nothing allocates or discards, so what they hold keeps its bytes. */
 	list_for_each_safe(conn, next, &server->conns, link)

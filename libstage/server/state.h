@@ -20,6 +20,8 @@
 #include "server/server.h"
 
 struct conn;
+struct gpu;
+struct gpu_info;
 
 /* Who looks at the other processes' rings. See poll.c. */
 struct polling {
@@ -60,6 +62,7 @@ struct server {
 	struct pool pool;
 	struct stage_device_name own_name;
 	struct stage_device_set *devices;
+	struct gpus *gpus;
 
 	/* Constant, or used by the server's thread alone. */
 	struct endpoint endpoint;
@@ -94,9 +97,14 @@ void thread_stop(struct server *server);
 /* devices.c */
 int devices_init(struct server *server, const struct stage_open_opts *opts);
 void devices_destroy(struct server *server);
-const char *devices_cpu_name(const struct server *server);
-/* Replaces the record's device string by the full name of the device that it leads to. */
-int devices_place(struct server *server, struct stage_map_record *map);
+int devices_add_gpu(struct server *server, int id, int ordinal, const struct gpu_info *info);
+/* A device's position is also the id of its pool. */
+const char *devices_name(const struct server *server, uint32_t position);
+/*
+ * Replaces the record's device string by the full name of the device that it leads to, which is the
+ * CPU if *@gpup is NULL. -EINPROGRESS while the GPUs are being looked for.
+ */
+int devices_place(const struct conn *conn, struct stage_map_record *map, struct gpu **gpup);
 
 /* accept.c */
 int accept_start(struct server *server, mode_t mode);

@@ -3,7 +3,7 @@
 #include <sys/eventfd.h>
 
 #include "io/fd.h"
-#include "server/ring.h"
+#include "server/gpu.h"
 
 #define TICK STAGE_SEC
 /* Memory that goes unused for this many ticks returns to the system. */
@@ -29,6 +29,7 @@ static void tick(struct server *server)
 	}
 	if (aged)
 		pool_age(&server->pool);
+	gpus_tick(server->gpus);
 	poll_forget_idle(server);
 	accept_resume(server);
 	server->next_tick = server_now(server) + TICK;

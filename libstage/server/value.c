@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "core/tensor.h"
+#include "server/gpu.h"
 
 static size_t value_size(uint32_t record_size)
 {
@@ -48,9 +49,23 @@ static int find_buffer(const struct conn *conn, const struct stage_tensor_record
 	return 0;
 }
 
+static __cold int place_on_device(const struct named_map *named, struct value *value)
+{
+	const struct gpu_segment *segment = buffer_segment(value->buffer);
+
+	if (!named->gpu || segment->pool != &named->gpu->pool ||
+	    value->record.dtype == STAGE_STRING) {
+		value->buffer = NULL;
+		return fail(-EINVAL, "its buffer is on another device than the field");
+	}
+	value->record.segment = segment->id;
+	value->record.cuda_ordinal = named->gpu->ordinal;
+	return 0;
+}
+
 static bool head_is_sound(const struct stage_tensor_record *head, unsigned int field, uint32_t len)
 {
-	return head->field == field && !head->flags && !head->resv &&
+	return head->field == field && !head->flags && !head->segment && !head->cuda_ordinal &&
 	       head->ndim <= STAGE_MAX_DIMS &&
 	       (head->ref || (!head->offset && head->nbytes <= STAGE_MAX_INLINE)) &&
 	       record_size(head) <= len;
@@ -87,6 +102,8 @@ int value_read(struct handle *handle, unsigned int field, const char *args, uint
 	ret = check_tensor(&named->desc->fields[field], &value->record);
 	if (!ret && head.ref)
 		ret = find_buffer(handle->conn, &head, &value->buffer);
+	if (value->buffer && unlikely(!value->buffer->zone))
+		ret = place_on_device(named, value);
 	if (unlikely(ret)) {
 		value_free(server, value);
 		return field_blame(named->desc, field, ret);

@@ -128,7 +128,8 @@ TEST_F(malformed, tensor_record)
 	REFUSED(-EINVAL, "malformed", small.ndim = STAGE_MAX_DIMS + 1);
 	REFUSED(-EINVAL, "malformed", large.field = 0);
 	REFUSED(-EINVAL, "malformed", large.flags = STAGE_TENSOR_SHARED);
-	REFUSED(-EINVAL, "malformed", large.resv = 1);
+	REFUSED(-EINVAL, "malformed", large.segment = 1);
+	REFUSED(-EINVAL, "malformed", large.cuda_ordinal = 1);
 	REFUSED(-EINVAL, "malformed", small.offset = 64);
 	REFUSED(-EINVAL, "malformed", small.nbytes = STAGE_MAX_INLINE + 8);
 	REFUSED(-EINVAL, "malformed", small.nbytes = UINT64_MAX);
@@ -161,7 +162,7 @@ TEST_F(malformed, map_record)
 	REFUSED(-EINVAL, "malformed", map.nr_fields = UINT32_MAX);
 	REFUSED(-EINVAL, "malformed", map.name[STAGE_MAX_NAME] = 'x');
 	REFUSED(-EINVAL, "malformed", map.device[STAGE_MAX_DEVICE_NAME] = 'x');
-	REFUSED(-EINVAL, "malformed", map.resv[8] = 1);
+	REFUSED(-EINVAL, "malformed", map.resv[2] = 1);
 	REFUSED(-EINVAL, "not a map's name", map.name[0] = '/');
 	REFUSED(-EINVAL, "not flags", map.flags = 1 << 9);
 	REFUSED(-EINVAL, "?", map.device[0] = '?');

@@ -103,7 +103,8 @@ enum stage_op {
 	STAGE_OP_ABORT = 13,
 	/* args: the name, without a NUL -> res: how many maps went */
 	STAGE_OP_REMOVE = 14,
-	/* value: bytes -> args: a struct stage_buffer_record */
+	/* value: bytes, and a GPU map for its card's memory -> args: a struct stage_buffer_record
+	 */
 	STAGE_OP_ALLOC = 15,
 	/*
 	 * key: an enum stage_stat_kind, value: a cursor, 0 at first -> value: the next cursor,
@@ -116,9 +117,13 @@ enum stage_op {
 #define STAGE_SQE_NOWAIT    (1U << 0)  /* PUT, GET, POP, LEASE: -EAGAIN instead of parking */
 #define STAGE_SQE_WAIT	    (1U << 1)  /* OPEN, ALLOC: park instead of -ENOENT or -ENOMEM */
 #define STAGE_SQE_WATCHED   (1U << 2)  /* OPEN: tell the readers if this process dies */
+#define STAGE_SQE_TO_HOST   (1U << 3)  /* GET, POP, LEASE: copy device tensors to the host's pool */
 #define STAGE_SQE_ANY_KEY   (1U << 8)  /* PUT, POP, LEASE: the map picks the key */
 #define STAGE_SQE_ALL	    (1U << 9)  /* CANCEL: every parked request of this ring */
 #define STAGE_SQE_CONTAINER (1U << 10) /* REMOVE: the name is a container's */
+/* GET, POP, LEASE: if a tensor lies in a segment that is not imported, -EREMOTE and value: its id
+ */
+#define STAGE_SQE_IMPORTED (1U << 11)
 
 struct stage_sqe {
 	__u8 opcode;
@@ -137,7 +142,9 @@ struct stage_sqe {
 STAGE_ASSERT_SIZE(stage_sqe, 64);
 
 /* stage_cqe.flags */
-#define STAGE_CQE_REFS (1U << 0) /* the tensor records hold references to release */
+#define STAGE_CQE_REFS	 (1U << 0) /* the tensor records hold references to release */
+#define STAGE_CQE_DEVICE (1U << 1) /* they may lie in device memory */
+#define STAGE_CQE_UNDONE (1U << 2) /* the put was admitted, but its copy to a GPU failed */
 
 struct stage_cqe {
 	__aligned_u64 user_data;
@@ -173,9 +180,11 @@ struct stage_tensor_record {
 	__u8 field;
 	__u8 flags;
 	__u32 ref;	      /* the context's reference to the buffer that holds the payload */
-	__aligned_u64 offset; /* of the payload in the pool */
+	__aligned_u64 offset; /* of the payload in the pool, or its device address in the server */
 	__aligned_u64 nbytes;
-	__aligned_u64 resv;
+	/* In completions only, and 0 unless the payload is in device memory. */
+	__u32 segment;
+	__u32 cuda_ordinal; /* in the server's process */
 };
 STAGE_ASSERT_SIZE(stage_tensor_record, 32);
 
@@ -187,11 +196,19 @@ struct stage_lease_record {
 STAGE_ASSERT_SIZE(stage_lease_record, 16);
 
 struct stage_buffer_record {
-	__aligned_u64 offset; /* in the pool */
+	__aligned_u64 offset; /* as in a tensor's record, like @segment */
 	__u32 ref;
-	__u32 resv;
+	__u32 segment;
 };
 STAGE_ASSERT_SIZE(stage_buffer_record, 16);
+
+/* An allocation of device memory, which a client in another process imports once. */
+struct stage_segment_record {
+	__aligned_u64 address; /* in the server's process */
+	__aligned_u64 size;
+	__u8 uuid[16]; /* of its card */
+};
+STAGE_ASSERT_SIZE(stage_segment_record, 32);
 
 #define STAGE_ANY_DIM	   (-1)
 #define STAGE_FIELD_SHAPED (1U << 0) /* @ndim and @shape constrain the tensors */
@@ -218,7 +235,14 @@ struct stage_map_record {
 	__u32 writers;
 	__u32 flags;
 	__u32 nr_fields;
-	__u32 resv[9];
+	__u32 resv[3];
+	/*
+	 * In a request for cuda:N, stands for N as the client numbers the cards; with 0, N is the
+	 * server's ordinal. If the server does not know the tag the open gets -EXDEV, and the
+	 * client asks for cuda:UUID with the same tag, which the server then remembers.
+	 */
+	__aligned_u64 ordinal_tag;
+	__u8 uuid[16]; /* in a reply, of the map's card; zero on the CPU */
 };
 STAGE_ASSERT_SIZE(stage_map_record, 576);
 
@@ -319,6 +343,10 @@ enum stage_msg_type {
 	STAGE_MSG_GOODBYE = 3,
 	/* No reply. */
 	STAGE_MSG_WAKE = 4,
+	/* value: a segment's id. The reply brings its descriptor, twice. */
+	STAGE_MSG_SEGMENT = 5,
+	/* value: a segment's id, once the client has mapped it. See STAGE_SQE_IMPORTED. */
+	STAGE_MSG_IMPORTED = 6,
 };
 
 /* The same in every protocol version, so that any two can refuse each other by name. */
@@ -338,7 +366,10 @@ struct stage_reply {
 	__u32 features;
 	char message[240]; /* if @res is negative */
 	__aligned_u64 pool_size;
-	struct stage_ring_layout ring;
+	union {
+		struct stage_ring_layout ring;
+		struct stage_segment_record segment;
+	};
 };
 STAGE_ASSERT_SIZE(stage_reply, 296);
 
@@ -453,7 +484,7 @@ STAGE_ASSERT_SIZE(stage_map_stats, 984);
 
 struct stage_pool_stats {
 	__u32 size;
-	__u32 id; /* 0 for the host's */
+	__u32 id; /* 0 for the host's, and N + 1 for that of GPU:N */
 	__aligned_u64 limit;
 	__aligned_u64 in_use; /* buffers, and the server's records of stored and parked tensors */
 	__aligned_u64 cached; /* on clients' shelves; taken back before memory is refused */
@@ -487,6 +518,7 @@ enum stage_wait_reason {
 	STAGE_WAIT_QUEUED = 8,	     /* the put fits, but may not pass an older one */
 	STAGE_WAIT_MAP = 9,	     /* the map to open does not exist */
 	STAGE_WAIT_POOL = 10,	     /* the pool cannot supply the bytes */
+	STAGE_WAIT_DEVICE = 11,	     /* the server is finding its GPUs, or opening one */
 };
 
 /* A parked request. */

@@ -30,6 +30,8 @@ struct stage_ctx;
  * @job: A hosted server's job, in the names of its devices; "localhost" by default.
  * @replica: Its replica.
  * @task: Its task.
+ * @visible_devices: The CUDA ordinals of a hosted server's GPU:0, GPU:1 and so on, such as "2,0".
+ *	They are checked at once, which initialises CUDA. NULL is every card, and "" is none.
  */
 struct stage_open_opts {
 	size_t size;
@@ -40,6 +42,7 @@ struct stage_open_opts {
 	const char *job;
 	int32_t replica;
 	int32_t task;
+	const char *visible_devices;
 };
 
 /**
@@ -51,8 +54,8 @@ struct stage_open_opts {
  * @ctxp: Receives the context.
  *
  * Return: 0, -EINVAL, -E2BIG, -EADDRINUSE if another server has the endpoint, -ECONNREFUSED if
- * none has, -EACCES, -EPROTO for another protocol version, -ETIMEDOUT, -EINTR, or the system's
- * error when it lacks memory or descriptors.
+ * none has, -EACCES, -EPROTO for another protocol version, -ENODEV for an absent card, -ETIMEDOUT,
+ * -EINTR, or the system's error when it lacks memory or descriptors.
  */
 STAGE_API int stage_open(const char *endpoint, const struct stage_open_opts *opts,
 			 struct stage_ctx **ctxp);
@@ -102,6 +105,7 @@ STAGE_API struct stage_thread_pool *stage_threads(const struct stage_ctx *ctx);
 #define STAGE_NOWAIT  STAGE_SQE_NOWAIT	/* puts and reads: -EAGAIN instead of waiting */
 #define STAGE_WAIT    STAGE_SQE_WAIT	/* wait for a map to appear, or for pool memory */
 #define STAGE_WATCHED STAGE_SQE_WATCHED /* open a map as a watched writer */
+#define STAGE_TO_HOST STAGE_SQE_TO_HOST /* reads: copy a GPU map's tensors to the host */
 
 /**
  * struct stage_opts - Options of one request. NULL means all fields and no deadline.

@@ -3,8 +3,9 @@
  *
  * A call that fails changes nothing. Besides the errors that it lists, each can give -EINVAL for
  * bad arguments, -EIDRM if the map was removed, -ECONNRESET if the server is gone, and -ENOMEM or
- * -EMFILE. One that waits can give -EAGAIN under STAGE_NOWAIT, -ETIMEDOUT at its deadline, and
- * -EINTR when the thread handles a signal or is stopped and continued.
+ * -EMFILE. On a GPU map, a copy that fails gives -EIO, and a read gives -ENODEV if this process
+ * cannot use the card. One that waits can give -EAGAIN under STAGE_NOWAIT, -ETIMEDOUT at its
+ * deadline, and -EINTR when the thread handles a signal or is stopped and continued.
  */
 #ifndef STAGE_MAP_H
 #define STAGE_MAP_H
@@ -123,6 +124,8 @@ STAGE_API int stage_container_remove(struct stage_ctx *ctx, const char *name);
  * @nr: How many.
  * @opts: The fields, a deadline, STAGE_NOWAIT, or STAGE_WAIT to wait for pool memory too.
  *
+ * On a GPU map it returns when the copy has ended, whatever its flags and deadline.
+ *
  * Return: 0, -EEXIST if the key is complete or has one of the fields, -E2BIG if the key would be
  * larger than the map's memory limit, -EPIPE if the map is finished, or -ECONNABORTED.
  */
@@ -146,7 +149,7 @@ STAGE_API int stage_append(struct stage_map *map, const struct stage_tensor *ten
  * stage_get() - Wait for a key to be complete, and read fields of it, which stay in the map.
  * @map: The handle.
  * @key: The key.
- * @opts: The fields, a deadline, or STAGE_NOWAIT.
+ * @opts: The fields, a deadline, STAGE_NOWAIT or STAGE_TO_HOST.
  * @tuplep: Receives the tuple, for stage_tuple_release().
  *
  * Return: 0, -ENODATA if a field was already popped, -EPIPE if the map is finished and the key
@@ -182,7 +185,7 @@ STAGE_API int stage_popitem(struct stage_map *map, const struct stage_opts *opts
  * stage_lease() - Borrow all that remains of a key, which other readers then wait for.
  * @map: The handle.
  * @key: The key.
- * @opts: A deadline, or STAGE_NOWAIT.
+ * @opts: A deadline, STAGE_NOWAIT or STAGE_TO_HOST.
  * @tuplep: Receives the tuple, with its token. Releasing the tuple does not end the lease.
  *
  * If the context closes or its process dies before stage_ack(), the key is offered again.

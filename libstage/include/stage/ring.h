@@ -54,7 +54,8 @@ STAGE_API struct stage_sqe *stage_ring_get_sqe(struct stage_ring *ring);
  * @sqe: From stage_ring_get_sqe().
  * @map: A handle of the ring's context.
  * @key: The key.
- * @tensors: Copied or referenced here, so the caller may reuse or release its own at once.
+ * @tensors: Copied or referenced here, so the caller may reuse or release its own at once. For one
+ *	in device memory, this waits for its stream.
  * @nr: How many.
  * @opts: The fields, a deadline, or STAGE_NOWAIT.
  *
@@ -192,7 +193,7 @@ STAGE_API unsigned int stage_ring_in_flight(const struct stage_ring *ring);
  * @tuplep: Receives the tuple, for stage_tuple_release().
  *
  * Return: 0, the request's own error with its message, -EINVAL if it was no read or is already
- * taken, or -ENOMEM, after which the result is still there.
+ * taken, or -ENOMEM or an error in mapping device memory, after which the result is still there.
  */
 STAGE_API int stage_cqe_take(struct stage_ring *ring, const struct stage_cqe *cqe,
 			     struct stage_tuple **tuplep);

@@ -22,7 +22,8 @@ STAGE_API int stage_ring_stat(struct stage_ring *ring, struct stage_ring_stats *
 /*
  * Walk all of a server's records of one kind, whoever owns them. Start with *@cursor at 0. They
  * return 1 for a record, 0 past the last, or a negative errno. What exists throughout a walk is
- * seen exactly once. The host's pool comes first.
+ * seen exactly once. The host's pool comes first, and a GPU has one once it has had a map. The CPU
+ * is the first device, and to go past it makes the server look for GPUs.
  */
 STAGE_API int stage_next_map(struct stage_ctx *ctx, uint64_t *cursor,
 			     struct stage_map_stats *stats);

@@ -11,6 +11,14 @@ extern "C" {
 /* Reference-counted memory that every client of a server can see. Any thread may use it. */
 struct stage_buf;
 
+enum stage_device_type {
+	STAGE_ON_HOST = 0,
+	STAGE_ON_CUDA = 2, /* as in DLPack */
+};
+
+/* No work is pending on the tensor. DLPack's -1 means the same. NULL is CUDA's default stream. */
+#define STAGE_NO_STREAM ((void *)(intptr_t)-1)
+
 /**
  * struct stage_tensor - A dense, row-major array.
  * @data: The elements.
@@ -21,7 +29,10 @@ struct stage_buf;
  * @dtype: An enum stage_dtype.
  * @field: In results, the field that it came from. A put ignores it.
  * @flags: In results, STAGE_TENSOR_SHARED if it must not be written to. A put ignores it.
- * @resv: Zero.
+ * @device_type: An enum stage_device_type. The next two are zero on the host.
+ * @device_id: The card's CUDA ordinal in this process.
+ * @stream: The CUstream or cudaStream_t that writes the elements, which a put waits for. Results
+ *	are complete, and have STAGE_NO_STREAM.
  */
 struct stage_tensor {
 	void *data;
@@ -32,7 +43,9 @@ struct stage_tensor {
 	uint32_t dtype;
 	uint32_t field;
 	uint32_t flags;
-	uint64_t resv[2];
+	uint32_t device_type;
+	int32_t device_id;
+	void *stream;
 };
 
 /* Both set @shape and @ndim in the initializer of a tensor or a field. */
@@ -82,7 +95,7 @@ STAGE_API int stage_buf_alloc(struct stage_ctx *ctx, size_t size, const struct s
  * stage_buf_data() - Get a buffer's address.
  * @buf: The buffer.
  *
- * Return: Its first byte.
+ * Return: Its first byte, which for a tensor on a GPU is a device address.
  */
 STAGE_API void *stage_buf_data(const struct stage_buf *buf);
 
@@ -101,6 +114,17 @@ STAGE_API size_t stage_buf_size(const struct stage_buf *buf);
  * Return: @buf.
  */
 STAGE_API struct stage_buf *stage_buf_ref(struct stage_buf *buf);
+
+/**
+ * stage_buf_record_stream() - Say that a stream uses a buffer in device memory.
+ * @buf: The buffer.
+ * @stream: A CUstream or cudaStream_t of its card, which must last until the last release.
+ *
+ * The memory is then reused only after all that is queued on @stream at the last release has run.
+ *
+ * Return: 0, -EINVAL if @buf is on the host, -ENOMEM, or -EIO if the driver refuses the stream.
+ */
+STAGE_API int stage_buf_record_stream(struct stage_buf *buf, void *stream);
 
 /**
  * stage_buf_release() - Drop a reference, from any thread. Never waits.

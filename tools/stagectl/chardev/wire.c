@@ -147,7 +147,7 @@ static const char *read_tensor(const char *args, size_t len, int field, struct s
 	if (len < sizeof(*record))
 		return "a tensor's record is missing";
 	if (record->field != field || record->flags || record->ref || record->offset ||
-	    record->resv)
+	    record->segment || record->cuda_ordinal)
 		return "a tensor's record is out of order, refers to a buffer or sets what is reserved";
 	if (record->nbytes > len || payload_offset(record->ndim) + wire_pad(record->nbytes) > len)
 		return "a tensor's record is cut short";
