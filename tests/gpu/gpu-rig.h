@@ -1,0 +1,96 @@
+/* What the GPU tests share. They run on the stand-in or on a driver, whichever the loader finds. */
+#ifndef TESTS_GPU_RIG_H
+#define TESTS_GPU_RIG_H
+
+#include <cuda.h>
+
+#include "gpu/standin/standin.h"
+#include "support/rig.h"
+
+#define ASSERT_CUDA(call) ASSERT_EQ(CUDA_SUCCESS, call)
+
+/* Sizes in words, which take each of the three ways from a producer to the card. */
+#define INLINE_WORDS  16
+#define BOUNCED_WORDS 4096
+#define PINNED_WORDS  (1 << 18)
+
+/* NULL on a real driver. */
+extern struct standin *standin;
+
+#define NEEDS_STANDIN()                                                \
+	do {                                                           \
+		if (!standin)                                          \
+			SKIP(return, "it steers the stand-in driver"); \
+	} while (0)
+
+/* The first comes before any fork or use of CUDA. The second checks that nothing has leaked. */
+void cuda_begin(void);
+void cuda_end(TH_CASE);
+
+#define GPU_FIXTURE(name)                                               \
+	FIXTURE(name)                                                   \
+	{                                                               \
+		struct rig rig;                                         \
+	};                                                              \
+	FIXTURE_VARIANT(name)                                           \
+	{                                                               \
+		bool remote;                                            \
+	};                                                              \
+	FIXTURE_SETUP(name)                                             \
+	{                                                               \
+		cuda_begin();                                           \
+		rig_open(_metadata, &self->rig, variant->remote, NULL); \
+	}                                                               \
+	FIXTURE_TEARDOWN(name)                                          \
+	{                                                               \
+		copies_resume();                                        \
+		rig_close(_metadata, &self->rig);                       \
+		cuda_end(_metadata);                                    \
+	}                                                               \
+	FIXTURE_VARIANT_ADD(name, hosted){ .remote = false };           \
+	FIXTURE_VARIANT_ADD(name, remote)                               \
+	{                                                               \
+		.remote = true                                          \
+	}
+
+/* Steering the stand-in. copies_resume() is harmless on a driver. */
+void copies_hold(void);
+void copies_resume(void);
+/* After @skip calls of @call, the next @times give @result. */
+void driver_fail(const char *call, CUresult result, int skip, int times);
+
+/* The test's own stream on one card, whose context becomes current. cuda_end() closes it. */
+CUstream side_stream(TH_CASE, int ordinal);
+/* Keeps what is queued on that stream from now on from running, until side_resume(). */
+void side_hold(TH_CASE, int ordinal);
+void side_resume(void);
+/* Device memory that holds pattern @seed, and lasts until cuda_end(). */
+CUdeviceptr side_words(TH_CASE, int ordinal, size_t nr, uint32_t seed);
+
+/* Opens a map whose fields are all uint32. @desc gives the rest; one field, on GPU:0, by default.
+ */
+int words_try_open(struct stage_ctx *ctx, const char *name, struct stage_map_desc desc,
+		   struct stage_map **mapp);
+struct stage_map *words_open(TH_CASE, struct stage_ctx *ctx, const char *name,
+			     struct stage_map_desc desc);
+#define WORDS(ctx, name, ...) \
+	words_open(_metadata, ctx, name, (struct stage_map_desc){ __VA_ARGS__ })
+
+/* Each seed gives a pattern of its own. */
+void words_fill(uint32_t *words, size_t nr, uint32_t seed);
+/* Puts the pattern of @key, from ordinary memory. On a ring, @key is the user_data too. */
+int words_put(struct stage_map *map, int64_t key, size_t nr, const struct stage_opts *opts);
+void words_submit(TH_CASE, struct stage_ring *ring, struct stage_map *map, int64_t key, size_t nr,
+		  const struct stage_opts *opts);
+/* Checks a tensor on the host or on a card. */
+void words_expect(TH_CASE, const struct stage_tensor *tensor, size_t nr, uint32_t seed);
+/* Pops a key's one field and checks it. */
+struct stage_tuple *words_pop(TH_CASE, struct stage_map *map, int64_t key, size_t nr,
+			      const struct stage_opts *opts);
+
+#define TO_HOST OPTS(.flags = STAGE_TO_HOST)
+
+struct stage_pool_stats gpu_pool_stats(TH_CASE, struct stage_ctx *ctx);
+int gpu_count(TH_CASE, struct stage_ctx *ctx);
+
+#endif

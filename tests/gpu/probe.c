@@ -1,0 +1,21 @@
+/* Lists the GPUs, or says why there is none and exits with 1. */
+#include <stdio.h>
+
+#include "gpu/driver.h"
+
+int main(void)
+{
+	struct gpu_driver *driver = NULL;
+	int nr = gpu_driver_open(&driver);
+
+	if (nr <= 0)
+		puts(nr ? stage_last_error() : "the driver has no card");
+	for (int ordinal = 0; ordinal < nr; ordinal++) {
+		stage_device_text uuid;
+
+		stage_device_uuid_print(gpu_driver_info(driver, ordinal)->uuid, uuid);
+		printf("cuda:%d is %s\n", ordinal, uuid);
+	}
+	gpu_driver_close(driver);
+	return nr <= 0;
+}

@@ -1,0 +1,53 @@
+/*
+ * A stand-in for libcuda.so.1, and what a test can ask of it beyond CUDA.
+ *
+ * It is strict where a card is. The CPU cannot touch device memory, each stream runs on a thread of
+ * its own, calls need a current context, and a forked child of an initialised process gets nothing.
+ * What a card would punish only by corrupting data is printed, and counted as a violation.
+ */
+#ifndef STANDIN_H
+#define STANDIN_H
+
+#include <stdatomic.h>
+#include <stdint.h>
+
+#define STANDIN_MAX_CARDS 4
+#define STANDIN_UNLIMITED (-1)
+
+/* Shared with the processes that are forked after standin_reset(). */
+struct standin {
+	/* The machine. Set these before CUDA is initialised. */
+	int nr_cards;
+	uint64_t card_memory;
+	int cannot_share;
+	char missing_call[48];
+
+	/* How many more copies to or from pinned memory may run. The others wait. */
+	atomic_int permits;
+	/* Counts those copies down. The one that reaches 0 kills its context, as a fault does. */
+	atomic_int fault_in;
+	/* Calls of @fail_call, a name without its _v2, count down @fail_skip and then @fail_times.
+	 */
+	char fail_call[48];
+	int fail_result;
+	atomic_int fail_skip, fail_times;
+
+	atomic_int waiting;  /* copies that lack a permit */
+	atomic_int draining; /* threads in cuCtxSynchronize() */
+	atomic_int violations;
+	atomic_int stalls; /* calls that may wait for the whole device */
+	atomic_int pageable_copies;
+	atomic_llong pinned_bytes;
+};
+
+/* Both are weak, so that a test can tell the stand-in from a driver. */
+__attribute__((weak)) struct standin *standin_reset(void);
+
+/* Of the calling process alone. */
+struct standin_counts {
+	int calls, main_thread_calls;
+	int objects; /* streams, events, mappings and so on, not yet destroyed */
+};
+__attribute__((weak)) struct standin_counts standin_counts(void);
+
+#endif

@@ -1,0 +1,280 @@
+/* Reading a GPU map: device pointers and their streams, and copies to the host. */
+#include "gpu/gpu-rig.h"
+
+GPU_FIXTURE(reads);
+
+static struct stage_map *map_with_key(TH_CASE, struct stage_ctx *ctx)
+{
+	struct stage_map *map = WORDS(ctx, "m");
+
+	ASSERT_OK(words_put(map, 1, PINNED_WORDS, NULL));
+	return map;
+}
+
+/* Releases key 1 while a held stream has yet to read it, and returns where that copies it to. */
+static struct stage_tensor release_under_stream(TH_CASE, struct stage_map *map, void **address)
+{
+	static const int64_t shape[] = { PINNED_WORDS };
+	struct stage_tuple *tuple = words_pop(_metadata, map, 1, PINNED_WORDS, NULL);
+	CUdeviceptr result = side_words(_metadata, 0, PINNED_WORDS, 99);
+	struct stage_tensor tensor = tuple->tensors[0];
+	CUstream stream = side_stream(_metadata, 0);
+
+	/* What counts is the work queued by the release, not by the time of the record. */
+	ASSERT_OK(stage_buf_record_stream(tensor.buf, NULL));
+	ASSERT_OK(stage_buf_record_stream(tensor.buf, stream));
+	side_hold(_metadata, 0);
+	ASSERT_CUDA(cuMemcpyDtoDAsync(result, (uintptr_t)tensor.data, tensor.nbytes, stream));
+	stage_tuple_release(tuple);
+	*address = tensor.data;
+	tensor.data = (void *)(uintptr_t)result;
+	tensor.shape = shape;
+	return tensor;
+}
+
+static void finish_stream(TH_CASE, const struct stage_tensor *result)
+{
+	side_resume();
+	ASSERT_CUDA(cuStreamSynchronize(side_stream(_metadata, 0)));
+	words_expect(_metadata, result, PINNED_WORDS, 1);
+}
+
+TEST_F(reads, memory_is_not_reused_until_the_consumers_stream_has_passed)
+{
+	struct stage_map *map = map_with_key(_metadata, self->rig.ctx);
+	void *address;
+	struct stage_tensor result = release_under_stream(_metadata, map, &address);
+
+	for (int key = 2; key < 10; key++) {
+		struct stage_tuple *tuple;
+
+		ASSERT_OK(words_put(map, key, PINNED_WORDS, NULL));
+		ASSERT_OK(stage_pop(map, key, NULL, &tuple));
+		EXPECT_NE(address, tuple->tensors[0].data);
+		stage_tuple_release(tuple);
+		EXPECT_EQ(1, gpu_pool_stats(_metadata, self->rig.ctx).buffers);
+	}
+	finish_stream(_metadata, &result);
+	WAIT_UNTIL(!gpu_pool_stats(_metadata, self->rig.ctx).buffers);
+}
+
+TEST_F(reads, a_stream_keeps_its_memory_past_the_context_and_the_server)
+{
+	void *address;
+	struct stage_tensor result =
+		release_under_stream(_metadata, map_with_key(_metadata, self->rig.ctx), &address);
+
+	/* A real driver may wait for a held stream when the server unpins its pool. */
+	NEEDS_STANDIN();
+	rig_close(_metadata, &self->rig);
+	finish_stream(_metadata, &result);
+}
+
+TEST_F(reads, a_stream_that_cannot_be_marked_is_still_waited_for)
+{
+	struct stage_map *map = map_with_key(_metadata, self->rig.ctx);
+	struct stage_tensor result;
+	void *address;
+
+	NEEDS_STANDIN();
+	driver_fail("cuEventRecord", CUDA_ERROR_UNKNOWN, 2, 2);
+	result = release_under_stream(_metadata, map, &address);
+	WAIT_UNTIL(standin->draining);
+	EXPECT_EQ(1, gpu_pool_stats(_metadata, self->rig.ctx).buffers);
+	finish_stream(_metadata, &result);
+	WAIT_UNTIL(!gpu_pool_stats(_metadata, self->rig.ctx).buffers);
+}
+
+TEST_F(reads, only_a_stream_of_the_buffers_card_can_be_recorded)
+{
+	struct stage_map *map = map_with_key(_metadata, self->rig.ctx);
+	struct stage_tuple *tuple;
+
+	ASSERT_OK(stage_get(map, 1, TO_HOST, &tuple));
+	EXPECT_EQ(-EINVAL, stage_buf_record_stream(tuple->tensors[0].buf, NULL));
+	stage_tuple_release(tuple);
+	if (gpu_count(_metadata, self->rig.ctx) < 2 && !standin)
+		SKIP(return, "it needs two cards");
+	ASSERT_OK(stage_get(map, 1, NULL, &tuple));
+	EXPECT_ERROR(-EIO, "cuda:0",
+		     stage_buf_record_stream(tuple->tensors[0].buf, side_stream(_metadata, 1)));
+	stage_tuple_release(tuple);
+}
+
+TEST_F(reads, a_tensor_outlives_its_server)
+{
+	struct stage_map *map = map_with_key(_metadata, self->rig.ctx);
+	struct stage_tuple *tuple;
+
+	ASSERT_OK(stage_pop(map, 1, NULL, &tuple));
+	if (variant->remote)
+		rig_kill_server(_metadata, &self->rig);
+	rig_close(_metadata, &self->rig);
+	words_expect(_metadata, tuple->tensors, PINNED_WORDS, 1);
+	stage_tuple_release(tuple);
+}
+
+TEST_F(reads, gets_and_leases_share_one_copy)
+{
+	struct stage_map *map = map_with_key(_metadata, self->rig.ctx);
+	struct stage_tuple *got, *leased;
+
+	ASSERT_OK(stage_get(map, 1, NULL, &got));
+	ASSERT_OK(stage_leaseitem(map, NULL, &leased));
+	EXPECT_EQ(got->tensors[0].data, leased->tensors[0].data);
+	EXPECT_EQ(STAGE_TENSOR_SHARED, leased->tensors[0].flags);
+	stage_tuple_release(got);
+	ASSERT_OK(stage_ack(map, leased->token));
+	EXPECT_EQ(1, gpu_pool_stats(_metadata, self->rig.ctx).buffers);
+	words_expect(_metadata, leased->tensors, PINNED_WORDS, 1);
+	stage_tuple_release(leased);
+	EXPECT_EQ(0, gpu_pool_stats(_metadata, self->rig.ctx).buffers);
+}
+
+TEST_F(reads, a_failed_import_loses_nothing)
+{
+	struct stage_ctx *ctx = rig_connect(_metadata, &self->rig);
+	struct stage_map *map = map_with_key(_metadata, ctx);
+	struct stage_ring *ring = ring_new(_metadata, ctx, 4);
+	const struct stage_cqe *cqe;
+	struct stage_tuple *tuple;
+	struct stage_tensor view;
+
+	if (standin) {
+		driver_fail("cuMemImportFromShareableHandle", CUDA_ERROR_UNKNOWN, 0, 3);
+		EXPECT_ERROR(-EIO, "cuMemImportFromShareableHandle",
+			     stage_pop(map, 1, NULL, &tuple));
+		EXPECT_EQ(-EIO, stage_leaseitem(map, NULL, &tuple));
+	}
+	ASSERT_OK(stage_prep_pop(ring_sqe(_metadata, ring, 1), map, 1, NOWAIT));
+	ASSERT_OK(stage_ring_wait_cqe(ring, 0, &cqe));
+	if (standin)
+		EXPECT_EQ(-EIO, stage_cqe_take(ring, cqe, &tuple));
+	ASSERT_EQ(1, stage_cqe_view(ring, cqe, &view, 1));
+	words_expect(_metadata, &view, PINNED_WORDS, 1);
+	stage_close(ctx);
+}
+
+TEST_F(reads, a_card_that_cannot_share_serves_other_processes_on_the_host)
+{
+	struct stage_tuple *tuple;
+	struct stage_map *map;
+
+	NEEDS_STANDIN();
+	standin->cannot_share = true;
+	map = map_with_key(_metadata, self->rig.ctx);
+	if (variant->remote)
+		EXPECT_ERROR(-ENODEV, "cannot share", stage_pop(map, 1, NULL, &tuple));
+	stage_tuple_release(
+		words_pop(_metadata, map, 1, PINNED_WORDS, variant->remote ? TO_HOST : NULL));
+}
+
+TEST_F(reads, to_the_host_needs_no_cuda_in_the_reader)
+{
+	const size_t sizes[] = { 0, INLINE_WORDS, BOUNCED_WORDS, PINNED_WORDS + 3 };
+	struct stage_map *map = WORDS(self->rig.ctx, "m");
+
+	for (int key = 0; key < 4; key++) {
+		struct stage_tuple *tuple;
+
+		ASSERT_OK(words_put(map, key, sizes[key], NULL));
+		tuple = words_pop(_metadata, map, key, sizes[key], TO_HOST);
+		EXPECT_EQ(STAGE_ON_HOST, tuple->tensors[0].device_type);
+		EXPECT_EQ(0, tuple->tensors[0].flags);
+		stage_tuple_release(tuple);
+	}
+	EXPECT_EQ(0, gpu_pool_stats(_metadata, self->rig.ctx).in_use);
+	EXPECT_EQ(0, pool_stats(_metadata, self->rig.ctx).in_use);
+	if (standin)
+		EXPECT_EQ(0, standin_counts().main_thread_calls);
+}
+
+TEST_F(reads, the_end_of_a_stream_does_not_pass_a_copy_to_the_host)
+{
+	struct stage_map *map = map_with_key(_metadata, self->rig.ctx);
+	struct stage_ring *ring = ring_new(_metadata, self->rig.ctx, 4);
+	const struct stage_cqe *cqe;
+	struct stage_tensor view;
+
+	NEEDS_STANDIN();
+	ASSERT_OK(stage_finish(map));
+	copies_hold();
+	for (int tag = 1; tag <= 2; tag++)
+		ASSERT_OK(stage_prep_popitem(ring_sqe(_metadata, ring, tag), map, TO_HOST));
+	ASSERT_OK(stage_ring_submit(ring));
+	WAIT_UNTIL(standin->waiting);
+	ASSERT_OK(stage_clear(map));
+	EXPECT_EQ(1, gpu_pool_stats(_metadata, self->rig.ctx).buffers);
+	EXPECT_NULL(stage_ring_peek_cqe(ring));
+	copies_resume();
+	ASSERT_OK(stage_ring_wait_cqe(ring, 0, &cqe));
+	ASSERT_EQ(1, stage_cqe_view(ring, cqe, &view, 1));
+	words_expect(_metadata, &view, PINNED_WORDS, 1);
+	EXPECT_CQE(ring, 1, 0);
+	EXPECT_CQE(ring, 2, -EPIPE);
+}
+
+TEST_F(reads, a_failed_copy_to_the_host_gives_a_lease_back)
+{
+	struct stage_map *map = map_with_key(_metadata, self->rig.ctx);
+	struct stage_tuple *tuple;
+
+	NEEDS_STANDIN();
+	driver_fail("cuMemcpyDtoHAsync", CUDA_ERROR_UNKNOWN, 0, 2);
+	EXPECT_ERROR(-EIO, "cannot copy key 1", stage_get(map, 1, TO_HOST, &tuple));
+	EXPECT_EQ(-EIO, stage_lease(map, 1, TO_HOST, &tuple));
+	stage_tuple_release(words_pop(_metadata, map, 1, PINNED_WORDS, TO_HOST));
+	EXPECT_EQ(0, pool_stats(_metadata, self->rig.ctx).in_use);
+}
+
+TEST_F(reads, a_reader_may_die_during_its_copy_to_the_host)
+{
+	struct stage_ctx *ctx = self->rig.ctx;
+	struct stage_map *map;
+	struct stage_tuple *tuple;
+	pid_t child;
+
+	NEEDS_STANDIN();
+	child = child_fork(_metadata);
+	if (!child) {
+		map = map_with_key(_metadata, rig_connect(_metadata, &self->rig));
+		copies_hold();
+		stage_lease(map, 1, TO_HOST, &tuple);
+		child_exit();
+	}
+	WAIT_UNTIL(standin->waiting);
+	child_kill(_metadata, child);
+	WAIT_UNTIL(server_stats(_metadata, ctx).clients == 1U + variant->remote);
+	EXPECT_EQ(1, pool_stats(_metadata, ctx).buffers);
+	copies_resume();
+	stage_tuple_release(words_pop(_metadata, WORDS(ctx, "m"), 1, PINNED_WORDS, TO_HOST));
+	EXPECT_EQ(0, pool_stats(_metadata, ctx).in_use);
+	EXPECT_EQ(0, gpu_pool_stats(_metadata, ctx).in_use);
+}
+
+TEST_F(reads, the_server_waits_for_its_copies_when_it_ends)
+{
+	struct stage_ctx *ctx;
+	struct stage_ring *ring;
+	struct stage_map *map;
+	pid_t child;
+
+	NEEDS_STANDIN();
+	child = child_fork(_metadata);
+	if (child) {
+		WAIT_UNTIL(standin->waiting);
+		rig_close(_metadata, &self->rig);
+		child_wait(_metadata, child);
+		return;
+	}
+	ctx = rig_connect(_metadata, &self->rig);
+	map = WORDS(ctx, "m");
+	ring = ring_new(_metadata, ctx, 4);
+	copies_hold();
+	words_submit(_metadata, ring, map, 1, PINNED_WORDS, NULL);
+	EXPECT_EQ(-ECONNRESET, stage_ring_submit_and_wait(ring, 1, 0));
+	copies_resume();
+	child_exit();
+}
+
+TEST_HARNESS_MAIN
