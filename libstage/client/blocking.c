@@ -11,6 +11,7 @@ static int put_once(struct stage_map *map, const int64_t *key, const struct stag
 	struct call call;
 	int ret = call_begin_on(&call, map);
 
+	*refused = false;
 	if (unlikely(ret))
 		return ret;
 	ret = prep_put(call.sqe, map, key, tensors, nr, opts) ?: call_run(&call);
@@ -21,31 +22,48 @@ static int put_once(struct stage_map *map, const int64_t *key, const struct stag
 	return ret;
 }
 
+/*
+ * Waits once, for one buffer that takes all the copies. Waiting for a second while holding the
+ * first could deadlock with another put that does the same.
+ */
+static __cold int put_patiently(struct stage_map *map, const int64_t *key,
+				const struct stage_tensor *tensors, unsigned int nr,
+				const struct stage_opts *opts, int64_t *keyp)
+{
+	uint64_t size = put_gather(map, tensors, nr, NULL, NULL) ?: nr * RECORD_BOUND;
+	struct stage_tensor gathered[STAGE_MAX_FIELDS];
+	bool refused = true;
+	int ret = 0;
+
+	while (refused) {
+		struct stage_buf *room;
+
+		ret = put_alloc(map->ctx, size, opts, &room);
+		if (ret)
+			break;
+		put_gather(map, tensors, nr, room, gathered);
+		ret = put_once(map, key, gathered, nr, opts, keyp, &refused);
+		stage_buf_release(room);
+		if (deadline_passed(opts->deadline))
+			break;
+	}
+	return ret;
+}
+
 static int put(struct stage_map *map, const int64_t *key, const struct stage_tensor *tensors,
 	       unsigned int nr, const struct stage_opts *given, int64_t *keyp)
 {
 	struct stage_opts opts;
 	int ret = opts_read(&opts, given, STAGE_NOWAIT | STAGE_WAIT, true);
+	uint32_t flags = opts.flags;
+	bool refused;
 
-	while (!ret) {
-		bool refused = false;
-		struct stage_buf *room;
-		uint64_t needed;
-
-		ret = put_once(map, key, tensors, nr, &opts, keyp, &refused);
-		if (likely(!refused) || !(opts.flags & STAGE_WAIT))
-			break;
-		/* The server had no room for its records. Wait until there is, and for the copies.
-		 */
-		needed = (uint64_t)nr * RECORD_BOUND + put_copied_bytes(map, tensors, nr);
-		ret = stage_buf_alloc(
-			map->ctx, needed,
-			STAGE_OPTS(stage_opts, .flags = STAGE_WAIT, .deadline = opts.deadline),
-			&room);
-		if (!ret)
-			stage_buf_release(room);
-	}
-	return ret;
+	opts.flags &= ~STAGE_WAIT;
+	ret = ret ?: put_once(map, key, tensors, nr, &opts, keyp, &refused);
+	if (likely(ret != -ENOMEM) || !(flags & STAGE_WAIT) || !tensors || nr > STAGE_MAX_FIELDS)
+		return ret;
+	opts.flags = flags;
+	return put_patiently(map, key, tensors, nr, &opts, keyp);
 }
 
 int stage_put(struct stage_map *map, int64_t key, const struct stage_tensor *tensors,

@@ -77,8 +77,11 @@ int put_alloc(struct stage_ctx *ctx, uint64_t size, const struct stage_opts *opt
 int prep_settled_put(struct stage_sqe *sqe, struct stage_map *map, const int64_t *key,
 		     const struct stage_tensor *tensors, const struct stage_opts *opts);
 
-/* The most pool memory that copying these tensors in can take. */
-uint64_t put_copied_bytes(const struct stage_map *map, const struct stage_tensor *tensors,
-			  unsigned int nr);
+/*
+ * Returns the size of one buffer for all the tensors that a put would copy. Given such a @room, it
+ * copies them there and fills @gathered with tensors that need no further copy.
+ */
+uint64_t put_gather(const struct stage_map *map, const struct stage_tensor *tensors,
+		    unsigned int nr, struct stage_buf *room, struct stage_tensor *gathered);
 
 #endif

@@ -195,7 +195,7 @@ int prep_settled_put(struct stage_sqe *sqe, struct stage_map *map, const int64_t
 		return ret;
 
 	sqe->key = key ? *key : 0;
-	sqe->flags = (key ? 0 : STAGE_SQE_ANY_KEY) | (opts->flags & STAGE_NOWAIT);
+	sqe->flags = (key ? 0 : STAGE_SQE_ANY_KEY) | opts->flags;
 	sqe->deadline = opts->deadline;
 	prep_finish(sqe, STAGE_OP_PUT, NULL);
 	return 0;
@@ -237,14 +237,27 @@ int stage_prep_append(struct stage_sqe *sqe, struct stage_map *map,
 		       prep_put(sqe, map, NULL, tensors, nr, &opts);
 }
 
-uint64_t put_copied_bytes(const struct stage_map *map, const struct stage_tensor *tensors,
-			  unsigned int nr)
+uint64_t put_gather(const struct stage_map *map, const struct stage_tensor *tensors,
+		    unsigned int nr, struct stage_buf *room, struct stage_tensor *gathered)
 {
-	uint64_t total = 0, nbytes;
+	uint64_t size = 0, nbytes;
 
-	for (unsigned int i = 0; i < nr; i++)
-		if (!check_tensor(&tensors[i], &nbytes) &&
-		    carriage_of(map->ctx, &tensors[i], nbytes) == BY_COPY)
-			total += align_up(nbytes, getpagesize());
-	return total;
+	for (unsigned int i = 0; i < nr; i++) {
+		const struct stage_tensor *tensor = &tensors[i];
+
+		if (room)
+			gathered[i] = *tensor;
+		if (tensor_names_device(tensor) || check_tensor(tensor, &nbytes) ||
+		    carriage_of(map->ctx, tensor, nbytes) != BY_COPY)
+			continue;
+		size = align_up(size, getpagesize());
+		if (room) {
+			gathered[i].buf = room;
+			gathered[i].data = room->data + size;
+			stage_parallel_memcpy(map->ctx->threads, gathered[i].data, tensor->data,
+					      nbytes);
+		}
+		size += nbytes;
+	}
+	return size;
 }

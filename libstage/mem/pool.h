@@ -38,6 +38,8 @@ struct pool {
 	int fd;
 	uint64_t page;
 	uint64_t limit, used, peak;
+	uint64_t freed; /* bytes, ever */
+	uint64_t grace; /* by which a charge may pass the limit; 0 but for a moment */
 	uint64_t nr_buffers;
 	/* A device may hold pages of large buffers, and would not notice their replacement. */
 	bool pinned;
@@ -72,7 +74,7 @@ static inline void buffer_put(struct buffer *buffer)
 /* Counts memory that lies outside the file. False if it does not fit. */
 static inline bool pool_charge(struct pool *pool, uint64_t bytes)
 {
-	if (bytes > pool->limit - pool->used)
+	if (pool->used + bytes > pool->limit + pool->grace)
 		return false;
 	pool->used += bytes;
 	pool->peak = max_u64(pool->peak, pool->used);
@@ -82,6 +84,7 @@ static inline bool pool_charge(struct pool *pool, uint64_t bytes)
 static inline void pool_uncharge(struct pool *pool, uint64_t bytes)
 {
 	pool->used -= bytes;
+	pool->freed += bytes;
 }
 
 static inline uint64_t pool_warm_bytes(const struct pool *pool)
@@ -92,7 +95,7 @@ static inline uint64_t pool_warm_bytes(const struct pool *pool)
 /* Whether free pages, added to those in use, take the pool past its limit. */
 static inline bool pool_overgrown(const struct pool *pool)
 {
-	return pool_warm_bytes(pool) > pool->limit - pool->used + pool->limit / 8;
+	return pool->used + pool_warm_bytes(pool) > pool->limit + pool->limit / 8;
 }
 
 uint64_t pool_resident(const struct pool *pool);

@@ -148,7 +148,7 @@ int op_alloc(struct request *req, const struct stage_sqe *sqe)
 	/* Waiting is no use for more than the pool could ever give. */
 	if (sqe->flags & STAGE_SQE_WAIT &&
 	    pool_rounded_size(&server->pool, size) <= server->pool.limit) {
-		/* It is tried again before the lock is given up. */
+		/* If this frees anything, it is tried again before the lock is given up. */
 		list_add_tail(&server->memory_waiters, &req->alloc.link);
 		reclaim(server);
 		return OP_HANDLED;
@@ -171,12 +171,18 @@ void op_alloc_cancel(struct request *req, int res)
 	end_wait(req, res);
 }
 
+/* A small request passes a large one, as it would if it had come just now. */
 void memory_serve_waiters(struct server *server)
 {
-	struct request *req;
-	int ret;
+	struct request *req, *next;
 
-	while ((req = list_first(&server->memory_waiters, struct request, alloc.link)) &&
-	       (ret = grant_buffer(req)) != -ENOSPC)
-		end_wait(req, ret);
+	if (server->pool.freed == server->freed_when_served)
+		return;
+	server->freed_when_served = server->pool.freed;
+	list_for_each_safe(req, next, &server->memory_waiters, alloc.link) {
+		int ret = grant_buffer(req);
+
+		if (ret != -ENOSPC)
+			end_wait(req, ret);
+	}
 }

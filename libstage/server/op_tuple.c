@@ -173,9 +173,13 @@ static int read_values(struct request *req, const struct stage_sqe *sqe)
 	return left ? fail(-EINVAL, "the put has %u bytes of arguments too many", left) : 0;
 }
 
+/* More than the server's records of any one put. */
+#define MAX_RECORDS_SIZE (128 << 10)
+
 int op_put(struct request *req, const struct stage_sqe *sqe)
 {
 	struct map *map = &req->handle->named->map;
+	struct pool *pool = &req->ring->server->pool;
 	int ret;
 
 	prepare(req, sqe, MAP_PUT);
@@ -183,7 +187,10 @@ int op_put(struct request *req, const struct stage_sqe *sqe)
 	req->map.values = NULL;
 	req->map.copy = NULL;
 	req->cqe.key = sqe->key;
+	if (unlikely(sqe->flags & STAGE_SQE_WAIT) && pool->used <= pool->limit)
+		pool->grace = MAX_RECORDS_SIZE;
 	ret = check_fields(req->handle->named, sqe->fields) ?: read_values(req, sqe);
+	pool->grace = 0;
 	if (unlikely(req->handle->named->gpu) && !ret)
 		ret = upload_prepare(req);
 	if (unlikely(ret)) {

@@ -14,7 +14,7 @@ const struct op_def op_defs[NR_OPS] = {
 	},
 	[STAGE_OP_PUT] = {
 		.name = "put",
-		.flags = STAGE_SQE_NOWAIT | STAGE_SQE_ANY_KEY,
+.flags = STAGE_SQE_NOWAIT | STAGE_SQE_WAIT | STAGE_SQE_ANY_KEY,
 		.uses = USES_MAP | USES_KEY | USES_FIELDS | USES_ARGS,
 		.issue = op_put,
 		.cancel = op_tuple_cancel,

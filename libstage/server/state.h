@@ -58,6 +58,7 @@ struct server {
 	struct hash maps_by_name;
 	struct hash open_waiters; /* by the name's hash */
 	struct list memory_waiters;
+	uint64_t freed_when_served; /* the pool's count, when they were last tried */
 	uint64_t refused, evicted, memory_refusals, sleeps;
 	struct pool pool;
 	struct stage_device_name own_name;

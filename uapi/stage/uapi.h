@@ -77,7 +77,11 @@ enum stage_dtype {
  */
 enum stage_op {
 	STAGE_OP_NOP = 0,
-	/* map, key, fields, args: a tensor record for each field -> key */
+	/*
+	 * map, key, fields, args: a tensor record for each field -> key. STAGE_SQE_WAIT says that
+	 * the client has waited for memory already: the server's records of this one put may then
+	 * take the pool past its limit.
+	 */
 	STAGE_OP_PUT = 1,
 	/*
 	 * map, key, fields, value: the most payload bytes to accept, or 0 for any -> key,
@@ -115,7 +119,7 @@ enum stage_op {
 
 /* stage_sqe.flags */
 #define STAGE_SQE_NOWAIT    (1U << 0)  /* PUT, GET, POP, LEASE: -EAGAIN instead of parking */
-#define STAGE_SQE_WAIT	    (1U << 1)  /* OPEN, ALLOC: park instead of -ENOENT or -ENOMEM */
+#define STAGE_SQE_WAIT	    (1U << 1)  /* OPEN, ALLOC: park instead of failing; see PUT too */
 #define STAGE_SQE_WATCHED   (1U << 2)  /* OPEN: tell the readers if this process dies */
 #define STAGE_SQE_TO_HOST   (1U << 3)  /* GET, POP, LEASE: copy device tensors to the host's pool */
 #define STAGE_SQE_ANY_KEY   (1U << 8)  /* PUT, POP, LEASE: the map picks the key */
