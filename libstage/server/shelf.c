@@ -31,6 +31,8 @@ static void take_back(struct conn *conn, size_t index)
 		for (; head != shelf->tail; head++)
 			ref_drop(conn, shelf->refs[head % STAGE_SHELF_SLOTS]);
 	shelf->size = 0;
+	/* Or the client would keep stopping here when that size is on another shelf. */
+	store_relaxed(&shared_shelf(conn, index)->size, 0);
 	shelf->depth = 0;
 	conn->stocked &= ~BIT(index);
 }
