@@ -103,6 +103,7 @@ void stage_close(struct stage_ctx *ctx)
 
 	if (!ctx || ctx_inherited(ctx))
 		return;
+	ctx->closing = true;
 	list_for_each_safe(ring, next_ring, &ctx->rings, link)
 		stage_ring_free(ring);
 	list_for_each_safe(map, next_map, &ctx->maps, link)

@@ -42,6 +42,7 @@ struct stage_ctx {
 	int io;		  /* for loop_new() */
 	uint32_t flags, features;
 	unsigned int generation;
+	bool closing;
 	bool gone; /* atomic: the server has been seen to be */
 	struct stage_thread_pool *threads;
 	struct endpoint endpoint;

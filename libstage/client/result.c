@@ -85,6 +85,9 @@ int stage_cqe_view(struct stage_ring *ring, const struct stage_cqe *cqe,
 
 	if (unlikely(ret))
 		return ret;
+	if (unlikely(cqe->opcode == STAGE_OP_LEASE))
+		return fail(-EINVAL,
+			    "a lease cannot be ended without its token: use stage_cqe_take()");
 	if (unlikely(cqe->nr_tensors > nr))
 		return fail(-EINVAL, "the result has %u tensors, and there is room for %u",
 			    cqe->nr_tensors, nr);

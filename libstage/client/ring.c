@@ -250,7 +250,7 @@ void stage_ring_cqe_seen(struct stage_ring *ring)
 static void return_unseen_lease(struct stage_ring *ring, const struct stage_cqe *cqe)
 {
 	const struct stage_lease_record *lease = cqe_args(ring, cqe);
-	struct stage_sqe nack = { STAGE_OP_NACK, .map = lease->map, .value = lease->token };
+	struct stage_sqe nack = { STAGE_OP_NACK, .value = lease->token };
 	struct stage_sqe *sqe;
 
 	stage_ring_cqe_seen(ring);
@@ -261,12 +261,14 @@ static void return_unseen_lease(struct stage_ring *ring, const struct stage_cqe 
 	}
 }
 
-/* Completions can hold references, so the ring is not left until the last one has come. */
+/* Drops what was never submitted. Completions can hold references, so it waits for the rest. */
 static void wind_down(struct stage_ring *ring)
 {
 	const struct stage_cqe *cqe;
 	bool cancelled = false;
 
+	ring->draft_state = DRAFT_NONE;
+	ring->sq_tail = ring->sq_published;
 	while (stage_ring_in_flight(ring)) {
 		int ret;
 
@@ -277,7 +279,9 @@ static void wind_down(struct stage_ring *ring)
 			return;
 		if (ret)
 			continue;
-		if (cqe->opcode == STAGE_OP_LEASE && !cqe->res && !ring->head_taken)
+		/* A closing context's go back later, when no other ring of it could pop them. */
+		if (cqe->opcode == STAGE_OP_LEASE && !cqe->res && !ring->head_taken &&
+		    !ring->ctx->closing)
 			return_unseen_lease(ring, cqe);
 		else
 			stage_ring_cqe_seen(ring);

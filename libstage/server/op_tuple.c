@@ -223,14 +223,26 @@ void op_tuple_cancel(struct request *req, int res)
 	map_cancel(&req->handle->named->map, &req->map, res);
 }
 
+static struct map_lease *find_own_lease(const struct conn *conn, uint64_t token)
+{
+	struct map_lease *lease;
+
+	list_for_each(lease, &conn->leases, by_holder)
+		if (lease->by_token.key == token)
+			break;
+	return lease;
+}
+
 int op_end_lease(struct request *req, const struct stage_sqe *sqe)
 {
-	struct named_map *named = req->handle->named;
-	struct map_lease *lease = map_find_lease(&named->map, sqe->value);
+	struct map_lease *lease = req->handle ?
+					  map_find_lease(&req->handle->named->map, sqe->value) :
+					  find_own_lease(req->ring->conn, sqe->value);
 
 	if (!lease)
-		return fail(-ESTALE, "lease %" PRIu64 " of map \"%s\" has ended or was voided",
-			    (uint64_t)sqe->value, named->desc->map.name);
+		return fail(-ESTALE,
+			    "lease %" PRIu64 " has ended, or was voided by a clear or a removal",
+			    (uint64_t)sqe->value);
 	if (sqe->opcode == STAGE_OP_ACK)
 		map_ack(lease);
 	else

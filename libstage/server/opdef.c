@@ -47,7 +47,8 @@ const struct op_def op_defs[NR_OPS] = {
 	},
 	[STAGE_OP_NACK] = {
 		.name = "nack",
-		.uses = USES_MAP | USES_VALUE,
+.uses = USES_MAP | USES_VALUE,
+.map_optional = true,
 		.issue = op_end_lease,
 	},
 	[STAGE_OP_CANCEL] = {

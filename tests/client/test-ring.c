@@ -191,8 +191,56 @@ TEST_F(ring, freeing_cancels_requests_and_returns_unseen_leases)
 	ASSERT_OK(stage_put(map, 1, &NUMBER(10), 1, NULL));
 	ASSERT_OK(stage_prep_lease(SQE(0), map, 1, NULL));
 	ASSERT_OK(stage_prep_pop(SQE(0), map, 1, NULL));
+	ASSERT_EQ(1, stage_ring_submit_and_wait(ring, 1, 0));
 	stage_ring_free(ring);
 	EXPECT_EQ(10, number_pop(_metadata, map, 1, NOWAIT));
+}
+
+TEST_F(ring, freeing_runs_nothing_that_was_not_submitted)
+{
+	struct stage_map *map = NUMBERS(self->rig.ctx, "m");
+	struct stage_ring *ring = ring_new(_metadata, self->rig.ctx, 3);
+
+	ASSERT_OK(stage_put(map, 1, &NUMBER(10), 1, NULL));
+	ASSERT_OK(stage_prep_popitem(SQE(0), map, NULL));
+	ASSERT_OK(stage_prep_put(SQE(0), map, 2, &ZEROS(1000), 1, NULL));
+	ASSERT_OK(stage_prep_clear(SQE(0), map));
+	stage_ring_free(ring);
+	EXPECT_EQ(10, number_pop(_metadata, map, 1, NOWAIT));
+	EXPECT_EQ(0, pool_stats(_metadata, self->rig.ctx).in_use);
+}
+
+TEST_F(ring, unseen_lease_returns_after_its_handle_has_closed)
+{
+	struct stage_map *map = NUMBERS(self->rig.ctx, "m");
+	struct stage_ring *ring = ring_new(_metadata, self->rig.ctx, 1);
+	const struct stage_cqe *cqe;
+	struct stage_tensor tensor;
+
+	ASSERT_OK(stage_put(map, 1, &NUMBER(10), 1, NULL));
+	ASSERT_OK(stage_prep_leaseitem(SQE(0), map, NULL));
+	ASSERT_OK(stage_ring_wait_cqe(ring, 0, &cqe));
+	EXPECT_ERROR(-EINVAL, "token", stage_cqe_view(ring, cqe, &tensor, 1));
+	stage_map_close(map);
+	stage_ring_free(ring);
+	EXPECT_EQ(10, number_pop(_metadata, NUMBERS(self->rig.ctx, "m"), 1, NOWAIT));
+}
+
+TEST_F(ring, closing_does_not_hand_an_unseen_lease_to_its_own_pop)
+{
+	struct stage_ctx *leaver = rig_connect(_metadata, &self->rig);
+	struct stage_map *map = NUMBERS(leaver, "m");
+	struct stage_ring *ring = ring_new(_metadata, leaver, 1);
+
+	ASSERT_OK(stage_put(map, 1, &NUMBER(10), 1, NULL));
+	ASSERT_OK(stage_prep_leaseitem(SQE(0), map, NULL));
+	ASSERT_EQ(1, stage_ring_submit_and_wait(ring, 1, 0));
+	ring = ring_new(_metadata, leaver, 2);
+	ASSERT_OK(stage_prep_popitem(SQE(1), map, NULL));
+	ring_expect_parked(_metadata, ring);
+	stage_close(leaver);
+	EXPECT_EQ(10, number_pop(_metadata, NUMBERS(self->rig.ctx, "m"), 1,
+				 OPTS(.deadline = stage_deadline(10 * STAGE_SEC))));
 }
 
 TEST_F(ring, descriptor_is_readable_only_after_a_completion)

@@ -91,7 +91,8 @@ enum stage_op {
 	STAGE_OP_POP = 3,
 	/* The same without fields. A struct stage_lease_record leads the tensor records. */
 	STAGE_OP_LEASE = 4,
-	/* map, value: the lease's token */
+	/* map, value: the lease's token. A nack of the context's own lease may leave out the map.
+	 */
 	STAGE_OP_ACK = 5,
 	STAGE_OP_NACK = 6,
 	/* value: the user_data of requests on this ring -> res: how many it ended, or -ENOENT */

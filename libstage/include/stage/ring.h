@@ -33,8 +33,9 @@ STAGE_API int stage_ring_new(struct stage_ctx *ctx, unsigned int entries,
  * stage_ring_free() - Cancel what is in flight and free a ring.
  * @ring: May be NULL.
  *
- * Unseen leases are offered again, but the results of unseen pops are dropped. To keep those,
- * first call stage_ring_cancel_all() and reap until stage_ring_in_flight() is 0.
+ * Requests that were never submitted do not run. Unseen leases are offered again, but the results
+ * of unseen pops are dropped. To keep those, first call stage_ring_cancel_all() and reap until
+ * stage_ring_in_flight() is 0.
  */
 STAGE_API void stage_ring_free(struct stage_ring *ring);
 
@@ -175,6 +176,8 @@ STAGE_API const struct stage_cqe *stage_ring_peek_cqe(struct stage_ring *ring);
 /**
  * stage_ring_cqe_seen() - Be done with the oldest completion, and drop what was not taken of it.
  * @ring: The ring.
+ *
+ * Take a lease first. Without its token, it lasts until the context closes.
  */
 STAGE_API void stage_ring_cqe_seen(struct stage_ring *ring);
 
@@ -217,8 +220,8 @@ STAGE_API int stage_cqe_take_map(struct stage_ring *ring, const struct stage_cqe
  *	ones are aligned only to 16 bytes.
  * @nr: Room at @tensors.
  *
- * Return: How many there are, the request's own error with its message, or -EINVAL if it was no
- * read, is already taken or has more than @nr.
+ * Return: How many there are, the request's own error with its message, or -EINVAL if it was no get
+ * or pop, is already taken or has more than @nr.
  */
 STAGE_API int stage_cqe_view(struct stage_ring *ring, const struct stage_cqe *cqe,
 			     struct stage_tensor *tensors, unsigned int nr);
