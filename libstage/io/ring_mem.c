@@ -6,7 +6,7 @@
 
 /* More than twice the largest arguments of one entry, so that those fit in any idle area. */
 #define MIN_ARG_SIZE   (128 << 10)
-#define ARGS_PER_ENTRY 512
+#define ARGS_PER_ENTRY 640 /* a record with the largest inline payload */
 #define SECTION_ALIGN  128
 
 void ring_layout_init(struct stage_ring_layout *layout, uint32_t entries)

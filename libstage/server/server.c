@@ -10,6 +10,7 @@
 #include "server/opdef.h"
 
 #define SMALLEST_DEFAULT_POOL (64 << 20)
+#define LINGER		      (5 * STAGE_SEC)
 
 static struct server *server_new(const struct server_config *config)
 {
@@ -95,11 +96,40 @@ int server_start(const struct server_config *config, struct server **serverp,
 	return 0;
 }
 
+/* How many results have left their maps, and not yet reached their rings. */
+static uint64_t count_backlog(struct server *server)
+{
+	const struct server_ring *ring;
+	uint64_t nr = 0;
+
+	server_lock(server);
+	for (uint64_t id = 0; (ring = id_table_next(&server->rings, &id));)
+		nr += (uint32_t)ring->completed - ring->cq_tail;
+	server_unlock(server);
+	return nr;
+}
+
+/* To the host those tuples are delivered, so it lingers for as long as their readers make room. */
+static void deliver_backlog(struct server *server)
+{
+	uint64_t least = UINT64_MAX, deadline = 0, nr;
+
+	while ((nr = count_backlog(server))) {
+		if (nr < least)
+			deadline = stage_deadline(LINGER);
+		least = min_u64(least, nr);
+		if (deadline_passed(deadline))
+			return;
+		usleep(1000);
+	}
+}
+
 void server_stop(struct server *server)
 {
 	struct server_ring *ring;
 	struct conn *conn, *next;
 
+	deliver_backlog(server);
 	thread_stop(server);
 	accept_stop(server);
 
@@ -119,13 +149,14 @@ void server_stop(struct server *server)
 			conn_free(conn);
 	loop_free(server->loop);
 	server->loop = NULL;
-	fd_close(server->wakeup.fd);
 }
 
 void server_free(struct server *server)
 {
 	if (server->host)
 		conn_free(server->host);
+	/* Only now, since a release in another thread may still be about to write to it. */
+	fd_close(server->wakeup.fd);
 	devices_destroy(server);
 	pool_destroy(&server->pool);
 	id_table_destroy(&server->rings);

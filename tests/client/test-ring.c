@@ -160,6 +160,51 @@ TEST_F(ring, completions_wait_for_room_and_keep_their_order)
 	EXPECT_CQE(ring, KEYS, -EPIPE);
 }
 
+static void pop_all_late(TH_CASE, struct rig *rig, int keys)
+{
+	struct stage_ctx *ctx = rig_connect(_metadata, rig);
+	struct stage_map *map = NUMBERS(ctx, "m", .nr_fields = WIDE_FIELDS);
+	struct stage_ring *ring = ring_new(_metadata, ctx, keys);
+
+	for (int key = 0; key < keys; key++)
+		ASSERT_OK(stage_prep_popitem(SQE(key), map, NULL));
+	ASSERT_OK(stage_ring_submit(ring));
+	WAIT_UNTIL(map_stats(_metadata, map).state & STAGE_MAP_FINISHED);
+	for (int key = 0; key < keys; key++) {
+		const struct stage_cqe *cqe;
+
+		ASSERT_OK(stage_ring_wait_cqe(ring, 0, &cqe));
+		EXPECT_EQ(0, cqe->res);
+		stage_ring_cqe_seen(ring);
+	}
+}
+
+TEST(closing_host_delivers_what_has_been_popped)
+{
+	enum {
+		KEYS = 200
+	};
+	struct stage_tensor tensors[WIDE_FIELDS];
+	struct stage_map *map;
+	struct rig rig;
+	pid_t reader;
+
+	rig_open(_metadata, &rig, false, NULL);
+	reader = child_fork(_metadata);
+	if (!reader) {
+		pop_all_late(_metadata, &rig, KEYS);
+		child_exit();
+	}
+	map = NUMBERS(rig.ctx, "m", .nr_fields = WIDE_FIELDS);
+	wide_tuple(tensors, rig_zeros);
+	for (int key = 0; key < KEYS; key++)
+		ASSERT_OK(stage_append(map, tensors, WIDE_FIELDS, NULL, NULL));
+	WAIT_UNTIL(!stage_size(map));
+	ASSERT_OK(stage_finish(map));
+	rig_close(_metadata, &rig);
+	child_wait(_metadata, reader);
+}
+
 TEST_F(ring, result_is_taken_once_and_dropped_if_not)
 {
 	struct stage_map *map = NUMBERS(self->rig.ctx, "m");

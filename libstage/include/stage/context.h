@@ -10,7 +10,8 @@ extern "C" {
 
 /*
  * Any thread may use a context. A forked child may not: there its calls fail with -EBADF, and
- * those that close or release do nothing. The child opens stage_endpoint() anew.
+ * those that close or release do nothing. The child opens stage_endpoint() anew. Do not
+ * pthread_cancel() a thread that is in a call: give the call a deadline, or send a signal.
  */
 struct stage_ctx;
 
@@ -64,7 +65,9 @@ STAGE_API int stage_open(const char *endpoint, const struct stage_open_opts *opt
  * stage_close() - Close a context, with the rings and map handles that it still has.
  * @ctx: May be NULL. No other thread may be using it.
  *
- * A hosted server ends, and its maps with it. Tuples and buffers stay valid until released.
+ * A hosted server ends, and its maps with it. If popped tuples still wait for room in another
+ * process's ring, it first lingers until they are through, or none has moved for five seconds.
+ * Tuples and buffers stay valid until released.
  */
 STAGE_API void stage_close(struct stage_ctx *ctx);
 
