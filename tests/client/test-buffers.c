@@ -195,26 +195,37 @@ static uint64_t requests_so_far(TH_CASE, struct stage_ctx *ctx)
 	return sum;
 }
 
-TEST_F(buffers, steady_stream_never_asks_the_server)
+static void expect_steady_stream(TH_CASE, struct stage_ctx *ctx)
 {
 	enum {
 		ROUNDS = 1000,
 		WARM_UP = 10
 	};
-	struct stage_map *map = NUMBERS(self->rig.ctx, "m");
+	struct stage_map *map = NUMBERS(ctx, "m");
 	uint64_t before = 0, during, counting;
 
 	for (int round = -WARM_UP; round < ROUNDS; round++) {
 		if (!round)
-			before = requests_so_far(_metadata, self->rig.ctx);
+			before = requests_so_far(_metadata, ctx);
 		ASSERT_OK(stage_put(map, 1, &ZEROS(8000), 1, NULL));
 		number_pop(_metadata, map, 1, NULL);
 	}
-	during = requests_so_far(_metadata, self->rig.ctx) - before;
-	counting = requests_so_far(_metadata, self->rig.ctx) - before - during;
+	during = requests_so_far(_metadata, ctx) - before;
+	counting = requests_so_far(_metadata, ctx) - before - during;
 	EXPECT_EQ(2 * ROUNDS, during - counting);
 	/* Freed pages are used again, where fresh ones would have come to 64 MB. */
-	EXPECT_GT(1 << 20, pool_stats(_metadata, self->rig.ctx).resident);
+	EXPECT_GT(1 << 20, pool_stats(_metadata, ctx).resident);
+}
+
+TEST_F(buffers, steady_stream_never_asks_the_server)
+{
+	struct stage_buf *buf;
+
+	expect_steady_stream(_metadata, self->rig.ctx);
+	/* A refusal takes the shelves back, as an idle spell does. */
+	ASSERT_EQ(-ENOMEM, stage_buf_alloc(self->rig.ctx, STAGE_MAX_POOL, NULL, &buf));
+	ASSERT_EQ(0, pool_stats(_metadata, self->rig.ctx).cached);
+	expect_steady_stream(_metadata, self->rig.ctx);
 }
 
 TEST_HARNESS_MAIN
