@@ -1,6 +1,7 @@
 # `make fuzz` runs each target for FUZZ_SECONDS under libFuzzer, ASan and UBSan, and `make fuzz-NAME`
 # runs one. To add a target, write tests/fuzz/NAME.c and list it here. NAME.dict is used if present.
 FUZZ_TARGETS = \
+	tests/fuzz/chardev.c \
 	tests/fuzz/device-name.c \
 	tests/fuzz/handshake.c \
 	tests/fuzz/requests.c
@@ -24,10 +25,13 @@ FUZZ_COMMON = $(filter %.c,$(LIBSTAGE_SOURCES)) tests/fuzz/fuzz.c tests/server/r
 $(FUZZ_DIR)/%.o: %.c
 	@$(MKDIR_P) $(@D)
 	$(AM_V_CC)$(FUZZ_CC) -std=gnu11 $(TEST_CPPFLAGS) $(FUZZ_CFLAGS) -MMD -MP -c -o $@ $<
--include $(wildcard $(FUZZ_DIR)/*/*/*.d)
+-include $(wildcard $(FUZZ_DIR)/*/*/*.d $(FUZZ_DIR)/*/*/*/*.d)
 
 $(FUZZ_PROGS): $(FUZZ_DIR)/%: $(FUZZ_DIR)/tests/fuzz/%.o $(FUZZ_COMMON:%.c=$(FUZZ_DIR)/%.o)
 	$(AM_V_CCLD)$(FUZZ_CC) $(FUZZ_CFLAGS) -fsanitize=fuzzer -o $@ $^ $(URING_LIBS)
+
+FUZZ_GATEWAY = $(filter %.c,$(tools_stagectl_chardev_libgateway_la_SOURCES))
+$(FUZZ_DIR)/chardev: $(FUZZ_GATEWAY:%.c=$(FUZZ_DIR)/%.o)
 
 fuzz: $(FUZZ_RUNS)
 $(FUZZ_RUNS): fuzz-%: $(FUZZ_DIR)/%
