@@ -124,7 +124,7 @@ TEST(the_example_needs_no_library)
 	run_commands(_metadata, "example");
 }
 
-TEST(a_name_that_is_taken_is_refused)
+TEST_TIMEOUT(a_server_that_cannot_start_says_what_to_do, 60)
 {
-	run_commands(_metadata, "taken");
+	run_commands(_metadata, "advice");
 }

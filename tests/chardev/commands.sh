@@ -11,6 +11,13 @@ expect() {
 	esac
 }
 
+# refused SETUP NAME TEXT: in a private and empty /dev, SETUP leaves serve to fail and say TEXT.
+refused() {
+	output=$(unshare -m sh -c "mount -t tmpfs none /dev && $1 &&
+		exec stagectl serve -e $2-again --chardev $2" 2>&1) && exit 1
+	expect "$3" "$output"
+}
+
 case $1 in
 manual)
 	commands=$(awk '/^```/ { on = $0 == "```sh"; next } on' "${top_srcdir:?}/docs/chardev.md")
@@ -25,7 +32,13 @@ example)
 	output=$(tools/examples/chardev-hello /dev/null 2>&1) && exit 1
 	expect 'not a libstage device' "$output"
 	;;
-taken)
+advice)
+	cuse="mknod /dev/cuse c $(tr : ' ' </sys/class/misc/cuse/dev)"
+	refused true "$2-new" 'modprobe cuse'
+	refused "$cuse && mount -o remount,nodev none /dev" "$2-new" 'Run as root'
+	refused "$cuse" "$2-new" "mount the host's /dev"
+	refused "$cuse" "$2" 'choose another name'
+	refused "$cuse" "/dev/$2" 'without /dev/'
 	output=$(stagectl serve -e "$2-again" --chardev "$2" 2>&1) && exit 1
 	expect 'choose another name' "$output"
 	;;

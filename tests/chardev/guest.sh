@@ -22,7 +22,7 @@ guest_add() {
 	local program=${top_builddir:?}/$2 name library
 
 	[ ! -e "${program%/*}/.libs/${2##*/}" ] || program=${program%/*}/.libs/${2##*/}
-	install -D "$program" "$1/build/$2"
+	install -D "$program" "$1/build/$2" || return
 	while read -r name _ library _; do
 		case $name in
 		/*) install -D "$name" "$1$name" ;;

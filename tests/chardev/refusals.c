@@ -190,6 +190,7 @@ TEST_F(refusals, a_ticket_takes_read_and_write_access)
 
 		EXPECT_EQ(mode == O_RDWR ? 0 : -EACCES,
 			  port_ioctl(port, STAGE_IOC_TICKET, &ticket));
+		EXPECT_EQ(0, port_ioctl(port, STAGE_IOC_STAT, &(struct stage_chardev_stat){ 0 }));
 		port_close(port);
 	}
 }

@@ -6,6 +6,7 @@
 #include <sys/epoll.h>
 #include <sys/mman.h>
 #include <sys/time.h>
+#include <sys/uio.h>
 #include <unistd.h>
 
 #include "node.h"
@@ -156,6 +157,16 @@ TEST_F(blocking, long_calls_move_whole_entries)
 	free(pages);
 }
 
+TEST_F(blocking, an_entry_may_be_gathered_from_parts)
+{
+	struct number_put put = number_put(HANDLE, 1, 10);
+	const struct iovec parts[] = { { &put.sqe, sizeof(put.sqe) },
+				       { &put.args, sizeof(put.args) } };
+
+	EXPECT_EQ(sizeof(put), writev(PORT->fd, parts, 2));
+	EXPECT_EQ(10, number_pop(_metadata, MAP, 1, NOWAIT));
+}
+
 TEST_F(blocking, edge_triggered_epoll_sees_each_completion)
 {
 	struct epoll_event event = { EPOLLIN | EPOLLET };
@@ -189,7 +200,8 @@ TEST_F(blocking, driven_from_the_clients_io_uring)
 	struct io_uring_sqe *sqe;
 	struct io_uring uring;
 
-	ASSERT_EQ(0, io_uring_queue_init(4, &uring, 0));
+	if (io_uring_queue_init(4, &uring, 0))
+		SKIP(return, "io_uring is refused here");
 	/* First a read that blocks in a kernel worker, then one that follows a poll. */
 	for (int polled = 0; polled < 2; polled++) {
 		ASSERT_EQ(0, fcntl(PORT->fd, F_SETFL, polled ? O_NONBLOCK : 0));
@@ -250,5 +262,6 @@ TEST_F(ending, a_server_takes_its_node_along_and_ends_the_reads)
 		WAIT_UNTIL(access(node.path, F_OK));
 	EXPECT_EQ(-1, access(node.path, F_OK));
 	EXPECT_TRUE(port_poll(PORT) & POLLERR);
+	EXPECT_EQ(-ENOTCONN, port_read(PORT, &done, sizeof(done)));
 	port_close(PORT);
 }

@@ -1,4 +1,7 @@
 /* The file operations without CUSE: calls that wait, here, and requests.c and refusals.c. */
+#include <stdlib.h>
+#include <sys/resource.h>
+
 #include "direct.h"
 #include "talk.h"
 
@@ -125,6 +128,21 @@ TEST_F(calls, handles_are_bounded)
 		open_by_name(_metadata, PORT, "m");
 	send_open(_metadata, PORT, "m", SQE(OPEN));
 	EXPECT_NEXT(PORT, 0, -E2BIG);
+}
+
+TEST_F(calls, an_open_without_descriptors_harms_no_other_file)
+{
+	struct file_owner *owner = calloc(1, sizeof(*owner));
+	struct rlimit limit;
+	struct file *file;
+
+	ASSERT_EQ(0, getrlimit(RLIMIT_NOFILE, &limit));
+	owner->ctx = self->talk.ctx;
+	EXPECT_EQ(0, setrlimit(RLIMIT_NOFILE, &(struct rlimit){ 3, limit.rlim_max }));
+	EXPECT_EQ(-ENFILE, file_open(owner, O_RDWR, NULL, NULL, &file));
+	EXPECT_EQ(0, setrlimit(RLIMIT_NOFILE, &limit));
+	EXPECT_EQ(0, ASK(PORT, SQE(CLOSE, .map = HANDLE))->cqe.res);
+	free(owner);
 }
 
 TEST_HARNESS_MAIN

@@ -23,7 +23,7 @@ lacks=$(guest_lacks | paste -sd ,)
 work=$(mktemp -d) || exit 1
 trap 'rm -rf "$work"' EXIT
 for program in tests/chardev/node tools/stagectl/stagectl tools/examples/chardev-hello; do
-	guest_add "$work/root" "$program"
+	guest_add "$work/root" "$program" || exit 1
 done
 for file in tests/chardev/commands.sh docs/chardev.md; do
 	install -D "$top_srcdir/$file" "$work/root/source/$file"

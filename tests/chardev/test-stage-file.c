@@ -1,5 +1,6 @@
 /* tools/examples/stage-file, with this process as its server and its consumer. */
 #include <fcntl.h>
+#include <liburing.h>
 #include <limits.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -20,6 +21,11 @@ FIXTURE(example)
 
 FIXTURE_SETUP(example)
 {
+	struct io_uring uring;
+
+	if (io_uring_queue_init(1, &uring, 0))
+		SKIP(return, "io_uring is refused here");
+	io_uring_queue_exit(&uring);
 	/* In the build tree, which is more likely than /tmp to take O_DIRECT. */
 	ASSERT_EQ(0, chdir(getenv("top_builddir") ?: "."));
 	snprintf(self->file, sizeof(self->file), "tests/chardev/test-data-%d", getpid());
