@@ -64,9 +64,11 @@ guest_run() {
 	chmod -R a+rX "$root"
 	chmod +x "$root/init"
 	(cd "$root" && find . | cpio --quiet -o -H newc -R 0:0) >"$root.cpio"
-	# Without norandmaps, the sanitizers of older compilers crash at start on newer kernels.
-	timeout --foreground 600 qemu-system-x86_64 -accel tcg -m 1024 -nodefaults -nic none \
-		-display none -no-reboot -kernel "$unpacked/boot/vmlinuz" -initrd "$root.cpio" \
+	# Clang's TSan needs more than the default CPU's instructions. Without norandmaps, the
+	# sanitizers of older compilers crash at start on newer kernels.
+	timeout --foreground 600 qemu-system-x86_64 -accel tcg -cpu max -m 1024 -nodefaults \
+		-nic none -display none -no-reboot \
+		-kernel "$unpacked/boot/vmlinuz" -initrd "$root.cpio" \
 		-append 'console=ttyS0 quiet panic=-1 norandmaps mitigations=off' \
 		-serial "file:$root.console" -serial "file:$root.output" </dev/null
 	tr -d '\r' <"$root.output" | grep -v '^guest status '
