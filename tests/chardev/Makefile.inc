@@ -14,6 +14,16 @@ tests_chardev_test_tickets_SOURCES = tests/chardev/test-tickets.c tests/chardev/
 	tests/chardev/visit.h
 tests_chardev_test_tickets_LDADD = $(GATEWAY_LDADD)
 
+if HAVE_CUDA
+C_TESTS += tests/chardev/test-gpu
+tests_chardev_test_gpu_SOURCES = tests/chardev/port-direct.c tests/chardev/talk.c \
+	tests/chardev/test-gpu.c
+tests_chardev_test_gpu_LDADD = tools/stagectl/chardev/libgateway.la $(GPU_LIBS)
+tests_chardev_test_gpu_LDFLAGS = \
+	-Wl,--no-as-needed,--disable-new-dtags,-rpath,'$$ORIGIN/../gpu/standin'
+tests/chardev/test-gpu.o: AM_CPPFLAGS := $(TEST_CPPFLAGS) $(CUDA_CFLAGS)
+endif
+
 C_TESTS += tests/chardev/test-stage-file
 
 EXTRA_DIST += tests/chardev/commands.sh tests/chardev/guest.sh

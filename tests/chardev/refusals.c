@@ -91,7 +91,8 @@ TEST_F(refusals, bad_puts)
 	EXPECT_INVALID(put, args.record.flags = 1);
 	EXPECT_INVALID(put, args.record.ref = 1);
 	EXPECT_INVALID(put, args.record.offset = 64);
-	EXPECT_INVALID(put, args.record.resv = 1);
+	EXPECT_INVALID(put, args.record.segment = 1);
+	EXPECT_INVALID(put, args.record.cuda_ordinal = 1);
 	EXPECT_INVALID(put, args.record.nbytes = UINT64_MAX);
 	EXPECT_INVALID(put, args.shape[0] = 1 << 20);
 	EXPECT_EQ(0, ASK_WITH(PORT, put.sqe, &put.args, sizeof(put.args))->cqe.res);
@@ -120,7 +121,9 @@ TEST_F(refusals, bad_opens)
 	EXPECT_INVALID(good, args.map.flags = 1 << 20);
 	EXPECT_INVALID(good, args.map.name[STAGE_MAX_NAME] = 'x');
 	EXPECT_INVALID(good, args.map.device[9] = 'x');
-	EXPECT_INVALID(good, args.map.resv[sizeof(good.args.map.resv) / sizeof(__u32) - 1] = 1);
+	EXPECT_INVALID(good, args.map.resv[2] = 1);
+	EXPECT_INVALID(good, args.map.ordinal_tag = 1);
+	EXPECT_INVALID(good, args.map.uuid[15] = 1);
 	EXPECT_INVALID(good, args.field.dtype = 0);
 	EXPECT_INVALID(good, args.field.ndim = 1);
 	EXPECT_INVALID(good, args.field.ndim = 255);

@@ -27,7 +27,7 @@ struct handle *handle_by_id(const struct handles *handles, uint32_t id)
 {
 	struct handle *handle = handles->slots[id % MAX_HANDLES];
 
-	return handle && handle->id == id && handle->map ? handle : NULL;
+	return handle && handle->id == id && handle->map && !handle->closing ? handle : NULL;
 }
 
 void handle_release(struct handles *handles, struct handle *handle)

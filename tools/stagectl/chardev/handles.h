@@ -15,6 +15,7 @@ struct lease {
 struct handle {
 	uint32_t id;
 	struct stage_map *map; /* NULL until the open completes */
+	bool closing;
 	TAILQ_HEAD(, lease) leases;
 };
 

@@ -13,20 +13,13 @@ enum {
 	USES_ARGS = 1 << 4,
 };
 
+#define READ_FLAGS (STAGE_SQE_NOWAIT | STAGE_SQE_TO_HOST)
+
 struct op {
 	int (*issue)(struct request *req, const struct entry *entry);
 	uint16_t flags;
 	uint8_t uses;
 };
-
-static struct stage_sqe *sqe_for(struct request *req)
-{
-	struct stage_sqe *sqe = stage_ring_get_sqe(req->queue->ring);
-
-	if (sqe)
-		sqe->user_data = (uintptr_t)req;
-	return sqe;
-}
 
 /* Takes what a prep returned. */
 static int prepared(struct request *req, int ret)
@@ -74,8 +67,9 @@ static int op_put(struct request *req, const struct entry *entry)
 		return request_fail(req, -E2BIG,
 				    "the payload is past the character device's max_payload");
 	if (entry->sqe.flags & STAGE_SQE_ANY_KEY)
-		return prepared(req, stage_prep_append(sqe_for(req), map, tensors, nr, &opts));
-	return prepared(req, stage_prep_put(sqe_for(req), map, entry->sqe.key, tensors, nr, &opts));
+		return prepared(req, stage_prep_append(request_sqe(req), map, tensors, nr, &opts));
+	return prepared(req,
+			stage_prep_put(request_sqe(req), map, entry->sqe.key, tensors, nr, &opts));
 }
 
 static int prep_read(struct stage_sqe *to, struct stage_map *map, const struct stage_sqe *from,
@@ -98,9 +92,7 @@ static int op_read(struct request *req, const struct entry *entry)
 	int indices[STAGE_MAX_FIELDS];
 	struct stage_opts opts = tuple_opts(sqe, indices);
 
-	if (!strstr(stage_map_describe(req->handle->map)->device, "/device:CPU:"))
-		return request_fail(req, -EOPNOTSUPP,
-				    "the character device reads only maps in host memory");
+	opts.flags |= STAGE_TO_HOST;
 	/* The server checks this before it takes anything out of the map. */
 	opts.max_bytes =
 		sqe->value && sqe->value < WIRE_MAX_PAYLOAD ? sqe->value : WIRE_MAX_PAYLOAD;
@@ -110,7 +102,7 @@ static int op_read(struct request *req, const struct entry *entry)
 		if (!req->lease || !req->args)
 			return -ENOMEM;
 	}
-	return prepared(req, prep_read(sqe_for(req), req->handle->map, sqe, &opts));
+	return prepared(req, prep_read(request_sqe(req), req->handle->map, sqe, &opts));
 }
 
 static int op_end_lease(struct request *req, const struct entry *entry)
@@ -121,8 +113,9 @@ static int op_end_lease(struct request *req, const struct entry *entry)
 
 	if (!lease)
 		return request_fail(req, -ESTALE, "this handle holds no such lease");
-	ret = entry->sqe.opcode == STAGE_OP_ACK ? stage_prep_ack(sqe_for(req), map, lease->token) :
-						  stage_prep_nack(sqe_for(req), map, lease->token);
+	ret = entry->sqe.opcode == STAGE_OP_ACK ?
+		      stage_prep_ack(request_sqe(req), map, lease->token) :
+		      stage_prep_nack(request_sqe(req), map, lease->token);
 	if (!ret)
 		lease_forget(req->handle, lease);
 	return prepared(req, ret);
@@ -160,19 +153,11 @@ static int op_open(struct request *req, const struct entry *entry)
 	if (!req->args)
 		return -ENOMEM;
 	memcpy(req->args, map.name, STAGE_MAX_NAME + 1);
-	return prepared(req, stage_prep_open(sqe_for(req), map.name,
+	return prepared(req, stage_prep_open(request_sqe(req), map.name,
 					     map.desc.nr_fields ? &map.desc : NULL, opts));
 }
 
-static bool handle_is_busy(const struct request *close)
-{
-	for (const struct request *req = TAILQ_FIRST(&close->queue->started); req != close;
-	     req = TAILQ_NEXT(req, link))
-		if (req->handle == close->handle && req->cqe.opcode != STAGE_OP_PUT)
-			return true;
-	return false;
-}
-
+/* The handle goes when this completes, after any read that is still being copied. */
 static int op_close(struct request *req, const struct entry *entry)
 {
 	struct request *target;
@@ -181,27 +166,23 @@ static int op_close(struct request *req, const struct entry *entry)
 	     target = TAILQ_PREV(target, request_list, link))
 		if (target->handle == req->handle)
 			request_withdraw(target, NULL);
-	queue_reap(req->queue);
-	/* A put whose copy is under way needs the handle no more, but a lease will. */
-	if (handle_is_busy(req))
-		return request_fail(req, -EBUSY, "a read through this handle is about to complete");
-	handle_release(&req->queue->handles, req->handle);
+	req->handle->closing = true;
 	return 0;
 }
 
 static int op_clear(struct request *req, const struct entry *entry)
 {
-	return prepared(req, stage_prep_clear(sqe_for(req), req->handle->map));
+	return prepared(req, stage_prep_clear(request_sqe(req), req->handle->map));
 }
 
 static int op_finish(struct request *req, const struct entry *entry)
 {
-	return prepared(req, stage_prep_finish(sqe_for(req), req->handle->map));
+	return prepared(req, stage_prep_finish(request_sqe(req), req->handle->map));
 }
 
 static int op_reset(struct request *req, const struct entry *entry)
 {
-	return prepared(req, stage_prep_reset(sqe_for(req), req->handle->map));
+	return prepared(req, stage_prep_reset(request_sqe(req), req->handle->map));
 }
 
 /* @text has room for @limit bytes and a NUL. */
@@ -270,11 +251,10 @@ static const struct op ops[] = {
 	[STAGE_OP_NOP] = { op_nop },
 	[STAGE_OP_PUT] = { op_put, STAGE_SQE_NOWAIT | STAGE_SQE_ANY_KEY,
 			   USES_MAP | USES_KEY | USES_FIELDS | USES_ARGS },
-	[STAGE_OP_GET] = { op_read, STAGE_SQE_NOWAIT,
+	[STAGE_OP_GET] = { op_read, READ_FLAGS, USES_MAP | USES_KEY | USES_FIELDS | USES_VALUE },
+	[STAGE_OP_POP] = { op_read, READ_FLAGS | STAGE_SQE_ANY_KEY,
 			   USES_MAP | USES_KEY | USES_FIELDS | USES_VALUE },
-	[STAGE_OP_POP] = { op_read, STAGE_SQE_NOWAIT | STAGE_SQE_ANY_KEY,
-			   USES_MAP | USES_KEY | USES_FIELDS | USES_VALUE },
-	[STAGE_OP_LEASE] = { op_read, STAGE_SQE_NOWAIT | STAGE_SQE_ANY_KEY,
+	[STAGE_OP_LEASE] = { op_read, READ_FLAGS | STAGE_SQE_ANY_KEY,
 			     USES_MAP | USES_KEY | USES_VALUE },
 	[STAGE_OP_ACK] = { op_end_lease, 0, USES_MAP | USES_VALUE },
 	[STAGE_OP_NACK] = { op_end_lease, 0, USES_MAP | USES_VALUE },
@@ -358,6 +338,8 @@ static bool collect_tuple(struct request *req, const struct stage_cqe *cqe)
 
 bool op_collect(struct request *req, const struct stage_cqe *cqe)
 {
+	if (cqe->opcode == STAGE_OP_NOP)
+		return true;
 	if (cqe->opcode == STAGE_OP_CANCEL) {
 		collect_cancel(req, cqe);
 		return true;

@@ -1,7 +1,6 @@
 /*
- * The ring's user_data is the request's address. The context hosts the server, so a submission
- * runs the engine at once: reaping after each entry keeps the ring's requests in order with those
- * that the gateway answers itself, and keeps the ring from filling up.
+ * The ring's user_data is the request's address. A request that the gateway answers itself goes
+ * through the ring as a nop, so that its completion passes no earlier one.
  */
 #include "queue.h"
 
@@ -11,12 +10,15 @@
 
 #include "ops.h"
 
+/* Room for all requests and cancels, and for the cancel that each of those may be sent. */
+#define RING_ENTRIES (4 * QUEUE_ENTRIES)
+
 int queue_init(struct queue *queue, struct stage_ctx *ctx)
 {
 	*queue = (struct queue){ .ctx = ctx };
 	TAILQ_INIT(&queue->started);
 	TAILQ_INIT(&queue->completed);
-	return stage_ring_new(ctx, QUEUE_ENTRIES, &queue->ring);
+	return stage_ring_new(ctx, RING_ENTRIES, &queue->ring);
 }
 
 static void request_free(struct request *req)
@@ -44,6 +46,15 @@ void queue_destroy(struct queue *queue)
 	free_all(&queue->started);
 	free_all(&queue->completed);
 	handles_release_all(&queue->handles);
+}
+
+struct stage_sqe *request_sqe(struct request *req)
+{
+	struct stage_sqe *sqe = stage_ring_get_sqe(req->queue->ring);
+
+	if (sqe)
+		sqe->user_data = (uintptr_t)req;
+	return sqe;
 }
 
 int request_reply(struct request *req, const void *args, size_t len)
@@ -79,11 +90,18 @@ void request_withdraw(struct request *target, struct request *cancel)
 		cancel->awaited++;
 }
 
+static bool ends_handle(const struct request *req)
+{
+	if (req->cqe.opcode == STAGE_OP_OPEN)
+		return req->handle && req->cqe.res;
+	return req->cqe.opcode == STAGE_OP_CLOSE && !req->cqe.res;
+}
+
 static void complete(struct request *req)
 {
 	struct queue *queue = req->queue;
 
-	if (req->cqe.opcode == STAGE_OP_OPEN && req->handle && !req->handle->map)
+	if (ends_handle(req))
 		handle_release(&queue->handles, req->handle);
 	req->handle = NULL;
 	TAILQ_REMOVE(&queue->started, req, link);
@@ -115,7 +133,6 @@ int queue_submit(struct queue *queue, const struct entry *entry)
 {
 	unsigned int limit = QUEUE_ENTRIES * (entry->sqe.opcode == STAGE_OP_CANCEL ? 2 : 1);
 	struct request *req;
-	bool answered;
 
 	if (queue->in_flight >= limit)
 		return -EAGAIN;
@@ -129,11 +146,12 @@ int queue_submit(struct queue *queue, const struct entry *entry)
 	queue->in_flight++;
 
 	req->cqe.res = op_issue(req, entry);
-	answered = !req->awaited;
-	/* What it caused, such as the end of a parked pop, is reported ahead of it. */
-	queue_reap(queue);
-	if (answered)
+	if (!req->awaited)
+		req->awaited = !stage_prep_nop(request_sqe(req));
+	if (!req->awaited)
 		complete(req);
+	/* The context hosts the server, so this runs the request before the next one starts. */
+	queue_reap(queue);
 	return 0;
 }
 

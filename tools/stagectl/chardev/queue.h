@@ -45,7 +45,9 @@ ssize_t queue_peek(const struct queue *queue, char *dst, size_t size);
 /* Drops the completions of a queue_peek() that returned @len. */
 void queue_advance(struct queue *queue, size_t len);
 
-/* For the opcodes. A NULL @message sends none. The first two return @res. */
+/* For the opcodes: an SQE whose completion goes to @req, or NULL. */
+struct stage_sqe *request_sqe(struct request *req);
+/* A NULL @message sends none. The first two return @res. */
 int request_fail(struct request *req, int res, const char *message);
 int request_result(struct request *req, int res);
 int request_reply(struct request *req, const void *args, size_t len);

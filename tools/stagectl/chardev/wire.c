@@ -86,7 +86,8 @@ const char *wire_read_map(const struct entry *entry, struct wire_map *map)
 		return "the arguments are not a map's record and one for each of its fields";
 	if (!text_is_padded(record->name, sizeof(record->name)) ||
 	    !text_is_padded(record->device, sizeof(record->device)) ||
-	    !all_zero(record->resv, sizeof(record->resv)))
+	    !all_zero(record->resv, sizeof(record->resv)) || record->ordinal_tag ||
+	    !all_zero(record->uuid, sizeof(record->uuid)))
 		return "the map's record is malformed";
 	if (!record->nr_fields && (record->device[0] || record->capacity || record->memory_limit ||
 				   record->writers || record->flags))
