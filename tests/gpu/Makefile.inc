@@ -4,6 +4,11 @@ EXTRA_DIST += tests/gpu/on-hardware tests/gpu/checksum.cu tools/bench/gpu-step.c
 AM_TESTS_ENVIRONMENT += export CUDA_STUB='$(CUDA_STUB)';
 
 if HAVE_CUDA
+# So that the one file of a build without CUDA is compiled and linted in this build too.
+check_LTLIBRARIES += tests/gpu/libnocuda.la
+tests_gpu_libnocuda_la_SOURCES = libstage/gpu/no_cuda.c
+tests_gpu_libnocuda_la_CPPFLAGS = $(INTERNAL_CPPFLAGS)
+
 tests/gpu/%.o tests/gpu/%.lo: AM_CPPFLAGS := $(TEST_CPPFLAGS) $(CUDA_CFLAGS)
 
 # Linked as a program is, because libtool would hide it in .libs and fix its path in the tests.

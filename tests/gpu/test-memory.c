@@ -147,6 +147,22 @@ TEST_F(pool, a_read_that_the_host_has_no_room_for_changes_nothing)
 	stage_tuple_release(words_pop(_metadata, map, 1, 4 * PINNED_WORDS, TO_HOST));
 }
 
+/* Free pages that no new buffer fits are then the pool's to discard, and so to unpin first. */
+TEST_F(pool, an_overgrown_pool_is_unpinned_while_its_map_lives)
+{
+	struct stage_ctx *ctx = self->rig.ctx;
+	struct stage_map *map = WORDS(ctx, "m");
+	struct stage_buf *larger;
+
+	ASSERT_OK(words_put(map, 1, 4 * PINNED_WORDS, NULL));
+	ASSERT_OK(stage_buf_alloc(ctx, 6 * MIB, NULL, &larger));
+	WAIT_UNTIL(!pool_stats(_metadata, ctx).resident);
+	if (standin)
+		EXPECT_EQ(0, (long long)standin->pinned_bytes);
+	stage_buf_release(larger);
+	stage_tuple_release(words_pop(_metadata, map, 1, 4 * PINNED_WORDS, TO_HOST));
+}
+
 /* The stand-in looks at pinned pages when they are unpinned, and objects if any has gone. */
 TEST_F(pool, pages_are_discarded_only_after_they_are_unpinned)
 {

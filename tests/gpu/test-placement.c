@@ -78,6 +78,22 @@ TEST_F(placement, the_devices_are_the_drivers)
 	EXPECT_LT(nth_device(_metadata, self->rig.ctx, 0).priority, gpu.priority);
 }
 
+TEST_F(placement, an_open_that_waits_for_a_card_can_be_cancelled)
+{
+	const struct stage_field field = { .dtype = STAGE_UINT32 };
+	const struct stage_map_desc desc = { sizeof(desc), &field, 1, .device = "GPU:0" };
+	struct stage_ring *ring = ring_new(_metadata, self->rig.ctx, 4);
+
+	/* The server starts all three in one go, before a worker can report. */
+	ASSERT_OK(stage_prep_open(ring_sqe(_metadata, ring, 1), "dropped", &desc, NULL));
+	ASSERT_OK(stage_prep_open(ring_sqe(_metadata, ring, 2), "kept", &desc, NULL));
+	ASSERT_OK(stage_ring_cancel(ring, 1, 99));
+	EXPECT_CQE(ring, 1, -ECANCELED);
+	EXPECT_CQE(ring, 99, 1);
+	EXPECT_CQE(ring, 2, 0);
+	EXPECT_EQ(1, server_stats(_metadata, self->rig.ctx).maps);
+}
+
 TEST_F(placement, a_card_that_would_not_open_is_tried_again)
 {
 	NEEDS_STANDIN();

@@ -48,7 +48,8 @@ TEST_F(reads, memory_is_not_reused_until_the_consumers_stream_has_passed)
 	for (int key = 2; key < 10; key++) {
 		struct stage_tuple *tuple;
 
-		ASSERT_OK(words_put(map, key, PINNED_WORDS, NULL));
+		/* Too small to be pinned, for which a real driver may wait for the held stream. */
+		ASSERT_OK(words_put(map, key, BOUNCED_WORDS, NULL));
 		ASSERT_OK(stage_pop(map, key, NULL, &tuple));
 		EXPECT_NE(address, tuple->tensors[0].data);
 		stage_tuple_release(tuple);
@@ -60,12 +61,13 @@ TEST_F(reads, memory_is_not_reused_until_the_consumers_stream_has_passed)
 
 TEST_F(reads, a_stream_keeps_its_memory_past_the_context_and_the_server)
 {
+	struct stage_map *map = map_with_key(_metadata, self->rig.ctx);
+	struct stage_tensor result;
 	void *address;
-	struct stage_tensor result =
-		release_under_stream(_metadata, map_with_key(_metadata, self->rig.ctx), &address);
 
 	/* A real driver may wait for a held stream when the server unpins its pool. */
 	NEEDS_STANDIN();
+	result = release_under_stream(_metadata, map, &address);
 	rig_close(_metadata, &self->rig);
 	finish_stream(_metadata, &result);
 }

@@ -9,6 +9,7 @@
 #define STANDIN_H
 
 #include <stdatomic.h>
+#include <stdbool.h>
 #include <stdint.h>
 
 #define STANDIN_MAX_CARDS 4
@@ -40,7 +41,7 @@ struct standin {
 	atomic_llong pinned_bytes;
 };
 
-/* Both are weak, so that a test can tell the stand-in from a driver. */
+/* These are weak, so that a test can tell the stand-in from a driver. */
 __attribute__((weak)) struct standin *standin_reset(void);
 
 /* Of the calling process alone. */
@@ -49,5 +50,8 @@ struct standin_counts {
 	int objects; /* streams, events, mappings and so on, not yet destroyed */
 };
 __attribute__((weak)) struct standin_counts standin_counts(void);
+
+/* Whether a thread is waiting for this CUstream, or for an event on it. */
+__attribute__((weak)) bool standin_awaited(void *stream);
 
 #endif

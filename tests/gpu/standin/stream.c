@@ -10,6 +10,7 @@ struct CUstream_st {
 	struct list queue;
 	uint64_t queued, done;
 	int refs; /* its handle, its events and its waiters */
+	atomic_int waiters;
 	bool ending;
 	pthread_t thread;
 };
@@ -126,10 +127,17 @@ static CUresult await_position(CUstream stream, uint64_t position)
 	CUcontext context = stream->context;
 
 	stream->refs++;
+	stream->waiters++;
 	while (stream->done < position)
 		pthread_cond_wait(&driver.progress, &driver.lock);
+	stream->waiters--;
 	stream_put(stream);
 	return context->fault;
+}
+
+bool standin_awaited(void *stream)
+{
+	return ((CUstream)stream)->waiters;
 }
 
 CUresult stream_queue(CUstream stream, struct work work, bool wait)
