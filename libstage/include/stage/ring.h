@@ -97,9 +97,10 @@ STAGE_API int stage_prep_reset(struct stage_sqe *sqe, struct stage_map *map);
  * @desc: Likewise.
  * @opts: Likewise.
  *
- * Take the handle with stage_cqe_take_map(), or it stays open until the context closes.
+ * Take the handle with stage_cqe_take_map(), or it stays open until the context closes. Outside
+ * the server's process, a device given as cuda:N is looked up here, which initialises CUDA.
  *
- * Return: 0, -EINVAL, -E2BIG, or -ENOBUFS as stage_prep_put().
+ * Return: 0, -EINVAL, -E2BIG, -ENODEV, or -ENOBUFS as stage_prep_put().
  */
 STAGE_API int stage_prep_open(struct stage_sqe *sqe, const char *name,
 			      const struct stage_map_desc *desc, const struct stage_opts *opts);
