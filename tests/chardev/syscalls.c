@@ -49,6 +49,8 @@ static pid_t start_reader(TH_CASE, struct talk *talk)
 		child_exit();
 	}
 	WAIT_UNTIL(map_stats(_metadata, talk->map).parked_reads && sleeps_in_call(talk, pid));
+	/* That call may have been the write, which has been answered by now. */
+	WAIT_UNTIL(sleeps_in_call(talk, pid));
 	return pid;
 }
 
