@@ -87,7 +87,6 @@ static void print_merge(const struct stage_device_spec *spec,
 	print_name("server:", server);
 	if (!stage_device_name_merge(&merged, server, 0))
 		print_name("merged:", &merged);
-	fflush(stdout);
 }
 
 static int place(const struct stage_device_set *set, const char *device,
@@ -113,21 +112,53 @@ static int place(const struct stage_device_set *set, const char *device,
 	return status;
 }
 
+/*
+ * In cuda:N, N is the caller's ordinal, and the server may number the cards otherwise. A private
+ * server tells how this process does. If it sees no card at all, @text is left alone.
+ */
+static int name_own_card(const struct stage_device_spec *spec, stage_device_text text)
+{
+	struct stage_device_spec card = { spec->name, STAGE_DEVICE_BY_UUID };
+	struct snapshot own = { 0 };
+	struct stage_ctx *ctx = NULL;
+	int status =
+		check(stage_open(NULL, NULL, &ctx) ?: snapshot_take(&own, ctx, SNAPSHOT_DEVICES));
+	size_t i = 0;
+
+	while (i < own.nr_devices && own.devices[i].cuda_ordinal != spec->cuda_ordinal)
+		i++;
+	if (i < own.nr_devices) {
+		memcpy(card.uuid, own.devices[i].uuid, sizeof(card.uuid));
+		status = check(stage_device_spec_print(&card, text));
+		print_line(stdout, "%-9s %s", "card:", text);
+	} else if (own.nr_devices > 1 && soft_placement) {
+		snprintf(text, sizeof(stage_device_text), "cuda");
+	} else if (own.nr_devices > 1) {
+		status = failure("this process sees no card as cuda:%d", spec->cuda_ordinal);
+	}
+	snapshot_free(&own);
+	stage_close(ctx);
+	return status;
+}
+
 static int resolve_among(const struct snapshot *snapshot, const char *device,
 			 const struct stage_device_spec *spec)
 {
 	struct stage_device_name server = STAGE_DEVICE_NAME_INIT;
 	struct stage_device_set *set = NULL;
+	stage_device_text card = "";
 	int status = check(stage_device_set_new(&set));
 
 	for (size_t i = 0; i < snapshot->nr_devices && !status; i++)
 		status = add_device(set, &snapshot->devices[i], &server);
 	server.type[0] = '\0';
 	server.id = STAGE_DEVICE_ANY;
-	if (!status) {
+	if (!status)
 		print_merge(spec, &server);
-		status = place(set, device, &server);
-	}
+	if (!status && spec->by == STAGE_DEVICE_BY_ORDINAL && snapshot->nr_devices > 1)
+		status = name_own_card(spec, card);
+	fflush(stdout);
+	status = status ?: place(set, *card ? card : device, &server);
 	stage_device_set_free(set);
 	return status;
 }
@@ -137,9 +168,13 @@ static int resolve(char **operands)
 	struct snapshot snapshot = { 0 };
 	struct stage_device_spec spec;
 	struct stage_ctx *ctx = NULL;
+	unsigned int parts;
 	int status = check(stage_device_spec_parse(operands[0], &spec)) ?: client_connect(&ctx);
 
-	status = status ?: check(ASK(snapshot_take(&snapshot, ctx, SNAPSHOT_DEVICES)));
+	if (status)
+		return status;
+	parts = strcmp(spec.name.type, "CPU") == 0 ? SNAPSHOT_CPU : SNAPSHOT_DEVICES;
+	status = check(ASK(snapshot_take(&snapshot, ctx, parts)));
 	status = status ?: resolve_among(&snapshot, operands[0], &spec);
 	snapshot_free(&snapshot);
 	return status;
@@ -148,7 +183,8 @@ static int resolve(char **operands)
 const struct command devices_command = {
 	.name = "devices",
 	.summary = "list the devices that a server can keep maps on",
-	.details = "ID is the N of GPU:N, and CUDA the card's ordinal in the server's process.\n",
+	.details = "ID is the N of GPU:N, and CUDA the card's ordinal in the server's process.\n"
+		   "To answer, a server that has not yet looked for GPUs starts CUDA.\n",
 	.options = { client_options },
 	.run = devices,
 };

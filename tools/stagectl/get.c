@@ -28,6 +28,7 @@ static int get_into(struct stage_map *map, int64_t key, const struct bindings *b
 	int status = saver_open(&saver, bindings);
 
 	bindings_select(bindings, &opts);
+	opts.flags |= STAGE_TO_HOST;
 	status = status ?: check(AWAIT(stage_get(map, key, &opts, &tuple)));
 	if (tuple)
 		status = bindings->nr ? saver_write(&saver, tuple) : describe_tuple(map, tuple);

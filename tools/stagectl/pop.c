@@ -62,7 +62,7 @@ static int rescue(const struct bindings *asked, const struct stage_tuple *tuple)
 static int consume_some(struct stage_map *map, const struct bindings *bindings,
 			const struct stage_tuple *leased)
 {
-	struct stage_opts opts = { sizeof(opts), STAGE_NOWAIT };
+	struct stage_opts opts = { sizeof(opts), STAGE_NOWAIT | STAGE_TO_HOST };
 	struct stage_tuple *popped = NULL;
 	int ret = ASK(stage_nack(map, leased->token)), status;
 
@@ -116,6 +116,7 @@ static int pop_into(struct stage_map *map, const int64_t *key, const struct bind
 	struct saver saver;
 	int status = saver_open(&saver, bindings);
 
+	opts.flags |= STAGE_TO_HOST;
 	if (!status)
 		status = check(AWAIT(key ? stage_lease(map, *key, &opts, &leased) :
 					   stage_leaseitem(map, &opts, &leased)));

@@ -143,7 +143,7 @@ static int each_output(struct saver *saver, int (*step)(struct output *output))
 int saver_write(struct saver *saver, const struct stage_tuple *tuple)
 {
 	const struct binding *items = saver->bindings->items;
-	size_t item_sizes[STAGE_MAX_FIELDS];
+	size_t item_sizes[STAGE_MAX_FIELDS] = { 0 };
 	int status = STATUS_DONE;
 
 	for (unsigned int i = 0; i < saver->nr && !status; i++)

@@ -9,7 +9,7 @@
 #include "table.h"
 
 static uint64_t pool_limit, mode, replica, task;
-static const char *job, *chardev;
+static const char *job, *chardev, *visible_devices;
 static bool no_spin;
 
 static const struct option_def options[] = {
@@ -17,6 +17,8 @@ static const struct option_def options[] = {
 	  "most memory to use (half of what there is)" },
 	{ "mode", OPTION_MODE, &mode, "MODE", "permissions of a socket file (600)" },
 	{ "chardev", OPTION_TEXT, &chardev, "NAME", "also serve /dev/NAME, through CUSE" },
+	{ "visible-devices", OPTION_TEXT, &visible_devices, "LIST",
+	  "CUDA ordinals of GPU:0 and on, as in 2,0 (all)" },
 	{ "job", OPTION_TEXT, &job, "NAME", "the job in its devices' names (localhost)" },
 	{ "replica", OPTION_INDEX, &replica, "N", "the replica in them (0)" },
 	{ "task", OPTION_INDEX, &task, "N", "the task in them (0)" },
@@ -90,6 +92,7 @@ static int serve(char **operands)
 		.job = job,
 		.replica = replica,
 		.task = task,
+		.visible_devices = visible_devices,
 	};
 	struct stage_ctx *ctx;
 	sigset_t signals;

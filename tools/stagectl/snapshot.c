@@ -30,6 +30,11 @@ static int next_foreign_ring(struct stage_ctx *ctx, uint64_t *cursor, struct sta
 	return ret;
 }
 
+static int first_device(struct stage_ctx *ctx, uint64_t *cursor, struct stage_device_stats *device)
+{
+	return *cursor ? 0 : stage_next_device(ctx, cursor, device);
+}
+
 static bool same_process(const struct stage_holder_stats *a, const struct stage_holder_stats *b)
 {
 	return !a->map[0] && !b->map[0] && a->pool == b->pool && a->pid == b->pid;
@@ -76,6 +81,8 @@ static int collect(struct snapshot *snapshot, struct stage_ctx *ctx, unsigned in
 		ret = COLLECT(waits, stage_next_wait);
 	if (!ret && parts & SNAPSHOT_DEVICES)
 		ret = COLLECT(devices, stage_next_device);
+	else if (!ret && parts & SNAPSHOT_CPU)
+		ret = COLLECT(devices, first_device);
 	return ret;
 }
 

@@ -9,7 +9,8 @@
 #define SNAPSHOT_POOLS	 (1U << STAGE_STAT_POOL)
 #define SNAPSHOT_HOLDERS (1U << STAGE_STAT_HOLDER)
 #define SNAPSHOT_WAITS	 (1U << STAGE_STAT_WAIT)
-#define SNAPSHOT_DEVICES (1U << STAGE_STAT_DEVICE)
+#define SNAPSHOT_DEVICES (1U << STAGE_STAT_DEVICE) /* makes the server start CUDA */
+#define SNAPSHOT_CPU	 (1U << 31)		   /* the first device alone, which does not */
 
 /* The records are read one by one, so a busy server's need not add up. */
 struct snapshot {

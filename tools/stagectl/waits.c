@@ -88,6 +88,8 @@ static char *reason_text(const struct stage_wait_stats *wait)
 		return format("the map does not exist");
 	case STAGE_WAIT_POOL:
 		return format("the pool cannot supply %s", size_text(wait->bytes).text);
+	case STAGE_WAIT_DEVICE:
+		return format("the server is opening a GPU");
 	default:
 		return format("reason %u", wait->reason);
 	}
