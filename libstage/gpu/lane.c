@@ -69,40 +69,37 @@ static int bounce_down(struct gpu_lane *lane, char *dst, uint64_t src, size_t si
 	return ret;
 }
 
-int gpu_lane_upload(struct gpu_lane *lane, struct gpu_pins *pins, uint64_t dst, const char *src,
-		    size_t size)
+static int copy(struct gpu_lane *lane, struct gpu_pins *pins, enum gpu_direction direction,
+		uint64_t dst, uint64_t src, size_t size)
 {
+	bool up = direction == GPU_UPLOAD;
 	int ret = 0;
 
 	for (size_t step; size && !ret; dst += step, src += step, size -= step) {
-		size_t pinned = pins ? gpu_pins_cover(pins, lane->card, src, size) : 0;
+		char *host = (char *)(uintptr_t)(up ? src : dst);
+		size_t pinned = pins ? gpu_pins_cover(pins, lane->card, host, size) : 0;
 
 		step = pinned ?: min_u64(size, HALF_SIZE);
 		if (pinned)
-			ret = gpu_copy(lane->card, GPU_UPLOAD, dst, (uintptr_t)src, step,
-				       lane->stream);
+			ret = gpu_copy(lane->card, direction, dst, src, step, lane->stream);
+		else if (up)
+			ret = bounce_up(lane, dst, host, step);
 		else
-			ret = bounce_up(lane, dst, src, step);
+			ret = bounce_down(lane, host, src, step);
 	}
 	return ret;
+}
+
+int gpu_lane_upload(struct gpu_lane *lane, struct gpu_pins *pins, uint64_t dst, const char *src,
+		    size_t size)
+{
+	return copy(lane, pins, GPU_UPLOAD, dst, (uintptr_t)src, size);
 }
 
 int gpu_lane_download(struct gpu_lane *lane, struct gpu_pins *pins, char *dst, uint64_t src,
 		      size_t size)
 {
-	int ret = 0;
-
-	for (size_t step; size && !ret; dst += step, src += step, size -= step) {
-		size_t pinned = pins ? gpu_pins_cover(pins, lane->card, dst, size) : 0;
-
-		step = pinned ?: min_u64(size, HALF_SIZE);
-		if (pinned)
-			ret = gpu_copy(lane->card, GPU_DOWNLOAD, (uintptr_t)dst, src, step,
-				       lane->stream);
-		else
-			ret = bounce_down(lane, dst, src, step);
-	}
-	return ret;
+	return copy(lane, pins, GPU_DOWNLOAD, (uintptr_t)dst, src, size);
 }
 
 int gpu_mark(struct gpu_card *card, struct CUstream_st *stream, struct CUevent_st **markp)
