@@ -5,19 +5,28 @@
 /* More than the server's record of any one tensor, with its share of a key's entry. */
 #define RECORD_BOUND 2048
 
+/* Where a put ran out of the memory that it could wait for. A GPU's is not among that. */
+enum shortage {
+	NO_SHORTAGE,
+	SHORT_IN_CLIENT,
+	SHORT_IN_SERVER,
+};
+
 static int put_once(struct stage_map *map, const int64_t *key, const struct stage_tensor *tensors,
-		    unsigned int nr, const struct stage_opts *opts, int64_t *keyp, bool *refused)
+		    unsigned int nr, const struct stage_opts *opts, int64_t *keyp,
+		    enum shortage *shortage)
 {
 	struct call call;
 	int ret = call_begin_on(&call, map);
 
-	*refused = false;
+	*shortage = NO_SHORTAGE;
 	if (unlikely(ret))
 		return ret;
 	ret = prep_put(call.sqe, map, key, tensors, nr, opts) ?: call_run(&call);
 	if (!ret && keyp)
 		*keyp = call.cqe->key;
-	*refused = ret == -ENOMEM && call.cqe && !(call.cqe->flags & STAGE_CQE_UNDONE);
+	if (unlikely(ret == -ENOMEM) && !(call.cqe && call.cqe->flags & STAGE_CQE_UNDONE))
+		*shortage = call.cqe ? SHORT_IN_SERVER : SHORT_IN_CLIENT;
 	call_end(&call);
 	return ret;
 }
@@ -32,17 +41,17 @@ static __cold int put_patiently(struct stage_map *map, const int64_t *key,
 {
 	uint64_t size = put_gather(map, tensors, nr, NULL, NULL) ?: nr * RECORD_BOUND;
 	struct stage_tensor gathered[STAGE_MAX_FIELDS];
-	bool refused = true;
+	enum shortage shortage = SHORT_IN_SERVER;
 	int ret = 0;
 
-	while (refused) {
+	while (shortage == SHORT_IN_SERVER) {
 		struct stage_buf *room;
 
 		ret = put_alloc(map->ctx, size, opts, &room);
 		if (ret)
 			break;
 		put_gather(map, tensors, nr, room, gathered);
-		ret = put_once(map, key, gathered, nr, opts, keyp, &refused);
+		ret = put_once(map, key, gathered, nr, opts, keyp, &shortage);
 		stage_buf_release(room);
 		if (deadline_passed(opts->deadline))
 			break;
@@ -56,11 +65,11 @@ static int put(struct stage_map *map, const int64_t *key, const struct stage_ten
 	struct stage_opts opts;
 	int ret = opts_read(&opts, given, STAGE_NOWAIT | STAGE_WAIT, true);
 	uint32_t flags = opts.flags;
-	bool refused;
+	enum shortage shortage = NO_SHORTAGE;
 
 	opts.flags &= ~STAGE_WAIT;
-	ret = ret ?: put_once(map, key, tensors, nr, &opts, keyp, &refused);
-	if (likely(ret != -ENOMEM) || !(flags & STAGE_WAIT) || !tensors || nr > STAGE_MAX_FIELDS)
+	ret = ret ?: put_once(map, key, tensors, nr, &opts, keyp, &shortage);
+	if (likely(!shortage) || !(flags & STAGE_WAIT))
 		return ret;
 	opts.flags = flags;
 	return put_patiently(map, key, tensors, nr, &opts, keyp);

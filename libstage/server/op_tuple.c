@@ -240,8 +240,7 @@ int op_end_lease(struct request *req, const struct stage_sqe *sqe)
 					  find_own_lease(req->ring->conn, sqe->value);
 
 	if (!lease)
-		return fail(-ESTALE,
-			    "lease %" PRIu64 " has ended, or was voided by a clear or a removal",
+		return fail(-ESTALE, "lease %" PRIu64 " has ended or was voided",
 			    (uint64_t)sqe->value);
 	if (sqe->opcode == STAGE_OP_ACK)
 		map_ack(lease);
