@@ -4,8 +4,9 @@ FUZZ_TARGETS = \
 	tests/fuzz/chardev.c \
 	tests/fuzz/device-name.c \
 	tests/fuzz/handshake.c \
+	tests/fuzz/npy-header.c \
 	tests/fuzz/requests.c
-EXTRA_DIST += tests/fuzz/device-name.dict
+EXTRA_DIST += tests/fuzz/device-name.dict tests/fuzz/npy-header.dict
 
 FUZZ_SECONDS = 60
 FUZZ_FLAGS =
@@ -35,6 +36,7 @@ $(FUZZ_PROGS): $(FUZZ_DIR)/%: $(FUZZ_DIR)/tests/fuzz/%.o $(FUZZ_COMMON:%.c=$(FUZ
 
 FUZZ_GATEWAY = $(filter %.c,$(tools_stagectl_chardev_libgateway_la_SOURCES))
 $(FUZZ_DIR)/chardev: $(FUZZ_GATEWAY:%.c=$(FUZZ_DIR)/%.o)
+$(FUZZ_DIR)/npy-header: $(FUZZ_DIR)/tools/stagectl/npy_header.o
 
 fuzz: $(FUZZ_RUNS)
 $(FUZZ_RUNS): fuzz-%: $(FUZZ_DIR)/%
