@@ -143,12 +143,13 @@ static int each_output(struct saver *saver, int (*step)(struct output *output))
 int saver_write(struct saver *saver, const struct stage_tuple *tuple)
 {
 	const struct binding *items = saver->bindings->items;
-	size_t item_sizes[STAGE_MAX_FIELDS] = { 0 };
+	size_t item_sizes[STAGE_MAX_FIELDS];
+	unsigned int nr = saver->nr;
 	int status = STATUS_DONE;
 
-	for (unsigned int i = 0; i < saver->nr && !status; i++)
+	for (unsigned int i = 0; i < nr && !status; i++)
 		status = inspect(&items[i], &saver->outputs[i], tuple, &item_sizes[i]);
-	for (unsigned int i = 0; i < saver->nr && !status; i++)
+	for (unsigned int i = 0; i < nr && !status; i++)
 		status = write_tensor(&saver->outputs[i], tuple_field(tuple, items[i].index),
 				      items[i].raw, item_sizes[i]);
 	status = status ?: each_output(saver, output_flush);
