@@ -194,6 +194,7 @@ int stage_ring_submit(struct stage_ring *ring)
 	if (!nr)
 		return 0;
 	ring->sq_published = ring->sq_tail;
+	order_for_sanitizer(ring);
 	/* Pairs with the server's acquire, which precedes its reads of SQEs and their arguments. */
 	store_release(&ring->mem.header->sq_tail, ring->sq_tail);
 	ring->ctx->transport->kick(ring);

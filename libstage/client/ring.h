@@ -59,10 +59,21 @@ static inline struct stage_ring *draft_ring(struct stage_sqe *sqe)
 	return container_of(sqe, struct stage_ring, draft);
 }
 
+/*
+ * One thread's put comes before another's pop of it. If the server that orders them is another
+ * process, ThreadSanitizer cannot see that, and has to be shown.
+ */
+static inline void order_for_sanitizer(struct stage_ring *ring)
+{
+	if (HAVE_THREAD_SANITIZER && !ring->server_ring)
+		add_fetch(&ring->ctx->refs, 0);
+}
+
 static inline uint32_t ring_ready(struct stage_ring *ring)
 {
 	/* Pairs with the server's release, which follows its CQEs and their arguments. */
 	ring->cq_tail = load_acquire(&ring->mem.header->cq_tail);
+	order_for_sanitizer(ring);
 	return ring->cq_tail - ring->cq_head;
 }
 

@@ -6,13 +6,19 @@
 #include <stddef.h>
 #include <stdint.h>
 
-/* GCC and Clang announce it in different ways. */
-#ifdef __has_feature
-#define HAVE_ADDRESS_SANITIZER __has_feature(address_sanitizer)
-#elif defined(__SANITIZE_ADDRESS__)
+/* GCC and Clang announce them in different ways. */
+#ifndef __has_feature
+#define __has_feature(name) 0
+#endif
+#if defined(__SANITIZE_ADDRESS__) || __has_feature(address_sanitizer)
 #define HAVE_ADDRESS_SANITIZER 1
 #else
 #define HAVE_ADDRESS_SANITIZER 0
+#endif
+#if defined(__SANITIZE_THREAD__) || __has_feature(thread_sanitizer)
+#define HAVE_THREAD_SANITIZER 1
+#else
+#define HAVE_THREAD_SANITIZER 0
 #endif
 
 #define likely(x)   __builtin_expect(!!(x), 1)

@@ -87,12 +87,11 @@ static void add_to_tree(struct fit_queue *queue, struct fit_node *node)
 
 void fit_queue_add(struct fit_queue *queue, struct fit_node *node, uint64_t arrival, uint64_t size)
 {
-	struct fit_node *last = list_last(&queue->recent, struct fit_node, link);
-
 	node->arrival = arrival;
 	node->size = size;
 	node->in_tree = false;
-	if (last && last->arrival > arrival)
+	if (!list_empty(&queue->recent) &&
+	    container_of(queue->recent.prev, struct fit_node, link)->arrival > arrival)
 		add_to_tree(queue, node);
 	else
 		list_add_tail(&queue->recent, &node->link);
