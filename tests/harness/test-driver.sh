@@ -9,10 +9,14 @@ ulimit -c 0
 
 # check_gives STATUS RESULT CODE: runs `make check` on one test, a script made of CODE.
 check_gives() {
+	local here
+
+	# Automake would make a folder in the build tree for an absolute path.
+	here=$(realpath --relative-to="$top_builddir" .)
 	printf '#!/bin/bash\n%s\n' "$3" >probe.sh
 	chmod +x probe.sh
 	run env -u MAKEFLAGS -u MFLAGS make -C "$top_builddir" check-TESTS AM_COLOR_TESTS=no \
-		TESTS="$PWD/probe.sh" TEST_SUITE_LOG="$PWD/suite.log"
+		TESTS="$here/probe.sh" TEST_SUITE_LOG="$here/suite.log"
 	assert_status "$1"
 	assert_output "^$2: .*probe.sh"
 }
