@@ -19,5 +19,6 @@ CLEANFILES =
 EXTRA_DIST = README.md docs tools/bootstrap
 
 include libstage/Makefile.inc
+include libstage/python/Makefile.inc
 include tools/Makefile.inc
 include tests/Makefile.inc

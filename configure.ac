@@ -102,6 +102,19 @@ AC_SUBST([CUDA_STUB])
 AM_CONDITIONAL([HAVE_CUDA], [test "$cuda_home" != no])
 AM_CONDITIONAL([HAVE_NVCC], [test -n "$NVCC" && test -n "$CUDA_STUB"])
 
+dnl The extension is on the stable ABI, so the headers of one Python serve the tests on any other.
+dnl An interpreter cannot load a sanitized one.
+AC_ARG_VAR([PYTHON], [the Python whose headers build the extension for the tests])
+AC_PATH_PROG([PYTHON], [python3], [false])
+AC_MSG_CHECKING([for the headers of Python 3.11 or later])
+python_include=$("$PYTHON" -c 'import sys, sysconfig
+if sys.version_info >= (3, 11): print(sysconfig.get_path("include"))' 2>/dev/null)
+AS_IF([test "$with_sanitizer" = no && test -f "$python_include/Python.h"],
+	[AC_SUBST([PYTHON_CFLAGS], ["-isystem $python_include"])], [python_include=no])
+AC_MSG_RESULT([$python_include])
+AM_CONDITIONAL([HAVE_PYTHON], [test "$python_include" != no])
+AM_CONDITIONAL([SANITIZED], [test "$with_sanitizer" != no])
+
 AC_CONFIG_FILES([Makefile libstage/libstage.pc])
 AC_OUTPUT
 
@@ -112,6 +125,7 @@ AC_MSG_NOTICE([
   compiler:   $CC $CFLAGS
   sanitizer:  $with_sanitizer
   cuda:       $cuda_home
+  python:     $python_include
   zlib:       $with_zlib
   jansson:    $with_jansson
   ncurses:    $with_ncurses

@@ -1,0 +1,31 @@
+# pip builds the package that users install. This copy of its extension is for the tests.
+PYTHON_EXT_SOURCES = \
+	libstage/python/ext/buffer.c \
+	libstage/python/ext/context.c \
+	libstage/python/ext/core.h \
+	libstage/python/ext/devices.c \
+	libstage/python/ext/dlpack.c \
+	libstage/python/ext/handle.c \
+	libstage/python/ext/module.c \
+	libstage/python/ext/ring.c \
+	libstage/python/ext/stats.c \
+	libstage/python/ext/tensors.c
+
+EXTRA_DIST += pyproject.toml libstage/python/hatch_build.py libstage/python/ext/exports.map
+
+# By pattern, since whole folders would bring their caches and the built extension.
+PYTHON_FOLDERS = libstage/python/libstage tests/python tools/examples
+dist-hook:
+	cd $(srcdir) && find $(PYTHON_FOLDERS) \( -name '*.py' -o -name '*.pyi' -o -name py.typed \) \
+		-exec cp --parents -t '$(abspath $(distdir))' {} +
+
+if HAVE_PYTHON
+# Linked as a program is, because libtool would hide it in .libs.
+check_PROGRAMS += libstage/python/libstage/_core.abi3.so
+libstage_python_libstage__core_abi3_so_SOURCES = $(PYTHON_EXT_SOURCES)
+libstage_python_libstage__core_abi3_so_CPPFLAGS = $(AM_CPPFLAGS) $(PYTHON_CFLAGS)
+libstage_python_libstage__core_abi3_so_CFLAGS = $(AM_CFLAGS) -fPIC
+libstage_python_libstage__core_abi3_so_LDFLAGS = -Wc,-shared \
+	-Wl,--version-script=$(top_srcdir)/libstage/python/ext/exports.map
+libstage_python_libstage__core_abi3_so_LDADD = libstage/libinternal.la
+endif

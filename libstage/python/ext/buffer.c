@@ -1,0 +1,106 @@
+/*
+ * Buffer: a reference to a struct stage_buf. A context finds its buffers by address, so that a put
+ * recognises pool memory whichever library's view it arrives in.
+ */
+#include "core.h"
+
+#include <search.h>
+
+#define COMPARE(a, b) (((a) > (b)) - ((a) < (b)))
+
+static int order(const void *left, const void *right)
+{
+	const struct buffer *a = left, *b = right;
+
+	return COMPARE(a->start, b->start) ?: COMPARE(a->size, b->size) ?: COMPARE(a, b);
+}
+
+/* Among buffers that overlap in part this can miss, which costs only a copy. */
+static int locate(const void *key, const void *node)
+{
+	const struct buffer *wanted = key, *buffer = node;
+
+	if (wanted->start < buffer->start)
+		return -1;
+	return wanted->start + wanted->size > buffer->start + buffer->size;
+}
+
+struct stage_buf *buffer_around(struct context *context, const void *data, size_t size)
+{
+	struct buffer wanted = { .start = (uintptr_t)data, .size = size };
+	struct buffer **found = tfind(&wanted, &context->buffers, locate);
+
+	return found ? (*found)->buf : NULL;
+}
+
+PyObject *buffer_new(struct context *context, struct stage_buf *buf, bool readonly, bool on_device)
+{
+	struct buffer *self = (struct buffer *)PyType_GenericAlloc(buffer_type, 0);
+
+	if (!self) {
+		stage_buf_release(buf);
+		return NULL;
+	}
+	self->context = (struct context *)Py_NewRef((PyObject *)context);
+	self->buf = buf;
+	self->start = (uintptr_t)stage_buf_data(buf);
+	self->size = stage_buf_size(buf);
+	self->readonly = readonly;
+	self->on_device = on_device;
+	if (tsearch(self, &context->buffers, order))
+		return (PyObject *)self;
+	Py_DECREF((PyObject *)self);
+	return PyErr_NoMemory();
+}
+
+static void buffer_dealloc(struct buffer *self)
+{
+	tdelete(self, &self->context->buffers, order);
+	stage_buf_release(self->buf);
+	Py_DECREF((PyObject *)self->context);
+	object_free(self);
+}
+
+static int buffer_view(struct buffer *self, Py_buffer *view, int flags)
+{
+	if (self->on_device) {
+		view->obj = NULL;
+		PyErr_SetString(PyExc_BufferError, "the buffer is in a GPU's memory");
+		return -1;
+	}
+	return PyBuffer_FillInfo(view, (PyObject *)self, (void *)self->start, self->size,
+				 self->readonly, flags);
+}
+
+static PyObject *buffer_address(struct buffer *self, PyObject *unused)
+{
+	return PyLong_FromSize_t(self->start);
+}
+
+static PyObject *buffer_record_stream(struct buffer *self, PyObject *number)
+{
+	void *stream = PyLong_AsVoidPtr(number);
+
+	return PyErr_Occurred() ? NULL : int_or_raise(stage_buf_record_stream(self->buf, stream));
+}
+
+static PyMethodDef methods[] = {
+	{ "address", (PyCFunction)buffer_address, METH_NOARGS },
+	{ "record_stream", (PyCFunction)buffer_record_stream, METH_O },
+	{},
+};
+
+static PyType_Slot slots[] = {
+	{ Py_tp_dealloc, buffer_dealloc },
+	{ Py_tp_methods, methods },
+	{ Py_bf_getbuffer, buffer_view },
+	{},
+};
+
+PyType_Spec buffer_spec = {
+	"libstage._core.Buffer",
+	sizeof(struct buffer),
+	0,
+	Py_TPFLAGS_DEFAULT | Py_TPFLAGS_DISALLOW_INSTANTIATION,
+	slots,
+};

@@ -1,0 +1,115 @@
+/* Context: a struct stage_ctx. */
+#include "core.h"
+
+bool context_is_open(const struct context *context)
+{
+	if (!context->ctx)
+		raise_closed("session");
+	return context->ctx;
+}
+
+static PyObject *context_new(PyTypeObject *type, PyObject *args, PyObject *keywords)
+{
+	struct stage_open_opts opts = { .size = sizeof(opts) };
+	struct context *self;
+	const char *endpoint;
+	int ret;
+
+	if (!PyArg_ParseTuple(args, "zIK|IKziiz", &endpoint, &opts.flags, &opts.deadline,
+			      &opts.mode, &opts.pool_limit, &opts.job, &opts.replica, &opts.task,
+			      &opts.visible_devices))
+		return NULL;
+	self = (struct context *)PyType_GenericAlloc(type, 0);
+	if (!self)
+		return NULL;
+	do
+		ret = UNLOCKED(self, stage_open(endpoint, &opts, &self->ctx));
+	while (ret == -EINTR && !PyErr_CheckSignals());
+	if (ret && ret != -EINTR)
+		raise_last(ret);
+	if (ret)
+		Py_CLEAR(self);
+	return (PyObject *)self;
+}
+
+static void shut(struct context *self)
+{
+	struct stage_ctx *ctx = self->ctx;
+	PyThreadState *thread;
+
+	if (!ctx)
+		return;
+	self->ctx = NULL;
+	wait_for_users(&self->users);
+	thread = PyEval_SaveThread();
+	stage_close(ctx);
+	PyEval_RestoreThread(thread);
+}
+
+static PyObject *context_close(struct context *self, PyObject *unused)
+{
+	shut(self);
+	Py_RETURN_NONE;
+}
+
+static void context_dealloc(struct context *self)
+{
+	/* Any that are counted are threads that a fork left behind. */
+	self->users = 0;
+	shut(self);
+	object_free(self);
+}
+
+static PyObject *context_endpoint(struct context *self, PyObject *unused)
+{
+	return context_is_open(self) ? text_new(stage_endpoint(self->ctx)) : NULL;
+}
+
+static PyObject *context_alloc(struct context *self, PyObject *args)
+{
+	struct stage_opts opts = { .size = sizeof(opts) };
+	struct stage_ctx *ctx = self->ctx;
+	struct stage_buf *buf;
+	Py_ssize_t size;
+	int ret;
+
+	if (!PyArg_ParseTuple(args, "nIK", &size, &opts.flags, &opts.deadline) ||
+	    !context_is_open(self))
+		return NULL;
+	ret = UNLOCKED(self, stage_buf_alloc(ctx, size, &opts, &buf));
+	return ret ? raise_last(ret) : buffer_new(self, buf, false, false);
+}
+
+static PyObject *context_remove(struct context *self, PyObject *args)
+{
+	struct stage_ctx *ctx = self->ctx;
+	const char *name;
+	int container;
+
+	if (!PyArg_ParseTuple(args, "sp", &name, &container) || !context_is_open(self))
+		return NULL;
+	return int_or_raise(UNLOCKED(self, container ? stage_container_remove(ctx, name) :
+						       stage_map_remove(ctx, name)));
+}
+
+static PyMethodDef methods[] = {
+	{ "close", (PyCFunction)context_close, METH_NOARGS },
+	{ "endpoint", (PyCFunction)context_endpoint, METH_NOARGS },
+	{ "alloc", (PyCFunction)context_alloc, METH_VARARGS },
+	{ "remove", (PyCFunction)context_remove, METH_VARARGS },
+	{ "open_map", (PyCFunction)context_open_map, METH_VARARGS },
+	{ "stats", (PyCFunction)context_stats, METH_NOARGS },
+	{ "records", (PyCFunction)context_records, METH_VARARGS },
+	{},
+};
+
+static PyType_Slot slots[] = {
+	{ Py_tp_new, context_new },
+	{ Py_tp_dealloc, context_dealloc },
+	{ Py_tp_methods, methods },
+	{},
+};
+
+PyType_Spec context_spec = {
+	"libstage._core.Context", sizeof(struct context), 0, Py_TPFLAGS_DEFAULT, slots,
+};

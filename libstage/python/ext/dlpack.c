@@ -1,0 +1,154 @@
+/* DLPack's capsules. The structs follow version 1 of its specification. */
+#include "core.h"
+
+#define LEGACY_NAME    "dltensor"
+#define VERSIONED_NAME "dltensor_versioned"
+#define DL_MAJOR       1
+#define DL_MINOR       1
+
+struct dl_tensor {
+	void *data;
+	int32_t device_type;
+	int32_t device_id;
+	int32_t ndim;
+	uint8_t code;
+	uint8_t bits;
+	uint16_t lanes;
+	int64_t *shape;
+	int64_t *strides; /* in elements; NULL for row-major */
+	uint64_t byte_offset;
+};
+
+struct dl_legacy {
+	struct dl_tensor tensor;
+	void *manager;
+	void (*deleter)(struct dl_legacy *self);
+};
+
+struct dl_versioned {
+	uint32_t major;
+	uint32_t minor;
+	void *manager;
+	void (*deleter)(struct dl_versioned *self);
+	uint64_t flags;
+	struct dl_tensor tensor;
+};
+
+struct export
+{
+	union {
+		struct dl_legacy legacy;
+		struct dl_versioned versioned;
+	};
+	PyObject *owner;
+	int64_t shape[STAGE_MAX_DIMS];
+	int64_t strides[STAGE_MAX_DIMS];
+};
+
+/* A consumer may call this on any thread, and even after the interpreter has ended. */
+static void export_free(struct export *export)
+{
+	if (Py_IsInitialized()) {
+		PyGILState_STATE state = PyGILState_Ensure();
+
+		Py_DECREF(export->owner);
+		PyGILState_Release(state);
+	}
+	free(export);
+}
+
+static void delete_legacy(struct dl_legacy *self)
+{
+	export_free(self->manager);
+}
+
+static void delete_versioned(struct dl_versioned *self)
+{
+	export_free(self->manager);
+}
+
+/* A consumer that took the tensor has renamed the capsule. */
+static void capsule_destroy(PyObject *capsule)
+{
+	if (PyCapsule_IsValid(capsule, LEGACY_NAME) || PyCapsule_IsValid(capsule, VERSIONED_NAME))
+		export_free(PyCapsule_GetPointer(capsule, PyCapsule_GetName(capsule)));
+}
+
+static bool export_shape(struct export *export, struct dl_tensor *tensor, PyObject *shape)
+{
+	uint64_t stride = 1;
+
+	tensor->ndim = shape_parse(shape, export->shape);
+	tensor->shape = export->shape;
+	tensor->strides = export->strides;
+	for (int i = tensor->ndim - 1; i >= 0; i--) {
+		export->strides[i] = stride;
+		stride *= export->shape[i];
+	}
+	return tensor->ndim >= 0;
+}
+
+static PyObject *dlpack_export(PyObject *module, PyObject *args)
+{
+	struct dl_tensor tensor = { .lanes = 1 };
+	PyObject *owner, *shape, *capsule = NULL;
+	unsigned long long address, flags;
+	struct export *export;
+	int versioned;
+
+	if (!PyArg_ParseTuple(args, "OK(ii)bbOpK", &owner, &address, &tensor.device_type,
+			      &tensor.device_id, &tensor.code, &tensor.bits, &shape, &versioned,
+			      &flags))
+		return NULL;
+	export = malloc(sizeof(*export));
+	if (!export)
+		return PyErr_NoMemory();
+	export->owner = Py_NewRef(owner);
+	tensor.data = (void *)(uintptr_t)address;
+	if (export_shape(export, &tensor, shape)) {
+		if (versioned)
+			export->versioned = (struct dl_versioned){
+				DL_MAJOR, DL_MINOR, export, delete_versioned, flags, tensor,
+			};
+		else
+			export->legacy = (struct dl_legacy){ tensor, export, delete_legacy };
+		capsule = PyCapsule_New(export, versioned ? VERSIONED_NAME : LEGACY_NAME,
+					capsule_destroy);
+	}
+	if (!capsule)
+		export_free(export);
+	return capsule;
+}
+
+static const struct dl_tensor *tensor_in(PyObject *capsule)
+{
+	const struct dl_versioned *versioned;
+
+	if (!PyCapsule_IsValid(capsule, VERSIONED_NAME))
+		return PyCapsule_GetPointer(capsule, LEGACY_NAME);
+	versioned = PyCapsule_GetPointer(capsule, VERSIONED_NAME);
+	if (versioned->major == DL_MAJOR)
+		return &versioned->tensor;
+	PyErr_Format(PyExc_BufferError, "DLPack %u is not supported", versioned->major);
+	return NULL;
+}
+
+/* The capsule is not consumed: it keeps the memory, and frees it when it goes. */
+static PyObject *dlpack_inspect(PyObject *module, PyObject *capsule)
+{
+	const struct dl_tensor *t = tensor_in(capsule);
+
+	if (!t)
+		return NULL;
+	return Py_BuildValue("K(ii)(iii)NN",
+			     (unsigned long long)((uintptr_t)t->data + t->byte_offset),
+			     t->device_type, t->device_id, t->code, t->bits, t->lanes,
+			     shape_new(t->shape, t->ndim),
+			     t->strides ? shape_new(t->strides, t->ndim) : Py_NewRef(Py_None));
+}
+
+PyMethodDef dlpack_functions[] = {
+	{ "dlpack_export", dlpack_export, METH_VARARGS },
+	{ "dlpack_inspect", dlpack_inspect, METH_O },
+	{},
+};

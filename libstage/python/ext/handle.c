@@ -1,0 +1,203 @@
+/* Handle: a struct stage_map, and the calls on it that never park. */
+#include "core.h"
+
+struct description {
+	struct stage_map_desc desc;
+	struct stage_field fields[STAGE_MAX_FIELDS];
+	int64_t shapes[STAGE_MAX_FIELDS][STAGE_MAX_DIMS];
+};
+
+bool handle_is_open(const struct handle *handle)
+{
+	if (!context_is_open(handle->context))
+		return false;
+	if (!handle->map)
+		raise_closed("map handle");
+	return handle->map;
+}
+
+/* The result points into @tuple. */
+static bool description_parse(struct description *out, PyObject *tuple)
+{
+	struct stage_map_desc *desc = &out->desc;
+	PyObject *fields, *shape;
+
+	*desc = (struct stage_map_desc){ sizeof(*desc), out->fields };
+	if (!PyArg_ParseTuple(tuple, "O!IKKIz", &PyTuple_Type, &fields, &desc->flags,
+			      &desc->capacity, &desc->memory_limit, &desc->writers, &desc->device))
+		return false;
+	/* The library refuses a count past the limit before it looks at any field. */
+	desc->nr_fields = PyTuple_Size(fields);
+	for (uint32_t i = 0; i < desc->nr_fields && i < STAGE_MAX_FIELDS; i++) {
+		struct stage_field *field = &out->fields[i];
+		int ndim;
+
+		*field = (struct stage_field){};
+		if (!PyArg_ParseTuple(PyTuple_GetItem(fields, i), "zIO", &field->name,
+				      &field->dtype, &shape))
+			return false;
+		if (shape == Py_None)
+			continue;
+		ndim = shape_parse(shape, out->shapes[i]);
+		if (ndim < 0)
+			return false;
+		field->shape = out->shapes[i];
+		field->ndim = ndim;
+	}
+	return true;
+}
+
+PyObject *context_open_map(struct context *context, PyObject *args)
+{
+	struct stage_opts opts = { .size = sizeof(opts) };
+	struct description wanted;
+	struct stage_ctx *ctx;
+	struct handle *self;
+	const char *name;
+	PyObject *desc;
+	int ret;
+
+	if (!PyArg_ParseTuple(args, "sOIK", &name, &desc, &opts.flags, &opts.deadline) ||
+	    (desc != Py_None && !description_parse(&wanted, desc)) || !context_is_open(context))
+		return NULL;
+	self = (struct handle *)PyType_GenericAlloc(handle_type, 0);
+	if (!self)
+		return NULL;
+	self->context = (struct context *)Py_NewRef((PyObject *)context);
+	ctx = context->ctx;
+	ret = UNLOCKED(context, stage_map_open(ctx, name, desc == Py_None ? NULL : &wanted.desc,
+					       &opts, &self->map));
+	if (ret) {
+		raise_last(ret);
+		Py_DECREF((PyObject *)self);
+		return NULL;
+	}
+	/* Or the interpreter would close it on the way out of a crash, and nobody would be told. */
+	self->watched = opts.flags & STAGE_WATCHED;
+	if (self->watched)
+		Py_INCREF((PyObject *)self);
+	return (PyObject *)self;
+}
+
+static void shut(struct handle *self)
+{
+	struct stage_map *map = self->map;
+
+	self->map = NULL;
+	wait_for_users(&self->users);
+	if (map && self->context->ctx)
+		UNLOCKED(self->context, (stage_map_close(map), 0));
+}
+
+static PyObject *handle_close(struct handle *self, PyObject *unused)
+{
+	shut(self);
+	if (self->watched) {
+		self->watched = false;
+		Py_DECREF((PyObject *)self);
+	}
+	Py_RETURN_NONE;
+}
+
+static void handle_dealloc(struct handle *self)
+{
+	/* Any that are counted are threads that a fork left behind. */
+	self->users = 0;
+	shut(self);
+	Py_DECREF((PyObject *)self->context);
+	object_free(self);
+}
+
+static PyObject *handle_describe(struct handle *self, PyObject *unused)
+{
+	const struct stage_map_desc *desc;
+	PyObject *fields, *result = NULL;
+
+	if (!handle_is_open(self))
+		return NULL;
+	/* An allocation can run a finalizer, and so let in a thread that closes. */
+	self->users++;
+	self->context->users++;
+	desc = stage_map_describe(self->map);
+	fields = PyTuple_New(desc->nr_fields);
+	for (uint32_t i = 0; fields && i < desc->nr_fields; i++) {
+		const struct stage_field *field = &desc->fields[i];
+		PyObject *item = Py_BuildValue("zIN", field->name, field->dtype,
+					       field->shape ? shape_new(field->shape, field->ndim) :
+							      Py_NewRef(Py_None));
+
+		if (!item || PyTuple_SetItem(fields, i, item))
+			Py_CLEAR(fields);
+	}
+	if (fields)
+		result = Py_BuildValue("NIKKIs", fields, desc->flags, desc->capacity,
+				       desc->memory_limit, desc->writers, desc->device);
+	self->context->users--;
+	self->users--;
+	return result;
+}
+
+/* @call may use the variable "map". */
+#define CALL(self, call)                                                             \
+	({                                                                           \
+		struct stage_map *map = (self)->map;                                 \
+                                                                                     \
+		handle_is_open(self) ? int_or_raise(UNLOCKED_ON(self, call)) : NULL; \
+	})
+
+#define PLAIN_METHOD(name)                                                    \
+	static PyObject *handle_##name(struct handle *self, PyObject *unused) \
+	{                                                                     \
+		return CALL(self, stage_##name(map));                         \
+	}
+
+PLAIN_METHOD(size)
+PLAIN_METHOD(incomplete_size)
+PLAIN_METHOD(clear)
+PLAIN_METHOD(finish)
+PLAIN_METHOD(reset)
+
+static PyObject *handle_abort(struct handle *self, PyObject *args)
+{
+	const char *message;
+
+	return PyArg_ParseTuple(args, "y", &message) ? CALL(self, stage_abort(map, message)) : NULL;
+}
+
+static PyObject *handle_settle(struct handle *self, PyObject *args)
+{
+	unsigned long long token;
+	int ack;
+
+	if (!PyArg_ParseTuple(args, "Kp", &token, &ack))
+		return NULL;
+	return CALL(self, ack ? stage_ack(map, token) : stage_nack(map, token));
+}
+
+static PyMethodDef methods[] = {
+	{ "close", (PyCFunction)handle_close, METH_NOARGS },
+	{ "describe", (PyCFunction)handle_describe, METH_NOARGS },
+	{ "size", (PyCFunction)handle_size, METH_NOARGS },
+	{ "incomplete_size", (PyCFunction)handle_incomplete_size, METH_NOARGS },
+	{ "clear", (PyCFunction)handle_clear, METH_NOARGS },
+	{ "finish", (PyCFunction)handle_finish, METH_NOARGS },
+	{ "reset", (PyCFunction)handle_reset, METH_NOARGS },
+	{ "abort", (PyCFunction)handle_abort, METH_VARARGS },
+	{ "settle", (PyCFunction)handle_settle, METH_VARARGS },
+	{ "stats", (PyCFunction)handle_stats, METH_NOARGS },
+	{},
+};
+
+static PyType_Slot slots[] = {
+	{ Py_tp_dealloc, handle_dealloc },
+	{ Py_tp_methods, methods },
+	{},
+};
+
+PyType_Spec handle_spec = {
+	"libstage._core.Handle",
+	sizeof(struct handle),
+	0,
+	Py_TPFLAGS_DEFAULT | Py_TPFLAGS_DISALLOW_INSTANTIATION,
+	slots,
+};

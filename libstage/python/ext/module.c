@@ -1,0 +1,173 @@
+/* The module itself, and what its parts share. */
+#include "core.h"
+
+PyTypeObject *context_type, *handle_type, *buffer_type, *ring_type;
+
+/* A message may have been cut in the middle of a character. */
+PyObject *text_new(const char *text)
+{
+	return PyUnicode_DecodeUTF8(text, strlen(text), "replace");
+}
+
+PyObject *error_new(int err, const char *message, long pid)
+{
+	/* First, since the import may run code that replaces the library's message. */
+	PyObject *text = text_new(message), *error = NULL;
+	PyObject *errors = text ? PyImport_ImportModule("libstage._errors") : NULL;
+
+	if (errors)
+		error = PyObject_CallMethod(errors, "from_errno", "iOl", -err, text, pid);
+	Py_XDECREF(errors);
+	Py_XDECREF(text);
+	return error;
+}
+
+static PyObject *raise_error(int err, const char *message)
+{
+	PyObject *error = error_new(err, message, 0);
+
+	if (error)
+		PyErr_SetObject((PyObject *)Py_TYPE(error), error);
+	Py_XDECREF(error);
+	return NULL;
+}
+
+PyObject *raise_last(int err)
+{
+	return raise_error(err, stage_last_error());
+}
+
+PyObject *raise_closed(const char *what)
+{
+	char message[64];
+
+	snprintf(message, sizeof(message), "the %s is closed", what);
+	return raise_error(-EBADF, message);
+}
+
+PyObject *int_or_raise(int64_t ret)
+{
+	return ret < 0 ? raise_last(ret) : PyLong_FromLongLong(ret);
+}
+
+/* No call stays in the library for long: a wait returns to Python between its slices. */
+void wait_for_users(const users_t *users)
+{
+	while (*users) {
+		PyThreadState *thread = PyEval_SaveThread();
+
+		usleep(200);
+		PyEval_RestoreThread(thread);
+	}
+}
+
+void object_free(void *object)
+{
+	PyTypeObject *type = Py_TYPE((PyObject *)object);
+
+	PyObject_Free(object);
+	Py_DECREF((PyObject *)type);
+}
+
+PyObject *shape_new(const int64_t *shape, unsigned int ndim)
+{
+	PyObject *tuple = PyTuple_New(ndim);
+
+	for (unsigned int i = 0; tuple && i < ndim; i++) {
+		PyObject *dim = PyLong_FromLongLong(shape[i]);
+
+		if (!dim || PyTuple_SetItem(tuple, i, dim))
+			Py_CLEAR(tuple);
+	}
+	return tuple;
+}
+
+int shape_parse(PyObject *tuple, int64_t shape[STAGE_MAX_DIMS])
+{
+	Py_ssize_t ndim = PyTuple_Size(tuple);
+
+	if (ndim > STAGE_MAX_DIMS) {
+		raise_error(-EINVAL,
+			    "a shape has at most " Py_STRINGIFY(STAGE_MAX_DIMS) " dimensions");
+		return -1;
+	}
+	for (Py_ssize_t i = 0; i < ndim; i++) {
+		shape[i] = PyLong_AsLongLong(PyTuple_GetItem(tuple, i));
+		if (shape[i] == -1 && PyErr_Occurred())
+			return -1;
+	}
+	return ndim;
+}
+
+static PyObject *dtypes(PyObject *module, PyObject *unused)
+{
+	PyObject *list = PyList_New(0);
+
+	for (uint32_t code = STAGE_BOOL; list && stage_dtype_name(code); code++) {
+		PyObject *item = Py_BuildValue("sIn", stage_dtype_name(code), code,
+					       (Py_ssize_t)stage_dtype_size(code));
+
+		if (!item || PyList_Append(list, item))
+			Py_CLEAR(list);
+		Py_XDECREF(item);
+	}
+	return list;
+}
+
+static PyMethodDef functions[] = {
+	{ "dtypes", dtypes, METH_NOARGS, "List each dtype's name, code and size." },
+	{},
+};
+
+#define CONSTANT(name)              \
+	{                           \
+#name, STAGE_##name \
+	}
+
+static const struct {
+	const char *name;
+	long value;
+} constants[] = {
+	CONSTANT(OPEN_LISTEN),	CONSTANT(OPEN_WAIT),   CONSTANT(OPEN_NO_SPIN),
+	CONSTANT(WAIT),		CONSTANT(WATCHED),     CONSTANT(TO_HOST),
+	CONSTANT(NOWAIT),	CONSTANT(MAP_ORDERED), CONSTANT(MAP_SOFT_PLACEMENT),
+	CONSTANT(MAP_FINISHED), CONSTANT(MAP_ABORTED), CONSTANT(OP_GET),
+	CONSTANT(OP_POP),	CONSTANT(OP_LEASE),    CONSTANT(ANY_DIM),
+	CONSTANT(STAT_RING),	CONSTANT(STAT_MAP),    CONSTANT(STAT_POOL),
+	CONSTANT(STAT_HOLDER),	CONSTANT(STAT_WAIT),   CONSTANT(STAT_DEVICE),
+	CONSTANT(SQE_ANY_KEY),
+};
+
+static bool add_type(PyObject *module, PyType_Spec *spec, PyTypeObject **type)
+{
+	*type = (PyTypeObject *)PyType_FromSpec(spec);
+	return *type && !PyModule_AddType(module, *type);
+}
+
+static bool fill_module(PyObject *module)
+{
+	for (size_t i = 0; i < sizeof(constants) / sizeof(*constants); i++)
+		if (PyModule_AddIntConstant(module, constants[i].name, constants[i].value))
+			return false;
+	return add_type(module, &context_spec, &context_type) &&
+	       add_type(module, &handle_spec, &handle_type) &&
+	       add_type(module, &buffer_spec, &buffer_type) &&
+	       add_type(module, &ring_spec, &ring_type) &&
+	       !PyModule_AddFunctions(module, dlpack_functions) &&
+	       !PyModule_AddFunctions(module, device_functions);
+}
+
+static struct PyModuleDef definition = {
+	PyModuleDef_HEAD_INIT, "libstage._core", "libstage's C API. Private.", -1, functions,
+};
+
+PyMODINIT_FUNC PyInit__core(void);
+
+PyMODINIT_FUNC PyInit__core(void)
+{
+	PyObject *module = PyModule_Create(&definition);
+
+	if (module && !fill_module(module))
+		Py_CLEAR(module);
+	return module;
+}

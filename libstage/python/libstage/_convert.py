@@ -1,0 +1,184 @@
+"""From values as people have them to dense tensors, and back. No value changes in silence."""
+
+import cmath
+import itertools
+import math
+import sys
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from . import _core
+from ._dtypes import BY_DLPACK, STRING, DType
+from ._errors import DTypeError, InvalidArgument
+from ._tensor import DL_CPU, DL_CUDA, DL_CUDA_HOST, LEGACY_STREAM, Tensor
+
+if TYPE_CHECKING:
+    from ._core import Value
+
+_NUMBERS = (bool, int, float, complex)
+
+
+def to_value(value: Any, dtype: DType, label: str) -> "Value":
+    """Make `value` ready for a put in the field that messages call `label`."""
+    if type(value) is np.ndarray and value.dtype is dtype.numpy and value.flags.c_contiguous:
+        return dtype.code, value.shape, value
+    try:
+        return _pack_strings(value) if dtype is STRING else _to_numbers(value, dtype)
+    except InvalidArgument as error:
+        raise type(error)(f"{label} is {dtype.name}, but {error}") from None
+
+
+def from_memory(dtype: DType, shape: tuple[int, ...], memory: Any, gpu: int, shared: bool) -> Any:
+    """Give a tensor of the library's its Python form."""
+    if dtype.numpy is not None and gpu < 0:
+        return np.ndarray(shape, dtype.numpy, memory)
+    if dtype is STRING:
+        return _unpack_strings(shape, memory)
+    return Tensor(dtype, shape, memory, gpu, shared)
+
+
+def _require(found: str, dtype: DType) -> None:
+    if found != dtype.name:
+        raise DTypeError(f"the value is {found}")
+
+
+def _to_numbers(value: Any, dtype: DType) -> "Value":
+    if isinstance(value, Tensor):
+        _require(value.dtype, dtype)
+        kind, ordinal = value.__dlpack_device__()
+        if kind == DL_CPU:
+            return dtype.code, value.shape, value.bits()
+        return dtype.code, value.shape, (value.data_ptr(), value.nbytes, ordinal, True, value)
+    if isinstance(value, np.ndarray | np.generic):
+        return _from_array(value, dtype)
+    if isinstance(value, (*_NUMBERS, list, tuple, range)):
+        return _from_array(_from_python(value, dtype), dtype)
+    if hasattr(value, "__dlpack__"):
+        try:
+            capsule = _export(value)
+        except (BufferError, RuntimeError, TypeError):
+            if not hasattr(value, "__array__"):
+                raise
+        else:
+            return _from_capsule(capsule, dtype)
+    return _from_array(memoryview(value) if isinstance(value, bytes) else value, dtype)
+
+
+def _from_array(value: Any, dtype: DType) -> "Value":
+    if type(value) is not np.ndarray and "numpy.ma" in sys.modules and np.ma.is_masked(value):
+        raise InvalidArgument("the value has masked elements")
+    array = np.asarray(value)
+    _require(array.dtype.name, dtype)
+    array = np.asarray(array, array.dtype.newbyteorder("="), order="C")
+    return dtype.code, array.shape, array.view(dtype.storage)
+
+
+def _check_leaves(value: Any, dtype: DType) -> None:
+    """Hold the arrays in a nested list to their dtypes, which a conversion would forget."""
+    if isinstance(value, list | tuple | range):
+        for item in value:
+            if type(item) not in _NUMBERS:
+                _check_leaves(item, dtype)
+    elif isinstance(value, np.generic) or not isinstance(value, _NUMBERS):
+        _from_array(value, dtype)
+
+
+def _is_rounding(old: Any, new: Any) -> bool:
+    floats = isinstance(old, float | complex) and isinstance(new, float | complex)
+    return floats and cmath.isfinite(old) == cmath.isfinite(new)
+
+
+def _from_python(value: Any, dtype: DType) -> NDArray[Any]:
+    """Python's numbers have no dtype. Floats are rounded to the field's; all else is exact."""
+    if dtype.numpy is None:
+        raise DTypeError("the value is made of Python numbers")
+    _check_leaves(value, dtype)
+    try:
+        given = np.array(value, dtype=object)
+        with np.errstate(all="ignore"):
+            array = given.astype(dtype.numpy)
+    except (OverflowError, TypeError, ValueError) as error:
+        raise DTypeError(f"the value cannot be: {error}") from None
+    for old, new in zip(given.ravel().tolist(), array.ravel().tolist(), strict=True):
+        if old != new and not _is_rounding(old, new):
+            raise DTypeError(f"{old!r} would become {new!r}")
+    return array
+
+
+def _export(value: Any) -> Any:
+    torch = sys.modules.get("torch")
+    if torch and isinstance(value, torch.Tensor):
+        # DLPack has no place for a gradient, or for a conjugation or negation that is pending.
+        value = value.detach().resolve_conj().resolve_neg().contiguous()
+    # The producer makes the default stream wait for its own, and the put waits for that.
+    stream = {"stream": LEGACY_STREAM} if value.__dlpack_device__()[0] == DL_CUDA else {}
+    try:
+        return value.__dlpack__(max_version=(1, 1), **stream)
+    except TypeError:
+        return value.__dlpack__(**stream)
+
+
+@dataclass
+class _Foreign:
+    """Lets NumPy view a capsule's memory, and keep the capsule meanwhile."""
+
+    capsule: object
+    __array_interface__: dict[str, Any]
+
+
+def _is_dense(shape: tuple[int, ...], strides: tuple[int, ...]) -> bool:
+    return all(n == 1 or strides[i] == math.prod(shape[i + 1 :]) for i, n in enumerate(shape))
+
+
+def _from_capsule(capsule: object, dtype: DType) -> "Value":
+    address, (kind, ordinal), element, shape, strides = _core.dlpack_inspect(capsule)
+    _require(BY_DLPACK[element].name if element in BY_DLPACK else f"DLPack's {element}", dtype)
+    nbytes = math.prod(shape) * dtype.size
+    if not nbytes:
+        return dtype.code, shape, b""
+    if kind == DL_CUDA:
+        if strides and not _is_dense(shape, strides):
+            raise InvalidArgument("the value is on a GPU and is not contiguous")
+        return dtype.code, shape, (address, nbytes, ordinal, False, capsule)
+    if kind not in (DL_CPU, DL_CUDA_HOST):
+        raise InvalidArgument(f"the value is on DLPack's device type {kind}, not the CPU or CUDA")
+    interface = {
+        "version": 3,
+        "data": (address, True),
+        "typestr": dtype.storage.str,
+        "shape": shape,
+        "strides": tuple(stride * dtype.size for stride in strides) if strides else None,
+    }
+    return dtype.code, shape, np.asarray(_Foreign(capsule, interface), order="C")
+
+
+def _encode(item: Any) -> bytes:
+    if isinstance(item, str):
+        return item.encode()
+    if isinstance(item, bytes | bytearray | memoryview):
+        return bytes(item)
+    raise DTypeError(f"the value holds {type(item).__name__}")
+
+
+def _pack_strings(value: Any) -> "Value":
+    """The layout is that of STAGE_STRING in <stage/uapi.h>."""
+    if isinstance(value, bytearray | memoryview):
+        value = bytes(value)
+    # As objects, since NumPy's own strings drop their trailing NULs.
+    array = np.asarray(value) if hasattr(value, "__array__") else np.array(value, dtype=object)
+    if array.dtype.kind not in "OSUT":
+        raise DTypeError(f"the value is {array.dtype.name}")
+    strings = [_encode(item) for item in array.ravel().tolist()]
+    offsets = np.cumsum([0, *map(len, strings)], dtype=np.uint64)
+    return STRING.code, array.shape, b"".join([offsets.tobytes(), *strings])
+
+
+def _unpack_strings(shape: tuple[int, ...], memory: Any) -> NDArray[Any]:
+    array = np.empty(math.prod(shape), dtype=object)
+    offsets = np.frombuffer(memory, np.uint64, array.size + 1)
+    text = memoryview(memory)[offsets.nbytes :]
+    array[:] = [bytes(text[start:end]) for start, end in itertools.pairwise(offsets.tolist())]
+    return array.reshape(shape)

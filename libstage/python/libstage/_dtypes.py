@@ -1,0 +1,61 @@
+"""The library's dtypes, as NumPy and DLPack know them."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from . import _core
+from ._errors import DTypeError
+
+_DLPACK_KINDS = {"int": 0, "uint": 1, "float": 2, "bfloat": 4, "complex": 5, "bool": 6}
+_DLPACK_FLOAT8 = {
+    "float8_e3m4": 7,
+    "float8_e4m3": 8,
+    "float8_e4m3b11fnuz": 9,
+    "float8_e4m3fn": 10,
+    "float8_e4m3fnuz": 11,
+    "float8_e5m2": 12,
+    "float8_e5m2fnuz": 13,
+    "float8_e8m0fnu": 14,
+}
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class DType:
+    name: str
+    code: int
+    size: int
+    numpy: np.dtype[Any] | None
+    dlpack: int | None
+
+    @property
+    def storage(self) -> np.dtype[Any]:
+        """The NumPy dtype that holds the same bits."""
+        return np.dtype(f"u{self.size}") if self.numpy is None else self.numpy
+
+
+def _describe(name: str, code: int, size: int) -> DType:
+    foreign = name in ("bfloat16", "complex32", "string") or name in _DLPACK_FLOAT8
+    dlpack = _DLPACK_FLOAT8.get(name, _DLPACK_KINDS.get(name.rstrip("0123456789")))
+    return DType(name, code, size, None if foreign else np.dtype(name), dlpack)
+
+
+BY_NAME = {entry[0]: _describe(*entry) for entry in _core.dtypes()}
+BY_CODE = {dtype.code: dtype for dtype in BY_NAME.values()}
+BY_DLPACK = {(dtype.dlpack, dtype.size * 8, 1): dtype for dtype in BY_NAME.values()}
+STRING = BY_NAME["string"]
+
+
+def parse(spec: Any) -> DType:
+    """Find a dtype from its name, or from NumPy's, PyTorch's or TensorFlow's object for it."""
+    name = str(getattr(spec, "name", spec)).removeprefix("torch.")
+    if name not in BY_NAME and spec is not None:
+        try:
+            native = np.dtype(spec)
+            name = "string" if native.kind in "SUT" else native.name
+        except (TypeError, ValueError):
+            pass
+    if name not in BY_NAME:
+        raise DTypeError(f"{spec!r} is not one of the dtypes: {', '.join(BY_NAME)}")
+    return BY_NAME[name]

@@ -1,0 +1,116 @@
+"""The exceptions, and the library's error number for each."""
+
+import errno
+from collections.abc import Sequence
+from typing import Any
+
+
+class Error(Exception):
+    """The base of libstage's errors."""
+
+    errno: Any = None
+    """The C library's error number, if the error came from there."""
+    partial: Sequence[Any] = ()
+    """What `put_many` or `pop_many` had done when it failed."""
+
+    def __str__(self) -> str:
+        return Exception.__str__(self)
+
+
+class Timeout(Error, TimeoutError):
+    """The call was still waiting when its time was up."""
+
+
+class Finished(Error, EOFError):
+    """The map's writers are done, and what was asked for cannot come."""
+
+
+class Aborted(Error, RuntimeError):
+    """The map was aborted. The message is the one that `Map.abort` was given."""
+
+
+class WriterDied(Error, RuntimeError):
+    """A watched writer's process ended without closing its handle."""
+
+    pid: int = 0
+
+
+class InvalidArgument(Error, ValueError):
+    """A bad index, shape, name or value, or a description that differs from the live map's."""
+
+
+class DTypeError(InvalidArgument, TypeError):
+    """A value does not have its field's dtype, or would change on the way to it."""
+
+
+class TooLarge(InvalidArgument):
+    """A tuple could never fit its map or the pool, or something is past a fixed limit."""
+
+
+class AlreadyExists(Error, ValueError):
+    """The key or the field has been put already, or another server has the endpoint."""
+
+
+class AlreadyPopped(Error, LookupError):
+    """The key is there, but the field has been taken."""
+
+
+class NotFound(Error, LookupError):
+    """There is no such map or container."""
+
+
+class Removed(Error, LookupError):
+    """The map was removed."""
+
+
+class LeaseEnded(Error, RuntimeError):
+    """The lease was settled before, or its map was cleared."""
+
+
+class OutOfMemory(Error, MemoryError):
+    """The pool or the card is full. The message says who holds the memory."""
+
+
+class DeviceError(Error, RuntimeError):
+    """No device matches, or a copy to or from a GPU failed."""
+
+
+class Disconnected(Error, ConnectionError):
+    """No server has the endpoint, or the server has ended."""
+
+
+class Closed(Error, ValueError):
+    """The handle or its session is closed."""
+
+
+_CLASSES: dict[int, type[Error]] = {
+    errno.E2BIG: TooLarge,
+    errno.EADDRINUSE: AlreadyExists,
+    errno.EAGAIN: Timeout,
+    errno.EBADF: Closed,
+    errno.ECANCELED: Closed,
+    errno.ECONNABORTED: Aborted,
+    errno.ECONNREFUSED: Disconnected,
+    errno.ECONNRESET: Disconnected,
+    errno.EEXIST: AlreadyExists,
+    errno.EIDRM: Removed,
+    errno.EINVAL: InvalidArgument,
+    errno.EIO: DeviceError,
+    errno.ENODATA: AlreadyPopped,
+    errno.ENODEV: DeviceError,
+    errno.ENOENT: NotFound,
+    errno.ENOMEM: OutOfMemory,
+    errno.EOWNERDEAD: WriterDied,
+    errno.EPIPE: Finished,
+    errno.ESTALE: LeaseEnded,
+    errno.ETIMEDOUT: Timeout,
+}
+
+
+def from_errno(number: int, message: str, pid: int) -> Error:
+    """Make the exception for a failed call. The extension calls this."""
+    error = _CLASSES.get(number, Error)(message)
+    error.errno = number
+    if isinstance(error, WriterDied):
+        error.pid = pid
+    return error

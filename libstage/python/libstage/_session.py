@@ -1,0 +1,196 @@
+"""Sessions: hosting a server or connecting to one."""
+
+import math
+import operator
+import os
+from collections.abc import Sequence
+from typing import Any, Self
+
+from . import _core, _dtypes
+from ._connection import Connection, Process, deadline_after, in_slices, unsigned
+from ._convert import from_memory
+from ._errors import Closed, DTypeError, InvalidArgument
+from ._map import Map
+from ._schema import Shapes, describe_fields
+
+
+def open(
+    endpoint: str | os.PathLike[str] | None = None,
+    *,
+    listen: bool = False,
+    wait: bool = False,
+    timeout: float | None = None,
+    spin: bool = True,
+    mode: int = 0,
+    pool_limit: int = 0,
+    job: str | None = None,
+    replica: int = 0,
+    task: int = 0,
+    visible_devices: str | None = None,
+) -> "Session":
+    """Host a server, or connect to one.
+
+    With no `endpoint`, this hosts one under a generated name. Otherwise it connects, or with
+    `listen` hosts. `wait` waits for the server to appear, for `timeout` seconds. `spin=False`
+    trades latency for CPU time. The rest are a host's, as in `struct stage_open_opts`.
+    """
+    if isinstance(endpoint, os.PathLike):
+        endpoint = os.path.abspath(endpoint)
+    flags = 0 if spin else _core.OPEN_NO_SPIN
+    context = _core.Context(
+        endpoint,
+        flags | (_core.OPEN_LISTEN if listen else 0) | (_core.OPEN_WAIT if wait else 0),
+        deadline_after(timeout),
+        unsigned("mode", mode, 32),
+        unsigned("pool_limit", pool_limit, 64),
+        job,
+        replica,
+        task,
+        visible_devices,
+    )
+    return Session(context.endpoint(), flags, Connection(context))
+
+
+class Session:
+    """A connection to a server, from `open`.
+
+    Any thread may use it. After a fork, or unpickled in another process, it connects anew.
+    """
+
+    def __init__(self, endpoint: str, flags: int, connection: Connection | None = None) -> None:
+        self.endpoint = endpoint
+        """Where other processes reach the server."""
+        self._flags = flags
+        self._link = connection
+        self._closed = False
+
+    def _connection(self) -> Connection:
+        with Process.current.lock:
+            if self._closed:
+                raise Closed("the session is closed")
+            if self._link is None or self._link.process is not Process.current:
+                self._link = Connection(_core.Context(self.endpoint, self._flags, 0))
+            return self._link
+
+    def map(
+        self,
+        name: str,
+        dtypes: Sequence[Any] | None = None,
+        *,
+        names: Sequence[str | None] | None = None,
+        shapes: Shapes = None,
+        ordered: bool = False,
+        capacity: int = 0,
+        memory_limit: int = 0,
+        writers: int = 1,
+        device: str | None = None,
+        soft_placement: bool = False,
+        watched: bool = False,
+        wait: bool = False,
+        timeout: float | None = None,
+    ) -> Map:
+        """Create a map, or open the one that has this name and description.
+
+        Without `dtypes` it only finds the map, or with `wait` waits `timeout` seconds for it. A
+        shape, or one of its dimensions, may be None for any. If this process ends without closing
+        a `watched` handle, readers get `WriterDied`.
+        """
+        bounds = (
+            (_core.MAP_ORDERED if ordered else 0)
+            | (_core.MAP_SOFT_PLACEMENT if soft_placement else 0),
+            unsigned("capacity", capacity, 64),
+            unsigned("memory_limit", memory_limit, 64),
+            unsigned("writers", writers, 32),
+            None if device is None else str(device),
+        )
+        if dtypes is None and (names or shapes or bounds != (0, 0, 0, 1, None)):
+            raise InvalidArgument("a map's description needs its dtypes")
+        description = None if dtypes is None else (describe_fields(dtypes, names, shapes), *bounds)
+        flags = (_core.WATCHED if watched else 0) | (_core.WAIT if wait else 0)
+        connection = self._connection()
+        handle = in_slices(
+            lambda end: connection.context.open_map(name, description, flags, end),
+            deadline_after(timeout),
+        )
+        return Map(self, name, handle.describe())._attach(connection, handle, watched)
+
+    def empty(
+        self,
+        shape: int | Sequence[int],
+        dtype: Any,
+        *,
+        wait: bool = False,
+        timeout: float | None = None,
+    ) -> Any:
+        """Allocate an array in the pool, to fill and then put without a copy.
+
+        Write nothing to it after the put. If the pool is full this raises `OutOfMemory`, or with
+        `wait` waits `timeout` seconds. A dtype that NumPy lacks gives a `Tensor`.
+        """
+        kind = _dtypes.parse(dtype)
+        if kind is _dtypes.STRING:
+            raise DTypeError("strings have no fixed size, so they cannot be allocated ahead")
+        dims = tuple(map(operator.index, shape if hasattr(shape, "__iter__") else [shape]))
+        size = math.prod(unsigned("a dimension", n, 63) for n in dims) * kind.size
+        size = max(unsigned("the array's size", size, 63), 1)
+        context, flags = self._connection().context, _core.WAIT if wait else 0
+        memory = in_slices(lambda end: context.alloc(size, flags, end), deadline_after(timeout))
+        return from_memory(kind, dims, memory, -1, False)
+
+    def remove(self, name: str) -> None:
+        """Remove a map with its keys. Its handles and their waits get `Removed`."""
+        self._connection().context.remove(name, False)
+
+    def remove_container(self, name: str) -> int:
+        """Remove every map that is called "`name`/...", and return how many went."""
+        return self._connection().context.remove(name, True)
+
+    def stats(self) -> dict[str, Any]:
+        """Describe the server. Records have the members of <stage/uapi.h>; times are in ns."""
+        return self._connection().context.stats()
+
+    def maps(self) -> list[dict[str, Any]]:
+        """List the statistics of every map."""
+        return self._connection().context.records(_core.STAT_MAP)
+
+    def rings(self) -> list[dict[str, Any]]:
+        """List the statistics of every client's rings."""
+        return self._connection().context.records(_core.STAT_RING)
+
+    def pools(self) -> list[dict[str, Any]]:
+        """List the host's pool, then that of each GPU in use."""
+        return self._connection().context.records(_core.STAT_POOL)
+
+    def holders(self) -> list[dict[str, Any]]:
+        """List the maps and processes that hold pool memory."""
+        return self._connection().context.records(_core.STAT_HOLDER)
+
+    def waits(self) -> list[dict[str, Any]]:
+        """List the requests that are parked, and why."""
+        return self._connection().context.records(_core.STAT_WAIT)
+
+    def devices(self) -> list[dict[str, Any]]:
+        """List the server's devices, the CPU first. This makes it look for GPUs."""
+        return self._connection().context.records(_core.STAT_DEVICE)
+
+    def close(self) -> None:
+        """Close the handles and the connection, and end a hosted server.
+
+        Other threads' waits end with `Closed`. Arrays that were read stay valid.
+        """
+        with Process.current.lock:
+            link, self._link, self._closed = self._link, None, True
+        if link is not None and link.process is Process.current:
+            link.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *error: object) -> None:
+        self.close()
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Session, (self.endpoint, self._flags)
+
+    def __repr__(self) -> str:
+        return f"<libstage.Session {self.endpoint!r}>"

@@ -1,0 +1,112 @@
+"""Tensors that NumPy cannot express."""
+
+import math
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from . import _core
+from ._dtypes import DType
+
+DL_CPU, DL_CUDA, DL_CUDA_HOST = 1, 2, 3
+NO_STREAM, LEGACY_STREAM, PER_THREAD_STREAM = -1, 1, 2
+_READ_ONLY, _IS_COPIED = 1, 2
+
+
+class Tensor:
+    """A dense array in a GPU's memory, or of a dtype that NumPy lacks, such as bfloat16.
+
+    It speaks DLPack: `torch.from_dlpack(tensor)` is a view. Reads and `Session.empty` make these.
+    """
+
+    __slots__ = ("_dtype", "_memory", "_ordinal", "readonly", "shape")
+
+    def __init__(
+        self, dtype: DType, shape: tuple[int, ...], memory: Any, ordinal: int, readonly: bool
+    ) -> None:
+        self._dtype = dtype
+        self._memory = memory
+        self._ordinal = ordinal
+        self.shape = shape
+        self.readonly = readonly
+
+    @property
+    def dtype(self) -> str:
+        """The dtype's name."""
+        return self._dtype.name
+
+    @property
+    def device(self) -> str:
+        """Either "cpu" or "cuda:N", by this process's numbering of the cards."""
+        return "cpu" if self._ordinal < 0 else f"cuda:{self._ordinal}"
+
+    @property
+    def nbytes(self) -> int:
+        """The size of the elements."""
+        return math.prod(self.shape) * self._dtype.size
+
+    def data_ptr(self) -> int:
+        """Give the address of the first element, on the tensor's device."""
+        if self._ordinal < 0:
+            return self.bits().ctypes.data
+        return int(self._memory.address()) if self.nbytes else 0
+
+    def bits(self) -> NDArray[Any]:
+        """View a tensor on the host as unsigned integers of its dtype's size."""
+        if self._ordinal >= 0:
+            raise TypeError(f"the tensor is on {self.device}: read it with to_host=True")
+        return np.ndarray(self.shape, self._dtype.storage, self._memory)
+
+    def record_stream(self, stream: Any) -> None:
+        """Keep the memory from reuse until a CUDA stream has done what it holds at the release.
+
+        `stream` is a `torch.cuda.Stream` or a handle, and must outlive the tensor and its views.
+        """
+        handle = getattr(stream, "cuda_stream", stream)
+        if handle == PER_THREAD_STREAM:
+            raise BufferError("a release on another thread cannot wait for a per-thread stream")
+        if self._ordinal >= 0 and self.nbytes:
+            self._memory.record_stream(0 if handle == LEGACY_STREAM else handle)
+
+    def __dlpack_device__(self) -> tuple[int, int]:
+        return (DL_CPU, 0) if self._ordinal < 0 else (DL_CUDA, self._ordinal)
+
+    def __dlpack__(
+        self,
+        *,
+        stream: int | None = None,
+        max_version: tuple[int, int] | None = None,
+        dl_device: tuple[int, int] | None = None,
+        copy: bool | None = None,
+    ) -> Any:
+        device = self.__dlpack_device__()
+        on_gpu = self._ordinal >= 0
+        versioned = max_version is not None and max_version[0] >= 1
+        if (dl_device is not None and tuple(dl_device) != device) or (copy and on_gpu):
+            raise BufferError(f"a tensor on {self.device} cannot be copied there by an export")
+        if self.readonly and not versioned and not copy:
+            raise BufferError("the tensor is read-only, which DLPack before 1.0 cannot say")
+        if stream == 0 or (not on_gpu and stream not in (None, NO_STREAM)):
+            raise BufferError(f"DLPack has no stream {stream} on {self.device}")
+        if on_gpu and stream != NO_STREAM:
+            self.record_stream(stream or LEGACY_STREAM)
+
+        source, flags = self, _READ_ONLY if self.readonly else 0
+        if copy:
+            source, flags = (
+                Tensor(self._dtype, self.shape, self.bits().copy(), -1, False),
+                _IS_COPIED,
+            )
+        code, bits = self._dtype.dlpack, self._dtype.size * 8
+        assert code is not None
+        return _core.dlpack_export(
+            source, source.data_ptr(), device, code, bits, self.shape, versioned, flags
+        )
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> NDArray[Any]:
+        # Or NumPy would wrap it in an array of objects.
+        raise TypeError(f"NumPy cannot express {self!r}: use DLPack, bits() or to_host=True")
+
+    def __repr__(self) -> str:
+        return f"libstage.Tensor(shape={self.shape}, dtype={self.dtype}, device={self.device})"

@@ -1,0 +1,226 @@
+"""Every operation on sessions and maps, and the errors that they give."""
+
+import os
+import pickle
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+
+import libstage
+from waiting import until, until_parked
+
+
+@pytest.fixture
+def pairs(session):
+    return session.map("pairs", ["float32", "int64"], names=["x", "y"], ordered=True)
+
+
+def fill(handle, keys):
+    handle.put_many((key, key * 10) for key in keys)
+
+
+def plain(items):
+    return [(key, int(values[0])) for key, values in items]
+
+
+def test_a_key_is_complete_once_it_has_every_field(pairs):
+    pairs.put(7, {"x": np.ones((2, 3), "float32")})
+    assert (pairs.size(), pairs.incomplete_size()) == (0, 1)
+    pairs.put(7, [np.arange(2)], indices=[1])
+    assert (pairs.size(), pairs.incomplete_size()) == (1, 0)
+    values = pairs.get(7)
+    x, y = values
+    assert values["x"] is x is values[0]
+    assert (x.shape, y.tolist(), values.names) == ((2, 3), [0, 1], ("x", "y"))
+    assert pairs.size() == 1
+
+
+def test_fields_come_in_the_order_asked_for(pairs):
+    pairs.put(1, [5, 0.5], indices=["y", "x"])
+    assert pairs.get(1, [1, 0]) == (5, 0.5)
+    assert pairs.pop(1, ["y"])["y"] == 5
+    with pytest.raises(libstage.AlreadyPopped):
+        pairs.pop(1, ["y"])
+    assert pairs.popitem(["x"]) == (1, (0.5,))
+    assert pairs.size() == 0
+
+
+@pytest.mark.parametrize("indices", [[], [2], [-1], [0, 0], ["z"], "x"])
+def test_bad_indices(pairs, indices):
+    with pytest.raises(libstage.InvalidArgument):
+        pairs.get(0, indices, timeout=0)
+
+
+def test_bad_arguments(session, pairs):
+    for call in (
+        lambda: pairs.put(2**63, [1.0, 1]),
+        lambda: pairs.put(0, [1.0]),
+        lambda: pairs.pop(0, timeout=-1),
+        lambda: pairs.pop(0, timeout=float("nan")),
+        lambda: session.map("m", ["int8"], capacity=-1),
+        lambda: session.map("m", ["int8"], names=["a", "b"]),
+        lambda: session.map("m", ["int7"]),
+        lambda: session.map("m", ["int8"] * 65),
+        lambda: session.map("m", ["int8"], shapes=[(1,) * 33]),
+        lambda: session.map("pairs", ["int8"]),
+        lambda: session.map("pairs", capacity=3),
+        lambda: session.empty((-1, -1), "int8"),
+        lambda: session.empty((2**40, 2**40), "int8"),
+    ):
+        with pytest.raises(libstage.InvalidArgument):
+            call()
+    with pytest.raises(TypeError):
+        pairs.pop(None)
+
+
+def test_the_description_reads_back(session):
+    shapes = [(None, 2), (), None]
+    session.map("a/m", [np.float16, "string", bool], shapes=shapes, capacity=3, writers=2)
+    found = session.map("a/m")
+    assert (found.dtypes, found.shapes) == (("float16", "string", "bool"), tuple(shapes))
+    assert (found.capacity, found.writers, found.ordered) == (3, 2, False)
+    assert libstage.DeviceName("/cpu:0").matches(found.device)
+    with pytest.raises(ValueError, match="shape"):
+        found.put(0, [np.zeros((2, 3), "float16")], [0])
+
+
+def test_iteration_ends_with_the_stream(session, numbers):
+    assert [numbers.put(None, n) for n in (5, 6)] == [0, 1]
+    numbers.finish()
+    assert plain(numbers) == [(0, 5), (1, 6)]
+    with pytest.raises(EOFError):
+        numbers.put(9, 9)
+    numbers.reset()
+    fill(numbers, [3, 1, 2, 5])
+    numbers.finish()
+    assert plain(numbers.items(start=1)) == [(1, 10), (2, 20), (3, 30)]
+    numbers.clear()
+    assert numbers.size() == 0
+
+
+def test_errors_are_the_fitting_built_ins(session, numbers):
+    with pytest.raises(TimeoutError) as caught:
+        numbers.pop(1, timeout=0.01)
+    assert str(pickle.loads(pickle.dumps(caught.value))) == str(caught.value)
+    numbers.put(1, 1)
+    with pytest.raises(libstage.AlreadyExists):
+        numbers.put(1, 1)
+    numbers.abort("out of \udc80 coffee")
+    with pytest.raises(libstage.Aborted, match="out of .* coffee"):
+        numbers.get(1)
+    session.remove("numbers")
+    with pytest.raises(libstage.Removed):
+        numbers.size()
+    with pytest.raises(libstage.NotFound):
+        session.map("numbers")
+    with pytest.raises(ConnectionError):
+        libstage.open(session.endpoint + "-absent")
+    with pytest.raises(libstage.TooLarge):
+        session.map("small", ["uint8"], memory_limit=4).put(0, b"12345")
+
+
+def test_containers(session):
+    for name in ("a/1", "a/2", "b/1"):
+        session.map(name, ["int8"])
+    assert session.remove_container("a") == 2
+    assert [entry["name"] for entry in session.maps()] == ["b/1"]
+
+
+def test_waiting_for_a_server_and_a_map(tmp_path):
+    def connect():
+        with libstage.open(tmp_path / "s", wait=True) as client:
+            return client.map("late", wait=True).dtypes
+
+    with ThreadPoolExecutor() as threads:
+        found = threads.submit(connect)
+        with libstage.open(tmp_path / "s", listen=True) as host:
+            until(host.waits)
+            host.map("late", ["int8"])
+            assert found.result() == ("int8",)
+            with pytest.raises(libstage.Timeout):
+                host.map("never", wait=True, timeout=0.01)
+
+
+def test_waiting_for_pool_memory():
+    with libstage.open(pool_limit=8 << 20) as session, ThreadPoolExecutor() as threads:
+        first = session.empty(6 << 20, "uint8")
+        with pytest.raises(MemoryError, match=str(os.getpid())):
+            session.empty(6 << 20, "uint8")
+        second = threads.submit(session.empty, 6 << 20, "uint8", wait=True)
+        until(session.waits)
+        del first
+        assert second.result().size == 6 << 20
+
+
+def test_a_lease_is_acknowledged_only_on_a_clean_exit(numbers):
+    numbers.put(4, 40)
+    with pytest.raises(ZeroDivisionError), numbers.lease() as (key, values):
+        assert (key, values) == (4, (40,))
+        raise ZeroDivisionError
+    with numbers.lease(4) as lease:
+        assert lease.deliveries == 2
+    assert numbers.size() == 0
+    with pytest.raises(libstage.LeaseEnded):
+        lease.nack()
+
+
+def test_batches_larger_than_a_ring(session):
+    queue = session.map("queue", ["int64"], capacity=5)
+    with ThreadPoolExecutor() as threads:
+        keys = threads.submit(queue.put_many, ((None, np.full(60, n)) for n in range(2000)))
+        items = queue.pop_many(1000) + queue.pop_many(range(1000, 2000))
+    assert [key for key, _ in items] == keys.result() == list(range(2000))
+    assert all(values[0][59] == key for key, values in items)
+
+
+def test_a_failed_put_many_says_what_it_stored(session):
+    two = session.map("two", ["int64"], capacity=2)
+    with pytest.raises(libstage.Timeout) as caught:
+        two.put_many([(5, 0), (6, 0), (7, 0)], timeout=0)
+    assert caught.value.partial == [(0, 5), (1, 6)]
+    two.clear()
+    with pytest.raises(libstage.DTypeError) as caught:
+        two.put_many([(1, 0), (2, 0), (3, 0), (4, 0.5)])
+    assert caught.value.partial == [(0, 1), (1, 2)]
+    assert (two.size(), two.stats()["parked_puts"]) == (2, 0)
+
+
+def test_a_failed_pop_many_hands_over_what_it_took(numbers):
+    fill(numbers, range(5))
+    with pytest.raises(libstage.Timeout) as caught:
+        numbers.pop_many([0, 9, 1], timeout=0.01)
+    assert plain(caught.value.partial) == [(0, 0), (1, 10)]
+    numbers.finish()
+    with pytest.raises(libstage.Finished) as caught:
+        numbers.pop_many(500)
+    assert plain(caught.value.partial) == [(2, 20), (3, 30), (4, 40)]
+
+
+def test_statistics(session, numbers):
+    fill(numbers, range(3))
+    numbers.get(0)
+    with ThreadPoolExecutor() as threads:
+        threads.submit(numbers.pop, -8)
+        until_parked(numbers)
+        waits = session.waits()
+        numbers.finish()
+    assert [(wait["map"], wait["key"]) for wait in waits] == [("numbers", -8)]
+    stats = numbers.stats()
+    assert (stats["puts"], stats["gets"], stats["bytes"], stats["finished"]) == (3, 1, 24, True)
+    assert sum(stats["read_waits"]["buckets"]) == 1
+    assert (session.stats()["pid"], session.stats()["maps"]) == (os.getpid(), 1)
+    assert {ring["pid"] for ring in session.rings()} == {os.getpid()}
+    assert session.pools()[0]["device"] == session.devices()[0]["name"] == numbers.device
+    assert {holder["map"]: holder["bytes"] for holder in session.holders()}["numbers"] == 24
+
+
+def test_device_names():
+    name = libstage.DeviceName("/job:worker/gpu:1")
+    assert (name.job, name.task, name.type, name.id) == ("worker", None, "GPU", 1)
+    assert str(name.merge("/task:0")) == "/job:worker/task:0/device:GPU:1"
+    assert name.merge("/gpu:2", soft=True) == libstage.DeviceName("/job:worker/device:GPU:*")
+    assert libstage.DeviceName("/gpu:1").matches(name) and not name.matches("/gpu:1")
+    for bad in (lambda: name.merge("/gpu:2"), lambda: libstage.DeviceName("/job:1")):
+        with pytest.raises(libstage.InvalidArgument):
+            bad()
