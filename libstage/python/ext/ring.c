@@ -157,18 +157,21 @@ static PyObject *ring_cancel(struct ring *self, PyObject *tag)
 				       stage_ring_cancel(self->ring, target, CANCEL_TAG));
 }
 
-static PyObject *outcome_of(struct ring *self, const struct stage_cqe *cqe)
+/* Is done with the ring before it makes any object: that can run code that closes the session. */
+static PyObject *take_outcome(struct ring *self, const struct stage_cqe *head)
 {
-	int ret = stage_cqe_result(self->ring, cqe);
-	struct stage_tuple *tuple;
+	int ret = stage_cqe_result(self->ring, head);
+	const struct stage_cqe cqe = *head;
+	struct stage_tuple *tuple = NULL;
 	PyObject *outcome;
 
-	if (ret >= 0 && cqe->opcode == STAGE_OP_PUT)
-		return PyLong_FromLongLong(cqe->key);
-	if (ret >= 0)
-		ret = stage_cqe_take(self->ring, cqe, &tuple);
-	if (ret)
-		return error_new(ret, stage_last_error(), ret == -EOWNERDEAD ? cqe->value : 0);
+	if (ret >= 0 && cqe.opcode != STAGE_OP_PUT)
+		ret = stage_cqe_take(self->ring, head, &tuple);
+	stage_ring_cqe_seen(self->ring);
+	if (ret < 0)
+		return error_new(ret, stage_last_error(), ret == -EOWNERDEAD ? cqe.value : 0);
+	if (!tuple)
+		return PyLong_FromLongLong(cqe.key);
 	outcome = tuple_to_python(self->context, tuple);
 	stage_tuple_release(tuple);
 	return outcome;
@@ -176,9 +179,9 @@ static PyObject *outcome_of(struct ring *self, const struct stage_cqe *cqe)
 
 static bool deliver(struct ring *self, const struct stage_cqe *cqe, PyObject *outcomes)
 {
-	PyObject *outcome = outcome_of(self, cqe);
-	PyObject *tag = outcome ? PyLong_FromUnsignedLongLong(cqe->user_data) : NULL;
-	bool done = tag && !PyDict_SetItem(outcomes, tag, outcome);
+	PyObject *tag = PyLong_FromUnsignedLongLong(cqe->user_data);
+	PyObject *outcome = tag ? take_outcome(self, cqe) : NULL;
+	bool done = outcome && !PyDict_SetItem(outcomes, tag, outcome);
 
 	Py_XDECREF(tag);
 	Py_XDECREF(outcome);
@@ -208,13 +211,13 @@ static PyObject *ring_reap(struct ring *self, PyObject *args)
 	if (ret < 0 && ret != -ETIMEDOUT && ret != -EINTR && !stage_ring_peek_cqe(ring))
 		return raise_last(ret);
 
-	/* Making an error runs Python code, and so lets in a thread that closes. */
-	self->context->users++;
-	while ((cqe = stage_ring_peek_cqe(ring)) &&
-	       (cqe->user_data == CANCEL_TAG || deliver(self, cqe, outcomes)))
-		stage_ring_cqe_seen(ring);
-	self->context->users--;
-	return cqe ? NULL : PyLong_FromLong(stage_ring_in_flight(ring));
+	while ((cqe = stage_ring_peek_cqe(ring))) {
+		if (cqe->user_data == CANCEL_TAG)
+			stage_ring_cqe_seen(ring);
+		else if (!deliver(self, cqe, outcomes) || !context_is_open(self->context))
+			return NULL;
+	}
+	return PyLong_FromLong(stage_ring_in_flight(ring));
 }
 
 static PyObject *ring_arm(struct ring *self, PyObject *unused)

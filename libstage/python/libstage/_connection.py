@@ -7,10 +7,14 @@ import threading
 import time
 import weakref
 from collections.abc import Callable, Iterable
-from typing import Any, TypeAlias, TypeVar
+from typing import TYPE_CHECKING, Any, TypeAlias, TypeVar
 
 from . import _core
 from ._errors import Closed, Disconnected, Error, InvalidArgument, Timeout
+
+if TYPE_CHECKING:
+    from ._driver import Driver
+    from ._map import Map
 
 # A method of Ring, and its arguments after the tag.
 Request: TypeAlias = tuple[Callable[..., bool], tuple[Any, ...]]
@@ -68,65 +72,118 @@ class Connection:
     def __init__(self, context: _core.Context) -> None:
         self.process = Process.current
         self.context = context
-        self.dependents: weakref.WeakSet[Any] = weakref.WeakSet()
-        """What must be closed first: handles, and the drivers of `aio`."""
-        self.watched: set[Any] = set()
-        """Keeps the handles that only a close may end."""
-        self._spare: list[_core.Ring] = []
-        self._busy: dict[_core.Ring, int] = {}
+        self.spare_rings: list[_core.Ring] = []
+        self.drivers: weakref.WeakKeyDictionary[object, Driver] = weakref.WeakKeyDictionary()
+        """Those of `aio`, by their loop."""
+        self.links: weakref.WeakSet[Link] = weakref.WeakSet()
+        self.maps: weakref.WeakSet[Map] = weakref.WeakSet()
+
+    def close(self) -> None:
+        with self.process.lock:
+            maps, links = list(self.maps), list(self.links)
+        for handle in maps:
+            handle._put_back()
+        for link in links:
+            link.begin_close()
+        for link in links:
+            link.close()
+        self.context.close()
+
+
+class Link:
+    """An open handle, and the calls that have requests on it.
+
+    The server gives a closed handle's number to the next open, so a request that it had yet to
+    read would act on another map. The handle therefore closes only when its last user has left.
+    """
+
+    def __init__(self, connection: Connection, handle: _core.Handle) -> None:
+        self.connection = connection
+        self.handle = handle
+        self.closing = False
+        self.threads: dict[_core.Ring, int] = {}
+        """The blocking calls, which see `closing` within a slice of their wait."""
+        self.wakers: set[Callable[[], None]] = set()
+        """One for each await."""
+        with connection.process.lock:
+            connection.links.add(self)
+
+    def check(self) -> None:
+        """Call this once counted as a user, and before each request."""
+        if self.closing:
+            raise Closed("the map handle is closed")
 
     def run(self, requests: Iterable[Request], outcomes: Outcomes) -> None:
         """Run requests until all are done or one fails, and withdraw the rest.
 
         However this ends, `outcomes` has the outcome of each request that ran, by its position.
         """
+        spare = self.connection.spare_rings
         try:
-            ring = self._spare.pop()
+            ring = spare.pop()
         except IndexError:
-            ring = _core.Ring(self.context, RING_ENTRIES)
+            ring = _core.Ring(self.connection.context, RING_ENTRIES)
         fresh: Outcomes = {}
+        idle = False
+        self.threads[ring] = threading.get_ident()
         try:
-            self._busy[ring] = threading.get_ident()
             for tag, (prep, args) in enumerate(requests):
+                self.check()
                 while not prep(ring, tag, *args):
                     ring.reap(fresh, True)
                     _collect(fresh, outcomes)
+                    self.check()
             while ring.reap(fresh, True):
                 _collect(fresh, outcomes)
+                if self.closing:
+                    ring.cancel(None)
             _collect(fresh, outcomes)
+            idle = True
         except BaseException:
             try:
                 _withdraw(ring, fresh)
+                idle = True
             finally:
                 outcomes.update(fresh)
-                self._busy.pop(ring, None)
-            self._spare.append(ring)
             raise
-        del self._busy[ring]
-        self._spare.append(ring)
+        finally:
+            del self.threads[ring]
+            if self.closing:
+                self.close_if_unused()
+            if idle:
+                spare.append(ring)
+
+    def begin_close(self) -> None:
+        self.closing = True
+        for wake in self.wakers.copy():
+            wake()
 
     def close(self) -> None:
-        with self.process.lock:
-            dependents = list(self.dependents)
-        for dependent in dependents:
-            dependent.close()
-        # Their waits have been cancelled, but a tuple may be on its way to another thread.
-        while set(self._busy.copy().values()) - {threading.get_ident()}:
-            time.sleep(0.0002)
-        self.context.close()
+        self.begin_close()
+        # A tuple may be on its way to another thread. This one may be in a signal's handler.
+        while set(self.threads.copy().values()) - {threading.get_ident()}:
+            time.sleep(0.001)
+        self.close_if_unused()
+
+    def close_if_unused(self) -> None:
+        if not self.threads and not self.wakers:
+            self.handle.close()
 
 
 def _collect(fresh: Outcomes, outcomes: Outcomes) -> None:
     outcomes.update(fresh)
     for outcome in fresh.values():
         if isinstance(outcome, Error):
-            # A copy, because a frame that holds the exception that it raises is a cycle, which
-            # would keep the caller's arrays, and so the pool's memory, until a collection.
-            raise _copy(outcome)
+            raise copy_error(outcome)
     fresh.clear()
 
 
-def _copy(error: Error) -> Error:
+def copy_error(error: Error) -> Error:
+    """Give the exception to raise for an outcome.
+
+    A frame that holds the exception that it raises is a cycle, which would keep the caller's
+    arrays, and so the pool's memory, until a collection.
+    """
     twin = type(error)(*error.args)
     vars(twin).update(vars(error))
     return twin

@@ -1,6 +1,5 @@
 """From values as people have them to dense tensors, and back. No value changes in silence."""
 
-import cmath
 import itertools
 import math
 import sys
@@ -87,8 +86,10 @@ def _check_leaves(value: Any, dtype: DType) -> None:
 
 
 def _is_rounding(old: Any, new: Any) -> bool:
-    floats = isinstance(old, float | complex) and isinstance(new, float | complex)
-    return floats and cmath.isfinite(old) == cmath.isfinite(new)
+    if not (isinstance(old, float | complex) and isinstance(new, float | complex)):
+        return False
+    parts = (old.real, new.real), (old.imag, new.imag)
+    return all(math.isfinite(before) == math.isfinite(after) for before, after in parts)
 
 
 def _from_python(value: Any, dtype: DType) -> NDArray[Any]:

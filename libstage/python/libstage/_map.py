@@ -8,7 +8,7 @@ from collections.abc import Iterable, Iterator
 from typing import TYPE_CHECKING, Any, Self
 
 from . import _core
-from ._connection import Connection, Outcomes, Process, Request, deadline_after
+from ._connection import Connection, Link, Outcomes, Process, Request, deadline_after
 from ._errors import Closed, Error, Finished, InvalidArgument, Removed
 from ._results import Lease, Tuple
 from ._schema import Indices, Schema
@@ -50,23 +50,21 @@ class Map:
         self.names = schema.names
         self.shapes = schema.shapes
         self.dtypes = tuple(dtype.name for dtype in schema.dtypes)
-        self._link: tuple[Connection, _core.Handle] | None = None
+        self._link: Link | None = None
         self._closed = False
         # Tuples that left the map just as their reader was interrupted.
         self._rescued: list[Result] = []
 
-    def _attach(self, connection: Connection, handle: _core.Handle, watched: bool) -> Self:
+    def _attach(self, connection: Connection, handle: _core.Handle) -> Self:
         with Process.current.lock:
             self._rescued = []
-            self._link = connection, handle
-            connection.dependents.add(self)
-            if watched:
-                connection.watched.add(self)
+            self._link = Link(connection, handle)
+            connection.maps.add(self)
         return self
 
-    def _open(self) -> tuple[Connection, _core.Handle]:
+    def _open(self) -> Link:
         link = self._link
-        if link is not None and link[0].process is Process.current:
+        if link is not None and link.connection.process is Process.current:
             return link
         with Process.current.lock:
             if self._closed:
@@ -76,7 +74,7 @@ class Map:
                 handle = connection.context.open_map(self.name, None, 0, 0)
                 if handle.describe() != self._description:
                     raise Removed(f'map "{self.name}" was removed, and another has its name')
-                self._attach(connection, handle, False)
+                self._attach(connection, handle)
         return self._open()
 
     def put(
@@ -88,10 +86,10 @@ class Map:
         chosen field, a dictionary by name, or the array of a single field. An array that lies in
         the pool is not copied, so write nothing to it afterwards.
         """
-        connection, handle = self._open()
+        link = self._open()
         outcomes: Outcomes = {}
-        request = self._put_request(handle, key, values, indices, deadline_after(timeout))
-        connection.run((request,), outcomes)
+        request = self._put_request(link.handle, key, values, indices, deadline_after(timeout))
+        link.run((request,), outcomes)
         return int(outcomes[0])
 
     def _put_request(
@@ -111,13 +109,15 @@ class Map:
         If one fails, those that wait are withdrawn, and the exception's `partial` lists the
         position in `items` and the key of each that was stored, which may include later ones.
         """
-        connection, handle = self._open()
+        link = self._open()
         deadline = deadline_after(timeout)
         chosen = self._schema.choose(indices)[1]
-        requests = (self._put_request(handle, k, values, chosen, deadline) for k, values in items)
+        requests = (
+            self._put_request(link.handle, k, values, chosen, deadline) for k, values in items
+        )
         outcomes: Outcomes = {}
         try:
-            connection.run(requests, outcomes)
+            link.run(requests, outcomes)
         except BaseException as error:
             vars(error)["partial"] = _successes(outcomes)
             raise
@@ -125,26 +125,29 @@ class Map:
 
     def _read(
         self, op: int, key: int | None, indices: Indices, timeout: float | None, to_host: bool
-    ) -> tuple["Result", Tuple]:
-        connection, handle = self._open()
+    ) -> Any:
+        """Return a `Lease` for a lease, and otherwise the key and the values."""
+        link = self._open()
         mask, order = self._schema.choose(indices)
-        args = handle, key, mask, deadline_after(timeout), op, _core.TO_HOST if to_host else 0
+        args = link.handle, key, mask, deadline_after(timeout), op, _core.TO_HOST if to_host else 0
         outcomes: Outcomes = {}
         try:
             if not (self._rescued and op == _core.OP_POP and self._claim(key, mask, outcomes, 0)):
-                connection.run(((_READ, args),), outcomes)
-            return outcomes[0], self._schema.unpack(outcomes[0], order)
+                link.run(((_READ, args),), outcomes)
+            if op == _core.OP_LEASE:
+                return self._lease_of(link, outcomes[0])
+            return outcomes[0][0], self._schema.unpack(outcomes[0], order)
         except BaseException:
-            self._rescue(op, handle, outcomes)
+            self._rescue(op, link, outcomes)
             raise
 
-    def _rescue(self, op: int, handle: _core.Handle, outcomes: Outcomes) -> None:
+    def _rescue(self, op: int, link: Link, outcomes: Outcomes) -> None:
         for _, result in _successes(outcomes):
             if op == _core.OP_POP:
                 self._rescued.append(result)
             elif op == _core.OP_LEASE:
                 with contextlib.suppress(Error):
-                    handle.settle(result[1], False)
+                    self._lease_of(link, result).nack()
 
     def _claim(self, key: int | None, mask: int, outcomes: Outcomes, tag: int) -> bool:
         """Serve a pop from the rescued tuples, if one has just its fields."""
@@ -166,7 +169,8 @@ class Map:
         to_host: bool = False,
     ) -> Tuple:
         """Wait for a key to be complete, and return read-only views. The map keeps the tuple."""
-        return self._read(_core.OP_GET, check_key(key), indices, timeout, to_host)[1]
+        values: Tuple = self._read(_core.OP_GET, check_key(key), indices, timeout, to_host)[1]
+        return values
 
     def pop(
         self,
@@ -177,14 +181,15 @@ class Map:
         to_host: bool = False,
     ) -> Tuple:
         """Wait for a key to be complete, and take fields of it. The last frees its slot."""
-        return self._read(_core.OP_POP, check_key(key), indices, timeout, to_host)[1]
+        values: Tuple = self._read(_core.OP_POP, check_key(key), indices, timeout, to_host)[1]
+        return values
 
     def popitem(
         self, indices: Indices = None, timeout: float | None = None, *, to_host: bool = False
     ) -> tuple[int, Tuple]:
         """Pop the next key: the smallest if the map is ordered, and otherwise the oldest."""
-        result, values = self._read(_core.OP_POP, None, indices, timeout, to_host)
-        return result[0], values
+        item: tuple[int, Tuple] = self._read(_core.OP_POP, None, indices, timeout, to_host)
+        return item
 
     def pop_many(
         self,
@@ -199,7 +204,7 @@ class Map:
         It waits for all. If that fails, as it does at the end of a finished map, the `partial` of
         the `Error` has the pairs of a key and values that were taken.
         """
-        connection, handle = self._open()
+        link = self._open()
         mask, order = self._schema.choose(indices)
         if isinstance(keys, Iterable):
             wanted: list[int | None] = [check_key(key) for key in keys]
@@ -213,19 +218,19 @@ class Map:
         def prep(ring: _core.Ring, tag: int, key: int | None) -> bool:
             if self._rescued and self._claim(key, mask, outcomes, tag):
                 return True
-            return ring.read(tag, handle, key, *tail)
+            return ring.read(tag, link.handle, key, *tail)
 
         def taken() -> list[tuple[int, Tuple]]:
             return [(r[0], self._schema.unpack(r, order)) for _, r in _successes(outcomes)]
 
         try:
-            connection.run(((prep, (key,)) for key in wanted), outcomes)
+            link.run(((prep, (key,)) for key in wanted), outcomes)
             return taken()
         except Error as error:
             error.partial = taken()
             raise
         except BaseException:
-            self._rescue(_core.OP_POP, handle, outcomes)
+            self._rescue(_core.OP_POP, link, outcomes)
             raise
 
     def lease(
@@ -236,9 +241,20 @@ class Map:
         If the session closes or the process dies before `Lease.ack`, the key is offered again.
         """
         key = None if key is None else check_key(key)
-        handle = self._open()[1]
-        result, values = self._read(_core.OP_LEASE, key, None, timeout, to_host)
-        return Lease(handle, *result[:3], values)
+        lease: Lease = self._read(_core.OP_LEASE, key, None, timeout, to_host)
+        return lease
+
+    def _lease_of(self, link: Link, result: "Result") -> Lease:
+        key, token, deliveries, _ = result
+
+        def settle(ack: bool) -> None:
+            try:
+                link.handle.settle(token, ack)
+            except Closed:
+                # A lease is the session's, and outlives the handle that it came through.
+                link.connection.context.open_map(self.name, None, 0, 0).settle(token, ack)
+
+        return Lease(key, self._schema.unpack(result), deliveries, settle)
 
     def __iter__(self) -> Iterator[tuple[int, Tuple]]:
         """Pop items as they come, until the map is finished."""
@@ -254,46 +270,45 @@ class Map:
 
     def size(self) -> int:
         """Count the complete keys, with those partly popped or leased."""
-        return self._open()[1].size()
+        return self._open().handle.size()
 
     def incomplete_size(self) -> int:
         """Count the keys that still lack a field."""
-        return self._open()[1].incomplete_size()
+        return self._open().handle.incomplete_size()
 
     def stats(self) -> dict[str, Any]:
         """Give the members of `struct stage_map_stats`, with `finished` and `aborted`."""
-        stats = self._open()[1].stats()
+        stats = self._open().handle.stats()
         stats["finished"] = bool(stats["state"] & _core.MAP_FINISHED)
         stats["aborted"] = bool(stats["state"] & _core.MAP_ABORTED)
         return stats
 
     def clear(self) -> None:
         """Drop all keys. Waiting puts go ahead, and readers keep waiting."""
-        self._open()[1].clear()
+        self._open().handle.clear()
         self._rescued.clear()
 
     def finish(self) -> None:
         """Say that one writer is done. The last of the map's `writers` ends the stream."""
-        self._open()[1].finish()
+        self._open().handle.finish()
 
     def abort(self, message: str = "the map was aborted") -> None:
         """Fail every waiting and later put and read with `Aborted` and this message."""
-        self._open()[1].abort(message.replace("\0", "\\0").encode(errors="backslashreplace"))
+        self._open().handle.abort(message.replace("\0", "\\0").encode(errors="backslashreplace"))
 
     def reset(self) -> None:
         """Clear the map and undo `finish` and `abort`, for the next epoch."""
-        self._open()[1].reset()
+        self._open().handle.reset()
         self._rescued.clear()
 
     def close(self) -> None:
         """Close the handle. The map stays, and other threads' waits end with `Closed`."""
-        if self._link is not None and self._link[0].process is Process.current:
+        if self._link is not None and self._link.connection.process is Process.current:
             self._put_back()
         with Process.current.lock:
             link, self._link, self._closed = self._link, None, True
-        if link is not None and link[0].process is Process.current:
-            link[1].close()
-            link[0].watched.discard(self)
+        if link is not None and link.connection.process is Process.current:
+            link.close()
 
     def _put_back(self) -> None:
         while self._rescued:

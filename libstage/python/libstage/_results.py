@@ -1,10 +1,9 @@
 """What reads return."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from types import TracebackType
 from typing import Any, Self
 
-from . import _core
 from ._errors import Error, LeaseEnded
 
 
@@ -36,14 +35,13 @@ class Lease:
     """
 
     def __init__(
-        self, handle: _core.Handle, key: int, token: int, deliveries: int, values: Tuple
+        self, key: int, values: Tuple, deliveries: int, settle: Callable[[bool], None]
     ) -> None:
         self.key = key
         self.values = values
         self.deliveries = deliveries
         """How often the key has been leased, this time included."""
-        self._handle = handle
-        self._token = token
+        self._tell_server = settle
         self._settled = False
 
     def ack(self) -> None:
@@ -58,7 +56,7 @@ class Lease:
         if self._settled:
             raise LeaseEnded(f"the lease of key {self.key} has ended")
         self._settled = True
-        self._handle.settle(self._token, ack)
+        self._tell_server(ack)
 
     def __iter__(self) -> Iterator[Any]:
         return iter((self.key, self.values))

@@ -112,7 +112,7 @@ class Session:
             lambda end: connection.context.open_map(name, description, flags, end),
             deadline_after(timeout),
         )
-        return Map(self, name, handle.describe())._attach(connection, handle, watched)
+        return Map(self, name, handle.describe())._attach(connection, handle)
 
     def empty(
         self,

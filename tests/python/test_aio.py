@@ -1,0 +1,198 @@
+"""libstage.aio."""
+
+import asyncio
+import gc
+import os
+import random
+import subprocess
+import sys
+import threading
+
+import pytest
+
+import libstage
+from libstage import aio
+from trees import SOURCE
+from waiting import until
+
+
+@pytest.fixture(params=["hosted", "connected"])
+def numbers(request, session):
+    made = session.map("numbers", ["int64"])
+    with libstage.open(session.endpoint) as client:
+        yield aio.Map(made if request.param == "hosted" else client.map("numbers"))
+
+
+def run(coroutine):
+    return asyncio.run(asyncio.wait_for(coroutine, 60))
+
+
+async def parked(numbers, count):
+    while numbers.sync.stats()["parked_reads"] != count:
+        await asyncio.sleep(0)
+
+
+def test_each_operation(numbers):
+    async def main():
+        assert [await numbers.put(None, n) for n in (5, 6, 7, 8)] == [0, 1, 2, 3]
+        assert await numbers.get(1) == await numbers.pop(1) == (6,)
+        with await numbers.lease(2) as (key, values):
+            assert (key, values) == (2, (7,))
+        with pytest.raises(libstage.Timeout):
+            await numbers.pop(1, timeout=0.01)
+        with pytest.raises(libstage.DTypeError):
+            await numbers.put(1, 0.5)
+        numbers.sync.finish()
+        return [item async for item in numbers]
+
+    assert run(main()) == [(0, (5,)), (3, (8,))]
+    assert numbers.sync.size() == 0
+
+
+@pytest.mark.parametrize(
+    "numbers, by_key, count",
+    [("hosted", True, 10_000), ("connected", False, 1000)],
+    indirect=["numbers"],
+)
+def test_many_awaits_share_one_thread(numbers, by_key, count, monkeypatch):
+    if not by_key:
+        monkeypatch.setattr("libstage._driver._ENTRIES", 128)  # so that they fill several rings
+
+    async def main():
+        threads = len(os.listdir("/proc/self/task"))
+        reads = asyncio.gather(
+            *(numbers.pop(key) if by_key else numbers.popitem() for key in range(count))
+        )
+        await parked(numbers, count)
+        assert len(os.listdir("/proc/self/task")) <= threads
+        await asyncio.gather(*(numbers.put(key, key) for key in range(count)))
+        return [int(read[0] if by_key else read[1][0]) for read in await reads]
+
+    assert sorted(run(main())) == list(range(count))
+    assert numbers.sync.size() == 0
+
+
+@pytest.mark.parametrize("turns", range(3))
+@pytest.mark.parametrize("read", [lambda m: m.pop(1), aio.Map.popitem, aio.Map.lease])
+def test_a_read_that_is_cancelled_after_its_put_takes_nothing(numbers, read, turns):
+    async def main():
+        task = asyncio.create_task(read(numbers))
+        await parked(numbers, 1)
+        numbers.sync.put(1, 10)
+        numbers.sync.finish()
+        for _ in range(turns):
+            await asyncio.sleep(0)
+        if not task.cancel():
+            assert turns
+            return False
+        with pytest.raises(asyncio.CancelledError):
+            await task
+        return True
+
+    if run(main()):
+        assert numbers.sync.pop(1, timeout=0) == (10,)
+
+
+def test_random_cancels_lose_and_repeat_nothing(numbers):
+    def produce():
+        for key in range(500):
+            numbers.sync.put(key, key)
+        numbers.sync.finish()
+
+    async def consume(seen, chance):
+        while True:
+            task = asyncio.create_task(numbers.popitem())
+            for _ in range(chance.randrange(5)):
+                await asyncio.sleep(0)
+            task.cancel()
+            try:
+                seen.append((await task)[0])
+            except asyncio.CancelledError:
+                if asyncio.current_task().cancelling():
+                    raise
+            except libstage.Finished:
+                return
+
+    async def main():
+        seen = []
+        consumers = (consume(seen, random.Random(seed)) for seed in range(4))
+        await asyncio.gather(asyncio.to_thread(produce), *consumers)
+        return seen
+
+    assert sorted(run(main())) == list(range(500))
+
+
+def test_a_cancelled_put_is_withdrawn(session):
+    one = aio.Map(session.map("one", ["int64"], capacity=1))
+
+    async def main():
+        await one.put(0, 0)
+        with pytest.raises(TimeoutError):
+            await asyncio.wait_for(one.put(1, 1), 0.01)
+
+    run(main())
+    assert one.sync.stats()["parked_puts"] == 0
+
+
+@pytest.mark.parametrize("on_thread", [False, True])
+@pytest.mark.parametrize("closing", ["handle", "session"])
+def test_a_close_ends_the_awaits(numbers, closing, on_thread):
+    close = (numbers.sync if closing == "handle" else numbers.sync.session).close
+    thread = threading.Thread(target=close)
+
+    async def main():
+        task = asyncio.create_task(numbers.popitem())
+        await parked(numbers, 1)
+        thread.start() if on_thread else close()
+        with pytest.raises(libstage.Closed):
+            await task
+
+    run(main())
+    if on_thread:
+        thread.join()
+
+
+def test_a_request_does_not_pass_to_the_next_handle(numbers):
+    async def main():
+        task = asyncio.create_task(numbers.put(1, 1))
+        await asyncio.sleep(0)
+        numbers.sync.close()
+        other = numbers.sync.session.map("other", ["int64"])
+        assert (await task, other.size()) == (1, 0)
+
+    run(main())
+
+
+def test_the_end_of_the_server_ends_the_awaits(session):
+    async def main(remote):
+        task = asyncio.create_task(remote.get(0))
+        await parked(remote, 1)
+        session.close()
+        with pytest.raises(libstage.Disconnected):
+            await task
+
+    with libstage.open(session.endpoint) as client:
+        run(main(aio.Map(client.map("m", ["int8"]))))
+
+
+def test_loops_leave_no_descriptor_behind(numbers):
+    def one_loop():
+        with pytest.raises(libstage.Timeout):
+            run(numbers.get(0, timeout=0.001))
+
+    def descriptors():
+        gc.collect()
+        return len(os.listdir("/proc/self/fd"))
+
+    one_loop()
+    before = descriptors()
+    for _ in range(20):
+        one_loop()
+    until(lambda: descriptors() <= before)
+
+
+def test_the_example():
+    command = [sys.executable, SOURCE / "tools/examples/join_service.py", "--requests", "300"]
+    total = sum(n * (n % 7) for n in range(300))
+    output = subprocess.check_output(command, text=True, timeout=60)
+    assert output == f"joined 300 requests, whose scores add up to {total}\n"

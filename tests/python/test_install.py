@@ -1,0 +1,61 @@
+"""pip builds a package that works away from the checkout, and the documented example runs on it."""
+
+import os
+import re
+import shutil
+import subprocess
+import venv
+from pathlib import Path
+
+import pytest
+
+from trees import SOURCE
+
+BORROWED = [pytest.importorskip(name) for name in ("numpy", "hatchling", "pip")]
+
+pytestmark = pytest.mark.skipif(not shutil.which("git"), reason="git is missing")
+
+# Unoptimised, to be quick. Nothing is fetched, so the build's tools come from this Python.
+ENVIRONMENT = {**os.environ, "PYTHONPATH": "", "CFLAGS": "-O0"}
+OFFLINE = ["--quiet", "--no-index", "--no-deps", "--no-build-isolation", "--no-cache-dir"]
+
+
+def run(*command, cwd):
+    return subprocess.check_output(command, cwd=cwd, env=ENVIRONMENT, text=True, timeout=600)
+
+
+@pytest.fixture(scope="module")
+def checkout(tmp_path_factory):
+    """The sources as a repository, which a tarball's are not."""
+    folder = tmp_path_factory.mktemp("checkout")
+    git = ["git", f"--git-dir={folder}/.git", f"--work-tree={SOURCE}"]
+    run("git", "init", "-q", cwd=folder)
+    paths = ["pyproject.toml", "configure.ac", "docs", "libstage", "uapi"]
+    run(*git, "add", *paths, cwd=SOURCE)
+    run(*git, "-c", "user.name=test", "-c", "user.email=", "commit", "-qm", "test", cwd=SOURCE)
+    run("git", "reset", "-q", "--hard", cwd=folder)
+    return folder
+
+
+def fresh_python(folder):
+    venv.create(folder)
+    (packages,) = folder.glob("lib/python*/site-packages")
+    homes = {str(Path(module.__file__).parents[1]) for module in BORROWED}
+    (packages / "borrowed.pth").write_text("\n".join(homes))
+    return folder / "bin/python", packages / "libstage"
+
+
+def test_the_example_runs_on_a_wheel_built_from_a_git_url(checkout, tmp_path):
+    python, package = fresh_python(tmp_path / "venv")
+    run(python, "-m", "pip", "wheel", *OFFLINE, f"git+file://{checkout}", cwd=tmp_path)
+    (wheel,) = tmp_path.glob("libstage-*-cp311-abi3-linux_*.whl")
+    run(python, "-m", "pip", "install", *OFFLINE, wheel, cwd=tmp_path)
+
+    example = re.search(r"```python\n(.*?)```", (SOURCE / "docs/python.md").read_text(), re.DOTALL)
+    (tmp_path / "example.py").write_text(example[1])
+    assert run(python, "example.py", cwd=tmp_path) == "4950\n"
+    where = run(python, "-c", "import libstage; print(*libstage.__path__)", cwd=tmp_path)
+    assert where == f"{package}\n"
+    assert (package / "py.typed").exists() and (package / "_core.pyi").exists()
+    exported = run("nm", "-Dj", "--defined-only", "_core.abi3.so", cwd=package)
+    assert exported.split() == ["PyInit__core"]

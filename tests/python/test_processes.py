@@ -1,0 +1,118 @@
+"""Handles and memory across processes."""
+
+import ctypes
+import gc
+import multiprocessing
+import os
+import pickle
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+
+import libstage
+from waiting import PATIENCE, until
+
+
+def look_twice(data, answers):
+    (view,) = data.pop(0)
+    answers.put(0, int(view.sum()))
+    data.pop(1)
+    answers.put(1, int(view.sum()))
+
+
+@pytest.mark.parametrize("method", ["fork", "spawn", "forkserver"])
+def test_another_process_sees_the_same_memory(session, numbers, method):
+    data = session.map("data", ["int64"])
+    child = multiprocessing.get_context(method).Process(
+        target=look_twice, args=(data, numbers), daemon=True
+    )
+    child.start()
+    block = session.empty(5000, "int64")
+    block[:] = 1
+    data.put(0, block)
+    assert numbers.pop(0, timeout=PATIENCE) == (5000,)
+    block[:] = 2
+    data.put(1, 0)
+    assert numbers.pop(1, timeout=PATIENCE) == (10000,)
+    child.join()
+    assert child.exitcode == 0
+
+
+def test_a_forked_child_leaves_its_parents_things_alone(session, numbers):
+    numbers.put(0, np.arange(1000))
+    held = [numbers.pop(0), session.empty(1000, "int8")]
+
+    def tidy_up():
+        held.clear()
+        numbers.close()
+        session.close()
+
+    child = multiprocessing.get_context("fork").Process(target=tidy_up)
+    child.start()
+    child.join()
+    numbers.put(1, np.zeros(1000, "int64"))
+    assert (child.exitcode, held[0][0].sum()) == (0, 499500)
+
+
+def test_a_pickled_handle_refuses_another_map_of_its_name(session, numbers):
+    copy = pickle.loads(pickle.dumps(numbers))
+    session.remove("numbers")
+    session.map("numbers", ["float32"])
+    with pytest.raises(libstage.Removed):
+        copy.size()
+
+
+def run_writer(session, code):
+    opening = f"libstage.open({session.endpoint!r}).map('numbers', watched=True)"
+    script = f"import os, libstage; m = {opening}; {code}"
+    with subprocess.Popen([sys.executable, "-c", script], stderr=subprocess.DEVNULL) as writer:
+        return writer.pid
+
+
+@pytest.mark.parametrize("end", ["os.kill(os.getpid(), 9)", "1 / 0"])
+def test_the_death_of_a_watched_writer(session, numbers, end):
+    pid = run_writer(session, end)
+    with pytest.raises(libstage.WriterDied) as caught:
+        numbers.popitem(timeout=PATIENCE)
+    assert caught.value.pid == pickle.loads(pickle.dumps(caught.value)).pid == pid
+
+
+def test_a_watched_writer_that_closes_is_no_death(session, numbers):
+    run_writer(session, "m.close()")
+    until(lambda: session.stats()["clients"] == 1)
+    with pytest.raises(libstage.Timeout):
+        numbers.popitem(timeout=0)
+
+
+class MallocInfo(ctypes.Structure):
+    _fields_ = [("before", ctypes.c_size_t * 7), ("in_use", ctypes.c_size_t * 3)]
+
+
+def footprint():
+    mallinfo = ctypes.CDLL(None).mallinfo2
+    mallinfo.restype = MallocInfo
+    gc.collect()
+    references = sum(map(sys.getrefcount, (None, True, False, np.dtype("float32"))))
+    return np.array([sys.getallocatedblocks(), references, mallinfo().in_use[0] // 32])
+
+
+def test_100000_rounds_leak_nothing(session):
+    handle = session.map("m", ["float32", "int64"])
+    small = np.arange(3)
+
+    def rounds(count):
+        for key in range(count):
+            handle.put(key, [session.empty(300, "float32"), small])
+            handle.pop(key)
+
+    def exact():
+        return len(os.listdir("/proc/self/fd")), sys.getrefcount(small), sys.getrefcount(handle)
+
+    rounds(1000)
+    before, counts = footprint(), exact()
+    rounds(100_000)
+    assert (footprint() - before < 5000).all()
+    assert np.less_equal(exact(), counts).all()
+    until(lambda: session.pools()[0]["buffers"] == 0)

@@ -1,0 +1,168 @@
+"""Waits against threads, signals and closes."""
+
+import itertools
+import signal
+import subprocess
+import sys
+import threading
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+
+import libstage
+from waiting import PATIENCE, until, until_parked
+
+WAITS = {
+    "get": lambda m: m.get(1),
+    "pop": lambda m: m.pop(1),
+    "lease": lambda m: m.lease(1),
+    "pop_many": lambda m: m.pop_many([1]),
+    "put": lambda m: m.put(2, 2),
+    "map": lambda m: m.session.map("absent", wait=True),
+}
+
+
+@pytest.fixture
+def threads():
+    with ThreadPoolExecutor(8) as pool:
+        yield pool
+
+
+@pytest.fixture(params=["hosted", "connected"])
+def full(request, session):
+    """A handle on the map "full", whose one slot holds key 0."""
+    made = session.map("full", ["int64"], capacity=1)
+    made.put(0, 0)
+    with libstage.open(session.endpoint) as client:
+        yield made if request.param == "hosted" else client.map("full")
+
+
+@pytest.fixture
+def on_interrupt():
+    before = signal.getsignal(signal.SIGINT)
+    yield lambda handler: signal.signal(signal.SIGINT, handler)
+    signal.signal(signal.SIGINT, before)
+
+
+def interrupt_when_parked(session, threads, main_thread=True):
+    def send():
+        until(session.waits)
+        target = threading.main_thread() if main_thread else threading.current_thread()
+        signal.pthread_kill(target.ident, signal.SIGINT)
+
+    return threads.submit(send)
+
+
+@pytest.mark.parametrize("main_thread", [True, False])
+@pytest.mark.parametrize("wait", WAITS)
+def test_ctrl_c_ends_a_wait(session, full, threads, on_interrupt, wait, main_thread):
+    on_interrupt(signal.default_int_handler)
+    with pytest.raises(KeyboardInterrupt):
+        interrupt_when_parked(session, threads, main_thread)
+        WAITS[wait](full)
+    assert (session.waits(), full.size()) == ([], 1)
+
+
+def test_a_handler_that_returns_leaves_the_wait_in_place(session, full, threads, on_interrupt):
+    on_interrupt(lambda *_: full.put(1, len(session.waits())))
+    interrupt_when_parked(session, threads)
+    assert full.pop(1) == (1,)
+
+
+@pytest.mark.parametrize("then", ["read", "close"])
+@pytest.mark.parametrize("wait", ["pop", "pop_many", "lease"])
+def test_ctrl_c_as_the_tuple_arrives(session, full, threads, on_interrupt, wait, then):
+    other = session.map("full")
+
+    def handler(*_):
+        other.put(1, 10)
+        other.pop(0)
+        raise KeyboardInterrupt
+
+    on_interrupt(handler)
+    with pytest.raises(KeyboardInterrupt):
+        interrupt_when_parked(session, threads)
+        WAITS[wait](full)
+    if then == "close":
+        full.close()
+    assert (other if then == "close" else full).popitem(timeout=0) == (1, (10,))
+    assert other.size() == 0
+
+
+def test_an_interrupt_after_any_call_of_a_pop_loses_nothing(numbers):
+    """Python runs a signal's handler when a function begins, and when one in C returns."""
+    for point in itertools.count():
+        events = itertools.count()
+
+        def interrupt(frame, event, arg, events=events, point=point):
+            if event in ("call", "c_return") and next(events) == point:
+                raise KeyboardInterrupt
+
+        numbers.put(point, point)
+        sys.setprofile(interrupt)
+        try:
+            item = numbers.popitem(timeout=0)
+        except KeyboardInterrupt:
+            assert numbers.popitem(timeout=0) == (point, (point,))
+        else:
+            sys.setprofile(None)
+            break
+    assert point > 10 and item == (point, (point,))
+
+
+@pytest.mark.parametrize("wait", WAITS)
+def test_closing_a_session_ends_its_waits(session, full, threads, wait):
+    waiting = threads.submit(WAITS[wait], full)
+    until(session.waits)
+    full.session.close()
+    assert isinstance(waiting.exception(PATIENCE), libstage.Closed)
+    for call in (full.size, full.session.stats):
+        with pytest.raises(libstage.Closed):
+            call()
+
+
+def test_closing_a_handle_ends_only_its_own_waits(full, threads):
+    other = full.session.map("full")
+    ended, served = threads.submit(full.pop, 1), threads.submit(other.pop, 1)
+    until_parked(other, 2)
+    full.close()
+    other.put(1, 10)
+    assert isinstance(ended.exception(PATIENCE), libstage.Closed)
+    assert served.result(PATIENCE) == (10,)
+
+
+def test_a_lease_outlives_its_handle(full):
+    with full.lease(0):
+        full.close()
+    assert full.session.map("full").size() == 0
+
+
+def test_a_close_among_busy_readers_loses_nothing(session, numbers, threads):
+    def drain(handle, seen):
+        with pytest.raises(libstage.Closed):
+            while True:
+                seen.append(handle.popitem()[0])
+
+    for _ in range(10):
+        numbers.put_many((key, key) for key in range(500))
+        seen = []
+        with libstage.open(session.endpoint) as client:
+            handle = client.map("numbers")
+            readers = [threads.submit(drain, handle, seen) for _ in range(4)]
+            until(seen.copy)
+        for reader in readers:
+            reader.result(PATIENCE)
+        seen += [key for key, _ in numbers.pop_many(numbers.size())]
+        assert sorted(seen) == list(range(500))
+
+
+def test_the_interpreter_exits_while_a_daemon_thread_waits():
+    script = """
+import threading, libstage
+m = libstage.open().map("m", ["int8"])
+threading.Thread(target=m.popitem, daemon=True).start()
+while not m.session.waits():
+    pass
+"""
+    done = subprocess.run([sys.executable, "-c", script], capture_output=True, timeout=PATIENCE)
+    assert (done.returncode, done.stderr) == (0, b"")
