@@ -35,17 +35,24 @@ check() {
 	fi
 }
 
+# may_skip TEST LOG: only tests that need a real card may.
+may_skip() {
+	[[ $1 == tests/gpu/* ]] ||
+		{ [[ $1 == tests/python/* ]] && ! grep -Pq '^SKIP: (?!.*needs a real GPU$)' "$2"; }
+}
+
 # count_test SUITE TEST FILE: adds up one of Automake's .trs files, and shows the log of a failure.
 count_test() {
 	local result before=$failed log=${3%.trs}.log
 
 	while read -r result; do
-		case $result:$2 in
-		PASS:* | XFAIL:*) passed=$((passed + 1)) ;;
-		# Only tests that need a real card may skip.
-		SKIP:tests/gpu/*) skipped=$((skipped + 1)) ;;
-		*) add_failure "$1: $2: $result" ;;
-		esac
+		if [[ $result == PASS || $result == XFAIL ]]; then
+			passed=$((passed + 1))
+		elif [[ $result == SKIP ]] && may_skip "$2" "$log"; then
+			skipped=$((skipped + 1))
+		else
+			add_failure "$1: $2: $result"
+		fi
 	done < <(sed -n 's/^:test-result: *//p' "$3")
 	if [ "$failed" -ne "$before" ]; then
 		echo "---- $log"

@@ -28,6 +28,8 @@ LOG_COMPILER = $(top_srcdir)/tests/harness/run-test
 SH_LOG_DRIVER = $(LOG_DRIVER)
 SH_LOG_COMPILER = $(LOG_COMPILER)
 
+# First, so that the longest script does not run alone at the end.
+include tests/python/Makefile.inc
 include tests/harness/Makefile.inc
 include tests/support/Makefile.inc
 include tests/core/Makefile.inc

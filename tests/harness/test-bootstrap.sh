@@ -4,6 +4,7 @@
 . "${top_srcdir:-.}/tests/harness/tap.sh"
 
 unpacked=cache/libstage/root
+venv=cache/libstage/venv
 
 # fake FILE: a program that records its call, then runs the code on stdin.
 fake() {
@@ -20,7 +21,7 @@ fake() {
 machine() {
 	mkdir -p bin tree/tools
 	cp "$top_srcdir/tools/bootstrap" tree/tools/
-	for tool in cat cp env find mkdir mktemp mv nproc readlink rm sed; do
+	for tool in cat cp env find flock mkdir mktemp mv nproc readlink rm sed; do
 		ln -s "$(type -P "$tool")" bin/
 	done
 	fake bin/id <<<"echo $1"
@@ -30,6 +31,9 @@ machine() {
 	fake bin/dpkg <<<'echo amd64'
 	fake bin/sudo <<<'exec "$@"'
 	fake bin/make </dev/null
+	fake bin/python3 <<<"[ \$1 = -c ] || { mkdir -p \$3 && cp -r '$PWD/spare/bin' \$3; }"
+	fake spare/bin/pip </dev/null
+	fake spare/bin/uv </dev/null
 	fake bin/autoreconf <<<"cp '$PWD/spare/configure' ."
 	fake spare/configure <<<': >Makefile'
 	fake tree/tools/examples/fashion-mnist </dev/null
@@ -75,9 +79,9 @@ bootstrap() {
 	run env PATH="$PWD/bin" XDG_CACHE_HOME="$PWD/cache" tree/tools/bootstrap "$@"
 }
 
-# The calls that change something, less the options that do not matter here.
+# The calls that change something outside the venv, less the options that do not matter here.
 assert_calls() {
-	assert_eq "$1" "$(grep -Ev '^(id|dpkg|dpkg-query|apt-cache|xz|zstd) ' calls |
+	assert_eq "$1" "$(grep -Ev '^(id|dpkg|dpkg-query|apt-cache|xz|zstd|python3|pip|uv) ' calls |
 		sed -E 's/^sudo .*/sudo/; s/ -(q|o [^ ]+|j[0-9]+|-no-install-recommends)//g; s/ $//' |
 		paste -sd ,)"
 }
@@ -176,6 +180,40 @@ test_kernel_without_cuse_is_not_kept() {
 	assert_output 'could not fetch: kernel$'
 	grep -q ' update$' calls || fail "the lists were not updated"
 	assert_unpacked usr/bin/busybox:busybox-static usr/bin/promtool:prometheus
+}
+
+test_fills_the_venv_once() {
+	machine 0
+	bootstrap extras
+	[ ! -e $venv ] || fail "extras made the venv"
+	bootstrap deps --all
+	assert_status 0
+	grep -q "^uv pip install .*$venv/bin/python numpy .* torch tensorflow-cpu$" calls
+	bootstrap venv
+	assert_status 0
+	! grep -E '^(pip|uv) ' calls || fail "it was filled again"
+}
+
+test_venv_falls_back_on_pip_and_is_tried_again() {
+	machine 0
+	fake spare/bin/uv <<<'exit 2'
+	fake spare/bin/pip <<<"[ \${!#} = uv ]"
+	bootstrap venv
+	assert_status 1
+	assert_output 'could not install: numpy'
+	fake spare/bin/pip </dev/null
+	bootstrap venv
+	assert_status 0
+	grep -q '^pip install .* numpy ' calls
+}
+
+test_old_python_gets_no_venv() {
+	machine 0
+	fake bin/python3 <<<'exit 1'
+	bootstrap deps --all
+	assert_status 0
+	assert_output 'not 3.11 or later'
+	[ ! -e $venv ] || fail "there is a venv"
 }
 
 test_commands_configure_once_then_run() {

@@ -1,0 +1,4 @@
+# The .py files are distributed by libstage/python/Makefile.inc.
+if !SANITIZED
+SH_TESTS += tests/python/test-python.sh
+endif
