@@ -141,7 +141,7 @@ static PyObject *dlpack_inspect(PyObject *module, PyObject *capsule)
 	if (!t)
 		return NULL;
 	return Py_BuildValue("K(ii)(iii)NN",
-			     (unsigned long long)((uintptr_t)t->data + t->byte_offset),
+			     (unsigned long long)(uintptr_t)t->data + t->byte_offset,
 			     t->device_type, t->device_id, t->code, t->bits, t->lanes,
 			     shape_new(t->shape, t->ndim),
 			     t->strides ? shape_new(t->strides, t->ndim) : Py_NewRef(Py_None));
