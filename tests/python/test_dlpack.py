@@ -1,4 +1,4 @@
-"""DLPack and libstage.Tensor, against NumPy and PyTorch."""
+"""DLPack and libstage.Tensor, against NumPy, PyTorch and TensorFlow."""
 
 import sys
 
@@ -38,6 +38,17 @@ def test_what_pytorch_keeps_beside_the_elements(session):
     assert handle.pop(0) == (1 - 2j, -2, 1)
     with pytest.raises(libstage.DTypeError, match="float32, but the value is bfloat16"):
         handle.put(0, [torch.ones(1, dtype=torch.bfloat16)], [1])
+
+
+def test_tensorflows_tensors(session):
+    tf = pytest.importorskip("tensorflow")
+    handle = session.map("m", [tf.float32, tf.bfloat16, tf.string])
+    text = tf.constant([b"a\0"])
+    handle.put(0, [tf.Variable([2.0]), tf.constant([1.5], tf.bfloat16), text])
+    number, half, string = handle.pop(0)
+    assert (number.item(), half.bits().item(), string.item()) == (2, 0x3FC0, b"a\0")
+    with pytest.raises(libstage.DTypeError, match="float32, but the value is string"):
+        handle.put(0, [text], [0])
 
 
 def test_a_view_of_pytorchs_is_put_without_a_copy(session):

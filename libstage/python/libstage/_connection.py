@@ -42,11 +42,14 @@ def unsigned(name: str, value: int, bits: int) -> int:
     return operator.index(value)
 
 
-def in_slices(call: Callable[[int], T], deadline: int) -> T:
-    """Wait in a call that takes a deadline, returning to Python for signals and closes."""
+def in_slices(call: Callable[[int], T], deadline: int, sliced: bool) -> T:
+    """Make a call that takes a deadline, and repeat it after a signal whose handler returns.
+
+    One that may wait for ever is `sliced`, so that it returns to Python for signals and closes.
+    """
     while True:
         end = time.monotonic_ns() + _SLICE
-        last = 0 < deadline <= end
+        last = not sliced or 0 < deadline <= end
         try:
             return call(deadline if last else end)
         except Error as error:

@@ -55,6 +55,9 @@ def _to_numbers(value: Any, dtype: DType) -> "Value":
         return _from_array(value, dtype)
     if isinstance(value, (*_NUMBERS, list, tuple, range)):
         return _from_array(_from_python(value, dtype), dtype)
+    if hasattr(value, "__tf_tensor__"):
+        # Asked to export a tensor of strings, TensorFlow aborts the process.
+        _require(value.dtype.name, dtype)
     if hasattr(value, "__dlpack__"):
         try:
             capsule = _export(value)

@@ -111,6 +111,7 @@ class Session:
         handle = in_slices(
             lambda end: connection.context.open_map(name, description, flags, end),
             deadline_after(timeout),
+            wait and description is None,
         )
         return Map(self, name, handle.describe())._attach(connection, handle)
 
@@ -134,7 +135,9 @@ class Session:
         size = math.prod(unsigned("a dimension", n, 63) for n in dims) * kind.size
         size = max(unsigned("the array's size", size, 63), 1)
         context, flags = self._connection().context, _core.WAIT if wait else 0
-        memory = in_slices(lambda end: context.alloc(size, flags, end), deadline_after(timeout))
+        memory = in_slices(
+            lambda end: context.alloc(size, flags, end), deadline_after(timeout), wait
+        )
         return from_memory(kind, dims, memory, -1, False)
 
     def remove(self, name: str) -> None:
