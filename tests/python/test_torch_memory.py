@@ -1,0 +1,153 @@
+"""Where batches live, how long they last, and what an epoch leaves behind."""
+
+import gc
+import multiprocessing
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+pytest.importorskip("torch")
+
+import torch
+from torch.utils import data
+
+from libstage.torch import DataLoader, _crew
+from torch_datasets import Filled, at, hang
+from waiting import until
+
+
+def place_of(tensor):
+    """The file that a tensor's memory is mapped from, and its offset there."""
+    for line in Path("/proc/self/maps").read_text().splitlines():
+        span, _, offset, _, _, *name = line.split()
+        start, end = (int(each, 16) for each in span.split("-"))
+        if start <= tensor.data_ptr() < end:
+            return " ".join(name), int(offset, 16) + tensor.data_ptr() - start
+    raise AssertionError("the tensor is not mapped")
+
+
+def pool_bytes(loader):
+    return loader._host.session.pools()[0]["in_use"]
+
+
+def descriptors():
+    gc.collect()
+    return len(os.listdir("/proc/self/fd"))
+
+
+def collate_and_locate(samples):
+    batch = data.default_collate(samples)
+    return batch, place_of(batch)
+
+
+def test_the_trainer_gets_the_memory_that_the_worker_collated_into():
+    ((batch, place),) = DataLoader(Filled(4), 4, num_workers=1, collate_fn=collate_and_locate)
+    assert place_of(batch) == place
+    assert place[0].startswith("/memfd:")
+
+
+@pytest.mark.filterwarnings("error")
+def test_kept_batches_are_never_overwritten():
+    loader = DataLoader(Filled(60), batch_size=None, num_workers=2, persistent_workers=True)
+    kept = [batch.add_(epoch * 100) for epoch in range(3) for batch in loader if batch[0] % 2]
+    del loader
+    gc.collect()
+    expected = [[epoch * 100 + index] for epoch in range(3) for index in range(1, 60, 2)]
+    assert [batch.unique().tolist() for batch in kept] == expected
+
+
+def test_a_collate_fn_may_use_its_tensor_again():
+    reused = []
+
+    def collate(samples):
+        if not reused:
+            reused.extend([data.default_collate(samples)])
+            return None
+        return reused[0].copy_(samples[0])
+
+    _, *batches = DataLoader(Filled(4), num_workers=1, collate_fn=collate)
+    assert [batch.unique().tolist() for batch in batches] == [[1], [2], [3]]
+
+
+def test_keeping_one_tensor_does_not_keep_its_batch():
+    dataset = data.StackDataset(Filled(8, shape=(1 << 18,)), Filled(8))
+    loader = DataLoader(dataset, num_workers=1)
+    kept = [small for _, small in loader]
+    until(lambda: pool_bytes(loader) < 1 << 20)
+    assert pool_bytes(loader) >= sum(each.nbytes for each in kept)
+
+
+def test_a_slice_leaves_the_dataset_behind():
+    images = torch.randn(3, 4, 32, 32).contiguous(memory_format=torch.channels_last)
+    loader = DataLoader(data.TensorDataset(images), batch_size=None, num_workers=1)
+    for (ours,), image in zip(loader, images, strict=True):
+        assert torch.equal(ours, image)
+        assert (ours.stride(), ours.untyped_storage().nbytes()) == (image.stride(), image.nbytes)
+
+
+def test_workers_run_a_bounded_way_ahead():
+    loader = DataLoader(Filled(100), num_workers=2, prefetch_factor=3)
+    batches = iter(loader)
+    next(batches)
+    session = loader._host.session
+    # Both workers are waiting for a task.
+    until(lambda: len(session.waits()) == 2)
+    assert session.map("loader-1/replies").size() == 6
+
+
+@pytest.mark.parametrize("persistent", [False, True])
+def test_breaking_out_leaves_nothing(persistent):
+    before = descriptors()
+    loader = DataLoader(Filled(100), num_workers=2, persistent_workers=persistent)
+    for _ in range(3):
+        for _ in loader:
+            assert len(multiprocessing.active_children()) == 2
+            assert pool_bytes(loader) > 0
+            break
+    session = loader._host.session
+    del _
+    if persistent:
+        del loader
+    assert multiprocessing.active_children() == []
+    assert session.maps() == []
+    until(lambda: session.pools()[0]["in_use"] == 0)
+    loader = session = None
+    assert descriptors() == before
+
+
+def test_breaking_out_ends_a_stuck_worker(monkeypatch):
+    monkeypatch.setattr(_crew, "GRACE_SECONDS", 0.05)
+    next(iter(DataLoader(Filled(2, hook=at(1, hang)), num_workers=1)))
+    assert multiprocessing.active_children() == []
+
+
+LARGE_BATCHES = """
+import resource, shutil
+from torch_datasets import Filled
+from libstage.torch import DataLoader
+
+assert shutil.disk_usage("/dev/shm").total == 64 << 20
+assert resource.getrlimit(resource.RLIMIT_NOFILE) == (256, 256)
+loader = DataLoader(Filled(64 * 8, shape=(3, 224, 224)), batch_size=64, num_workers=2)
+for number, batch in enumerate(list(loader)):
+    assert batch.nbytes > 38e6
+    expected = list(range(number * 64, number * 64 + 64))
+    assert batch.amin((1, 2, 3)).tolist() == batch.amax((1, 2, 3)).tolist() == expected
+# More batches in hand than there are descriptors.
+print(number + 1, len(list(DataLoader(Filled(300), num_workers=2))))
+"""
+
+
+def test_large_batches_with_little_dev_shm_and_few_descriptors():
+    private = ["unshare", "--mount", *(["--map-root-user"] if os.geteuid() else [])]
+    if subprocess.run([*private, "true"]).returncode:
+        pytest.skip("a mount namespace needs root or user namespaces")
+    confine = 'mount -t tmpfs -o size=64m tmpfs /dev/shm && ulimit -n 256 && exec "$@"'
+    output = subprocess.check_output(
+        [*private, "sh", "-c", confine, "-", sys.executable, "-c", LARGE_BATCHES],
+        env={**os.environ, "PYTHONPATH": os.pathsep.join(sys.path)},
+    )
+    assert output == b"8 300\n"
