@@ -11,10 +11,10 @@ pytest.importorskip("torch")
 
 import torch
 from torch.utils import data
-from torch_datasets import Filled, assert_same
 
 import libstage
 from libstage.torch import DataLoader
+from torch_datasets import Filled, assert_same
 
 HERE = Path(__file__).parent
 STANDIN = Path(os.environ.get("top_builddir", HERE.parents[1])) / "tests/gpu/standin"
