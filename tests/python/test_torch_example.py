@@ -26,7 +26,7 @@ for loader in ("libstage", "torch"):
 def test_same_loss():
     output = subprocess.check_output(
         [sys.executable, "-c", BOTH, EXAMPLE],
-        env={**os.environ, "PYTHONPATH": os.pathsep.join(sys.path)},
+        env={**os.environ, "PYTHONPATH": os.pathsep.join(sys.path), "OMP_NUM_THREADS": "1"},
     )
     losses = [float(line.split()[-1]) for line in output.splitlines()]
     assert len(losses) == 6
