@@ -1,7 +1,6 @@
 """The trainer's side of its workers: their processes, and the tasks that they still owe."""
 
 import math
-import os
 import signal
 import time
 from multiprocessing.process import BaseProcess
@@ -36,7 +35,6 @@ class Crew:
         self._job = job
         self._context = context
         self._restart = restart
-        self._owner = os.getpid()
         self._next_ticket = 0
         self._processes: dict[int, BaseProcess] = {}
         self._restarts = [0] * job.num_workers
@@ -115,9 +113,6 @@ class Crew:
 
     def dismiss(self, at_once: bool = False) -> None:
         """End the workers and free the batches that were not delivered."""
-        # A forked process inherits crews that are not its own.
-        if os.getpid() != self._owner:
-            return
         self.pending.clear()
         processes, self._processes = self._processes.values(), {}
         deadline = time.monotonic() + (0 if at_once else GRACE_SECONDS)

@@ -7,7 +7,9 @@ streams advance as they do there.
 # mypy: allow-subclassing-any
 
 import itertools
+import os
 import weakref
+from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, cast
 
 import torch
@@ -23,13 +25,19 @@ if TYPE_CHECKING:
     from ._loader import DataLoader
 
 
+def clean_up_after(iterator: object, action: Callable[[], None]) -> None:
+    """Act when the iterator goes, but not in a forked process that merely inherited it."""
+    owner = os.getpid()
+    weakref.finalize(iterator, lambda: action() if os.getpid() == owner else None)
+
+
 class InlineIterator(_SingleProcessDataLoaderIter):
     """Makes batches in the trainer, and sends them to a GPU as a worker would."""
 
     def __init__(self, loader: "DataLoader[Any]") -> None:
         super().__init__(loader)
         self._channel = TrainerEnd(loader._host, loader.device, workers=0, capacity=1)
-        weakref.finalize(self, self._channel.close)
+        clean_up_after(self, self._channel.close)
         self._sender = WorkerEnd(self._channel.session, self._channel.address, watched=False)
 
     def _next_data(self) -> Any:
@@ -63,7 +71,7 @@ class WorkerIterator(_BaseDataLoaderIter):
         channel = TrainerEnd(loader._host, loader.device, self._num_workers, self._window)
         context = loader.multiprocessing_context or torch.multiprocessing
         crew = Crew(job, channel, context, loader.restart_workers)
-        weakref.finalize(self, crew.dismiss)
+        clean_up_after(self, crew.dismiss)
         return crew
 
     def _reset(self, loader: Any, first_iter: bool = False) -> None:
