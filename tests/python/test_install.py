@@ -51,7 +51,7 @@ def test_the_example_runs_on_a_wheel_built_from_a_git_url(checkout, tmp_path):
     (wheel,) = tmp_path.glob("libstage-*-cp311-abi3-linux_*.whl")
     run(python, "-m", "pip", "install", *OFFLINE, wheel, cwd=tmp_path)
 
-    example = re.search(r"```python\n(.*?)```", (SOURCE / "docs/python.md").read_text(), re.DOTALL)
+    example = re.search(r"```python\n(.*?)```", (SOURCE / "README.md").read_text(), re.DOTALL)
     (tmp_path / "example.py").write_text(example[1])
     assert run(python, "example.py", cwd=tmp_path) == "4950\n"
     where = run(python, "-c", "import libstage; print(*libstage.__path__)", cwd=tmp_path)

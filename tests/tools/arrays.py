@@ -78,11 +78,11 @@ def round_trips():
     arrays = [random_array(dtype, (3, 5)).T for dtype in DTYPES]
     files = [f"{dtype}.npy" for dtype in DTYPES]
     create("files", arrays)
-    for file, array in zip(files, arrays):
+    for file, array in zip(files, arrays, strict=True):
         np.save(file, array)
     stagectl("put", "files", "1", *files)
     stagectl("pop", "files", "1", *(f"out-{file}" for file in files))
-    for file, array in zip(files, arrays):
+    for file, array in zip(files, arrays, strict=True):
         assert_same(array, np.load(f"out-{file}"))
     print(len(cases), "arrays")
 
