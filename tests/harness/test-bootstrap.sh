@@ -188,7 +188,7 @@ test_fills_the_venv_once() {
 	[ ! -e $venv ] || fail "extras made the venv"
 	bootstrap deps --all
 	assert_status 0
-	grep -q "^uv pip install .*$venv/bin/python numpy .* torch tensorflow-cpu$" calls
+	grep -q "^uv pip install .*$venv/bin/python numpy .* torch==.* tensorflow-cpu==" calls
 	bootstrap venv
 	assert_status 0
 	! grep -E '^(pip|uv) ' calls || fail "it was filled again"
