@@ -1,6 +1,6 @@
 SH_TESTS += tests/gpu/test-no-gpu.sh
 check_PROGRAMS += tests/gpu/no-gpu
-EXTRA_DIST += tests/gpu/on-hardware tests/gpu/checksum.cu tools/bench/gpu-step.cu
+EXTRA_DIST += tests/gpu/pytorch tests/gpu/on-hardware tests/gpu/checksum.cu tools/bench/gpu-step.cu
 AM_TESTS_ENVIRONMENT += export CUDA_STUB='$(CUDA_STUB)';
 
 if HAVE_CUDA
