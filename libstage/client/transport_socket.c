@@ -165,7 +165,7 @@ static int socket_get_segment(struct stage_ctx *ctx, uint32_t id,
 			      struct stage_segment_record *record)
 {
 	struct stage_reply reply;
-	int fds[SOCKET_NR_FDS];
+	int fds[SOCKET_NR_FDS] = { -1, -1 };
 	int ret = ask(ctx, &(struct question){ STAGE_MSG_SEGMENT, id }, &reply, fds);
 
 	if (ret)

@@ -11,8 +11,11 @@
 #include "core/clock.h"
 #include "io/barrier.h"
 
-/* Longer than a wake-up, so that two sides that have both slept can get back to spinning. */
-#define SPIN_TIME	  (50 * USEC)
+/*
+ * Longer than the peer takes over a batch, and than a wake-up, so that two sides that have both
+ * slept can get back to spinning.
+ */
+#define SPIN_TIME	  (250 * USEC)
 #define SPIN_MAX_FAILURES 8
 
 struct spin {
