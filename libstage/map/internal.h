@@ -48,6 +48,8 @@ struct map_request *put_sure_to_serve(struct map *map, const struct map_request 
 /* read.c */
 void read_unpark(struct map *map, struct map_request *read);
 void reads_serve(struct map *map, struct map_entry *entry);
+/* Pops all of an entry that has been filled but is still absent. It stays if the reader fails. */
+void read_hand_over(struct map *map, struct map_entry *entry, struct map_request *read);
 /* On a finished map, these fail the readers that nothing can serve any more. */
 void reads_end_key(struct map *map, struct map_entry *entry);
 void reads_end_any(struct map *map);

@@ -99,6 +99,23 @@ void reads_serve(struct map *map, struct map_entry *entry)
 	}
 }
 
+void read_hand_over(struct map *map, struct map_entry *entry, struct map_request *read)
+{
+	int ret;
+
+	read_unpark(map, read);
+	ret = map->env->ops->deliver(map, read, entry);
+	if (likely(!ret))
+		entry_drop_fields(map, entry, entry->fields);
+	else
+		entry_update(map, entry);
+	request_complete(map, read, ret);
+	if (likely(!ret))
+		entry_free_if_unused(map, entry);
+	else
+		settle_key(map, entry);
+}
+
 static void end_read(struct map *map, struct map_request *read)
 {
 	read_unpark(map, read);
