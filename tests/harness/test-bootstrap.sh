@@ -245,7 +245,7 @@ test_other_system_lists_and_carries_on() {
 	rm bin/dpkg-query bin/apt-get
 	bootstrap check
 	assert_status 0
-	assert_output 'not Debian or Ubuntu.* liburing-dev .* strace$'
+	assert_output 'not Debian or Ubuntu.* liburing-dev .* strace iproute2$'
 	assert_calls 'autoreconf -i,configure,make,make check'
 }
 
