@@ -2,26 +2,11 @@ include libstage/sources.inc
 
 # Unit tests link this one, to reach what the shared library hides.
 noinst_LTLIBRARIES += libstage/libinternal.la
-libstage_libinternal_la_SOURCES = $(LIBSTAGE_SOURCES) \
-	libstage/gpu/driver.h \
-	libstage/gpu/lane.c \
-	libstage/gpu/lane.h \
-	libstage/gpu/ordinal.c \
-	libstage/gpu/ordinal.h \
-	libstage/gpu/pins.c \
-	libstage/gpu/pins.h \
-	libstage/gpu/pool.c \
-	libstage/gpu/pool.h \
-	libstage/gpu/worker.c \
-	libstage/gpu/worker.h
+libstage_libinternal_la_SOURCES = $(LIBSTAGE_SOURCES)
 if HAVE_CUDA
-libstage_libinternal_la_SOURCES += \
-	libstage/gpu/cuda_calls.h \
-	libstage/gpu/cuda_driver.c \
-	libstage/gpu/cuda_memory.c \
-	libstage/gpu/cuda_stream.c
+libstage_libinternal_la_SOURCES += $(LIBSTAGE_CUDA_SOURCES)
 else
-libstage_libinternal_la_SOURCES += libstage/gpu/no_cuda.c
+libstage_libinternal_la_SOURCES += $(LIBSTAGE_NO_CUDA_SOURCES)
 endif
 libstage_libinternal_la_CPPFLAGS = $(INTERNAL_CPPFLAGS) $(CUDA_CFLAGS)
 libstage_libinternal_la_CFLAGS = $(AM_CFLAGS) $(TUNING_CFLAGS) -fvisibility=hidden

@@ -1,3 +1,4 @@
+# Every source of the library. The wheel's build reads this file too, so it holds plain lists only.
 LIBSTAGE_SUBHEADERS = \
 	libstage/include/stage/base.h \
 	libstage/include/stage/context.h \
@@ -8,6 +9,14 @@ LIBSTAGE_SUBHEADERS = \
 	libstage/include/stage/tensor.h \
 	libstage/include/stage/threads.h \
 	uapi/stage/uapi.h
+
+# A build takes one of these two.
+LIBSTAGE_CUDA_SOURCES = \
+	libstage/gpu/cuda_calls.h \
+	libstage/gpu/cuda_driver.c \
+	libstage/gpu/cuda_memory.c \
+	libstage/gpu/cuda_stream.c
+LIBSTAGE_NO_CUDA_SOURCES = libstage/gpu/no_cuda.c
 
 LIBSTAGE_SOURCES = \
 	libstage/client/blocking.c \
@@ -68,6 +77,17 @@ LIBSTAGE_SOURCES = \
 	libstage/core/tensor.h \
 	libstage/core/thread_pool.c \
 	libstage/core/util.h \
+	libstage/gpu/driver.h \
+	libstage/gpu/lane.c \
+	libstage/gpu/lane.h \
+	libstage/gpu/ordinal.c \
+	libstage/gpu/ordinal.h \
+	libstage/gpu/pins.c \
+	libstage/gpu/pins.h \
+	libstage/gpu/pool.c \
+	libstage/gpu/pool.h \
+	libstage/gpu/worker.c \
+	libstage/gpu/worker.h \
 	libstage/io/barrier.h \
 	libstage/io/ctx_mem.h \
 	libstage/io/endpoint.c \

@@ -15,7 +15,7 @@ from pathlib import Path
 
 from hatchling.builders.hooks.plugin.interface import BuildHookInterface
 
-SOURCE_LISTS = ["libstage/sources.inc", "libstage/Makefile.inc", "libstage/python/Makefile.inc"]
+SOURCE_LISTS = ["libstage/sources.inc", "libstage/python/Makefile.inc"]
 INCLUDES = ["uapi", "libstage/include", "libstage"]
 FLAGS = ["-std=gnu11", "-pthread", "-fPIC", "-fvisibility=hidden", "-O2"]
 DEFINES = ["-D_GNU_SOURCE", "-D_FILE_OFFSET_BITS=64"]
@@ -33,11 +33,10 @@ def find_cuda():
     return None
 
 
-def list_sources(root, have_cuda):
-    text = "".join((root / name).read_text() for name in SOURCE_LISTS)
-    branches = re.compile(r"^if HAVE_CUDA\n(.*?)^else\n(.*?)^endif", re.DOTALL | re.MULTILINE)
-    text = branches.sub(r"\1" if have_cuda else r"\2", text)
-    return sorted(set(re.findall(r"libstage/\S+\.c\b", text)))
+def list_sources(root, *variables):
+    text = "".join((root / name).read_text() for name in SOURCE_LISTS).replace("\\\n", " ")
+    lists = dict(re.findall(r"^(\w+) = (.*)", text, re.MULTILINE))
+    return [file for name in variables for file in lists[name].split() if file.endswith(".c")]
 
 
 def liburing(option):
@@ -58,8 +57,10 @@ def build(root, folder):
         subprocess.run([*compiler, *options, "-c", source, "-o", output], cwd=root, check=True)
         return output
 
+    driver = "LIBSTAGE_CUDA_SOURCES" if cuda else "LIBSTAGE_NO_CUDA_SOURCES"
+    sources = list_sources(root, "LIBSTAGE_SOURCES", driver, "PYTHON_EXT_SOURCES")
     with ThreadPoolExecutor(len(os.sched_getaffinity(0))) as pool:
-        objects = list(pool.map(compile_one, list_sources(root, cuda is not None)))
+        objects = list(pool.map(compile_one, sources))
     extension = folder / "_core.abi3.so"
     link = ["-shared", "-Wl,--version-script=libstage/python/ext/exports.map", *words("LDFLAGS")]
     libraries = [*liburing("--libs"), "-ldl"]

@@ -22,8 +22,7 @@ tests_fuzz_libtargets_la_SOURCES = $(FUZZ_TARGETS) tests/fuzz/fuzz.c tests/fuzz/
 FUZZ_RUNS = $(FUZZ_TARGETS:tests/fuzz/%.c=fuzz-%)
 FUZZ_PROGS = $(FUZZ_TARGETS:tests/fuzz/%.c=$(FUZZ_DIR)/%)
 # Without the CUDA driver, so that no input can reach a real card.
-FUZZ_LIBRARY = $(filter-out libstage/gpu/cuda_%,$(libstage_libinternal_la_SOURCES))
-FUZZ_COMMON = $(sort $(filter %.c,$(FUZZ_LIBRARY)) libstage/gpu/no_cuda.c) tests/fuzz/fuzz.c \
+FUZZ_COMMON = $(filter %.c,$(LIBSTAGE_SOURCES) $(LIBSTAGE_NO_CUDA_SOURCES)) tests/fuzz/fuzz.c \
 	tests/server/raw.c
 
 $(FUZZ_DIR)/%.o: %.c
