@@ -1,9 +1,10 @@
-noinst_PROGRAMS += tools/bench/bench
-tools_bench_bench_SOURCES = tools/bench/bench.h tools/bench/condvar.c tools/bench/handoff.c \
-	tools/bench/main.c
-tools_bench_bench_LDADD = libstage/libstage.la
-tools_bench_bench_LDFLAGS = -no-install
+BENCH_MEASURE = tools/bench/measure.c tools/bench/measure.h
 
-.PHONY: bench
-bench: tools/bench/bench
-	tools/bench/bench $(BENCH_FLAGS)
+noinst_PROGRAMS += tools/bench/ours tools/bench/limits
+tools_bench_ours_SOURCES = $(BENCH_MEASURE) tools/bench/crowd.c tools/bench/echo.c \
+	tools/bench/ours.c tools/bench/ours.h tools/bench/server.c tools/bench/stream.c
+tools_bench_ours_LDADD = libstage/libstage.la
+tools_bench_ours_LDFLAGS = -no-install
+tools_bench_limits_SOURCES = $(BENCH_MEASURE) tools/bench/limits.c
+tools_bench_limits_CPPFLAGS = $(AM_CPPFLAGS) $(URING_CFLAGS)
+tools_bench_limits_LDADD = $(URING_LIBS)

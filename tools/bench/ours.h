@@ -1,0 +1,100 @@
+/* libstage's side of each case, with the public interface and default settings. */
+#ifndef BENCH_OURS_H
+#define BENCH_OURS_H
+
+#include <stage.h>
+#include <string.h>
+
+#include "measure.h"
+
+#define WINDOW	      256 /* requests in flight on a ring */
+#define MAX_PRODUCERS 8
+
+/* Producers hand numbered items to one consumer. */
+struct stream {
+	enum {
+		THREADS,
+		PROCESSES,
+		STANDALONE
+	} layout; /* the consumer hosts, unless standalone */
+	enum {
+		BATCHED,
+		BLOCKING,
+		ZERO_COPY
+	} calls;
+	size_t bytes;
+	unsigned int capacity;
+	unsigned int window;
+	unsigned int producers; /* if given, the consumer takes whichever item is next */
+};
+
+/* An item goes to a hosting process and comes back. */
+struct echo {
+	uint32_t open_flags;
+	bool blocking;
+};
+
+/* One thread replaces random members of a standing crowd of keys, or of pops that wait for one. */
+struct crowd {
+	unsigned int size;
+	bool of_pops;
+};
+
+void run_stream(const void *stream);
+void run_echo(const void *echo);
+void run_crowd(const void *crowd);
+void run_idle(const void *unused);
+
+/* Ends the run with the library's message if @ret is an error. */
+static inline int must(int ret)
+{
+	if (ret < 0)
+		die(stage_last_error());
+	return ret;
+}
+
+/* The same in every process of a run, provided that the first asks before it forks. */
+const char *run_endpoint(void);
+
+/* Runs `stagectl serve` at run_endpoint(). Clients wait for it to appear. */
+pid_t server_start(void);
+void server_stop(pid_t pid);
+
+/* This process's anonymous and shared memory in bytes. A page that is mapped twice counts once. */
+double own_memory(void);
+
+/* Hosts at run_endpoint() if @flags has STAGE_OPEN_LISTEN, and otherwise waits to connect. */
+struct stage_ctx *context_open(uint32_t flags);
+
+/* A map of one field of bytes, otherwise as @desc says. */
+struct stage_map *items_open(struct stage_ctx *ctx, const char *name, struct stage_map_desc desc);
+
+static inline struct stage_tensor item_tensor(void *data, const int64_t *bytes)
+{
+	return (struct stage_tensor){ data, .shape = bytes, .ndim = 1, .dtype = STAGE_UINT8 };
+}
+
+/* An item begins with its key, and ends with the key's low byte. */
+static inline void item_stamp(void *item, size_t bytes, int64_t key)
+{
+	memcpy(item, &key, sizeof(key));
+	((uint8_t *)item)[bytes - 1] = (uint8_t)key;
+}
+
+static inline void item_check(const struct stage_tensor *item, size_t bytes, int64_t key)
+{
+	require(item->nbytes == bytes, "an item arrived with the wrong size");
+	require(memcmp(item->data, &key, sizeof(key)) == 0 &&
+			((const uint8_t *)item->data)[bytes - 1] == (uint8_t)key,
+		"an item arrived under the wrong key");
+}
+
+/* Queue a put of a small item, and a pop whose item reap_small() will check. */
+void queue_small_put(struct stage_ring *ring, struct stage_map *map, int64_t key);
+void queue_small_pop(struct stage_ring *ring, struct stage_map *map, int64_t key,
+		     const struct stage_opts *opts);
+
+/* Submits, and sees @nr completions. Returns how many were of pops. */
+unsigned int reap_small(struct stage_ring *ring, unsigned int nr);
+
+#endif
