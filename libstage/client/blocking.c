@@ -87,9 +87,8 @@ int stage_append(struct stage_map *map, const struct stage_tensor *tensors, unsi
 	return put(map, NULL, tensors, nr, opts, keyp);
 }
 
-/* On -EREMOTE, sets *@segment. */
 static int read_once(struct stage_map *map, enum stage_op opcode, const int64_t *key,
-		     const struct stage_opts *opts, struct stage_tuple **tuplep, uint32_t *segment)
+		     const struct stage_opts *opts, struct stage_tuple **tuplep)
 {
 	struct call call;
 	int ret = likely(tuplep) ? call_begin_on(&call, map) :
@@ -99,12 +98,11 @@ static int read_once(struct stage_map *map, enum stage_op opcode, const int64_t 
 		return ret;
 	/* Once the tuple has left the map, it is too late to fail, for memory or for an import. */
 	ret = ring_reserve_tuple(call.ring) ?: prep_read(call.sqe, map, opcode, key, opts);
-	if (unlikely(map->on_gpu) && !ctx_hosts(map->ctx))
+	if (unlikely(map_needs_imports(map)))
 		call.sqe->flags |= STAGE_SQE_IMPORTED;
 	ret = ret ?: call_run(&call);
-	if (unlikely(ret == -EREMOTE) && call.cqe)
-		*segment = call.cqe->value;
-	ret = ret ?: stage_cqe_take(call.ring, call.cqe, tuplep);
+	if (likely(!ret) || (ret == -EREMOTE && call.cqe))
+		ret = stage_cqe_take(call.ring, call.cqe, tuplep);
 	call_end(&call);
 	return ret;
 }
@@ -112,16 +110,11 @@ static int read_once(struct stage_map *map, enum stage_op opcode, const int64_t 
 static int read_tuple(struct stage_map *map, enum stage_op opcode, const int64_t *key,
 		      const struct stage_opts *opts, struct stage_tuple **tuplep)
 {
-	struct device_place place;
-	uint32_t segment = 0;
 	int ret;
 
-	while (unlikely((ret = read_once(map, opcode, key, opts, tuplep, &segment)) == -EREMOTE)) {
-		ret = segment_locate(map->ctx, segment, 0, &place);
-		/* Another reader took the key, and the segment has gone since. */
-		if (ret && ret != -ENOENT)
-			break;
-	}
+	do
+		ret = read_once(map, opcode, key, opts, tuplep);
+	while (unlikely(ret == -EREMOTE));
 	return ret;
 }
 

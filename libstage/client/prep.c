@@ -53,15 +53,20 @@ int prep_refuse(struct stage_sqe *sqe)
 int prep_read(struct stage_sqe *sqe, struct stage_map *map, enum stage_op opcode,
 	      const int64_t *key, const struct stage_opts *given)
 {
-	bool has_fields = opcode != STAGE_OP_LEASE;
+	bool lease = opcode == STAGE_OP_LEASE;
+	bool has_fields = !lease || (given && given->flags & STAGE_TENTATIVE);
+	uint32_t flags =
+		STAGE_NOWAIT | STAGE_TO_HOST | STAGE_IMPORTED | (lease ? STAGE_TENTATIVE : 0);
 	struct stage_opts opts;
-	int ret = opts_read(&opts, given, STAGE_NOWAIT | STAGE_TO_HOST, has_fields) ?:
+	int ret = opts_read(&opts, given, flags, has_fields) ?:
 			  prep_begin(sqe, map, has_fields ? &opts : NULL);
 
 	if (!ret && unlikely(map->on_gpu) && !(opts.flags & STAGE_TO_HOST))
 		ret = map_check_reachable(map);
 	if (unlikely(ret))
 		return ret;
+	if (likely(!map_needs_imports(map)))
+		opts.flags &= ~STAGE_IMPORTED;
 	sqe->key = key ? *key : 0;
 	sqe->value = opts.max_bytes;
 	sqe->flags = key ? 0 : STAGE_SQE_ANY_KEY;

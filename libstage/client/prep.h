@@ -54,6 +54,11 @@ static inline void prep_finish(struct stage_sqe *sqe, enum stage_op opcode,
 	draft_ring(sqe)->draft_state = DRAFT_PREPARED;
 }
 
+static inline bool map_needs_imports(const struct stage_map *map)
+{
+	return map->on_gpu && !ctx_hosts(map->ctx);
+}
+
 /* A NULL @key lets the map pick. */
 int prep_read(struct stage_sqe *sqe, struct stage_map *map, enum stage_op opcode,
 	      const int64_t *key, const struct stage_opts *given);

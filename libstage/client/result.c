@@ -52,10 +52,23 @@ void cqe_drop_refs(struct stage_ring *ring, const struct stage_cqe *cqe)
 			ref_release(ring->ctx, record->ref);
 }
 
+static __cold int import_for_retry(struct stage_ring *ring, const struct stage_cqe *cqe)
+{
+	struct device_place place;
+	int ret = segment_locate(ring->ctx, cqe->value, 0, &place);
+
+	/* With -ENOENT, another reader took the key, and the segment has gone since. */
+	if (ret && ret != -ENOENT)
+		return ret;
+	return fail(-EREMOTE, "the read had to map device memory first: prepare it again");
+}
+
 static inline int check_readable(struct stage_ring *ring, const struct stage_cqe *cqe)
 {
 	int ret = cqe_check(ring, cqe);
 
+	if (unlikely(ret == -EREMOTE))
+		return import_for_retry(ring, cqe);
 	if (likely(!ret) && unlikely(!cqe->nr_tensors))
 		return fail(-EINVAL, "the completion is not that of a read");
 	if (likely(!ret) && unlikely(cqe->flags & STAGE_CQE_DEVICE))

@@ -1,18 +1,28 @@
 /* Leases: a key stays in the map, hidden from readers, until its holder says what became of it. */
 #include "map/internal.h"
 
+static void lease_free(struct map *map, struct map_lease *lease)
+{
+	if (lease->rest)
+		mask_group_leave(&map->ready, lease->rest);
+	recycler_free(map->env->records, lease, sizeof(*lease));
+}
+
 int lease_grant(struct map *map, struct map_entry *entry, struct map_request *read)
 {
 	struct map_lease *lease = recycler_alloc(map->env->records, sizeof(*lease));
+	uint64_t rest;
 	int ret;
 
 	if (!lease)
 		return -ENOMEM;
-	read->fields = entry->fields;
+	read->fields = read->fields ?: entry->fields;
+	rest = entry->fields & ~read->fields;
+	lease->rest = rest ? mask_group_join(&map->ready, rest) : NULL;
 	read->token = ++map->env->last_token;
-	ret = map->env->ops->deliver(map, read, entry);
+	ret = rest && !lease->rest ? -ENOMEM : map->env->ops->deliver(map, read, entry);
 	if (ret) {
-		recycler_free(map->env->records, lease, sizeof(*lease));
+		lease_free(map, lease);
 		return ret;
 	}
 	lease->map = map;
@@ -39,17 +49,33 @@ static struct map_entry *end_lease(struct map *map, struct map_lease *lease)
 
 	hash_del(&map->leases, &lease->by_token);
 	list_del(&lease->by_holder);
-	recycler_free(map->env->records, lease, sizeof(*lease));
+	lease_free(map, lease);
 	return entry;
+}
+
+static void offer_again(struct map *map, struct map_entry *entry)
+{
+	entry_set_state(map, entry, ENTRY_READY);
+	rank_queue_add(&entry->group->queue, &entry->by_rank, entry->by_rank.rank);
 }
 
 void map_ack(struct map_lease *lease)
 {
 	struct map *map = lease->map;
-	struct map_entry *entry = end_lease(map, lease);
+	struct map_entry *entry = lease->entry;
+	struct mask_group *rest = lease->rest;
 
 	map->counts.acks++;
-	entry_empty(map, entry);
+	if (rest) {
+		entry_drop_fields(map, entry, entry->fields & ~group_mask(rest));
+		/* The lease leaves the old group as it ends. */
+		lease->rest = entry->group;
+		entry->group = rest;
+		entry->deliveries = 0;
+		offer_again(map, end_lease(map, lease));
+	} else {
+		entry_empty(map, end_lease(map, lease));
+	}
 	settle_key(map, entry);
 	settle_map(map);
 }
@@ -60,8 +86,7 @@ void map_nack(struct map_lease *lease)
 	struct map_entry *entry = end_lease(map, lease);
 
 	map->counts.nacks++;
-	entry_set_state(map, entry, ENTRY_READY);
-	rank_queue_add(&entry->group->queue, &entry->by_rank, entry->by_rank.rank);
+	offer_again(map, entry);
 	settle_key(map, entry);
 	settle_map(map);
 }

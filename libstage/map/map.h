@@ -72,7 +72,7 @@ struct map_request {
 	bool any_key; /* the map picks @key, and sets it */
 	bool nowait;
 	int64_t key;
-	uint64_t fields; /* a lease's is 0 until it is served */
+	uint64_t fields; /* for a lease, 0 is all that remains */
 	union {
 		struct {
 			uint64_t bytes;
@@ -105,6 +105,7 @@ struct map_lease {
 	struct list by_holder;
 	struct map *map;
 	struct map_entry *entry;
+	struct mask_group *rest; /* of the fields that an ack leaves, if any; joined ahead */
 };
 
 struct map_ops {

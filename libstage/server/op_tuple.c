@@ -39,7 +39,8 @@ static inline void write_record(struct request *req, char *dst, const struct val
 	struct buffer *buffer = value->buffer;
 
 	memcpy(dst, &value->record, value->record_size);
-	if (req->map.op != MAP_POP || (buffer && buffer->refs > 1))
+	if ((req->map.op != MAP_POP && !(req->read_flags & STAGE_SQE_TENTATIVE)) ||
+	    (buffer && buffer->refs > 1))
 		record->flags = STAGE_TENSOR_SHARED;
 	if (!buffer)
 		return;
@@ -206,8 +207,12 @@ int op_read(struct request *req, const struct stage_sqe *sqe)
 	enum map_op op = sqe->opcode == STAGE_OP_POP ? MAP_POP :
 			 sqe->opcode == STAGE_OP_GET ? MAP_GET :
 						       MAP_LEASE;
-	int ret = op == MAP_LEASE ? 0 : check_fields(req->handle->named, sqe->fields);
+	int ret = 0;
 
+	if (op != MAP_LEASE || sqe->flags & STAGE_SQE_TENTATIVE)
+		ret = check_fields(req->handle->named, sqe->fields);
+	else if (sqe->fields)
+		ret = fail(-EINVAL, "a lease chooses no fields unless it is tentative");
 	if (unlikely(ret))
 		return ret;
 	prepare(req, sqe, op);

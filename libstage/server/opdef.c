@@ -35,8 +35,8 @@ const struct op_def op_defs[NR_OPS] = {
 	},
 	[STAGE_OP_LEASE] = {
 		.name = "lease",
-		.flags = READ_FLAGS | STAGE_SQE_ANY_KEY,
-		.uses = USES_MAP | USES_KEY | USES_VALUE,
+		.flags = READ_FLAGS | STAGE_SQE_ANY_KEY | STAGE_SQE_TENTATIVE,
+		.uses = USES_MAP | USES_KEY | USES_FIELDS | USES_VALUE,
 		.issue = op_read,
 		.cancel = op_tuple_cancel,
 	},

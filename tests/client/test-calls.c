@@ -230,4 +230,26 @@ TEST(open_says_what_is_wrong)
 	EXPECT_ERROR(-EINVAL, "uring or epoll", stage_open(NULL, NULL, &ctx));
 }
 
+TEST_F(calls, a_tentative_lease_is_a_pop_that_can_be_undone)
+{
+	struct stage_map *map = NUMBERS(self->rig.ctx, "m", .nr_fields = 2);
+	const struct stage_opts *second =
+		OPTS(.flags = STAGE_TENTATIVE | STAGE_NOWAIT, STAGE_FIELDS(1));
+	struct stage_tuple *tuple;
+
+	ASSERT_OK(stage_put(map, 7, (struct stage_tensor[]){ NUMBER(1), NUMBER(2) }, 2, NULL));
+	for (int ack = 0; ack < 2; ack++) {
+		ASSERT_OK(stage_leaseitem(map, second, &tuple));
+		ASSERT_EQ(1, tuple->nr_tensors);
+		EXPECT_EQ(2, number_at(tuple, 0));
+		EXPECT_EQ(0, tuple->tensors[0].flags);
+		ASSERT_OK(ack ? stage_ack(map, tuple->token) : stage_nack(map, tuple->token));
+		stage_tuple_release(tuple);
+	}
+	EXPECT_EQ(-EAGAIN, stage_leaseitem(map, second, &tuple));
+	EXPECT_EQ(-ENODATA, stage_lease(map, 7, second, &tuple));
+	EXPECT_EQ(1, number_pop(_metadata, map, 7, OPTS(STAGE_FIELDS(0))));
+	EXPECT_EQ(0, stage_size(map));
+}
+
 TEST_HARNESS_MAIN

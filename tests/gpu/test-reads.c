@@ -157,6 +157,30 @@ TEST_F(reads, a_failed_import_loses_nothing)
 	stage_close(ctx);
 }
 
+TEST_F(reads, a_ring_can_import_before_it_takes)
+{
+	struct stage_ctx *ctx = rig_connect(_metadata, &self->rig);
+	struct stage_map *map = map_with_key(_metadata, ctx);
+	struct stage_ring *ring = ring_new(_metadata, ctx, 4);
+	const struct stage_cqe *cqe;
+	struct stage_tuple *tuple;
+	int tries = 0, ret;
+
+	do {
+		EXPECT_EQ(1, stage_size(map));
+		ASSERT_OK(stage_prep_pop(ring_sqe(_metadata, ring, 1), map, 1,
+					 OPTS(.flags = STAGE_IMPORTED)));
+		ASSERT_OK(stage_ring_wait_cqe(ring, 0, &cqe));
+		ret = stage_cqe_take(ring, cqe, &tuple);
+		stage_ring_cqe_seen(ring);
+		tries++;
+	} while (ret == -EREMOTE);
+	ASSERT_OK(ret);
+	EXPECT_EQ(2, tries);
+	stage_tuple_release(tuple);
+	stage_close(ctx);
+}
+
 TEST_F(reads, a_card_that_cannot_share_serves_other_processes_on_the_host)
 {
 	struct stage_tuple *tuple;

@@ -89,7 +89,10 @@ enum stage_op {
 	 */
 	STAGE_OP_GET = 2,
 	STAGE_OP_POP = 3,
-	/* The same without fields. A struct stage_lease_record leads the tensor records. */
+	/*
+	 * The same, with fields only under STAGE_SQE_TENTATIVE. A struct stage_lease_record leads
+	 * the tensor records.
+	 */
 	STAGE_OP_LEASE = 4,
 	/* map, value: the lease's token. A nack of the context's own lease may leave out the map.
 	 */
@@ -123,6 +126,7 @@ enum stage_op {
 #define STAGE_SQE_WAIT	    (1U << 1)  /* OPEN, ALLOC: park instead of failing; see PUT too */
 #define STAGE_SQE_WATCHED   (1U << 2)  /* OPEN: tell the readers if this process dies */
 #define STAGE_SQE_TO_HOST   (1U << 3)  /* GET, POP, LEASE: copy device tensors to the host's pool */
+#define STAGE_SQE_TENTATIVE (1U << 4)  /* LEASE: a pop of the fields, which a nack can undo */
 #define STAGE_SQE_ANY_KEY   (1U << 8)  /* PUT, POP, LEASE: the map picks the key */
 #define STAGE_SQE_ALL	    (1U << 9)  /* CANCEL: every parked request of this ring */
 #define STAGE_SQE_CONTAINER (1U << 10) /* REMOVE: the name is a container's */

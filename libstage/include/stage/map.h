@@ -185,12 +185,16 @@ STAGE_API int stage_popitem(struct stage_map *map, const struct stage_opts *opts
  * stage_lease() - Borrow all that remains of a key, which other readers then wait for.
  * @map: The handle.
  * @key: The key.
- * @opts: A deadline, STAGE_NOWAIT or STAGE_TO_HOST.
+ * @opts: A deadline, STAGE_NOWAIT, STAGE_TO_HOST, or STAGE_TENTATIVE and the fields.
  * @tuplep: Receives the tuple, with its token. Releasing the tuple does not end the lease.
  *
  * If the context closes or its process dies before stage_ack(), the key is offered again.
  *
- * Return: As stage_popitem().
+ * STAGE_TENTATIVE makes it a pop that can be undone. It chooses the key and the fields as a pop
+ * does, stage_ack() removes only those fields, and from then on the caller may write to the tensors
+ * that are not marked STAGE_TENSOR_SHARED.
+ *
+ * Return: As stage_pop().
  */
 STAGE_API int stage_lease(struct stage_map *map, int64_t key, const struct stage_opts *opts,
 			  struct stage_tuple **tuplep);

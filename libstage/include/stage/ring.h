@@ -196,6 +196,10 @@ STAGE_API unsigned int stage_ring_in_flight(const struct stage_ring *ring);
  * @cqe: Its oldest unseen completion.
  * @tuplep: Receives the tuple, for stage_tuple_release().
  *
+ * A read of another process's GPU map may have to map device memory here, when a pop has already
+ * left the map. With STAGE_IMPORTED such a read takes nothing and completes with -EREMOTE instead.
+ * This call then maps the memory, and returns -EREMOTE if the read can be prepared again.
+ *
  * Return: 0, the request's own error with its message, -EINVAL if it was no read or is already
  * taken, or -ENOMEM or an error in mapping device memory, after which the result is still there.
  */
