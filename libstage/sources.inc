@@ -36,6 +36,7 @@ LIBSTAGE_SOURCES = \
 	libstage/client/prep.c \
 	libstage/client/prep.h \
 	libstage/client/prep_put.c \
+	libstage/client/prep_small.h \
 	libstage/client/result.c \
 	libstage/client/ring.c \
 	libstage/client/ring.h \
@@ -107,6 +108,7 @@ LIBSTAGE_SOURCES = \
 	libstage/io/spin.h \
 	libstage/io/ticket.c \
 	libstage/io/ticket.h \
+	libstage/map/calm.h \
 	libstage/map/entry.c \
 	libstage/map/fit_queue.c \
 	libstage/map/fit_queue.h \
@@ -118,6 +120,7 @@ LIBSTAGE_SOURCES = \
 	libstage/map/mask_queue.h \
 	libstage/map/put.c \
 	libstage/map/read.c \
+	libstage/map/steps.h \
 	libstage/mem/heap.c \
 	libstage/mem/heap.h \
 	libstage/mem/pool.c \
@@ -129,6 +132,9 @@ LIBSTAGE_SOURCES = \
 	libstage/server/control.c \
 	libstage/server/devices.c \
 	libstage/server/explain.c \
+	libstage/server/express.h \
+	libstage/server/express_pop.c \
+	libstage/server/express_put.c \
 	libstage/server/gpu.h \
 	libstage/server/gpu_cards.c \
 	libstage/server/gpu_job.c \
@@ -149,11 +155,13 @@ LIBSTAGE_SOURCES = \
 	libstage/server/park.c \
 	libstage/server/poll.c \
 	libstage/server/refs.c \
+	libstage/server/request.h \
 	libstage/server/ring.c \
 	libstage/server/ring.h \
 	libstage/server/server.c \
 	libstage/server/server.h \
 	libstage/server/shelf.c \
+	libstage/server/small_record.h \
 	libstage/server/state.h \
 	libstage/server/submit.c \
 	libstage/server/thread.c \

@@ -1,9 +1,13 @@
 /* The blocking calls on a map. */
 #include "client/call.h"
 #include "client/gpu.h"
+#include "client/prep_small.h"
+#include "server/server.h"
 
 /* More than the server's record of any one tensor, with its share of a key's entry. */
 #define RECORD_BOUND 2048
+/* Of a put whose records are built on the stack. */
+#define MAX_DIRECT_FIELDS 8
 
 /* Where a put ran out of the memory that it could wait for. A GPU's is not among that. */
 enum shortage {
@@ -22,7 +26,9 @@ static int put_once(struct stage_map *map, const int64_t *key, const struct stag
 	*shortage = NO_SHORTAGE;
 	if (unlikely(ret))
 		return ret;
-	ret = prep_put(call.sqe, map, key, tensors, nr, opts) ?: call_run(&call);
+	if (!prep_small_put(call.sqe, map, key, tensors, nr, opts))
+		ret = prep_put(call.sqe, map, key, tensors, nr, opts);
+	ret = ret ?: call_run(&call);
 	if (!ret && keyp)
 		*keyp = call.cqe->key;
 	if (unlikely(ret == -ENOMEM) && !(call.cqe && call.cqe->flags & STAGE_CQE_UNDONE))
@@ -59,8 +65,9 @@ static __cold int put_patiently(struct stage_map *map, const int64_t *key,
 	return ret;
 }
 
-static int put(struct stage_map *map, const int64_t *key, const struct stage_tensor *tensors,
-	       unsigned int nr, const struct stage_opts *given, int64_t *keyp)
+static __noinline int put_on_ring(struct stage_map *map, const int64_t *key,
+				  const struct stage_tensor *tensors, unsigned int nr,
+				  const struct stage_opts *given, int64_t *keyp)
 {
 	struct stage_opts opts;
 	int ret = opts_read(&opts, given, STAGE_NOWAIT | STAGE_WAIT, true);
@@ -73,6 +80,28 @@ static int put(struct stage_map *map, const int64_t *key, const struct stage_ten
 		return ret;
 	opts.flags = flags;
 	return put_patiently(map, key, tensors, nr, &opts, keyp);
+}
+
+static inline bool may_call_directly(const struct stage_map *map)
+{
+	return likely(map) && map->server && !ctx_inherited(map->ctx);
+}
+
+static int put(struct stage_map *map, const int64_t *key, const struct stage_tensor *tensors,
+	       unsigned int nr, const struct stage_opts *opts, int64_t *keyp)
+{
+	_Alignas(STAGE_ARG_ALIGN) char records[MAX_DIRECT_FIELDS * MAX_RECORD_SIZE];
+	int64_t chosen = key ? *key : 0;
+	uint32_t len = 0;
+
+	if (may_call_directly(map) && nr <= MAX_DIRECT_FIELDS &&
+	    put_is_plain(map, tensors, nr, opts, STAGE_NOWAIT | STAGE_WAIT))
+		len = write_small_records(records, tensors, nr);
+	if (!len || !server_put_now(map->server, map->id, !key, &chosen, records, len))
+		return put_on_ring(map, key, tensors, nr, opts, keyp);
+	if (keyp)
+		*keyp = chosen;
+	return 0;
 }
 
 int stage_put(struct stage_map *map, int64_t key, const struct stage_tensor *tensors,
@@ -118,6 +147,19 @@ static int read_tuple(struct stage_map *map, enum stage_op opcode, const int64_t
 	return ret;
 }
 
+static inline int pop(struct stage_map *map, const int64_t *key, const struct stage_opts *opts,
+		      struct stage_tuple **tuplep)
+{
+	struct stage_tuple *tuple = NULL;
+
+	if (may_call_directly(map) && tuplep && opts_are_plain(opts, STAGE_NOWAIT))
+		tuple = server_pop_now(map->server, map->id, key, tuple_from_small_records);
+	if (!tuple)
+		return read_tuple(map, STAGE_OP_POP, key, opts, tuplep);
+	*tuplep = tuple;
+	return 0;
+}
+
 int stage_get(struct stage_map *map, int64_t key, const struct stage_opts *opts,
 	      struct stage_tuple **tuplep)
 {
@@ -127,12 +169,12 @@ int stage_get(struct stage_map *map, int64_t key, const struct stage_opts *opts,
 int stage_pop(struct stage_map *map, int64_t key, const struct stage_opts *opts,
 	      struct stage_tuple **tuplep)
 {
-	return read_tuple(map, STAGE_OP_POP, &key, opts, tuplep);
+	return pop(map, &key, opts, tuplep);
 }
 
 int stage_popitem(struct stage_map *map, const struct stage_opts *opts, struct stage_tuple **tuplep)
 {
-	return read_tuple(map, STAGE_OP_POP, NULL, opts, tuplep);
+	return pop(map, NULL, opts, tuplep);
 }
 
 int stage_lease(struct stage_map *map, int64_t key, const struct stage_opts *opts,

@@ -140,10 +140,12 @@ int call_on_map(struct stage_map *map, enum stage_op opcode, uint64_t value, con
 
 	if (unlikely(ret))
 		return ret;
-	ret = prep_on_map(call.sqe, map, opcode, value);
-	if (!ret && text)
+	call.sqe->map = map->id;
+	call.sqe->value = value;
+	if (text)
 		call_set_text(&call, text);
-	ret = ret ?: call_run(&call);
+	prep_finish(call.sqe, opcode, NULL);
+	ret = call_run(&call);
 	call_end(&call);
 	return ret;
 }

@@ -35,7 +35,8 @@ struct transport {
 
 struct stage_ctx {
 	const struct transport *transport;
-	void *link; /* the transport's own state */
+	void *link;	       /* the transport's own state */
+	struct server *server; /* if it is in this process */
 	char *pool;
 	struct ctx_mem *mem;
 	int server_pidfd; /* or -1 */
@@ -69,7 +70,7 @@ __cold int ctx_lost(struct stage_ctx *ctx);
 
 static inline bool ctx_hosts(const struct stage_ctx *ctx)
 {
-	return !ctx->transport->get_segment;
+	return ctx->server;
 }
 
 static inline bool ctx_inherited(const struct stage_ctx *ctx)

@@ -96,6 +96,7 @@ static struct stage_map *map_new(void *room, struct stage_ctx *ctx, uint32_t id,
 	map->ctx = ctx;
 	map->id = id;
 	map->on_gpu = !all_zero(record->map.uuid, sizeof(record->map.uuid));
+	map->server = map->on_gpu ? NULL : ctx->server;
 	map->all_fields = low_bits(nr);
 	map->record = record;
 	map->desc = (struct stage_map_desc){
@@ -176,7 +177,8 @@ int stage_prep_open(struct stage_sqe *sqe, const char *name, const struct stage_
 	int ret = read_opening(&opening, name, desc, opts);
 
 	/* There is no second try here, so the server is not first asked if it knows the ordinal. */
-	if (!ret && sqe && opening.ordinal_tag && !ctx_hosts(draft_ring(sqe)->ctx))
+	if (!ret && sqe && draft_ring(sqe) && opening.ordinal_tag &&
+	    !ctx_hosts(draft_ring(sqe)->ctx))
 		ret = name_card(&opening, draft_ring(sqe)->ctx);
 	return ret ?: prep_open(sqe, &opening);
 }

@@ -45,20 +45,20 @@ int prep_refuse(struct stage_sqe *sqe)
 	if (!sqe)
 		return fail(-EBUSY,
 			    "there is no SQE: the ring is full, or belongs to the parent process");
-	if (draft_ring(sqe)->draft_state != DRAFT_BLANK)
+	if (!draft_ring(sqe))
 		return fail(-EINVAL, "this SQE is used up: get a new one for each request");
 	return fail(-EINVAL, "the map is not a handle of the ring's context");
 }
 
-int prep_read(struct stage_sqe *sqe, struct stage_map *map, enum stage_op opcode,
-	      const int64_t *key, const struct stage_opts *given)
+int prep_any_read(struct stage_sqe *sqe, struct stage_map *map, enum stage_op opcode, int64_t key,
+		  uint16_t flags, const struct stage_opts *given)
 {
 	bool lease = opcode == STAGE_OP_LEASE;
 	bool has_fields = !lease || (given && given->flags & STAGE_TENTATIVE);
-	uint32_t flags =
+	uint32_t allowed =
 		STAGE_NOWAIT | STAGE_TO_HOST | STAGE_IMPORTED | (lease ? STAGE_TENTATIVE : 0);
 	struct stage_opts opts;
-	int ret = opts_read(&opts, given, flags, has_fields) ?:
+	int ret = opts_read(&opts, given, allowed, has_fields) ?:
 			  prep_begin(sqe, map, has_fields ? &opts : NULL);
 
 	if (!ret && unlikely(map->on_gpu) && !(opts.flags & STAGE_TO_HOST))
@@ -67,9 +67,9 @@ int prep_read(struct stage_sqe *sqe, struct stage_map *map, enum stage_op opcode
 		return ret;
 	if (likely(!map_needs_imports(map)))
 		opts.flags &= ~STAGE_IMPORTED;
-	sqe->key = key ? *key : 0;
+	sqe->key = key;
 	sqe->value = opts.max_bytes;
-	sqe->flags = key ? 0 : STAGE_SQE_ANY_KEY;
+	sqe->flags = flags;
 	prep_finish(sqe, opcode, &opts);
 	return 0;
 }

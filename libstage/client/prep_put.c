@@ -4,7 +4,7 @@
 #include <unistd.h>
 
 #include "client/gpu.h"
-#include "client/prep.h"
+#include "client/prep_small.h"
 #include "core/tensor.h"
 
 enum carriage {
@@ -217,24 +217,32 @@ int prep_put(struct stage_sqe *sqe, struct stage_map *map, const int64_t *key,
 	return prep_settled_put(sqe, map, key, tensors, opts);
 }
 
-int stage_prep_put(struct stage_sqe *sqe, struct stage_map *map, int64_t key,
-		   const struct stage_tensor *tensors, unsigned int nr,
-		   const struct stage_opts *given)
+static __noinline int prep_any_put(struct stage_sqe *sqe, struct stage_map *map, const int64_t *key,
+				   const struct stage_tensor *tensors, unsigned int nr,
+				   const struct stage_opts *given)
 {
 	struct stage_opts opts;
 
 	return opts_read(&opts, given, STAGE_NOWAIT, true) ?:
-		       prep_put(sqe, map, &key, tensors, nr, &opts);
+		       prep_put(sqe, map, key, tensors, nr, &opts);
+}
+
+int stage_prep_put(struct stage_sqe *sqe, struct stage_map *map, int64_t key,
+		   const struct stage_tensor *tensors, unsigned int nr,
+		   const struct stage_opts *opts)
+{
+	if (prep_small_put(sqe, map, &key, tensors, nr, opts))
+		return 0;
+	return prep_any_put(sqe, map, &key, tensors, nr, opts);
 }
 
 int stage_prep_append(struct stage_sqe *sqe, struct stage_map *map,
 		      const struct stage_tensor *tensors, unsigned int nr,
-		      const struct stage_opts *given)
+		      const struct stage_opts *opts)
 {
-	struct stage_opts opts;
-
-	return opts_read(&opts, given, STAGE_NOWAIT, true) ?:
-		       prep_put(sqe, map, NULL, tensors, nr, &opts);
+	if (prep_small_put(sqe, map, NULL, tensors, nr, opts))
+		return 0;
+	return prep_any_put(sqe, map, NULL, tensors, nr, opts);
 }
 
 uint64_t put_gather(const struct stage_map *map, const struct stage_tensor *tensors,

@@ -76,11 +76,11 @@ static inline int check_readable(struct stage_ring *ring, const struct stage_cqe
 	return ret;
 }
 
-static void view_record(struct stage_tensor *tensor, const struct stage_ctx *ctx,
-			const struct stage_tensor_record *record)
+static inline void view_record(struct stage_tensor *tensor, char *pool,
+			       const struct stage_tensor_record *record)
 {
 	*tensor = (struct stage_tensor){
-		.data = record->ref ? ctx->pool + record->offset : record_payload(record),
+		.data = record->ref ? pool + record->offset : record_payload(record),
 		.shape = record_shape(record),
 		.nbytes = record->nbytes,
 		.ndim = record->ndim,
@@ -90,53 +90,101 @@ static void view_record(struct stage_tensor *tensor, const struct stage_ctx *ctx
 	};
 }
 
-int stage_cqe_view(struct stage_ring *ring, const struct stage_cqe *cqe,
-		   struct stage_tensor *tensors, unsigned int nr)
+static inline int view_records(struct stage_ring *ring, const struct stage_cqe *cqe,
+			       struct stage_tensor *tensors)
 {
-	const struct stage_tensor_record *record;
+	const struct stage_tensor_record *record = cqe_args(ring, cqe);
+	int nr = cqe->nr_tensors;
+
+	for (int i = 0; view_record(&tensors[i], ring->ctx->pool, record), ++i < nr;)
+		record = record_next(record);
+	return nr;
+}
+
+static __noinline int view_any(struct stage_ring *ring, const struct stage_cqe *cqe,
+			       struct stage_tensor *tensors, unsigned int nr)
+{
 	int ret = check_readable(ring, cqe);
 
-	if (unlikely(ret))
+	if (ret)
 		return ret;
-	if (unlikely(cqe->opcode == STAGE_OP_LEASE))
+	if (cqe->opcode == STAGE_OP_LEASE)
 		return fail(-EINVAL,
 			    "a lease cannot be ended without its token: use stage_cqe_take()");
-	if (unlikely(cqe->nr_tensors > nr))
+	if (cqe->nr_tensors > nr)
 		return fail(-EINVAL, "the result has %u tensors, and there is room for %u",
 			    cqe->nr_tensors, nr);
-	record = first_record(ring, cqe);
-	for (unsigned int i = 0; i < cqe->nr_tensors; i++, record = record_next(record))
-		view_record(&tensors[i], ring->ctx, record);
-	if (unlikely(cqe->flags & STAGE_CQE_DEVICE))
-		tensors_locate(ring->ctx, first_record(ring, cqe), tensors, cqe->nr_tensors);
+	view_records(ring, cqe, tensors);
+	tensors_locate(ring->ctx, first_record(ring, cqe), tensors, cqe->nr_tensors);
 	return cqe->nr_tensors;
 }
 
-/* Moves all that @tensor points to in the ring to @room, and returns the room that is left. */
-static char *keep_tensor(struct stage_tensor *tensor, const struct stage_tensor_record *record,
+int stage_cqe_view(struct stage_ring *ring, const struct stage_cqe *cqe,
+		   struct stage_tensor *tensors, unsigned int nr)
+{
+	if (unlikely(!cqe || cqe != ring_head(ring) || cqe->res || ring->head_taken ||
+		     cqe->nr_tensors - 1U >= nr || cqe->opcode == STAGE_OP_LEASE ||
+		     cqe->flags & STAGE_CQE_DEVICE))
+		return view_any(ring, cqe, tensors, nr);
+	return view_records(ring, cqe, tensors);
+}
+
+static inline char *tuple_begin(struct tuple_block *result, int64_t key, unsigned int nr)
+{
+	result->block.users = 1;
+	result->tuple = (struct stage_tuple){ key, result->tensors, nr };
+	return (char *)&result->tensors[nr];
+}
+
+/* These two copy all that the tensor needs to @room, and return the room that is left. */
+static inline char *keep_small(struct stage_tensor *tensor,
+			       const struct stage_tensor_record *record, char *room)
+{
+	size_t shape_size = record_head_size(record->ndim) - sizeof(*record);
+	size_t size = record_size(record) - sizeof(*record);
+
+	view_record(tensor, NULL, record);
+	room += -(uintptr_t)(room + shape_size) % PAYLOAD_ALIGN;
+	tensor->shape = (const int64_t *)room;
+	tensor->data = room + shape_size;
+	memcpy(room, record_shape(record), size);
+	return room + size;
+}
+
+static char *keep_buffer(struct stage_tensor *tensor, const struct stage_tensor_record *record,
 			 struct stage_ctx *ctx, struct block *block, char *room)
 {
-	tensor->shape = memcpy(room, tensor->shape, tensor->ndim * sizeof(int64_t));
-	room += tensor->ndim * sizeof(int64_t);
-	if (record->ref) {
-		tensor->buf = (void *)room;
-		buf_init(tensor->buf, ctx, record->ref, record->offset, record->nbytes);
-		tensor->buf->block = block;
-		block->users++;
-		return room + sizeof(struct stage_buf);
-	}
-	room += -(uintptr_t)room % PAYLOAD_ALIGN;
-	tensor->data = memcpy(room, tensor->data, tensor->nbytes);
-	return room + align_up(tensor->nbytes, sizeof(int64_t));
+	size_t shape_size = record->ndim * sizeof(int64_t);
+
+	view_record(tensor, ctx->pool, record);
+	tensor->shape = memcpy(room, tensor->shape, shape_size);
+	tensor->buf = (void *)(room + shape_size);
+	buf_init(tensor->buf, ctx, record->ref, record->offset, record->nbytes);
+	tensor->buf->block = block;
+	block->users++;
+	return (char *)(tensor->buf + 1);
+}
+
+struct stage_tuple *tuple_from_small_records(int64_t key,
+					     const struct stage_tensor_record *const *records,
+					     unsigned int nr, uint32_t len)
+{
+	struct tuple_block *result = malloc(block_size(nr, len));
+	char *room;
+
+	if (unlikely(!result))
+		return NULL;
+	room = tuple_begin(result, key, nr);
+	for (unsigned int i = 0; i < nr; i++)
+		room = keep_small(&result->tensors[i], records[i], room);
+	return &result->tuple;
 }
 
 int ring_reserve_tuple(struct stage_ring *ring)
 {
-	size_t largest_record = record_head_size(STAGE_MAX_DIMS) + STAGE_MAX_INLINE;
-
 	if (unlikely(!ring->reserve))
 		ring->reserve =
-			malloc(block_size(STAGE_MAX_FIELDS, STAGE_MAX_FIELDS * largest_record));
+			malloc(block_size(STAGE_MAX_FIELDS, STAGE_MAX_FIELDS * MAX_RECORD_SIZE));
 	return likely(ring->reserve) ? 0 : fail_nomem();
 }
 
@@ -158,19 +206,19 @@ int stage_cqe_take(struct stage_ring *ring, const struct stage_cqe *cqe,
 	if (unlikely(!result))
 		return fail_nomem();
 
-	result->block.users = 1;
-	result->tuple = (struct stage_tuple){ cqe->key, result->tensors, cqe->nr_tensors };
+	room = tuple_begin(result, cqe->key, cqe->nr_tensors);
 	if (cqe->opcode == STAGE_OP_LEASE) {
 		const struct stage_lease_record *lease = cqe_args(ring, cqe);
 
 		result->tuple.token = lease->token;
 		result->tuple.deliveries = lease->deliveries;
 	}
-	room = (char *)&result->tensors[cqe->nr_tensors];
 	record = first_record(ring, cqe);
 	for (unsigned int i = 0; i < cqe->nr_tensors; i++, record = record_next(record)) {
-		view_record(&result->tensors[i], ring->ctx, record);
-		room = keep_tensor(&result->tensors[i], record, ring->ctx, &result->block, room);
+		struct stage_tensor *tensor = &result->tensors[i];
+
+		room = record->ref ? keep_buffer(tensor, record, ring->ctx, &result->block, room) :
+				     keep_small(tensor, record, room);
 	}
 	if (unlikely(cqe->flags & STAGE_CQE_DEVICE))
 		tensors_locate(ring->ctx, first_record(ring, cqe), result->tensors,
@@ -185,6 +233,7 @@ void stage_tuple_release(struct stage_tuple *tuple)
 	if (!tuple)
 		return;
 	for (unsigned int i = 0; i < tuple->nr_tensors; i++)
-		stage_buf_release(tuple->tensors[i].buf);
+		if (tuple->tensors[i].buf)
+			stage_buf_release(tuple->tensors[i].buf);
 	block_put(&container_of(tuple, struct tuple_block, tuple)->block);
 }

@@ -50,7 +50,7 @@ int stage_ring_new(struct stage_ctx *ctx, unsigned int entries, struct stage_rin
 	return 0;
 }
 
-static __attribute__((noinline)) void holds_drop_started(struct stage_ring *ring)
+static __noinline void holds_drop_started(struct stage_ring *ring)
 {
 	/* Pairs with the server's release: by then it has its own references. */
 	uint32_t started = load_acquire(&ring->mem.header->sq_head);
@@ -101,50 +101,34 @@ void holds_undo(struct stage_ring *ring)
 	}
 }
 
+uint32_t ring_reclaim_args(struct stage_ring *ring, uint32_t len)
+{
+	/* Pairs with the server's release: it has copied the arguments of what it started. */
+	arg_fifo_reclaim(&ring->sq_args, load_acquire(&ring->mem.header->sq_head), ring->sq_tail);
+	return arg_fifo_find(&ring->sq_args, len);
+}
+
 void *ring_draft_args(struct stage_ring *ring, uint32_t len)
 {
-	uint32_t off;
+	uint32_t off = ring_find_args(ring, len);
 
-	if (ring->cq_head == ring->sq_tail)
-		arg_fifo_reclaim(&ring->sq_args, ring->sq_tail, ring->sq_tail);
-	off = arg_fifo_find(&ring->sq_args, len);
-	if (unlikely(off == ARG_FIFO_FULL)) {
-		/* Pairs with the server's release: it has copied the arguments of what it started.
-		 */
-		arg_fifo_reclaim(&ring->sq_args, load_acquire(&ring->mem.header->sq_head),
-				 ring->sq_tail);
-		off = arg_fifo_find(&ring->sq_args, len);
-	}
 	if (unlikely(off == ARG_FIFO_FULL))
 		return NULL;
-	ring->draft.arg_off = off;
-	ring->draft.arg_len = len;
-	fetch_args_to_write(ring->mem.sq_args + off);
+	ring_draft(ring)->arg_off = off;
+	ring_draft(ring)->arg_len = len;
 	return ring->mem.sq_args + off;
 }
 
 /* No more requests are in flight than there are slots, so this slot's last SQE has been read. */
-static inline void queue_draft(struct stage_ring *ring)
+static inline struct stage_sqe *new_draft(struct stage_ring *ring, uint32_t limit)
 {
-	if (ring->draft_state == DRAFT_PREPARED) {
-		arg_fifo_commit(&ring->sq_args, ring->sq_tail, ring->draft.arg_off,
-				ring->draft.arg_len);
-		fetch_to_write(&ring->mem.sqes[(ring->sq_tail + AHEAD_ENTRIES) & ring->mem.mask]);
-		sqe_copy(&ring->mem.sqes[ring->sq_tail++ & ring->mem.mask], &ring->draft);
-	}
-	ring->draft_state = DRAFT_NONE;
-}
+	struct stage_sqe *sqe = ring_draft(ring);
 
-static struct stage_sqe *new_draft(struct stage_ring *ring, uint32_t limit)
-{
-	if (ctx_inherited(ring->ctx))
+	if (unlikely(ctx_inherited(ring->ctx) || ring->sq_tail - ring->cq_head >= limit))
 		return NULL;
-	queue_draft(ring);
-	if (ring->sq_tail - ring->cq_head >= limit)
-		return NULL;
-	ring->draft = (struct stage_sqe){ 0 };
-	ring->draft_state = DRAFT_BLANK;
-	return &ring->draft;
+	fetch_to_write(&ring->mem.sqes[(ring->sq_tail + AHEAD_ENTRIES) & ring->mem.mask]);
+	*sqe = (struct stage_sqe){ .resv2 = (uintptr_t)ring };
+	return sqe;
 }
 
 struct stage_sqe *stage_ring_get_sqe(struct stage_ring *ring)
@@ -154,7 +138,7 @@ struct stage_sqe *stage_ring_get_sqe(struct stage_ring *ring)
 
 unsigned int stage_ring_in_flight(const struct stage_ring *ring)
 {
-	return ring->sq_tail - ring->cq_head + (ring->draft_state == DRAFT_PREPARED);
+	return ring->sq_tail - ring->cq_head;
 }
 
 static int queue_cancel(struct stage_ring *ring, uint16_t flags, uint64_t target,
@@ -168,7 +152,7 @@ static int queue_cancel(struct stage_ring *ring, uint16_t flags, uint64_t target
 							 "the ring is full of cancels whose completions are not yet seen");
 	*sqe = (struct stage_sqe){ STAGE_OP_CANCEL, .flags = flags, .user_data = user_data,
 				   .value = target };
-	ring->draft_state = DRAFT_PREPARED;
+	queue_draft(ring, sqe);
 	return 0;
 }
 
@@ -189,7 +173,6 @@ int stage_ring_submit(struct stage_ring *ring)
 
 	if (unlikely(ret))
 		return ret;
-	queue_draft(ring);
 	nr = ring->sq_tail - ring->sq_published;
 	if (!nr)
 		return 0;
@@ -212,39 +195,58 @@ bool ring_backlogged(struct stage_ring *ring)
 	return true;
 }
 
+static __noinline const struct stage_cqe *look_for_more(struct stage_ring *ring)
+{
+	if (!ctx_inherited(ring->ctx) && !ring_ready(ring) && ring_backlogged(ring))
+		ring_ready(ring);
+	return ring_head(ring);
+}
+
 const struct stage_cqe *stage_ring_peek_cqe(struct stage_ring *ring)
 {
-	return ring_peek(ring);
+	return ring_head(ring) ?: look_for_more(ring);
 }
 
-static void fetch_ahead(const struct stage_ring *ring)
+static inline void advance_head(struct stage_ring *ring)
 {
 	const struct ring_mem *mem = &ring->mem;
-	uint32_t left = ring->cq_tail - ring->cq_head;
+	uint32_t head = ring->cq_head + 1;
 
-	if (left > 2 * AHEAD_ENTRIES)
-		__builtin_prefetch(&mem->cqes[(ring->cq_head + 2 * AHEAD_ENTRIES) & mem->mask]);
-	if (left > AHEAD_ENTRIES)
-		fetch_args_to_read(mem->cq_args,
-				   &mem->cqes[(ring->cq_head + AHEAD_ENTRIES) & mem->mask].arg_off);
-}
+	if (ring->cq_tail - head > AHEAD_ENTRIES) {
+		const struct stage_cqe *ahead = &mem->cqes[(head + AHEAD_ENTRIES) & mem->mask];
 
-void stage_ring_cqe_seen(struct stage_ring *ring)
-{
-	const struct stage_cqe *cqe = ring_peek(ring);
-
-	if (unlikely(!cqe))
-		return;
-	if (unlikely(cqe->flags & STAGE_CQE_REFS) && !ring->head_taken)
-		cqe_drop_refs(ring, cqe);
-	fetch_ahead(ring);
+		__builtin_prefetch(ahead + AHEAD_ENTRIES);
+		fetch_args_to_read(mem->cq_args, &ahead->arg_off);
+	}
+	ring->cq_head = head;
 	ring->head_taken = false;
 	ring->room_made = true;
 	/* Pairs with the server's acquire, which precedes its reuse of the CQE and its arguments.
 	 */
-	store_release(&ring->mem.header->cq_head, ++ring->cq_head);
+	store_release(&mem->header->cq_head, head);
+}
+
+static __noinline void seen_with_buffers(struct stage_ring *ring)
+{
+	const struct stage_cqe *cqe = stage_ring_peek_cqe(ring);
+
+	if (!cqe)
+		return;
+	if (cqe->flags & STAGE_CQE_REFS && !ring->head_taken)
+		cqe_drop_refs(ring, cqe);
+	advance_head(ring);
 	if (ring->holds.head != ring->holds.tail)
 		holds_drop_started(ring);
+}
+
+void stage_ring_cqe_seen(struct stage_ring *ring)
+{
+	const struct stage_cqe *cqe = ring_head(ring);
+
+	if (likely(cqe && !(cqe->flags & STAGE_CQE_REFS) && ring->holds.head == ring->holds.tail))
+		advance_head(ring);
+	else
+		seen_with_buffers(ring);
 }
 
 /* Nobody has seen the token of such a lease, so nobody else would ever end it. */
@@ -258,7 +260,7 @@ static void return_unseen_lease(struct stage_ring *ring, const struct stage_cqe 
 	sqe = new_draft(ring, 2 * ring->entries);
 	if (sqe) {
 		*sqe = nack;
-		ring->draft_state = DRAFT_PREPARED;
+		queue_draft(ring, sqe);
 	}
 }
 
@@ -268,7 +270,6 @@ static void wind_down(struct stage_ring *ring)
 	const struct stage_cqe *cqe;
 	bool cancelled = false;
 
-	ring->draft_state = DRAFT_NONE;
 	ring->sq_tail = ring->sq_published;
 	while (stage_ring_in_flight(ring)) {
 		int ret;

@@ -8,12 +8,6 @@
 #include "io/shm.h"
 #include "io/spin.h"
 
-enum draft_state {
-	DRAFT_NONE,
-	DRAFT_BLANK,
-	DRAFT_PREPARED,
-};
-
 /* A buffer that a put names, kept until the server has started that put and so holds it too. */
 struct hold {
 	struct stage_buf *buf;
@@ -21,13 +15,6 @@ struct hold {
 };
 
 struct stage_ring {
-	/*
-	 * The SQE that the caller is filling. Building it here lets a failed prep leave no trace,
-	 * and touches the shared cache line once.
-	 */
-	struct stage_sqe draft;
-	enum draft_state draft_state;
-
 	struct stage_ctx *ctx;
 	struct ring_mem mem;
 	uint32_t entries;
@@ -54,9 +41,25 @@ struct stage_ring {
 	struct server_ring *server_ring; /* if the server is in this process */
 };
 
-static inline struct stage_ring *draft_ring(struct stage_sqe *sqe)
+/*
+ * The draft is the SQE at the tail, which the caller fills in place. Until a prep queues it, its
+ * reserved word names its ring.
+ */
+static inline struct stage_sqe *ring_draft(const struct stage_ring *ring)
 {
-	return container_of(sqe, struct stage_ring, draft);
+	return &ring->mem.sqes[ring->sq_tail & ring->mem.mask];
+}
+
+/* NULL once @sqe has been queued. */
+static inline struct stage_ring *draft_ring(const struct stage_sqe *sqe)
+{
+	return (struct stage_ring *)(uintptr_t)sqe->resv2;
+}
+
+static inline void queue_draft(struct stage_ring *ring, struct stage_sqe *sqe)
+{
+	arg_fifo_commit(&ring->sq_args, ring->sq_tail++, sqe->arg_off, sqe->arg_len);
+	sqe->resv2 = 0;
 }
 
 /*
@@ -83,6 +86,7 @@ static inline const void *cqe_args(const struct stage_ring *ring, const struct s
 }
 
 /* ring.c */
+uint32_t ring_reclaim_args(struct stage_ring *ring, uint32_t len);
 /* Room for the draft's arguments, or NULL if the area is full. */
 void *ring_draft_args(struct stage_ring *ring, uint32_t len);
 /* After holds_reserve(), holds_add() takes over a reference until the draft has been started. */
@@ -93,12 +97,24 @@ void holds_undo(struct stage_ring *ring);
 /* Whether completions wait for room. Tells the server if some has been made. */
 bool ring_backlogged(struct stage_ring *ring);
 
-static inline const struct stage_cqe *ring_peek(struct stage_ring *ring)
+/* Where @len bytes of arguments could go, or ARG_FIFO_FULL. */
+static inline uint32_t ring_find_args(struct stage_ring *ring, uint32_t len)
 {
-	if (ctx_inherited(ring->ctx))
-		return NULL;
-	if (unlikely(ring->cq_head == ring->cq_tail) && !ring_ready(ring) &&
-	    !(ring_backlogged(ring) && ring_ready(ring)))
+	uint32_t off;
+
+	if (ring->cq_head == ring->sq_tail)
+		arg_fifo_reclaim(&ring->sq_args, ring->sq_tail, ring->sq_tail);
+	off = arg_fifo_find(&ring->sq_args, len);
+	if (unlikely(off == ARG_FIFO_FULL))
+		return ring_reclaim_args(ring, len);
+	fetch_args_to_write(ring->mem.sq_args + off);
+	return off;
+}
+
+/* The oldest unseen completion, if it has been noticed already. */
+static inline const struct stage_cqe *ring_head(const struct stage_ring *ring)
+{
+	if (unlikely(ctx_inherited(ring->ctx) || ring->cq_head == ring->cq_tail))
 		return NULL;
 	return &ring->mem.cqes[ring->cq_head & ring->mem.mask];
 }
@@ -106,7 +122,7 @@ static inline const struct stage_cqe *ring_peek(struct stage_ring *ring)
 /* Checks that @cqe is the oldest unseen one, that it succeeded, and that its result is there. */
 static inline int cqe_check(struct stage_ring *ring, const struct stage_cqe *cqe)
 {
-	if (unlikely(!cqe || cqe != ring_peek(ring)))
+	if (unlikely(!cqe || cqe != ring_head(ring)))
 		return ctx_check_owner(ring->ctx) ?:
 			       fail(-EINVAL, "that is not the ring's oldest unseen completion");
 	if (unlikely(cqe->res < 0))
@@ -123,5 +139,9 @@ void ring_unwatch(struct stage_ring *ring);
 void cqe_drop_refs(struct stage_ring *ring, const struct stage_cqe *cqe);
 /* Makes sure that the ring's next stage_cqe_take() cannot run out of memory. */
 int ring_reserve_tuple(struct stage_ring *ring);
+/* A tuple_maker. */
+struct stage_tuple *tuple_from_small_records(int64_t key,
+					     const struct stage_tensor_record *const *records,
+					     unsigned int nr, uint32_t len);
 
 #endif

@@ -3,7 +3,7 @@
 
 #include "client/call.h"
 
-#define MAX_RECORD_SIZE 4096
+#define MAX_STATS_SIZE 4096
 
 /* Every record starts with a __u32 size. Returns 1 if there was one to fetch. */
 static int fetch(struct stage_ctx *ctx, enum stage_stat_kind kind, uint32_t map, uint64_t *cursor,
@@ -13,12 +13,14 @@ static int fetch(struct stage_ctx *ctx, enum stage_stat_kind kind, uint32_t map,
 	struct call call;
 	int ret;
 
-	if (size < 2 * sizeof(size) || size > MAX_RECORD_SIZE)
+	if (size < 2 * sizeof(size) || size > MAX_STATS_SIZE)
 		return fail(-EINVAL, "the record's size is %u: set it to its sizeof", size);
 	ret = call_begin(&call, ctx);
 	if (ret)
 		return ret;
-	*call.sqe = (struct stage_sqe){ .map = map, .key = kind, .value = *cursor };
+	call.sqe->map = map;
+	call.sqe->key = kind;
+	call.sqe->value = *cursor;
 	prep_finish(call.sqe, STAGE_OP_STAT, NULL);
 	ret = call_run(&call);
 	if (!ret && call.cqe->arg_len) {

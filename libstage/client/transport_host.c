@@ -6,7 +6,7 @@ static int host_open_ring(struct stage_ring *ring, uint32_t entries)
 {
 	struct server_ring *server_ring;
 	struct ring_grant grant;
-	int ret = server_open_ring(ring->ctx->link, entries, &server_ring, &grant);
+	int ret = server_open_ring(ring->ctx->server, entries, &server_ring, &grant);
 
 	if (ret)
 		return ret;
@@ -39,17 +39,17 @@ static void host_leave(struct stage_ring *ring, bool to_sleep)
 
 static void host_released(struct stage_ctx *ctx)
 {
-	server_wake_for_release(ctx->link);
+	server_wake_for_release(ctx->server);
 }
 
 static void host_close(struct stage_ctx *ctx)
 {
-	server_stop(ctx->link);
+	server_stop(ctx->server);
 }
 
 static void host_free(struct stage_ctx *ctx)
 {
-	server_free(ctx->link);
+	server_free(ctx->server);
 }
 
 static const struct transport host_transport = {
@@ -67,9 +67,9 @@ int stage_adopt(struct stage_ctx *ctx, int sock)
 {
 	int ret = ctx_check(ctx);
 
-	if (!ret && ctx->transport != &host_transport)
+	if (!ret && !ctx_hosts(ctx))
 		ret = fail(-EINVAL, "only the context that hosts a server can give it a client");
-	return ret ?: server_adopt(ctx->link, sock);
+	return ret ?: server_adopt(ctx->server, sock);
 }
 
 int transport_host(struct stage_ctx *ctx, const struct stage_open_opts *opts)
@@ -82,7 +82,7 @@ int transport_host(struct stage_ctx *ctx, const struct stage_open_opts *opts)
 	if (ret)
 		return ret;
 	ctx->transport = &host_transport;
-	ctx->link = server;
+	ctx->server = server;
 	ctx->pool = memory.pool;
 	ctx->mem = memory.ctx;
 	ctx->features = SERVER_FEATURES;

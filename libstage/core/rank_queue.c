@@ -37,7 +37,7 @@ static struct rank_node *meld_siblings(struct rank_node *first)
 	return root;
 }
 
-static void heap_del(struct rank_queue *queue, struct rank_node *node)
+void rank_heap_del(struct rank_queue *queue, struct rank_node *node)
 {
 	struct rank_node *orphans = meld_siblings(node->child);
 
@@ -54,26 +54,8 @@ static void heap_del(struct rank_queue *queue, struct rank_node *node)
 	queue->heap = meld(queue->heap, orphans);
 }
 
-void rank_queue_add(struct rank_queue *queue, struct rank_node *node, int64_t rank)
+void rank_heap_add(struct rank_queue *queue, struct rank_node *node, int64_t rank)
 {
-	struct rank_node *last = queue->run_last;
-
-	if (last && rank < last->rank) {
-		*node = (struct rank_node){ .rank = rank };
-		queue->heap = meld(queue->heap, node);
-		return;
-	}
-	*node = (struct rank_node){ .prev = last, .child = node, .rank = rank };
-	*(last ? &last->next : &queue->run_first) = node;
-	queue->run_last = node;
-}
-
-void rank_queue_del(struct rank_queue *queue, struct rank_node *node)
-{
-	if (node->child != node) {
-		heap_del(queue, node);
-		return;
-	}
-	*(node->prev ? &node->prev->next : &queue->run_first) = node->next;
-	*(node->next ? &node->next->prev : &queue->run_last) = node->prev;
+	*node = (struct rank_node){ .rank = rank };
+	queue->heap = meld(queue->heap, node);
 }

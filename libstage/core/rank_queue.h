@@ -22,8 +22,31 @@ struct rank_queue {
 	struct rank_node *heap;
 };
 
-void rank_queue_add(struct rank_queue *queue, struct rank_node *node, int64_t rank);
-void rank_queue_del(struct rank_queue *queue, struct rank_node *node);
+void rank_heap_add(struct rank_queue *queue, struct rank_node *node, int64_t rank);
+void rank_heap_del(struct rank_queue *queue, struct rank_node *node);
+
+static inline void rank_queue_add(struct rank_queue *queue, struct rank_node *node, int64_t rank)
+{
+	struct rank_node *last = queue->run_last;
+
+	if (last && rank < last->rank) {
+		rank_heap_add(queue, node, rank);
+		return;
+	}
+	*node = (struct rank_node){ .prev = last, .child = node, .rank = rank };
+	*(last ? &last->next : &queue->run_first) = node;
+	queue->run_last = node;
+}
+
+static inline void rank_queue_del(struct rank_queue *queue, struct rank_node *node)
+{
+	if (node->child != node) {
+		rank_heap_del(queue, node);
+		return;
+	}
+	*(node->prev ? &node->prev->next : &queue->run_first) = node->next;
+	*(node->next ? &node->next->prev : &queue->run_last) = node->prev;
+}
 
 /* Either may be NULL. */
 static inline struct rank_node *rank_lower(struct rank_node *a, struct rank_node *b)

@@ -26,6 +26,10 @@
 
 #define __printf(fmt, first) __attribute__((format(printf, fmt, first)))
 #define __cold		     __attribute__((cold, noinline))
+#define __noinline	     __attribute__((noinline))
+/* For data that other files read: saves them a trip through the global offset table. */
+#define __internal   __attribute__((visibility("hidden")))
+#define __hot_inline inline __attribute__((always_inline))
 
 #define ARRAY_SIZE(array)		(sizeof(array) / sizeof((array)[0]))
 #define container_of(ptr, type, member) ((type *)(void *)((char *)(ptr)-offsetof(type, member)))
@@ -62,6 +66,13 @@ static inline uint64_t min_u64(uint64_t a, uint64_t b)
 static inline uint64_t max_u64(uint64_t a, uint64_t b)
 {
 	return a > b ? a : b;
+}
+
+/* A peak seldom moves, and a store would take its cache line from whoever reads it. */
+static inline void raise_peak(uint64_t *peak, uint64_t value)
+{
+	if (unlikely(value > *peak))
+		*peak = value;
 }
 
 /* @align is a power of two, here and below. */

@@ -5,6 +5,8 @@
 #ifndef IO_FD_H
 #define IO_FD_H
 
+#include "core/util.h"
+
 /* Holds off fork() while descriptors are made and registered. Nothing between them may block. */
 void fd_lock(void);
 void fd_unlock(void);
@@ -27,6 +29,6 @@ void fd_unregister(int fd);
 void fd_close(int fd);
 
 /* Rises in every forked child, so an object that recorded another value is inherited. */
-extern unsigned int fork_generation;
+extern __internal unsigned int fork_generation;
 
 #endif

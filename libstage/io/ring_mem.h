@@ -51,40 +51,6 @@ static inline void fetch_args_to_read(const char *area, const uint32_t *off)
 }
 
 /*
- * An entry is copied into the ring right after its members were stored one by one. A wider load
- * across those would stall until every earlier store had reached the cache, so it goes by members.
- */
-#define copy_member(dst, src, member) ((dst)->member = load_relaxed(&(src)->member))
-
-static inline void sqe_copy(struct stage_sqe *dst, const struct stage_sqe *src)
-{
-	copy_member(dst, src, opcode);
-	copy_member(dst, src, resv1);
-	copy_member(dst, src, flags);
-	copy_member(dst, src, map);
-	copy_member(dst, src, user_data);
-	copy_member(dst, src, deadline);
-	copy_member(dst, src, key);
-	copy_member(dst, src, fields);
-	copy_member(dst, src, value);
-	copy_member(dst, src, arg_off);
-	copy_member(dst, src, arg_len);
-	copy_member(dst, src, resv2);
-}
-
-static inline void cqe_copy(struct stage_cqe *dst, const struct stage_cqe *src)
-{
-	copy_member(dst, src, user_data);
-	copy_member(dst, src, res);
-	copy_member(dst, src, opcode);
-	copy_member(dst, src, flags);
-	copy_member(dst, src, nr_tensors);
-	copy_member(dst, src, key);
-	copy_member(dst, src, arg_off);
-	copy_member(dst, src, arg_len);
-}
-
-/*
  * An argument area is freed in the order that it is filled, so the writer alone keeps track of
  * it: the reader's queue index tells how much is done with.
  */

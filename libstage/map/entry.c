@@ -1,32 +1,6 @@
 /* A key's entry: its values, its state, and the counts that follow from them. */
 #include "map/internal.h"
 
-struct map_entry *entry_new(struct map *map, int64_t key)
-{
-	struct map_entry *entry = recycler_alloc(map->env->records, map_entry_size(map));
-
-	if (unlikely(!entry))
-		return NULL;
-	entry->fields = 0;
-	entry->bytes = 0;
-	entry->state = ENTRY_ABSENT;
-	entry->nr_copies = 0;
-	entry->deliveries = 0;
-	list_init(&entry->readers);
-	list_init(&entry->puts);
-	hash_add(&map->entries, &entry->by_key, key);
-	return entry;
-}
-
-void entry_free_if_unused(struct map *map, struct map_entry *entry)
-{
-	if (entry->state != ENTRY_ABSENT || !list_empty(&entry->readers) ||
-	    !list_empty(&entry->puts))
-		return;
-	hash_del(&map->entries, &entry->by_key);
-	recycler_free(map->env->records, entry, map_entry_size(map));
-}
-
 static void count_state(struct map_counts *counts, enum entry_state state, uint64_t step)
 {
 	counts->incomplete += state == ENTRY_INCOMPLETE ? step : 0;
@@ -37,15 +11,14 @@ static void count_state(struct map_counts *counts, enum entry_state state, uint6
 void entry_set_state(struct map *map, struct map_entry *entry, enum entry_state state)
 {
 	bool was_incomplete = entry->state == ENTRY_INCOMPLETE;
-	int64_t key = entry_key(entry);
 
 	count_state(&map->counts, entry->state, -1);
 	count_state(&map->counts, state, 1);
-	map->counts.peak_slots = max_u64(map->counts.peak_slots, map->counts.slots);
+	raise_peak(&map->counts.peak_slots, map->counts.slots);
 	entry->state = state;
 
-	if (state == ENTRY_ABSENT && key >= map->auto_key && key < map->auto_skip)
-		map->auto_skip = key;
+	if (state == ENTRY_ABSENT)
+		key_left(map, entry_key(entry));
 	if (was_incomplete || state == ENTRY_INCOMPLETE)
 		puts_requeue(map, entry);
 }
@@ -58,9 +31,7 @@ void entry_store(struct map *map, struct map_entry *entry, struct map_request *p
 	}
 	entry->fields |= put->fields;
 	entry->bytes += put->bytes;
-	map->counts.bytes += put->bytes;
-	map->counts.bytes_put += put->bytes;
-	map->counts.peak_bytes = max_u64(map->counts.peak_bytes, map->counts.bytes);
+	count_bytes_put(map, put->bytes);
 }
 
 void entry_update(struct map *map, struct map_entry *entry)
@@ -71,9 +42,7 @@ void entry_update(struct map *map, struct map_entry *entry)
 		entry_set_state(map, entry, ENTRY_ARRIVING);
 	} else {
 		entry_set_state(map, entry, ENTRY_READY);
-		entry->group = mask_group_join(&map->ready, map->all_fields);
-		rank_queue_add(&entry->group->queue, &entry->by_rank,
-			       map->config.ordered ? entry_key(entry) : (int64_t)map->clock++);
+		entry_queue_as_ready(map, entry);
 	}
 }
 

@@ -9,21 +9,9 @@
 
 #include <errno.h>
 
-#include "map/map.h"
-
-static inline int64_t entry_key(const struct map_entry *entry)
-{
-	return (int64_t)entry->by_key.key;
-}
-
-static inline bool entry_has_slot(const struct map_entry *entry)
-{
-	return entry->state >= ENTRY_ARRIVING;
-}
+#include "map/steps.h"
 
 /* entry.c: keys and their counts. */
-struct map_entry *entry_new(struct map *map, int64_t key);
-void entry_free_if_unused(struct map *map, struct map_entry *entry);
 void entry_set_state(struct map *map, struct map_entry *entry, enum entry_state state);
 /* Takes over a put's values. */
 void entry_store(struct map *map, struct map_entry *entry, struct map_request *put);
@@ -46,10 +34,7 @@ struct map_request *put_sure_to_serve(struct map *map, const struct map_request 
 				      const struct map_entry *entry);
 
 /* read.c */
-void read_unpark(struct map *map, struct map_request *read);
 void reads_serve(struct map *map, struct map_entry *entry);
-/* Pops all of an entry that has been filled but is still absent. It stays if the reader fails. */
-void read_hand_over(struct map *map, struct map_entry *entry, struct map_request *read);
 /* On a finished map, these fail the readers that nothing can serve any more. */
 void reads_end_key(struct map *map, struct map_entry *entry);
 void reads_end_any(struct map *map);

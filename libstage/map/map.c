@@ -4,6 +4,7 @@
 void map_init(struct map *map, struct map_env *env, const struct map_config *config)
 {
 	*map = (struct map){ env, *config, low_bits(config->nr_fields) };
+	map->entry_size = sizeof(struct map_entry) + config->nr_fields * sizeof(struct map_value *);
 	hash_init(&map->entries);
 	hash_init(&map->leases);
 	mask_queue_init(&map->ready, map->all_fields, env->records);

@@ -141,6 +141,7 @@ struct map {
 	struct map_env *env;
 	struct map_config config;
 	uint64_t all_fields;
+	size_t entry_size;
 	struct map_counts counts;
 	unsigned int finished_writers;
 	int failure;	/* of every put and read, once aborted or removed */
@@ -195,11 +196,6 @@ static inline struct map_entry *map_find(const struct map *map, int64_t key)
 	struct hash_node *node = hash_find(&map->entries, key);
 
 	return node ? container_of(node, struct map_entry, by_key) : NULL;
-}
-
-static inline size_t map_entry_size(const struct map *map)
-{
-	return sizeof(struct map_entry) + map->config.nr_fields * sizeof(struct map_value *);
 }
 
 #endif

@@ -139,10 +139,8 @@ static void admit(struct map *map, struct map_request *put, struct map_entry *en
 {
 	map->counts.overshoots += !fits(map, put, kind_of(map, put, entry));
 	map->passes += passing && map->passes < MAP_MAX_PASSES;
-	if (put->any_key) {
-		map->auto_key = put->key + 1;
-		map->auto_skip = map->auto_key;
-	}
+	if (put->any_key)
+		auto_key_given(map, put->key);
 	entry_store(map, entry, put);
 	if (put->copy) {
 		*put->copy = (struct map_copy){ entry, put->fields };
@@ -254,26 +252,6 @@ static bool may_enter(const struct map *map, const struct map_request *put,
 	return key_in_demand(entry) || KIND(kind) & kinds_in_demand(map);
 }
 
-/*
- * In a pipeline whose consumer keeps up, a whole put finds a pop of the whole key waiting, and
- * nothing else parked that either could affect. The tuple then need never become ready.
- */
-static bool hand_over(struct map *map, struct map_request *put, struct map_entry *entry)
-{
-	struct map_request *read = list_first(&entry->readers, struct map_request, by_key);
-	struct map_counts *counts = &map->counts;
-
-	if (!read || read->op != MAP_POP || (read->fields & put->fields) != map->all_fields ||
-	    put->any_key || put->copy || counts->parked_puts || counts->parked_any_reads)
-		return false;
-	counts->overshoots += !fits(map, put, PUT_WHOLE);
-	counts->peak_slots = max_u64(counts->peak_slots, counts->slots + 1);
-	entry_store(map, entry, put);
-	request_complete(map, put, 0);
-	read_hand_over(map, entry, read);
-	return true;
-}
-
 static int try_put(struct map *map, struct map_request *put)
 {
 	struct map_entry *entry;
@@ -286,8 +264,6 @@ static int try_put(struct map *map, struct map_request *put)
 	ret = check_put(map, put, entry);
 	if (unlikely(ret))
 		return ret;
-	if (entry && hand_over(map, put, entry))
-		return 0;
 	enters = may_enter(map, put, entry);
 	if (!enters && put->nowait)
 		return -EAGAIN;

@@ -41,38 +41,20 @@ static int serve(struct map *map, struct map_entry *entry, struct map_request *r
 
 static int park(struct map *map, struct map_request *read, struct map_entry *entry)
 {
-	read->arrival = map->clock++;
-	if (read->any_key) {
-		read->entry = NULL;
-		read->group = mask_group_join(&map->any_reads, read->fields);
-		if (!read->group)
-			return -ENOMEM;
-		rank_queue_add(&read->group->queue, &read->by_rank, (int64_t)read->arrival);
-		map->counts.parked_any_reads++;
-	} else {
-		read->entry = entry ?: entry_new(map, read->key);
-		if (!read->entry)
-			return -ENOMEM;
-		list_add_tail(&read->entry->readers, &read->by_key);
-	}
-	read->parked = true;
-	list_add_tail(&map->reads, &read->by_age);
-	map->counts.parked_reads++;
-	return 0;
-}
+	struct mask_group *group;
 
-void read_unpark(struct map *map, struct map_request *read)
-{
 	if (read->any_key) {
-		rank_queue_del(&read->group->queue, &read->by_rank);
-		mask_group_leave(&map->any_reads, read->group);
-		map->counts.parked_any_reads--;
-	} else {
-		list_del(&read->by_key);
+		group = mask_group_join(&map->any_reads, read->fields);
+		if (!group)
+			return -ENOMEM;
+		read_park_for_any(map, read, group);
+		return 0;
 	}
-	read->parked = false;
-	list_del(&read->by_age);
-	map->counts.parked_reads--;
+	entry = entry ?: entry_new(map, read->key);
+	if (!entry)
+		return -ENOMEM;
+	read_park_for_key(map, read, entry);
+	return 0;
 }
 
 /* The one that came first, of those that name the key and those that would take any. */
@@ -97,23 +79,6 @@ void reads_serve(struct map *map, struct map_entry *entry)
 		read_unpark(map, read);
 		request_complete(map, read, serve(map, entry, read));
 	}
-}
-
-void read_hand_over(struct map *map, struct map_entry *entry, struct map_request *read)
-{
-	int ret;
-
-	read_unpark(map, read);
-	ret = map->env->ops->deliver(map, read, entry);
-	if (likely(!ret))
-		entry_drop_fields(map, entry, entry->fields);
-	else
-		entry_update(map, entry);
-	request_complete(map, read, ret);
-	if (likely(!ret))
-		entry_free_if_unused(map, entry);
-	else
-		settle_key(map, entry);
 }
 
 static void end_read(struct map *map, struct map_request *read)

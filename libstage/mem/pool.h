@@ -77,7 +77,7 @@ static inline bool pool_charge(struct pool *pool, uint64_t bytes)
 	if (pool->used + bytes > pool->limit + pool->grace)
 		return false;
 	pool->used += bytes;
-	pool->peak = max_u64(pool->peak, pool->used);
+	raise_peak(&pool->peak, pool->used);
 	return true;
 }
 

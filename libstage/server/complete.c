@@ -2,7 +2,7 @@
  */
 #include <string.h>
 
-#include "server/ring.h"
+#include "server/request.h"
 
 bool cq_refresh(struct server_ring *ring)
 {
@@ -21,16 +21,13 @@ bool cq_refresh(struct server_ring *ring)
 }
 
 /* Sets the CQE's offset, and returns its place in the ring; NULL if there is no room. */
-static inline void *find_room(struct server_ring *ring, struct stage_cqe *cqe)
+static void *find_room(struct server_ring *ring, struct stage_cqe *cqe)
 {
-	uint32_t off = arg_fifo_find(&ring->cq_args, cqe->arg_len);
+	uint32_t off = cq_find_args(ring, cqe->arg_len);
 
-	if (unlikely(off == ARG_FIFO_FULL) && cq_refresh(ring))
-		off = arg_fifo_find(&ring->cq_args, cqe->arg_len);
 	if (unlikely(off == ARG_FIFO_FULL))
 		return NULL;
 	cqe->arg_off = off;
-	fetch_args_to_write(ring->mem.cq_args + off);
 	return ring->mem.cq_args + off;
 }
 
@@ -56,18 +53,10 @@ static void drop_reply(struct request *req)
 	req->spilled_args = NULL;
 }
 
-static void recycle(struct server_ring *ring, struct request *req)
-{
-	req->state = REQUEST_FREE;
-	list_add_head(&ring->free, &req->link);
-}
-
 static inline void post(struct server_ring *ring, struct request *req)
 {
-	arg_fifo_commit(&ring->cq_args, ring->cq_tail, req->cqe.arg_off, req->cqe.arg_len);
-	fetch_to_write(&ring->mem.cqes[(ring->cq_tail + 2 * AHEAD_ENTRIES) & ring->mem.mask]);
-	cqe_copy(&ring->mem.cqes[ring->cq_tail++ & ring->mem.mask], &req->cqe);
-	recycle(ring, req);
+	cq_post(ring, &req->cqe);
+	request_free(ring, req);
 }
 
 /* Without memory the error still arrives, only without its text. */
@@ -92,7 +81,7 @@ static __cold void finish_slowly(struct server_ring *ring, struct request *req)
 {
 	if (ring->stopped) {
 		drop_reply(req);
-		recycle(ring, req);
+		request_free(ring, req);
 		return;
 	}
 	if (req->cqe.res < 0)
@@ -213,13 +202,13 @@ void cq_discard_backlog(struct server_ring *ring)
 	list_for_each_safe(req, next, &ring->lent, link) {
 		*req->borrower = NULL;
 		list_del(&req->link);
-		recycle(ring, req);
+		request_free(ring, req);
 	}
 	list_for_each_safe(req, next, &ring->backlog, link) {
 		if (req->state == REQUEST_HELD)
 			*req->borrower = NULL;
 		drop_reply(req);
 		list_del(&req->link);
-		recycle(ring, req);
+		request_free(ring, req);
 	}
 }

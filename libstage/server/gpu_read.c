@@ -125,7 +125,7 @@ static int deliver_twin(struct request *req, struct download *download,
 {
 	int ret = 0;
 
-	memcpy(twin, entry, map_entry_size(&download->named->map));
+	memcpy(twin, entry, download->named->map.entry_size);
 	for_each_bit(field, req->map.fields) {
 		const struct value *value = to_value(entry->values[field]);
 
@@ -148,7 +148,7 @@ static int deliver_to_host(struct request *req, const struct map_entry *entry)
 	struct named_map *named = req->handle->named;
 	struct download *download =
 		calloc(1, sizeof(*download) + count_bits(req->map.fields) * sizeof(struct piece));
-	struct map_entry *twin = malloc(map_entry_size(&named->map));
+	struct map_entry *twin = malloc(named->map.entry_size);
 	int ret = download && twin ? 0 : fail_nomem();
 
 	if (!ret) {

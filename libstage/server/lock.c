@@ -4,11 +4,14 @@
 #include "server/ring.h"
 
 /*
- * A contender stays away for longer and longer. The holder then gets to do several requests while
- * the map is in its cache, which beats moving the map between processors for each one.
+ * Moving a map to another processor's cache costs more than a request does. So a contender stays
+ * away while another thread makes call after call, for up to PATIENCE, and then takes its own turn.
  */
-#define FIRST_BACKOFF 16
-#define LAST_BACKOFF  512
+#define FIRST_LOOK 250 /* nanoseconds: longer than the gap between such calls */
+#define LAST_LOOK  (2 * USEC)
+#define PATIENCE   (25 * USEC)
+/* Longer than a batch holds the lock. Past it, the holder has probably lost its CPU. */
+#define LONGEST_SPIN (60 * USEC)
 
 struct doorbells {
 	unsigned int nr;
@@ -23,17 +26,36 @@ bool server_trylock(struct server *server)
 	return true;
 }
 
-void server_lock(struct server *server)
+static bool spin_for_lock(struct server *server)
 {
-	for (unsigned int backoff = FIRST_BACKOFF;
-	     !server->spin.disabled && backoff <= LAST_BACKOFF; backoff *= 2) {
-		if (likely(server_trylock(server)))
-			return;
-		for (unsigned int i = 0; i < backoff; i++)
+	uint64_t start = clock_now(), now = start, look = FIRST_LOOK;
+
+	while (now - start < LONGEST_SPIN) {
+		uint32_t calls = load_relaxed(&server->host_calls);
+		bool busy;
+
+		for (uint64_t until = now + look; now < until; now = clock_now())
 			cpu_relax();
+		busy = load_relaxed(&server->host_calls) - calls > 1 && now - start < PATIENCE;
+		if (!busy && server_trylock(server))
+			return true;
+		look = busy ? min_u64(2 * look, LAST_LOOK) : FIRST_LOOK;
 	}
+	return false;
+}
+
+static __noinline void wait_for_lock(struct server *server)
+{
+	if (!server->spin.disabled && spin_for_lock(server))
+		return;
 	pthread_mutex_lock(&server->lock);
 	server->now = 0;
+}
+
+void server_lock(struct server *server)
+{
+	if (unlikely(!server_trylock(server)))
+		wait_for_lock(server);
 }
 
 /* Either step can give the other more to do, and publishing can find a client broken. */
@@ -82,7 +104,7 @@ static void publish(struct server *server, struct doorbells *later)
 	}
 }
 
-void server_unlock(struct server *server)
+static __noinline void finish_and_unlock(struct server *server)
 {
 	struct doorbells later;
 	bool wake_thread;
@@ -106,4 +128,13 @@ void server_unlock(struct server *server)
 	}
 	if (unlikely(wake_thread))
 		eventfd_write(server->wakeup.fd, 1);
+}
+
+void server_unlock(struct server *server)
+{
+	if (list_empty(&server->unpublished) && list_empty(&server->broken) &&
+	    list_empty(&server->memory_waiters) && !server->wake_thread)
+		pthread_mutex_unlock(&server->lock);
+	else
+		finish_and_unlock(server);
 }

@@ -43,7 +43,7 @@ int maps_create(struct server *server, struct description *desc, struct gpu *gpu
 	named->desc = desc;
 	named->refs = 1;
 	named->created = server_now(server);
-	named->entry_share = map_entry_size(&named->map) / config.nr_fields;
+	named->entry_share = named->map.entry_size / config.nr_fields;
 	named->id = id_table_add(&server->maps, named);
 	hash_add(&server->maps_by_name, &named->by_name, hash_string(desc->map.name));
 	list_init(&named->handles);

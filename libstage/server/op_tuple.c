@@ -5,6 +5,7 @@
 #include "core/tensor.h"
 #include "server/gpu.h"
 #include "server/opdef.h"
+#include "server/request.h"
 #include "server/value.h"
 
 static void drop_value(struct map *map, struct map_value *head)
@@ -22,31 +23,10 @@ static void drop_values(struct map *map, struct map_request *put)
 	}
 }
 
-/* A pop cannot be taken back, so it should not go to a process that is already dead. */
 static inline bool reader_is_gone(struct request *req)
 {
-	struct server_ring *ring = req->ring;
-
-	if (unlikely(ring->stopped))
-		return true;
-	return req->map.op == MAP_POP && !conn_is_host(ring->conn) &&
-	       conn_died(ring->conn, load_relaxed(&ring->mem.header->client_asleep));
-}
-
-static inline void write_record(struct request *req, char *dst, const struct value *value)
-{
-	struct stage_tensor_record *record = (void *)dst;
-	struct buffer *buffer = value->buffer;
-
-	memcpy(dst, &value->record, value->record_size);
-	if ((req->map.op != MAP_POP && !(req->read_flags & STAGE_SQE_TENTATIVE)) ||
-	    (buffer && buffer->refs > 1))
-		record->flags = STAGE_TENSOR_SHARED;
-	if (!buffer)
-		return;
-	buffer_get(buffer);
-	record->ref = ref_grant(req->ring->conn, buffer);
-	req->cqe.flags = STAGE_CQE_REFS;
+	return unlikely(req->ring->stopped) ||
+	       (req->map.op == MAP_POP && popper_is_gone(req->ring));
 }
 
 static __cold int check_max_bytes(const struct request *req, const struct map_entry *entry)
@@ -62,11 +42,11 @@ static __cold int check_max_bytes(const struct request *req, const struct map_en
 		    req->map.key, bytes, req->max_bytes);
 }
 
-static inline __attribute__((always_inline)) int
-write_reply(struct request *req, const struct map_entry *entry, bool aside)
+static __hot_inline int write_reply(struct request *req, const struct map_entry *entry, bool aside)
 {
 	const struct map_request *read = &req->map;
 	uint32_t len = read->op == MAP_LEASE ? sizeof(struct stage_lease_record) : 0, nr_refs = 0;
+	bool popped = read->op == MAP_POP || req->read_flags & STAGE_SQE_TENTATIVE;
 	char *dst;
 	int ret;
 
@@ -94,7 +74,7 @@ write_reply(struct request *req, const struct map_entry *entry, bool aside)
 	for_each_bit(field, read->fields) {
 		const struct value *value = to_value(entry->values[field]);
 
-		write_record(req, dst, value);
+		req->cqe.flags |= value_write(value, dst, req->ring->conn, popped);
 		dst += value->record_size;
 		req->cqe.nr_tensors++;
 	}
@@ -173,9 +153,6 @@ static int read_values(struct request *req, const struct stage_sqe *sqe)
 	}
 	return left ? fail(-EINVAL, "the put has %u bytes of arguments too many", left) : 0;
 }
-
-/* More than the server's records of any one put. */
-#define MAX_RECORDS_SIZE (128 << 10)
 
 int op_put(struct request *req, const struct stage_sqe *sqe)
 {

@@ -2,70 +2,16 @@
 #include <inttypes.h>
 
 #include "server/opdef.h"
+#include "server/request.h"
 
-/* Only puts and reads park with a handle. */
-static struct waits *waits_of(const struct request *req)
+void deadline_add(struct server *server, struct request *req)
 {
-	struct named_map *named = req->handle->named;
-
-	return req->cqe.opcode == STAGE_OP_PUT ? &named->put_waits : &named->read_waits;
-}
-
-static void wait_begins(struct waits *waits, uint64_t now)
-{
-	if (!waits->nr_parked++)
-		waits->since = now;
-}
-
-static void wait_ends(struct waits *waits, uint64_t began, uint64_t now)
-{
-	/* The 256 puts everything below 1024 ns in the first bucket. */
-	unsigned int bucket = log2_u64((now - began) | 256) / 2 - 4;
-
-	waits->times.buckets[min_u64(bucket, STAGE_WAIT_BUCKETS - 1)]++;
-	waits->times.total += now - began;
-	if (!--waits->nr_parked)
-		waits->times.stalled += now - waits->since;
-}
-
-void request_park(struct request *req)
-{
-	struct server_ring *ring = req->ring;
-	struct server *server = ring->server;
-
-	req->state = REQUEST_PARKED;
-	req->indexed = false;
-	ring->nr_parked++;
-	list_add_tail(&ring->parked, &req->link);
-	req->parked_at = server_now(server);
-	if (req->handle) {
-		list_add_tail(&req->handle->requests, &req->by_handle);
-		wait_begins(waits_of(req), req->parked_at);
-	}
-	if (!req->deadline)
-		return;
 	rank_queue_add(&server->deadlines, &req->by_deadline,
 		       (int64_t)min_u64(req->deadline, INT64_MAX));
 	if (req->deadline < server->wake_at) {
 		server->wake_at = req->deadline;
 		server->wake_thread = true;
 	}
-}
-
-void request_unpark(struct request *req)
-{
-	struct server_ring *ring = req->ring;
-
-	ring->nr_parked--;
-	list_unlink(&req->link);
-	if (req->handle) {
-		list_unlink(&req->by_handle);
-		wait_ends(waits_of(req), req->parked_at, server_now(ring->server));
-	}
-	if (unlikely(req->indexed))
-		hash_del(&ring->by_user_data, &req->by_user_data);
-	if (req->deadline)
-		rank_queue_del(&ring->server->deadlines, &req->by_deadline);
 }
 
 void request_cancel(struct request *req, int res)

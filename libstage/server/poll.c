@@ -119,18 +119,22 @@ static void note_visit(struct polling *polling)
 	store_relaxed(&polling->host_awake, true);
 }
 
-void server_submit(struct server_ring *ring)
+void server_end_visit(struct server *server)
 {
-	struct server *server = ring->server;
-
-	server_lock(server);
-	ring_serve(ring, UINT32_MAX);
+	store_relaxed(&server->host_calls, server->host_calls + 1);
 	if (server->polling.nr_rings) {
 		note_visit(&server->polling);
 		if (server->polling.standing_by)
 			poll_rings(server);
 	}
 	server_unlock(server);
+}
+
+void server_submit(struct server_ring *ring)
+{
+	server_lock(ring->server);
+	ring_serve(ring, UINT32_MAX);
+	server_end_visit(ring->server);
 }
 
 void server_assist(struct server_ring *ring)

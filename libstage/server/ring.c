@@ -30,7 +30,6 @@ static struct server_ring *ring_new(struct conn *conn, uint32_t entries)
 	ring->entries = entries;
 	ring->refs = 1;
 	ring->doorbell = (struct watch){ .fd = -1, .ready = on_doorbell };
-	list_init(&ring->free);
 	list_init(&ring->parked);
 	list_init(&ring->lent);
 	list_init(&ring->backlog);

@@ -27,7 +27,10 @@ struct request {
 	uint64_t deadline, parked_at;
 	uint64_t max_bytes; /* of a read */
 	void *spilled_args; /* the CQE's arguments, if they found no room in the ring */
-	struct list link;   /* in its ring's free, parked, lent or backlog list */
+	union {
+		struct list link; /* in its ring's parked, lent or backlog list */
+		struct request *next_free;
+	};
 	struct list by_handle;
 	union {
 		struct map_request map;
@@ -65,7 +68,8 @@ struct server_ring {
 
 	struct request *requests; /* one for each slot, so starting a request cannot fail */
 	uint32_t nr_touched, nr_parked;
-	struct list free, parked, lent, backlog;
+	struct request *free; /* a stack, through @next_free */
+	struct list parked, lent, backlog;
 	struct hash by_user_data;
 
 	struct list unpublished_link, polled_link, conn_link;
@@ -94,8 +98,7 @@ bool ring_has_work(const struct server_ring *ring);
 bool ring_serve(struct server_ring *ring, uint32_t limit);
 
 /* park.c */
-void request_park(struct request *req);
-void request_unpark(struct request *req);
+void deadline_add(struct server *server, struct request *req);
 void request_cancel(struct request *req, int res);
 /* Returns how many there were. */
 int ring_cancel_all(struct server_ring *ring);

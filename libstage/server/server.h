@@ -7,7 +7,7 @@
 #ifndef SERVER_SERVER_H
 #define SERVER_SERVER_H
 
-#include <stage/context.h>
+#include <stage/tensor.h>
 
 #include "io/ctx_mem.h"
 #include "io/endpoint.h"
@@ -49,6 +49,19 @@ int server_open_ring(struct server *server, uint32_t entries, struct server_ring
 void server_close_ring(struct server_ring *ring);
 /* Starts all that the ring has submitted. */
 void server_submit(struct server_ring *ring);
+
+/*
+ * A blocking put or pop of a whole, small tuple needs no ring if it can end at once. These return
+ * false or NULL, with nothing changed, for any other. A NULL key, or @any_key, lets the map pick.
+ */
+bool server_put_now(struct server *server, uint32_t handle, bool any_key, int64_t *key,
+		    const void *records, uint32_t len);
+/* Copies records that carry their payloads, @len bytes in all. NULL without memory. */
+typedef struct stage_tuple *tuple_maker(int64_t key,
+					const struct stage_tensor_record *const *records,
+					unsigned int nr, uint32_t len);
+struct stage_tuple *server_pop_now(struct server *server, uint32_t handle, const int64_t *key,
+				   tuple_maker *make);
 
 /*
  * While a thread spins for a completion on @ring, it calls server_assist() to serve the other

@@ -41,6 +41,7 @@ struct server {
 	uint64_t now;		 /* read at most once for each hold of the lock; 0 until then */
 	struct list unpublished; /* rings */
 
+	_Alignas(64) uint32_t host_calls; /* read without the lock, by those who wait for it */
 	_Alignas(64) struct polling polling;
 	_Alignas(64) struct recycler records;
 	struct map_env env;
@@ -118,5 +119,7 @@ void poll_ring_rang(struct server_ring *ring);
 void poll_forget_ring(struct server_ring *ring);
 void poll_forget_idle(struct server *server);
 uint64_t poll_on_thread(struct server *server);
+/* Gives up the lock after a request of the host's. */
+void server_end_visit(struct server *server);
 
 #endif

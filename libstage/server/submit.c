@@ -1,4 +1,5 @@
 /* Taking requests off a ring. The client can change its memory at any moment. */
+#include "server/express.h"
 #include "server/opdef.h"
 
 static bool sets_unused_member(const struct stage_sqe *sqe, unsigned int uses)
@@ -48,22 +49,16 @@ static int issue(struct request *req, const struct stage_sqe *sqe)
 	return def->issue(req, sqe);
 }
 
-static void start_request(struct server_ring *ring, const struct stage_sqe *sqe)
+static __noinline void start_next(struct server_ring *ring, uint32_t end)
 {
-	struct request *req = list_first(&ring->free, struct request, link);
+	struct stage_sqe sqe = *sq_peek(ring, end);
+	struct request *req;
 	int ret;
 
-	if (likely(req))
-		list_unlink(&req->link);
-	else
-		req = &ring->requests[ring->nr_touched++];
-	req->cqe = (struct stage_cqe){ .user_data = sqe->user_data, .opcode = sqe->opcode };
-	req->ring = ring;
-	req->handle = NULL;
-	req->state = REQUEST_STARTING;
-	req->deadline = sqe->deadline;
-
-	ret = issue(req, sqe);
+	compiler_barrier();
+	ring->sq_head++;
+	req = request_new(ring, sqe.opcode, sqe.user_data, sqe.deadline);
+	ret = issue(req, &sqe);
 	if (ret != OP_HANDLED)
 		request_finish(req, ret);
 	else if (req->state == REQUEST_STARTING)
@@ -88,18 +83,6 @@ static bool tail_is_sane(struct server_ring *ring, uint32_t tail)
 	return tail - ring->cq_head <= slots && tail - ring->sq_head <= slots;
 }
 
-/* @left entries have been published from the head on. */
-static void fetch_ahead(const struct server_ring *ring, uint32_t left)
-{
-	const struct ring_mem *mem = &ring->mem;
-
-	if (left > 2 * AHEAD_ENTRIES)
-		__builtin_prefetch(&mem->sqes[(ring->sq_head + 2 * AHEAD_ENTRIES) & mem->mask]);
-	if (left > AHEAD_ENTRIES)
-		fetch_args_to_read(mem->sq_args,
-				   &mem->sqes[(ring->sq_head + AHEAD_ENTRIES) & mem->mask].arg_off);
-}
-
 bool ring_serve(struct server_ring *ring, uint32_t limit)
 {
 	struct conn *conn = ring->conn;
@@ -117,12 +100,10 @@ bool ring_serve(struct server_ring *ring, uint32_t limit)
 	refs_collect_released(conn);
 	nr = min_u64(tail - ring->sq_head, limit);
 	ring->submitted += nr;
-	while (nr--) {
-		struct stage_sqe sqe = ring->mem.sqes[ring->sq_head++ & ring->mem.mask];
-
-		fetch_ahead(ring, nr);
-		compiler_barrier();
-		start_request(ring, &sqe);
+	for (uint32_t end = ring->sq_head + nr, head; (head = ring->sq_head) != end;) {
+		express_serve(ring, end);
+		if (ring->sq_head == head)
+			start_next(ring, end);
 	}
 	ring_mark_unpublished(ring);
 	if (conn->stocked)

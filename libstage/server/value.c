@@ -6,11 +6,6 @@
 #include "core/tensor.h"
 #include "server/gpu.h"
 
-static size_t value_size(uint32_t record_size)
-{
-	return offsetof(struct value, record) + record_size;
-}
-
 static int check_tensor(const struct stage_field_record *field,
 			const struct stage_tensor_record *record)
 {
@@ -89,13 +84,9 @@ int value_read(struct handle *handle, unsigned int field, const char *args, uint
 		return field_blame(named->desc, field, fail(-EINVAL, "its record is malformed"));
 
 	size = record_size(&head);
-	value = recycler_alloc(&server->records, value_size(size));
+	value = value_new(server, size, head.nbytes);
 	if (unlikely(!value))
 		return fail_nomem();
-	value->head = (struct map_value){ .nbytes = head.nbytes };
-	value->buffer = NULL;
-	value->record_size = size;
-	value->charge = 0;
 	value->record = head;
 	memcpy(record_shape(&value->record), args + sizeof(head), size - sizeof(head));
 
@@ -120,12 +111,4 @@ int value_read(struct handle *handle, unsigned int field, const char *args, uint
 	value->charge = value_size(size) + named->entry_share;
 	*valuep = value;
 	return 0;
-}
-
-void value_free(struct server *server, struct value *value)
-{
-	if (value->buffer)
-		buffer_put(value->buffer);
-	pool_uncharge(&server->pool, value->charge);
-	recycler_free(&server->records, value, value_size(value->record_size));
 }

@@ -1,0 +1,113 @@
+/* The smallest steps of the engine, which its general code and its shortcuts both inline. */
+#ifndef MAP_STEPS_H
+#define MAP_STEPS_H
+
+#include "map/map.h"
+
+static inline int64_t entry_key(const struct map_entry *entry)
+{
+	return (int64_t)entry->by_key.key;
+}
+
+static inline bool entry_has_slot(const struct map_entry *entry)
+{
+	return entry->state >= ENTRY_ARRIVING;
+}
+
+static __hot_inline struct map_entry *entry_new(struct map *map, int64_t key)
+{
+	struct map_entry *entry = recycler_alloc(map->env->records, map->entry_size);
+
+	if (unlikely(!entry))
+		return NULL;
+	entry->fields = 0;
+	entry->bytes = 0;
+	entry->state = ENTRY_ABSENT;
+	entry->nr_copies = 0;
+	entry->deliveries = 0;
+	list_init(&entry->readers);
+	list_init(&entry->puts);
+	hash_add(&map->entries, &entry->by_key, key);
+	return entry;
+}
+
+static inline void entry_free(struct map *map, struct map_entry *entry)
+{
+	hash_del(&map->entries, &entry->by_key);
+	recycler_free(map->env->records, entry, map->entry_size);
+}
+
+static inline void entry_free_if_unused(struct map *map, struct map_entry *entry)
+{
+	if (entry->state == ENTRY_ABSENT && list_empty(&entry->readers) && list_empty(&entry->puts))
+		entry_free(map, entry);
+}
+
+static inline void entry_queue_as_ready(struct map *map, struct map_entry *entry)
+{
+	entry->group = &map->ready.whole;
+	entry->group->users++;
+	rank_queue_add(&entry->group->queue, &entry->by_rank,
+		       map->config.ordered ? entry_key(entry) : (int64_t)map->clock++);
+}
+
+static inline void count_bytes_put(struct map *map, uint64_t bytes)
+{
+	map->counts.bytes += bytes;
+	map->counts.bytes_put += bytes;
+	raise_peak(&map->counts.peak_bytes, map->counts.bytes);
+}
+
+static inline void auto_key_given(struct map *map, int64_t key)
+{
+	map->auto_key = key + 1;
+	map->auto_skip = key + 1;
+}
+
+static inline void key_left(struct map *map, int64_t key)
+{
+	if (unlikely(key >= map->auto_key && key < map->auto_skip))
+		map->auto_skip = key;
+}
+
+static inline void read_park(struct map *map, struct map_request *read, struct map_entry *entry)
+{
+	read->arrival = map->clock++;
+	read->entry = entry;
+	read->parked = true;
+	list_add_tail(&map->reads, &read->by_age);
+	map->counts.parked_reads++;
+}
+
+static inline void read_park_for_key(struct map *map, struct map_request *read,
+				     struct map_entry *entry)
+{
+	read_park(map, read, entry);
+	list_add_tail(&entry->readers, &read->by_key);
+}
+
+/* The read has joined @group. */
+static inline void read_park_for_any(struct map *map, struct map_request *read,
+				     struct mask_group *group)
+{
+	read_park(map, read, NULL);
+	read->group = group;
+	rank_queue_add(&group->queue, &read->by_rank, (int64_t)read->arrival);
+	map->counts.parked_any_reads++;
+}
+
+static inline void read_unpark(struct map *map, struct map_request *read)
+{
+	if (read->any_key) {
+		rank_queue_del(&read->group->queue, &read->by_rank);
+		mask_group_leave(&map->any_reads, read->group);
+		map->counts.parked_any_reads--;
+	} else {
+		list_unlink(&read->by_key);
+	}
+	read->parked = false;
+	list_unlink(&read->by_age);
+	map->counts.parked_reads--;
+}
+
+#endif
