@@ -38,7 +38,7 @@ machine() {
 	fake spare/configure <<<': >Makefile'
 	fake tree/tools/examples/fashion-mnist </dev/null
 	mkdir -p "$unpacked"/{boot,usr/bin}
-	touch "$unpacked"/{boot/vmlinuz,usr/bin/busybox,usr/bin/promtool}
+	touch "$unpacked"/{boot/vmlinuz,usr/bin/{busybox,promtool,redis-server}}
 }
 
 # package NAME DEPENDENCY FILE...: adds to the archive. Each file holds the package's name.
@@ -227,6 +227,32 @@ test_commands_configure_once_then_run() {
 	bootstrap bench
 	assert_status 0
 	assert_calls 'make,make bench'
+}
+
+test_bench_gets_the_peers_and_starts_no_daemon() {
+	machine_with_archive
+	fake bin/dpkg-query <<<"[[ \${!#} != @(libzmq3-dev|iceoryx|redis*) ]] && echo installed"
+	package iceoryx libc6
+	package redis-tools libc6 usr/bin/redis-check-rdb usr/bin/redis-cli
+	bootstrap bench
+	assert_status 0
+	assert_calls "$(printf 'apt-get %s,' update 'install -y libzmq3-dev iceoryx' \
+		'download redis-tools')autoreconf -i,configure,make,make bench"
+	assert_unpacked usr/bin/redis-server:redis-tools
+	grep -q '^uv pip install .* torch==' calls
+}
+
+test_bench_runs_without_its_peers() {
+	machine 0 libzmq3-dev
+	rm "$unpacked/usr/bin/redis-server"
+	fake bin/apt-get <<<'exit 100'
+	fake spare/bin/pip <<<'exit 1'
+	bootstrap bench
+	assert_status 0
+	assert_output 'some peers will be missing'
+	assert_output 'Redis will be missing'
+	assert_output 'TensorFlow will be missing'
+	assert_eq 'make bench' "$(tail -n 1 calls)"
 }
 
 test_failures_reach_the_exit_status() {
