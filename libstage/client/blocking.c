@@ -84,7 +84,7 @@ static __noinline int put_on_ring(struct stage_map *map, const int64_t *key,
 
 static inline bool may_call_directly(const struct stage_map *map)
 {
-	return likely(map) && map->server && !ctx_inherited(map->ctx);
+	return likely(map) && map->conn && !ctx_inherited(map->ctx);
 }
 
 static int put(struct stage_map *map, const int64_t *key, const struct stage_tensor *tensors,
@@ -97,7 +97,7 @@ static int put(struct stage_map *map, const int64_t *key, const struct stage_ten
 	if (may_call_directly(map) && nr <= MAX_DIRECT_FIELDS &&
 	    put_is_plain(map, tensors, nr, opts, STAGE_NOWAIT | STAGE_WAIT))
 		len = write_small_records(records, tensors, nr);
-	if (!len || !server_put_now(map->server, map->id, !key, &chosen, records, len))
+	if (!len || !server_put_now(map->conn, map->id, !key, &chosen, records, len))
 		return put_on_ring(map, key, tensors, nr, opts, keyp);
 	if (keyp)
 		*keyp = chosen;
@@ -153,7 +153,7 @@ static inline int pop(struct stage_map *map, const int64_t *key, const struct st
 	struct stage_tuple *tuple = NULL;
 
 	if (may_call_directly(map) && tuplep && opts_are_plain(opts, STAGE_NOWAIT))
-		tuple = server_pop_now(map->server, map->id, key, tuple_from_small_records);
+		tuple = server_pop_now(map->conn, map->id, key, tuple_from_small_records);
 	if (!tuple)
 		return read_tuple(map, STAGE_OP_POP, key, opts, tuplep);
 	*tuplep = tuple;

@@ -5,7 +5,13 @@
 
 #include "client/call.h"
 #include "client/gpu.h"
+#include "core/clock.h"
 #include "core/opts.h"
+#include "server/server.h"
+
+/* Between tries to reach a server that is not there yet. */
+#define FIRST_PAUSE   (1 * STAGE_MSEC)
+#define LONGEST_PAUSE (50 * STAGE_MSEC)
 
 #define OPEN_FLAGS (STAGE_OPEN_LISTEN | STAGE_OPEN_WAIT | STAGE_OPEN_NO_SPIN | STAGE_OPEN_RESTART)
 
@@ -60,6 +66,24 @@ static int ctx_new(const char *endpoint, uint32_t flags, struct stage_ctx **ctxp
 	return 0;
 }
 
+static int connect_patiently(struct stage_ctx *ctx, const struct stage_open_opts *opts)
+{
+	bool wait = opts->flags & STAGE_OPEN_WAIT;
+
+	for (uint64_t pause = FIRST_PAUSE;; pause = min_u64(2 * pause, LONGEST_PAUSE)) {
+		int ret = transport_connect(ctx, opts);
+		struct timespec left;
+
+		if (ret != -EAGAIN && !(wait && (ret == -ECONNREFUSED || ret == -ECONNRESET)))
+			return ret;
+		if (deadline_passed(opts->deadline))
+			return fail(-ETIMEDOUT, "timed out: %s", stage_last_error());
+		left = time_until(earlier_deadline(opts->deadline, stage_deadline(pause)));
+		if (nanosleep(&left, NULL) && !(opts->flags & STAGE_OPEN_RESTART))
+			return fail_errno("cannot wait for \"%s\"", ctx->endpoint.text);
+	}
+}
+
 int stage_open(const char *endpoint, const struct stage_open_opts *given, struct stage_ctx **ctxp)
 {
 	struct stage_open_opts opts;
@@ -72,7 +96,11 @@ int stage_open(const char *endpoint, const struct stage_open_opts *given, struct
 		return ret;
 	host = !endpoint || opts.flags & STAGE_OPEN_LISTEN;
 	ret = check_opts(&opts, &ctx->endpoint, host);
-	ret = ret ?: host ? transport_host(ctx, &opts) : transport_connect(ctx, &opts);
+	if (!ret && host)
+		ret = transport_host(ctx,
+				     &(struct server_config){ &ctx->endpoint, &opts, ctx->io });
+	else if (!ret)
+		ret = connect_patiently(ctx, &opts);
 	if (ret) {
 		ctx_free(ctx);
 		return ret;

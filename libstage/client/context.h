@@ -35,8 +35,8 @@ struct transport {
 
 struct stage_ctx {
 	const struct transport *transport;
-	void *link;	       /* the transport's own state */
-	struct server *server; /* if it is in this process */
+	void *link;	   /* the transport's own state */
+	struct conn *conn; /* if the server is in this process */
 	char *pool;
 	struct ctx_mem *mem;
 	int server_pidfd; /* or -1 */
@@ -60,8 +60,12 @@ struct stage_ctx {
 	} spare_slots[NR_SPARE_SLOTS];
 };
 
+struct peer;
+struct server_config;
+
 /* Each sets the transport and what it supplies. */
-int transport_host(struct stage_ctx *ctx, const struct stage_open_opts *opts);
+int transport_host(struct stage_ctx *ctx, const struct server_config *config);
+int transport_guest(struct stage_ctx *ctx, struct stage_ctx *host, const struct peer *peer);
 int transport_connect(struct stage_ctx *ctx, const struct stage_open_opts *opts);
 
 void ctx_put(struct stage_ctx *ctx);
@@ -70,7 +74,7 @@ __cold int ctx_lost(struct stage_ctx *ctx);
 
 static inline bool ctx_hosts(const struct stage_ctx *ctx)
 {
-	return ctx->server;
+	return ctx->conn;
 }
 
 static inline bool ctx_inherited(const struct stage_ctx *ctx)

@@ -96,7 +96,7 @@ static struct stage_map *map_new(void *room, struct stage_ctx *ctx, uint32_t id,
 	map->ctx = ctx;
 	map->id = id;
 	map->on_gpu = !all_zero(record->map.uuid, sizeof(record->map.uuid));
-	map->server = map->on_gpu ? NULL : ctx->server;
+	map->conn = map->on_gpu ? NULL : ctx->conn;
 	map->all_fields = low_bits(nr);
 	map->record = record;
 	map->desc = (struct stage_map_desc){

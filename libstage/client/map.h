@@ -7,7 +7,7 @@
 
 struct stage_map {
 	struct stage_ctx *ctx;
-	struct server *server; /* if it is in this process, and the map is on the CPU */
+	struct conn *conn; /* if the server is in this process, and the map is on the CPU */
 	uint32_t id;
 	bool on_gpu;
 	uint64_t all_fields;

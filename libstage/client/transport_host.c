@@ -1,4 +1,4 @@
-/* The transport of a context that hosts its server: function calls. */
+/* The transport of a context that hosts its server, or is its guest: function calls. */
 #include "client/ring.h"
 #include "server/server.h"
 
@@ -6,7 +6,7 @@ static int host_open_ring(struct stage_ring *ring, uint32_t entries)
 {
 	struct server_ring *server_ring;
 	struct ring_grant grant;
-	int ret = server_open_ring(ring->ctx->server, entries, &server_ring, &grant);
+	int ret = server_open_ring(ring->ctx->conn, entries, &server_ring, &grant);
 
 	if (ret)
 		return ret;
@@ -39,52 +39,76 @@ static void host_leave(struct stage_ring *ring, bool to_sleep)
 
 static void host_released(struct stage_ctx *ctx)
 {
-	server_wake_for_release(ctx->server);
+	server_wake_for_release(ctx->conn);
 }
 
 static void host_close(struct stage_ctx *ctx)
 {
-	server_stop(ctx->server);
+	server_stop(server_of(ctx->conn));
 }
 
 static void host_free(struct stage_ctx *ctx)
 {
-	server_free(ctx->server);
+	server_free(server_of(ctx->conn));
 }
 
+static void guest_close(struct stage_ctx *ctx)
+{
+	server_close_guest(ctx->conn, true);
+}
+
+static void guest_free(struct stage_ctx *ctx)
+{
+	server_free_guest(ctx->conn);
+}
+
+#define CALLING_IN                                                                     \
+	.open_ring = host_open_ring, .close_ring = host_close_ring, .kick = host_kick, \
+	.assist = host_assist, .leave = host_leave, .released = host_released
+
 static const struct transport host_transport = {
-	.open_ring = host_open_ring,
-	.close_ring = host_close_ring,
-	.kick = host_kick,
-	.assist = host_assist,
-	.leave = host_leave,
-	.released = host_released,
+	CALLING_IN,
 	.close = host_close,
 	.free = host_free,
+};
+
+static const struct transport guest_transport = {
+	CALLING_IN,
+	.close = guest_close,
+	.free = guest_free,
 };
 
 int stage_adopt(struct stage_ctx *ctx, int sock)
 {
 	int ret = ctx_check(ctx);
 
-	if (!ret && !ctx_hosts(ctx))
+	if (!ret && ctx->transport != &host_transport)
 		ret = fail(-EINVAL, "only the context that hosts a server can give it a client");
-	return ret ?: server_adopt(ctx->server, sock);
+	return ret ?: server_adopt(server_of(ctx->conn), sock);
 }
 
-int transport_host(struct stage_ctx *ctx, const struct stage_open_opts *opts)
+static int move_in(struct stage_ctx *ctx, const struct transport *transport,
+		   const struct host_memory *memory)
 {
-	const struct server_config config = { &ctx->endpoint, opts, ctx->io };
-	struct host_memory memory;
-	struct server *server;
-	int ret = server_start(&config, &server, &memory);
-
-	if (ret)
-		return ret;
-	ctx->transport = &host_transport;
-	ctx->server = server;
-	ctx->pool = memory.pool;
-	ctx->mem = memory.ctx;
+	ctx->transport = transport;
+	ctx->conn = memory->conn;
+	ctx->pool = memory->pool;
+	ctx->mem = memory->ctx;
 	ctx->features = SERVER_FEATURES;
 	return 0;
+}
+
+int transport_host(struct stage_ctx *ctx, const struct server_config *config)
+{
+	struct host_memory memory;
+
+	return server_start(config, &memory) ?: move_in(ctx, &host_transport, &memory);
+}
+
+int transport_guest(struct stage_ctx *ctx, struct stage_ctx *host, const struct peer *peer)
+{
+	struct host_memory memory;
+
+	return server_add_guest(server_of(host->conn), peer, &memory) ?:
+		       move_in(ctx, &guest_transport, &memory);
 }

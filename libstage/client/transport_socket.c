@@ -7,9 +7,6 @@
 #include "io/socket.h"
 #include "io/ticket.h"
 
-/* Between tries to reach a server that is not there yet. */
-#define FIRST_PAUSE   (1 * STAGE_MSEC)
-#define LONGEST_PAUSE (50 * STAGE_MSEC)
 /* A server that is stopped will still find the goodbye queued, so closing need not hang on it. */
 #define GOODBYE_PATIENCE STAGE_SEC
 
@@ -245,7 +242,7 @@ static int shake_hands(struct stage_ctx *ctx, const struct stage_open_opts *opts
 	return 0;
 }
 
-static int try_connect(struct stage_ctx *ctx, const struct stage_open_opts *opts)
+int transport_connect(struct stage_ctx *ctx, const struct stage_open_opts *opts)
 {
 	int sock = is_chardev(&ctx->endpoint) ? ticket_connect(&ctx->endpoint) :
 						endpoint_connect(&ctx->endpoint);
@@ -268,22 +265,4 @@ static int try_connect(struct stage_ctx *ctx, const struct stage_open_opts *opts
 	if (ret)
 		socket_free(ctx);
 	return ret;
-}
-
-int transport_connect(struct stage_ctx *ctx, const struct stage_open_opts *opts)
-{
-	bool wait = opts->flags & STAGE_OPEN_WAIT;
-
-	for (uint64_t pause = FIRST_PAUSE;; pause = min_u64(2 * pause, LONGEST_PAUSE)) {
-		int ret = try_connect(ctx, opts);
-		struct timespec left;
-
-		if (ret != -EAGAIN && !(wait && (ret == -ECONNREFUSED || ret == -ECONNRESET)))
-			return ret;
-		if (deadline_passed(opts->deadline))
-			return fail(-ETIMEDOUT, "timed out: %s", stage_last_error());
-		left = time_until(earlier_deadline(opts->deadline, stage_deadline(pause)));
-		if (nanosleep(&left, NULL) && !(opts->flags & STAGE_OPEN_RESTART))
-			return fail_errno("cannot wait for \"%s\"", ctx->endpoint.text);
-	}
 }

@@ -31,7 +31,8 @@ int doorbell_drain(int sock);
 struct peer {
 	pid_t pid; /* 0 if it is in a namespace that this process cannot see */
 	uid_t uid;
-	int pidfd; /* -1 if it is this process, or the system offers none */
+	int pidfd;     /* -1 if it is this process, or the system offers none */
+	char host[46]; /* its address, if @pid is a process of another host */
 };
 
 /* -ECONNRESET if the process has already ended. */

@@ -1,6 +1,7 @@
 /* Taking in new connections, and turning away those that cannot be served. */
 #include <fcntl.h>
 
+#include "io/barrier.h"
 #include "io/fd.h"
 #include "server/conn.h"
 
@@ -12,16 +13,14 @@ static int take_connection(struct server *server)
 static void refuse(struct server *server, int sock, int err)
 {
 	control_reply(sock, err, &(struct stage_reply){ 0 }, NULL);
-	server_lock(server);
-	server->refused++;
-	server_unlock(server);
+	server_count_refusal(server, false);
 }
 
 static int vet(struct server *server, const struct peer *peer, bool vouched_for)
 {
 	if (!vouched_for && !endpoint_trusts(&server->endpoint, peer->uid))
 		return fail(-EACCES, "the endpoint is private to another user");
-	if (server->nr_conns >= STAGE_MAX_CLIENTS)
+	if (load_relaxed(&server->nr_conns) >= STAGE_MAX_CLIENTS)
 		return fail(-E2BIG, "a server is limited to %d clients (STAGE_MAX_CLIENTS)",
 			    STAGE_MAX_CLIENTS);
 	return 0;

@@ -1,6 +1,7 @@
 /* A connection's life. */
 #include "server/conn.h"
 
+#include "io/barrier.h"
 #include "io/fd.h"
 #include "server/gpu.h"
 
@@ -23,7 +24,7 @@ int conn_new(struct server *server, int sock, const struct peer *peer, struct co
 
 	server_lock(server);
 	list_add_tail(&server->conns, &conn->link);
-	server->nr_conns++;
+	store_relaxed(&server->nr_conns, server->nr_conns + 1);
 	conn->serial = ++server->last_conn_serial;
 	server_unlock(server);
 	*connp = conn;
@@ -91,7 +92,7 @@ void conn_free(struct conn *conn)
 	segments_forget(conn);
 	list_del(&conn->link);
 	list_del(&conn->broken_link);
-	server->nr_conns--;
+	store_relaxed(&server->nr_conns, server->nr_conns - 1);
 	server_unlock(server);
 
 	list_for_each_safe(ring, next, &conn->rings, conn_link)

@@ -42,9 +42,10 @@ struct conn {
 	struct shelf shelves[STAGE_NR_SHELVES];
 };
 
+/* Its guests count as the host, since they call in too. */
 static inline bool conn_is_host(const struct conn *conn)
 {
-	return conn == conn->server->host;
+	return conn->messages.fd < 0;
 }
 
 /* conn.c. These three take the lock themselves. The connection owns the socket and the pidfd. */

@@ -1,17 +1,33 @@
-/* The server's own devices, and placing maps on them. The CPU comes first, then GPUs by id. */
+/* Devices, and placing maps on them. The CPU comes first, then GPUs by id, then other tasks'. */
 #include <stdio.h>
 #include <string.h>
 
 #include "gpu/ordinal.h"
 #include "server/gpu.h"
 
-int devices_init(struct server *server, const struct stage_open_opts *opts)
+static int remember_tasks(struct server *server, const struct server_config *config)
 {
+	if (!config->nr_tasks)
+		return 0;
+	server->tasks = calloc(config->nr_tasks, sizeof(*server->tasks));
+	if (!server->tasks)
+		return fail_nomem();
+	for (size_t i = 0; i < config->nr_tasks; i++)
+		if (!stage_device_name_same_address_space(&config->tasks[i].name,
+							  &server->own_name))
+			server->tasks[server->nr_tasks++] = config->tasks[i];
+	return 0;
+}
+
+int devices_init(struct server *server, const struct server_config *config)
+{
+	const struct stage_open_opts *opts = config->opts;
 	stage_device_text name;
 	int ret = stage_device_name_full(opts->job ?: "localhost", opts->replica, opts->task, "CPU",
 					 0, name);
 
 	ret = ret ?: stage_device_name_parse(name, &server->own_name);
+	ret = ret ?: remember_tasks(server, config);
 	ret = ret ?: stage_device_set_new(&server->devices);
 	ret = ret   ?:
 		      stage_device_set_add(server->devices,
@@ -25,6 +41,7 @@ void devices_destroy(struct server *server)
 {
 	gpus_destroy(server);
 	stage_device_set_free(server->devices);
+	free(server->tasks);
 }
 
 int devices_add_gpu(struct server *server, int id, int ordinal, const struct gpu_info *info)
@@ -49,6 +66,61 @@ int devices_add_gpu(struct server *server, int id, int ordinal, const struct gpu
 const char *devices_name(const struct server *server, uint32_t position)
 {
 	return stage_device_set_get(server->devices, (int)position)->name;
+}
+
+/* Of another task's devices, only the CPU is known without asking it. */
+static int stat_task(const struct server *server, uint64_t index, struct stage_device_stats *stats)
+{
+	const struct cluster_task *task;
+
+	if (index >= server->nr_tasks)
+		return 0;
+	task = &server->tasks[index];
+	stats->priority = stage_device_set_type_priority(server->devices, "CPU");
+	stats->numa_node = -1;
+	stats->cuda_ordinal = -1;
+	memcpy(stats->endpoint, task->endpoint, sizeof(task->endpoint));
+	return stage_device_name_full(task->name.job, task->name.replica, task->name.task, "CPU", 0, stats->name) ?:
+		       1;
+}
+
+int devices_stat(const struct server *server, uint64_t position, struct stage_device_stats *stats)
+{
+	uint64_t nr_own = stage_device_set_count(server->devices);
+	const struct stage_device_attrs *attrs;
+
+	if (position >= nr_own)
+		return gpus_discover(server->gpus) ?: stat_task(server, position - nr_own, stats);
+	attrs = stage_device_set_get(server->devices, (int)position);
+	stats->priority = stage_device_set_type_priority(server->devices, attrs->type);
+	stats->numa_node = attrs->numa_node;
+	stats->cuda_ordinal = attrs->cuda_ordinal;
+	stats->memory = attrs->memory;
+	memcpy(stats->uuid, attrs->uuid, sizeof(stats->uuid));
+	snprintf(stats->name, sizeof(stats->name), "%s", attrs->name);
+	return 1;
+}
+
+/* A map lives in the server that was asked for it, so the caller has to ask the other task. */
+static int check_own_task(const struct server *server, const struct stage_device_spec *spec,
+			  const char *device)
+{
+	struct stage_device_name wanted = spec->name;
+
+	wanted.type[0] = '\0';
+	wanted.id = STAGE_DEVICE_ANY;
+	if (stage_device_name_is_specification(&wanted, &server->own_name))
+		return 0;
+	for (size_t i = 0; i < server->nr_tasks; i++) {
+		const struct cluster_task *task = &server->tasks[i];
+
+		if (stage_device_name_is_specification(&wanted, &task->name))
+			return fail(
+				-ENODEV,
+				"\"%s\" is a device of another task: open the map at the endpoint /job:%s/task:%d, which is %s",
+				device, task->name.job, task->name.task, task->endpoint);
+	}
+	return 0;
 }
 
 static const uint8_t *recall_ordinal(const struct gpus *gpus, uint64_t tag)
@@ -116,7 +188,8 @@ int devices_place(const struct conn *conn, struct stage_map_record *map, struct 
 	struct server *server = conn->server;
 	const struct stage_device_attrs *attrs;
 	struct stage_device_spec spec;
-	int ret = stage_device_spec_parse(map->device, &spec);
+	int ret = stage_device_spec_parse(map->device, &spec) ?:
+			  check_own_task(server, &spec, map->device);
 
 	if (!ret && strcmp(spec.name.type, "CPU") != 0)
 		ret = gpus_discover(server->gpus) ?: translate_ordinal(server, conn, &spec, map);

@@ -83,6 +83,16 @@ static const char *why_timed_out(char *reason, const struct request *req)
 	}
 }
 
+static const char *who_died(char *reason, struct request *req)
+{
+	const struct peer *writer = handle_take_death(req->handle);
+
+	req->cqe.value = writer->pid;
+	snprintf(reason, REASON_SIZE, "a watched writer, process %d%s%s, died", writer->pid,
+		 writer->host[0] ? " on " : "", writer->host);
+	return reason;
+}
+
 /* NULL if the message has been set already. */
 static const char *find_reason(char *reason, struct request *req, int res)
 {
@@ -111,10 +121,7 @@ static const char *find_reason(char *reason, struct request *req, int res)
 	case -ETIMEDOUT:
 		return why_timed_out(reason, req);
 	case -EOWNERDEAD:
-		req->cqe.value = handle_take_death(req->handle);
-		snprintf(reason, REASON_SIZE, "a watched writer, process %d, died",
-			 (int)req->cqe.value);
-		return reason;
+		return who_died(reason, req);
 	case -EPIPE:
 		return "the map is finished";
 	case -ENOMEM:

@@ -79,15 +79,16 @@ static inline struct stage_tuple *copy_out(struct map *map, struct map_entry *en
 	return make(entry_key(entry), records, nr, len);
 }
 
-struct stage_tuple *server_pop_now(struct server *server, uint32_t handle, const int64_t *key,
+struct stage_tuple *server_pop_now(struct conn *conn, uint32_t handle, const int64_t *key,
 				   tuple_maker *make)
 {
+	struct server *server = conn->server;
 	struct run run = { .any_key = !key };
 	struct stage_tuple *tuple = NULL;
 	struct map_entry *entry = NULL;
 
 	server_lock(server);
-	if (run_begin(&run, server->host, handle))
+	if (run_begin(&run, conn, handle))
 		entry = find_entry(&run, key ? *key : 0);
 	if (entry && calm_is_whole(&run.named->map, entry))
 		tuple = copy_out(&run.named->map, entry, make);

@@ -199,16 +199,16 @@ void express_puts(const struct run *run, uint32_t end)
 	serve_run(*run, end, serve_put);
 }
 
-bool server_put_now(struct server *server, uint32_t handle, bool any_key, int64_t *key,
+bool server_put_now(struct conn *conn, uint32_t handle, bool any_key, int64_t *key,
 		    const void *records, uint32_t len)
 {
 	struct put put = { .key = *key, .args = records, .len = len };
 	struct run run = { .any_key = any_key };
 	bool done;
 
-	server_lock(server);
-	done = run_begin(&run, server->host, handle) && put_now(&run, &put);
-	server_end_visit(server);
+	server_lock(conn->server);
+	done = run_begin(&run, conn, handle) && put_now(&run, &put);
+	server_end_visit(conn->server);
 	*key = put.key;
 	return done;
 }

@@ -46,13 +46,13 @@ void handle_close(struct handle *handle)
 	free(handle);
 }
 
-pid_t handle_take_death(struct handle *handle)
+const struct peer *handle_take_death(struct handle *handle)
 {
 	const struct named_map *named = handle->named;
 
 	if (named->nr_deaths - handle->deaths_reported > REMEMBERED_DEATHS)
 		handle->deaths_reported = named->nr_deaths - REMEMBERED_DEATHS;
-	return named->dead_writers[handle->deaths_reported++ % REMEMBERED_DEATHS];
+	return &named->dead_writers[handle->deaths_reported++ % REMEMBERED_DEATHS];
 }
 
 static struct request *first_parked_read(struct handle *handle)
@@ -70,7 +70,7 @@ static void report_death(struct named_map *named, const struct conn *conn)
 	struct handle *handle;
 
 	named->last_dead = conn;
-	named->dead_writers[named->nr_deaths++ % REMEMBERED_DEATHS] = conn->peer.pid;
+	named->dead_writers[named->nr_deaths++ % REMEMBERED_DEATHS] = conn->peer;
 	list_for_each(handle, &named->handles, link) {
 		struct request *req = first_parked_read(handle);
 

@@ -29,7 +29,7 @@ struct named_map {
 	uint64_t created;
 	uint32_t nr_handles;
 	char *abort_message;
-	pid_t *dead_writers; /* a circular log, there once a watched handle has been opened */
+	struct peer *dead_writers; /* a circular log, there once a watched handle has been opened */
 	uint64_t nr_deaths;
 	const struct conn *last_dead; /* during conn_close(), so that a process dies only once */
 };
@@ -59,7 +59,7 @@ int handle_open(struct conn *conn, struct named_map *named, bool watched, struct
 void handle_close(struct handle *handle);
 void handles_close_all(struct conn *conn, bool orderly);
 /* Counts one unreported death as reported, and returns the process. */
-pid_t handle_take_death(struct handle *handle);
+const struct peer *handle_take_death(struct handle *handle);
 
 /* An id's high bits are a serial number, so that a stale one does not reach another map. */
 #define HANDLE_INDEX_BITS 19

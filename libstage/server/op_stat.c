@@ -238,19 +238,11 @@ static int stat_next_wait(struct request *req, struct server *server, uint64_t *
 
 static int stat_next_device(struct request *req, const struct server *server, uint64_t *cursor)
 {
-	const struct stage_device_attrs *attrs =
-		stage_device_set_get(server->devices, (int)min_u64(*cursor, INT32_MAX));
 	struct stage_device_stats stats = { 0 };
-	int ret = attrs ? 0 : gpus_discover(server->gpus);
+	int ret = devices_stat(server, *cursor, &stats);
 
-	if (!attrs)
+	if (ret <= 0)
 		return ret == -EINPROGRESS ? gpus_await(req) : ret;
-	stats.priority = stage_device_set_type_priority(server->devices, attrs->type);
-	stats.numa_node = attrs->numa_node;
-	stats.cuda_ordinal = attrs->cuda_ordinal;
-	stats.memory = attrs->memory;
-	memcpy(stats.uuid, attrs->uuid, sizeof(stats.uuid));
-	snprintf(stats.name, sizeof(stats.name), "%s", attrs->name);
 	++*cursor;
 	return send_record(req, &stats, sizeof(stats));
 }

@@ -39,15 +39,48 @@ static struct server *server_new(const struct server_config *config)
 	return server;
 }
 
-static int connect_host(struct server *server)
+int server_add_guest(struct server *server, const struct peer *peer, struct host_memory *memory)
 {
-	const struct peer self = { getpid(), geteuid(), -1 };
-	int ret = conn_new(server, -1, &self, &server->host) ?: conn_share_memory(server->host);
+	struct conn *conn;
+	int ret = conn_new(server, -1, peer, &conn);
 
-	if (ret < 0)
+	if (ret)
 		return ret;
+	ret = conn_share_memory(conn);
+	if (ret < 0) {
+		conn_free(conn);
+		return ret;
+	}
 	fd_close(ret);
+	*memory = (struct host_memory){ server->pool.shm.base, conn->mem, conn };
 	return 0;
+}
+
+void server_close_guest(struct conn *conn, bool orderly)
+{
+	server_lock(conn->server);
+	conn_close(conn, orderly);
+	server_unlock(conn->server);
+}
+
+void server_free_guest(struct conn *conn)
+{
+	conn_free(conn);
+}
+
+void server_count_refusal(struct server *server, bool admitted)
+{
+	server_lock(server);
+	++*(admitted ? &server->evicted : &server->refused);
+	server_unlock(server);
+}
+
+static int connect_host(struct server *server, struct host_memory *memory)
+{
+	int ret = server_add_guest(server, &(struct peer){ getpid(), geteuid(), -1 }, memory);
+
+	server->host = ret ? NULL : memory->conn;
+	return ret;
 }
 
 static int open_pool(struct server *server, uint64_t limit)
@@ -71,8 +104,7 @@ static int open_pool(struct server *server, uint64_t limit)
 	return ret;
 }
 
-int server_start(const struct server_config *config, struct server **serverp,
-		 struct host_memory *memory)
+int server_start(const struct server_config *config, struct host_memory *memory)
 {
 	struct server *server;
 	int ret;
@@ -81,9 +113,9 @@ int server_start(const struct server_config *config, struct server **serverp,
 	if (!server)
 		return fail_nomem();
 	ret = open_pool(server, config->opts->pool_limit);
-	ret = ret ?: devices_init(server, config->opts);
+	ret = ret ?: devices_init(server, config);
 	ret = ret ?: loop_new(config->io, &server->loop);
-	ret = ret ?: connect_host(server);
+	ret = ret ?: connect_host(server, memory);
 	ret = ret ?: accept_start(server, config->opts->mode ?: 0600);
 	ret = ret ?: thread_start(server);
 	if (ret) {
@@ -91,8 +123,6 @@ int server_start(const struct server_config *config, struct server **serverp,
 		server_free(server);
 		return ret;
 	}
-	*memory = (struct host_memory){ server->pool.shm.base, server->host->mem };
-	*serverp = server;
 	return 0;
 }
 
@@ -168,10 +198,10 @@ void server_free(struct server *server)
 	free(server);
 }
 
-int server_open_ring(struct server *server, uint32_t entries, struct server_ring **ringp,
+int server_open_ring(struct conn *conn, uint32_t entries, struct server_ring **ringp,
 		     struct ring_grant *grant)
 {
-	int fd, ret = ring_open(server->host, entries, ringp, grant, &fd);
+	int fd, ret = ring_open(conn, entries, ringp, grant, &fd);
 
 	if (!ret)
 		fd_close(fd);
@@ -183,9 +213,14 @@ void server_close_ring(struct server_ring *ring)
 	ring_close(ring);
 }
 
-void server_wake_for_release(struct server *server)
+void server_wake_for_release(struct conn *conn)
 {
-	server_lock(server);
-	memory_watch_releases(server->host);
-	server_unlock(server);
+	server_lock(conn->server);
+	memory_watch_releases(conn);
+	server_unlock(conn->server);
+}
+
+struct server *server_of(const struct conn *conn)
+{
+	return conn->server;
 }

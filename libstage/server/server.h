@@ -7,6 +7,7 @@
 #ifndef SERVER_SERVER_H
 #define SERVER_SERVER_H
 
+#include <stage/device.h>
 #include <stage/tensor.h>
 
 #include "io/ctx_mem.h"
@@ -14,23 +15,33 @@
 
 #define SERVER_FEATURES (STAGE_FEAT_LEASES | STAGE_FEAT_WATCHED_WRITERS)
 
+struct conn;
+struct peer;
 struct server;
 struct server_ring;
+
+/* Another task of the server's cluster. */
+struct cluster_task {
+	struct stage_device_name name; /* sets the job, the replica and the task */
+	char endpoint[STAGE_MAX_ENDPOINT + 1];
+};
 
 struct server_config {
 	const struct endpoint *endpoint;
 	const struct stage_open_opts *opts;
 	int io; /* for loop_new() */
+	const struct cluster_task *tasks;
+	size_t nr_tasks;
 };
 
 /* The memory that the host shares with its server. It lasts until server_free(). */
 struct host_memory {
 	char *pool;
 	struct ctx_mem *ctx;
+	struct conn *conn;
 };
 
-int server_start(const struct server_config *config, struct server **serverp,
-		 struct host_memory *memory);
+int server_start(const struct server_config *config, struct host_memory *memory);
 /* Ends every connection and removes every map. The host has closed its rings. */
 void server_stop(struct server *server);
 void server_free(struct server *server);
@@ -44,7 +55,7 @@ struct ring_grant {
 	int doorbell;
 };
 
-int server_open_ring(struct server *server, uint32_t entries, struct server_ring **ringp,
+int server_open_ring(struct conn *conn, uint32_t entries, struct server_ring **ringp,
 		     struct ring_grant *grant);
 void server_close_ring(struct server_ring *ring);
 /* Starts all that the ring has submitted. */
@@ -54,13 +65,13 @@ void server_submit(struct server_ring *ring);
  * A blocking put or pop of a whole, small tuple needs no ring if it can end at once. These return
  * false or NULL, with nothing changed, for any other. A NULL key, or @any_key, lets the map pick.
  */
-bool server_put_now(struct server *server, uint32_t handle, bool any_key, int64_t *key,
+bool server_put_now(struct conn *conn, uint32_t handle, bool any_key, int64_t *key,
 		    const void *records, uint32_t len);
 /* Copies records that carry their payloads, @len bytes in all. NULL without memory. */
 typedef struct stage_tuple *tuple_maker(int64_t key,
 					const struct stage_tensor_record *const *records,
 					unsigned int nr, uint32_t len);
-struct stage_tuple *server_pop_now(struct server *server, uint32_t handle, const int64_t *key,
+struct stage_tuple *server_pop_now(struct conn *conn, uint32_t handle, const int64_t *key,
 				   tuple_maker *make);
 
 /*
@@ -71,6 +82,18 @@ void server_assist(struct server_ring *ring);
 void server_leave(struct server_ring *ring, bool to_sleep);
 
 /* The host's STAGE_MSG_WAKE. */
-void server_wake_for_release(struct server *server);
+void server_wake_for_release(struct conn *conn);
+struct server *server_of(const struct conn *conn);
+
+/*
+ * A guest calls in as the host does, but has a connection of its own, on behalf of a process
+ * elsewhere. All are freed before server_stop().
+ */
+int server_add_guest(struct server *server, const struct peer *peer, struct host_memory *memory);
+/* Unless @orderly, its watched writers have died. Only the first call counts. */
+void server_close_guest(struct conn *conn, bool orderly);
+void server_free_guest(struct conn *conn);
+/* Counts a client that a gateway turned away or, if it had been @admitted, cut off. */
+void server_count_refusal(struct server *server, bool admitted);
 
 #endif

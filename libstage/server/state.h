@@ -65,6 +65,8 @@ struct server {
 	struct stage_device_name own_name;
 	struct stage_device_set *devices;
 	struct gpus *gpus;
+	struct cluster_task *tasks;
+	size_t nr_tasks;
 
 	/* Constant, or used by the server's thread alone. */
 	struct endpoint endpoint;
@@ -97,9 +99,11 @@ int thread_start(struct server *server);
 void thread_stop(struct server *server);
 
 /* devices.c */
-int devices_init(struct server *server, const struct stage_open_opts *opts);
+int devices_init(struct server *server, const struct server_config *config);
 void devices_destroy(struct server *server);
 int devices_add_gpu(struct server *server, int id, int ordinal, const struct gpu_info *info);
+/* 1, 0 past the last, or -EINPROGRESS while the GPUs are being looked for. */
+int devices_stat(const struct server *server, uint64_t position, struct stage_device_stats *stats);
 /* A device's position is also the id of its pool. */
 const char *devices_name(const struct server *server, uint32_t position);
 /*

@@ -556,8 +556,9 @@ struct stage_device_stats {
 	__aligned_u64 memory;
 	__u8 uuid[16];
 	char name[STAGE_MAX_DEVICE_NAME + 1];
+	char endpoint[STAGE_MAX_ENDPOINT + 5]; /* empty unless the device is another task's */
 };
-STAGE_ASSERT_SIZE(stage_device_stats, 296);
+STAGE_ASSERT_SIZE(stage_device_stats, 408);
 
 /*
  * The character device
