@@ -42,3 +42,5 @@ bench-programs: all
 
 bench: bench-programs
 	CC='$(CC)' python3 $(srcdir)/tools/bench/bench.py --build . $(BENCH_FLAGS)
+
+include tests/bench/Makefile.inc

@@ -77,7 +77,7 @@ static void answer(const struct echo *echo, const _Atomic int64_t *last_key)
 	stage_close(end.ctx);
 }
 
-void run_echo(const void *echo)
+void run_echo(const void *arg)
 {
 	_Atomic int64_t *last_key = shared_alloc(sizeof(*last_key));
 	struct end end;
@@ -87,10 +87,10 @@ void run_echo(const void *echo)
 	run_endpoint();
 	host = child_start();
 	if (!host) {
-		answer(echo, last_key);
+		answer(arg, last_key);
 		_exit(0);
 	}
-	end = end_open(echo, false);
+	end = end_open(arg, false);
 	measure_latency(ping, &end);
 	*last_key = end.key;
 	ping(&end);

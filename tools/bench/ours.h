@@ -40,9 +40,10 @@ struct crowd {
 	bool of_pops;
 };
 
-void run_stream(const void *stream);
-void run_echo(const void *echo);
-void run_crowd(const void *crowd);
+/* The cases. The first three take the struct of their name. */
+void run_stream(const void *arg);
+void run_echo(const void *arg);
+void run_crowd(const void *arg);
 void run_idle(const void *unused);
 
 /* Ends the run with the library's message if @ret is an error. */
