@@ -178,7 +178,7 @@ int stage_prep_open(struct stage_sqe *sqe, const char *name, const struct stage_
 
 	/* There is no second try here, so the server is not first asked if it knows the ordinal. */
 	if (!ret && sqe && draft_ring(sqe) && opening.ordinal_tag &&
-	    !ctx_hosts(draft_ring(sqe)->ctx))
+	    draft_ring(sqe)->ctx->transport->get_segment)
 		ret = name_card(&opening, draft_ring(sqe)->ctx);
 	return ret ?: prep_open(sqe, &opening);
 }

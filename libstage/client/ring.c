@@ -2,6 +2,7 @@
 #include "client/ring.h"
 
 #include <stdlib.h>
+#include <string.h>
 
 #include "io/socket.h"
 
@@ -164,6 +165,24 @@ int stage_ring_cancel(struct stage_ring *ring, uint64_t target, uint64_t user_da
 int stage_ring_cancel_all(struct stage_ring *ring, uint64_t user_data)
 {
 	return queue_cancel(ring, STAGE_SQE_ALL, 0, user_data);
+}
+
+bool ring_queue_raw(struct stage_ring *ring, const struct stage_sqe *sqe, const void *args)
+{
+	struct stage_sqe *draft = new_draft(ring, 2 * ring->entries);
+
+	if (!draft)
+		return false;
+	*draft = *sqe;
+	if (sqe->arg_len) {
+		void *room = ring_draft_args(ring, sqe->arg_len);
+
+		if (!room)
+			return false;
+		memcpy(room, args, sqe->arg_len);
+	}
+	queue_draft(ring, draft);
+	return true;
 }
 
 int stage_ring_submit(struct stage_ring *ring)

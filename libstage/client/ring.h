@@ -89,6 +89,8 @@ static inline const void *cqe_args(const struct stage_ring *ring, const struct s
 uint32_t ring_reclaim_args(struct stage_ring *ring, uint32_t len);
 /* Room for the draft's arguments, or NULL if the area is full. */
 void *ring_draft_args(struct stage_ring *ring, uint32_t len);
+/* For a gateway: queues an SQE as it is, in the room kept for cancels too. False if it is full. */
+bool ring_queue_raw(struct stage_ring *ring, const struct stage_sqe *sqe, const void *args);
 /* After holds_reserve(), holds_add() takes over a reference until the draft has been started. */
 int holds_reserve(struct stage_ring *ring, unsigned int nr);
 void holds_add(struct stage_ring *ring, struct stage_buf *buf);
