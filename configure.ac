@@ -19,6 +19,7 @@ LT_INIT([disable-static])
 PKG_INSTALLDIR
 
 PKG_CHECK_MODULES([URING], [liburing >= 2.1])
+AC_SEARCH_LIBS([dlopen], [dl])
 
 dnl STAGE_TRY_CFLAG(FLAG, VARIABLE): add FLAG to VARIABLE if the compiler knows it.
 AC_DEFUN([STAGE_TRY_CFLAG], [
@@ -72,6 +73,9 @@ STAGE_OPTIONAL([zlib], [ZLIB], [zlib], [the Fashion-MNIST example])
 STAGE_OPTIONAL([jansson], [JANSSON], [jansson], [JSON output in stagectl])
 STAGE_OPTIONAL([ncurses], [NCURSES], [ncursesw], [stagectl top])
 STAGE_OPTIONAL([fuse], [FUSE], [fuse3], [the character device])
+STAGE_OPTIONAL([net], [NET], [ucx >= 1.13 libsodium jansson], [the network module])
+AS_IF([test "$with_net" = yes], [NET_MODULE_LIBS=$($PKG_CONFIG --libs libsodium jansson)])
+AC_SUBST([NET_MODULE_LIBS])
 
 dnl The driver is loaded at run time, so the library needs only the Toolkit's headers.
 AC_ARG_WITH([cuda],
@@ -90,7 +94,6 @@ AC_MSG_RESULT([$cuda_home])
 AS_IF([test "$cuda_home" != no], [
 	AC_DEFINE([HAVE_CUDA], [1], [Define to build GPU maps.])
 	AS_IF([test "$cuda_home" != /usr], [CUDA_CFLAGS="-isystem $cuda_home/include"])
-	AC_SEARCH_LIBS([dlopen], [dl])
 	AC_PATH_PROG([NVCC], [nvcc], [], [$cuda_home/bin])
 	for stub in "$cuda_home"/lib64/stubs/libcuda.so "$cuda_home"/lib/*/stubs/libcuda.so; do
 		AS_IF([test -f "$stub"], [CUDA_STUB=$stub; break])
@@ -130,4 +133,5 @@ AC_MSG_NOTICE([
   jansson:    $with_jansson
   ncurses:    $with_ncurses
   fuse:       $with_fuse
+  net:        $with_net
 ])

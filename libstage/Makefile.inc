@@ -20,6 +20,20 @@ libstage_libstage_la_LDFLAGS = -version-info 0:0:0 $(NO_UNDEFINED) \
 EXTRA_libstage_libstage_la_DEPENDENCIES = libstage/libstage.map
 EXTRA_DIST += libstage/libstage.map
 
+if HAVE_NET
+# The module loads UCX itself, so it takes only its headers from the build.
+noinst_LTLIBRARIES += libstage/libnet.la
+libstage_libnet_la_SOURCES = $(LIBSTAGE_NET_SOURCES)
+libstage_libnet_la_CPPFLAGS = $(INTERNAL_CPPFLAGS) $(NET_CFLAGS)
+libstage_libnet_la_CFLAGS = $(AM_CFLAGS) -fvisibility=hidden
+libstage_libnet_la_LIBADD = $(NET_MODULE_LIBS)
+
+pkglib_LTLIBRARIES = libstage/libstage-net.la
+libstage_libstage_net_la_SOURCES =
+libstage_libstage_net_la_LIBADD = libstage/libnet.la
+libstage_libstage_net_la_LDFLAGS = -module -avoid-version $(NO_UNDEFINED)
+endif
+
 include_HEADERS = libstage/include/stage.h
 stageincludedir = $(includedir)/stage
 stageinclude_HEADERS = $(LIBSTAGE_SUBHEADERS)

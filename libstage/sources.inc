@@ -10,6 +10,38 @@ LIBSTAGE_SUBHEADERS = \
 	libstage/include/stage/threads.h \
 	uapi/stage/uapi.h
 
+# The module that reaches other hosts.
+LIBSTAGE_NET_SOURCES = \
+	libstage/net/address.c \
+	libstage/net/address.h \
+	libstage/net/channel.c \
+	libstage/net/channel.h \
+	libstage/net/cluster.c \
+	libstage/net/control.c \
+	libstage/net/control.h \
+	libstage/net/frame.c \
+	libstage/net/frame.h \
+	libstage/net/gateway.c \
+	libstage/net/handshake.c \
+	libstage/net/handshake.h \
+	libstage/net/job.c \
+	libstage/net/lane.c \
+	libstage/net/link.c \
+	libstage/net/link.h \
+	libstage/net/local_pool.c \
+	libstage/net/local_pool.h \
+	libstage/net/message.c \
+	libstage/net/message.h \
+	libstage/net/module.c \
+	libstage/net/module.h \
+	libstage/net/relay.c \
+	libstage/net/relay.h \
+	libstage/net/remote.c \
+	libstage/net/remote.h \
+	libstage/net/remote_ring.c \
+	libstage/net/ucx.c \
+	libstage/net/ucx.h
+
 # A build takes one of these two.
 LIBSTAGE_CUDA_SOURCES = \
 	libstage/gpu/cuda_calls.h \
@@ -31,8 +63,12 @@ LIBSTAGE_SOURCES = \
 	libstage/client/gpu_import.c \
 	libstage/client/gpu_put.c \
 	libstage/client/gpu_release.c \
+	libstage/client/guest.c \
 	libstage/client/map.c \
 	libstage/client/map.h \
+	libstage/client/net.h \
+	libstage/client/net_load.c \
+	libstage/client/net_open.c \
 	libstage/client/prep.c \
 	libstage/client/prep.h \
 	libstage/client/prep_put.c \

@@ -21,7 +21,8 @@ tests/%.o tests/%.lo: AM_CPPFLAGS := $(TEST_CPPFLAGS)
 LDADD = tests/support/librig.la tests/harness/libharness.la libstage/libinternal.la
 
 AM_TESTS_ENVIRONMENT = export top_srcdir='$(abs_top_srcdir)' top_builddir='$(abs_top_builddir)' \
-	SANITIZER_CFLAGS='$(SANITIZER_CFLAGS)';
+	SANITIZER_CFLAGS='$(SANITIZER_CFLAGS)' \
+	STAGE_NET_MODULE='$(abs_top_builddir)/libstage/.libs/libstage-net.so';
 TEST_EXTENSIONS = .sh
 LOG_DRIVER = env AM_TAP_AWK='$(AWK)' $(SHELL) $(top_srcdir)/build-aux/tap-driver.sh
 LOG_COMPILER = $(top_srcdir)/tests/harness/run-test

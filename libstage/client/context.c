@@ -5,9 +5,9 @@
 
 #include "client/call.h"
 #include "client/gpu.h"
+#include "client/net.h"
 #include "core/clock.h"
 #include "core/opts.h"
-#include "server/server.h"
 
 /* Between tries to reach a server that is not there yet. */
 #define FIRST_PAUSE   (1 * STAGE_MSEC)
@@ -24,9 +24,12 @@ static int check_opts(const struct stage_open_opts *opts, const struct endpoint 
 	if (opts->mode && (!host || !endpoint->is_file || opts->mode & ~0777U))
 		return fail(-EINVAL,
 			    "a mode is the permission bits of a socket file that is hosted");
-	if (!host &&
-	    (opts->pool_limit || opts->job || opts->replica || opts->task || opts->visible_devices))
+	if (!host && (opts->job || opts->replica || opts->task || opts->visible_devices ||
+		      opts->listen || (opts->pool_limit && endpoint->kind == ENDPOINT_LOCAL)))
 		return fail(-EINVAL, "a server's options need STAGE_OPEN_LISTEN");
+	if (opts->listen && endpoint->kind != ENDPOINT_LOCAL)
+		return fail(-EINVAL, "a server cannot listen on both \"%s\" and \"%s\"",
+			    endpoint->text, opts->listen);
 	return 0;
 }
 
@@ -37,10 +40,10 @@ static void ctx_free(struct stage_ctx *ctx)
 	free(ctx);
 }
 
-static int ctx_new(const char *endpoint, uint32_t flags, struct stage_ctx **ctxp)
+static int ctx_new(const char *endpoint, int io, uint32_t flags, struct stage_ctx **ctxp)
 {
-	int io = loop_wanted_io(), ret;
 	struct stage_ctx *ctx;
+	int ret;
 
 	if (io < 0)
 		return io;
@@ -68,10 +71,10 @@ static int ctx_new(const char *endpoint, uint32_t flags, struct stage_ctx **ctxp
 
 static int connect_patiently(struct stage_ctx *ctx, const struct stage_open_opts *opts)
 {
-	bool wait = opts->flags & STAGE_OPEN_WAIT;
+	bool wait = opts->flags & STAGE_OPEN_WAIT, local = ctx->endpoint.kind == ENDPOINT_LOCAL;
 
 	for (uint64_t pause = FIRST_PAUSE;; pause = min_u64(2 * pause, LONGEST_PAUSE)) {
-		int ret = transport_connect(ctx, opts);
+		int ret = local ? transport_connect(ctx, opts) : net_connect(ctx, opts);
 		struct timespec left;
 
 		if (ret != -EAGAIN && !(wait && (ret == -ECONNREFUSED || ret == -ECONNRESET)))
@@ -84,28 +87,13 @@ static int connect_patiently(struct stage_ctx *ctx, const struct stage_open_opts
 	}
 }
 
-int stage_open(const char *endpoint, const struct stage_open_opts *given, struct stage_ctx **ctxp)
+/* Every use needs a ring, and this is the place to hear that descriptors have run out. */
+static int finish_opening(struct stage_ctx *ctx, int ret, struct stage_ctx **ctxp)
 {
-	struct stage_open_opts opts;
-	struct stage_ctx *ctx;
-	bool host;
-	int ret;
-
-	ret = opts_copy(&opts, sizeof(opts), given) ?: ctx_new(endpoint, opts.flags, &ctx);
-	if (ret)
-		return ret;
-	host = !endpoint || opts.flags & STAGE_OPEN_LISTEN;
-	ret = check_opts(&opts, &ctx->endpoint, host);
-	if (!ret && host)
-		ret = transport_host(ctx,
-				     &(struct server_config){ &ctx->endpoint, &opts, ctx->io });
-	else if (!ret)
-		ret = connect_patiently(ctx, &opts);
 	if (ret) {
 		ctx_free(ctx);
 		return ret;
 	}
-	/* Every use needs one, and this is the place to hear that descriptors have run out. */
 	ret = calls_add_ring(ctx);
 	if (ret) {
 		stage_close(ctx);
@@ -113,6 +101,31 @@ int stage_open(const char *endpoint, const struct stage_open_opts *given, struct
 	}
 	*ctxp = ctx;
 	return 0;
+}
+
+int guest_open(struct stage_ctx *host, const struct peer *peer, struct stage_ctx **ctxp)
+{
+	struct stage_ctx *ctx;
+
+	return ctx_new(NULL, host->io, STAGE_OPEN_NO_SPIN, &ctx) ?:
+		       finish_opening(ctx, transport_guest(ctx, host, peer), ctxp);
+}
+
+int stage_open(const char *endpoint, const struct stage_open_opts *given, struct stage_ctx **ctxp)
+{
+	struct stage_open_opts opts;
+	struct stage_ctx *ctx;
+	bool host;
+	int ret;
+
+	ret = opts_copy(&opts, sizeof(opts), given) ?:
+		      ctx_new(endpoint, loop_wanted_io(), opts.flags, &ctx);
+	if (ret)
+		return ret;
+	host = !endpoint || opts.flags & STAGE_OPEN_LISTEN;
+	ret = check_opts(&opts, &ctx->endpoint, host);
+	ret = ret ?: host ? net_host(ctx, &opts) : connect_patiently(ctx, &opts);
+	return finish_opening(ctx, ret, ctxp);
 }
 
 void ctx_put(struct stage_ctx *ctx)
@@ -136,6 +149,7 @@ void stage_close(struct stage_ctx *ctx)
 		stage_ring_free(ring);
 	list_for_each_safe(map, next_map, &ctx->maps, link)
 		free(map);
+	net_stop(ctx);
 	ctx->transport->close(ctx);
 	stage_thread_pool_free(ctx->threads);
 	ctx->threads = NULL;
@@ -144,7 +158,11 @@ void stage_close(struct stage_ctx *ctx)
 
 int ctx_lost(struct stage_ctx *ctx)
 {
+	const char *why = load_acquire(&ctx->why_lost);
+
 	store_relaxed(&ctx->gone, true);
+	if (why)
+		return fail(-ECONNRESET, "the link to \"%s\" is lost: %s", ctx->endpoint.text, why);
 	return fail(-ECONNRESET, "the server at \"%s\" has ended, or has closed this connection",
 		    ctx->endpoint.text);
 }

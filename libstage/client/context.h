@@ -58,6 +58,12 @@ struct stage_ctx {
 	struct {
 		_Alignas(64) struct stage_ring *ring;
 	} spare_slots[NR_SPARE_SLOTS];
+
+	/* Of a host that others reach over the network. */
+	const struct net_module *net;
+	struct gateway *gateway;
+	char listening[STAGE_MAX_ENDPOINT + 1];
+	const char *why_lost; /* atomic: set by a transport that knows */
 };
 
 struct peer;

@@ -17,6 +17,19 @@
 /* Leaves room for the prefix with the largest uid. */
 #define MAX_ENDPOINT_NAME 80
 
+static bool starts_with(const char *text, const char *prefix)
+{
+	return strncmp(text, prefix, strlen(prefix)) == 0;
+}
+
+enum endpoint_kind endpoint_kind(const char *text)
+{
+	if (starts_with(text, "/job:") || starts_with(text, "/replica:") ||
+	    starts_with(text, "/task:"))
+		return ENDPOINT_TASK;
+	return starts_with(text, "ucx://") ? ENDPOINT_URL : ENDPOINT_LOCAL;
+}
+
 int endpoint_parse(struct endpoint *endpoint, const char *text)
 {
 	char generated[64], *path = endpoint->addr.sun_path;
@@ -31,16 +44,21 @@ int endpoint_parse(struct endpoint *endpoint, const char *text)
 	}
 	if (!*text)
 		return fail(-EINVAL, "the endpoint is empty");
-	if (strstr(text, "://"))
-		return fail(-EINVAL, "endpoint \"%s\" is neither a name nor a socket file", text);
+	*endpoint = (struct endpoint){ endpoint_kind(text), .addr.sun_family = AF_UNIX };
+	if (endpoint->kind == ENDPOINT_LOCAL && strstr(text, "://"))
+		return fail(-EINVAL,
+			    "endpoint \"%s\" is not a name, a socket file or ucx://HOST:PORT",
+			    text);
 
-	*endpoint = (struct endpoint){ .addr.sun_family = AF_UNIX, .is_file = strchr(text, '/') };
 	len = strlen(text);
-	limit = endpoint->is_file ? STAGE_MAX_ENDPOINT : MAX_ENDPOINT_NAME;
+	limit = strchr(text, '/') ? STAGE_MAX_ENDPOINT : MAX_ENDPOINT_NAME;
 	if (len > limit)
 		return fail(-E2BIG, "endpoint \"%s\" is past the limit of %zu bytes %s", text,
-			    limit, endpoint->is_file ? "(STAGE_MAX_ENDPOINT)" : "for a name");
+			    limit, strchr(text, '/') ? "(STAGE_MAX_ENDPOINT)" : "for a name");
 	memcpy(endpoint->text, text, len);
+	if (endpoint->kind != ENDPOINT_LOCAL)
+		return 0;
+	endpoint->is_file = strchr(text, '/');
 	if (endpoint->is_file)
 		memcpy(path, text, len);
 	else

@@ -1,4 +1,4 @@
-/* Where a server is reached: a name in this user's abstract namespace, or a socket file. */
+/* Where a server is reached: a name in this user's abstract namespace, a socket file, or a host. */
 #ifndef IO_ENDPOINT_H
 #define IO_ENDPOINT_H
 
@@ -8,13 +8,22 @@
 
 #include "core/util.h"
 
+/* Only the first has a socket address. The others are the network module's to read. */
+enum endpoint_kind {
+	ENDPOINT_LOCAL,
+	ENDPOINT_URL,  /* ucx://host:port */
+	ENDPOINT_TASK, /* /job:worker/task:1 */
+};
+
 struct endpoint {
+	enum endpoint_kind kind;
 	char text[STAGE_MAX_ENDPOINT + 1];
 	struct sockaddr_un addr;
 	socklen_t addr_len;
 	bool is_file;
 };
 
+enum endpoint_kind endpoint_kind(const char *text);
 /* NULL makes up a name that no other server has. */
 int endpoint_parse(struct endpoint *endpoint, const char *text);
 

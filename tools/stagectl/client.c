@@ -12,24 +12,30 @@
 #define PATIENCE (30 * STAGE_SEC) /* with a server that says nothing, if there is no --timeout */
 #define GRACE	 (2 * STAGE_SEC)  /* past --timeout, for the server to report it */
 
-static const char *endpoint;
-static uint64_t timeout = NOT_GIVEN;
+static const char *endpoint, *secret_file, *cluster_file;
+static uint64_t timeout = NOT_GIVEN, peer_timeout = NOT_GIVEN;
 static bool wait_to_appear, no_wait;
 
 static struct stage_ctx *connection;
 static uint64_t deadline;
 static char *last_words;
 
-#define ENDPOINT_OPTION                                                       \
-	{                                                                     \
-		"endpoint", OPTION_TEXT, &endpoint, "ENDPOINT",               \
-			"a name or a path ($STAGE_ENDPOINT, or default)", 'e' \
-	}
+/* clang-format off */
+#define ENDPOINT_OPTIONS \
+	{ "endpoint", OPTION_TEXT, &endpoint, "ENDPOINT", \
+	  "the server ($STAGE_ENDPOINT, or default)", 'e' }, \
+	{ "secret-file", OPTION_TEXT, &secret_file, "FILE", \
+	  "what hosts share ($STAGE_SECRET_FILE)" }, \
+	{ "cluster", OPTION_TEXT, &cluster_file, "FILE", \
+	  "the tasks' addresses, as in $TF_CONFIG" }, \
+	{ "peer-timeout", OPTION_TIME, &peer_timeout, "TIME", \
+	  "silence after which another host is dead (10s)" }
+/* clang-format on */
 
-const struct option_def endpoint_options[] = { ENDPOINT_OPTION, { NULL } };
+const struct option_def endpoint_options[] = { ENDPOINT_OPTIONS, { NULL } };
 
 const struct option_def client_options[] = {
-	ENDPOINT_OPTION,
+	ENDPOINT_OPTIONS,
 	{ "timeout", OPTION_TIME, &timeout, "TIME", "give up after this long, with status 3", 't' },
 	{ "wait", OPTION_FLAG, &wait_to_appear, NULL, "wait for the server, and a map, to appear",
 	  'w' },
@@ -46,6 +52,14 @@ const char *client_endpoint(void)
 	const char *inherited = getenv("STAGE_ENDPOINT");
 
 	return endpoint ?: inherited && *inherited ? inherited : "default";
+}
+
+void client_add_host_opts(struct stage_open_opts *opts)
+{
+	opts->secret_file = secret_file;
+	opts->cluster_file = cluster_file;
+	/* To the library 0 is the default, and here it is too short. */
+	opts->peer_timeout = peer_timeout == NOT_GIVEN ? 0 : peer_timeout ?: 1;
 }
 
 void alarm_after(uint64_t nanoseconds)
@@ -97,11 +111,12 @@ int client_connect(struct stage_ctx **ctxp)
 		opts.flags |= STAGE_OPEN_WAIT;
 		opts.deadline = deadline;
 	}
+	client_add_host_opts(&opts);
 	watchdog_init();
 	watchdog_start(wait_to_appear);
 	ret = watchdog_stop(stage_open(client_endpoint(), &opts, &connection));
 	*ctxp = connection;
-	if (ret == -ECONNREFUSED)
+	if (ret == -ECONNREFUSED && !strchr(client_endpoint(), ':'))
 		return failure("%s; 'stagectl servers' lists yours", stage_last_error());
 	return check(ret);
 }

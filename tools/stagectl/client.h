@@ -9,6 +9,8 @@ extern const struct option_def client_options[];   /* with --timeout and --wait 
 extern const struct option_def parking_options[];  /* --no-wait */
 
 const char *client_endpoint(void);
+/* Sets those that concern other hosts. */
+void client_add_host_opts(struct stage_open_opts *opts);
 
 /* These return an enum status. What they open lasts until client_close(). */
 int client_connect(struct stage_ctx **ctxp);

@@ -20,9 +20,13 @@ static void add_if_known(struct table *table, int number)
 
 static int show_devices(const struct snapshot *snapshot)
 {
+	/* Other tasks' devices come last. */
+	bool in_cluster =
+		snapshot->nr_devices && snapshot->devices[snapshot->nr_devices - 1].endpoint[0];
 	struct table table;
 
-	table_init(&table, "DEVICE >PRIORITY >MEMORY >NUMA >ID >CUDA UUID");
+	table_init(&table, in_cluster ? "DEVICE >PRIORITY >MEMORY >NUMA >ID >CUDA UUID WHERE" :
+					"DEVICE >PRIORITY >MEMORY >NUMA >ID >CUDA UUID");
 	for (size_t i = 0; i < snapshot->nr_devices; i++) {
 		const struct stage_device_stats *device = &snapshot->devices[i];
 		struct stage_device_name name = STAGE_DEVICE_NAME_INIT;
@@ -33,11 +37,16 @@ static int show_devices(const struct snapshot *snapshot)
 			stage_device_uuid_print(device->uuid, uuid);
 		table_add(&table, "%s", device->name);
 		table_add(&table, "%d", device->priority);
-		table_add_size(&table, device->memory);
+		if (device->endpoint[0])
+			table_add(&table, "-");
+		else
+			table_add_size(&table, device->memory);
 		add_if_known(&table, device->numa_node);
 		add_if_known(&table, name.id);
 		add_if_known(&table, device->cuda_ordinal);
 		table_add(&table, "%s", uuid);
+		if (in_cluster)
+			table_add(&table, "%s", device->endpoint[0] ? device->endpoint : "local");
 	}
 	table_finish(&table, stdout);
 	return STATUS_DONE;

@@ -9,13 +9,15 @@
 #include "table.h"
 
 static uint64_t pool_limit, mode, replica, task;
-static const char *job, *chardev, *visible_devices;
+static const char *job, *chardev, *listen_at, *visible_devices;
 static bool no_spin;
 
 static const struct option_def options[] = {
 	{ "pool-limit", OPTION_SIZE, &pool_limit, "SIZE",
 	  "most memory to use (half of what there is)" },
 	{ "mode", OPTION_MODE, &mode, "MODE", "permissions of a socket file (600)" },
+	{ "listen", OPTION_TEXT, &listen_at, "WHERE",
+	  "serve other hosts too, at ucx://ADDRESS:PORT" },
 	{ "chardev", OPTION_TEXT, &chardev, "NAME", "also serve /dev/NAME, through CUSE" },
 	{ "visible-devices", OPTION_TEXT, &visible_devices, "LIST",
 	  "CUDA ordinals of GPU:0 and on, as in 2,0 (all)" },
@@ -30,7 +32,12 @@ static int run_until_signalled(struct stage_ctx *ctx, const sigset_t *signals)
 {
 	int status, received;
 
-	print_line(stdout, "ready: serving \"%s\" as process %d", stage_endpoint(ctx), getpid());
+	if (listen_at)
+		print_line(stdout, "ready: serving \"%s\" and %s as process %d",
+			   stage_endpoint(ctx), stage_listening(ctx), getpid());
+	else
+		print_line(stdout, "ready: serving \"%s\" as process %d", stage_endpoint(ctx),
+			   getpid());
 	status = flush_stdout();
 	if (!status)
 		sigwait(signals, &received);
@@ -84,7 +91,7 @@ static void raise_descriptor_limit(void)
 
 static int serve(char **operands)
 {
-	const struct stage_open_opts opts = {
+	struct stage_open_opts opts = {
 		.size = sizeof(opts),
 		.flags = STAGE_OPEN_LISTEN | (no_spin ? STAGE_OPEN_NO_SPIN : 0),
 		.mode = mode,
@@ -93,11 +100,13 @@ static int serve(char **operands)
 		.replica = replica,
 		.task = task,
 		.visible_devices = visible_devices,
+		.listen = listen_at,
 	};
 	struct stage_ctx *ctx;
 	sigset_t signals;
 	int status;
 
+	client_add_host_opts(&opts);
 	block_ending_signals(&signals);
 	raise_descriptor_limit();
 	status = check(stage_open(client_endpoint(), &opts, &ctx));
@@ -112,7 +121,8 @@ const struct command serve_command = {
 	.name = "serve",
 	.summary = "run a server until SIGINT or SIGTERM",
 	.details = "It prints a line that starts with \"ready:\" once clients can connect.\n"
-		   "Its maps are memory, and end with it.\n",
+		   "Its maps are memory, and end with it.\n"
+		   "WHERE may also be a task of the cluster, as in /job:worker/task:1, or self.\n",
 	.options = { endpoint_options, options },
 	.run = serve,
 };

@@ -27,12 +27,23 @@ struct stage_ctx;
  * @mode: Permissions of a hosted socket file; 0600 by default.
  * @deadline: When to stop waiting for the server to appear or to answer.
  * @pool_limit: Most bytes that a hosted server may have in use; by default half of the machine's
- *	memory or of the cgroup's limit.
+ *	memory or of the cgroup's limit. A client of another host has a pool too, and this bounds
+ *it.
  * @job: A hosted server's job, in the names of its devices; "localhost" by default.
  * @replica: Its replica.
  * @task: Its task.
  * @visible_devices: The CUDA ordinals of a hosted server's GPU:0, GPU:1 and so on, such as "2,0".
  *	They are checked at once, which initialises CUDA. NULL is every card, and "" is none.
+ * @listen: Where a hosted server also serves other hosts: "ucx://ADDRESS:PORT", a task of the
+ *	cluster, or "self" for the one that the cluster's description names. Port 0 picks a free
+ *one.
+ * @secret_file: Holds the secret that both hosts must know, of 16 to 4096 bytes. By default it is
+ *	the file that STAGE_SECRET_FILE names.
+ * @cluster_file: Describes the cluster, in the format of TF_CONFIG. By default that is the file
+ *	that STAGE_CLUSTER_FILE names, or else TF_CONFIG itself. It gives a server that is hosted
+ *under a name, or that listens, its job and task, unless these options do.
+ * @peer_timeout: After how many nanoseconds of silence another host is dead, from 100 ms to a day.
+ *	By default it is STAGE_PEER_TIMEOUT, or 10 seconds.
  */
 struct stage_open_opts {
 	size_t size;
@@ -44,19 +55,25 @@ struct stage_open_opts {
 	int32_t replica;
 	int32_t task;
 	const char *visible_devices;
+	const char *listen;
+	const char *secret_file;
+	const char *cluster_file;
+	uint64_t peer_timeout;
 };
 
 /**
  * stage_open() - Host a server or connect to one.
  * @endpoint: NULL hosts a server under a generated name. A name such as "train" is private to
- *	this user and leaves no file. Anything with a slash is the path of a socket file, or of a
- *	server's character device.
+ *	this user and leaves no file. "ucx://HOST:PORT" is on another host, and so is a task of the
+ *	cluster such as "/job:worker/task:1". Anything else with a slash is the path of a socket
+ *file, or of a server's character device.
  * @opts: May be NULL.
  * @ctxp: Receives the context.
  *
  * Return: 0, -EINVAL, -E2BIG, -EADDRINUSE if another server has the endpoint, -ECONNREFUSED if
- * none has, -EACCES, -EPROTO for another protocol version, -ENODEV for an absent card, -ETIMEDOUT,
- * -EINTR, or the system's error when it lacks memory or descriptors.
+ * none has, -EACCES, also for a wrong or missing secret, -EPROTO for another protocol version,
+ * -EPROTONOSUPPORT without the network module or UCX, -EIO if UCX cannot start, -ENODEV for an
+ * absent card, -ETIMEDOUT, -EINTR, or the system's error for a file, memory or descriptors.
  */
 STAGE_API int stage_open(const char *endpoint, const struct stage_open_opts *opts,
 			 struct stage_ctx **ctxp);
@@ -78,6 +95,15 @@ STAGE_API void stage_close(struct stage_ctx *ctx);
  * Return: An endpoint for stage_open(), which lasts as long as @ctx.
  */
 STAGE_API const char *stage_endpoint(const struct stage_ctx *ctx);
+
+/**
+ * stage_listening() - Tell where other hosts can reach the server that this context hosts.
+ * @ctx: The context, which may be an inherited one.
+ *
+ * Return: "ucx://ADDRESS:PORT" with the port that was picked, which lasts as long as @ctx, or NULL
+ * if it does not listen.
+ */
+STAGE_API const char *stage_listening(const struct stage_ctx *ctx);
 
 /**
  * stage_adopt() - Serve a client that reached this process by another way than the endpoint.

@@ -1,0 +1,231 @@
+#include "net/address.h"
+
+#include <ifaddrs.h>
+#include <netdb.h>
+#include <netinet/in.h>
+#include <netinet/tcp.h>
+#include <poll.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#define SOCKET_FLAGS (SOCK_CLOEXEC | SOCK_NONBLOCK)
+#define MAPPED_IPV4  "::ffff:"
+
+static bool is_port(const char *text)
+{
+	size_t len = strspn(text, "0123456789");
+
+	return len && len <= 5 && !text[len] && strtoul(text, NULL, 10) <= UINT16_MAX;
+}
+
+int address_parse(struct address *address, const char *url)
+{
+	const char *host = url + strlen(URL_SCHEME), *colon = strrchr(host, ':');
+	size_t len = colon ? (size_t)(colon - host) : 0;
+	bool bracketed = len > 2 && host[0] == '[' && host[len - 1] == ']';
+
+	if (!colon || !is_port(colon + 1))
+		return fail(-EINVAL, "\"%s\" does not end in a port, from 0 to 65535", url);
+	if (bracketed) {
+		host++;
+		len -= 2;
+	}
+	if (!len || len >= sizeof(address->host) ||
+	    strcspn(host, bracketed ? " /[]" : " /[]:@") < len)
+		return fail(-EINVAL,
+			    "\"%s\" does not name a host, as in ucx://node1:7000, "
+			    "ucx://10.0.0.1:7000 or ucx://[fd00::1]:7000",
+			    url);
+	snprintf(address->host, sizeof(address->host), "%.*s", (int)len, host);
+	snprintf(address->port, sizeof(address->port), "%s", colon + 1);
+	return 0;
+}
+
+/* Fails with @err if the host is unknown. */
+static int resolve(const char *url, int err, struct addrinfo **found)
+{
+	const struct addrinfo hints = { .ai_flags = AI_NUMERICSERV, .ai_socktype = SOCK_STREAM };
+	struct address address;
+	int ret = address_parse(&address, url);
+
+	if (ret)
+		return ret;
+	ret = getaddrinfo(address.host, address.port, &hints, found);
+	return ret ? fail(err, "cannot find the host of \"%s\": %s", url, gai_strerror(ret)) : 0;
+}
+
+static void turn_on(int sock, int level, int option)
+{
+	setsockopt(sock, level, option, &(int){ 1 }, sizeof(int));
+}
+
+static int new_socket(const struct addrinfo *info)
+{
+	int sock = fd_own(socket(info->ai_family, SOCK_STREAM | SOCKET_FLAGS, 0));
+
+	if (sock < 0)
+		return fail_errno("cannot create a socket");
+	turn_on(sock, IPPROTO_TCP, TCP_NODELAY);
+	return sock;
+}
+
+static int listen_at(const struct addrinfo *info, char *url)
+{
+	struct sockaddr_storage own;
+	socklen_t len = sizeof(own);
+	char *port = strrchr(url, ':') + 1;
+	int sock = new_socket(info), ret;
+
+	if (sock < 0)
+		return sock;
+	turn_on(sock, SOL_SOCKET, SO_REUSEADDR);
+	if (bind(sock, info->ai_addr, info->ai_addrlen) || listen(sock, SOMAXCONN) ||
+	    getsockname(sock, (void *)&own, &len))
+		ret = fail_errno("cannot listen on \"%s\"", url);
+	else if (getnameinfo((void *)&own, len, NULL, 0, port,
+			     STAGE_MAX_ENDPOINT + 1 - (port - url), NI_NUMERICSERV))
+		ret = fail(-E2BIG,
+			   "the endpoint is too long to take its port (STAGE_MAX_ENDPOINT)");
+	else
+		return sock;
+	lib->fd_close(sock);
+	return ret;
+}
+
+int address_listen(char *url)
+{
+	struct addrinfo *found;
+	int ret = resolve(url, -EADDRNOTAVAIL, &found);
+
+	if (ret)
+		return ret;
+	/* If the port is taken at one address of a name, clients would end up there. */
+	for (const struct addrinfo *info = found; info; info = info->ai_next) {
+		ret = listen_at(info, url);
+		if (ret >= 0 || ret == -EADDRINUSE)
+			break;
+	}
+	freeaddrinfo(found);
+	return ret;
+}
+
+int address_accept(int listener)
+{
+	return fd_own(accept4(listener, NULL, NULL, SOCKET_FLAGS));
+}
+
+int socket_await(int sock, short events, int other_fd, const struct patience *patience)
+{
+	struct pollfd fds[] = { { patience->stop_fd, POLLIN },
+				{ sock, events },
+				{ other_fd, POLLIN } };
+	int nr;
+
+	do {
+		struct timespec left = lib->time_until(patience->deadline);
+
+		nr = ppoll(fds, ARRAY_SIZE(fds), &left, NULL);
+	} while (nr < 0 && errno == EINTR && !patience->interruptible);
+	if (nr < 0)
+		return fail_errno("the wait was given up");
+	if (fds[0].revents)
+		return fail(-ESHUTDOWN, "the server is ending");
+	return nr ? 0 : fail(-ETIMEDOUT, "no answer came in time");
+}
+
+/* Returns how that ended, as a positive errno. */
+static int await_connection(int sock, const struct patience *patience)
+{
+	socklen_t len = sizeof(int);
+	int err = -socket_await(sock, POLLOUT, -1, patience);
+
+	return err ?: getsockopt(sock, SOL_SOCKET, SO_ERROR, &err, &len) ? errno : err;
+}
+
+static int connect_to(const struct addrinfo *info, const char *url, const struct patience *patience)
+{
+	int sock = new_socket(info), err;
+
+	if (sock < 0)
+		return sock;
+	err = connect(sock, info->ai_addr, info->ai_addrlen) ? errno : 0;
+	if (err == EINPROGRESS)
+		err = await_connection(sock, patience);
+	if (!err)
+		return sock;
+	lib->fd_close(sock);
+	if (err == ECONNREFUSED)
+		return fail(-ECONNREFUSED, "no server is at \"%s\"", url);
+	error_set_system(err, "cannot reach \"%s\"", url);
+	return err == EINTR ? -EINTR : -ECONNREFUSED;
+}
+
+int address_connect(const char *url, const struct patience *patience)
+{
+	struct addrinfo *found;
+	int ret = resolve(url, -ECONNREFUSED, &found);
+
+	if (ret)
+		return ret;
+	for (const struct addrinfo *info = found; info; info = info->ai_next) {
+		ret = connect_to(info, url, patience);
+		if (ret >= 0 || ret == -EINTR)
+			break;
+	}
+	freeaddrinfo(found);
+	return ret;
+}
+
+/* A socket that listens on both families sees IPv4 addresses in a disguise, which this takes off.
+ */
+static void print_host(const void *addr, char *host, size_t size)
+{
+	const size_t skip = strlen(MAPPED_IPV4);
+	bool is_ipv4 = ((const struct sockaddr *)addr)->sa_family == AF_INET;
+	char text[NI_MAXHOST] = "";
+
+	getnameinfo(addr, is_ipv4 ? sizeof(struct sockaddr_in) : sizeof(struct sockaddr_in6), text,
+		    sizeof(text), NULL, 0, NI_NUMERICHOST);
+	snprintf(host, size, "%s", text + (strncmp(text, MAPPED_IPV4, skip) ? 0 : skip));
+}
+
+void socket_peer_host(int sock, char *host, size_t size)
+{
+	struct sockaddr_storage addr = { 0 };
+
+	host[0] = '\0';
+	if (!getpeername(sock, (void *)&addr, &(socklen_t){ sizeof(addr) }))
+		print_host(&addr, host, size);
+}
+
+static bool has_address(const struct ifaddrs *interface, const char *wanted)
+{
+	char host[NI_MAXHOST];
+
+	if (!interface->ifa_addr || (interface->ifa_addr->sa_family != AF_INET &&
+				     interface->ifa_addr->sa_family != AF_INET6))
+		return false;
+	print_host(interface->ifa_addr, host, sizeof(host));
+	/* Loopback answers at every address that begins so. */
+	return !strcmp(host, wanted) || (!strncmp(host, "127.", 4) && !strncmp(wanted, "127.", 4));
+}
+
+bool socket_interface(int sock, char *name, size_t size)
+{
+	struct sockaddr_storage addr = { 0 };
+	struct ifaddrs *all, *interface;
+	char host[NI_MAXHOST];
+
+	if (getsockname(sock, (void *)&addr, &(socklen_t){ sizeof(addr) }) || getifaddrs(&all))
+		return false;
+	print_host(&addr, host, sizeof(host));
+	for (interface = all; interface && !has_address(interface, host);)
+		interface = interface->ifa_next;
+	/* An alias such as eth0:1 is not a device. */
+	if (interface)
+		snprintf(name, size, "%.*s", (int)strcspn(interface->ifa_name, ":"),
+			 interface->ifa_name);
+	freeifaddrs(all);
+	return interface;
+}

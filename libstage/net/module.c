@@ -1,0 +1,65 @@
+#include "net/module.h"
+
+#include <fcntl.h>
+#include <signal.h>
+#include <sodium.h>
+#include <unistd.h>
+
+const struct net_imports *lib;
+
+int thread_spawn(pthread_t *thread, void *(*run)(void *arg), void *arg)
+{
+	pthread_t detached;
+	sigset_t all, saved;
+	int err;
+
+	sigfillset(&all);
+	pthread_sigmask(SIG_SETMASK, &all, &saved);
+	err = pthread_create(thread ?: &detached, NULL, run, arg);
+	pthread_sigmask(SIG_SETMASK, &saved, NULL);
+	if (err) {
+		error_set_system(err, "cannot start a thread for the network");
+		return -ENOMEM;
+	}
+	if (!thread)
+		pthread_detach(detached);
+	return 0;
+}
+
+int read_file(const char *path, void *bytes, size_t size)
+{
+	int fd = open(path, O_RDONLY | O_CLOEXEC | O_NOCTTY);
+	ssize_t got = fd < 0 ? -1 : 1;
+	size_t len = 0;
+	int ret;
+
+	while (got > 0 && len < size) {
+		got = TEMP_FAILURE_RETRY(read(fd, (char *)bytes + len, size - len));
+		len += got > 0 ? got : 0;
+	}
+	ret = got < 0 ? fail_errno("cannot read it") : (int)len;
+	if (fd >= 0)
+		close(fd);
+	return ret;
+}
+
+static const char *attach(const struct net_imports *imports)
+{
+	const struct net_imports *owner = load_acquire(&lib);
+
+	if (!owner && compare_exchange(&lib, &owner, imports))
+		owner = imports;
+	if (owner != imports)
+		return "another copy of libstage in this process is using it";
+	return sodium_init() < 0 ? "libsodium cannot start" : NULL;
+}
+
+const struct net_module stage_net_module = {
+	.abi = NET_ABI,
+	.attach = attach,
+	.connect = remote_connect,
+	.listen = gateway_start,
+	.stop = gateway_stop,
+	.read_cluster = cluster_read,
+	.find_task = cluster_find_task,
+};

@@ -1,0 +1,130 @@
+#include "net/ucx.h"
+
+#include <dlfcn.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+#define LIBRARY "libucp.so.0"
+
+/*
+ * UCX reads these as it is loaded, before any call could set them. Without them it would take over
+ * the signals of crashes and SIGHUP, print, start a thread, and patch mmap() in the C library.
+ */
+static char *const settings[] = {
+	"UCX_HANDLE_ERRORS=none",
+	"UCX_DEBUG_SIGNO=0",
+	"UCX_LOG_LEVEL=fatal",
+	"UCX_MEM_LOG_LEVEL=fatal",
+	"UCX_VFS_ENABLE=n",
+	"UCX_MEM_EVENTS=n",
+	/* Payloads are in host memory, and these would load a second driver into a child. */
+	"UCX_MODULES=^cuda,rocm,fuse",
+};
+
+static struct ucx *current;
+static bool ever_tried;
+/* One more than the generation of the process in which a thread is loading. */
+static unsigned int loading;
+
+/* A mutex would stay locked in a child that was forked at the wrong moment. */
+static void lock_loading(void)
+{
+	unsigned int own = *lib->fork_generation + 1;
+
+	while (exchange(&loading, own) == own)
+		usleep(1000);
+}
+
+/* The user's own settings win. */
+static bool is_set(const char *setting)
+{
+	size_t len = strcspn(setting, "=") + 1;
+
+	for (char **entry = environ; entry && *entry; entry++)
+		if (strncmp(*entry, setting, len) == 0)
+			return true;
+	return false;
+}
+
+static struct ucx *ucx_new(void)
+{
+	struct ucx *ucx;
+	size_t nr = 0;
+
+	while (environ && environ[nr])
+		nr++;
+	ucx = calloc(1, sizeof(*ucx) + (nr + ARRAY_SIZE(settings) + 1) * sizeof(char *));
+	if (!ucx)
+		return NULL;
+	for (size_t i = 0; i < nr; i++)
+		ucx->environment[i] = environ[i];
+	for (size_t i = 0; i < ARRAY_SIZE(settings); i++)
+		if (!is_set(settings[i]))
+			ucx->environment[nr++] = settings[i];
+	ucx->generation = *lib->fork_generation;
+	return ucx;
+}
+
+/*
+ * UCX does not survive fork(): its one helper thread is missing in the child, and that thread's
+ * epoll set is still the parent's. So a child whose parent had it loads a copy of its own.
+ *
+ * Unlike setenv(), lending a whole environment is safe while other threads call getenv().
+ */
+static void *open_library(struct ucx *ucx)
+{
+	bool inherited = ever_tried && (!current || current->generation != ucx->generation);
+	char **saved = environ;
+	void *handle;
+
+	ever_tried = true;
+	environ = ucx->environment;
+	handle = inherited ? dlmopen(LM_ID_NEWLM, LIBRARY, RTLD_NOW) : dlopen(LIBRARY, RTLD_NOW);
+	if (environ == ucx->environment)
+		environ = saved;
+	return handle;
+}
+
+static int load(void)
+{
+	struct ucx *ucx = ucx_new();
+	bool whole = true;
+	void *handle;
+
+	if (!ucx)
+		return fail_nomem();
+	handle = open_library(ucx);
+	/* Even after a failure, another thread may be reading the environment that was lent. */
+	ucx->inherited = current;
+	current = ucx;
+	if (!handle)
+		return fail(-EPROTONOSUPPORT, "cannot load UCX: %s", dlerror());
+#define FIND(name) whole = whole && (ucx->name = dlsym(handle, #name));
+	UCX_CALLS(FIND)
+	return whole ? 0 : fail(-EPROTONOSUPPORT, "this UCX is too old: %s", dlerror());
+}
+
+static bool is_usable(const struct ucx *ucx)
+{
+	/* The last of its calls to be found. */
+	return ucx && ucx->generation == *lib->fork_generation && ucx->uselocale;
+}
+
+int ucx_load(const struct ucx **ucxp)
+{
+	int ret;
+
+	lock_loading();
+	ret = is_usable(current) ? 0 : load();
+	*ucxp = current;
+	store_release(&loading, 0);
+	return ret;
+}
+
+void ucx_enter(const struct ucx *ucx)
+{
+	/* A child's copy has a C library of its own, which did not see this thread start. */
+	if (ucx->inherited)
+		ucx->uselocale(ucx->uselocale((locale_t)0));
+}

@@ -1,0 +1,22 @@
+/* Two hosts on one machine: network namespaces, joined by a veth pair, that end with their
+ * processes. */
+#ifndef BENCH_HOSTS_PAIR_H
+#define BENCH_HOSTS_PAIR_H
+
+#include <stdbool.h>
+
+#define NEAR_ADDRESS "10.77.0.1"
+#define FAR_ADDRESS  "10.77.0.2"
+
+/*
+ * Moves this process, which has one thread, to the near host, and confines UCX to the pair. Returns
+ * a descriptor of the far host, or -1 if namespaces are refused. Any later failure ends the
+ * process.
+ */
+int pair_create(void);
+/* For a child that has one thread. */
+void pair_enter_far(int far);
+/* From the near host. Packets vanish from then on, as when a switch fails. */
+void pair_cut(void);
+
+#endif
