@@ -141,6 +141,7 @@ LIBSTAGE_SOURCES = \
 	libstage/io/shm.h \
 	libstage/io/socket.c \
 	libstage/io/socket.h \
+	libstage/io/spin.c \
 	libstage/io/spin.h \
 	libstage/io/ticket.c \
 	libstage/io/ticket.h \
@@ -182,6 +183,7 @@ LIBSTAGE_SOURCES = \
 	libstage/server/maps.c \
 	libstage/server/maps.h \
 	libstage/server/memory.c \
+	libstage/server/offer.c \
 	libstage/server/op_map.c \
 	libstage/server/op_open.c \
 	libstage/server/op_stat.c \
@@ -202,4 +204,5 @@ LIBSTAGE_SOURCES = \
 	libstage/server/submit.c \
 	libstage/server/thread.c \
 	libstage/server/value.c \
-	libstage/server/value.h
+	libstage/server/value.h \
+	libstage/server/warm.c

@@ -18,6 +18,8 @@ struct transport {
 	void (*close_ring)(struct stage_ring *ring);
 	/* Gets the server to see what has just been published on the ring. */
 	void (*kick)(struct stage_ring *ring);
+	/* Optional: in its place when the caller is about to wait. */
+	void (*kick_to_wait)(struct stage_ring *ring);
 	/* Optional: called on each turn of a spin, and once after it or before any sleep. */
 	void (*assist)(struct stage_ring *ring);
 	void (*leave)(struct stage_ring *ring, bool to_sleep);

@@ -185,8 +185,9 @@ bool ring_queue_raw(struct stage_ring *ring, const struct stage_sqe *sqe, const 
 	return true;
 }
 
-int stage_ring_submit(struct stage_ring *ring)
+int ring_submit(struct stage_ring *ring, bool to_wait)
 {
+	const struct transport *transport = ring->ctx->transport;
 	int ret = ctx_check(ring->ctx);
 	uint32_t nr;
 
@@ -199,8 +200,16 @@ int stage_ring_submit(struct stage_ring *ring)
 	order_for_sanitizer(ring);
 	/* Pairs with the server's acquire, which precedes its reads of SQEs and their arguments. */
 	store_release(&ring->mem.header->sq_tail, ring->sq_tail);
-	ring->ctx->transport->kick(ring);
+	if (to_wait && transport->kick_to_wait)
+		transport->kick_to_wait(ring);
+	else
+		transport->kick(ring);
 	return (int)nr;
+}
+
+int stage_ring_submit(struct stage_ring *ring)
+{
+	return ring_submit(ring, false);
 }
 
 bool ring_backlogged(struct stage_ring *ring)

@@ -86,6 +86,7 @@ static inline const void *cqe_args(const struct stage_ring *ring, const struct s
 }
 
 /* ring.c */
+int ring_submit(struct stage_ring *ring, bool to_wait);
 uint32_t ring_reclaim_args(struct stage_ring *ring, uint32_t len);
 /* Room for the draft's arguments, or NULL if the area is full. */
 void *ring_draft_args(struct stage_ring *ring, uint32_t len);

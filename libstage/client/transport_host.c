@@ -27,6 +27,12 @@ static void host_kick(struct stage_ring *ring)
 	server_submit(ring->server_ring);
 }
 
+static void host_kick_to_wait(struct stage_ring *ring)
+{
+	if (!server_offer(ring->server_ring))
+		server_submit(ring->server_ring);
+}
+
 static void host_assist(struct stage_ring *ring)
 {
 	server_assist(ring->server_ring);
@@ -64,7 +70,8 @@ static void guest_free(struct stage_ctx *ctx)
 
 #define CALLING_IN                                                                     \
 	.open_ring = host_open_ring, .close_ring = host_close_ring, .kick = host_kick, \
-	.assist = host_assist, .leave = host_leave, .released = host_released
+	.kick_to_wait = host_kick_to_wait, .assist = host_assist, .leave = host_leave, \
+	.released = host_released
 
 static const struct transport host_transport = {
 	CALLING_IN,

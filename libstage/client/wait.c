@@ -109,7 +109,7 @@ static int sleep_for(struct stage_ring *ring, uint32_t nr, uint64_t deadline)
 
 int stage_ring_submit_and_wait(struct stage_ring *ring, unsigned int nr, uint64_t deadline)
 {
-	int ret = stage_ring_submit(ring);
+	int ret = ring_submit(ring, nr && !deadline_passed(deadline));
 
 	if (unlikely(ret < 0))
 		return ret == -ECONNRESET && ring_ready(ring) ? (int)ring_ready(ring) : ret;

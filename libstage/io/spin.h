@@ -2,8 +2,13 @@
  * Whether, and for how long, to spin before sleeping.
  *
  * Waking a sleeper costs about a hundred spinning hand-offs, so a wait spins first. But a spin
- * that runs out is pure loss, as every one is when the peer needs this very CPU. Each such failure
- * in a row doubles the number of waits that go straight to sleep.
+ * that runs out is pure loss. Each such failure in a row doubles the number of waits that go
+ * straight to sleep.
+ *
+ * The peer may need this very CPU, so a spin that lasts offers it with sched_yield(), and if that
+ * was taken up the next spin begins with it. That is a third of the cost of sleeping and waking.
+ * But a stranger may take the CPU for a whole time slice, which a sleeper could have cut short.
+ * That too counts as a failure, and of the worst kind.
  */
 #ifndef IO_SPIN_H
 #define IO_SPIN_H
@@ -11,18 +16,13 @@
 #include "core/clock.h"
 #include "io/barrier.h"
 
-/*
- * Longer than the peer takes over a batch, and than a wake-up, so that two sides that have both
- * slept can get back to spinning.
- */
-#define SPIN_TIME	  (250 * USEC)
-#define SPIN_MAX_FAILURES 8
-
 struct spin {
 	bool disabled;
+	bool crowded; /* the last yield let another thread run */
 	unsigned int failures, skips;
 	unsigned int rounds;
-	uint64_t end;
+	uint64_t since; /* 0 until the clock has been read */
+	uint64_t yield_at;
 };
 
 /* False if this wait should not spin. */
@@ -35,25 +35,18 @@ static inline bool spin_begin(struct spin *spin)
 		return false;
 	}
 	spin->rounds = 0;
-	spin->end = 0;
+	spin->since = 0;
 	return true;
 }
+
+bool spin_on_clock(struct spin *spin);
 
 /* Pauses after a look that found nothing. False once the time is up. */
 static inline bool spin_again(struct spin *spin)
 {
 	cpu_relax();
 	/* Most spins end before the clock is worth reading. */
-	if (++spin->rounds % 16)
-		return true;
-	if (!spin->end)
-		spin->end = clock_now() + SPIN_TIME;
-	if (!deadline_passed(spin->end))
-		return true;
-	if (spin->failures < SPIN_MAX_FAILURES)
-		spin->failures++;
-	spin->skips = (1U << (spin->failures - 1)) - 1;
-	return false;
+	return (++spin->rounds % 16 && !spin->crowded) || spin_on_clock(spin);
 }
 
 /* Something came. A caller that spins on for more gets the whole time again. */
@@ -62,7 +55,7 @@ static inline void spin_succeeded(struct spin *spin)
 	if (spin->rounds)
 		spin->failures = 0;
 	spin->rounds = 0;
-	spin->end = 0;
+	spin->since = 0;
 }
 
 #endif

@@ -67,6 +67,8 @@ struct map_copy {
 };
 
 struct map_request {
+	struct list by_age; /* the engine's */
+
 	/* Set by the caller. */
 	uint8_t op;
 	bool any_key; /* the map picks @key, and sets it */
@@ -90,7 +92,7 @@ struct map_request {
 	uint8_t kind;
 	uint64_t arrival;
 	struct map_entry *entry;
-	struct list by_age, by_key;
+	struct list by_key;
 	union {
 		struct fit_node by_size;
 		struct {
@@ -189,6 +191,13 @@ void map_reset(struct map *map);
 static inline bool map_finished(const struct map *map)
 {
 	return map->finished_writers == map->config.writers;
+}
+
+/* Whether a put of a new key is likely to wait, with no reader to let it through. */
+static inline bool map_is_backed_up(const struct map *map)
+{
+	return !map->counts.parked_reads &&
+	       (map->counts.parked_puts || map->counts.slots > map->config.capacity - 1);
 }
 
 static inline struct map_entry *map_find(const struct map *map, int64_t key)

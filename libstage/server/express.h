@@ -29,6 +29,10 @@ struct run {
 void express_puts(const struct run *run, uint32_t end);
 void express_pops(const struct run *run, uint32_t end);
 
+/* warm.c. A map with more keys than this is no longer in the processor's own cache. */
+#define LARGE_MAP 4096
+void warm_keys(struct server_ring *ring, const struct map *map);
+
 /* False if the lane is closed to that handle. */
 static inline bool run_begin(struct run *run, struct conn *conn, uint32_t handle)
 {
@@ -70,8 +74,10 @@ static __hot_inline void serve_run(const struct run run, uint32_t end,
 	struct server_ring *ring = run.ring;
 
 	for (; ring->sq_head != end; ring->sq_head++) {
-		const struct stage_sqe *sqe = sq_peek(ring, end);
+		const struct stage_sqe *sqe = sq_peek(ring);
 
+		if (unlikely(run.named->map.entries.count > LARGE_MAP) && !run.any_key)
+			warm_keys(ring, &run.named->map);
 		if (!continues_run(&run, sqe) || !serve(&run, sqe))
 			break;
 	}

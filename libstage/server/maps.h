@@ -10,8 +10,9 @@
 
 /* The waits of a map's puts, or of its reads. */
 struct waits {
-	uint64_t nr_parked,
-		since; /* @stalled leaves out the time from @since, while any is parked */
+	uint64_t nr_parked;
+	uint64_t since; /* while any is parked, @stalled leaves out the time from here on */
+	uint64_t deferred_at;
 	struct stage_wait_times times;
 };
 

@@ -193,7 +193,8 @@ static int stat_wait(struct request *req, const struct request *parked)
 		.pid = parked->ring->conn->peer.pid,
 		.opcode = parked->cqe.opcode,
 		.age = now - parked->parked_at,
-		.time_left = parked->deadline ? max_u64(parked->deadline, now + 1) - now : 0,
+		.time_left =
+			parked->deadline.due ? max_u64(parked->deadline.due, now + 1) - now : 0,
 	};
 
 	if (parked->cqe.opcode == STAGE_OP_ALLOC) {

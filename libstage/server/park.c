@@ -4,16 +4,6 @@
 #include "server/opdef.h"
 #include "server/request.h"
 
-void deadline_add(struct server *server, struct request *req)
-{
-	rank_queue_add(&server->deadlines, &req->by_deadline,
-		       (int64_t)min_u64(req->deadline, INT64_MAX));
-	if (req->deadline < server->wake_at) {
-		server->wake_at = req->deadline;
-		server->wake_thread = true;
-	}
-}
-
 void request_cancel(struct request *req, int res)
 {
 	op_defs[req->cqe.opcode].cancel(req, res);
@@ -65,12 +55,12 @@ int op_cancel(struct request *req, const struct stage_sqe *sqe)
 
 uint64_t deadlines_expire(struct server *server)
 {
-	struct rank_node *first;
+	struct timer *first;
 
-	while ((first = rank_queue_first(&server->deadlines))) {
-		if ((uint64_t)first->rank > server_now(server))
-			return first->rank;
-		request_cancel(container_of(first, struct request, by_deadline), -ETIMEDOUT);
+	while ((first = timers_first(&server->deadlines, server_now(server)))) {
+		if (first->due > server_now(server))
+			return first->due;
+		request_cancel(container_of(first, struct request, deadline), -ETIMEDOUT);
 	}
 	return 0;
 }

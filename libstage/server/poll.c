@@ -19,6 +19,11 @@
 #define STANDBY_PERIOD (1000 * USEC)
 /* The host counts as busy if on average it visits at least this often. */
 #define BUSY_INTERVAL (250 * USEC)
+/*
+ * Parking a put and admitting it later costs three times what storing it does. So a busy host
+ * leaves a batch for a full map in its ring, for up to this long, since it may be about to pop.
+ */
+#define LONGEST_DEFERRAL (2000 * USEC)
 /* How long the server's thread polls before it looks at its sockets and deadlines. */
 #define POLL_SLICE (200 * USEC)
 
@@ -61,32 +66,49 @@ void poll_forget_idle(struct server *server)
 	}
 }
 
-static bool serve_remote(struct server_ring *ring)
+/* True if it left requests behind. */
+static bool serve_remote(struct server_ring *ring, bool may_defer)
 {
 	uint64_t now = server_now(ring->server), before = ring->submitted;
-	bool worked = ring_has_work(ring);
+	uint32_t left = 0;
 
-	if (worked) {
+	if (ring->deferred_since && now - ring->deferred_since >= LONGEST_DEFERRAL)
+		may_defer = false;
+	if (ring_has_work(ring)) {
 		/* New work shows that its client was alive at the last look, not that it still is.
 		 */
 		ring->conn->seen_alive = max_u64(ring->conn->seen_alive, ring->drained_at);
-		worked = ring_serve(ring, FAIR_SHARE);
+		left = ring_serve(ring, FAIR_SHARE, may_defer);
 	}
-	if (ring->submitted - before < FAIR_SHARE)
+	ring->deferred_since = left && ring->submitted == before ? ring->deferred_since ?: now : 0;
+	if (!left)
 		ring->drained_at = now;
-	return worked;
+	return left;
 }
 
-static bool poll_rings(struct server *server)
+/* True if any ring had work. Those that were served go last next time. */
+static bool poll_rings(struct server *server, bool may_defer)
 {
-	struct server_ring *ring;
+	struct polling *polling = &server->polling;
+	struct server_ring *ring,
+		*next = list_first(&polling->rings, struct server_ring, polled_link);
 	bool worked = false;
 
-	list_for_each(ring, &server->polling.rings, polled_link) {
+	for (unsigned int nr = polling->nr_rings; nr; nr--) {
+		uint32_t head;
+
+		ring = next;
+		next = list_next(&polling->rings, ring, polled_link);
 		if (ring->armed)
 			store_relaxed(&ring->mem.header->server_asleep, 0);
 		ring->armed = false;
-		worked |= serve_remote(ring);
+		head = ring->sq_head;
+		serve_remote(ring, may_defer);
+		if (ring->sq_head == head)
+			continue;
+		worked = true;
+		list_del(&ring->polled_link);
+		list_add_tail(&polling->rings, &ring->polled_link);
 	}
 	return worked;
 }
@@ -104,12 +126,8 @@ static bool arm_rings(struct server *server)
 	}
 	/* As announce_sleep(), with one barrier for all the rings. */
 	full_barrier();
-	list_for_each(ring, &server->polling.rings, polled_link) {
-		uint64_t before = ring->submitted;
-
-		serve_remote(ring);
-		left_over |= ring->submitted - before == FAIR_SHARE && ring_has_work(ring);
-	}
+	list_for_each(ring, &server->polling.rings, polled_link)
+		left_over |= serve_remote(ring, false);
 	return left_over;
 }
 
@@ -122,10 +140,12 @@ static void note_visit(struct polling *polling)
 void server_end_visit(struct server *server)
 {
 	store_relaxed(&server->host_calls, server->host_calls + 1);
+	if (unlikely(load_relaxed(&server->offered)))
+		offer_take(server);
 	if (server->polling.nr_rings) {
 		note_visit(&server->polling);
 		if (server->polling.standing_by)
-			poll_rings(server);
+			poll_rings(server, true);
 	}
 	server_unlock(server);
 }
@@ -133,7 +153,8 @@ void server_end_visit(struct server *server)
 void server_submit(struct server_ring *ring)
 {
 	server_lock(ring->server);
-	ring_serve(ring, UINT32_MAX);
+	offer_note_resident(ring);
+	ring_serve(ring, UINT32_MAX, false);
 	server_end_visit(ring->server);
 }
 
@@ -143,6 +164,10 @@ void server_assist(struct server_ring *ring)
 	struct polling *polling = &server->polling;
 	struct server_ring *assistant = load_relaxed(&polling->assistant);
 
+	if (load_relaxed(&server->offered) && server_trylock(server)) {
+		offer_take(server);
+		server_unlock(server);
+	}
 	/* One assistant is enough, and more would only fight over the lock. */
 	if (!load_relaxed(&polling->nr_rings) || (assistant && assistant != ring) ||
 	    !server_trylock(server))
@@ -152,7 +177,7 @@ void server_assist(struct server_ring *ring)
 		note_visit(polling);
 	}
 	if (polling->assistant == ring)
-		poll_rings(server);
+		poll_rings(server, false);
 	server_unlock(server);
 }
 
@@ -206,7 +231,7 @@ static bool spin_on_rings(struct server *server)
 		return false;
 	/* A host that has been woken will take over, and may need this CPU to do so. */
 	while (!host_is_polling(polling) && !polling->woke_host) {
-		bool worked = poll_rings(server), again = true;
+		bool worked = poll_rings(server, false), again = true;
 
 		if (worked && server_now(server) >= end)
 			return true;
@@ -235,7 +260,7 @@ uint64_t poll_on_thread(struct server *server)
 		if (spin_on_rings(server))
 			polling->wanted = true;
 		else if (host_is_polling(polling))
-			poll_rings(server);
+			poll_rings(server, false);
 		else
 			polling->wanted |= arm_rings(server);
 	}

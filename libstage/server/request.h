@@ -4,13 +4,13 @@
 
 #include "server/maps.h"
 
-/* The next SQE, in shared memory: read each member once. Those before @end have been published. */
-static inline const struct stage_sqe *sq_peek(const struct server_ring *ring, uint32_t end)
+/* The next SQE, in shared memory: read each member once. */
+static inline const struct stage_sqe *sq_peek(const struct server_ring *ring)
 {
 	const struct ring_mem *mem = &ring->mem;
 	uint32_t head = ring->sq_head;
 
-	if (end - head > AHEAD_ENTRIES) {
+	if (ring->sq_tail - head > AHEAD_ENTRIES) {
 		const struct stage_sqe *ahead = &mem->sqes[(head + AHEAD_ENTRIES) & mem->mask];
 
 		__builtin_prefetch(ahead + AHEAD_ENTRIES);
@@ -32,7 +32,7 @@ static inline struct request *request_new(struct server_ring *ring, uint8_t opco
 	req->ring = ring;
 	req->handle = NULL;
 	req->state = REQUEST_STARTING;
-	req->deadline = deadline;
+	req->deadline.due = deadline;
 	return req;
 }
 
@@ -68,6 +68,24 @@ static inline void wait_ends(struct waits *waits, uint64_t began, uint64_t now)
 		waits->times.stalled += now - waits->since;
 }
 
+/* Writers whose puts are left in their rings are stalled too, for as long as that goes on. */
+static inline void wait_deferred(struct waits *waits, uint64_t now)
+{
+	if (!waits->nr_parked && waits->since < waits->deferred_at &&
+	    now - waits->deferred_at < STAGE_MSEC)
+		waits->times.stalled += now - waits->deferred_at;
+	waits->deferred_at = waits->nr_parked ? 0 : now;
+}
+
+static inline void deadline_add(struct server *server, struct timer *deadline)
+{
+	timer_add(&server->deadlines, deadline);
+	if (deadline->due < server->wake_at) {
+		server->wake_at = deadline->due;
+		server->wake_thread = true;
+	}
+}
+
 static __hot_inline void request_park(struct request *req)
 {
 	struct server_ring *ring = req->ring;
@@ -81,8 +99,8 @@ static __hot_inline void request_park(struct request *req)
 		list_add_tail(&req->handle->requests, &req->by_handle);
 		wait_begins(waits_of(req), req->parked_at);
 	}
-	if (req->deadline)
-		deadline_add(ring->server, req);
+	if (req->deadline.due)
+		deadline_add(ring->server, &req->deadline);
 }
 
 static __hot_inline void request_unpark(struct request *req)
@@ -97,8 +115,8 @@ static __hot_inline void request_unpark(struct request *req)
 	}
 	if (unlikely(req->indexed))
 		hash_del(&ring->by_user_data, &req->by_user_data);
-	if (req->deadline)
-		rank_queue_del(&ring->server->deadlines, &req->by_deadline);
+	if (req->deadline.due)
+		timer_del(&ring->server->deadlines, &req->deadline);
 }
 
 /* Where @len bytes of a completion's arguments could go, or ARG_FIFO_FULL. */

@@ -21,14 +21,13 @@ static void on_doorbell(struct watch *watch)
 
 static struct server_ring *ring_new(struct conn *conn, uint32_t entries)
 {
-	struct server_ring *ring = calloc(1, sizeof(*ring));
+	struct server_ring *ring = aligned_alloc(_Alignof(struct server_ring), sizeof(*ring));
 
 	if (!ring)
 		return NULL;
-	ring->conn = conn;
-	ring->server = conn->server;
-	ring->entries = entries;
-	ring->refs = 1;
+	*ring = (struct server_ring){
+		.conn = conn, .server = conn->server, .entries = entries, .refs = 1
+	};
 	ring->doorbell = (struct watch){ .fd = -1, .ready = on_doorbell };
 	list_init(&ring->parked);
 	list_init(&ring->lent);

@@ -7,6 +7,9 @@
 
 struct handle;
 
+/* Fewer requests are not worth scheduling: their cost is in their latency. */
+#define MIN_BATCH 32
+
 enum request_state {
 	REQUEST_FREE,
 	REQUEST_STARTING,
@@ -24,9 +27,11 @@ struct request {
 	bool indexed;
 	uint16_t read_flags;	    /* from its SQE */
 	int16_t instead_of_waiting; /* the error of a request that may not wait */
-	uint64_t deadline, parked_at;
-	uint64_t max_bytes; /* of a read */
-	void *spilled_args; /* the CQE's arguments, if they found no room in the ring */
+	uint64_t parked_at;
+	uint64_t max_bytes;    /* of a read */
+	void *spilled_args;    /* the CQE's arguments, if they found no room in the ring */
+	struct timer deadline; /* due at 0 if it has none */
+	/* Side by side, since unparking a request writes to all these in its neighbours. */
 	union {
 		struct list link; /* in its ring's parked, lent or backlog list */
 		struct request *next_free;
@@ -45,7 +50,6 @@ struct request {
 			struct hash_node by_name;
 		} open;
 	};
-	struct rank_node by_deadline;
 	struct hash_node by_user_data; /* if @indexed */
 	union {
 		struct list by_devices;	   /* while it waits for a GPU */
@@ -58,9 +62,13 @@ struct server_ring {
 	struct ring_mem mem;
 	struct conn *conn;
 	struct server *server;
-	/* The true indices. Those in shared memory are only ever written, or checked against these.
+
+	/*
+	 * The true indices. Those in shared memory are only ever written, or checked against these.
+	 * They stand apart from the constants above, which a waiting thread of the host reads.
 	 */
-	uint32_t sq_head, cq_tail, cq_head;
+	_Alignas(128) uint32_t sq_head, sq_tail, cq_tail, cq_head;
+	uint32_t sq_warmed;	 /* the requests before it have been through warm_keys() */
 	uint32_t announced_tail; /* the last that a sleeping client would have been woken for */
 	bool stopped;		 /* its completions are discarded */
 	bool armed; /* server_asleep is set, or the doorbell that cleared it is on its way */
@@ -75,7 +83,8 @@ struct server_ring {
 	struct list unpublished_link, polled_link, conn_link;
 	uint64_t submitted, completed, errors, wakeups, doorbells;
 	uint64_t submitted_at_tick;
-	uint64_t drained_at; /* all that was submitted before this time has been started */
+	uint64_t drained_at;	 /* all that was submitted before this time has been started */
+	uint64_t deferred_since; /* or 0 */
 	uint32_t id, entries;
 
 	uint32_t refs; /* atomic: a doorbell is rung after the lock is given up */
@@ -94,11 +103,13 @@ void ring_stop(struct server_ring *ring);
 
 /* submit.c */
 bool ring_has_work(const struct server_ring *ring);
-/* Starts up to @limit requests. True if there was anything to do. */
-bool ring_serve(struct server_ring *ring, uint32_t limit);
+/*
+ * Starts up to @limit requests, and returns how many it left. With @until_full it leaves a batch at
+ * the first put that would only be parked.
+ */
+uint32_t ring_serve(struct server_ring *ring, uint32_t limit, bool until_full);
 
 /* park.c */
-void deadline_add(struct server *server, struct request *req);
 void request_cancel(struct request *req, int res);
 /* Returns how many there were. */
 int ring_cancel_all(struct server_ring *ring);

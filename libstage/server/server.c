@@ -31,6 +31,7 @@ static struct server *server_new(const struct server_config *config)
 	server->env = (struct map_env){ &tuple_ops, &server->records };
 	server->endpoint = *config->endpoint;
 	server->started = clock_now();
+	timers_init(&server->deadlines, server->started);
 	server->spin.disabled = config->opts->flags & STAGE_OPEN_NO_SPIN;
 	server->wakeup.fd = -1;
 	server->listener.sock = -1;

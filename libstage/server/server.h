@@ -60,6 +60,8 @@ int server_open_ring(struct conn *conn, uint32_t entries, struct server_ring **r
 void server_close_ring(struct server_ring *ring);
 /* Starts all that the ring has submitted. */
 void server_submit(struct server_ring *ring);
+/* In its place, for a caller that is about to wait: true if another thread has taken that on. */
+bool server_offer(struct server_ring *ring);
 
 /*
  * A blocking put or pop of a whole, small tuple needs no ring if it can end at once. These return

@@ -13,6 +13,7 @@
 #include "core/clock.h"
 #include "core/error.h"
 #include "core/id_table.h"
+#include "core/timers.h"
 #include "io/loop.h"
 #include "io/spin.h"
 #include "map/map.h"
@@ -42,10 +43,13 @@ struct server {
 	struct list unpublished; /* rings */
 
 	_Alignas(64) uint32_t host_calls; /* read without the lock, by those who wait for it */
+	/* See offer.c. Also read without the lock. */
+	_Alignas(64) struct server_ring *offered;
+	pthread_t resident;
+	uint64_t resident_seen;
 	_Alignas(64) struct polling polling;
 	_Alignas(64) struct recycler records;
 	struct map_env env;
-	struct rank_queue deadlines;
 	uint64_t wake_at; /* when the server's thread will next look at them */
 	bool wake_thread; /* once the lock is given up */
 	bool stopping;
@@ -62,6 +66,7 @@ struct server {
 	uint64_t freed_when_served; /* the pool's count, when they were last tried */
 	uint64_t refused, evicted, memory_refusals, sleeps;
 	struct pool pool;
+	struct timers deadlines;
 	struct stage_device_name own_name;
 	struct stage_device_set *devices;
 	struct gpus *gpus;
@@ -117,6 +122,10 @@ int accept_start(struct server *server, mode_t mode);
 void accept_resume(struct server *server);
 void accept_adopted(struct server *server);
 void accept_stop(struct server *server);
+
+/* offer.c */
+void offer_note_resident(struct server_ring *ring);
+void offer_take(struct server *server);
 
 /* poll.c. Only poll_on_thread() is called without the lock. It returns a deadline to wait for. */
 void poll_ring_rang(struct server_ring *ring);

@@ -49,9 +49,9 @@ static int issue(struct request *req, const struct stage_sqe *sqe)
 	return def->issue(req, sqe);
 }
 
-static __noinline void start_next(struct server_ring *ring, uint32_t end)
+static __noinline void start_next(struct server_ring *ring)
 {
-	struct stage_sqe sqe = *sq_peek(ring, end);
+	struct stage_sqe sqe = *sq_peek(ring);
 	struct request *req;
 	int ret;
 
@@ -83,30 +83,67 @@ static bool tail_is_sane(struct server_ring *ring, uint32_t tail)
 	return tail - ring->cq_head <= slots && tail - ring->sq_head <= slots;
 }
 
-bool ring_serve(struct server_ring *ring, uint32_t limit)
+/* So that a client can prepare its next batch while the rest of this one is served. */
+#define PUBLISH_EVERY 64
+
+/* True if the next request is a put that would only be parked. A hint: it may be changing. */
+static bool defer_next(const struct server_ring *ring)
+{
+	const struct stage_sqe *sqe = &ring->mem.sqes[ring->sq_head & ring->mem.mask];
+	const struct handle *handle = handle_find(ring->conn, load_relaxed(&sqe->map));
+
+	if (!handle || load_relaxed(&sqe->opcode) != STAGE_OP_PUT ||
+	    load_relaxed(&sqe->flags) & STAGE_SQE_NOWAIT || !map_is_backed_up(&handle->named->map))
+		return false;
+	wait_deferred(&handle->named->put_waits, server_now(ring->server));
+	return true;
+}
+
+/* False if it stopped at a put that it deferred. */
+static bool start_until(struct server_ring *ring, uint32_t stop, bool until_full)
+{
+	for (uint32_t head; (head = ring->sq_head) != stop;) {
+		express_serve(ring, stop);
+		if (ring->sq_head != head)
+			continue;
+		if (until_full && defer_next(ring))
+			return false;
+		start_next(ring);
+	}
+	return true;
+}
+
+static void start_requests(struct server_ring *ring, uint32_t end, bool until_full)
+{
+	while (end - ring->sq_head > PUBLISH_EVERY) {
+		if (!start_until(ring, ring->sq_head + PUBLISH_EVERY, until_full))
+			return;
+		cq_publish(ring);
+	}
+	start_until(ring, end, until_full);
+}
+
+uint32_t ring_serve(struct server_ring *ring, uint32_t limit, bool until_full)
 {
 	struct conn *conn = ring->conn;
-	uint32_t tail, nr;
+	uint32_t tail, head = ring->sq_head;
 
 	if (ring->stopped || !ring_has_work(ring))
-		return false;
+		return 0;
 	/* Pairs with the client's release, which follows its SQEs, arguments and CQ head. */
 	tail = load_acquire(&ring->mem.header->sq_tail);
 	if (unlikely(!tail_is_sane(ring, tail))) {
 		conn_break(conn);
-		return false;
+		return 0;
 	}
 
 	refs_collect_released(conn);
-	nr = min_u64(tail - ring->sq_head, limit);
-	ring->submitted += nr;
-	for (uint32_t end = ring->sq_head + nr, head; (head = ring->sq_head) != end;) {
-		express_serve(ring, end);
-		if (ring->sq_head == head)
-			start_next(ring, end);
-	}
+	ring->sq_tail = tail;
+	start_requests(ring, head + min_u64(tail - head, limit),
+		       until_full && tail - head >= MIN_BATCH);
+	ring->submitted += ring->sq_head - head;
 	ring_mark_unpublished(ring);
 	if (conn->stocked)
 		shelves_restock(conn);
-	return true;
+	return tail - ring->sq_head;
 }

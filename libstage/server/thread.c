@@ -6,6 +6,7 @@
 #include "server/gpu.h"
 
 #define TICK STAGE_SEC
+_Static_assert(TICK < TIMERS_PERIOD, "deadlines are looked at often enough");
 /* Memory that goes unused for this many ticks returns to the system. */
 #define IDLE_TICKS 2
 

@@ -1,0 +1,49 @@
+#include "io/spin.h"
+
+#include <sched.h>
+
+/*
+ * Longer than the peer takes over a batch, and than a wake-up, so that two sides that have both
+ * slept can get back to spinning.
+ */
+#define SPIN_TIME    (250 * USEC)
+#define MAX_FAILURES 8
+
+/* Longer than most waits for a peer that is running, which then make no system call. */
+#define YIELD_INTERVAL (40 * USEC)
+/* A yield that takes longer has let another thread run. */
+#define IDLE_YIELD (2 * USEC)
+/* And one that takes this long, a thread that does not yield. */
+#define TIME_SLICE	  (1000 * USEC)
+#define SKIPS_AFTER_SLICE 1024
+
+static bool give_up(struct spin *spin)
+{
+	if (spin->failures < MAX_FAILURES)
+		spin->failures++;
+	spin->skips = (1U << (spin->failures - 1)) - 1;
+	return false;
+}
+
+bool spin_on_clock(struct spin *spin)
+{
+	uint64_t now = clock_now(), away;
+
+	if (!spin->since) {
+		spin->since = now;
+		spin->yield_at = now + YIELD_INTERVAL;
+	}
+	if (now - spin->since >= SPIN_TIME)
+		return give_up(spin);
+	if (!spin->crowded && now < spin->yield_at)
+		return true;
+
+	sched_yield();
+	away = clock_now() - now;
+	spin->yield_at = now + away + YIELD_INTERVAL;
+	spin->crowded = away > IDLE_YIELD && away < TIME_SLICE;
+	if (away < TIME_SLICE)
+		return true;
+	spin->skips = SKIPS_AFTER_SLICE;
+	return false;
+}
