@@ -113,6 +113,8 @@ LIBSTAGE_SOURCES = \
 	libstage/core/tensor.c \
 	libstage/core/tensor.h \
 	libstage/core/thread_pool.c \
+	libstage/core/timers.c \
+	libstage/core/timers.h \
 	libstage/core/util.h \
 	libstage/gpu/driver.h \
 	libstage/gpu/lane.c \

@@ -23,6 +23,9 @@ struct transport {
 	/* Optional: called on each turn of a spin, and once after it or before any sleep. */
 	void (*assist)(struct stage_ring *ring);
 	void (*leave)(struct stage_ring *ring, bool to_sleep);
+	/* Optional, around a sleep: as server_listen() and server_end_listening(). */
+	int (*listen)(struct stage_ring *ring);
+	void (*end_listening)(struct stage_ring *ring);
 	/* The server has asked to hear of the next release. */
 	void (*released)(struct stage_ctx *ctx);
 	/* Unless the server is in this process. The first returns a descriptor for fd_close(). */

@@ -30,7 +30,7 @@ struct stage_ring {
 
 	struct spin spin;
 	struct loop *loop;
-	struct watch doorbell, death;
+	struct watch doorbell, death, host_bell;
 	bool rang, hung_up;
 	int poll_fd;
 

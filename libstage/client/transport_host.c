@@ -43,6 +43,16 @@ static void host_leave(struct stage_ring *ring, bool to_sleep)
 	server_leave(ring->server_ring, to_sleep);
 }
 
+static int host_listen(struct stage_ring *ring)
+{
+	return server_listen(ring->server_ring);
+}
+
+static void host_end_listening(struct stage_ring *ring)
+{
+	server_end_listening(ring->server_ring);
+}
+
 static void host_released(struct stage_ctx *ctx)
 {
 	server_wake_for_release(ctx->conn);
@@ -71,7 +81,7 @@ static void guest_free(struct stage_ctx *ctx)
 #define CALLING_IN                                                                     \
 	.open_ring = host_open_ring, .close_ring = host_close_ring, .kick = host_kick, \
 	.kick_to_wait = host_kick_to_wait, .assist = host_assist, .leave = host_leave, \
-	.released = host_released
+	.listen = host_listen, .end_listening = host_end_listening, .released = host_released
 
 static const struct transport host_transport = {
 	CALLING_IN,

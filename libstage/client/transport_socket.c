@@ -12,6 +12,7 @@
 
 struct socket_link {
 	int sock;
+	int host_bell;
 	struct peer server;
 	struct shm pool, mem;
 	pthread_mutex_t lock; /* one question at a time */
@@ -90,12 +91,12 @@ static int exchange_msgs(struct stage_ctx *ctx, const struct question *question,
 	return ret == -EAGAIN ? -ECONNRESET : ret;
 }
 
-/* With @fds, a reply that succeeds brings SOCKET_NR_FDS of them. */
+/* With @fds, a reply that succeeds brings some. */
 static int ask(struct stage_ctx *ctx, const struct question *question, struct stage_reply *reply,
 	       int *fds)
 {
 	struct socket_link *link = ctx->link;
-	int got[SOCKET_NR_FDS] = { -1, -1 }, ret;
+	int got[SOCKET_NR_FDS] = NO_FDS, ret;
 
 	*reply = (struct stage_reply){ 0 };
 	pthread_mutex_lock(&link->lock);
@@ -123,7 +124,7 @@ static int ask(struct stage_ctx *ctx, const struct question *question, struct st
 static int socket_open_ring(struct stage_ring *ring, uint32_t entries)
 {
 	struct stage_reply reply;
-	int fds[SOCKET_NR_FDS] = { -1, -1 };
+	int fds[SOCKET_NR_FDS] = NO_FDS;
 	int ret = ask(ring->ctx, &(struct question){ STAGE_MSG_RING, entries }, &reply, fds);
 
 	if (ret)
@@ -146,9 +147,13 @@ static void socket_close_ring(struct stage_ring *ring)
 
 static void socket_kick(struct stage_ring *ring)
 {
+	const struct socket_link *link = ring->ctx->link;
+	uint32_t sleeper;
+
 	/* The waker's half of announce_sleep(). */
 	full_barrier();
-	if (claim_wakeup(&ring->mem.header->server_asleep))
+	sleeper = claim_wakeup(&ring->mem.header->server_asleep);
+	if (sleeper && !(sleeper == STAGE_HOST_ASLEEP && doorbell_try(link->host_bell)))
 		doorbell_ring(ring->doorbell.fd);
 }
 
@@ -162,13 +167,12 @@ static int socket_get_segment(struct stage_ctx *ctx, uint32_t id,
 			      struct stage_segment_record *record)
 {
 	struct stage_reply reply;
-	int fds[SOCKET_NR_FDS] = { -1, -1 };
+	int fds[SOCKET_NR_FDS] = NO_FDS;
 	int ret = ask(ctx, &(struct question){ STAGE_MSG_SEGMENT, id }, &reply, fds);
 
 	if (ret)
 		return ret;
 	*record = reply.segment;
-	fd_close(fds[1]);
 	return fds[0];
 }
 
@@ -194,6 +198,7 @@ static void socket_free(struct stage_ctx *ctx)
 	shm_unmap(&link->pool);
 	shm_unmap(&link->mem);
 	socket_close(link->sock);
+	fd_close(link->host_bell);
 	fd_close(link->server.pidfd);
 	pthread_mutex_destroy(&link->lock);
 	free(link);
@@ -215,7 +220,7 @@ static int shake_hands(struct stage_ctx *ctx, const struct stage_open_opts *opts
 	const struct question hello = { STAGE_MSG_HELLO, 0, opts->deadline,
 					!(opts->flags & STAGE_OPEN_RESTART) };
 	struct socket_link *link = ctx->link;
-	int fds[SOCKET_NR_FDS] = { -1, -1 }, ret = peer_identify(link->sock, &link->server);
+	int fds[SOCKET_NR_FDS] = NO_FDS, ret = peer_identify(link->sock, &link->server);
 	struct stage_reply reply;
 
 	if (ret)
@@ -226,6 +231,7 @@ static int shake_hands(struct stage_ctx *ctx, const struct stage_open_opts *opts
 	ret = ask(ctx, &hello, &reply, fds);
 	if (ret)
 		return ret;
+	link->host_bell = fds[2];
 	ret = shm_map(&link->pool, fds[0], reply.pool_size) ?:
 		      shm_map(&link->mem, fds[1], sizeof(struct ctx_mem));
 	fd_close(fds[0]);
@@ -257,6 +263,7 @@ int transport_connect(struct stage_ctx *ctx, const struct stage_open_opts *opts)
 		return fail_nomem();
 	}
 	link->sock = sock;
+	link->host_bell = -1;
 	link->server.pidfd = -1;
 	pthread_mutex_init(&link->lock, NULL);
 	ctx->link = link;

@@ -8,6 +8,11 @@ static void on_doorbell(struct watch *watch)
 	container_of(watch, struct stage_ring, doorbell)->rang = true;
 }
 
+/* The server reads the byte before anyone next listens. */
+static void on_host_bell(struct watch *watch)
+{
+}
+
 static void on_death(struct watch *watch)
 {
 	if (peer_gone(&(struct peer){ .pidfd = watch->fd }, -1))
@@ -19,6 +24,7 @@ int ring_watch(struct stage_ring *ring)
 	int ret = loop_new(ring->ctx->io, &ring->loop);
 
 	ring->doorbell.ready = on_doorbell;
+	ring->host_bell.ready = on_host_bell;
 	ring->death = (struct watch){ .fd = ring->ctx->server_pidfd, .ready = on_death };
 	ret = ret ?: loop_add(ring->loop, &ring->doorbell);
 	return ret || ring->death.fd < 0 ? ret : loop_add(ring->loop, &ring->death);
@@ -86,25 +92,49 @@ static int arm(struct stage_ring *ring, uint32_t nr)
 	return 0;
 }
 
+static int sleep_once(struct stage_ring *ring, uint64_t deadline)
+{
+	int ret = loop_wait(ring->loop, deadline);
+
+	store_relaxed(&ring->mem.header->client_asleep, 0);
+	return ret == -EINTR && ring->ctx->flags & STAGE_OPEN_RESTART ? 0 : ret;
+}
+
+/* One sleep, which other processes end in place of the server's thread's. 0 or an error. */
+static int sleep_listening(struct stage_ring *ring, uint32_t nr, uint64_t deadline)
+{
+	const struct transport *transport = ring->ctx->transport;
+	int ret = 0;
+
+	ring->host_bell.fd = transport->listen(ring);
+	if (ring->host_bell.fd < 0)
+		return 0;
+	/* Without the watch this sleep is left out, and the next one is an ordinary one. */
+	if ((ring->host_bell.backend || !loop_add(ring->loop, &ring->host_bell)) && !arm(ring, nr))
+		ret = sleep_once(ring, deadline);
+	transport->end_listening(ring);
+	return ret;
+}
+
 static int sleep_for(struct stage_ring *ring, uint32_t nr, uint64_t deadline)
 {
-	bool restart = ring->ctx->flags & STAGE_OPEN_RESTART;
-	int ret;
+	int ret = 0;
 
-	while (!(ret = arm(ring, nr))) {
+	if (ring->ctx->transport->listen && !deadline_passed(deadline))
+		ret = sleep_listening(ring, nr, deadline);
+	while (!enough(ring, nr)) {
 		bool late = deadline_passed(deadline);
 
-		/* Even when late, or a caller that only polls would never hear of a dead server. */
-		ret = loop_wait(ring->loop, late ? LOOP_NO_SLEEP : deadline);
-		store_relaxed(&ring->mem.header->client_asleep, 0);
-		if (enough(ring, nr))
-			return (int)ring_ready(ring);
-		if (late && !ring->rang && !ring->hung_up)
-			return fail(-ETIMEDOUT, "timed out while waiting for a completion");
-		if (ret && !(ret == -EINTR && restart))
+		ret = ret ?: arm(ring, nr);
+		if (ret)
 			return ret;
+		loop_del(ring->loop, &ring->host_bell);
+		/* Even when late, or a caller that only polls would never hear of a dead server. */
+		ret = sleep_once(ring, late ? LOOP_NO_SLEEP : deadline);
+		if (late && !enough(ring, nr) && !ring->rang && !ring->hung_up)
+			return fail(-ETIMEDOUT, "timed out while waiting for a completion");
 	}
-	return ret;
+	return (int)ring_ready(ring);
 }
 
 int stage_ring_submit_and_wait(struct stage_ring *ring, unsigned int nr, uint64_t deadline)

@@ -45,10 +45,10 @@ static inline void announce_sleep(uint32_t *asleep)
 	full_barrier();
 }
 
-/* Call after publishing work and a full barrier. True for exactly one waker of each sleep. */
-static inline bool claim_wakeup(uint32_t *asleep)
+/* Call after publishing work and a full barrier. Not 0 for exactly one waker of each sleep. */
+static inline uint32_t claim_wakeup(uint32_t *asleep)
 {
-	return load_relaxed(asleep) && exchange(asleep, 0);
+	return load_relaxed(asleep) ? exchange(asleep, 0) : 0;
 }
 
 static inline void cpu_relax(void)

@@ -30,15 +30,18 @@ int socket_send(int sock, const void *msg, size_t len, const int *fds)
 	struct iovec iov = { (void *)msg, len };
 	struct msghdr header = { .msg_iov = &iov, .msg_iovlen = 1 };
 	union fd_control control;
+	size_t size = 0;
 
-	if (fds) {
+	for (int i = 0; fds && i < SOCKET_NR_FDS && fds[i] >= 0; i++)
+		size += sizeof(int);
+	if (size) {
 		memset(&control, 0, sizeof(control));
-		control.header.cmsg_len = CMSG_LEN(FDS_SIZE);
+		control.header.cmsg_len = CMSG_LEN(size);
 		control.header.cmsg_level = SOL_SOCKET;
 		control.header.cmsg_type = SCM_RIGHTS;
-		memcpy(CMSG_DATA(&control.header), fds, FDS_SIZE);
+		memcpy(CMSG_DATA(&control.header), fds, size);
 		header.msg_control = &control;
-		header.msg_controllen = sizeof(control);
+		header.msg_controllen = CMSG_SPACE(size);
 	}
 	return sendmsg(sock, &header, MSG_DONTWAIT | MSG_NOSIGNAL) < 0 ? socket_error("send") : 0;
 }
@@ -57,7 +60,7 @@ static void accept_fds(struct msghdr *header, int *fds)
 		fds[i] = fd_register(fds[i]);
 		kept += fds[i] >= 0;
 	}
-	for (size_t i = 0; i < nr && kept != SOCKET_NR_FDS; i++) {
+	for (size_t i = 0; i < nr && (kept != nr || header->msg_flags & MSG_CTRUNC); i++) {
 		if (fds[i] >= 0) {
 			fd_unregister(fds[i]);
 			close(fds[i]);
@@ -78,7 +81,8 @@ int socket_recv(int sock, void *msg, size_t len, int *fds)
 		for (int i = 0; i < SOCKET_NR_FDS; i++)
 			fds[i] = -1;
 		header.msg_control = &control;
-		header.msg_controllen = sizeof(control);
+		/* Without the padding, where one more descriptor would fit. */
+		header.msg_controllen = CMSG_LEN(FDS_SIZE);
 		fd_lock();
 		got = recvmsg(sock, &header, flags);
 		if (got >= 0)
@@ -123,13 +127,18 @@ int doorbell_pair(int socks[2])
 	return 0;
 }
 
+bool doorbell_try(int sock)
+{
+	return send(sock, "", 1, MSG_DONTWAIT | MSG_NOSIGNAL) > 0;
+}
+
 void doorbell_ring(int sock)
 {
 	/*
 	 * A full socket has rung already, and a closed one has nobody to wake. If the kernel lacks
 	 * memory for the byte, hanging up turns what would be an endless sleep into an error.
 	 */
-	if (send(sock, "", 1, MSG_DONTWAIT | MSG_NOSIGNAL) < 0 && errno != EAGAIN)
+	if (!doorbell_try(sock) && errno != EAGAIN)
 		shutdown(sock, SHUT_RDWR);
 }
 

@@ -6,13 +6,18 @@
 
 #include "core/util.h"
 
-#define SOCKET_NR_FDS 2
+/* The descriptors that go with a message are an array of this many, padded with -1s. */
+#define SOCKET_NR_FDS 3
+#define NO_FDS             \
+	{                  \
+		-1, -1, -1 \
+	}
 
-/* Neither blocks. @fds is NULL or has SOCKET_NR_FDS entries. */
+/* Neither blocks. @fds may be NULL. */
 int socket_send(int sock, const void *msg, size_t len, const int *fds);
 /*
  * Returns the message's whole length, -EAGAIN, -ECONNRESET at the end, or another error. @fds
- * receives -1s unless the message brought exactly SOCKET_NR_FDS.
+ * receives all that the message brought, or none.
  */
 int socket_recv(int sock, void *msg, size_t len, int *fds);
 
@@ -24,6 +29,7 @@ void socket_close(int sock);
  * so block the writer.
  */
 int doorbell_pair(int socks[2]);
+bool doorbell_try(int sock);
 void doorbell_ring(int sock);
 /* Returns how many times it had rung, or -ECONNRESET. */
 int doorbell_drain(int sock);

@@ -45,7 +45,8 @@ static int grant_segment(struct conn *conn, uint32_t id)
 	struct stage_reply reply = { 0 };
 	int fd, ret = segment_export(conn, id, &reply.segment, &fd);
 
-	return ret ? reply_plainly(conn, ret) : reply_sharing_fds(conn, &reply, (int[]){ fd, fd });
+	return ret ? reply_plainly(conn, ret) :
+		     reply_sharing_fds(conn, &reply, (int[]){ fd, -1, -1 });
 }
 
 static int greet(struct conn *conn)
@@ -55,7 +56,8 @@ static int greet(struct conn *conn)
 	int fd = conn_share_memory(conn);
 
 	return fd < 0 ? reply_plainly(conn, fd) :
-			reply_with_fds(conn, &reply, (int[]){ pool->fd, fd });
+			reply_with_fds(conn, &reply,
+				       (int[]){ pool->fd, fd, conn->server->host_bell[1] });
 }
 
 /* If the reply is lost, the ring's socket hangs up and that closes the ring. */
@@ -69,7 +71,7 @@ static int grant_ring(struct conn *conn, uint32_t entries)
 	if (ret)
 		return reply_plainly(conn, ret);
 	reply.ring = grant.layout;
-	ret = reply_with_fds(conn, &reply, (int[]){ fd, grant.doorbell });
+	ret = reply_with_fds(conn, &reply, (int[]){ fd, grant.doorbell, -1 });
 	fd_close(fd);
 	return ret;
 }

@@ -10,6 +10,9 @@
  * its producers a system call for each batch. So while the host's visits are frequent the server's
  * thread stands by: the host leaves the rings disarmed, and the thread checks on a short timer
  * that the visits go on. A host that is about to sleep arms them regardless.
+ *
+ * Waking the server's thread so that it wakes the host would double the latency. So one sleeping
+ * thread of the host, the listener, arms the rings with the host's bell, and wakes in its place.
  */
 #include "server/ring.h"
 
@@ -31,7 +34,7 @@ void poll_ring_rang(struct server_ring *ring)
 {
 	struct polling *polling = &ring->server->polling;
 
-	ring->armed = false;
+	ring->armed = 0;
 	polling->wanted = true;
 	if (!list_empty(&ring->polled_link))
 		return;
@@ -58,10 +61,12 @@ void poll_forget_idle(struct server *server)
 			ring->submitted_at_tick = ring->submitted;
 			continue;
 		}
-		if (!ring->armed)
+		if (ring->armed != SERVER_ASLEEP)
 			announce_sleep(&ring->mem.header->server_asleep);
-		ring->armed = true;
-		if (!ring_has_work(ring))
+		ring->armed = SERVER_ASLEEP;
+		if (ring_has_work(ring))
+			server->polling.wanted = true;
+		else
 			poll_forget_ring(ring);
 	}
 }
@@ -101,7 +106,7 @@ static bool poll_rings(struct server *server, bool may_defer)
 		next = list_next(&polling->rings, ring, polled_link);
 		if (ring->armed)
 			store_relaxed(&ring->mem.header->server_asleep, 0);
-		ring->armed = false;
+		ring->armed = 0;
 		head = ring->sq_head;
 		serve_remote(ring, may_defer);
 		if (ring->sq_head == head)
@@ -117,12 +122,13 @@ static bool poll_rings(struct server *server, bool may_defer)
 static bool arm_rings(struct server *server)
 {
 	struct server_ring *ring;
+	uint8_t sleeper = server->polling.listener ? STAGE_HOST_ASLEEP : SERVER_ASLEEP;
 	bool left_over = false;
 
 	list_for_each(ring, &server->polling.rings, polled_link) {
-		if (!ring->armed)
-			store_relaxed(&ring->mem.header->server_asleep, 1);
-		ring->armed = true;
+		if (ring->armed != sleeper)
+			store_relaxed(&ring->mem.header->server_asleep, sleeper);
+		ring->armed = sleeper;
 	}
 	/* As announce_sleep(), with one barrier for all the rings. */
 	full_barrier();
@@ -181,6 +187,24 @@ void server_assist(struct server_ring *ring)
 	server_unlock(server);
 }
 
+static void hand_back(struct server *server, bool to_sleep)
+{
+	struct polling *polling = &server->polling;
+
+	if (to_sleep)
+		store_relaxed(&polling->host_awake, false);
+	if (!polling->assistant && (to_sleep || !polling->standing_by) && arm_rings(server)) {
+		polling->wanted = true;
+		server->wake_thread = true;
+	}
+}
+
+static void stop_assisting(struct server_ring *ring)
+{
+	if (ring->server->polling.assistant == ring)
+		store_relaxed(&ring->server->polling.assistant, NULL);
+}
+
 void server_leave(struct server_ring *ring, bool to_sleep)
 {
 	struct server *server = ring->server;
@@ -191,14 +215,49 @@ void server_leave(struct server_ring *ring, bool to_sleep)
 	    !(to_sleep && load_relaxed(&polling->host_awake)))
 		return;
 	server_lock(server);
-	if (polling->assistant == ring)
-		store_relaxed(&polling->assistant, NULL);
-	if (to_sleep)
-		store_relaxed(&polling->host_awake, false);
-	if (!polling->assistant && (to_sleep || !polling->standing_by) && arm_rings(server)) {
+	stop_assisting(ring);
+	hand_back(server, to_sleep);
+	server_unlock(server);
+}
+
+int server_listen(struct server_ring *ring)
+{
+	struct server *server = ring->server;
+	struct polling *polling = &server->polling;
+	bool listens;
+
+	if (!load_relaxed(&polling->nr_rings))
+		return -1;
+	server_lock(server);
+	stop_assisting(ring);
+	listens = !polling->listener && !polling->assistant;
+	if (listens) {
+		polling->listener = ring;
+		/* Before the rings are armed, or this could swallow the very byte that they ask
+		 * for. */
+		doorbell_drain(server->host_bell[0]);
+	}
+	hand_back(server, true);
+	server_unlock(server);
+	return listens ? server->host_bell[0] : -1;
+}
+
+void server_end_listening(struct server_ring *ring)
+{
+	struct server *server = ring->server;
+	struct polling *polling = &server->polling;
+	uint32_t tail;
+
+	server_lock(server);
+	tail = ring->cq_tail;
+	polling->listener = NULL;
+	note_visit(polling);
+	/* Traffic that is not for this thread is the server's thread's, which will spin on it. */
+	if (poll_rings(server, false) && ring->cq_tail == tail) {
 		polling->wanted = true;
 		server->wake_thread = true;
 	}
+	hand_back(server, false);
 	server_unlock(server);
 }
 

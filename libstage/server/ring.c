@@ -65,8 +65,8 @@ static int ring_equip(struct server_ring *ring, struct ring_grant *grant)
 		fd_close(fd);
 		return ret;
 	}
-	ring->armed = true;
-	ring->mem.header->server_asleep = 1;
+	ring->armed = SERVER_ASLEEP;
+	ring->mem.header->server_asleep = SERVER_ASLEEP;
 	ring->doorbell.fd = socks[0];
 	grant->doorbell = socks[1];
 	grant->base = ring->shm.base;

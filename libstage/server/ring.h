@@ -7,6 +7,8 @@
 
 struct handle;
 
+#define SERVER_ASLEEP 1
+
 /* Fewer requests are not worth scheduling: their cost is in their latency. */
 #define MIN_BATCH 32
 
@@ -71,7 +73,8 @@ struct server_ring {
 	uint32_t sq_warmed;	 /* the requests before it have been through warm_keys() */
 	uint32_t announced_tail; /* the last that a sleeping client would have been woken for */
 	bool stopped;		 /* its completions are discarded */
-	bool armed; /* server_asleep is set, or the doorbell that cleared it is on its way */
+	uint8_t armed; /* what server_asleep is, unless the doorbell that cleared it is on its way
+			*/
 	struct arg_fifo cq_args;
 
 	struct request *requests; /* one for each slot, so starting a request cannot fail */

@@ -34,6 +34,8 @@ static struct server *server_new(const struct server_config *config)
 	timers_init(&server->deadlines, server->started);
 	server->spin.disabled = config->opts->flags & STAGE_OPEN_NO_SPIN;
 	server->wakeup.fd = -1;
+	server->host_bell[0] = -1;
+	server->host_bell[1] = -1;
 	server->listener.sock = -1;
 	server->arrivals.fd = -1;
 	server->spare_fd = -1;
@@ -116,6 +118,7 @@ int server_start(const struct server_config *config, struct host_memory *memory)
 	ret = open_pool(server, config->opts->pool_limit);
 	ret = ret ?: devices_init(server, config);
 	ret = ret ?: loop_new(config->io, &server->loop);
+	ret = ret ?: doorbell_pair(server->host_bell);
 	ret = ret ?: connect_host(server, memory);
 	ret = ret ?: accept_start(server, config->opts->mode ?: 0600);
 	ret = ret ?: thread_start(server);
@@ -188,6 +191,8 @@ void server_free(struct server *server)
 		conn_free(server->host);
 	/* Only now, since a release in another thread may still be about to write to it. */
 	fd_close(server->wakeup.fd);
+	fd_close(server->host_bell[0]);
+	fd_close(server->host_bell[1]);
 	devices_destroy(server);
 	pool_destroy(&server->pool);
 	id_table_destroy(&server->rings);

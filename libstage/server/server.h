@@ -82,6 +82,12 @@ struct stage_tuple *server_pop_now(struct conn *conn, uint32_t handle, const int
  */
 void server_assist(struct server_ring *ring);
 void server_leave(struct server_ring *ring, bool to_sleep);
+/*
+ * Before a sleep. Returns -1, or a doorbell that the sleep must watch too. Then the thread calls
+ * server_end_listening() as soon as it wakes, for whatever reason.
+ */
+int server_listen(struct server_ring *ring);
+void server_end_listening(struct server_ring *ring);
 
 /* The host's STAGE_MSG_WAKE. */
 void server_wake_for_release(struct conn *conn);

@@ -29,6 +29,7 @@ struct polling {
 	struct list rings;     /* that have had work lately; the others are always armed */
 	unsigned int nr_rings; /* also read without the lock, as are the next two */
 	struct server_ring *assistant;
+	struct server_ring *listener; /* whose thread sleeps on the host's bell */
 	bool host_awake;
 	bool standing_by;
 	bool wanted;	/* the server's thread must look */
@@ -80,6 +81,7 @@ struct server {
 	bool has_thread;
 	struct loop *loop;
 	struct watch wakeup;
+	int host_bell[2]; /* the listener's end, and the one that all clients share */
 	struct spin spin;
 	uint64_t next_tick, ticks;
 	struct listener listener;

@@ -64,6 +64,7 @@ int raw_await_reply(struct raw *raw)
 		return ret < 0 ? ret : raw->reply.res;
 	ret = raw->reply.pool_size ? take_memory(raw, fds) : take_ring(raw, fds);
 	fd_close(fds[0]);
+	fd_close(fds[2]);
 	return ret;
 }
 

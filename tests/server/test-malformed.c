@@ -230,7 +230,7 @@ TEST_F(malformed, hello)
 TEST_F(malformed, descriptors_from_a_client_are_not_kept)
 {
 	struct stage_msg wake = RAW_MSG(STAGE_MSG_WAKE, 0);
-	int pipe_fds[2];
+	int pipe_fds[] = NO_FDS;
 
 	ASSERT_EQ(0, pipe(pipe_fds));
 	ASSERT_OK(socket_send(self->raw.sock, &wake, sizeof(wake), pipe_fds));

@@ -264,8 +264,13 @@ STAGE_ASSERT_SIZE(stage_map_record, 576);
  *
  * Before sleeping, a side sets its "asleep" word, issues a full barrier and looks for work once
  * more. After storing a tail, the other side issues a full barrier and reads that word; if it can
- * swap it from 1 to 0, it sends one byte on the ring's socket.
+ * swap it to 0 from anything else, it sends one byte on the ring's socket.
+ *
+ * If that was STAGE_HOST_ASLEEP, a client may send the byte on the host's bell instead, which wakes
+ * a thread that is likely to be waiting for the request.
  */
+#define STAGE_HOST_ASLEEP 2
+
 struct stage_ring_header {
 	/* Written by the client. */
 	__u32 sq_tail;
@@ -343,16 +348,15 @@ STAGE_ASSERT_SIZE(stage_ctx_header, 18688);
  * The connection: a SOCK_SEQPACKET Unix socket that carries these messages.
  */
 enum stage_msg_type {
-	/* Must come first. The reply brings the pool's descriptor and the context memory's. */
+	/* Must come first. The reply brings the pool, the context's memory and the host's bell. */
 	STAGE_MSG_HELLO = 1,
-	/* value: requests in flight. The reply brings the ring memory's descriptor and its socket.
-	 */
+	/* value: requests in flight. The reply brings the ring's memory and its socket. */
 	STAGE_MSG_RING = 2,
 	/* Closes all rings and handles, and keeps the references. */
 	STAGE_MSG_GOODBYE = 3,
 	/* No reply. */
 	STAGE_MSG_WAKE = 4,
-	/* value: a segment's id. The reply brings its descriptor, twice. */
+	/* value: a segment's id. The reply brings its descriptor. */
 	STAGE_MSG_SEGMENT = 5,
 	/* value: a segment's id, once the client has mapped it. See STAGE_SQE_IMPORTED. */
 	STAGE_MSG_IMPORTED = 6,
