@@ -3,6 +3,7 @@
 #include "core/hash.h"
 #include "core/id_table.h"
 #include "core/rank_queue.h"
+#include "core/timers.h"
 #include "io/ring_mem.h"
 
 #define NODES 200
@@ -166,6 +167,37 @@ TEST(arg_fifo_never_overlaps_and_refuses_only_when_nearly_full)
 	}
 	EXPECT_LT(0, refusals);
 	arg_fifo_destroy(&fifo);
+}
+
+TEST(timers_come_due_in_order_and_in_time)
+{
+	struct timer nodes[NODES] = { 0 };
+	struct dice dice = dice_new();
+	uint64_t now = 1;
+	struct timers timers;
+
+	timers_init(&timers, now);
+	for (uint64_t step = 0; step < STEPS; step++) {
+		struct timer *node = &nodes[roll(&dice, NODES)], *first;
+		uint64_t earliest = UINT64_MAX;
+
+		if (node->due)
+			timer_del(&timers, node);
+		/* From the past to several turns of the wheel ahead. */
+		node->due = now - min_u64(now - 1, 1000) +
+			    ((uint64_t)roll(&dice, 1 << 20) << roll(&dice, 20));
+		timer_add(&timers, node);
+		now += roll(&dice, TIMERS_PERIOD / 8);
+		while ((first = timers_first(&timers, now)) && first->due <= now) {
+			timer_del(&timers, first);
+			first->due = 0;
+		}
+		for (int i = 0; i < NODES; i++)
+			earliest = min_u64(earliest, nodes[i].due ?: UINT64_MAX);
+		ASSERT_LT(now, earliest);
+		if (first || earliest < now + TIMERS_PERIOD)
+			ASSERT_EQ(earliest, first ? first->due : 0);
+	}
 }
 
 TEST_HARNESS_MAIN

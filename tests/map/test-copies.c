@@ -293,8 +293,8 @@ static void random_request(TH_CASE, ENGINE)
 	struct dice *dice = &self->dice;
 	struct request *request = &self->requests[roll(dice, REQUESTS)];
 	uint64_t all = self->map.all_fields;
-	struct map_request req = { PICK(dice, MAP_PUT, MAP_PUT, MAP_PUT, MAP_GET, MAP_POP, MAP_POP,
-					MAP_LEASE) };
+	struct map_request req = { .op = PICK(dice, MAP_PUT, MAP_PUT, MAP_PUT, MAP_GET, MAP_POP,
+					      MAP_POP, MAP_LEASE) };
 
 	req.any_key = req.op != MAP_GET && one_in(dice, 4);
 	req.nowait = one_in(dice, 4);
@@ -353,11 +353,11 @@ TEST_F(engine, stays_settled_under_random_operations)
 TEST_F(engine, reader_that_a_copy_will_serve_demands_nothing_until_it_fails)
 {
 	begin(self, (struct map_config){ 1, .capacity = 1 });
-	SUBMIT(0, MAP_PUT, .key = 1, .fields = 1);
-	SUBMIT(1, MAP_PUT, .key = 2, .fields = 1);
-	SUBMIT(2, MAP_PUT, .key = 3, .fields = 1);
-	SUBMIT(3, MAP_POP, .any_key = true, .fields = 1);
-	SUBMIT(4, MAP_GET, .key = 1, .fields = 1);
+	SUBMIT(0, .op = MAP_PUT, .key = 1, .fields = 1);
+	SUBMIT(1, .op = MAP_PUT, .key = 2, .fields = 1);
+	SUBMIT(2, .op = MAP_PUT, .key = 3, .fields = 1);
+	SUBMIT(3, .op = MAP_POP, .any_key = true, .fields = 1);
+	SUBMIT(4, .op = MAP_GET, .key = 1, .fields = 1);
 	EXPECT_EQ(PENDING, RESULT(1));
 	end_copy(self, false);
 	EXPECT_EQ(0, RESULT(1));
@@ -373,12 +373,12 @@ TEST_F(engine, reader_that_a_copy_will_serve_demands_nothing_until_it_fails)
 TEST_F(engine, finished_map_has_readers_wait_for_its_copies)
 {
 	begin(self, (struct map_config){ 1 });
-	SUBMIT(0, MAP_PUT, .key = 1, .fields = 1);
-	SUBMIT(1, MAP_PUT, .key = 2, .fields = 1);
-	SUBMIT(2, MAP_POP, .key = 1, .fields = 1);
+	SUBMIT(0, .op = MAP_PUT, .key = 1, .fields = 1);
+	SUBMIT(1, .op = MAP_PUT, .key = 2, .fields = 1);
+	SUBMIT(2, .op = MAP_POP, .key = 1, .fields = 1);
 	map_finish(&self->map);
-	SUBMIT(3, MAP_POP, .any_key = true, .fields = 1);
-	SUBMIT(4, MAP_POP, .any_key = true, .fields = 1);
+	SUBMIT(3, .op = MAP_POP, .any_key = true, .fields = 1);
+	SUBMIT(4, .op = MAP_POP, .any_key = true, .fields = 1);
 	end_copy(self, false);
 	EXPECT_EQ(-EPIPE, RESULT(2));
 	EXPECT_EQ(PENDING, RESULT(3));
@@ -391,17 +391,17 @@ TEST_F(engine, finished_map_has_readers_wait_for_its_copies)
 TEST_F(engine, failed_delivery_leaves_the_key_whole)
 {
 	begin(self, (struct map_config){ 2 });
-	SUBMIT(0, MAP_PUT, .key = 1, .fields = 3);
-	SUBMIT(1, MAP_POP, .key = 1, .fields = 3);
-	SUBMIT(2, MAP_POP, .any_key = true, .fields = 1);
-	SUBMIT(3, MAP_LEASE, .key = 1);
+	SUBMIT(0, .op = MAP_PUT, .key = 1, .fields = 3);
+	SUBMIT(1, .op = MAP_POP, .key = 1, .fields = 3);
+	SUBMIT(2, .op = MAP_POP, .any_key = true, .fields = 1);
+	SUBMIT(3, .op = MAP_LEASE, .key = 1);
 	self->refusal_odds = 1;
 	end_copy(self, true);
 	for (int i = 1; i <= 3; i++)
 		EXPECT_EQ(-ENOMEM, RESULT(i));
 	EXPECT_EQ(0, map_find(&self->map, 1)->deliveries);
 	self->refusal_odds = 0;
-	SUBMIT(1, MAP_POP, .any_key = true, .fields = 3);
+	SUBMIT(1, .op = MAP_POP, .any_key = true, .fields = 3);
 	EXPECT_EQ(0, RESULT(1));
 	end(_metadata, self);
 }

@@ -18,6 +18,8 @@ C_TESTS += tests/server/test-confined
 tests_server_test_confined_LDADD = $(TROUBLE_LDADD)
 C_TESTS += tests/server/test-endpoint
 tests_server_test_endpoint_LDADD = $(TROUBLE_LDADD)
+C_TESTS += tests/server/test-express
+tests_server_test_express_LDADD = $(TROUBLE_LDADD)
 C_TESTS += tests/server/test-fork
 tests_server_test_fork_LDADD = $(TROUBLE_LDADD)
 C_TESTS += tests/server/test-full-pool
@@ -34,6 +36,7 @@ C_TESTS += tests/server/test-server-death
 tests_server_test_server_death_LDADD = $(TROUBLE_LDADD)
 C_TESTS += tests/server/test-soak
 tests_server_test_soak_LDADD = $(TROUBLE_LDADD)
+C_TESTS += tests/server/test-turns
 C_TESTS += tests/server/test-writer-death
 tests_server_test_writer_death_LDADD = $(TROUBLE_LDADD)
 
