@@ -3,8 +3,10 @@ PYTHON_EXT_SOURCES = \
 	libstage/python/ext/buffer.c \
 	libstage/python/ext/context.c \
 	libstage/python/ext/core.h \
-	libstage/python/ext/devices.c \
+	libstage/python/ext/device_names.c \
+	libstage/python/ext/device_sets.c \
 	libstage/python/ext/dlpack.c \
+	libstage/python/ext/express.c \
 	libstage/python/ext/handle.c \
 	libstage/python/ext/module.c \
 	libstage/python/ext/ring.c \

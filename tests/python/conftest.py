@@ -1,6 +1,17 @@
+import gc
+import os
+
 import pytest
 
 import libstage
+
+# PyTorch's threads spin, and on a small machine starve the workers.
+os.environ.setdefault("OMP_NUM_THREADS", "1")
+
+
+def pytest_collection_finish():
+    # Or each collection would walk all of PyTorch and TensorFlow.
+    gc.freeze()
 
 
 @pytest.fixture

@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import ctypes
+import functools
 import multiprocessing
 import sys
 import threading
@@ -76,7 +77,7 @@ def reads(session, gpu):
     assert (tensor.device, tensor.dtype, tensor.readonly) == ("cuda:0", "int32", True)
     assert np.array_equal(download(tensor), WORDS)
     assert np.array_equal(gpu.pop(0, to_host=True)[0], WORDS)
-    for stream in (0, 2):
+    for stream in (0, 2, -2):
         with pytest.raises(BufferError):
             tensor.__dlpack__(stream=stream, max_version=(1, 0))
     with pytest.raises(TypeError, match="to_host"):
@@ -131,6 +132,44 @@ def memory_waits_for_the_consumers_stream(session, gpu):
         cuda("cuStreamSynchronize", stream)
 
 
+class StandIn(ctypes.Structure):
+    """The start of struct standin."""
+
+    _fields_ = [
+        ("machine", c_uint64 * 2),
+        ("unused", ctypes.c_int * 15),
+        ("fail_call", ctypes.c_char * 48),
+        ("fail_result", ctypes.c_int),
+        ("fail_skip", ctypes.c_int),
+        ("fail_times", ctypes.c_int),
+    ]
+
+
+@functools.cache
+def stand_in():
+    reset = ctypes.CDLL("libcuda.so.1").standin_reset
+    reset.restype = ctypes.POINTER(StandIn)
+    return reset().contents
+
+
+@case
+def a_failed_import_loses_nothing(session, gpu):
+    pops = [
+        lambda m: [m.popitem()],
+        lambda m: m.pop_many(2),
+        lambda m: asyncio.run(aio.Map(m).pop_many(2)),
+    ]
+    stand_in().fail_call, stand_in().fail_result = b"cuMemImportFromShareableHandle", 999
+    for pop in pops:
+        key = gpu.put(None, WORDS)
+        with libstage.open(session.endpoint) as client:
+            stand_in().fail_times = 1
+            with pytest.raises(libstage.DeviceError, match="cuMemImport"):
+                pop(client.map("gpu"))
+            ((popped, (tensor,)),) = pop(client.map("gpu"))
+            assert popped == key and np.array_equal(download(tensor), WORDS)
+
+
 def consume(gpu):
     with gpu.session:
         assert np.array_equal(download(gpu.pop(0)[0]), WORDS)
@@ -152,5 +191,6 @@ def other_processes(session, gpu):
 
 
 if __name__ == "__main__":
+    stand_in()
     with libstage.open() as opened:
         CASES[sys.argv[1]](opened, opened.map("gpu", ["int32"], device="cuda:0"))

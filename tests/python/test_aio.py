@@ -4,10 +4,12 @@ import asyncio
 import gc
 import os
 import random
+import signal
 import subprocess
 import sys
 import threading
 
+import numpy as np
 import pytest
 
 import libstage
@@ -73,7 +75,9 @@ def test_many_awaits_share_one_thread(numbers, by_key, count, monkeypatch):
 
 
 @pytest.mark.parametrize("turns", range(3))
-@pytest.mark.parametrize("read", [lambda m: m.pop(1), aio.Map.popitem, aio.Map.lease])
+@pytest.mark.parametrize(
+    "read", [lambda m: m.pop(1), lambda m: m.pop_many(3), aio.Map.popitem, aio.Map.lease]
+)
 def test_a_read_that_is_cancelled_after_its_put_takes_nothing(numbers, read, turns):
     async def main():
         task = asyncio.create_task(read(numbers))
@@ -90,7 +94,8 @@ def test_a_read_that_is_cancelled_after_its_put_takes_nothing(numbers, read, tur
         return True
 
     if run(main()):
-        assert numbers.sync.pop(1, timeout=0) == (10,)
+        with libstage.open(numbers.sync.session.endpoint) as other:
+            assert other.map("numbers").pop(1, timeout=60) == (10,)
 
 
 def test_random_cancels_lose_and_repeat_nothing(numbers):
@@ -120,6 +125,100 @@ def test_random_cancels_lose_and_repeat_nothing(numbers):
         return seen
 
     assert sorted(run(main())) == list(range(500))
+
+
+def test_a_pop_takes_chosen_fields_and_may_write_to_them(session):
+    async def main():
+        async with await aio.open(session.endpoint) as client:
+            pairs = await client.map("pairs", ["int64", "int64"], names=["x", "y"])
+            for key in range(100):
+                await pairs.put(0, [np.arange(1000), key])
+                _, (y,) = await pairs.popitem(["y"])
+                (x,) = await pairs.pop(0, ["x"])
+                assert (y, x[999], y.flags.writeable) == (key, 999, True)
+                # A blocking call does not pass the pop's acknowledgement.
+                assert pairs.sync.size() == 0
+
+    run(main())
+
+
+def test_batches(numbers):
+    async def main():
+        assert await numbers.put_many((None, n) for n in range(300)) == list(range(300))
+        assert await numbers.pop_many([7, 5]) == [(7, (7,)), (5, (5,))]
+        with pytest.raises(libstage.Timeout):
+            await numbers.pop_many([0, 7], timeout=0.01)
+        with pytest.raises(libstage.AlreadyExists) as caught:
+            await numbers.put_many([(7, 7), (8, 8)])
+        assert caught.value.partial == [(0, 7)]
+        late = asyncio.create_task(numbers.pop_many([5, 0]))
+        await parked(numbers, 1)
+        await numbers.put(5, 5)
+        assert [key for key, _ in await late] == [5, 0]
+        assert await anext(numbers.items(1)) == (1, (1,))
+        numbers.sync.finish()
+        assert len(await numbers.pop_many(1000)) == 297
+        with pytest.raises(libstage.Finished):
+            await numbers.pop_many(1000)
+
+    run(main())
+
+
+def test_waiting_for_a_server_and_a_map(tmp_path):
+    async def main():
+        with pytest.raises(libstage.Timeout):
+            await aio.open(tmp_path / "s", wait=True, timeout=0.02)
+        opening = asyncio.create_task(aio.open(tmp_path / "s", wait=True))
+        async with await aio.open(tmp_path / "s", listen=True) as host, await opening as client:
+            late, never = (asyncio.create_task(client.map(n, wait=True)) for n in ("late", "never"))
+            while len(host.sync.waits()) < 2:
+                await asyncio.sleep(0)
+            await host.map("late", ["int8"])
+            assert (await late).sync.dtypes == ("int8",)
+        with pytest.raises(libstage.Closed):
+            await never
+
+    run(main())
+
+
+def test_waiting_for_pool_memory():
+    async def main():
+        async with await aio.open(pool_limit=8 << 20) as session:
+            handle, value = await session.map("m", ["uint8"]), np.ones(6 << 20, "uint8")
+            await handle.put(0, value)
+            with pytest.raises(libstage.Timeout):
+                await session.empty(value.size, "uint8", wait=True, timeout=0.01)
+            second = asyncio.create_task(handle.put(1, value, wait=True))
+            await handle.get(0)
+            await handle.pop(0)
+            assert await second == 1
+
+    run(main())
+
+
+def test_a_stopped_server_does_not_stop_the_loop():
+    script = "import libstage; s = libstage.open(); print(s.endpoint, flush=True); input()"
+
+    async def main(server):
+        async with await aio.open(server.stdout.readline().strip()) as session:
+            handle = await session.map("m", ["int64"])
+            await handle.put(1, 10)
+            server.send_signal(signal.SIGSTOP)
+            os.waitpid(server.pid, os.WUNTRACED)
+            cancelled, served = (asyncio.create_task(handle.popitem()) for _ in range(2))
+            await asyncio.sleep(0)
+            cancelled.cancel()
+            for _ in range(5):
+                await asyncio.sleep(0)
+            server.send_signal(signal.SIGCONT)
+            assert (await served, cancelled.cancelled()) == ((1, (10,)), True)
+
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
+    with subprocess.Popen([sys.executable, "-c", script], **pipes) as server:
+        try:
+            run(main(server))
+        finally:
+            server.kill()
 
 
 def test_a_cancelled_put_is_withdrawn(session):

@@ -95,6 +95,8 @@ def test_other_forms(through):
         ("bfloat16", 1.0),
         ("string", 1),
         ("string", GRID),
+        ("string", [[b"a"], b"b"]),
+        ("string", np.ma.masked_equal([b"a", b"b"], b"a")),
     ],
 )
 def test_no_value_changes_in_silence(through, dtype, value):
@@ -113,6 +115,9 @@ def test_strings(through):
     assert through("string", rows).tolist() == rows
     assert through("string", np.array(["x", "yz"])).tolist() == [b"x", b"yz"]
     assert through("string", []).shape == (0,)
+    assert through("string", np.empty((0, 2), "S1")).shape == (0, 2)
+    assert through("string", np.bytes_(b"a\0")).item() == b"a\0"
+    assert through("string", [bytearray(), np.str_("b\0")]).tolist() == [b"", b"b\0"]
 
 
 @pytest.mark.parametrize("size", [3, 3000])
@@ -141,6 +146,14 @@ def test_pool_memory_is_put_without_a_copy(session, numbers, wrap):
         assert again.ctypes.data == part[1:].ctypes.data
     whole[:] = np.arange(1000)
     assert np.array_equal(numbers.pop(numbers.put(None, whole[:, ::2]))[0], whole[:, ::2])
+
+
+def test_a_plain_array_in_any_layout(session):
+    handle = session.map("m", ["int32"])
+    for value in (GRID, GRID.T, GRID[::2], GRID.astype(">i4"), np.array(7, "int32")):
+        assert np.array_equal(handle.pop(handle.put(None, value))[0], value)
+    with pytest.raises(libstage.DTypeError):
+        handle.put(None, GRID.view("uint32"))
 
 
 def test_an_array_outlives_its_session():

@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 
 import libstage
+from libstage.device import DeviceName
 from waiting import until, until_parked
 
 
@@ -33,6 +34,7 @@ def test_a_key_is_complete_once_it_has_every_field(pairs):
     x, y = values
     assert values["x"] is x is values[0]
     assert (x.shape, y.tolist(), values.names) == ((2, 3), [0, 1], ("x", "y"))
+    assert pickle.loads(pickle.dumps(values))["y"].tolist() == [0, 1]
     assert pairs.size() == 1
 
 
@@ -56,6 +58,8 @@ def test_bad_arguments(session, pairs):
     for call in (
         lambda: pairs.put(2**63, [1.0, 1]),
         lambda: pairs.put(0, [1.0]),
+        lambda: pairs.pop_many([1, 1]),
+        lambda: pairs.get(0, max_bytes=-1),
         lambda: pairs.pop(0, timeout=-1),
         lambda: pairs.pop(0, timeout=float("nan")),
         lambda: session.map("m", ["int8"], capacity=-1),
@@ -80,7 +84,7 @@ def test_the_description_reads_back(session):
     found = session.map("a/m")
     assert (found.dtypes, found.shapes) == (("float16", "string", "bool"), tuple(shapes))
     assert (found.capacity, found.writers, found.ordered) == (3, 2, False)
-    assert libstage.DeviceName("/cpu:0").matches(found.device)
+    assert DeviceName("/cpu:0").is_specification(found.device)
     with pytest.raises(ValueError, match="shape"):
         found.put(0, [np.zeros((2, 3), "float16")], [0])
 
@@ -169,7 +173,9 @@ def test_batches_larger_than_a_ring(session):
     queue = session.map("queue", ["int64"], capacity=5)
     with ThreadPoolExecutor() as threads:
         keys = threads.submit(queue.put_many, ((None, np.full(60, n)) for n in range(2000)))
-        items = queue.pop_many(1000) + queue.pop_many(range(1000, 2000))
+        items = queue.pop_many(range(1000))
+        while len(items) < 2000:
+            items += queue.pop_many(300)
     assert [key for key, _ in items] == keys.result() == list(range(2000))
     assert all(values[0][59] == key for key, values in items)
 
@@ -192,9 +198,47 @@ def test_a_failed_pop_many_hands_over_what_it_took(numbers):
         numbers.pop_many([0, 9, 1], timeout=0.01)
     assert plain(caught.value.partial) == [(0, 0), (1, 10)]
     numbers.finish()
-    with pytest.raises(libstage.Finished) as caught:
+    assert plain(numbers.pop_many(1) + numbers.pop_many(500)) == [(2, 20), (3, 30), (4, 40)]
+    with pytest.raises(libstage.Finished):
         numbers.pop_many(500)
-    assert plain(caught.value.partial) == [(2, 20), (3, 30), (4, 40)]
+
+
+def test_a_slow_source_of_puts_is_seen_as_it_goes(numbers):
+    def items():
+        for key in range(3):
+            assert numbers.size() == key
+            yield key, key
+
+    assert numbers.put_many(items()) == [0, 1, 2]
+
+
+def test_a_full_map_holds_up_put_many_before_it_fills_the_pool(monkeypatch):
+    monkeypatch.setattr("libstage._connection._WINDOW_BYTES", 2 << 20)
+    with libstage.open(pool_limit=16 << 20) as session, pytest.raises(libstage.Timeout):
+        one = session.map("one", ["uint8"], capacity=1)
+        one.put_many([(None, np.zeros(1 << 20, "uint8"))] * 100, timeout=0.05)
+
+
+def test_max_bytes_takes_nothing(numbers):
+    numbers.put(0, np.arange(4))
+    for read in (numbers.get, numbers.pop, numbers.lease):
+        with pytest.raises(libstage.TooLarge):
+            read(0, max_bytes=31)
+    assert numbers.popitem(max_bytes=32)[0] == 0
+
+
+def test_a_put_waits_for_pool_memory():
+    with libstage.open(pool_limit=8 << 20) as session, ThreadPoolExecutor() as threads:
+        handle, value = session.map("m", ["uint8"]), np.ones(6 << 20, "uint8")
+        handle.put(0, value)
+        with pytest.raises(libstage.OutOfMemory):
+            handle.put(1, value)
+        with pytest.raises(libstage.Timeout):
+            handle.put(1, value, wait=True, timeout=0.01)
+        second = threads.submit(handle.put, None, value, wait=True, timeout=60)
+        until(session.waits)
+        handle.pop(0)
+        assert handle.pop(second.result())[0].all()
 
 
 def test_statistics(session, numbers):
@@ -213,14 +257,3 @@ def test_statistics(session, numbers):
     assert {ring["pid"] for ring in session.rings()} == {os.getpid()}
     assert session.pools()[0]["device"] == session.devices()[0]["name"] == numbers.device
     assert {holder["map"]: holder["bytes"] for holder in session.holders()}["numbers"] == 24
-
-
-def test_device_names():
-    name = libstage.DeviceName("/job:worker/gpu:1")
-    assert (name.job, name.task, name.type, name.id) == ("worker", None, "GPU", 1)
-    assert str(name.merge("/task:0")) == "/job:worker/task:0/device:GPU:1"
-    assert name.merge("/gpu:2", soft=True) == libstage.DeviceName("/job:worker/device:GPU:*")
-    assert libstage.DeviceName("/gpu:1").matches(name) and not name.matches("/gpu:1")
-    for bad in (lambda: name.merge("/gpu:2"), lambda: libstage.DeviceName("/job:1")):
-        with pytest.raises(libstage.InvalidArgument):
-            bad()

@@ -12,6 +12,7 @@ import numpy as np
 import pytest
 
 import libstage
+from trees import BUILD
 from waiting import PATIENCE, until
 
 
@@ -116,3 +117,33 @@ def test_100000_rounds_leak_nothing(session):
     assert (footprint() - before < 5000).all()
     assert np.less_equal(exact(), counts).all()
     until(lambda: session.pools()[0]["buffers"] == 0)
+
+
+NET_MODULE = BUILD / "libstage/.libs/libstage-net.so"
+OVER_THE_NETWORK = """
+import asyncio, pickle, sys
+import numpy as np
+import libstage, libstage.aio
+
+with libstage.open(listen="ucx://127.0.0.1:0", secret_file=sys.argv[1]) as host:
+    local = host.map("m", ["int64", "int64"])
+    with libstage.open(host.listening, secret_file=sys.argv[1], peer_timeout=60) as guest:
+        remote = pickle.loads(pickle.dumps(guest.map("m")))
+        remote.put(1, [np.arange(5000), 7])
+        (y,) = asyncio.run(libstage.aio.Map(remote).pop(1, [1]))
+        print(y, remote.pop(1, [0])[0].sum(), local.size())
+        remote.session.close()
+"""
+
+
+@pytest.mark.skipif(not NET_MODULE.exists(), reason="the network module is not built")
+def test_over_the_network(tmp_path):
+    secret = tmp_path / "secret"
+    secret.touch(0o600)
+    secret.write_text(os.urandom(16).hex())
+    output = subprocess.check_output(
+        [sys.executable, "-c", OVER_THE_NETWORK, secret],
+        env={**os.environ, "STAGE_NET_MODULE": str(NET_MODULE)},
+        timeout=PATIENCE,
+    )
+    assert output == b"7 12497500 0\n"

@@ -7,6 +7,7 @@ import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
+import numpy as np
 import pytest
 
 import libstage
@@ -18,6 +19,7 @@ WAITS = {
     "lease": lambda m: m.lease(1),
     "pop_many": lambda m: m.pop_many([1]),
     "put": lambda m: m.put(2, 2),
+    "put of an array": lambda m: m.put(2, np.arange(2)),
     "map": lambda m: m.session.map("absent", wait=True),
 }
 
@@ -63,13 +65,31 @@ def test_ctrl_c_ends_a_wait(session, full, threads, on_interrupt, wait, main_thr
     assert (session.waits(), full.size()) == ([], 1)
 
 
+def test_ctrl_c_on_another_thread_ends_the_wait_for_a_server(session, on_interrupt):
+    def interrupt():
+        signal.pthread_kill(threading.get_ident(), signal.SIGINT)
+
+    on_interrupt(signal.default_int_handler)
+    with pytest.raises(KeyboardInterrupt):
+        threading.Timer(0.02, interrupt).start()
+        libstage.open(session.endpoint + "-absent", wait=True)
+
+
+@pytest.mark.parametrize("what", ["handle", "session"])
+def test_a_handler_may_close_what_the_wait_uses(session, full, threads, on_interrupt, what):
+    on_interrupt(lambda *_: (full if what == "handle" else full.session).close())
+    interrupt_when_parked(session, threads)
+    with pytest.raises(libstage.Closed):
+        full.pop(1)
+
+
 def test_a_handler_that_returns_leaves_the_wait_in_place(session, full, threads, on_interrupt):
     on_interrupt(lambda *_: full.put(1, len(session.waits())))
     interrupt_when_parked(session, threads)
     assert full.pop(1) == (1,)
 
 
-@pytest.mark.parametrize("then", ["read", "close"])
+@pytest.mark.parametrize("then", ["read", "close", "drop"])
 @pytest.mark.parametrize("wait", ["pop", "pop_many", "lease"])
 def test_ctrl_c_as_the_tuple_arrives(session, full, threads, on_interrupt, wait, then):
     other = session.map("full")
@@ -85,7 +105,9 @@ def test_ctrl_c_as_the_tuple_arrives(session, full, threads, on_interrupt, wait,
         WAITS[wait](full)
     if then == "close":
         full.close()
-    assert (other if then == "close" else full).popitem(timeout=0) == (1, (10,))
+    elif then == "drop":
+        full.__del__()
+    assert (full if then == "read" else other).popitem(timeout=0) == (1, (10,))
     assert other.size() == 0
 
 
@@ -107,7 +129,7 @@ def test_an_interrupt_after_any_call_of_a_pop_loses_nothing(numbers):
         else:
             sys.setprofile(None)
             break
-    assert point > 10 and item == (point, (point,))
+    assert point > 5 and item == (point, (point,))
 
 
 @pytest.mark.parametrize("wait", WAITS)

@@ -15,20 +15,19 @@ static PyObject *context_new(PyTypeObject *type, PyObject *args, PyObject *keywo
 	const char *endpoint;
 	int ret;
 
-	if (!PyArg_ParseTuple(args, "zIK|IKziiz", &endpoint, &opts.flags, &opts.deadline,
-			      &opts.mode, &opts.pool_limit, &opts.job, &opts.replica, &opts.task,
-			      &opts.visible_devices))
+	if (!PyArg_ParseTuple(args, "zK(IzzK)|IKziizz", &endpoint, &opts.deadline, &opts.flags,
+			      &opts.secret_file, &opts.cluster_file, &opts.peer_timeout, &opts.mode,
+			      &opts.pool_limit, &opts.job, &opts.replica, &opts.task,
+			      &opts.visible_devices, &opts.listen))
 		return NULL;
 	self = (struct context *)PyType_GenericAlloc(type, 0);
 	if (!self)
 		return NULL;
-	do
-		ret = UNLOCKED(self, stage_open(endpoint, &opts, &self->ctx));
-	while (ret == -EINTR && !PyErr_CheckSignals());
-	if (ret && ret != -EINTR)
+	ret = UNLOCKED(self, stage_open(endpoint, &opts, &self->ctx));
+	if (ret) {
 		raise_last(ret);
-	if (ret)
 		Py_CLEAR(self);
+	}
 	return (PyObject *)self;
 }
 
@@ -48,6 +47,7 @@ static void shut(struct context *self)
 
 static PyObject *context_close(struct context *self, PyObject *unused)
 {
+	express_outwait(self, NULL);
 	shut(self);
 	Py_RETURN_NONE;
 }
@@ -63,6 +63,11 @@ static void context_dealloc(struct context *self)
 static PyObject *context_endpoint(struct context *self, PyObject *unused)
 {
 	return context_is_open(self) ? text_new(stage_endpoint(self->ctx)) : NULL;
+}
+
+static PyObject *context_listening(struct context *self, PyObject *unused)
+{
+	return context_is_open(self) ? Py_BuildValue("z", stage_listening(self->ctx)) : NULL;
 }
 
 static PyObject *context_alloc(struct context *self, PyObject *args)
@@ -95,6 +100,7 @@ static PyObject *context_remove(struct context *self, PyObject *args)
 static PyMethodDef methods[] = {
 	{ "close", (PyCFunction)context_close, METH_NOARGS },
 	{ "endpoint", (PyCFunction)context_endpoint, METH_NOARGS },
+	{ "listening", (PyCFunction)context_listening, METH_NOARGS },
 	{ "alloc", (PyCFunction)context_alloc, METH_VARARGS },
 	{ "remove", (PyCFunction)context_remove, METH_VARARGS },
 	{ "open_map", (PyCFunction)context_open_map, METH_VARARGS },

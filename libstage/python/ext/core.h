@@ -19,11 +19,23 @@
 /* Counts the calls that use a C handle without the GIL, so that a close can wait for them. */
 typedef unsigned int users_t;
 
+/* A signal that another thread took does not end a sleep, so Python gets to look this often. */
+#define SLICE (100 * STAGE_MSEC)
+/* The user_data of cancels, whose completions nobody needs. */
+#define CANCEL_TAG UINT64_MAX
+
+struct express {
+	struct stage_ring *ring;
+	struct handle *handle; /* of the call in progress, if any */
+	unsigned long thread;
+};
+
 struct context {
 	PyObject ob_base;
 	struct stage_ctx *ctx; /* NULL once closed, which ends its handles and rings too */
 	users_t users;
 	void *buffers; /* a tsearch() tree of its live struct buffer */
+	struct express express;
 };
 
 struct handle {
@@ -31,7 +43,10 @@ struct handle {
 	struct context *context;
 	struct stage_map *map; /* NULL once closed */
 	users_t users;
-	bool watched;
+	bool on_gpu;
+	bool closing;	   /* its express call is to end */
+	bool close_is_due; /* a signal's handler closed it during that call */
+	bool held;	   /* it has a reference to itself, until it is closed */
 };
 
 struct buffer {
@@ -45,8 +60,8 @@ struct buffer {
 };
 
 extern PyTypeObject *context_type, *handle_type, *buffer_type, *ring_type;
-extern PyType_Spec context_spec, handle_spec, buffer_spec, ring_spec;
-extern PyMethodDef dlpack_functions[], device_functions[];
+extern PyType_Spec context_spec, handle_spec, buffer_spec, ring_spec, fields_spec;
+extern PyMethodDef dlpack_functions[], name_functions[], set_functions[], tensor_functions[];
 
 /* Evaluates @call without the GIL, while @owner, a context or a handle, cannot close. */
 #define UNLOCKED(owner, call)                  \
@@ -76,9 +91,12 @@ extern PyMethodDef dlpack_functions[], device_functions[];
 /* module.c */
 PyObject *error_new(int err, const char *message, long pid);
 /* These raise, and return NULL. */
+PyObject *raise_object(PyObject *error); /* takes over the reference, which may be NULL */
+PyObject *raise_error(int err, const char *message);
 PyObject *raise_last(int err);
 PyObject *raise_closed(const char *what);
 PyObject *int_or_raise(int64_t ret);
+void nap(void);
 void wait_for_users(const users_t *users);
 void object_free(void *object);
 PyObject *text_new(const char *text);
@@ -91,12 +109,27 @@ bool context_is_open(const struct context *context);
 bool handle_is_open(const struct handle *handle);
 
 /* handle.c */
+struct description {
+	struct stage_map_desc desc;
+	struct stage_field fields[STAGE_MAX_FIELDS];
+	int64_t shapes[STAGE_MAX_FIELDS][STAGE_MAX_DIMS];
+};
+
+/* A converter for "O&". The result points into @tuple, and has no size if that is None. */
+int to_description(PyObject *tuple, void *description);
+/* Takes over @map, even if it fails. */
+PyObject *handle_new(struct context *context, struct stage_map *map);
+void handle_shut(struct handle *handle);
 PyObject *context_open_map(struct context *context, PyObject *args);
 
 /* buffer.c */
 /* Takes over the reference to @buf, even if it fails. */
 PyObject *buffer_new(struct context *context, struct stage_buf *buf, bool readonly, bool on_device);
 struct stage_buf *buffer_around(struct context *context, const void *data, size_t size);
+
+/* device_names.c. The first is a converter for "O&". */
+int to_device_name(PyObject *text, void *name);
+PyObject *device_name_new(const struct stage_device_name *name);
 
 /* tensors.c */
 struct put_tensors {
@@ -109,8 +142,39 @@ struct put_tensors {
 
 /* Call put_tensors_release() whatever this returns. */
 bool put_tensors_parse(struct put_tensors *put, struct context *context, PyObject *values);
+/* The same for NumPy arrays that need no conversion, one for each field. It never raises. */
+bool put_tensors_of_arrays(struct put_tensors *put, struct handle *handle, PyObject *values);
 void put_tensors_release(struct put_tensors *put);
 PyObject *tuple_to_python(struct context *context, const struct stage_tuple *tuple);
+
+/* ring.c */
+/* What puts and reads have in common. */
+struct request {
+	unsigned long long tag, mask;
+	struct handle *handle;
+	PyObject *key_object;
+	int64_t key;
+	struct stage_opts opts;
+	int fields[STAGE_MAX_FIELDS];
+};
+
+/* A converter for "O&". */
+int to_terms(PyObject *terms, void *out);
+bool request_settle(struct request *request);
+int queue_put(struct stage_ring *ring, struct stage_map *map, const struct request *request,
+	      const struct put_tensors *put);
+int queue_read(struct stage_ring *ring, struct stage_map *map, int op,
+	       const struct request *request);
+/* With @raising an error is raised, and otherwise it is the outcome. */
+PyObject *take_outcome(struct context *context, struct stage_ring *ring,
+		       const struct stage_cqe *head, bool raising);
+PyObject *handle_put_patiently(struct handle *handle, PyObject *args);
+
+/* express.c */
+PyObject *handle_put(struct handle *handle, PyObject *const *args, Py_ssize_t nr);
+PyObject *handle_read(struct handle *handle, PyObject *const *args, Py_ssize_t nr);
+/* Waits for the call on @handle, or with NULL on any, to end. False if it is this thread's own. */
+bool express_outwait(struct context *context, const struct handle *handle);
 
 /* stats.c */
 PyObject *context_stats(struct context *context, PyObject *unused);

@@ -1,12 +1,6 @@
 /* Handle: a struct stage_map, and the calls on it that never park. */
 #include "core.h"
 
-struct description {
-	struct stage_map_desc desc;
-	struct stage_field fields[STAGE_MAX_FIELDS];
-	int64_t shapes[STAGE_MAX_FIELDS][STAGE_MAX_DIMS];
-};
-
 bool handle_is_open(const struct handle *handle)
 {
 	if (!context_is_open(handle->context))
@@ -16,13 +10,15 @@ bool handle_is_open(const struct handle *handle)
 	return handle->map;
 }
 
-/* The result points into @tuple. */
-static bool description_parse(struct description *out, PyObject *tuple)
+int to_description(PyObject *tuple, void *description)
 {
+	struct description *out = description;
 	struct stage_map_desc *desc = &out->desc;
 	PyObject *fields, *shape;
 
-	*desc = (struct stage_map_desc){ sizeof(*desc), out->fields };
+	*desc = (struct stage_map_desc){ tuple == Py_None ? 0 : sizeof(*desc), out->fields };
+	if (tuple == Py_None)
+		return true;
 	if (!PyArg_ParseTuple(tuple, "O!IKKIz", &PyTuple_Type, &fields, &desc->flags,
 			      &desc->capacity, &desc->memory_limit, &desc->writers, &desc->device))
 		return false;
@@ -47,36 +43,45 @@ static bool description_parse(struct description *out, PyObject *tuple)
 	return true;
 }
 
+PyObject *handle_new(struct context *context, struct stage_map *map)
+{
+	struct handle *self = (struct handle *)PyType_GenericAlloc(handle_type, 0);
+
+	if (!self) {
+		stage_map_close(map);
+		return NULL;
+	}
+	self->context = (struct context *)Py_NewRef((PyObject *)context);
+	self->map = map;
+	self->on_gpu = strstr(stage_map_describe(map)->device, "/device:GPU:");
+	return (PyObject *)self;
+}
+
 PyObject *context_open_map(struct context *context, PyObject *args)
 {
 	struct stage_opts opts = { .size = sizeof(opts) };
+	struct stage_ctx *ctx = context->ctx;
 	struct description wanted;
-	struct stage_ctx *ctx;
-	struct handle *self;
+	struct stage_map *map;
 	const char *name;
-	PyObject *desc;
 	int ret;
 
-	if (!PyArg_ParseTuple(args, "sOIK", &name, &desc, &opts.flags, &opts.deadline) ||
-	    (desc != Py_None && !description_parse(&wanted, desc)) || !context_is_open(context))
+	if (!PyArg_ParseTuple(args, "sO&IK", &name, to_description, &wanted, &opts.flags,
+			      &opts.deadline) ||
+	    !context_is_open(context))
 		return NULL;
-	self = (struct handle *)PyType_GenericAlloc(handle_type, 0);
-	if (!self)
-		return NULL;
-	self->context = (struct context *)Py_NewRef((PyObject *)context);
-	ctx = context->ctx;
-	ret = UNLOCKED(context, stage_map_open(ctx, name, desc == Py_None ? NULL : &wanted.desc,
-					       &opts, &self->map));
-	if (ret) {
-		raise_last(ret);
-		Py_DECREF((PyObject *)self);
-		return NULL;
-	}
-	/* Or the interpreter would close it on the way out of a crash, and nobody would be told. */
-	self->watched = opts.flags & STAGE_WATCHED;
-	if (self->watched)
+	ret = UNLOCKED(context, stage_map_open(ctx, name, wanted.desc.size ? &wanted.desc : NULL,
+					       &opts, &map));
+	return ret ? raise_last(ret) : handle_new(context, map);
+}
+
+/* Or the interpreter would close a watched writer on the way out of a crash, and tell nobody. */
+static PyObject *handle_hold(struct handle *self, PyObject *unused)
+{
+	if (!self->held)
 		Py_INCREF((PyObject *)self);
-	return (PyObject *)self;
+	self->held = true;
+	Py_RETURN_NONE;
 }
 
 static void shut(struct handle *self)
@@ -89,13 +94,28 @@ static void shut(struct handle *self)
 		UNLOCKED(self->context, (stage_map_close(map), 0));
 }
 
+void handle_shut(struct handle *handle)
+{
+	shut(handle);
+	if (handle->held) {
+		handle->held = false;
+		Py_DECREF((PyObject *)handle);
+	}
+}
+
+static PyObject *handle_begin_close(struct handle *self, PyObject *unused)
+{
+	self->closing = true;
+	Py_RETURN_NONE;
+}
+
 static PyObject *handle_close(struct handle *self, PyObject *unused)
 {
-	shut(self);
-	if (self->watched) {
-		self->watched = false;
-		Py_DECREF((PyObject *)self);
-	}
+	self->closing = true;
+	if (express_outwait(self->context, self))
+		handle_shut(self);
+	else
+		self->close_is_due = true;
 	Py_RETURN_NONE;
 }
 
@@ -176,6 +196,11 @@ static PyObject *handle_settle(struct handle *self, PyObject *args)
 
 static PyMethodDef methods[] = {
 	{ "close", (PyCFunction)handle_close, METH_NOARGS },
+	{ "begin_close", (PyCFunction)handle_begin_close, METH_NOARGS },
+	{ "put", (PyCFunction)(void (*)(void))handle_put, METH_FASTCALL },
+	{ "read", (PyCFunction)(void (*)(void))handle_read, METH_FASTCALL },
+	{ "hold", (PyCFunction)handle_hold, METH_NOARGS },
+	{ "put_patiently", (PyCFunction)handle_put_patiently, METH_VARARGS },
 	{ "describe", (PyCFunction)handle_describe, METH_NOARGS },
 	{ "size", (PyCFunction)handle_size, METH_NOARGS },
 	{ "incomplete_size", (PyCFunction)handle_incomplete_size, METH_NOARGS },

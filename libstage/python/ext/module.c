@@ -22,14 +22,17 @@ PyObject *error_new(int err, const char *message, long pid)
 	return error;
 }
 
-static PyObject *raise_error(int err, const char *message)
+PyObject *raise_object(PyObject *error)
 {
-	PyObject *error = error_new(err, message, 0);
-
 	if (error)
 		PyErr_SetObject((PyObject *)Py_TYPE(error), error);
 	Py_XDECREF(error);
 	return NULL;
+}
+
+PyObject *raise_error(int err, const char *message)
+{
+	return raise_object(error_new(err, message, 0));
 }
 
 PyObject *raise_last(int err)
@@ -50,15 +53,19 @@ PyObject *int_or_raise(int64_t ret)
 	return ret < 0 ? raise_last(ret) : PyLong_FromLongLong(ret);
 }
 
+void nap(void)
+{
+	PyThreadState *thread = PyEval_SaveThread();
+
+	usleep(200);
+	PyEval_RestoreThread(thread);
+}
+
 /* No call stays in the library for long: a wait returns to Python between its slices. */
 void wait_for_users(const users_t *users)
 {
-	while (*users) {
-		PyThreadState *thread = PyEval_SaveThread();
-
-		usleep(200);
-		PyEval_RestoreThread(thread);
-	}
+	while (*users)
+		nap();
 }
 
 void object_free(void *object)
@@ -128,14 +135,17 @@ static const struct {
 	const char *name;
 	long value;
 } constants[] = {
-	CONSTANT(OPEN_LISTEN),	CONSTANT(OPEN_WAIT),   CONSTANT(OPEN_NO_SPIN),
-	CONSTANT(WAIT),		CONSTANT(WATCHED),     CONSTANT(TO_HOST),
-	CONSTANT(NOWAIT),	CONSTANT(MAP_ORDERED), CONSTANT(MAP_SOFT_PLACEMENT),
-	CONSTANT(MAP_FINISHED), CONSTANT(MAP_ABORTED), CONSTANT(OP_GET),
-	CONSTANT(OP_POP),	CONSTANT(OP_LEASE),    CONSTANT(ANY_DIM),
-	CONSTANT(STAT_RING),	CONSTANT(STAT_MAP),    CONSTANT(STAT_POOL),
-	CONSTANT(STAT_HOLDER),	CONSTANT(STAT_WAIT),   CONSTANT(STAT_DEVICE),
-	CONSTANT(SQE_ANY_KEY),
+	CONSTANT(OPEN_LISTEN),	CONSTANT(OPEN_NO_SPIN),
+	CONSTANT(WAIT),		CONSTANT(WATCHED),
+	CONSTANT(TO_HOST),	CONSTANT(NOWAIT),
+	CONSTANT(MAP_ORDERED),	CONSTANT(MAP_SOFT_PLACEMENT),
+	CONSTANT(MAP_FINISHED), CONSTANT(MAP_ABORTED),
+	CONSTANT(OP_GET),	CONSTANT(OP_POP),
+	CONSTANT(OP_LEASE),	CONSTANT(ANY_DIM),
+	CONSTANT(STAT_RING),	CONSTANT(STAT_MAP),
+	CONSTANT(STAT_POOL),	CONSTANT(STAT_HOLDER),
+	CONSTANT(STAT_WAIT),	CONSTANT(STAT_DEVICE),
+	CONSTANT(TENTATIVE),
 };
 
 static bool add_type(PyObject *module, PyType_Spec *spec, PyTypeObject **type)
@@ -146,15 +156,20 @@ static bool add_type(PyObject *module, PyType_Spec *spec, PyTypeObject **type)
 
 static bool fill_module(PyObject *module)
 {
+	static PyTypeObject *fields_type;
+
 	for (size_t i = 0; i < sizeof(constants) / sizeof(*constants); i++)
 		if (PyModule_AddIntConstant(module, constants[i].name, constants[i].value))
 			return false;
 	return add_type(module, &context_spec, &context_type) &&
 	       add_type(module, &handle_spec, &handle_type) &&
 	       add_type(module, &buffer_spec, &buffer_type) &&
+	       add_type(module, &fields_spec, &fields_type) &&
 	       add_type(module, &ring_spec, &ring_type) &&
 	       !PyModule_AddFunctions(module, dlpack_functions) &&
-	       !PyModule_AddFunctions(module, device_functions);
+	       !PyModule_AddFunctions(module, name_functions) &&
+	       !PyModule_AddFunctions(module, set_functions) &&
+	       !PyModule_AddFunctions(module, tensor_functions);
 }
 
 static struct PyModuleDef definition = {

@@ -1,25 +1,10 @@
 /* Ring: a struct stage_ring, on which every put and read runs. One thread uses it at a time. */
 #include "core.h"
 
-/* A signal that another thread took does not end a sleep, so Python gets to look this often. */
-#define SLICE (100 * STAGE_MSEC)
-/* The user_data of cancels, whose completions nobody needs. */
-#define CANCEL_TAG UINT64_MAX
-
 struct ring {
 	PyObject ob_base;
 	struct context *context;
 	struct stage_ring *ring;
-};
-
-/* What puts and reads have in common. */
-struct request {
-	unsigned long long tag, mask;
-	struct handle *handle;
-	PyObject *key_object;
-	int64_t key;
-	struct stage_opts opts;
-	int fields[STAGE_MAX_FIELDS];
 };
 
 static PyObject *ring_new(PyTypeObject *type, PyObject *args, PyObject *keywords)
@@ -54,14 +39,31 @@ static void ring_dealloc(struct ring *self)
 	object_free(self);
 }
 
-static bool request_settle(struct request *request)
+int to_terms(PyObject *terms, void *out)
 {
+	struct request *request = out;
+
+	if (PyTuple_Size(terms) != 4)
+		return !!PyErr_Format(PyExc_TypeError, "a read has four terms");
+	request->mask = PyLong_AsUnsignedLongLong(PyTuple_GetItem(terms, 0));
+	request->opts.deadline = PyLong_AsUnsignedLongLong(PyTuple_GetItem(terms, 1));
+	request->opts.flags = PyLong_AsUnsignedLong(PyTuple_GetItem(terms, 2));
+	request->opts.max_bytes = PyLong_AsUnsignedLongLong(PyTuple_GetItem(terms, 3));
+	return !PyErr_Occurred();
+}
+
+bool request_settle(struct request *request)
+{
+	int overflow = 0;
+
 	request->opts.size = sizeof(request->opts);
 	for (uint64_t rest = request->mask; rest; rest &= rest - 1)
 		request->fields[request->opts.nr_fields++] = __builtin_ctzll(rest);
 	request->opts.fields = request->mask ? request->fields : NULL;
 	if (request->key_object != Py_None)
-		request->key = PyLong_AsLongLong(request->key_object);
+		request->key = PyLong_AsLongLongAndOverflow(request->key_object, &overflow);
+	if (overflow)
+		raise_error(-EINVAL, "the key does not fit in 64 bits with a sign");
 	return !PyErr_Occurred();
 }
 
@@ -70,12 +72,12 @@ static bool can_prep(const struct ring *self, const struct request *request)
 	return context_is_open(self->context) && handle_is_open(request->handle);
 }
 
-static struct stage_sqe *begin(struct ring *self, const struct request *request)
+static struct stage_sqe *begin(struct stage_ring *ring, uint64_t tag)
 {
-	struct stage_sqe *sqe = stage_ring_get_sqe(self->ring);
+	struct stage_sqe *sqe = stage_ring_get_sqe(ring);
 
 	if (sqe)
-		sqe->user_data = request->tag;
+		sqe->user_data = tag;
 	return sqe;
 }
 
@@ -87,14 +89,20 @@ static PyObject *queued(int ret)
 	return PyBool_FromLong(!ret);
 }
 
-static int prep_put(struct ring *self, struct stage_map *map, const struct request *request,
-		    const struct put_tensors *put)
+int queue_put(struct stage_ring *ring, struct stage_map *map, const struct request *request,
+	      const struct put_tensors *put)
 {
-	struct stage_sqe *sqe = begin(self, request);
+	struct stage_sqe *sqe = begin(ring, request->tag);
+	int ret;
 
 	if (request->key_object == Py_None)
-		return stage_prep_append(sqe, map, put->tensors, put->nr, &request->opts);
-	return stage_prep_put(sqe, map, request->key, put->tensors, put->nr, &request->opts);
+		ret = stage_prep_append(sqe, map, put->tensors, put->nr, &request->opts);
+	else
+		ret = stage_prep_put(sqe, map, request->key, put->tensors, put->nr, &request->opts);
+	/* At once, since the next of a batch may be long in coming. The reap reports a failure. */
+	if (!ret)
+		stage_ring_submit(ring);
+	return ret;
 }
 
 static PyObject *ring_put(struct ring *self, PyObject *args)
@@ -112,18 +120,47 @@ static PyObject *ring_put(struct ring *self, PyObject *args)
 		struct stage_map *map = request.handle->map;
 
 		result = queued(put.slow ? UNLOCKED_ON(request.handle,
-						       prep_put(self, map, &request, &put)) :
-					   prep_put(self, map, &request, &put));
+						       queue_put(self->ring, map, &request, &put)) :
+					   queue_put(self->ring, map, &request, &put));
 	}
 	put_tensors_release(&put);
 	return result;
 }
 
-static int prep_read(struct ring *self, int op, const struct request *request)
+static int put_blocking(struct stage_map *map, struct request *request,
+			const struct put_tensors *put)
+{
+	if (request->key_object == Py_None)
+		return stage_append(map, put->tensors, put->nr, &request->opts, &request->key);
+	return stage_put(map, request->key, put->tensors, put->nr, &request->opts);
+}
+
+/* No request on a ring can wait for the memory to copy into, so this is a blocking call. */
+PyObject *handle_put_patiently(struct handle *handle, PyObject *args)
+{
+	struct request request = { .opts.flags = STAGE_WAIT };
+	PyObject *values, *result = NULL;
+	struct put_tensors put;
+
+	if (!PyArg_ParseTuple(args, "OKKO", &request.key_object, &request.mask,
+			      &request.opts.deadline, &values) ||
+	    !request_settle(&request))
+		return NULL;
+	if (put_tensors_parse(&put, handle->context, values) && handle_is_open(handle)) {
+		struct stage_map *map = handle->map;
+		int ret = UNLOCKED_ON(handle, put_blocking(map, &request, &put));
+
+		result = ret ? raise_last(ret) : PyLong_FromLongLong(request.key);
+	}
+	put_tensors_release(&put);
+	return result;
+}
+
+int queue_read(struct stage_ring *ring, struct stage_map *map, int op,
+	       const struct request *request)
 {
 	const struct stage_opts *opts = &request->opts;
-	struct stage_map *map = request->handle->map;
-	struct stage_sqe *sqe = begin(self, request);
+	struct stage_sqe *sqe = begin(ring, request->tag);
 
 	if (request->key_object == Py_None)
 		return op == STAGE_OP_LEASE ? stage_prep_leaseitem(sqe, map, opts) :
@@ -137,14 +174,50 @@ static int prep_read(struct ring *self, int op, const struct request *request)
 static PyObject *ring_read(struct ring *self, PyObject *args)
 {
 	struct request request = {};
+	struct stage_map *map;
 	int op;
 
-	if (!PyArg_ParseTuple(args, "KO!OKKiI", &request.tag, handle_type, &request.handle,
-			      &request.key_object, &request.mask, &request.opts.deadline, &op,
-			      &request.opts.flags) ||
+	if (!PyArg_ParseTuple(args, "KO!iOO&", &request.tag, handle_type, &request.handle, &op,
+			      &request.key_object, to_terms, &request) ||
 	    !request_settle(&request) || !can_prep(self, &request))
 		return NULL;
-	return queued(prep_read(self, op, &request));
+	map = request.handle->map;
+	if (!request.handle->on_gpu)
+		return queued(queue_read(self->ring, map, op, &request));
+	/* This may initialise CUDA. */
+	request.opts.flags |= STAGE_IMPORTED;
+	return queued(UNLOCKED_ON(request.handle, queue_read(self->ring, map, op, &request)));
+}
+
+static PyObject *ring_settle(struct ring *self, PyObject *args)
+{
+	struct request request = {};
+	unsigned long long token;
+	struct stage_sqe *sqe;
+	int ack;
+
+	if (!PyArg_ParseTuple(args, "KO!Kp", &request.tag, handle_type, &request.handle, &token,
+			      &ack) ||
+	    !can_prep(self, &request))
+		return NULL;
+	sqe = begin(self->ring, request.tag);
+	return queued((ack ? stage_prep_ack : stage_prep_nack)(sqe, request.handle->map, token));
+}
+
+static PyObject *ring_open(struct ring *self, PyObject *args)
+{
+	struct stage_opts opts = { .size = sizeof(opts) };
+	struct description wanted;
+	unsigned long long tag;
+	const char *name;
+
+	if (!PyArg_ParseTuple(args, "KsO&IK", &tag, &name, to_description, &wanted, &opts.flags,
+			      &opts.deadline) ||
+	    !context_is_open(self->context))
+		return NULL;
+	return queued(UNLOCKED(self->context,
+			       stage_prep_open(begin(self->ring, tag), name,
+					       wanted.desc.size ? &wanted.desc : NULL, &opts)));
 }
 
 static PyObject *ring_cancel(struct ring *self, PyObject *tag)
@@ -157,30 +230,58 @@ static PyObject *ring_cancel(struct ring *self, PyObject *tag)
 				       stage_ring_cancel(self->ring, target, CANCEL_TAG));
 }
 
-/* Is done with the ring before it makes any object: that can run code that closes the session. */
-static PyObject *take_outcome(struct ring *self, const struct stage_cqe *head)
+/* What a request leaves to be taken: at most one of these. */
+struct yield {
+	struct stage_tuple *tuple;
+	struct stage_map *map;
+};
+
+static int take(struct context *context, struct stage_ring *ring, const struct stage_cqe *cqe,
+		struct yield *yield)
 {
-	int ret = stage_cqe_result(self->ring, head);
+	switch (cqe->opcode) {
+	case STAGE_OP_GET:
+	case STAGE_OP_POP:
+	case STAGE_OP_LEASE:
+		/* This maps device memory, which is slow. */
+		if (cqe->res == -EREMOTE)
+			return UNLOCKED(context, stage_cqe_take(ring, cqe, &yield->tuple));
+		return stage_cqe_take(ring, cqe, &yield->tuple);
+	case STAGE_OP_OPEN:
+		return stage_cqe_take_map(ring, cqe, &yield->map);
+	default:
+		return stage_cqe_result(ring, cqe);
+	}
+}
+
+/* Is done with the ring before it makes any object: that can run code that closes the session. */
+PyObject *take_outcome(struct context *context, struct stage_ring *ring,
+		       const struct stage_cqe *head, bool raising)
+{
 	const struct stage_cqe cqe = *head;
-	struct stage_tuple *tuple = NULL;
+	struct yield yield = {};
+	int ret = take(context, ring, head, &yield);
 	PyObject *outcome;
 
-	if (ret >= 0 && cqe.opcode != STAGE_OP_PUT)
-		ret = stage_cqe_take(self->ring, head, &tuple);
-	stage_ring_cqe_seen(self->ring);
-	if (ret < 0)
-		return error_new(ret, stage_last_error(), ret == -EOWNERDEAD ? cqe.value : 0);
-	if (!tuple)
+	stage_ring_cqe_seen(ring);
+	if (ret < 0) {
+		outcome = error_new(ret, stage_last_error(), ret == -EOWNERDEAD ? cqe.value : 0);
+		return raising ? raise_object(outcome) : outcome;
+	}
+	if (yield.map)
+		return handle_new(context, yield.map);
+	if (!yield.tuple)
 		return PyLong_FromLongLong(cqe.key);
-	outcome = tuple_to_python(self->context, tuple);
-	stage_tuple_release(tuple);
+	outcome = tuple_to_python(context, yield.tuple);
+	stage_tuple_release(yield.tuple);
 	return outcome;
 }
 
-static bool deliver(struct ring *self, const struct stage_cqe *cqe, PyObject *outcomes)
+static bool deliver(struct ring *self, const struct stage_cqe *cqe, PyObject *outcomes,
+		    bool raising)
 {
 	PyObject *tag = PyLong_FromUnsignedLongLong(cqe->user_data);
-	PyObject *outcome = tag ? take_outcome(self, cqe) : NULL;
+	PyObject *outcome = tag ? take_outcome(self->context, self->ring, cqe, raising) : NULL;
 	bool done = outcome && !PyDict_SetItem(outcomes, tag, outcome);
 
 	Py_XDECREF(tag);
@@ -197,9 +298,9 @@ static PyObject *ring_reap(struct ring *self, PyObject *args)
 	struct stage_ring *ring = self->ring;
 	const struct stage_cqe *cqe;
 	PyObject *outcomes;
-	int wait, ret;
+	int wait, raising, ret;
 
-	if (!PyArg_ParseTuple(args, "O!p", &PyDict_Type, &outcomes, &wait) ||
+	if (!PyArg_ParseTuple(args, "O!pp", &PyDict_Type, &outcomes, &wait, &raising) ||
 	    !context_is_open(self->context))
 		return NULL;
 	ret = stage_ring_submit(ring);
@@ -214,7 +315,7 @@ static PyObject *ring_reap(struct ring *self, PyObject *args)
 	while ((cqe = stage_ring_peek_cqe(ring))) {
 		if (cqe->user_data == CANCEL_TAG)
 			stage_ring_cqe_seen(ring);
-		else if (!deliver(self, cqe, outcomes) || !context_is_open(self->context))
+		else if (!deliver(self, cqe, outcomes, raising) || !context_is_open(self->context))
 			return NULL;
 	}
 	return PyLong_FromLong(stage_ring_in_flight(ring));
@@ -233,6 +334,8 @@ static PyObject *ring_fileno(struct ring *self, PyObject *unused)
 static PyMethodDef methods[] = {
 	{ "put", (PyCFunction)ring_put, METH_VARARGS },
 	{ "read", (PyCFunction)ring_read, METH_VARARGS },
+	{ "settle", (PyCFunction)ring_settle, METH_VARARGS },
+	{ "open", (PyCFunction)ring_open, METH_VARARGS },
 	{ "cancel", (PyCFunction)ring_cancel, METH_O },
 	{ "reap", (PyCFunction)ring_reap, METH_VARARGS },
 	{ "arm", (PyCFunction)ring_arm, METH_NOARGS },

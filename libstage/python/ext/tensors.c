@@ -1,6 +1,9 @@
 /* Tensors on their way in and out. _core.pyi gives the Python forms, as Value and Result. */
 #include "core.h"
 
+/* NumPy's array type, and its dtype or None for each of ours. The package gives them at import. */
+static PyObject *ndarray, *numpy_dtypes, *dtype_attribute;
+
 static bool locate_on_host(struct stage_tensor *tensor, Py_buffer *view, PyObject *memory)
 {
 	if (PyObject_GetBuffer(memory, view, PyBUF_SIMPLE))
@@ -27,6 +30,17 @@ static bool locate_on_device(struct stage_tensor *tensor, PyObject *place)
 	return true;
 }
 
+/* Ends the making of the next tensor. */
+static void count_in(struct put_tensors *put, struct context *context)
+{
+	struct stage_tensor *tensor = &put->tensors[put->nr++];
+
+	tensor->buf = buffer_around(context, tensor->data, tensor->nbytes);
+	if (tensor->buf)
+		stage_buf_ref(tensor->buf);
+	put->slow |= tensor->device_type || (!tensor->buf && tensor->nbytes > STAGE_MAX_INLINE);
+}
+
 static bool add_value(struct put_tensors *put, struct context *context, PyObject *value)
 {
 	struct stage_tensor *tensor = &put->tensors[put->nr];
@@ -43,11 +57,7 @@ static bool add_value(struct put_tensors *put, struct context *context, PyObject
 						  locate_on_host(tensor, view, memory)))
 		return false;
 	tensor->ndim = ndim;
-	tensor->buf = buffer_around(context, tensor->data, tensor->nbytes);
-	if (tensor->buf)
-		stage_buf_ref(tensor->buf);
-	put->slow |= tensor->device_type || (!tensor->buf && tensor->nbytes > STAGE_MAX_INLINE);
-	put->nr++;
+	count_in(put, context);
 	return true;
 }
 
@@ -65,6 +75,53 @@ bool put_tensors_parse(struct put_tensors *put, struct context *context, PyObjec
 		if (!add_value(put, context, PyList_GetItem(values, put->nr)))
 			return false;
 	return true;
+}
+
+static bool add_array(struct put_tensors *put, struct context *context, uint32_t code,
+		      PyObject *array)
+{
+	Py_buffer *view = &put->views[put->nr];
+	int64_t *shape = put->shapes[put->nr];
+	PyObject *dtype;
+	bool fits;
+
+	if ((PyObject *)Py_TYPE(array) != ndarray)
+		return false;
+	dtype = PyObject_GetAttr(array, dtype_attribute);
+	fits = dtype && dtype == PyTuple_GetItem(numpy_dtypes, code);
+	Py_XDECREF(dtype);
+	if (!fits || PyObject_GetBuffer(array, view, PyBUF_ND)) {
+		PyErr_Clear();
+		return false;
+	}
+	for (int i = 0; i < view->ndim && i < STAGE_MAX_DIMS; i++)
+		shape[i] = view->shape[i];
+	put->tensors[put->nr] = (struct stage_tensor){
+		.data = view->buf,
+		.shape = shape,
+		.nbytes = view->len,
+		.ndim = view->ndim,
+		.dtype = code,
+	};
+	count_in(put, context);
+	return view->ndim <= STAGE_MAX_DIMS;
+}
+
+bool put_tensors_of_arrays(struct put_tensors *put, struct handle *handle, PyObject *values)
+{
+	const struct stage_map_desc *desc = stage_map_describe(handle->map);
+	bool list = PyList_CheckExact(values), tuple = PyTuple_Check(values);
+	Py_ssize_t nr = list ? PyList_Size(values) : tuple ? PyTuple_Size(values) : 1;
+	bool fits = nr == desc->nr_fields;
+
+	put->nr = 0;
+	put->slow = false;
+	for (Py_ssize_t i = 0; fits && i < nr; i++)
+		fits = add_array(put, handle->context, desc->fields[i].dtype,
+				 list  ? PyList_GetItem(values, i) :
+				 tuple ? PyTuple_GetItem(values, i) :
+					 values);
+	return fits;
 }
 
 void put_tensors_release(struct put_tensors *put)
@@ -85,20 +142,100 @@ static PyObject *memory_of(struct context *context, const struct stage_tensor *t
 	return PyByteArray_FromStringAndSize(tensor->data, tensor->nbytes);
 }
 
+static PyObject *use_numpy(PyObject *module, PyObject *args)
+{
+	if (!PyArg_ParseTuple(args, "OO!", &ndarray, &PyTuple_Type, &numpy_dtypes))
+		return NULL;
+	Py_INCREF(args);
+	dtype_attribute = PyUnicode_InternFromString("dtype");
+	return dtype_attribute ? Py_NewRef(Py_None) : NULL;
+}
+
+/* Runs no Python code, in which a signal's handler could raise and lose the tuple. */
+static PyObject *tensor_to_python(struct context *context, const struct stage_tensor *tensor,
+				  bool *raw)
+{
+	PyObject *dtype = PyTuple_GetItem(numpy_dtypes, tensor->dtype), *result;
+	PyObject *shape = dtype ? shape_new(tensor->shape, tensor->ndim) : NULL;
+	bool shared = tensor->flags & STAGE_TENSOR_SHARED;
+	PyObject *memory = shape ? memory_of(context, tensor, shared) : NULL;
+
+	if (!memory) {
+		result = NULL;
+	} else if (dtype != Py_None && !tensor->device_type) {
+		result = PyObject_CallFunctionObjArgs(ndarray, shape, dtype, memory, NULL);
+	} else {
+		*raw = true;
+		result = Py_BuildValue("OOiO", shape, memory,
+				       tensor->device_type ? tensor->device_id : -1,
+				       shared ? Py_True : Py_False);
+	}
+	Py_XDECREF(shape);
+	Py_XDECREF(memory);
+	return result;
+}
+
+/* Takes over the items, of which any may be NULL. Py_BuildValue() takes several times as long. */
+static PyObject *tuple_of(PyObject **items, size_t nr)
+{
+	PyObject *tuple = PyTuple_New(nr);
+
+	for (size_t i = 0; i < nr; i++) {
+		if (tuple && items[i]) {
+			PyTuple_SetItem(tuple, i, items[i]);
+		} else {
+			Py_XDECREF(items[i]);
+			Py_CLEAR(tuple);
+		}
+	}
+	return tuple;
+}
+
 PyObject *tuple_to_python(struct context *context, const struct stage_tuple *tuple)
 {
-	PyObject *tensors = PyTuple_New(tuple->nr_tensors);
+	PyObject *tensors[STAGE_MAX_FIELDS];
+	uint64_t mask = 0;
+	bool raw = false;
 
-	for (uint32_t i = 0; tensors && i < tuple->nr_tensors; i++) {
-		const struct stage_tensor *tensor = &tuple->tensors[i];
-		bool shared = tensor->flags & STAGE_TENSOR_SHARED;
-		PyObject *item = Py_BuildValue(
-			"INNiO", tensor->field, shape_new(tensor->shape, tensor->ndim),
-			memory_of(context, tensor, shared),
-			tensor->device_type ? tensor->device_id : -1, shared ? Py_True : Py_False);
-
-		if (!item || PyTuple_SetItem(tensors, i, item))
-			Py_CLEAR(tensors);
+	for (uint32_t i = 0; i < tuple->nr_tensors; i++) {
+		mask |= 1ULL << tuple->tensors[i].field;
+		tensors[i] = tensor_to_python(context, &tuple->tensors[i], &raw);
+		if (!tensors[i])
+			return tuple_of(tensors, i + 1);
 	}
-	return Py_BuildValue("LKIN", tuple->key, tuple->token, tuple->deliveries, tensors);
+	return tuple_of(
+		(PyObject *[]){
+			PyLong_FromLongLong(tuple->key),
+			PyLong_FromUnsignedLongLong(mask),
+			tuple_of(tensors, tuple->nr_tensors),
+			PyBool_FromLong(raw),
+			PyLong_FromUnsignedLongLong(tuple->token),
+			PyLong_FromUnsignedLong(tuple->deliveries),
+		},
+		6);
 }
+
+/* Fields: a tuple that a name indexes too. It is here because a read's every use comes by this. */
+static PyObject *fields_subscript(PyObject *self, PyObject *index)
+{
+	binaryfunc subscript = (binaryfunc)PyType_GetSlot(&PyTuple_Type, Py_mp_subscript);
+
+	if (PyUnicode_Check(index))
+		return PyObject_CallMethod(self, "_by_name", "O", index);
+	return subscript(self, index);
+}
+
+static PyType_Slot fields_slots[] = {
+	{ Py_tp_base, &PyTuple_Type },
+	{ Py_mp_subscript, fields_subscript },
+	{},
+};
+
+PyType_Spec fields_spec = {
+	"libstage._core.Fields", 0, 0, Py_TPFLAGS_DEFAULT | Py_TPFLAGS_BASETYPE, fields_slots,
+};
+
+PyMethodDef tensor_functions[] = {
+	{ "use_numpy", use_numpy, METH_VARARGS },
+	{},
+};

@@ -1,11 +1,11 @@
 """Keyed tensor staging between threads and processes, through shared memory.
 
-Start with `open`. `libstage.aio`, `libstage.torch` and `libstage.tf` are imported separately.
+Start with `open`. The modules `aio`, `device`, `torch` and `tf` are imported separately.
 """
 
-from ._devices import DeviceName
 from ._errors import (
     Aborted,
+    AccessDenied,
     AlreadyExists,
     AlreadyPopped,
     Closed,
@@ -30,12 +30,12 @@ from ._tensor import Tensor
 
 __all__ = [
     "Aborted",
+    "AccessDenied",
     "AlreadyExists",
     "AlreadyPopped",
     "Closed",
     "DTypeError",
     "DeviceError",
-    "DeviceName",
     "Disconnected",
     "Error",
     "Finished",

@@ -1,12 +1,14 @@
 """One process's connection to a server, and the blocking calls that run on its rings."""
 
+import contextlib
 import errno
+import itertools
 import operator
 import os
 import threading
 import time
 import weakref
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from typing import TYPE_CHECKING, Any, TypeAlias, TypeVar
 
 from . import _core
@@ -16,13 +18,16 @@ if TYPE_CHECKING:
     from ._driver import Driver
     from ._map import Map
 
-# A method of Ring, and its arguments after the tag.
-Request: TypeAlias = tuple[Callable[..., bool], tuple[Any, ...]]
+# A position, a method of Ring, and its arguments after the tag.
+Request: TypeAlias = tuple[int, Callable[..., bool], tuple[Any, ...]]
+# What the requests that succeeded gave, by their position, in order of completion.
 Outcomes: TypeAlias = dict[int, Any]
 T = TypeVar("T")
 
 RING_ENTRIES = 128
-_SLICE = 100_000_000
+SLICE = 100_000_000
+_PAUSE = 10_000_000
+_WINDOW_BYTES = 64 << 20
 _FOREVER = 2**32
 
 
@@ -48,13 +53,36 @@ def in_slices(call: Callable[[int], T], deadline: int, sliced: bool) -> T:
     One that may wait for ever is `sliced`, so that it returns to Python for signals and closes.
     """
     while True:
-        end = time.monotonic_ns() + _SLICE
+        end = time.monotonic_ns() + SLICE
         last = not sliced or 0 < deadline <= end
         try:
             return call(deadline if last else end)
         except Error as error:
             if error.errno != errno.EINTR and (last or not isinstance(error, Timeout)):
                 raise
+
+
+def pause_before(deadline: int, obstacle: Error) -> float:
+    """Give the seconds to let pass before another try at what no descriptor announces."""
+    left = deadline - time.monotonic_ns() if deadline else _PAUSE
+    if left <= 0:
+        raise Timeout(f"timed out: {obstacle}") from None
+    return min(left, _PAUSE) / 1e9
+
+
+def windows(puts: Iterator[Request]) -> Iterator[Iterator[Request]]:
+    """Part puts into runs, so that a full map holds up the caller before copies fill the pool."""
+
+    def window(first: Request) -> Iterator[Request]:
+        size = 0
+        for put in itertools.chain([first], itertools.islice(puts, RING_ENTRIES - 1)):
+            yield put
+            for _, _, memory in put[2][-1]:
+                size += len(memory) if type(memory) is bytes else getattr(memory, "nbytes", 0)
+            if size >= _WINDOW_BYTES:
+                return
+
+    return map(window, puts)
 
 
 class Process:
@@ -78,22 +106,54 @@ class Connection:
         self.spare_rings: list[_core.Ring] = []
         self.drivers: weakref.WeakKeyDictionary[object, Driver] = weakref.WeakKeyDictionary()
         """Those of `aio`, by their loop."""
-        self.links: weakref.WeakSet[Link] = weakref.WeakSet()
+        self.unconfirmed: dict[int, tuple[_core.Handle, bool]] = {}
+        """The acks and nacks that `aio` has sent without waiting for the answer, by token."""
+        self.gates: weakref.WeakSet[Gate] = weakref.WeakSet()
         self.maps: weakref.WeakSet[Map] = weakref.WeakSet()
+
+    def confirm(self) -> None:
+        """Keep a blocking call from passing those, by sending them again. A repeat does nothing."""
+        for token, (handle, ack) in self.unconfirmed.copy().items():
+            with contextlib.suppress(Error):
+                handle.settle(token, ack)
+            self.unconfirmed.pop(token, None)
 
     def close(self) -> None:
         with self.process.lock:
-            maps, links = list(self.maps), list(self.links)
+            maps, gates = list(self.maps), list(self.gates)
         for handle in maps:
             handle._put_back()
-        for link in links:
-            link.begin_close()
-        for link in links:
-            link.close()
+        for gate in gates:
+            gate.begin_close()
+        for gate in gates:
+            gate.close()
         self.context.close()
 
 
-class Link:
+class Gate:
+    """Knows the awaits that use something, so that a close can end them."""
+
+    def __init__(self, connection: Connection) -> None:
+        self.connection = connection
+        self.closing = False
+        self.wakers: set[Callable[[], None]] = set()
+        """One for each await."""
+        with connection.process.lock:
+            connection.gates.add(self)
+
+    def begin_close(self) -> None:
+        self.closing = True
+        for wake in self.wakers.copy():
+            wake()
+
+    def close(self) -> None:
+        self.begin_close()
+
+    def close_if_unused(self) -> None:
+        """Each user that finds `closing` set calls this as it leaves."""
+
+
+class Link(Gate):
     """An open handle, and the calls that have requests on it.
 
     The server gives a closed handle's number to the next open, so a request that it had yet to
@@ -101,53 +161,36 @@ class Link:
     """
 
     def __init__(self, connection: Connection, handle: _core.Handle) -> None:
-        self.connection = connection
         self.handle = handle
-        self.closing = False
         self.threads: dict[_core.Ring, int] = {}
         """The blocking calls, which see `closing` within a slice of their wait."""
-        self.wakers: set[Callable[[], None]] = set()
-        """One for each await."""
-        with connection.process.lock:
-            connection.links.add(self)
-
-    def check(self) -> None:
-        """Call this once counted as a user, and before each request."""
-        if self.closing:
-            raise Closed("the map handle is closed")
+        super().__init__(connection)
 
     def run(self, requests: Iterable[Request], outcomes: Outcomes) -> None:
         """Run requests until all are done or one fails, and withdraw the rest.
 
-        However this ends, `outcomes` has the outcome of each request that ran, by its position.
+        However this ends, `outcomes` has all that succeeded.
         """
         spare = self.connection.spare_rings
         try:
             ring = spare.pop()
         except IndexError:
             ring = _core.Ring(self.connection.context, RING_ENTRIES)
-        fresh: Outcomes = {}
         idle = False
         self.threads[ring] = threading.get_ident()
         try:
-            for tag, (prep, args) in enumerate(requests):
-                self.check()
-                while not prep(ring, tag, *args):
-                    ring.reap(fresh, True)
-                    _collect(fresh, outcomes)
-                    self.check()
-            while ring.reap(fresh, True):
-                _collect(fresh, outcomes)
+            for tag, prep, args in requests:
+                while not self.closing and not prep(ring, tag, *args):
+                    ring.reap(outcomes, True, True)
+                if self.closing:
+                    raise Closed("the map handle is closed")
+            while ring.reap(outcomes, True, True):
                 if self.closing:
                     ring.cancel(None)
-            _collect(fresh, outcomes)
             idle = True
         except BaseException:
-            try:
-                _withdraw(ring, fresh)
-                idle = True
-            finally:
-                outcomes.update(fresh)
+            _withdraw(ring, outcomes)
+            idle = True
             raise
         finally:
             del self.threads[ring]
@@ -157,9 +200,8 @@ class Link:
                 spare.append(ring)
 
     def begin_close(self) -> None:
-        self.closing = True
-        for wake in self.wakers.copy():
-            wake()
+        self.handle.begin_close()
+        super().begin_close()
 
     def close(self) -> None:
         self.begin_close()
@@ -170,33 +212,18 @@ class Link:
 
     def close_if_unused(self) -> None:
         if not self.threads and not self.wakers:
+            self.connection.confirm()
             self.handle.close()
-
-
-def _collect(fresh: Outcomes, outcomes: Outcomes) -> None:
-    outcomes.update(fresh)
-    for outcome in fresh.values():
-        if isinstance(outcome, Error):
-            raise copy_error(outcome)
-    fresh.clear()
-
-
-def copy_error(error: Error) -> Error:
-    """Give the exception to raise for an outcome.
-
-    A frame that holds the exception that it raises is a cycle, which would keep the caller's
-    arrays, and so the pool's memory, until a collection.
-    """
-    twin = type(error)(*error.args)
-    vars(twin).update(vars(error))
-    return twin
 
 
 def _withdraw(ring: _core.Ring, outcomes: Outcomes) -> None:
     try:
-        if ring.reap(outcomes, False):
+        if ring.reap(outcomes, False, False):
             ring.cancel(None)
-            while ring.reap(outcomes, True):
+            while ring.reap(outcomes, True, False):
                 pass
     except (Closed, Disconnected):
         pass
+    finally:
+        for tag in [tag for tag, outcome in outcomes.items() if isinstance(outcome, Error)]:
+            del outcomes[tag]

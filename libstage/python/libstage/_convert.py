@@ -62,17 +62,22 @@ def _to_numbers(value: Any, dtype: DType) -> "Value":
         try:
             capsule = _export(value)
         except (BufferError, RuntimeError, TypeError):
-            if not hasattr(value, "__array__"):
+            # A second way is for what DLPack cannot say, and not for a failure on a card.
+            if not hasattr(value, "__array__") or getattr(value, "is_cuda", False):
                 raise
         else:
             return _from_capsule(capsule, dtype)
     return _from_array(memoryview(value) if isinstance(value, bytes) else value, dtype)
 
 
-def _from_array(value: Any, dtype: DType) -> "Value":
+def _as_array(value: Any) -> NDArray[Any]:
     if type(value) is not np.ndarray and "numpy.ma" in sys.modules and np.ma.is_masked(value):
         raise InvalidArgument("the value has masked elements")
-    array = np.asarray(value)
+    return np.asarray(value)
+
+
+def _from_array(value: Any, dtype: DType) -> "Value":
+    array = _as_array(value)
     _require(array.dtype.name, dtype)
     array = np.asarray(array, array.dtype.newbyteorder("="), order="C")
     return dtype.code, array.shape, array.view(dtype.storage)
@@ -117,6 +122,14 @@ def _export(value: Any) -> Any:
     if torch and isinstance(value, torch.Tensor):
         # DLPack has no place for a gradient, or for a conjugation or negation that is pending.
         value = value.detach().resolve_conj().resolve_neg().contiguous()
+        if value.is_cuda:
+            # PyTorch exports only from the current device.
+            with torch.cuda.device(value.device):
+                return _capsule_of(value)
+    return _capsule_of(value)
+
+
+def _capsule_of(value: Any) -> Any:
     # The producer makes the default stream wait for its own, and the put waits for that.
     stream = {"stream": LEGACY_STREAM} if value.__dlpack_device__()[0] == DL_CUDA else {}
     try:
@@ -159,23 +172,28 @@ def _from_capsule(capsule: object, dtype: DType) -> "Value":
     return dtype.code, shape, np.asarray(_Foreign(capsule, interface), order="C")
 
 
-def _encode(item: Any) -> bytes:
-    if isinstance(item, str):
-        return item.encode()
-    if isinstance(item, bytes | bytearray | memoryview):
-        return bytes(item)
-    raise DTypeError(f"the value holds {type(item).__name__}")
+def _encode(value: Any) -> Any:
+    """Give bytes, or nested lists of them. NumPy's own strings would drop their trailing NULs."""
+    if isinstance(value, str):
+        return value.encode()
+    if isinstance(value, bytes | bytearray | memoryview):
+        return bytes(memoryview(value))
+    if isinstance(value, list | tuple):
+        return [_encode(item) for item in value]
+    if not hasattr(value, "__array__"):
+        raise DTypeError(f"the value holds {type(value).__name__}")
+    array = _as_array(value)
+    if array.dtype.kind not in "OSUT":
+        raise DTypeError(f"the value is {array.dtype.name}")
+    return _encode(array.tolist()) if array.size else array.astype(object)
 
 
 def _pack_strings(value: Any) -> "Value":
     """The layout is that of STAGE_STRING in <stage/uapi.h>."""
-    if isinstance(value, bytearray | memoryview):
-        value = bytes(value)
-    # As objects, since NumPy's own strings drop their trailing NULs.
-    array = np.asarray(value) if hasattr(value, "__array__") else np.array(value, dtype=object)
-    if array.dtype.kind not in "OSUT":
-        raise DTypeError(f"the value is {array.dtype.name}")
-    strings = [_encode(item) for item in array.ravel().tolist()]
+    array = np.array(_encode(value), dtype=object)
+    strings = array.ravel().tolist()
+    if not all(type(string) is bytes for string in strings):
+        raise InvalidArgument("the value's rows differ in length")
     offsets = np.cumsum([0, *map(len, strings)], dtype=np.uint64)
     return STRING.code, array.shape, b"".join([offsets.tobytes(), *strings])
 

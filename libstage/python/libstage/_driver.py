@@ -2,28 +2,125 @@
 
 import asyncio
 import contextlib
-import functools
 import itertools
 import os
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Callable, Iterable
+from typing import Any, Self
 
 from . import _core
-from ._connection import Connection, Link, Outcomes, Process, Request, copy_error
-from ._errors import Error
+from ._connection import Connection, Gate, Outcomes, Process, Request
+from ._errors import Closed, Disconnected, Error, Imported
 
 _ENTRIES = 16384
+_POLL_SECONDS = 0.01
+
+
+class Call:
+    """One coroutine's use of a gate, for the length of a `with` block."""
+
+    def __init__(self, gate: Gate) -> None:
+        self.outcomes: Outcomes = {}
+        self.driver = Driver.of(gate.connection)
+        self.loop = asyncio.get_running_loop()
+        self._gate = gate
+        self._pending: dict[int, tuple[_core.Ring, Request]] = {}
+        self._error: Error | None = None
+        self._withdrawing = False
+        self._waiter: asyncio.Future[None] | None = None
+
+    def __enter__(self) -> Self:
+        self._gate.wakers.add(self._wake_from_any_thread)
+        return self
+
+    def __exit__(self, *error: object) -> None:
+        self._gate.wakers.remove(self._wake_from_any_thread)
+        if self._gate.closing:
+            self._gate.close_if_unused()
+
+    async def run(self, requests: Iterable[Request]) -> None:
+        """Await requests, as `Link.run` waits for them."""
+        self._error, self._withdrawing = None, False
+        try:
+            for request in requests:
+                self._start(request)
+            while self._pending and not self._error and not self._gate.closing:
+                await self._sleep()
+        except GeneratorExit:
+            self._withdraw_blocking()
+            raise
+        finally:
+            if self._pending:
+                await self._withdraw()
+        if self._error:
+            raise _copy_error(self._error)
+
+    def _start(self, request: Request) -> None:
+        if self._gate.closing:
+            raise Closed("the map handle or its session is closed")
+        tag, ring = self.driver.start(self, request)
+        self._pending[tag] = ring, request
+
+    def conclude(self, tag: int, outcome: Any) -> None:
+        """Take a request's outcome from the driver."""
+        _, request = self._pending.pop(tag)
+        if isinstance(outcome, Imported) and not self._withdrawing:
+            try:
+                return self._start(request)
+            except Error as error:
+                outcome = _copy_error(error)
+        if isinstance(outcome, Imported):
+            outcome = Closed("the read was withdrawn")
+        if not isinstance(outcome, Error):
+            self.outcomes[request[0]] = outcome
+        elif not self._error:
+            self._error = outcome
+        if self._error or not self._pending:
+            self._wake()
+
+    def _sleep(self) -> "asyncio.Future[None]":
+        self._waiter = self.loop.create_future()
+        return self._waiter
+
+    def _wake(self) -> None:
+        if self._waiter and not self._waiter.done() and not self.loop.is_closed():
+            self._waiter.set_result(None)
+
+    def _wake_from_any_thread(self) -> None:
+        with contextlib.suppress(RuntimeError):  # the loop is closed
+            self.loop.call_soon_threadsafe(self._wake)
+
+    def _cancel_pending(self) -> None:
+        if not self._withdrawing:
+            self._withdrawing = True
+            for tag, (ring, _) in list(self._pending.items()):
+                self.driver.cancel(ring, tag)
+
+    async def _withdraw(self) -> None:
+        self._cancel_pending()
+        try:
+            while self._pending:
+                await self._sleep()
+        finally:
+            # Cancelled again, the task may get no other turn.
+            self._withdraw_blocking()
+
+    def _withdraw_blocking(self) -> None:
+        self._cancel_pending()
+        while self._pending:
+            ring, _ = next(iter(self._pending.values()))
+            self.driver.reap(ring, wait=True)
 
 
 class Driver:
     """Serves one loop, on its thread. It is known to the loop only while something waits."""
 
-    def __init__(self, context: _core.Context) -> None:
-        self._context = context
+    def __init__(self, connection: Connection) -> None:
+        self._context = connection.context
+        self._unconfirmed = connection.unconfirmed
         self._rings: list[_core.Ring] = []
         self._tags = itertools.count()
-        self._waiters: dict[int, asyncio.Future[None]] = {}
-        self._outcomes: Outcomes = {}
+        self._calls: dict[int, Call] = {}
+        self._tokens: dict[int, int] = {}
         self._loop: asyncio.AbstractEventLoop | None = None
         self._descriptors: list[int] = []
         self._pump_is_due = False
@@ -34,102 +131,98 @@ class Driver:
         loop = asyncio.get_running_loop()
         with Process.current.lock:
             if loop not in connection.drivers:
-                connection.drivers[loop] = cls(connection.context)
+                connection.drivers[loop] = cls(connection)
             return connection.drivers[loop]
 
-    async def run(
-        self, link: Link, request: Request, undo: Callable[[Any], None] | None = None
-    ) -> Any:
-        """Await a request. If it succeeds although the await is cancelled, `undo` gets that."""
-        waiter = asyncio.get_running_loop().create_future()
-        waker = functools.partial(_wake_from_any_thread, waiter)
-        link.wakers.add(waker)
-        try:
-            link.check()
-            outcome = await self._wait(request, waiter, undo)
-        finally:
-            link.wakers.remove(waker)
-            if link.closing:
-                link.close_if_unused()
-        if isinstance(outcome, Error):
-            raise copy_error(outcome)
-        return outcome
-
-    async def _wait(
-        self, request: Request, waiter: asyncio.Future[None], undo: Callable[[Any], None] | None
-    ) -> Any:
-        tag = next(self._tags)
-        ring = self._queue(tag, request)
-        self._waiters[tag] = waiter
-        self._loop = waiter.get_loop()
+    def start(self, call: Call, request: Request) -> tuple[int, _core.Ring]:
+        """Queue a request whose outcome is to go to `call`. Return its tag and its ring."""
+        tag, ring = self._queue(request[1], request[2])
+        self._calls[tag] = call
+        self._loop = call.loop
         self._pump_soon()
-        try:
-            await waiter
-        except BaseException:
-            outcome = self._conclude(ring, tag)
-            if undo and not isinstance(outcome, Error):
-                undo(outcome)
-            raise
-        return self._conclude(ring, tag)
+        return tag, ring
 
-    def _queue(self, tag: int, request: Request) -> _core.Ring:
-        prep, args = request
+    def settle(self, handle: _core.Handle, tokens: Iterable[int], ack: bool) -> None:
+        """End leases without waiting for the answer, which would be a chance to be cancelled."""
+        with contextlib.suppress(Disconnected):
+            for token in tokens:
+                tag, _ = self._queue(_core.Ring.settle, (handle, token, ack))
+                self._tokens[tag] = token
+                self._unconfirmed[token] = handle, ack
+        for ring in self._rings:
+            self.reap(ring)
+
+    def _queue(self, prep: Callable[..., bool], args: tuple[Any, ...]) -> tuple[int, _core.Ring]:
+        tag = next(self._tags)
         for ring in self._rings:
             if prep(ring, tag, *args):
-                return ring
+                return tag, ring
         # To wait for room could be to wait for this very request.
         self._rings.append(_core.Ring(self._context, _ENTRIES))
-        return self._queue(tag, request)
+        return self._queue(prep, args)
 
-    def _conclude(self, ring: _core.Ring, tag: int) -> Any:
-        """Give a request's outcome. If it has none yet, cancel it and block for the answer."""
+    def cancel(self, ring: _core.Ring, tag: int) -> None:
+        """Ask for a request's end. Its outcome still comes."""
         try:
-            while tag in self._waiters and not ring.cancel(tag):
-                self._reap(ring, True)
-            while tag in self._waiters:
-                self._reap(ring, True)
+            while tag in self._calls and not ring.cancel(tag):
+                self.reap(ring, wait=True)
         except Error as error:
             self._fail_all(error)
         self._pump_soon()
-        return self._outcomes.pop(tag)
 
-    def _reap(self, ring: _core.Ring, wait: bool) -> None:
+    def reap(self, ring: _core.Ring, wait: bool = False) -> None:
+        """Submit, and hand out what has completed."""
         outcomes: Outcomes = {}
         try:
-            ring.reap(outcomes, wait)
-        finally:
-            self._deliver(outcomes)
+            try:
+                ring.reap(outcomes, wait, False)
+            finally:
+                self._deliver(outcomes)
+        except Error as error:
+            self._fail_all(error)
+        if outcomes:
+            self._pump_soon()
 
     def _deliver(self, outcomes: Outcomes) -> None:
         for tag, outcome in outcomes.items():
-            self._outcomes[tag] = outcome
-            _wake(self._waiters.pop(tag))
+            if tag in self._calls:
+                self._calls.pop(tag).conclude(tag, outcome)
+            elif tag in self._tokens:
+                self._unconfirmed.pop(self._tokens.pop(tag), None)
 
     def _fail_all(self, error: Error) -> None:
-        self._deliver(dict.fromkeys(self._waiters, copy_error(error)))
+        self._deliver(dict.fromkeys(self._calls, _copy_error(error)))
+        self._rest()
 
     def _pump_soon(self) -> None:
         if self._loop is None or self._pump_is_due:
             return
-        if self._loop.is_closed() or not self._waiters:
+        if self._loop.is_closed() or not self._calls:
             self._rest()
         else:
             self._pump_is_due = True
             self._loop.call_soon(self._pump)
 
     def _pump(self) -> None:
-        self._pump_is_due = False
+        self._pump_is_due = True
         try:
             for ring in self._rings:
-                self._reap(ring, False)
-            if self._waiters:
-                self._watch()
-                if sum(ring.arm() for ring in self._rings):
-                    self._pump_soon()
-        except Error as error:
+                self.reap(ring)
+        finally:
+            self._pump_is_due = False
+        if not self._calls:
+            return self._rest()
+        try:
+            self._watch()
+            if sum(ring.arm() for ring in self._rings):
+                self._pump_soon()
+        except (Closed, Disconnected) as error:
             self._fail_all(error)
-        if not self._waiters:
-            self._rest()
+        except (Error, OSError):
+            # With no descriptor to be had, the requests are still parked, and must be looked at.
+            assert self._loop
+            self._pump_is_due = True
+            self._loop.call_later(_POLL_SECONDS, self._pump)
 
     def _watch(self) -> None:
         assert self._loop
@@ -145,11 +238,12 @@ class Driver:
         self._loop = None
 
 
-def _wake(waiter: asyncio.Future[None]) -> None:
-    if not waiter.done() and not waiter.get_loop().is_closed():
-        waiter.set_result(None)
+def _copy_error(error: Error) -> Error:
+    """Give the exception to raise for an outcome.
 
-
-def _wake_from_any_thread(waiter: asyncio.Future[None]) -> None:
-    with contextlib.suppress(RuntimeError):  # the loop is closed
-        waiter.get_loop().call_soon_threadsafe(_wake, waiter)
+    A frame that holds the exception that it raises is a cycle, which would keep the caller's
+    arrays, and so the pool's memory, until a collection.
+    """
+    twin = type(error)(*error.args)
+    vars(twin).update(vars(error))
+    return twin

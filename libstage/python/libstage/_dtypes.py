@@ -45,10 +45,13 @@ BY_NAME = {entry[0]: _describe(*entry) for entry in _core.dtypes()}
 BY_CODE = {dtype.code: dtype for dtype in BY_NAME.values()}
 BY_DLPACK = {(dtype.dlpack, dtype.size * 8, 1): dtype for dtype in BY_NAME.values()}
 STRING = BY_NAME["string"]
+_core.use_numpy(np.ndarray, (None, *(dtype.numpy for dtype in BY_CODE.values())))
 
 
 def parse(spec: Any) -> DType:
     """Find a dtype from its name, or from NumPy's, PyTorch's or TensorFlow's object for it."""
+    if type(spec) is str and spec in BY_NAME:
+        return BY_NAME[spec]
     name = str(getattr(spec, "name", spec)).removeprefix("torch.")
     if name not in BY_NAME and spec is not None:
         try:

@@ -44,7 +44,7 @@ class DTypeError(InvalidArgument, TypeError):
 
 
 class TooLarge(InvalidArgument):
-    """A tuple could never fit its map or the pool, or something is past a fixed limit."""
+    """A tuple could never fit its map or the pool, or something is past a limit."""
 
 
 class AlreadyExists(Error, ValueError):
@@ -79,12 +79,21 @@ class Disconnected(Error, ConnectionError):
     """No server has the endpoint, or the server has ended."""
 
 
+class AccessDenied(Error, PermissionError):
+    """The server, or its socket file, does not admit this client."""
+
+
 class Closed(Error, ValueError):
     """The handle or its session is closed."""
 
 
+class Imported(Error):
+    """A read took nothing, because it had to map device memory first. It is to be made again."""
+
+
 _CLASSES: dict[int, type[Error]] = {
     errno.E2BIG: TooLarge,
+    errno.EACCES: AccessDenied,
     errno.EADDRINUSE: AlreadyExists,
     errno.EAGAIN: Timeout,
     errno.EBADF: Closed,
@@ -102,6 +111,7 @@ _CLASSES: dict[int, type[Error]] = {
     errno.ENOMEM: OutOfMemory,
     errno.EOWNERDEAD: WriterDied,
     errno.EPIPE: Finished,
+    errno.EREMOTE: Imported,
     errno.ESTALE: LeaseEnded,
     errno.ETIMEDOUT: Timeout,
 }

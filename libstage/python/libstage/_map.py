@@ -1,46 +1,98 @@
 """Map handles, and the blocking calls on them."""
 
 import contextlib
+import errno
 import itertools
 import operator
+import time
 import warnings
-from collections.abc import Iterable, Iterator
-from typing import TYPE_CHECKING, Any, Self
+from collections.abc import Iterable, Iterator, Sequence
+from typing import TYPE_CHECKING, Any, Self, TypeAlias, Unpack
 
 from . import _core
-from ._connection import Connection, Link, Outcomes, Process, Request, deadline_after
-from ._errors import Closed, Error, Finished, InvalidArgument, Removed
+from ._connection import (
+    SLICE,
+    Connection,
+    Link,
+    Outcomes,
+    Process,
+    Request,
+    deadline_after,
+    windows,
+)
+from ._errors import (
+    Closed,
+    Error,
+    Finished,
+    Imported,
+    InvalidArgument,
+    OutOfMemory,
+    Removed,
+    Timeout,
+)
 from ._results import Lease, Tuple
-from ._schema import Indices, Schema
+from ._schema import Indices, ReadOptions, Schema
 
 if TYPE_CHECKING:
-    from ._core import Description, Result
+    from ._core import Description, Result, Terms, Value
     from ._session import Session
 
-_PUT, _READ = _core.Ring.put, _core.Ring.read
+Item: TypeAlias = tuple[int, Tuple]
+Items: TypeAlias = Iterable[tuple[int | None, Any]]
+Keys: TypeAlias = int | Iterable[int]
+
+PUT, READ = _core.Ring.put, _core.Ring.read
+_POP, _LEASE = _core.OP_POP, _core.OP_LEASE
+_PLAIN_TERMS = 0, 0, 0, 0
 
 
-def check_key(key: int) -> int:
-    """Refuse what is not a signed 64-bit integer."""
-    key = operator.index(key)
-    if not -(2**63) <= key < 2**63:
-        raise InvalidArgument(f"a key has 64 bits, and {key} does not fit")
-    return key
+def keys_to_pop(keys: Keys) -> list[int | None]:
+    """Give the key of each read of a `pop_many`. None stands for the next."""
+    if isinstance(keys, Iterable):
+        wanted: list[int | None] = [operator.index(key) for key in keys]
+        if len(set(wanted)) < len(wanted):
+            raise InvalidArgument("pop_many was given a key twice")
+        return wanted
+    if keys < 0:
+        raise InvalidArgument(f"cannot pop {keys} keys")
+    return [None] * keys
 
 
-def _successes(outcomes: Outcomes) -> list[tuple[int, Any]]:
-    return [item for item in sorted(outcomes.items()) if not isinstance(item[1], Error)]
+def stream_keys(start: int | None) -> Iterator[int | None]:
+    """Give the key of each read of `items`."""
+    return itertools.repeat(None) if start is None else itertools.count(start)
+
+
+def at_once(terms: "Terms") -> "Terms":
+    """Give the terms of a read like this one that does not wait."""
+    mask, _, flags, max_bytes = terms
+    return mask, 0, flags | _core.NOWAIT, max_bytes
+
+
+@contextlib.contextmanager
+def storing(outcomes: Outcomes) -> Iterator[None]:
+    """Tell whatever ends a `put_many` what had been stored."""
+    try:
+        yield
+    except BaseException as error:
+        vars(error)["partial"] = sorted(outcomes.items())
+        raise
 
 
 class Map:
     """A handle on a map of tuples under integer keys, from `Session.map`.
 
     Any thread may use it. After a fork, or unpickled in another process, it opens the map anew.
-    A `timeout` is in seconds: None waits for ever, and 0 not at all. `indices` chooses fields by
-    position or name, in any order. `to_host` copies a GPU map's tensors to the host.
+    `indices` chooses fields by position or name, in any order. Every read takes these `options`:
+
+    - `timeout` is in seconds: None, the default, waits for ever, and 0 not at all.
+    - `to_host=True` copies a GPU map's tensors to the host.
+    - `max_bytes` makes a read of a larger payload fail with `TooLarge`, and take nothing.
     """
 
     def __init__(self, session: "Session", name: str, description: "Description") -> None:
+        # Tuples that left the map just as their reader was interrupted.
+        self._rescued: list[Result] = []
         self.session = session
         self.name = name
         self._description = description
@@ -52,8 +104,6 @@ class Map:
         self.dtypes = tuple(dtype.name for dtype in schema.dtypes)
         self._link: Link | None = None
         self._closed = False
-        # Tuples that left the map just as their reader was interrupted.
-        self._rescued: list[Result] = []
 
     def _attach(self, connection: Connection, handle: _core.Handle) -> Self:
         with Process.current.lock:
@@ -62,9 +112,11 @@ class Map:
             connection.maps.add(self)
         return self
 
-    def _open(self) -> Link:
+    def _open(self, blocking: bool = True) -> Link:
         link = self._link
         if link is not None and link.connection.process is Process.current:
+            if link.connection.unconfirmed and blocking:
+                link.connection.confirm()
             return link
         with Process.current.lock:
             if self._closed:
@@ -75,34 +127,73 @@ class Map:
                 if handle.describe() != self._description:
                     raise Removed(f'map "{self.name}" was removed, and another has its name')
                 self._attach(connection, handle)
-        return self._open()
+        return self._open(blocking)
 
     def put(
-        self, key: int | None, values: Any, indices: Indices = None, timeout: float | None = None
+        self,
+        key: int | None,
+        values: Any,
+        indices: Indices = None,
+        *,
+        wait: bool = False,
+        timeout: float | None = None,
     ) -> int:
         """Give some or all fields of a key, waiting for room, and return the key.
 
         A key of None takes the next unused one. `values` is a list or tuple with a value for each
         chosen field, a dictionary by name, or the array of a single field. An array that lies in
-        the pool is not copied, so write nothing to it afterwards.
+        the pool is not copied, so write nothing to it afterwards. If the pool is full this raises
+        `OutOfMemory`, or with `wait` waits for memory too.
         """
         link = self._open()
-        outcomes: Outcomes = {}
-        request = self._put_request(link.handle, key, values, indices, deadline_after(timeout))
-        link.run((request,), outcomes)
-        return int(outcomes[0])
+        deadline = 0 if timeout is None else deadline_after(timeout)
+        if indices is None and not wait:
+            stored = link.handle.put(key, values, deadline)
+            if stored is not None:
+                return stored
+        return self._put(link, key, *self._schema.pack(values, indices), deadline, wait)
 
-    def _put_request(
-        self, handle: _core.Handle, key: int | None, values: Any, indices: Indices, deadline: int
-    ) -> Request:
-        mask, tensors = self._schema.pack(values, indices)
-        return _PUT, (handle, None if key is None else check_key(key), mask, deadline, tensors)
+    def _put(
+        self,
+        link: Link,
+        key: int | None,
+        mask: int,
+        tensors: list["Value"],
+        deadline: int,
+        wait: bool,
+    ) -> int:
+        outcomes: Outcomes = {}
+        while True:
+            try:
+                link.run(((0, PUT, (link.handle, key, mask, deadline, tensors)),), outcomes)
+                return int(outcomes[0])
+            except OutOfMemory:
+                if not wait:
+                    raise
+            # For one slice, since it may be the map's bounds that it then waits for.
+            end = time.monotonic_ns() + SLICE
+            try:
+                return link.handle.put_patiently(key, mask, min(deadline or end, end), tensors)
+            except Error as error:
+                if error.errno != errno.EINTR and (
+                    0 < deadline <= end or type(error) is not Timeout
+                ):
+                    raise
+
+    def _puts(
+        self, link: Link, items: Items, indices: Indices, timeout: float | None
+    ) -> Iterator[Iterator[Request]]:
+        deadline, order = deadline_after(timeout), self._schema.choose(indices)[1]
+
+        def request(position: int, item: tuple[int | None, Any]) -> Request:
+            key, values = item
+            mask, tensors = self._schema.pack(values, order)
+            return position, PUT, (link.handle, key, mask, deadline, tensors)
+
+        return windows(itertools.starmap(request, enumerate(items)))
 
     def put_many(
-        self,
-        items: Iterable[tuple[int | None, Any]],
-        indices: Indices = None,
-        timeout: float | None = None,
+        self, items: Items, indices: Indices = None, *, timeout: float | None = None
     ) -> list[int]:
         """Put pairs of a key and values with many in flight at once, and return their keys.
 
@@ -110,142 +201,126 @@ class Map:
         position in `items` and the key of each that was stored, which may include later ones.
         """
         link = self._open()
-        deadline = deadline_after(timeout)
-        chosen = self._schema.choose(indices)[1]
-        requests = (
-            self._put_request(link.handle, k, values, chosen, deadline) for k, values in items
-        )
         outcomes: Outcomes = {}
-        try:
-            link.run(requests, outcomes)
-        except BaseException as error:
-            vars(error)["partial"] = _successes(outcomes)
-            raise
-        return [key for _, key in _successes(outcomes)]
+        with storing(outcomes):
+            for window in self._puts(link, items, indices, timeout):
+                link.run(window, outcomes)
+        return [key for _, key in sorted(outcomes.items())]
 
-    def _read(
-        self, op: int, key: int | None, indices: Indices, timeout: float | None, to_host: bool
-    ) -> Any:
+    def _read(self, op: int, key: int | None, indices: Indices, options: ReadOptions) -> Any:
         """Return a `Lease` for a lease, and otherwise the key and the values."""
         link = self._open()
-        mask, order = self._schema.choose(indices)
-        args = link.handle, key, mask, deadline_after(timeout), op, _core.TO_HOST if to_host else 0
+        if indices is None and not options:
+            terms, order = _PLAIN_TERMS, None
+        else:
+            terms, order = self._schema.terms(indices, **options)
         outcomes: Outcomes = {}
         try:
-            if not (self._rescued and op == _core.OP_POP and self._claim(key, mask, outcomes, 0)):
-                link.run(((_READ, args),), outcomes)
-            if op == _core.OP_LEASE:
-                return self._lease_of(link, outcomes[0])
-            return outcomes[0][0], self._schema.unpack(outcomes[0], order)
+            if self._rescued or not link.handle.read(op, key, terms, outcomes):
+                self._run_reads(link, [(0, READ, (link.handle, op, key, terms))], outcomes)
+            result = outcomes[0]
+            if op == _LEASE:
+                return self._lease_of(link, result)
+            return result[0], self._schema.unpack(result, order)
         except BaseException:
             self._rescue(op, link, outcomes)
             raise
 
+    def _run_reads(self, link: Link, reads: Sequence[Request], outcomes: Outcomes) -> None:
+        if self._rescued:
+            reads = self._claim(reads, outcomes)
+        while True:
+            try:
+                return link.run(reads, outcomes)
+            except Imported:
+                reads = [read for read in reads if read[0] not in outcomes]
+
     def _rescue(self, op: int, link: Link, outcomes: Outcomes) -> None:
-        for _, result in _successes(outcomes):
-            if op == _core.OP_POP:
-                self._rescued.append(result)
-            elif op == _core.OP_LEASE:
-                with contextlib.suppress(Error):
-                    self._lease_of(link, result).nack()
+        if op == _POP:
+            self._rescued[:0] = outcomes.values()
+        elif op == _LEASE and outcomes:
+            with contextlib.suppress(Error):
+                self._lease_of(link, outcomes[0]).nack()
 
-    def _claim(self, key: int | None, mask: int, outcomes: Outcomes, tag: int) -> bool:
-        """Serve a pop from the rescued tuples, if one has just its fields."""
-        mask = mask or (1 << len(self.dtypes)) - 1
+    def _claim(self, reads: Sequence[Request], outcomes: Outcomes) -> list[Request]:
+        """Serve pops from the rescued tuples that have just their fields. Return the others."""
         with Process.current.lock:
-            for position, result in enumerate(self._rescued):
-                if key in (None, result[0]) and sum(1 << t[0] for t in result[3]) == mask:
-                    outcomes[tag] = result
-                    del self._rescued[position]
-                    return True
-        return False
+            for tag, _, (_, op, key, terms) in reads:
+                mask = terms[0] or self._schema.all_fields
+                for position, result in enumerate(self._rescued):
+                    if op == _POP and key in (None, result[0]) and mask == result[1]:
+                        outcomes[tag] = result
+                        del self._rescued[position]
+                        break
+        return [read for read in reads if read[0] not in outcomes]
 
-    def get(
-        self,
-        key: int,
-        indices: Indices = None,
-        timeout: float | None = None,
-        *,
-        to_host: bool = False,
-    ) -> Tuple:
+    def get(self, key: int, indices: Indices = None, **options: Unpack[ReadOptions]) -> Tuple:
         """Wait for a key to be complete, and return read-only views. The map keeps the tuple."""
-        values: Tuple = self._read(_core.OP_GET, check_key(key), indices, timeout, to_host)[1]
+        values: Tuple = self._read(_core.OP_GET, operator.index(key), indices, options)[1]
         return values
 
-    def pop(
-        self,
-        key: int,
-        indices: Indices = None,
-        timeout: float | None = None,
-        *,
-        to_host: bool = False,
-    ) -> Tuple:
+    def pop(self, key: int, indices: Indices = None, **options: Unpack[ReadOptions]) -> Tuple:
         """Wait for a key to be complete, and take fields of it. The last frees its slot."""
-        values: Tuple = self._read(_core.OP_POP, check_key(key), indices, timeout, to_host)[1]
+        values: Tuple = self._read(_POP, operator.index(key), indices, options)[1]
         return values
 
-    def popitem(
-        self, indices: Indices = None, timeout: float | None = None, *, to_host: bool = False
-    ) -> tuple[int, Tuple]:
+    def popitem(self, indices: Indices = None, **options: Unpack[ReadOptions]) -> Item:
         """Pop the next key: the smallest if the map is ordered, and otherwise the oldest."""
-        item: tuple[int, Tuple] = self._read(_core.OP_POP, None, indices, timeout, to_host)
+        item: Item = self._read(_POP, None, indices, options)
         return item
 
     def pop_many(
-        self,
-        keys: int | Iterable[int],
-        indices: Indices = None,
-        timeout: float | None = None,
-        *,
-        to_host: bool = False,
-    ) -> list[tuple[int, Tuple]]:
-        """Pop the listed keys, or that many of the next ones, with many in flight at once.
+        self, keys: Keys, indices: Indices = None, **options: Unpack[ReadOptions]
+    ) -> list[Item]:
+        """Pop with many in flight at once, and return pairs of a key and values.
 
-        It waits for all. If that fails, as it does at the end of a finished map, the `partial` of
-        the `Error` has the pairs of a key and values that were taken.
+        Given keys, it waits for all of them. Given a number, it waits for the next key, and takes
+        up to that many of those that are ready. If it fails, the `partial` of the `Error` has the
+        pairs that were taken.
         """
         link = self._open()
-        mask, order = self._schema.choose(indices)
-        if isinstance(keys, Iterable):
-            wanted: list[int | None] = [check_key(key) for key in keys]
-        elif keys < 0:
-            raise InvalidArgument(f"cannot pop {keys} keys")
-        else:
-            wanted = [None] * keys
-        tail = mask, deadline_after(timeout), _core.OP_POP, _core.TO_HOST if to_host else 0
+        terms, order = self._schema.terms(indices, **options)
+        wanted = keys_to_pop(keys)
         outcomes: Outcomes = {}
 
-        def prep(ring: _core.Ring, tag: int, key: int | None) -> bool:
-            if self._rescued and self._claim(key, mask, outcomes, tag):
-                return True
-            return ring.read(tag, link.handle, key, *tail)
-
-        def taken() -> list[tuple[int, Tuple]]:
-            return [(r[0], self._schema.unpack(r, order)) for _, r in _successes(outcomes)]
+        def pop(first: int, end: int, terms: "Terms") -> None:
+            reads = [(i, READ, (link.handle, _POP, wanted[i], terms)) for i in range(first, end)]
+            self._run_reads(link, reads, outcomes)
 
         try:
-            link.run(((prep, (key,)) for key in wanted), outcomes)
-            return taken()
-        except Error as error:
-            error.partial = taken()
-            raise
+            try:
+                if wanted[:1] == [None]:
+                    pop(0, 1, terms)
+                    with contextlib.suppress(Timeout, Finished):
+                        pop(1, len(wanted), at_once(terms))
+                else:
+                    pop(0, len(wanted), terms)
+            except Error as error:
+                error.partial = self._items(wanted, outcomes, order)
+                outcomes.clear()
+                raise
+            return self._items(wanted, outcomes, order)
         except BaseException:
-            self._rescue(_core.OP_POP, link, outcomes)
+            self._rescue(_POP, link, outcomes)
             raise
 
-    def lease(
-        self, key: int | None = None, timeout: float | None = None, *, to_host: bool = False
-    ) -> Lease:
+    def _items(
+        self, wanted: list[int | None], outcomes: Outcomes, order: Sequence[int] | None
+    ) -> list[Item]:
+        """Listed keys come in the caller's order, and the next ones in the map's."""
+        results = map(outcomes.__getitem__, outcomes if wanted[:1] == [None] else sorted(outcomes))
+        return [(result[0], self._schema.unpack(result, order)) for result in results]
+
+    def lease(self, key: int | None = None, **options: Unpack[ReadOptions]) -> Lease:
         """Borrow all that remains of a key, or of the next one, while other readers wait.
 
         If the session closes or the process dies before `Lease.ack`, the key is offered again.
         """
-        key = None if key is None else check_key(key)
-        lease: Lease = self._read(_core.OP_LEASE, key, None, timeout, to_host)
+        lease: Lease = self._read(_LEASE, key, None, options)
         return lease
 
     def _lease_of(self, link: Link, result: "Result") -> Lease:
-        key, token, deliveries, _ = result
+        key, _, _, _, token, deliveries = result
 
         def settle(ack: bool) -> None:
             try:
@@ -256,17 +331,15 @@ class Map:
 
         return Lease(key, self._schema.unpack(result), deliveries, settle)
 
-    def __iter__(self) -> Iterator[tuple[int, Tuple]]:
+    def __iter__(self) -> Iterator[Item]:
         """Pop items as they come, until the map is finished."""
-        with contextlib.suppress(Finished):
-            while True:
-                yield self.popitem()
+        return self.items(None)
 
-    def items(self, start: int = 0, timeout: float | None = None) -> Iterator[tuple[int, Tuple]]:
-        """Pop consecutive keys, until the map is finished and the next one cannot come."""
+    def items(self, start: int | None = 0, **options: Unpack[ReadOptions]) -> Iterator[Item]:
+        """Pop consecutive keys, or from None whichever are next, until the map is finished."""
         with contextlib.suppress(Finished):
-            for key in itertools.count(start):
-                yield key, self.pop(key, timeout=timeout)
+            for key in stream_keys(start):
+                yield self._read(_POP, key, None, options)
 
     def size(self) -> int:
         """Count the complete keys, with those partly popped or leased."""
@@ -303,15 +376,14 @@ class Map:
 
     def close(self) -> None:
         """Close the handle. The map stays, and other threads' waits end with `Closed`."""
-        if self._link is not None and self._link.connection.process is Process.current:
-            self._put_back()
+        self._put_back()
         with Process.current.lock:
             link, self._link, self._closed = self._link, None, True
         if link is not None and link.connection.process is Process.current:
             link.close()
 
     def _put_back(self) -> None:
-        while self._rescued:
+        while self._rescued and self._link and self._link.connection.process is Process.current:
             result = self._rescued.pop(0)
             values = self._schema.unpack(result)
             try:
@@ -319,6 +391,9 @@ class Map:
             except Error as error:
                 message = f"key {result[0]}, of an interrupted pop, cannot be put back: {error}"
                 warnings.warn(message, RuntimeWarning, stacklevel=3)
+
+    def __del__(self) -> None:
+        self._put_back()
 
     def __enter__(self) -> Self:
         return self

@@ -1,31 +1,41 @@
 """What reads return."""
 
+import functools
 from collections.abc import Callable, Iterator
 from types import TracebackType
 from typing import Any, Self
 
+from . import _core
 from ._errors import Error, LeaseEnded
 
 
-class Tuple(tuple[Any, ...]):
+class Tuple(_core.Fields):
     """The fields that were read, by position or by name: `t[0] is t["x"]`, and `x, y = t`."""
 
-    indices: tuple[int, ...]
+    __slots__ = ()
+
+    indices: tuple[int, ...] = ()
     """The field that each value came from."""
-    _names: tuple[str | None, ...]
+    names: tuple[str | None, ...] = ()
+    """The name of each value's field."""
 
-    @property
-    def names(self) -> tuple[str | None, ...]:
-        """The name of each value's field."""
-        return tuple(self._names[index] for index in self.indices)
+    def _by_name(self, name: str) -> Any:
+        if name not in self.names:
+            raise KeyError(name)
+        return self[self.names.index(name)]
 
-    def __getitem__(self, index: Any) -> Any:
-        if isinstance(index, str):
-            names = self.names
-            if index not in names:
-                raise KeyError(index)
-            index = names.index(index)
-        return tuple.__getitem__(self, index)
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _restore, (self.indices, self.names, tuple(self))
+
+
+@functools.lru_cache(1024)
+def tuple_type(indices: tuple[int, ...], names: tuple[str | None, ...]) -> type[Tuple]:
+    """Give the class for one choice of fields, so that a tuple is no more than its values."""
+    return type("Tuple", (Tuple,), {"__slots__": (), "indices": indices, "names": names})
+
+
+def _restore(indices: tuple[int, ...], names: tuple[str | None, ...], values: Any) -> Tuple:
+    return tuple_type(indices, names)(values)
 
 
 class Lease:

@@ -2,24 +2,58 @@
 
 import operator
 from collections.abc import Iterable, Mapping, Sequence
-from typing import TYPE_CHECKING, Any, TypeAlias
+from typing import TYPE_CHECKING, Any, TypeAlias, TypedDict
 
 from . import _core, _dtypes
+from ._connection import deadline_after, unsigned
 from ._convert import from_memory, to_value
 from ._errors import InvalidArgument
-from ._results import Tuple
+from ._results import Tuple, tuple_type
 
 if TYPE_CHECKING:
-    from ._core import Description, Result, Value
+    from ._core import Description, Result, Terms, Value
 
 Indices: TypeAlias = Iterable[int | str] | None
 Shapes: TypeAlias = Sequence[Sequence[int | None] | None] | None
 
 
-def describe_fields(
+class ReadOptions(TypedDict, total=False):
+    """The keywords that every read takes."""
+
+    timeout: float | None
+    to_host: bool
+    max_bytes: int
+
+
+def describe(
+    dtypes: Sequence[Any] | None,
+    names: Sequence[str | None] | None = None,
+    shapes: Shapes = None,
+    ordered: bool = False,
+    capacity: int = 0,
+    memory_limit: int = 0,
+    writers: int = 1,
+    device: Any = None,
+    soft_placement: bool = False,
+) -> "Description | None":
+    """Turn the arguments of `Session.map` into a description, or into None if they only find."""
+    rest = (
+        (_core.MAP_ORDERED if ordered else 0) | (_core.MAP_SOFT_PLACEMENT if soft_placement else 0),
+        unsigned("capacity", capacity, 64),
+        unsigned("memory_limit", memory_limit, 64),
+        unsigned("writers", writers, 32),
+        None if device is None else str(device),
+    )
+    if dtypes is not None:
+        return _describe_fields(dtypes, names, shapes), *rest
+    if names or shapes or rest != (0, 0, 0, 1, None):
+        raise InvalidArgument("a map's description needs its dtypes")
+    return None
+
+
+def _describe_fields(
     dtypes: Sequence[Any], names: Sequence[str | None] | None, shapes: Shapes
 ) -> tuple[tuple[str | None, int, tuple[int, ...] | None], ...]:
-    """Turn the arguments of `Session.map` into the fields of a description."""
     if isinstance(dtypes, str) or isinstance(names, str):
         raise InvalidArgument("dtypes and names are lists, with an entry for each field")
     blanks = [None] * len(dtypes)
@@ -48,6 +82,8 @@ class Schema:
             None if shape is None else tuple(None if n == _core.ANY_DIM else n for n in shape)
             for _, _, shape in fields
         )
+        self.all_fields = (1 << len(fields)) - 1
+        self._whole = tuple_type(tuple(range(len(fields))), self.names)
         self._labels = tuple(
             f'field "{name}" of {self._map}' if name else f"field {index} of {self._map}"
             for index, name in enumerate(self.names)
@@ -64,6 +100,19 @@ class Schema:
             raise InvalidArgument(f"{self._map}: choose at least one field, and each only once")
         return sum(1 << index for index in order), order
 
+    def terms(
+        self,
+        indices: Indices,
+        timeout: float | None = None,
+        to_host: bool = False,
+        max_bytes: int = 0,
+    ) -> tuple["Terms", Sequence[int] | None]:
+        """Give what a read asks of the server, and the caller's order of the fields."""
+        mask, order = self.choose(indices)
+        flags = _core.TO_HOST if to_host else 0
+        max_bytes = max_bytes and unsigned("max_bytes", max_bytes, 64)
+        return (mask, deadline_after(timeout), flags, max_bytes), order
+
     def _index(self, field: int | str) -> int:
         if isinstance(field, str):
             if field in self.names:
@@ -74,7 +123,7 @@ class Schema:
 
     def pack(self, values: Any, indices: Indices) -> tuple[int, list["Value"]]:
         """Give the mask and the tensors of a put."""
-        if not isinstance(values, list | tuple):
+        if not isinstance(values, (list, tuple)):
             if isinstance(values, Mapping):
                 if indices is not None:
                     raise InvalidArgument("a dictionary names its fields, so it takes no indices")
@@ -92,11 +141,13 @@ class Schema:
 
     def unpack(self, result: "Result", order: Sequence[int] | None = None) -> Tuple:
         """Give a read's tensors their Python form."""
-        values = {
-            field: from_memory(self.dtypes[field], shape, memory, gpu, shared)
-            for field, shape, memory, gpu, shared in result[3]
-        }
-        made = Tuple(values.values() if order is None else [values[i] for i in order])
-        made.indices = tuple(values if order is None else order)
-        made._names = self.names
-        return made
+        _, mask, tensors, raw, _, _ = result
+        if mask == self.all_fields and order is None and not raw:
+            return self._whole(tensors)
+        values = dict(zip([i for i in self._whole.indices if mask >> i & 1], tensors, strict=True))
+        indices = tuple(order or values)
+        made = tuple_type(indices, tuple([self.names[index] for index in indices]))
+        return made([self._finish(index, values[index]) for index in indices])
+
+    def _finish(self, index: int, tensor: Any) -> Any:
+        return from_memory(self.dtypes[index], *tensor) if type(tensor) is tuple else tensor

@@ -1,23 +1,28 @@
 """Sessions: hosting a server or connecting to one."""
 
+import functools
 import math
 import operator
 import os
+import time
 from collections.abc import Sequence
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
 from . import _core, _dtypes
-from ._connection import Connection, Process, deadline_after, in_slices, unsigned
+from ._connection import Connection, Process, deadline_after, in_slices, pause_before, unsigned
 from ._convert import from_memory
-from ._errors import Closed, DTypeError, InvalidArgument
+from ._errors import Closed, Disconnected, DTypeError, InvalidArgument
 from ._map import Map
-from ._schema import Shapes, describe_fields
+from ._schema import Shapes, describe
+
+if TYPE_CHECKING:
+    from ._core import Client
 
 
 def open(
     endpoint: str | os.PathLike[str] | None = None,
     *,
-    listen: bool = False,
+    listen: bool | str = False,
     wait: bool = False,
     timeout: float | None = None,
     spin: bool = True,
@@ -27,28 +32,54 @@ def open(
     replica: int = 0,
     task: int = 0,
     visible_devices: str | None = None,
+    secret_file: str | os.PathLike[str] | None = None,
+    cluster_file: str | os.PathLike[str] | None = None,
+    peer_timeout: float | None = None,
 ) -> "Session":
     """Host a server, or connect to one.
 
     With no `endpoint`, this hosts one under a generated name. Otherwise it connects, or with
-    `listen` hosts. `wait` waits for the server to appear, for `timeout` seconds. `spin=False`
-    trades latency for CPU time. The rest are a host's, as in `struct stage_open_opts`.
+    `listen` hosts. If that is an address such as "ucx://0.0.0.0:7000", other hosts are served there
+    too. `wait` waits for the server to appear, for `timeout` seconds. `spin=False` trades latency
+    for CPU time. The rest are as in `struct stage_open_opts`, with `peer_timeout` in seconds.
     """
     if isinstance(endpoint, os.PathLike):
         endpoint = os.path.abspath(endpoint)
-    flags = 0 if spin else _core.OPEN_NO_SPIN
-    context = _core.Context(
-        endpoint,
-        flags | (_core.OPEN_LISTEN if listen else 0) | (_core.OPEN_WAIT if wait else 0),
-        deadline_after(timeout),
+    client = (
+        0 if spin else _core.OPEN_NO_SPIN,
+        None if secret_file is None else os.path.abspath(secret_file),
+        None if cluster_file is None else os.path.abspath(cluster_file),
+        0 if peer_timeout is None else unsigned("peer_timeout", int(peer_timeout * 1e9) or 1, 64),
+    )
+    options = (
+        (client[0] | (_core.OPEN_LISTEN if listen else 0), *client[1:]),
         unsigned("mode", mode, 32),
         unsigned("pool_limit", pool_limit, 64),
         job,
         replica,
         task,
         visible_devices,
+        listen if listen and isinstance(listen, str) else None,
     )
-    return Session(context.endpoint(), flags, Connection(context))
+    deadline = deadline_after(timeout)
+    while True:
+        try:
+            context = _connect(endpoint, deadline, *options)
+        except Disconnected as absent:
+            if not wait:
+                raise
+            time.sleep(pause_before(deadline, absent))
+        else:
+            return Session(context.endpoint(), client, Connection(context))
+
+
+def _connect(endpoint: str | None, deadline: int, *options: Any) -> _core.Context:
+    return in_slices(lambda end: _core.Context(endpoint, end, *options), deadline, False)
+
+
+def open_flags(watched: bool, wait: bool) -> int:
+    """Give the flags that open a map."""
+    return (_core.WATCHED if watched else 0) | (_core.WAIT if wait else 0)
 
 
 class Session:
@@ -57,10 +88,14 @@ class Session:
     Any thread may use it. After a fork, or unpickled in another process, it connects anew.
     """
 
-    def __init__(self, endpoint: str, flags: int, connection: Connection | None = None) -> None:
+    def __init__(
+        self, endpoint: str, client: "Client", connection: Connection | None = None
+    ) -> None:
         self.endpoint = endpoint
         """Where other processes reach the server."""
-        self._flags = flags
+        self.listening = connection.context.listening() if connection else None
+        """Where other hosts reach it, if this session hosts it and listens."""
+        self._client = client
         self._link = connection
         self._closed = False
 
@@ -69,7 +104,7 @@ class Session:
             if self._closed:
                 raise Closed("the session is closed")
             if self._link is None or self._link.process is not Process.current:
-                self._link = Connection(_core.Context(self.endpoint, self._flags, 0))
+                self._link = Connection(_connect(self.endpoint, 0, self._client))
             return self._link
 
     def map(
@@ -83,7 +118,7 @@ class Session:
         capacity: int = 0,
         memory_limit: int = 0,
         writers: int = 1,
-        device: str | None = None,
+        device: Any = None,
         soft_placement: bool = False,
         watched: bool = False,
         wait: bool = False,
@@ -92,27 +127,25 @@ class Session:
         """Create a map, or open the one that has this name and description.
 
         Without `dtypes` it only finds the map, or with `wait` waits `timeout` seconds for it. A
-        shape, or one of its dimensions, may be None for any. If this process ends without closing
-        a `watched` handle, readers get `WriterDied`.
+        shape, or one of its dimensions, may be None for any. `device` is a device string, or
+        prints as one. If this process ends without closing a `watched` handle, readers get
+        `WriterDied`.
         """
-        bounds = (
-            (_core.MAP_ORDERED if ordered else 0)
-            | (_core.MAP_SOFT_PLACEMENT if soft_placement else 0),
-            unsigned("capacity", capacity, 64),
-            unsigned("memory_limit", memory_limit, 64),
-            unsigned("writers", writers, 32),
-            None if device is None else str(device),
+        description = describe(
+            dtypes, names, shapes, ordered, capacity, memory_limit, writers, device, soft_placement
         )
-        if dtypes is None and (names or shapes or bounds != (0, 0, 0, 1, None)):
-            raise InvalidArgument("a map's description needs its dtypes")
-        description = None if dtypes is None else (describe_fields(dtypes, names, shapes), *bounds)
-        flags = (_core.WATCHED if watched else 0) | (_core.WAIT if wait else 0)
+        flags = open_flags(watched, wait)
         connection = self._connection()
         handle = in_slices(
             lambda end: connection.context.open_map(name, description, flags, end),
             deadline_after(timeout),
             wait and description is None,
         )
+        return self._adopt(connection, name, handle, watched)
+
+    def _adopt(self, connection: Connection, name: str, handle: _core.Handle, watched: bool) -> Map:
+        if watched:
+            handle.hold()
         return Map(self, name, handle.describe())._attach(connection, handle)
 
     def empty(
@@ -132,12 +165,12 @@ class Session:
         if kind is _dtypes.STRING:
             raise DTypeError("strings have no fixed size, so they cannot be allocated ahead")
         dims = tuple(map(operator.index, shape if hasattr(shape, "__iter__") else [shape]))
-        size = math.prod(unsigned("a dimension", n, 63) for n in dims) * kind.size
-        size = max(unsigned("the array's size", size, 63), 1)
+        size = math.prod(dims) * kind.size
+        if min(dims, default=0) < 0 or size >= 1 << 63:
+            raise InvalidArgument(f"the shape {dims} is out of range")
         context, flags = self._connection().context, _core.WAIT if wait else 0
-        memory = in_slices(
-            lambda end: context.alloc(size, flags, end), deadline_after(timeout), wait
-        )
+        allocate = functools.partial(context.alloc, size or 1, flags)
+        memory = in_slices(allocate, deadline_after(timeout), wait)
         return from_memory(kind, dims, memory, -1, False)
 
     def remove(self, name: str) -> None:
@@ -193,7 +226,7 @@ class Session:
         self.close()
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Session, (self.endpoint, self._flags)
+        return Session, (self.endpoint, self._client)
 
     def __repr__(self) -> str:
         return f"<libstage.Session {self.endpoint!r}>"

@@ -1,7 +1,8 @@
 """Tensors that NumPy cannot express."""
 
 import math
-from typing import Any
+import operator
+from typing import Any, NoReturn
 
 import numpy as np
 from numpy.typing import NDArray
@@ -64,6 +65,8 @@ class Tensor:
         `stream` is a `torch.cuda.Stream` or a handle, and must outlive the tensor and its views.
         """
         handle = getattr(stream, "cuda_stream", stream)
+        if not 0 <= operator.index(handle) < 2**64:
+            raise BufferError(f"{handle} is no CUDA stream")
         if handle == PER_THREAD_STREAM:
             raise BufferError("a release on another thread cannot wait for a per-thread stream")
         if self._ordinal >= 0 and self.nbytes:
@@ -107,6 +110,9 @@ class Tensor:
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> NDArray[Any]:
         # Or NumPy would wrap it in an array of objects.
         raise TypeError(f"NumPy cannot express {self!r}: use DLPack, bits() or to_host=True")
+
+    def __reduce__(self) -> NoReturn:
+        raise TypeError(f"{self!r} cannot be pickled or copied: put it in a map")
 
     def __repr__(self) -> str:
         return f"libstage.Tensor(shape={self.shape}, dtype={self.dtype}, device={self.device})"

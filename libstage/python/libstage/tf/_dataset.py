@@ -1,7 +1,5 @@
 """Reading a map as a tf.data.Dataset."""
 
-import contextlib
-import itertools
 from collections.abc import Iterable, Iterator
 from typing import Any
 
@@ -10,15 +8,6 @@ import tensorflow as tf
 import libstage
 
 from ._convert import tensorflow_errors, to_tensor
-
-
-def _items(source: libstage.Map, start: int | None) -> Iterator[tuple[int, libstage.Tuple]]:
-    with tensorflow_errors(), contextlib.suppress(libstage.Finished):
-        if start is None:
-            while True:
-                yield source.popitem(to_host=True)
-        for key in itertools.count(start):
-            yield key, source.pop(key, to_host=True)
 
 
 def dataset(source: libstage.Map, start: int | None = None) -> tf.data.Dataset:
@@ -32,8 +21,9 @@ def dataset(source: libstage.Map, start: int | None = None) -> tf.data.Dataset:
         return dict(zip(source.names, fields, strict=True)) if all(source.names) else tuple(fields)
 
     def elements() -> Iterator[tuple[int, Any]]:
-        for key, fields in _items(source, start):
-            yield key, arrange(map(to_tensor, fields))
+        with tensorflow_errors():
+            for key, fields in source.items(start, to_host=True):
+                yield key, arrange(map(to_tensor, fields))
 
     specs = arrange(map(tf.TensorSpec, source.shapes, source.dtypes))
     made = tf.data.Dataset.from_generator(
