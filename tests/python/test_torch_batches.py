@@ -4,10 +4,13 @@ STAGE_TEST_FULL=1 runs every combination under spawn and forkserver too, which t
 """
 
 import copy
+import importlib
+import inspect
 import itertools
 import multiprocessing
 import os
 import random
+import sys
 
 import numpy as np
 import pytest
@@ -174,3 +177,25 @@ class Pipe(data.IterDataPipe):
 def test_refuses_by_name(name, dataset, options):
     with pytest.raises(ValueError, match=f"^{name} "):
         DataLoader(dataset, **options)
+
+
+def test_the_arguments_are_pytorchs():
+    def defaults(kind):
+        return [
+            (p.name, p.kind, p.default)
+            for p in inspect.signature(kind.__init__).parameters.values()
+        ]
+
+    assert defaults(DataLoader)[:-2] == defaults(data.DataLoader)
+
+
+def test_a_pytorch_that_lacks_a_private_part(monkeypatch):
+    monkeypatch.delattr("torch.utils.data._utils.worker._worker_info")
+    monkeypatch.delitem(sys.modules, "libstage.torch._private")
+    with pytest.raises(ImportError, match="libstage.torch needs .* lacks: .*_worker_info"):
+        importlib.import_module("libstage.torch._private")
+
+
+def test_a_pending_conjugation_is_not_lost():
+    (batch,) = DataLoader([torch.tensor([1 + 2j]).conj()], batch_size=None, num_workers=1)
+    assert batch.tolist() == [1 - 2j]

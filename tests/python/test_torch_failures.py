@@ -38,6 +38,7 @@ def outcomes(loader):
         except Exception as error:
             assert "in read_sample" in str(error)
             seen.append((type(error), str(error).splitlines()[0]))
+    assert next(batches, None) is None
     return seen
 
 
@@ -47,6 +48,12 @@ def test_exception_arrives_as_in_pytorch(error):
     ours = outcomes(DataLoader(dataset, num_workers=2))
     assert ours == outcomes(data.DataLoader(dataset, num_workers=2))
     assert [type(each) for each in ours] == [int, int, int, tuple, int]
+
+
+def test_an_exception_leaves_no_worker_behind():
+    with pytest.raises(KeyError):
+        list(DataLoader(Filled(4, hook=raiser(KeyError())), num_workers=1))
+    assert multiprocessing.active_children() == []
 
 
 def test_exception_of_a_local_class():
@@ -72,6 +79,19 @@ def test_batch_that_the_pool_cannot_hold():
     loader._host._sessions[os.getpid()] = libstage.open(pool_limit=16 << 20)
     with pytest.raises(MemoryError, match="worker process 0"):
         list(loader)
+
+
+def test_a_worker_does_not_run_the_trainers_handler():
+    before = signal.signal(signal.SIGTERM, lambda *_: None)
+    try:
+        with pytest.raises(RuntimeError, match="signal 15"):
+            list(
+                DataLoader(
+                    Filled(1, hook=lambda _: signal.raise_signal(signal.SIGTERM)), num_workers=1
+                )
+            )
+    finally:
+        signal.signal(signal.SIGTERM, before)
 
 
 def test_timeout_leaves_the_iterator_usable():
@@ -102,8 +122,7 @@ def test_death_is_seen_while_waiting_for_another_worker():
 
 
 def test_death_before_connecting(monkeypatch):
-    host = libstage.open
-    monkeypatch.setattr(libstage, "open", lambda *endpoint: os._exit(7) if endpoint else host())
+    monkeypatch.setattr("libstage.torch._worker.connect", lambda endpoint: os._exit(7))
     with pytest.raises(RuntimeError, match=r"worker 0 .* exit status 7"):
         list(DataLoader(Filled(2), num_workers=1))
 

@@ -1,9 +1,11 @@
 """The maps between a trainer and its workers.
 
 tasks-N   A queue of work for worker N.
-replies   One pickled skeleton for each task, under the task's ticket. Ordered and bounded.
-storages  The memory of the skeletons' tensors, on the loader's device. Each has its own key and
-          buffer, so that keeping a batch's labels does not keep its images.
+replies   For each task, under its ticket: a pickled skeleton, the keys of its storages, and on the
+          host its first few buffers, which saves most batches an exchange. Ordered and bounded.
+storages  The other buffers, on the loader's device.
+
+Each tensor has a buffer of its own, so that keeping a batch's labels does not keep its images.
 """
 
 import contextlib
@@ -11,7 +13,7 @@ import os
 import pickle
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -20,14 +22,16 @@ import libstage
 
 from ._packing import Packer, unpack
 
+REPLY_BUFFERS = 3
+_UNUSED = [np.empty(0, np.uint8)] * REPLY_BUFFERS
 
-@dataclass(frozen=True)
-class Task:
+
+class Task(NamedTuple):
     """A request for one batch. Tickets count up, and are not used again in a later epoch."""
 
     ticket: int
     epoch: int
-    index: Any
+    indices: Any
 
 
 class Exhausted:
@@ -41,6 +45,11 @@ class Address:
     endpoint: str
     container: str
     device: torch.device
+
+
+def connect(endpoint: str | None) -> libstage.Session:
+    """Batches are made ahead, so a wait that spins would only take a CPU from a worker."""
+    return libstage.open(endpoint, spin=False)
 
 
 class Host:
@@ -57,7 +66,7 @@ class Host:
     def session(self) -> libstage.Session:
         pid = os.getpid()
         if pid not in self._sessions:
-            self._sessions = {pid: libstage.open()}
+            self._sessions = {pid: connect(None)}
         return self._sessions[pid]
 
     def new_address(self, device: torch.device) -> Address:
@@ -75,7 +84,8 @@ class TrainerEnd:
         self.session = host.session
         self._maps: dict[str, libstage.Map] = {}
         self._storages = self._create("storages", ["uint8"], device=str(self.address.device))
-        self._replies = self._create("replies", ["int64", "uint8"], ordered=True, capacity=capacity)
+        fields = ["uint8", "int64", *["uint8"] * REPLY_BUFFERS]
+        self._replies = self._create("replies", fields, ordered=True, capacity=capacity)
         self._tasks = [self._create(f"tasks-{i}", ["uint8"]) for i in range(workers)]
 
     def _create(self, name: str, dtypes: list[str], **options: Any) -> libstage.Map:
@@ -84,7 +94,7 @@ class TrainerEnd:
         return self._maps[name]
 
     def send(self, worker: int, task: Task) -> None:
-        self._tasks[worker].put(None, pickle.dumps(task))
+        self._tasks[worker].put(None, np.frombuffer(pickle.dumps(tuple(task)), np.uint8))
 
     def forget_tasks(self, worker: int) -> None:
         self._tasks[worker].clear()
@@ -104,8 +114,10 @@ class TrainerEnd:
 
     def open(self, reply: Any) -> Any:
         """Rebuild what a reply carries."""
-        keys, skeleton = reply
-        buffers = [each for _, (each,) in self._storages.pop_many(keys.tolist(), timeout=0)]
+        skeleton, keys, *buffers = reply
+        buffers = [each for each in buffers if len(each)]
+        if len(keys):
+            buffers += [each for _, (each,) in self._storages.pop_many(keys.tolist(), timeout=0)]
         return unpack(skeleton, buffers, self.address.device)
 
     def sweep(self) -> None:
@@ -125,15 +137,18 @@ class WorkerEnd:
 
     def __init__(self, session: libstage.Session, address: Address, watched: bool) -> None:
         self.packer = Packer(session, address.device)
+        self._room = REPLY_BUFFERS if address.device.type == "cpu" else 0
         self._storages = session.map(f"{address.container}/storages")
         self._replies = session.map(f"{address.container}/replies", watched=watched)
 
     def reply(self, ticket: int, value: Any) -> None:
         skeleton, buffers = self.packer.pack(value)
-        keys = np.array(self._storages.put_many((None, each) for each in buffers), np.int64)
+        first, rest = buffers[: self._room], buffers[self._room :]
+        keys = self._storages.put_many((None, each) for each in rest) if rest else []
+        fields = [skeleton, np.array(keys, np.int64), *first, *_UNUSED[len(first) :]]
         # A dead worker's last reply may have landed after its task was given to this one.
         with contextlib.suppress(libstage.AlreadyExists):
-            self._replies.put(ticket, [keys, skeleton])
+            self._replies.put(ticket, fields)
 
 
 def receive_tasks(session: libstage.Session, address: Address, worker: int) -> Iterator[Task]:
@@ -141,4 +156,4 @@ def receive_tasks(session: libstage.Session, address: Address, worker: int) -> I
     tasks = session.map(f"{address.container}/tasks-{worker}")
     while True:
         _, (pickled,) = tasks.popitem()
-        yield pickle.loads(pickled)
+        yield Task(*pickle.loads(pickled))

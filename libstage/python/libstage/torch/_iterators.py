@@ -1,24 +1,19 @@
-"""Iteration: which worker makes which batch, and when the sampler is asked.
-
-PyTorch's base classes draw the base seed and restart the sampler, so that the trainer's random
-streams advance as they do there.
-"""
-
-# mypy: allow-subclassing-any
+"""Iteration: which worker makes which batch, and when the sampler is asked."""
 
 import itertools
 import os
+import traceback
+import warnings
 import weakref
-from collections.abc import Callable
-from typing import TYPE_CHECKING, Any, cast
+from collections.abc import Callable, Iterator
+from typing import TYPE_CHECKING, Any, NoReturn, Self, cast
 
 import torch
-from torch._utils import ExceptionWrapper
-from torch.utils.data._utils.pin_memory import pin_memory
-from torch.utils.data.dataloader import _BaseDataLoaderIter, _SingleProcessDataLoaderIter
+from torch.utils import data
 
 from ._channel import Exhausted, TrainerEnd, WorkerEnd
 from ._crew import Crew
+from ._private import ExceptionWrapper, pin_memory, profiler_enabled
 from ._worker import Job
 
 if TYPE_CHECKING:
@@ -31,51 +26,82 @@ def clean_up_after(iterator: object, action: Callable[[], None]) -> None:
     weakref.finalize(iterator, lambda: action() if os.getpid() == owner else None)
 
 
-class InlineIterator(_SingleProcessDataLoaderIter):
-    """Makes batches in the trainer, and sends them to a GPU as a worker would."""
+class InlineIterator(Iterator[Any]):
+    """Takes the batches that PyTorch makes in the trainer, and sends them as a worker would."""
 
-    def __init__(self, loader: "DataLoader[Any]") -> None:
-        super().__init__(loader)
+    def __init__(self, loader: "DataLoader[Any]", batches: Any) -> None:
+        self._batches = batches
         self._channel = TrainerEnd(loader._host, loader.device, workers=0, capacity=1)
         clean_up_after(self, self._channel.close)
         self._sender = WorkerEnd(self._channel.session, self._channel.address, watched=False)
 
-    def _next_data(self) -> Any:
-        self._sender.reply(0, super()._next_data())
+    def __len__(self) -> int:
+        return len(self._batches)
+
+    def __next__(self) -> Any:
+        self._sender.reply(0, next(self._batches))
         _, reply = self._channel.take(0, timeout=0)
         return self._channel.open(reply)
 
 
-class WorkerIterator(_BaseDataLoaderIter):
+def _can_pin(loader: "DataLoader[Any]") -> bool:
+    """Warn where PyTorch does."""
+    if loader.pin_memory_device:
+        warnings.warn(
+            "pin_memory_device is deprecated: the current accelerator is used", stacklevel=4
+        )
+    if torch.accelerator.is_available():
+        return True
+    warnings.warn("pin_memory has no effect, since no accelerator is found", stacklevel=4)
+    return False
+
+
+def _reraise(wrapper: ExceptionWrapper) -> None:
+    try:
+        wrapper.reraise()
+    except Exception as error:
+        # That frame holds the exception: a cycle, which would keep the workers until a collection.
+        traceback.clear_frames(error.__traceback__)
+        raise
+
+
+class WorkerIterator(Iterator[Any]):
     """Deals the sampler's indices to workers in turn, a bounded number ahead of the trainer."""
 
     def __init__(self, loader: "DataLoader[Any]") -> None:
-        super().__init__(loader)
+        batched = loader.batch_sampler is not None
+        self._sampler = loader.batch_sampler if batched else loader.sampler
+        self._workers: int = loader.num_workers
+        self._window: int = cast(int, loader.prefetch_factor) * self._workers
         self._in_order = loader.in_order
-        self._window: int = cast(int, loader.prefetch_factor) * self._num_workers
+        self._timeout = loader.timeout
+        self._persistent = loader.persistent_workers
+        self._pin = loader.pin_memory and _can_pin(loader)
         self._epoch = 0
+        # PyTorch starts the sampler once more before it draws the seed, and a sampler may draw too.
+        iter(self._sampler)
+        seed = torch.empty((), dtype=torch.int64, device="cpu").random_(generator=loader.generator)
+        self._job = Job(
+            dataset=loader.dataset,
+            iterable=isinstance(loader.dataset, data.IterableDataset),
+            batched=batched,
+            collate_fn=loader.collate_fn,
+            drop_last=loader.drop_last,
+            base_seed=int(seed),
+            init_fn=loader.worker_init_fn,
+            num_workers=self._workers,
+        )
         self._crew = self._hire(loader)
-        self._reset(loader, first_iter=True)
 
     def _hire(self, loader: "DataLoader[Any]") -> Crew:
-        job = Job(
-            dataset=self._dataset,
-            kind=self._dataset_kind,
-            auto_collation=self._auto_collation,
-            collate_fn=self._collate_fn,
-            drop_last=self._drop_last,
-            base_seed=int(self._base_seed),
-            init_fn=loader.worker_init_fn,
-            num_workers=self._num_workers,
-        )
-        channel = TrainerEnd(loader._host, loader.device, self._num_workers, self._window)
+        channel = TrainerEnd(loader._host, loader.device, self._workers, self._window)
         context = loader.multiprocessing_context or torch.multiprocessing
-        crew = Crew(job, channel, context, loader.restart_workers)
+        crew = Crew(self._job, channel, context, loader.restart_workers)
         clean_up_after(self, crew.dismiss)
         return crew
 
-    def _reset(self, loader: Any, first_iter: bool = False) -> None:
-        super()._reset(loader, first_iter)
+    def begin_epoch(self, loader: "DataLoader[Any]") -> Self:
+        self._indices = iter(self._sampler)
         if self._crew.failure is not None:
             self._crew = self._hire(loader)
         # Abandoned tasks are still done, as in PyTorch: they advance the workers' random streams.
@@ -83,10 +109,11 @@ class WorkerIterator(_BaseDataLoaderIter):
             self._crew.collect(self._in_order, self._timeout)
         self._crew.channel.sweep()
         self._epoch += 1
-        self._active = set(range(self._num_workers))
-        self._turns = itertools.cycle(range(self._num_workers))
+        self._active = set(range(self._workers))
+        self._turns = itertools.cycle(range(self._workers))
         for _ in range(self._window):
             self._deal()
+        return self
 
     def _has_room(self, worker: int) -> bool:
         if worker not in self._active:
@@ -97,17 +124,25 @@ class WorkerIterator(_BaseDataLoaderIter):
         return len(self._crew.tasks_of(worker)) < self._window // len(self._active)
 
     def _deal(self) -> None:
-        candidates = itertools.islice(self._turns, self._num_workers)
-        worker = next(filter(self._has_room, candidates), None)
-        if worker is None:
-            return
-        try:
-            index = self._next_index()
-        except StopIteration:
-            return
-        self._crew.assign(worker, self._epoch, index)
+        for worker in itertools.islice(self._turns, self._workers):
+            if self._has_room(worker):
+                for index in itertools.islice(self._indices, 1):
+                    self._crew.assign(worker, self._epoch, index)
+                return
 
-    def _next_data(self) -> Any:
+    def __len__(self) -> int:
+        return len(self._sampler)
+
+    def __reduce__(self) -> NoReturn:
+        raise TypeError("a DataLoader's iterator cannot be pickled")
+
+    def __next__(self) -> Any:
+        if not profiler_enabled():
+            return self._next_batch()
+        with torch.profiler.record_function("enumerate(DataLoader)#WorkerIterator.__next__"):
+            return self._next_batch()
+
+    def _next_batch(self) -> Any:
         crew = self._crew
         if crew.failure is not None:
             raise RuntimeError(crew.failure)
@@ -121,8 +156,8 @@ class WorkerIterator(_BaseDataLoaderIter):
             finally:
                 self._deal()
             if isinstance(batch, ExceptionWrapper):
-                batch.reraise()
-            return pin_memory(batch) if self._pin_memory else batch
-        if not self._persistent_workers:
+                _reraise(batch)
+            return pin_memory(batch) if self._pin else batch
+        if not self._persistent:
             crew.dismiss()
         raise StopIteration

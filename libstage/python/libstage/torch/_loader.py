@@ -2,11 +2,11 @@
 
 # mypy: allow-subclassing-any
 
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any, TypeVar
 
 import torch
 from torch.utils import data
-from torch.utils.data.dataloader import _BaseDataLoaderIter
 
 from ._channel import Host
 from ._iterators import InlineIterator, WorkerIterator
@@ -28,15 +28,37 @@ class DataLoader(data.DataLoader[T_co]):
     def __init__(
         self,
         dataset: data.Dataset[T_co],
-        *args: Any,
+        batch_size: int | None = 1,
+        shuffle: bool | None = None,
+        sampler: Iterable[Any] | None = None,
+        batch_sampler: Iterable[list[Any]] | None = None,
+        num_workers: int = 0,
+        collate_fn: Callable[[Any], Any] | None = None,
+        pin_memory: bool = False,
+        drop_last: bool = False,
+        timeout: float = 0,
+        worker_init_fn: Callable[[int], None] | None = None,
+        multiprocessing_context: Any = None,
+        generator: torch.Generator | None = None,
+        *,
+        prefetch_factor: int | None = None,
+        persistent_workers: bool = False,
+        pin_memory_device: str = "",
+        in_order: bool = True,
         device: str | torch.device | None = None,
         restart_workers: bool = False,
-        **kwargs: Any,
     ) -> None:
-        super().__init__(dataset, *args, **kwargs)
+        # Each is named, so that one that a later PyTorch adds is refused, and not ignored.
+        super().__init__(
+            dataset, batch_size, shuffle, sampler, batch_sampler, num_workers, collate_fn,
+            pin_memory, drop_last, timeout, worker_init_fn, multiprocessing_context, generator,
+            prefetch_factor=prefetch_factor, persistent_workers=persistent_workers,
+            pin_memory_device=pin_memory_device, in_order=in_order,
+        )  # fmt: skip
         self.device = torch.device("cpu" if device is None else device)
         self.restart_workers = restart_workers
         self._host = Host()
+        self._persistent: WorkerIterator | None = None
         self._check_options()
 
     def _check_options(self) -> None:
@@ -58,11 +80,13 @@ class DataLoader(data.DataLoader[T_co]):
         if not self.prefetch_factor:
             raise ValueError("prefetch_factor must be at least 1 when num_workers > 0")
 
-    def _get_iterator(self) -> _BaseDataLoaderIter:
+    def __iter__(self) -> Iterator[Any]:
         # Most options are attributes, which may have been set since construction.
         self._check_options()
-        if self.num_workers > 0:
-            return WorkerIterator(self)
-        if self.device.type == "cuda":
-            return InlineIterator(self)
-        return super()._get_iterator()
+        if self.num_workers == 0:
+            batches: Iterator[Any] = super().__iter__()
+            return InlineIterator(self, batches) if self.device.type == "cuda" else batches
+        iterator = WorkerIterator(self) if self._persistent is None else self._persistent
+        if self.persistent_workers:
+            self._persistent = iterator
+        return iterator.begin_epoch(self)

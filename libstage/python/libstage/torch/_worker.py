@@ -1,25 +1,24 @@
 """What runs in a worker process."""
 
 import contextlib
+import itertools
 import multiprocessing
 import os
 import pickle
 import random
+import signal
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import torch
-from torch._utils import ExceptionWrapper
-from torch.utils.data import _DatasetKind
-from torch.utils.data._utils import signal_handling
-from torch.utils.data._utils import worker as torch_worker
 
 import libstage
 
-from ._channel import Address, Exhausted, Task, WorkerEnd, receive_tasks
+from ._channel import Address, Exhausted, Task, WorkerEnd, connect, receive_tasks
+from ._private import ExceptionWrapper, set_worker_info
 
 # How a worker hears that the trainer has removed the channel, or has ended.
 DISMISSALS = (libstage.NotFound, libstage.Removed, libstage.Disconnected)
@@ -30,8 +29,8 @@ class Job:
     """What all the workers of a loader are told."""
 
     dataset: Any
-    kind: int
-    auto_collation: bool
+    iterable: bool
+    batched: bool
     collate_fn: Callable[[Any], Any]
     drop_last: bool
     base_seed: int
@@ -46,7 +45,7 @@ class BatchMaker:
         self._job = job
         self._worker = worker
         self._epoch: int | None = None
-        self._fetcher: Any = None
+        self._samples: Iterator[Any] | None = None
         self._init_failure: ExceptionWrapper | None = None
         self._seed()
         try:
@@ -59,8 +58,9 @@ class BatchMaker:
         job, seed = self._job, self._job.base_seed + self._worker
         random.seed(seed)
         torch.manual_seed(seed)
-        np.random.seed(torch_worker._generate_state(job.base_seed, self._worker))
-        torch_worker._worker_info = torch_worker.WorkerInfo(
+        high, low = divmod(job.base_seed, 1 << 32)
+        np.random.seed(np.random.SeedSequence([self._worker, low, high, 0]).generate_state(4))
+        set_worker_info(
             id=self._worker, num_workers=job.num_workers, seed=seed, dataset=job.dataset
         )
 
@@ -77,25 +77,35 @@ class BatchMaker:
         if self._init_failure is not None:
             return self._init_failure
         try:
-            return self._fetch(task)
+            return self._next_in_stream(task) if self._job.iterable else self._look_up(task.indices)
         except Exception:
             return self.wrap_exception()
 
-    def _fetch(self, task: Task) -> Any:
+    def _look_up(self, indices: Any) -> Any:
+        job, dataset = self._job, self._job.dataset
+        if not job.batched:
+            return job.collate_fn(dataset[indices])
+        if getattr(dataset, "__getitems__", None):
+            return job.collate_fn(dataset.__getitems__(indices))
+        return job.collate_fn([dataset[index] for index in indices])
+
+    def _next_in_stream(self, task: Task) -> Any:
         job = self._job
         if task.epoch != self._epoch:
-            self._fetcher = _DatasetKind.create_fetcher(
-                job.kind, job.dataset, job.auto_collation, job.collate_fn, job.drop_last
-            )
-            self._epoch = task.epoch
-        if self._fetcher is not None:
-            try:
-                return self._fetcher.fetch(task.index)
-            except StopIteration:
-                if job.kind != _DatasetKind.Iterable:
-                    raise
-                self._fetcher = None
-        return Exhausted()
+            self._samples, self._epoch = iter(job.dataset), task.epoch
+        if self._samples is None:
+            return Exhausted()
+        wanted = len(task.indices) if job.batched else 1
+        samples = list(itertools.islice(self._samples, wanted))
+        if len(samples) < wanted:
+            self._samples = None
+            if job.drop_last or not samples:
+                return Exhausted()
+        try:
+            return job.collate_fn(samples if job.batched else samples[0])
+        except StopIteration:
+            self._samples = None
+            return Exhausted()
 
 
 def exit_with_trainer() -> None:
@@ -107,7 +117,7 @@ def exit_with_trainer() -> None:
 
 
 def serve(job: Job, address: Address, worker: int) -> None:
-    with libstage.open(address.endpoint) as session:
+    with connect(address.endpoint) as session:
         channel = WorkerEnd(session, address, watched=True)
         channel.packer.take_over_collation()
         maker = BatchMaker(job, worker)
@@ -121,7 +131,8 @@ def serve(job: Job, address: Address, worker: int) -> None:
 
 def main(job: Job, address: Address, worker: int) -> None:
     threading.Thread(target=exit_with_trainer, name="trainer watch", daemon=True).start()
-    signal_handling._set_worker_signal_handlers()
+    # A forked worker has the trainer's handler, which may well save a checkpoint.
+    signal.signal(signal.SIGTERM, signal.SIG_DFL)
     torch.set_num_threads(1)
     # Ctrl-C reaches the whole process group, and the trainer reports it.
     with contextlib.suppress(KeyboardInterrupt, *DISMISSALS):
