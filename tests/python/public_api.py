@@ -1,0 +1,207 @@
+"""The public interface, for test_api.py. An indented line goes on from the one above."""
+
+MODULES = {
+    "libstage": """
+Aborted < Error < RuntimeError
+AccessDenied < Error < PermissionError
+AlreadyExists < Error < ValueError
+AlreadyPopped < Error < LookupError
+Closed < Error < ValueError
+DTypeError < InvalidArgument < TypeError
+DeviceError < Error < RuntimeError
+Disconnected < Error < ConnectionError
+Error < Exception
+Error.errno
+Error.partial
+Finished < Error < EOFError
+InvalidArgument < Error < ValueError
+Lease
+Lease.__enter__()
+Lease.__iter__()
+Lease.ack()
+Lease.deliveries
+Lease.key
+Lease.nack()
+Lease.values
+LeaseEnded < Error < RuntimeError
+Map
+Map.__enter__()
+Map.__iter__()
+Map.abort(message='the map was aborted')
+Map.capacity
+Map.clear()
+Map.close()
+Map.device
+Map.dtypes
+Map.finish()
+Map.get(key, indices=None, *, timeout, to_host, max_bytes)
+Map.incomplete_size()
+Map.items(start=0, *, timeout, to_host, max_bytes)
+Map.lease(key=None, *, timeout, to_host, max_bytes)
+Map.memory_limit
+Map.name
+Map.names
+Map.ordered
+Map.pop(key, indices=None, *, timeout, to_host, max_bytes)
+Map.pop_many(keys, indices=None, *, timeout, to_host, max_bytes)
+Map.popitem(indices=None, *, timeout, to_host, max_bytes)
+Map.put(key, values, indices=None, *, wait=False, timeout=None)
+Map.put_many(items, indices=None, *, timeout=None)
+Map.reset()
+Map.session
+Map.shapes
+Map.size()
+Map.stats()
+Map.writers
+NotFound < Error < LookupError
+OutOfMemory < Error < MemoryError
+Removed < Error < LookupError
+Session
+Session.__enter__()
+Session.close()
+Session.devices()
+Session.empty(shape, dtype, *, wait=False, timeout=None)
+Session.endpoint
+Session.holders()
+Session.listening
+Session.map(name, dtypes=None, *, names=None, shapes=None, ordered=False, capacity=0,
+    memory_limit=0, writers=1, device=None, soft_placement=False, watched=False, wait=False,
+    timeout=None)
+Session.maps()
+Session.pools()
+Session.remove(name)
+Session.remove_container(name)
+Session.rings()
+Session.stats()
+Session.waits()
+Tensor
+Tensor.__dlpack__(*, stream=None, max_version=None, dl_device=None, copy=None)
+Tensor.__dlpack_device__()
+Tensor.bits()
+Tensor.data_ptr()
+Tensor.device
+Tensor.dtype
+Tensor.nbytes
+Tensor.readonly
+Tensor.record_stream(stream)
+Tensor.shape
+Timeout < Error < TimeoutError
+TooLarge < InvalidArgument
+Tuple
+Tuple.indices
+Tuple.names
+WriterDied < Error < RuntimeError
+WriterDied.pid
+open(endpoint=None, *, listen=False, wait=False, timeout=None, spin=True, mode=0, pool_limit=0,
+    job=None, replica=0, task=0, visible_devices=None, secret_file=None, cluster_file=None,
+    peer_timeout=None)
+""",
+    "libstage.aio": """
+Map
+Map(sync)
+Map.__aiter__()
+Map.get(key, indices=None, *, timeout, to_host, max_bytes) async
+Map.items(start=0, *, timeout, to_host, max_bytes)
+Map.lease(key=None, *, timeout, to_host, max_bytes) async
+Map.pop(key, indices=None, *, timeout, to_host, max_bytes) async
+Map.pop_many(keys, indices=None, *, timeout, to_host, max_bytes) async
+Map.popitem(indices=None, *, timeout, to_host, max_bytes) async
+Map.put(key, values, indices=None, *, wait=False, timeout=None) async
+Map.put_many(items, indices=None, *, timeout=None) async
+Map.sync
+Session
+Session(sync)
+Session.__aenter__() async
+Session.empty(shape, dtype, *, wait=False, timeout=None) async
+Session.map(name, dtypes=None, *, watched=False, wait=False, timeout=None, **description) async
+Session.sync
+open(endpoint=None, *, wait=False, timeout=None, **options) async
+""",
+    "libstage.device": """
+Device
+Device(name, *, memory=0, priority=0, local=False, numa_node=None, cuda_ordinal=None, uuid=None)
+Device.cuda_ordinal
+Device.local
+Device.memory
+Device.name
+Device.numa_node
+Device.priority
+Device.uuid
+DeviceName
+DeviceName(text='')
+DeviceName.aliases()
+DeviceName.full(job, replica, task, type, id)
+DeviceName.id
+DeviceName.is_complete_specification(other)
+DeviceName.is_specification(other)
+DeviceName.job
+DeviceName.local()
+DeviceName.merge(other, *, soft=False)
+DeviceName.parse_local(text)
+DeviceName.replica
+DeviceName.same_address_space(other)
+DeviceName.split()
+DeviceName.task
+DeviceName.type
+DeviceSet
+DeviceSet(devices=())
+DeviceSet.__getitem__(position)
+DeviceSet.__len__()
+DeviceSet.add(device)
+DeviceSet.find(alias)
+DeviceSet.match(pattern)
+DeviceSet.order()
+DeviceSet.order_types()
+DeviceSet.place(device, *, job=None, replica=0, task=0, soft=False)
+DeviceSet.prioritize_type(type, priority)
+DeviceSet.type_priority(type)
+DeviceSet.types()
+DeviceSpec
+DeviceSpec(text='')
+DeviceSpec.cuda_ordinal
+DeviceSpec.name
+DeviceSpec.uuid
+GpuIds
+GpuIds()
+GpuIds.fill(visible_devices, cards)
+GpuIds.insert(id, ordinal)
+GpuIds.lookup(id)
+GpuIds.reset()
+Placement
+Placement(winner, matches, merged, pattern, softened)
+Placement.matches
+Placement.merged
+Placement.pattern
+Placement.softened
+Placement.winner
+""",
+    "libstage.torch": """
+DataLoader
+DataLoader(dataset, batch_size=1, shuffle=None, sampler=None, batch_sampler=None, num_workers=0,
+    collate_fn=None, pin_memory=False, drop_last=False, timeout=0, worker_init_fn=None,
+    multiprocessing_context=None, generator=None, *, prefetch_factor=None, persistent_workers=False,
+    pin_memory_device='', in_order=True, device=None, restart_workers=False)
+DataLoader.__iter__()
+DataLoader.device
+DataLoader.restart_workers
+""",
+    "libstage.tf": """
+MapStagingArea
+MapStagingArea(dtypes, shapes=None, names=None, shared_name=None, ordered=False, capacity=0,
+    memory_limit=0, *, session=None)
+MapStagingArea.capacity
+MapStagingArea.clear(name=None)
+MapStagingArea.dtypes
+MapStagingArea.get(key=None, indices=None, name=None)
+MapStagingArea.incomplete_size(name=None)
+MapStagingArea.map
+MapStagingArea.memory_limit
+MapStagingArea.name
+MapStagingArea.names
+MapStagingArea.peek(key, indices=None, name=None)
+MapStagingArea.put(key, vals, indices=None, name=None)
+MapStagingArea.shapes
+MapStagingArea.size(name=None)
+dataset(source, start=None)
+""",
+}

@@ -1,0 +1,67 @@
+"""The public names and signatures are those in public_api.py.
+
+A line there may be added, or gain an optional argument at its end. Any other change breaks users.
+"""
+
+import importlib
+import inspect
+import re
+import typing
+
+import pytest
+
+from public_api import MODULES
+
+# Only the package makes these.
+NO_CONSTRUCTOR = {f"libstage.{name}" for name in ("Lease", "Map", "Session", "Tensor")}
+
+
+def signature(function):
+    found = inspect.signature(function)
+    parameters = []
+    for each in found.parameters.values():
+        if typing.get_origin(each.annotation) is typing.Unpack:
+            names = typing.get_args(each.annotation)[0].__annotations__
+            parameters += [inspect.Parameter(name, each.KEYWORD_ONLY) for name in names]
+        elif each.name != "self":
+            parameters.append(each.replace(annotation=each.empty))
+    text = str(inspect.Signature(parameters))
+    return text + (" async" if inspect.iscoroutinefunction(function) else "")
+
+
+def members(kind, constructor):
+    own = {**vars(kind).get("__annotations__", {}), **vars(kind)}
+    if constructor and "__init__" in own:
+        yield signature(kind.__init__)
+    # What the constructor sets on the instance.
+    source = inspect.getsource(kind)
+    for name in sorted({*own, *re.findall(r"self\.(\w+)(?=[\w., ]* = )", source)}):
+        member = getattr(kind, name, None)
+        if inspect.isfunction(member) and (name[0] != "_" or name in PROTOCOLS):
+            yield f".{name}{signature(member)}"
+        elif name[0] != "_":
+            yield f".{name}"
+
+
+PROTOCOLS = {
+    f"__{name}__" for name in "aenter aiter dlpack dlpack_device enter getitem iter len".split()
+}
+
+
+def describe(module):
+    for name in module.__all__:
+        value = getattr(module, name)
+        if inspect.isfunction(value):
+            yield name + signature(value)
+            continue
+        bases = [b.__name__ for b in value.__bases__] if issubclass(value, Exception) else []
+        yield " < ".join([name, *bases])
+        constructor = f"{module.__name__}.{name}" not in NO_CONSTRUCTOR
+        yield from (name + line for line in members(value, constructor))
+
+
+@pytest.mark.parametrize("name", MODULES)
+def test_the_public_interface(name):
+    pytest.importorskip({"libstage.torch": "torch", "libstage.tf": "tensorflow"}.get(name, "numpy"))
+    pinned = MODULES[name].replace("\n    ", " ").strip().splitlines()
+    assert list(describe(importlib.import_module(name))) == pinned
