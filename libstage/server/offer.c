@@ -8,19 +8,24 @@
  */
 #include "server/ring.h"
 
-/* For how long after its last batch the resident is expected back. */
-#define ABSENCE (50 * USEC)
+/* For how long after its last batch the resident may still be spinning for the next. */
+#define RESIDENCE (300 * USEC)
+/* Longer than it takes over a batch. */
+#define OFFER_TIME (80 * USEC)
+/* After an offer that was withdrawn, so that threads which have other work waste little on them. */
+#define SKIPPED_OFFERS 16
 
-static bool is_batch(const struct server_ring *ring)
+/* A stream whose batches have become small is no less a stream. */
+static bool is_streaming(const struct server_ring *ring)
 {
 	const struct stage_ring_header *header = ring->mem.header;
 
-	return load_relaxed(&header->sq_tail) - load_relaxed(&header->sq_head) >= MIN_BATCH;
+	return load_relaxed(&header->sq_tail) - load_relaxed(&header->cq_head) >= MIN_BATCH;
 }
 
 void offer_note_resident(struct server_ring *ring)
 {
-	if (!is_batch(ring))
+	if (!is_streaming(ring))
 		return;
 	store_relaxed(&ring->server->resident, pthread_self());
 	store_relaxed(&ring->server->resident_seen, server_now(ring->server));
@@ -41,16 +46,24 @@ bool server_offer(struct server_ring *ring)
 {
 	struct server *server = ring->server;
 	struct server_ring *expected = NULL;
-	uint64_t until;
+	uint64_t now;
 
-	if (!is_batch(ring) || server->spin.disabled ||
+	if (!is_streaming(ring) || server->spin.disabled ||
 	    pthread_equal(load_relaxed(&server->resident), pthread_self()))
 		return false;
-	until = load_relaxed(&server->resident_seen) + ABSENCE;
-	if (deadline_passed(until) || !compare_exchange(&server->offered, &expected, ring))
+	if (ring->offers_to_skip) {
+		ring->offers_to_skip--;
 		return false;
-	while (load_relaxed(&server->offered) == ring && !deadline_passed(until))
+	}
+	now = clock_now();
+	if (now > load_relaxed(&server->resident_seen) + RESIDENCE ||
+	    !compare_exchange(&server->offered, &expected, ring))
+		return false;
+	while (load_relaxed(&server->offered) == ring && !deadline_passed(now + OFFER_TIME))
 		cpu_relax();
 	expected = ring;
-	return !compare_exchange(&server->offered, &expected, NULL);
+	if (!compare_exchange(&server->offered, &expected, NULL))
+		return true;
+	ring->offers_to_skip = SKIPPED_OFFERS;
+	return false;
 }

@@ -64,6 +64,7 @@ struct server_ring {
 	struct ring_mem mem;
 	struct conn *conn;
 	struct server *server;
+	uint32_t offers_to_skip; /* its owner's, outside the lock */
 
 	/*
 	 * The true indices. Those in shared memory are only ever written, or checked against these.
