@@ -4,7 +4,9 @@
 
 void hash_init(struct hash *hash)
 {
-	*hash = (struct hash){ .buckets = hash->first_buckets, .bits = HASH_MIN_BITS };
+	*hash = (struct hash){ .buckets = hash->first_buckets,
+			       .mask = low_bits(HASH_MIN_BITS),
+			       .bits = HASH_MIN_BITS };
 }
 
 void hash_destroy(struct hash *hash)
@@ -39,6 +41,7 @@ void hash_resize(struct hash *hash, unsigned int bits)
 		return;
 	hash->buckets = buckets;
 	hash->bits = bits;
+	hash->mask = low_bits(bits);
 	walk_buckets(old, old_bits, relink, hash);
 	if (old != hash->first_buckets)
 		free(old);

@@ -14,6 +14,7 @@ struct hash_node {
 struct hash {
 	struct hash_node **buckets;
 	size_t count;
+	size_t mask; /* the number of buckets, less one */
 	unsigned int bits;
 	struct hash_node *first_buckets[1 << HASH_MIN_BITS];
 };
@@ -28,8 +29,13 @@ uint64_t hash_string(const char *text);
 
 static inline struct hash_node **hash_bucket(const struct hash *hash, uint64_t key)
 {
-	/* Multiplying by 2^64 over the golden ratio spreads keys of any stride. */
-	return &hash->buckets[key * UINT64_C(0x9e3779b97f4a7c15) >> (64 - hash->bits)];
+	/*
+	 * Consecutive keys get consecutive buckets, and so neither collide nor miss the cache. The
+	 * high bits, multiplied by 2^64 over the golden ratio, spread keys of any other stride.
+	 */
+	uint64_t turn = (key >> hash->bits) * UINT64_C(0x9e3779b97f4a7c15) >> (64 - hash->bits);
+
+	return &hash->buckets[(key + turn) & hash->mask];
 }
 
 static inline struct hash_node *hash_match(struct hash_node *node, uint64_t key)
@@ -62,7 +68,7 @@ static inline void hash_link(struct hash *hash, struct hash_node *node)
 static inline void hash_add(struct hash *hash, struct hash_node *node, uint64_t key)
 {
 	/* Shrinking here, and never on removal, is what lets a walk remove nodes. */
-	if (unlikely(hash->count >= BIT(hash->bits)))
+	if (unlikely(hash->count > hash->mask))
 		hash_resize(hash, hash->bits + 1);
 	else if (unlikely(hash->bits > 12 && hash->count < BIT(hash->bits - 4)))
 		hash_resize(hash, hash->bits - 2);
