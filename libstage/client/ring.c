@@ -204,6 +204,8 @@ int ring_submit(struct stage_ring *ring, bool to_wait)
 		transport->kick_to_wait(ring);
 	else
 		transport->kick(ring);
+	if (unlikely(arg_fifo_has_strayed(&ring->sq_args)))
+		ring_reclaim_args(ring, 0);
 	return (int)nr;
 }
 

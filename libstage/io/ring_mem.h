@@ -77,6 +77,12 @@ static inline uint32_t arg_fifo_find(const struct arg_fifo *fifo, uint32_t len)
 	return len < fifo->head ? 0 : ARG_FIFO_FULL;
 }
 
+/* Then it is worth a look at the reader's index, or a large area would be walked from end to end. */
+static inline bool arg_fifo_has_strayed(const struct arg_fifo *fifo)
+{
+	return fifo->tail > (256 << 10);
+}
+
 /* Call for every entry, with arguments or without. */
 static inline void arg_fifo_commit(struct arg_fifo *fifo, uint32_t index, uint32_t off,
 				   uint32_t len)

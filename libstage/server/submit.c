@@ -78,7 +78,7 @@ static bool tail_is_sane(struct server_ring *ring, uint32_t tail)
 {
 	uint32_t slots = ring->mem.mask + 1;
 
-	if (tail - ring->cq_head > slots)
+	if (tail - ring->cq_head > slots || arg_fifo_has_strayed(&ring->cq_args))
 		cq_refresh(ring);
 	return tail - ring->cq_head <= slots && tail - ring->sq_head <= slots;
 }
