@@ -2,6 +2,8 @@
 #ifndef SERVER_REQUEST_H
 #define SERVER_REQUEST_H
 
+#include <string.h>
+
 #include "server/maps.h"
 
 /* The next SQE, in shared memory: read each member once. */
@@ -27,7 +29,7 @@ static inline struct request *request_new(struct server_ring *ring, uint8_t opco
 	if (likely(req))
 		ring->free = req->next_free;
 	else
-		req = &ring->requests[ring->nr_touched++];
+		req = memset(&ring->requests[ring->nr_touched++], 0, sizeof(*req));
 	req->cqe = (struct stage_cqe){ .user_data = user_data, .opcode = opcode };
 	req->ring = ring;
 	req->handle = NULL;

@@ -58,7 +58,7 @@ static int ring_equip(struct server_ring *ring, struct ring_grant *grant)
 	if (fd < 0)
 		return fd;
 	ring_mem_init(&ring->mem, ring->shm.base, &grant->layout);
-	ring->requests = calloc(grant->layout.slots, sizeof(*ring->requests));
+	ring->requests = aligned_alloc(64, grant->layout.slots * sizeof(*ring->requests));
 	ret = ring->requests ? arg_fifo_init(&ring->cq_args, &ring->mem) : fail_nomem();
 	ret = ret ?: doorbell_pair(socks);
 	if (ret) {

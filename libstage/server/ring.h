@@ -21,20 +21,23 @@ enum request_state {
 	REQUEST_HELD,	    /* backlogged, until another thread has filled its buffers */
 };
 
+/* Laid out by cache lines: a crowd of parked requests is visited at random. */
 struct request {
-	struct stage_cqe cqe; /* as it will be posted */
+	_Alignas(64) struct stage_cqe cqe; /* as it will be posted */
 	struct server_ring *ring;
 	struct handle *handle;
+	uint64_t parked_at;
 	uint8_t state;
 	bool indexed;
 	uint16_t read_flags;	    /* from its SQE */
 	int16_t instead_of_waiting; /* the error of a request that may not wait */
-	uint64_t parked_at;
+
 	uint64_t max_bytes;    /* of a read */
 	void *spilled_args;    /* the CQE's arguments, if they found no room in the ring */
 	struct timer deadline; /* due at 0 if it has none */
-	/* Side by side, since unparking a request writes to all these in its neighbours. */
-	union {
+
+	/* Together, since unparking a request writes to all these in its neighbours. */
+	_Alignas(64) union {
 		struct list link; /* in its ring's parked, lent or backlog list */
 		struct request *next_free;
 	};

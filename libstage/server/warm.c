@@ -40,7 +40,7 @@ static void fetch_contents(const struct map_entry *entry)
 
 	fetch_to_write(entry->by_key.next);
 	if (reader)
-		fetch_object(reader, sizeof(*reader));
+		fetch_object(reader, offsetof(struct request, map.by_key.prev));
 	if (entry->state == ENTRY_READY && entry->fields & 1) {
 		fetch_object(entry->values[0], 2 * sizeof(struct value));
 		fetch_rank_neighbours(&entry->by_rank);
