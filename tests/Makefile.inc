@@ -45,3 +45,4 @@ include tests/fuzz/Makefile.inc
 include tests/tools/Makefile.inc
 include tests/gpu/Makefile.inc
 include tests/chardev/Makefile.inc
+include tests/net/Makefile.inc

@@ -130,7 +130,7 @@ int socket_await(int sock, short events, int other_fd, const struct patience *pa
 	if (nr < 0)
 		return fail_errno("the wait was given up");
 	if (fds[0].revents)
-		return fail(-ESHUTDOWN, "the server is ending");
+		return fail(-ECONNRESET, "the server is ending");
 	return nr ? 0 : fail(-ETIMEDOUT, "no answer came in time");
 }
 

@@ -26,7 +26,7 @@ int address_connect(const char *url, const struct patience *patience);
 /* Returns a socket, or -1 with errno set. */
 int address_accept(int listener);
 
-/* Waits for @events on @sock or input on @other_fd. 0, -ETIMEDOUT, -EINTR or -ESHUTDOWN. */
+/* Waits for @events on @sock or input on @other_fd. 0, -ETIMEDOUT, -EINTR or -ECONNRESET. */
 int socket_await(int sock, short events, int other_fd, const struct patience *patience);
 /* The numeric address of the other end, or "" if it has gone. */
 void socket_peer_host(int sock, char *host, size_t size);

@@ -109,22 +109,37 @@ static int read_jobs(struct cluster *cluster, json_t *jobs)
 	return 0;
 }
 
-/* Launchers that fill the index in from a variable often quote it, and TensorFlow takes that. */
+/* TensorFlow lets only its evaluator stand outside, so any other is a slip of the pen. */
+static int check_own_task(const struct cluster *cluster)
+{
+	const struct cluster_task *task;
+	stage_device_text name;
+
+	if (!cluster->nr_tasks || strcmp(cluster->own.job, "evaluator") == 0)
+		return 0;
+	snprintf(name, sizeof(name), "/job:%s/task:%d", cluster->own.job, cluster->own.task);
+	if (cluster_find_task(cluster, name, &task))
+		return fail(-EINVAL, "its \"task\" is wrong: %s", lib->stage_last_error());
+	return 0;
+}
+
+/* Launchers that fill the index in from a variable may quote it, or write 1.0. */
 static int read_own_task(struct cluster *cluster, const json_t *task)
 {
 	const char *job = json_string_value(json_object_get(task, "type"));
 	const json_t *index = json_object_get(task, "index");
-	char number[24] = "0";
+	char number[32];
 
-	if (!task || (json_is_object(task) && !json_object_size(task)))
+	if (!task || json_is_null(task) || (json_is_object(task) && !json_object_size(task)))
 		return 0;
-	if (!job || (index && !json_is_integer(index) && !json_is_string(index)))
+	if (!job)
 		return fail(-EINVAL,
-			    "\"task\" is not such as {\"type\": \"worker\", \"index\": 0}");
-	if (json_is_integer(index))
-		snprintf(number, sizeof(number), "%" JSON_INTEGER_FORMAT,
-			 json_integer_value(index));
-	return name_task(&cluster->own, job, json_string_value(index) ?: number);
+			    "\"task\" has no \"type\", as in {\"type\": \"worker\", \"index\": 0}");
+	if (index && !json_is_number(index) && !json_is_string(index))
+		return fail(-EINVAL, "the \"index\" of \"task\" is not a number");
+	snprintf(number, sizeof(number), "%.17g", json_number_value(index));
+	return name_task(&cluster->own, job, json_string_value(index) ?: number) ?:
+		       check_own_task(cluster);
 }
 
 static int parse(const char *text, size_t len, struct cluster *cluster)
@@ -198,8 +213,8 @@ static int fail_with_tasks(const struct cluster *cluster, const char *name, cons
 int cluster_find_task(const struct cluster *cluster, const char *name,
 		      const struct cluster_task **taskp)
 {
-	const struct cluster_task *found = NULL;
 	struct stage_device_name wanted;
+	size_t nr = 0;
 
 	if (lib->stage_device_name_parse(name, &wanted))
 		return -EINVAL;
@@ -209,10 +224,8 @@ int cluster_find_task(const struct cluster *cluster, const char *name,
 	for (size_t i = 0; i < cluster->nr_tasks; i++) {
 		if (!lib->stage_device_name_is_specification(&wanted, &cluster->tasks[i].name))
 			continue;
-		if (found)
-			return fail_with_tasks(cluster, name, "more than one task");
-		found = &cluster->tasks[i];
+		*taskp = &cluster->tasks[i];
+		nr++;
 	}
-	*taskp = found;
-	return found ? 0 : fail_with_tasks(cluster, name, "no task");
+	return nr == 1 ? 0 : fail_with_tasks(cluster, name, nr ? "more than one task" : "no task");
 }

@@ -50,7 +50,7 @@ static int vet(struct caller *caller, struct session *session)
 		ret = fail(-E2BIG, "a server is limited to %d clients (STAGE_MAX_CLIENTS)",
 			   STAGE_MAX_CLIENTS);
 	pthread_mutex_unlock(&gateway->lock);
-	if (ret && ret != -ESHUTDOWN)
+	if (ret)
 		lib->gateway_count_refusal(gateway->host, false);
 	return ret;
 }
@@ -83,16 +83,20 @@ static void *serve_caller(void *arg)
 	struct link *link = &caller->relay.link;
 	struct session session = { 0 };
 	struct peer peer = { .uid = -1, .pidfd = -1 };
+	bool proved;
 	int ret;
 
 	pthread_setname_np(pthread_self(), "stage-relay");
 	ret = vet(caller, &session);
+	proved = !ret;
 	ret = ret   ?:
 		      link_start(link, &session, gateway->host,
 				 (struct patience){ .stop_fd = gateway->stop_fd });
 	peer.pid = (pid_t)session.peer.pid;
 	sodium_memzero(&session, sizeof(session));
 	socket_peer_host(link->control.sock, peer.host, sizeof(peer.host));
+	if (ret == -EPROTO && proved)
+		lib->gateway_count_refusal(gateway->host, true);
 	if (ret)
 		turn_away(link, ret);
 	else

@@ -137,8 +137,10 @@ bool job_land(struct relay *relay, struct job *job)
 		return true;
 	}
 	job->bytes = job->lane ? job->message->bytes_apart : 0;
-	if (job->lane)
+	if (job->lane) {
 		job->lane->bytes += job->bytes;
+		job->lane->nr_landing++;
+	}
 	link_land(&relay->link, job->message);
 	move_to_landing(relay, job);
 	return true;
@@ -212,6 +214,8 @@ static bool start(struct relay *relay, struct job *job)
 	if (!(is_cancel ? queue_cancels(job) : queue(job, *job_sqe(job))))
 		return false;
 	relay->landing_bytes -= job->bytes;
+	if (job->lane)
+		job->lane->nr_landing--;
 	list_del(&job->link);
 	list_add_tail(&ring->started, &job->link);
 	job->started = true;

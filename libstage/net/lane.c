@@ -124,6 +124,16 @@ static void apply_to_held(struct relay *relay, struct job *job)
 	}
 }
 
+static bool held_puts_are_moving(const struct relay *relay)
+{
+	const struct lane *lane;
+
+	list_for_each(lane, &relay->holding, holding)
+		if (lane->nr_landing)
+			return true;
+	return false;
+}
+
 bool lanes_admit(struct relay *relay, struct job *job)
 {
 	const struct stage_sqe *sqe = job_sqe(job);
@@ -133,8 +143,8 @@ bool lanes_admit(struct relay *relay, struct job *job)
 	if (lane && !(sqe->flags & STAGE_SQE_NOWAIT))
 		behind = !list_empty(&lane->held) || (heavy && lane->bytes >= WINDOW);
 	/* Nothing may pass a put that is only slow. Once all have landed, those left are parked. */
-	if (!list_empty(&relay->landing) &&
-	    (behind || !list_empty(&relay->holding) || (heavy && relay->landing_bytes >= WINDOW)))
+	if ((behind && lane->nr_landing) || held_puts_are_moving(relay) ||
+	    (heavy && relay->landing_bytes >= WINDOW))
 		return false;
 	if (sqe->opcode == STAGE_OP_CANCEL || sqe->opcode == STAGE_OP_CLOSE ||
 	    sqe->opcode == STAGE_OP_FINISH)
@@ -187,16 +197,17 @@ static uint64_t expire(struct relay *relay, struct lane *lane)
 	return earliest;
 }
 
-/* For a reader of any key, that is the oldest. */
+/* For a reader of any key that is the oldest, unless one that may do is on its way already. */
 static struct job *held_for(const struct lane *lane, const struct stage_wait_stats *wait)
 {
 	struct job *job;
 
+	if (wait->flags & STAGE_SQE_ANY_KEY)
+		return lane->nr_landing ? NULL : list_first(&lane->held, struct job, link);
 	list_for_each(job, &lane->held, link) {
 		const struct stage_sqe *sqe = job_sqe(job);
 
-		if (wait->flags & STAGE_SQE_ANY_KEY ||
-		    (!(sqe->flags & STAGE_SQE_ANY_KEY) && sqe->key == wait->key))
+		if (!(sqe->flags & STAGE_SQE_ANY_KEY) && sqe->key == wait->key)
 			break;
 	}
 	return job;
@@ -230,24 +241,22 @@ static bool meet_demand(struct relay *relay, struct lane *lane)
 	return any;
 }
 
-uint64_t lanes_review(struct relay *relay)
+void lanes_review(struct relay *relay)
 {
 	uint64_t deadline = 0;
 	bool wanted = false;
 	struct lane *lane;
 
 	if (list_empty(&relay->holding))
-		return relay->next_review = 0;
+		relay->next_review = 0;
 	if (!deadline_passed(relay->next_review))
-		return relay->next_review;
+		return;
 	list_for_each(lane, &relay->holding, holding) {
 		deadline = earlier_deadline(deadline, expire(relay, lane));
 		lane->starved = false;
-		/* What a reader waits for may be among those that are landing. */
-		wanted |= !list_empty(&relay->landing) || meet_demand(relay, lane);
+		wanted |= meet_demand(relay, lane);
 	}
 	relay->review_pause =
 		wanted ? FIRST_PAUSE : min_u64(2 * relay->review_pause, LONGEST_PAUSE);
 	relay->next_review = earlier_deadline(deadline, lib->stage_deadline(relay->review_pause));
-	return relay->next_review;
 }

@@ -45,8 +45,12 @@ static inline struct message *message_pop(struct list *list)
 {
 	struct message *message = list_first(list, struct message, link);
 
-	if (message)
-		list_del(&message->link);
+	if (!message)
+		return NULL;
+	/* Spelled out, for the analyzer to see that the list no longer leads to it. */
+	list->next = message->link.next;
+	list->next->prev = list;
+	list_init(&message->link);
 	return message;
 }
 

@@ -123,16 +123,14 @@ static void serve(struct relay *relay)
 	struct link *link = &relay->link;
 
 	while (!link->error && !relay->said_goodbye && !relay->stopping) {
-		uint64_t deadline;
-
 		link_receive(link);
 		take_in(relay);
 		lanes_review(relay);
 		jobs_advance(relay);
 		link_flush(link);
 		release_sent(relay);
-		deadline = list_empty(&relay->holding) ? 0 : relay->next_review;
-		link_wait(link, link->busy || arm_rings(relay) ? deadline : LOOP_NO_SLEEP);
+		link_wait(link,
+			  link->busy || arm_rings(relay) ? relay->next_review : LOOP_NO_SLEEP);
 	}
 }
 

@@ -36,7 +36,7 @@ struct lane {
 	struct list holding; /* on the relay's list, while it holds any */
 	struct list held;    /* jobs */
 	uint64_t bytes;	     /* of those that are landing or started */
-	unsigned int refs;
+	unsigned int nr_landing, refs;
 	bool on_gpu;
 	bool starved; /* the first that it holds waits for the pool */
 	char map[STAGE_MAX_NAME + 1];
@@ -84,8 +84,7 @@ void job_free(struct job *job);
 void jobs_advance(struct relay *relay);
 /* Sends the results alone. Returns whether there were any. */
 bool jobs_reap(struct relay *relay);
-/* Both put it on the landing list. The first fails, and does nothing, if it is to wait for memory.
- */
+/* Both move it to the landing list, but the first returns false if it is to wait for memory. */
 bool job_land(struct relay *relay, struct job *job);
 /* With this thread's message. */
 void job_refuse(struct relay *relay, struct job *job, int err);
@@ -100,8 +99,8 @@ void lanes_destroy(struct relay *relay);
 bool lanes_admit(struct relay *relay, struct job *job);
 /* Lands the held puts that have room now. Returns whether there were any. */
 bool lanes_refill(struct relay *relay);
-/* Looks after held puts from time to time. Returns when it is next due, or 0. */
-uint64_t lanes_review(struct relay *relay);
+/* Looks after the held puts, if @next_review has come. */
+void lanes_review(struct relay *relay);
 
 static inline struct stage_sqe *job_sqe(const struct job *job)
 {

@@ -59,9 +59,9 @@ void remote_queue(struct remote *remote, struct message *message);
 void remote_free_request(struct message *message);
 
 /* remote_ring.c: members of struct transport. */
-int remote_open_ring(struct stage_ring *ring, uint32_t entries);
-void remote_close_ring(struct stage_ring *ring);
-void remote_kick(struct stage_ring *ring);
+int remote_open_ring(struct stage_ring *client, uint32_t entries);
+void remote_close_ring(struct stage_ring *client);
+void remote_kick(struct stage_ring *client);
 
 /* The rest are called with the lock. This one takes over a result, or ENTRY_RING_OPENED. */
 int remote_deliver(struct remote *remote, struct message *message);

@@ -23,16 +23,18 @@ static char *const settings[] = {
 };
 
 static struct ucx *current;
-static bool ever_tried;
-/* One more than the generation of the process in which a thread is loading. */
-static unsigned int loading;
+/* The process in which a thread is loading, and the first in which one did; as from own_mark(). */
+static unsigned int loading, first_loader;
+
+static unsigned int own_mark(void)
+{
+	return *lib->fork_generation + 1;
+}
 
 /* A mutex would stay locked in a child that was forked at the wrong moment. */
 static void lock_loading(void)
 {
-	unsigned int own = *lib->fork_generation + 1;
-
-	while (exchange(&loading, own) == own)
+	while (exchange(&loading, own_mark()) == own_mark())
 		usleep(1000);
 }
 
@@ -74,13 +76,13 @@ static struct ucx *ucx_new(void)
  */
 static void *open_library(struct ucx *ucx)
 {
-	bool inherited = ever_tried && (!current || current->generation != ucx->generation);
 	char **saved = environ;
 	void *handle;
 
-	ever_tried = true;
+	first_loader = first_loader ?: own_mark();
+	ucx->is_copy = first_loader != own_mark();
 	environ = ucx->environment;
-	handle = inherited ? dlmopen(LM_ID_NEWLM, LIBRARY, RTLD_NOW) : dlopen(LIBRARY, RTLD_NOW);
+	handle = ucx->is_copy ? dlmopen(LM_ID_NEWLM, LIBRARY, RTLD_NOW) : dlopen(LIBRARY, RTLD_NOW);
 	if (environ == ucx->environment)
 		environ = saved;
 	return handle;
@@ -96,7 +98,7 @@ static int load(void)
 		return fail_nomem();
 	handle = open_library(ucx);
 	/* Even after a failure, another thread may be reading the environment that was lent. */
-	ucx->inherited = current;
+	ucx->previous = current;
 	current = ucx;
 	if (!handle)
 		return fail(-EPROTONOSUPPORT, "cannot load UCX: %s", dlerror());
@@ -125,6 +127,6 @@ int ucx_load(const struct ucx **ucxp)
 void ucx_enter(const struct ucx *ucx)
 {
 	/* A child's copy has a C library of its own, which did not see this thread start. */
-	if (ucx->inherited)
+	if (ucx->is_copy)
 		ucx->uselocale(ucx->uselocale((locale_t)0));
 }

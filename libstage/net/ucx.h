@@ -22,8 +22,9 @@ struct ucx {
 #define UCX_MEMBER(name) typeof(name) *(name);
 	UCX_CALLS(UCX_MEMBER)
 	unsigned int generation; /* of the process that loaded it */
-	struct ucx *inherited;	 /* that of the parent process */
-	char *environment[];	 /* which it started with, and may still point to */
+	bool is_copy;
+	struct ucx *previous; /* none is ever freed */
+	char *environment[];  /* which it started with, and may still point to */
 };
 
 int ucx_load(const struct ucx **ucxp);

@@ -1,4 +1,4 @@
-"""Compiles the extension for a wheel, with the library inside it.
+"""Compiles the extension for a wheel, with the library inside it and the network module beside it.
 
 The sources are those that the Autotools build lists. CC, CPPFLAGS, CFLAGS, LDFLAGS and CUDA_HOME
 have their usual meanings.
@@ -19,6 +19,7 @@ SOURCE_LISTS = ["libstage/sources.inc", "libstage/python/Makefile.inc"]
 INCLUDES = ["uapi", "libstage/include", "libstage"]
 FLAGS = ["-std=gnu11", "-pthread", "-fPIC", "-fvisibility=hidden", "-O2"]
 DEFINES = ["-D_GNU_SOURCE", "-D_FILE_OFFSET_BITS=64"]
+NET_PACKAGES = ["ucx >= 1.13", "libsodium", "jansson"]
 
 
 def words(variable, default=""):
@@ -39,33 +40,49 @@ def list_sources(root, *variables):
     return [file for name in variables for file in lists[name].split() if file.endswith(".c")]
 
 
-def liburing(option):
-    found = subprocess.run(["pkg-config", option, "liburing >= 2.1"], stdout=subprocess.PIPE)
-    if found.returncode:
-        raise RuntimeError("libstage needs liburing 2.1 or later: install liburing-dev")
-    return shlex.split(found.stdout.decode())
+def pkg_config(option, *packages):
+    """None if one of them is missing."""
+    found = subprocess.run(["pkg-config", option, *packages], capture_output=True, text=True)
+    return None if found.returncode else shlex.split(found.stdout)
 
 
-def build(root, folder):
-    cuda = find_cuda()
+def link_shared(root, output, sources, options, libraries):
     compiler = [*words("CC", "cc"), *FLAGS, *words("CFLAGS")]
-    includes = [*INCLUDES, sysconfig.get_path("include"), *([cuda] if cuda else [])]
-    options = [*DEFINES, *(f"-I{i}" for i in includes), *liburing("--cflags"), *words("CPPFLAGS")]
+    options = [*DEFINES, *(f"-I{i}" for i in INCLUDES), *options, *words("CPPFLAGS")]
 
     def compile_one(source):
-        output = folder / f"{source.replace('/', '-')}.o"
-        subprocess.run([*compiler, *options, "-c", source, "-o", output], cwd=root, check=True)
-        return output
+        result = output.with_name(f"{source.replace('/', '-')}.o")
+        subprocess.run([*compiler, *options, "-c", source, "-o", result], cwd=root, check=True)
+        return result
 
-    driver = "LIBSTAGE_CUDA_SOURCES" if cuda else "LIBSTAGE_NO_CUDA_SOURCES"
-    sources = list_sources(root, "LIBSTAGE_SOURCES", driver, "PYTHON_EXT_SOURCES")
     with ThreadPoolExecutor(len(os.sched_getaffinity(0))) as pool:
         objects = list(pool.map(compile_one, sources))
-    extension = folder / "_core.abi3.so"
-    link = ["-shared", "-Wl,--version-script=libstage/python/ext/exports.map", *words("LDFLAGS")]
-    libraries = [*liburing("--libs"), "-ldl"]
-    subprocess.run([*compiler, *link, *objects, *libraries, "-o", extension], cwd=root, check=True)
-    return extension
+    link = ["-shared", *words("LDFLAGS"), *objects, *libraries, "-ldl"]
+    subprocess.run([*compiler, *link, "-o", output], cwd=root, check=True)
+    return output
+
+
+def build_extension(root, folder):
+    uring = pkg_config("--cflags", "liburing >= 2.1")
+    if uring is None:
+        raise RuntimeError("libstage needs liburing 2.1 or later: install liburing-dev")
+    cuda = find_cuda()
+    driver = "LIBSTAGE_CUDA_SOURCES" if cuda else "LIBSTAGE_NO_CUDA_SOURCES"
+    sources = list_sources(root, "LIBSTAGE_SOURCES", driver, "PYTHON_EXT_SOURCES")
+    includes = [f"-I{i}" for i in (sysconfig.get_path("include"), cuda) if i]
+    exports = "-Wl,--version-script=libstage/python/ext/exports.map"
+    libraries = [exports, *pkg_config("--libs", "liburing")]
+    return link_shared(root, folder / "_core.abi3.so", sources, includes + uring, libraries)
+
+
+def build_net_module(root, folder):
+    """None without its dependencies. It loads UCX itself, so it is not linked to that."""
+    options = pkg_config("--cflags", *NET_PACKAGES)
+    if options is None:
+        return None
+    sources = list_sources(root, "LIBSTAGE_NET_SOURCES")
+    libraries = pkg_config("--libs", *NET_PACKAGES[1:])
+    return link_shared(root, folder / "libstage-net.so", sources, options, libraries)
 
 
 class ExtensionHook(BuildHookInterface):
@@ -73,8 +90,9 @@ class ExtensionHook(BuildHookInterface):
         if version == "editable":
             raise RuntimeError("there is no editable install: see Developing in docs/python.md")
         self.folder = tempfile.TemporaryDirectory()
-        extension = build(Path(self.root), Path(self.folder.name))
-        build_data["force_include"][str(extension)] = f"libstage/{extension.name}"
+        for build in (build_extension, build_net_module):
+            if built := build(Path(self.root), Path(self.folder.name)):
+                build_data["force_include"][str(built)] = f"libstage/{built.name}"
         build_data["pure_python"] = False
         build_data["tag"] = "cp311-abi3-" + re.sub(r"[-.]", "_", sysconfig.get_platform())
 

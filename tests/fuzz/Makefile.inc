@@ -7,6 +7,10 @@ FUZZ_TARGETS = \
 	tests/fuzz/npy-header.c \
 	tests/fuzz/requests.c
 EXTRA_DIST += tests/fuzz/device-name.dict tests/fuzz/npy-header.dict
+if HAVE_NET
+FUZZ_TARGETS += tests/fuzz/cluster.c tests/fuzz/frame.c
+endif
+EXTRA_DIST += tests/fuzz/cluster.dict
 
 FUZZ_SECONDS = 60
 FUZZ_FLAGS =
@@ -18,6 +22,7 @@ FUZZ_DIR = .build/fuzz
 # Only compiled, so that every `make check` keeps the targets from rotting.
 check_LTLIBRARIES += tests/fuzz/libtargets.la
 tests_fuzz_libtargets_la_SOURCES = $(FUZZ_TARGETS) tests/fuzz/fuzz.c tests/fuzz/fuzz.h
+tests/fuzz/%.lo: AM_CPPFLAGS := $(TEST_CPPFLAGS) $(NET_CFLAGS)
 
 FUZZ_RUNS = $(FUZZ_TARGETS:tests/fuzz/%.c=fuzz-%)
 FUZZ_PROGS = $(FUZZ_TARGETS:tests/fuzz/%.c=$(FUZZ_DIR)/%)
@@ -27,15 +32,19 @@ FUZZ_COMMON = $(filter %.c,$(LIBSTAGE_SOURCES) $(LIBSTAGE_NO_CUDA_SOURCES)) test
 
 $(FUZZ_DIR)/%.o: %.c
 	@$(MKDIR_P) $(@D)
-	$(AM_V_CC)$(FUZZ_CC) -std=gnu11 $(TEST_CPPFLAGS) $(FUZZ_CFLAGS) -MMD -MP -c -o $@ $<
+	$(AM_V_CC)$(FUZZ_CC) -std=gnu11 $(TEST_CPPFLAGS) $(NET_CFLAGS) $(FUZZ_CFLAGS) -MMD -MP \
+		-c -o $@ $<
 -include $(wildcard $(FUZZ_DIR)/*/*/*.d $(FUZZ_DIR)/*/*/*/*.d)
 
 $(FUZZ_PROGS): $(FUZZ_DIR)/%: $(FUZZ_DIR)/tests/fuzz/%.o $(FUZZ_COMMON:%.c=$(FUZZ_DIR)/%.o)
-	$(AM_V_CCLD)$(FUZZ_CC) $(FUZZ_CFLAGS) -fsanitize=fuzzer -o $@ $^ $(URING_LIBS)
+	$(AM_V_CCLD)$(FUZZ_CC) $(FUZZ_CFLAGS) -fsanitize=fuzzer -o $@ $^ $(URING_LIBS) \
+		$(NET_MODULE_LIBS)
 
 FUZZ_GATEWAY = $(filter %.c,$(tools_stagectl_chardev_libgateway_la_SOURCES))
 $(FUZZ_DIR)/chardev: $(FUZZ_GATEWAY:%.c=$(FUZZ_DIR)/%.o)
 $(FUZZ_DIR)/npy-header: $(FUZZ_DIR)/tools/stagectl/npy_header.o
+FUZZ_NET = $(filter %.c,$(LIBSTAGE_NET_SOURCES))
+$(FUZZ_DIR)/cluster $(FUZZ_DIR)/frame: $(FUZZ_NET:%.c=$(FUZZ_DIR)/%.o)
 
 fuzz: $(FUZZ_RUNS)
 $(FUZZ_RUNS): fuzz-%: $(FUZZ_DIR)/%

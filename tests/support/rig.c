@@ -73,6 +73,9 @@ void rig_open(TH_CASE, struct rig *rig, bool remote, const struct stage_open_opt
 	*rig = (struct rig){ .flags = server.flags };
 	snprintf(rig->endpoint, sizeof(rig->endpoint), "test-%d-%llx", getpid(),
 		 (unsigned long long)stage_deadline(0));
+	/* So that the same cases can run over the network. */
+	if (remote && getenv("STAGE_TEST_ENDPOINT"))
+		snprintf(rig->endpoint, sizeof(rig->endpoint), "%s", getenv("STAGE_TEST_ENDPOINT"));
 	server.flags |= STAGE_OPEN_LISTEN;
 	if (remote) {
 		serve_in_child(_metadata, rig, &server);

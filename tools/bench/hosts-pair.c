@@ -19,10 +19,13 @@
 
 static void run(char **argv)
 {
+	char path[32];
 	int status;
 	pid_t pid;
 
-	errno = posix_spawnp(&pid, argv[0], NULL, NULL, argv, environ);
+	snprintf(path, sizeof(path), "/sbin/%s", argv[0]);
+	/* An ordinary user's PATH lacks that folder. */
+	errno = posix_spawnp(&pid, access(path, X_OK) ? argv[0] : path, NULL, NULL, argv, environ);
 	if (errno)
 		err(1, "%s, from iproute2", argv[0]);
 	if (waitpid(pid, &status, 0) != pid || status)
@@ -129,4 +132,13 @@ void pair_enter_far(int far)
 void pair_cut(void)
 {
 	RUN("ip", "link", "set", DEVICE, "down");
+}
+
+void pair_throttle(const char *rate, unsigned int burst)
+{
+	char bytes[16];
+
+	snprintf(bytes, sizeof(bytes), "%u", burst);
+	RUN("tc", "qdisc", "add", "dev", DEVICE, "root", "tbf", "rate", (char *)rate, "burst",
+	    bytes, "limit", "200000");
 }

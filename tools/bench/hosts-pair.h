@@ -18,5 +18,7 @@ int pair_create(void);
 void pair_enter_far(int far);
 /* From the near host. Packets vanish from then on, as when a switch fails. */
 void pair_cut(void);
+/* What this host sends goes at @rate, as tc(8) spells it, after the first @burst bytes. */
+void pair_throttle(const char *rate, unsigned int burst);
 
 #endif

@@ -170,13 +170,24 @@ static int report(const struct model *model, struct stage_ring *ring, double sec
 	return -1;
 }
 
+static int run_with_producers(struct stage_ctx *ctx, const char *folder, struct stage_ring *ring,
+			      struct stage_map **maps, struct model *model)
+{
+	pid_t images = producer_start(stage_endpoint(ctx), folder, IMAGE);
+	pid_t labels = images < 0 ? -1 : producer_start(stage_endpoint(ctx), folder, LABEL);
+	int ret = labels < 0 ? -1 : train_and_test(ring, maps, model);
+
+	ret = end_producer(images, ret);
+	return end_producer(labels, ret);
+}
+
+/* A server that listens has its producers elsewhere. */
 static int run(struct stage_ctx *ctx, const char *folder)
 {
 	static struct model model; /* only the pages that the images need are ever touched */
 	uint64_t start = stage_deadline(0);
 	struct stage_map *maps[NR_SETS];
 	struct stage_ring *ring;
-	pid_t images, labels;
 	int ret;
 
 	if (failed(create_map(ctx, TRAIN, &maps[TRAIN])) ||
@@ -184,38 +195,49 @@ static int run(struct stage_ctx *ctx, const char *folder)
 	    failed(stage_ring_new(ctx, WINDOW, &ring)))
 		return -1;
 
-	images = producer_start(stage_endpoint(ctx), folder, IMAGE);
-	labels = images < 0 ? -1 : producer_start(stage_endpoint(ctx), folder, LABEL);
-	ret = labels < 0 ? -1 : train_and_test(ring, maps, &model);
-	ret = end_producer(images, ret);
-	ret = end_producer(labels, ret);
+	if (stage_listening(ctx))
+		ret = train_and_test(ring, maps, &model);
+	else
+		ret = run_with_producers(ctx, folder, ring, maps, &model);
 	return ret ?: report(&model, ring, (double)(stage_deadline(0) - start) / STAGE_SEC);
 }
 
 static int usage(FILE *out, int status)
 {
 	fputs("usage: fashion-mnist [FOLDER]\n"
+	      "       fashion-mnist --listen ucx://ADDRESS:PORT\n"
+	      "       fashion-mnist --images|--labels ucx://ADDRESS:PORT [FOLDER]\n"
 	      "Stages Fashion-MNIST, by Zalando Research, from two processes to a third, which\n"
 	      "labels each test image by the nearest class mean. FOLDER holds the four gzipped\n"
-	      "IDX files, and is " DEFAULT_FOLDER " by default.\n",
+	      "IDX files, and is " DEFAULT_FOLDER " by default.\n"
+	      "With the options, each of the three is started by hand, on any host, with the same\n"
+	      "secret in the file that STAGE_SECRET_FILE names.\n",
 	      out);
 	return status;
 }
 
 int main(int argc, char **argv)
 {
-	const char *folder = argc > 1 ? argv[1] : DEFAULT_FOLDER;
+	const char *role = argc > 2 && argv[1][0] == '-' ? argv[1] : "";
+	const char *endpoint = *role ? argv[2] : NULL;
+	int first = *role ? 3 : 1, ret;
+	const char *folder = argc > first ? argv[first] : DEFAULT_FOLDER;
 	struct stage_ctx *ctx;
-	int ret;
 
 	if (strcmp(folder, "--help") == 0 || strcmp(folder, "-h") == 0)
 		return usage(stdout, 0);
-	if (argc > 2 || folder[0] == '-' || !folder[0])
+	if (argc > first + 1 || folder[0] == '-' || !folder[0])
+		return usage(stderr, 2);
+	if (strcmp(role, "--images") == 0 || strcmp(role, "--labels") == 0)
+		producer_run(endpoint, folder, strcmp(role, "--images") == 0 ? IMAGE : LABEL);
+	if (*role && (strcmp(role, "--listen") != 0 || argc > first))
 		return usage(stderr, 2);
 
 	/* With no endpoint, this process hosts. The flag keeps Ctrl-Z and fg from ending a wait. */
-	if (failed(stage_open(NULL, STAGE_OPTS(stage_open_opts, .flags = STAGE_OPEN_RESTART),
-			      &ctx)))
+	if (failed(stage_open(
+		    NULL,
+		    STAGE_OPTS(stage_open_opts, .flags = STAGE_OPEN_RESTART, .listen = endpoint),
+		    &ctx)))
 		return 1;
 	ret = run(ctx, folder);
 	stage_close(ctx); /* with its maps and its ring */

@@ -172,20 +172,23 @@ static void put_set(struct producer *p, enum set set)
 	check(p, stage_finish(p->maps[set]));
 }
 
+/* With a @ready_fd it is the consumer's child. Otherwise it may have been started first, and waits.
+ */
 __attribute__((noreturn)) static void produce(const char *endpoint, const char *folder,
 					      enum field field, int ready_fd)
 {
+	uint32_t flags = STAGE_OPEN_RESTART | (ready_fd < 0 ? STAGE_OPEN_WAIT : 0);
 	struct producer producer = { .field = field }, *p = &producer;
 
 	/* A dead consumer ends any wait in libstage, but not a read of a file that is stuck. */
-	prctl(PR_SET_PDEATHSIG, SIGKILL);
-	check(p, stage_open(endpoint, STAGE_OPTS(stage_open_opts, .flags = STAGE_OPEN_RESTART),
-			    &p->ctx));
+	if (ready_fd >= 0)
+		prctl(PR_SET_PDEATHSIG, SIGKILL);
+	check(p, stage_open(endpoint, STAGE_OPTS(stage_open_opts, .flags = flags), &p->ctx));
 	for (enum set set = 0; set < NR_SETS; set++)
 		check(p, stage_map_open(p->ctx, set_names[set], NULL,
-					STAGE_OPTS(stage_opts, .flags = STAGE_WATCHED),
+					STAGE_OPTS(stage_opts, .flags = STAGE_WATCHED | STAGE_WAIT),
 					&p->maps[set]));
-	if (write(ready_fd, "", 1) != 1)
+	if (ready_fd >= 0 && write(ready_fd, "", 1) != 1)
 		_exit(1);
 
 	check(p, stage_ring_new(p->ctx, 2 * BATCH, &p->ring));
@@ -195,6 +198,11 @@ __attribute__((noreturn)) static void produce(const char *endpoint, const char *
 	put_set(p, TEST);
 	stage_close(p->ctx);
 	_exit(0);
+}
+
+void producer_run(const char *endpoint, const char *folder, enum field field)
+{
+	produce(endpoint, folder, field, -1);
 }
 
 /* STAGE_WATCHED reports a death once the maps are open. Until then, a pipe does. */

@@ -28,5 +28,8 @@ static const char *const field_names[NR_FIELDS] = { "image", "label" };
  * once the server watches it, or -1 after printing why it did not get that far.
  */
 pid_t producer_start(const char *endpoint, const char *folder, enum field field);
+/* Becomes that producer, for a consumer that may be on another host, and ends with its status. */
+__attribute__((noreturn)) void producer_run(const char *endpoint, const char *folder,
+					    enum field field);
 
 #endif

@@ -54,6 +54,13 @@ const char *client_endpoint(void)
 	return endpoint ?: inherited && *inherited ? inherited : "default";
 }
 
+bool is_remote(const char *text)
+{
+	struct stage_device_name name;
+
+	return strstr(text, "://") || (text[0] == '/' && !stage_device_name_parse(text, &name));
+}
+
 void client_add_host_opts(struct stage_open_opts *opts)
 {
 	opts->secret_file = secret_file;
@@ -116,7 +123,7 @@ int client_connect(struct stage_ctx **ctxp)
 	watchdog_start(wait_to_appear);
 	ret = watchdog_stop(stage_open(client_endpoint(), &opts, &connection));
 	*ctxp = connection;
-	if (ret == -ECONNREFUSED && !strchr(client_endpoint(), ':'))
+	if (ret == -ECONNREFUSED && !is_remote(client_endpoint()))
 		return failure("%s; 'stagectl servers' lists yours", stage_last_error());
 	return check(ret);
 }

@@ -9,6 +9,8 @@ extern const struct option_def client_options[];   /* with --timeout and --wait 
 extern const struct option_def parking_options[];  /* --no-wait */
 
 const char *client_endpoint(void);
+/* Whether an endpoint is an address or a task, and so on another host. */
+bool is_remote(const char *text);
 /* Sets those that concern other hosts. */
 void client_add_host_opts(struct stage_open_opts *opts);
 

@@ -18,11 +18,19 @@ static void add_if_known(struct table *table, int number)
 	table_give(table, number < 0 ? format("-") : format("%d", number));
 }
 
+/* Other tasks' devices come last. */
+static size_t count_own(const struct snapshot *snapshot)
+{
+	size_t nr = 0;
+
+	while (nr < snapshot->nr_devices && !snapshot->devices[nr].endpoint[0])
+		nr++;
+	return nr;
+}
+
 static int show_devices(const struct snapshot *snapshot)
 {
-	/* Other tasks' devices come last. */
-	bool in_cluster =
-		snapshot->nr_devices && snapshot->devices[snapshot->nr_devices - 1].endpoint[0];
+	bool in_cluster = count_own(snapshot) < snapshot->nr_devices;
 	struct table table;
 
 	table_init(&table, in_cluster ? "DEVICE >PRIORITY >MEMORY >NUMA >ID >CUDA UUID WHERE" :
@@ -150,6 +158,24 @@ static int name_own_card(const struct stage_device_spec *spec, stage_device_text
 	return status;
 }
 
+static int check_task(const struct snapshot *snapshot, const struct stage_device_spec *spec,
+		      const struct stage_device_name *server)
+{
+	struct stage_device_name wanted = spec->name, other;
+
+	wanted.type[0] = '\0';
+	wanted.id = STAGE_DEVICE_ANY;
+	if (stage_device_name_is_specification(&wanted, server))
+		return STATUS_DONE;
+	for (size_t i = count_own(snapshot); i < snapshot->nr_devices; i++)
+		if (!stage_device_name_parse(snapshot->devices[i].name, &other) &&
+		    stage_device_name_is_specification(&wanted, &other))
+			return failure(
+				"that is a device of another task: ask /job:%s/task:%d, which is %s",
+				other.job, other.task, snapshot->devices[i].endpoint);
+	return STATUS_DONE;
+}
+
 static int resolve_among(const struct snapshot *snapshot, const char *device,
 			 const struct stage_device_spec *spec)
 {
@@ -158,15 +184,17 @@ static int resolve_among(const struct snapshot *snapshot, const char *device,
 	stage_device_text card = "";
 	int status = check(stage_device_set_new(&set));
 
-	for (size_t i = 0; i < snapshot->nr_devices && !status; i++)
+	for (size_t i = 0; i < count_own(snapshot) && !status; i++)
 		status = add_device(set, &snapshot->devices[i], &server);
 	server.type[0] = '\0';
 	server.id = STAGE_DEVICE_ANY;
 	if (!status)
 		print_merge(spec, &server);
-	if (!status && spec->by == STAGE_DEVICE_BY_ORDINAL && snapshot->nr_devices > 1)
+	if (!status && spec->by == STAGE_DEVICE_BY_ORDINAL && count_own(snapshot) > 1 &&
+	    !is_remote(client_endpoint()))
 		status = name_own_card(spec, card);
 	fflush(stdout);
+	status = status ?: check_task(snapshot, spec, &server);
 	status = status ?: place(set, *card ? card : device, &server);
 	stage_device_set_free(set);
 	return status;
@@ -182,7 +210,11 @@ static int resolve(char **operands)
 
 	if (status)
 		return status;
-	parts = strcmp(spec.name.type, "CPU") == 0 ? SNAPSHOT_CPU : SNAPSHOT_DEVICES;
+	/* Listing past the CPU starts CUDA, so it is spared where no GPU or other task is meant. */
+	parts = strcmp(spec.name.type, "CPU") == 0 && !spec.name.job[0] &&
+				spec.name.task == STAGE_DEVICE_ANY ?
+			SNAPSHOT_CPU :
+			SNAPSHOT_DEVICES;
 	status = check(ASK(snapshot_take(&snapshot, ctx, parts)));
 	status = status ?: resolve_among(&snapshot, operands[0], &spec);
 	snapshot_free(&snapshot);

@@ -96,9 +96,9 @@ int snapshot_take(struct snapshot *snapshot, struct stage_ctx *ctx, unsigned int
 		snapshot_free(snapshot);
 		return ret;
 	}
-	/* This program is a client with one ring. */
+	/* This program is a client with one ring, and a gateway keeps another for it. */
 	snapshot->server.clients--;
-	snapshot->server.rings--;
+	snapshot->server.rings -= 1 + is_remote(stage_endpoint(ctx));
 	merge_holders(snapshot);
 	if (snapshot->maps)
 		qsort(snapshot->maps, snapshot->nr_maps, sizeof(*snapshot->maps), compare_maps);

@@ -1,0 +1,26 @@
+EXTRA_DIST += tests/net/common.sh
+
+if HAVE_NET
+check_LTLIBRARIES += tests/net/libpair.la
+tests_net_libpair_la_SOURCES = tests/net/pair.c tests/net/pair.h tools/bench/hosts-pair.c
+tests_net_libpair_la_CPPFLAGS = $(TEST_CPPFLAGS)
+PAIR_LDADD = tests/net/libpair.la $(LDADD)
+
+C_TESTS += tests/net/test-deaths tests/net/test-holding tests/net/test-loading \
+	tests/net/test-refusals tests/net/test-remote
+tests_net_test_deaths_LDADD = $(PAIR_LDADD)
+tests_net_test_holding_LDADD = $(PAIR_LDADD)
+tests_net_test_loading_LDADD = $(PAIR_LDADD)
+tests_net_test_refusals_LDADD = libstage/libnet.la $(PAIR_LDADD)
+tests_net_test_remote_LDADD = $(PAIR_LDADD)
+tests/net/test-refusals.o: AM_CPPFLAGS := $(TEST_CPPFLAGS) $(NET_CFLAGS)
+SH_TESTS += tests/net/test-cluster.sh tests/net/test-programs.sh
+
+if HAVE_CUDA
+C_TESTS += tests/net/test-gpu
+tests_net_test_gpu_LDADD = tests/net/libpair.la $(GPU_LIBS)
+tests_net_test_gpu_LDFLAGS = \
+	-Wl,--no-as-needed,--disable-new-dtags,-rpath,'$$ORIGIN/../gpu/standin'
+tests/net/test-gpu.o: AM_CPPFLAGS := $(TEST_CPPFLAGS) $(CUDA_CFLAGS)
+endif
+endif

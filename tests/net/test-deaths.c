@@ -1,0 +1,242 @@
+/* Processes that die, and links that are cut, in the middle of things. */
+#include <dirent.h>
+#include <signal.h>
+#include <stdio.h>
+#include <unistd.h>
+
+#include "../../tools/bench/hosts-pair.h"
+#include "net/pair.h"
+
+#define HOST  (self->pair.host)
+#define LARGE (64 * MIB)
+
+FIXTURE(death)
+{
+	struct pair pair;
+	uint64_t timeout;
+};
+
+FIXTURE_SETUP(death)
+{
+	pair_begin(_metadata, &self->pair);
+	self->timeout = scaled(STAGE_SEC);
+}
+
+FIXTURE_TEARDOWN(death)
+{
+	pair_end(_metadata, &self->pair);
+}
+
+static int count_entries(TH_CASE, const char *folder)
+{
+	DIR *dir = opendir(folder);
+	int nr = 0;
+
+	ASSERT_TRUE(dir);
+	while (dir && readdir(dir))
+		nr++;
+	if (dir)
+		closedir(dir);
+	return nr;
+}
+
+#define NR_FDS()     count_entries(_metadata, "/proc/self/fd")
+#define NR_THREADS() count_entries(_metadata, "/proc/self/task")
+
+TEST_F(death, producer_halfway_through_a_put)
+{
+	struct pair *pair = &self->pair;
+	struct stage_tuple *tuple;
+	struct stage_map *map;
+	int gate, fds, threads;
+	char wanted[128];
+	pid_t pid = pair_fork_far(_metadata, pair, &gate);
+
+	if (!pid) {
+		pair->ctx = pair_connect(_metadata, pair, NULL);
+		ASSERT_OK(stage_map_open(pair->ctx, "m", NULL, OPTS(.flags = STAGE_WATCHED), &map));
+		/* At this rate the put cannot end before the kill, however late that comes. */
+		if (pair->far >= 0)
+			pair_throttle("8mbit", 4 * MIB);
+		bytes_put(map, 1, pair->far >= 0 ? LARGE : 8 * LARGE, NULL);
+		pause();
+	}
+	pair_host(_metadata, pair, NULL);
+	map = BYTES(HOST, "m");
+	fds = NR_FDS();
+	threads = NR_THREADS();
+	pair_invite(_metadata, pair, gate);
+	WAIT_UNTIL(pool_stats(_metadata, HOST).resident >= 2 * MIB);
+	child_kill(_metadata, pid);
+
+	snprintf(wanted, sizeof(wanted), "process %d on %s", pid, pair->far_address);
+	EXPECT_ERROR(-EOWNERDEAD, wanted, stage_pop(map, 1, NULL, &tuple));
+	EXPECT_EQ(0, map_stats(_metadata, map).puts);
+	EXPECT_EQ(0, stage_size(map) + stage_incomplete_size(map));
+	WAIT_UNTIL(server_stats(_metadata, HOST).clients == 1);
+	EXPECT_EQ(0, pool_stats(_metadata, HOST).in_use);
+	EXPECT_EQ(0, pool_stats(_metadata, HOST).cached);
+	WAIT_UNTIL(NR_FDS() == fds && NR_THREADS() == threads);
+}
+
+TEST_F(death, producer_that_is_held_back)
+{
+	struct pair *pair = &self->pair;
+	struct stage_map *map;
+	int gate;
+	pid_t pid = pair_fork_far(_metadata, pair, &gate);
+
+	if (!pid) {
+		struct stage_ring *ring =
+			ring_new(_metadata, pair->ctx = pair_connect(_metadata, pair, NULL), 32);
+
+		map = BYTES(pair->ctx, "m", .capacity = 1);
+		for (int64_t key = 0; key < 16; key++)
+			bytes_queue(_metadata, ring, map, key, MIB, false, NULL);
+		EXPECT_CQE(ring, 0, 0);
+		EXPECT_EQ(1, stage_size(map));
+		pair_invite(_metadata, pair, gate);
+		pause();
+	}
+	pair_host(_metadata, pair, NULL);
+	map = BYTES(HOST, "m", .capacity = 1);
+	pair_invite(_metadata, pair, gate);
+	ASSERT_LT(0, read(gate, pair->url, sizeof(pair->url)));
+	child_kill(_metadata, pid);
+	WAIT_UNTIL(server_stats(_metadata, HOST).clients == 1);
+	bytes_pop(_metadata, map, 0, MIB);
+	EXPECT_EQ(0, stage_size(map));
+	EXPECT_EQ(0, pool_stats(_metadata, HOST).in_use);
+}
+
+TEST_F(death, orderly_close_is_none)
+{
+	struct stage_map *map, *remote;
+	struct stage_tuple *tuple;
+	struct stage_ctx *ctx;
+
+	pair_host(_metadata, &self->pair, NULL);
+	map = BYTES(HOST, "m");
+	ctx = pair_connect(_metadata, &self->pair, NULL);
+	ASSERT_OK(stage_map_open(ctx, "m", NULL, OPTS(.flags = STAGE_WATCHED), &remote));
+	ASSERT_OK(bytes_put(remote, 1, 8, NULL));
+	ASSERT_OK(stage_lease(remote, 1, NULL, &tuple));
+	stage_tuple_release(tuple);
+	stage_close(ctx);
+	/* By the time that it returns, the server has taken the lease back. */
+	EXPECT_EQ(0, map_stats(_metadata, map).leased_keys);
+	EXPECT_EQ(-EAGAIN, stage_pop(map, 2, NOWAIT, &tuple));
+}
+
+/* Holds a lease of key 1 and waits for key 2, until the link ends. Reports when that was. */
+static void consume_until_cut(TH_CASE, FIXTURE_DATA(death) *self, int gate)
+{
+	struct stage_ctx *ctx =
+		pair_connect(_metadata, &self->pair,
+			     OPEN(.peer_timeout = self->timeout, .flags = STAGE_OPEN_RESTART));
+	struct stage_tuple *leased, *tuple;
+	struct stage_map *map;
+	uint64_t ended;
+
+	ASSERT_OK(stage_map_open(ctx, "m", NULL, OPTS(.flags = STAGE_WATCHED), &map));
+	ASSERT_OK(stage_lease(map, 1, NULL, &leased));
+	EXPECT_ERROR(-ECONNRESET, "has been silent", stage_pop(map, 2, NULL, &tuple));
+	ended = stage_deadline(0);
+	EXPECT_EQ(-ECONNRESET, stage_ack(map, leased->token));
+	stage_close(ctx);
+	bytes_expect(_metadata, &leased->tensors[0], MIB, 1);
+	ASSERT_EQ((ssize_t)sizeof(ended), write(gate, &ended, sizeof(ended)));
+	child_exit();
+}
+
+/* Returns once the child's wait is parked. */
+static struct stage_map *start_consumer(TH_CASE, FIXTURE_DATA(death) *self, pid_t *pid, int *gate)
+{
+	struct stage_map *map;
+
+	*pid = pair_fork_far(_metadata, &self->pair, gate);
+	if (!*pid)
+		consume_until_cut(_metadata, self, *gate);
+	pair_host(_metadata, &self->pair, OPEN(.peer_timeout = self->timeout));
+	map = BYTES(HOST, "m");
+	ASSERT_OK(bytes_put(map, 1, MIB, NULL));
+	pair_invite(_metadata, &self->pair, *gate);
+	WAIT_UNTIL(map_stats(_metadata, map).parked_reads);
+	return map;
+}
+
+/* The deadline allows for a busy machine, and is still far short of the default timeout. */
+static void expect_lease_offered_again(TH_CASE, struct stage_map *map, uint64_t timeout)
+{
+	struct stage_tuple *tuple;
+
+	EXPECT_EQ(-EOWNERDEAD,
+		  stage_pop(map, 3, OPTS(.deadline = stage_deadline(4 * timeout)), &tuple));
+	ASSERT_OK(stage_lease(map, 1, NOWAIT, &tuple));
+	EXPECT_EQ(2, tuple->deliveries);
+	bytes_expect(_metadata, &tuple->tensors[0], MIB, 1);
+	stage_tuple_release(tuple);
+}
+
+TEST_F(death, cut_link)
+{
+	uint64_t cut, ended;
+	struct stage_map *map;
+	pid_t pid;
+	int gate;
+
+	if (self->pair.far < 0)
+		SKIP(return, "loopback cannot be cut");
+	map = start_consumer(_metadata, self, &pid, &gate);
+	pair_cut();
+	cut = stage_deadline(0);
+	expect_lease_offered_again(_metadata, map, self->timeout);
+	TH_LOG("the server's wait ended after %.0f ms",
+	       (double)(stage_deadline(0) - cut) / STAGE_MSEC);
+	ASSERT_EQ((ssize_t)sizeof(ended), read(gate, &ended, sizeof(ended)));
+	TH_LOG("the client's wait ended after %.0f ms", (double)(ended - cut) / STAGE_MSEC);
+	child_wait(_metadata, pid);
+	WAIT_UNTIL(server_stats(_metadata, HOST).clients == 1);
+}
+
+TEST_F(death, stopped_consumer_is_told_why_it_was_given_up)
+{
+	pid_t pid;
+	int gate;
+	struct stage_map *map = start_consumer(_metadata, self, &pid, &gate);
+
+	ASSERT_EQ(0, kill(pid, SIGSTOP));
+	expect_lease_offered_again(_metadata, map, self->timeout);
+	ASSERT_EQ(0, kill(pid, SIGCONT));
+	child_wait(_metadata, pid);
+}
+
+TEST_F(death, server_in_the_middle_of_a_stream)
+{
+	struct pair *pair = &self->pair;
+	const struct stage_cqe *cqe;
+	struct stage_ring *ring;
+	struct stage_map *map;
+	int ret;
+
+	pair_host_far(_metadata, pair, NULL);
+	pair->ctx = pair_connect(_metadata, pair, NULL);
+	ring = ring_new(_metadata, pair->ctx, 64);
+	map = BYTES(pair->ctx, "m");
+	for (int64_t key = 0; key < 16; key++) {
+		bytes_queue(_metadata, ring, map, key, 2 * MIB, false, NULL);
+		ASSERT_OK(stage_prep_pop(ring_sqe(_metadata, ring, key), map, 2 * key, NULL));
+	}
+	EXPECT_CQE(ring, 0, 0);
+	child_kill(_metadata, pair->server);
+	pair->server = 0;
+	for (; !(ret = stage_ring_wait_cqe(ring, 0, &cqe)); stage_ring_cqe_seen(ring)) {
+		struct stage_tensor tensor;
+
+		if (cqe->opcode == STAGE_OP_POP && stage_cqe_view(ring, cqe, &tensor, 1) == 1)
+			bytes_expect(_metadata, &tensor, 2 * MIB, cqe->key);
+	}
+	EXPECT_EQ(-ECONNRESET, ret);
+}
+
+TEST_HARNESS_MAIN

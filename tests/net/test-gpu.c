@@ -1,0 +1,75 @@
+/* GPU maps from another host, on the stand-in driver. */
+#include "gpu/gpu-rig.h"
+#include "net/pair.h"
+
+FIXTURE(gpu)
+{
+	struct pair pair;
+	struct stage_map *local, *remote;
+};
+
+FIXTURE_SETUP(gpu)
+{
+	pair_begin(_metadata, &self->pair);
+	cuda_begin();
+	pair_host(_metadata, &self->pair, NULL);
+	self->pair.ctx = pair_connect(_metadata, &self->pair, NULL);
+	self->remote = WORDS(self->pair.ctx, "m", .device = "cuda:0");
+	self->local = WORDS(self->pair.host, "m");
+}
+
+FIXTURE_TEARDOWN(gpu)
+{
+	copies_resume();
+	pair_end(_metadata, &self->pair);
+	cuda_end(_metadata);
+}
+
+TEST_F(gpu, puts_reach_the_card_and_reads_need_host_copies)
+{
+	static const size_t sizes[] = { INLINE_WORDS, BOUNCED_WORDS, PINNED_WORDS };
+
+	for (int64_t key = 0; key < 3; key++) {
+		struct stage_tuple *tuple;
+
+		ASSERT_OK(words_put(self->remote, key, sizes[key], NULL));
+		ASSERT_OK(stage_get(self->local, key, NULL, &tuple));
+		EXPECT_EQ(STAGE_ON_CUDA, tuple->tensors[0].device_type);
+		words_expect(_metadata, &tuple->tensors[0], sizes[key], key);
+		stage_tuple_release(tuple);
+
+		EXPECT_ERROR(-ENODEV, "STAGE_TO_HOST", stage_pop(self->remote, key, NULL, &tuple));
+		tuple = words_pop(_metadata, self->remote, key, sizes[key], TO_HOST);
+		EXPECT_EQ(0, tuple->tensors[0].device_type);
+		stage_tuple_release(tuple);
+	}
+}
+
+TEST_F(gpu, tensor_on_a_card_travels_through_the_host)
+{
+	const struct stage_tensor tensor = {
+		.data = (void *)(uintptr_t)side_words(_metadata, 0, PINNED_WORDS, 5),
+		STAGE_SHAPE(PINNED_WORDS),
+		.dtype = STAGE_UINT32,
+		.device_type = STAGE_ON_CUDA,
+		.stream = side_stream(_metadata, 0),
+	};
+
+	ASSERT_OK(stage_put(self->remote, 5, &tensor, 1, NULL));
+	stage_tuple_release(words_pop(_metadata, self->local, 5, PINNED_WORDS, NULL));
+}
+
+TEST_F(gpu, cancel_is_too_late_for_a_copy)
+{
+	struct stage_ring *ring = ring_new(_metadata, self->pair.ctx, 4);
+
+	NEEDS_STANDIN();
+	copies_hold();
+	words_submit(_metadata, ring, self->remote, 1, PINNED_WORDS, NULL);
+	ASSERT_OK(stage_ring_cancel(ring, 1, 2));
+	EXPECT_CQE(ring, 2, -ENOENT);
+	copies_resume();
+	EXPECT_CQE(ring, 1, 0);
+}
+
+TEST_HARNESS_MAIN

@@ -1,0 +1,151 @@
+/* A full map holds a remote producer back, and its payloads stay with it. */
+#include "net/pair.h"
+
+#define NR   48
+#define SIZE (MIB / 2)
+/* The map's two keys and the gateway's window, with a little for records. */
+#define BOUND (2 * SIZE + 4 * MIB + SIZE)
+
+FIXTURE(full)
+{
+	struct pair pair;
+	struct stage_map *local, *remote;
+	struct stage_ring *ring;
+};
+
+FIXTURE_SETUP(full)
+{
+	pair_begin(_metadata, &self->pair);
+	pair_host(_metadata, &self->pair, NULL);
+	self->pair.ctx = pair_connect(_metadata, &self->pair, NULL);
+	self->local = BYTES(self->pair.host, "m", .capacity = 2);
+	self->remote = BYTES(self->pair.ctx, "m", .capacity = 2);
+	self->ring = ring_new(_metadata, self->pair.ctx, 2 * NR);
+}
+
+/* Whatever became of the puts, all memory comes back. */
+FIXTURE_TEARDOWN(full)
+{
+	stage_close(self->pair.ctx);
+	self->pair.ctx = NULL;
+	stage_clear(self->local);
+	WAIT_UNTIL(!pool_stats(_metadata, self->pair.host).in_use);
+	pair_end(_metadata, &self->pair);
+}
+
+/* Puts keys 0 to NR - 1, of which two fit. A request behind them shows that all have been judged.
+ */
+static void flood(TH_CASE, FIXTURE_DATA(full) *self, bool any_key, const struct stage_opts *opts)
+{
+	for (int64_t key = 0; key < NR; key++)
+		bytes_queue(_metadata, self->ring, self->remote, key, SIZE, any_key, opts);
+	EXPECT_CQE(self->ring, 0, 0);
+	EXPECT_CQE(self->ring, 1, 0);
+	EXPECT_EQ(2, stage_size(self->remote));
+	EXPECT_GE(BOUND, pool_stats(_metadata, self->pair.host).in_use);
+}
+
+#define FLOOD(any_key, opts) flood(_metadata, self, any_key, opts)
+
+/* In any order. */
+static void expect_all(TH_CASE, struct stage_ring *ring, int nr, int res)
+{
+	while (nr--)
+		EXPECT_EQ(res, ring_reap(_metadata, ring).res);
+}
+
+TEST_F(full, server_stays_small_and_the_order_holds)
+{
+	FLOOD(true, NULL);
+	/* Even a put that needs no memory waits its turn. */
+	bytes_queue(_metadata, self->ring, self->remote, NR, 8, true, NULL);
+	ASSERT_OK(stage_ring_submit(self->ring));
+	for (int64_t key = 0; key <= NR; key++) {
+		struct stage_tuple *tuple;
+
+		ASSERT_OK(stage_popitem(self->local, NULL, &tuple));
+		bytes_expect(_metadata, &tuple->tensors[0], key < NR ? SIZE : 8, key);
+		stage_tuple_release(tuple);
+		EXPECT_GE(BOUND + 4 * MIB, pool_stats(_metadata, self->pair.host).in_use);
+	}
+	expect_all(_metadata, self->ring, NR - 1, 0);
+}
+
+TEST_F(full, other_requests_pass)
+{
+	struct stage_map *other = BYTES(self->pair.ctx, "other");
+
+	FLOOD(false, NULL);
+	ASSERT_OK(bytes_put(other, 1, 8 * MIB, NULL));
+	bytes_pop(_metadata, other, 1, 8 * MIB);
+	EXPECT_EQ(-EAGAIN, bytes_put(self->remote, NR, SIZE, NOWAIT));
+	bytes_pop(_metadata, self->remote, 0, SIZE);
+	EXPECT_CQE(self->ring, 2, 0);
+}
+
+TEST_F(full, demand_reaches_a_held_put_and_no_other)
+{
+	FLOOD(false, NULL);
+	bytes_pop(_metadata, self->local, NR - 1, SIZE);
+	EXPECT_CQE(self->ring, NR - 1, 0);
+	bytes_pop(_metadata, self->remote, NR - 5, SIZE);
+	EXPECT_CQE(self->ring, NR - 5, 0);
+	EXPECT_EQ(-ETIMEDOUT,
+		  stage_pop(self->local, 999, OPTS(.deadline = stage_deadline(60 * STAGE_MSEC)),
+			    &(struct stage_tuple *){ NULL }));
+	EXPECT_GE(BOUND, pool_stats(_metadata, self->pair.host).in_use);
+}
+
+TEST_F(full, cancel_reaches_held_puts)
+{
+	struct stage_cqe cqe;
+
+	FLOOD(false, NULL);
+	ASSERT_OK(stage_ring_cancel(self->ring, NR - 2, 100));
+	EXPECT_CQE(self->ring, NR - 2, -ECANCELED);
+	EXPECT_CQE(self->ring, 100, 1);
+	ASSERT_OK(stage_ring_cancel_all(self->ring, 101));
+	expect_all(_metadata, self->ring, NR - 3, -ECANCELED);
+	cqe = ring_reap(_metadata, self->ring);
+	EXPECT_EQ(101, cqe.user_data);
+	EXPECT_EQ(NR - 3, cqe.res);
+
+	/* The payloads that never moved have not put the link out of step. */
+	ASSERT_OK(stage_clear(self->remote));
+	ASSERT_OK(bytes_put(self->remote, 7, SIZE, NULL));
+	bytes_pop(_metadata, self->local, 7, SIZE);
+}
+
+TEST_F(full, deadline_reaches_held_puts)
+{
+	FLOOD(false, NULL);
+	EXPECT_ERROR(-ETIMEDOUT, "map \"m\"",
+		     bytes_put(self->remote, NR, SIZE,
+			       OPTS(.deadline = stage_deadline(20 * STAGE_MSEC))));
+	EXPECT_EQ(-ETIMEDOUT, bytes_put(self->remote, NR, 5000, OPTS(.deadline = 1)));
+}
+
+TEST_F(full, own_finish_admits_held_puts)
+{
+	FLOOD(false, NULL);
+	ASSERT_OK(stage_finish(self->remote));
+	expect_all(_metadata, self->ring, NR - 2, 0);
+	EXPECT_EQ(NR, stage_size(self->local));
+}
+
+TEST_F(full, abort_fails_held_puts)
+{
+	FLOOD(false, NULL);
+	ASSERT_OK(stage_abort(self->local, "enough"));
+	expect_all(_metadata, self->ring, NR - 2, -ECONNABORTED);
+}
+
+TEST_F(full, closing_the_handle_cancels_held_puts)
+{
+	FLOOD(false, NULL);
+	stage_map_close(self->remote);
+	expect_all(_metadata, self->ring, NR - 2, -ECANCELED);
+	EXPECT_EQ(2, stage_size(self->local));
+}
+
+TEST_HARNESS_MAIN
