@@ -209,7 +209,14 @@ class Map:
 
     def _read(self, op: int, key: int | None, indices: Indices, options: ReadOptions) -> Any:
         """Return a `Lease` for a lease, and otherwise the key and the values."""
-        link = self._open()
+        # The common cases of `_open` and `unpack` are spelled out, to save their calls.
+        link = self._link
+        if (
+            link is None
+            or link.connection.process is not Process.current
+            or link.connection.unconfirmed
+        ):
+            link = self._open()
         if indices is None and not options:
             terms, order = _PLAIN_TERMS, None
         else:
@@ -221,6 +228,8 @@ class Map:
             result = outcomes[0]
             if op == _LEASE:
                 return self._lease_of(link, result)
+            if order is None and not result[3]:
+                return result[0], self._schema.whole(result[2])
             return result[0], self._schema.unpack(result, order)
         except BaseException:
             self._rescue(op, link, outcomes)

@@ -83,7 +83,7 @@ class Schema:
             for _, _, shape in fields
         )
         self.all_fields = (1 << len(fields)) - 1
-        self._whole = tuple_type(tuple(range(len(fields))), self.names)
+        self.whole = tuple_type(tuple(range(len(fields))), self.names)
         self._labels = tuple(
             f'field "{name}" of {self._map}' if name else f"field {index} of {self._map}"
             for index, name in enumerate(self.names)
@@ -143,8 +143,8 @@ class Schema:
         """Give a read's tensors their Python form."""
         _, mask, tensors, raw, _, _ = result
         if mask == self.all_fields and order is None and not raw:
-            return self._whole(tensors)
-        values = dict(zip([i for i in self._whole.indices if mask >> i & 1], tensors, strict=True))
+            return self.whole(tensors)
+        values = dict(zip([i for i in self.whole.indices if mask >> i & 1], tensors, strict=True))
         indices = tuple(order or values)
         made = tuple_type(indices, tuple([self.names[index] for index in indices]))
         return made([self._finish(index, values[index]) for index in indices])
