@@ -197,5 +197,6 @@ def test_a_pytorch_that_lacks_a_private_part(monkeypatch):
 
 
 def test_a_pending_conjugation_is_not_lost():
-    (batch,) = DataLoader([torch.tensor([1 + 2j]).conj()], batch_size=None, num_workers=1)
-    assert batch.tolist() == [1 - 2j]
+    z = torch.tensor([1 + 2j]).conj()
+    batches = DataLoader([z, z.imag], batch_size=None, num_workers=1)
+    assert [batch.tolist() for batch in batches] == [[1 - 2j], [-2]]
