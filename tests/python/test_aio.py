@@ -109,7 +109,9 @@ def test_random_cancels_lose_and_repeat_nothing(numbers):
             task = asyncio.create_task(numbers.popitem())
             for _ in range(chance.randrange(5)):
                 await asyncio.sleep(0)
-            task.cancel()
+            # Not always, or a server that is slow to answer would never get a tuple through.
+            if chance.randrange(3):
+                task.cancel()
             try:
                 seen.append((await task)[0])
             except asyncio.CancelledError:
