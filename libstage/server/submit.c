@@ -83,9 +83,6 @@ static bool tail_is_sane(struct server_ring *ring, uint32_t tail)
 	return tail - ring->cq_head <= slots && tail - ring->sq_head <= slots;
 }
 
-/* So that a client can prepare its next batch while the rest of this one is served. */
-#define PUBLISH_EVERY 64
-
 /* True if the next request is a put that would only be parked. A hint: it may be changing. */
 static bool defer_next(const struct server_ring *ring)
 {
@@ -115,8 +112,11 @@ static bool start_until(struct server_ring *ring, uint32_t stop, bool until_full
 
 static void start_requests(struct server_ring *ring, uint32_t end, bool until_full)
 {
-	while (end - ring->sq_head > PUBLISH_EVERY) {
-		if (!start_until(ring, ring->sq_head + PUBLISH_EVERY, until_full))
+	/* A quarter of the ring at a time, so that its client can refill that during the rest. */
+	uint32_t step = min_u64(max_u64(ring->entries / 4, 8), 64);
+
+	while (end - ring->sq_head > step) {
+		if (!start_until(ring, ring->sq_head + step, until_full))
 			return;
 		cq_publish(ring);
 	}
