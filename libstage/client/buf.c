@@ -154,7 +154,10 @@ void buf_free(struct stage_buf *buf)
 
 void stage_buf_release(struct stage_buf *buf)
 {
-	if (!buf || ctx_inherited(buf->ctx) || add_fetch(&buf->refs, -1))
+	if (!buf || ctx_inherited(buf->ctx))
+		return;
+	/* As in block_put(). */
+	if (load_acquire(&buf->refs) != 1 && add_fetch(&buf->refs, -1))
 		return;
 	if (unlikely(buf->streams))
 		buf_release_after_streams(buf);

@@ -14,6 +14,8 @@
 #define MIN_ZONE_SIZE (64 << 20)
 /* Discarding this much takes a few milliseconds, during which no other request is served. */
 #define MAX_PIECE (16 << 20)
+/* Spares do not count as free, so there must not be much of them. */
+#define MAX_SPARE_BYTES (8 << 20)
 
 uint64_t pool_default_limit(void)
 {
@@ -44,10 +46,23 @@ int pool_init(struct pool *pool, uint64_t limit, struct recycler *records)
 	return ret;
 }
 
+static void give_to_heap(struct pool *pool, struct buffer *buffer)
+{
+	heap_give(&buffer->zone->heap, buffer->extent, EXTENT_WARM);
+	recycler_free(pool->records, buffer, sizeof(*buffer));
+}
+
+static void drop_spares(struct pool *pool)
+{
+	while (pool->spares.nr)
+		give_to_heap(pool, pool->spares.buffers[--pool->spares.nr]);
+}
+
 void pool_destroy(struct pool *pool)
 {
 	if (!pool->shm.base)
 		return;
+	drop_spares(pool);
 	heap_destroy(&pool->zones[ZONE_SMALL].heap);
 	heap_destroy(&pool->zones[ZONE_LARGE].heap);
 	shm_unmap(&pool->shm);
@@ -95,39 +110,49 @@ static int take_extent(struct pool_zone *zone, uint64_t size, struct extent **ex
 	return heap_take(&zone->heap, EXTENT_COLD, size, extentp);
 }
 
+static int carve_buffer(struct pool *pool, uint64_t size, struct buffer **bufferp)
+{
+	struct pool_zone *zone = &pool->zones[size < pool->page ? ZONE_SMALL : ZONE_LARGE];
+	struct buffer *buffer = recycler_alloc(pool->records, sizeof(*buffer));
+	struct extent *extent;
+	int ret = buffer ? take_extent(zone, size, &extent) : fail_nomem();
+
+	if (!ret) {
+		*buffer = (struct buffer){ extent->offset, size, 0, extent, zone };
+		*bufferp = buffer;
+	} else if (buffer) {
+		recycler_free(pool->records, buffer, sizeof(*buffer));
+	}
+	return ret;
+}
+
 int pool_alloc(struct pool *pool, uint64_t size, struct buffer **bufferp)
 {
-	struct pool_zone *zone;
-	struct extent *extent;
-	struct buffer *buffer;
-	int ret;
+	struct pool_spares *spares = &pool->spares;
+	int ret = 0;
 
 	size = pool_rounded_size(pool, size);
-	zone = &pool->zones[size < pool->page ? ZONE_SMALL : ZONE_LARGE];
 	if (!pool_charge(pool, size))
 		return -ENOSPC;
-	buffer = recycler_alloc(pool->records, sizeof(*buffer));
-	if (!buffer) {
-		ret = fail_nomem();
-		goto err_uncharge;
+	if (size != spares->size)
+		drop_spares(pool);
+	spares->size = size;
+	if (spares->nr)
+		*bufferp = spares->buffers[--spares->nr];
+	else
+		ret = carve_buffer(pool, size, bufferp);
+	if (unlikely(ret)) {
+		pool_uncharge(pool, size);
+		return ret;
 	}
-	ret = take_extent(zone, size, &extent);
-	if (ret)
-		goto err_free;
-	*buffer = (struct buffer){ extent->offset, size, 1, extent, zone };
+	(*bufferp)->refs = 1;
 	pool->nr_buffers++;
-	*bufferp = buffer;
 	return 0;
-
-err_free:
-	recycler_free(pool->records, buffer, sizeof(*buffer));
-err_uncharge:
-	pool_uncharge(pool, size);
-	return ret;
 }
 
 void buffer_free(struct buffer *buffer)
 {
+	struct pool_spares *spares;
 	struct pool *pool;
 
 	if (unlikely(!buffer->zone)) {
@@ -138,10 +163,14 @@ void buffer_free(struct buffer *buffer)
 		return;
 	}
 	pool = buffer->zone->pool;
-	heap_give(&buffer->zone->heap, buffer->extent, EXTENT_WARM);
+	spares = &pool->spares;
 	pool_uncharge(pool, buffer->size);
 	pool->nr_buffers--;
-	recycler_free(pool->records, buffer, sizeof(*buffer));
+	if (buffer->size == spares->size && spares->nr < ARRAY_SIZE(spares->buffers) &&
+	    (spares->nr + 1) * spares->size <= MAX_SPARE_BYTES)
+		spares->buffers[spares->nr++] = buffer;
+	else
+		give_to_heap(pool, buffer);
 }
 
 uint64_t pool_resident(const struct pool *pool)
@@ -153,6 +182,7 @@ uint64_t pool_resident(const struct pool *pool)
 
 void pool_age(struct pool *pool)
 {
+	drop_spares(pool);
 	for (size_t i = 0; i < ARRAY_SIZE(pool->zones); i++) {
 		struct pool_zone *zone = &pool->zones[i];
 

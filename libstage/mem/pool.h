@@ -33,6 +33,13 @@ struct pool_zone {
 	uint64_t surplus;    /* warm bytes to give back */
 };
 
+/* Buffers of the size that was last asked for, freed and not yet merged with their neighbours. */
+struct pool_spares {
+	uint64_t size;
+	unsigned int nr;
+	struct buffer *buffers[128];
+};
+
 struct pool {
 	struct shm shm;
 	int fd;
@@ -45,6 +52,7 @@ struct pool {
 	bool pinned;
 	struct recycler *records;
 	struct pool_zone zones[2];
+	struct pool_spares spares;
 };
 
 /* Half of the machine's memory, or of the cgroup's limit if that is less. */
