@@ -106,6 +106,8 @@ LIBSTAGE_SOURCES = \
 	libstage/core/list.h \
 	libstage/core/opts.c \
 	libstage/core/opts.h \
+	libstage/core/per_thread.c \
+	libstage/core/per_thread.h \
 	libstage/core/placement.c \
 	libstage/core/rank_queue.c \
 	libstage/core/rank_queue.h \

@@ -4,22 +4,23 @@
 #include <stdio.h>
 #include <string.h>
 
-static __thread char message[STAGE_MAX_MESSAGE + 1];
+#include "core/per_thread.h"
 
 const char *stage_last_error(void)
 {
-	return message;
+	return per_thread()->message;
 }
 
 static __printf(2, 0) void format_message(int err, const char *fmt, va_list args)
 {
-	char text[sizeof(message)], cause[128];
+	char text[STAGE_MAX_MESSAGE + 1], cause[128];
 	int saved_errno = errno;
+	char *message = per_thread()->message;
 
 	/* Formatted aside, because an argument may be the old message. */
 	vsnprintf(text, sizeof(text), fmt, args);
 	if (err)
-		snprintf(message, sizeof(message), "%s: %s", text,
+		snprintf(message, sizeof(text), "%s: %s", text,
 			 strerror_r(err, cause, sizeof(cause)));
 	else
 		memcpy(message, text, strlen(text) + 1);

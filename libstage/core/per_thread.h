@@ -1,0 +1,15 @@
+/* All that the library keeps for each thread. */
+#ifndef CORE_PER_THREAD_H
+#define CORE_PER_THREAD_H
+
+#include <stage/base.h>
+
+struct per_thread {
+	int max_parallelism;
+	bool inside_job;
+	char message[STAGE_MAX_MESSAGE + 1];
+};
+
+struct per_thread *per_thread(void);
+
+#endif
