@@ -1,6 +1,10 @@
 # One non-recursive build. Each folder adds to these variables in its own Makefile.inc.
 
-ACLOCAL_AMFLAGS = -I build-aux/m4
+ACLOCAL_AMFLAGS = -I m4
+
+# CUDA is not required, since no distribution's main archive has it.
+AM_DISTCHECK_CONFIGURE_FLAGS = --enable-werror --with-zlib --with-jansson --with-ncurses \
+	--with-fuse --with-net --with-python
 
 AM_CPPFLAGS = -include $(top_builddir)/config.h -I$(top_srcdir)/uapi \
 	-I$(top_srcdir)/libstage/include

@@ -9,7 +9,7 @@ else
 libstage_libinternal_la_SOURCES += $(LIBSTAGE_NO_CUDA_SOURCES)
 endif
 libstage_libinternal_la_CPPFLAGS = $(INTERNAL_CPPFLAGS) $(CUDA_CFLAGS)
-libstage_libinternal_la_CFLAGS = $(AM_CFLAGS) $(TUNING_CFLAGS) -fvisibility=hidden
+libstage_libinternal_la_CFLAGS = $(AM_CFLAGS) $(TUNING_CFLAGS) $(TLS_CFLAGS) -fvisibility=hidden
 libstage_libinternal_la_LIBADD = $(URING_LIBS)
 
 lib_LTLIBRARIES = libstage/libstage.la
@@ -38,3 +38,9 @@ include_HEADERS = libstage/include/stage.h
 stageincludedir = $(includedir)/stage
 stageinclude_HEADERS = $(LIBSTAGE_SUBHEADERS)
 pkgconfig_DATA = libstage/libstage.pc
+
+# Automake leaves folders behind. These two are ours alone.
+uninstall-hook:
+	for folder in '$(DESTDIR)$(stageincludedir)' '$(DESTDIR)$(pkglibdir)'; do \
+		test ! -d "$$folder" || rmdir --ignore-fail-on-non-empty "$$folder"; \
+	done
