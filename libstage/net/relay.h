@@ -17,7 +17,7 @@
 #include "net/link.h"
 
 /* Payload bytes that are on their way at once, and that one handle may have parked. */
-#define WINDOW (4 << 20)
+#define WINDOW (8 << 20)
 
 struct relay_ring {
 	struct list link;

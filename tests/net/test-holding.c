@@ -4,7 +4,7 @@
 #define NR   48
 #define SIZE (MIB / 2)
 /* The map's two keys and the gateway's window, with a little for records. */
-#define BOUND (2 * SIZE + 4 * MIB + SIZE)
+#define BOUND (2 * SIZE + 8 * MIB + SIZE)
 
 FIXTURE(full)
 {
@@ -66,7 +66,7 @@ TEST_F(full, server_stays_small_and_the_order_holds)
 		ASSERT_OK(stage_popitem(self->local, NULL, &tuple));
 		bytes_expect(_metadata, &tuple->tensors[0], key < NR ? SIZE : 8, key);
 		stage_tuple_release(tuple);
-		EXPECT_GE(BOUND + 4 * MIB, pool_stats(_metadata, self->pair.host).in_use);
+		EXPECT_GE(BOUND + 2 * SIZE, pool_stats(_metadata, self->pair.host).in_use);
 	}
 	expect_all(_metadata, self->ring, NR - 1, 0);
 }

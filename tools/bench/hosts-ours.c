@@ -10,6 +10,9 @@
 #include "hosts-pair.h"
 #include "hosts.h"
 
+/* Puts in flight: enough that the link has more to send while this thread is being woken. */
+#define DEPTH 16
+
 struct invitation {
 	char endpoint[STAGE_MAX_ENDPOINT + 1];
 	char secret_file[64];

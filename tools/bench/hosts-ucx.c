@@ -1,10 +1,16 @@
-/* Bare tagged messages, with receives posted ahead and both ends polling without a pause. */
+/*
+ * Bare tagged messages, with receives posted ahead and both ends polling without a pause. UCX has
+ * its own settings, unless UCX_* variables give others.
+ */
 #include <err.h>
 #include <stdlib.h>
 #include <ucp/api/ucp.h>
 #include <unistd.h>
 
 #include "hosts.h"
+
+/* Messages in flight. More are no faster, and only take more of the cache. */
+#define DEPTH 4
 
 struct end {
 	ucp_context_h context;

@@ -6,8 +6,6 @@
 #include <stage.h>
 
 #define PAYLOAD (1 << 20)
-/* Payloads in flight. Each has a buffer at the sender, filled once and stamped for each use. */
-#define DEPTH 4
 
 struct side {
 	const char *name;
@@ -18,6 +16,7 @@ struct side {
 
 extern const struct side our_side, ucx_side;
 
+/* Each payload in flight has a buffer at the sender, filled once and stamped for each use. */
 void payload_fill(void *payload);
 void payload_stamp(void *payload, uint64_t number);
 
