@@ -3,7 +3,6 @@
  * works through the pieces too, and then waits only for workers that are already inside. So a job
  * never waits for a worker to become free, and cannot deadlock on one.
  */
-#include <limits.h>
 #include <pthread.h>
 #include <signal.h>
 #include <stage/threads.h>
@@ -15,6 +14,7 @@
 #include "core/device_cpus.h"
 #include "core/error.h"
 #include "core/list.h"
+#include "core/per_thread.h"
 
 /* More than one, so that the others can make up for a thread that is late or slow. */
 #define PIECES_PER_THREAD 4
@@ -48,9 +48,6 @@ struct stage_thread_pool {
 	int nr_workers;
 	pthread_t workers[];
 };
-
-static __thread int max_parallelism = INT_MAX;
-static __thread bool inside_job;
 
 int stage_thread_pool_new(int size, struct stage_thread_pool **poolp)
 {
@@ -107,22 +104,24 @@ int stage_thread_pool_size(const struct stage_thread_pool *pool)
 
 int stage_set_max_parallelism(int limit)
 {
-	int previous = max_parallelism;
+	int previous = per_thread()->max_parallelism;
 
-	max_parallelism = limit;
+	per_thread()->max_parallelism = limit;
 	return previous;
 }
 
 int stage_thread_pool_parallelism(const struct stage_thread_pool *pool)
 {
-	if (max_parallelism <= 1 || inside_job || is_inherited(pool))
+	const struct per_thread *own = per_thread();
+
+	if (own->max_parallelism <= 1 || own->inside_job || is_inherited(pool))
 		return 1;
-	return (int)min_u64(max_parallelism, pool->size);
+	return (int)min_u64(own->max_parallelism, pool->size);
 }
 
 static void run_pieces(struct job *job)
 {
-	inside_job = true;
+	per_thread()->inside_job = true;
 	for (;;) {
 		/* Relaxed, because the pool's lock publishes the job and its results. */
 		size_t piece = atomic_fetch_add_explicit(&job->next_piece, 1, memory_order_relaxed);
@@ -132,7 +131,7 @@ static void run_pieces(struct job *job)
 			break;
 		job->fn(begin, begin + min_u64(job->piece_len, job->count - begin), job->arg);
 	}
-	inside_job = false;
+	per_thread()->inside_job = false;
 }
 
 /* Sleeps until there is a seat and takes it. Returns NULL when the pool ends. */
