@@ -453,7 +453,7 @@ STAGE_API int stage_gpu_ids_lookup(struct stage_gpu_ids *ids, int id);
  * stage_gpu_ids_reset() - Forget every id.
  * @ids: The map.
  *
- * Return: 0, or -EBUSY while a map on a GPU relies on it.
+ * Return: 0.
  */
 STAGE_API int stage_gpu_ids_reset(struct stage_gpu_ids *ids);
 
