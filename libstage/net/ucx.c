@@ -88,11 +88,31 @@ static void *open_library(struct ucx *ucx)
 	return handle;
 }
 
+/*
+ * A copy has a C library of its own, which shares the cache of thread stacks with the program's. To
+ * reuse a stack it would free the last thread's TLS, with the wrong allocator. So its threads ask
+ * for more than any in that cache has: more than the program's, and than an ancestor's copy.
+ */
+static int avoid_cached_stacks(const struct ucx *ucx)
+{
+	size_t usual = 0;
+	pthread_attr_t attr;
+	int err;
+
+	pthread_attr_init(&attr);
+	pthread_attr_getstacksize(&attr, &usual);
+	err = pthread_attr_setstacksize(&attr, usual + ((64UL + ucx->generation) << 20)) ?:
+		      ucx->pthread_setattr_default_np(&attr);
+	pthread_attr_destroy(&attr);
+	return err ? fail(-EIO, "cannot choose the stacks of UCX's threads") : 0;
+}
+
 static int load(void)
 {
 	struct ucx *ucx = ucx_new();
 	bool whole = true;
 	void *handle;
+	int ret;
 
 	if (!ucx)
 		return fail_nomem();
@@ -104,13 +124,11 @@ static int load(void)
 		return fail(-EPROTONOSUPPORT, "cannot load UCX: %s", dlerror());
 #define FIND(name) whole = whole && (ucx->name = dlsym(handle, #name));
 	UCX_CALLS(FIND)
-	return whole ? 0 : fail(-EPROTONOSUPPORT, "this UCX is too old: %s", dlerror());
-}
-
-static bool is_usable(const struct ucx *ucx)
-{
-	/* The last of its calls to be found. */
-	return ucx && ucx->generation == *lib->fork_generation && ucx->uselocale;
+	if (!whole)
+		return fail(-EPROTONOSUPPORT, "this UCX is too old: %s", dlerror());
+	ret = ucx->is_copy ? avoid_cached_stacks(ucx) : 0;
+	ucx->usable = !ret;
+	return ret;
 }
 
 int ucx_load(const struct ucx **ucxp)
@@ -118,7 +136,8 @@ int ucx_load(const struct ucx **ucxp)
 	int ret;
 
 	lock_loading();
-	ret = is_usable(current) ? 0 : load();
+	ret = current && current->usable && current->generation == *lib->fork_generation ? 0 :
+											   load();
 	*ucxp = current;
 	store_release(&loading, 0);
 	return ret;

@@ -15,14 +15,14 @@
 	X(ucp_worker_release_address) X(ucp_worker_get_efd) X(ucp_worker_arm) \
 	X(ucp_worker_progress) X(ucp_ep_create) X(ucp_ep_close_nbx) \
 	X(ucp_tag_send_nbx) X(ucp_tag_recv_nbx) X(ucp_request_check_status) X(ucp_request_free) \
-	X(ucp_request_cancel) X(ucs_status_string) X(uselocale)
+	X(ucp_request_cancel) X(ucs_status_string) X(pthread_setattr_default_np) X(uselocale)
 /* clang-format on */
 
 struct ucx {
 #define UCX_MEMBER(name) typeof(name) *(name);
 	UCX_CALLS(UCX_MEMBER)
 	unsigned int generation; /* of the process that loaded it */
-	bool is_copy;
+	bool is_copy, usable;
 	struct ucx *previous; /* none is ever freed */
 	char *environment[];  /* which it started with, and may still point to */
 };

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 
-from trees import SOURCE
+from trees import BUILD, SOURCE
 
 BORROWED = [pytest.importorskip(name) for name in ("numpy", "hatchling", "pip")]
 
@@ -17,7 +17,14 @@ pytestmark = pytest.mark.skipif(not shutil.which("git"), reason="git is missing"
 
 # Unoptimised, to be quick. Nothing is fetched, so the build's tools come from this Python.
 ENVIRONMENT = {**os.environ, "PYTHONPATH": "", "CFLAGS": "-O0"}
+ENVIRONMENT.update(STAGE_NET_MODULE="", UCX_TLS="tcp", UCX_NET_DEVICES="lo")
 OFFLINE = ["--quiet", "--no-index", "--no-deps", "--no-build-isolation", "--no-cache-dir"]
+OVER_THE_NETWORK = """
+import libstage
+with libstage.open("ucx://127.0.0.1:0", listen=True, secret_file="secret") as host:
+    with libstage.open(host.endpoint, secret_file="secret") as guest:
+        print(guest.stats()["clients"])
+"""
 
 
 def run(*command, cwd):
@@ -59,3 +66,8 @@ def test_the_example_runs_on_a_wheel_built_from_a_git_url(checkout, tmp_path):
     assert (package / "py.typed").exists() and (package / "_core.pyi").exists()
     exported = run("nm", "-Dj", "--defined-only", "_core.abi3.so", cwd=package)
     assert exported.split() == ["PyInit__core"]
+
+    # The module beside the extension is found, if the build had what it needs.
+    (tmp_path / "secret").write_text(os.urandom(16).hex())
+    if (BUILD / "libstage/.libs/libstage-net.so").exists():
+        assert run(python, "-c", OVER_THE_NETWORK, cwd=tmp_path) == "2\n"

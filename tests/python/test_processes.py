@@ -120,8 +120,9 @@ def test_100000_rounds_leak_nothing(session):
 
 
 NET_MODULE = BUILD / "libstage/.libs/libstage-net.so"
+LOOPBACK = {"UCX_TLS": "tcp", "UCX_NET_DEVICES": "lo"}
 OVER_THE_NETWORK = """
-import asyncio, pickle, sys
+import asyncio, multiprocessing, pickle, sys
 import numpy as np
 import libstage, libstage.aio
 
@@ -132,6 +133,10 @@ with libstage.open(listen="ucx://127.0.0.1:0", secret_file=sys.argv[1]) as host:
         remote.put(1, [np.arange(5000), 7])
         (y,) = asyncio.run(libstage.aio.Map(remote).pop(1, [1]))
         print(y, remote.pop(1, [0])[0].sum(), local.size())
+        child = multiprocessing.get_context("fork").Process(target=remote.put, args=(2, [8, 9]))
+        child.start()
+        print(*remote.pop(2), repr(guest.devices()[0]["endpoint"]))
+        child.join()
         remote.session.close()
 """
 
@@ -143,7 +148,7 @@ def test_over_the_network(tmp_path):
     secret.write_text(os.urandom(16).hex())
     output = subprocess.check_output(
         [sys.executable, "-c", OVER_THE_NETWORK, secret],
-        env={**os.environ, "STAGE_NET_MODULE": str(NET_MODULE)},
+        env={**os.environ, **LOOPBACK, "STAGE_NET_MODULE": str(NET_MODULE)},
         timeout=PATIENCE,
     )
-    assert output == b"7 12497500 0\n"
+    assert output == b"7 12497500 0\n8 9 ''\n"

@@ -67,9 +67,9 @@ static PyObject *device_record(const struct stage_device_stats *s)
 	stage_device_text uuid;
 
 	stage_device_uuid_print(s->uuid, uuid);
-	return Py_BuildValue("{sN sLsLsL sK sz}", TEXT(name), SIGNED(priority), SIGNED(numa_node),
-			     SIGNED(cuda_ordinal), COUNT(memory), "uuid",
-			     s->cuda_ordinal < 0 ? NULL : uuid);
+	return Py_BuildValue("{sN sLsLsL sK sz sN}", TEXT(name), SIGNED(priority),
+			     SIGNED(numa_node), SIGNED(cuda_ordinal), COUNT(memory), "uuid",
+			     s->cuda_ordinal < 0 ? NULL : uuid, TEXT(endpoint));
 }
 
 static PyObject *server_record(const struct stage_server_stats *s)

@@ -206,7 +206,10 @@ class Session:
         return self._connection().context.records(_core.STAT_WAIT)
 
     def devices(self) -> list[dict[str, Any]]:
-        """List the server's devices, the CPU first. This makes it look for GPUs."""
+        """List the server's devices, the CPU first. This makes it look for GPUs.
+
+        In a cluster, other tasks' CPUs follow, each with the `endpoint` of its task.
+        """
         return self._connection().context.records(_core.STAT_DEVICE)
 
     def close(self) -> None:
