@@ -20,7 +20,7 @@ struct transport {
 	void (*kick)(struct stage_ring *ring);
 	/* Optional: in its place when the caller is about to wait. */
 	void (*kick_to_wait)(struct stage_ring *ring);
-	/* Optional: called on each turn of a spin, and once after it or before any sleep. */
+	/* Optional: called on each turn of a spin, and before any sleep and after the wait. */
 	void (*assist)(struct stage_ring *ring);
 	void (*leave)(struct stage_ring *ring, bool to_sleep);
 	/* Optional, around a sleep: as server_listen() and server_end_listening(). */

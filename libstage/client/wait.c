@@ -62,8 +62,6 @@ static uint32_t spin_for(struct stage_ring *ring, uint32_t nr, uint64_t deadline
 		if (!ready && ring->cq_tail != tail && deadline_passed(deadline))
 			break;
 	} while (!ready && spin_again(&ring->spin));
-	if (ready && transport->leave)
-		transport->leave(ring, false);
 	return ready;
 }
 
@@ -137,6 +135,17 @@ static int sleep_for(struct stage_ring *ring, uint32_t nr, uint64_t deadline)
 	return (int)ring_ready(ring);
 }
 
+static int wait_for(struct stage_ring *ring, uint32_t nr, uint64_t deadline)
+{
+	const struct transport *transport = ring->ctx->transport;
+	int ret = (int)spin_for(ring, nr, deadline) ?: sleep_for(ring, nr, deadline);
+
+	/* Even after a spin that failed: the completion may have come before any sleep did. */
+	if (transport->leave)
+		transport->leave(ring, false);
+	return ret;
+}
+
 int stage_ring_submit_and_wait(struct stage_ring *ring, unsigned int nr, uint64_t deadline)
 {
 	int ret = ring_submit(ring, nr && !deadline_passed(deadline));
@@ -146,8 +155,7 @@ int stage_ring_submit_and_wait(struct stage_ring *ring, unsigned int nr, uint64_
 	nr = min_u64(nr, stage_ring_in_flight(ring));
 	if (!nr)
 		return (int)ring_ready(ring);
-	ret = (int)(enough(ring, nr) ?: spin_for(ring, nr, deadline));
-	return ret ?: sleep_for(ring, nr, deadline);
+	return (int)enough(ring, nr) ?: wait_for(ring, nr, deadline);
 }
 
 int stage_ring_wait_cqe(struct stage_ring *ring, uint64_t deadline, const struct stage_cqe **cqep)

@@ -13,6 +13,9 @@
  *
  * Waking the server's thread so that it wakes the host would double the latency. So one sleeping
  * thread of the host, the listener, arms the rings with the host's bell, and wakes in its place.
+ *
+ * A signal handler can hold a thread of the host up at any of this. The server's thread notices a
+ * ring that has waited for a whole tick, and takes over.
  */
 #include "server/ring.h"
 
@@ -27,6 +30,8 @@
  * leaves a batch for a full map in its ring, for up to this long, since it may be about to pop.
  */
 #define LONGEST_DEFERRAL (2000 * USEC)
+/* And however steadily the host pops, the cancels and deadlines behind those puts must be seen. */
+#define LONGEST_LAP (10000 * USEC)
 /* How long the server's thread polls before it looks at its sockets and deadlines. */
 #define POLL_SLICE (200 * USEC)
 
@@ -52,40 +57,32 @@ void poll_forget_ring(struct server_ring *ring)
 	store_relaxed(&polling->nr_rings, polling->nr_rings - 1);
 }
 
-void poll_forget_idle(struct server *server)
+static bool is_overdue(const struct lap *lap, uint64_t now)
 {
-	struct server_ring *ring, *next;
+	return lap->left &&
+	       (now - lap->moved >= LONGEST_DEFERRAL || now - lap->began >= LONGEST_LAP);
+}
 
-	list_for_each_safe(ring, next, &server->polling.rings, polled_link) {
-		if (ring->submitted != ring->submitted_at_tick) {
-			ring->submitted_at_tick = ring->submitted;
-			continue;
-		}
-		if (ring->armed != SERVER_ASLEEP)
-			announce_sleep(&ring->mem.header->server_asleep);
-		ring->armed = SERVER_ASLEEP;
-		if (ring_has_work(ring))
-			server->polling.wanted = true;
-		else
-			poll_forget_ring(ring);
-	}
+static void advance_lap(struct lap *lap, uint32_t started, uint32_t left, uint64_t now)
+{
+	if (started >= lap->left)
+		*lap = (struct lap){ left, now, now };
+	else if (started)
+		*lap = (struct lap){ lap->left - started, lap->began, now };
 }
 
 /* True if it left requests behind. */
 static bool serve_remote(struct server_ring *ring, bool may_defer)
 {
-	uint64_t now = server_now(ring->server), before = ring->submitted;
-	uint32_t left = 0;
+	uint64_t now = server_now(ring->server);
+	uint32_t head = ring->sq_head, left = 0;
 
-	if (ring->deferred_since && now - ring->deferred_since >= LONGEST_DEFERRAL)
-		may_defer = false;
 	if (ring_has_work(ring)) {
-		/* New work shows that its client was alive at the last look, not that it still is.
-		 */
+		/* New work shows that its client was alive at the last look, but not since. */
 		ring->conn->seen_alive = max_u64(ring->conn->seen_alive, ring->drained_at);
-		left = ring_serve(ring, FAIR_SHARE, may_defer);
+		left = ring_serve(ring, FAIR_SHARE, may_defer && !is_overdue(&ring->lap, now));
+		advance_lap(&ring->lap, ring->sq_head - head, left, now);
 	}
-	ring->deferred_since = left && ring->submitted == before ? ring->deferred_since ?: now : 0;
 	if (!left)
 		ring->drained_at = now;
 	return left;
@@ -135,6 +132,40 @@ static bool arm_rings(struct server *server)
 	list_for_each(ring, &server->polling.rings, polled_link)
 		left_over |= serve_remote(ring, false);
 	return left_over;
+}
+
+static void take_over(struct server *server)
+{
+	struct polling *polling = &server->polling;
+
+	polling->listener = NULL;
+	store_relaxed(&polling->assistant, NULL);
+	/* At once, or the next listener would take rings that have rung for armed. */
+	poll_rings(server, false);
+	polling->wanted = true;
+	server->wake_thread = true;
+}
+
+void poll_tick(struct server *server)
+{
+	struct server_ring *ring, *next;
+	bool neglected = false;
+
+	list_for_each_safe(ring, next, &server->polling.rings, polled_link) {
+		if (ring->submitted != ring->submitted_at_tick) {
+			ring->submitted_at_tick = ring->submitted;
+			continue;
+		}
+		if (ring->armed != SERVER_ASLEEP)
+			announce_sleep(&ring->mem.header->server_asleep);
+		ring->armed = SERVER_ASLEEP;
+		if (ring_has_work(ring))
+			neglected = true;
+		else
+			poll_forget_ring(ring);
+	}
+	if (neglected)
+		take_over(server);
 }
 
 static void note_visit(struct polling *polling)
@@ -233,8 +264,7 @@ int server_listen(struct server_ring *ring)
 	listens = !polling->listener && !polling->assistant;
 	if (listens) {
 		polling->listener = ring;
-		/* Before the rings are armed, or this could swallow the very byte that they ask
-		 * for. */
+		/* Before the rings are armed, or this could swallow the byte that they ask for. */
 		doorbell_drain(server->host_bell[0]);
 	}
 	hand_back(server, true);
@@ -250,7 +280,8 @@ void server_end_listening(struct server_ring *ring)
 
 	server_lock(server);
 	tail = ring->cq_tail;
-	polling->listener = NULL;
+	if (polling->listener == ring)
+		polling->listener = NULL;
 	note_visit(polling);
 	/* Traffic that is not for this thread is the server's thread's, which will spin on it. */
 	if (poll_rings(server, false) && ring->cq_tail == tail) {

@@ -63,6 +63,12 @@ struct request {
 	};
 };
 
+/* The requests that one look left in a ring, until the last of them has been started. */
+struct lap {
+	uint32_t left;
+	uint64_t began, moved;
+};
+
 struct server_ring {
 	struct ring_mem mem;
 	struct conn *conn;
@@ -77,8 +83,7 @@ struct server_ring {
 	uint32_t sq_warmed;	 /* the requests before it have been through warm_keys() */
 	uint32_t announced_tail; /* the last that a sleeping client would have been woken for */
 	bool stopped;		 /* its completions are discarded */
-	uint8_t armed; /* what server_asleep is, unless the doorbell that cleared it is on its way
-			*/
+	uint8_t armed;		 /* as server_asleep, unless a doorbell is on its way */
 	struct arg_fifo cq_args;
 
 	struct request *requests; /* one for each slot, so starting a request cannot fail */
@@ -90,8 +95,8 @@ struct server_ring {
 	struct list unpublished_link, polled_link, conn_link;
 	uint64_t submitted, completed, errors, wakeups, doorbells;
 	uint64_t submitted_at_tick;
-	uint64_t drained_at;	 /* all that was submitted before this time has been started */
-	uint64_t deferred_since; /* or 0 */
+	uint64_t drained_at; /* all that was submitted before this time has been started */
+	struct lap lap;
 	uint32_t id, entries;
 
 	uint32_t refs; /* atomic: a doorbell is rung after the lock is given up */

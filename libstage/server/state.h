@@ -132,7 +132,8 @@ void offer_take(struct server *server);
 /* poll.c. Only poll_on_thread() is called without the lock. It returns a deadline to wait for. */
 void poll_ring_rang(struct server_ring *ring);
 void poll_forget_ring(struct server_ring *ring);
-void poll_forget_idle(struct server *server);
+/* Forgets the rings that have been idle since the last call. */
+void poll_tick(struct server *server);
 uint64_t poll_on_thread(struct server *server);
 /* Gives up the lock after a request of the host's. */
 void server_end_visit(struct server *server);

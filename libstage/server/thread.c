@@ -31,7 +31,7 @@ static void tick(struct server *server)
 	if (aged)
 		pool_age(&server->pool);
 	gpus_tick(server->gpus);
-	poll_forget_idle(server);
+	poll_tick(server);
 	accept_resume(server);
 	server->next_tick = server_now(server) + TICK;
 }

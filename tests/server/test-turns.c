@@ -1,6 +1,11 @@
 /* Whichever thread runs the engine, and whatever it puts off, every request is served. */
 #include <pthread.h>
+#include <sched.h>
+#include <sys/syscall.h>
+#include <unistd.h>
 
+#include "client/ring.h"
+#include "server/ring.h"
 #include "support/rig.h"
 
 #define BATCH 128
@@ -108,6 +113,81 @@ TEST_F(turns, a_busy_host_parks_a_deferred_batch_in_the_end)
 	stage_close(producer.ctx);
 }
 
+/* Each pop lets one more put in, so the batch never stands still for long. */
+TEST_F(turns, a_slow_steady_host_does_not_hold_up_what_is_behind_a_batch)
+{
+	struct stage_ctx *ctx = rig_connect(_metadata, &self->rig);
+	struct stage_map *map = NUMBERS(self->rig.ctx, "m", .capacity = 1);
+	struct stage_map *far = NUMBERS(ctx, "m", .capacity = 1);
+	struct stage_ring *ring = ring_new(_metadata, ctx, BATCH + 1);
+
+	for (int round = 0; round < 10; round++) {
+		uint64_t next_pop = 0;
+		int popped = 0, cancelled = -1;
+
+		for (int key = 0; key < BATCH; key++)
+			ASSERT_OK(stage_prep_put(ring_sqe(_metadata, ring, 0), far, key, &NUMBER(0),
+						 1, NULL));
+		ASSERT_OK(stage_ring_cancel_all(ring, 1));
+		ASSERT_OK(stage_ring_submit(ring));
+		while (stage_ring_in_flight(ring)) {
+			const struct stage_cqe *cqe = stage_ring_peek_cqe(ring);
+
+			if (cqe) {
+				cancelled = cqe->user_data ? cqe->res : cancelled;
+				stage_ring_cqe_seen(ring);
+			}
+			if (stage_size(map) && deadline_passed(next_pop ?: 1)) {
+				number_pop(_metadata, map, popped++, NULL);
+				next_pop = stage_deadline(STAGE_MSEC / 2);
+			}
+		}
+		/* No more than twenty pops fit in one lap. */
+		ASSERT_LT(BATCH / 2, cancelled);
+		ASSERT_OK(stage_clear(map));
+	}
+	stage_close(ctx);
+}
+
+/* While it is set, this thread's next yield lasts past @deadline, and puts key 0 at its end. */
+static __thread struct {
+	struct stage_map *map;
+	uint64_t deadline;
+} long_yield;
+
+int sched_yield(void)
+{
+	struct stage_map *map = long_yield.map;
+
+	if (!map)
+		return (int)syscall(SYS_sched_yield);
+	long_yield.map = NULL;
+	WAIT_UNTIL(deadline_passed(long_yield.deadline));
+	return stage_put(map, 0, &NUMBER(0), 1, NULL);
+}
+
+TEST_F(turns, a_wait_that_ends_between_its_spin_and_its_sleep_hands_the_rings_back)
+{
+	struct stage_ctx *ctx = rig_connect(_metadata, &self->rig);
+	struct stage_map *map = NUMBERS(self->rig.ctx, "m"), *far = NUMBERS(ctx, "m");
+	struct stage_ring *ring = ring_new(_metadata, self->rig.ctx, 1);
+	struct server *server = self->rig.ctx->conn->server;
+
+	for (int round = 0; round < 5; round++) {
+		ASSERT_OK(stage_prep_pop(ring_sqe(_metadata, ring, 0), map, 0, NULL));
+		do {
+			/* Only then is there a ring to assist with. */
+			ASSERT_EQ(0, stage_size(far));
+			ring->spin = (struct spin){ .crowded = true };
+			long_yield.map = map;
+			long_yield.deadline = stage_deadline(5 * STAGE_MSEC);
+		} while (stage_ring_submit_and_wait(ring, 1, long_yield.deadline) == -ETIMEDOUT);
+		EXPECT_NULL(load_relaxed(&server->polling.assistant));
+		EXPECT_CQE(ring, 0, 0);
+	}
+	stage_close(ctx);
+}
+
 static void *sleep_on_other_map(void *arg)
 {
 	const struct producer *sleeper = arg;
@@ -144,6 +224,44 @@ TEST(others_are_served_while_a_thread_of_the_host_sleeps_and_wakes)
 	pthread_join(sleeper.thread, NULL);
 	stage_close(ctx);
 	rig_close(_metadata, &rig);
+}
+
+/* Without a takeover, each of these calls would wait for two or three ticks. */
+static void put_many(TH_CASE, struct stage_map *map)
+{
+	for (int64_t key = 0; key < 1000; key++)
+		ASSERT_OK(stage_put(map, key, &NUMBER(0), 1, NULL));
+}
+
+/* This thread stops halfway through a wait, as one does in a signal handler. */
+TEST_F(turns, others_are_served_while_the_listener_is_held_up)
+{
+	struct server_ring *ring = ring_new(_metadata, self->rig.ctx, 1)->server_ring;
+	struct stage_ctx *ctx = rig_connect(_metadata, &self->rig);
+	struct stage_map *map = NUMBERS(ctx, "m");
+
+	while (server_listen(ring) < 0)
+		ASSERT_EQ(0, stage_size(map));
+	put_many(_metadata, map);
+	server_end_listening(ring);
+	EXPECT_EQ(1000, stage_size(map));
+	stage_close(ctx);
+}
+
+TEST_F(turns, others_are_served_while_the_assistant_is_held_up)
+{
+	struct server_ring *ring = ring_new(_metadata, self->rig.ctx, 1)->server_ring;
+	struct stage_ctx *ctx = rig_connect(_metadata, &self->rig);
+	struct stage_map *map = NUMBERS(ctx, "m");
+
+	while (!load_relaxed(&ring->server->polling.assistant)) {
+		ASSERT_EQ(0, stage_size(map));
+		server_assist(ring);
+	}
+	put_many(_metadata, map);
+	server_leave(ring, false);
+	EXPECT_EQ(1000, stage_size(map));
+	stage_close(ctx);
 }
 
 TEST_HARNESS_MAIN
