@@ -33,8 +33,7 @@ void buf_init(struct stage_buf *buf, struct stage_ctx *ctx, uint32_t ref, uint64
 
 void block_put(struct block *block)
 {
-	/* The last user need not announce it. Acquire orders the others' accesses before the free.
-	 */
+	/* The last user need not announce it. Acquire puts others' accesses before the free. */
 	if (load_acquire(&block->users) == 1 || !add_fetch(&block->users, -1))
 		free(block);
 }

@@ -4,7 +4,7 @@
 
 void guest_hang_up(struct stage_ctx *ctx, bool orderly)
 {
-	server_close_guest(ctx->conn, orderly);
+	server_hang_up(ctx->conn, orderly);
 }
 
 void gateway_count_refusal(struct stage_ctx *host, bool admitted)

@@ -108,7 +108,7 @@ static inline int prep_read(struct stage_sqe *sqe, struct stage_map *map, enum s
 }
 
 int prep_on_map(struct stage_sqe *sqe, struct stage_map *map, enum stage_op opcode, uint64_t value);
-/* @opts have been read. With STAGE_WAIT among them, this waits for the memory to copy into. */
+/* @opts have been read. With STAGE_WAIT, tensors in host memory have been through put_gather(). */
 int prep_put(struct stage_sqe *sqe, struct stage_map *map, const int64_t *key,
 	     const struct stage_tensor *tensors, unsigned int nr, const struct stage_opts *opts);
 

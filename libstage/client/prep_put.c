@@ -89,20 +89,9 @@ int put_alloc(struct stage_ctx *ctx, uint64_t size, const struct stage_opts *opt
 			       bufp);
 }
 
-static int copy_to_pool(struct stage_ctx *ctx, const struct stage_tensor *tensor, uint64_t nbytes,
-			const struct stage_opts *opts, struct stage_buf **bufp)
-{
-	int ret = put_alloc(ctx, nbytes, opts, bufp);
-
-	if (!ret)
-		stage_parallel_memcpy(ctx->threads, (*bufp)->data, tensor->data, nbytes);
-	return ret;
-}
-
 /* The record's head is written, but for where the payload is. */
 static int carry_payload(struct stage_ring *ring, struct stage_tensor_record *record,
-			 const struct stage_tensor *tensor, uint64_t nbytes,
-			 const struct stage_opts *opts)
+			 const struct stage_tensor *tensor, uint64_t nbytes)
 {
 	enum carriage carriage = carriage_of(ring->ctx, tensor, nbytes);
 	const char *data = tensor->data;
@@ -120,9 +109,10 @@ static int carry_payload(struct stage_ring *ring, struct stage_tensor_record *re
 	if (carriage == BY_REFERENCE) {
 		buf = stage_buf_ref(tensor->buf);
 	} else {
-		ret = copy_to_pool(ring->ctx, tensor, nbytes, opts, &buf);
+		ret = stage_buf_alloc(ring->ctx, nbytes, NULL, &buf);
 		if (ret)
 			return ret;
+		stage_parallel_memcpy(ring->ctx->threads, buf->data, data, nbytes);
 		data = buf->data;
 	}
 	holds_add(ring, buf);
@@ -133,7 +123,7 @@ static int carry_payload(struct stage_ring *ring, struct stage_tensor_record *re
 
 static int write_records(struct stage_ring *ring, uint64_t fields,
 			 struct stage_tensor_record *record, const struct stage_tensor *tensor,
-			 const uint64_t *nbytes, const struct stage_opts *opts)
+			 const uint64_t *nbytes)
 {
 	for_each_bit(field, fields) {
 		int ret;
@@ -142,7 +132,7 @@ static int write_records(struct stage_ring *ring, uint64_t fields,
 							.nbytes = *nbytes };
 		for (uint32_t dim = 0; dim < tensor->ndim; dim++)
 			record_shape(record)[dim] = tensor->shape[dim];
-		ret = carry_payload(ring, record, tensor++, *nbytes++, opts);
+		ret = carry_payload(ring, record, tensor++, *nbytes++);
 		if (unlikely(ret)) {
 			holds_undo(ring);
 			return ret;
@@ -190,7 +180,7 @@ int prep_settled_put(struct stage_sqe *sqe, struct stage_map *map, const int64_t
 	if (unlikely(!args))
 		return fail(-ENOBUFS,
 			    "the ring's argument area is full: submit what is queued first");
-	ret = write_records(draft_ring(sqe), fields, args, tensors, sizes, opts);
+	ret = write_records(draft_ring(sqe), fields, args, tensors, sizes);
 	if (unlikely(ret))
 		return ret;
 

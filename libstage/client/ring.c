@@ -251,8 +251,7 @@ static inline void advance_head(struct stage_ring *ring)
 	ring->cq_head = head;
 	ring->head_taken = false;
 	ring->room_made = true;
-	/* Pairs with the server's acquire, which precedes its reuse of the CQE and its arguments.
-	 */
+	/* Pairs with the server's acquire, before it reuses the CQE and its arguments. */
 	store_release(&mem->header->cq_head, head);
 }
 

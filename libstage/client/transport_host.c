@@ -60,54 +60,40 @@ static void host_released(struct stage_ctx *ctx)
 
 static void host_close(struct stage_ctx *ctx)
 {
-	server_stop(server_of(ctx->conn));
+	server_hang_up(ctx->conn, true);
 }
 
 static void host_free(struct stage_ctx *ctx)
 {
-	server_free(server_of(ctx->conn));
+	server_free_conn(ctx->conn);
 }
-
-static void guest_close(struct stage_ctx *ctx)
-{
-	server_close_guest(ctx->conn, true);
-}
-
-static void guest_free(struct stage_ctx *ctx)
-{
-	server_free_guest(ctx->conn);
-}
-
-#define CALLING_IN                                                                     \
-	.open_ring = host_open_ring, .close_ring = host_close_ring, .kick = host_kick, \
-	.kick_to_wait = host_kick_to_wait, .assist = host_assist, .leave = host_leave, \
-	.listen = host_listen, .end_listening = host_end_listening, .released = host_released
 
 static const struct transport host_transport = {
-	CALLING_IN,
+	.open_ring = host_open_ring,
+	.close_ring = host_close_ring,
+	.kick = host_kick,
+	.kick_to_wait = host_kick_to_wait,
+	.assist = host_assist,
+	.leave = host_leave,
+	.listen = host_listen,
+	.end_listening = host_end_listening,
+	.released = host_released,
 	.close = host_close,
 	.free = host_free,
-};
-
-static const struct transport guest_transport = {
-	CALLING_IN,
-	.close = guest_close,
-	.free = guest_free,
 };
 
 int stage_adopt(struct stage_ctx *ctx, int sock)
 {
 	int ret = ctx_check(ctx);
 
-	if (!ret && ctx->transport != &host_transport)
+	if (!ret && !ctx_hosts(ctx))
 		ret = fail(-EINVAL, "only the context that hosts a server can give it a client");
 	return ret ?: server_adopt(server_of(ctx->conn), sock);
 }
 
-static int move_in(struct stage_ctx *ctx, const struct transport *transport,
-		   const struct host_memory *memory)
+static int move_in(struct stage_ctx *ctx, const struct host_memory *memory)
 {
-	ctx->transport = transport;
+	ctx->transport = &host_transport;
 	ctx->conn = memory->conn;
 	ctx->pool = memory->pool;
 	ctx->mem = memory->ctx;
@@ -119,13 +105,12 @@ int transport_host(struct stage_ctx *ctx, const struct server_config *config)
 {
 	struct host_memory memory;
 
-	return server_start(config, &memory) ?: move_in(ctx, &host_transport, &memory);
+	return server_start(config, &memory) ?: move_in(ctx, &memory);
 }
 
 int transport_guest(struct stage_ctx *ctx, struct stage_ctx *host, const struct peer *peer)
 {
 	struct host_memory memory;
 
-	return server_add_guest(server_of(host->conn), peer, &memory) ?:
-		       move_in(ctx, &guest_transport, &memory);
+	return server_add_guest(server_of(host->conn), peer, &memory) ?: move_in(ctx, &memory);
 }

@@ -81,8 +81,7 @@ static int exchange_msgs(struct stage_ctx *ctx, const struct question *question,
 	while ((ret = socket_recv(link->sock, reply, sizeof(*reply), fds)) == -EAGAIN)
 		if ((ret = await_socket(ctx, POLLIN, question)))
 			break;
-	/* A server that refuses hangs up at once, and the kernel reports that ahead of the reason.
-	 */
+	/* A server that refuses hangs up at once, which the kernel reports before the reason. */
 	if (ret == -ECONNRESET)
 		ret = socket_recv(link->sock, reply, sizeof(*reply), fds);
 	/* An answer that is not read now would be taken for the next one's. */

@@ -9,8 +9,7 @@
 
 struct controller {
 	const char *name;
-	/* Of the one group in @dir, which is in the unified hierarchy or in the controller's own.
-	 */
+	/* Of the one group in @dir, in the unified hierarchy or in the controller's own. */
 	uint64_t (*limit)(const char *dir, bool unified);
 };
 

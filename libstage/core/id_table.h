@@ -1,5 +1,4 @@
-/* Small reusable numbers, from 1 up, for objects that clients name. Any number is safe to look up.
- */
+/* Small reusable numbers, from 1 up, for objects that clients name. Any is safe to look up. */
 #ifndef CORE_ID_TABLE_H
 #define CORE_ID_TABLE_H
 

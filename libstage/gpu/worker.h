@@ -1,5 +1,4 @@
-/* A thread that runs tasks one at a time, in order, so that their callers need not wait for CUDA.
- */
+/* A thread that runs tasks one at a time, in order, so that callers need not wait for CUDA. */
 #ifndef GPU_WORKER_H
 #define GPU_WORKER_H
 

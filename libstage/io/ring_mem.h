@@ -77,8 +77,7 @@ static inline uint32_t arg_fifo_find(const struct arg_fifo *fifo, uint32_t len)
 	return len < fifo->head ? 0 : ARG_FIFO_FULL;
 }
 
-/* Then it is worth a look at the reader's index, or a large area would be walked from end to end.
- */
+/* Then look at the reader's index, or a large area would be walked from end to end. */
 static inline bool arg_fifo_has_strayed(const struct arg_fifo *fifo)
 {
 	return fifo->tail > (256 << 10);

@@ -18,8 +18,7 @@ bool is_chardev(const struct endpoint *endpoint)
 
 static int fetch_ticket(const char *path, struct stage_ticket *ticket)
 {
-	/* The server answers this open, and may be a thread of ours, so no lock is held across it.
-	 */
+	/* The server answers this open, and may be a thread of ours, so no lock is held. */
 	int opened = open(path, O_RDWR | O_CLOEXEC | O_NOCTTY | O_NONBLOCK);
 	int fd = opened < 0 ? -1 : fd_own(opened), ret = 0;
 

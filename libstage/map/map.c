@@ -135,8 +135,7 @@ void map_clear(struct map *map)
 
 	drop_keys(map);
 	settle_map(map);
-	/* Readers of those keys now create demand, or on a finished map have nothing to wait for.
-	 */
+	/* Readers of those keys now create demand or, on a finished map, wait in vain. */
 	if (hid_keys) {
 		settle_readers(map);
 		settle_map(map);

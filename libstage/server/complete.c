@@ -1,5 +1,4 @@
-/* Posting completions, in the order that they happen, however long the client takes to read them.
- */
+/* Posting completions in the order that they happen, however slowly the client reads them. */
 #include <string.h>
 
 #include "server/request.h"

@@ -1,5 +1,4 @@
-/* Handing out pool memory: finding more when it runs short, waiting for it, and saying who has it.
- */
+/* Handing out pool memory: finding more when it is short, waiting for it, saying who has it. */
 #include <inttypes.h>
 #include <stdio.h>
 

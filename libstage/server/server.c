@@ -59,18 +59,6 @@ int server_add_guest(struct server *server, const struct peer *peer, struct host
 	return 0;
 }
 
-void server_close_guest(struct conn *conn, bool orderly)
-{
-	server_lock(conn->server);
-	conn_close(conn, orderly);
-	server_unlock(conn->server);
-}
-
-void server_free_guest(struct conn *conn)
-{
-	conn_free(conn);
-}
-
 void server_count_refusal(struct server *server, bool admitted)
 {
 	server_lock(server);
@@ -107,29 +95,6 @@ static int open_pool(struct server *server, uint64_t limit)
 	return ret;
 }
 
-int server_start(const struct server_config *config, struct host_memory *memory)
-{
-	struct server *server;
-	int ret;
-
-	server = server_new(config);
-	if (!server)
-		return fail_nomem();
-	ret = open_pool(server, config->opts->pool_limit);
-	ret = ret ?: devices_init(server, config);
-	ret = ret ?: loop_new(config->io, &server->loop);
-	ret = ret ?: doorbell_pair(server->host_bell);
-	ret = ret ?: connect_host(server, memory);
-	ret = ret ?: accept_start(server, config->opts->mode ?: 0600);
-	ret = ret ?: thread_start(server);
-	if (ret) {
-		server_stop(server);
-		server_free(server);
-		return ret;
-	}
-	return 0;
-}
-
 /* How many results have left their maps, and not yet reached their rings. */
 static uint64_t count_backlog(struct server *server)
 {
@@ -158,7 +123,7 @@ static void deliver_backlog(struct server *server)
 	}
 }
 
-void server_stop(struct server *server)
+static void server_stop(struct server *server)
 {
 	struct server_ring *ring;
 	struct conn *conn, *next;
@@ -185,7 +150,7 @@ void server_stop(struct server *server)
 	server->loop = NULL;
 }
 
-void server_free(struct server *server)
+static void server_free(struct server *server)
 {
 	if (server->host)
 		conn_free(server->host);
@@ -202,6 +167,50 @@ void server_free(struct server *server)
 	recycler_empty(&server->records);
 	pthread_mutex_destroy(&server->lock);
 	free(server);
+}
+
+int server_start(const struct server_config *config, struct host_memory *memory)
+{
+	struct server *server;
+	int ret;
+
+	server = server_new(config);
+	if (!server)
+		return fail_nomem();
+	ret = open_pool(server, config->opts->pool_limit);
+	ret = ret ?: devices_init(server, config);
+	ret = ret ?: loop_new(config->io, &server->loop);
+	ret = ret ?: doorbell_pair(server->host_bell);
+	ret = ret ?: connect_host(server, memory);
+	ret = ret ?: accept_start(server, config->opts->mode ?: 0600);
+	ret = ret ?: thread_start(server);
+	if (ret) {
+		server_stop(server);
+		server_free(server);
+		return ret;
+	}
+	return 0;
+}
+
+void server_hang_up(struct conn *conn, bool orderly)
+{
+	struct server *server = conn->server;
+
+	if (conn == server->host) {
+		server_stop(server);
+		return;
+	}
+	server_lock(server);
+	conn_close(conn, orderly);
+	server_unlock(server);
+}
+
+void server_free_conn(struct conn *conn)
+{
+	if (conn == conn->server->host)
+		server_free(conn->server);
+	else
+		conn_free(conn);
 }
 
 int server_open_ring(struct conn *conn, uint32_t entries, struct server_ring **ringp,

@@ -34,7 +34,7 @@ struct server_config {
 	size_t nr_tasks;
 };
 
-/* The memory that the host shares with its server. It lasts until server_free(). */
+/* The memory that the host shares with its server. It lasts until server_free_conn(). */
 struct host_memory {
 	char *pool;
 	struct ctx_mem *ctx;
@@ -42,9 +42,12 @@ struct host_memory {
 };
 
 int server_start(const struct server_config *config, struct host_memory *memory);
-/* Ends every connection and removes every map. The host has closed its rings. */
-void server_stop(struct server *server);
-void server_free(struct server *server);
+/*
+ * Ends a connection: unless @orderly, its watched writers have died. The host's own, once it has
+ * closed its rings, takes the whole server with it. For a guest's, only the first call counts.
+ */
+void server_hang_up(struct conn *conn, bool orderly);
+void server_free_conn(struct conn *conn);
 /* Takes a duplicate of @sock, as a connection that needs no vetting. */
 int server_adopt(struct server *server, int sock);
 
@@ -95,12 +98,9 @@ struct server *server_of(const struct conn *conn);
 
 /*
  * A guest calls in as the host does, but has a connection of its own, on behalf of a process
- * elsewhere. All are freed before server_stop().
+ * elsewhere. All are freed before the host hangs up.
  */
 int server_add_guest(struct server *server, const struct peer *peer, struct host_memory *memory);
-/* Unless @orderly, its watched writers have died. Only the first call counts. */
-void server_close_guest(struct conn *conn, bool orderly);
-void server_free_guest(struct conn *conn);
 /* Counts a client that a gateway turned away or, if it had been @admitted, cut off. */
 void server_count_refusal(struct server *server, bool admitted);
 

@@ -24,8 +24,7 @@ static __hot_inline bool small_record_find(struct small_record *record,
 
 	if (unlikely(len < sizeof(*head)))
 		return false;
-	/* Of the head only these two are used, and so must be read once. The rest is written anew.
-	 */
+	/* Of the head only these two are kept, so each is read once. The rest is written anew. */
 	record->ndim = load_relaxed(&head->ndim);
 	nbytes = load_relaxed(&head->nbytes);
 	if (unlikely(head->dtype != field->dtype || head->field != index || head->flags ||

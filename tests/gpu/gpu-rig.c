@@ -57,6 +57,19 @@ void cuda_end(TH_CASE)
 	EXPECT_EQ(0, (int)standin->violations);
 }
 
+void gpu_rig_open(TH_CASE, struct rig *rig, bool remote, const struct stage_open_opts *opts)
+{
+	cuda_begin();
+	rig_open(_metadata, rig, remote, opts);
+}
+
+void gpu_rig_close(TH_CASE, struct rig *rig)
+{
+	copies_resume();
+	rig_close(_metadata, rig);
+	cuda_end(_metadata);
+}
+
 void copies_hold(void)
 {
 	standin->permits = 0;

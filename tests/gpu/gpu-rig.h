@@ -27,31 +27,10 @@ extern struct standin *standin;
 void cuda_begin(void);
 void cuda_end(TH_CASE);
 
-#define GPU_FIXTURE(name)                                               \
-	FIXTURE(name)                                                   \
-	{                                                               \
-		struct rig rig;                                         \
-	};                                                              \
-	FIXTURE_VARIANT(name)                                           \
-	{                                                               \
-		bool remote;                                            \
-	};                                                              \
-	FIXTURE_SETUP(name)                                             \
-	{                                                               \
-		cuda_begin();                                           \
-		rig_open(_metadata, &self->rig, variant->remote, NULL); \
-	}                                                               \
-	FIXTURE_TEARDOWN(name)                                          \
-	{                                                               \
-		copies_resume();                                        \
-		rig_close(_metadata, &self->rig);                       \
-		cuda_end(_metadata);                                    \
-	}                                                               \
-	FIXTURE_VARIANT_ADD(name, hosted){ .remote = false };           \
-	FIXTURE_VARIANT_ADD(name, remote)                               \
-	{                                                               \
-		.remote = true                                          \
-	}
+/* As rig_open() and rig_close(), between those two. */
+void gpu_rig_open(TH_CASE, struct rig *rig, bool remote, const struct stage_open_opts *opts);
+void gpu_rig_close(TH_CASE, struct rig *rig);
+#define GPU_FIXTURE(name) RIG_FIXTURE_WITH(name, gpu_rig_open, gpu_rig_close)
 
 /* Steering the stand-in. copies_resume() is harmless on a driver. */
 void copies_hold(void);
@@ -67,8 +46,7 @@ void side_resume(void);
 /* Device memory that holds pattern @seed, and lasts until cuda_end(). */
 CUdeviceptr side_words(TH_CASE, int ordinal, size_t nr, uint32_t seed);
 
-/* Opens a map whose fields are all uint32. @desc gives the rest; one field, on GPU:0, by default.
- */
+/* Opens a map of uint32 fields. @desc gives the rest; by default one field, on GPU:0. */
 int words_try_open(struct stage_ctx *ctx, const char *name, struct stage_map_desc desc,
 		   struct stage_map **mapp);
 struct stage_map *words_open(TH_CASE, struct stage_ctx *ctx, const char *name,

@@ -1,5 +1,4 @@
-/* Shorthand for examples on maps of numbers. The cases name their map `map` and their ring `ring`.
- */
+/* Shorthand for examples on maps of numbers. Cases name their map `map` and their ring `ring`. */
 #ifndef TESTS_MAP_STAGING_H
 #define TESTS_MAP_STAGING_H
 

@@ -1,5 +1,4 @@
-/* Capacity and the memory limit, and what bends them: passing, demand, automatic keys, deadlines.
- */
+/* Capacity, the memory limit, and what bends them: passing, demand, automatic keys, deadlines. */
 #include "map/staging.h"
 
 RIG_FIXTURE(bounds);

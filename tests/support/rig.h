@@ -42,28 +42,29 @@ void rig_kill_server(TH_CASE, struct rig *rig);
 void rig_close(TH_CASE, struct rig *rig);
 
 /* A fixture whose cases see self->rig, and run against each kind of server. */
-#define RIG_FIXTURE(name, ...)                                      \
-	FIXTURE(name)                                               \
-	{                                                           \
-		struct rig rig;                                     \
-	};                                                          \
-	FIXTURE_VARIANT(name)                                       \
-	{                                                           \
-		bool remote;                                        \
-	};                                                          \
-	FIXTURE_SETUP(name)                                         \
-	{                                                           \
-		rig_open(_metadata, &self->rig, variant->remote,    \
-			 STAGE_OPTS(stage_open_opts, __VA_ARGS__)); \
-	}                                                           \
-	FIXTURE_TEARDOWN(name)                                      \
-	{                                                           \
-		rig_close(_metadata, &self->rig);                   \
-	}                                                           \
-	FIXTURE_VARIANT_ADD(name, hosted){ .remote = false };       \
-	FIXTURE_VARIANT_ADD(name, remote)                           \
-	{                                                           \
-		.remote = true                                      \
+#define RIG_FIXTURE(name, ...) RIG_FIXTURE_WITH(name, rig_open, rig_close, __VA_ARGS__)
+#define RIG_FIXTURE_WITH(name, open, close, ...)                \
+	FIXTURE(name)                                           \
+	{                                                       \
+		struct rig rig;                                 \
+	};                                                      \
+	FIXTURE_VARIANT(name)                                   \
+	{                                                       \
+		bool remote;                                    \
+	};                                                      \
+	FIXTURE_SETUP(name)                                     \
+	{                                                       \
+		open(_metadata, &self->rig, variant->remote,    \
+		     STAGE_OPTS(stage_open_opts, __VA_ARGS__)); \
+	}                                                       \
+	FIXTURE_TEARDOWN(name)                                  \
+	{                                                       \
+		close(_metadata, &self->rig);                   \
+	}                                                       \
+	FIXTURE_VARIANT_ADD(name, hosted){ .remote = false };   \
+	FIXTURE_VARIANT_ADD(name, remote)                       \
+	{                                                       \
+		.remote = true                                  \
 	}
 
 /* Returns 0 in the child, which ends with child_exit(). */

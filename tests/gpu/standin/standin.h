@@ -27,8 +27,7 @@ struct standin {
 	atomic_int permits;
 	/* Counts those copies down. The one that reaches 0 kills its context, as a fault does. */
 	atomic_int fault_in;
-	/* Calls of @fail_call, a name without its _v2, count down @fail_skip and then @fail_times.
-	 */
+	/* Calls of @fail_call, a name without _v2, count down @fail_skip, then @fail_times. */
 	char fail_call[48];
 	int fail_result;
 	atomic_int fail_skip, fail_times;
