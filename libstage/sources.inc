@@ -98,7 +98,6 @@ LIBSTAGE_SOURCES = \
 	libstage/core/error.c \
 	libstage/core/error.h \
 	libstage/core/gpu_ids.c \
-	libstage/core/gpu_ids.h \
 	libstage/core/hash.c \
 	libstage/core/hash.h \
 	libstage/core/id_table.c \

@@ -1,6 +1,6 @@
-#include "core/gpu_ids.h"
-
+/* The map from logical GPU ids to CUDA ordinals. */
 #include <pthread.h>
+#include <stage/device.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -15,7 +15,6 @@ struct stage_gpu_ids {
 	pthread_mutex_t lock;
 	struct gpu_id *pairs;
 	size_t count;
-	size_t holds;
 };
 
 int stage_gpu_ids_new(struct stage_gpu_ids **idsp)
@@ -151,43 +150,20 @@ int stage_gpu_ids_fill(struct stage_gpu_ids *ids, const char *visible, int nr_ca
 	return ret;
 }
 
-static int lookup(struct stage_gpu_ids *ids, int id, bool hold)
+int stage_gpu_ids_lookup(struct stage_gpu_ids *ids, int id)
 {
 	int ordinal;
 
 	pthread_mutex_lock(&ids->lock);
 	ordinal = find_locked(ids, id);
-	if (hold && ordinal >= 0)
-		ids->holds++;
 	pthread_mutex_unlock(&ids->lock);
 	return ordinal >= 0 ? ordinal : fail(-ENOENT, "GPU:%d has no CUDA ordinal", id);
 }
 
-int stage_gpu_ids_lookup(struct stage_gpu_ids *ids, int id)
-{
-	return lookup(ids, id, false);
-}
-
-int gpu_ids_hold(struct stage_gpu_ids *ids, int id)
-{
-	return lookup(ids, id, true);
-}
-
-void gpu_ids_unhold(struct stage_gpu_ids *ids)
-{
-	pthread_mutex_lock(&ids->lock);
-	ids->holds--;
-	pthread_mutex_unlock(&ids->lock);
-}
-
 int stage_gpu_ids_reset(struct stage_gpu_ids *ids)
 {
-	size_t holds;
-
 	pthread_mutex_lock(&ids->lock);
-	holds = ids->holds;
-	if (!holds)
-		ids->count = 0;
+	ids->count = 0;
 	pthread_mutex_unlock(&ids->lock);
-	return holds ? fail(-EBUSY, "the GPU ids are in use by maps (%zu)", holds) : 0;
+	return 0;
 }

@@ -1,7 +1,7 @@
 #include <pthread.h>
+#include <stage/device.h>
 #include <stdatomic.h>
 
-#include "core/gpu_ids.h"
 #include "support/expect-error.h"
 
 #define RACERS	  4
@@ -79,16 +79,9 @@ TEST_F(ids, a_bad_list_names_its_entry_and_inserts_nothing)
 	EXPECT_EQ(-ENOENT, stage_gpu_ids_lookup(ids, 0));
 }
 
-TEST_F(ids, reset_is_refused_until_the_last_hold_ends)
+TEST_F(ids, reset_forgets_every_id)
 {
 	ASSERT_EQ(2, stage_gpu_ids_fill(self->ids, "1,0", 2));
-	EXPECT_EQ(1, gpu_ids_hold(self->ids, 0));
-	EXPECT_EQ(0, gpu_ids_hold(self->ids, 1));
-	EXPECT_EQ(-ENOENT, gpu_ids_hold(self->ids, 2));
-	gpu_ids_unhold(self->ids);
-	EXPECT_ERROR(-EBUSY, "in use", stage_gpu_ids_reset(self->ids));
-	EXPECT_EQ(1, stage_gpu_ids_lookup(self->ids, 0));
-	gpu_ids_unhold(self->ids);
 	EXPECT_EQ(0, stage_gpu_ids_reset(self->ids));
 	EXPECT_EQ(-ENOENT, stage_gpu_ids_lookup(self->ids, 0));
 }
@@ -101,8 +94,7 @@ static void *claim_every_id(void *arg)
 	for (int id = 0; id < RACED_IDS; id++) {
 		if (stage_gpu_ids_insert(self->ids, id, ordinal))
 			continue;
-		self->wins += gpu_ids_hold(self->ids, id) == ordinal;
-		gpu_ids_unhold(self->ids);
+		self->wins += stage_gpu_ids_lookup(self->ids, id) == ordinal;
 	}
 	return NULL;
 }
