@@ -46,3 +46,4 @@ include tests/tools/Makefile.inc
 include tests/gpu/Makefile.inc
 include tests/chardev/Makefile.inc
 include tests/net/Makefile.inc
+include tests/coverage/Makefile.inc
