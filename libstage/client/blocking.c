@@ -128,7 +128,7 @@ static int read_once(struct stage_map *map, enum stage_op opcode, const int64_t 
 	/* Once the tuple has left the map, it is too late to fail, for memory or for an import. */
 	ret = ring_reserve_tuple(call.ring) ?: prep_read(call.sqe, map, opcode, key, opts);
 	if (unlikely(map_needs_imports(map)))
-		call.sqe->flags |= STAGE_SQE_IMPORTED;
+		call.sqe->flags |= STAGE_SQE_IMPORT_FIRST;
 	ret = ret ?: call_run(&call);
 	if (likely(!ret) || (ret == -EREMOTE && call.cqe))
 		ret = stage_cqe_take(call.ring, call.cqe, tuplep);

@@ -170,8 +170,8 @@ static int prep_open(struct stage_sqe *sqe, const struct opening *opening)
 	return ret;
 }
 
-int stage_prep_open(struct stage_sqe *sqe, const char *name, const struct stage_map_desc *desc,
-		    const struct stage_opts *opts)
+int stage_prep_map_open(struct stage_sqe *sqe, const char *name, const struct stage_map_desc *desc,
+			const struct stage_opts *opts)
 {
 	struct opening opening;
 	int ret = read_opening(&opening, name, desc, opts);

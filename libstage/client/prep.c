@@ -54,9 +54,9 @@ int prep_any_read(struct stage_sqe *sqe, struct stage_map *map, enum stage_op op
 		  uint16_t flags, const struct stage_opts *given)
 {
 	bool lease = opcode == STAGE_OP_LEASE;
-	bool has_fields = !lease || (given && given->flags & STAGE_TENTATIVE);
+	bool has_fields = !lease || (given && given->flags & STAGE_AS_POP);
 	uint32_t allowed =
-		STAGE_NOWAIT | STAGE_TO_HOST | STAGE_IMPORTED | (lease ? STAGE_TENTATIVE : 0);
+		STAGE_NOWAIT | STAGE_TO_HOST | STAGE_IMPORT_FIRST | (lease ? STAGE_AS_POP : 0);
 	struct stage_opts opts;
 	int ret = opts_read(&opts, given, allowed, has_fields) ?:
 			  prep_begin(sqe, map, has_fields ? &opts : NULL);
@@ -66,7 +66,7 @@ int prep_any_read(struct stage_sqe *sqe, struct stage_map *map, enum stage_op op
 	if (unlikely(ret))
 		return ret;
 	if (likely(!map_needs_imports(map)))
-		opts.flags &= ~STAGE_IMPORTED;
+		opts.flags &= ~STAGE_IMPORT_FIRST;
 	sqe->key = key;
 	sqe->value = opts.max_bytes;
 	sqe->flags = flags;

@@ -27,6 +27,8 @@ static inline int check_tensor(const struct stage_tensor *tensor, uint64_t *nbyt
 	int ret;
 
 	*nbytes = tensor->nbytes;
+	if (unlikely(tensor->resv))
+		return fail(-EINVAL, "the tensor sets what is reserved");
 	ret = tensor_check(tensor->dtype, tensor->shape, tensor->ndim, nbytes);
 	if (unlikely(ret))
 		return ret;

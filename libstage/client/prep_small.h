@@ -17,7 +17,7 @@ static __hot_inline uint32_t write_small_record(struct stage_tensor_record *reco
 	uint32_t ndim = tensor->ndim, dtype = tensor->dtype;
 	uint64_t nbytes;
 
-	if (unlikely(tensor->buf || tensor_names_device(tensor) || !tensor->data ||
+	if (unlikely(tensor->buf || tensor->resv || tensor_names_device(tensor) || !tensor->data ||
 		     !dtype_is_fixed(dtype) || ndim > STAGE_MAX_DIMS || (ndim && !tensor->shape)))
 		return 0;
 	nbytes = copy_small_shape(record_shape(record), tensor->shape, ndim, dtype, NULL);

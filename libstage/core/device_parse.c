@@ -185,6 +185,8 @@ int stage_device_spec_print(const struct stage_device_spec *spec, stage_device_t
 {
 	stage_device_text part;
 
+	if (!all_zero(spec->resv, sizeof(spec->resv)))
+		return fail(-EINVAL, "the device spec sets what is reserved");
 	switch (spec->by) {
 	case STAGE_DEVICE_BY_NAME:
 		if (stage_device_name_print(&spec->name, part))

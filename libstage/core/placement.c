@@ -81,7 +81,7 @@ static int read_opts(struct stage_place_opts *opts, const struct stage_place_opt
 {
 	if (opts_copy(opts, sizeof(*opts), given))
 		return -EINVAL;
-	if ((opts->flags & ~STAGE_DEVICE_SOFT) || opts->reserved)
+	if ((opts->flags & ~STAGE_DEVICE_SOFT) || opts->resv)
 		return fail(-EINVAL, "the placement options set an unknown flag or member");
 	return device_name_of_task(opts->job ?: "localhost", opts->replica, opts->task, server);
 }

@@ -184,7 +184,7 @@ static int deliver(struct map *map, struct map_request *read, const struct map_e
 
 	if (req->read_flags & STAGE_SQE_TO_HOST)
 		return deliver_to_host(req, entry);
-	ret = req->read_flags & STAGE_SQE_IMPORTED ? check_imported(req, entry) : 0;
+	ret = req->read_flags & STAGE_SQE_IMPORT_FIRST ? check_imported(req, entry) : 0;
 	ret = ret ?: tuple_ops.deliver(map, read, entry);
 	if (!ret)
 		req->cqe.flags |= STAGE_CQE_DEVICE;

@@ -76,8 +76,8 @@ static int stat_map(struct request *req, const struct named_map *named)
 	uint64_t now = server_now(named->server);
 	struct stage_map_stats stats = {
 		.flags = record->flags,
-		.state = (map_finished(map) ? STAGE_MAP_FINISHED : 0) |
-			 (map->failure ? STAGE_MAP_ABORTED : 0),
+		.state = (map_finished(map) ? STAGE_STATE_FINISHED : 0) |
+			 (map->failure ? STAGE_STATE_ABORTED : 0),
 		.nr_fields = record->nr_fields,
 		.writers = record->writers,
 		.finished_writers = map->finished_writers,

@@ -46,7 +46,7 @@ static __hot_inline int write_reply(struct request *req, const struct map_entry 
 {
 	const struct map_request *read = &req->map;
 	uint32_t len = read->op == MAP_LEASE ? sizeof(struct stage_lease_record) : 0, nr_refs = 0;
-	bool popped = read->op == MAP_POP || req->read_flags & STAGE_SQE_TENTATIVE;
+	bool popped = read->op == MAP_POP || req->read_flags & STAGE_SQE_AS_POP;
 	char *dst;
 	int ret;
 
@@ -67,8 +67,7 @@ static __hot_inline int write_reply(struct request *req, const struct map_entry 
 
 	if (read->op == MAP_LEASE) {
 		*(struct stage_lease_record *)dst =
-			(struct stage_lease_record){ read->token, entry->deliveries + 1,
-						     req->handle->id };
+			(struct stage_lease_record){ read->token, entry->deliveries + 1 };
 		dst += sizeof(struct stage_lease_record);
 	}
 	for_each_bit(field, read->fields) {
@@ -186,10 +185,10 @@ int op_read(struct request *req, const struct stage_sqe *sqe)
 						       MAP_LEASE;
 	int ret = 0;
 
-	if (op != MAP_LEASE || sqe->flags & STAGE_SQE_TENTATIVE)
+	if (op != MAP_LEASE || sqe->flags & STAGE_SQE_AS_POP)
 		ret = check_fields(req->handle->named, sqe->fields);
 	else if (sqe->fields)
-		ret = fail(-EINVAL, "a lease chooses no fields unless it is tentative");
+		ret = fail(-EINVAL, "a lease chooses no fields without STAGE_AS_POP");
 	if (unlikely(ret))
 		return ret;
 	prepare(req, sqe, op);

@@ -1,6 +1,6 @@
 #include "server/opdef.h"
 
-#define READ_FLAGS (STAGE_SQE_NOWAIT | STAGE_SQE_TO_HOST | STAGE_SQE_IMPORTED)
+#define READ_FLAGS (STAGE_SQE_NOWAIT | STAGE_SQE_TO_HOST | STAGE_SQE_IMPORT_FIRST)
 
 static int op_nop(struct request *req, const struct stage_sqe *sqe)
 {
@@ -35,7 +35,7 @@ const struct op_def op_defs[NR_OPS] = {
 	},
 	[STAGE_OP_LEASE] = {
 		.name = "lease",
-		.flags = READ_FLAGS | STAGE_SQE_ANY_KEY | STAGE_SQE_TENTATIVE,
+		.flags = READ_FLAGS | STAGE_SQE_ANY_KEY | STAGE_SQE_AS_POP,
 		.uses = USES_MAP | USES_KEY | USES_FIELDS | USES_VALUE,
 		.issue = op_read,
 		.cancel = op_tuple_cancel,

@@ -118,7 +118,8 @@ TEST_F(requests, lease_nack_ack)
 
 	EXPECT_EQ(0, PUT(1, 10));
 	done = ASK(PORT, SQE(LEASE, .map = HANDLE, .key = 1));
-	EXPECT_EQ(HANDLE, done->lease.map);
+	EXPECT_EQ(1, done->lease.deliveries);
+	EXPECT_EQ(0, done->lease.resv);
 	EXPECT_EQ(10, done->leased.values[0]);
 	token = done->lease.token;
 	EXPECT_EQ(0, ASK(PORT, SQE(NACK, .map = HANDLE, .value = token))->cqe.res);

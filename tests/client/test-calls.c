@@ -230,11 +230,11 @@ TEST(open_says_what_is_wrong)
 	EXPECT_ERROR(-EINVAL, "uring or epoll", stage_open(NULL, NULL, &ctx));
 }
 
-TEST_F(calls, a_tentative_lease_is_a_pop_that_can_be_undone)
+TEST_F(calls, a_lease_as_a_pop_can_be_undone)
 {
 	struct stage_map *map = NUMBERS(self->rig.ctx, "m", .nr_fields = 2);
 	const struct stage_opts *second =
-		OPTS(.flags = STAGE_TENTATIVE | STAGE_NOWAIT, STAGE_FIELDS(1));
+		OPTS(.flags = STAGE_AS_POP | STAGE_NOWAIT, STAGE_FIELDS(1));
 	struct stage_tuple *tuple;
 
 	ASSERT_OK(stage_put(map, 7, (struct stage_tensor[]){ NUMBER(1), NUMBER(2) }, 2, NULL));

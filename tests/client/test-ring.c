@@ -169,7 +169,7 @@ static void pop_all_late(TH_CASE, struct rig *rig, int keys)
 	for (int key = 0; key < keys; key++)
 		ASSERT_OK(stage_prep_popitem(SQE(key), map, NULL));
 	ASSERT_OK(stage_ring_submit(ring));
-	WAIT_UNTIL(map_stats(_metadata, map).state & STAGE_MAP_FINISHED);
+	WAIT_UNTIL(map_stats(_metadata, map).state & STAGE_STATE_FINISHED);
 	for (int key = 0; key < keys; key++) {
 		const struct stage_cqe *cqe;
 

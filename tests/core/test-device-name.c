@@ -132,6 +132,8 @@ TEST(spellings)
 	EXPECT_EQ(STAGE_DEVICE_BY_UUID, spec.by);
 	for (int i = 0; i < STAGE_UUID_SIZE; i++)
 		EXPECT_EQ(i * 0x11, spec.uuid[i]);
+	spec.resv[3] = 1;
+	EXPECT_ERROR(-EINVAL, "reserved", stage_device_spec_print(&spec, text));
 }
 
 TEST(bad_spellings)

@@ -149,7 +149,7 @@ TEST_F(place, bad_input_is_not_softened)
 	EXPECT_ERROR(-EINVAL, "\"a-b\"", PLACE("cpu", .job = "a-b"));
 	EXPECT_ERROR(-EINVAL, "task is -1", PLACE("cpu", .task = -1));
 	EXPECT_ERROR(-EINVAL, "unknown flag", PLACE("cpu", .flags = 2));
-	EXPECT_ERROR(-EINVAL, "unknown flag", PLACE("cpu", .reserved = 1));
+	EXPECT_ERROR(-EINVAL, "unknown flag", PLACE("cpu", .resv = 1));
 }
 
 TEST_HARNESS_MAIN

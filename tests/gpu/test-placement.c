@@ -85,8 +85,8 @@ TEST_F(placement, an_open_that_waits_for_a_card_can_be_cancelled)
 	struct stage_ring *ring = ring_new(_metadata, self->rig.ctx, 4);
 
 	/* The server starts all three in one go, before a worker can report. */
-	ASSERT_OK(stage_prep_open(ring_sqe(_metadata, ring, 1), "dropped", &desc, NULL));
-	ASSERT_OK(stage_prep_open(ring_sqe(_metadata, ring, 2), "kept", &desc, NULL));
+	ASSERT_OK(stage_prep_map_open(ring_sqe(_metadata, ring, 1), "dropped", &desc, NULL));
+	ASSERT_OK(stage_prep_map_open(ring_sqe(_metadata, ring, 2), "kept", &desc, NULL));
 	ASSERT_OK(stage_ring_cancel(ring, 1, 99));
 	EXPECT_CQE(ring, 1, -ECANCELED);
 	EXPECT_CQE(ring, 99, 1);

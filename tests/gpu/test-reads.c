@@ -169,7 +169,7 @@ TEST_F(reads, a_ring_can_import_before_it_takes)
 	do {
 		EXPECT_EQ(1, stage_size(map));
 		ASSERT_OK(stage_prep_pop(ring_sqe(_metadata, ring, 1), map, 1,
-					 OPTS(.flags = STAGE_IMPORTED)));
+					 OPTS(.flags = STAGE_IMPORT_FIRST)));
 		ASSERT_OK(stage_ring_wait_cqe(ring, 0, &cqe));
 		ret = stage_cqe_take(ring, cqe, &tuple);
 		stage_ring_cqe_seen(ring);

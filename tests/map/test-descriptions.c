@@ -278,6 +278,16 @@ TEST_F(maps, shapes_match_with_wildcards)
 	EXPECT_EQ(2, stage_size(map));
 }
 
+TEST_F(maps, a_tensor_must_not_set_what_is_reserved)
+{
+	struct stage_tensor tensor = { rig_zeros, STAGE_SHAPE(1), .dtype = STAGE_INT64, .resv = 1 };
+	struct stage_map *map = MAP(.nr_fields = 1);
+
+	EXPECT_ERROR(-EINVAL, "reserved", stage_put(map, 1, &tensor, 1, NULL));
+	tensor.resv = 0;
+	EXPECT_EQ(0, stage_put(map, 1, &tensor, 1, NULL));
+}
+
 TEST_F(maps, largest_tuple_has_64_fields_of_32_dimensions)
 {
 	struct stage_map *map = MAP(.nr_fields = STAGE_MAX_FIELDS);

@@ -130,7 +130,7 @@ TEST_F(stream, last_writer_ends_the_stream_and_admits_parked_puts)
 	EXPECT_CQE(ring, 2, -EPIPE);
 	ASSERT_OK(stage_finish(map));
 	EXPECT_EQ(2, STATS().finished_writers);
-	EXPECT_EQ(STAGE_MAP_FINISHED, STATS().state);
+	EXPECT_EQ(STAGE_STATE_FINISHED, STATS().state);
 	EXPECT_ERROR(-EPIPE, "the map is finished", stage_put(map, 1, &NUMBER(0), 1, NULL));
 	EXPECT_EQ(1, POP_NEXT());
 	EXPECT_EQ(2, POP_NEXT());
@@ -179,7 +179,7 @@ TEST_F(stream, abort_reaches_everyone_with_the_first_message)
 	EXPECT_ERROR(-ECONNABORTED, "shard 7 is 100% cut off", stage_pop(map, 1, NULL, &tuple));
 	EXPECT_EQ(-ECONNABORTED, stage_put(map, 1, &NUMBER(0), 1, NULL));
 	EXPECT_EQ(-EINVAL, stage_put(map, 1, &NUMBER(0), 1, FIELD(1)));
-	EXPECT_EQ(STAGE_MAP_ABORTED, STATS().state);
+	EXPECT_EQ(STAGE_STATE_ABORTED, STATS().state);
 }
 
 TEST_F(stream, reset_starts_the_next_epoch)

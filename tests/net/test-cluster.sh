@@ -69,7 +69,7 @@ test_names_of_tasks_are_endpoints() {
 		ls -e /job:w/task:2
 	expect 1 'bad device name' ls -e /job:w/task:x
 	expect 1 'has no "task"' serve --listen self
-	expect 1 '"absent": .*No such file' ls -e /job:ps --cluster absent
+	expect 1 '"absent": .*No such file' ls -e /job:ps --cluster-file absent
 	unset TF_CONFIG STAGE_CLUSTER_FILE
 	expect 1 'set TF_CONFIG or STAGE_CLUSTER_FILE' ls -e /job:ps
 }
@@ -80,7 +80,7 @@ test_descriptions_as_people_write_them() {
 	make_secret
 	while read -r text; do
 		printf '%b' "$text" >c.json
-		expect 1 'no server is at "ucx://127.0.0.1:1"' ls --cluster c.json -e /job:w/task:0
+		expect 1 'no server is at "ucx://127.0.0.1:1"' ls --cluster-file c.json -e /job:w/task:0
 	done <<-'EOF'
 		\xef\xbb\xbf{"cluster": {"w": ["127.0.0.1:1"]}}
 		\r\n{\r\n\t"cluster": {"w": ["ucx://127.0.0.1:1"], "ps": []}\r\n}\r\n
@@ -96,7 +96,7 @@ test_bad_descriptions_say_what_is_wrong() {
 
 	while IFS='|' read -r text reason; do
 		printf '%b' "$text" >c.json
-		expect 1 "^stagectl: .*$reason" ls --cluster c.json -e /job:w/task:0
+		expect 1 "^stagectl: .*$reason" ls --cluster-file c.json -e /job:w/task:0
 	done <<-'EOF'
 		|"c.json": line 1, column 0: not JSON
 		{'cluster': {}}|line 1, column 2: not JSON

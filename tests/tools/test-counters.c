@@ -104,11 +104,11 @@ TEST_F(counters, of_a_map)
 
 	ASSERT_OK(stage_finish(map));
 	ASSERT_OK(stage_finish(map));
-	EXPECT_EQ(STAGE_MAP_FINISHED, map_stats(_metadata, map).state);
+	EXPECT_EQ(STAGE_STATE_FINISHED, map_stats(_metadata, map).state);
 	ASSERT_OK(stage_reset(map));
 	ASSERT_OK(stage_abort(map, "enough"));
 	stats = map_stats(_metadata, map);
-	EXPECT_EQ(STAGE_MAP_ABORTED, stats.state);
+	EXPECT_EQ(STAGE_STATE_ABORTED, stats.state);
 	EXPECT_EQ(0, stats.keys + stats.incomplete_keys + stats.leased_keys + stats.bytes);
 	EXPECT_EQ(6, stats.puts);
 }

@@ -91,8 +91,8 @@ TEST(a_stall_is_both_sides_parked_and_nothing_moving)
 
 TEST(an_ended_map_has_no_bottleneck)
 {
-	EXPECT_STREQ("finished", JUDGE(.state = STAGE_MAP_FINISHED, .pops = 100));
-	EXPECT_STREQ("aborted", JUDGE(.state = STAGE_MAP_FINISHED | STAGE_MAP_ABORTED));
+	EXPECT_STREQ("finished", JUDGE(.state = STAGE_STATE_FINISHED, .pops = 100));
+	EXPECT_STREQ("aborted", JUDGE(.state = STAGE_STATE_FINISHED | STAGE_STATE_ABORTED));
 }
 
 TEST(a_map_that_was_made_anew_is_judged_from_its_birth)

@@ -26,7 +26,7 @@ static char *last_words;
 	  "the server ($STAGE_ENDPOINT, or default)", 'e' }, \
 	{ "secret-file", OPTION_TEXT, &secret_file, "FILE", \
 	  "what hosts share ($STAGE_SECRET_FILE)" }, \
-	{ "cluster", OPTION_TEXT, &cluster_file, "FILE", \
+	{ "cluster-file", OPTION_TEXT, &cluster_file, "FILE", \
 	  "the tasks' addresses, as in $TF_CONFIG" }, \
 	{ "peer-timeout", OPTION_TIME, &peer_timeout, "TIME", \
 	  "silence after which another host is dead (10s)" }

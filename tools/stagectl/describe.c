@@ -13,9 +13,9 @@ const char *io_name(uint32_t io)
 
 const char *map_state_name(const struct stage_map_stats *map)
 {
-	if (map->state & STAGE_MAP_ABORTED)
+	if (map->state & STAGE_STATE_ABORTED)
 		return "aborted";
-	return map->state & STAGE_MAP_FINISHED ? "finished" : "open";
+	return map->state & STAGE_STATE_FINISHED ? "finished" : "open";
 }
 
 const char *device_short_name(const char *name)

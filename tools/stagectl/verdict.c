@@ -89,9 +89,9 @@ static struct verdict judge_fill(const struct change *change, const struct stage
 static struct verdict judge(const struct change *change, const struct stage_map_stats *before,
 			    const struct stage_map_stats *after)
 {
-	if (after->state & STAGE_MAP_ABORTED)
+	if (after->state & STAGE_STATE_ABORTED)
 		return say("aborted", "puts and reads fail until a reset");
-	if (after->state & STAGE_MAP_FINISHED)
+	if (after->state & STAGE_STATE_FINISHED)
 		return say("finished", after->keys ? "keys are left to take" : "no key is left");
 	if (!change->moved && after->parked_puts && after->parked_reads)
 		return (struct verdict){ "stalled", "both sides wait, and nothing moves", true };

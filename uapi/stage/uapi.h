@@ -90,12 +90,11 @@ enum stage_op {
 	STAGE_OP_GET = 2,
 	STAGE_OP_POP = 3,
 	/*
-	 * The same, with fields only under STAGE_SQE_TENTATIVE. A struct stage_lease_record leads
+	 * The same, with fields only under STAGE_SQE_AS_POP. A struct stage_lease_record leads
 	 * the tensor records.
 	 */
 	STAGE_OP_LEASE = 4,
-	/* map, value: the lease's token. A nack of the context's own lease may leave out the map.
-	 */
+	/* map, value: the lease's token. A nack of the context's own lease needs no map. */
 	STAGE_OP_ACK = 5,
 	STAGE_OP_NACK = 6,
 	/* value: the user_data of requests on this ring -> res: how many it ended, or -ENOENT */
@@ -111,8 +110,7 @@ enum stage_op {
 	STAGE_OP_ABORT = 13,
 	/* args: the name, without a NUL -> res: how many maps went */
 	STAGE_OP_REMOVE = 14,
-	/* value: bytes, and a GPU map for its card's memory -> args: a struct stage_buffer_record
-	 */
+	/* value: bytes, map: a GPU map for its memory -> args: a struct stage_buffer_record */
 	STAGE_OP_ALLOC = 15,
 	/*
 	 * key: an enum stage_stat_kind, value: a cursor, 0 at first -> value: the next cursor,
@@ -126,13 +124,12 @@ enum stage_op {
 #define STAGE_SQE_WAIT	    (1U << 1)  /* OPEN, ALLOC: park instead of failing; see PUT too */
 #define STAGE_SQE_WATCHED   (1U << 2)  /* OPEN: tell the readers if this process dies */
 #define STAGE_SQE_TO_HOST   (1U << 3)  /* GET, POP, LEASE: copy device tensors to the host's pool */
-#define STAGE_SQE_TENTATIVE (1U << 4)  /* LEASE: a pop of the fields, which a nack can undo */
+#define STAGE_SQE_AS_POP    (1U << 4)  /* LEASE: a pop of the fields, which a nack can undo */
 #define STAGE_SQE_ANY_KEY   (1U << 8)  /* PUT, POP, LEASE: the map picks the key */
 #define STAGE_SQE_ALL	    (1U << 9)  /* CANCEL: every parked request of this ring */
 #define STAGE_SQE_CONTAINER (1U << 10) /* REMOVE: the name is a container's */
-/* GET, POP, LEASE: if a tensor lies in a segment that is not imported, -EREMOTE and value: its id
- */
-#define STAGE_SQE_IMPORTED (1U << 11)
+/* GET, POP, LEASE: if a tensor's segment is not imported, -EREMOTE and value: its id */
+#define STAGE_SQE_IMPORT_FIRST (1U << 11)
 
 struct stage_sqe {
 	__u8 opcode;
@@ -157,8 +154,7 @@ STAGE_ASSERT_SIZE(stage_sqe, 64);
 
 struct stage_cqe {
 	__aligned_u64 user_data;
-	__s32 res; /* not negative, or -errno; then the arguments, if any, are a NUL-ended message
-		    */
+	__s32 res; /* if it is -errno, the arguments, if any, are a NUL-ended message */
 	__u8 opcode;
 	__u8 flags;
 	__u16 nr_tensors;
@@ -200,7 +196,7 @@ STAGE_ASSERT_SIZE(stage_tensor_record, 32);
 struct stage_lease_record {
 	__aligned_u64 token;
 	__u32 deliveries; /* 1 the first time that the key is leased */
-	__u32 map;	  /* the handle that it was leased through */
+	__u32 resv;
 };
 STAGE_ASSERT_SIZE(stage_lease_record, 16);
 
@@ -358,7 +354,7 @@ enum stage_msg_type {
 	STAGE_MSG_WAKE = 4,
 	/* value: a segment's id. The reply brings its descriptor. */
 	STAGE_MSG_SEGMENT = 5,
-	/* value: a segment's id, once the client has mapped it. See STAGE_SQE_IMPORTED. */
+	/* value: a segment's id, once the client has mapped it. See STAGE_SQE_IMPORT_FIRST. */
 	STAGE_MSG_IMPORTED = 6,
 };
 
@@ -456,8 +452,8 @@ struct stage_wait_times {
 STAGE_ASSERT_SIZE(stage_wait_times, 144);
 
 /* stage_map_stats.state */
-#define STAGE_MAP_FINISHED (1U << 0)
-#define STAGE_MAP_ABORTED  (1U << 1)
+#define STAGE_STATE_FINISHED (1U << 0)
+#define STAGE_STATE_ABORTED  (1U << 1)
 
 struct stage_map_stats {
 	__u32 size;
@@ -610,5 +606,7 @@ STAGE_ASSERT_SIZE(stage_ticket, 128);
 #define STAGE_IOC_INFO	 _IOR(0xE7, 0x00, struct stage_chardev_info)
 #define STAGE_IOC_STAT	 _IOWR(0xE7, 0x01, struct stage_chardev_stat)
 #define STAGE_IOC_TICKET _IOR(0xE7, 0x02, struct stage_ticket)
+
+#undef STAGE_ASSERT_SIZE
 
 #endif

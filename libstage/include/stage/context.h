@@ -136,8 +136,8 @@ STAGE_API struct stage_thread_pool *stage_threads(const struct stage_ctx *ctx);
 #define STAGE_WATCHED STAGE_SQE_WATCHED /* open a map as a watched writer */
 #define STAGE_TO_HOST STAGE_SQE_TO_HOST /* reads: copy a GPU map's tensors to the host */
 
-#define STAGE_TENTATIVE STAGE_SQE_TENTATIVE /* a lease that stands for a pop: see stage_lease() */
-#define STAGE_IMPORTED	STAGE_SQE_IMPORTED  /* reads on a ring: see stage_cqe_take() */
+#define STAGE_AS_POP	   STAGE_SQE_AS_POP /* a lease that stands for a pop: see stage_lease() */
+#define STAGE_IMPORT_FIRST STAGE_SQE_IMPORT_FIRST /* reads on a ring: see stage_cqe_take() */
 
 /**
  * struct stage_opts - Options of one request. NULL means all fields and no deadline.

@@ -175,12 +175,14 @@ enum stage_device_by {
  * @by: Which of the following narrows the pattern, if any.
  * @cuda_ordinal: For %STAGE_DEVICE_BY_ORDINAL.
  * @uuid: For %STAGE_DEVICE_BY_UUID.
+ * @resv: Zero.
  */
 struct stage_device_spec {
 	struct stage_device_name name;
 	enum stage_device_by by;
 	int cuda_ordinal;
 	uint8_t uuid[STAGE_UUID_SIZE];
+	uint32_t resv[4];
 };
 
 /**
@@ -359,7 +361,7 @@ STAGE_API int stage_device_set_prioritize_type(struct stage_device_set *set, con
  * @replica: Its replica.
  * @task: Its task.
  * @flags: With %STAGE_DEVICE_SOFT, the id and then the type are dropped until something matches.
- * @reserved: Must be zero.
+ * @resv: Zero.
  */
 struct stage_place_opts {
 	size_t size;
@@ -367,7 +369,7 @@ struct stage_place_opts {
 	int32_t replica;
 	int32_t task;
 	uint32_t flags;
-	uint32_t reserved;
+	uint32_t resv;
 };
 
 /**
@@ -377,6 +379,7 @@ struct stage_place_opts {
  * @winner: Position of the best match.
  * @nr_matches: How many devices matched.
  * @softened: Whether part of the request had to be dropped.
+ * @resv: Receives zeros.
  */
 struct stage_placement {
 	struct stage_device_name merged;
@@ -384,6 +387,7 @@ struct stage_placement {
 	int winner;
 	int nr_matches;
 	bool softened;
+	uint32_t resv[4];
 };
 
 /**

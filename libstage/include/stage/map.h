@@ -185,12 +185,12 @@ STAGE_API int stage_popitem(struct stage_map *map, const struct stage_opts *opts
  * stage_lease() - Borrow all that remains of a key, which other readers then wait for.
  * @map: The handle.
  * @key: The key.
- * @opts: A deadline, STAGE_NOWAIT, STAGE_TO_HOST, or STAGE_TENTATIVE and the fields.
+ * @opts: A deadline, STAGE_NOWAIT, STAGE_TO_HOST, or STAGE_AS_POP and the fields.
  * @tuplep: Receives the tuple, with its token. Releasing the tuple does not end the lease.
  *
  * If the context closes or its process dies before stage_ack(), the key is offered again.
  *
- * STAGE_TENTATIVE makes it a pop that can be undone. It chooses the key and the fields as a pop
+ * STAGE_AS_POP makes it a pop that can be undone. It chooses the key and the fields as a pop
  * does, stage_ack() removes only those fields, and from then on the caller may write to the tensors
  * that are not marked STAGE_TENSOR_SHARED.
  *

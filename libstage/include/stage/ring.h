@@ -91,7 +91,7 @@ STAGE_API int stage_prep_finish(struct stage_sqe *sqe, struct stage_map *map);
 STAGE_API int stage_prep_reset(struct stage_sqe *sqe, struct stage_map *map);
 
 /**
- * stage_prep_open() - Prepare a stage_map_open(), so as to wait for a map without a thread.
+ * stage_prep_map_open() - Prepare a stage_map_open(), so as to wait for a map without a thread.
  * @sqe: From stage_ring_get_sqe().
  * @name: As for stage_map_open().
  * @desc: Likewise.
@@ -102,8 +102,8 @@ STAGE_API int stage_prep_reset(struct stage_sqe *sqe, struct stage_map *map);
  *
  * Return: 0, -EINVAL, -E2BIG, -ENODEV, or -ENOBUFS as stage_prep_put().
  */
-STAGE_API int stage_prep_open(struct stage_sqe *sqe, const char *name,
-			      const struct stage_map_desc *desc, const struct stage_opts *opts);
+STAGE_API int stage_prep_map_open(struct stage_sqe *sqe, const char *name,
+				  const struct stage_map_desc *desc, const struct stage_opts *opts);
 
 /**
  * stage_prep_nop() - Prepare a request that does nothing.
@@ -197,8 +197,8 @@ STAGE_API unsigned int stage_ring_in_flight(const struct stage_ring *ring);
  * @tuplep: Receives the tuple, for stage_tuple_release().
  *
  * A read of another process's GPU map may have to map device memory here, when a pop has already
- * left the map. With STAGE_IMPORTED such a read takes nothing and completes with -EREMOTE instead.
- * This call then maps the memory, and returns -EREMOTE if the read can be prepared again.
+ * left the map. With STAGE_IMPORT_FIRST such a read takes nothing and completes with -EREMOTE
+ * instead. This call then maps the memory, and returns -EREMOTE if the read can be prepared again.
  *
  * Return: 0, the request's own error with its message, -EINVAL if it was no read or is already
  * taken, or -ENOMEM or an error in mapping device memory, after which the result is still there.

@@ -32,7 +32,8 @@ enum stage_device_type {
  * @device_type: An enum stage_device_type. The next two are zero on the host.
  * @device_id: The card's CUDA ordinal in this process.
  * @stream: The CUstream or cudaStream_t that writes the elements, which a put waits for. Results
- *	are complete, and have STAGE_NO_STREAM.
+ *	on a card are complete, and have STAGE_NO_STREAM.
+ * @resv: Zero.
  */
 struct stage_tensor {
 	void *data;
@@ -41,11 +42,12 @@ struct stage_tensor {
 	size_t nbytes;
 	uint32_t ndim;
 	uint32_t dtype;
-	uint32_t field;
-	uint32_t flags;
-	uint32_t device_type;
+	uint8_t field;
+	uint8_t flags;
+	uint16_t device_type;
 	int32_t device_id;
 	void *stream;
+	uint64_t resv;
 };
 
 /* Both set @shape and @ndim in the initializer of a tensor or a field. */

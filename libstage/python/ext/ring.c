@@ -185,7 +185,7 @@ static PyObject *ring_read(struct ring *self, PyObject *args)
 	if (!request.handle->on_gpu)
 		return queued(queue_read(self->ring, map, op, &request));
 	/* This may initialise CUDA. */
-	request.opts.flags |= STAGE_IMPORTED;
+	request.opts.flags |= STAGE_IMPORT_FIRST;
 	return queued(UNLOCKED_ON(request.handle, queue_read(self->ring, map, op, &request)));
 }
 
@@ -216,8 +216,8 @@ static PyObject *ring_open(struct ring *self, PyObject *args)
 	    !context_is_open(self->context))
 		return NULL;
 	return queued(UNLOCKED(self->context,
-			       stage_prep_open(begin(self->ring, tag), name,
-					       wanted.desc.size ? &wanted.desc : NULL, &opts)));
+			       stage_prep_map_open(begin(self->ring, tag), name,
+						   wanted.desc.size ? &wanted.desc : NULL, &opts)));
 }
 
 static PyObject *ring_cancel(struct ring *self, PyObject *tag)

@@ -8,8 +8,8 @@ TO_HOST: int
 NOWAIT: int
 MAP_ORDERED: int
 MAP_SOFT_PLACEMENT: int
-MAP_FINISHED: int
-MAP_ABORTED: int
+STATE_FINISHED: int
+STATE_ABORTED: int
 OP_GET: int
 OP_POP: int
 OP_LEASE: int
@@ -20,7 +20,7 @@ STAT_POOL: int
 STAT_HOLDER: int
 STAT_WAIT: int
 STAT_DEVICE: int
-TENTATIVE: int
+AS_POP: int
 
 Shape: TypeAlias = tuple[int, ...]
 # Fields (name, dtype, shape), flags, capacity, memory limit, writers, device.

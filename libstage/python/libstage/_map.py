@@ -361,8 +361,8 @@ class Map:
     def stats(self) -> dict[str, Any]:
         """Give the members of `struct stage_map_stats`, with `finished` and `aborted`."""
         stats = self._open().handle.stats()
-        stats["finished"] = bool(stats["state"] & _core.MAP_FINISHED)
-        stats["aborted"] = bool(stats["state"] & _core.MAP_ABORTED)
+        stats["finished"] = bool(stats["state"] & _core.STATE_FINISHED)
+        stats["aborted"] = bool(stats["state"] & _core.STATE_ABORTED)
         return stats
 
     def clear(self) -> None:

@@ -227,7 +227,7 @@ class _Stream:
 
 async def _take(call: Call, link: Link, keys: list[int | None], first: int, terms: "Terms") -> None:
     mask, deadline, flags, max_bytes = terms
-    terms = mask, deadline, flags | _core.TENTATIVE, max_bytes
+    terms = mask, deadline, flags | _core.AS_POP, max_bytes
     await call.run(
         (position, READ, (link.handle, _core.OP_LEASE, key, terms))
         for position, key in enumerate(keys, first)

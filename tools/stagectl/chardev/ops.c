@@ -153,8 +153,8 @@ static int op_open(struct request *req, const struct entry *entry)
 	if (!req->args)
 		return -ENOMEM;
 	memcpy(req->args, map.name, STAGE_MAX_NAME + 1);
-	return prepared(req, stage_prep_open(request_sqe(req), map.name,
-					     map.desc.nr_fields ? &map.desc : NULL, opts));
+	return prepared(req, stage_prep_map_open(request_sqe(req), map.name,
+						 map.desc.nr_fields ? &map.desc : NULL, opts));
 }
 
 /* The handle goes when this completes, after any read that is still being copied. */
@@ -327,8 +327,7 @@ static bool collect_tuple(struct request *req, const struct stage_cqe *cqe)
 	req->cqe.nr_tensors = cqe->nr_tensors;
 	if (!req->lease)
 		return true;
-	*record = (struct stage_lease_record){ req->tuple->token, req->tuple->deliveries,
-					       req->handle->id };
+	*record = (struct stage_lease_record){ req->tuple->token, req->tuple->deliveries };
 	req->cqe.arg_len = sizeof(*record);
 	req->lease->token = record->token;
 	TAILQ_INSERT_TAIL(&req->handle->leases, req->lease, link);
