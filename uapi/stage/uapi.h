@@ -1,5 +1,5 @@
-/*
- * The binary contract between a libstage server and its clients.
+/**
+ * DOC: The binary contract between a server and its clients
  *
  * All integers are in host byte order. Reserved fields and unknown flags must be zero, and are
  * refused with EINVAL otherwise. Deadlines are absolute CLOCK_MONOTONIC nanoseconds; 0 is none.
@@ -19,11 +19,15 @@
 #define STAGE_MAGIC	       0x45475453U /* "STGE" */
 #define STAGE_PROTOCOL_VERSION 1
 
-/* What a server can do beyond the base protocol. */
+/**
+ * define STAGE_FEAT_LEASES - What a server can do beyond the base protocol.
+ */
 #define STAGE_FEAT_LEASES	   (1U << 0)
 #define STAGE_FEAT_WATCHED_WRITERS (1U << 1)
 
-/* Limits. Text lengths leave out the terminating NUL. */
+/**
+ * define STAGE_MAX_FIELDS - Limits. Text lengths leave out the terminating NUL.
+ */
 #define STAGE_MAX_FIELDS      64
 #define STAGE_MAX_DIMS	      32
 #define STAGE_MAX_NAME	      255 /* of a map, with its container */
@@ -40,6 +44,9 @@
 #define STAGE_MAX_REFS	      16777215	   /* buffer references of one context */
 #define STAGE_MAX_POOL	      (1ULL << 41) /* bytes */
 
+/**
+ * enum stage_dtype - The type of a tensor's elements.
+ */
 enum stage_dtype {
 	STAGE_BOOL = 1,
 	STAGE_INT8 = 2,
@@ -69,11 +76,11 @@ enum stage_dtype {
 	STAGE_STRING = 25,
 };
 
-/*
- * Requests
+/**
+ * enum stage_op - The requests.
  *
- * Each opcode lists the SQE members that it reads, then what its CQE carries. The others must be
- * zero, except @user_data and @deadline, which any request may have.
+ * Each opcode lists the members of struct stage_sqe that it reads, then what its struct stage_cqe
+ * carries. The others must be zero, except @user_data and @deadline, which any request may have.
  */
 enum stage_op {
 	STAGE_OP_NOP = 0,
@@ -119,7 +126,9 @@ enum stage_op {
 	STAGE_OP_STAT = 16,
 };
 
-/* stage_sqe.flags */
+/**
+ * define STAGE_SQE_NOWAIT - The flags of struct stage_sqe, and the opcodes that take each.
+ */
 #define STAGE_SQE_NOWAIT    (1U << 0)  /* PUT, GET, POP, LEASE: -EAGAIN instead of parking */
 #define STAGE_SQE_WAIT	    (1U << 1)  /* OPEN, ALLOC: park instead of failing; see PUT too */
 #define STAGE_SQE_WATCHED   (1U << 2)  /* OPEN: tell the readers if this process dies */
@@ -131,6 +140,12 @@ enum stage_op {
 /* GET, POP, LEASE: if a tensor's segment is not imported, -EREMOTE and value: its id */
 #define STAGE_SQE_IMPORT_FIRST (1U << 11)
 
+/**
+ * struct stage_sqe - A request.
+ *
+ * See enum stage_op for what each one sets. With the library, a prep such as stage_prep_put() fills
+ * all but @user_data, which comes back in the completion.
+ */
 struct stage_sqe {
 	__u8 opcode;
 	__u8 resv1;
@@ -147,11 +162,19 @@ struct stage_sqe {
 };
 STAGE_ASSERT_SIZE(stage_sqe, 64);
 
-/* stage_cqe.flags */
+/**
+ * define STAGE_CQE_REFS - The flags of struct stage_cqe.
+ */
 #define STAGE_CQE_REFS	 (1U << 0) /* the tensor records hold references to release */
 #define STAGE_CQE_DEVICE (1U << 1) /* they may lie in device memory */
 #define STAGE_CQE_UNDONE (1U << 2) /* the put was admitted, but its copy to a GPU failed */
 
+/**
+ * struct stage_cqe - A completion.
+ *
+ * See enum stage_op for what each one carries. With the library, stage_cqe_result() and
+ * stage_cqe_take() read its arguments.
+ */
 struct stage_cqe {
 	__aligned_u64 user_data;
 	__s32 res; /* if it is -errno, the arguments, if any, are a NUL-ended message */
@@ -172,10 +195,14 @@ STAGE_ASSERT_SIZE(stage_cqe, 32);
  */
 #define STAGE_ARG_ALIGN 16
 
-/* stage_tensor_record.flags, in completions only */
+/**
+ * define STAGE_TENSOR_SHARED - The flags of a tensor that was read.
+ */
 #define STAGE_TENSOR_SHARED (1U << 0) /* others may hold these bytes: do not write to them */
 
-/*
+/**
+ * struct stage_tensor_record - A tensor among the arguments of an entry.
+ *
  * Followed by @ndim __s64 dimensions and, if @ref is 0, by the payload. Both are padded to
  * STAGE_ARG_ALIGN. A request's records are in the order of their fields.
  */
@@ -193,6 +220,9 @@ struct stage_tensor_record {
 };
 STAGE_ASSERT_SIZE(stage_tensor_record, 32);
 
+/**
+ * struct stage_lease_record - What leads the tensor records of a lease.
+ */
 struct stage_lease_record {
 	__aligned_u64 token;
 	__u32 deliveries; /* 1 the first time that the key is leased */
@@ -215,9 +245,18 @@ struct stage_segment_record {
 };
 STAGE_ASSERT_SIZE(stage_segment_record, 32);
 
-#define STAGE_ANY_DIM	   (-1)
+/**
+ * define STAGE_ANY_DIM - In a field's shape, matches any length.
+ */
+#define STAGE_ANY_DIM (-1)
+
 #define STAGE_FIELD_SHAPED (1U << 0) /* @ndim and @shape constrain the tensors */
 
+/**
+ * struct stage_field_record - A field, after a struct stage_map_record.
+ *
+ * With STAGE_FIELD_SHAPED in @flags, @ndim and @shape constrain its tensors.
+ */
 struct stage_field_record {
 	char name[STAGE_MAX_FIELD_NAME + 1]; /* padded with NULs; may be empty */
 	__u8 dtype;
@@ -228,10 +267,18 @@ struct stage_field_record {
 };
 STAGE_ASSERT_SIZE(stage_field_record, 328);
 
+/**
+ * define STAGE_MAP_ORDERED - The flags of a map's description.
+ */
 #define STAGE_MAP_ORDERED	 (1U << 0) /* popitem takes the smallest key, not the oldest */
 #define STAGE_MAP_SOFT_PLACEMENT (1U << 1) /* settle for another device if none matches */
 
-/* Followed by @nr_fields field records. With none, it asks for an existing map by @name alone. */
+/**
+ * struct stage_map_record - A map's name and description, in an open and in its answer.
+ *
+ * Followed by @nr_fields field records. With none, it asks for an existing map by @name alone. The
+ * members are those of struct stage_map_desc.
+ */
 struct stage_map_record {
 	char name[STAGE_MAX_NAME + 1];
 	char device[STAGE_MAX_DEVICE_NAME + 1];
@@ -382,8 +429,8 @@ struct stage_reply {
 };
 STAGE_ASSERT_SIZE(stage_reply, 296);
 
-/*
- * Statistics
+/**
+ * enum stage_stat_kind - Which statistics to fetch.
  *
  * Each record starts with its size and only ever grows at the end. Times are nanoseconds.
  */
@@ -397,21 +444,27 @@ enum stage_stat_kind {
 	STAGE_STAT_DEVICE = 6,
 };
 
+/**
+ * enum stage_io - How a server waits.
+ */
 enum stage_io {
 	STAGE_IO_URING = 1,
 	STAGE_IO_EPOLL = 2,
 };
 
+/**
+ * struct stage_server_stats - A server's counters, from stage_server_stat().
+ */
 struct stage_server_stats {
 	__u32 size;
-	__u32 version;
-	__u32 features;
-	__u32 io; /* an enum stage_io */
+	__u32 version;	/* of the protocol */
+	__u32 features; /* STAGE_FEAT_* */
+	__u32 io;	/* an enum stage_io */
 	__u32 pid;
-	__u32 clients;
+	__u32 clients; /* open contexts, the hosting one included */
 	__u32 rings;
 	__u32 maps;
-	__aligned_u64 uptime;
+	__aligned_u64 uptime;  /* in nanoseconds */
 	__aligned_u64 sleeps;  /* of the server's thread */
 	__aligned_u64 refused; /* connections turned away */
 	__aligned_u64 evicted; /* clients cut off for breaking the protocol */
@@ -419,6 +472,9 @@ struct stage_server_stats {
 };
 STAGE_ASSERT_SIZE(stage_server_stats, 176);
 
+/**
+ * struct stage_ring_stats - A ring's counters, from stage_ring_stat() or stage_next_ring().
+ */
 struct stage_ring_stats {
 	__u32 size;
 	__u32 id;
@@ -437,13 +493,14 @@ struct stage_ring_stats {
 };
 STAGE_ASSERT_SIZE(stage_ring_stats, 80);
 
-/*
- * Bucket N counts the waits that were shorter than 1024 << 2N nanoseconds and fit no earlier one.
- * The last has no upper bound.
- */
 #define STAGE_WAIT_BUCKETS 16
 
-/* How a map's puts, or its reads, have waited. */
+/**
+ * struct stage_wait_times - How long a map's puts, or its reads, have waited, in nanoseconds.
+ *
+ * Bucket N counts the waits that were shorter than 1024 << 2N nanoseconds and fit no earlier one.
+ * The last of the 16 has no upper bound.
+ */
 struct stage_wait_times {
 	__aligned_u64 stalled; /* the time during which at least one was parked, up to now */
 	__aligned_u64 total;   /* of the waits that have ended, however they did */
@@ -451,14 +508,19 @@ struct stage_wait_times {
 };
 STAGE_ASSERT_SIZE(stage_wait_times, 144);
 
-/* stage_map_stats.state */
+/**
+ * define STAGE_STATE_FINISHED - The bits of the state in struct stage_map_stats.
+ */
 #define STAGE_STATE_FINISHED (1U << 0)
 #define STAGE_STATE_ABORTED  (1U << 1)
 
+/**
+ * struct stage_map_stats - A map's counters, from stage_map_stat() or stage_next_map().
+ */
 struct stage_map_stats {
 	__u32 size;
 	__u32 flags; /* as in the description */
-	__u32 state;
+	__u32 state; /* STAGE_STATE_* */
 	__u32 nr_fields;
 	__u32 writers;
 	__u32 finished_writers;
@@ -484,28 +546,35 @@ struct stage_map_stats {
 	__aligned_u64 nacks; /* with those implied by the holder's end */
 	char name[STAGE_MAX_NAME + 1];
 	char device[STAGE_MAX_DEVICE_NAME + 1];
-	__aligned_u64 age;
+	__aligned_u64 age; /* in nanoseconds */
 	__aligned_u64 bytes_put;
 	struct stage_wait_times put_waits;  /* writers were blocked */
 	struct stage_wait_times read_waits; /* readers starved */
 };
 STAGE_ASSERT_SIZE(stage_map_stats, 984);
 
+/**
+ * struct stage_pool_stats - A pool's bytes and counters, from stage_next_pool().
+ */
 struct stage_pool_stats {
 	__u32 size;
 	__u32 id; /* 0 for the host's, and N + 1 for that of GPU:N */
 	__aligned_u64 limit;
-	__aligned_u64 in_use; /* buffers, and the server's records of stored and parked tensors */
-	__aligned_u64 cached; /* on clients' shelves; taken back before memory is refused */
-	__aligned_u64 peak;   /* of the two together */
-	__aligned_u64 resident;
-	__aligned_u64 buffers; /* in use */
-	__aligned_u64 refusals;
+	__aligned_u64 in_use;	/* buffers, and the server's records of stored and parked tensors */
+	__aligned_u64 cached;	/* on clients' shelves; taken back before memory is refused */
+	__aligned_u64 peak;	/* of the two together */
+	__aligned_u64 resident; /* taken from the system */
+	__aligned_u64 buffers;	/* in use */
+	__aligned_u64 refusals; /* requests that were denied memory */
 	char device[STAGE_MAX_DEVICE_NAME + 1];
 };
 STAGE_ASSERT_SIZE(stage_pool_stats, 320);
 
-/* What one map or one context holds of a pool. Bytes that several hold count for each. */
+/**
+ * struct stage_holder_stats - What a map or a context holds of a pool, from stage_next_holder().
+ *
+ * Bytes that several hold count for each.
+ */
 struct stage_holder_stats {
 	__u32 size;
 	__u32 pool;
@@ -516,6 +585,9 @@ struct stage_holder_stats {
 };
 STAGE_ASSERT_SIZE(stage_holder_stats, 280);
 
+/**
+ * enum stage_wait_reason - Why the request of a struct stage_wait_stats is parked.
+ */
 enum stage_wait_reason {
 	STAGE_WAIT_ABSENT = 1,	   /* nothing of the key has been put */
 	STAGE_WAIT_INCOMPLETE = 2, /* the key lacks the @missing fields */
@@ -530,7 +602,9 @@ enum stage_wait_reason {
 	STAGE_WAIT_DEVICE = 11,	     /* the server is finding its GPUs, or opening one */
 };
 
-/* A parked request. */
+/**
+ * struct stage_wait_stats - A parked request, from stage_next_wait().
+ */
 struct stage_wait_stats {
 	__u32 size;
 	__u32 ring;
@@ -540,14 +614,17 @@ struct stage_wait_stats {
 	__u16 flags; /* STAGE_SQE_ANY_KEY, if it names no key */
 	__s64 key;
 	__aligned_u64 fields;
-	__aligned_u64 missing;
-	__aligned_u64 bytes; /* of a put or an allocation */
-	__aligned_u64 age;
+	__aligned_u64 missing;	 /* like @fields, bit N stands for field N */
+	__aligned_u64 bytes;	 /* of a put or an allocation */
+	__aligned_u64 age;	 /* in nanoseconds */
 	__aligned_u64 time_left; /* 0 without a deadline */
 	char map[STAGE_MAX_NAME + 1];
 };
 STAGE_ASSERT_SIZE(stage_wait_stats, 320);
 
+/**
+ * struct stage_device_stats - A server's device, from stage_next_device().
+ */
 struct stage_device_stats {
 	__u32 size;
 	__s32 priority;	    /* of its type */
@@ -572,6 +649,10 @@ STAGE_ASSERT_SIZE(stage_device_stats, 408);
  * write() fails with EINVAL for an entry that is cut short and E2BIG for one past @max_transfer,
  * and read() with EMSGSIZE for a buffer that is too small. Any other fault is reported in a CQE.
  */
+
+/**
+ * struct stage_chardev_info - What STAGE_IOC_INFO tells of the character device.
+ */
 struct stage_chardev_info {
 	__u32 version;
 	__u32 features;
@@ -582,7 +663,11 @@ struct stage_chardev_info {
 };
 STAGE_ASSERT_SIZE(stage_chardev_info, 64);
 
-/* STAGE_OP_STAT, without a trip through the ring. */
+/**
+ * struct stage_chardev_stat - The argument of STAGE_IOC_STAT.
+ *
+ * This is STAGE_OP_STAT without a trip through the ring. @kind is an enum stage_stat_kind.
+ */
 struct stage_chardev_stat {
 	__u32 kind;
 	__u32 len;	      /* out: of the record, or 0 past the last */
@@ -591,7 +676,9 @@ struct stage_chardev_stat {
 };
 STAGE_ASSERT_SIZE(stage_chardev_stat, 2048);
 
-/*
+/**
+ * struct stage_ticket - What STAGE_IOC_TICKET gives.
+ *
  * Lets the process that asked for it connect once, whichever user it runs as. It connects to the
  * abstract socket, checks the peer's uid, sends @secret as one message, then STAGE_MSG_HELLO.
  */

@@ -1,4 +1,11 @@
-/* What every part of libstage's interface shares. Programs include <stage.h>. */
+/**
+ * DOC: Basics
+ *
+ * What every part of the interface shares. Programs include <stage.h>.
+ *
+ * Functions that can fail return a negative errno, set their output only on success, and leave a
+ * message for stage_last_error().
+ */
 #ifndef STAGE_BASE_H
 #define STAGE_BASE_H
 
@@ -14,13 +21,16 @@
 extern "C" {
 #endif
 
-/*
- * Functions that can fail return a negative errno, set their output only on success, and leave a
- * message for stage_last_error().
+/**
+ * define STAGE_OPTS - Make an option struct in place.
+ * @tag: The struct's tag, such as stage_opts.
+ * @...: Initializers for its members after the size.
  *
- * Option structs start with their own size. Members that a program's older header lacks take
- * their defaults, which are all zero, and members that an older library lacks must be zero.
+ * Option structs start with their own size. Members that a program's older header lacks take their
+ * defaults, which are all zero, and members that an older library lacks must be zero.
+ *
  * STAGE_OPTS(stage_opts, .flags = STAGE_NOWAIT) is a pointer to one, good until the block ends.
+ * This is for C: in C++, declare a zeroed struct and set its size.
  */
 #define STAGE_OPTS(tag, ...) (&(const struct tag){ .size = sizeof(struct tag), __VA_ARGS__ })
 
@@ -31,6 +41,9 @@ extern "C" {
  */
 STAGE_API const char *stage_last_error(void);
 
+/**
+ * define STAGE_MSEC - Nanoseconds in a millisecond and in a second, for stage_deadline().
+ */
 #define STAGE_MSEC 1000000ULL
 #define STAGE_SEC  1000000000ULL
 

@@ -1,4 +1,8 @@
-/* Contexts: a process's connection to a server, which it may host itself. */
+/**
+ * DOC: Contexts
+ *
+ * A context is a process's connection to a server, which it may host itself.
+ */
 #ifndef STAGE_CONTEXT_H
 #define STAGE_CONTEXT_H
 
@@ -8,40 +12,49 @@
 extern "C" {
 #endif
 
-/*
- * Any thread may use a context. A forked child may not: there its calls fail with -EBADF, and
- * those that close or release do nothing. The child opens stage_endpoint() anew. Do not
- * pthread_cancel() a thread that is in a call: give the call a deadline, or send a signal.
+/**
+ * struct stage_ctx - A connection to a server, from stage_open().
+ *
+ * Any thread may use a context. A forked child may not: there its calls fail with -EBADF, and those
+ * that close or release do nothing. The child opens stage_endpoint() anew. Do not pthread_cancel()
+ * a thread that is in a call: give the call a deadline, or send a signal.
  */
 struct stage_ctx;
 
-#define STAGE_OPEN_LISTEN  (1U << 0) /* host the server in this process */
-#define STAGE_OPEN_WAIT	   (1U << 1) /* wait for the server to appear */
-#define STAGE_OPEN_NO_SPIN (1U << 2) /* always sleep at once: less CPU, more latency */
-#define STAGE_OPEN_RESTART (1U << 3) /* carry on waiting after a signal; never -EINTR */
+/**
+ * define STAGE_OPEN_LISTEN - The flags of struct stage_open_opts.
+ * @STAGE_OPEN_LISTEN: Host the server in this process.
+ * @STAGE_OPEN_WAIT: Wait for the server to appear.
+ * @STAGE_OPEN_NO_SPIN: Always sleep at once: less CPU, more latency.
+ * @STAGE_OPEN_RESTART: Carry on waiting after a signal, and never give -EINTR.
+ */
+#define STAGE_OPEN_LISTEN  (1U << 0)
+#define STAGE_OPEN_WAIT	   (1U << 1)
+#define STAGE_OPEN_NO_SPIN (1U << 2)
+#define STAGE_OPEN_RESTART (1U << 3)
 
 /**
  * struct stage_open_opts - How to open a context.
  * @size: sizeof(struct stage_open_opts).
- * @flags: STAGE_OPEN_* bits.
+ * @flags: STAGE_OPEN_LISTEN, STAGE_OPEN_WAIT, STAGE_OPEN_NO_SPIN or STAGE_OPEN_RESTART.
  * @mode: Permissions of a hosted socket file; 0600 by default.
  * @deadline: When to stop waiting for the server to appear or to answer.
  * @pool_limit: Most bytes that a hosted server may have in use; by default half of the machine's
- *	memory or of the cgroup's limit. A client of another host has a pool too, and this bounds
- *it.
+ *	memory or of the cgroup's limit. A client of another host has a pool too, and this
+ *	bounds it.
  * @job: A hosted server's job, in the names of its devices; "localhost" by default.
  * @replica: Its replica.
  * @task: Its task.
  * @visible_devices: The CUDA ordinals of a hosted server's GPU:0, GPU:1 and so on, such as "2,0".
  *	They are checked at once, which initialises CUDA. NULL is every card, and "" is none.
  * @listen: Where a hosted server also serves other hosts: "ucx://ADDRESS:PORT", a task of the
- *	cluster, or "self" for the one that the cluster's description names. Port 0 picks a free
- *one.
+ *	cluster, or "self" for the one that the cluster's description names. Port 0 picks a
+ *	free one.
  * @secret_file: Holds the secret that both hosts must know, of 16 to 4096 bytes. By default it is
  *	the file that STAGE_SECRET_FILE names.
  * @cluster_file: Describes the cluster, in the format of TF_CONFIG. By default that is the file
- *	that STAGE_CLUSTER_FILE names, or else TF_CONFIG itself. It gives a server that is hosted
- *under a name, or that listens, its job and task, unless these options do.
+ *	that STAGE_CLUSTER_FILE names, or else TF_CONFIG itself. It gives a server that is
+ *	hosted under a name, or that listens, its job and task, unless these options do.
  * @peer_timeout: After how many nanoseconds of silence another host is dead, from 100 ms to a day.
  *	By default it is STAGE_PEER_TIMEOUT, or 10 seconds.
  */
@@ -65,15 +78,17 @@ struct stage_open_opts {
  * stage_open() - Host a server or connect to one.
  * @endpoint: NULL hosts a server under a generated name. A name such as "train" is private to
  *	this user and leaves no file. "ucx://HOST:PORT" is on another host, and so is a task of the
- *	cluster such as "/job:worker/task:1". Anything else with a slash is the path of a socket
- *file, or of a server's character device.
+ *	cluster such as "/job:worker/task:1". Anything else with a slash is the path of a
+ *	socket file, or of a server's character device.
  * @opts: May be NULL.
  * @ctxp: Receives the context.
  *
- * Return: 0, -EINVAL, -E2BIG, -EADDRINUSE if another server has the endpoint, -ECONNREFUSED if
- * none has, -EACCES, also for a wrong or missing secret, -EPROTO for another protocol version,
+ * Return: 0, -EINVAL for a bad endpoint or option, -E2BIG for one past its limit, -EADDRINUSE if
+ * another server has the endpoint, -ECONNREFUSED if none has, -ECONNRESET if it ends meanwhile,
+ * -EACCES without permission or the right secret, -EPROTO for another protocol version,
  * -EPROTONOSUPPORT without the network module or UCX, -EIO if UCX cannot start, -ENODEV for an
- * absent card, -ETIMEDOUT, -EINTR, or the system's error for a file, memory or descriptors.
+ * absent card, -ETIMEDOUT at the deadline, -EINTR after a signal, or the system's error for a file,
+ * memory or descriptors.
  */
 STAGE_API int stage_open(const char *endpoint, const struct stage_open_opts *opts,
 			 struct stage_ctx **ctxp);
@@ -111,7 +126,7 @@ STAGE_API const char *stage_listening(const struct stage_ctx *ctx);
  * @sock: A connected SOCK_SEQPACKET Unix socket, whose peer the caller vouches for. The server
  *	takes a duplicate, so the caller closes its own, without shutdown().
  *
- * Return: 0, -EINVAL if @ctx hosts no server, -EBADF, -EMFILE or -ENOMEM.
+ * Return: 0, -EINVAL if @ctx hosts no server, -EBADF if @sock is not open, -EMFILE or -ENOMEM.
  */
 STAGE_API int stage_adopt(struct stage_ctx *ctx, int sock);
 
@@ -119,7 +134,7 @@ STAGE_API int stage_adopt(struct stage_ctx *ctx, int sock);
  * stage_features() - Tell what the server can do.
  * @ctx: The context.
  *
- * Return: STAGE_FEAT_* bits.
+ * Return: STAGE_FEAT_LEASES and the other STAGE_FEAT_* bits.
  */
 STAGE_API uint32_t stage_features(const struct stage_ctx *ctx);
 
@@ -131,22 +146,36 @@ STAGE_API uint32_t stage_features(const struct stage_ctx *ctx);
  */
 STAGE_API struct stage_thread_pool *stage_threads(const struct stage_ctx *ctx);
 
-#define STAGE_NOWAIT  STAGE_SQE_NOWAIT	/* puts and reads: -EAGAIN instead of waiting */
-#define STAGE_WAIT    STAGE_SQE_WAIT	/* wait for a map to appear, or for pool memory */
-#define STAGE_WATCHED STAGE_SQE_WATCHED /* open a map as a watched writer */
-#define STAGE_TO_HOST STAGE_SQE_TO_HOST /* reads: copy a GPU map's tensors to the host */
-
-#define STAGE_AS_POP	   STAGE_SQE_AS_POP /* a lease that stands for a pop: see stage_lease() */
-#define STAGE_IMPORT_FIRST STAGE_SQE_IMPORT_FIRST /* reads on a ring: see stage_cqe_take() */
+/**
+ * define STAGE_NOWAIT - The flags of struct stage_opts.
+ * @STAGE_NOWAIT: A put or a read gives -EAGAIN instead of waiting.
+ * @STAGE_WAIT: stage_map_open() waits for the map to appear. stage_buf_alloc() and a blocking
+ *	put wait for pool memory.
+ * @STAGE_WATCHED: stage_map_open() opens the map as a watched writer.
+ * @STAGE_TO_HOST: A read copies a GPU map's tensors to the host.
+ * @STAGE_AS_POP: A lease acts as a pop that can be undone. See stage_lease().
+ * @STAGE_IMPORT_FIRST: A read on a ring takes nothing until this process has mapped the device
+ *	memory that it lies in. See stage_cqe_take(). Blocking reads always do this.
+ *
+ * A call refuses a flag that does not apply to it with -EINVAL.
+ */
+#define STAGE_NOWAIT	   STAGE_SQE_NOWAIT
+#define STAGE_WAIT	   STAGE_SQE_WAIT
+#define STAGE_WATCHED	   STAGE_SQE_WATCHED
+#define STAGE_TO_HOST	   STAGE_SQE_TO_HOST
+#define STAGE_AS_POP	   STAGE_SQE_AS_POP
+#define STAGE_IMPORT_FIRST STAGE_SQE_IMPORT_FIRST
 
 /**
- * struct stage_opts - Options of one request. NULL means all fields and no deadline.
+ * struct stage_opts - Options of one request.
  * @size: sizeof(struct stage_opts).
- * @flags: Those that the call names.
+ * @flags: Those that the call names, such as STAGE_NOWAIT.
  * @nr_fields: Length of @fields, at least 1 if that is given.
  * @fields: Strictly increasing indices of the fields to put or read, or NULL for all.
  * @deadline: When a request that still waits fails with -ETIMEDOUT.
  * @max_bytes: A read whose payload would be larger fails with -E2BIG; 0 is no bound.
+ *
+ * NULL in its place means all fields, no flags and no deadline.
  */
 struct stage_opts {
 	size_t size;
@@ -157,7 +186,10 @@ struct stage_opts {
 	uint64_t max_bytes;
 };
 
-/* Sets both members: STAGE_OPTS(stage_opts, STAGE_FIELDS(0, 2)). */
+/**
+ * define STAGE_FIELDS - Choose fields in the initializer of a struct stage_opts.
+ * @...: Their indices, as in STAGE_OPTS(stage_opts, STAGE_FIELDS(0, 2)). This is for C.
+ */
 #define STAGE_FIELDS(...)                       \
 	.fields = (const int[]){ __VA_ARGS__ }, \
 	.nr_fields = sizeof((const int[]){ __VA_ARGS__ }) / sizeof(int)

@@ -1,4 +1,8 @@
-/* Devices: their names, sets of them, placement and GPU ids. None of this needs a server. */
+/**
+ * DOC: Devices
+ *
+ * Device names, sets of devices, placement and GPU ids. None of this needs a server.
+ */
 #ifndef STAGE_DEVICE_H
 #define STAGE_DEVICE_H
 
@@ -8,17 +12,24 @@
 extern "C" {
 #endif
 
+/**
+ * define STAGE_MAX_JOB_NAME - The longest job and type of a struct stage_device_name.
+ */
 #define STAGE_MAX_JOB_NAME    127
 #define STAGE_MAX_DEVICE_TYPE 63
-#define STAGE_DEVICE_ANY      (-1)
+
+/**
+ * define STAGE_DEVICE_ANY - A number of a struct stage_device_name that is not set.
+ */
+#define STAGE_DEVICE_ANY (-1)
 
 /**
  * struct stage_device_name - The fields of /job:J/replica:R/task:T/device:TYPE:ID.
  * @job: A letter followed by letters, digits and underscores. Empty if not set.
- * @type: Likewise.
+ * @type: Such as "GPU", of the same form as @job.
  * @replica: From 0 up, or %STAGE_DEVICE_ANY if not set.
- * @task: Likewise.
- * @id: Likewise.
+ * @task: As @replica.
+ * @id: As @replica.
  *
  * A plain value, to be copied by assignment. %STAGE_DEVICE_NAME_INIT sets no field.
  */
@@ -30,12 +41,17 @@ struct stage_device_name {
 	int id;
 };
 
+/**
+ * define STAGE_DEVICE_NAME_INIT - Initialize a struct stage_device_name that sets no field.
+ */
 #define STAGE_DEVICE_NAME_INIT                                               \
 	{                                                                    \
 		"", "", STAGE_DEVICE_ANY, STAGE_DEVICE_ANY, STAGE_DEVICE_ANY \
 	}
 
-/* Has room for any name that is printed. */
+/**
+ * typedef stage_device_text - Room for any name that is printed.
+ */
 typedef char stage_device_text[STAGE_MAX_DEVICE_NAME + 1];
 
 /**
@@ -52,7 +68,7 @@ STAGE_API int stage_device_name_parse(const char *text, struct stage_device_name
  * @text: Such as "GPU:1".
  * @name: Receives the type and the id.
  *
- * Return: 0 or -EINVAL.
+ * Return: 0, or -EINVAL if @text is not of that form.
  */
 STAGE_API int stage_device_name_parse_local(const char *text, struct stage_device_name *name);
 
@@ -84,7 +100,7 @@ STAGE_API int stage_device_name_full(const char *job, int replica, int task, con
  * @name: Sets a type and an id.
  * @text: Receives the name.
  *
- * Return: 0 or -EINVAL.
+ * Return: 0, or -EINVAL for a bad or missing field.
  */
 STAGE_API int stage_device_name_local(const struct stage_device_name *name, stage_device_text text);
 
@@ -94,11 +110,14 @@ STAGE_API int stage_device_name_local(const struct stage_device_name *name, stag
  * @task: Receives what is set of /job:J/replica:R/task:T.
  * @device: Receives TYPE:ID.
  *
- * Return: 0 or -EINVAL.
+ * Return: 0, or -EINVAL for a bad or missing field.
  */
 STAGE_API int stage_device_name_split(const struct stage_device_name *name, stage_device_text task,
 				      stage_device_text device);
 
+/**
+ * define STAGE_MAX_DEVICE_ALIASES - The most names that stage_device_name_aliases() gives.
+ */
 #define STAGE_MAX_DEVICE_ALIASES 2
 
 /**
@@ -106,7 +125,8 @@ STAGE_API int stage_device_name_split(const struct stage_device_name *name, stag
  * @name: The device's name.
  * @aliases: Receives the printed name, then the older form that ends in a lower-case /type:ID.
  *
- * Return: How many there are, which is 0 unless all five fields are set, or -EINVAL.
+ * Return: How many there are, which is 0 unless all five fields are set, or -EINVAL for a bad
+ * field.
  */
 STAGE_API int stage_device_name_aliases(const struct stage_device_name *name,
 					stage_device_text aliases[STAGE_MAX_DEVICE_ALIASES]);
@@ -141,7 +161,12 @@ STAGE_API bool stage_device_name_is_complete_specification(const struct stage_de
 STAGE_API bool stage_device_name_same_address_space(const struct stage_device_name *a,
 						    const struct stage_device_name *b);
 
-#define STAGE_DEVICE_SOFT (1U << 0) /* give up the id, or the type too, rather than fail */
+/**
+ * define STAGE_DEVICE_SOFT - Give up a device's id, or its type too, rather than fail.
+ *
+ * A flag of stage_device_name_merge() and stage_device_place().
+ */
+#define STAGE_DEVICE_SOFT (1U << 0)
 
 /**
  * stage_device_name_merge() - Add one name's fields to another.
@@ -154,6 +179,9 @@ STAGE_API bool stage_device_name_same_address_space(const struct stage_device_na
 STAGE_API int stage_device_name_merge(struct stage_device_name *target,
 				      const struct stage_device_name *other, unsigned int flags);
 
+/**
+ * define STAGE_UUID_SIZE - The bytes in a card's UUID.
+ */
 #define STAGE_UUID_SIZE 16
 
 /**
@@ -163,10 +191,16 @@ STAGE_API int stage_device_name_merge(struct stage_device_name *target,
  */
 STAGE_API void stage_device_uuid_print(const uint8_t uuid[STAGE_UUID_SIZE], stage_device_text text);
 
+/**
+ * enum stage_device_by - How a device string picks a card.
+ * @STAGE_DEVICE_BY_NAME: As in GPU:1, where the id is a server's logical one.
+ * @STAGE_DEVICE_BY_ORDINAL: As in cuda:1.
+ * @STAGE_DEVICE_BY_UUID: As in cuda:GPU-xxxxxxxx-xxxx-xxxx-xxxx-xxxxxxxxxxxx.
+ */
 enum stage_device_by {
-	STAGE_DEVICE_BY_NAME = 0,    /* GPU:1, where the id is a server's logical one */
-	STAGE_DEVICE_BY_ORDINAL = 1, /* cuda:1 */
-	STAGE_DEVICE_BY_UUID = 2,    /* cuda:GPU-xxxxxxxx-xxxx-xxxx-xxxx-xxxxxxxxxxxx */
+	STAGE_DEVICE_BY_NAME = 0,
+	STAGE_DEVICE_BY_ORDINAL = 1,
+	STAGE_DEVICE_BY_UUID = 2,
 };
 
 /**
@@ -200,7 +234,7 @@ STAGE_API int stage_device_spec_parse(const char *text, struct stage_device_spec
  * @spec: Its name is used only with %STAGE_DEVICE_BY_NAME.
  * @text: Receives the string.
  *
- * Return: 0 or -EINVAL.
+ * Return: 0, or -EINVAL if @spec holds what no string can.
  */
 STAGE_API int stage_device_spec_print(const struct stage_device_spec *spec, stage_device_text text);
 
@@ -228,11 +262,14 @@ struct stage_device_attrs {
 	uint8_t uuid[STAGE_UUID_SIZE];
 };
 
-/*
+/**
+ * struct stage_device_set - Devices to choose from.
+ *
  * A device is known by its position in the set, counted from 0 in order of adding. Any number of
  * threads may read a set that none is changing.
  *
- * Calls that list something store at most @max items and return how many there are in all.
+ * Calls that list something store at most as many items as there is room for, and return how many
+ * there are in all.
  */
 struct stage_device_set;
 
@@ -255,7 +292,8 @@ STAGE_API void stage_device_set_free(struct stage_device_set *set);
  * @set: The set.
  * @attrs: Copied, strings and all.
  *
- * Return: The device's position, -EINVAL, -EEXIST if the set has the name, or -ENOMEM.
+ * Return: The device's position, -EINVAL for bad attributes, -EEXIST if the set has the name, or
+ * -ENOMEM.
  */
 STAGE_API int stage_device_set_add(struct stage_device_set *set,
 				   const struct stage_device_attrs *attrs);
@@ -283,7 +321,7 @@ STAGE_API const struct stage_device_attrs *stage_device_set_get(const struct sta
  * @set: The set.
  * @alias: Compared as a string. If two devices share it, the first added is found.
  *
- * Return: The device's position, or -ENOENT.
+ * Return: The device's position, or -ENOENT if none has that alias.
  */
 STAGE_API int stage_device_set_find(const struct stage_device_set *set, const char *alias);
 
@@ -294,7 +332,7 @@ STAGE_API int stage_device_set_find(const struct stage_device_set *set, const ch
  * @positions: Receives them.
  * @max: Room in @positions.
  *
- * Return: How many fit.
+ * Return: How many fit, which may be more than @max.
  */
 STAGE_API int stage_device_set_match(const struct stage_device_set *set,
 				     const struct stage_device_name *pattern, int *positions,
@@ -307,7 +345,7 @@ STAGE_API int stage_device_set_match(const struct stage_device_set *set,
  *	then by name as bytes.
  * @max: Room in @positions.
  *
- * Return: How many devices there are.
+ * Return: How many devices there are, which may be more than @max.
  */
 STAGE_API int stage_device_set_order(const struct stage_device_set *set, int *positions, int max);
 
@@ -318,7 +356,7 @@ STAGE_API int stage_device_set_order(const struct stage_device_set *set, int *po
  *	then as bytes.
  * @max: Room in @types.
  *
- * Return: How many types there are.
+ * Return: How many types there are, which may be more than @max.
  */
 STAGE_API int stage_device_set_types(const struct stage_device_set *set, const char **types,
 				     int max);
@@ -329,7 +367,7 @@ STAGE_API int stage_device_set_types(const struct stage_device_set *set, const c
  * @types: Receives them.
  * @max: Room in @types.
  *
- * Return: How many types there are.
+ * Return: How many types there are, which may be more than @max.
  */
 STAGE_API int stage_device_set_order_types(const struct stage_device_set *set, const char **types,
 					   int max);
@@ -349,7 +387,7 @@ STAGE_API int stage_device_set_type_priority(const struct stage_device_set *set,
  * @type: The type, whose devices may be added before or after.
  * @priority: Higher wins.
  *
- * Return: 0, -EINVAL or -ENOMEM.
+ * Return: 0, -EINVAL for a malformed type, or -ENOMEM.
  */
 STAGE_API int stage_device_set_prioritize_type(struct stage_device_set *set, const char *type,
 					       int priority);
@@ -406,7 +444,11 @@ STAGE_API int stage_device_place(const struct stage_device_set *set, const char 
 				 const struct stage_place_opts *opts,
 				 struct stage_placement *placement, int *matches, int max);
 
-/* Takes logical ids, the N of GPU:N, to CUDA ordinals. Any thread may use it. */
+/**
+ * struct stage_gpu_ids - A map from logical ids, the N of GPU:N, to CUDA ordinals.
+ *
+ * Any thread may use it.
+ */
 struct stage_gpu_ids;
 
 /**
@@ -449,7 +491,7 @@ STAGE_API int stage_gpu_ids_fill(struct stage_gpu_ids *ids, const char *visible,
  * @ids: The map.
  * @id: The logical id.
  *
- * Return: The CUDA ordinal, or -ENOENT.
+ * Return: The CUDA ordinal, or -ENOENT if @id has none.
  */
 STAGE_API int stage_gpu_ids_lookup(struct stage_gpu_ids *ids, int id);
 

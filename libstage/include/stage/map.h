@@ -1,11 +1,8 @@
-/*
- * Maps, and the blocking calls on them, which any thread may make.
+/**
+ * DOC: Maps
  *
- * A call that fails changes nothing. Besides the errors that it lists, each can give -EINVAL for
- * bad arguments, -EIDRM if the map was removed, -ECONNRESET if the server is gone, and -ENOMEM or
- * -EMFILE. On a GPU map, a copy that fails gives -EIO, and a read gives -ENODEV if this process
- * cannot use the card. One that waits can give -EAGAIN under STAGE_NOWAIT, -ETIMEDOUT at its
- * deadline, and -EINTR when the thread handles a signal or is stopped and continued.
+ * A map is a bounded table from a key to a tuple of tensors. These are the blocking calls on it,
+ * which any thread may make.
  */
 #ifndef STAGE_MAP_H
 #define STAGE_MAP_H
@@ -16,7 +13,21 @@
 extern "C" {
 #endif
 
-/* A context's handle on a map. */
+/**
+ * DOC: Common errors
+ *
+ * A call that fails changes nothing. Besides the errors that it lists, each can give -EINVAL for
+ * bad arguments, -EIDRM if the map was removed, -ECONNRESET if the server is gone, -EBADF in a
+ * forked child, and -ENOMEM or -EMFILE.
+ *
+ * One that waits can give -EAGAIN under STAGE_NOWAIT, -ETIMEDOUT at its deadline, and -EINTR when
+ * the thread handles a signal or is stopped and continued. On a GPU map, a copy that fails gives
+ * -EIO, and a read gives -ENODEV if this process cannot use the card.
+ */
+
+/**
+ * struct stage_map - A context's handle on a map, from stage_map_open().
+ */
 struct stage_map;
 
 /**
@@ -40,7 +51,7 @@ struct stage_field {
  * @size: sizeof(struct stage_map_desc).
  * @fields: The fields of each tuple.
  * @nr_fields: From 1 to STAGE_MAX_FIELDS.
- * @flags: STAGE_MAP_* bits.
+ * @flags: STAGE_MAP_ORDERED or STAGE_MAP_SOFT_PLACEMENT.
  * @capacity: Most complete keys; 0 is no bound.
  * @memory_limit: Most payload bytes; 0 is no bound.
  * @writers: How many calls of stage_finish() end the stream; 1 by default.
@@ -69,7 +80,8 @@ struct stage_map_desc {
  *	closing the handle, each other handle gets -EOWNERDEAD once. May be NULL.
  * @mapp: Receives the handle.
  *
- * Return: 0, -ENOENT, -EINVAL if @desc differs from the live map's, -E2BIG, or -ENODEV.
+ * Return: 0, -ENOENT if there is no such map to find, -EINVAL if @desc differs from the live map's,
+ * -E2BIG past a limit such as STAGE_MAX_NAME, -ENODEV if no device matches, or a common error.
  */
 STAGE_API int stage_map_open(struct stage_ctx *ctx, const char *name,
 			     const struct stage_map_desc *desc, const struct stage_opts *opts,
@@ -94,7 +106,7 @@ STAGE_API const struct stage_map_desc *stage_map_describe(const struct stage_map
  * @map: The handle.
  * @name: The field's name.
  *
- * Return: Its index, or -EINVAL.
+ * Return: Its index, or -EINVAL if no field has that name.
  */
 STAGE_API int stage_map_field(const struct stage_map *map, const char *name);
 
@@ -103,7 +115,8 @@ STAGE_API int stage_map_field(const struct stage_map *map, const char *name);
  * @ctx: The context.
  * @name: The map's name.
  *
- * Return: 0 or -ENOENT.
+ * Return: 0, -ENOENT if there is no such map, -E2BIG for a name that is too long, or a common
+ * error.
  */
 STAGE_API int stage_map_remove(struct stage_ctx *ctx, const char *name);
 
@@ -112,7 +125,8 @@ STAGE_API int stage_map_remove(struct stage_ctx *ctx, const char *name);
  * @ctx: The context.
  * @name: The container's name.
  *
- * Return: How many maps went, or -ENOENT if it had none.
+ * Return: How many maps went, -ENOENT if it had none, -E2BIG for a name that is too long, or a
+ * common error.
  */
 STAGE_API int stage_container_remove(struct stage_ctx *ctx, const char *name);
 
@@ -123,11 +137,13 @@ STAGE_API int stage_container_remove(struct stage_ctx *ctx, const char *name);
  * @tensors: One for each chosen field. Those in a buffer of this context are not copied.
  * @nr: How many.
  * @opts: The fields, a deadline, STAGE_NOWAIT, or STAGE_WAIT to wait for pool memory too.
+ *	May be NULL.
  *
  * On a GPU map it returns when the copy has ended, whatever its flags and deadline.
  *
  * Return: 0, -EEXIST if the key is complete or has one of the fields, -E2BIG if the key would be
- * larger than the map's memory limit, -EPIPE if the map is finished, or -ECONNABORTED.
+ * larger than the map's memory limit, -EPIPE if the map is finished, -ECONNABORTED if it was
+ * aborted, or a common error.
  */
 STAGE_API int stage_put(struct stage_map *map, int64_t key, const struct stage_tensor *tensors,
 			unsigned int nr, const struct stage_opts *opts);
@@ -149,11 +165,12 @@ STAGE_API int stage_append(struct stage_map *map, const struct stage_tensor *ten
  * stage_get() - Wait for a key to be complete, and read fields of it, which stay in the map.
  * @map: The handle.
  * @key: The key.
- * @opts: The fields, a deadline, STAGE_NOWAIT or STAGE_TO_HOST.
+ * @opts: The fields, a deadline, a bound on the bytes, STAGE_NOWAIT or STAGE_TO_HOST. May be NULL.
  * @tuplep: Receives the tuple, for stage_tuple_release().
  *
  * Return: 0, -ENODATA if a field was already popped, -EPIPE if the map is finished and the key
- * cannot come, -ECONNABORTED, or -EOWNERDEAD if a watched writer died.
+ * cannot come, -ECONNABORTED if it was aborted, -EOWNERDEAD if a watched writer died, -E2BIG if the
+ * payload is past the bound in @opts, or a common error.
  */
 STAGE_API int stage_get(struct stage_map *map, int64_t key, const struct stage_opts *opts,
 			struct stage_tuple **tuplep);
@@ -185,14 +202,14 @@ STAGE_API int stage_popitem(struct stage_map *map, const struct stage_opts *opts
  * stage_lease() - Borrow all that remains of a key, which other readers then wait for.
  * @map: The handle.
  * @key: The key.
- * @opts: A deadline, STAGE_NOWAIT, STAGE_TO_HOST, or STAGE_AS_POP and the fields.
+ * @opts: A deadline, STAGE_NOWAIT, STAGE_TO_HOST, or STAGE_AS_POP and the fields. May be NULL.
  * @tuplep: Receives the tuple, with its token. Releasing the tuple does not end the lease.
  *
  * If the context closes or its process dies before stage_ack(), the key is offered again.
  *
- * STAGE_AS_POP makes it a pop that can be undone. It chooses the key and the fields as a pop
- * does, stage_ack() removes only those fields, and from then on the caller may write to the tensors
- * that are not marked STAGE_TENSOR_SHARED.
+ * STAGE_AS_POP makes it a pop that can be undone, for a reader that may be cancelled. It chooses
+ * the key and the fields as a pop does, stage_ack() removes only those fields, and from then on the
+ * caller may write to the tensors that are not marked STAGE_TENSOR_SHARED.
  *
  * Return: As stage_pop().
  */
@@ -215,7 +232,7 @@ STAGE_API int stage_leaseitem(struct stage_map *map, const struct stage_opts *op
  * @map: The handle.
  * @token: From the leased tuple.
  *
- * Return: 0, or -ESTALE if the lease has ended, or the map was cleared or removed.
+ * Return: 0, -ESTALE if the lease has ended or the map was cleared or removed, or a common error.
  */
 STAGE_API int stage_ack(struct stage_map *map, uint64_t token);
 
@@ -232,7 +249,7 @@ STAGE_API int stage_nack(struct stage_map *map, uint64_t token);
  * stage_size() - Count the complete keys, with those partly popped or leased.
  * @map: The handle.
  *
- * Return: The count, or a negative errno.
+ * Return: The count, or a common error.
  */
 STAGE_API int64_t stage_size(struct stage_map *map);
 
@@ -240,7 +257,7 @@ STAGE_API int64_t stage_size(struct stage_map *map);
  * stage_incomplete_size() - Count the keys that still lack a field.
  * @map: The handle.
  *
- * Return: The count, or a negative errno.
+ * Return: The count, or a common error.
  */
 STAGE_API int64_t stage_incomplete_size(struct stage_map *map);
 
@@ -248,7 +265,7 @@ STAGE_API int64_t stage_incomplete_size(struct stage_map *map);
  * stage_clear() - Drop all keys. Parked puts go ahead, and readers keep waiting.
  * @map: The handle.
  *
- * Return: 0 or a negative errno.
+ * Return: 0 or a common error.
  */
 STAGE_API int stage_clear(struct stage_map *map);
 
@@ -256,7 +273,7 @@ STAGE_API int stage_clear(struct stage_map *map);
  * stage_finish() - Say that one writer is done. The last of the map's writers ends the stream.
  * @map: The handle.
  *
- * Return: 0 or a negative errno.
+ * Return: 0 or a common error.
  */
 STAGE_API int stage_finish(struct stage_map *map);
 
@@ -265,7 +282,7 @@ STAGE_API int stage_finish(struct stage_map *map);
  * @map: The handle.
  * @message: Becomes their error message, cut to STAGE_MAX_MESSAGE. The first abort's stays.
  *
- * Return: 0 or a negative errno.
+ * Return: 0 or a common error.
  */
 STAGE_API int stage_abort(struct stage_map *map, const char *message);
 
@@ -273,7 +290,7 @@ STAGE_API int stage_abort(struct stage_map *map, const char *message);
  * stage_reset() - Clear a map and undo finish and abort, for the next epoch.
  * @map: The handle.
  *
- * Return: 0 or a negative errno.
+ * Return: 0 or a common error.
  */
 STAGE_API int stage_reset(struct stage_map *map);
 

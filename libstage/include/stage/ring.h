@@ -1,9 +1,10 @@
-/*
- * Rings: many requests in flight from one thread.
+/**
+ * DOC: Rings
  *
- * Get an SQE, prep it and set its user_data; repeat; submit; then wait for or peek at CQEs and
- * mark them seen. Requests start in the order of submission and complete in any order. A CQE's
- * res is what the blocking call of the same name would return, or -ECANCELED.
+ * A ring keeps many requests in flight from one thread. Get an SQE, prep it and set its user_data;
+ * repeat; submit; then wait for or peek at CQEs and mark them seen. Requests start in the order of
+ * submission and complete in any order. A CQE's res is what the blocking call of the same name
+ * would return, or -ECANCELED.
  */
 #ifndef STAGE_RING_H
 #define STAGE_RING_H
@@ -14,7 +15,17 @@
 extern "C" {
 #endif
 
-/* Used by one thread at a time. */
+/**
+ * DOC: Common errors
+ *
+ * A prep that fails queues nothing. It gives -EBUSY if the SQE is NULL, and -EINVAL if the SQE was
+ * already prepared, the map is another context's or the options are bad. The request's own errors
+ * come in its CQE.
+ */
+
+/**
+ * struct stage_ring - A submission and a completion queue, used by one thread at a time.
+ */
 struct stage_ring;
 
 /**
@@ -23,8 +34,8 @@ struct stage_ring;
  * @entries: How many requests may be in flight, from prep until their CQE is seen.
  * @ringp: Receives the ring.
  *
- * Return: 0, -EINVAL, -E2BIG past STAGE_MAX_ENTRIES or STAGE_MAX_RINGS, -ENOMEM, -EMFILE or
- * -ECONNRESET.
+ * Return: 0, -EINVAL for no entries, -E2BIG past STAGE_MAX_ENTRIES or STAGE_MAX_RINGS, -ENOMEM,
+ * -EMFILE, -EBADF in a forked child, or -ECONNRESET if the server is gone.
  */
 STAGE_API int stage_ring_new(struct stage_ctx *ctx, unsigned int entries,
 			     struct stage_ring **ringp);
@@ -44,7 +55,8 @@ STAGE_API void stage_ring_free(struct stage_ring *ring);
  * @ring: The ring.
  *
  * The SQE is good until the next one is asked for or the ring is submitted. It is queued only if
- * a prep of it succeeds. Any prep of a NULL one fails with -EBUSY.
+ * a prep of it succeeds. Any prep of a NULL one fails with -EBUSY. Set its user_data, before or
+ * after the prep, and leave its other members alone.
  *
  * Return: A blank SQE, or NULL while the ring has all its requests in flight.
  */
@@ -58,49 +70,162 @@ STAGE_API struct stage_sqe *stage_ring_get_sqe(struct stage_ring *ring);
  * @tensors: Copied or referenced here, so the caller may reuse or release its own at once. For one
  *	in device memory, this waits for its stream.
  * @nr: How many.
- * @opts: The fields, a deadline, or STAGE_NOWAIT.
+ * @opts: The fields, a deadline, or STAGE_NOWAIT. May be NULL.
  *
- * Return: 0, -EINVAL, -E2BIG, -ENOMEM, -ECONNRESET, or -ENOBUFS if the ring's argument area is
- * full: submit, wait for a completion if it is still full, and prepare the request again.
+ * The CQE carries the key.
+ *
+ * Return: 0, -EINVAL for a bad tensor, -E2BIG for one that is too large, -ENOMEM if the pool has no
+ * room for a copy, -EIO if a copy from a GPU fails, -ECONNRESET if the server is gone, or a common
+ * error. After -ENOBUFS the ring's argument area is full: submit, wait for a completion if it is
+ * still full, and prepare the request again.
  */
 STAGE_API int stage_prep_put(struct stage_sqe *sqe, struct stage_map *map, int64_t key,
 			     const struct stage_tensor *tensors, unsigned int nr,
 			     const struct stage_opts *opts);
 
-/*
- * These prepare the blocking call of the same name, and return 0 or -EINVAL; stage_prep_append()
- * returns as stage_prep_put(). The CQE of a put, an append or a read carries the key.
+/**
+ * stage_prep_append() - Prepare a stage_append().
+ * @sqe: From stage_ring_get_sqe().
+ * @map: A handle of the ring's context.
+ * @tensors: As for stage_prep_put().
+ * @nr: How many.
+ * @opts: As for stage_prep_put().
+ *
+ * The CQE carries the key that the map picked.
+ *
+ * Return: As stage_prep_put().
  */
 STAGE_API int stage_prep_append(struct stage_sqe *sqe, struct stage_map *map,
 				const struct stage_tensor *tensors, unsigned int nr,
 				const struct stage_opts *opts);
+
+/**
+ * stage_prep_get() - Prepare a stage_get().
+ * @sqe: From stage_ring_get_sqe().
+ * @map: A handle of the ring's context.
+ * @key: The key.
+ * @opts: As for stage_get(), and STAGE_IMPORT_FIRST.
+ *
+ * The CQE carries the key. Get the tensors with stage_cqe_take() or stage_cqe_view().
+ *
+ * Return: 0, -ENODEV if this process cannot use the map's card, or a common error.
+ */
 STAGE_API int stage_prep_get(struct stage_sqe *sqe, struct stage_map *map, int64_t key,
 			     const struct stage_opts *opts);
+
+/**
+ * stage_prep_pop() - Prepare a stage_pop().
+ * @sqe: From stage_ring_get_sqe().
+ * @map: A handle of the ring's context.
+ * @key: The key.
+ * @opts: As for stage_pop(), and STAGE_IMPORT_FIRST.
+ *
+ * The CQE carries the key. Get the tensors with stage_cqe_take() or stage_cqe_view().
+ *
+ * Return: 0, -ENODEV if this process cannot use the map's card, or a common error.
+ */
 STAGE_API int stage_prep_pop(struct stage_sqe *sqe, struct stage_map *map, int64_t key,
 			     const struct stage_opts *opts);
+
+/**
+ * stage_prep_popitem() - Prepare a stage_popitem().
+ * @sqe: From stage_ring_get_sqe().
+ * @map: A handle of the ring's context.
+ * @opts: As for stage_popitem(), and STAGE_IMPORT_FIRST.
+ *
+ * The CQE carries the key. Get the tensors with stage_cqe_take() or stage_cqe_view().
+ *
+ * Return: 0, -ENODEV if this process cannot use the map's card, or a common error.
+ */
 STAGE_API int stage_prep_popitem(struct stage_sqe *sqe, struct stage_map *map,
 				 const struct stage_opts *opts);
+
+/**
+ * stage_prep_lease() - Prepare a stage_lease().
+ * @sqe: From stage_ring_get_sqe().
+ * @map: A handle of the ring's context.
+ * @key: The key.
+ * @opts: As for stage_lease(), and STAGE_IMPORT_FIRST.
+ *
+ * The CQE carries the key. Get the tuple and its token with stage_cqe_take().
+ *
+ * Return: 0, -ENODEV if this process cannot use the map's card, or a common error.
+ */
 STAGE_API int stage_prep_lease(struct stage_sqe *sqe, struct stage_map *map, int64_t key,
 			       const struct stage_opts *opts);
+
+/**
+ * stage_prep_leaseitem() - Prepare a stage_leaseitem().
+ * @sqe: From stage_ring_get_sqe().
+ * @map: A handle of the ring's context.
+ * @opts: As for stage_leaseitem(), and STAGE_IMPORT_FIRST.
+ *
+ * The CQE carries the key. Get the tuple and its token with stage_cqe_take().
+ *
+ * Return: 0, -ENODEV if this process cannot use the map's card, or a common error.
+ */
 STAGE_API int stage_prep_leaseitem(struct stage_sqe *sqe, struct stage_map *map,
 				   const struct stage_opts *opts);
+
+/**
+ * stage_prep_ack() - Prepare a stage_ack().
+ * @sqe: From stage_ring_get_sqe().
+ * @map: A handle of the ring's context.
+ * @token: From the leased tuple.
+ *
+ * Return: 0 or a common error.
+ */
 STAGE_API int stage_prep_ack(struct stage_sqe *sqe, struct stage_map *map, uint64_t token);
+
+/**
+ * stage_prep_nack() - Prepare a stage_nack().
+ * @sqe: From stage_ring_get_sqe().
+ * @map: A handle of the ring's context.
+ * @token: From the leased tuple.
+ *
+ * Return: 0 or a common error.
+ */
 STAGE_API int stage_prep_nack(struct stage_sqe *sqe, struct stage_map *map, uint64_t token);
+
+/**
+ * stage_prep_clear() - Prepare a stage_clear().
+ * @sqe: From stage_ring_get_sqe().
+ * @map: A handle of the ring's context.
+ *
+ * Return: 0 or a common error.
+ */
 STAGE_API int stage_prep_clear(struct stage_sqe *sqe, struct stage_map *map);
+
+/**
+ * stage_prep_finish() - Prepare a stage_finish().
+ * @sqe: From stage_ring_get_sqe().
+ * @map: A handle of the ring's context.
+ *
+ * Return: 0 or a common error.
+ */
 STAGE_API int stage_prep_finish(struct stage_sqe *sqe, struct stage_map *map);
+
+/**
+ * stage_prep_reset() - Prepare a stage_reset().
+ * @sqe: From stage_ring_get_sqe().
+ * @map: A handle of the ring's context.
+ *
+ * Return: 0 or a common error.
+ */
 STAGE_API int stage_prep_reset(struct stage_sqe *sqe, struct stage_map *map);
 
 /**
  * stage_prep_map_open() - Prepare a stage_map_open(), so as to wait for a map without a thread.
  * @sqe: From stage_ring_get_sqe().
  * @name: As for stage_map_open().
- * @desc: Likewise.
- * @opts: Likewise.
+ * @desc: As for stage_map_open().
+ * @opts: As for stage_map_open().
  *
  * Take the handle with stage_cqe_take_map(), or it stays open until the context closes. Outside
  * the server's process, a device given as cuda:N is looked up here, which initialises CUDA.
  *
- * Return: 0, -EINVAL, -E2BIG, -ENODEV, or -ENOBUFS as stage_prep_put().
+ * Return: 0, -EINVAL for a bad description, -E2BIG for one past a limit, -ENODEV for an absent
+ * card, -ENOBUFS as stage_prep_put(), or a common error.
  */
 STAGE_API int stage_prep_map_open(struct stage_sqe *sqe, const char *name,
 				  const struct stage_map_desc *desc, const struct stage_opts *opts);
@@ -111,7 +236,7 @@ STAGE_API int stage_prep_map_open(struct stage_sqe *sqe, const char *name,
  *
  * Its completion shows that every earlier request of the ring has completed or is parked.
  *
- * Return: 0 or -EINVAL.
+ * Return: 0 or a common error.
  */
 STAGE_API int stage_prep_nop(struct stage_sqe *sqe);
 
@@ -122,7 +247,8 @@ STAGE_API int stage_prep_nop(struct stage_sqe *sqe);
  * @user_data: For the cancel's own CQE, whose res is how many it ended, or -ENOENT if they had
  *	already completed.
  *
- * Return: 0, or -EBUSY if as many cancels as the ring has entries are still unseen.
+ * Return: 0, -EBUSY if as many cancels as the ring has entries are still unseen, or -EBADF in a
+ * forked child.
  */
 STAGE_API int stage_ring_cancel(struct stage_ring *ring, uint64_t target, uint64_t user_data);
 
@@ -131,7 +257,7 @@ STAGE_API int stage_ring_cancel(struct stage_ring *ring, uint64_t target, uint64
  * @ring: The ring.
  * @user_data: As for stage_ring_cancel().
  *
- * Return: As stage_ring_cancel().
+ * Return: 0, or an error of stage_ring_cancel().
  */
 STAGE_API int stage_ring_cancel_all(struct stage_ring *ring, uint64_t user_data);
 
@@ -139,7 +265,7 @@ STAGE_API int stage_ring_cancel_all(struct stage_ring *ring, uint64_t user_data)
  * stage_ring_submit() - Hand the queued requests to the server. Never waits for them.
  * @ring: The ring.
  *
- * Return: How many there were, or -ECONNRESET.
+ * Return: How many there were, -ECONNRESET if the server is gone, or -EBADF in a forked child.
  */
 STAGE_API int stage_ring_submit(struct stage_ring *ring);
 
@@ -149,8 +275,9 @@ STAGE_API int stage_ring_submit(struct stage_ring *ring);
  * @nr: How many to wait for. Fewer will do if fewer are in flight, or no more fit in the ring.
  * @deadline: When to stop waiting. The requests stay in flight.
  *
- * Return: How many are ready, -ETIMEDOUT, -EINTR, or -ECONNRESET once none is left and the server
- * is gone. Requests that were in flight then get no CQE.
+ * Return: How many are ready, -ETIMEDOUT at @deadline, -EINTR after a signal, -EBADF in a forked
+ * child, or -ECONNRESET once none is left and the server is gone. Requests that were in flight then
+ * get no CQE.
  */
 STAGE_API int stage_ring_submit_and_wait(struct stage_ring *ring, unsigned int nr,
 					 uint64_t deadline);
@@ -196,9 +323,10 @@ STAGE_API unsigned int stage_ring_in_flight(const struct stage_ring *ring);
  * @cqe: Its oldest unseen completion.
  * @tuplep: Receives the tuple, for stage_tuple_release().
  *
- * A read of another process's GPU map may have to map device memory here, when a pop has already
- * left the map. With STAGE_IMPORT_FIRST such a read takes nothing and completes with -EREMOTE
- * instead. This call then maps the memory, and returns -EREMOTE if the read can be prepared again.
+ * The first read of each part of another process's GPU memory maps that part here. This can fail,
+ * and a pop has by then left the map. With STAGE_IMPORT_FIRST such a read takes nothing and
+ * completes with -EREMOTE instead. This call then maps the memory, and returns -EREMOTE to say that
+ * the read can be prepared again.
  *
  * Return: 0, the request's own error with its message, -EINVAL if it was no read or is already
  * taken, or -ENOMEM or an error in mapping device memory, after which the result is still there.
@@ -212,7 +340,8 @@ STAGE_API int stage_cqe_take(struct stage_ring *ring, const struct stage_cqe *cq
  * @cqe: Its oldest unseen completion.
  * @mapp: Receives the handle, for stage_map_close().
  *
- * Return: As stage_cqe_take().
+ * Return: 0, the request's own error with its message, -EINVAL if it was no open or is already
+ * taken, or -ENOMEM, after which the result is still there.
  */
 STAGE_API int stage_cqe_take_map(struct stage_ring *ring, const struct stage_cqe *cqe,
 				 struct stage_map **mapp);
@@ -255,7 +384,8 @@ STAGE_API int stage_ring_fd(struct stage_ring *ring);
  * stage_ring_arm() - Submit, and ask to be woken through stage_ring_fd(). Call before each sleep.
  * @ring: The ring.
  *
- * Return: 0 if the caller may sleep, how many completions are ready, or -ECONNRESET.
+ * Return: 0 if the caller may sleep, how many completions are ready, or an error of
+ * stage_ring_submit().
  */
 STAGE_API int stage_ring_arm(struct stage_ring *ring);
 

@@ -1,4 +1,8 @@
-/* Tensors, the pool buffers that hold them, and the tuples that reads return. */
+/**
+ * DOC: Tensors
+ *
+ * Tensors, the pool buffers that hold them, and the tuples that reads return.
+ */
 #ifndef STAGE_TENSOR_H
 #define STAGE_TENSOR_H
 
@@ -8,15 +12,28 @@
 extern "C" {
 #endif
 
-/* Reference-counted memory that every client of a server can see. Any thread may use it. */
+/**
+ * struct stage_buf - Reference-counted memory that every client of a server can see.
+ *
+ * It comes from stage_buf_alloc() or with a tuple. Any thread may use it.
+ */
 struct stage_buf;
 
+/**
+ * enum stage_device_type - Where a tensor's elements are.
+ * @STAGE_ON_HOST: In the host's memory.
+ * @STAGE_ON_CUDA: On a CUDA card. The value is DLPack's.
+ */
 enum stage_device_type {
 	STAGE_ON_HOST = 0,
-	STAGE_ON_CUDA = 2, /* as in DLPack */
+	STAGE_ON_CUDA = 2,
 };
 
-/* No work is pending on the tensor. DLPack's -1 means the same. NULL is CUDA's default stream. */
+/**
+ * define STAGE_NO_STREAM - The stream of a struct stage_tensor on which no work is pending.
+ *
+ * DLPack's -1 means the same. NULL is CUDA's default stream.
+ */
 #define STAGE_NO_STREAM ((void *)(intptr_t)-1)
 
 /**
@@ -29,7 +46,7 @@ enum stage_device_type {
  * @dtype: An enum stage_dtype.
  * @field: In results, the field that it came from. A put ignores it.
  * @flags: In results, STAGE_TENSOR_SHARED if it must not be written to. A put ignores it.
- * @device_type: An enum stage_device_type. The next two are zero on the host.
+ * @device_type: An enum stage_device_type. On the host, @device_id and @stream are zero.
  * @device_id: The card's CUDA ordinal in this process.
  * @stream: The CUstream or cudaStream_t that writes the elements, which a put waits for. Results
  *	on a card are complete, and have STAGE_NO_STREAM.
@@ -50,7 +67,12 @@ struct stage_tensor {
 	uint64_t resv;
 };
 
-/* Both set @shape and @ndim in the initializer of a tensor or a field. */
+/**
+ * define STAGE_SHAPE - Set the shape and its length in an initializer.
+ * @...: The dimensions. STAGE_SCALAR has none.
+ *
+ * Both are for a struct stage_tensor or a struct stage_field, in C.
+ */
 #define STAGE_SHAPE(...)                           \
 	.shape = (const int64_t[]){ __VA_ARGS__ }, \
 	.ndim = sizeof((const int64_t[]){ __VA_ARGS__ }) / sizeof(int64_t)
@@ -88,7 +110,9 @@ STAGE_API void stage_tuple_release(struct stage_tuple *tuple);
  * @opts: STAGE_WAIT waits for memory, until the deadline. May be NULL.
  * @bufp: Receives the caller's reference. A put adds its own; write nothing after that.
  *
- * Return: 0, -ENOMEM, -E2BIG, -EINVAL, -ETIMEDOUT, -EINTR or -ECONNRESET.
+ * Return: 0, -ENOMEM if the pool is full, -E2BIG past STAGE_MAX_POOL or STAGE_MAX_REFS, -EINVAL for
+ * bad options, -ETIMEDOUT at the deadline, -EINTR after a signal, -EMFILE, -EBADF in a forked
+ * child, or -ECONNRESET if the server is gone.
  */
 STAGE_API int stage_buf_alloc(struct stage_ctx *ctx, size_t size, const struct stage_opts *opts,
 			      struct stage_buf **bufp);
@@ -146,7 +170,7 @@ STAGE_API const char *stage_dtype_name(uint32_t dtype);
  * stage_dtype_parse() - Find a dtype by its name.
  * @name: As stage_dtype_name() gives it.
  *
- * Return: An enum stage_dtype, or -EINVAL.
+ * Return: An enum stage_dtype, or -EINVAL if none has that name.
  */
 STAGE_API int stage_dtype_parse(const char *name);
 
@@ -158,7 +182,11 @@ STAGE_API int stage_dtype_parse(const char *name);
  */
 STAGE_API size_t stage_dtype_size(uint32_t dtype);
 
-/* One element of a STAGE_STRING tensor. It may hold NULs, and need not end with one. */
+/**
+ * struct stage_string - One element of a STAGE_STRING tensor.
+ * @data: Its bytes, which may hold NULs and need not end with one.
+ * @len: How many.
+ */
 struct stage_string {
 	const void *data;
 	size_t len;

@@ -1,4 +1,8 @@
-/* The CPU's thread pool, with a parallel loop and a parallel copy. It needs no server. */
+/**
+ * DOC: Threads
+ *
+ * The CPU's thread pool, with a parallel loop and a parallel copy. It needs no server.
+ */
 #ifndef STAGE_THREADS_H
 #define STAGE_THREADS_H
 
@@ -8,12 +12,17 @@
 extern "C" {
 #endif
 
-/*
+/**
+ * struct stage_thread_pool - Threads that share loops and copies with their caller.
+ *
  * Any number of threads may run jobs on a pool at once. In a forked child an inherited pool runs
  * each job on the calling thread, and can be freed.
  */
 struct stage_thread_pool;
 
+/**
+ * define STAGE_MAX_POOL_THREADS - The largest size for stage_thread_pool_new().
+ */
 #define STAGE_MAX_POOL_THREADS 8192
 
 /**
@@ -57,7 +66,12 @@ STAGE_API int stage_set_max_parallelism(int limit);
  */
 STAGE_API int stage_thread_pool_parallelism(const struct stage_thread_pool *pool);
 
-/* Does the items from @begin up to, but without, @end. */
+/**
+ * typedef stage_range_fn - Do some items of a stage_parallel_for().
+ * @begin: The first item.
+ * @end: One past the last.
+ * @arg: As given to the loop.
+ */
 typedef void stage_range_fn(size_t begin, size_t end, void *arg);
 
 /**
