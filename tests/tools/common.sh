@@ -38,6 +38,10 @@ expect() {
 	assert_output "$2"
 }
 
+commands() {
+	stagectl --help | sed -n 's/^  \([a-z]\+\) .*/\1/p'
+}
+
 # await PID STATUS: a background job ends so.
 await() {
 	local result=0

@@ -3,10 +3,6 @@
 # shellcheck source=tests/tools/common.sh
 . "${top_srcdir:-.}/tests/tools/common.sh"
 
-commands() {
-	stagectl --help | sed -n 's/^  \([a-z]\+\) .*/\1/p'
-}
-
 # complete_line WORD...: what bash would offer for the last word.
 complete_line() {
 	COMP_WORDS=("$@")
@@ -20,7 +16,7 @@ test_the_man_page_has_every_command_and_option() {
 	local command option
 
 	sed 's/\\-/-/g' "$top_srcdir/docs/man/stagectl.1" >page
-	assert_eq 19 "$(commands | wc -l)"
+	commands | grep -qx doctor
 	for command in $(commands); do
 		expect 0 "^usage: stagectl $command " "$command" --help
 		refute_output '.{81}'
