@@ -25,4 +25,5 @@ EXTRA_DIST = README.md docs tools/bootstrap
 include libstage/Makefile.inc
 include libstage/python/Makefile.inc
 include tools/Makefile.inc
+include docs/man/Makefile.inc
 include tests/Makefile.inc

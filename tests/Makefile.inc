@@ -43,6 +43,7 @@ include tests/server/Makefile.inc
 include tests/examples/Makefile.inc
 include tests/fuzz/Makefile.inc
 include tests/tools/Makefile.inc
+include tests/docs/Makefile.inc
 include tests/gpu/Makefile.inc
 include tests/chardev/Makefile.inc
 include tests/net/Makefile.inc

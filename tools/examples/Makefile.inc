@@ -12,6 +12,10 @@ noinst_PROGRAMS += tools/examples/chardev-hello
 tools_examples_chardev_hello_CPPFLAGS = -I$(top_srcdir)/uapi
 tools_examples_chardev_hello_LDADD =
 
+noinst_PROGRAMS += tools/examples/ring-hello
+tools_examples_ring_hello_LDADD = libstage/libstage.la
+tools_examples_ring_hello_LDFLAGS = -no-install
+
 noinst_PROGRAMS += tools/examples/stage-file
 tools_examples_stage_file_CPPFLAGS = $(AM_CPPFLAGS) $(URING_CFLAGS)
 tools_examples_stage_file_LDADD = libstage/libstage.la $(URING_LIBS)

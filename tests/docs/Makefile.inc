@@ -1,0 +1,1 @@
+SH_TESTS += tests/docs/test-pages.sh
