@@ -19,7 +19,7 @@ enum control_type {
 	CONTROL_HELLO = 2,   /* a struct hello */
 	CONTROL_PROOF = 3,   /* a signature */
 	CONTROL_ADDRESS = 4, /* a signature, then the address of a UCX worker */
-	CONTROL_BEAT = 5,
+	CONTROL_BEAT = 5,    /* how many frames have been sent, as a __u64 */
 };
 
 /* The same in every version, so that any two can refuse each other by name. */

@@ -151,6 +151,11 @@ bool lanes_admit(struct relay *relay, struct job *job)
 		apply_to_held(relay, job);
 	if (!lane)
 		return job_land(relay, job);
+	/* Puts that let the map pick their keys never pass each other. */
+	if (!behind && sqe->flags & STAGE_SQE_ANY_KEY && !list_empty(&lane->held)) {
+		job_refuse(relay, job, fail(-EAGAIN, "the request would have to wait"));
+		return true;
+	}
 	job->lane = lane;
 	lane->refs++;
 	if (behind || !release(relay, job))

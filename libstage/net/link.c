@@ -50,7 +50,7 @@ static void read_control(struct link *link)
 {
 	int ret;
 
-	/* One read's worth at a time would do, but then a reason could hide behind a heartbeat. */
+	/* All that there is, or a reason could hide behind a heartbeat; but not for ever. */
 	for (int i = 0; i < 1024 && !link->error; i++) {
 		ret = control_poll(&link->control, CONTROL_BEAT);
 		if (ret) {
@@ -58,6 +58,9 @@ static void read_control(struct link *link)
 			return;
 		}
 		link->last_heard = clock_now();
+		if (link->control.head.len == sizeof(link->frames_announced))
+			memcpy(&link->frames_announced, link->control.body,
+			       sizeof(link->frames_announced));
 	}
 }
 
@@ -109,8 +112,26 @@ static int unpack_frame(struct link *link, const char *data, size_t len)
 	return 0;
 }
 
+/* UCX has a connection of its own, which can be cut while the heartbeats go on. */
+static void check_flow(struct link *link, uint64_t now)
+{
+	bool owed = link->nr_landing || link->frames_announced >= link->frames_in;
+
+	if (link->busy || !owed)
+		link->stalled_since = 0;
+	else if (!link->stalled_since)
+		link->stalled_since = now;
+	else if (now - link->stalled_since >= link->peer_timeout)
+		link_fail(link,
+			  fail(-ETIMEDOUT,
+			       "the %s lives, but what it sends over UCX has stopped arriving",
+			       other_role(&link->control)));
+}
+
 void link_receive(struct link *link)
 {
+	uint64_t now;
+
 	link->busy = channel_progress(&link->channel);
 	for (int i = 0; i < FRAMES_PER_TURN && !link->incoming_transfer.pending; i++) {
 		int ret = unpack_frame(link, link->incoming, link->incoming_transfer.received);
@@ -123,11 +144,17 @@ void link_receive(struct link *link)
 		expect_frame(link);
 		link->busy = true;
 	}
+	now = clock_now();
+	check_flow(link, now);
 	if (link->busy)
-		link->spin_end = clock_now() + link->spin_time;
-	else
-		link->busy = clock_now() < link->spin_end;
+		link->spin_end = now + link->spin_time;
+	link->busy |= now < link->spin_end;
 	check_channel(link);
+}
+
+static void on_landed(struct transfer *transfer)
+{
+	container_of(transfer->channel, struct link, channel)->nr_landing--;
 }
 
 static void receive_payloads(struct link *link, struct message *message, bool declined)
@@ -135,7 +162,7 @@ static void receive_payloads(struct link *link, struct message *message, bool de
 	const char *attachment = (char *)&message->entry + entry_size(&message->entry);
 	uint64_t number = message->first_payload;
 
-	message->transfer = (struct transfer){ .declined = declined };
+	message->transfer = (struct transfer){ .declined = declined, .done = on_landed };
 	for_each_payload(payload, message)
 	{
 		uint64_t size = payload->record->nbytes;
@@ -146,7 +173,7 @@ static void receive_payloads(struct link *link, struct message *message, bool de
 			attachment += align_up(size, STAGE_ARG_ALIGN);
 			continue;
 		}
-		message->transfer.pending++;
+		link->nr_landing += !message->transfer.pending++;
 		/* With no room for it, UCX lets the sender go, and a large payload never moves. */
 		channel_recv(&link->channel, payload_tag(link, number++), payload->data,
 			     declined ? 0 : size, &message->transfer);
@@ -278,7 +305,7 @@ static void keep_alive(struct link *link)
 		return;
 	link->next_beat = now + link->beat_interval;
 	/* If it fails, reading will tell why. */
-	control_send(&link->control, CONTROL_BEAT, NULL, 0);
+	control_send(&link->control, CONTROL_BEAT, &link->frames_out, sizeof(link->frames_out));
 }
 
 void link_wait(struct link *link, uint64_t deadline)

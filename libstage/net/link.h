@@ -26,6 +26,9 @@ struct link {
 	char *incoming; /* the frame that is being received */
 	struct transfer incoming_transfer;
 	uint64_t frames_in, payloads_in;
+	uint64_t frames_announced; /* by the last heartbeat */
+	unsigned int nr_landing;   /* messages */
+	uint64_t stalled_since;
 	struct list inbox; /* for the owner to take */
 
 	struct message *outgoing; /* the frame that is being filled */

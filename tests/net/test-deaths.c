@@ -14,12 +14,14 @@ FIXTURE(death)
 {
 	struct pair pair;
 	uint64_t timeout;
+	const char *reason; /* that a consumer expects for the end of its link */
 };
 
 FIXTURE_SETUP(death)
 {
 	pair_begin(_metadata, &self->pair);
 	self->timeout = scaled(STAGE_SEC);
+	self->reason = "has been silent";
 }
 
 FIXTURE_TEARDOWN(death)
@@ -140,7 +142,7 @@ static void consume_until_cut(TH_CASE, FIXTURE_DATA(death) *self, int gate)
 
 	ASSERT_OK(stage_map_open(ctx, "m", NULL, OPTS(.flags = STAGE_WATCHED), &map));
 	ASSERT_OK(stage_lease(map, 1, NULL, &leased));
-	EXPECT_ERROR(-ECONNRESET, "has been silent", stage_pop(map, 2, NULL, &tuple));
+	EXPECT_ERROR(-ECONNRESET, self->reason, stage_pop(map, 2, NULL, &tuple));
 	ended = stage_deadline(0);
 	EXPECT_EQ(-ECONNRESET, stage_ack(map, leased->token));
 	stage_close(ctx);
@@ -197,6 +199,24 @@ TEST_F(death, cut_link)
 	TH_LOG("the client's wait ended after %.0f ms", (double)(ended - cut) / STAGE_MSEC);
 	child_wait(_metadata, pid);
 	WAIT_UNTIL(server_stats(_metadata, HOST).clients == 1);
+}
+
+TEST_F(death, link_that_carries_only_heartbeats)
+{
+	struct stage_map *map;
+	pid_t pid;
+	int gate;
+
+	if (self->pair.far < 0)
+		SKIP(return, "loopback cannot be cut");
+	self->reason = "has stopped arriving";
+	map = start_consumer(_metadata, self, &pid, &gate);
+	pair_cut_all_but(strrchr(self->pair.url, ':') + 1);
+	/* This goes to the parked pop, and is lost with its reply. */
+	ASSERT_OK(bytes_put(map, 2, 8, NULL));
+	expect_lease_offered_again(_metadata, map, self->timeout);
+	EXPECT_EQ(1, stage_size(map));
+	child_wait(_metadata, pid);
 }
 
 TEST_F(death, stopped_consumer_is_told_why_it_was_given_up)

@@ -57,6 +57,8 @@ static void expect_all(TH_CASE, struct stage_ring *ring, int nr, int res)
 TEST_F(full, server_stays_small_and_the_order_holds)
 {
 	FLOOD(true, NULL);
+	bytes_queue(_metadata, self->ring, self->remote, NR, 8, true, NOWAIT);
+	EXPECT_CQE(self->ring, NR, -EAGAIN);
 	/* Even a put that needs no memory waits its turn. */
 	bytes_queue(_metadata, self->ring, self->remote, NR, 8, true, NULL);
 	ASSERT_OK(stage_ring_submit(self->ring));

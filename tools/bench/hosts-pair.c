@@ -134,6 +134,13 @@ void pair_cut(void)
 	RUN("ip", "link", "set", DEVICE, "down");
 }
 
+void pair_cut_all_but(const char *port)
+{
+	RUN("ip", "rule", "add", "priority", "1", "ipproto", "tcp", "sport", (char *)port, "table",
+	    "main");
+	RUN("ip", "rule", "add", "priority", "2", "to", FAR_ADDRESS, "ipproto", "tcp", "blackhole");
+}
+
 void pair_throttle(const char *rate, unsigned int burst)
 {
 	char bytes[16];
