@@ -75,7 +75,7 @@ function add_code(line) {
 
 # The name that a parameter, a member or an enumerator declares.
 function declared(text) {
-	sub(/ *[[=].*/, "", text)
+	sub(/ *(\[|=).*/, "", text)
 	sub(/.*[^A-Za-z0-9_]/, "", text)
 	return text
 }

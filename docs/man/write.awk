@@ -165,7 +165,7 @@ function put_example(file,    line, status) {
 	if (status < 0)
 		complain(file, "cannot be read")
 	close(file)
-	put(".EE")
+	put(".EE\n.nh")
 }
 
 function write_overview(title, number,    source, line, status) {
