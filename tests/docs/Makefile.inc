@@ -1,1 +1,2 @@
 SH_TESTS += tests/docs/test-pages.sh
+SH_TESTS += tests/docs/test-blocks.sh
