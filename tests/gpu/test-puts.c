@@ -1,4 +1,6 @@
 /* Puts in a GPU map, and all that can happen while their copies are in flight. */
+#include <signal.h>
+#include <sys/time.h>
 #include <unistd.h>
 
 #include "gpu/gpu-rig.h"
@@ -369,6 +371,31 @@ TEST_F(puts, a_tensor_must_say_truly_where_it_is)
 	EXPECT_ERROR(-ENODEV, "no card 99", stage_put(map, 2, &bad, 1, NULL));
 	EXPECT_EQ(0, stage_put(map, 2, &good, 1, NULL));
 	stage_tuple_release(tuple);
+}
+
+static void resume_at_tenth_alarm(int signal)
+{
+	static volatile sig_atomic_t alarms;
+
+	if (++alarms == 10)
+		copies_resume();
+}
+
+/* The call's cancel is answered first, in vain, and the put after it. */
+TEST_F(puts, an_interrupted_put_whose_copy_has_begun_succeeds)
+{
+	const struct itimerval often = { { 0, 5000 }, { 0, 5000 } };
+	struct stage_map *map = WORDS(self->rig.ctx, "m");
+
+	NEEDS_STANDIN();
+	ASSERT_OK(words_put(map, 0, INLINE_WORDS, NULL));
+	copies_hold();
+	sigaction(SIGALRM, &(struct sigaction){ .sa_handler = resume_at_tenth_alarm }, NULL);
+	setitimer(ITIMER_REAL, &often, NULL);
+	EXPECT_EQ(0, words_put(map, 1, INLINE_WORDS, NULL));
+	setitimer(ITIMER_REAL, &(struct itimerval){ 0 }, NULL);
+	copies_resume();
+	stage_tuple_release(words_pop(_metadata, map, 1, INLINE_WORDS, TO_HOST));
 }
 
 TEST_HARNESS_MAIN

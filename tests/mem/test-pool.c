@@ -169,4 +169,28 @@ TEST_F(pool, buffer_lasts_until_its_last_reference)
 	expect_all_returns(_metadata, self);
 }
 
+/* The large buffers' zone is cut into eighths that are warm and cold in turn. */
+TEST_F(pool, warm_and_cold_ranges_together_make_room)
+{
+	const uint64_t eighth = 32 << 20;
+	struct pool *pool = &self->pool;
+	struct buffer *parts[8], *whole;
+	struct pool_piece piece;
+
+	pool->limit = 8 * eighth;
+	for (int i = 0; i < 8; i++)
+		ASSERT_EQ(0, pool_alloc(pool, eighth, &parts[i]));
+	for (int i = 0; i < 8; i += 2)
+		buffer_put(parts[i]);
+	pool_age(pool);
+	pool_age(pool);
+	while (pool_take_surplus(pool, &piece))
+		pool_return_cold(&piece);
+	for (int i = 1; i < 8; i += 2)
+		buffer_put(parts[i]);
+	ASSERT_EQ(4 * eighth, pool_warm_bytes(pool));
+	ASSERT_EQ(0, pool_alloc(pool, 8 * eighth, &whole));
+	buffer_put(whole);
+}
+
 TEST_HARNESS_MAIN

@@ -16,6 +16,7 @@ C_TESTS += tests/server/test-bad-clients
 tests_server_test_bad_clients_LDADD = $(TROUBLE_LDADD)
 C_TESTS += tests/server/test-confined
 tests_server_test_confined_LDADD = $(TROUBLE_LDADD)
+C_TESTS += tests/server/test-crowds
 C_TESTS += tests/server/test-endpoint
 tests_server_test_endpoint_LDADD = $(TROUBLE_LDADD)
 C_TESTS += tests/server/test-express
