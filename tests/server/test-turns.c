@@ -5,7 +5,7 @@
 #include <unistd.h>
 
 #include "client/ring.h"
-#include "server/ring.h"
+#include "server/maps.h"
 #include "support/rig.h"
 
 #define BATCH 128
@@ -113,39 +113,46 @@ TEST_F(turns, a_busy_host_parks_a_deferred_batch_in_the_end)
 	stage_close(producer.ctx);
 }
 
-/* Each pop lets one more put in, so the batch never stands still for long. */
-TEST_F(turns, a_slow_steady_host_does_not_hold_up_what_is_behind_a_batch)
+/* Makes room for one more put at each of its visits, which are a millisecond apart on its clock. */
+static void play_steady_host(struct server *server, uint32_t ring_id)
 {
-	struct stage_ctx *ctx = rig_connect(_metadata, &self->rig);
-	struct stage_map *map = NUMBERS(self->rig.ctx, "m", .capacity = 1);
-	struct stage_map *far = NUMBERS(ctx, "m", .capacity = 1);
-	struct stage_ring *ring = ring_new(_metadata, ctx, BATCH + 1);
+	struct server_ring *ring = id_table_get(&server->rings, ring_id);
 
-	for (int round = 0; round < 10; round++) {
-		uint64_t next_pop = 0;
-		int popped = 0, cancelled = -1;
-
-		for (int key = 0; key < BATCH; key++)
-			ASSERT_OK(stage_prep_put(ring_sqe(_metadata, ring, 0), far, key, &NUMBER(0),
-						 1, NULL));
-		ASSERT_OK(stage_ring_cancel_all(ring, 1));
-		ASSERT_OK(stage_ring_submit(ring));
-		while (stage_ring_in_flight(ring)) {
-			const struct stage_cqe *cqe = stage_ring_peek_cqe(ring);
-
-			if (cqe) {
-				cancelled = cqe->user_data ? cqe->res : cancelled;
-				stage_ring_cqe_seen(ring);
-			}
-			if (stage_size(map) && deadline_passed(next_pop ?: 1)) {
-				number_pop(_metadata, map, popped++, NULL);
-				next_pop = stage_deadline(STAGE_MSEC / 2);
-			}
-		}
-		/* No more than twenty pops fit in one lap. */
-		ASSERT_LT(BATCH / 2, cancelled);
-		ASSERT_OK(stage_clear(map));
+	for (uint64_t now = clock_now(); ring_has_work(ring); now += STAGE_MSEC) {
+		server_lock(server);
+		server->now = now;
+		server->polling.standing_by = true;
+		poll_ring_rang(ring);
+		map_clear(&maps_find(server, "m")->map);
+		server_end_visit(server);
 	}
+}
+
+TEST(a_slow_steady_host_does_not_hold_up_what_is_behind_a_batch)
+{
+	struct stage_ring *ring;
+	struct stage_ctx *ctx;
+	struct stage_map *map;
+	struct stage_cqe cqe;
+	struct rig rig;
+
+	rig_open(_metadata, &rig, false, NULL);
+	ctx = rig_connect(_metadata, &rig);
+	map = NUMBERS(ctx, "m", .capacity = 1);
+	ring = ring_new(_metadata, ctx, BATCH);
+	thread_stop(rig.ctx->conn->server);
+	for (int key = 0; key < BATCH; key++)
+		ASSERT_OK(stage_prep_put(ring_sqe(_metadata, ring, 0), map, key, &NUMBER(0), 1,
+					 NULL));
+	ASSERT_OK(stage_ring_cancel_all(ring, 1));
+	ASSERT_OK(stage_ring_submit(ring));
+	play_steady_host(rig.ctx->conn->server, ring->layout.id);
+	do
+		cqe = ring_reap(_metadata, ring);
+	while (!cqe.user_data);
+	/* The batch was put off for ten visits, and no longer. */
+	EXPECT_EQ(BATCH - 11, cqe.res);
+	rig_close(_metadata, &rig);
 	stage_close(ctx);
 }
 
