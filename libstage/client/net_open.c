@@ -154,8 +154,11 @@ int net_host(struct stage_ctx *ctx, const struct stage_open_opts *opts)
 
 void net_stop(struct stage_ctx *ctx)
 {
-	if (ctx->gateway)
-		ctx->net->stop(ctx->gateway);
+	if (!ctx->gateway)
+		return;
+	/* A gateway sends what is in its rings, which a result on its way from a GPU is not yet. */
+	server_deliver_backlog(server_of(ctx->conn));
+	ctx->net->stop(ctx->gateway);
 }
 
 const char *stage_listening(const struct stage_ctx *ctx)

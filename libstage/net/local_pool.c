@@ -6,13 +6,15 @@
 
 int local_pool_init(struct local_pool *local, uint64_t limit)
 {
-	uint64_t size = min_u64(limit ?: lib->pool_default_limit(), STAGE_MAX_POOL);
+	uint64_t least = min_u64(limit ?: SMALLEST_DEFAULT, STAGE_MAX_POOL);
+	/* However low the limit is, results that pass it need addresses. */
+	uint64_t size = min_u64(max_u64(limit, lib->pool_default_limit()), STAGE_MAX_POOL);
 	int ret;
 
 	/* The default gives way where addresses are short, as under ulimit -v or Valgrind. */
-	while ((ret = lib->pool_init(&local->pool, size, &local->records)) && !limit &&
-	       size > SMALLEST_DEFAULT)
-		size /= 2;
+	while ((ret = lib->pool_init(&local->pool, size, &local->records)) && size > least)
+		size = max_u64(size / 2, least);
+	local->pool.limit = limit ? least : size;
 	ret = ret ?: lib->shm_create(&local->shm, "libstage-context", sizeof(struct ctx_mem));
 	if (ret < 0)
 		return ret;

@@ -109,7 +109,7 @@ static uint64_t count_backlog(struct server *server)
 }
 
 /* To the host those tuples are delivered, so it lingers for as long as their readers make room. */
-static void deliver_backlog(struct server *server)
+void server_deliver_backlog(struct server *server)
 {
 	uint64_t least = UINT64_MAX, deadline = 0, nr;
 
@@ -128,7 +128,7 @@ static void server_stop(struct server *server)
 	struct server_ring *ring;
 	struct conn *conn, *next;
 
-	deliver_backlog(server);
+	server_deliver_backlog(server);
 	thread_stop(server);
 	accept_stop(server);
 

@@ -48,6 +48,8 @@ int server_start(const struct server_config *config, struct host_memory *memory)
  */
 void server_hang_up(struct conn *conn, bool orderly);
 void server_free_conn(struct conn *conn);
+/* Waits until the results that have left their maps are in their rings, or no longer move. */
+void server_deliver_backlog(struct server *server);
 /* Takes a duplicate of @sock, as a connection that needs no vetting. */
 int server_adopt(struct server *server, int sock);
 

@@ -1,4 +1,6 @@
 /* GPU maps from another host, on the stand-in driver. */
+#include <pthread.h>
+
 #include "gpu/gpu-rig.h"
 #include "net/pair.h"
 
@@ -70,6 +72,36 @@ TEST_F(gpu, cancel_is_too_late_for_a_copy)
 	EXPECT_CQE(ring, 2, -ENOENT);
 	copies_resume();
 	EXPECT_CQE(ring, 1, 0);
+}
+
+static void *close_host(void *host)
+{
+	stage_close(host);
+	return NULL;
+}
+
+TEST_F(gpu, closing_host_delivers_a_pop_that_is_still_being_copied)
+{
+	struct stage_ring *ring = ring_new(_metadata, self->pair.ctx, 4);
+	const struct stage_cqe *cqe;
+	struct stage_tensor tensor;
+	pthread_t closer;
+
+	NEEDS_STANDIN();
+	ASSERT_OK(words_put(self->local, 1, PINNED_WORDS, NULL));
+	copies_hold();
+	ASSERT_OK(stage_prep_pop(ring_sqe(_metadata, ring, 0), self->remote, 1, TO_HOST));
+	ASSERT_OK(stage_ring_submit(ring));
+	WAIT_UNTIL(!stage_size(self->local));
+	ASSERT_EQ(0, pthread_create(&closer, NULL, close_host, self->pair.host));
+	self->pair.host = NULL;
+
+	EXPECT_EQ(-ETIMEDOUT, stage_ring_wait_cqe(ring, stage_deadline(100 * STAGE_MSEC), &cqe));
+	copies_resume();
+	ASSERT_OK(stage_ring_wait_cqe(ring, 0, &cqe));
+	ASSERT_EQ(1, stage_cqe_view(ring, cqe, &tensor, 1));
+	words_expect(_metadata, &tensor, PINNED_WORDS, 1);
+	pthread_join(closer, NULL);
 }
 
 TEST_HARNESS_MAIN
