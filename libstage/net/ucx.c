@@ -99,6 +99,10 @@ static int avoid_cached_stacks(const struct ucx *ucx)
 	pthread_attr_t attr;
 	int err;
 
+	/* It would crash in the first thread that such a library starts behind its back. */
+	if (HAVE_THREAD_SANITIZER)
+		return fail(-EPROTONOSUPPORT,
+			    "under ThreadSanitizer, a child cannot use UCX if its parent has");
 	pthread_attr_init(&attr);
 	pthread_attr_getstacksize(&attr, &usual);
 	err = pthread_attr_setstacksize(&attr, usual + ((64UL + ucx->generation) << 20)) ?:

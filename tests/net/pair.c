@@ -126,6 +126,16 @@ struct stage_ctx *pair_connect(TH_CASE, const struct pair *pair, const struct st
 	return ctx;
 }
 
+void pair_expect_ucx_in_child(TH_CASE, const struct pair *pair)
+{
+	struct stage_ctx *ctx;
+
+	if (!HAVE_THREAD_SANITIZER)
+		return;
+	EXPECT_ERROR(-EPROTONOSUPPORT, "ThreadSanitizer", stage_open(pair->url, NULL, &ctx));
+	child_exit();
+}
+
 struct stage_map *bytes_open(TH_CASE, struct stage_ctx *ctx, const char *name,
 			     struct stage_map_desc desc)
 {

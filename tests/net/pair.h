@@ -5,6 +5,7 @@
 #ifndef TESTS_NET_PAIR_H
 #define TESTS_NET_PAIR_H
 
+#include "core/util.h"
 #include "support/rig.h"
 
 #define MIB (1 << 20)
@@ -37,6 +38,9 @@ struct stage_ctx *pair_connect(TH_CASE, const struct pair *pair,
  */
 pid_t pair_fork_far(TH_CASE, struct pair *pair, int *gate);
 void pair_invite(TH_CASE, const struct pair *pair, int gate);
+
+/* In a child whose parent has used UCX. Under ThreadSanitizer it expects the refusal, and ends. */
+void pair_expect_ucx_in_child(TH_CASE, const struct pair *pair);
 
 /* A file in memory, whose path other processes can open for as long as this one lives. */
 const char *scratch_file(TH_CASE, char path[64], const char *text);

@@ -131,6 +131,7 @@ TEST_F(program, keeps_its_signal_handlers_and_its_environment)
 	/* A child loads UCX once more. */
 	pid = child_fork(_metadata);
 	if (!pid) {
+		pair_expect_ucx_in_child(_metadata, &self->pair);
 		use_and_compare(_metadata, &self->pair);
 		child_exit();
 	}

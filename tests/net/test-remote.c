@@ -233,6 +233,7 @@ static void put_from_descendants(TH_CASE, struct pair *pair, struct stage_map *m
 		generation++;
 		EXPECT_ERROR(-EBADF, pair->url, bytes_put(map, generation, 8, NULL));
 		stage_close(pair->ctx);
+		pair_expect_ucx_in_child(_metadata, pair);
 		pair->ctx = pair_connect(_metadata, pair, NULL);
 		map = BYTES(pair->ctx, "m");
 	}
@@ -250,8 +251,8 @@ TEST_F(far, forked_children_connect_anew)
 	struct stage_map *map = BYTES(CTX, "m");
 
 	put_from_descendants(_metadata, &self->pair, map, 2);
-	bytes_pop(_metadata, map, 1, MIB);
-	bytes_pop(_metadata, map, 2, MIB);
+	for (int64_t key = 1; key <= 2 && !HAVE_THREAD_SANITIZER; key++)
+		bytes_pop(_metadata, map, key, MIB);
 	/* UCX still accepts connections here, which it would not if a child had upset it. */
 	stage_close(pair_connect(_metadata, &self->pair, NULL));
 }
@@ -288,6 +289,7 @@ TEST_F(near, client_may_start_first)
 		CTX = pair_connect(_metadata, pair, OPEN(.flags = STAGE_OPEN_WAIT));
 		ASSERT_OK(stage_map_open(CTX, "m", NULL, OPTS(.flags = STAGE_WAIT), &map));
 		ASSERT_OK(bytes_put(map, 1, 8, NULL));
+		stage_close(CTX);
 		child_exit();
 	}
 	/* Only to learn of a free port. */
@@ -325,6 +327,7 @@ TEST_F(near, closing_host_delivers_what_has_been_popped)
 			bytes_expect(_metadata, &tensor, 2 * MIB, key);
 		}
 		EXPECT_ERROR(-ECONNRESET, "has ended", stage_ring_wait_cqe(ring, 0, &cqe));
+		stage_close(CTX);
 		child_exit();
 	}
 	pair_host(_metadata, pair, NULL);
