@@ -44,9 +44,13 @@ over_ucx() {
 
 # Those that are left out count the rings, queues or buffers in the server.
 test_cases_of_the_client() {
+	local forking=()
+
+	# There a child cannot use UCX if its parent has.
+	[[ ${SANITIZER_CFLAGS-} != *thread* ]] || forking=(-T interrupted_pops_lose_nothing)
 	find_port
 	over_ucx test-ring -T result_is_taken_once_and_dropped_if_not -T counts_its_requests
-	over_ucx test-calls -T ring_passes_from_thread_to_thread
+	over_ucx test-calls -T ring_passes_from_thread_to_thread "${forking[@]}"
 	over_ucx test-buffers -t are_aligned -t one_of_another_server_is_copied \
 		-t large_copy_arrives_whole -t tensor_outlives_its_tuple_map_and_context
 }
