@@ -1,5 +1,8 @@
 AC_PREREQ([2.69])
-AC_INIT([libstage], [0.0.0])
+AC_INIT([libstage], m4_esyscmd_s([
+	sed -n 's/^.define STAGE_VERSION_[A-Z]* //p' libstage/include/stage/version.h |
+	paste -sd .]))
+AC_SUBST([CONFIGURE_DEPENDENCIES], ['$(top_srcdir)/libstage/include/stage/version.h'])
 AC_CONFIG_SRCDIR([uapi/stage/uapi.h])
 AC_CONFIG_AUX_DIR([build-aux])
 AC_CONFIG_MACRO_DIRS([m4])

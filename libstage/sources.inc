@@ -8,6 +8,7 @@ LIBSTAGE_SUBHEADERS = \
 	libstage/include/stage/stats.h \
 	libstage/include/stage/tensor.h \
 	libstage/include/stage/threads.h \
+	libstage/include/stage/version.h \
 	uapi/stage/uapi.h
 
 # The module that reaches other hosts.

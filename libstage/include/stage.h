@@ -15,5 +15,6 @@
 #include <stage/stats.h>
 #include <stage/tensor.h>
 #include <stage/threads.h>
+#include <stage/version.h>
 
 #endif

@@ -22,6 +22,11 @@ DEFINES = ["-D_GNU_SOURCE", "-D_FILE_OFFSET_BITS=64"]
 NET_PACKAGES = ["ucx >= 1.13", "libsodium", "jansson"]
 
 
+def read_version():
+    header = (Path(__file__).parents[1] / "include/stage/version.h").read_text()
+    return ".".join(re.findall(r"^#define STAGE_VERSION_[A-Z]+ (\d+)$", header, re.MULTILINE))
+
+
 def words(variable, default=""):
     return shlex.split(os.environ.get(variable, default))
 

@@ -37,7 +37,7 @@ def checkout(tmp_path_factory):
     folder = tmp_path_factory.mktemp("checkout")
     git = ["git", f"--git-dir={folder}/.git", f"--work-tree={SOURCE}"]
     run("git", "init", "-q", cwd=folder)
-    paths = ["pyproject.toml", "configure.ac", "docs", "libstage", "uapi"]
+    paths = ["pyproject.toml", "docs", "libstage", "uapi"]
     run(*git, "add", *paths, cwd=SOURCE)
     run(*git, "-c", "user.name=test", "-c", "user.email=", "commit", "-qm", "test", cwd=SOURCE)
     run("git", "reset", "-q", "--hard", cwd=folder)
