@@ -12,10 +12,13 @@ libstage_libinternal_la_CPPFLAGS = $(INTERNAL_CPPFLAGS) $(CUDA_CFLAGS)
 libstage_libinternal_la_CFLAGS = $(AM_CFLAGS) $(TUNING_CFLAGS) $(TLS_CFLAGS) -fvisibility=hidden
 libstage_libinternal_la_LIBADD = $(URING_LIBS)
 
+# current:revision:age. It changes once for each release, as docs/compatibility.md says.
+LIBSTAGE_VERSION_INFO = 0:0:0
+
 lib_LTLIBRARIES = libstage/libstage.la
 libstage_libstage_la_SOURCES =
 libstage_libstage_la_LIBADD = libstage/libinternal.la
-libstage_libstage_la_LDFLAGS = -version-info 0:0:0 $(NO_UNDEFINED) \
+libstage_libstage_la_LDFLAGS = -version-info $(LIBSTAGE_VERSION_INFO) $(NO_UNDEFINED) \
 	-Wl,--version-script=$(top_srcdir)/libstage/libstage.map
 EXTRA_libstage_libstage_la_DEPENDENCIES = libstage/libstage.map
 EXTRA_DIST += libstage/libstage.map

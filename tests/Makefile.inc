@@ -48,3 +48,4 @@ include tests/gpu/Makefile.inc
 include tests/chardev/Makefile.inc
 include tests/net/Makefile.inc
 include tests/coverage/Makefile.inc
+include tests/release/Makefile.inc
