@@ -1,6 +1,9 @@
 # shellcheck shell=bash
 # Runs the stages of .ci/run and counts their results.
 
+work=$PWD/.build/ci
+declare -A queued
+last_queued=
 passed=0
 failed=0
 skipped=0
@@ -17,7 +20,8 @@ timed() {
 
 	echo "==== $1"
 	"${@:2}" || status=$?
-	echo "==== $1: status $status after $((SECONDS - start)) s"
+	echo "==== $1: status $status after $((SECONDS - start)) s, at $SECONDS s" |
+		tee -a "$work/times"
 	return "$status"
 }
 
@@ -28,58 +32,79 @@ step() {
 
 # check NAME COMMAND...: counts as one result.
 check() {
-	if timed "$@"; then
+	if "${@:2}"; then
 		passed=$((passed + 1))
 	else
 		add_failure "$1"
 	fi
 }
 
-# may_skip TEST LOG: only tests that need a real card may.
+# may_skip LINE: only tests that need a real card may.
 may_skip() {
-	[[ $1 == tests/gpu/* ]] ||
-		{ [[ $1 == tests/python/* ]] && ! grep -Pq '^SKIP: (?!.*needs a real GPU$)' "$2"; }
+	[[ $1 == 'SKIP: tests/gpu/'* || $1 == 'SKIP: tests/python/'*'needs a real GPU' ]]
 }
 
-# count_test SUITE TEST FILE: adds up one of Automake's .trs files, and shows the log of a failure.
-count_test() {
-	local result before=$failed log=${3%.trs}.log
+# count_results SUITE: adds up the lines that Automake's TAP driver printed.
+count_results() {
+	local line
 
-	while read -r result; do
-		if [[ $result == PASS || $result == XFAIL ]]; then
+	while read -r line; do
+		if [[ $line == PASS:* || $line == XFAIL:* ]]; then
 			passed=$((passed + 1))
-		elif [[ $result == SKIP ]] && may_skip "$2" "$log"; then
+		elif may_skip "$line"; then
 			skipped=$((skipped + 1))
 		else
-			add_failure "$1: $2: $result"
+			add_failure "$1: $line"
 		fi
-	done < <(sed -n 's/^:test-result: *//p' "$3")
-	if [ "$failed" -ne "$before" ]; then
-		echo "---- $log"
-		grep -Ev '^PASS: ' "$log"
+	done < <(grep -aE '^(X?PASS|X?FAIL|SKIP|ERROR): ' "$work/$1.out")
+}
+
+# without_passes NAME COMMAND...: keeps all of its output, and shows what is news.
+without_passes() {
+	"${@:2}" 2>&1 | tee "$work/$1.out" | grep -av --line-buffered '^PASS: '
+	return "${PIPESTATUS[0]}"
+}
+
+# suite NAME FOLDER COMMAND...: COMMAND runs `make -O check` in FOLDER, or somewhere below it.
+# distcheck removes its build, so the results are read from the output.
+suite() {
+	local status=0 passed_before=$passed failed_before=$failed
+
+	timed "$1" without_passes "$1" "${@:3}" || status=$?
+	count_results "$1"
+	if [ "$failed" -ne "$failed_before" ]; then
+		find "$2" -name test-suite.log -exec grep -ahEv '^(PASS: |ok )' {} +
+	elif [ "$status" -ne 0 ]; then
+		add_failure "$1: make failed"
+	elif [ "$passed" -eq "$passed_before" ]; then
+		add_failure "$1: no test ran"
 	fi
 }
 
-# suite NAME FOLDER COMMAND...: COMMAND runs `make check` in the build FOLDER.
-suite() {
-	local name=$1 folder=$2 file status=0 passed_before=$passed failed_before=$failed
+# queue NAME COMMAND...: runs it in the background after all that was queued before, with the
+# processor time that the tests leave over.
+queue() {
+	(
+		renice -n 19 -p "$BASHPID" >/dev/null
+		[ -z "$last_queued" ] || tail --pid="$last_queued" -s 0.1 -f /dev/null
+		timed "$@"
+	) >"$work/$1.queued" 2>&1 &
+	last_queued=$!
+	queued[$1]=$!
+}
 
-	find "$folder/tests" -name '*.trs' -delete 2>/dev/null
-	timed "$name" "${@:3}" || status=$?
-	while read -r file; do
-		count_test "$name" "tests/${file%.trs}" "$folder/tests/$file"
-	done < <(find "$folder/tests" -name '*.trs' -printf '%P\n' 2>/dev/null | sort)
+# collect NAME: waits for it, shows its output and returns its status.
+collect() {
+	local status=0
 
-	if [ "$failed" -ne "$failed_before" ]; then
-		return
-	elif [ "$status" -ne 0 ]; then
-		add_failure "$name: the build failed"
-	elif [ "$passed" -eq "$passed_before" ]; then
-		add_failure "$name: no test ran"
-	fi
+	wait "${queued[$1]}" || status=$?
+	cat "$work/$1.queued"
+	return "$status"
 }
 
 finish() {
+	echo "==== All stages. Queued ones overlap the others."
+	cat "$work/times"
 	[ "$failed" -eq 0 ] || printf 'FAILED %s\n' "${failures[@]}" | uniq
 	echo "$passed passed, $failed failed, $skipped skipped"
 	[ "$failed" -eq 0 ]

@@ -46,6 +46,7 @@ $(FUZZ_DIR)/npy-header: $(FUZZ_DIR)/tools/stagectl/npy_header.o
 FUZZ_NET = $(filter %.c,$(LIBSTAGE_NET_SOURCES))
 $(FUZZ_DIR)/cluster $(FUZZ_DIR)/frame: $(FUZZ_NET:%.c=$(FUZZ_DIR)/%.o)
 
+fuzz-programs: $(FUZZ_PROGS)
 fuzz: $(FUZZ_RUNS)
 $(FUZZ_RUNS): fuzz-%: $(FUZZ_DIR)/%
 	@$(MKDIR_P) $<.corpus
@@ -56,4 +57,4 @@ $(FUZZ_RUNS): fuzz-%: $(FUZZ_DIR)/%
 clean-local: clean-fuzz
 clean-fuzz:
 	rm -rf $(FUZZ_DIR)
-.PHONY: fuzz $(FUZZ_RUNS) clean-fuzz
+.PHONY: fuzz fuzz-programs $(FUZZ_RUNS) clean-fuzz
