@@ -23,6 +23,9 @@ LDADD = tests/support/librig.la tests/harness/libharness.la libstage/libinternal
 AM_TESTS_ENVIRONMENT = export top_srcdir='$(abs_top_srcdir)' top_builddir='$(abs_top_builddir)' \
 	SANITIZER_CFLAGS='$(SANITIZER_CFLAGS)' \
 	STAGE_NET_MODULE='$(abs_top_builddir)/libstage/.libs/libstage-net.so';
+# The ASan of gcc 12 guesses where a loaded library's thread-local storage lies. For UCX's it can
+# guess wrong, depending on the heap's layout, and the leak check then crashes.
+AM_TESTS_ENVIRONMENT += export ASAN_OPTIONS="intercept_tls_get_addr=0:$$ASAN_OPTIONS";
 TEST_EXTENSIONS = .sh
 LOG_DRIVER = env AM_TAP_AWK='$(AWK)' $(SHELL) $(top_srcdir)/build-aux/tap-driver.sh
 LOG_COMPILER = $(top_srcdir)/tests/harness/run-test
