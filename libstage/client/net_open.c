@@ -50,8 +50,7 @@ int net_connect(struct stage_ctx *ctx, const struct stage_open_opts *opts)
 	return ret;
 }
 
-/* The server is the task that it listens as, else the one in its options, else the cluster's own.
- */
+/* The server is the task that it listens as, else that of its options, else the cluster's own. */
 static int take_place(struct stage_ctx *ctx, const struct cluster *cluster, const char *listen,
 		      struct stage_open_opts *opts)
 {

@@ -36,8 +36,7 @@ int endpoint_parse(struct endpoint *endpoint, const char *text)
 	size_t len, limit;
 
 	if (!text) {
-		/* The thread's id is unique in its namespace, and the time sets namespaces apart.
-		 */
+		/* A thread's id is unique in its namespace, and the time sets those apart. */
 		snprintf(generated, sizeof(generated), "private-%d-%" PRIx64, gettid(),
 			 clock_now());
 		text = generated;

@@ -177,8 +177,7 @@ int address_connect(const char *url, const struct patience *patience)
 	return ret;
 }
 
-/* A socket that listens on both families sees IPv4 addresses in a disguise, which this takes off.
- */
+/* A socket that listens on both families sees IPv4 addresses in disguise. This takes it off. */
 static void print_host(const void *addr, char *host, size_t size)
 {
 	const size_t skip = strlen(MAPPED_IPV4);

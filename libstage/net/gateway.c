@@ -146,8 +146,7 @@ static void *accept_callers(void *arg)
 	while (poll(fds, ARRAY_SIZE(fds), -1) < 0 || !fds[0].revents) {
 		int sock = address_accept(gateway->listener);
 
-		/* For lack of descriptors the caller stays queued. Rather than spin on it, pause.
-		 */
+		/* For lack of descriptors the caller stays queued, so pause rather than spin. */
 		if (sock >= 0)
 			admit(gateway, sock);
 		else if (errno != EAGAIN && errno != ECONNABORTED)

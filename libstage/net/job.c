@@ -32,8 +32,7 @@ int job_add(struct relay *relay, struct relay_ring *ring, struct message *messag
 
 static void release_payloads(struct message *message)
 {
-	for_each_payload(payload, message)
-	{
+	for_each_payload(payload, message) {
 		lib->stage_buf_release(payload->holder);
 		payload->holder = NULL;
 		payload->data = NULL;
@@ -83,8 +82,7 @@ void job_refuse(struct relay *relay, struct job *job, int err)
 
 static int alloc_payloads(struct relay *relay, struct message *message)
 {
-	for_each_payload(payload, message)
-	{
+	for_each_payload(payload, message) {
 		struct stage_buf *buf;
 		int ret = lib->stage_buf_alloc(relay->ctx, payload->record->nbytes, NULL, &buf);
 
@@ -104,7 +102,8 @@ static bool could_ever_fit(const struct relay *relay, const struct message *mess
 {
 	uint64_t size = 0;
 
-	for_each_payload(payload, message) size += align_up(payload->record->nbytes, getpagesize());
+	for_each_payload(payload, message)
+		size += align_up(payload->record->nbytes, getpagesize());
 	return size <= relay->pool_limit;
 }
 
@@ -277,8 +276,7 @@ static struct message *result_of(struct relay *relay, const struct job *job,
 	result = message_new(&entry, args, &shape, 0);
 	if (!result)
 		return NULL;
-	for_each_payload(payload, result)
-	{
+	for_each_payload(payload, result) {
 		payload->holder = (void *)(uintptr_t)payload->record->ref;
 		payload->data = relay->ctx->pool + payload->record->offset;
 	}

@@ -224,8 +224,7 @@ static bool creates_demand(const struct stage_wait_stats *wait)
 	       wait->reason == STAGE_WAIT_EMPTY;
 }
 
-/* Demand beats the bounds, and the engine cannot see what is held. Returns whether there was any.
- */
+/* Demand beats the bounds, and the engine cannot see what is held. True if there was any. */
 static bool meet_demand(struct relay *relay, struct lane *lane)
 {
 	struct stage_map_stats map = { sizeof(map) };

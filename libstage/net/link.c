@@ -103,8 +103,8 @@ static int unpack_frame(struct link *link, const char *data, size_t len)
 		if (!message)
 			return fail_nomem();
 		message->first_payload = link->payloads_in;
-		for_each_payload(payload, message) link->payloads_in +=
-			!is_attached(payload->record->nbytes);
+		for_each_payload(payload, message)
+			link->payloads_in += !is_attached(payload->record->nbytes);
 		list_add_tail(&link->inbox, &message->link);
 		data += size;
 		len -= size;
@@ -163,8 +163,7 @@ static void receive_payloads(struct link *link, struct message *message, bool de
 	uint64_t number = message->first_payload;
 
 	message->transfer = (struct transfer){ .declined = declined, .done = on_landed };
-	for_each_payload(payload, message)
-	{
+	for_each_payload(payload, message) {
 		uint64_t size = payload->record->nbytes;
 
 		if (is_attached(size)) {
@@ -251,8 +250,7 @@ static char *frame_room(struct link *link, size_t size)
 static void pack(const struct message *message, char *room)
 {
 	room = mempcpy(room, &message->entry, entry_size(&message->entry));
-	for_each_payload(payload, message)
-	{
+	for_each_payload(payload, message) {
 		uint64_t size = payload->record->nbytes, padding = -size % STAGE_ARG_ALIGN;
 
 		if (is_attached(size))
@@ -268,8 +266,7 @@ void link_send(struct link *link, struct message *message)
 	char *room = NULL;
 
 	if (message) {
-		for_each_payload(payload, message)
-		{
+		for_each_payload(payload, message) {
 			uint64_t nbytes = payload->record->nbytes;
 
 			payload->record->ref = REF_PAYLOAD;
@@ -285,9 +282,10 @@ void link_send(struct link *link, struct message *message)
 		return;
 	}
 	pack(message, room);
-	for_each_payload(payload, message) if (!is_attached(payload->record->nbytes))
-		channel_send(&link->channel, payload_tag(link, link->payloads_out++), payload->data,
-			     payload->record->nbytes, &message->transfer);
+	for_each_payload(payload, message)
+		if (!is_attached(payload->record->nbytes))
+			channel_send(&link->channel, payload_tag(link, link->payloads_out++),
+				     payload->data, payload->record->nbytes, &message->transfer);
 }
 
 static void keep_alive(struct link *link)

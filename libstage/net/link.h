@@ -46,8 +46,7 @@ void link_init(struct link *link, int sock, bool is_server);
 /* After the handshake. Returns once UCX has carried a frame here. @ctx says how to wait. */
 int link_start(struct link *link, const struct session *session, const struct stage_ctx *ctx,
 	       struct patience patience);
-/* Hangs up. No transfer touches any memory afterwards, and all that was to be sent counts as sent.
- */
+/* Hangs up. No transfer touches memory afterwards, and all that was to be sent counts as sent. */
 void link_close(struct link *link);
 
 /* Keeps @err and this thread's message, if it is the first, and tells the other end of a fault. */

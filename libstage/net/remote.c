@@ -20,7 +20,9 @@ void remote_unlock(struct remote *remote, bool wake)
 
 void remote_free_request(struct message *message)
 {
-	for_each_payload(payload, message) if (payload->holder) local_pool_put(payload->holder);
+	for_each_payload(payload, message)
+		if (payload->holder)
+			local_pool_put(payload->holder);
 	free(message);
 }
 
@@ -52,8 +54,7 @@ static void on_wakeup(struct watch *watch)
 /* Under the lock. If it fails, the link ends, and what it allocated lasts as long as the pool. */
 static int give_room(struct remote *remote, struct message *result)
 {
-	for_each_payload(payload, result)
-	{
+	for_each_payload(payload, result) {
 		struct stage_buffer_record buffer;
 		int ret = local_pool_alloc_anyway(&remote->pool, payload->record->nbytes, &buffer);
 

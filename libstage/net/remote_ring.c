@@ -54,8 +54,7 @@ static void publish(struct remote_ring *ring)
 	uint32_t head;
 
 	do {
-		/* Pairs with the client's release: it has finished with what lies before the head.
-		 */
+		/* Pairs with the client's release: it is done with what lies before the head. */
 		head = load_acquire(&header->cq_head);
 		arg_fifo_reclaim(&ring->cq_args, head, ring->cq_tail);
 		while ((result = list_first(&ring->backlog, struct message, link)) &&
@@ -142,8 +141,7 @@ uint64_t remote_serve_memory_waiters(struct remote *remote)
 
 static bool hold_payloads(struct remote *remote, struct message *message)
 {
-	for_each_payload(payload, message)
-	{
+	for_each_payload(payload, message) {
 		payload->holder = local_pool_get(&remote->pool, payload->record);
 		if (!payload->holder)
 			return false;

@@ -12,8 +12,7 @@ static void check_message(const struct entry *entry, const struct entry_shape *s
 	uint64_t attached = 0;
 
 	REQUIRE(message && message->nr_payloads <= STAGE_MAX_FIELDS);
-	for_each_payload(payload, message)
-	{
+	for_each_payload(payload, message) {
 		const struct stage_tensor_record *record = payload->record;
 
 		REQUIRE((char *)record_next(record) <=

@@ -33,8 +33,7 @@ FIXTURE_TEARDOWN(full)
 	pair_end(_metadata, &self->pair);
 }
 
-/* Puts keys 0 to NR - 1, of which two fit. A request behind them shows that all have been judged.
- */
+/* Puts keys 0 to NR - 1, of which two fit. A request behind them shows that all were judged. */
 static void flood(TH_CASE, FIXTURE_DATA(full) *self, bool any_key, const struct stage_opts *opts)
 {
 	for (int64_t key = 0; key < NR; key++)

@@ -54,8 +54,7 @@ TEST_F(program, without_a_remote_endpoint_never_loads_ucx)
 	put_and_pop(_metadata, pair->ctx);
 	EXPECT_FALSE(is_loaded("libstage-net") || is_loaded("libsodium") || is_loaded("libuc"));
 
-	/* A named server reads its task from the description, which takes the module but not UCX.
-	 */
+	/* A named server reads its task from the description, with the module but without UCX. */
 	snprintf(name, sizeof(name), "loading-%d", getpid());
 	ASSERT_OK(stage_open(name, OPEN(.flags = STAGE_OPEN_LISTEN), &ctx));
 	stage_close(ctx);

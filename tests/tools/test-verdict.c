@@ -1,5 +1,4 @@
-/* The verdict of top: on a live map that parked requests hold in a state, and on made-up numbers.
- */
+/* The verdict of top: on a live map that parked requests hold in a state, and on made-up data. */
 #include "../../tools/stagectl/verdict.h"
 #include "harness/harness.h"
 #include "support/rig.h"
