@@ -18,9 +18,11 @@ enum {
 	NR_SIDES
 };
 
+/* Static, so that a leak check in the second server can reach the context that it inherits. */
+static struct rig rigs[NR_SIDES];
+
 FIXTURE(express)
 {
-	struct rig rigs[NR_SIDES];
 	struct raw raws[NR_SIDES];
 	/* The servers are alike, and so give out the same numbers. */
 	uint32_t map;
@@ -40,9 +42,9 @@ FIXTURE_VARIANT_ADD(express, bounded){ 2 };
 FIXTURE_SETUP(express)
 {
 	for (int side = 0; side < NR_SIDES; side++)
-		rig_open(_metadata, &self->rigs[side], true, NULL);
+		rig_open(_metadata, &rigs[side], true, NULL);
 	for (int side = 0; side < NR_SIDES; side++) {
-		ASSERT_OK(raw_open(&self->raws[side], self->rigs[side].endpoint, ENTRIES));
+		ASSERT_OK(raw_open(&self->raws[side], rigs[side].endpoint, ENTRIES));
 		self->map = raw_map_open(&self->raws[side], "m", FIELDS, variant->capacity);
 		ASSERT_OK(raw_alloc(&self->raws[side], BUF_SIZE, &self->buffer));
 	}
@@ -53,7 +55,7 @@ FIXTURE_TEARDOWN(express)
 {
 	for (int side = NR_SIDES; side--;) {
 		raw_close(&self->raws[side]);
-		rig_close(_metadata, &self->rigs[side]);
+		rig_close(_metadata, &rigs[side]);
 	}
 }
 
@@ -175,13 +177,13 @@ static struct stage_map_stats stats_of(TH_CASE, struct rig *rig)
 
 static void compare_counts(TH_CASE, FIXTURE_DATA(express) *self)
 {
-	struct stage_map_stats express = stats_of(_metadata, &self->rigs[EXPRESS]);
-	struct stage_map_stats general = stats_of(_metadata, &self->rigs[GENERAL]);
+	struct stage_map_stats express = stats_of(_metadata, &rigs[EXPRESS]);
+	struct stage_map_stats general = stats_of(_metadata, &rigs[GENERAL]);
 
 	ASSERT_EQ(0, memcmp(&general, &express, offsetof(struct stage_map_stats, name)));
 	ASSERT_EQ(general.bytes_put, express.bytes_put);
-	ASSERT_EQ(pool_stats(_metadata, self->rigs[GENERAL].ctx).in_use,
-		  pool_stats(_metadata, self->rigs[EXPRESS].ctx).in_use);
+	ASSERT_EQ(pool_stats(_metadata, rigs[GENERAL].ctx).in_use,
+		  pool_stats(_metadata, rigs[EXPRESS].ctx).in_use);
 }
 
 TEST_F(express, gives_the_results_of_the_general_code)
