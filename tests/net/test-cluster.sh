@@ -13,7 +13,7 @@ test_the_commands_of_the_page() {
 	unset STAGE_ENDPOINT STAGE_SECRET_FILE
 	awk '/^```/ { on = $0 == "```sh"; nr += on; next } on { print >("block" nr) }' \
 		"$top_srcdir/docs/hosts.md"
-	trap '[ ! -e servers ] || xargs -r kill <servers' EXIT
+	trap '[ ! -s servers ] || kill $(<servers)' EXIT
 	for block in block?; do
 		on "$(sed -n '1s/^# on //p' "$block")"
 		timeout 60 "${on[@]}" bash -ec "trap 'jobs -p >>servers' EXIT; . ./$block" \

@@ -38,7 +38,7 @@ test_the_man_page_formats_without_a_warning() {
 run_page() {
 	awk '/^```/ { on = $0 == "```sh"; next } on' "$top_srcdir/docs/$1.md" >commands
 	run bash -ec 'python3() { /usr/bin/python3 "$@"; }
-		trap "jobs -pr | xargs -r kill 2>/dev/null || :" EXIT
+		trap "kill \$(jobs -pr) 2>/dev/null || :" EXIT
 		. ./commands'
 	assert_status 0
 }
