@@ -68,7 +68,7 @@ tap_skip_all() {
 tap_run_case() (
 	set -eE
 	trap 'echo "failed with status $?: $BASH_COMMAND" >&2' ERR
-	trap 'jobs -pr | xargs -r kill -KILL 2>/dev/null || :' EXIT
+	trap 'kill -KILL $(jobs -pr) 2>/dev/null || :' EXIT
 	mkdir "$tap_dir/work"
 	cd "$tap_dir/work"
 	"test_$1"
