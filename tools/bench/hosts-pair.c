@@ -134,11 +134,14 @@ void pair_cut(void)
 	RUN("ip", "link", "set", DEVICE, "down");
 }
 
+/* By number, since a minimal system has no /etc/protocols. */
+#define TCP "6"
+
 void pair_cut_all_but(const char *port)
 {
-	RUN("ip", "rule", "add", "priority", "1", "ipproto", "tcp", "sport", (char *)port, "table",
+	RUN("ip", "rule", "add", "priority", "1", "ipproto", TCP, "sport", (char *)port, "table",
 	    "main");
-	RUN("ip", "rule", "add", "priority", "2", "to", FAR_ADDRESS, "ipproto", "tcp", "blackhole");
+	RUN("ip", "rule", "add", "priority", "2", "to", FAR_ADDRESS, "ipproto", TCP, "blackhole");
 }
 
 void pair_throttle(const char *rate, unsigned int burst)
