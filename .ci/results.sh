@@ -85,7 +85,7 @@ suite() {
 # processor time that the tests leave over.
 queue() {
 	(
-		renice -n 19 -p "$BASHPID" >/dev/null
+		chrt --idle --pid 0 "$BASHPID"
 		[ -z "$last_queued" ] || tail --pid="$last_queued" -s 0.1 -f /dev/null
 		timed "$@"
 	) >"$work/$1.queued" 2>&1 &

@@ -99,7 +99,7 @@ test_the_library_exports_what_the_headers_declare_with_versions() {
 	install_it
 	compile -E -P "${includes[@]}" -x c - <<<'#include <stage.h>' | tr -d '\n' |
 		grep -Po 'visibility\("default"\)[^;]*?\K\bstage_\w+(?=\()' | sort >declared
-	sed -nE 's/^\s*(stage_\w+);$/\1/p' "$top_srcdir/libstage/libstage.map" | sort >listed
+	grep -Po '\bstage_\w+(?=;)' "$top_srcdir/libstage/libstage.map" | sort >listed
 	nm -D --defined-only "$lib/libstage.so" | grep -v ' A LIBSTAGE_' |
 		sed -E 's/.* T (stage_\w+)@@LIBSTAGE_[0-9]+\.[0-9]+$/\1/' | sort >exported
 	grep -qx stage_open declared
