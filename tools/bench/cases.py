@@ -99,6 +99,7 @@ SIDES = (
     python("loaders", "torch_samples", peer=True, length=2),
     Side("ucx_1m", "hosts", ("ucx",), peer=True, length=2),
     Side("hosts_1m", "hosts", ("ours",), length=2, needs="ucx_1m"),
+    Side("ucx_tuned_1m", "hosts", ("ucx-tuned",), peer=True, length=2),
     Side("idle", "ours", ("idle",), length=10, once=True),
     Side("system_calls", "ours", ("processes_batched",), length=4, once=True),
 )
@@ -129,7 +130,7 @@ RATIOS = (
     Ratio("loader_images_vs_torch", 4, "loader_images", ("torch_images",)),
     Ratio("loader_sliced_vs_torch", 8, "loader_sliced", ("torch_sliced",)),
     Ratio("loader_samples_vs_torch", 1.5, "loader_samples", ("torch_samples",)),
-    Ratio("hosts_1m_vs_ucx", 0.8, "hosts_1m", ("ucx_1m",), "bytes_per_s"),
+    Ratio("hosts_1m_vs_ucx", 0.8, "hosts_1m", ("ucx_1m", "ucx_tuned_1m"), "bytes_per_s"),
 )
 
 FIGURES = (

@@ -1,7 +1,4 @@
-/*
- * Bare tagged messages, with receives posted ahead and both ends polling without a pause. UCX has
- * its own settings, unless UCX_* variables give others.
- */
+/* Bare tagged messages, with receives posted ahead and both ends polling without a pause. */
 #include <err.h>
 #include <stdlib.h>
 #include <ucp/api/ucp.h>
@@ -116,4 +113,13 @@ static void send_messages(int sock, uint64_t duration)
 		ucp_worker_progress(end.worker);
 }
 
+/* The segments that libstage uses, and no handshake before a payload. */
+static void tune(void)
+{
+	setenv("UCX_RNDV_THRESH", "inf", 1);
+	setenv("UCX_TCP_TX_SEG_SIZE", "256k", 1);
+	setenv("UCX_TCP_RX_SEG_SIZE", "256k", 1);
+}
+
 const struct side ucx_side = { "ucx", receive, send_messages };
+const struct side tuned_ucx_side = { "ucx-tuned", receive, send_messages, tune };

@@ -96,21 +96,31 @@ static double measure(const struct side *side, double seconds)
 	return rate;
 }
 
+static const struct side *find_side(const char *name)
+{
+	const struct side *sides[] = { &our_side, &ucx_side, &tuned_ucx_side, NULL },
+			  **side = sides;
+
+	while (*side && strcmp((*side)->name, name) != 0)
+		side++;
+	return *side;
+}
+
 int main(int argc, char **argv)
 {
-	const struct side *side =
-		argc == 3 && !strcmp(argv[1], ucx_side.name) ? &ucx_side : &our_side;
+	const struct side *side = argc == 3 ? find_side(argv[1]) : NULL;
 	char *end = NULL;
 	double seconds = argc == 3 ? strtod(argv[2], &end) : 0;
 
-	if (argc != 3 || strcmp(argv[1], side->name) != 0 || *end ||
-	    !(seconds > 0 && seconds < 3600)) {
-		fputs("usage: hosts ours|ucx SECONDS\n"
+	if (!side || *end || !(seconds > 0 && seconds < 3600)) {
+		fputs("usage: hosts ours|ucx|ucx-tuned SECONDS\n"
 		      "Streams 1 MiB payloads between two network namespaces over TCP, as puts or as\n"
 		      "bare tagged messages, and prints the rate as JSON.\n",
 		      stderr);
 		return 2;
 	}
+	if (side->prepare)
+		side->prepare();
 	printf("{\"bytes_per_s\": %.0f}\n", measure(side, seconds));
 	return fflush(stdout) ? 1 : 0;
 }

@@ -12,9 +12,10 @@ struct side {
 	/* The two meet over @sock. This one returns how many bytes a second it verified. */
 	double (*receive)(int sock);
 	void (*send)(int sock, uint64_t duration);
+	void (*prepare)(void); /* optional */
 };
 
-extern const struct side our_side, ucx_side;
+extern const struct side our_side, ucx_side, tuned_ucx_side;
 
 /* Each payload in flight has a buffer at the sender, filled once and stamped for each use. */
 void payload_fill(void *payload);
