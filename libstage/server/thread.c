@@ -1,4 +1,5 @@
 /* The server's own thread: sockets, deadlines and housekeeping, and rings when nobody else will. */
+#include <semaphore.h>
 #include <signal.h>
 #include <sys/eventfd.h>
 
@@ -68,18 +69,42 @@ static bool do_due_work(struct server *server, uint64_t *deadline)
 	return running;
 }
 
+struct launch {
+	struct server *server;
+	sem_t running;
+};
+
 static void *run(void *arg)
 {
-	struct server *server = arg;
+	struct launch *launch = arg;
+	struct server *server = launch->server;
 	uint64_t deadline = 0;
 
 	pthread_setname_np(pthread_self(), "stage-server");
+	sem_post(&launch->running);
 	while (do_due_work(server, &deadline)) {
 		/* It fails only while the kernel is short of memory, and loses no event then. */
 		loop_wait(server->loop, deadline);
 		deadline = poll_on_thread(server);
 	}
 	return NULL;
+}
+
+/*
+ * Many programs fork as soon as they host. A starting thread allocates, and an allocator that is
+ * not safe across fork(), such as AddressSanitizer's, would then stay locked in the child.
+ */
+static int launch_thread(struct server *server)
+{
+	struct launch launch = { server };
+	int err;
+
+	sem_init(&launch.running, 0, 0);
+	err = pthread_create(&server->thread, NULL, run, &launch);
+	while (!err && sem_wait(&launch.running))
+		;
+	sem_destroy(&launch.running);
+	return err;
 }
 
 int thread_start(struct server *server)
@@ -98,7 +123,7 @@ int thread_start(struct server *server)
 	/* Signals are the application's, and must go to its threads. */
 	sigfillset(&all);
 	pthread_sigmask(SIG_SETMASK, &all, &saved);
-	errno = pthread_create(&server->thread, NULL, run, server);
+	errno = launch_thread(server);
 	ret = errno ? fail_errno("cannot start the server's thread") : 0;
 	pthread_sigmask(SIG_SETMASK, &saved, NULL);
 	server->has_thread = !ret;
