@@ -54,7 +54,8 @@ static __hot_inline struct value *read_value(const struct run *run, unsigned int
 
 /* True if all of a put's values are sound and fit in the map. Otherwise it keeps none. */
 static __hot_inline bool read_values(const struct run *run, const struct put *put,
-				     struct map_value **values, uint64_t *bytes)
+				     struct map_value **values, unsigned int nr_fields,
+				     uint64_t *bytes)
 {
 	struct named_map *named = run->named;
 	struct pool *pool = &named->server->pool;
@@ -64,7 +65,7 @@ static __hot_inline bool read_values(const struct run *run, const struct put *pu
 	/* Then no charge can fail. */
 	if (unlikely(pool->used + MAX_RECORDS_SIZE > pool->limit))
 		return false;
-	for (*bytes = 0; nr < named->map.config.nr_fields; nr++) {
+	for (*bytes = 0; nr < nr_fields; nr++) {
 		struct value *value = read_value(run, nr, put->args + done, put->len - done);
 
 		if (unlikely(!value))
@@ -88,7 +89,7 @@ static __hot_inline bool store(const struct run *run, const struct put *put)
 
 	if (unlikely(!entry))
 		return false;
-	if (unlikely(!read_values(run, put, entry->values, &bytes))) {
+	if (unlikely(!read_values(run, put, entry->values, map->config.nr_fields, &bytes))) {
 		entry_free(map, entry);
 		return false;
 	}
@@ -127,12 +128,13 @@ static __noinline bool relay_any(struct run run, struct put put, struct server_r
 				 struct stage_cqe *cqe, uint64_t *bytes)
 {
 	struct map_value *values[STAGE_MAX_FIELDS];
+	unsigned int nr = cqe->nr_tensors;
 
-	if (!read_values(&run, &put, values, bytes))
+	if (!read_values(&run, &put, values, nr, bytes))
 		return false;
-	if (write_values(reader, values, cqe->nr_tensors, cqe))
+	if (write_values(reader, values, nr, cqe))
 		return true;
-	free_values(reader->server, values, cqe->nr_tensors);
+	free_values(reader->server, values, nr);
 	return false;
 }
 

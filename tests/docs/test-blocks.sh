@@ -95,7 +95,8 @@ test_gpu() {
 		#include "block.c"
 		}
 	EOF
-	assert_eq '7 on 2' "$output"
+	# The program may exit before its stream has let the batch go, which the stand-in remarks on.
+	assert_output '^7 on 2$'
 }
 
 # The block names a port on every interface, so it runs in a network namespace of its own.
