@@ -13,6 +13,8 @@
 #define YIELD_INTERVAL (40 * USEC)
 /* A yield that takes longer has let another thread run. */
 #define IDLE_YIELD (2 * USEC)
+/* After that many, a spin shows whether the peer has got a CPU of its own. */
+#define CROWDED_SPINS 32
 /* And one that takes this long, a thread that does not yield. */
 #define TIME_SLICE	  (1000 * USEC)
 #define SKIPS_AFTER_SLICE 1024
@@ -41,7 +43,10 @@ bool spin_on_clock(struct spin *spin)
 	sched_yield();
 	away = clock_now() - now;
 	spin->yield_at = now + away + YIELD_INTERVAL;
-	spin->crowded = away > IDLE_YIELD && away < TIME_SLICE;
+	if (away <= IDLE_YIELD || away >= TIME_SLICE)
+		spin->crowded = 0;
+	else if (!spin->crowded)
+		spin->crowded = CROWDED_SPINS;
 	if (away < TIME_SLICE)
 		return true;
 	spin->skips = SKIPS_AFTER_SLICE;

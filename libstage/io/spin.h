@@ -6,7 +6,7 @@
  * straight to sleep.
  *
  * The peer may need this very CPU, so a spin that lasts offers it with sched_yield(), and if that
- * was taken up the next spin begins with it. That is a third of the cost of sleeping and waking.
+ * was taken up the next few spins begin with it. That costs less than sleeping and waking.
  * But a stranger may take the CPU for a whole time slice, which a sleeper could have cut short.
  * That too counts as a failure, and of the worst kind.
  */
@@ -18,7 +18,7 @@
 
 struct spin {
 	bool disabled;
-	bool crowded; /* the last yield let another thread run */
+	unsigned int crowded; /* how many more spins begin with a yield */
 	unsigned int failures, skips;
 	unsigned int rounds;
 	uint64_t since; /* 0 until the clock has been read */
@@ -34,6 +34,7 @@ static inline bool spin_begin(struct spin *spin)
 		spin->skips--;
 		return false;
 	}
+	spin->crowded -= !!spin->crowded;
 	spin->rounds = 0;
 	spin->since = 0;
 	return true;
