@@ -1,4 +1,4 @@
-/* Measures puts from another host, or bare UCX as their yardstick. */
+/* Measures puts from another host, or bare UCX to compare them with. */
 #include "hosts.h"
 
 #include <err.h>
