@@ -1,11 +1,16 @@
 #include "support/rig.h"
 
+#include <dirent.h>
 #include <fcntl.h>
+#include <limits.h>
 #include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
 #include <sys/wait.h>
 #include <unistd.h>
+
+#include "core/util.h"
 
 int64_t rig_zeros[8192];
 
@@ -14,10 +19,54 @@ void rig_pause(void)
 	usleep(200);
 }
 
+static bool thread_is_busy(DIR *tasks, const char *tid)
+{
+	char path[NAME_MAX + sizeof("/stat")], stat[128] = "";
+	const char *state;
+	int fd;
+
+	snprintf(path, sizeof(path), "%s/stat", tid);
+	fd = openat(dirfd(tasks), path, O_RDONLY | O_CLOEXEC);
+	if (fd < 0)
+		return false;
+	state = read(fd, stat, sizeof(stat) - 1) > 0 ? strrchr(stat, ')') : NULL;
+	close(fd);
+	return state && (state[2] == 'R' || state[2] == 'D');
+}
+
+static bool other_threads_are_busy(void)
+{
+	DIR *tasks = opendir("/proc/self/task");
+	const struct dirent *task;
+	int busy = 0;
+
+	if (!tasks)
+		return false;
+	while ((task = readdir(tasks)))
+		busy += task->d_name[0] != '.' && thread_is_busy(tasks, task->d_name);
+	closedir(tasks);
+	return busy > 1;
+}
+
+/*
+ * AddressSanitizer's allocator is not safe across fork(): if another thread is inside it, the child
+ * hangs. Threads that have just started are, so this lets them settle, unless one never rests.
+ */
+static void let_threads_settle(void)
+{
+	uint64_t end = stage_deadline(100 * STAGE_MSEC);
+
+	while (other_threads_are_busy() && stage_deadline(0) < end)
+		rig_pause();
+}
+
 pid_t child_fork(TH_CASE)
 {
-	pid_t pid = fork();
+	pid_t pid;
 
+	if (HAVE_ADDRESS_SANITIZER)
+		let_threads_settle();
+	pid = fork();
 	ASSERT_LE(0, pid);
 	return pid;
 }
