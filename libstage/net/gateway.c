@@ -1,4 +1,5 @@
 /* Listening for other hosts. Each that calls gets a thread, which first has it prove itself. */
+#include <dlfcn.h>
 #include <poll.h>
 #include <sodium.h>
 #include <stdlib.h>
@@ -101,6 +102,12 @@ static void *serve_caller(void *arg)
 		turn_away(link, ret);
 	else
 		relay_run(&caller->relay, gateway->host, &peer, gateway->stop_fd);
+	/*
+	 * UCX's search for modules leaves an error with the C library. Nobody waits for this thread
+	 * to exit and free that, so a leak check at the program's end could find it.
+	 */
+	while (dlerror())
+		;
 	leave(caller);
 	return NULL;
 }
