@@ -15,33 +15,33 @@ LIBSTAGE_SUBHEADERS = \
 LIBSTAGE_NET_SOURCES = \
 	libstage/net/address.c \
 	libstage/net/address.h \
-	libstage/net/channel.c \
-	libstage/net/channel.h \
 	libstage/net/cluster.c \
-	libstage/net/control.c \
-	libstage/net/control.h \
-	libstage/net/frame.c \
-	libstage/net/frame.h \
-	libstage/net/gateway.c \
-	libstage/net/handshake.c \
-	libstage/net/handshake.h \
-	libstage/net/job.c \
-	libstage/net/lane.c \
-	libstage/net/link.c \
-	libstage/net/link.h \
-	libstage/net/local_pool.c \
-	libstage/net/local_pool.h \
-	libstage/net/message.c \
-	libstage/net/message.h \
+	libstage/net/gateway/gateway.c \
+	libstage/net/gateway/job.c \
+	libstage/net/gateway/relay.c \
+	libstage/net/gateway/relay.h \
+	libstage/net/gateway/throttle.c \
 	libstage/net/module.c \
 	libstage/net/module.h \
-	libstage/net/relay.c \
-	libstage/net/relay.h \
-	libstage/net/remote.c \
-	libstage/net/remote.h \
-	libstage/net/remote_ring.c \
-	libstage/net/ucx.c \
-	libstage/net/ucx.h
+	libstage/net/remote/local_pool.c \
+	libstage/net/remote/local_pool.h \
+	libstage/net/remote/remote.c \
+	libstage/net/remote/remote.h \
+	libstage/net/remote/ring.c \
+	libstage/net/ucx/channel.c \
+	libstage/net/ucx/channel.h \
+	libstage/net/ucx/ucx.c \
+	libstage/net/ucx/ucx.h \
+	libstage/net/wire/control.c \
+	libstage/net/wire/control.h \
+	libstage/net/wire/frame.c \
+	libstage/net/wire/frame.h \
+	libstage/net/wire/handshake.c \
+	libstage/net/wire/handshake.h \
+	libstage/net/wire/link.c \
+	libstage/net/wire/link.h \
+	libstage/net/wire/message.c \
+	libstage/net/wire/message.h
 
 # A build takes one of these two.
 LIBSTAGE_CUDA_SOURCES = \
@@ -59,76 +59,71 @@ LIBSTAGE_SOURCES = \
 	libstage/client/call.h \
 	libstage/client/context.c \
 	libstage/client/context.h \
-	libstage/client/gpu.h \
-	libstage/client/gpu_cards.c \
-	libstage/client/gpu_import.c \
-	libstage/client/gpu_put.c \
-	libstage/client/gpu_release.c \
-	libstage/client/guest.c \
+	libstage/client/gpu/cards.c \
+	libstage/client/gpu/gpu.h \
+	libstage/client/gpu/import.c \
+	libstage/client/gpu/put.c \
+	libstage/client/gpu/release.c \
 	libstage/client/map.c \
 	libstage/client/map.h \
-	libstage/client/net.h \
-	libstage/client/net_load.c \
-	libstage/client/net_open.c \
-	libstage/client/prep.c \
-	libstage/client/prep.h \
-	libstage/client/prep_put.c \
-	libstage/client/prep_small.h \
-	libstage/client/result.c \
-	libstage/client/ring.c \
-	libstage/client/ring.h \
+	libstage/client/prep/prep.c \
+	libstage/client/prep/prep.h \
+	libstage/client/prep/put.c \
+	libstage/client/prep/small_put.h \
+	libstage/client/ring/result.c \
+	libstage/client/ring/ring.c \
+	libstage/client/ring/ring.h \
+	libstage/client/ring/wait.c \
 	libstage/client/stats.c \
-	libstage/client/transport_host.c \
-	libstage/client/transport_socket.c \
-	libstage/client/wait.c \
+	libstage/client/transport/embedded.c \
+	libstage/client/transport/net.h \
+	libstage/client/transport/net_load.c \
+	libstage/client/transport/proxy.c \
+	libstage/client/transport/remote.c \
+	libstage/client/transport/socket.c \
 	libstage/core/cgroup.c \
 	libstage/core/cgroup.h \
 	libstage/core/clock.c \
 	libstage/core/clock.h \
+	libstage/core/containers/hash.c \
+	libstage/core/containers/hash.h \
+	libstage/core/containers/id_table.c \
+	libstage/core/containers/id_table.h \
+	libstage/core/containers/list.h \
+	libstage/core/containers/rank_queue.c \
+	libstage/core/containers/rank_queue.h \
+	libstage/core/containers/recycler.h \
+	libstage/core/containers/timers.c \
+	libstage/core/containers/timers.h \
 	libstage/core/description.c \
 	libstage/core/description.h \
-	libstage/core/device_cpus.c \
-	libstage/core/device_cpus.h \
-	libstage/core/device_name.c \
-	libstage/core/device_name.h \
-	libstage/core/device_parse.c \
-	libstage/core/device_scan.c \
-	libstage/core/device_scan.h \
-	libstage/core/device_set.c \
-	libstage/core/device_set.h \
 	libstage/core/error.c \
 	libstage/core/error.h \
-	libstage/core/gpu_ids.c \
-	libstage/core/hash.c \
-	libstage/core/hash.h \
-	libstage/core/id_table.c \
-	libstage/core/id_table.h \
-	libstage/core/list.h \
 	libstage/core/opts.c \
 	libstage/core/opts.h \
 	libstage/core/per_thread.c \
 	libstage/core/per_thread.h \
-	libstage/core/placement.c \
-	libstage/core/rank_queue.c \
-	libstage/core/rank_queue.h \
-	libstage/core/recycler.h \
 	libstage/core/tensor.c \
 	libstage/core/tensor.h \
-	libstage/core/thread_pool.c \
-	libstage/core/timers.c \
-	libstage/core/timers.h \
 	libstage/core/util.h \
+	libstage/device/gpu_ids.c \
+	libstage/device/name.c \
+	libstage/device/name.h \
+	libstage/device/parse.c \
+	libstage/device/placement.c \
+	libstage/device/scan.c \
+	libstage/device/scan.h \
+	libstage/device/set.c \
+	libstage/device/set.h \
+	libstage/gpu/copier.c \
+	libstage/gpu/copier.h \
 	libstage/gpu/driver.h \
-	libstage/gpu/lane.c \
-	libstage/gpu/lane.h \
 	libstage/gpu/ordinal.c \
 	libstage/gpu/ordinal.h \
 	libstage/gpu/pins.c \
 	libstage/gpu/pins.h \
 	libstage/gpu/pool.c \
 	libstage/gpu/pool.h \
-	libstage/gpu/worker.c \
-	libstage/gpu/worker.h \
 	libstage/io/barrier.h \
 	libstage/io/ctx_mem.h \
 	libstage/io/endpoint.c \
@@ -149,8 +144,8 @@ LIBSTAGE_SOURCES = \
 	libstage/io/spin.h \
 	libstage/io/ticket.c \
 	libstage/io/ticket.h \
-	libstage/map/calm.h \
 	libstage/map/entry.c \
+	libstage/map/fastpath.h \
 	libstage/map/fit_queue.c \
 	libstage/map/fit_queue.h \
 	libstage/map/internal.h \
@@ -166,47 +161,52 @@ LIBSTAGE_SOURCES = \
 	libstage/mem/heap.h \
 	libstage/mem/pool.c \
 	libstage/mem/pool.h \
-	libstage/server/accept.c \
-	libstage/server/complete.c \
-	libstage/server/conn.c \
-	libstage/server/conn.h \
-	libstage/server/control.c \
+	libstage/server/conn/accept.c \
+	libstage/server/conn/conn.c \
+	libstage/server/conn/conn.h \
+	libstage/server/conn/control.c \
+	libstage/server/conn/memory.c \
+	libstage/server/conn/refs.c \
+	libstage/server/conn/shelf.c \
 	libstage/server/devices.c \
-	libstage/server/explain.c \
-	libstage/server/express.h \
-	libstage/server/express_pop.c \
-	libstage/server/express_put.c \
-	libstage/server/gpu.h \
-	libstage/server/gpu_cards.c \
-	libstage/server/gpu_job.c \
-	libstage/server/gpu_memory.c \
-	libstage/server/gpu_put.c \
-	libstage/server/gpu_read.c \
+	libstage/server/fastpath/fastpath.h \
+	libstage/server/fastpath/pop.c \
+	libstage/server/fastpath/prefetch.c \
+	libstage/server/fastpath/put.c \
+	libstage/server/fastpath/small_record.h \
+	libstage/server/gpu/cards.c \
+	libstage/server/gpu/download.c \
+	libstage/server/gpu/gpu.h \
+	libstage/server/gpu/job.c \
+	libstage/server/gpu/memory.c \
+	libstage/server/gpu/upload.c \
 	libstage/server/handle.c \
-	libstage/server/lock.c \
 	libstage/server/maps.c \
 	libstage/server/maps.h \
-	libstage/server/memory.c \
-	libstage/server/offer.c \
-	libstage/server/op_map.c \
-	libstage/server/op_open.c \
-	libstage/server/op_stat.c \
-	libstage/server/op_tuple.c \
-	libstage/server/opdef.c \
-	libstage/server/opdef.h \
-	libstage/server/park.c \
-	libstage/server/poll.c \
-	libstage/server/refs.c \
-	libstage/server/request.h \
-	libstage/server/ring.c \
-	libstage/server/ring.h \
+	libstage/server/op/explain.c \
+	libstage/server/op/map.c \
+	libstage/server/op/opdef.c \
+	libstage/server/op/opdef.h \
+	libstage/server/op/open.c \
+	libstage/server/op/stat.c \
+	libstage/server/op/tuple.c \
+	libstage/server/ring/complete.c \
+	libstage/server/ring/park.c \
+	libstage/server/ring/request.h \
+	libstage/server/ring/ring.c \
+	libstage/server/ring/ring.h \
+	libstage/server/ring/submit.c \
+	libstage/server/sched/lock.c \
+	libstage/server/sched/offer.c \
+	libstage/server/sched/poll.c \
+	libstage/server/sched/thread.c \
 	libstage/server/server.c \
 	libstage/server/server.h \
-	libstage/server/shelf.c \
-	libstage/server/small_record.h \
 	libstage/server/state.h \
-	libstage/server/submit.c \
-	libstage/server/thread.c \
 	libstage/server/value.c \
 	libstage/server/value.h \
-	libstage/server/warm.c
+	libstage/threads/cpus.c \
+	libstage/threads/cpus.h \
+	libstage/threads/pool.c \
+	libstage/threads/worker.c \
+	libstage/threads/worker.h

@@ -37,11 +37,12 @@ include tests/python/Makefile.inc
 include tests/harness/Makefile.inc
 include tests/support/Makefile.inc
 include tests/core/Makefile.inc
+include tests/device/Makefile.inc
+include tests/threads/Makefile.inc
 include tests/client/Makefile.inc
 include tests/conformance/Makefile.inc
 include tests/map/Makefile.inc
 include tests/mem/Makefile.inc
-include tests/io/Makefile.inc
 include tests/server/Makefile.inc
 include tests/examples/Makefile.inc
 include tests/fuzz/Makefile.inc

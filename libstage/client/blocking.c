@@ -1,7 +1,7 @@
 /* The blocking calls on a map. */
 #include "client/call.h"
-#include "client/gpu.h"
-#include "client/prep_small.h"
+#include "client/gpu/gpu.h"
+#include "client/prep/small_put.h"
 #include "server/server.h"
 
 /* More than the server's record of any one tensor, with its share of a key's entry. */

@@ -3,7 +3,7 @@
 #include <stdlib.h>
 
 #include "client/call.h"
-#include "client/gpu.h"
+#include "client/gpu/gpu.h"
 
 void ref_release(struct stage_ctx *ctx, uint32_t ref)
 {

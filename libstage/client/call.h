@@ -6,7 +6,7 @@
 #ifndef CLIENT_CALL_H
 #define CLIENT_CALL_H
 
-#include "client/prep.h"
+#include "client/prep/prep.h"
 
 struct call {
 	struct stage_ring *ring;

@@ -4,8 +4,8 @@
 #include <string.h>
 
 #include "client/call.h"
-#include "client/gpu.h"
-#include "client/net.h"
+#include "client/gpu/gpu.h"
+#include "client/transport/net.h"
 #include "core/clock.h"
 #include "core/opts.h"
 

@@ -5,8 +5,8 @@
 #include <pthread.h>
 #include <stage.h>
 
+#include "core/containers/list.h"
 #include "core/error.h"
-#include "core/list.h"
 #include "io/barrier.h"
 #include "io/ctx_mem.h"
 #include "io/endpoint.h"

@@ -5,7 +5,7 @@
 #include <string.h>
 
 #include "client/call.h"
-#include "client/gpu.h"
+#include "client/gpu/gpu.h"
 #include "core/opts.h"
 
 /* @dst has room for @limit bytes and a NUL. */

@@ -3,7 +3,7 @@
 #include <stdlib.h>
 #include <sys/auxv.h>
 
-#include "core/hash.h"
+#include "core/containers/hash.h"
 
 static uint64_t mix(uint64_t hash, uint64_t value)
 {

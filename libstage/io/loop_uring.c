@@ -12,8 +12,8 @@
 #include <unistd.h>
 
 #include "core/clock.h"
+#include "core/containers/list.h"
 #include "core/error.h"
-#include "core/list.h"
 #include "io/fd.h"
 #include "io/loop.h"
 

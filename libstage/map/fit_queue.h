@@ -7,7 +7,7 @@
 #ifndef MAP_FIT_QUEUE_H
 #define MAP_FIT_QUEUE_H
 
-#include "core/list.h"
+#include "core/containers/list.h"
 
 struct fit_node {
 	uint64_t arrival, size;

@@ -8,10 +8,10 @@
 #ifndef MAP_MASK_QUEUE_H
 #define MAP_MASK_QUEUE_H
 
-#include "core/hash.h"
-#include "core/list.h"
-#include "core/rank_queue.h"
-#include "core/recycler.h"
+#include "core/containers/hash.h"
+#include "core/containers/list.h"
+#include "core/containers/rank_queue.h"
+#include "core/containers/recycler.h"
 
 struct mask_group {
 	struct hash_node by_mask;

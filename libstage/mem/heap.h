@@ -9,8 +9,8 @@
 #ifndef MEM_HEAP_H
 #define MEM_HEAP_H
 
-#include "core/list.h"
-#include "core/recycler.h"
+#include "core/containers/list.h"
+#include "core/containers/recycler.h"
 
 enum extent_state {
 	EXTENT_WARM,

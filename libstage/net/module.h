@@ -2,7 +2,7 @@
 #ifndef NET_MODULE_H
 #define NET_MODULE_H
 
-#include "client/net.h"
+#include "client/transport/net.h"
 
 /* The library that loaded the module. */
 extern const struct net_imports *lib;

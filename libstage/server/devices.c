@@ -3,7 +3,7 @@
 #include <string.h>
 
 #include "gpu/ordinal.h"
-#include "server/gpu.h"
+#include "server/gpu/gpu.h"
 
 static int remember_tasks(struct server *server, const struct server_config *config)
 {

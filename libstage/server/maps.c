@@ -3,7 +3,7 @@
 
 #include <string.h>
 
-#include "server/gpu.h"
+#include "server/gpu/gpu.h"
 
 struct named_map *maps_find(struct server *server, const char *name)
 {

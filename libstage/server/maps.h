@@ -3,7 +3,7 @@
 #define SERVER_MAPS_H
 
 #include "core/description.h"
-#include "server/ring.h"
+#include "server/ring/ring.h"
 
 /* How many deaths of watched writers a handle can fall behind by. */
 #define REMEMBERED_DEATHS 1024

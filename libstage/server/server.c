@@ -6,8 +6,8 @@
 #include <unistd.h>
 
 #include "io/fd.h"
-#include "server/gpu.h"
-#include "server/opdef.h"
+#include "server/gpu/gpu.h"
+#include "server/op/opdef.h"
 
 #define SMALLEST_DEFAULT_POOL (64 << 20)
 #define LINGER		      (5 * STAGE_SEC)

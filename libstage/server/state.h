@@ -11,9 +11,9 @@
 #include <stage/device.h>
 
 #include "core/clock.h"
+#include "core/containers/id_table.h"
+#include "core/containers/timers.h"
 #include "core/error.h"
-#include "core/id_table.h"
-#include "core/timers.h"
 #include "io/loop.h"
 #include "io/spin.h"
 #include "map/map.h"

@@ -4,7 +4,7 @@
 #include <string.h>
 
 #include "core/tensor.h"
-#include "server/gpu.h"
+#include "server/gpu/gpu.h"
 
 static int check_tensor(const struct stage_field_record *field,
 			const struct stage_tensor_record *record)

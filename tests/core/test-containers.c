@@ -1,10 +1,10 @@
 /* The containers against plain arrays. */
-#include "core/dice.h"
-#include "core/hash.h"
-#include "core/id_table.h"
-#include "core/rank_queue.h"
-#include "core/timers.h"
+#include "core/containers/hash.h"
+#include "core/containers/id_table.h"
+#include "core/containers/rank_queue.h"
+#include "core/containers/timers.h"
 #include "io/ring_mem.h"
+#include "support/dice.h"
 
 #define NODES 200
 #define STEPS (dice_rounds(100) * 1000)

@@ -95,8 +95,8 @@ test_public_names_exist() {
 }
 
 test_the_tour_of_the_code_is_true() {
-	echo '| `libstage/server/op_tuple.c` | `op_put()` calls `map_put()`. |' >page.md
-	assert_eq 'libstage/server/op_tuple.c: map_put()' "$(strayed_names page.md)"
+	echo '| `libstage/server/op/tuple.c` | `op_put()` calls `map_put()`. |' >page.md
+	assert_eq 'libstage/server/op/tuple.c: map_put()' "$(strayed_names page.md)"
 	assert_eq '' "$(strayed_names "$top_srcdir/docs/contributing.md")"
 }
 

@@ -28,7 +28,7 @@ FUZZ_RUNS = $(FUZZ_TARGETS:tests/fuzz/%.c=fuzz-%)
 FUZZ_PROGS = $(FUZZ_TARGETS:tests/fuzz/%.c=$(FUZZ_DIR)/%)
 # Without the CUDA driver, so that no input can reach a real card.
 FUZZ_COMMON = $(filter %.c,$(LIBSTAGE_SOURCES) $(LIBSTAGE_NO_CUDA_SOURCES)) tests/fuzz/fuzz.c \
-	tests/server/raw.c
+	tests/support/raw.c
 
 $(FUZZ_DIR)/%.o: %.c
 	@$(MKDIR_P) $(@D)
@@ -42,7 +42,7 @@ $(FUZZ_PROGS): $(FUZZ_DIR)/%: $(FUZZ_DIR)/tests/fuzz/%.o $(FUZZ_COMMON:%.c=$(FUZ
 
 FUZZ_GATEWAY = $(filter %.c,$(tools_stagectl_chardev_libgateway_la_SOURCES))
 $(FUZZ_DIR)/chardev: $(FUZZ_GATEWAY:%.c=$(FUZZ_DIR)/%.o)
-$(FUZZ_DIR)/npy-header: $(FUZZ_DIR)/tools/stagectl/npy_header.o
+$(FUZZ_DIR)/npy-header: $(FUZZ_DIR)/tools/stagectl/files/npy_header.o
 FUZZ_NET = $(filter %.c,$(LIBSTAGE_NET_SOURCES))
 $(FUZZ_DIR)/cluster $(FUZZ_DIR)/frame: $(FUZZ_NET:%.c=$(FUZZ_DIR)/%.o)
 

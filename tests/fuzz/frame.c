@@ -3,7 +3,7 @@
 #include <string.h>
 
 #include "fuzz/fuzz.h"
-#include "net/message.h"
+#include "net/wire/message.h"
 
 static void check_message(const struct entry *entry, const struct entry_shape *shape)
 {

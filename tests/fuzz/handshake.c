@@ -3,7 +3,7 @@
 
 #include "fuzz/fuzz.h"
 #include "io/socket.h"
-#include "server/raw.h"
+#include "support/raw.h"
 
 #define MAX_MESSAGES 16
 

@@ -1,7 +1,7 @@
 /* stagectl's .npy header parser. What it accepts must add up, and print back to the same. */
 #include <string.h>
 
-#include "../../tools/stagectl/npy_header.h"
+#include "../../tools/stagectl/files/npy_header.h"
 #include "fuzz/fuzz.h"
 
 static void check_header(const struct npy_header *header)

@@ -8,8 +8,8 @@
 #include "core/description.h"
 #include "core/tensor.h"
 #include "fuzz/fuzz.h"
-#include "server/opdef.h"
-#include "server/raw.h"
+#include "server/op/opdef.h"
+#include "support/raw.h"
 
 #define ENTRIES	  64
 #define ARG_SPACE 2048 /* for each request */

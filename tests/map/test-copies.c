@@ -1,8 +1,8 @@
 /* The engine alone, with copies in flight that end late or fail, and deliveries that fail. */
 #include <errno.h>
 
-#include "core/dice.h"
 #include "map/map.h"
+#include "support/dice.h"
 
 #define TH_CASE	 struct __test_metadata *_metadata
 #define REQUESTS 16

@@ -1,6 +1,6 @@
 /* The queue of parked puts against a linear search. */
-#include "core/dice.h"
 #include "map/fit_queue.h"
+#include "support/dice.h"
 
 #define NODES 200
 

@@ -1,8 +1,8 @@
 /* Random operations through a ring, with every answer and count checked against the model. */
 #include <stdio.h>
 
-#include "core/dice.h"
 #include "map/model.h"
+#include "support/dice.h"
 #include "support/rig.h"
 
 #define STEPS	  600

@@ -2,8 +2,8 @@
 #include <errno.h>
 #include <string.h>
 
-#include "core/dice.h"
 #include "mem/heap.h"
+#include "support/dice.h"
 
 #define TH_CASE struct __test_metadata *_metadata
 #define GRAIN	64

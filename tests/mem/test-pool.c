@@ -2,8 +2,8 @@
 #include <errno.h>
 #include <string.h>
 
-#include "core/dice.h"
 #include "mem/pool.h"
+#include "support/dice.h"
 
 #define TH_CASE struct __test_metadata *_metadata
 #define LIMIT	(1 << 20)

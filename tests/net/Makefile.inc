@@ -6,15 +6,15 @@ tests_net_libpair_la_SOURCES = tests/net/pair.c tests/net/pair.h tools/bench/hos
 tests_net_libpair_la_CPPFLAGS = $(TEST_CPPFLAGS)
 PAIR_LDADD = tests/net/libpair.la $(LDADD)
 
-C_TESTS += tests/net/test-deaths tests/net/test-holding tests/net/test-loading \
-	tests/net/test-refusals tests/net/test-remote tests/net/test-results
+C_TESTS += tests/net/test-deaths tests/net/gateway/test-holding tests/net/test-loading \
+	tests/net/wire/test-refusals tests/net/remote/test-remote tests/net/wire/test-results
 tests_net_test_deaths_LDADD = $(PAIR_LDADD)
-tests_net_test_holding_LDADD = $(PAIR_LDADD)
+tests_net_gateway_test_holding_LDADD = $(PAIR_LDADD)
 tests_net_test_loading_LDADD = $(PAIR_LDADD)
-tests_net_test_refusals_LDADD = libstage/libnet.la $(PAIR_LDADD)
-tests_net_test_remote_LDADD = $(PAIR_LDADD)
-tests_net_test_results_LDADD = libstage/libnet.la $(LDADD)
-tests/net/test-refusals.o: AM_CPPFLAGS := $(TEST_CPPFLAGS) $(NET_CFLAGS)
+tests_net_wire_test_refusals_LDADD = libstage/libnet.la $(PAIR_LDADD)
+tests_net_remote_test_remote_LDADD = $(PAIR_LDADD)
+tests_net_wire_test_results_LDADD = libstage/libnet.la $(LDADD)
+tests/net/wire/test-refusals.o: AM_CPPFLAGS := $(TEST_CPPFLAGS) $(NET_CFLAGS)
 SH_TESTS += tests/net/test-cluster.sh tests/net/test-programs.sh
 
 if HAVE_CUDA

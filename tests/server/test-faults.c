@@ -4,9 +4,9 @@
  * A step that fails is made again, and must then succeed. Had it been half applied, a put would
  * find its field there, or a pop its key gone.
  */
-#include "server/inject.h"
-#include "server/parcel.h"
-#include "server/site.h"
+#include "support/inject.h"
+#include "support/parcel.h"
+#include "support/site.h"
 
 enum victim {
 	HOST,

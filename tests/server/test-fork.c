@@ -2,7 +2,7 @@
 #include <fcntl.h>
 #include <pthread.h>
 
-#include "server/parcel.h"
+#include "support/parcel.h"
 
 RIG_FIXTURE(forking);
 

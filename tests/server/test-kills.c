@@ -1,7 +1,7 @@
 /* Producers and consumers are killed at random. STAGE_TEST_KILLS says how often. */
 #include <inttypes.h>
 
-#include "server/crew.h"
+#include "support/crew.h"
 
 static void run_kills(TH_CASE, const struct rig *rig, bool busy_host)
 {

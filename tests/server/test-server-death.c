@@ -4,8 +4,8 @@
 #include <stdio.h>
 #include <sys/inotify.h>
 
-#include "server/parcel.h"
-#include "server/site.h"
+#include "support/parcel.h"
+#include "support/site.h"
 
 #define POOL_LIMIT (4 << 20)
 #define NR_RACERS  8

@@ -2,7 +2,7 @@
 #include <inttypes.h>
 
 #include "core/util.h"
-#include "server/crew.h"
+#include "support/crew.h"
 
 #define POOL_LIMIT	(64 << 20)
 #define KILLS_PER_ROUND 8

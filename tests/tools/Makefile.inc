@@ -1,7 +1,7 @@
 C_TESTS += tests/tools/test-counters tests/tools/test-parsers tests/tools/test-verdict
-tests_tools_test_parsers_SOURCES = tests/tools/test-parsers.c tools/stagectl/npy_header.c \
+tests_tools_test_parsers_SOURCES = tests/tools/test-parsers.c tools/stagectl/files/npy_header.c \
 	tools/stagectl/units.c
-tests_tools_test_verdict_SOURCES = tests/tools/test-verdict.c tools/stagectl/verdict.c
+tests_tools_test_verdict_SOURCES = tests/tools/test-verdict.c tools/stagectl/monitor/verdict.c
 
 SH_TESTS += tests/tools/test-commands.sh tests/tools/test-manual.sh tests/tools/test-monitor.sh \
 	tests/tools/test-names.sh tests/tools/test-npy.sh tests/tools/test-pop.sh \

@@ -3,7 +3,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "../../tools/stagectl/npy_header.h"
+#include "../../tools/stagectl/files/npy_header.h"
 #include "../../tools/stagectl/units.h"
 #include "harness/harness.h"
 

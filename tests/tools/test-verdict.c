@@ -1,5 +1,5 @@
 /* The verdict of top: on a live map that parked requests hold in a state, and on made-up data. */
-#include "../../tools/stagectl/verdict.h"
+#include "../../tools/stagectl/monitor/verdict.h"
 #include "harness/harness.h"
 #include "support/rig.h"
 

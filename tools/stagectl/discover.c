@@ -7,7 +7,7 @@
 #include <sys/un.h>
 #include <unistd.h>
 
-#include "input.h"
+#include "files/input.h"
 #include "util.h"
 
 /* As /proc/net/unix prints them: flags, type and state. */

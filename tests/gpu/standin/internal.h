@@ -5,7 +5,7 @@
 #include <cuda.h>
 #include <pthread.h>
 
-#include "core/list.h"
+#include "core/containers/list.h"
 #include "gpu/standin/standin.h"
 
 #define GRANULARITY (2 << 20)

@@ -1,0 +1,118 @@
+/*
+ * Puts of tensors that are in device memory. Each is first brought into a buffer that the map can
+ * take by reference: none if it has one on the map's card, the card's memory if it lies there, and
+ * otherwise the host's pool.
+ */
+#include <string.h>
+
+#include "client/call.h"
+#include "client/gpu/gpu.h"
+
+static int check_device(const struct stage_tensor *tensor)
+{
+	const struct stage_buf *buf = tensor->buf;
+
+	if (tensor->device_type != STAGE_ON_CUDA)
+		return fail(
+			-EINVAL,
+			"a tensor that has a device id, a stream or a device's buffer needs the "
+			"device type STAGE_ON_CUDA, not %u",
+			tensor->device_type);
+	if (buf && (!buf->on_device || buf->ordinal != tensor->device_id))
+		return fail(-EINVAL, "the tensor's buffer is not on cuda:%d", tensor->device_id);
+	if (tensor->dtype == STAGE_STRING)
+		return fail(-EINVAL, "strings cannot be in device memory");
+	return 0;
+}
+
+static int alloc_on_card(struct stage_map *map, int ordinal, uint64_t size, struct stage_buf **bufp)
+{
+	struct stage_buffer_record record;
+	struct device_place place;
+	struct stage_buf *buf;
+	int ret = buf_alloc_in_map(map, size, &record, &buf);
+
+	if (ret)
+		return ret;
+	ret = segment_locate(map->ctx, record.segment, ordinal, &place);
+	if (ret) {
+		stage_buf_release(buf);
+		return ret;
+	}
+	buf_place(buf, record.offset, &place);
+	*bufp = buf;
+	return 0;
+}
+
+/* Copies on the library's own stream, once the tensor's has been waited for. */
+static int copy_on_lane(struct client_card *card, struct stage_buf *dst, const void *src)
+{
+	struct gpu_lane *lane = &card->lane;
+	int ret;
+
+	pthread_mutex_lock(&card->lane_lock);
+	ret = lane->card ? 0 : gpu_lane_open(lane, card->card);
+	if (!ret && dst->on_device)
+		ret = gpu_copy(card->card, GPU_WITHIN, (uintptr_t)dst->data, (uintptr_t)src, dst->size, lane->stream) ?:
+			      gpu_stream_await(card->card, lane->stream);
+	else if (!ret)
+		ret = gpu_lane_download(lane, NULL, dst->data, (uintptr_t)src, dst->size);
+	pthread_mutex_unlock(&card->lane_lock);
+	return ret;
+}
+
+/* Makes @tensor one that prep_settled_put() takes. *@copyp is set if that needed a new buffer. */
+static int settle(struct stage_map *map, struct stage_tensor *tensor, uint64_t nbytes,
+		  const struct stage_opts *opts, struct stage_buf **copyp)
+{
+	struct stage_ctx *ctx = map->ctx;
+	struct client_card *card;
+	bool same_card;
+	int ret = ctx_open_card(ctx, tensor->device_id, &card);
+
+	if (!ret && tensor->stream != STAGE_NO_STREAM)
+		ret = gpu_stream_await(card->card, tensor->stream);
+	if (ret)
+		return ret;
+	same_card = !memcmp(gpu_driver_info(ctx->gpus->driver, tensor->device_id)->uuid,
+			    map->record->map.uuid, STAGE_UUID_SIZE);
+	if (same_card && tensor->buf && tensor->buf->ctx == ctx)
+		return 0;
+
+	if (same_card)
+		ret = alloc_on_card(map, tensor->device_id, nbytes, copyp);
+	else
+		ret = put_alloc(ctx, nbytes, opts, copyp);
+	ret = ret ?: copy_on_lane(card, *copyp, tensor->data);
+	if (ret)
+		return ret;
+	tensor->buf = *copyp;
+	tensor->data = tensor->buf->data;
+	return 0;
+}
+
+int prep_device_put(struct stage_sqe *sqe, struct stage_map *map, const int64_t *key,
+		    const struct stage_tensor *tensors, unsigned int nr,
+		    const struct stage_opts *opts)
+{
+	struct stage_buf *copies[STAGE_MAX_FIELDS] = { NULL };
+	struct stage_tensor settled[STAGE_MAX_FIELDS];
+	uint64_t sizes[STAGE_MAX_FIELDS];
+	unsigned int i = 0;
+	int ret = 0;
+
+	for_each_bit(field, sqe->fields) {
+		if (tensor_names_device(&tensors[i]) && check_device(&tensors[i]))
+			return field_blame(map->record, field, -EINVAL);
+		i++;
+	}
+	ret = put_check(map, sqe->fields, tensors, sizes);
+	memcpy(settled, tensors, nr * sizeof(*tensors));
+	for (i = 0; !ret && i < nr; i++)
+		if (tensors[i].device_type && sizes[i])
+			ret = settle(map, &settled[i], sizes[i], opts, &copies[i]);
+	ret = ret ?: prep_settled_put(sqe, map, key, settled, opts);
+	for (i = 0; i < nr; i++)
+		stage_buf_release(copies[i]);
+	return ret;
+}

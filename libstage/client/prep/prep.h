@@ -1,0 +1,137 @@
+/* What the prep helpers share. */
+#ifndef CLIENT_PREP_PREP_H
+#define CLIENT_PREP_PREP_H
+
+#include "client/buf.h"
+#include "client/map.h"
+#include "client/ring/ring.h"
+
+int opts_read_given(struct stage_opts *opts, const struct stage_opts *given, uint32_t flags,
+		    bool has_fields);
+
+/* Reads a request's options, which may set @flags and, if @has_fields, choose fields. */
+static inline int opts_read(struct stage_opts *opts, const struct stage_opts *given, uint32_t flags,
+			    bool has_fields)
+{
+	*opts = (struct stage_opts){ 0 };
+	return given ? opts_read_given(opts, given, flags, has_fields) : 0;
+}
+
+/* Whether options, which may be NULL, give no more than a deadline and some of @flags. */
+static inline bool opts_are_plain(const struct stage_opts *opts, uint32_t flags)
+{
+	return !opts || (opts->size == sizeof(*opts) && !(opts->flags & ~flags) &&
+			 !opts->nr_fields && !opts->fields && !opts->max_bytes);
+}
+
+/* Queues a request for all fields with plain options. A NULL @key lets the map pick. */
+static inline void prep_plain(struct stage_ring *ring, struct stage_sqe *sqe, enum stage_op opcode,
+			      const struct stage_map *map, const int64_t *key,
+			      const struct stage_opts *opts)
+{
+	sqe->opcode = opcode;
+	sqe->flags = (key ? 0 : STAGE_SQE_ANY_KEY) | (opts ? opts->flags : 0);
+	sqe->map = map->id;
+	sqe->deadline = opts ? opts->deadline : 0;
+	sqe->key = key ? *key : 0;
+	sqe->fields = opcode == STAGE_OP_LEASE ? 0 : map->all_fields;
+	sqe->value = 0;
+	queue_draft(ring, sqe);
+}
+
+int prep_choose_fields(const struct stage_map *map, const struct stage_opts *opts, __u64 *mask);
+/* Says why @sqe cannot be prepared, or cannot be for its map. */
+__cold int prep_refuse(struct stage_sqe *sqe);
+
+/* Wipes what a failed prep may have left. */
+static inline bool claim_draft(struct stage_sqe *sqe)
+{
+	if (unlikely(!sqe || !draft_ring(sqe)))
+		return false;
+	*sqe = (struct stage_sqe){ .user_data = sqe->user_data, .resv2 = sqe->resv2 };
+	return true;
+}
+
+/* The ring of @sqe, if that can be prepared for @map. */
+static inline struct stage_ring *ring_for(const struct stage_sqe *sqe, const struct stage_map *map)
+{
+	struct stage_ring *ring = likely(sqe && map) ? draft_ring(sqe) : NULL;
+
+	return likely(ring && ring->ctx == map->ctx) ? ring : NULL;
+}
+
+/* Checks that @sqe may be prepared for @map, and sets that and, from @opts, its fields. */
+static inline int prep_begin(struct stage_sqe *sqe, const struct stage_map *map,
+			     const struct stage_opts *opts)
+{
+	if (unlikely(!ring_for(sqe, map) || !claim_draft(sqe)))
+		return prep_refuse(sqe);
+	sqe->map = map->id;
+	if (!opts)
+		return 0;
+	sqe->fields = map->all_fields;
+	return opts->fields || opts->nr_fields ? prep_choose_fields(map, opts, &sqe->fields) : 0;
+}
+
+static inline void prep_finish(struct stage_sqe *sqe, enum stage_op opcode,
+			       const struct stage_opts *opts)
+{
+	sqe->opcode = opcode;
+	if (opts) {
+		sqe->flags |= opts->flags;
+		sqe->deadline = opts->deadline;
+	}
+	queue_draft(draft_ring(sqe), sqe);
+}
+
+static inline bool map_needs_imports(const struct stage_map *map)
+{
+	return map->on_gpu && !ctx_hosts(map->ctx);
+}
+
+int prep_any_read(struct stage_sqe *sqe, struct stage_map *map, enum stage_op opcode, int64_t key,
+		  uint16_t flags, const struct stage_opts *given);
+
+/* A NULL @key lets the map pick. */
+static inline int prep_read(struct stage_sqe *sqe, struct stage_map *map, enum stage_op opcode,
+			    const int64_t *key, const struct stage_opts *given)
+{
+	struct stage_ring *ring = ring_for(sqe, map);
+
+	if (unlikely(!ring || map->on_gpu || !opts_are_plain(given, STAGE_NOWAIT)))
+		return prep_any_read(sqe, map, opcode, key ? *key : 0, key ? 0 : STAGE_SQE_ANY_KEY,
+				     given);
+	sqe->arg_off = 0;
+	sqe->arg_len = 0;
+	prep_plain(ring, sqe, opcode, map, key, given);
+	return 0;
+}
+
+int prep_on_map(struct stage_sqe *sqe, struct stage_map *map, enum stage_op opcode, uint64_t value);
+/* @opts have been read. With STAGE_WAIT, tensors in host memory have been through put_gather(). */
+int prep_put(struct stage_sqe *sqe, struct stage_map *map, const int64_t *key,
+	     const struct stage_tensor *tensors, unsigned int nr, const struct stage_opts *opts);
+
+static inline bool tensor_names_device(const struct stage_tensor *tensor)
+{
+	return tensor->device_type || tensor->device_id || tensor->stream ||
+	       (tensor->buf && tensor->buf->on_device);
+}
+
+/* The steps of prep_put(), for tensors in device memory. The first finds the payloads' sizes. */
+int put_check(const struct stage_map *map, uint64_t fields, const struct stage_tensor *tensors,
+	      uint64_t *sizes);
+int put_alloc(struct stage_ctx *ctx, uint64_t size, const struct stage_opts *opts,
+	      struct stage_buf **bufp);
+/* Any tensor that is still in device memory has a buffer of this context on the map's card. */
+int prep_settled_put(struct stage_sqe *sqe, struct stage_map *map, const int64_t *key,
+		     const struct stage_tensor *tensors, const struct stage_opts *opts);
+
+/*
+ * Returns the size of one buffer for all the tensors that a put would copy. Given such a @room, it
+ * copies them there and fills @gathered with tensors that need no further copy.
+ */
+uint64_t put_gather(const struct stage_map *map, const struct stage_tensor *tensors,
+		    unsigned int nr, struct stage_buf *room, struct stage_tensor *gathered);
+
+#endif

@@ -1,0 +1,69 @@
+/* Finding and loading the network module. */
+#include <dlfcn.h>
+#include <limits.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "client/transport/net.h"
+
+#define IMPORT(name) .name = &(name),
+
+const struct net_imports net_imports = { NET_IMPORTS(IMPORT) };
+
+/* Beside the library in a build tree or a wheel, and in a folder beside it once installed. */
+static int find_module(char *path)
+{
+	static const char *const folders[] = { "", "libstage/" };
+	const char *chosen = secure_getenv("STAGE_NET_MODULE"), *slash = NULL;
+	Dl_info self;
+	int len;
+
+	if (chosen && *chosen) {
+		snprintf(path, PATH_MAX, "%s", chosen);
+		return 0;
+	}
+	if (dladdr(&net_imports, &self) && self.dli_fname)
+		slash = strrchr(self.dli_fname, '/');
+	if (!slash)
+		return fail(-ENOENT, "set STAGE_NET_MODULE to the path of " NET_MODULE_FILE);
+	len = (int)(slash - self.dli_fname);
+	for (size_t i = 0; i < ARRAY_SIZE(folders); i++) {
+		snprintf(path, PATH_MAX, "%.*s/%s" NET_MODULE_FILE, len, self.dli_fname,
+			 folders[i]);
+		if (!access(path, F_OK))
+			return 0;
+	}
+	return fail(-ENOENT,
+		    "there is no " NET_MODULE_FILE " in %.*s; it is built only where UCX, "
+		    "libsodium and Jansson are found",
+		    len, self.dli_fname);
+}
+
+static int open_module(const char *path, const struct net_module **modulep)
+{
+	void *handle = dlopen(path, RTLD_NOW | RTLD_LOCAL | RTLD_NODELETE);
+	const struct net_module *module;
+	const char *fault;
+
+	if (!handle)
+		return fail(-ENOENT, "%s", dlerror());
+	module = dlsym(handle, NET_MODULE_SYMBOL);
+	dlclose(handle);
+	if (!module || module->abi != NET_ABI)
+		return fail(-ENOENT, "%s belongs to another version of libstage", path);
+	*modulep = module;
+	fault = module->attach(&net_imports);
+	return fault ? fail(-ENOENT, "%s", fault) : 0;
+}
+
+int net_load(const char *purpose, const struct net_module **modulep)
+{
+	char path[PATH_MAX];
+
+	if (!find_module(path) && !open_module(path, modulep))
+		return 0;
+	return fail(-EPROTONOSUPPORT, "\"%s\" needs the network module: %s", purpose,
+		    stage_last_error());
+}

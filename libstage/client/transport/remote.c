@@ -1,0 +1,166 @@
+/* Opening endpoints that involve other hosts: ucx:// addresses, and the tasks of a cluster. */
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "client/transport/net.h"
+
+#define OWN_TASK "self"
+
+static const char *variable(const char *name)
+{
+	const char *value = secure_getenv(name);
+
+	return value && *value ? value : NULL;
+}
+
+static const char *cluster_file(const struct stage_open_opts *opts)
+{
+	return opts->cluster_file ?: variable("STAGE_CLUSTER_FILE");
+}
+
+static bool cluster_is_described(const struct stage_open_opts *opts)
+{
+	return cluster_file(opts) || variable("TF_CONFIG");
+}
+
+static int read_cluster(const struct net_module *module, const struct stage_open_opts *opts,
+			struct cluster *cluster)
+{
+	if (!cluster_is_described(opts))
+		return fail(-EINVAL,
+			    "a task can be named only in a cluster, and none is described: "
+			    "set TF_CONFIG or STAGE_CLUSTER_FILE");
+	return module->read_cluster(cluster_file(opts), variable("TF_CONFIG"), cluster);
+}
+
+int net_connect(struct stage_ctx *ctx, const struct stage_open_opts *opts)
+{
+	const char *text = ctx->endpoint.text;
+	const struct net_module *module;
+	const struct cluster_task *task;
+	struct cluster cluster = { 0 };
+	int ret = net_load(text, &module);
+
+	if (ret || ctx->endpoint.kind == ENDPOINT_URL)
+		return ret ?: module->connect(ctx, text, opts);
+	ret = read_cluster(module, opts, &cluster) ?: module->find_task(&cluster, text, &task);
+	ret = ret ?: module->connect(ctx, task->endpoint, opts);
+	free(cluster.tasks);
+	return ret;
+}
+
+/* The server is the task that it listens as, else that of its options, else the cluster's own. */
+static int take_place(struct stage_ctx *ctx, const struct cluster *cluster, const char *listen,
+		      struct stage_open_opts *opts)
+{
+	const struct stage_device_name *own = &cluster->own;
+	const struct cluster_task *task;
+	stage_device_text name;
+	int ret;
+
+	if (!opts->job && !opts->replica && !opts->task && own->job[0]) {
+		opts->job = own->job;
+		opts->task = own->task;
+	}
+	if (!listen || endpoint_kind(listen) == ENDPOINT_URL)
+		return 0;
+	if (strcmp(listen, OWN_TASK) == 0) {
+		if (!opts->job)
+			return fail(-EINVAL, "cannot listen as \"" OWN_TASK
+					     "\": the cluster description has no \"task\"");
+		snprintf(name, sizeof(name), "/job:%s/task:%d", opts->job, opts->task);
+		listen = name;
+	}
+	ret = ctx->net->find_task(cluster, listen, &task);
+	if (ret)
+		return ret;
+	opts->job = task->name.job;
+	opts->replica = task->name.replica;
+	opts->task = task->name.task;
+	memcpy(ctx->listening, task->endpoint, sizeof(ctx->listening));
+	return 0;
+}
+
+/* A private server stays out of the cluster, as does any where the module was not built. */
+static int find_cluster(struct stage_ctx *ctx, const struct stage_open_opts *opts,
+			const char *listen, struct cluster *cluster)
+{
+	bool needed = opts->cluster_file || (listen && endpoint_kind(listen) != ENDPOINT_URL);
+	bool offered = (listen || opts->flags & STAGE_OPEN_LISTEN) && cluster_is_described(opts);
+	int ret;
+
+	if (!listen && !needed && !offered)
+		return 0;
+	ret = net_load(listen ?: opts->cluster_file ?: "TF_CONFIG", &ctx->net);
+	if (ret)
+		return listen || needed ? ret : 0;
+	return needed || offered ? read_cluster(ctx->net, opts, cluster) : 0;
+}
+
+static int check_listen(struct stage_ctx *ctx, const char *listen)
+{
+	struct endpoint parsed;
+	int ret = endpoint_parse(&parsed, listen);
+
+	if (ret)
+		return ret;
+	if (parsed.kind == ENDPOINT_LOCAL && strcmp(listen, OWN_TASK) != 0)
+		return fail(-EINVAL,
+			    "cannot listen on \"%s\": give ucx://ADDRESS:PORT, /job:NAME/task:N "
+			    "or " OWN_TASK,
+			    listen);
+	memcpy(ctx->listening, parsed.text, sizeof(ctx->listening));
+	return 0;
+}
+
+static int start_server(struct stage_ctx *ctx, const struct stage_open_opts *given,
+			const char *listen)
+{
+	struct stage_open_opts opts = *given;
+	struct endpoint local = ctx->endpoint;
+	struct cluster cluster = { 0 };
+	int ret = local.kind == ENDPOINT_LOCAL ? 0 : endpoint_parse(&local, NULL);
+
+	ret = ret ?: find_cluster(ctx, &opts, listen, &cluster);
+	ret = ret ?: take_place(ctx, &cluster, listen, &opts);
+	ret = ret   ?:
+		      transport_host(ctx,
+				     &(struct server_config){ &local, &opts, ctx->io, cluster.tasks,
+							      cluster.nr_tasks });
+	free(cluster.tasks);
+	return ret;
+}
+
+int net_host(struct stage_ctx *ctx, const struct stage_open_opts *opts)
+{
+	bool remote = ctx->endpoint.kind != ENDPOINT_LOCAL;
+	const char *listen = remote ? ctx->endpoint.text : opts->listen;
+	int ret = listen ? check_listen(ctx, listen) : 0;
+
+	ret = ret ?: start_server(ctx, opts, listen);
+	if (ret || !listen)
+		return ret;
+	ret = ctx->net->listen(ctx, ctx->listening, opts, &ctx->gateway);
+	if (ret) {
+		ctx->transport->close(ctx);
+		ctx->transport->free(ctx);
+	} else if (ctx->endpoint.kind == ENDPOINT_URL) {
+		memcpy(ctx->endpoint.text, ctx->listening, sizeof(ctx->listening));
+	}
+	return ret;
+}
+
+void net_stop(struct stage_ctx *ctx)
+{
+	if (!ctx->gateway)
+		return;
+	/* A gateway sends what is in its rings, which a result on its way from a GPU is not yet. */
+	server_deliver_backlog(server_of(ctx->conn));
+	ctx->net->stop(ctx->gateway);
+}
+
+const char *stage_listening(const struct stage_ctx *ctx)
+{
+	return ctx->gateway ? ctx->listening : NULL;
+}

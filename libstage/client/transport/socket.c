@@ -1,0 +1,274 @@
+/* The transport to a server in another process: a socket to set up, and then shared memory. */
+#include <poll.h>
+#include <stdlib.h>
+
+#include "client/ring/ring.h"
+#include "core/clock.h"
+#include "io/socket.h"
+#include "io/ticket.h"
+
+/* A server that is stopped will still find the goodbye queued, so closing need not hang on it. */
+#define GOODBYE_PATIENCE STAGE_SEC
+
+struct socket_link {
+	int sock;
+	int host_bell;
+	struct peer server;
+	struct shm pool, mem;
+	pthread_mutex_t lock; /* one question at a time */
+	bool out_of_step;
+};
+
+struct question {
+	uint32_t type, value;
+	uint64_t deadline;
+	bool interruptible;
+};
+
+static int send_msg(struct socket_link *link, uint32_t type, uint32_t value)
+{
+	const struct stage_msg msg = { STAGE_MAGIC, STAGE_PROTOCOL_VERSION, type, value };
+
+	return socket_send(link->sock, &msg, sizeof(msg), NULL);
+}
+
+static int await_socket(struct stage_ctx *ctx, short events, const struct question *question)
+{
+	struct socket_link *link = ctx->link;
+	struct pollfd fds[] = { { link->sock, events }, { link->server.pidfd, POLLIN } };
+	struct timespec left = time_until(question->deadline);
+	int nr = ppoll(fds, ARRAY_SIZE(fds), question->deadline ? &left : NULL, NULL);
+
+	if (!nr)
+		return fail(-ETIMEDOUT, "the server at \"%s\" did not answer in time",
+			    ctx->endpoint.text);
+	if (nr < 0)
+		return errno == EINTR && !question->interruptible ?
+			       0 :
+			       fail_errno("cannot wait for the server");
+	return fds[0].revents ? 0 : -ECONNRESET;
+}
+
+static int check_reply(struct stage_ctx *ctx, struct stage_reply *reply, int len)
+{
+	const char *endpoint = ctx->endpoint.text;
+
+	if (len < (int)offsetof(struct stage_reply, pool_size) || reply->magic != STAGE_MAGIC)
+		return fail(-EPROTO, "\"%s\" is not a libstage server", endpoint);
+	if (reply->version != STAGE_PROTOCOL_VERSION)
+		return fail(-EPROTO,
+			    "the server at \"%s\" speaks protocol version %u, and this client %d",
+			    endpoint, reply->version, STAGE_PROTOCOL_VERSION);
+	reply->message[sizeof(reply->message) - 1] = '\0';
+	if (reply->res < 0)
+		return fail(reply->res, "the server at \"%s\" refused: %s", endpoint,
+			    reply->message);
+	return len < (int)sizeof(*reply) ? fail(-EPROTO, "the server's reply is cut short") : 0;
+}
+
+/* Returns the reply's length. */
+static int exchange_msgs(struct stage_ctx *ctx, const struct question *question,
+			 struct stage_reply *reply, int *fds)
+{
+	struct socket_link *link = ctx->link;
+	int ret;
+
+	while ((ret = send_msg(link, question->type, question->value)) == -EAGAIN)
+		if ((ret = await_socket(ctx, POLLOUT, question)))
+			return ret;
+	if (ret && ret != -ECONNRESET)
+		return ret;
+	while ((ret = socket_recv(link->sock, reply, sizeof(*reply), fds)) == -EAGAIN)
+		if ((ret = await_socket(ctx, POLLIN, question)))
+			break;
+	/* A server that refuses hangs up at once, which the kernel reports before the reason. */
+	if (ret == -ECONNRESET)
+		ret = socket_recv(link->sock, reply, sizeof(*reply), fds);
+	/* An answer that is not read now would be taken for the next one's. */
+	if (ret < 0)
+		link->out_of_step = true;
+	return ret == -EAGAIN ? -ECONNRESET : ret;
+}
+
+/* With @fds, a reply that succeeds brings some. */
+static int ask(struct stage_ctx *ctx, const struct question *question, struct stage_reply *reply,
+	       int *fds)
+{
+	struct socket_link *link = ctx->link;
+	int got[SOCKET_NR_FDS] = NO_FDS, ret;
+
+	*reply = (struct stage_reply){ 0 };
+	pthread_mutex_lock(&link->lock);
+	if (link->out_of_step && question->type != STAGE_MSG_GOODBYE)
+		ret = -ECONNRESET;
+	else
+		ret = exchange_msgs(ctx, question, reply, got);
+	pthread_mutex_unlock(&link->lock);
+
+	if (ret == -ECONNRESET)
+		return ctx_lost(ctx);
+	ret = ret < 0 ? ret : check_reply(ctx, reply, ret);
+	if (!ret && fds && got[0] < 0)
+		ret = fail(-EMFILE,
+			   "cannot take the server's descriptors: too many are open (ulimit -n)");
+	for (int i = 0; i < SOCKET_NR_FDS; i++) {
+		if (!ret && fds)
+			fds[i] = got[i];
+		else
+			fd_close(got[i]);
+	}
+	return ret;
+}
+
+static int socket_open_ring(struct stage_ring *ring, uint32_t entries)
+{
+	struct stage_reply reply;
+	int fds[SOCKET_NR_FDS] = NO_FDS;
+	int ret = ask(ring->ctx, &(struct question){ STAGE_MSG_RING, entries }, &reply, fds);
+
+	if (ret)
+		return ret;
+	ret = shm_map(&ring->shm, fds[0], reply.ring.size);
+	fd_close(fds[0]);
+	if (ret) {
+		socket_close(fds[1]);
+		return ret;
+	}
+	ring->layout = reply.ring;
+	ring->doorbell.fd = fds[1];
+	return 0;
+}
+
+static void socket_close_ring(struct stage_ring *ring)
+{
+	shm_unmap(&ring->shm);
+}
+
+static void socket_kick(struct stage_ring *ring)
+{
+	const struct socket_link *link = ring->ctx->link;
+	uint32_t sleeper;
+
+	/* The waker's half of announce_sleep(). */
+	full_barrier();
+	sleeper = claim_wakeup(&ring->mem.header->server_asleep);
+	if (sleeper && !(sleeper == STAGE_HOST_ASLEEP && doorbell_try(link->host_bell)))
+		doorbell_ring(ring->doorbell.fd);
+}
+
+static void socket_released(struct stage_ctx *ctx)
+{
+	/* If this is lost, the server's timer collects the release. */
+	send_msg(ctx->link, STAGE_MSG_WAKE, 0);
+}
+
+static int socket_get_segment(struct stage_ctx *ctx, uint32_t id,
+			      struct stage_segment_record *record)
+{
+	struct stage_reply reply;
+	int fds[SOCKET_NR_FDS] = NO_FDS;
+	int ret = ask(ctx, &(struct question){ STAGE_MSG_SEGMENT, id }, &reply, fds);
+
+	if (ret)
+		return ret;
+	*record = reply.segment;
+	return fds[0];
+}
+
+static int socket_confirm_segment(struct stage_ctx *ctx, uint32_t id)
+{
+	struct stage_reply reply;
+
+	return ask(ctx, &(struct question){ STAGE_MSG_IMPORTED, id }, &reply, NULL);
+}
+
+static void socket_say_goodbye(struct stage_ctx *ctx)
+{
+	const struct question goodbye = { STAGE_MSG_GOODBYE, 0, stage_deadline(GOODBYE_PATIENCE) };
+	struct stage_reply reply;
+
+	ask(ctx, &goodbye, &reply, NULL);
+}
+
+static void socket_free(struct stage_ctx *ctx)
+{
+	struct socket_link *link = ctx->link;
+
+	shm_unmap(&link->pool);
+	shm_unmap(&link->mem);
+	socket_close(link->sock);
+	fd_close(link->host_bell);
+	fd_close(link->server.pidfd);
+	pthread_mutex_destroy(&link->lock);
+	free(link);
+}
+
+static const struct transport socket_transport = {
+	.open_ring = socket_open_ring,
+	.close_ring = socket_close_ring,
+	.kick = socket_kick,
+	.released = socket_released,
+	.get_segment = socket_get_segment,
+	.confirm_segment = socket_confirm_segment,
+	.close = socket_say_goodbye,
+	.free = socket_free,
+};
+
+static int shake_hands(struct stage_ctx *ctx, const struct stage_open_opts *opts)
+{
+	const struct question hello = { STAGE_MSG_HELLO, 0, opts->deadline,
+					!(opts->flags & STAGE_OPEN_RESTART) };
+	struct socket_link *link = ctx->link;
+	int fds[SOCKET_NR_FDS] = NO_FDS, ret = peer_identify(link->sock, &link->server);
+	struct stage_reply reply;
+
+	if (ret)
+		return ret;
+	if (!endpoint_trusts(&ctx->endpoint, link->server.uid))
+		return fail(-EACCES, "endpoint \"%s\" is held by another user (uid %u)",
+			    ctx->endpoint.text, link->server.uid);
+	ret = ask(ctx, &hello, &reply, fds);
+	if (ret)
+		return ret;
+	link->host_bell = fds[2];
+	ret = shm_map(&link->pool, fds[0], reply.pool_size) ?:
+		      shm_map(&link->mem, fds[1], sizeof(struct ctx_mem));
+	fd_close(fds[0]);
+	fd_close(fds[1]);
+	if (ret)
+		return ret;
+	shm_keep_in_children(&link->pool);
+
+	ctx->transport = &socket_transport;
+	ctx->pool = link->pool.base;
+	ctx->mem = (void *)link->mem.base;
+	ctx->server_pidfd = link->server.pidfd;
+	ctx->features = reply.features;
+	return 0;
+}
+
+int transport_connect(struct stage_ctx *ctx, const struct stage_open_opts *opts)
+{
+	int sock = is_chardev(&ctx->endpoint) ? ticket_connect(&ctx->endpoint) :
+						endpoint_connect(&ctx->endpoint);
+	struct socket_link *link;
+	int ret;
+
+	if (sock < 0)
+		return sock;
+	link = calloc(1, sizeof(*link));
+	if (!link) {
+		socket_close(sock);
+		return fail_nomem();
+	}
+	link->sock = sock;
+	link->host_bell = -1;
+	link->server.pidfd = -1;
+	pthread_mutex_init(&link->lock, NULL);
+	ctx->link = link;
+	ctx->gone = false;
+	ret = shake_hands(ctx, opts);
+	if (ret)
+		socket_free(ctx);
+	return ret;
+}

@@ -1,0 +1,49 @@
+/* Small reusable numbers, from 1 up, for objects that clients name. Any is safe to look up. */
+#ifndef CORE_CONTAINERS_ID_TABLE_H
+#define CORE_CONTAINERS_ID_TABLE_H
+
+#include "core/util.h"
+
+struct id_slot {
+	void *item;
+	uint32_t next_free;
+};
+
+/* All zeros is an empty table. */
+struct id_table {
+	struct id_slot *slots; /* id N is at N - 1 */
+	uint32_t size, count;
+	uint32_t first_free;
+};
+
+/* Makes sure that the next @nr additions succeed. 0 or -ENOMEM. */
+int id_table_reserve(struct id_table *table, uint32_t nr);
+void id_table_destroy(struct id_table *table);
+/* The first item with an id above *@cursor, which becomes that id; NULL past the last. */
+void *id_table_next(const struct id_table *table, uint64_t *cursor);
+
+/* Needs a reservation. No id exceeds the most items that the table has held at once. */
+static inline uint32_t id_table_add(struct id_table *table, void *item)
+{
+	uint32_t id = table->first_free ?: table->count + 1;
+	struct id_slot *slot = &table->slots[id - 1];
+
+	table->first_free = slot->next_free;
+	table->count++;
+	slot->item = item;
+	return id;
+}
+
+static inline void *id_table_get(const struct id_table *table, uint32_t id)
+{
+	return id - 1 < table->size ? table->slots[id - 1].item : NULL;
+}
+
+static inline void id_table_del(struct id_table *table, uint32_t id)
+{
+	table->slots[id - 1] = (struct id_slot){ .next_free = table->first_free };
+	table->first_free = id;
+	table->count--;
+}
+
+#endif

@@ -1,0 +1,62 @@
+/*
+ * An intrusive priority queue, lowest rank first.
+ *
+ * Keys, arrival numbers and deadlines mostly come in rising order. Those nodes join a sorted run,
+ * where every operation is O(1). The others go to a pairing heap, at O(log n) amortized.
+ */
+#ifndef CORE_CONTAINERS_RANK_QUEUE_H
+#define CORE_CONTAINERS_RANK_QUEUE_H
+
+#include "core/util.h"
+
+struct rank_node {
+	struct rank_node *next;
+	struct rank_node *prev;	 /* in the heap, a first child's is its parent */
+	struct rank_node *child; /* the node itself while it is in the run */
+	int64_t rank;
+};
+
+/* All zeros is an empty queue. */
+struct rank_queue {
+	struct rank_node *run_first, *run_last;
+	struct rank_node *heap;
+};
+
+void rank_heap_add(struct rank_queue *queue, struct rank_node *node, int64_t rank);
+void rank_heap_del(struct rank_queue *queue, struct rank_node *node);
+
+static inline void rank_queue_add(struct rank_queue *queue, struct rank_node *node, int64_t rank)
+{
+	struct rank_node *last = queue->run_last;
+
+	if (last && rank < last->rank) {
+		rank_heap_add(queue, node, rank);
+		return;
+	}
+	*node = (struct rank_node){ .prev = last, .child = node, .rank = rank };
+	*(last ? &last->next : &queue->run_first) = node;
+	queue->run_last = node;
+}
+
+static inline void rank_queue_del(struct rank_queue *queue, struct rank_node *node)
+{
+	if (node->child != node) {
+		rank_heap_del(queue, node);
+		return;
+	}
+	*(node->prev ? &node->prev->next : &queue->run_first) = node->next;
+	*(node->next ? &node->next->prev : &queue->run_last) = node->prev;
+}
+
+/* Either may be NULL. */
+static inline struct rank_node *rank_lower(struct rank_node *a, struct rank_node *b)
+{
+	return !a || (b && b->rank < a->rank) ? b : a;
+}
+
+static inline struct rank_node *rank_queue_first(const struct rank_queue *queue)
+{
+	return rank_lower(queue->run_first, queue->heap);
+}
+
+#endif

@@ -1,0 +1,12 @@
+/* What the device core needs of names, beyond <stage/device.h>. */
+#ifndef DEVICE_NAME_H
+#define DEVICE_NAME_H
+
+#include <stage/device.h>
+
+/* Makes the name that sets a job, a replica and a task. 0 or -EINVAL. */
+int device_name_of_task(const char *job, int replica, int task, struct stage_device_name *name);
+
+bool device_name_is_full(const struct stage_device_name *name);
+
+#endif

@@ -1,0 +1,43 @@
+/*
+ * A stream that copies between the host and a card, for one thread.
+ *
+ * The driver would make a copy of pageable memory synchronous, so what is not pinned goes through
+ * a pinned bounce buffer. One half of that is filled while the card reads the other.
+ */
+#ifndef GPU_COPIER_H
+#define GPU_COPIER_H
+
+#include "gpu/pins.h"
+
+/* All zeros is a closed lane. */
+struct gpu_lane {
+	struct gpu_card *card;
+	struct CUstream_st *stream;
+	char *bounce;
+	struct CUevent_st *half_read[2];
+	unsigned int half; /* being filled */
+	size_t filled;
+};
+
+int gpu_lane_open(struct gpu_lane *lane, struct gpu_card *card);
+void gpu_lane_close(struct gpu_lane *lane);
+
+/*
+ * Both queue a copy, and without @pins bounce all of it. Even if they fail, the card may use the
+ * memory until a later mark has been awaited.
+ */
+int gpu_lane_upload(struct gpu_lane *lane, struct gpu_pins *pins, uint64_t dst, const char *src,
+		    size_t size);
+int gpu_lane_download(struct gpu_lane *lane, struct gpu_pins *pins, char *dst, uint64_t src,
+		      size_t size);
+
+/*
+ * A mark follows all that is queued on @stream, and any thread may await it, once. Once either
+ * call has failed, or the second has returned, that work no longer runs.
+ */
+int gpu_mark(struct gpu_card *card, struct CUstream_st *stream, struct CUevent_st **markp);
+int gpu_mark_await(struct gpu_card *card, struct CUstream_st *stream, struct CUevent_st *mark);
+/* Both in one. */
+int gpu_stream_await(struct gpu_card *card, struct CUstream_st *stream);
+
+#endif

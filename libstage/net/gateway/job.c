@@ -1,0 +1,349 @@
+/* A request's way through the gateway, and its result's way back. */
+#include <inttypes.h>
+#include <stdlib.h>
+#include <unistd.h>
+
+#include "net/gateway/relay.h"
+
+static bool is_read(const struct stage_sqe *sqe)
+{
+	return sqe->opcode == STAGE_OP_GET || sqe->opcode == STAGE_OP_POP ||
+	       sqe->opcode == STAGE_OP_LEASE;
+}
+
+int job_add(struct relay *relay, struct relay_ring *ring, struct message *message)
+{
+	struct stage_sqe *sqe = &message->entry.sqe;
+	struct job *job;
+
+	if (ring->in_flight == 2 * ring->ring->entries)
+		return fail(-EPROTO, "more requests are in flight than the ring admits");
+	job = calloc(1, sizeof(*job));
+	if (!job)
+		return fail_nomem();
+	job->message = message;
+	job->ring = ring;
+	ring->in_flight++;
+	if (sqe->deadline)
+		sqe->deadline = lib->stage_deadline(sqe->deadline);
+	list_add_tail(&relay->incoming, &job->link);
+	return 0;
+}
+
+static void release_payloads(struct message *message)
+{
+	for_each_payload(payload, message) {
+		lib->stage_buf_release(payload->holder);
+		payload->holder = NULL;
+		payload->data = NULL;
+	}
+}
+
+void job_free(struct job *job)
+{
+	list_del(&job->link);
+	if (job->started && job_sqe(job)->opcode != STAGE_OP_CANCEL)
+		hash_del(&job->ring->by_user_data, &job->by_user_data);
+	job->ring->in_flight--;
+	if (job->lane) {
+		job->lane->bytes -= job->bytes;
+		lane_put(job->lane);
+	}
+	release_payloads(job->message);
+	free(job->message);
+	free(job->answer);
+	free(job);
+}
+
+static struct message *answer_to(const struct job *job, int res)
+{
+	const struct stage_sqe *sqe = job_sqe(job);
+
+	return message_answer(
+		ENTRY_RESULT, job->ring->id,
+		(struct stage_cqe){ sqe->user_data, res, sqe->opcode, .key = sqe->key });
+}
+
+static void move_to_landing(struct relay *relay, struct job *job)
+{
+	list_del(&job->link);
+	list_add_tail(&relay->landing, &job->link);
+	relay->landing_bytes += job->bytes;
+}
+
+void job_refuse(struct relay *relay, struct job *job, int err)
+{
+	job->answer = answer_to(job, err);
+	if (!job->answer)
+		link_fail(&relay->link, fail_nomem());
+	link_decline(&relay->link, job->message);
+	move_to_landing(relay, job);
+}
+
+static int alloc_payloads(struct relay *relay, struct message *message)
+{
+	for_each_payload(payload, message) {
+		struct stage_buf *buf;
+		int ret = lib->stage_buf_alloc(relay->ctx, payload->record->nbytes, NULL, &buf);
+
+		if (ret) {
+			release_payloads(message);
+			return ret;
+		}
+		payload->holder = buf;
+		payload->data = buf->data;
+		payload->record->ref = buf->ref;
+		payload->record->offset = buf->data - buf->origin;
+	}
+	return 0;
+}
+
+static bool could_ever_fit(const struct relay *relay, const struct message *message)
+{
+	uint64_t size = 0;
+
+	for_each_payload(payload, message)
+		size += align_up(payload->record->nbytes, getpagesize());
+	return size <= relay->pool_limit;
+}
+
+static int check_supported(const struct relay *relay, const struct stage_sqe *sqe)
+{
+	const struct lane *lane = is_read(sqe) ? lane_find(relay, sqe->map) : NULL;
+
+	if (sqe->opcode == STAGE_OP_ALLOC)
+		return fail(-EINVAL, "another host cannot allocate the server's memory");
+	if (lane && lane->on_gpu && !(sqe->flags & STAGE_SQE_TO_HOST))
+		return fail(-ENODEV,
+			    "map \"%s\" is on a GPU of another host: read it with STAGE_TO_HOST",
+			    lane->map);
+	return 0;
+}
+
+bool job_land(struct relay *relay, struct job *job)
+{
+	const struct stage_sqe *sqe = job_sqe(job);
+	int ret = check_supported(relay, sqe) ?: alloc_payloads(relay, job->message);
+	bool may_wait = ret == -ENOMEM && job->lane && sqe->flags & STAGE_SQE_WAIT;
+
+	if (may_wait && could_ever_fit(relay, job->message))
+		return false;
+	if (ret) {
+		job_refuse(relay, job, ret);
+		/* This keeps the client from waiting for memory of its own, and trying again. */
+		if (may_wait && job->answer)
+			job->answer->entry.cqe.flags = STAGE_CQE_UNDONE;
+		return true;
+	}
+	job->bytes = job->lane ? job->message->bytes_apart : 0;
+	if (job->lane) {
+		job->lane->bytes += job->bytes;
+		job->lane->nr_landing++;
+	}
+	link_land(&relay->link, job->message);
+	move_to_landing(relay, job);
+	return true;
+}
+
+/* The server sees the job's address as the user_data, since the client's need not be unique. */
+static bool queue(struct job *job, struct stage_sqe sqe)
+{
+	sqe.user_data = (uintptr_t)job;
+	if (!lib->ring_queue_raw(job->ring->ring, &sqe, message_args(job->message)))
+		return false;
+	job->awaited++;
+	return true;
+}
+
+/* Newest first, or ending a put could admit one that was queued behind it. */
+static struct job *next_to_cancel(const struct job *cancel)
+{
+	struct hash_node *node;
+
+	hash_for_each_match(node, &cancel->ring->by_user_data, job_sqe(cancel)->value) {
+		struct job *target = container_of(node, struct job, by_user_data);
+
+		if (!target->cancelled)
+			return target;
+	}
+	return NULL;
+}
+
+/* False if the ring is full. It then carries on where it stopped. */
+static bool queue_cancels(struct job *job)
+{
+	struct stage_sqe sqe = *job_sqe(job);
+	struct job *target;
+
+	if (sqe.flags & STAGE_SQE_ALL)
+		return queue(job, sqe);
+	while ((target = next_to_cancel(job))) {
+		sqe.value = (uintptr_t)target;
+		if (!queue(job, sqe))
+			return false;
+		target->cancelled = true;
+	}
+	return true;
+}
+
+static void finish(struct relay *relay, struct job *job, struct message *result)
+{
+	link_send(&relay->link, result);
+	job_free(job);
+}
+
+static void finish_cancel(struct relay *relay, struct job *job)
+{
+	int res = (int)job->nr_cancelled ?: fail(-ENOENT, "no such request is parked");
+
+	finish(relay, job, answer_to(job, res));
+}
+
+static bool start(struct relay *relay, struct job *job)
+{
+	struct relay_ring *ring = job->ring;
+	bool is_cancel = job_sqe(job)->opcode == STAGE_OP_CANCEL;
+	struct message *answer = job->answer;
+
+	if (answer) {
+		job->answer = NULL;
+		finish(relay, job, answer);
+		return true;
+	}
+	if (!(is_cancel ? queue_cancels(job) : queue(job, *job_sqe(job))))
+		return false;
+	relay->landing_bytes -= job->bytes;
+	if (job->lane)
+		job->lane->nr_landing--;
+	list_del(&job->link);
+	list_add_tail(&ring->started, &job->link);
+	job->started = true;
+	if (!is_cancel)
+		hash_insert(&ring->by_user_data, &job->by_user_data, job_sqe(job)->user_data);
+	else if (!job->awaited)
+		finish_cancel(relay, job);
+	return true;
+}
+
+static void submit(struct relay *relay, struct relay_ring *ring)
+{
+	int ret;
+
+	/* Or the server would ring for the completions that this very call makes. */
+	store_relaxed(&ring->ring->mem.header->client_asleep, 0);
+	ring->armed = false;
+	ret = lib->stage_ring_submit(ring->ring);
+	link_fail(&relay->link, ret < 0 ? ret : 0);
+}
+
+/* One submission for each run of jobs on the same ring keeps the order among rings too. */
+static bool start_landed(struct relay *relay)
+{
+	struct relay_ring *ring = NULL;
+	bool any = false;
+	struct job *job;
+
+	while (!relay->link.error && (job = list_first(&relay->landing, struct job, link)) &&
+	       link_landed(&relay->link, job->message)) {
+		if (ring && ring != job->ring)
+			submit(relay, ring);
+		ring = job->ring;
+		if (!start(relay, job))
+			break;
+		any = true;
+	}
+	if (ring)
+		submit(relay, ring);
+	return any;
+}
+
+/* The message takes over the references. */
+static struct message *result_of(struct relay *relay, const struct job *job,
+				 const struct stage_cqe *cqe)
+{
+	const void *args = cqe_args(job->ring->ring, cqe);
+	struct entry entry = { ENTRY_RESULT, job->ring->id };
+	struct entry_shape shape;
+	struct message *result;
+
+	entry.cqe = *cqe;
+	entry.cqe.user_data = job_sqe(job)->user_data;
+	entry.cqe.arg_off = 0;
+	if (entry_measure(&entry, args, &shape)) {
+		link_fail(&relay->link, -EPROTO);
+		return NULL;
+	}
+	result = message_new(&entry, args, &shape, 0);
+	if (!result)
+		return NULL;
+	for_each_payload(payload, result) {
+		payload->holder = (void *)(uintptr_t)payload->record->ref;
+		payload->data = relay->ctx->pool + payload->record->offset;
+	}
+	return result;
+}
+
+static void track_handles(struct relay *relay, const struct job *job, struct message *result)
+{
+	const struct stage_cqe *cqe = &result->entry.cqe;
+	struct stage_map_record *map = (void *)message_args(result);
+
+	if (cqe->res < 0)
+		return;
+	if (cqe->opcode == STAGE_OP_CLOSE)
+		lane_close(relay, job_sqe(job)->map);
+	if (cqe->opcode != STAGE_OP_OPEN)
+		return;
+	link_fail(&relay->link, lane_open(relay, cqe->value, map));
+	/* The card is out of the client's reach, even if it sees one with the same UUID. */
+	for (size_t i = 0; i < sizeof(map->uuid); i++)
+		map->uuid[i] = 0;
+}
+
+static void collect(struct relay *relay, const struct stage_cqe *cqe)
+{
+	struct job *job = (void *)(uintptr_t)cqe->user_data;
+	struct message *result;
+
+	job->awaited--;
+	if (cqe->opcode == STAGE_OP_CANCEL) {
+		job->nr_cancelled += cqe->res > 0 ? cqe->res : 0;
+		if (job->started && !job->awaited)
+			finish_cancel(relay, job);
+		return;
+	}
+	result = result_of(relay, job, cqe);
+	if (result)
+		track_handles(relay, job, result);
+	finish(relay, job, result);
+}
+
+bool jobs_reap(struct relay *relay)
+{
+	const struct stage_cqe *cqe;
+	struct relay_ring *ring;
+	bool any = false;
+
+	list_for_each(ring, &relay->rings, link) {
+		for (; (cqe = lib->stage_ring_peek_cqe(ring->ring)); any = true) {
+			collect(relay, cqe);
+			lib->ring_seen_raw(ring->ring);
+		}
+	}
+	return any;
+}
+
+void jobs_advance(struct relay *relay)
+{
+	struct job *job;
+	bool moved;
+
+	do {
+		moved = start_landed(relay);
+		moved |= jobs_reap(relay);
+		moved |= lanes_refill(relay);
+		while ((job = list_first(&relay->incoming, struct job, link)) &&
+		       lanes_admit(relay, job))
+			moved = true;
+	} while (moved && !relay->link.error);
+}

@@ -1,0 +1,360 @@
+/* A remote context's life, and its thread. */
+#include "net/remote/remote.h"
+
+#include <sodium.h>
+#include <stdlib.h>
+#include <sys/eventfd.h>
+
+/* Memory that goes unused for this long returns to the system. */
+#define AGING_PERIOD (2 * STAGE_SEC)
+
+void remote_unlock(struct remote *remote, bool wake)
+{
+	wake = remote->asleep && (wake || remote->lost_a_message || !list_empty(&remote->outbox));
+	if (wake)
+		remote->asleep = false;
+	pthread_mutex_unlock(&remote->lock);
+	if (wake)
+		eventfd_write(remote->wakeup.fd, 1);
+}
+
+void remote_free_request(struct message *message)
+{
+	for_each_payload(payload, message)
+		if (payload->holder)
+			local_pool_put(payload->holder);
+	free(message);
+}
+
+void remote_queue(struct remote *remote, struct message *message)
+{
+	if (!message)
+		remote->lost_a_message = true;
+	else if (remote->ended)
+		remote_free_request(message);
+	else
+		list_add_tail(&remote->outbox, &message->link);
+}
+
+static void free_requests(struct list *list)
+{
+	struct message *message;
+
+	while ((message = message_pop(list)))
+		remote_free_request(message);
+}
+
+static void on_wakeup(struct watch *watch)
+{
+	eventfd_t count;
+
+	eventfd_read(watch->fd, &count);
+}
+
+/* Under the lock. If it fails, the link ends, and what it allocated lasts as long as the pool. */
+static int give_room(struct remote *remote, struct message *result)
+{
+	for_each_payload(payload, result) {
+		struct stage_buffer_record buffer;
+		int ret = local_pool_alloc_anyway(&remote->pool, payload->record->nbytes, &buffer);
+
+		if (ret)
+			return ret;
+		payload->record->ref = buffer.ref;
+		payload->record->offset = buffer.offset;
+		payload->data = remote->pool.pool.shm.base + buffer.offset;
+	}
+	if (result->entry.type == ENTRY_RESULT)
+		result->entry.cqe.flags = (result->entry.cqe.flags & STAGE_CQE_UNDONE) |
+					  (result->nr_payloads ? STAGE_CQE_REFS : 0);
+	return 0;
+}
+
+static int take_in(struct remote *remote, struct message *message)
+{
+	int ret;
+
+	if (!entry_has_cqe(&message->entry) && message->entry.type != ENTRY_GOODBYE)
+		return fail(-EPROTO, "the server sent what only a client may");
+	pthread_mutex_lock(&remote->lock);
+	ret = give_room(remote, message);
+	pthread_mutex_unlock(&remote->lock);
+	if (ret)
+		return ret;
+	link_land(&remote->link, message);
+	list_add_tail(&remote->landing, &message->link);
+	return 0;
+}
+
+static void receive(struct remote *remote)
+{
+	struct link *link = &remote->link;
+	struct message *message;
+
+	link_receive(link);
+	while ((message = list_first(&link->inbox, struct message, link))) {
+		int ret;
+
+		list_del(&message->link);
+		ret = take_in(remote, message);
+		if (ret) {
+			/* Nothing may pass it, and the link's end will free it. */
+			list_add_head(&link->inbox, &message->link);
+			link_fail(link, ret);
+			return;
+		}
+	}
+}
+
+/* Under the lock. */
+static void deliver_landed(struct remote *remote)
+{
+	struct link *link = &remote->link;
+	struct message *message;
+
+	while ((message = list_first(&remote->landing, struct message, link)) &&
+	       link_landed(link, message)) {
+		list_del(&message->link);
+		if (message->entry.type == ENTRY_GOODBYE) {
+			free(message);
+			link_fail(link, fail(-ECONNRESET, "the server has ended"));
+		} else {
+			link_fail(link, remote_deliver(remote, message));
+		}
+	}
+}
+
+/* Under the lock, which it drops. One piece at a time, so that the link is served in between. */
+static bool give_back_pages(struct remote *remote)
+{
+	struct pool *pool = &remote->pool.pool;
+	struct pool_piece piece;
+
+	if (deadline_passed(remote->next_aging)) {
+		local_pool_collect(&remote->pool);
+		lib->pool_age(pool);
+		remote->next_aging = lib->stage_deadline(AGING_PERIOD);
+	}
+	if (!lib->pool_take_surplus(pool, &piece))
+		return false;
+	pthread_mutex_unlock(&remote->lock);
+	lib->pool_discard(pool, &piece);
+	pthread_mutex_lock(&remote->lock);
+	lib->pool_return_cold(&piece);
+	return true;
+}
+
+/* All that needs the lock. Moves what is to be sent to @outbox, and returns when to come back. */
+static uint64_t settle(struct remote *remote, struct list *outbox)
+{
+	struct message *message;
+	uint64_t deadline;
+
+	pthread_mutex_lock(&remote->lock);
+	deliver_landed(remote);
+	free_requests(&remote->link.sent);
+	deadline = give_back_pages(remote) ? LOOP_NO_SLEEP : remote->next_aging;
+	deadline = earlier_deadline(deadline, remote_serve_memory_waiters(remote));
+	remote_publish(remote);
+	if (remote->closing)
+		remote_queue(remote, message_plain(&(struct entry){ ENTRY_GOODBYE }, NULL));
+	remote->closing = false;
+	if (remote->lost_a_message)
+		link_fail(&remote->link, fail_nomem());
+	while ((message = message_pop(&remote->outbox)))
+		list_add_tail(outbox, &message->link);
+	remote->asleep = list_empty(outbox) && !remote->link.busy;
+	deadline = remote->asleep ? deadline : LOOP_NO_SLEEP;
+	pthread_mutex_unlock(&remote->lock);
+	return deadline;
+}
+
+static void send_all(struct remote *remote, struct list *outbox)
+{
+	struct message *message;
+
+	while ((message = message_pop(outbox))) {
+		struct stage_sqe *sqe = &message->entry.sqe;
+
+		/* The two hosts' clocks have nothing in common. */
+		if (sqe->deadline) {
+			uint64_t now = clock_now();
+
+			sqe->deadline = sqe->deadline > now ? sqe->deadline - now : 1;
+		}
+		link_send(&remote->link, message);
+	}
+	link_flush(&remote->link);
+}
+
+static void end(struct remote *remote)
+{
+	struct message *message;
+
+	pthread_mutex_lock(&remote->lock);
+	remote->ended = true;
+	remote->asleep = false;
+	store_release(&remote->ctx->why_lost, remote->link.reason);
+	remote_hang_up_rings(remote);
+	pthread_mutex_unlock(&remote->lock);
+
+	link_close(&remote->link);
+	pthread_mutex_lock(&remote->lock);
+	free_requests(&remote->link.sent);
+	free_requests(&remote->outbox);
+	pthread_mutex_unlock(&remote->lock);
+	while ((message = message_pop(&remote->landing)))
+		free(message);
+}
+
+static void *run(void *arg)
+{
+	struct remote *remote = arg;
+	struct list outbox;
+	bool last;
+
+	pthread_setname_np(pthread_self(), "stage-remote");
+	ucx_enter(remote->link.channel.ucx);
+	list_init(&outbox);
+	/* One more turn after a hang-up, for the results that came just before it. */
+	do {
+		uint64_t deadline;
+
+		last = remote->link.error;
+		receive(remote);
+		deadline = settle(remote, &outbox);
+		send_all(remote, &outbox);
+		link_wait(&remote->link, deadline);
+	} while (!last);
+	end(remote);
+	return NULL;
+}
+
+static void remote_released(struct stage_ctx *ctx)
+{
+	struct remote *remote = ctx->link;
+
+	eventfd_write(remote->wakeup.fd, 1);
+}
+
+/* The gateway hangs up once it has closed the connection, and so ends the thread. */
+static void remote_close(struct stage_ctx *ctx)
+{
+	struct remote *remote = ctx->link;
+
+	pthread_mutex_lock(&remote->lock);
+	remote->closing = true;
+	remote_unlock(remote, true);
+	pthread_join(remote->thread, NULL);
+}
+
+static void remote_free(struct stage_ctx *ctx)
+{
+	struct remote *remote = ctx->link;
+
+	local_pool_destroy(&remote->pool);
+	lib->id_table_destroy(&remote->rings);
+	lib->fd_close(remote->wakeup.fd);
+	pthread_cond_destroy(&remote->answered);
+	pthread_mutex_destroy(&remote->lock);
+	free(remote);
+}
+
+/* It imports no device memory, so to the client a cuda:N is the server's own ordinal. */
+static const struct transport remote_transport = {
+	.open_ring = remote_open_ring,
+	.close_ring = remote_close_ring,
+	.kick = remote_kick,
+	.released = remote_released,
+	.close = remote_close,
+	.free = remote_free,
+};
+
+static struct remote *remote_new(struct stage_ctx *ctx, int sock)
+{
+	struct remote *remote = calloc(1, sizeof(*remote));
+
+	if (!remote)
+		return NULL;
+	remote->ctx = ctx;
+	remote->wakeup = (struct watch){ -1, on_wakeup };
+	remote->next_aging = lib->stage_deadline(AGING_PERIOD);
+	link_init(&remote->link, sock, false);
+	pthread_mutex_init(&remote->lock, NULL);
+	pthread_cond_init(&remote->answered, NULL);
+	list_init(&remote->landing);
+	list_init(&remote->outbox);
+	list_init(&remote->touched);
+	list_init(&remote->memory_waiters);
+	return remote;
+}
+
+static int start_thread(struct remote *remote, const struct stage_open_opts *opts)
+{
+	struct stage_ctx *ctx = remote->ctx;
+	int ret = local_pool_init(&remote->pool, opts->pool_limit);
+
+	if (ret)
+		return ret;
+	remote->wakeup.fd = fd_own(eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK));
+	if (remote->wakeup.fd < 0)
+		return fail_errno("cannot create an eventfd");
+	ctx->transport = &remote_transport;
+	ctx->pool = remote->pool.pool.shm.base;
+	ctx->mem = local_pool_mem(&remote->pool);
+	return loop_add(remote->link.loop, &remote->wakeup) ?:
+		       thread_spawn(&remote->thread, run, remote);
+}
+
+static int meet(struct remote *remote, const struct credentials *credentials,
+		struct patience patience, uint64_t deadline)
+{
+	struct link *link = &remote->link;
+	struct session session;
+	int ret = handshake(&link->control, credentials, &patience, &session);
+
+	if (ret)
+		return ret;
+	remote->ctx->features = session.peer.features;
+	patience.deadline = deadline;
+	ret = link_start(link, &session, remote->ctx, patience);
+	sodium_memzero(&session, sizeof(session));
+	return ret;
+}
+
+static int connect_with(struct stage_ctx *ctx, const char *url, const struct stage_open_opts *opts,
+			const struct credentials *credentials)
+{
+	const struct patience patience = {
+		earlier_deadline(opts->deadline, lib->stage_deadline(credentials->peer_timeout)),
+		!(opts->flags & STAGE_OPEN_RESTART), -1
+	};
+	int sock = address_connect(url, &patience), ret;
+	struct remote *remote;
+
+	if (sock < 0)
+		return sock;
+	ctx->link = remote = remote_new(ctx, sock);
+	if (!remote) {
+		lib->socket_close(sock);
+		return fail_nomem();
+	}
+	ret = meet(remote, credentials, patience, opts->deadline) ?: start_thread(remote, opts);
+	if (!ret)
+		return 0;
+	link_close(&remote->link);
+	free_requests(&remote->link.sent);
+	remote_free(ctx);
+	return fail(ret, "cannot connect to \"%s\": %s", url, lib->stage_last_error());
+}
+
+int remote_connect(struct stage_ctx *ctx, const char *url, const struct stage_open_opts *opts)
+{
+	struct credentials credentials;
+	struct address address;
+	int ret = address_parse(&address, url) ?: credentials_read(&credentials, opts);
+
+	ret = ret ?: connect_with(ctx, url, opts, &credentials);
+	sodium_memzero(&credentials, sizeof(credentials));
+	return ret;
+}

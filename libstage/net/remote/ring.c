@@ -1,0 +1,330 @@
+/* The far side of a remote context's rings. */
+#include <stdlib.h>
+#include <string.h>
+
+#include "net/remote/remote.h"
+
+static struct remote_ring *far_side(const struct stage_ring *ring)
+{
+	return container_of(ring->shm.base, struct remote_ring, memory);
+}
+
+static void touch(struct remote *remote, struct remote_ring *ring)
+{
+	if (list_empty(&ring->touched))
+		list_add_tail(&remote->touched, &ring->touched);
+}
+
+static void complete(struct remote *remote, struct remote_ring *ring, struct message *result)
+{
+	if (result)
+		list_add_tail(&ring->backlog, &result->link);
+	else
+		remote_queue(remote, NULL);
+	touch(remote, ring);
+}
+
+/* For a request that the server never sees. */
+static void answer(struct remote *remote, struct remote_ring *ring, const struct stage_sqe *sqe,
+		   int res)
+{
+	const struct stage_cqe cqe = { sqe->user_data, res, sqe->opcode };
+
+	complete(remote, ring, message_answer(ENTRY_RESULT, ring->id, cqe));
+}
+
+/* False if the argument area is full. No more are in flight than the CQ has slots. */
+static bool post(struct remote_ring *ring, struct message *result)
+{
+	struct stage_cqe *cqe = &result->entry.cqe;
+
+	cqe->arg_off = arg_fifo_find(&ring->cq_args, cqe->arg_len);
+	if (cqe->arg_off == ARG_FIFO_FULL)
+		return false;
+	memcpy(ring->mem.cq_args + cqe->arg_off, message_args(result), cqe->arg_len);
+	arg_fifo_commit(&ring->cq_args, ring->cq_tail, cqe->arg_off, cqe->arg_len);
+	ring->mem.cqes[ring->cq_tail++ & ring->mem.mask] = *cqe;
+	return true;
+}
+
+static void publish(struct remote_ring *ring)
+{
+	struct stage_ring_header *header = ring->mem.header;
+	struct message *result;
+	uint32_t head;
+
+	do {
+		/* Pairs with the client's release: it is done with what lies before the head. */
+		head = load_acquire(&header->cq_head);
+		arg_fifo_reclaim(&ring->cq_args, head, ring->cq_tail);
+		while ((result = list_first(&ring->backlog, struct message, link)) &&
+		       post(ring, result))
+			free(message_pop(&ring->backlog));
+		store_relaxed(&header->cq_backlog, !!result);
+		store_release(&header->cq_tail, ring->cq_tail);
+		/* For the backlog's flag against the head, and for the tail against a sleep. */
+		full_barrier();
+	} while (result && load_relaxed(&header->cq_head) != head);
+	if (claim_wakeup(&header->client_asleep))
+		lib->doorbell_ring(ring->doorbell);
+}
+
+void remote_publish(struct remote *remote)
+{
+	struct remote_ring *ring;
+
+	while ((ring = list_first(&remote->touched, struct remote_ring, touched))) {
+		list_del(&ring->touched);
+		publish(ring);
+	}
+}
+
+int remote_deliver(struct remote *remote, struct message *message)
+{
+	struct remote_ring *ring = id_table_get(&remote->rings, message->entry.ring);
+	bool is_result = message->entry.type == ENTRY_RESULT;
+
+	if (!ring || (is_result ? !ring->awaited : !ring->opening)) {
+		free(message);
+		return fail(-EPROTO, "the server answered what was not asked");
+	}
+	if (is_result) {
+		ring->awaited--;
+		complete(remote, ring, message);
+	} else {
+		ring->opening = false;
+		ring->opened = message;
+		pthread_cond_broadcast(&remote->answered);
+	}
+	return 0;
+}
+
+/* False if it has to wait. */
+static bool try_alloc(struct remote *remote, struct remote_ring *ring)
+{
+	const struct stage_sqe *sqe = &ring->alloc;
+	const struct pool *pool = &remote->pool.pool;
+	struct stage_buffer_record record;
+	struct entry entry = { ENTRY_RESULT, ring->id };
+	int ret = local_pool_alloc(&remote->pool, sqe->value, &record);
+
+	if (ret == -ENOSPC && sqe->flags & STAGE_SQE_WAIT &&
+	    lib->pool_rounded_size(pool, sqe->value) <= pool->limit) {
+		if (!deadline_passed(sqe->deadline))
+			return false;
+		ret = -ETIMEDOUT;
+	}
+	entry.cqe = (struct stage_cqe){ sqe->user_data, 0, sqe->opcode, .arg_len = sizeof(record) };
+	if (ret)
+		answer(remote, ring, sqe, ret == -ENOSPC ? -ENOMEM : ret);
+	else
+		complete(remote, ring, message_plain(&entry, &record));
+	return true;
+}
+
+uint64_t remote_serve_memory_waiters(struct remote *remote)
+{
+	struct remote_ring *ring, *next;
+	uint64_t deadline = 0;
+
+	if (list_empty(&remote->memory_waiters))
+		return 0;
+	announce_sleep(&local_pool_mem(&remote->pool)->header.server_asleep);
+	list_for_each_safe(ring, next, &remote->memory_waiters, waits_for_memory) {
+		if (try_alloc(remote, ring))
+			list_del(&ring->waits_for_memory);
+		else
+			deadline = earlier_deadline(deadline, ring->alloc.deadline);
+	}
+	return deadline;
+}
+
+static bool hold_payloads(struct remote *remote, struct message *message)
+{
+	for_each_payload(payload, message) {
+		payload->holder = local_pool_get(&remote->pool, payload->record);
+		if (!payload->holder)
+			return false;
+		payload->data = remote->pool.pool.shm.base + payload->record->offset;
+	}
+	return true;
+}
+
+/* The SQE is the application's to write to, so what the library would not make is refused here. */
+static int forward(struct remote *remote, struct remote_ring *ring, const struct stage_sqe *sqe)
+{
+	struct entry entry = { ENTRY_REQUEST, ring->id, .sqe = *sqe };
+	struct entry_shape shape;
+	struct message *message;
+	const char *args;
+
+	if (sqe->arg_off % STAGE_ARG_ALIGN ||
+	    (uint64_t)sqe->arg_off + sqe->arg_len > ring->mem.arg_size)
+		return fail(-EINVAL, "the request's arguments are misaligned or outside the ring");
+	args = ring->mem.sq_args + sqe->arg_off;
+	entry.sqe.arg_off = 0;
+	if (entry_measure(&entry, args, &shape))
+		return -EINVAL;
+	message = message_new(&entry, args, &shape, 0);
+	if (!message)
+		return fail_nomem();
+	if (!hold_payloads(remote, message)) {
+		remote_free_request(message);
+		return fail(-EINVAL, "a tensor does not lie within a buffer of this context");
+	}
+	ring->awaited++;
+	remote_queue(remote, message);
+	return 0;
+}
+
+static void start(struct remote *remote, struct remote_ring *ring, const struct stage_sqe *sqe)
+{
+	bool allocating = !list_empty(&ring->waits_for_memory);
+	int ret;
+
+	if (sqe->opcode == STAGE_OP_ALLOC && !allocating) {
+		ring->alloc = *sqe;
+		if (!try_alloc(remote, ring))
+			list_add_tail(&remote->memory_waiters, &ring->waits_for_memory);
+	} else if (sqe->opcode == STAGE_OP_CANCEL && allocating) {
+		list_del(&ring->waits_for_memory);
+		answer(remote, ring, &ring->alloc, -ECANCELED);
+		answer(remote, ring, sqe, 1);
+	} else if ((ret = forward(remote, ring, sqe))) {
+		answer(remote, ring, sqe, ret);
+	}
+}
+
+void remote_kick(struct stage_ring *client)
+{
+	struct remote *remote = client->ctx->link;
+	struct remote_ring *ring = far_side(client);
+	uint32_t tail = load_relaxed(&ring->mem.header->sq_tail);
+
+	pthread_mutex_lock(&remote->lock);
+	while (ring->sq_head != tail && !remote->ended)
+		start(remote, ring, &ring->mem.sqes[ring->sq_head++ & ring->mem.mask]);
+	store_release(&ring->mem.header->sq_head, ring->sq_head);
+	if (!list_empty(&ring->backlog))
+		touch(remote, ring);
+	remote_publish(remote);
+	remote_unlock(remote, !list_empty(&ring->waits_for_memory));
+}
+
+void remote_hang_up_rings(struct remote *remote)
+{
+	struct remote_ring *ring;
+
+	remote_publish(remote);
+	for (uint64_t id = 0; (ring = lib->id_table_next(&remote->rings, &id));)
+		shutdown(ring->doorbell, SHUT_RDWR);
+	pthread_cond_broadcast(&remote->answered);
+}
+
+static void ring_free(struct remote_ring *ring)
+{
+	lib->socket_close(ring->doorbell);
+	lib->arg_fifo_destroy(&ring->cq_args);
+	free(ring->opened);
+	free(ring);
+}
+
+/* Sets the client's side too, whose doorbell is the caller's to close. */
+static int ring_new(struct stage_ring *client, uint32_t entries)
+{
+	struct remote_ring *ring;
+	int socks[2], ret;
+
+	/* The server says what is wrong with a number out of range. */
+	lib->ring_layout_init(&client->layout, min_u64(entries ?: 1, STAGE_MAX_ENTRIES));
+	ring = calloc(1, sizeof(*ring) + client->layout.size);
+	if (!ring)
+		return fail_nomem();
+	ring->doorbell = -1;
+	list_init(&ring->backlog);
+	list_init(&ring->touched);
+	list_init(&ring->waits_for_memory);
+	lib->ring_mem_init(&ring->mem, ring->memory, &client->layout);
+	ret = lib->arg_fifo_init(&ring->cq_args, &ring->mem) ?: lib->doorbell_pair(socks);
+	if (ret) {
+		ring_free(ring);
+		return ret;
+	}
+	ring->doorbell = socks[0];
+	client->doorbell.fd = socks[1];
+	client->shm.base = ring->memory;
+	return 0;
+}
+
+/* Under the lock, which it drops while it waits. */
+static int ask_for_ring(struct remote *remote, struct remote_ring *ring, uint32_t entries)
+{
+	const struct stage_cqe *cqe;
+	int ret;
+
+	if (remote->rings.count == STAGE_MAX_RINGS)
+		return fail(-E2BIG, "a context is limited to %d rings (STAGE_MAX_RINGS)",
+			    STAGE_MAX_RINGS);
+	ret = lib->id_table_reserve(&remote->rings, 1);
+	if (ret)
+		return ret;
+	ring->id = id_table_add(&remote->rings, ring);
+	ring->opening = true;
+	remote_queue(remote, message_plain(&(struct entry){ ENTRY_OPEN_RING, ring->id,
+							    .sqe.value = entries },
+					   NULL));
+	remote_unlock(remote, true);
+
+	pthread_mutex_lock(&remote->lock);
+	while (!ring->opened && !remote->ended)
+		pthread_cond_wait(&remote->answered, &remote->lock);
+	if (remote->ended)
+		ret = lib->ctx_lost(remote->ctx);
+	else if ((cqe = &ring->opened->entry.cqe)->res < 0)
+		ret = fail(cqe->res, "%.*s", (int)cqe->arg_len, message_args(ring->opened));
+	if (ret)
+		id_table_del(&remote->rings, ring->id);
+	return ret;
+}
+
+int remote_open_ring(struct stage_ring *client, uint32_t entries)
+{
+	struct remote *remote = client->ctx->link;
+	int ret = ring_new(client, entries);
+	struct remote_ring *ring;
+
+	if (ret)
+		return ret;
+	ring = far_side(client);
+	pthread_mutex_lock(&remote->lock);
+	ret = ask_for_ring(remote, ring, entries);
+	pthread_mutex_unlock(&remote->lock);
+	if (ret) {
+		lib->socket_close(client->doorbell.fd);
+		ring_free(ring);
+		return ret;
+	}
+	client->layout.id = ring->opened->entry.cqe.value;
+	return 0;
+}
+
+/* Only if the link has ended can anything still be in flight. */
+void remote_close_ring(struct stage_ring *client)
+{
+	struct remote *remote = client->ctx->link;
+	struct remote_ring *ring = far_side(client);
+	struct message *result;
+
+	pthread_mutex_lock(&remote->lock);
+	remote_queue(remote, message_plain(&(struct entry){ ENTRY_CLOSE_RING, ring->id }, NULL));
+	id_table_del(&remote->rings, ring->id);
+	list_del(&ring->waits_for_memory);
+	list_del(&ring->touched);
+	while ((result = message_pop(&ring->backlog))) {
+		for_each_payload(payload, result)
+			local_pool_drop(&remote->pool, payload->record->ref);
+		free(result);
+	}
+	remote_unlock(remote, false);
+	ring_free(ring);
+}

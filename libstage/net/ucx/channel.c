@@ -1,0 +1,274 @@
+#include "net/ucx/channel.h"
+
+#include <glob.h>
+#include <signal.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "net/address.h"
+
+#define RDMA_FOLDER    "/sys/class/infiniband/"
+#define CLOSE_PATIENCE STAGE_SEC
+/*
+ * An endpoint that must survive its peer moves a payload over TCP in pieces of this size, and UCX's
+ * own 8 KiB would halve the rate. Both ends must agree on it, so it is part of NET_VERSION.
+ */
+#define TCP_SEGMENT "256k"
+
+static int explain(const struct channel *channel, ucs_status_t status, const char *what)
+{
+	if (status == UCS_OK)
+		return 0;
+	return fail(status == UCS_ERR_NO_MEMORY ? -ENOMEM : -EIO,
+		    "UCX cannot %s: %s (UCX_LOG_LEVEL=info shows more)", what,
+		    channel->ucx->ucs_status_string(status));
+}
+
+static void add_rdma_devices(char *list, size_t size)
+{
+	glob_t ports;
+
+	if (glob(RDMA_FOLDER "*/ports/*", 0, NULL, &ports))
+		return;
+	for (size_t i = 0; i < ports.gl_pathc; i++) {
+		const char *device = ports.gl_pathv[i] + strlen(RDMA_FOLDER);
+		size_t len = strlen(list);
+
+		snprintf(list + len, size - len, ",%.*s:%s", (int)strcspn(device, "/"), device,
+			 strrchr(device, '/') + 1);
+	}
+	globfree(&ports);
+}
+
+/* UCX 1.13 knows the settings of a transport without its prefix. Later ones are told both ways. */
+static void configure_tcp(const struct ucx *ucx, ucp_config_t *config, const char *name,
+			  const char *value)
+{
+	unsigned int major, minor, release;
+
+	ucx->ucp_get_version(&major, &minor, &release);
+	if (major > 1 || minor > 13)
+		ucx->ucp_config_modify(config, name, value);
+	ucx->ucp_config_modify(config, name + strlen("TCP_"), value);
+}
+
+static void configure(const struct ucx *ucx, ucp_config_t *config, int sock)
+{
+	char text[1024];
+
+	snprintf(text, sizeof(text), "%d", EAGER_LIMIT + 1);
+	ucx->ucp_config_modify(config, "RNDV_THRESH", text);
+	/* Or connecting to a port that a firewall hides would block for minutes. */
+	configure_tcp(ucx, config, "TCP_CONN_NB", "y");
+	configure_tcp(ucx, config, "TCP_TX_SEG_SIZE", TCP_SEGMENT);
+	configure_tcp(ucx, config, "TCP_RX_SEG_SIZE", TCP_SEGMENT);
+	/* Left to itself, UCX may pick an interface that does not lead to the other host. */
+	if (getenv("UCX_NET_DEVICES") || !socket_interface(sock, text, sizeof(text)))
+		return;
+	add_rdma_devices(text, sizeof(text));
+	ucx->ucp_config_modify(config, "NET_DEVICES", text);
+}
+
+static ucs_status_t open_worker(struct channel *channel, int sock)
+{
+	const ucp_params_t params = {
+		.field_mask = UCP_PARAM_FIELD_FEATURES,
+		.features = UCP_FEATURE_TAG | UCP_FEATURE_WAKEUP,
+	};
+	const ucp_worker_params_t worker_params = {
+		.field_mask = UCP_WORKER_PARAM_FIELD_THREAD_MODE,
+		.thread_mode = UCS_THREAD_MODE_SERIALIZED,
+	};
+	const struct ucx *ucx = channel->ucx;
+	ucp_config_t *config;
+	ucs_status_t status = ucx->ucp_config_read(NULL, NULL, &config);
+
+	if (status)
+		return status;
+	configure(ucx, config, sock);
+	status = ucx->ucp_init_version(UCP_API_MAJOR, UCP_API_MINOR, &params, config,
+				       &channel->context);
+	ucx->ucp_config_release(config);
+	status = status ?:
+			  ucx->ucp_worker_create(channel->context, &worker_params, &channel->worker);
+	return status ?: ucx->ucp_worker_get_efd(channel->worker, &channel->fd);
+}
+
+int channel_open(struct channel *channel, int sock)
+{
+	int ret = ucx_load(&channel->ucx);
+	sigset_t all, saved;
+
+	if (ret)
+		return ret;
+	ucx_enter(channel->ucx);
+	/* UCX starts a thread, which must not take the application's signals. */
+	sigfillset(&all);
+	pthread_sigmask(SIG_SETMASK, &all, &saved);
+	ret = explain(channel, open_worker(channel, sock), "start");
+	pthread_sigmask(SIG_SETMASK, &saved, NULL);
+	return ret;
+}
+
+int channel_address(struct channel *channel, void *address, size_t size)
+{
+	ucp_address_t *own;
+	size_t len;
+	int ret =
+		explain(channel, channel->ucx->ucp_worker_get_address(channel->worker, &own, &len),
+			"tell its address");
+
+	if (ret)
+		return ret;
+	memcpy(address, own, min_u64(len, size));
+	channel->ucx->ucp_worker_release_address(channel->worker, own);
+	return (int)len;
+}
+
+static void on_failure(void *arg, ucp_ep_h ep, ucs_status_t status)
+{
+	struct channel *channel = arg;
+
+	channel->failure = channel->failure ?: status;
+}
+
+int channel_connect(struct channel *channel, const void *address)
+{
+	const ucp_ep_params_t params = {
+		.field_mask = UCP_EP_PARAM_FIELD_REMOTE_ADDRESS |
+			      UCP_EP_PARAM_FIELD_ERR_HANDLING_MODE | UCP_EP_PARAM_FIELD_ERR_HANDLER,
+		.address = address,
+		.err_mode = UCP_ERR_HANDLING_MODE_PEER,
+		.err_handler = { on_failure, channel },
+	};
+
+	return explain(channel, channel->ucx->ucp_ep_create(channel->worker, &params, &channel->ep),
+		       "reach the other end");
+}
+
+static void close_endpoint(struct channel *channel)
+{
+	const ucp_request_param_t force = { .op_attr_mask = UCP_OP_ATTR_FIELD_FLAGS,
+					    .flags = UCP_EP_CLOSE_FLAG_FORCE };
+	uint64_t deadline = lib->stage_deadline(CLOSE_PATIENCE);
+	const struct ucx *ucx = channel->ucx;
+	void *request = ucx->ucp_ep_close_nbx(channel->ep, &force);
+
+	if (!UCS_PTR_IS_PTR(request))
+		return;
+	while (ucx->ucp_request_check_status(request) == UCS_INPROGRESS &&
+	       !deadline_passed(deadline))
+		channel_progress(channel);
+	ucx->ucp_request_free(request);
+}
+
+void channel_close(struct channel *channel)
+{
+	if (channel->ep)
+		close_endpoint(channel);
+	if (channel->worker)
+		channel->ucx->ucp_worker_destroy(channel->worker);
+	if (channel->context)
+		channel->ucx->ucp_cleanup(channel->context);
+	channel->ep = NULL;
+	channel->worker = NULL;
+	channel->context = NULL;
+}
+
+static void end_part(struct transfer *transfer, ucs_status_t status)
+{
+	if (status != UCS_ERR_MESSAGE_TRUNCATED || !transfer->declined)
+		on_failure(transfer->channel, NULL, status);
+	if (!--transfer->pending && transfer->done)
+		transfer->done(transfer);
+}
+
+static void on_sent(void *request, ucs_status_t status, void *arg)
+{
+	struct transfer *transfer = arg;
+
+	transfer->request = NULL;
+	transfer->channel->ucx->ucp_request_free(request);
+	end_part(transfer, status);
+}
+
+static void on_received(void *request, ucs_status_t status, const ucp_tag_recv_info_t *info,
+			void *arg)
+{
+	struct transfer *transfer = arg;
+
+	if (status == UCS_OK)
+		transfer->received += info->length;
+	on_sent(request, status, arg);
+}
+
+void channel_send(struct channel *channel, uint64_t tag, const void *data, size_t size,
+		  struct transfer *transfer)
+{
+	const ucp_request_param_t param = {
+		.op_attr_mask = UCP_OP_ATTR_FIELD_CALLBACK | UCP_OP_ATTR_FIELD_USER_DATA,
+		.cb.send = on_sent,
+		.user_data = transfer,
+	};
+	void *request = UCS_STATUS_PTR(channel->failure);
+
+	transfer->channel = channel;
+	if (!channel->failure)
+		request = channel->ucx->ucp_tag_send_nbx(channel->ep, data, size, tag, &param);
+	if (!UCS_PTR_IS_PTR(request))
+		end_part(transfer, UCS_PTR_STATUS(request));
+}
+
+void channel_recv(struct channel *channel, uint64_t tag, void *data, size_t size,
+		  struct transfer *transfer)
+{
+	/* Only the callback is told the length in every version of UCX. */
+	const ucp_request_param_t param = {
+		.op_attr_mask = UCP_OP_ATTR_FIELD_CALLBACK | UCP_OP_ATTR_FIELD_USER_DATA |
+				UCP_OP_ATTR_FLAG_NO_IMM_CMPL,
+		.cb.recv = on_received,
+		.user_data = transfer,
+	};
+	void *request = UCS_STATUS_PTR(channel->failure);
+
+	transfer->channel = channel;
+	if (!channel->failure)
+		request = channel->ucx->ucp_tag_recv_nbx(channel->worker, data, size, tag,
+							 UINT64_MAX, &param);
+	if (!UCS_PTR_IS_PTR(request))
+		end_part(transfer, UCS_PTR_STATUS(request));
+	else if (transfer->pending)
+		transfer->request = request;
+}
+
+void channel_cancel(struct transfer *transfer)
+{
+	if (transfer->request)
+		transfer->channel->ucx->ucp_request_cancel(transfer->channel->worker,
+							   transfer->request);
+}
+
+bool channel_progress(struct channel *channel)
+{
+	return channel->ucx->ucp_worker_progress(channel->worker);
+}
+
+bool channel_arm(struct channel *channel)
+{
+	ucs_status_t status = channel->ucx->ucp_worker_arm(channel->worker);
+
+	if (status != UCS_ERR_BUSY)
+		on_failure(channel, NULL, status);
+	return status == UCS_OK;
+}
+
+int channel_check(const struct channel *channel)
+{
+	if (likely(!channel->failure))
+		return 0;
+	if (channel->failure == UCS_ERR_MESSAGE_TRUNCATED)
+		return fail(-EPROTO, "a frame or a payload is longer than it may be");
+	return fail(-ECONNRESET, "the link has failed: %s",
+		    channel->ucx->ucs_status_string(channel->failure));
+}

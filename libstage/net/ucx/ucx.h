@@ -1,0 +1,35 @@
+/* UCX, loaded so that it leaves the program alone. */
+#ifndef NET_UCX_UCX_H
+#define NET_UCX_UCX_H
+
+#include <locale.h>
+#include <ucp/api/ucp.h>
+
+#include "net/module.h"
+
+/* clang-format off */
+#define UCX_CALLS(X) \
+	X(ucp_config_read) X(ucp_config_modify) X(ucp_config_release) \
+	X(ucp_get_version) X(ucp_init_version) X(ucp_cleanup) \
+	X(ucp_worker_create) X(ucp_worker_destroy) X(ucp_worker_get_address) \
+	X(ucp_worker_release_address) X(ucp_worker_get_efd) X(ucp_worker_arm) \
+	X(ucp_worker_progress) X(ucp_ep_create) X(ucp_ep_close_nbx) \
+	X(ucp_tag_send_nbx) X(ucp_tag_recv_nbx) X(ucp_request_check_status) X(ucp_request_free) \
+	X(ucp_request_cancel) X(ucs_status_string) X(pthread_setattr_default_np) X(uselocale)
+/* clang-format on */
+
+struct ucx {
+#define UCX_MEMBER(name) typeof(name) *(name);
+	UCX_CALLS(UCX_MEMBER)
+	unsigned int generation; /* of the process that loaded it */
+	bool is_copy, usable;
+	struct ucx *previous; /* none is ever freed */
+	char *environment[];  /* which it started with, and may still point to */
+};
+
+int ucx_load(const struct ucx **ucxp);
+
+/* Each thread calls this before it uses @ucx. */
+void ucx_enter(const struct ucx *ucx);
+
+#endif

@@ -1,0 +1,109 @@
+#include "net/wire/control.h"
+
+#include <poll.h>
+#include <stdio.h>
+#include <string.h>
+
+#define MAX_ERRNO 4095
+
+struct refusal {
+	int32_t err;
+	char reason[512];
+};
+
+static int hung_up(const struct control *control)
+{
+	return fail(-ECONNRESET, "the %s has ended, or has closed this connection",
+		    other_role(control));
+}
+
+int control_send(struct control *control, enum control_type type, const void *body, size_t len)
+{
+	struct control_head head = { NET_MAGIC, NET_VERSION, type, len };
+	struct iovec parts[] = { { &head, sizeof(head) }, { (void *)body, len } };
+	const struct msghdr message = { .msg_iov = parts, .msg_iovlen = ARRAY_SIZE(parts) };
+
+	/* So little is ever sent that only a socket that nobody reads can be full. */
+	if (sendmsg(control->sock, &message, MSG_DONTWAIT | MSG_NOSIGNAL) ==
+	    (ssize_t)(sizeof(head) + len))
+		return 0;
+	return hung_up(control);
+}
+
+void control_refuse(struct control *control, int err)
+{
+	struct refusal refusal = { err };
+
+	snprintf(refusal.reason, sizeof(refusal.reason), "%s", lib->stage_last_error());
+	control_send(control, CONTROL_REFUSAL, &refusal,
+		     sizeof(refusal.err) + strlen(refusal.reason));
+}
+
+static int read_refusal(struct control *control)
+{
+	struct refusal refusal = { 0 };
+
+	memcpy(&refusal, control->body, min_u64(control->head.len, sizeof(refusal) - 1));
+	for (char *c = refusal.reason; *c; c++)
+		if (*c < ' ' || *c > '~')
+			*c = '?';
+	/* Those that mean "not yet" or "try again" to a caller are not the other end's to give. */
+	if (refusal.err >= 0 || refusal.err < -MAX_ERRNO || refusal.err == -EAGAIN ||
+	    refusal.err == -EINTR)
+		refusal.err = -EPROTO;
+	control->refused = true;
+	return fail(refusal.err, "the %s refused: %s", other_role(control), refusal.reason);
+}
+
+static int check_head(const struct control *control, enum control_type type)
+{
+	const struct control_head *head = &control->head;
+
+	if (head->magic != NET_MAGIC)
+		return fail(-EPROTO,
+			    "this is a libstage %s, and what it got is not libstage's "
+			    "protocol, or is in another byte order",
+			    own_role(control));
+	if (head->type != CONTROL_REFUSAL && head->version != NET_VERSION)
+		return fail(-EPROTO, "the %s speaks network protocol version %d, and the %s %u",
+			    own_role(control), NET_VERSION, other_role(control), head->version);
+	if ((head->type != CONTROL_REFUSAL && head->type != type) || head->len > CONTROL_MAX_BODY)
+		return fail(-EPROTO, "message %u is unknown, too long or out of turn", head->type);
+	return 0;
+}
+
+/* Reads on until @part, which begins @start bytes into the message, is whole. */
+static int read_part(struct control *control, void *part, size_t start, size_t len)
+{
+	while (control->got < start + len) {
+		ssize_t got = recv(control->sock, (char *)part + control->got - start,
+				   start + len - control->got, MSG_DONTWAIT);
+
+		if (got <= 0)
+			return got && errno == EAGAIN ? -EAGAIN : hung_up(control);
+		control->got += got;
+	}
+	return 0;
+}
+
+int control_poll(struct control *control, enum control_type type)
+{
+	struct control_head *head = &control->head;
+	int ret = read_part(control, head, 0, sizeof(*head)) ?: check_head(control, type);
+
+	ret = ret ?: read_part(control, control->body, sizeof(*head), head->len);
+	if (ret)
+		return ret;
+	control->got = 0;
+	return head->type == CONTROL_REFUSAL ? read_refusal(control) : 0;
+}
+
+int control_await(struct control *control, enum control_type type, const struct patience *patience)
+{
+	int ret;
+
+	while ((ret = control_poll(control, type)) == -EAGAIN)
+		if ((ret = socket_await(control->sock, POLLIN, -1, patience)))
+			break;
+	return ret;
+}

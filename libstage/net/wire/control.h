@@ -1,0 +1,59 @@
+/*
+ * The messages on a link's TCP socket: the handshake, then heartbeats, and at the end a reason.
+ * They stay apart from UCX, so that a stranger reaches none of it, and so that a heartbeat never
+ * queues behind a large payload.
+ */
+#ifndef NET_WIRE_CONTROL_H
+#define NET_WIRE_CONTROL_H
+
+#include "net/address.h"
+
+#define NET_MAGIC 0x4e475453U /* "STGN" */
+/* Requests travel in the format of the rings, so the wire changes with that too. */
+#define NET_VERSION (100 * STAGE_PROTOCOL_VERSION + 1)
+
+#define CONTROL_MAX_BODY 8192
+
+enum control_type {
+	CONTROL_REFUSAL = 1, /* a negative errno as an __s32, then the reason; in every version */
+	CONTROL_HELLO = 2,   /* a struct hello */
+	CONTROL_PROOF = 3,   /* a signature */
+	CONTROL_ADDRESS = 4, /* a signature, then the address of a UCX worker */
+	CONTROL_BEAT = 5,    /* how many frames have been sent, as a __u64 */
+};
+
+/* The same in every version, so that any two can refuse each other by name. */
+struct control_head {
+	uint32_t magic, version, type, len;
+};
+
+struct control {
+	int sock;
+	bool is_server;
+	bool refused; /* the last error is the other end's word */
+	size_t got;   /* of the message that is coming in */
+	struct control_head head;
+	_Alignas(8) unsigned char body[CONTROL_MAX_BODY];
+};
+
+int control_send(struct control *control, enum control_type type, const void *body, size_t len);
+/* Tells the other end @err and this thread's message. */
+void control_refuse(struct control *control, int err);
+/*
+ * Reads a message, which must be of @type, into the head and the body. Returns 0, -EAGAIN,
+ * -ECONNRESET, -EPROTO, or the error of a refusal.
+ */
+int control_poll(struct control *control, enum control_type type);
+int control_await(struct control *control, enum control_type type, const struct patience *patience);
+
+static inline const char *own_role(const struct control *control)
+{
+	return control->is_server ? "server" : "client";
+}
+
+static inline const char *other_role(const struct control *control)
+{
+	return control->is_server ? "client" : "server";
+}
+
+#endif

@@ -1,0 +1,114 @@
+#include "net/wire/frame.h"
+
+#include "core/description.h"
+
+_Static_assert(sizeof(struct entry) % STAGE_ARG_ALIGN == 0, "arguments follow an entry");
+
+static int malformed(const char *fault)
+{
+	return fail(-EPROTO, "a frame is malformed: %s", fault);
+}
+
+/* Returns how many there are. */
+static int measure_records(const char *args, uint32_t len, struct entry_shape *shape)
+{
+	int nr = 0;
+
+	for (uint32_t at = shape->first_record; at < len; nr++) {
+		const struct stage_tensor_record *record = (const void *)(args + at);
+
+		if (nr == STAGE_MAX_FIELDS)
+			return malformed("there are too many tensors");
+		if (len - at < sizeof(*record))
+			return malformed("a tensor's record is cut short");
+		if (record->ndim > STAGE_MAX_DIMS || record->segment ||
+		    record->nbytes > (record->ref ? STAGE_MAX_POOL : STAGE_MAX_INLINE))
+			return malformed("a tensor is past a limit, or in device memory");
+		if (record_size(record) > len - at)
+			return malformed("a tensor's record is cut short");
+		shape->nr_payloads += !!record->ref;
+		if (record->ref && is_attached(record->nbytes))
+			shape->attached += align_up(record->nbytes, STAGE_ARG_ALIGN);
+		at += record_size(record);
+	}
+	return nr;
+}
+
+static bool is_description(const struct description *desc, uint32_t len)
+{
+	return len >= description_size(0) && desc->map.nr_fields - 1 < STAGE_MAX_FIELDS &&
+	       len == description_size(desc->map.nr_fields);
+}
+
+static bool shapes_fit(const struct stage_tensor_record *record, int nr)
+{
+	for (; nr; nr--, record = record_next(record)) {
+		uint64_t nbytes = record->nbytes;
+
+		if (lib->tensor_check_slowly(record->dtype, record_shape(record), record->ndim,
+					     &nbytes) ||
+		    nbytes != record->nbytes)
+			return false;
+	}
+	return true;
+}
+
+/* The server checks a request again, but the client acts on a result as it is. */
+static int measure_result(const struct stage_cqe *cqe, const char *args, struct entry_shape *shape)
+{
+	bool is_lease = cqe->opcode == STAGE_OP_LEASE;
+	int nr = 0;
+
+	if (cqe->res >= 0 &&
+	    (is_lease || cqe->opcode == STAGE_OP_GET || cqe->opcode == STAGE_OP_POP)) {
+		shape->first_record = is_lease ? sizeof(struct stage_lease_record) : 0;
+		nr = measure_records(args, cqe->arg_len, shape) ?:
+								  malformed("a read has no tensor");
+	}
+	if (nr < 0)
+		return nr;
+	if (nr != cqe->nr_tensors)
+		return malformed("a result miscounts its tensors");
+	if (!shapes_fit((const void *)(args + shape->first_record), nr))
+		return malformed("a tensor's dtype and shape disagree with its size");
+	if (cqe->res == -EREMOTE)
+		return malformed("a result asks for device memory to be mapped");
+	if (cqe->res < 0 && cqe->arg_len && args[cqe->arg_len - 1])
+		return malformed("an error's text has no end");
+	if (cqe->res >= 0 && cqe->opcode == STAGE_OP_OPEN &&
+	    !is_description((const void *)args, cqe->arg_len))
+		return malformed("a map's record has the wrong size");
+	return 0;
+}
+
+int entry_measure(const struct entry *entry, const void *args, struct entry_shape *shape)
+{
+	*shape = (struct entry_shape){ entry_arg_len(entry) };
+	if (entry_arg_len(entry) > MAX_ARGS)
+		return malformed("an entry's arguments are too long");
+	if (entry_has_cqe(entry))
+		return measure_result(&entry->cqe, args, shape);
+	if (entry->type != ENTRY_REQUEST || entry->sqe.opcode != STAGE_OP_PUT)
+		return 0;
+	shape->first_record = 0;
+	return measure_records(args, entry->sqe.arg_len, shape) < 0 ? -EPROTO : 0;
+}
+
+int entry_parse(const void *data, size_t len, struct entry_shape *shape)
+{
+	const struct entry *entry = data;
+	bool has_ring;
+
+	if (len < sizeof(*entry) || len < entry_size(entry))
+		return malformed("an entry is cut short");
+	if (!entry->type || entry->type > ENTRY_GOODBYE || entry->resv)
+		return malformed("an entry is of no known type");
+	has_ring = entry->type != ENTRY_READY && entry->type != ENTRY_GOODBYE;
+	if (has_ring ? entry->ring - 1 >= STAGE_MAX_RINGS : entry->ring)
+		return malformed("an entry's ring is out of range");
+	if (entry_measure(entry, entry + 1, shape))
+		return -EPROTO;
+	if (len - entry_size(entry) < shape->attached)
+		return malformed("an attachment is cut short");
+	return (int)(entry_size(entry) + shape->attached);
+}

@@ -1,0 +1,77 @@
+/*
+ * What travels over UCX. A frame is one tagged message that holds a batch of entries.
+ *
+ * An entry is a struct entry, then its arguments as in a ring, then its attachments, each padded to
+ * STAGE_ARG_ALIGN. A tensor that lies in a buffer has REF_PAYLOAD for its reference and no offset.
+ * Its payload is an attachment if it is small, and otherwise a tagged message of its own.
+ *
+ * Frames, and such payloads, are numbered in the order that they are sent, and a tag is made from
+ * the number. A request's deadline is the time that remains.
+ */
+#ifndef NET_WIRE_FRAME_H
+#define NET_WIRE_FRAME_H
+
+#include "core/tensor.h"
+#include "net/module.h"
+
+enum entry_type {
+	ENTRY_READY = 1,       /* the first in each direction */
+	ENTRY_REQUEST = 2,     /* ring, sqe */
+	ENTRY_RESULT = 3,      /* ring, cqe */
+	ENTRY_OPEN_RING = 4,   /* ring: a number that is free, sqe.value: its entries */
+	ENTRY_RING_OPENED = 5, /* ring, cqe: res with a message, or value: its id in statistics */
+	ENTRY_CLOSE_RING = 6,  /* ring, which has nothing in flight */
+	ENTRY_GOODBYE = 7,     /* the last; its receiver hangs up */
+};
+
+struct entry {
+	uint32_t type;
+	uint32_t ring; /* from 1 to STAGE_MAX_RINGS */
+	uint64_t resv;
+	union {
+		struct stage_sqe sqe;
+		struct stage_cqe cqe;
+	};
+};
+
+#define REF_PAYLOAD 1
+
+#define MAX_ATTACHMENT 4096
+/* More than those of any one request or result, and they fit in any idle ring. */
+#define MAX_ARGS  (60 << 10)
+#define MAX_FRAME (sizeof(struct entry) + MAX_ARGS + STAGE_MAX_FIELDS * MAX_ATTACHMENT)
+
+/* Where an entry's tensor records are, and what follows from them. */
+struct entry_shape {
+	uint32_t first_record; /* into the arguments; their length if there is none */
+	uint32_t nr_payloads;
+	uint32_t attached; /* bytes, with padding */
+};
+
+/* Checks that @args are what the entry says. 0 or -EPROTO. */
+int entry_measure(const struct entry *entry, const void *args, struct entry_shape *shape);
+/* Checks the entry that @data begins with, and returns its whole size or -EPROTO. */
+int entry_parse(const void *data, size_t len, struct entry_shape *shape);
+
+static inline bool entry_has_cqe(const struct entry *entry)
+{
+	return entry->type == ENTRY_RESULT || entry->type == ENTRY_RING_OPENED;
+}
+
+static inline uint32_t entry_arg_len(const struct entry *entry)
+{
+	return entry_has_cqe(entry) ? entry->cqe.arg_len : entry->sqe.arg_len;
+}
+
+/* Without its attachments. */
+static inline size_t entry_size(const struct entry *entry)
+{
+	return sizeof(*entry) + align_up(entry_arg_len(entry), STAGE_ARG_ALIGN);
+}
+
+static inline bool is_attached(uint64_t size)
+{
+	return size <= MAX_ATTACHMENT;
+}
+
+#endif

@@ -1,0 +1,57 @@
+/*
+ * Each end proves that it knows the secret, without sending it.
+ *
+ *	client				server
+ *	HELLO, with a fresh nonce  -->
+ *				   <--	HELLO, with a fresh nonce
+ *	PROOF			   -->
+ *				   <--	PROOF
+ *
+ * A signature is a keyed BLAKE2b of both hellos, the signer's role, the message's type and its
+ * content. So none is of use on another connection, or in the other direction. The server signs
+ * nothing for a client that has not proved itself.
+ */
+#ifndef NET_WIRE_HANDSHAKE_H
+#define NET_WIRE_HANDSHAKE_H
+
+#include "net/wire/control.h"
+
+#define KEY_SIZE       32
+#define SIGNATURE_SIZE 32
+
+struct hello {
+	unsigned char nonce[32];
+	uint64_t peer_timeout;
+	uint32_t features;
+	uint32_t pid;
+};
+
+/* What an end brings to every handshake. */
+struct credentials {
+	unsigned char key[KEY_SIZE];
+	uint64_t peer_timeout;
+	uint32_t features;
+};
+
+/* What a handshake settles. */
+struct session {
+	unsigned char key[KEY_SIZE];
+	uint64_t peer_timeout; /* this end's */
+	struct hello peer;
+};
+
+/* From the options, or else the environment. */
+int credentials_read(struct credentials *credentials, const struct stage_open_opts *opts);
+
+int handshake(struct control *control, const struct credentials *credentials,
+	      const struct patience *patience, struct session *session);
+
+int signed_send(struct control *control, const struct session *session, enum control_type type,
+		const void *content, size_t len);
+/* Returns the length of the content, which follows the signature in the body. */
+int signed_await(struct control *control, const struct session *session, enum control_type type,
+		 const struct patience *patience);
+/* A number that both ends know, and nobody else. */
+uint64_t session_tag(const struct session *session);
+
+#endif

@@ -1,0 +1,56 @@
+#include "net/wire/message.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+struct message *message_alloc(size_t len, uint32_t nr_payloads)
+{
+	size_t size = offsetof(struct message, entry) + align_up(len, STAGE_ARG_ALIGN);
+	struct message *message = malloc(size + nr_payloads * sizeof(struct payload));
+
+	if (!message)
+		return NULL;
+	memset(message, 0, offsetof(struct message, entry));
+	list_init(&message->link);
+	message->payloads = (void *)((char *)message + size);
+	return message;
+}
+
+struct message *message_new(const struct entry *entry, const void *args,
+			    const struct entry_shape *shape, size_t attached)
+{
+	struct message *message = message_alloc(entry_size(entry) + attached, shape->nr_payloads);
+	size_t len = entry_arg_len(entry), padded = align_up(len, STAGE_ARG_ALIGN);
+	struct stage_tensor_record *record;
+
+	if (!message)
+		return NULL;
+	message->entry = *entry;
+	if (len)
+		memcpy(message_args(message), args, attached ? padded + attached : len);
+	memset(message_args(message) + len, 0, padded - len);
+
+	record = (void *)(message_args(message) + shape->first_record);
+	for (; message->nr_payloads < shape->nr_payloads; record = record_next(record)) {
+		if (!record->ref)
+			continue;
+		message->payloads[message->nr_payloads++] = (struct payload){ record };
+		message->bytes_apart += is_attached(record->nbytes) ? 0 : record->nbytes;
+	}
+	return message;
+}
+
+struct message *message_plain(const struct entry *entry, const void *args)
+{
+	return message_new(entry, args, &(struct entry_shape){ 0 }, 0);
+}
+
+struct message *message_answer(enum entry_type type, uint32_t ring, struct stage_cqe cqe)
+{
+	const char *text = lib->stage_last_error();
+	struct entry entry = { type, ring };
+
+	cqe.arg_len = cqe.res < 0 && cqe.res != -ECANCELED ? strlen(text) + 1 : 0;
+	entry.cqe = cqe;
+	return message_plain(&entry, text);
+}

@@ -1,0 +1,57 @@
+/* An entry in memory, with the payloads that belong to it. */
+#ifndef NET_WIRE_MESSAGE_H
+#define NET_WIRE_MESSAGE_H
+
+#include "net/ucx/channel.h"
+#include "net/wire/frame.h"
+
+struct payload {
+	struct stage_tensor_record *record; /* among the message's arguments */
+	char *data;
+	void *holder; /* whatever keeps @data alive, for the message's owner to release */
+};
+
+struct message {
+	struct list link;
+	struct transfer transfer;
+	uint64_t first_payload; /* the number of the first that travels apart */
+	uint64_t bytes_apart;
+	uint32_t nr_payloads;
+	struct payload *payloads;
+	/* Followed by its arguments and, if it was received, by its attachments. */
+	_Alignas(STAGE_ARG_ALIGN) struct entry entry;
+};
+
+#define for_each_payload(payload, message)                     \
+	for (struct payload * (payload) = (message)->payloads; \
+	     (payload) < (message)->payloads + (message)->nr_payloads; (payload)++)
+
+/* With room for @len bytes from the entry on. All of these are for free(), or NULL. */
+struct message *message_alloc(size_t len, uint32_t nr_payloads);
+/* Copies @entry, and the arguments and @attached more bytes from @args. */
+struct message *message_new(const struct entry *entry, const void *args,
+			    const struct entry_shape *shape, size_t attached);
+/* One without tensors. */
+struct message *message_plain(const struct entry *entry, const void *args);
+/* One with a CQE. If that is an error, it gets this thread's message as the server's would. */
+struct message *message_answer(enum entry_type type, uint32_t ring, struct stage_cqe cqe);
+
+static inline char *message_args(const struct message *message)
+{
+	return (char *)(&message->entry + 1);
+}
+
+static inline struct message *message_pop(struct list *list)
+{
+	struct message *message = list_first(list, struct message, link);
+
+	if (!message)
+		return NULL;
+	/* Spelled out, for the analyzer to see that the list no longer leads to it. */
+	list->next = message->link.next;
+	list->next->prev = list;
+	list_init(&message->link);
+	return message;
+}
+
+#endif

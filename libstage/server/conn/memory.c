@@ -1,0 +1,187 @@
+/* Handing out pool memory: finding more when it is short, waiting for it, saying who has it. */
+#include <inttypes.h>
+#include <stdio.h>
+
+#include "server/gpu/gpu.h"
+#include "server/op/opdef.h"
+
+#define NAMED_HOLDERS 3
+
+struct holder {
+	uint64_t bytes;
+	const char *map;
+	pid_t pid;
+};
+
+static void rank_holder(struct holder *top, struct holder holder)
+{
+	for (int i = 0; i < NAMED_HOLDERS; i++) {
+		if (holder.bytes > top[i].bytes) {
+			struct holder displaced = top[i];
+
+			top[i] = holder;
+			holder = displaced;
+		}
+	}
+}
+
+static const char *format_holders(struct server *server, char *text, size_t size)
+{
+	struct holder top[NAMED_HOLDERS] = { 0 };
+	const struct named_map *named;
+	const struct conn *conn;
+	size_t len = 0;
+
+	for (uint64_t id = 0; (named = id_table_next(&server->maps, &id));)
+		rank_holder(top, (struct holder){ (named->gpu ? 0 : named->map.counts.bytes) +
+							  named->map.counts.parked_bytes,
+						  named->desc->map.name });
+	list_for_each(conn, &server->conns, link)
+		rank_holder(top, (struct holder){ conn->ref_bytes, NULL, conn->peer.pid });
+
+	text[0] = '\0';
+	for (int i = 0; i < NAMED_HOLDERS && top[i].bytes; i++) {
+		len += snprintf(text + len, size - len, "%s",
+				i ? ", " : "; the largest holders are ");
+		if (top[i].map)
+			len += snprintf(text + len, size - len, "map \"%s\"", top[i].map);
+		else
+			len += snprintf(text + len, size - len, "process %d", top[i].pid);
+		len += snprintf(text + len, size - len, " (%" PRIu64 " bytes)", top[i].bytes);
+	}
+	return text;
+}
+
+static __cold int explain_shortage(struct server *server, int err, uint64_t size)
+{
+	char holders[NAMED_HOLDERS * (STAGE_MAX_NAME + 80)];
+
+	server->memory_refusals++;
+	return fail(err,
+		    "the pool cannot supply %" PRIu64 " bytes: %" PRIu64
+		    " are in use, of a limit of %" PRIu64 "%s",
+		    size, server->pool.used, server->pool.limit,
+		    format_holders(server, holders, sizeof(holders)));
+}
+
+void memory_watch_releases(struct conn *conn)
+{
+	if (conn->mem && !list_empty(&conn->server->memory_waiters))
+		announce_sleep(&conn->mem->header.server_asleep);
+	refs_collect_released(conn);
+}
+
+static __cold void reclaim(struct server *server)
+{
+	struct conn *conn;
+
+	list_for_each(conn, &server->conns, link) {
+		memory_watch_releases(conn);
+		shelves_take_back(conn);
+	}
+}
+
+int memory_charge_slowly(struct server *server, uint64_t size)
+{
+	reclaim(server);
+	return pool_charge(&server->pool, size) ? 0 : explain_shortage(server, -ENOMEM, size);
+}
+
+int memory_alloc(struct server *server, uint64_t size, struct buffer **bufferp)
+{
+	int ret = pool_alloc(&server->pool, size, bufferp);
+
+	if (ret != -ENOSPC)
+		return ret;
+	reclaim(server);
+	ret = pool_alloc(&server->pool, size, bufferp);
+	return ret == -ENOSPC ? explain_shortage(server, -ENOMEM, size) : ret;
+}
+
+int memory_grant(struct request *req, struct buffer *buffer)
+{
+	const struct gpu_segment *segment = buffer_segment(buffer);
+	struct conn *conn = req->ring->conn;
+	int ret = refs_reserve(conn, 1);
+	struct stage_buffer_record *record = ret ? NULL : reply_reserve(req, sizeof(*record));
+
+	if (!record) {
+		buffer_put(buffer);
+		return ret ?: fail_nomem();
+	}
+	*record = (struct stage_buffer_record){ buffer->offset, ref_grant(conn, buffer),
+						segment ? segment->id : 0 };
+	return 0;
+}
+
+/* Returns as pool_alloc(), and on success leaves the reply ready to send. */
+static int grant_buffer(struct request *req)
+{
+	struct server *server = req->ring->server;
+	struct buffer *buffer;
+	int ret = pool_alloc(&server->pool, req->alloc.size, &buffer);
+
+	if (ret)
+		return ret;
+	server->wake_thread |= pool_overgrown(&server->pool);
+	return memory_grant(req, buffer);
+}
+
+int op_alloc(struct request *req, const struct stage_sqe *sqe)
+{
+	struct server *server = req->ring->server;
+	uint64_t size = sqe->value;
+	int ret;
+
+	if (size > STAGE_MAX_POOL)
+		return fail(-E2BIG, "%" PRIu64 " bytes are past the limit of STAGE_MAX_POOL", size);
+	if (req->handle)
+		return op_gpu_alloc(req, size);
+	req->alloc.size = size;
+	ret = grant_buffer(req);
+	if (!ret)
+		shelves_note_miss(req->ring->conn, size);
+	if (ret != -ENOSPC)
+		return ret;
+
+	/* Waiting is no use for more than the pool could ever give. */
+	if (sqe->flags & STAGE_SQE_WAIT &&
+	    pool_rounded_size(&server->pool, size) <= server->pool.limit) {
+		/* If this frees anything, it is tried again before the lock is given up. */
+		list_add_tail(&server->memory_waiters, &req->alloc.link);
+		reclaim(server);
+		return OP_HANDLED;
+	}
+	reclaim(server);
+	ret = grant_buffer(req);
+	return ret == -ENOSPC ? explain_shortage(server, -ENOMEM, size) : ret;
+}
+
+static void end_wait(struct request *req, int res)
+{
+	list_del(&req->alloc.link);
+	request_finish(req, res);
+}
+
+void op_alloc_cancel(struct request *req, int res)
+{
+	if (res == -ETIMEDOUT)
+		explain_shortage(req->ring->server, res, req->alloc.size);
+	end_wait(req, res);
+}
+
+/* A small request passes a large one, as it would if it had come just now. */
+void memory_serve_waiters(struct server *server)
+{
+	struct request *req, *next;
+
+	if (server->pool.freed == server->freed_when_served)
+		return;
+	server->freed_when_served = server->pool.freed;
+	list_for_each_safe(req, next, &server->memory_waiters, alloc.link) {
+		int ret = grant_buffer(req);
+
+		if (ret != -ENOSPC)
+			end_wait(req, ret);
+	}
+}

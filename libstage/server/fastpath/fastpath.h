@@ -1,0 +1,117 @@
+/*
+ * The express lane: whole puts and whole pops on a calm map.
+ *
+ * That is nearly all that a pipeline sends. What holds for a run of them is checked once, a request
+ * that ends at once gets no record, and a small tuple whose pop is waiting goes from ring to ring.
+ * The lane only accepts. Whatever it cannot finish, mistakes included, it leaves untouched for the
+ * general code, which gives the same results more slowly.
+ */
+#ifndef SERVER_FASTPATH_FASTPATH_H
+#define SERVER_FASTPATH_FASTPATH_H
+
+#include "map/fastpath.h"
+#include "server/ring/request.h"
+#include "server/value.h"
+
+/* The requests of a run agree in their first eight bytes: the opcode, the flags and the map. */
+typedef uint64_t __attribute__((may_alias)) sqe_lead;
+
+struct run {
+	struct server_ring *ring; /* NULL for a call of the host's that took none */
+	struct handle *handle;
+	struct named_map *named;
+	sqe_lead lead;
+	uint16_t flags;
+	bool any_key;
+};
+
+/* Each starts the ring's next requests, before @end, for as long as it can. */
+void express_puts(const struct run *run, uint32_t end);
+void express_pops(const struct run *run, uint32_t end);
+
+/* warm.c. A map with more keys than this is no longer in the processor's own cache. */
+#define LARGE_MAP 4096
+void warm_keys(struct server_ring *ring, const struct map *map);
+
+/* False if the lane is closed to that handle. */
+static inline bool run_begin(struct run *run, struct conn *conn, uint32_t handle)
+{
+	run->handle = handle_find(conn, handle);
+	if (unlikely(!run->handle || handle_has_news_of_death(run->handle)))
+		return false;
+	run->named = run->handle->named;
+	return !run->named->gpu && map_is_calm(&run->named->map);
+}
+
+static inline void express_serve(struct server_ring *ring, uint32_t end)
+{
+	const struct stage_sqe *shared = &ring->mem.sqes[ring->sq_head & ring->mem.mask];
+	struct run run = { ring, .lead = load_relaxed((const sqe_lead *)shared) };
+	struct stage_sqe sqe;
+
+	memcpy(&sqe, &run.lead, sizeof(run.lead));
+	run.flags = sqe.flags;
+	run.any_key = sqe.flags & STAGE_SQE_ANY_KEY;
+	if (sqe.resv1 || sqe.flags & ~(STAGE_SQE_NOWAIT | STAGE_SQE_ANY_KEY) ||
+	    !list_empty(&ring->backlog) || !run_begin(&run, ring->conn, sqe.map))
+		return;
+	if (sqe.opcode == STAGE_OP_PUT)
+		express_puts(&run, end);
+	else if (sqe.opcode == STAGE_OP_POP)
+		express_pops(&run, end);
+}
+
+static inline bool continues_run(const struct run *run, const struct stage_sqe *sqe)
+{
+	return load_relaxed((const sqe_lead *)sqe) == run->lead &&
+	       sqe->fields == run->named->map.all_fields && !(sqe->value | sqe->resv2) &&
+	       !(run->any_key && sqe->key);
+}
+
+static __hot_inline void serve_run(const struct run run, uint32_t end,
+				   bool (*serve)(const struct run *, const struct stage_sqe *))
+{
+	struct server_ring *ring = run.ring;
+
+	for (; ring->sq_head != end; ring->sq_head++) {
+		const struct stage_sqe *sqe = sq_peek(ring);
+
+		if (unlikely(run.named->map.entries.count > LARGE_MAP) && !run.any_key)
+			warm_keys(ring, &run.named->map);
+		if (!continues_run(&run, sqe) || !serve(&run, sqe))
+			break;
+	}
+}
+
+static inline void answer(struct server_ring *ring, const struct stage_cqe *cqe)
+{
+	cq_post(ring, cqe);
+	ring->completed++;
+}
+
+/* Writes the records of popped values to @ring's CQ, and fills in @cqe. False without room. */
+static __hot_inline bool write_values(struct server_ring *ring, struct map_value *const *values,
+				      unsigned int nr, struct stage_cqe *cqe)
+{
+	uint32_t len = 0, nr_refs = 0, off;
+
+	for (unsigned int i = 0; i < nr; i++) {
+		len += to_value(values[i])->record_size;
+		nr_refs += !!to_value(values[i])->buffer;
+	}
+	off = cq_find_args(ring, len);
+	if (unlikely(off == ARG_FIFO_FULL) || (nr_refs && refs_reserve(ring->conn, nr_refs)))
+		return false;
+	cqe->arg_off = off;
+	cqe->arg_len = len;
+	for (unsigned int i = 0; i < nr; i++) {
+		struct value *value = to_value(values[i]);
+
+		cqe->flags |= value_write(value, ring->mem.cq_args + off, ring->conn, true);
+		off += value->record_size;
+		value_free(ring->server, value);
+	}
+	return true;
+}
+
+#endif

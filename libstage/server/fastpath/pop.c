@@ -1,0 +1,102 @@
+/* Pops on the express lane. */
+#include "server/fastpath/fastpath.h"
+
+static inline struct map_entry *find_entry(const struct run *run, int64_t key)
+{
+	struct map *map = &run->named->map;
+
+	return run->any_key ? calm_first_whole(map) : map_find(map, key);
+}
+
+static __hot_inline bool park_pop(const struct run *run, const struct stage_sqe *sqe, int64_t key)
+{
+	uint64_t deadline = load_relaxed(&sqe->deadline);
+	struct map *map = &run->named->map;
+	struct request *req;
+
+	if (run->flags & STAGE_SQE_NOWAIT ||
+	    (deadline && deadline <= server_now(run->ring->server)))
+		return false;
+	req = request_new(run->ring, STAGE_OP_POP, sqe->user_data, deadline);
+	req->handle = run->handle;
+	req->read_flags = run->flags;
+	req->instead_of_waiting = 0;
+	req->max_bytes = 0;
+	req->map.op = MAP_POP;
+	req->map.any_key = run->any_key;
+	req->map.nowait = false;
+	req->map.key = key;
+	req->map.fields = map->all_fields;
+	if (unlikely(!calm_park(map, &req->map))) {
+		request_free(run->ring, req);
+		return false;
+	}
+	request_park(req);
+	return true;
+}
+
+static __hot_inline bool serve_pop(const struct run *run, const struct stage_sqe *sqe)
+{
+	struct map *map = &run->named->map;
+	int64_t key = load_relaxed(&sqe->key);
+	struct map_entry *entry = find_entry(run, key);
+	struct stage_cqe cqe = { sqe->user_data, .opcode = STAGE_OP_POP,
+				 .nr_tensors = map->config.nr_fields };
+
+	if (unlikely(sqe->arg_off | sqe->arg_len))
+		return false;
+	if (!entry)
+		return park_pop(run, sqe, key);
+	if (unlikely(!calm_is_whole(map, entry) || popper_is_gone(run->ring) ||
+		     !write_values(run->ring, entry->values, cqe.nr_tensors, &cqe)))
+		return false;
+	cqe.key = entry_key(entry);
+	calm_popped(map, entry);
+	answer(run->ring, &cqe);
+	return true;
+}
+
+void express_pops(const struct run *run, uint32_t end)
+{
+	serve_run(*run, end, serve_pop);
+}
+
+static inline struct stage_tuple *copy_out(struct map *map, struct map_entry *entry,
+					   tuple_maker *make)
+{
+	const struct stage_tensor_record *records[STAGE_MAX_FIELDS];
+	unsigned int nr = map->config.nr_fields;
+	uint32_t len = 0;
+
+	for (unsigned int i = 0; i < nr; i++) {
+		const struct value *value = to_value(entry->values[i]);
+
+		if (value->buffer)
+			return NULL;
+		records[i] = &value->record;
+		len += value->record_size;
+	}
+	return make(entry_key(entry), records, nr, len);
+}
+
+struct stage_tuple *server_pop_now(struct conn *conn, uint32_t handle, const int64_t *key,
+				   tuple_maker *make)
+{
+	struct server *server = conn->server;
+	struct run run = { .any_key = !key };
+	struct stage_tuple *tuple = NULL;
+	struct map_entry *entry = NULL;
+
+	server_lock(server);
+	if (run_begin(&run, conn, handle))
+		entry = find_entry(&run, key ? *key : 0);
+	if (entry && calm_is_whole(&run.named->map, entry))
+		tuple = copy_out(&run.named->map, entry, make);
+	if (tuple) {
+		for (unsigned int i = 0; i < tuple->nr_tensors; i++)
+			value_free(server, to_value(entry->values[i]));
+		calm_popped(&run.named->map, entry);
+	}
+	server_end_visit(server);
+	return tuple;
+}

@@ -1,0 +1,216 @@
+/* Puts on the express lane. */
+#include "server/fastpath/fastpath.h"
+#include "server/fastpath/small_record.h"
+
+struct put {
+	uint64_t user_data;
+	int64_t key;
+	const char *args;
+	uint32_t len;
+};
+
+static inline void acknowledge(const struct run *run, const struct put *put)
+{
+	if (run->ring)
+		answer(run->ring, &(struct stage_cqe){ put->user_data, .opcode = STAGE_OP_PUT,
+						       .key = put->key });
+}
+
+static __cold void free_values(struct server *server, struct map_value **values, unsigned int nr)
+{
+	while (nr--)
+		value_free(server, to_value(values[nr]));
+}
+
+static __noinline struct value *read_any_value(struct handle *handle, unsigned int index,
+					       const char *args, uint32_t len)
+{
+	struct value *value;
+
+	return value_read(handle, index, args, len, &value) ? NULL : value;
+}
+
+static __hot_inline struct value *read_value(const struct run *run, unsigned int index,
+					     const char *args, uint32_t len)
+{
+	const struct stage_field_record *field = &run->named->desc->fields[index];
+	struct server *server = run->named->server;
+	struct small_record record;
+	struct value *value;
+
+	if (unlikely(!small_record_find(&record, field, index, args, len)))
+		return read_any_value(run->handle, index, args, len);
+	value = value_new(server, record.size, record.nbytes);
+	if (unlikely(!value))
+		return NULL;
+	if (unlikely(!small_record_copy(&value->record, &record, field, index))) {
+		value_free(server, value);
+		return NULL;
+	}
+	value->charge = value_size(record.size) + run->named->entry_share;
+	pool_charge(&server->pool, value->charge);
+	return value;
+}
+
+/* True if all of a put's values are sound and fit in the map. Otherwise it keeps none. */
+static __hot_inline bool read_values(const struct run *run, const struct put *put,
+				     struct map_value **values, unsigned int nr_fields,
+				     uint64_t *bytes)
+{
+	struct named_map *named = run->named;
+	struct pool *pool = &named->server->pool;
+	unsigned int nr = 0;
+	uint32_t done = 0;
+
+	/* Then no charge can fail. */
+	if (unlikely(pool->used + MAX_RECORDS_SIZE > pool->limit))
+		return false;
+	for (*bytes = 0; nr < nr_fields; nr++) {
+		struct value *value = read_value(run, nr, put->args + done, put->len - done);
+
+		if (unlikely(!value))
+			goto refuse;
+		values[nr] = &value->head;
+		*bytes += value->head.nbytes;
+		done += value->record_size;
+	}
+	if (likely(done == put->len && calm_has_room(&named->map, *bytes)))
+		return true;
+refuse:
+	free_values(named->server, values, nr);
+	return false;
+}
+
+static __hot_inline bool store(const struct run *run, const struct put *put)
+{
+	struct map *map = &run->named->map;
+	struct map_entry *entry = calm_has_room(map, 0) ? entry_new(map, put->key) : NULL;
+	uint64_t bytes;
+
+	if (unlikely(!entry))
+		return false;
+	if (unlikely(!read_values(run, put, entry->values, map->config.nr_fields, &bytes))) {
+		entry_free(map, entry);
+		return false;
+	}
+	calm_stored(map, entry, run->any_key, bytes);
+	acknowledge(run, put);
+	return true;
+}
+
+/* These two write a put's records to @reader's CQ, and fill in @cqe. */
+static __hot_inline bool relay_small(const struct run *run, const struct put *put,
+				     struct server_ring *reader, struct stage_cqe *cqe,
+				     uint64_t *bytes)
+{
+	const struct stage_field_record *field = run->named->desc->fields;
+	uint32_t off = cq_find_args(reader, put->len), done = 0;
+
+	if (unlikely(off == ARG_FIFO_FULL))
+		return false;
+	*bytes = 0;
+	for (unsigned int i = 0; i < cqe->nr_tensors; i++, field++) {
+		struct small_record record;
+
+		if (!small_record_find(&record, field, i, put->args + done, put->len - done) ||
+		    !small_record_copy((void *)(reader->mem.cq_args + off + done), &record, field,
+				       i))
+			return false;
+		done += record.size;
+		*bytes += record.nbytes;
+	}
+	cqe->arg_off = off;
+	cqe->arg_len = done;
+	return done == put->len && calm_has_room(&run->named->map, *bytes);
+}
+
+static __noinline bool relay_any(struct run run, struct put put, struct server_ring *reader,
+				 struct stage_cqe *cqe, uint64_t *bytes)
+{
+	struct map_value *values[STAGE_MAX_FIELDS];
+	unsigned int nr = cqe->nr_tensors;
+
+	if (!read_values(&run, &put, values, nr, bytes))
+		return false;
+	if (write_values(reader, values, nr, cqe))
+		return true;
+	free_values(reader->server, values, nr);
+	return false;
+}
+
+static __hot_inline bool hand_over(const struct run *run, const struct put *put,
+				   struct request *pop)
+{
+	struct map *map = &run->named->map;
+	struct server_ring *reader = pop->ring;
+	struct stage_cqe cqe = { pop->cqe.user_data, .opcode = STAGE_OP_POP,
+				 .nr_tensors = map->config.nr_fields, .key = put->key };
+	uint64_t bytes;
+
+	if (unlikely(pop->max_bytes || reader->stopped || !list_empty(&reader->backlog) ||
+		     popper_is_gone(reader)))
+		return false;
+	if (unlikely(!relay_small(run, put, reader, &cqe, &bytes))) {
+		/* Copies, so that the compiler can keep the originals in registers. */
+		struct stage_cqe its_cqe = cqe;
+		uint64_t its_bytes;
+
+		if (!relay_any(*run, *put, reader, &its_cqe, &its_bytes))
+			return false;
+		cqe = its_cqe;
+		bytes = its_bytes;
+	}
+	acknowledge(run, put);
+	answer(reader, &cqe);
+	calm_handed_over(map, &pop->map, put->key, run->any_key, bytes);
+	request_unpark(pop);
+	request_free(reader, pop);
+	ring_mark_unpublished(reader);
+	return true;
+}
+
+static __hot_inline bool put_now(const struct run *run, struct put *put)
+{
+	struct map *map = &run->named->map;
+	struct map_request *read;
+	struct map_entry *entry;
+
+	if (run->any_key)
+		put->key = calm_auto_key(map);
+	entry = map_find(map, put->key);
+	if (calm_nobody_waits(map, entry))
+		return store(run, put);
+	read = calm_waiting_pop(map, entry);
+	return read && hand_over(run, put, to_request(read));
+}
+
+static __hot_inline bool serve_put(const struct run *run, const struct stage_sqe *sqe)
+{
+	const struct ring_mem *mem = &run->ring->mem;
+	uint32_t off = load_relaxed(&sqe->arg_off);
+	struct put put = { sqe->user_data, load_relaxed(&sqe->key), mem->sq_args + off,
+			   load_relaxed(&sqe->arg_len) };
+
+	if (unlikely(off % STAGE_ARG_ALIGN || (uint64_t)off + put.len > mem->arg_size))
+		return false;
+	return put_now(run, &put);
+}
+
+void express_puts(const struct run *run, uint32_t end)
+{
+	serve_run(*run, end, serve_put);
+}
+
+bool server_put_now(struct conn *conn, uint32_t handle, bool any_key, int64_t *key,
+		    const void *records, uint32_t len)
+{
+	struct put put = { .key = *key, .args = records, .len = len };
+	struct run run = { .any_key = any_key };
+	bool done;
+
+	server_lock(conn->server);
+	done = run_begin(&run, conn, handle) && put_now(&run, &put);
+	server_end_visit(conn->server);
+	*key = put.key;
+	return done;
+}

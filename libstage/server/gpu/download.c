@@ -1,0 +1,216 @@
+/*
+ * The engine's callbacks for a GPU map, and reads that want their tensors on the host.
+ *
+ * Such a read is answered like any other, with buffers that are not filled yet. Its completion
+ * waits in its ring's backlog until they are, so that the end of a stream cannot pass its data.
+ */
+#include <inttypes.h>
+#include <string.h>
+
+#include "core/tensor.h"
+#include "server/gpu/gpu.h"
+#include "server/op/opdef.h"
+#include "server/value.h"
+
+struct download {
+	struct gpu_job job;
+	struct named_map *named;
+	uint64_t token; /* of a lease */
+	unsigned int nr;
+	struct piece {
+		struct buffer *source, *target;
+		uint64_t address, size;
+	} pieces[];
+};
+
+/* Nobody will see the references or the token, so nobody else would ever end them. */
+static void take_back_reply(struct request *req, const struct download *download)
+{
+	const char *args = req->spilled_args;
+	const struct stage_tensor_record *record =
+		(const void *)(args + (download->token ? sizeof(struct stage_lease_record) : 0));
+
+	for (unsigned int i = 0; i < req->cqe.nr_tensors; i++, record = record_next(record))
+		ref_drop(req->ring->conn, record->ref);
+	error_set("cannot copy key %" PRId64 " of map \"%s\" to the host: %s",
+		  (int64_t)req->cqe.key, download->named->desc->map.name, stage_last_error());
+}
+
+static void finish(struct download *download)
+{
+	struct map_lease *lease = map_find_lease(&download->named->map, download->token);
+	struct request *req = download->job.req;
+	int ret = job_end(&download->job);
+
+	for (unsigned int i = 0; i < download->nr; i++) {
+		buffer_put(download->pieces[i].source);
+		buffer_put(download->pieces[i].target);
+	}
+	if (req && ret)
+		take_back_reply(req, download);
+	if (req)
+		request_release_held(req, ret);
+	if (lease && (ret || !req))
+		map_nack(lease);
+	named_map_put(download->named);
+	free(download);
+}
+
+static void copy_down(struct gpu_task *task)
+{
+	struct download *download = container_of(task, struct download, job.task);
+	struct gpu_job *job = &download->job;
+	struct gpu *gpu = job->gpu;
+	struct server *server = gpu->gpus->server;
+	int ret = 0;
+
+	for (unsigned int i = 0; !ret && i < download->nr; i++) {
+		const struct piece *piece = &download->pieces[i];
+
+		ret = gpu_lane_download(&gpu->down, job_pins(job, piece->size),
+					server->pool.shm.base + piece->target->offset,
+					piece->address, piece->size);
+	}
+	outcome_set(&job->outcome, ret);
+	outcome_set(&job->outcome, gpu_stream_await(gpu->card, gpu->down.stream));
+	server_lock(server);
+	finish(download);
+	server_unlock(server);
+}
+
+static void start_download(struct request *req)
+{
+	struct download *download = req->download;
+	uint64_t largest = 0;
+
+	for (unsigned int i = 0; i < download->nr; i++)
+		largest = max_u64(largest, download->pieces[i].size);
+	download->named->refs++;
+	job_begin(&download->job, download->named->gpu, largest);
+	req->cqe.key = req->map.key;
+	request_finish_held(req, &download->job.req);
+	gpu_worker_add(download->job.gpu->downloader, &download->job.task, copy_down);
+}
+
+/* Makes a value like @value, but with a new buffer on the host, and a piece to fill that. */
+static int add_piece(struct download *download, const struct value *value, struct map_value **twinp)
+{
+	struct piece *piece = &download->pieces[download->nr];
+	size_t size = offsetof(struct value, record) + value->record_size;
+	struct value *twin = malloc(size);
+	int ret;
+
+	if (!twin)
+		return fail_nomem();
+	*piece = (struct piece){ value->buffer, NULL, value->record.offset, value->record.nbytes };
+	ret = memory_alloc(download->named->server, piece->size, &piece->target);
+	if (ret) {
+		free(twin);
+		return ret;
+	}
+	memcpy(twin, value, size);
+	twin->buffer = piece->target;
+	twin->record.offset = piece->target->offset;
+	twin->record.segment = 0;
+	twin->record.cuda_ordinal = 0;
+	buffer_get(piece->source);
+	download->nr++;
+	*twinp = &twin->head;
+	return 0;
+}
+
+/* @twin is room for an entry, which is to show the reader the key as it will be on the host. */
+static int deliver_twin(struct request *req, struct download *download,
+			const struct map_entry *entry, struct map_entry *twin)
+{
+	int ret = 0;
+
+	memcpy(twin, entry, download->named->map.entry_size);
+	for_each_bit(field, req->map.fields) {
+		const struct value *value = to_value(entry->values[field]);
+
+		if (!ret && value->record.segment)
+			ret = add_piece(download, value, &twin->values[field]);
+	}
+	ret = ret ?: tuple_deliver_aside(req, twin);
+	for_each_bit(field, req->map.fields)
+		if (twin->values[field] != entry->values[field])
+			free(to_value(twin->values[field]));
+	for (unsigned int i = 0; ret && i < download->nr; i++) {
+		buffer_put(download->pieces[i].source);
+		buffer_put(download->pieces[i].target);
+	}
+	return ret;
+}
+
+static int deliver_to_host(struct request *req, const struct map_entry *entry)
+{
+	struct named_map *named = req->handle->named;
+	struct download *download =
+		calloc(1, sizeof(*download) + count_bits(req->map.fields) * sizeof(struct piece));
+	struct map_entry *twin = malloc(named->map.entry_size);
+	int ret = download && twin ? 0 : fail_nomem();
+
+	if (!ret) {
+		download->named = named;
+		download->token = req->map.op == MAP_LEASE ? req->map.token : 0;
+		ret = deliver_twin(req, download, entry, twin);
+	}
+	free(twin);
+	if (ret)
+		free(download);
+	else
+		req->download = download;
+	return ret;
+}
+
+static int check_imported(struct request *req, const struct map_entry *entry)
+{
+	for_each_bit(field, req->map.fields) {
+		uint32_t segment = to_value(entry->values[field])->record.segment;
+
+		if (segment && !segment_is_imported(req->ring->conn, segment)) {
+			req->cqe.value = segment;
+			return fail(-EREMOTE, "segment %u has not been imported", segment);
+		}
+	}
+	return 0;
+}
+
+static int deliver(struct map *map, struct map_request *read, const struct map_entry *entry)
+{
+	struct request *req = to_request(read);
+	int ret;
+
+	if (req->read_flags & STAGE_SQE_TO_HOST)
+		return deliver_to_host(req, entry);
+	ret = req->read_flags & STAGE_SQE_IMPORT_FIRST ? check_imported(req, entry) : 0;
+	ret = ret ?: tuple_ops.deliver(map, read, entry);
+	if (!ret)
+		req->cqe.flags |= STAGE_CQE_DEVICE;
+	return ret;
+}
+
+static void complete(struct map *map, struct map_request *map_req, int res)
+{
+	struct request *req = to_request(map_req);
+	bool put = map_req->op == MAP_PUT;
+
+	if (put && res)
+		upload_abandon(req);
+	if (put && !res)
+		upload_start(req);
+	else if (!res && req->read_flags & STAGE_SQE_TO_HOST)
+		start_download(req);
+	else if (res == -EREMOTE)
+		request_finish(req, res);
+	else
+		tuple_ops.complete(map, map_req, res);
+}
+
+static void drop(struct map *map, struct map_value *value)
+{
+	tuple_ops.drop(map, value);
+}
+
+const struct map_ops gpu_tuple_ops = { deliver, complete, drop };

@@ -1,0 +1,177 @@
+/*
+ * Puts in a GPU map. An upload holds all that it needs, since its values can be cleared, its map
+ * removed and its producer killed at any moment. Every put takes the same path, even with nothing
+ * to copy, which is what keeps keys in the order of their admission.
+ */
+#include <inttypes.h>
+#include <string.h>
+
+#include "core/tensor.h"
+#include "server/gpu/gpu.h"
+#include "server/value.h"
+
+struct piece {
+	struct value *value; /* only while the copy has its entry */
+	struct buffer *source, *target;
+	const char *bytes;
+	uint64_t size;
+};
+
+/* Followed by copies of the payloads that were inline. */
+struct upload {
+	struct gpu_job job;
+	struct map_copy copy;
+	struct named_map *named;
+	int64_t key;
+	struct CUevent_st *mark;
+	unsigned int nr;
+	struct piece pieces[];
+};
+
+static struct upload *upload_of(const struct request *req)
+{
+	return container_of(req->map.copy, struct upload, copy);
+}
+
+/* No kernel could use a string's offsets and bytes, so those stay on the host. */
+static bool must_move(const struct value *value)
+{
+	return value->record.dtype != STAGE_STRING && !value->record.segment;
+}
+
+int upload_prepare(struct request *req)
+{
+	struct named_map *named = req->handle->named;
+	size_t nr = 0, inline_bytes = 0;
+	struct upload *upload;
+
+	for (struct map_value *head = req->map.values; head; head = head->next) {
+		nr++;
+		inline_bytes += to_value(head)->buffer ? 0 : head->nbytes;
+	}
+	upload = malloc(sizeof(*upload) + nr * sizeof(struct piece) + inline_bytes);
+	if (!upload)
+		return fail_nomem();
+	*upload = (struct upload){ .named = named };
+	for (struct map_value *head = req->map.values; head; head = head->next)
+		if (must_move(to_value(head)))
+			upload->pieces[upload->nr++] = (struct piece){ to_value(head) };
+	req->map.copy = &upload->copy;
+	return 0;
+}
+
+void upload_abandon(struct request *req)
+{
+	free(upload_of(req));
+}
+
+/* A smaller record still goes back to the recycler, which only needs blocks to be large enough. */
+static void move_value(struct value *value, struct buffer *target, const struct gpu *gpu)
+{
+	if (value->buffer)
+		buffer_put(value->buffer);
+	value->buffer = target;
+	value->record_size = record_head_size(value->record.ndim);
+	value->record.offset = target->offset;
+	value->record.segment = buffer_segment(target)->id;
+	value->record.cuda_ordinal = gpu->ordinal;
+}
+
+static void finish(struct upload *upload)
+{
+	struct named_map *named = upload->named;
+	struct request *req = upload->job.req;
+	int ret = job_end(&upload->job);
+
+	for (struct piece *piece = upload->pieces; piece < upload->pieces + upload->nr; piece++) {
+		if (piece->source)
+			buffer_put(piece->source);
+		if (!ret && upload->copy.entry)
+			move_value(piece->value, piece->target, named->gpu);
+		else if (piece->target)
+			buffer_put(piece->target);
+	}
+	if (ret)
+		error_set("put of key %" PRId64 " in map \"%s\" was undone: %s", upload->key,
+			  named->desc->map.name, stage_last_error());
+	if (req) {
+		req->cqe.flags = ret ? STAGE_CQE_UNDONE : 0;
+		request_finish_lent(req, ret);
+	}
+	map_copy_done(&named->map, &upload->copy, !ret);
+	named_map_put(named);
+	free(upload);
+}
+
+static void await_end(struct gpu_task *task)
+{
+	struct upload *upload = container_of(task, struct upload, job.task);
+	struct gpu *gpu = upload->job.gpu;
+
+	if (upload->mark)
+		outcome_set(&upload->job.outcome,
+			    gpu_mark_await(gpu->card, gpu->up.stream, upload->mark));
+	server_lock(gpu->gpus->server);
+	finish(upload);
+	server_unlock(gpu->gpus->server);
+}
+
+static void queue_copies(struct gpu_task *task)
+{
+	struct upload *upload = container_of(task, struct upload, job.task);
+	struct piece *pieces = upload->pieces;
+	struct gpu_job *job = &upload->job;
+	struct gpu *gpu = job->gpu;
+	int ret = load_relaxed(&gpu->gpus->stopped) ? fail(-EIO, "the server is ending") : 0;
+
+	for (unsigned int i = 0; !ret && i < upload->nr; i++)
+		ret = gpu_alloc(gpu, pieces[i].size, &pieces[i].target);
+	if (!ret && upload->nr) {
+		for (unsigned int i = 0; !ret && i < upload->nr; i++)
+			ret = gpu_lane_upload(&gpu->up, job_pins(job, pieces[i].size),
+					      pieces[i].target->offset, pieces[i].bytes,
+					      pieces[i].size);
+		outcome_set(&job->outcome, ret);
+		/* Even after a failure, since the copies before it are running. */
+		ret = gpu_mark(gpu->card, gpu->up.stream, &upload->mark);
+	}
+	outcome_set(&job->outcome, ret);
+	gpu_worker_add(gpu->waiter, task, await_end);
+}
+
+/* Returns the size of the largest. */
+static uint64_t hold_sources(struct upload *upload, const struct pool *pool)
+{
+	char *room = (char *)&upload->pieces[upload->nr];
+	uint64_t largest = 0;
+
+	for (unsigned int i = 0; i < upload->nr; i++) {
+		struct piece *piece = &upload->pieces[i];
+		const struct stage_tensor_record *record = &piece->value->record;
+
+		piece->size = record->nbytes;
+		piece->source = piece->value->buffer;
+		largest = max_u64(largest, piece->size);
+		if (piece->source) {
+			buffer_get(piece->source);
+			piece->bytes = pool->shm.base + record->offset;
+		} else {
+			piece->bytes = memcpy(room, record_payload(record), piece->size);
+			room += piece->size;
+		}
+	}
+	return largest;
+}
+
+void upload_start(struct request *req)
+{
+	struct upload *upload = upload_of(req);
+	struct named_map *named = upload->named;
+
+	named->refs++;
+	upload->key = req->map.key;
+	req->cqe.key = req->map.key;
+	job_begin(&upload->job, named->gpu, hold_sources(upload, &named->server->pool));
+	request_lend(req, &upload->job.req);
+	gpu_worker_add(named->gpu->uploader, &upload->job.task, queue_copies);
+}

@@ -1,0 +1,46 @@
+/* Requests that act on a whole map. */
+#include <string.h>
+
+#include "server/op/opdef.h"
+
+static int apply(struct request *req, void (*change)(struct map *map))
+{
+	struct named_map *named = req->handle->named;
+
+	if (!named->id)
+		return explain_removed(named);
+	change(&named->map);
+	return 0;
+}
+
+int op_clear(struct request *req, const struct stage_sqe *sqe)
+{
+	return apply(req, map_clear);
+}
+
+int op_finish(struct request *req, const struct stage_sqe *sqe)
+{
+	return apply(req, map_finish);
+}
+
+int op_reset(struct request *req, const struct stage_sqe *sqe)
+{
+	struct named_map *named = req->handle->named;
+
+	free(named->abort_message);
+	named->abort_message = NULL;
+	return apply(req, map_reset);
+}
+
+int op_abort(struct request *req, const struct stage_sqe *sqe)
+{
+	struct named_map *named = req->handle->named;
+
+	if (sqe->arg_len > STAGE_MAX_MESSAGE)
+		return fail(-E2BIG, "a message is limited to %d bytes (STAGE_MAX_MESSAGE)",
+			    STAGE_MAX_MESSAGE);
+	/* The first failure is the cause of the others. Without memory, only its text is lost. */
+	if (!named->map.failure && sqe->arg_len)
+		named->abort_message = strndup(request_args(req, sqe), sqe->arg_len);
+	return apply(req, map_abort);
+}

@@ -1,0 +1,115 @@
+#include "server/op/opdef.h"
+
+#define READ_FLAGS (STAGE_SQE_NOWAIT | STAGE_SQE_TO_HOST | STAGE_SQE_IMPORT_FIRST)
+
+static int op_nop(struct request *req, const struct stage_sqe *sqe)
+{
+	return 0;
+}
+
+const struct op_def op_defs[NR_OPS] = {
+	[STAGE_OP_NOP] = {
+		.name = "nop",
+		.issue = op_nop,
+	},
+	[STAGE_OP_PUT] = {
+		.name = "put",
+.flags = STAGE_SQE_NOWAIT | STAGE_SQE_WAIT | STAGE_SQE_ANY_KEY,
+		.uses = USES_MAP | USES_KEY | USES_FIELDS | USES_ARGS,
+		.issue = op_put,
+		.cancel = op_tuple_cancel,
+	},
+	[STAGE_OP_GET] = {
+		.name = "get",
+		.flags = READ_FLAGS,
+		.uses = USES_MAP | USES_KEY | USES_FIELDS | USES_VALUE,
+		.issue = op_read,
+		.cancel = op_tuple_cancel,
+	},
+	[STAGE_OP_POP] = {
+		.name = "pop",
+		.flags = READ_FLAGS | STAGE_SQE_ANY_KEY,
+		.uses = USES_MAP | USES_KEY | USES_FIELDS | USES_VALUE,
+		.issue = op_read,
+		.cancel = op_tuple_cancel,
+	},
+	[STAGE_OP_LEASE] = {
+		.name = "lease",
+		.flags = READ_FLAGS | STAGE_SQE_ANY_KEY | STAGE_SQE_AS_POP,
+		.uses = USES_MAP | USES_KEY | USES_FIELDS | USES_VALUE,
+		.issue = op_read,
+		.cancel = op_tuple_cancel,
+	},
+	[STAGE_OP_ACK] = {
+		.name = "ack",
+		.uses = USES_MAP | USES_VALUE,
+		.issue = op_end_lease,
+	},
+	[STAGE_OP_NACK] = {
+		.name = "nack",
+.uses = USES_MAP | USES_VALUE,
+.map_optional = true,
+		.issue = op_end_lease,
+	},
+	[STAGE_OP_CANCEL] = {
+		.name = "cancel",
+		.flags = STAGE_SQE_ALL,
+		.uses = USES_VALUE,
+		.issue = op_cancel,
+	},
+	[STAGE_OP_OPEN] = {
+		.name = "open",
+		.flags = STAGE_SQE_WAIT | STAGE_SQE_WATCHED,
+		.uses = USES_ARGS,
+		.issue = op_open,
+		.cancel = op_open_cancel,
+		.resume = op_open_resume,
+	},
+	[STAGE_OP_CLOSE] = {
+		.name = "close",
+		.uses = USES_MAP,
+		.issue = op_close,
+	},
+	[STAGE_OP_CLEAR] = {
+		.name = "clear",
+		.uses = USES_MAP,
+		.issue = op_clear,
+	},
+	[STAGE_OP_FINISH] = {
+		.name = "finish",
+		.uses = USES_MAP,
+		.issue = op_finish,
+	},
+	[STAGE_OP_RESET] = {
+		.name = "reset",
+		.uses = USES_MAP,
+		.issue = op_reset,
+	},
+	[STAGE_OP_ABORT] = {
+		.name = "abort",
+		.uses = USES_MAP | USES_ARGS,
+		.issue = op_abort,
+	},
+	[STAGE_OP_REMOVE] = {
+		.name = "remove",
+		.flags = STAGE_SQE_CONTAINER,
+		.uses = USES_ARGS,
+		.issue = op_remove,
+	},
+	[STAGE_OP_ALLOC] = {
+		.name = "alloc",
+		.flags = STAGE_SQE_WAIT,
+		.uses = USES_MAP | USES_VALUE,
+		.map_optional = true,
+		.issue = op_alloc,
+		.cancel = op_alloc_cancel,
+	},
+	[STAGE_OP_STAT] = {
+		.name = "stat",
+		.uses = USES_MAP | USES_KEY | USES_VALUE,
+		.map_optional = true,
+		.issue = op_stat,
+		.cancel = op_stat_cancel,
+		.resume = op_stat_resume,
+	},
+};

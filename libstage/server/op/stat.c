@@ -1,0 +1,305 @@
+/* Statistics, gathered on request from counters that are always kept. */
+#include <inttypes.h>
+#include <stdio.h>
+#include <string.h>
+
+#include "server/gpu/gpu.h"
+#include "server/op/opdef.h"
+
+/* The first member of each record is its size. */
+static int send_record(struct request *req, void *record, uint32_t size)
+{
+	void *reply = reply_reserve(req, size);
+
+	if (!reply)
+		return fail_nomem();
+	memcpy(record, &size, sizeof(size));
+	memcpy(reply, record, size);
+	return 0;
+}
+
+static int stat_server(struct request *req, const struct server *server)
+{
+	struct stage_server_stats stats = {
+		.version = STAGE_PROTOCOL_VERSION,
+		.features = SERVER_FEATURES,
+		.io = server->loop->ops->io,
+		.pid = server->host->peer.pid,
+		.clients = server->nr_conns,
+		.rings = server->rings.count,
+		.maps = server->maps.count,
+		.uptime = clock_now() - server->started,
+		.sleeps = server->sleeps,
+		.refused = server->refused,
+		.evicted = server->evicted,
+	};
+
+	memcpy(stats.endpoint, server->endpoint.text, sizeof(server->endpoint.text));
+	return send_record(req, &stats, sizeof(stats));
+}
+
+static int stat_ring(struct request *req, const struct server_ring *ring)
+{
+	const struct stage_ring_header *header = ring->mem.header;
+	uint32_t slots = ring->mem.mask + 1, posted_or_backlogged = (uint32_t)ring->completed;
+	struct stage_ring_stats stats = {
+		.id = ring->id,
+		.pid = ring->conn->peer.pid,
+		.entries = ring->entries,
+		.sq_depth = min_u64(load_relaxed(&header->sq_tail) - ring->sq_head, slots),
+		.cq_depth = min_u64(posted_or_backlogged - load_relaxed(&header->cq_head), slots),
+		.parked = ring->nr_parked,
+		.submitted = ring->submitted,
+		.completed = ring->completed,
+		.errors = ring->errors,
+		.sleeps = load_relaxed(&header->sleeps),
+		.wakeups = ring->wakeups,
+		.doorbells = ring->doorbells,
+	};
+
+	return send_record(req, &stats, sizeof(stats));
+}
+
+static struct stage_wait_times times_so_far(const struct waits *waits, uint64_t now)
+{
+	struct stage_wait_times times = waits->times;
+
+	times.stalled += waits->nr_parked ? now - waits->since : 0;
+	return times;
+}
+
+static int stat_map(struct request *req, const struct named_map *named)
+{
+	const struct stage_map_record *record = &named->desc->map;
+	const struct map *map = &named->map;
+	const struct map_counts *counts = &map->counts;
+	uint64_t now = server_now(named->server);
+	struct stage_map_stats stats = {
+		.flags = record->flags,
+		.state = (map_finished(map) ? STAGE_STATE_FINISHED : 0) |
+			 (map->failure ? STAGE_STATE_ABORTED : 0),
+		.nr_fields = record->nr_fields,
+		.writers = record->writers,
+		.finished_writers = map->finished_writers,
+		.handles = named->nr_handles,
+		.capacity = record->capacity,
+		.memory_limit = record->memory_limit,
+		.keys = counts->slots - counts->arriving,
+		.incomplete_keys = counts->incomplete,
+		.leased_keys = map->leases.count,
+		.bytes = counts->bytes,
+		.peak_keys = counts->peak_slots,
+		.peak_bytes = counts->peak_bytes,
+		.overshoots = counts->overshoots,
+		.parked_puts = counts->parked_puts,
+		.parked_reads = counts->parked_reads,
+		.puts = counts->done[MAP_PUT],
+		.gets = counts->done[MAP_GET],
+		.pops = counts->done[MAP_POP],
+		.leases = counts->done[MAP_LEASE],
+		.acks = counts->acks,
+		.nacks = counts->nacks,
+		.age = now - named->created,
+		.bytes_put = counts->bytes_put,
+		.put_waits = times_so_far(&named->put_waits, now),
+		.read_waits = times_so_far(&named->read_waits, now),
+	};
+
+	if (!named->id)
+		return explain_removed(named);
+	memcpy(stats.name, record->name, sizeof(stats.name));
+	memcpy(stats.device, record->device, sizeof(stats.device));
+	return send_record(req, &stats, sizeof(stats));
+}
+
+static int stat_pool(struct request *req, struct server *server)
+{
+	const struct pool *pool = &server->pool;
+	struct stage_pool_stats stats = {
+		.limit = pool->limit,
+		.peak = pool->peak,
+		.resident = pool_resident(pool),
+		.refusals = server->memory_refusals,
+	};
+	uint64_t shelved_buffers = 0;
+	struct conn *conn;
+
+	list_for_each(conn, &server->conns, link) {
+		struct shelved shelved;
+
+		refs_collect_released(conn);
+		shelved = shelves_count(conn);
+		stats.cached += shelved.bytes;
+		shelved_buffers += shelved.buffers;
+	}
+	stats.in_use = pool->used - min_u64(stats.cached, pool->used);
+	stats.buffers = pool->nr_buffers - min_u64(shelved_buffers, pool->nr_buffers);
+	snprintf(stats.device, sizeof(stats.device), "%s", devices_name(server, 0));
+	return send_record(req, &stats, sizeof(stats));
+}
+
+static int stat_next_pool(struct request *req, struct server *server, uint64_t *cursor)
+{
+	struct stage_pool_stats stats;
+	struct conn *conn;
+
+	if (!*cursor) {
+		*cursor = 1;
+		return stat_pool(req, server);
+	}
+	list_for_each(conn, &server->conns, link)
+		refs_collect_released(conn);
+	if (!gpus_stat_next(server->gpus, cursor, &stats))
+		return 0;
+	snprintf(stats.device, sizeof(stats.device), "%s", devices_name(server, stats.id));
+	return send_record(req, &stats, sizeof(stats));
+}
+
+/* The cursor runs through the maps' ids, and from here on through the connections' serials. */
+#define CONN_CURSORS BIT(32)
+
+static int stat_next_holder(struct request *req, struct server *server, uint64_t *cursor)
+{
+	struct stage_holder_stats stats = { 0 };
+	const struct named_map *named;
+	struct conn *conn;
+
+	while ((named = id_table_next(&server->maps, cursor))) {
+		stats.pool = named->gpu ? named->gpu->id + 1 : 0;
+		stats.bytes = named->map.counts.bytes + named->map.counts.parked_bytes;
+		memcpy(stats.map, named->desc->map.name, sizeof(stats.map));
+		if (stats.bytes)
+			return send_record(req, &stats, sizeof(stats));
+	}
+	list_for_each(conn, &server->conns, link) {
+		if (CONN_CURSORS + conn->serial <= *cursor)
+			continue;
+		refs_collect_released(conn);
+		stats = (struct stage_holder_stats){ .pid = conn->peer.pid };
+		stats.bytes = conn->ref_bytes - min_u64(shelves_count(conn).bytes, conn->ref_bytes);
+		*cursor = CONN_CURSORS + conn->serial;
+		if (stats.bytes)
+			return send_record(req, &stats, sizeof(stats));
+	}
+	return 0;
+}
+
+static int stat_wait(struct request *req, const struct request *parked)
+{
+	uint64_t now = server_now(req->ring->server), missing = 0;
+	const char *map = "";
+	struct stage_wait_stats stats = {
+		.ring = parked->ring->id,
+		.pid = parked->ring->conn->peer.pid,
+		.opcode = parked->cqe.opcode,
+		.age = now - parked->parked_at,
+		.time_left =
+			parked->deadline.due ? max_u64(parked->deadline.due, now + 1) - now : 0,
+	};
+
+	if (parked->cqe.opcode == STAGE_OP_ALLOC) {
+		stats.reason = STAGE_WAIT_POOL;
+		stats.bytes = parked->alloc.size;
+	} else if (parked->cqe.opcode == STAGE_OP_OPEN) {
+		stats.reason = parked->open.desc ? STAGE_WAIT_DEVICE : STAGE_WAIT_MAP;
+		map = parked->open.desc ? parked->open.desc->map.name : parked->open.name;
+	} else if (parked->cqe.opcode == STAGE_OP_STAT) {
+		stats.reason = STAGE_WAIT_DEVICE;
+	} else if (parked->handle) {
+		stats.reason = explain_wait(parked, &missing);
+		stats.flags = parked->map.any_key ? STAGE_SQE_ANY_KEY : 0;
+		stats.key = parked->map.any_key ? 0 : parked->map.key;
+		stats.fields = parked->map.fields;
+		stats.missing = missing;
+		stats.bytes = parked->map.op == MAP_PUT ? parked->map.bytes : 0;
+		map = parked->handle->named->desc->map.name;
+	}
+	snprintf(stats.map, sizeof(stats.map), "%s", map);
+	return send_record(req, &stats, sizeof(stats));
+}
+
+/* The cursor's high half is the last ring that is done, and its low half the next record. */
+static int stat_next_wait(struct request *req, struct server *server, uint64_t *cursor)
+{
+	uint64_t id = *cursor >> 32, first = id + 1;
+	const struct server_ring *ring;
+
+	while ((ring = id_table_next(&server->rings, &id))) {
+		uint32_t index = id == first ? (uint32_t)*cursor : 0;
+
+		for (; ring->nr_parked && index < ring->nr_touched; index++) {
+			if (ring->requests[index].state != REQUEST_PARKED)
+				continue;
+			*cursor = (id - 1) << 32 | (index + 1);
+			return stat_wait(req, &ring->requests[index]);
+		}
+	}
+	return 0;
+}
+
+static int stat_next_device(struct request *req, const struct server *server, uint64_t *cursor)
+{
+	struct stage_device_stats stats = { 0 };
+	int ret = devices_stat(server, *cursor, &stats);
+
+	if (ret <= 0)
+		return ret == -EINPROGRESS ? gpus_await(req) : ret;
+	++*cursor;
+	return send_record(req, &stats, sizeof(stats));
+}
+
+static int stat_next(struct request *req, int64_t kind, uint64_t *cursor)
+{
+	struct server *server = req->ring->server;
+	const void *item;
+
+	switch (kind) {
+	case STAGE_STAT_SERVER:
+		return (*cursor)++ ? 0 : stat_server(req, server);
+	case STAGE_STAT_RING:
+		item = id_table_next(&server->rings, cursor);
+		return item ? stat_ring(req, item) : 0;
+	case STAGE_STAT_MAP:
+		item = id_table_next(&server->maps, cursor);
+		return item ? stat_map(req, item) : 0;
+	case STAGE_STAT_POOL:
+		return stat_next_pool(req, server, cursor);
+	case STAGE_STAT_HOLDER:
+		return stat_next_holder(req, server, cursor);
+	case STAGE_STAT_WAIT:
+		return stat_next_wait(req, server, cursor);
+	case STAGE_STAT_DEVICE:
+		return stat_next_device(req, server, cursor);
+	default:
+		return fail(-EINVAL, "%" PRId64 " is no kind of statistics", kind);
+	}
+}
+
+int op_stat(struct request *req, const struct stage_sqe *sqe)
+{
+	uint64_t cursor = sqe->value;
+	int ret;
+
+	if (req->handle && (sqe->key != STAGE_STAT_MAP || cursor))
+		return fail(-EINVAL, "a map handle goes with STAGE_STAT_MAP and no cursor");
+	ret = req->handle ? stat_map(req, req->handle->named) : stat_next(req, sqe->key, &cursor);
+	req->cqe.value = cursor;
+	return ret;
+}
+
+/* Only the walk of devices ever waits. */
+void op_stat_resume(struct request *req)
+{
+	uint64_t cursor = req->cqe.value;
+	int ret = stat_next_device(req, req->ring->server, &cursor);
+
+	req->cqe.value = cursor;
+	if (ret != OP_HANDLED)
+		request_finish(req, ret);
+}
+
+void op_stat_cancel(struct request *req, int res)
+{
+	list_del(&req->by_devices);
+	request_finish(req, fail(res, "the server is still looking for its GPUs"));
+}

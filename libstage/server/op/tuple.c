@@ -1,0 +1,231 @@
+/* Puts, reads and leases: the requests that go to the engine, and its answers. */
+#include <inttypes.h>
+#include <string.h>
+
+#include "core/tensor.h"
+#include "server/gpu/gpu.h"
+#include "server/op/opdef.h"
+#include "server/ring/request.h"
+#include "server/value.h"
+
+static void drop_value(struct map *map, struct map_value *head)
+{
+	value_free(to_named(map)->server, to_value(head));
+}
+
+static void drop_values(struct map *map, struct map_request *put)
+{
+	while (put->values) {
+		struct map_value *head = put->values;
+
+		put->values = head->next;
+		drop_value(map, head);
+	}
+}
+
+static inline bool reader_is_gone(struct request *req)
+{
+	return unlikely(req->ring->stopped) ||
+	       (req->map.op == MAP_POP && popper_is_gone(req->ring));
+}
+
+static __cold int check_max_bytes(const struct request *req, const struct map_entry *entry)
+{
+	uint64_t bytes = 0;
+
+	for_each_bit(field, req->map.fields)
+		bytes += entry->values[field]->nbytes;
+	if (bytes <= req->max_bytes)
+		return 0;
+	return fail(-E2BIG,
+		    "key %" PRId64 " has %" PRIu64 " bytes, and the reader takes at most %" PRIu64,
+		    req->map.key, bytes, req->max_bytes);
+}
+
+static __hot_inline int write_reply(struct request *req, const struct map_entry *entry, bool aside)
+{
+	const struct map_request *read = &req->map;
+	uint32_t len = read->op == MAP_LEASE ? sizeof(struct stage_lease_record) : 0, nr_refs = 0;
+	bool popped = read->op == MAP_POP || req->read_flags & STAGE_SQE_AS_POP;
+	char *dst;
+	int ret;
+
+	if (unlikely(reader_is_gone(req)))
+		return fail(-ECONNRESET, "the reader is gone");
+	if (unlikely(req->max_bytes) && check_max_bytes(req, entry))
+		return -E2BIG;
+	for_each_bit(field, read->fields) {
+		len += to_value(entry->values[field])->record_size;
+		nr_refs += !!to_value(entry->values[field])->buffer;
+	}
+	ret = nr_refs ? refs_reserve(req->ring->conn, nr_refs) : 0;
+	if (unlikely(ret))
+		return ret;
+	dst = aside ? reply_reserve_aside(req, len) : reply_reserve(req, len);
+	if (unlikely(!dst))
+		return -ENOMEM;
+
+	if (read->op == MAP_LEASE) {
+		*(struct stage_lease_record *)dst =
+			(struct stage_lease_record){ read->token, entry->deliveries + 1 };
+		dst += sizeof(struct stage_lease_record);
+	}
+	for_each_bit(field, read->fields) {
+		const struct value *value = to_value(entry->values[field]);
+
+		req->cqe.flags |= value_write(value, dst, req->ring->conn, popped);
+		dst += value->record_size;
+		req->cqe.nr_tensors++;
+	}
+	return 0;
+}
+
+static int deliver(struct map *map, struct map_request *read, const struct map_entry *entry)
+{
+	return write_reply(to_request(read), entry, false);
+}
+
+int tuple_deliver_aside(struct request *req, const struct map_entry *entry)
+{
+	return write_reply(req, entry, true);
+}
+
+static void complete(struct map *map, struct map_request *map_req, int res)
+{
+	struct request *req = to_request(map_req);
+
+	req->cqe.key = map_req->key;
+	if (unlikely(res)) {
+		res = res == -EAGAIN ? req->instead_of_waiting : res;
+		explain_failure(req, res);
+		if (map_req->op == MAP_PUT)
+			drop_values(map, map_req);
+	}
+	request_finish(req, res);
+}
+
+const struct map_ops tuple_ops = { deliver, complete, drop_value };
+
+static inline void prepare(struct request *req, const struct stage_sqe *sqe, enum map_op op)
+{
+	if (unlikely(op != MAP_PUT && handle_has_news_of_death(req->handle)))
+		req->instead_of_waiting = -EOWNERDEAD;
+	else if (sqe->flags & STAGE_SQE_NOWAIT)
+		req->instead_of_waiting = -EAGAIN;
+	else if (sqe->deadline && sqe->deadline <= server_now(req->ring->server))
+		req->instead_of_waiting = -ETIMEDOUT;
+	else
+		req->instead_of_waiting = 0;
+
+	req->map.op = op;
+	req->map.any_key = sqe->flags & STAGE_SQE_ANY_KEY;
+	req->map.nowait = req->instead_of_waiting;
+	req->map.key = sqe->key;
+	req->map.fields = sqe->fields;
+}
+
+static int check_fields(const struct named_map *named, uint64_t fields)
+{
+	if (likely(fields && !(fields & ~named->map.all_fields)))
+		return 0;
+	return fail(-EINVAL, "%#" PRIx64 " is no choice among the %u fields of map \"%s\"", fields,
+		    named->desc->map.nr_fields, named->desc->map.name);
+}
+
+static int read_values(struct request *req, const struct stage_sqe *sqe)
+{
+	struct map_value **last = &req->map.values;
+	const char *args = request_args(req, sqe);
+	uint32_t left = sqe->arg_len;
+
+	for_each_bit(field, sqe->fields) {
+		struct value *value;
+		int ret = value_read(req->handle, field, args, left, &value);
+
+		if (unlikely(ret))
+			return ret;
+		*last = &value->head;
+		last = &value->head.next;
+		req->map.bytes += value->head.nbytes;
+		args += value->record_size;
+		left -= value->record_size;
+	}
+	return left ? fail(-EINVAL, "the put has %u bytes of arguments too many", left) : 0;
+}
+
+int op_put(struct request *req, const struct stage_sqe *sqe)
+{
+	struct map *map = &req->handle->named->map;
+	struct pool *pool = &req->ring->server->pool;
+	int ret;
+
+	prepare(req, sqe, MAP_PUT);
+	req->map.bytes = 0;
+	req->map.values = NULL;
+	req->map.copy = NULL;
+	req->cqe.key = sqe->key;
+	if (unlikely(sqe->flags & STAGE_SQE_WAIT) && pool->used <= pool->limit)
+		pool->grace = MAX_RECORDS_SIZE;
+	ret = check_fields(req->handle->named, sqe->fields) ?: read_values(req, sqe);
+	pool->grace = 0;
+	if (unlikely(req->handle->named->gpu) && !ret)
+		ret = upload_prepare(req);
+	if (unlikely(ret)) {
+		drop_values(map, &req->map);
+		return ret;
+	}
+	map_put(map, &req->map);
+	return OP_HANDLED;
+}
+
+int op_read(struct request *req, const struct stage_sqe *sqe)
+{
+	enum map_op op = sqe->opcode == STAGE_OP_POP ? MAP_POP :
+			 sqe->opcode == STAGE_OP_GET ? MAP_GET :
+						       MAP_LEASE;
+	int ret = 0;
+
+	if (op != MAP_LEASE || sqe->flags & STAGE_SQE_AS_POP)
+		ret = check_fields(req->handle->named, sqe->fields);
+	else if (sqe->fields)
+		ret = fail(-EINVAL, "a lease chooses no fields without STAGE_AS_POP");
+	if (unlikely(ret))
+		return ret;
+	prepare(req, sqe, op);
+	req->max_bytes = sqe->value;
+	req->read_flags = sqe->flags;
+	req->map.holder = &req->ring->conn->leases;
+	map_read(&req->handle->named->map, &req->map);
+	return OP_HANDLED;
+}
+
+void op_tuple_cancel(struct request *req, int res)
+{
+	map_cancel(&req->handle->named->map, &req->map, res);
+}
+
+static struct map_lease *find_own_lease(const struct conn *conn, uint64_t token)
+{
+	struct map_lease *lease;
+
+	list_for_each(lease, &conn->leases, by_holder)
+		if (lease->by_token.key == token)
+			break;
+	return lease;
+}
+
+int op_end_lease(struct request *req, const struct stage_sqe *sqe)
+{
+	struct map_lease *lease = req->handle ?
+					  map_find_lease(&req->handle->named->map, sqe->value) :
+					  find_own_lease(req->ring->conn, sqe->value);
+
+	if (!lease)
+		return fail(-ESTALE, "lease %" PRIu64 " has ended or was voided",
+			    (uint64_t)sqe->value);
+	if (sqe->opcode == STAGE_OP_ACK)
+		map_ack(lease);
+	else
+		map_nack(lease);
+	return 0;
+}

@@ -1,0 +1,149 @@
+/* Taking requests off a ring. The client can change its memory at any moment. */
+#include "server/fastpath/fastpath.h"
+#include "server/op/opdef.h"
+
+static bool sets_unused_member(const struct stage_sqe *sqe, unsigned int uses)
+{
+	return sqe->resv1 || sqe->resv2 || (!(uses & USES_MAP) && sqe->map) ||
+	       (sqe->key && (!(uses & USES_KEY) || sqe->flags & STAGE_SQE_ANY_KEY)) ||
+	       (!(uses & USES_FIELDS) && sqe->fields) || (sqe->value && !(uses & USES_VALUE));
+}
+
+static int check_sqe(const struct server_ring *ring, const struct stage_sqe *sqe,
+		     const struct op_def *def)
+{
+	if (unlikely(sqe->flags & ~def->flags))
+		return fail(-EINVAL, "%s does not take flags %#x", def->name,
+			    sqe->flags & ~def->flags);
+	if (unlikely(sets_unused_member(sqe, def->uses)))
+		return fail(-EINVAL, "a member of the SQE that %s does not use is not zero",
+			    def->name);
+	if (!sqe->arg_off && !sqe->arg_len)
+		return 0;
+	if (unlikely(!(def->uses & USES_ARGS)))
+		return fail(-EINVAL, "a member of the SQE that %s does not use is not zero",
+			    def->name);
+	if (unlikely(sqe->arg_off % STAGE_ARG_ALIGN ||
+		     (uint64_t)sqe->arg_off + sqe->arg_len > ring->mem.arg_size))
+		return fail(-EINVAL, "the arguments of %s are misaligned or outside the ring",
+			    def->name);
+	return 0;
+}
+
+static int issue(struct request *req, const struct stage_sqe *sqe)
+{
+	const struct op_def *def;
+	int ret;
+
+	if (unlikely(sqe->opcode >= NR_OPS))
+		return fail(-EINVAL, "%u is not an opcode", sqe->opcode);
+	def = &op_defs[sqe->opcode];
+	ret = check_sqe(req->ring, sqe, def);
+	if (unlikely(ret))
+		return ret;
+	if (def->uses & USES_MAP && (sqe->map || !def->map_optional)) {
+		req->handle = handle_find(req->ring->conn, sqe->map);
+		if (unlikely(!req->handle))
+			return fail(-EINVAL, "%#x is not an open map handle", sqe->map);
+	}
+	return def->issue(req, sqe);
+}
+
+static __noinline void start_next(struct server_ring *ring)
+{
+	struct stage_sqe sqe = *sq_peek(ring);
+	struct request *req;
+	int ret;
+
+	compiler_barrier();
+	ring->sq_head++;
+	req = request_new(ring, sqe.opcode, sqe.user_data, sqe.deadline);
+	ret = issue(req, &sqe);
+	if (ret != OP_HANDLED)
+		request_finish(req, ret);
+	else if (req->state == REQUEST_STARTING)
+		request_park(req);
+}
+
+bool ring_has_work(const struct server_ring *ring)
+{
+	const struct stage_ring_header *header = ring->mem.header;
+
+	return load_relaxed(&header->sq_tail) != ring->sq_head ||
+	       (!list_empty(&ring->backlog) && load_relaxed(&header->cq_head) != ring->cq_head);
+}
+
+/* Keeping to this bound is what gives every request a record here and a slot in the CQ. */
+static bool tail_is_sane(struct server_ring *ring, uint32_t tail)
+{
+	uint32_t slots = ring->mem.mask + 1;
+
+	if (tail - ring->cq_head > slots || arg_fifo_has_strayed(&ring->cq_args))
+		cq_refresh(ring);
+	return tail - ring->cq_head <= slots && tail - ring->sq_head <= slots;
+}
+
+/* True if the next request is a put that would only be parked. A hint: it may be changing. */
+static bool defer_next(const struct server_ring *ring)
+{
+	const struct stage_sqe *sqe = &ring->mem.sqes[ring->sq_head & ring->mem.mask];
+	const struct handle *handle = handle_find(ring->conn, load_relaxed(&sqe->map));
+
+	if (!handle || load_relaxed(&sqe->opcode) != STAGE_OP_PUT ||
+	    load_relaxed(&sqe->flags) & STAGE_SQE_NOWAIT || !map_is_backed_up(&handle->named->map))
+		return false;
+	wait_deferred(&handle->named->put_waits, server_now(ring->server));
+	return true;
+}
+
+/* False if it stopped at a put that it deferred. */
+static bool start_until(struct server_ring *ring, uint32_t stop, bool until_full)
+{
+	for (uint32_t head; (head = ring->sq_head) != stop;) {
+		express_serve(ring, stop);
+		if (ring->sq_head != head)
+			continue;
+		if (until_full && defer_next(ring))
+			return false;
+		start_next(ring);
+	}
+	return true;
+}
+
+static void start_requests(struct server_ring *ring, uint32_t end, bool until_full)
+{
+	/* A quarter of the ring at a time, so that its client can refill that during the rest. */
+	uint32_t step = min_u64(max_u64(ring->entries / 4, 8), 64);
+
+	while (end - ring->sq_head > step) {
+		if (!start_until(ring, ring->sq_head + step, until_full))
+			return;
+		cq_publish(ring);
+	}
+	start_until(ring, end, until_full);
+}
+
+uint32_t ring_serve(struct server_ring *ring, uint32_t limit, bool until_full)
+{
+	struct conn *conn = ring->conn;
+	uint32_t tail, head = ring->sq_head;
+
+	if (ring->stopped || !ring_has_work(ring))
+		return 0;
+	/* Pairs with the client's release, which follows its SQEs, arguments and CQ head. */
+	tail = load_acquire(&ring->mem.header->sq_tail);
+	if (unlikely(!tail_is_sane(ring, tail))) {
+		conn_break(conn);
+		return 0;
+	}
+
+	refs_collect_released(conn);
+	ring->sq_tail = tail;
+	start_requests(ring, head + min_u64(tail - head, limit),
+		       until_full && tail - head >= MIN_BATCH);
+	ring->submitted += ring->sq_head - head;
+	ring_mark_unpublished(ring);
+	if (conn->stocked)
+		shelves_restock(conn);
+	return tail - ring->sq_head;
+}

@@ -1,0 +1,69 @@
+/*
+ * Keeping the engine on one processor while several of the host's threads submit batches.
+ *
+ * A batch is a few cache lines for each request, and the part of the map that it touches is several
+ * times that. So a thread that is going to wait anyway offers its batch to the resident, the thread
+ * that ran the last one, if that is likely to be back at once. An offer that nobody takes in time
+ * is withdrawn, so no request depends on this.
+ */
+#include "server/ring/ring.h"
+
+/* For how long after its last batch the resident may still be spinning for the next. */
+#define RESIDENCE (300 * USEC)
+/* Longer than it takes over a batch. */
+#define OFFER_TIME (80 * USEC)
+/* After an offer that was withdrawn, so that threads which have other work waste little on them. */
+#define SKIPPED_OFFERS 16
+
+/* A stream whose batches have become small is no less a stream. */
+static bool is_streaming(const struct server_ring *ring)
+{
+	const struct stage_ring_header *header = ring->mem.header;
+
+	return load_relaxed(&header->sq_tail) - load_relaxed(&header->cq_head) >= MIN_BATCH;
+}
+
+void offer_note_resident(struct server_ring *ring)
+{
+	if (!is_streaming(ring))
+		return;
+	store_relaxed(&ring->server->resident, pthread_self());
+	store_relaxed(&ring->server->resident_seen, server_now(ring->server));
+}
+
+void offer_take(struct server *server)
+{
+	/* Acquires the batch. Its owner needs the lock for whatever it does next. */
+	struct server_ring *ring = exchange(&server->offered, NULL);
+
+	if (!ring)
+		return;
+	ring_serve(ring, UINT32_MAX, false);
+	store_relaxed(&server->resident_seen, clock_now());
+}
+
+bool server_offer(struct server_ring *ring)
+{
+	struct server *server = ring->server;
+	struct server_ring *expected = NULL;
+	uint64_t now;
+
+	if (!is_streaming(ring) || server->spin.disabled ||
+	    pthread_equal(load_relaxed(&server->resident), pthread_self()))
+		return false;
+	if (ring->offers_to_skip) {
+		ring->offers_to_skip--;
+		return false;
+	}
+	now = clock_now();
+	if (now > load_relaxed(&server->resident_seen) + RESIDENCE ||
+	    !compare_exchange(&server->offered, &expected, ring))
+		return false;
+	while (load_relaxed(&server->offered) == ring && !deadline_passed(now + OFFER_TIME))
+		cpu_relax();
+	expected = ring;
+	if (!compare_exchange(&server->offered, &expected, NULL))
+		return true;
+	ring->offers_to_skip = SKIPPED_OFFERS;
+	return false;
+}

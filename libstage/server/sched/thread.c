@@ -1,0 +1,143 @@
+/* The server's own thread: sockets, deadlines and housekeeping, and rings when nobody else will. */
+#include <semaphore.h>
+#include <signal.h>
+#include <sys/eventfd.h>
+
+#include "io/fd.h"
+#include "server/gpu/gpu.h"
+
+#define TICK STAGE_SEC
+_Static_assert(TICK < TIMERS_PERIOD, "deadlines are looked at often enough");
+/* Memory that goes unused for this many ticks returns to the system. */
+#define IDLE_TICKS 2
+
+static void on_wakeup(struct watch *watch)
+{
+	eventfd_t count;
+
+	eventfd_read(watch->fd, &count);
+	accept_adopted(container_of(watch, struct server, wakeup));
+}
+
+static void tick(struct server *server)
+{
+	bool aged = ++server->ticks % IDLE_TICKS == 0;
+	struct conn *conn;
+
+	list_for_each(conn, &server->conns, link) {
+		refs_collect_released(conn);
+		if (aged)
+			shelves_take_back_idle(conn);
+	}
+	if (aged)
+		pool_age(&server->pool);
+	gpus_tick(server->gpus);
+	poll_tick(server);
+	accept_resume(server);
+	server->next_tick = server_now(server) + TICK;
+}
+
+/* Under the lock, which it drops. One piece at a time, so that requests are served in between. */
+static bool give_back_pages(struct server *server)
+{
+	struct pool_piece piece;
+
+	if (!pool_take_surplus(&server->pool, &piece))
+		return false;
+	server_unlock(server);
+	pool_discard(&server->pool, &piece);
+	server_lock(server);
+	pool_return_cold(&piece);
+	return true;
+}
+
+/* Sets *@deadline to when the thread must run again. False once it is to stop. */
+static bool do_due_work(struct server *server, uint64_t *deadline)
+{
+	bool running;
+
+	server_lock(server);
+	if (server_now(server) >= server->next_tick)
+		tick(server);
+	if (give_back_pages(server))
+		*deadline = LOOP_NO_SLEEP;
+	server->wake_at = earlier_deadline(deadlines_expire(server), server->next_tick);
+	*deadline = earlier_deadline(*deadline, server->wake_at);
+	server->sleeps += *deadline != LOOP_NO_SLEEP;
+	running = !server->stopping;
+	server_unlock(server);
+	return running;
+}
+
+struct launch {
+	struct server *server;
+	sem_t running;
+};
+
+static void *run(void *arg)
+{
+	struct launch *launch = arg;
+	struct server *server = launch->server;
+	uint64_t deadline = 0;
+
+	pthread_setname_np(pthread_self(), "stage-server");
+	sem_post(&launch->running);
+	while (do_due_work(server, &deadline)) {
+		/* It fails only while the kernel is short of memory, and loses no event then. */
+		loop_wait(server->loop, deadline);
+		deadline = poll_on_thread(server);
+	}
+	return NULL;
+}
+
+/*
+ * Many programs fork as soon as they host. A starting thread allocates, and an allocator that is
+ * not safe across fork(), such as AddressSanitizer's, would then stay locked in the child.
+ */
+static int launch_thread(struct server *server)
+{
+	struct launch launch = { server };
+	int err;
+
+	sem_init(&launch.running, 0, 0);
+	err = pthread_create(&server->thread, NULL, run, &launch);
+	while (!err && sem_wait(&launch.running))
+		;
+	sem_destroy(&launch.running);
+	return err;
+}
+
+int thread_start(struct server *server)
+{
+	sigset_t all, saved;
+	int ret;
+
+	server->wakeup.ready = on_wakeup;
+	server->wakeup.fd = fd_own(eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK));
+	if (server->wakeup.fd < 0)
+		return fail_errno("cannot create an eventfd");
+	ret = loop_add(server->loop, &server->wakeup);
+	if (ret)
+		return ret;
+
+	/* Signals are the application's, and must go to its threads. */
+	sigfillset(&all);
+	pthread_sigmask(SIG_SETMASK, &all, &saved);
+	errno = launch_thread(server);
+	ret = errno ? fail_errno("cannot start the server's thread") : 0;
+	pthread_sigmask(SIG_SETMASK, &saved, NULL);
+	server->has_thread = !ret;
+	return ret == -EAGAIN ? -ENOMEM : ret;
+}
+
+void thread_stop(struct server *server)
+{
+	if (server->has_thread) {
+		server_lock(server);
+		server->stopping = true;
+		server->wake_thread = true;
+		server_unlock(server);
+		pthread_join(server->thread, NULL);
+	}
+	server->has_thread = false;
+}

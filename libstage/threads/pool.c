@@ -1,0 +1,268 @@
+/*
+ * A job is a loop cut into pieces, with a fixed number of seats for the pool's workers. Its caller
+ * works through the pieces too, and then waits only for workers that are already inside. So a job
+ * never waits for a worker to become free, and cannot deadlock on one.
+ */
+#include <pthread.h>
+#include <signal.h>
+#include <stage/threads.h>
+#include <stdatomic.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "core/containers/list.h"
+#include "core/error.h"
+#include "core/per_thread.h"
+#include "threads/cpus.h"
+
+/* More than one, so that the others can make up for a thread that is late or slow. */
+#define PIECES_PER_THREAD 4
+
+/* A copy has to last much longer than waking a thread does. */
+#define PARALLEL_COPY_MIN BIT(21)
+#define COPY_GRAIN	  BIT(19)
+
+struct job {
+	stage_range_fn *fn;
+	void *arg;
+	size_t count;
+	size_t piece_len;
+	size_t nr_pieces;
+	atomic_size_t next_piece;
+
+	/* Under the pool's lock. */
+	struct list link; /* in the pool's queue while there are seats */
+	int seats;	  /* each is taken once, which bounds the threads that see the job */
+	int working;
+};
+
+struct stage_thread_pool {
+	int size;
+	pid_t owner;
+	pthread_mutex_t lock;
+	pthread_cond_t queued; /* workers wait for a job, or for the end */
+	pthread_cond_t done;   /* callers wait for their workers */
+	struct list jobs;
+	bool stopping;
+	int nr_workers;
+	pthread_t workers[];
+};
+
+int stage_thread_pool_new(int size, struct stage_thread_pool **poolp)
+{
+	struct stage_thread_pool *pool;
+
+	if (size < 0 || size > STAGE_MAX_POOL_THREADS)
+		return fail(-EINVAL, "a thread pool's size is from 0 to %d, not %d",
+			    STAGE_MAX_POOL_THREADS, size);
+	if (!size)
+		size = cpus_usable();
+	pool = calloc(1, sizeof(*pool) + (size - 1) * sizeof(pool->workers[0]));
+	if (!pool)
+		return fail_nomem();
+	pool->size = size;
+	pool->owner = getpid();
+	pthread_mutex_init(&pool->lock, NULL);
+	pthread_cond_init(&pool->queued, NULL);
+	pthread_cond_init(&pool->done, NULL);
+	list_init(&pool->jobs);
+	*poolp = pool;
+	return 0;
+}
+
+/* A forked child has none of the workers, and one of them may have held the lock. */
+static bool is_inherited(const struct stage_thread_pool *pool)
+{
+	return pool->owner != getpid();
+}
+
+static void shut_down(struct stage_thread_pool *pool)
+{
+	pthread_mutex_lock(&pool->lock);
+	pool->stopping = true;
+	pthread_cond_broadcast(&pool->queued);
+	pthread_mutex_unlock(&pool->lock);
+	for (int i = 0; i < pool->nr_workers; i++)
+		pthread_join(pool->workers[i], NULL);
+	pthread_cond_destroy(&pool->done);
+	pthread_cond_destroy(&pool->queued);
+	pthread_mutex_destroy(&pool->lock);
+}
+
+void stage_thread_pool_free(struct stage_thread_pool *pool)
+{
+	if (pool && !is_inherited(pool))
+		shut_down(pool);
+	free(pool);
+}
+
+int stage_thread_pool_size(const struct stage_thread_pool *pool)
+{
+	return pool->size;
+}
+
+int stage_set_max_parallelism(int limit)
+{
+	int previous = per_thread()->max_parallelism;
+
+	per_thread()->max_parallelism = limit;
+	return previous;
+}
+
+int stage_thread_pool_parallelism(const struct stage_thread_pool *pool)
+{
+	const struct per_thread *own = per_thread();
+
+	if (own->max_parallelism <= 1 || own->inside_job || is_inherited(pool))
+		return 1;
+	return (int)min_u64(own->max_parallelism, pool->size);
+}
+
+static void run_pieces(struct job *job)
+{
+	per_thread()->inside_job = true;
+	for (;;) {
+		/* Relaxed, because the pool's lock publishes the job and its results. */
+		size_t piece = atomic_fetch_add_explicit(&job->next_piece, 1, memory_order_relaxed);
+		size_t begin = piece * job->piece_len;
+
+		if (piece >= job->nr_pieces)
+			break;
+		job->fn(begin, begin + min_u64(job->piece_len, job->count - begin), job->arg);
+	}
+	per_thread()->inside_job = false;
+}
+
+/* Sleeps until there is a seat and takes it. Returns NULL when the pool ends. */
+static struct job *join_job(struct stage_thread_pool *pool)
+{
+	struct job *job;
+
+	while (list_empty(&pool->jobs)) {
+		if (pool->stopping)
+			return NULL;
+		pthread_cond_wait(&pool->queued, &pool->lock);
+	}
+	job = list_first(&pool->jobs, struct job, link);
+	job->working++;
+	if (!--job->seats)
+		list_del(&job->link);
+	return job;
+}
+
+static void *worker_main(void *arg)
+{
+	struct stage_thread_pool *pool = arg;
+	struct job *job;
+
+	pthread_setname_np(pthread_self(), "stage-pool");
+	cpus_unpin_thread();
+	pthread_mutex_lock(&pool->lock);
+	while ((job = join_job(pool))) {
+		pthread_mutex_unlock(&pool->lock);
+		run_pieces(job);
+		pthread_mutex_lock(&pool->lock);
+		if (!--job->working)
+			pthread_cond_broadcast(&pool->done);
+	}
+	pthread_mutex_unlock(&pool->lock);
+	return NULL;
+}
+
+/* Starts as many of the missing workers as the system allows; the next job tries for the rest. */
+static void start_workers(struct stage_thread_pool *pool)
+{
+	sigset_t all, saved;
+
+	/* Blocked from their first instruction, so that none takes a signal of the application. */
+	sigfillset(&all);
+	pthread_sigmask(SIG_SETMASK, &all, &saved);
+	while (pool->nr_workers < pool->size - 1 &&
+	       pthread_create(&pool->workers[pool->nr_workers], NULL, worker_main, pool) == 0)
+		pool->nr_workers++;
+	pthread_sigmask(SIG_SETMASK, &saved, NULL);
+}
+
+static void offer_job(struct stage_thread_pool *pool, struct job *job)
+{
+	pthread_mutex_lock(&pool->lock);
+	if (pool->nr_workers < pool->size - 1)
+		start_workers(pool);
+	list_add_tail(&pool->jobs, &job->link);
+	for (int i = 0; i < job->seats; i++)
+		pthread_cond_signal(&pool->queued);
+	pthread_mutex_unlock(&pool->lock);
+}
+
+static void finish_job(struct stage_thread_pool *pool, struct job *job)
+{
+	pthread_mutex_lock(&pool->lock);
+	list_del(&job->link);
+	while (job->working)
+		pthread_cond_wait(&pool->done, &pool->lock);
+	pthread_mutex_unlock(&pool->lock);
+}
+
+static void share_job(struct stage_thread_pool *pool, struct job *job)
+{
+	int cancel_state;
+
+	/* The job is on this stack, which must not unwind while workers use it. */
+	pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &cancel_state);
+	offer_job(pool, job);
+	run_pieces(job);
+	finish_job(pool, job);
+	pthread_setcancelstate(cancel_state, NULL);
+}
+
+void stage_parallel_for(struct stage_thread_pool *pool, size_t count, size_t grain,
+			stage_range_fn *fn, void *arg)
+{
+	struct job job = { .fn = fn, .arg = arg, .count = count };
+	size_t nr_grains, threads = 1;
+
+	if (!count)
+		return;
+	grain = grain ?: 1;
+	nr_grains = (count - 1) / grain + 1;
+	if (pool && nr_grains > 1)
+		threads = min_u64(nr_grains, stage_thread_pool_parallelism(pool));
+	if (threads <= 1) {
+		fn(0, count, arg);
+		return;
+	}
+	job.piece_len = grain * (nr_grains / (threads * PIECES_PER_THREAD) ?: 1);
+	job.nr_pieces = (count - 1) / job.piece_len + 1;
+	job.seats = (int)threads - 1;
+	share_job(pool, &job);
+}
+
+struct copy {
+	char *dst;
+	const char *src;
+};
+
+static void copy_range(size_t begin, size_t end, void *arg)
+{
+	const struct copy *copy = arg;
+
+	memcpy(copy->dst + begin, copy->src + begin, end - begin);
+}
+
+/* Out of line, so that a small copy is one comparison and a jump to memcpy(). */
+static __attribute__((noinline)) void copy_large(struct stage_thread_pool *pool, void *dst,
+						 const void *src, size_t len)
+{
+	struct copy copy = { .dst = dst, .src = src };
+
+	stage_parallel_for(pool, len, COPY_GRAIN, copy_range, &copy);
+}
+
+void stage_parallel_memcpy(struct stage_thread_pool *pool, void *dst, const void *src, size_t len)
+{
+	if (likely(len < PARALLEL_COPY_MIN))
+		memcpy(dst, src, len);
+	else
+		copy_large(pool, dst, src, len);
+}

@@ -1,0 +1,107 @@
+#include "threads/worker.h"
+
+#include <pthread.h>
+#include <signal.h>
+#include <stdlib.h>
+
+#include "core/error.h"
+
+struct gpu_worker {
+	pthread_mutex_t lock;
+	pthread_cond_t changed;
+	struct list tasks;
+	bool stopping;
+	bool detached; /* it was stopped by its own task, and frees itself */
+	const char *name;
+	pthread_t thread;
+};
+
+static void worker_free(struct gpu_worker *worker)
+{
+	pthread_cond_destroy(&worker->changed);
+	pthread_mutex_destroy(&worker->lock);
+	free(worker);
+}
+
+static struct gpu_task *next_task(struct gpu_worker *worker)
+{
+	struct gpu_task *task;
+
+	pthread_mutex_lock(&worker->lock);
+	while (!(task = list_first(&worker->tasks, struct gpu_task, link)) && !worker->stopping)
+		pthread_cond_wait(&worker->changed, &worker->lock);
+	if (task)
+		list_del(&task->link);
+	pthread_mutex_unlock(&worker->lock);
+	return task;
+}
+
+static void *work(void *arg)
+{
+	struct gpu_worker *worker = arg;
+	struct gpu_task *task;
+
+	pthread_setname_np(pthread_self(), worker->name);
+	while ((task = next_task(worker)))
+		task->run(task);
+	if (worker->detached)
+		worker_free(worker);
+	return NULL;
+}
+
+int gpu_worker_start(struct gpu_worker **workerp, const char *name)
+{
+	struct gpu_worker *worker;
+	sigset_t all, saved;
+	int err;
+
+	if (*workerp)
+		return 0;
+	worker = calloc(1, sizeof(*worker));
+	if (!worker)
+		return fail_nomem();
+	pthread_mutex_init(&worker->lock, NULL);
+	pthread_cond_init(&worker->changed, NULL);
+	list_init(&worker->tasks);
+	worker->name = name;
+
+	sigfillset(&all);
+	pthread_sigmask(SIG_SETMASK, &all, &saved);
+	err = pthread_create(&worker->thread, NULL, work, worker);
+	pthread_sigmask(SIG_SETMASK, &saved, NULL);
+	if (err) {
+		worker_free(worker);
+		error_set_system(err, "cannot start thread %s", name);
+		return -ENOMEM;
+	}
+	*workerp = worker;
+	return 0;
+}
+
+void gpu_worker_stop(struct gpu_worker *worker)
+{
+	if (!worker)
+		return;
+	pthread_mutex_lock(&worker->lock);
+	worker->stopping = true;
+	pthread_cond_signal(&worker->changed);
+	pthread_mutex_unlock(&worker->lock);
+
+	if (pthread_equal(worker->thread, pthread_self())) {
+		worker->detached = true;
+		pthread_detach(worker->thread);
+		return;
+	}
+	pthread_join(worker->thread, NULL);
+	worker_free(worker);
+}
+
+void gpu_worker_add(struct gpu_worker *worker, struct gpu_task *task,
+		    void (*run)(struct gpu_task *task))
+{
+	task->run = run;
+	pthread_mutex_lock(&worker->lock);
+	list_add_tail(&worker->tasks, &task->link);
+	pthread_cond_signal(&worker->changed);
+	pthread_mutex_unlock(&worker->lock);
+}

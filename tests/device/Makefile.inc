@@ -1,0 +1,4 @@
+C_TESTS += tests/device/test-gpu-ids
+C_TESTS += tests/device/test-name
+C_TESTS += tests/device/test-placement
+C_TESTS += tests/device/test-set

@@ -1,0 +1,2 @@
+C_TESTS += tests/threads/test-cpus
+C_TESTS += tests/threads/test-pool

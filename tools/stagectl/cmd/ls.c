@@ -1,0 +1,77 @@
+/* stagectl ls: the maps of a server, and what they hold. */
+#include "../client.h"
+#include "../describe.h"
+#include "../monitor/snapshot.h"
+
+static bool names_only;
+
+static const struct option_def options[] = {
+	{ "names", OPTION_FLAG, &names_only, NULL, "print only the names, one on each line" },
+	{ NULL },
+};
+
+/* As create's --field takes it. */
+static char *field_spec(const struct stage_map_desc *desc, unsigned int index)
+{
+	const struct stage_field *field = &desc->fields[index];
+	char *spec =
+		join(field_label(desc, index), ":", format("%s", stage_dtype_name(field->dtype)));
+
+	return field->shape ? join(spec, ":", shape_text(field->shape, field->ndim)) : spec;
+}
+
+static void add_fields(struct table *table, const char *name)
+{
+	struct stage_map *map = NULL;
+	char *text = NULL;
+
+	/* The map may have gone since it was listed. */
+	if (!ASK(stage_map_open(client_ctx(), name, NULL, NULL, &map))) {
+		const struct stage_map_desc *desc = stage_map_describe(map);
+
+		for (unsigned int i = 0; i < desc->nr_fields; i++)
+			text = join(text, " ", field_spec(desc, i));
+		stage_map_close(map);
+	}
+	table_give(table, text ?: format("?"));
+}
+
+static int show_table(const struct snapshot *snapshot)
+{
+	struct table table;
+
+	table_init(&table, "MAP >KEYS >INCOMPLETE >BYTES ORDER STATE DEVICE FIELDS");
+	for (size_t i = 0; i < snapshot->nr_maps; i++) {
+		const struct stage_map_stats *map = &snapshot->maps[i];
+
+		table_add(&table, "%s", map->name);
+		table_add_keys(&table, map);
+		table_add_count(&table, map->incomplete_keys);
+		table_add_bytes(&table, map->bytes, map->memory_limit);
+		table_add(&table, "%s", map->flags & STAGE_MAP_ORDERED ? "key" : "arrival");
+		table_add(&table, "%s", map_state_name(map));
+		table_add(&table, "%s", device_short_name(map->device));
+		add_fields(&table, map->name);
+	}
+	table_finish(&table, stdout);
+	return STATUS_DONE;
+}
+
+static int show_names(const struct snapshot *snapshot)
+{
+	for (size_t i = 0; i < snapshot->nr_maps; i++)
+		print_line(stdout, "%s", snapshot->maps[i].name);
+	return STATUS_DONE;
+}
+
+static int ls(char **operands)
+{
+	return snapshot_show(SNAPSHOT_MAPS, names_only ? show_names : show_table);
+}
+
+const struct command ls_command = {
+	.name = "ls",
+	.summary = "list the maps",
+	.options = { client_options, options },
+	.run = ls,
+};

@@ -1,0 +1,180 @@
+/* stagectl pop and popitem. The key is only leased until its files are safe. */
+#include <errno.h>
+#include <inttypes.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "../client.h"
+#include "../files/save.h"
+
+static bool discard_rest;
+
+static const struct option_def options[] = {
+	{ "discard-rest", OPTION_FLAG, &discard_rest, NULL,
+	  "drop the fields that have no file too" },
+	{ NULL },
+};
+
+static bool same_tensor(const struct stage_tensor *a, const struct stage_tensor *b)
+{
+	return a->ndim == b->ndim && a->nbytes == b->nbytes &&
+	       (!a->ndim || memcmp(a->shape, b->shape, a->ndim * sizeof(*a->shape)) == 0) &&
+	       (!a->nbytes || a->data == b->data || memcmp(a->data, b->data, a->nbytes) == 0);
+}
+
+static bool is_part_of(const struct stage_tuple *part, const struct stage_tuple *whole)
+{
+	for (uint32_t i = 0; i < part->nr_tensors; i++)
+		if (!same_tensor(&part->tensors[i], tuple_field(whole, part->tensors[i].field)))
+			return false;
+	return true;
+}
+
+/* Saves tensors that were popped in place of the leased ones, and that exist nowhere else. */
+static int rescue(const struct bindings *asked, const struct stage_tuple *tuple)
+{
+	struct bindings bindings = *asked;
+	char *paths[STAGE_MAX_FIELDS] = { NULL };
+	struct saver saver;
+
+	notice("key %" PRId64 " was put anew as it was popped; saving that to rescued-*",
+	       tuple->key);
+	for (unsigned int i = 0; i < bindings.nr; i++) {
+		struct binding *binding = &bindings.items[i];
+
+		paths[i] = format("rescued-%" PRIx64 "-%d%s", stage_deadline(0), binding->index,
+				  binding->raw ? "" : ".npy");
+		binding->path = paths[i];
+	}
+	if (!saver_open(&saver, &bindings))
+		saver_write(&saver, tuple);
+	saver_close(&saver);
+	for (unsigned int i = 0; i < STAGE_MAX_FIELDS; i++)
+		free(paths[i]);
+	return STATUS_FAILED;
+}
+
+/*
+ * An ack would remove the whole key. To leave the other fields, the lease is given back and those
+ * that were saved are popped. A reader that gets in between only gets them too.
+ */
+static int consume_some(struct stage_map *map, const struct bindings *bindings,
+			const struct stage_tuple *leased)
+{
+	struct stage_opts opts = { sizeof(opts), STAGE_NOWAIT | STAGE_TO_HOST };
+	struct stage_tuple *popped = NULL;
+	int ret = ASK(stage_nack(map, leased->token)), status;
+
+	bindings_select(bindings, &opts);
+	ret = ret ?: ASK(stage_pop(map, leased->key, &opts, &popped));
+	if (ret == -EAGAIN || ret == -ENODATA || ret == -EPIPE)
+		return complain(STATUS_DONE, "another reader has received key %" PRId64 " too",
+				leased->key);
+	if (!popped)
+		return failure("the output is written, but: %s", stage_last_error());
+	status = is_part_of(popped, leased) ? STATUS_DONE : rescue(bindings, popped);
+	stage_tuple_release(popped);
+	return status;
+}
+
+static int consume(struct stage_map *map, const struct bindings *bindings,
+		   const struct stage_tuple *leased)
+{
+	if (!discard_rest && bindings->nr < leased->nr_tensors)
+		return consume_some(map, bindings, leased);
+	if (ASK(stage_ack(map, leased->token)))
+		return failure("the output is written, but: %s", stage_last_error());
+	return STATUS_DONE;
+}
+
+static int print_key(const struct saver *saver, int64_t key)
+{
+	fprintf(saver_uses_stdout(saver) ? stderr : stdout, "%" PRId64 "\n", key);
+	return flush_stdout();
+}
+
+static int deliver(struct stage_map *map, struct saver *saver, const struct stage_tuple *leased,
+		   bool tell_key)
+{
+	int status = saver_write(saver, leased) ?: saver_await_readers(saver);
+
+	if (!status && tell_key)
+		status = print_key(saver, leased->key);
+	if (!status)
+		return consume(map, saver->bindings, leased);
+	if (!ASK(stage_nack(map, leased->token)))
+		notice("key %" PRId64 " stays in the map", leased->key);
+	return status;
+}
+
+/* Without a @key, it takes the next. */
+static int pop_into(struct stage_map *map, const int64_t *key, const struct bindings *bindings)
+{
+	struct stage_opts opts = client_request_opts();
+	struct stage_tuple *leased = NULL;
+	struct saver saver;
+	int status = saver_open(&saver, bindings);
+
+	opts.flags |= STAGE_TO_HOST;
+	if (!status)
+		status = check(AWAIT(key ? stage_lease(map, *key, &opts, &leased) :
+					   stage_leaseitem(map, &opts, &leased)));
+	if (leased)
+		status = deliver(map, &saver, leased, !key);
+	stage_tuple_release(leased);
+	saver_close(&saver);
+	return status;
+}
+
+static int pop_from(const char *name, const int64_t *key, char **files)
+{
+	struct stage_map *map = NULL;
+	struct bindings bindings;
+	int status;
+
+	if (!*files && !discard_rest)
+		return misuse("name a FIELD=FILE to write, or drop the key with --discard-rest");
+	status = client_open_map(name, NULL, &map) ?: bindings_parse(&bindings, map, files);
+	return status ?: pop_into(map, key, &bindings);
+}
+
+static int pop(char **operands)
+{
+	int64_t key;
+
+	return parse_key(operands[1], &key) ?: pop_from(operands[0], &key, operands + 2);
+}
+
+static int popitem(char **operands)
+{
+	return pop_from(operands[0], NULL, operands + 1);
+}
+
+#define POP_DETAILS                                                                        \
+	BINDING_DETAILS                                                                    \
+	"Nothing leaves the map until every file is on the disk and every pipe has been\n" \
+	"read. Fields that have no file stay in the map.\n"
+
+const struct command pop_command = {
+	.name = "pop",
+	.operands = "MAP KEY FIELD=FILE...",
+	.summary = "wait for a key, and take fields of it",
+	.details = POP_DETAILS,
+	.options = { client_options, parking_options, binding_options, options },
+	.min_operands = 2,
+	.max_operands = ANY_NUMBER,
+	.run = pop,
+};
+
+const struct command popitem_command = {
+	.name = "popitem",
+	.operands = "MAP FIELD=FILE...",
+	.summary = "pop the next key, and print it",
+	.details =
+		POP_DETAILS "The key goes to standard error if an array goes to standard output.\n",
+	.options = { client_options, parking_options, binding_options, options },
+	.min_operands = 1,
+	.max_operands = ANY_NUMBER,
+	.run = popitem,
+};

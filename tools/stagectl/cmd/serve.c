@@ -1,0 +1,128 @@
+/* stagectl serve: a server in a process of its own. */
+#include <signal.h>
+#include <stdlib.h>
+#include <sys/resource.h>
+#include <unistd.h>
+
+#include "../chardev/chardev.h"
+#include "../client.h"
+#include "../table.h"
+
+static uint64_t pool_limit, mode, replica, task;
+static const char *job, *chardev, *listen_at, *visible_devices;
+static bool no_spin;
+
+static const struct option_def options[] = {
+	{ "pool-limit", OPTION_SIZE, &pool_limit, "SIZE",
+	  "most memory to use (half of what there is)" },
+	{ "mode", OPTION_MODE, &mode, "MODE", "permissions of a socket file (600)" },
+	{ "listen", OPTION_TEXT, &listen_at, "WHERE",
+	  "serve other hosts too, at ucx://ADDRESS:PORT" },
+	{ "chardev", OPTION_TEXT, &chardev, "NAME", "also serve /dev/NAME, through CUSE" },
+	{ "visible-devices", OPTION_TEXT, &visible_devices, "LIST",
+	  "CUDA ordinals of GPU:0 and on, as in 2,0 (all)" },
+	{ "job", OPTION_TEXT, &job, "NAME", "the job in its devices' names (localhost)" },
+	{ "replica", OPTION_INDEX, &replica, "N", "the replica in them (0)" },
+	{ "task", OPTION_INDEX, &task, "N", "the task in them (0)" },
+	{ "no-spin", OPTION_FLAG, &no_spin, NULL, "sleep at once: less CPU, more latency" },
+	{ NULL },
+};
+
+static int run_until_signalled(struct stage_ctx *ctx, const sigset_t *signals)
+{
+	int status, received;
+
+	if (listen_at)
+		print_line(stdout, "ready: serving \"%s\" and %s as process %d",
+			   stage_endpoint(ctx), stage_listening(ctx), getpid());
+	else
+		print_line(stdout, "ready: serving \"%s\" as process %d", stage_endpoint(ctx),
+			   getpid());
+	status = flush_stdout();
+	if (!status)
+		sigwait(signals, &received);
+	return status;
+}
+
+#ifdef HAVE_FUSE
+static int run_with_chardev(struct stage_ctx *ctx, const sigset_t *signals)
+{
+	struct chardev *dev;
+	int status;
+
+	if (chardev_start(ctx, chardev, &dev))
+		return STATUS_FAILED;
+	status = run_until_signalled(ctx, signals);
+	chardev_stop(dev);
+	return status;
+}
+#else
+static int run_with_chardev(struct stage_ctx *ctx, const sigset_t *signals)
+{
+	return built_without("--chardev", "libfuse3", "libfuse3-dev");
+}
+#endif
+
+/* They are blocked before any thread starts, so that only sigwait() receives them. */
+static void block_ending_signals(sigset_t *signals)
+{
+	struct sigaction hangup;
+
+	sigemptyset(signals);
+	sigaddset(signals, SIGINT);
+	sigaddset(signals, SIGTERM);
+	/* A blocked signal arrives even if it is ignored, which would defeat nohup. */
+	if (!sigaction(SIGHUP, NULL, &hangup) && hangup.sa_handler != SIG_IGN)
+		sigaddset(signals, SIGHUP);
+	sigprocmask(SIG_BLOCK, signals, NULL);
+	signal(SIGPIPE, SIG_IGN);
+}
+
+/* Each client costs several descriptors, and the usual soft limit is a thousand. */
+static void raise_descriptor_limit(void)
+{
+	struct rlimit limit;
+
+	if (getrlimit(RLIMIT_NOFILE, &limit))
+		return;
+	limit.rlim_cur = limit.rlim_max;
+	setrlimit(RLIMIT_NOFILE, &limit);
+}
+
+static int serve(char **operands)
+{
+	struct stage_open_opts opts = {
+		.size = sizeof(opts),
+		.flags = STAGE_OPEN_LISTEN | (no_spin ? STAGE_OPEN_NO_SPIN : 0),
+		.mode = mode,
+		.pool_limit = pool_limit,
+		.job = job,
+		.replica = replica,
+		.task = task,
+		.visible_devices = visible_devices,
+		.listen = listen_at,
+	};
+	struct stage_ctx *ctx;
+	sigset_t signals;
+	int status;
+
+	client_add_host_opts(&opts);
+	block_ending_signals(&signals);
+	raise_descriptor_limit();
+	status = check(stage_open(client_endpoint(), &opts, &ctx));
+	if (status)
+		return status;
+	status = chardev ? run_with_chardev(ctx, &signals) : run_until_signalled(ctx, &signals);
+	stage_close(ctx);
+	return status;
+}
+
+const struct command serve_command = {
+	.name = "serve",
+	.summary = "run a server until SIGINT or SIGTERM",
+	.details = "It prints a line that starts with \"ready:\" once clients can connect.\n"
+		   "Its maps are memory, and end with it.\n"
+		   "WHERE may also be a task of the cluster, as in /job:worker/task:1, or self.\n",
+	.options = { endpoint_options, options },
+	.run = serve,
+};

@@ -1,0 +1,16 @@
+/* From a file to a tensor in pool memory. */
+#ifndef STAGECTL_FILES_LOAD_H
+#define STAGECTL_FILES_LOAD_H
+
+#include "binding.h"
+
+struct loaded {
+	struct stage_tensor
+		tensor; /* its buffer is the caller's to release, even after a failure */
+	int64_t shape[STAGE_MAX_DIMS];
+};
+
+/* Returns an enum status. */
+int load_tensor(const struct binding *binding, struct loaded *loaded);
+
+#endif

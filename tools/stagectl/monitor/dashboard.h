@@ -1,0 +1,18 @@
+/* The page that top draws and stat --interval prints. */
+#ifndef STAGECTL_MONITOR_DASHBOARD_H
+#define STAGECTL_MONITOR_DASHBOARD_H
+
+#include <stdio.h>
+
+#include "snapshot.h"
+
+#define DASHBOARD_PARTS (SNAPSHOT_MAPS | SNAPSHOT_POOLS)
+
+/* Leaves out the columns that @width has no room for; 0 is any width. */
+void dashboard_print(FILE *out, const struct snapshot *before, const struct snapshot *after,
+		     size_t width);
+
+/* Returns an enum status. */
+int dashboard_check_interval(uint64_t interval);
+
+#endif

@@ -1,0 +1,201 @@
+/* stagectl stat --prometheus: the text exposition format. */
+#include <inttypes.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "../describe.h"
+#include "../text.h"
+#include "counters.h"
+#include "stat.h"
+
+/* The records of one kind, each with the labels that tell it apart. */
+struct series {
+	const char *kind;
+	struct member {
+		const void *record;
+		char *labels;
+	} * members;
+	size_t nr;
+};
+
+static char *label(const char *name, const char *raw)
+{
+	char *value = text_escape(raw, TEXT_LABEL), *pair = format("%s=\"%s\"", name, value);
+
+	free(value);
+	return pair;
+}
+
+/* Every series names its server, so that several servers' files can go to one collector. */
+static char *labels_of(const struct snapshot *snapshot, char *own)
+{
+	char *server = label("server", snapshot->server.endpoint);
+
+	return own ? join(server, ",", own) : server;
+}
+
+static void series_add(struct series *series, const void *record, char *labels)
+{
+	series->members = grow(series->members, series->nr, sizeof(*series->members));
+	series->members[series->nr++] = (struct member){ record, labels };
+}
+
+static void series_free(struct series *series)
+{
+	for (size_t i = 0; i < series->nr; i++)
+		free(series->members[i].labels);
+	free(series->members);
+}
+
+static void print_family(const char *kind, const char *metric, const char *type, const char *help)
+{
+	printf("# HELP stage_%s_%s %s\n# TYPE stage_%s_%s %s\n", kind, metric, help, kind, metric,
+	       type);
+}
+
+static void print_seconds(uint64_t nanoseconds)
+{
+	printf("%llu.%09llu", nanoseconds / STAGE_SEC, nanoseconds % STAGE_SEC);
+}
+
+static void print_counters(const struct series *series, const struct counter *counter)
+{
+	for (; counter->key && series->nr; counter++) {
+		print_family(series->kind, counter->metric,
+			     strstr(counter->metric, "_total") ? "counter" : "gauge",
+			     counter->help);
+		for (size_t i = 0; i < series->nr; i++) {
+			uint64_t value = counter_value(counter, series->members[i].record);
+
+			printf("stage_%s_%s{%s} ", series->kind, counter->metric,
+			       series->members[i].labels);
+			if (counter->is_time)
+				print_seconds(value);
+			else
+				printf("%" PRIu64, value);
+			putchar('\n');
+		}
+	}
+}
+
+static void print_histogram(const char *metric, const char *labels,
+			    const struct stage_wait_times *times)
+{
+	uint64_t count = 0;
+
+	for (unsigned int i = 0; i < STAGE_WAIT_BUCKETS; i++) {
+		count += times->buckets[i];
+		printf("stage_map_%s_bucket{%s,le=\"", metric, labels);
+		if (i < STAGE_WAIT_BUCKETS - 1)
+			print_seconds(wait_bucket_bound(i));
+		else
+			fputs("+Inf", stdout);
+		printf("\"} %" PRIu64 "\n", count);
+	}
+	printf("stage_map_%s_sum{%s} ", metric, labels);
+	print_seconds(times->total);
+	printf("\nstage_map_%s_count{%s} %" PRIu64 "\n", metric, labels, count);
+}
+
+static void print_map_extras(const struct snapshot *snapshot, const struct member *members)
+{
+	const struct stage_map_stats *maps = snapshot->maps;
+
+	print_family("map", "info", "gauge", "The map's device and state.");
+	for (size_t i = 0; i < snapshot->nr_maps; i++) {
+		char *device = label("device", maps[i].device);
+
+		printf("stage_map_info{%s,%s,state=\"%s\"} 1\n", members[i].labels, device,
+		       map_state_name(&maps[i]));
+		free(device);
+	}
+	print_family("map", "put_wait_seconds", "histogram", "How long parked puts waited.");
+	for (size_t i = 0; i < snapshot->nr_maps; i++)
+		print_histogram("put_wait_seconds", members[i].labels, &maps[i].put_waits);
+	print_family("map", "read_wait_seconds", "histogram", "How long parked reads waited.");
+	for (size_t i = 0; i < snapshot->nr_maps; i++)
+		print_histogram("read_wait_seconds", members[i].labels, &maps[i].read_waits);
+}
+
+static void print_server(const struct snapshot *snapshot)
+{
+	const struct stage_server_stats *server = &snapshot->server;
+	struct series series = { "server" };
+
+	series_add(&series, server, labels_of(snapshot, NULL));
+	print_family("server", "info", "gauge", "The server's process and event loop.");
+	printf("stage_server_info{%s,pid=\"%u\",io=\"%s\"} 1\n", series.members[0].labels,
+	       server->pid, io_name(server->io));
+	print_counters(&series, server_counters);
+	series_free(&series);
+}
+
+static void print_rings(const struct snapshot *snapshot)
+{
+	struct series series = { "ring" };
+
+	for (size_t i = 0; i < snapshot->nr_rings; i++) {
+		const struct stage_ring_stats *ring = &snapshot->rings[i];
+
+		series_add(
+			&series, ring,
+			labels_of(snapshot, format("ring=\"%u\",pid=\"%u\"", ring->id, ring->pid)));
+	}
+	print_counters(&series, ring_counters);
+	series_free(&series);
+}
+
+static void print_maps(const struct snapshot *snapshot)
+{
+	struct series series = { "map" };
+
+	for (size_t i = 0; i < snapshot->nr_maps; i++)
+		series_add(&series, &snapshot->maps[i],
+			   labels_of(snapshot, label("map", snapshot->maps[i].name)));
+	print_counters(&series, map_counters);
+	if (series.nr)
+		print_map_extras(snapshot, series.members);
+	series_free(&series);
+}
+
+static void print_pools(const struct snapshot *snapshot)
+{
+	struct series series = { "pool" };
+
+	for (size_t i = 0; i < snapshot->nr_pools; i++) {
+		const struct stage_pool_stats *pool = &snapshot->pools[i];
+		char *own =
+			join(format("pool=\"%u\"", pool->id), ",", label("device", pool->device));
+
+		series_add(&series, pool, labels_of(snapshot, own));
+	}
+	print_counters(&series, pool_counters);
+	series_free(&series);
+}
+
+static void print_holders(const struct snapshot *snapshot)
+{
+	if (snapshot->nr_holders)
+		print_family("pool", "held_bytes", "gauge", "What one map or one process holds.");
+	for (size_t i = 0; i < snapshot->nr_holders; i++) {
+		const struct stage_holder_stats *holder = &snapshot->holders[i];
+		char *who = holder->map[0] ? label("map", holder->map) :
+					     format("pid=\"%u\"", holder->pid);
+		char *labels =
+			labels_of(snapshot, join(format("pool=\"%u\"", holder->pool), ",", who));
+
+		printf("stage_pool_held_bytes{%s} %llu\n", labels,
+		       (unsigned long long)holder->bytes);
+		free(labels);
+	}
+}
+
+int stat_print_prometheus(const struct snapshot *snapshot)
+{
+	print_server(snapshot);
+	print_rings(snapshot);
+	print_maps(snapshot);
+	print_pools(snapshot);
+	print_holders(snapshot);
+	return STATUS_DONE;
+}

@@ -1,0 +1,24 @@
+/* Which side holds a map back, judged from two readings of its counters. */
+#ifndef STAGECTL_MONITOR_VERDICT_H
+#define STAGECTL_MONITOR_VERDICT_H
+
+#include <stage.h>
+
+struct verdict {
+	const char *bottleneck; /* one word */
+	const char *why;
+	bool stalled;
+	/* Each second. A take is a pop or an ack. */
+	double puts, takes, bytes_put;
+	/* Shares of the time during which a put, or a read, was parked. */
+	double blocked, starved;
+};
+
+/* If @before is NULL, or is of an earlier map of that name, it judges the map's whole life. */
+struct verdict verdict_between(const struct stage_map_stats *before,
+			       const struct stage_map_stats *after);
+
+/* How near the map is to its nearer bound, which is 1; negative if it has none. */
+double map_fill(const struct stage_map_stats *map);
+
+#endif
