@@ -41,9 +41,9 @@ static int put_once(struct stage_map *map, const int64_t *key, const struct stag
  * Waits once, for one buffer that takes all the copies. Waiting for a second while holding the
  * first could deadlock with another put that does the same.
  */
-static __cold int put_patiently(struct stage_map *map, const int64_t *key,
-				const struct stage_tensor *tensors, unsigned int nr,
-				const struct stage_opts *opts, int64_t *keyp)
+static __cold int put_when_memory_allows(struct stage_map *map, const int64_t *key,
+					 const struct stage_tensor *tensors, unsigned int nr,
+					 const struct stage_opts *opts, int64_t *keyp)
 {
 	uint64_t size = put_gather(map, tensors, nr, NULL, NULL) ?: nr * RECORD_BOUND;
 	struct stage_tensor gathered[STAGE_MAX_FIELDS];
@@ -79,7 +79,7 @@ static __noinline int put_on_ring(struct stage_map *map, const int64_t *key,
 	if (likely(!shortage) || !(flags & STAGE_WAIT))
 		return ret;
 	opts.flags = flags;
-	return put_patiently(map, key, tensors, nr, &opts, keyp);
+	return put_when_memory_allows(map, key, tensors, nr, &opts, keyp);
 }
 
 static inline bool may_call_directly(const struct stage_map *map)

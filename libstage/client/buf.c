@@ -31,7 +31,7 @@ void buf_init(struct stage_buf *buf, struct stage_ctx *ctx, uint32_t ref, uint64
 	add_fetch(&ctx->refs, 1);
 }
 
-void block_put(struct block *block)
+void block_unref(struct block *block)
 {
 	/* The last user need not announce it. Acquire puts others' accesses before the free. */
 	if (load_acquire(&block->users) == 1 || !add_fetch(&block->users, -1))
@@ -145,17 +145,17 @@ void buf_free(struct stage_buf *buf)
 
 	ref_release(ctx, buf->ref);
 	if (buf->block)
-		block_put(buf->block);
+		block_unref(buf->block);
 	else
 		free(buf);
-	ctx_put(ctx);
+	ctx_unref(ctx);
 }
 
 void stage_buf_release(struct stage_buf *buf)
 {
 	if (!buf || ctx_inherited(buf->ctx))
 		return;
-	/* As in block_put(). */
+	/* As in block_unref(). */
 	if (load_acquire(&buf->refs) != 1 && add_fetch(&buf->refs, -1))
 		return;
 	if (unlikely(buf->streams))

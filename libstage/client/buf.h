@@ -30,7 +30,7 @@ int buf_alloc_in_map(struct stage_map *map, size_t size, struct stage_buffer_rec
 		     struct stage_buf **bufp);
 /* After the last release. */
 void buf_free(struct stage_buf *buf);
-void block_put(struct block *block);
+void block_unref(struct block *block);
 /* Gives a reference back to the server. Never waits. */
 void ref_release(struct stage_ctx *ctx, uint32_t ref);
 

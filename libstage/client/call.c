@@ -76,7 +76,7 @@ void call_set_text(struct call *call, const char *text)
 {
 	size_t len = strnlen(text, STAGE_MAX_MESSAGE);
 
-	memcpy(ring_draft_args(call->ring, len), text, len);
+	memcpy(ring_reserve_args(call->ring, len), text, len);
 }
 
 /* Only the server's end can stop this wait, since a request must not outlive its call. */

@@ -69,7 +69,7 @@ static int ctx_new(const char *endpoint, int io, uint32_t flags, struct stage_ct
 	return 0;
 }
 
-static int connect_patiently(struct stage_ctx *ctx, const struct stage_open_opts *opts)
+static int connect_with_retries(struct stage_ctx *ctx, const struct stage_open_opts *opts)
 {
 	bool wait = opts->flags & STAGE_OPEN_WAIT, local = ctx->endpoint.kind == ENDPOINT_LOCAL;
 
@@ -103,12 +103,12 @@ static int finish_opening(struct stage_ctx *ctx, int ret, struct stage_ctx **ctx
 	return 0;
 }
 
-int guest_open(struct stage_ctx *host, const struct peer *peer, struct stage_ctx **ctxp)
+int proxy_open(struct stage_ctx *host, const struct peer *peer, struct stage_ctx **ctxp)
 {
 	struct stage_ctx *ctx;
 
 	return ctx_new(NULL, host->io, STAGE_OPEN_NO_SPIN, &ctx) ?:
-		       finish_opening(ctx, transport_guest(ctx, host, peer), ctxp);
+		       finish_opening(ctx, transport_proxy(ctx, host, peer), ctxp);
 }
 
 int stage_open(const char *endpoint, const struct stage_open_opts *given, struct stage_ctx **ctxp)
@@ -124,11 +124,11 @@ int stage_open(const char *endpoint, const struct stage_open_opts *given, struct
 		return ret;
 	host = !endpoint || opts.flags & STAGE_OPEN_LISTEN;
 	ret = check_opts(&opts, &ctx->endpoint, host);
-	ret = ret ?: host ? net_host(ctx, &opts) : connect_patiently(ctx, &opts);
+	ret = ret ?: host ? embed_server(ctx, &opts) : connect_with_retries(ctx, &opts);
 	return finish_opening(ctx, ret, ctxp);
 }
 
-void ctx_put(struct stage_ctx *ctx)
+void ctx_unref(struct stage_ctx *ctx)
 {
 	if (add_fetch(&ctx->refs, -1))
 		return;
@@ -153,7 +153,7 @@ void stage_close(struct stage_ctx *ctx)
 	ctx->transport->close(ctx);
 	stage_thread_pool_free(ctx->threads);
 	ctx->threads = NULL;
-	ctx_put(ctx);
+	ctx_unref(ctx);
 }
 
 int ctx_lost(struct stage_ctx *ctx)

@@ -21,11 +21,11 @@ struct transport {
 	/* Optional: in its place when the caller is about to wait. */
 	void (*kick_to_wait)(struct stage_ring *ring);
 	/* Optional: called on each turn of a spin, and before any sleep and after the wait. */
-	void (*assist)(struct stage_ring *ring);
-	void (*leave)(struct stage_ring *ring, bool to_sleep);
-	/* Optional, around a sleep: as server_listen() and server_end_listening(). */
-	int (*listen)(struct stage_ring *ring);
-	void (*end_listening)(struct stage_ring *ring);
+	void (*poll_others)(struct stage_ring *ring);
+	void (*stop_polling)(struct stage_ring *ring, bool to_sleep);
+	/* Optional, around a sleep: as server_poll_asleep() and server_end_poll_asleep(). */
+	int (*poll_asleep)(struct stage_ring *ring);
+	void (*end_poll_asleep)(struct stage_ring *ring);
 	/* The server has asked to hear of the next release. */
 	void (*released)(struct stage_ctx *ctx);
 	/* Unless the server is in this process. The first returns a descriptor for fd_close(). */
@@ -75,15 +75,15 @@ struct peer;
 struct server_config;
 
 /* Each sets the transport and what it supplies. */
-int transport_host(struct stage_ctx *ctx, const struct server_config *config);
-int transport_guest(struct stage_ctx *ctx, struct stage_ctx *host, const struct peer *peer);
+int transport_embed(struct stage_ctx *ctx, const struct server_config *config);
+int transport_proxy(struct stage_ctx *ctx, struct stage_ctx *host, const struct peer *peer);
 int transport_connect(struct stage_ctx *ctx, const struct stage_open_opts *opts);
 
-void ctx_put(struct stage_ctx *ctx);
+void ctx_unref(struct stage_ctx *ctx);
 /* Records that the server is gone, and returns -ECONNRESET. */
 __cold int ctx_lost(struct stage_ctx *ctx);
 
-static inline bool ctx_hosts(const struct stage_ctx *ctx)
+static inline bool ctx_is_embedded(const struct stage_ctx *ctx)
 {
 	return ctx->conn;
 }

@@ -158,9 +158,10 @@ static int prep_open(struct stage_sqe *sqe, const struct opening *opening)
 	struct description *record;
 	int ret;
 
-	if (!claim_draft(sqe))
+	if (!claim_pending_sqe(sqe))
 		return prep_refuse(sqe);
-	record = ring_draft_args(draft_ring(sqe), description_size(opening->desc.nr_fields));
+	record =
+		ring_reserve_args(pending_sqe_ring(sqe), description_size(opening->desc.nr_fields));
 	if (!record)
 		return fail(-ENOBUFS,
 			    "the ring's argument area is full: submit what is queued first");
@@ -177,9 +178,9 @@ int stage_prep_map_open(struct stage_sqe *sqe, const char *name, const struct st
 	int ret = read_opening(&opening, name, desc, opts);
 
 	/* There is no second try here, so the server is not first asked if it knows the ordinal. */
-	if (!ret && sqe && draft_ring(sqe) && opening.ordinal_tag &&
-	    draft_ring(sqe)->ctx->transport->get_segment)
-		ret = name_card(&opening, draft_ring(sqe)->ctx);
+	if (!ret && sqe && pending_sqe_ring(sqe) && opening.ordinal_tag &&
+	    pending_sqe_ring(sqe)->ctx->transport->get_segment)
+		ret = name_card(&opening, pending_sqe_ring(sqe)->ctx);
 	return ret ?: prep_open(sqe, &opening);
 }
 

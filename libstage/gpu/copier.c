@@ -8,68 +8,68 @@
 /* Keeps each piece in the bounce buffer as aligned as a copy engine likes its source. */
 #define PIECE_ALIGN 256
 
-int gpu_lane_open(struct gpu_lane *lane, struct gpu_card *card)
+int gpu_copier_open(struct gpu_copier *copier, struct gpu_card *card)
 {
 	void *bounce = NULL;
 	int ret;
 
-	*lane = (struct gpu_lane){ card };
-	ret = gpu_stream_new(card, &lane->stream);
-	ret = ret ?: gpu_event_new(card, &lane->half_read[0]);
-	ret = ret ?: gpu_event_new(card, &lane->half_read[1]);
+	*copier = (struct gpu_copier){ card };
+	ret = gpu_stream_new(card, &copier->stream);
+	ret = ret ?: gpu_event_new(card, &copier->half_read[0]);
+	ret = ret ?: gpu_event_new(card, &copier->half_read[1]);
 	ret = ret ?: gpu_pinned_alloc(card, 2 * HALF_SIZE, &bounce);
-	lane->bounce = bounce;
+	copier->bounce = bounce;
 	if (ret)
-		gpu_lane_close(lane);
+		gpu_copier_close(copier);
 	return ret;
 }
 
-void gpu_lane_close(struct gpu_lane *lane)
+void gpu_copier_close(struct gpu_copier *copier)
 {
-	gpu_pinned_free(lane->card, lane->bounce);
-	gpu_event_free(lane->card, lane->half_read[0]);
-	gpu_event_free(lane->card, lane->half_read[1]);
-	gpu_stream_free(lane->card, lane->stream);
-	*lane = (struct gpu_lane){ NULL };
+	gpu_pinned_free(copier->card, copier->bounce);
+	gpu_event_free(copier->card, copier->half_read[0]);
+	gpu_event_free(copier->card, copier->half_read[1]);
+	gpu_stream_free(copier->card, copier->stream);
+	*copier = (struct gpu_copier){ NULL };
 }
 
-static int switch_halves(struct gpu_lane *lane)
+static int switch_halves(struct gpu_copier *copier)
 {
-	int ret = gpu_event_record(lane->card, lane->half_read[lane->half], lane->stream);
+	int ret = gpu_event_record(copier->card, copier->half_read[copier->half], copier->stream);
 
-	ret = ret ?: gpu_event_wait(lane->card, lane->half_read[!lane->half]);
+	ret = ret ?: gpu_event_wait(copier->card, copier->half_read[!copier->half]);
 	if (ret)
 		return ret;
-	lane->half = !lane->half;
-	lane->filled = 0;
+	copier->half = !copier->half;
+	copier->filled = 0;
 	return 0;
 }
 
 /* @size fits in a half. */
-static int bounce_up(struct gpu_lane *lane, uint64_t dst, const char *src, size_t size)
+static int bounce_up(struct gpu_copier *copier, uint64_t dst, const char *src, size_t size)
 {
-	int ret = size > HALF_SIZE - lane->filled ? switch_halves(lane) : 0;
-	char *piece = lane->bounce + lane->half * HALF_SIZE + lane->filled;
+	int ret = size > HALF_SIZE - copier->filled ? switch_halves(copier) : 0;
+	char *piece = copier->bounce + copier->half * HALF_SIZE + copier->filled;
 
 	if (ret)
 		return ret;
 	memcpy(piece, src, size);
-	lane->filled += align_up(size, PIECE_ALIGN);
-	return gpu_copy(lane->card, GPU_UPLOAD, dst, (uintptr_t)piece, size, lane->stream);
+	copier->filled += align_up(size, PIECE_ALIGN);
+	return gpu_copy(copier->card, GPU_UPLOAD, dst, (uintptr_t)piece, size, copier->stream);
 }
 
-static int bounce_down(struct gpu_lane *lane, char *dst, uint64_t src, size_t size)
+static int bounce_down(struct gpu_copier *copier, char *dst, uint64_t src, size_t size)
 {
-	int ret = gpu_copy(lane->card, GPU_DOWNLOAD, (uintptr_t)lane->bounce, src, size,
-			   lane->stream);
+	int ret = gpu_copy(copier->card, GPU_DOWNLOAD, (uintptr_t)copier->bounce, src, size,
+			   copier->stream);
 
-	ret = ret ?: gpu_stream_await(lane->card, lane->stream);
+	ret = ret ?: gpu_stream_await(copier->card, copier->stream);
 	if (!ret)
-		memcpy(dst, lane->bounce, size);
+		memcpy(dst, copier->bounce, size);
 	return ret;
 }
 
-static int copy(struct gpu_lane *lane, struct gpu_pins *pins, enum gpu_direction direction,
+static int copy(struct gpu_copier *copier, struct gpu_pins *pins, enum gpu_direction direction,
 		uint64_t dst, uint64_t src, size_t size)
 {
 	bool up = direction == GPU_UPLOAD;
@@ -77,29 +77,29 @@ static int copy(struct gpu_lane *lane, struct gpu_pins *pins, enum gpu_direction
 
 	for (size_t step; size && !ret; dst += step, src += step, size -= step) {
 		char *host = (char *)(uintptr_t)(up ? src : dst);
-		size_t pinned = pins ? gpu_pins_cover(pins, lane->card, host, size) : 0;
+		size_t pinned = pins ? gpu_pins_cover(pins, copier->card, host, size) : 0;
 
 		step = pinned ?: min_u64(size, HALF_SIZE);
 		if (pinned)
-			ret = gpu_copy(lane->card, direction, dst, src, step, lane->stream);
+			ret = gpu_copy(copier->card, direction, dst, src, step, copier->stream);
 		else if (up)
-			ret = bounce_up(lane, dst, host, step);
+			ret = bounce_up(copier, dst, host, step);
 		else
-			ret = bounce_down(lane, host, src, step);
+			ret = bounce_down(copier, host, src, step);
 	}
 	return ret;
 }
 
-int gpu_lane_upload(struct gpu_lane *lane, struct gpu_pins *pins, uint64_t dst, const char *src,
-		    size_t size)
+int gpu_copier_upload(struct gpu_copier *copier, struct gpu_pins *pins, uint64_t dst,
+		      const char *src, size_t size)
 {
-	return copy(lane, pins, GPU_UPLOAD, dst, (uintptr_t)src, size);
+	return copy(copier, pins, GPU_UPLOAD, dst, (uintptr_t)src, size);
 }
 
-int gpu_lane_download(struct gpu_lane *lane, struct gpu_pins *pins, char *dst, uint64_t src,
-		      size_t size)
+int gpu_copier_download(struct gpu_copier *copier, struct gpu_pins *pins, char *dst, uint64_t src,
+			size_t size)
 {
-	return copy(lane, pins, GPU_DOWNLOAD, (uintptr_t)dst, src, size);
+	return copy(copier, pins, GPU_DOWNLOAD, (uintptr_t)dst, src, size);
 }
 
 int gpu_mark(struct gpu_card *card, struct CUstream_st *stream, struct CUevent_st **markp)

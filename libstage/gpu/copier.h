@@ -9,8 +9,8 @@
 
 #include "gpu/pins.h"
 
-/* All zeros is a closed lane. */
-struct gpu_lane {
+/* All zeros is a closed copier. */
+struct gpu_copier {
 	struct gpu_card *card;
 	struct CUstream_st *stream;
 	char *bounce;
@@ -19,17 +19,17 @@ struct gpu_lane {
 	size_t filled;
 };
 
-int gpu_lane_open(struct gpu_lane *lane, struct gpu_card *card);
-void gpu_lane_close(struct gpu_lane *lane);
+int gpu_copier_open(struct gpu_copier *copier, struct gpu_card *card);
+void gpu_copier_close(struct gpu_copier *copier);
 
 /*
  * Both queue a copy, and without @pins bounce all of it. Even if they fail, the card may use the
  * memory until a later mark has been awaited.
  */
-int gpu_lane_upload(struct gpu_lane *lane, struct gpu_pins *pins, uint64_t dst, const char *src,
-		    size_t size);
-int gpu_lane_download(struct gpu_lane *lane, struct gpu_pins *pins, char *dst, uint64_t src,
-		      size_t size);
+int gpu_copier_upload(struct gpu_copier *copier, struct gpu_pins *pins, uint64_t dst,
+		      const char *src, size_t size);
+int gpu_copier_download(struct gpu_copier *copier, struct gpu_pins *pins, char *dst, uint64_t src,
+			size_t size);
 
 /*
  * A mark follows all that is queued on @stream, and any thread may await it, once. Once either

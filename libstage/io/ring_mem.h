@@ -78,7 +78,7 @@ static inline uint32_t arg_fifo_find(const struct arg_fifo *fifo, uint32_t len)
 }
 
 /* Then look at the reader's index, or a large area would be walked from end to end. */
-static inline bool arg_fifo_has_strayed(const struct arg_fifo *fifo)
+static inline bool arg_fifo_should_rewind(const struct arg_fifo *fifo)
 {
 	return fifo->tail > (256 << 10);
 }

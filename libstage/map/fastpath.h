@@ -11,12 +11,12 @@
 
 #include "map/steps.h"
 
-static inline bool map_is_calm(const struct map *map)
+static inline bool map_allows_fastpath(const struct map *map)
 {
 	return !map->failure && !map_finished(map) && !map->counts.parked_puts;
 }
 
-static inline bool calm_has_room(const struct map *map, uint64_t bytes)
+static inline bool fastpath_has_room(const struct map *map, uint64_t bytes)
 {
 	/* A bound of 0, which is none, wraps around to the largest. */
 	return map->counts.slots <= map->config.capacity - 1 &&
@@ -24,20 +24,20 @@ static inline bool calm_has_room(const struct map *map, uint64_t bytes)
 }
 
 /* The key of an automatic put, unless it turns out to be live. */
-static inline int64_t calm_auto_key(const struct map *map)
+static inline int64_t fastpath_auto_key(const struct map *map)
 {
 	return map->auto_skip;
 }
 
 /* Whether a put of the key that map_find() gave @entry for would simply be stored. */
-static inline bool calm_nobody_waits(const struct map *map, const struct map_entry *entry)
+static inline bool fastpath_nobody_waits(const struct map *map, const struct map_entry *entry)
 {
 	return !entry && !map->counts.parked_any_reads;
 }
 
 /* The parked pop that would take all of such a put, unless the engine is needed to tell. */
-static inline struct map_request *calm_waiting_pop(const struct map *map,
-						   const struct map_entry *entry)
+static inline struct map_request *fastpath_waiting_pop(const struct map *map,
+						       const struct map_entry *entry)
 {
 	struct map_request *read;
 
@@ -55,7 +55,7 @@ static inline struct map_request *calm_waiting_pop(const struct map *map,
 	return read->op == MAP_POP && read->fields == map->all_fields ? read : NULL;
 }
 
-static inline void calm_count_put(struct map *map, int64_t key, bool automatic, uint64_t bytes)
+static inline void fastpath_count_put(struct map *map, int64_t key, bool automatic, uint64_t bytes)
 {
 	if (automatic)
 		auto_key_given(map, key);
@@ -64,29 +64,29 @@ static inline void calm_count_put(struct map *map, int64_t key, bool automatic, 
 	map->counts.done[MAP_PUT]++;
 }
 
-static inline void calm_count_pop(struct map *map, uint64_t bytes)
+static inline void fastpath_count_pop(struct map *map, uint64_t bytes)
 {
 	map->counts.slots--;
 	map->counts.bytes -= bytes;
 	map->counts.done[MAP_POP]++;
 }
 
-/* A put has gone straight to @read, which calm_waiting_pop() found. */
-static __hot_inline void calm_handed_over(struct map *map, struct map_request *read, int64_t key,
-					  bool automatic, uint64_t bytes)
+/* A put has gone straight to @read, which fastpath_waiting_pop() found. */
+static __hot_inline void fastpath_handed_over(struct map *map, struct map_request *read,
+					      int64_t key, bool automatic, uint64_t bytes)
 {
-	calm_count_put(map, key, automatic, bytes);
-	calm_count_pop(map, bytes);
+	fastpath_count_put(map, key, automatic, bytes);
+	fastpath_count_pop(map, bytes);
 	read_unpark(map, read);
 	if (read->entry && list_empty(&read->entry->readers))
 		entry_free(map, read->entry);
 }
 
 /* @entry is from entry_new(), and the caller has set its values. */
-static inline void calm_stored(struct map *map, struct map_entry *entry, bool automatic,
-			       uint64_t bytes)
+static inline void fastpath_stored(struct map *map, struct map_entry *entry, bool automatic,
+				   uint64_t bytes)
 {
-	calm_count_put(map, entry_key(entry), automatic, bytes);
+	fastpath_count_put(map, entry_key(entry), automatic, bytes);
 	entry->fields = map->all_fields;
 	entry->bytes = bytes;
 	entry->state = ENTRY_READY;
@@ -94,22 +94,22 @@ static inline void calm_stored(struct map *map, struct map_entry *entry, bool au
 }
 
 /* The entry that a whole popitem would take. */
-static inline struct map_entry *calm_first_whole(const struct map *map)
+static inline struct map_entry *fastpath_first_whole(const struct map *map)
 {
 	struct rank_node *first = rank_queue_first(&map->ready.whole.queue);
 
 	return first ? container_of(first, struct map_entry, by_rank) : NULL;
 }
 
-static inline bool calm_is_whole(const struct map *map, const struct map_entry *entry)
+static inline bool fastpath_is_whole(const struct map *map, const struct map_entry *entry)
 {
 	return entry->state == ENTRY_READY && entry->fields == map->all_fields;
 }
 
 /* The caller has taken the values of an entry that was whole. */
-static inline void calm_popped(struct map *map, struct map_entry *entry)
+static inline void fastpath_popped(struct map *map, struct map_entry *entry)
 {
-	calm_count_pop(map, entry->bytes);
+	fastpath_count_pop(map, entry->bytes);
 	rank_queue_del(&map->ready.whole.queue, &entry->by_rank);
 	map->ready.whole.users--;
 	key_left(map, entry_key(entry));
@@ -117,7 +117,7 @@ static inline void calm_popped(struct map *map, struct map_entry *entry)
 }
 
 /* Parks a whole pop that found no entry. False without memory. */
-static __hot_inline bool calm_park(struct map *map, struct map_request *read)
+static __hot_inline bool fastpath_park(struct map *map, struct map_request *read)
 {
 	struct map_entry *entry;
 

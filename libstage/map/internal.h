@@ -44,13 +44,13 @@ int lease_grant(struct map *map, struct map_entry *entry, struct map_request *re
 void leases_void(struct map *map);
 
 /* map.c. Settling a key may free its entry. */
-void settle_key(struct map *map, struct map_entry *entry);
-void settle_parked(struct map *map);
+void run_parked_for_key(struct map *map, struct map_entry *entry);
+void run_parked_slowly(struct map *map);
 
-static inline void settle_map(struct map *map)
+static inline void run_parked(struct map *map)
 {
 	if (map->counts.parked_puts || unlikely(map_finished(map)))
-		settle_parked(map);
+		run_parked_slowly(map);
 }
 
 static inline void request_complete(struct map *map, struct map_request *req, int res)

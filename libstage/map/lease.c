@@ -53,7 +53,7 @@ static struct map_entry *end_lease(struct map *map, struct map_lease *lease)
 	return entry;
 }
 
-static void offer_again(struct map *map, struct map_entry *entry)
+static void requeue_key(struct map *map, struct map_entry *entry)
 {
 	entry_set_state(map, entry, ENTRY_READY);
 	rank_queue_add(&entry->group->queue, &entry->by_rank, entry->by_rank.rank);
@@ -72,12 +72,12 @@ void map_ack(struct map_lease *lease)
 		lease->rest = entry->group;
 		entry->group = rest;
 		entry->deliveries = 0;
-		offer_again(map, end_lease(map, lease));
+		requeue_key(map, end_lease(map, lease));
 	} else {
 		entry_empty(map, end_lease(map, lease));
 	}
-	settle_key(map, entry);
-	settle_map(map);
+	run_parked_for_key(map, entry);
+	run_parked(map);
 }
 
 void map_nack(struct map_lease *lease)
@@ -86,9 +86,9 @@ void map_nack(struct map_lease *lease)
 	struct map_entry *entry = end_lease(map, lease);
 
 	map->counts.nacks++;
-	offer_again(map, entry);
-	settle_key(map, entry);
-	settle_map(map);
+	requeue_key(map, entry);
+	run_parked_for_key(map, entry);
+	run_parked(map);
 }
 
 static void void_lease(struct hash_node *node, void *map)

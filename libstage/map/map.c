@@ -25,7 +25,7 @@ void map_destroy(struct map *map)
 	mask_queue_destroy(&map->any_reads);
 }
 
-void settle_key(struct map *map, struct map_entry *entry)
+void run_parked_for_key(struct map *map, struct map_entry *entry)
 {
 	while (map->counts.parked_reads) {
 		reads_serve(map, entry);
@@ -43,7 +43,7 @@ void settle_key(struct map *map, struct map_entry *entry)
 	entry_free_if_unused(map, entry);
 }
 
-void settle_parked(struct map *map)
+void run_parked_slowly(struct map *map)
 {
 	struct map_request *put;
 
@@ -51,7 +51,7 @@ void settle_parked(struct map *map)
 		struct map_entry *entry = put_force(map, put);
 
 		if (entry)
-			settle_key(map, entry);
+			run_parked_for_key(map, entry);
 	}
 	if (unlikely(map_finished(map)))
 		reads_end_any(map);
@@ -74,7 +74,7 @@ void map_cancel(struct map *map, struct map_request *req, int res)
 {
 	fail_parked(map, req, res);
 	/* Other puts may have been queued behind it. */
-	settle_map(map);
+	run_parked(map);
 }
 
 void map_copy_done(struct map *map, struct map_copy *copy, bool ok)
@@ -89,8 +89,8 @@ void map_copy_done(struct map *map, struct map_copy *copy, bool ok)
 	if (!ok)
 		entry_drop_fields(map, entry, copy->fields);
 	entry_update(map, entry);
-	settle_key(map, entry);
-	settle_map(map);
+	run_parked_for_key(map, entry);
+	run_parked(map);
 }
 
 static void drop_key(struct hash_node *node, void *map)
@@ -113,19 +113,19 @@ static void drop_keys(struct map *map)
 }
 
 /* For changes that touch every key at once. Settling one key can end several of its readers. */
-static void settle_readers(struct map *map)
+static void run_parked_reads(struct map *map)
 {
 	struct map_request *read;
-	struct list unsettled;
+	struct list unvisited;
 
-	list_init(&unsettled);
-	list_add_tail(&map->reads, &unsettled);
+	list_init(&unvisited);
+	list_add_tail(&map->reads, &unvisited);
 	list_del(&map->reads);
-	while ((read = list_first(&unsettled, struct map_request, by_age))) {
+	while ((read = list_first(&unvisited, struct map_request, by_age))) {
 		list_del(&read->by_age);
 		list_add_tail(&map->reads, &read->by_age);
 		if (read->entry)
-			settle_key(map, read->entry);
+			run_parked_for_key(map, read->entry);
 	}
 }
 
@@ -134,11 +134,11 @@ void map_clear(struct map *map)
 	bool hid_keys = map->leases.count || map->counts.arriving;
 
 	drop_keys(map);
-	settle_map(map);
+	run_parked(map);
 	/* Readers of those keys now create demand or, on a finished map, wait in vain. */
 	if (hid_keys) {
-		settle_readers(map);
-		settle_map(map);
+		run_parked_reads(map);
+		run_parked(map);
 	}
 }
 
@@ -146,8 +146,8 @@ void map_finish(struct map *map)
 {
 	if (map_finished(map) || ++map->finished_writers < map->config.writers)
 		return;
-	settle_map(map);
-	settle_readers(map);
+	run_parked(map);
+	run_parked_reads(map);
 }
 
 static void fail_all(struct map *map, int res)

@@ -280,8 +280,8 @@ static int try_put(struct map *map, struct map_request *put)
 		return 0;
 	}
 	admit(map, put, entry, map->counts.parked_puts);
-	settle_key(map, entry);
-	settle_map(map);
+	run_parked_for_key(map, entry);
+	run_parked(map);
 	return 0;
 }
 

@@ -143,11 +143,11 @@ static int wait_for_key(struct map *map, struct map_request *read, struct map_en
 		return ret;
 	entry = put ? put_force(map, put) : read->entry;
 	if (entry)
-		settle_key(map, entry);
+		run_parked_for_key(map, entry);
 	/* Only a lack of memory can have let it down. */
 	if (put && read->parked)
 		map_cancel(map, read, -EAGAIN);
-	settle_map(map);
+	run_parked(map);
 	return 0;
 }
 
@@ -159,8 +159,8 @@ void map_read(struct map *map, struct map_request *req)
 	req->parked = false;
 	if (likely(!ret) && entry && entry->state == ENTRY_READY) {
 		request_complete(map, req, serve(map, entry, req));
-		settle_key(map, entry);
-		settle_map(map);
+		run_parked_for_key(map, entry);
+		run_parked(map);
 		return;
 	}
 	ret = ret ?: wait_for_key(map, req, entry);

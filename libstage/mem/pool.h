@@ -68,12 +68,12 @@ uint64_t pool_rounded_size(const struct pool *pool, uint64_t size);
 int pool_alloc(struct pool *pool, uint64_t size, struct buffer **bufferp);
 void buffer_free(struct buffer *buffer);
 
-static inline void buffer_get(struct buffer *buffer)
+static inline void buffer_ref(struct buffer *buffer)
 {
 	buffer->refs++;
 }
 
-static inline void buffer_put(struct buffer *buffer)
+static inline void buffer_unref(struct buffer *buffer)
 {
 	if (!--buffer->refs)
 		buffer_free(buffer);

@@ -152,8 +152,8 @@ static int translate_ordinal(struct server *server, const struct conn *conn,
 
 	if (tag && spec->by == STAGE_DEVICE_BY_UUID)
 		remember_ordinal(gpus, tag, spec->uuid);
-	if (!tag || spec->by != STAGE_DEVICE_BY_ORDINAL || conn_is_host(conn) || !gpus->nr_cards ||
-	    tag == gpu_ordinal_tag(gpus->numbering, spec->cuda_ordinal))
+	if (!tag || spec->by != STAGE_DEVICE_BY_ORDINAL || conn_is_embedded(conn) ||
+	    !gpus->nr_cards || tag == gpu_ordinal_tag(gpus->numbering, spec->cuda_ordinal))
 		return 0;
 	uuid = recall_ordinal(gpus, tag);
 	if (!uuid)

@@ -42,7 +42,7 @@ void handle_close(struct handle *handle)
 	id_table_del(&handle->conn->handles, handle->id & low_bits(HANDLE_INDEX_BITS));
 	list_del(&handle->link);
 	handle->named->nr_handles--;
-	named_map_put(handle->named);
+	named_map_unref(handle->named);
 	free(handle);
 }
 

@@ -51,7 +51,7 @@ int maps_create(struct server *server, struct description *desc, struct gpu *gpu
 	return 0;
 }
 
-void named_map_put(struct named_map *named)
+void named_map_unref(struct named_map *named)
 {
 	if (--named->refs)
 		return;
@@ -69,7 +69,7 @@ void maps_remove(struct named_map *named)
 	hash_del(&named->server->maps_by_name, &named->by_name);
 	id_table_del(&named->server->maps, named->id);
 	named->id = 0;
-	named_map_put(named);
+	named_map_unref(named);
 }
 
 int maps_remove_all(struct server *server, const char *prefix)

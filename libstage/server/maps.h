@@ -53,7 +53,7 @@ int maps_create(struct server *server, struct description *desc, struct gpu *gpu
 void maps_remove(struct named_map *named);
 /* Removes those whose names start with @prefix, and returns how many. */
 int maps_remove_all(struct server *server, const char *prefix);
-void named_map_put(struct named_map *named);
+void named_map_unref(struct named_map *named);
 
 /* handle.c */
 int handle_open(struct conn *conn, struct named_map *named, bool watched, struct handle **handlep);
@@ -72,7 +72,7 @@ static inline struct handle *handle_find(const struct conn *conn, uint32_t id)
 	return handle && handle->id == id ? handle : NULL;
 }
 
-static inline bool handle_has_news_of_death(const struct handle *handle)
+static inline bool handle_has_unreported_deaths(const struct handle *handle)
 {
 	return handle->deaths_reported != handle->named->nr_deaths;
 }

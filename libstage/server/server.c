@@ -34,15 +34,16 @@ static struct server *server_new(const struct server_config *config)
 	timers_init(&server->deadlines, server->started);
 	server->spin.disabled = config->opts->flags & STAGE_OPEN_NO_SPIN;
 	server->wakeup.fd = -1;
-	server->host_bell[0] = -1;
-	server->host_bell[1] = -1;
+	server->poller_bell[0] = -1;
+	server->poller_bell[1] = -1;
 	server->listener.sock = -1;
 	server->arrivals.fd = -1;
 	server->spare_fd = -1;
 	return server;
 }
 
-int server_add_guest(struct server *server, const struct peer *peer, struct host_memory *memory)
+int server_connect_embedded(struct server *server, const struct peer *peer,
+			    struct embedded_memory *memory)
 {
 	struct conn *conn;
 	int ret = conn_new(server, -1, peer, &conn);
@@ -55,7 +56,7 @@ int server_add_guest(struct server *server, const struct peer *peer, struct host
 		return ret;
 	}
 	fd_close(ret);
-	*memory = (struct host_memory){ server->pool.shm.base, conn->mem, conn };
+	*memory = (struct embedded_memory){ server->pool.shm.base, conn->mem, conn };
 	return 0;
 }
 
@@ -66,11 +67,12 @@ void server_count_refusal(struct server *server, bool admitted)
 	server_unlock(server);
 }
 
-static int connect_host(struct server *server, struct host_memory *memory)
+static int connect_owner(struct server *server, struct embedded_memory *memory)
 {
-	int ret = server_add_guest(server, &(struct peer){ getpid(), geteuid(), -1 }, memory);
+	int ret =
+		server_connect_embedded(server, &(struct peer){ getpid(), geteuid(), -1 }, memory);
 
-	server->host = ret ? NULL : memory->conn;
+	server->owner = ret ? NULL : memory->conn;
 	return ret;
 }
 
@@ -144,7 +146,7 @@ static void server_stop(struct server *server)
 
 	/* From here on nothing allocates or discards, so what they hold keeps its bytes. */
 	list_for_each_safe(conn, next, &server->conns, link)
-		if (!conn_is_host(conn))
+		if (!conn_is_embedded(conn))
 			conn_free(conn);
 	loop_free(server->loop);
 	server->loop = NULL;
@@ -152,12 +154,12 @@ static void server_stop(struct server *server)
 
 static void server_free(struct server *server)
 {
-	if (server->host)
-		conn_free(server->host);
+	if (server->owner)
+		conn_free(server->owner);
 	/* Only now, since a release in another thread may still be about to write to it. */
 	fd_close(server->wakeup.fd);
-	fd_close(server->host_bell[0]);
-	fd_close(server->host_bell[1]);
+	fd_close(server->poller_bell[0]);
+	fd_close(server->poller_bell[1]);
 	devices_destroy(server);
 	pool_destroy(&server->pool);
 	id_table_destroy(&server->rings);
@@ -169,7 +171,7 @@ static void server_free(struct server *server)
 	free(server);
 }
 
-int server_start(const struct server_config *config, struct host_memory *memory)
+int server_start(const struct server_config *config, struct embedded_memory *memory)
 {
 	struct server *server;
 	int ret;
@@ -180,8 +182,8 @@ int server_start(const struct server_config *config, struct host_memory *memory)
 	ret = open_pool(server, config->opts->pool_limit);
 	ret = ret ?: devices_init(server, config);
 	ret = ret ?: loop_new(config->io, &server->loop);
-	ret = ret ?: doorbell_pair(server->host_bell);
-	ret = ret ?: connect_host(server, memory);
+	ret = ret ?: doorbell_pair(server->poller_bell);
+	ret = ret ?: connect_owner(server, memory);
 	ret = ret ?: accept_start(server, config->opts->mode ?: 0600);
 	ret = ret ?: thread_start(server);
 	if (ret) {
@@ -196,7 +198,7 @@ void server_hang_up(struct conn *conn, bool orderly)
 {
 	struct server *server = conn->server;
 
-	if (conn == server->host) {
+	if (conn == server->owner) {
 		server_stop(server);
 		return;
 	}
@@ -207,7 +209,7 @@ void server_hang_up(struct conn *conn, bool orderly)
 
 void server_free_conn(struct conn *conn)
 {
-	if (conn == conn->server->host)
+	if (conn == conn->server->owner)
 		server_free(conn->server);
 	else
 		conn_free(conn);

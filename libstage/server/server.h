@@ -35,13 +35,13 @@ struct server_config {
 };
 
 /* The memory that the host shares with its server. It lasts until server_free_conn(). */
-struct host_memory {
+struct embedded_memory {
 	char *pool;
 	struct ctx_mem *ctx;
 	struct conn *conn;
 };
 
-int server_start(const struct server_config *config, struct host_memory *memory);
+int server_start(const struct server_config *config, struct embedded_memory *memory);
 /*
  * Ends a connection: unless @orderly, its watched writers have died. The host's own, once it has
  * closed its rings, takes the whole server with it. For a guest's, only the first call counts.
@@ -82,17 +82,17 @@ struct stage_tuple *server_pop_now(struct conn *conn, uint32_t handle, const int
 				   tuple_maker *make);
 
 /*
- * While a thread spins for a completion on @ring, it calls server_assist() to serve the other
- * processes, and server_leave() when it stops.
+ * While a thread spins for a completion on @ring, it calls server_poll_others() to serve the other
+ * processes, and server_stop_polling() when it stops.
  */
-void server_assist(struct server_ring *ring);
-void server_leave(struct server_ring *ring, bool to_sleep);
+void server_poll_others(struct server_ring *ring);
+void server_stop_polling(struct server_ring *ring, bool to_sleep);
 /*
  * Before a sleep. Returns -1, or a doorbell that the sleep must watch too. Then the thread calls
- * server_end_listening() as soon as it wakes, for whatever reason.
+ * server_end_poll_asleep() as soon as it wakes, for whatever reason.
  */
-int server_listen(struct server_ring *ring);
-void server_end_listening(struct server_ring *ring);
+int server_poll_asleep(struct server_ring *ring);
+void server_end_poll_asleep(struct server_ring *ring);
 
 /* The host's STAGE_MSG_WAKE. */
 void server_wake_for_release(struct conn *conn);
@@ -102,7 +102,8 @@ struct server *server_of(const struct conn *conn);
  * A guest calls in as the host does, but has a connection of its own, on behalf of a process
  * elsewhere. All are freed before the host hangs up.
  */
-int server_add_guest(struct server *server, const struct peer *peer, struct host_memory *memory);
+int server_connect_embedded(struct server *server, const struct peer *peer,
+			    struct embedded_memory *memory);
 /* Counts a client that a gateway turned away or, if it had been @admitted, cut off. */
 void server_count_refusal(struct server *server, bool admitted);
 

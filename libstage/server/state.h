@@ -28,13 +28,13 @@ struct gpu_info;
 struct polling {
 	struct list rings;     /* that have had work lately; the others are always armed */
 	unsigned int nr_rings; /* also read without the lock, as are the next two */
-	struct server_ring *assistant;
-	struct server_ring *listener; /* whose thread sleeps on the host's bell */
-	bool host_awake;
+	struct server_ring *spinning_poller;
+	struct server_ring *sleeping_poller; /* whose thread sleeps on the host's bell */
+	bool embedded_awake;
 	bool standing_by;
-	bool wanted;	/* the server's thread must look */
-	bool woke_host; /* since that thread last looked */
-	uint64_t visits, visits_since;
+	bool wanted;	    /* the server's thread must look */
+	bool woke_embedded; /* since that thread last looked */
+	uint64_t calls, calls_since;
 };
 
 struct server {
@@ -43,11 +43,11 @@ struct server {
 	uint64_t now;		 /* read at most once for each hold of the lock; 0 until then */
 	struct list unpublished; /* rings */
 
-	_Alignas(64) uint32_t host_calls; /* read without the lock, by those who wait for it */
+	_Alignas(64) uint32_t embedded_calls; /* read without the lock, by those who wait for it */
 	/* See offer.c. Also read without the lock. */
 	_Alignas(64) struct server_ring *offered;
-	pthread_t resident;
-	uint64_t resident_seen;
+	pthread_t last_runner;
+	uint64_t last_runner_seen;
 	_Alignas(64) struct polling polling;
 	_Alignas(64) struct recycler records;
 	struct map_env env;
@@ -59,7 +59,7 @@ struct server {
 	unsigned int nr_conns;
 	uint64_t last_conn_serial;
 	struct list adopted; /* sockets for the server's thread to take in */
-	struct conn *host;
+	struct conn *owner;
 	struct id_table rings, maps;
 	struct hash maps_by_name;
 	struct hash open_waiters; /* by the name's hash */
@@ -81,7 +81,7 @@ struct server {
 	bool has_thread;
 	struct loop *loop;
 	struct watch wakeup;
-	int host_bell[2]; /* the listener's end, and the one that all clients share */
+	int poller_bell[2]; /* the listener's end, and the one that all clients share */
 	struct spin spin;
 	uint64_t next_tick, ticks;
 	struct listener listener;
@@ -126,7 +126,7 @@ void accept_adopted(struct server *server);
 void accept_stop(struct server *server);
 
 /* offer.c */
-void offer_note_resident(struct server_ring *ring);
+void offer_note_runner(struct server_ring *ring);
 void offer_take(struct server *server);
 
 /* poll.c. Only poll_on_thread() is called without the lock. It returns a deadline to wait for. */
@@ -136,6 +136,6 @@ void poll_forget_ring(struct server_ring *ring);
 void poll_tick(struct server *server);
 uint64_t poll_on_thread(struct server *server);
 /* Gives up the lock after a request of the host's. */
-void server_end_visit(struct server *server);
+void server_end_call(struct server *server);
 
 #endif

@@ -100,7 +100,7 @@ int value_read(struct handle *handle, unsigned int field, const char *args, uint
 		return field_blame(named->desc, field, ret);
 	}
 	if (value->buffer)
-		buffer_get(value->buffer);
+		buffer_ref(value->buffer);
 
 	/* Each value pays its share of its key's entry, so that readers need never pay. */
 	ret = memory_charge(server, value_size(size) + named->entry_share);

@@ -48,7 +48,7 @@ static inline struct value *value_new(struct server *server, uint32_t record_siz
 static inline void value_free(struct server *server, struct value *value)
 {
 	if (value->buffer)
-		buffer_put(value->buffer);
+		buffer_unref(value->buffer);
 	pool_uncharge(&server->pool, value->charge);
 	recycler_free(&server->records, value, value_size(value->record_size));
 }
@@ -64,7 +64,7 @@ static inline uint8_t value_write(const struct value *value, void *dst, struct c
 		record->flags = STAGE_TENSOR_SHARED;
 	if (!buffer)
 		return 0;
-	buffer_get(buffer);
+	buffer_ref(buffer);
 	record->ref = ref_grant(conn, buffer);
 	return STAGE_CQE_REFS;
 }

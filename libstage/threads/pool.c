@@ -184,7 +184,7 @@ static void start_workers(struct stage_thread_pool *pool)
 	pthread_sigmask(SIG_SETMASK, &saved, NULL);
 }
 
-static void offer_job(struct stage_thread_pool *pool, struct job *job)
+static void queue_job(struct stage_thread_pool *pool, struct job *job)
 {
 	pthread_mutex_lock(&pool->lock);
 	if (pool->nr_workers < pool->size - 1)
@@ -210,7 +210,7 @@ static void share_job(struct stage_thread_pool *pool, struct job *job)
 
 	/* The job is on this stack, which must not unwind while workers use it. */
 	pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &cancel_state);
-	offer_job(pool, job);
+	queue_job(pool, job);
 	run_pieces(job);
 	finish_job(pool, job);
 	pthread_setcancelstate(cancel_state, NULL);

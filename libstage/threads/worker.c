@@ -6,7 +6,7 @@
 
 #include "core/error.h"
 
-struct gpu_worker {
+struct worker {
 	pthread_mutex_t lock;
 	pthread_cond_t changed;
 	struct list tasks;
@@ -16,19 +16,19 @@ struct gpu_worker {
 	pthread_t thread;
 };
 
-static void worker_free(struct gpu_worker *worker)
+static void worker_free(struct worker *worker)
 {
 	pthread_cond_destroy(&worker->changed);
 	pthread_mutex_destroy(&worker->lock);
 	free(worker);
 }
 
-static struct gpu_task *next_task(struct gpu_worker *worker)
+static struct task *next_task(struct worker *worker)
 {
-	struct gpu_task *task;
+	struct task *task;
 
 	pthread_mutex_lock(&worker->lock);
-	while (!(task = list_first(&worker->tasks, struct gpu_task, link)) && !worker->stopping)
+	while (!(task = list_first(&worker->tasks, struct task, link)) && !worker->stopping)
 		pthread_cond_wait(&worker->changed, &worker->lock);
 	if (task)
 		list_del(&task->link);
@@ -38,8 +38,8 @@ static struct gpu_task *next_task(struct gpu_worker *worker)
 
 static void *work(void *arg)
 {
-	struct gpu_worker *worker = arg;
-	struct gpu_task *task;
+	struct worker *worker = arg;
+	struct task *task;
 
 	pthread_setname_np(pthread_self(), worker->name);
 	while ((task = next_task(worker)))
@@ -49,9 +49,9 @@ static void *work(void *arg)
 	return NULL;
 }
 
-int gpu_worker_start(struct gpu_worker **workerp, const char *name)
+int worker_start(struct worker **workerp, const char *name)
 {
-	struct gpu_worker *worker;
+	struct worker *worker;
 	sigset_t all, saved;
 	int err;
 
@@ -78,7 +78,7 @@ int gpu_worker_start(struct gpu_worker **workerp, const char *name)
 	return 0;
 }
 
-void gpu_worker_stop(struct gpu_worker *worker)
+void worker_stop(struct worker *worker)
 {
 	if (!worker)
 		return;
@@ -96,8 +96,7 @@ void gpu_worker_stop(struct gpu_worker *worker)
 	worker_free(worker);
 }
 
-void gpu_worker_add(struct gpu_worker *worker, struct gpu_task *task,
-		    void (*run)(struct gpu_task *task))
+void worker_add(struct worker *worker, struct task *task, void (*run)(struct task *task))
 {
 	task->run = run;
 	pthread_mutex_lock(&worker->lock);

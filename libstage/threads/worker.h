@@ -4,18 +4,17 @@
 
 #include "core/containers/list.h"
 
-struct gpu_task {
+struct task {
 	struct list link;
-	void (*run)(struct gpu_task *task);
+	void (*run)(struct task *task);
 };
 
-struct gpu_worker;
+struct worker;
 
 /* Does nothing if *@workerp is set already. 0 or -ENOMEM. */
-int gpu_worker_start(struct gpu_worker **workerp, const char *name);
+int worker_start(struct worker **workerp, const char *name);
 /* Runs what is queued, and frees the worker. Takes NULL. Its last task may make this call. */
-void gpu_worker_stop(struct gpu_worker *worker);
-void gpu_worker_add(struct gpu_worker *worker, struct gpu_task *task,
-		    void (*run)(struct gpu_task *task));
+void worker_stop(struct worker *worker);
+void worker_add(struct worker *worker, struct task *task, void (*run)(struct task *task));
 
 #endif

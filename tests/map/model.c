@@ -284,7 +284,7 @@ static struct op *demanded_put(struct model *m, int64_t key)
 	return NULL;
 }
 
-static void settle_key(struct model *m, int64_t key)
+static void run_parked_for_key(struct model *m, int64_t key)
 {
 	for (;;) {
 		struct op *put;
@@ -327,7 +327,7 @@ static void admit_parked(struct model *m)
 		int64_t key = key_of(m, put);
 
 		admit(m, put);
-		settle_key(m, key);
+		run_parked_for_key(m, key);
 	}
 }
 
@@ -335,7 +335,7 @@ static void settle(struct model *m)
 {
 	admit_parked(m);
 	for (struct op *read; (read = reader_with_demand(m));)
-		settle_key(m, read->key);
+		run_parked_for_key(m, read->key);
 	admit_parked(m);
 	if (model_finished(m))
 		end_hopeless_reads(m);
@@ -359,7 +359,7 @@ static void start_put(struct model *m, const struct op *op)
 		int64_t key = key_of(m, put);
 
 		admit(m, put);
-		settle_key(m, key);
+		run_parked_for_key(m, key);
 		settle(m);
 	} else if (op->nowait) {
 		unpark(m, put, -EAGAIN);
@@ -381,7 +381,7 @@ static bool puts_can_complete(struct model *m, int64_t key)
 		if (op->verb == DO_PUT)
 			park(&trial, op);
 	park(&trial, &(struct op){ DO_GET, .id = UINT32_MAX, .key = key });
-	settle_key(&trial, key);
+	run_parked_for_key(&trial, key);
 	settle(&trial);
 	return !find_parked(&trial, UINT32_MAX);
 }
@@ -424,7 +424,7 @@ static void start_read(struct model *m, const struct op *op)
 		key = key_of(m, oldest_completing_put(m));
 		admit(m, oldest_completing_put(m));
 	}
-	settle_key(m, key);
+	run_parked_for_key(m, key);
 	settle(m);
 	read = find_parked(m, op->id);
 	m->sights[SAW_NOWAIT_DEMAND] += polls;
@@ -443,7 +443,7 @@ static int end_lease(struct model *m, const struct op *op)
 		k->lease = 0;
 		if (op->verb == DO_ACK)
 			drop(m, k);
-		settle_key(m, key);
+		run_parked_for_key(m, key);
 		settle(m);
 		return 0;
 	}

@@ -64,7 +64,7 @@ static void release(TH_CASE, POOL, unsigned int slot)
 	ASSERT_EQ(0, memcmp(data, data + 1, buffer->size - 1));
 	self->used -= buffer->size;
 	self->held[slot] = NULL;
-	buffer_put(buffer);
+	buffer_unref(buffer);
 }
 
 static void cool(POOL, const struct pool_piece *piece)
@@ -163,8 +163,8 @@ TEST_F(pool, memory_in_steady_use_stays_warm)
 TEST_F(pool, buffer_lasts_until_its_last_reference)
 {
 	ASSERT_TRUE(alloc(_metadata, self, 0, 100));
-	buffer_get(self->held[0]);
-	buffer_put(self->held[0]);
+	buffer_ref(self->held[0]);
+	buffer_unref(self->held[0]);
 	EXPECT_EQ(128, self->pool.used);
 	expect_all_returns(_metadata, self);
 }
@@ -181,16 +181,16 @@ TEST_F(pool, warm_and_cold_ranges_together_make_room)
 	for (int i = 0; i < 8; i++)
 		ASSERT_EQ(0, pool_alloc(pool, eighth, &parts[i]));
 	for (int i = 0; i < 8; i += 2)
-		buffer_put(parts[i]);
+		buffer_unref(parts[i]);
 	pool_age(pool);
 	pool_age(pool);
 	while (pool_take_surplus(pool, &piece))
 		pool_return_cold(&piece);
 	for (int i = 1; i < 8; i += 2)
-		buffer_put(parts[i]);
+		buffer_unref(parts[i]);
 	ASSERT_EQ(4 * eighth, pool_warm_bytes(pool));
 	ASSERT_EQ(0, pool_alloc(pool, 8 * eighth, &whole));
-	buffer_put(whole);
+	buffer_unref(whole);
 }
 
 TEST_HARNESS_MAIN

@@ -19,7 +19,7 @@ static int load_driver(struct client_gpus *gpus)
 		return fail_nomem();
 	}
 	for (int ordinal = 0; ordinal < nr; ordinal++)
-		pthread_mutex_init(&gpus->cards[ordinal].lane_lock, NULL);
+		pthread_mutex_init(&gpus->cards[ordinal].copier_lock, NULL);
 	gpus->driver = driver;
 	gpus->nr_cards = nr;
 	return 0;
@@ -100,12 +100,12 @@ void ctx_free_gpus(struct stage_ctx *ctx)
 
 	if (!gpus)
 		return;
-	gpu_worker_stop(gpus->reaper);
+	worker_stop(gpus->reaper);
 	imports_free(gpus);
 	for (struct client_card *card = gpus->cards; card < gpus->cards + gpus->nr_cards; card++) {
-		gpu_lane_close(&card->lane);
+		gpu_copier_close(&card->copier);
 		gpu_card_close(card->card);
-		pthread_mutex_destroy(&card->lane_lock);
+		pthread_mutex_destroy(&card->copier_lock);
 	}
 	gpu_driver_close(gpus->driver);
 	pthread_mutex_destroy(&gpus->lock);

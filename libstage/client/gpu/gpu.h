@@ -19,8 +19,8 @@ struct device_place {
 
 struct client_card {
 	struct gpu_card *card; /* NULL until it is used */
-	pthread_mutex_t lane_lock;
-	struct gpu_lane lane;
+	pthread_mutex_t copier_lock;
+	struct gpu_copier copier;
 };
 
 struct client_gpus {
@@ -29,7 +29,7 @@ struct client_gpus {
 	struct client_card *cards; /* by this process's ordinal */
 	int nr_cards;
 	struct hash imports;
-	struct gpu_worker *reaper; /* waits for the streams that released buffers were used on */
+	struct worker *reaper; /* waits for the streams that released buffers were used on */
 };
 
 /* gpu_cards.c */

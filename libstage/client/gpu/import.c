@@ -82,7 +82,7 @@ int segment_locate(struct stage_ctx *ctx, uint32_t segment, int server_ordinal,
 	int ret;
 
 	*place = (struct device_place){ NULL, server_ordinal };
-	if (ctx_hosts(ctx))
+	if (ctx_is_embedded(ctx))
 		return 0;
 	ret = gpus_lock(ctx, &gpus);
 	if (!ret) {
@@ -113,7 +113,7 @@ int map_check_reachable(struct stage_map *map)
 	struct client_card *card;
 	int ret;
 
-	if (ctx_hosts(map->ctx))
+	if (ctx_is_embedded(map->ctx))
 		return 0;
 	ret = gpus_lock(map->ctx, &gpus);
 	if (!ret) {

@@ -45,25 +45,25 @@ static int alloc_on_card(struct stage_map *map, int ordinal, uint64_t size, stru
 }
 
 /* Copies on the library's own stream, once the tensor's has been waited for. */
-static int copy_on_lane(struct client_card *card, struct stage_buf *dst, const void *src)
+static int copy_on_own_stream(struct client_card *card, struct stage_buf *dst, const void *src)
 {
-	struct gpu_lane *lane = &card->lane;
+	struct gpu_copier *copier = &card->copier;
 	int ret;
 
-	pthread_mutex_lock(&card->lane_lock);
-	ret = lane->card ? 0 : gpu_lane_open(lane, card->card);
+	pthread_mutex_lock(&card->copier_lock);
+	ret = copier->card ? 0 : gpu_copier_open(copier, card->card);
 	if (!ret && dst->on_device)
-		ret = gpu_copy(card->card, GPU_WITHIN, (uintptr_t)dst->data, (uintptr_t)src, dst->size, lane->stream) ?:
-			      gpu_stream_await(card->card, lane->stream);
+		ret = gpu_copy(card->card, GPU_WITHIN, (uintptr_t)dst->data, (uintptr_t)src, dst->size, copier->stream) ?:
+			      gpu_stream_await(card->card, copier->stream);
 	else if (!ret)
-		ret = gpu_lane_download(lane, NULL, dst->data, (uintptr_t)src, dst->size);
-	pthread_mutex_unlock(&card->lane_lock);
+		ret = gpu_copier_download(copier, NULL, dst->data, (uintptr_t)src, dst->size);
+	pthread_mutex_unlock(&card->copier_lock);
 	return ret;
 }
 
-/* Makes @tensor one that prep_settled_put() takes. *@copyp is set if that needed a new buffer. */
-static int settle(struct stage_map *map, struct stage_tensor *tensor, uint64_t nbytes,
-		  const struct stage_opts *opts, struct stage_buf **copyp)
+/* Makes @tensor one that prep_put_records() takes. *@copyp is set if that needed a new buffer. */
+static int make_referable(struct stage_map *map, struct stage_tensor *tensor, uint64_t nbytes,
+			  const struct stage_opts *opts, struct stage_buf **copyp)
 {
 	struct stage_ctx *ctx = map->ctx;
 	struct client_card *card;
@@ -83,7 +83,7 @@ static int settle(struct stage_map *map, struct stage_tensor *tensor, uint64_t n
 		ret = alloc_on_card(map, tensor->device_id, nbytes, copyp);
 	else
 		ret = put_alloc(ctx, nbytes, opts, copyp);
-	ret = ret ?: copy_on_lane(card, *copyp, tensor->data);
+	ret = ret ?: copy_on_own_stream(card, *copyp, tensor->data);
 	if (ret)
 		return ret;
 	tensor->buf = *copyp;
@@ -96,7 +96,7 @@ int prep_device_put(struct stage_sqe *sqe, struct stage_map *map, const int64_t 
 		    const struct stage_opts *opts)
 {
 	struct stage_buf *copies[STAGE_MAX_FIELDS] = { NULL };
-	struct stage_tensor settled[STAGE_MAX_FIELDS];
+	struct stage_tensor referable[STAGE_MAX_FIELDS];
 	uint64_t sizes[STAGE_MAX_FIELDS];
 	unsigned int i = 0;
 	int ret = 0;
@@ -107,11 +107,11 @@ int prep_device_put(struct stage_sqe *sqe, struct stage_map *map, const int64_t 
 		i++;
 	}
 	ret = put_check(map, sqe->fields, tensors, sizes);
-	memcpy(settled, tensors, nr * sizeof(*tensors));
+	memcpy(referable, tensors, nr * sizeof(*tensors));
 	for (i = 0; !ret && i < nr; i++)
 		if (tensors[i].device_type && sizes[i])
-			ret = settle(map, &settled[i], sizes[i], opts, &copies[i]);
-	ret = ret ?: prep_settled_put(sqe, map, key, settled, opts);
+			ret = make_referable(map, &referable[i], sizes[i], opts, &copies[i]);
+	ret = ret ?: prep_put_records(sqe, map, key, referable, opts);
 	for (i = 0; i < nr; i++)
 		stage_buf_release(copies[i]);
 	return ret;

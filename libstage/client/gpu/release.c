@@ -18,7 +18,7 @@ struct stream_use {
 
 /* All is made when a stream is recorded, because a release cannot fail. */
 struct buf_streams {
-	struct gpu_task task;
+	struct task task;
 	struct stage_buf *buf;
 	struct gpu_card *card;
 	struct stream_use *uses;
@@ -56,7 +56,7 @@ static int prepare_streams(struct client_gpus *gpus, struct stage_buf *buf)
 	struct client_card *card;
 	int ret = gpus_open_card(gpus, buf->ordinal, &card);
 
-	ret = ret ?: gpu_worker_start(&gpus->reaper, "stage-gpu-free");
+	ret = ret ?: worker_start(&gpus->reaper, "stage-gpu-free");
 	if (ret)
 		return ret;
 	buf->streams = malloc(sizeof(*buf->streams));
@@ -87,7 +87,7 @@ int stage_buf_record_stream(struct stage_buf *buf, void *stream)
 	return ret;
 }
 
-static void reap(struct gpu_task *task)
+static void reap(struct task *task)
 {
 	struct buf_streams *streams = container_of(task, struct buf_streams, task);
 	struct stage_buf *buf = streams->buf;
@@ -111,5 +111,5 @@ void buf_release_after_streams(struct stage_buf *buf)
 	for (const struct stream_use *use = streams->uses; use; use = use->next)
 		if (gpu_event_record(streams->card, use->event, use->stream))
 			streams->unrecorded = true;
-	gpu_worker_add(buf->ctx->gpus->reaper, &streams->task, reap);
+	worker_add(buf->ctx->gpus->reaper, &streams->task, reap);
 }

@@ -45,7 +45,7 @@ int prep_refuse(struct stage_sqe *sqe)
 	if (!sqe)
 		return fail(-EBUSY,
 			    "there is no SQE: the ring is full, or belongs to the parent process");
-	if (!draft_ring(sqe))
+	if (!pending_sqe_ring(sqe))
 		return fail(-EINVAL, "this SQE is used up: get a new one for each request");
 	return fail(-EINVAL, "the map is not a handle of the ring's context");
 }
@@ -87,7 +87,7 @@ int prep_on_map(struct stage_sqe *sqe, struct stage_map *map, enum stage_op opco
 
 int stage_prep_nop(struct stage_sqe *sqe)
 {
-	if (!claim_draft(sqe))
+	if (!claim_pending_sqe(sqe))
 		return prep_refuse(sqe);
 	prep_finish(sqe, STAGE_OP_NOP, NULL);
 	return 0;

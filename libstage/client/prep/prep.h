@@ -36,7 +36,7 @@ static inline void prep_plain(struct stage_ring *ring, struct stage_sqe *sqe, en
 	sqe->key = key ? *key : 0;
 	sqe->fields = opcode == STAGE_OP_LEASE ? 0 : map->all_fields;
 	sqe->value = 0;
-	queue_draft(ring, sqe);
+	queue_pending_sqe(ring, sqe);
 }
 
 int prep_choose_fields(const struct stage_map *map, const struct stage_opts *opts, __u64 *mask);
@@ -44,9 +44,9 @@ int prep_choose_fields(const struct stage_map *map, const struct stage_opts *opt
 __cold int prep_refuse(struct stage_sqe *sqe);
 
 /* Wipes what a failed prep may have left. */
-static inline bool claim_draft(struct stage_sqe *sqe)
+static inline bool claim_pending_sqe(struct stage_sqe *sqe)
 {
-	if (unlikely(!sqe || !draft_ring(sqe)))
+	if (unlikely(!sqe || !pending_sqe_ring(sqe)))
 		return false;
 	*sqe = (struct stage_sqe){ .user_data = sqe->user_data, .resv2 = sqe->resv2 };
 	return true;
@@ -55,7 +55,7 @@ static inline bool claim_draft(struct stage_sqe *sqe)
 /* The ring of @sqe, if that can be prepared for @map. */
 static inline struct stage_ring *ring_for(const struct stage_sqe *sqe, const struct stage_map *map)
 {
-	struct stage_ring *ring = likely(sqe && map) ? draft_ring(sqe) : NULL;
+	struct stage_ring *ring = likely(sqe && map) ? pending_sqe_ring(sqe) : NULL;
 
 	return likely(ring && ring->ctx == map->ctx) ? ring : NULL;
 }
@@ -64,7 +64,7 @@ static inline struct stage_ring *ring_for(const struct stage_sqe *sqe, const str
 static inline int prep_begin(struct stage_sqe *sqe, const struct stage_map *map,
 			     const struct stage_opts *opts)
 {
-	if (unlikely(!ring_for(sqe, map) || !claim_draft(sqe)))
+	if (unlikely(!ring_for(sqe, map) || !claim_pending_sqe(sqe)))
 		return prep_refuse(sqe);
 	sqe->map = map->id;
 	if (!opts)
@@ -81,12 +81,12 @@ static inline void prep_finish(struct stage_sqe *sqe, enum stage_op opcode,
 		sqe->flags |= opts->flags;
 		sqe->deadline = opts->deadline;
 	}
-	queue_draft(draft_ring(sqe), sqe);
+	queue_pending_sqe(pending_sqe_ring(sqe), sqe);
 }
 
 static inline bool map_needs_imports(const struct stage_map *map)
 {
-	return map->on_gpu && !ctx_hosts(map->ctx);
+	return map->on_gpu && !ctx_is_embedded(map->ctx);
 }
 
 int prep_any_read(struct stage_sqe *sqe, struct stage_map *map, enum stage_op opcode, int64_t key,
@@ -124,7 +124,7 @@ int put_check(const struct stage_map *map, uint64_t fields, const struct stage_t
 int put_alloc(struct stage_ctx *ctx, uint64_t size, const struct stage_opts *opts,
 	      struct stage_buf **bufp);
 /* Any tensor that is still in device memory has a buffer of this context on the map's card. */
-int prep_settled_put(struct stage_sqe *sqe, struct stage_map *map, const int64_t *key,
+int prep_put_records(struct stage_sqe *sqe, struct stage_map *map, const int64_t *key,
 		     const struct stage_tensor *tensors, const struct stage_opts *opts);
 
 /*

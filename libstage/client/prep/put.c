@@ -7,14 +7,14 @@
 #include "client/prep/small_put.h"
 #include "core/tensor.h"
 
-enum carriage {
+enum payload_mode {
 	BY_REFERENCE,
 	IN_RING,
 	BY_COPY,
 };
 
-static enum carriage carriage_of(const struct stage_ctx *ctx, const struct stage_tensor *tensor,
-				 uint64_t nbytes)
+static enum payload_mode payload_mode_of(const struct stage_ctx *ctx,
+					 const struct stage_tensor *tensor, uint64_t nbytes)
 {
 	if (tensor->buf && tensor->buf->ctx == ctx && nbytes)
 		return BY_REFERENCE;
@@ -95,12 +95,12 @@ int put_alloc(struct stage_ctx *ctx, uint64_t size, const struct stage_opts *opt
 static int carry_payload(struct stage_ring *ring, struct stage_tensor_record *record,
 			 const struct stage_tensor *tensor, uint64_t nbytes)
 {
-	enum carriage carriage = carriage_of(ring->ctx, tensor, nbytes);
+	enum payload_mode payload_mode = payload_mode_of(ring->ctx, tensor, nbytes);
 	const char *data = tensor->data;
 	struct stage_buf *buf;
 	int ret;
 
-	if (carriage == IN_RING) {
+	if (payload_mode == IN_RING) {
 		if (nbytes)
 			memcpy(record_payload(record), data, nbytes);
 		return 0;
@@ -108,7 +108,7 @@ static int carry_payload(struct stage_ring *ring, struct stage_tensor_record *re
 	ret = holds_reserve(ring, 1);
 	if (unlikely(ret))
 		return ret;
-	if (carriage == BY_REFERENCE) {
+	if (payload_mode == BY_REFERENCE) {
 		buf = stage_buf_ref(tensor->buf);
 	} else {
 		ret = stage_buf_alloc(ring->ctx, nbytes, NULL, &buf);
@@ -153,22 +153,22 @@ static int measure(const struct stage_map *map, uint64_t fields, const struct st
 	int ret;
 
 	for_each_bit(field, fields) {
-		enum carriage carriage;
+		enum payload_mode payload_mode;
 
 		ret = check_tensor(&tensors[i], &sizes[i]);
 		if (unlikely(ret))
 			return field_blame(map->record, field, ret);
-		carriage = carriage_of(map->ctx, &tensors[i], sizes[i]);
+		payload_mode = payload_mode_of(map->ctx, &tensors[i], sizes[i]);
 		len += record_head_size(tensors[i].ndim);
-		len += carriage == IN_RING ? align_up(sizes[i], STAGE_ARG_ALIGN) : 0;
-		copies |= carriage == BY_COPY;
+		len += payload_mode == IN_RING ? align_up(sizes[i], STAGE_ARG_ALIGN) : 0;
+		copies |= payload_mode == BY_COPY;
 		i++;
 	}
 	ret = copies ? check_before_copying(map, fields, tensors, sizes) : 0;
 	return ret ?: (int)len;
 }
 
-int prep_settled_put(struct stage_sqe *sqe, struct stage_map *map, const int64_t *key,
+int prep_put_records(struct stage_sqe *sqe, struct stage_map *map, const int64_t *key,
 		     const struct stage_tensor *tensors, const struct stage_opts *opts)
 {
 	uint64_t sizes[STAGE_MAX_FIELDS], fields = sqe->fields;
@@ -178,11 +178,11 @@ int prep_settled_put(struct stage_sqe *sqe, struct stage_map *map, const int64_t
 	ret = measure(map, fields, tensors, sizes);
 	if (unlikely(ret < 0))
 		return ret;
-	args = ring_draft_args(draft_ring(sqe), ret);
+	args = ring_reserve_args(pending_sqe_ring(sqe), ret);
 	if (unlikely(!args))
 		return fail(-ENOBUFS,
 			    "the ring's argument area is full: submit what is queued first");
-	ret = write_records(draft_ring(sqe), fields, args, tensors, sizes);
+	ret = write_records(pending_sqe_ring(sqe), fields, args, tensors, sizes);
 	if (unlikely(ret))
 		return ret;
 
@@ -206,7 +206,7 @@ int prep_put(struct stage_sqe *sqe, struct stage_map *map, const int64_t *key,
 	for (unsigned int i = 0; i < nr; i++)
 		if (unlikely(tensor_names_device(&tensors[i])))
 			return prep_device_put(sqe, map, key, tensors, nr, opts);
-	return prep_settled_put(sqe, map, key, tensors, opts);
+	return prep_put_records(sqe, map, key, tensors, opts);
 }
 
 static __noinline int prep_any_put(struct stage_sqe *sqe, struct stage_map *map, const int64_t *key,
@@ -248,7 +248,7 @@ uint64_t put_gather(const struct stage_map *map, const struct stage_tensor *tens
 		if (room)
 			gathered[i] = *tensor;
 		if (tensor_names_device(tensor) || check_tensor(tensor, &nbytes) ||
-		    carriage_of(map->ctx, tensor, nbytes) != BY_COPY)
+		    payload_mode_of(map->ctx, tensor, nbytes) != BY_COPY)
 			continue;
 		size = align_up(size, getpagesize());
 		if (room) {

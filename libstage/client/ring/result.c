@@ -235,5 +235,5 @@ void stage_tuple_release(struct stage_tuple *tuple)
 	for (unsigned int i = 0; i < tuple->nr_tensors; i++)
 		if (tuple->tensors[i].buf)
 			stage_buf_release(tuple->tensors[i].buf);
-	block_put(&container_of(tuple, struct tuple_block, tuple)->block);
+	block_unref(&container_of(tuple, struct tuple_block, tuple)->block);
 }

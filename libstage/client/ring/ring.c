@@ -109,21 +109,21 @@ uint32_t ring_reclaim_args(struct stage_ring *ring, uint32_t len)
 	return arg_fifo_find(&ring->sq_args, len);
 }
 
-void *ring_draft_args(struct stage_ring *ring, uint32_t len)
+void *ring_reserve_args(struct stage_ring *ring, uint32_t len)
 {
 	uint32_t off = ring_find_args(ring, len);
 
 	if (unlikely(off == ARG_FIFO_FULL))
 		return NULL;
-	ring_draft(ring)->arg_off = off;
-	ring_draft(ring)->arg_len = len;
+	ring_pending_sqe(ring)->arg_off = off;
+	ring_pending_sqe(ring)->arg_len = len;
 	return ring->mem.sq_args + off;
 }
 
 /* No more requests are in flight than there are slots, so this slot's last SQE has been read. */
-static inline struct stage_sqe *new_draft(struct stage_ring *ring, uint32_t limit)
+static inline struct stage_sqe *new_pending_sqe(struct stage_ring *ring, uint32_t limit)
 {
-	struct stage_sqe *sqe = ring_draft(ring);
+	struct stage_sqe *sqe = ring_pending_sqe(ring);
 
 	if (unlikely(ctx_inherited(ring->ctx) || ring->sq_tail - ring->cq_head >= limit))
 		return NULL;
@@ -134,7 +134,7 @@ static inline struct stage_sqe *new_draft(struct stage_ring *ring, uint32_t limi
 
 struct stage_sqe *stage_ring_get_sqe(struct stage_ring *ring)
 {
-	return new_draft(ring, ring->entries);
+	return new_pending_sqe(ring, ring->entries);
 }
 
 unsigned int stage_ring_in_flight(const struct stage_ring *ring)
@@ -145,7 +145,7 @@ unsigned int stage_ring_in_flight(const struct stage_ring *ring)
 static int queue_cancel(struct stage_ring *ring, uint16_t flags, uint64_t target,
 			uint64_t user_data)
 {
-	struct stage_sqe *sqe = new_draft(ring, 2 * ring->entries);
+	struct stage_sqe *sqe = new_pending_sqe(ring, 2 * ring->entries);
 
 	if (!sqe)
 		return ctx_check_owner(ring->ctx) ?:
@@ -153,7 +153,7 @@ static int queue_cancel(struct stage_ring *ring, uint16_t flags, uint64_t target
 							 "the ring is full of cancels whose completions are not yet seen");
 	*sqe = (struct stage_sqe){ STAGE_OP_CANCEL, .flags = flags, .user_data = user_data,
 				   .value = target };
-	queue_draft(ring, sqe);
+	queue_pending_sqe(ring, sqe);
 	return 0;
 }
 
@@ -169,19 +169,19 @@ int stage_ring_cancel_all(struct stage_ring *ring, uint64_t user_data)
 
 bool ring_queue_raw(struct stage_ring *ring, const struct stage_sqe *sqe, const void *args)
 {
-	struct stage_sqe *draft = new_draft(ring, 2 * ring->entries);
+	struct stage_sqe *draft = new_pending_sqe(ring, 2 * ring->entries);
 
 	if (!draft)
 		return false;
 	*draft = *sqe;
 	if (sqe->arg_len) {
-		void *room = ring_draft_args(ring, sqe->arg_len);
+		void *room = ring_reserve_args(ring, sqe->arg_len);
 
 		if (!room)
 			return false;
 		memcpy(room, args, sqe->arg_len);
 	}
-	queue_draft(ring, draft);
+	queue_pending_sqe(ring, draft);
 	return true;
 }
 
@@ -204,7 +204,7 @@ int ring_submit(struct stage_ring *ring, bool to_wait)
 		transport->kick_to_wait(ring);
 	else
 		transport->kick(ring);
-	if (unlikely(arg_fifo_has_strayed(&ring->sq_args)))
+	if (unlikely(arg_fifo_should_rewind(&ring->sq_args)))
 		ring_reclaim_args(ring, 0);
 	return (int)nr;
 }
@@ -286,10 +286,10 @@ static void return_unseen_lease(struct stage_ring *ring, const struct stage_cqe 
 	struct stage_sqe *sqe;
 
 	stage_ring_cqe_seen(ring);
-	sqe = new_draft(ring, 2 * ring->entries);
+	sqe = new_pending_sqe(ring, 2 * ring->entries);
 	if (sqe) {
 		*sqe = nack;
-		queue_draft(ring, sqe);
+		queue_pending_sqe(ring, sqe);
 	}
 }
 

@@ -30,7 +30,7 @@ struct stage_ring {
 
 	struct spin spin;
 	struct loop *loop;
-	struct watch doorbell, death, host_bell;
+	struct watch doorbell, death, poller_bell;
 	bool rang, hung_up;
 	int poll_fd;
 
@@ -45,18 +45,18 @@ struct stage_ring {
  * The draft is the SQE at the tail, which the caller fills in place. Until a prep queues it, its
  * reserved word names its ring.
  */
-static inline struct stage_sqe *ring_draft(const struct stage_ring *ring)
+static inline struct stage_sqe *ring_pending_sqe(const struct stage_ring *ring)
 {
 	return &ring->mem.sqes[ring->sq_tail & ring->mem.mask];
 }
 
 /* NULL once @sqe has been queued. */
-static inline struct stage_ring *draft_ring(const struct stage_sqe *sqe)
+static inline struct stage_ring *pending_sqe_ring(const struct stage_sqe *sqe)
 {
 	return (struct stage_ring *)(uintptr_t)sqe->resv2;
 }
 
-static inline void queue_draft(struct stage_ring *ring, struct stage_sqe *sqe)
+static inline void queue_pending_sqe(struct stage_ring *ring, struct stage_sqe *sqe)
 {
 	arg_fifo_commit(&ring->sq_args, ring->sq_tail++, sqe->arg_off, sqe->arg_len);
 	sqe->resv2 = 0;
@@ -89,7 +89,7 @@ static inline const void *cqe_args(const struct stage_ring *ring, const struct s
 int ring_submit(struct stage_ring *ring, bool to_wait);
 uint32_t ring_reclaim_args(struct stage_ring *ring, uint32_t len);
 /* Room for the draft's arguments, or NULL if the area is full. */
-void *ring_draft_args(struct stage_ring *ring, uint32_t len);
+void *ring_reserve_args(struct stage_ring *ring, uint32_t len);
 /* For a gateway: queues an SQE as it is, in the room kept for cancels too. False if it is full. */
 bool ring_queue_raw(struct stage_ring *ring, const struct stage_sqe *sqe, const void *args);
 /* After holds_reserve(), holds_add() takes over a reference until the draft has been started. */

@@ -9,7 +9,7 @@ static void on_doorbell(struct watch *watch)
 }
 
 /* The server reads the byte before anyone next listens. */
-static void on_host_bell(struct watch *watch)
+static void on_poller_bell(struct watch *watch)
 {
 }
 
@@ -24,7 +24,7 @@ int ring_watch(struct stage_ring *ring)
 	int ret = loop_new(ring->ctx->io, &ring->loop);
 
 	ring->doorbell.ready = on_doorbell;
-	ring->host_bell.ready = on_host_bell;
+	ring->poller_bell.ready = on_poller_bell;
 	ring->death = (struct watch){ .fd = ring->ctx->server_pidfd, .ready = on_death };
 	ret = ret ?: loop_add(ring->loop, &ring->doorbell);
 	return ret || ring->death.fd < 0 ? ret : loop_add(ring->loop, &ring->death);
@@ -54,8 +54,8 @@ static uint32_t spin_for(struct stage_ring *ring, uint32_t nr, uint64_t deadline
 	do {
 		uint32_t tail = ring->cq_tail;
 
-		if (transport->assist)
-			transport->assist(ring);
+		if (transport->poll_others)
+			transport->poll_others(ring);
 		ready = enough(ring, nr);
 		if (ring->cq_tail != tail)
 			spin_succeeded(&ring->spin);
@@ -71,8 +71,8 @@ static int arm(struct stage_ring *ring, uint32_t nr)
 	struct stage_ring_header *header = ring->mem.header;
 	uint32_t ready;
 
-	if (ring->ctx->transport->leave)
-		ring->ctx->transport->leave(ring, true);
+	if (ring->ctx->transport->stop_polling)
+		ring->ctx->transport->stop_polling(ring, true);
 	/* Before the flag is set, or this could swallow the very doorbell that it asks for. */
 	if (ring->rang && doorbell_drain(ring->doorbell.fd) < 0)
 		ring->hung_up = true;
@@ -99,18 +99,19 @@ static int sleep_once(struct stage_ring *ring, uint64_t deadline)
 }
 
 /* One sleep, which other processes end in place of the server's thread's. 0 or an error. */
-static int sleep_listening(struct stage_ring *ring, uint32_t nr, uint64_t deadline)
+static int sleep_as_poller(struct stage_ring *ring, uint32_t nr, uint64_t deadline)
 {
 	const struct transport *transport = ring->ctx->transport;
 	int ret = 0;
 
-	ring->host_bell.fd = transport->listen(ring);
-	if (ring->host_bell.fd < 0)
+	ring->poller_bell.fd = transport->poll_asleep(ring);
+	if (ring->poller_bell.fd < 0)
 		return 0;
 	/* Without the watch this sleep is left out, and the next one is an ordinary one. */
-	if ((ring->host_bell.backend || !loop_add(ring->loop, &ring->host_bell)) && !arm(ring, nr))
+	if ((ring->poller_bell.backend || !loop_add(ring->loop, &ring->poller_bell)) &&
+	    !arm(ring, nr))
 		ret = sleep_once(ring, deadline);
-	transport->end_listening(ring);
+	transport->end_poll_asleep(ring);
 	return ret;
 }
 
@@ -118,15 +119,15 @@ static int sleep_for(struct stage_ring *ring, uint32_t nr, uint64_t deadline)
 {
 	int ret = 0;
 
-	if (ring->ctx->transport->listen && !deadline_passed(deadline))
-		ret = sleep_listening(ring, nr, deadline);
+	if (ring->ctx->transport->poll_asleep && !deadline_passed(deadline))
+		ret = sleep_as_poller(ring, nr, deadline);
 	while (!enough(ring, nr)) {
 		bool late = deadline_passed(deadline);
 
 		ret = ret ?: arm(ring, nr);
 		if (ret)
 			return ret;
-		loop_del(ring->loop, &ring->host_bell);
+		loop_del(ring->loop, &ring->poller_bell);
 		/* Even when late, or a caller that only polls would never hear of a dead server. */
 		ret = sleep_once(ring, late ? LOOP_NO_SLEEP : deadline);
 		if (late && !enough(ring, nr) && !ring->rang && !ring->hung_up)
@@ -141,8 +142,8 @@ static int wait_for(struct stage_ring *ring, uint32_t nr, uint64_t deadline)
 	int ret = (int)spin_for(ring, nr, deadline) ?: sleep_for(ring, nr, deadline);
 
 	/* Even after a spin that failed: the completion may have come before any sleep did. */
-	if (transport->leave)
-		transport->leave(ring, false);
+	if (transport->stop_polling)
+		transport->stop_polling(ring, false);
 	return ret;
 }
 

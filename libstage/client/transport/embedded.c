@@ -2,7 +2,7 @@
 #include "client/ring/ring.h"
 #include "server/server.h"
 
-static int host_open_ring(struct stage_ring *ring, uint32_t entries)
+static int embedded_open_ring(struct stage_ring *ring, uint32_t entries)
 {
 	struct server_ring *server_ring;
 	struct ring_grant grant;
@@ -17,83 +17,83 @@ static int host_open_ring(struct stage_ring *ring, uint32_t entries)
 	return 0;
 }
 
-static void host_close_ring(struct stage_ring *ring)
+static void embedded_close_ring(struct stage_ring *ring)
 {
 	server_close_ring(ring->server_ring);
 }
 
-static void host_kick(struct stage_ring *ring)
+static void embedded_kick(struct stage_ring *ring)
 {
 	server_submit(ring->server_ring);
 }
 
-static void host_kick_to_wait(struct stage_ring *ring)
+static void embedded_kick_to_wait(struct stage_ring *ring)
 {
 	if (!server_offer(ring->server_ring))
 		server_submit(ring->server_ring);
 }
 
-static void host_assist(struct stage_ring *ring)
+static void embedded_poll_others(struct stage_ring *ring)
 {
-	server_assist(ring->server_ring);
+	server_poll_others(ring->server_ring);
 }
 
-static void host_leave(struct stage_ring *ring, bool to_sleep)
+static void embedded_stop_polling(struct stage_ring *ring, bool to_sleep)
 {
-	server_leave(ring->server_ring, to_sleep);
+	server_stop_polling(ring->server_ring, to_sleep);
 }
 
-static int host_listen(struct stage_ring *ring)
+static int embedded_poll_asleep(struct stage_ring *ring)
 {
-	return server_listen(ring->server_ring);
+	return server_poll_asleep(ring->server_ring);
 }
 
-static void host_end_listening(struct stage_ring *ring)
+static void embedded_end_poll_asleep(struct stage_ring *ring)
 {
-	server_end_listening(ring->server_ring);
+	server_end_poll_asleep(ring->server_ring);
 }
 
-static void host_released(struct stage_ctx *ctx)
+static void embedded_released(struct stage_ctx *ctx)
 {
 	server_wake_for_release(ctx->conn);
 }
 
-static void host_close(struct stage_ctx *ctx)
+static void embedded_close(struct stage_ctx *ctx)
 {
 	server_hang_up(ctx->conn, true);
 }
 
-static void host_free(struct stage_ctx *ctx)
+static void embedded_free(struct stage_ctx *ctx)
 {
 	server_free_conn(ctx->conn);
 }
 
-static const struct transport host_transport = {
-	.open_ring = host_open_ring,
-	.close_ring = host_close_ring,
-	.kick = host_kick,
-	.kick_to_wait = host_kick_to_wait,
-	.assist = host_assist,
-	.leave = host_leave,
-	.listen = host_listen,
-	.end_listening = host_end_listening,
-	.released = host_released,
-	.close = host_close,
-	.free = host_free,
+static const struct transport embedded_transport = {
+	.open_ring = embedded_open_ring,
+	.close_ring = embedded_close_ring,
+	.kick = embedded_kick,
+	.kick_to_wait = embedded_kick_to_wait,
+	.poll_others = embedded_poll_others,
+	.stop_polling = embedded_stop_polling,
+	.poll_asleep = embedded_poll_asleep,
+	.end_poll_asleep = embedded_end_poll_asleep,
+	.released = embedded_released,
+	.close = embedded_close,
+	.free = embedded_free,
 };
 
 int stage_adopt(struct stage_ctx *ctx, int sock)
 {
 	int ret = ctx_check(ctx);
 
-	if (!ret && !ctx_hosts(ctx))
+	if (!ret && !ctx_is_embedded(ctx))
 		ret = fail(-EINVAL, "only the context that hosts a server can give it a client");
 	return ret ?: server_adopt(server_of(ctx->conn), sock);
 }
 
-static int move_in(struct stage_ctx *ctx, const struct host_memory *memory)
+static int adopt_memory(struct stage_ctx *ctx, const struct embedded_memory *memory)
 {
-	ctx->transport = &host_transport;
+	ctx->transport = &embedded_transport;
 	ctx->conn = memory->conn;
 	ctx->pool = memory->pool;
 	ctx->mem = memory->ctx;
@@ -101,16 +101,17 @@ static int move_in(struct stage_ctx *ctx, const struct host_memory *memory)
 	return 0;
 }
 
-int transport_host(struct stage_ctx *ctx, const struct server_config *config)
+int transport_embed(struct stage_ctx *ctx, const struct server_config *config)
 {
-	struct host_memory memory;
+	struct embedded_memory memory;
 
-	return server_start(config, &memory) ?: move_in(ctx, &memory);
+	return server_start(config, &memory) ?: adopt_memory(ctx, &memory);
 }
 
-int transport_guest(struct stage_ctx *ctx, struct stage_ctx *host, const struct peer *peer)
+int transport_proxy(struct stage_ctx *ctx, struct stage_ctx *host, const struct peer *peer)
 {
-	struct host_memory memory;
+	struct embedded_memory memory;
 
-	return server_add_guest(server_of(host->conn), peer, &memory) ?: move_in(ctx, &memory);
+	return server_connect_embedded(server_of(host->conn), peer, &memory) ?:
+		       adopt_memory(ctx, &memory);
 }

@@ -37,7 +37,7 @@
 	X(buffer_free) X(pool_age) X(pool_take_surplus) X(pool_discard) X(pool_return_cold) \
 	X(stage_device_name_parse) X(stage_device_name_is_specification) X(ctx_lost) \
 	X(tensor_check_slowly) \
-	X(guest_open) X(guest_hang_up) X(gateway_count_refusal) X(stage_close) \
+	X(proxy_open) X(proxy_hang_up) X(gateway_count_refusal) X(stage_close) \
 	X(stage_ring_new) X(stage_ring_free) X(stage_ring_submit) X(stage_ring_arm) \
 	X(stage_ring_peek_cqe) X(ring_queue_raw) X(ring_seen_raw) \
 	X(stage_buf_alloc) X(stage_buf_release) X(ref_release) \
@@ -54,11 +54,11 @@ struct cluster {
 struct gateway;
 
 /* context.c: a context on @host's server, with a connection of its own that stands for @peer. */
-int guest_open(struct stage_ctx *host, const struct peer *peer, struct stage_ctx **ctxp);
+int proxy_open(struct stage_ctx *host, const struct peer *peer, struct stage_ctx **ctxp);
 
 /* guest.c: what a gateway needs beyond the public interface. */
 /* Unless @orderly, it is as if its process had died. The context still has to be closed. */
-void guest_hang_up(struct stage_ctx *ctx, bool orderly);
+void proxy_hang_up(struct stage_ctx *ctx, bool orderly);
 void gateway_count_refusal(struct stage_ctx *host, bool admitted);
 /* Marks the oldest completion seen, and leaves its references to the caller. */
 void ring_seen_raw(struct stage_ring *ring);
@@ -93,7 +93,7 @@ int net_load(const char *purpose, const struct net_module **modulep);
 /* net_open.c */
 int net_connect(struct stage_ctx *ctx, const struct stage_open_opts *opts);
 /* Hosts a server, with its place in a cluster and its gateway if the options ask for those. */
-int net_host(struct stage_ctx *ctx, const struct stage_open_opts *opts);
+int embed_server(struct stage_ctx *ctx, const struct stage_open_opts *opts);
 void net_stop(struct stage_ctx *ctx);
 
 #endif

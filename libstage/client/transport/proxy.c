@@ -2,7 +2,7 @@
 #include "client/map.h"
 #include "client/transport/net.h"
 
-void guest_hang_up(struct stage_ctx *ctx, bool orderly)
+void proxy_hang_up(struct stage_ctx *ctx, bool orderly)
 {
 	server_hang_up(ctx->conn, orderly);
 }

@@ -125,14 +125,14 @@ static int start_server(struct stage_ctx *ctx, const struct stage_open_opts *giv
 	ret = ret ?: find_cluster(ctx, &opts, listen, &cluster);
 	ret = ret ?: take_place(ctx, &cluster, listen, &opts);
 	ret = ret   ?:
-		      transport_host(ctx,
-				     &(struct server_config){ &local, &opts, ctx->io, cluster.tasks,
-							      cluster.nr_tasks });
+		      transport_embed(ctx,
+				      &(struct server_config){ &local, &opts, ctx->io,
+							       cluster.tasks, cluster.nr_tasks });
 	free(cluster.tasks);
 	return ret;
 }
 
-int net_host(struct stage_ctx *ctx, const struct stage_open_opts *opts)
+int embed_server(struct stage_ctx *ctx, const struct stage_open_opts *opts)
 {
 	bool remote = ctx->endpoint.kind != ENDPOINT_LOCAL;
 	const char *listen = remote ? ctx->endpoint.text : opts->listen;

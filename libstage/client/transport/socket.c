@@ -8,11 +8,11 @@
 #include "io/ticket.h"
 
 /* A server that is stopped will still find the goodbye queued, so closing need not hang on it. */
-#define GOODBYE_PATIENCE STAGE_SEC
+#define GOODBYE_TIMEOUT STAGE_SEC
 
 struct socket_link {
 	int sock;
-	int host_bell;
+	int poller_bell;
 	struct peer server;
 	struct shm pool, mem;
 	pthread_mutex_t lock; /* one question at a time */
@@ -152,7 +152,7 @@ static void socket_kick(struct stage_ring *ring)
 	/* The waker's half of announce_sleep(). */
 	full_barrier();
 	sleeper = claim_wakeup(&ring->mem.header->server_asleep);
-	if (sleeper && !(sleeper == STAGE_HOST_ASLEEP && doorbell_try(link->host_bell)))
+	if (sleeper && !(sleeper == STAGE_HOST_ASLEEP && doorbell_try(link->poller_bell)))
 		doorbell_ring(ring->doorbell.fd);
 }
 
@@ -184,7 +184,7 @@ static int socket_confirm_segment(struct stage_ctx *ctx, uint32_t id)
 
 static void socket_say_goodbye(struct stage_ctx *ctx)
 {
-	const struct question goodbye = { STAGE_MSG_GOODBYE, 0, stage_deadline(GOODBYE_PATIENCE) };
+	const struct question goodbye = { STAGE_MSG_GOODBYE, 0, stage_deadline(GOODBYE_TIMEOUT) };
 	struct stage_reply reply;
 
 	ask(ctx, &goodbye, &reply, NULL);
@@ -197,7 +197,7 @@ static void socket_free(struct stage_ctx *ctx)
 	shm_unmap(&link->pool);
 	shm_unmap(&link->mem);
 	socket_close(link->sock);
-	fd_close(link->host_bell);
+	fd_close(link->poller_bell);
 	fd_close(link->server.pidfd);
 	pthread_mutex_destroy(&link->lock);
 	free(link);
@@ -230,7 +230,7 @@ static int shake_hands(struct stage_ctx *ctx, const struct stage_open_opts *opts
 	ret = ask(ctx, &hello, &reply, fds);
 	if (ret)
 		return ret;
-	link->host_bell = fds[2];
+	link->poller_bell = fds[2];
 	ret = shm_map(&link->pool, fds[0], reply.pool_size) ?:
 		      shm_map(&link->mem, fds[1], sizeof(struct ctx_mem));
 	fd_close(fds[0]);
@@ -262,7 +262,7 @@ int transport_connect(struct stage_ctx *ctx, const struct stage_open_opts *opts)
 		return fail_nomem();
 	}
 	link->sock = sock;
-	link->host_bell = -1;
+	link->poller_bell = -1;
 	link->server.pidfd = -1;
 	pthread_mutex_init(&link->lock, NULL);
 	ctx->link = link;

@@ -176,7 +176,7 @@ static int relay_start(struct relay *relay, struct stage_ctx *host, const struct
 	lib->hash_init(&relay->lanes);
 	relay->stop = (struct watch){ stop_fd, on_stop };
 	relay->rings_by_id = calloc(STAGE_MAX_RINGS + 1, sizeof(struct relay_ring *));
-	ret = relay->rings_by_id ? lib->guest_open(host, peer, &relay->ctx) : fail_nomem();
+	ret = relay->rings_by_id ? lib->proxy_open(host, peer, &relay->ctx) : fail_nomem();
 	ret = ret ?: lib->stage_next_pool(relay->ctx, &(uint64_t){ 0 }, &pool);
 	relay->pool_limit = pool.limit;
 	return ret < 0 ? ret : loop_add(relay->link.loop, &relay->stop);
@@ -191,7 +191,7 @@ static void relay_end(struct relay *relay)
 	struct relay_ring *ring, *next;
 
 	if (relay->ctx)
-		lib->guest_hang_up(relay->ctx, relay->said_goodbye || relay->stopping);
+		lib->proxy_hang_up(relay->ctx, relay->said_goodbye || relay->stopping);
 	link_close(&relay->link);
 	release_sent(relay);
 	free_jobs(&relay->incoming);

@@ -92,7 +92,7 @@ struct buffer *local_pool_get(struct local_pool *local, const struct stage_tenso
 	if (!buffer || record->nbytes > buffer->size ||
 	    record->offset - buffer->offset > buffer->size - record->nbytes)
 		return NULL;
-	buffer_get(buffer);
+	buffer_ref(buffer);
 	return buffer;
 }
 

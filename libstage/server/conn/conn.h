@@ -43,7 +43,7 @@ struct conn {
 };
 
 /* Its guests count as the host, since they call in too. */
-static inline bool conn_is_host(const struct conn *conn)
+static inline bool conn_is_embedded(const struct conn *conn)
 {
 	return conn->messages.fd < 0;
 }

@@ -57,7 +57,7 @@ static int greet(struct conn *conn)
 
 	return fd < 0 ? reply_plainly(conn, fd) :
 			reply_with_fds(conn, &reply,
-				       (int[]){ pool->fd, fd, conn->server->host_bell[1] });
+				       (int[]){ pool->fd, fd, conn->server->poller_bell[1] });
 }
 
 /* If the reply is lost, the ring's socket hangs up and that closes the ring. */

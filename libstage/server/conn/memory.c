@@ -106,7 +106,7 @@ int memory_grant(struct request *req, struct buffer *buffer)
 	struct stage_buffer_record *record = ret ? NULL : reply_reserve(req, sizeof(*record));
 
 	if (!record) {
-		buffer_put(buffer);
+		buffer_unref(buffer);
 		return ret ?: fail_nomem();
 	}
 	*record = (struct stage_buffer_record){ buffer->offset, ref_grant(conn, buffer),

@@ -23,7 +23,7 @@ bool ref_drop(struct conn *conn, uint32_t ref)
 		return false;
 	id_table_del(&conn->refs, ref);
 	conn->ref_bytes -= buffer->zone ? buffer->size : 0;
-	buffer_put(buffer);
+	buffer_unref(buffer);
 	return true;
 }
 

@@ -26,24 +26,24 @@ struct run {
 };
 
 /* Each starts the ring's next requests, before @end, for as long as it can. */
-void express_puts(const struct run *run, uint32_t end);
-void express_pops(const struct run *run, uint32_t end);
+void fastpath_puts(const struct run *run, uint32_t end);
+void fastpath_pops(const struct run *run, uint32_t end);
 
 /* warm.c. A map with more keys than this is no longer in the processor's own cache. */
 #define LARGE_MAP 4096
-void warm_keys(struct server_ring *ring, const struct map *map);
+void prefetch_keys(struct server_ring *ring, const struct map *map);
 
 /* False if the lane is closed to that handle. */
 static inline bool run_begin(struct run *run, struct conn *conn, uint32_t handle)
 {
 	run->handle = handle_find(conn, handle);
-	if (unlikely(!run->handle || handle_has_news_of_death(run->handle)))
+	if (unlikely(!run->handle || handle_has_unreported_deaths(run->handle)))
 		return false;
 	run->named = run->handle->named;
-	return !run->named->gpu && map_is_calm(&run->named->map);
+	return !run->named->gpu && map_allows_fastpath(&run->named->map);
 }
 
-static inline void express_serve(struct server_ring *ring, uint32_t end)
+static inline void fastpath_serve(struct server_ring *ring, uint32_t end)
 {
 	const struct stage_sqe *shared = &ring->mem.sqes[ring->sq_head & ring->mem.mask];
 	struct run run = { ring, .lead = load_relaxed((const sqe_lead *)shared) };
@@ -56,9 +56,9 @@ static inline void express_serve(struct server_ring *ring, uint32_t end)
 	    !list_empty(&ring->backlog) || !run_begin(&run, ring->conn, sqe.map))
 		return;
 	if (sqe.opcode == STAGE_OP_PUT)
-		express_puts(&run, end);
+		fastpath_puts(&run, end);
 	else if (sqe.opcode == STAGE_OP_POP)
-		express_pops(&run, end);
+		fastpath_pops(&run, end);
 }
 
 static inline bool continues_run(const struct run *run, const struct stage_sqe *sqe)
@@ -77,7 +77,7 @@ static __hot_inline void serve_run(const struct run run, uint32_t end,
 		const struct stage_sqe *sqe = sq_peek(ring);
 
 		if (unlikely(run.named->map.entries.count > LARGE_MAP) && !run.any_key)
-			warm_keys(ring, &run.named->map);
+			prefetch_keys(ring, &run.named->map);
 		if (!continues_run(&run, sqe) || !serve(&run, sqe))
 			break;
 	}

@@ -5,7 +5,7 @@ static inline struct map_entry *find_entry(const struct run *run, int64_t key)
 {
 	struct map *map = &run->named->map;
 
-	return run->any_key ? calm_first_whole(map) : map_find(map, key);
+	return run->any_key ? fastpath_first_whole(map) : map_find(map, key);
 }
 
 static __hot_inline bool park_pop(const struct run *run, const struct stage_sqe *sqe, int64_t key)
@@ -27,7 +27,7 @@ static __hot_inline bool park_pop(const struct run *run, const struct stage_sqe 
 	req->map.nowait = false;
 	req->map.key = key;
 	req->map.fields = map->all_fields;
-	if (unlikely(!calm_park(map, &req->map))) {
+	if (unlikely(!fastpath_park(map, &req->map))) {
 		request_free(run->ring, req);
 		return false;
 	}
@@ -47,16 +47,16 @@ static __hot_inline bool serve_pop(const struct run *run, const struct stage_sqe
 		return false;
 	if (!entry)
 		return park_pop(run, sqe, key);
-	if (unlikely(!calm_is_whole(map, entry) || popper_is_gone(run->ring) ||
+	if (unlikely(!fastpath_is_whole(map, entry) || popper_is_gone(run->ring) ||
 		     !write_values(run->ring, entry->values, cqe.nr_tensors, &cqe)))
 		return false;
 	cqe.key = entry_key(entry);
-	calm_popped(map, entry);
+	fastpath_popped(map, entry);
 	answer(run->ring, &cqe);
 	return true;
 }
 
-void express_pops(const struct run *run, uint32_t end)
+void fastpath_pops(const struct run *run, uint32_t end)
 {
 	serve_run(*run, end, serve_pop);
 }
@@ -90,13 +90,13 @@ struct stage_tuple *server_pop_now(struct conn *conn, uint32_t handle, const int
 	server_lock(server);
 	if (run_begin(&run, conn, handle))
 		entry = find_entry(&run, key ? *key : 0);
-	if (entry && calm_is_whole(&run.named->map, entry))
+	if (entry && fastpath_is_whole(&run.named->map, entry))
 		tuple = copy_out(&run.named->map, entry, make);
 	if (tuple) {
 		for (unsigned int i = 0; i < tuple->nr_tensors; i++)
 			value_free(server, to_value(entry->values[i]));
-		calm_popped(&run.named->map, entry);
+		fastpath_popped(&run.named->map, entry);
 	}
-	server_end_visit(server);
+	server_end_call(server);
 	return tuple;
 }

@@ -56,15 +56,15 @@ static void fetch_fellow_waiters(const struct request *reader)
 }
 
 /* The keys are only hints, so it does no harm if they are another map's, or change. */
-void warm_keys(struct server_ring *ring, const struct map *map)
+void prefetch_keys(struct server_ring *ring, const struct map *map)
 {
 	uint32_t nr = min_u64(ring->sq_tail - ring->sq_head, GROUP);
 	const struct map_entry *entries[GROUP];
 	int64_t keys[GROUP];
 
-	if (ring->sq_warmed - ring->sq_head - 1 < GROUP || nr < 4)
+	if (ring->sq_prefetched - ring->sq_head - 1 < GROUP || nr < 4)
 		return;
-	ring->sq_warmed = ring->sq_head + nr;
+	ring->sq_prefetched = ring->sq_head + nr;
 	for (uint32_t i = 0; i < nr; i++) {
 		keys[i] = load_relaxed(&ring->mem.sqes[(ring->sq_head + i) & ring->mem.mask].key);
 		fetch_to_write(hash_bucket(&map->entries, keys[i]));

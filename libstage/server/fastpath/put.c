@@ -74,7 +74,7 @@ static __hot_inline bool read_values(const struct run *run, const struct put *pu
 		*bytes += value->head.nbytes;
 		done += value->record_size;
 	}
-	if (likely(done == put->len && calm_has_room(&named->map, *bytes)))
+	if (likely(done == put->len && fastpath_has_room(&named->map, *bytes)))
 		return true;
 refuse:
 	free_values(named->server, values, nr);
@@ -84,7 +84,7 @@ refuse:
 static __hot_inline bool store(const struct run *run, const struct put *put)
 {
 	struct map *map = &run->named->map;
-	struct map_entry *entry = calm_has_room(map, 0) ? entry_new(map, put->key) : NULL;
+	struct map_entry *entry = fastpath_has_room(map, 0) ? entry_new(map, put->key) : NULL;
 	uint64_t bytes;
 
 	if (unlikely(!entry))
@@ -93,7 +93,7 @@ static __hot_inline bool store(const struct run *run, const struct put *put)
 		entry_free(map, entry);
 		return false;
 	}
-	calm_stored(map, entry, run->any_key, bytes);
+	fastpath_stored(map, entry, run->any_key, bytes);
 	acknowledge(run, put);
 	return true;
 }
@@ -121,7 +121,7 @@ static __hot_inline bool relay_small(const struct run *run, const struct put *pu
 	}
 	cqe->arg_off = off;
 	cqe->arg_len = done;
-	return done == put->len && calm_has_room(&run->named->map, *bytes);
+	return done == put->len && fastpath_has_room(&run->named->map, *bytes);
 }
 
 static __noinline bool relay_any(struct run run, struct put put, struct server_ring *reader,
@@ -162,7 +162,7 @@ static __hot_inline bool hand_over(const struct run *run, const struct put *put,
 	}
 	acknowledge(run, put);
 	answer(reader, &cqe);
-	calm_handed_over(map, &pop->map, put->key, run->any_key, bytes);
+	fastpath_handed_over(map, &pop->map, put->key, run->any_key, bytes);
 	request_unpark(pop);
 	request_free(reader, pop);
 	ring_mark_unpublished(reader);
@@ -176,11 +176,11 @@ static __hot_inline bool put_now(const struct run *run, struct put *put)
 	struct map_entry *entry;
 
 	if (run->any_key)
-		put->key = calm_auto_key(map);
+		put->key = fastpath_auto_key(map);
 	entry = map_find(map, put->key);
-	if (calm_nobody_waits(map, entry))
+	if (fastpath_nobody_waits(map, entry))
 		return store(run, put);
-	read = calm_waiting_pop(map, entry);
+	read = fastpath_waiting_pop(map, entry);
 	return read && hand_over(run, put, to_request(read));
 }
 
@@ -196,7 +196,7 @@ static __hot_inline bool serve_put(const struct run *run, const struct stage_sqe
 	return put_now(run, &put);
 }
 
-void express_puts(const struct run *run, uint32_t end)
+void fastpath_puts(const struct run *run, uint32_t end)
 {
 	serve_run(*run, end, serve_put);
 }
@@ -210,7 +210,7 @@ bool server_put_now(struct conn *conn, uint32_t handle, bool any_key, int64_t *k
 
 	server_lock(conn->server);
 	done = run_begin(&run, conn, handle) && put_now(&run, &put);
-	server_end_visit(conn->server);
+	server_end_call(conn->server);
 	*key = put.key;
 	return done;
 }

@@ -58,7 +58,7 @@ static int add_cards(struct gpus *gpus, int nr_present)
 }
 
 /* Having no driver is an answer too, and stands for as long as the server does. */
-static void discover(struct gpu_task *task)
+static void discover(struct task *task)
 {
 	struct gpus *gpus = container_of(task, struct gpus, discovery);
 	int ret = gpu_driver_open(&gpus->driver);
@@ -76,38 +76,38 @@ int gpus_discover(struct gpus *gpus)
 
 	if (gpus->state != GPU_UNTRIED)
 		return gpus->state == GPU_READY ? 0 : -EINPROGRESS;
-	ret = gpu_worker_start(&gpus->control, "stage-gpu");
+	ret = worker_start(&gpus->control, "stage-gpu");
 	if (ret)
 		return ret;
 	/* Now, because the driver is about to read the same environment. */
 	gpus->numbering = gpu_numbering();
 	gpus->state = GPU_PENDING;
-	gpu_worker_add(gpus->control, &gpus->discovery, discover);
+	worker_add(gpus->control, &gpus->discovery, discover);
 	return -EINPROGRESS;
 }
 
 static void stop_workers(struct gpu *gpu)
 {
 	/* The first gives work to the second. */
-	gpu_worker_stop(gpu->uploader);
-	gpu_worker_stop(gpu->waiter);
-	gpu_worker_stop(gpu->downloader);
+	worker_stop(gpu->uploader);
+	worker_stop(gpu->waiter);
+	worker_stop(gpu->downloader);
 	gpu->uploader = NULL;
 	gpu->waiter = NULL;
 	gpu->downloader = NULL;
-	gpu_lane_close(&gpu->up);
-	gpu_lane_close(&gpu->down);
+	gpu_copier_close(&gpu->up);
+	gpu_copier_close(&gpu->down);
 }
 
-static int equip(struct gpu *gpu)
+static int start_card(struct gpu *gpu)
 {
 	int ret = gpu_card_open(gpu->gpus->driver, gpu->ordinal, &gpu->card);
 
-	ret = ret ?: gpu_lane_open(&gpu->up, gpu->card);
-	ret = ret ?: gpu_lane_open(&gpu->down, gpu->card);
-	ret = ret ?: gpu_worker_start(&gpu->uploader, "stage-gpu-up");
-	ret = ret ?: gpu_worker_start(&gpu->waiter, "stage-gpu-wait");
-	ret = ret ?: gpu_worker_start(&gpu->downloader, "stage-gpu-down");
+	ret = ret ?: gpu_copier_open(&gpu->up, gpu->card);
+	ret = ret ?: gpu_copier_open(&gpu->down, gpu->card);
+	ret = ret ?: worker_start(&gpu->uploader, "stage-gpu-up");
+	ret = ret ?: worker_start(&gpu->waiter, "stage-gpu-wait");
+	ret = ret ?: worker_start(&gpu->downloader, "stage-gpu-down");
 	if (!ret)
 		return 0;
 	stop_workers(gpu);
@@ -116,11 +116,11 @@ static int equip(struct gpu *gpu)
 	return fail(ret, "cannot open GPU:%d: %s", gpu->id, stage_last_error());
 }
 
-static void open_card(struct gpu_task *task)
+static void open_card(struct task *task)
 {
 	struct gpu *gpu = container_of(task, struct gpu, opening);
 	struct gpus *gpus = gpu->gpus;
-	int ret = equip(gpu);
+	int ret = start_card(gpu);
 
 	server_lock(gpus->server);
 	outcome_set(&gpu->outcome, ret);
@@ -137,7 +137,7 @@ int gpu_open(struct gpu *gpu)
 {
 	if (gpu->state == GPU_UNTRIED) {
 		gpu->state = GPU_PENDING;
-		gpu_worker_add(gpu->gpus->control, &gpu->opening, open_card);
+		worker_add(gpu->gpus->control, &gpu->opening, open_card);
 	}
 	return gpu->state == GPU_PENDING ? -EINPROGRESS : outcome_get(&gpu->outcome);
 }
@@ -155,9 +155,9 @@ static int take_visible(struct gpus *gpus, const char *visible)
 		return fail_nomem();
 	if (gpus_discover(gpus) != -EINPROGRESS)
 		return -ENOMEM;
-	gpu_worker_stop(gpus->control);
+	worker_stop(gpus->control);
 	gpus->control = NULL;
-	return outcome_get(&gpus->outcome) ?: gpu_worker_start(&gpus->control, "stage-gpu");
+	return outcome_get(&gpus->outcome) ?: worker_start(&gpus->control, "stage-gpu");
 }
 
 int gpus_init(struct server *server, const char *visible)
@@ -183,7 +183,7 @@ void gpus_stop(struct server *server)
 	server_lock(server);
 	store_relaxed(&gpus->stopped, true);
 	server_unlock(server);
-	gpu_worker_stop(gpus->control);
+	worker_stop(gpus->control);
 	for (int id = 0; id < gpus->nr_cards; id++)
 		stop_workers(&gpus->cards[id]);
 	gpu_pins_destroy(&gpus->pins);

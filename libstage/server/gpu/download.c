@@ -43,20 +43,20 @@ static void finish(struct download *download)
 	int ret = job_end(&download->job);
 
 	for (unsigned int i = 0; i < download->nr; i++) {
-		buffer_put(download->pieces[i].source);
-		buffer_put(download->pieces[i].target);
+		buffer_unref(download->pieces[i].source);
+		buffer_unref(download->pieces[i].target);
 	}
 	if (req && ret)
 		take_back_reply(req, download);
 	if (req)
-		request_release_held(req, ret);
+		request_filled(req, ret);
 	if (lease && (ret || !req))
 		map_nack(lease);
-	named_map_put(download->named);
+	named_map_unref(download->named);
 	free(download);
 }
 
-static void copy_down(struct gpu_task *task)
+static void copy_down(struct task *task)
 {
 	struct download *download = container_of(task, struct download, job.task);
 	struct gpu_job *job = &download->job;
@@ -67,9 +67,9 @@ static void copy_down(struct gpu_task *task)
 	for (unsigned int i = 0; !ret && i < download->nr; i++) {
 		const struct piece *piece = &download->pieces[i];
 
-		ret = gpu_lane_download(&gpu->down, job_pins(job, piece->size),
-					server->pool.shm.base + piece->target->offset,
-					piece->address, piece->size);
+		ret = gpu_copier_download(&gpu->down, job_pins(job, piece->size),
+					  server->pool.shm.base + piece->target->offset,
+					  piece->address, piece->size);
 	}
 	outcome_set(&job->outcome, ret);
 	outcome_set(&job->outcome, gpu_stream_await(gpu->card, gpu->down.stream));
@@ -88,75 +88,75 @@ static void start_download(struct request *req)
 	download->named->refs++;
 	job_begin(&download->job, download->named->gpu, largest);
 	req->cqe.key = req->map.key;
-	request_finish_held(req, &download->job.req);
-	gpu_worker_add(download->job.gpu->downloader, &download->job.task, copy_down);
+	request_finish_unfilled(req, &download->job.req);
+	worker_add(download->job.gpu->downloader, &download->job.task, copy_down);
 }
 
 /* Makes a value like @value, but with a new buffer on the host, and a piece to fill that. */
-static int add_piece(struct download *download, const struct value *value, struct map_value **twinp)
+static int add_piece(struct download *download, const struct value *value, struct map_value **copyp)
 {
 	struct piece *piece = &download->pieces[download->nr];
 	size_t size = offsetof(struct value, record) + value->record_size;
-	struct value *twin = malloc(size);
+	struct value *cpu_copy = malloc(size);
 	int ret;
 
-	if (!twin)
+	if (!cpu_copy)
 		return fail_nomem();
 	*piece = (struct piece){ value->buffer, NULL, value->record.offset, value->record.nbytes };
 	ret = memory_alloc(download->named->server, piece->size, &piece->target);
 	if (ret) {
-		free(twin);
+		free(cpu_copy);
 		return ret;
 	}
-	memcpy(twin, value, size);
-	twin->buffer = piece->target;
-	twin->record.offset = piece->target->offset;
-	twin->record.segment = 0;
-	twin->record.cuda_ordinal = 0;
-	buffer_get(piece->source);
+	memcpy(cpu_copy, value, size);
+	cpu_copy->buffer = piece->target;
+	cpu_copy->record.offset = piece->target->offset;
+	cpu_copy->record.segment = 0;
+	cpu_copy->record.cuda_ordinal = 0;
+	buffer_ref(piece->source);
 	download->nr++;
-	*twinp = &twin->head;
+	*copyp = &cpu_copy->head;
 	return 0;
 }
 
-/* @twin is room for an entry, which is to show the reader the key as it will be on the host. */
-static int deliver_twin(struct request *req, struct download *download,
-			const struct map_entry *entry, struct map_entry *twin)
+/* @cpu_copy is room for an entry, which is to show the reader the key as it will be on the host. */
+static int deliver_cpu_copy(struct request *req, struct download *download,
+			    const struct map_entry *entry, struct map_entry *cpu_copy)
 {
 	int ret = 0;
 
-	memcpy(twin, entry, download->named->map.entry_size);
+	memcpy(cpu_copy, entry, download->named->map.entry_size);
 	for_each_bit(field, req->map.fields) {
 		const struct value *value = to_value(entry->values[field]);
 
 		if (!ret && value->record.segment)
-			ret = add_piece(download, value, &twin->values[field]);
+			ret = add_piece(download, value, &cpu_copy->values[field]);
 	}
-	ret = ret ?: tuple_deliver_aside(req, twin);
+	ret = ret ?: tuple_deliver_aside(req, cpu_copy);
 	for_each_bit(field, req->map.fields)
-		if (twin->values[field] != entry->values[field])
-			free(to_value(twin->values[field]));
+		if (cpu_copy->values[field] != entry->values[field])
+			free(to_value(cpu_copy->values[field]));
 	for (unsigned int i = 0; ret && i < download->nr; i++) {
-		buffer_put(download->pieces[i].source);
-		buffer_put(download->pieces[i].target);
+		buffer_unref(download->pieces[i].source);
+		buffer_unref(download->pieces[i].target);
 	}
 	return ret;
 }
 
-static int deliver_to_host(struct request *req, const struct map_entry *entry)
+static int deliver_to_cpu(struct request *req, const struct map_entry *entry)
 {
 	struct named_map *named = req->handle->named;
 	struct download *download =
 		calloc(1, sizeof(*download) + count_bits(req->map.fields) * sizeof(struct piece));
-	struct map_entry *twin = malloc(named->map.entry_size);
-	int ret = download && twin ? 0 : fail_nomem();
+	struct map_entry *cpu_copy = malloc(named->map.entry_size);
+	int ret = download && cpu_copy ? 0 : fail_nomem();
 
 	if (!ret) {
 		download->named = named;
 		download->token = req->map.op == MAP_LEASE ? req->map.token : 0;
-		ret = deliver_twin(req, download, entry, twin);
+		ret = deliver_cpu_copy(req, download, entry, cpu_copy);
 	}
-	free(twin);
+	free(cpu_copy);
 	if (ret)
 		free(download);
 	else
@@ -183,7 +183,7 @@ static int deliver(struct map *map, struct map_request *read, const struct map_e
 	int ret;
 
 	if (req->read_flags & STAGE_SQE_TO_HOST)
-		return deliver_to_host(req, entry);
+		return deliver_to_cpu(req, entry);
 	ret = req->read_flags & STAGE_SQE_IMPORT_FIRST ? check_imported(req, entry) : 0;
 	ret = ret ?: tuple_ops.deliver(map, read, entry);
 	if (!ret)

@@ -32,15 +32,15 @@ struct gpu {
 	int id, ordinal;
 	enum gpu_state state;
 	struct gpu_outcome outcome;
-	struct gpu_task opening, trimming;
+	struct task opening, trimming;
 	bool trim_queued;
 	uint64_t refusals;
 
 	/* The workers' own, once it is ready. */
 	struct gpu_card *card;
 	struct gpu_pool pool;
-	struct gpu_lane up, down;
-	struct gpu_worker *uploader, *waiter, *downloader;
+	struct gpu_copier up, down;
+	struct worker *uploader, *waiter, *downloader;
 };
 
 /* The latest cuda:N that clients have resolved, for the processes that they fork. */
@@ -49,13 +49,13 @@ struct gpu {
 struct gpus {
 	struct server *server;
 	struct map_env env; /* GPU maps have their own callbacks, so other maps pay nothing */
-	struct gpu_worker *control;
+	struct worker *control;
 	struct list waiters; /* requests, for discovery or for a card to open */
 	bool stopped;	     /* also read without the lock */
 
 	enum gpu_state state;
 	struct gpu_outcome outcome;
-	struct gpu_task discovery, unpinning;
+	struct task discovery, unpinning;
 	char *visible;
 	struct gpu_driver *driver;
 	struct stage_gpu_ids *ids;
@@ -87,7 +87,7 @@ int gpus_await(struct request *req);
 
 /* gpu_job.c: work for a card's workers, on behalf of a request. */
 struct gpu_job {
-	struct gpu_task task;
+	struct task task;
 	struct gpu *gpu;
 	struct request *req; /* NULL once its ring has ended */
 	bool pins;	     /* it may pin the host's pool, and use what is pinned */
@@ -102,7 +102,7 @@ void outcome_clear(struct gpu_outcome *outcome);
 
 /* @largest is the most bytes that it copies to or from one buffer of the host's pool. */
 void job_begin(struct gpu_job *job, struct gpu *gpu, uint64_t largest);
-/* What to give a lane for a copy of @size bytes. Needs no lock. */
+/* What to give a copier for a copy of @size bytes. Needs no lock. */
 struct gpu_pins *job_pins(const struct gpu_job *job, uint64_t size);
 /* Returns as outcome_get(). */
 int job_end(struct gpu_job *job);

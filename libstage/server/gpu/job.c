@@ -29,7 +29,7 @@ void outcome_clear(struct gpu_outcome *outcome)
 	*outcome = (struct gpu_outcome){ 0 };
 }
 
-static void unpin(struct gpu_task *task)
+static void unpin(struct task *task)
 {
 	struct gpus *gpus = container_of(task, struct gpus, unpinning);
 
@@ -43,7 +43,7 @@ static void unpin(struct gpu_task *task)
 static void unpin_if_unused(struct gpus *gpus)
 {
 	if (gpus->must_unpin && !gpus->nr_pinning_jobs && !gpus->stopped)
-		gpu_worker_add(gpus->control, &gpus->unpinning, unpin);
+		worker_add(gpus->control, &gpus->unpinning, unpin);
 }
 
 void job_begin(struct gpu_job *job, struct gpu *gpu, uint64_t largest)
@@ -79,7 +79,7 @@ int job_end(struct gpu_job *job)
 	return ret;
 }
 
-static void trim(struct gpu_task *task)
+static void trim(struct task *task)
 {
 	struct gpu *gpu = container_of(task, struct gpu, trimming);
 
@@ -104,6 +104,6 @@ void gpus_tick(struct gpus *gpus)
 		if (gpu->trim_queued || !gpu_pool_usage(&gpu->pool).reserved)
 			continue;
 		gpu->trim_queued = true;
-		gpu_worker_add(gpu->uploader, &gpu->trimming, trim);
+		worker_add(gpu->uploader, &gpu->trimming, trim);
 	}
 }

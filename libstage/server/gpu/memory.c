@@ -45,7 +45,7 @@ struct allocation {
 	uint64_t size;
 };
 
-static void allocate(struct gpu_task *task)
+static void allocate(struct task *task)
 {
 	struct allocation *allocation = container_of(task, struct allocation, job.task);
 	struct gpu_job *job = &allocation->job;
@@ -57,9 +57,9 @@ static void allocate(struct gpu_task *task)
 	server_lock(server);
 	ret = job_end(job);
 	if (job->req)
-		request_finish_lent(job->req, ret ?: memory_grant(job->req, buffer));
+		request_finish_offloaded(job->req, ret ?: memory_grant(job->req, buffer));
 	else if (buffer)
-		buffer_put(buffer);
+		buffer_unref(buffer);
 	server_unlock(server);
 	free(allocation);
 }
@@ -76,8 +76,8 @@ int op_gpu_alloc(struct request *req, uint64_t size)
 		return fail_nomem();
 	allocation->size = size;
 	job_begin(&allocation->job, named->gpu, 0);
-	request_lend(req, &allocation->job.req);
-	gpu_worker_add(named->gpu->uploader, &allocation->job.task, allocate);
+	request_offload(req, &allocation->job.req);
+	worker_add(named->gpu->uploader, &allocation->job.task, allocate);
 	return OP_HANDLED;
 }
 

@@ -69,7 +69,7 @@ void upload_abandon(struct request *req)
 static void move_value(struct value *value, struct buffer *target, const struct gpu *gpu)
 {
 	if (value->buffer)
-		buffer_put(value->buffer);
+		buffer_unref(value->buffer);
 	value->buffer = target;
 	value->record_size = record_head_size(value->record.ndim);
 	value->record.offset = target->offset;
@@ -85,25 +85,25 @@ static void finish(struct upload *upload)
 
 	for (struct piece *piece = upload->pieces; piece < upload->pieces + upload->nr; piece++) {
 		if (piece->source)
-			buffer_put(piece->source);
+			buffer_unref(piece->source);
 		if (!ret && upload->copy.entry)
 			move_value(piece->value, piece->target, named->gpu);
 		else if (piece->target)
-			buffer_put(piece->target);
+			buffer_unref(piece->target);
 	}
 	if (ret)
 		error_set("put of key %" PRId64 " in map \"%s\" was undone: %s", upload->key,
 			  named->desc->map.name, stage_last_error());
 	if (req) {
 		req->cqe.flags = ret ? STAGE_CQE_UNDONE : 0;
-		request_finish_lent(req, ret);
+		request_finish_offloaded(req, ret);
 	}
 	map_copy_done(&named->map, &upload->copy, !ret);
-	named_map_put(named);
+	named_map_unref(named);
 	free(upload);
 }
 
-static void await_end(struct gpu_task *task)
+static void await_end(struct task *task)
 {
 	struct upload *upload = container_of(task, struct upload, job.task);
 	struct gpu *gpu = upload->job.gpu;
@@ -116,7 +116,7 @@ static void await_end(struct gpu_task *task)
 	server_unlock(gpu->gpus->server);
 }
 
-static void queue_copies(struct gpu_task *task)
+static void queue_copies(struct task *task)
 {
 	struct upload *upload = container_of(task, struct upload, job.task);
 	struct piece *pieces = upload->pieces;
@@ -128,15 +128,15 @@ static void queue_copies(struct gpu_task *task)
 		ret = gpu_alloc(gpu, pieces[i].size, &pieces[i].target);
 	if (!ret && upload->nr) {
 		for (unsigned int i = 0; !ret && i < upload->nr; i++)
-			ret = gpu_lane_upload(&gpu->up, job_pins(job, pieces[i].size),
-					      pieces[i].target->offset, pieces[i].bytes,
-					      pieces[i].size);
+			ret = gpu_copier_upload(&gpu->up, job_pins(job, pieces[i].size),
+						pieces[i].target->offset, pieces[i].bytes,
+						pieces[i].size);
 		outcome_set(&job->outcome, ret);
 		/* Even after a failure, since the copies before it are running. */
 		ret = gpu_mark(gpu->card, gpu->up.stream, &upload->mark);
 	}
 	outcome_set(&job->outcome, ret);
-	gpu_worker_add(gpu->waiter, task, await_end);
+	worker_add(gpu->waiter, task, await_end);
 }
 
 /* Returns the size of the largest. */
@@ -153,7 +153,7 @@ static uint64_t hold_sources(struct upload *upload, const struct pool *pool)
 		piece->source = piece->value->buffer;
 		largest = max_u64(largest, piece->size);
 		if (piece->source) {
-			buffer_get(piece->source);
+			buffer_ref(piece->source);
 			piece->bytes = pool->shm.base + record->offset;
 		} else {
 			piece->bytes = memcpy(room, record_payload(record), piece->size);
@@ -172,6 +172,6 @@ void upload_start(struct request *req)
 	upload->key = req->map.key;
 	req->cqe.key = req->map.key;
 	job_begin(&upload->job, named->gpu, hold_sources(upload, &named->server->pool));
-	request_lend(req, &upload->job.req);
-	gpu_worker_add(named->gpu->uploader, &upload->job.task, queue_copies);
+	request_offload(req, &upload->job.req);
+	worker_add(named->gpu->uploader, &upload->job.task, queue_copies);
 }

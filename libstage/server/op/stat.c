@@ -24,7 +24,7 @@ static int stat_server(struct request *req, const struct server *server)
 		.version = STAGE_PROTOCOL_VERSION,
 		.features = SERVER_FEATURES,
 		.io = server->loop->ops->io,
-		.pid = server->host->peer.pid,
+		.pid = server->owner->peer.pid,
 		.clients = server->nr_conns,
 		.rings = server->rings.count,
 		.maps = server->maps.count,

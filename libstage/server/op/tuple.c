@@ -108,7 +108,7 @@ const struct map_ops tuple_ops = { deliver, complete, drop_value };
 
 static inline void prepare(struct request *req, const struct stage_sqe *sqe, enum map_op op)
 {
-	if (unlikely(op != MAP_PUT && handle_has_news_of_death(req->handle)))
+	if (unlikely(op != MAP_PUT && handle_has_unreported_deaths(req->handle)))
 		req->instead_of_waiting = -EOWNERDEAD;
 	else if (sqe->flags & STAGE_SQE_NOWAIT)
 		req->instead_of_waiting = -EAGAIN;

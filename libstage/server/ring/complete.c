@@ -109,32 +109,32 @@ void request_finish(struct request *req, int res)
 		post(ring, req);
 }
 
-void request_lend(struct request *req, struct request **borrower)
+void request_offload(struct request *req, struct request **job_slot)
 {
 	if (req->state == REQUEST_PARKED)
 		request_unpark(req);
-	req->state = REQUEST_LENT;
+	req->state = REQUEST_OFFLOADED;
 	req->handle = NULL;
-	req->borrower = borrower;
-	*borrower = req;
-	list_add_tail(&req->ring->lent, &req->link);
+	req->job_slot = job_slot;
+	*job_slot = req;
+	list_add_tail(&req->ring->offloaded, &req->link);
 }
 
-void request_finish_lent(struct request *req, int res)
+void request_finish_offloaded(struct request *req, int res)
 {
 	list_del(&req->link);
 	request_finish(req, res);
 }
 
-void request_finish_held(struct request *req, struct request **borrower)
+void request_finish_unfilled(struct request *req, struct request **job_slot)
 {
 	request_finish(req, 0);
-	req->state = REQUEST_HELD;
-	req->borrower = borrower;
-	*borrower = req;
+	req->state = REQUEST_UNFILLED;
+	req->job_slot = job_slot;
+	*job_slot = req;
 }
 
-void request_release_held(struct request *req, int res)
+void request_filled(struct request *req, int res)
 {
 	req->state = REQUEST_BACKLOGGED;
 	ring_mark_unpublished(req->ring);
@@ -151,7 +151,7 @@ static struct request *next_to_post(const struct server_ring *ring)
 {
 	struct request *req = list_first(&ring->backlog, struct request, link);
 
-	return req && req->state != REQUEST_HELD ? req : NULL;
+	return req && req->state != REQUEST_UNFILLED ? req : NULL;
 }
 
 static void post_backlog(struct server_ring *ring)
@@ -198,14 +198,14 @@ void cq_discard_backlog(struct server_ring *ring)
 {
 	struct request *req, *next;
 
-	list_for_each_safe(req, next, &ring->lent, link) {
-		*req->borrower = NULL;
+	list_for_each_safe(req, next, &ring->offloaded, link) {
+		*req->job_slot = NULL;
 		list_del(&req->link);
 		request_free(ring, req);
 	}
 	list_for_each_safe(req, next, &ring->backlog, link) {
-		if (req->state == REQUEST_HELD)
-			*req->borrower = NULL;
+		if (req->state == REQUEST_UNFILLED)
+			*req->job_slot = NULL;
 		drop_reply(req);
 		list_del(&req->link);
 		request_free(ring, req);

@@ -159,7 +159,7 @@ static inline bool popper_is_gone(struct server_ring *ring)
 {
 	struct conn *conn = ring->conn;
 
-	return !conn_is_host(conn) && conn->seen_alive != server_now(ring->server) &&
+	return !conn_is_embedded(conn) && conn->seen_alive != server_now(ring->server) &&
 	       conn_died(conn, load_relaxed(&ring->mem.header->client_asleep));
 }
 

@@ -30,7 +30,7 @@ static struct server_ring *ring_new(struct conn *conn, uint32_t entries)
 	};
 	ring->doorbell = (struct watch){ .fd = -1, .ready = on_doorbell };
 	list_init(&ring->parked);
-	list_init(&ring->lent);
+	list_init(&ring->offloaded);
 	list_init(&ring->backlog);
 	list_init(&ring->unpublished_link);
 	list_init(&ring->polled_link);
@@ -38,7 +38,7 @@ static struct server_ring *ring_new(struct conn *conn, uint32_t entries)
 	return ring;
 }
 
-void ring_put(struct server_ring *ring)
+void ring_unref(struct server_ring *ring)
 {
 	if (add_fetch(&ring->refs, -1))
 		return;
@@ -51,7 +51,7 @@ void ring_put(struct server_ring *ring)
 }
 
 /* Returns the memory's descriptor. */
-static int ring_equip(struct server_ring *ring, struct ring_grant *grant)
+static int ring_alloc_memory(struct server_ring *ring, struct ring_grant *grant)
 {
 	int fd = shm_create(&ring->shm, "libstage-ring", grant->layout.size), socks[2], ret;
 
@@ -112,13 +112,13 @@ int ring_open(struct conn *conn, uint32_t entries, struct server_ring **ringp,
 	if (!ring)
 		return fail_nomem();
 	ring_layout_init(&grant->layout, entries);
-	fd = ring_equip(ring, grant);
+	fd = ring_alloc_memory(ring, grant);
 	if (fd < 0) {
 		ret = fd;
-		goto err_put;
+		goto err_unref;
 	}
 	/* The host calls in, so nobody listens to its doorbells. */
-	ret = conn_is_host(conn) ? 0 : loop_add(conn->server->loop, &ring->doorbell);
+	ret = conn_is_embedded(conn) ? 0 : loop_add(conn->server->loop, &ring->doorbell);
 	ret = ret ?: ring_register(ring);
 	if (ret)
 		goto err_close;
@@ -131,8 +131,8 @@ err_close:
 	loop_del(conn->server->loop, &ring->doorbell);
 	fd_close(grant->doorbell);
 	fd_close(fd);
-err_put:
-	ring_put(ring);
+err_unref:
+	ring_unref(ring);
 	return ret;
 }
 
@@ -161,5 +161,5 @@ void ring_close(struct server_ring *ring)
 	ring->conn->nr_rings--;
 	server_unlock(server);
 	loop_del(server->loop, &ring->doorbell);
-	ring_put(ring);
+	ring_unref(ring);
 }

@@ -17,8 +17,8 @@ enum request_state {
 	REQUEST_STARTING,
 	REQUEST_PARKED,
 	REQUEST_BACKLOGGED, /* complete, and waiting for room in the CQ's argument area */
-	REQUEST_LENT,	    /* to another thread, and beyond the reach of cancels and deadlines */
-	REQUEST_HELD,	    /* backlogged, until another thread has filled its buffers */
+	REQUEST_OFFLOADED,  /* to another thread, and beyond the reach of cancels and deadlines */
+	REQUEST_UNFILLED,   /* backlogged, until another thread has filled its buffers */
 };
 
 /* Laid out by cache lines: a crowd of parked requests is visited at random. */
@@ -38,7 +38,7 @@ struct request {
 
 	/* Together, since unparking a request writes to all these in its neighbours. */
 	_Alignas(64) union {
-		struct list link; /* in its ring's parked, lent or backlog list */
+		struct list link; /* in its ring's parked, offloaded or backlog list */
 		struct request *next_free;
 	};
 	struct list by_handle;
@@ -59,12 +59,13 @@ struct request {
 	union {
 		struct list by_devices;	   /* while it waits for a GPU */
 		struct download *download; /* from its delivery to its completion */
-		struct request **borrower; /* if lent or held; cleared if its ring ends first */
+		struct request *
+			*job_slot; /* if offloaded or held; cleared if its ring ends first */
 	};
 };
 
 /* The requests that one look left in a ring, until the last of them has been started. */
-struct lap {
+struct deferral {
 	uint32_t left;
 	uint64_t began, moved;
 };
@@ -80,7 +81,7 @@ struct server_ring {
 	 * They stand apart from the constants above, which a waiting thread of the host reads.
 	 */
 	_Alignas(128) uint32_t sq_head, sq_tail, cq_tail, cq_head;
-	uint32_t sq_warmed;	 /* the requests before it have been through warm_keys() */
+	uint32_t sq_prefetched;	 /* the requests before it have been through prefetch_keys() */
 	uint32_t announced_tail; /* the last that a sleeping client would have been woken for */
 	bool stopped;		 /* its completions are discarded */
 	uint8_t armed;		 /* as server_asleep, unless a doorbell is on its way */
@@ -89,14 +90,14 @@ struct server_ring {
 	struct request *requests; /* one for each slot, so starting a request cannot fail */
 	uint32_t nr_touched, nr_parked;
 	struct request *free; /* a stack, through @next_free */
-	struct list parked, lent, backlog;
+	struct list parked, offloaded, backlog;
 	struct hash by_user_data;
 
 	struct list unpublished_link, polled_link, conn_link;
 	uint64_t submitted, completed, errors, wakeups, doorbells;
 	uint64_t submitted_at_tick;
 	uint64_t drained_at; /* all that was submitted before this time has been started */
-	struct lap lap;
+	struct deferral deferral;
 	uint32_t id, entries;
 
 	uint32_t refs; /* atomic: a doorbell is rung after the lock is given up */
@@ -108,7 +109,7 @@ struct server_ring {
 int ring_open(struct conn *conn, uint32_t entries, struct server_ring **ringp,
 	      struct ring_grant *grant, int *mem_fd);
 void ring_close(struct server_ring *ring);
-void ring_put(struct server_ring *ring);
+void ring_unref(struct server_ring *ring);
 
 /* Ends its requests in silence, and hangs up on its client. */
 void ring_stop(struct server_ring *ring);
@@ -137,17 +138,17 @@ void *reply_reserve(struct request *req, uint32_t len);
 void request_finish(struct request *req, int res);
 /* As reply_reserve(), but outside the ring, where it can be taken back. */
 void *reply_reserve_aside(struct request *req, uint32_t len);
-/* For work on another thread, which finds the request in *@borrower unless its ring has ended. */
-void request_lend(struct request *req, struct request **borrower);
-void request_finish_lent(struct request *req, int res);
+/* For work on another thread, which finds the request in *@job_slot unless its ring has ended. */
+void request_offload(struct request *req, struct request **job_slot);
+void request_finish_offloaded(struct request *req, int res);
 /* Gives a request with its reply aside its place among the completions, but does not post it. */
-void request_finish_held(struct request *req, struct request **borrower);
+void request_finish_unfilled(struct request *req, struct request **job_slot);
 /* Lets it be posted, with an error in place of its reply if @res says so. */
-void request_release_held(struct request *req, int res);
+void request_filled(struct request *req, int res);
 /* Learns how far the client has read. True if that has changed. */
 bool cq_refresh(struct server_ring *ring);
 void cq_publish(struct server_ring *ring);
-/* Discards the lent requests too. */
+/* Discards the offloaded requests too. */
 void cq_discard_backlog(struct server_ring *ring);
 
 static inline void ring_mark_unpublished(struct server_ring *ring)

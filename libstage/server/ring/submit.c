@@ -78,7 +78,7 @@ static bool tail_is_sane(struct server_ring *ring, uint32_t tail)
 {
 	uint32_t slots = ring->mem.mask + 1;
 
-	if (tail - ring->cq_head > slots || arg_fifo_has_strayed(&ring->cq_args))
+	if (tail - ring->cq_head > slots || arg_fifo_should_rewind(&ring->cq_args))
 		cq_refresh(ring);
 	return tail - ring->cq_head <= slots && tail - ring->sq_head <= slots;
 }
@@ -100,7 +100,7 @@ static bool defer_next(const struct server_ring *ring)
 static bool start_until(struct server_ring *ring, uint32_t stop, bool until_full)
 {
 	for (uint32_t head; (head = ring->sq_head) != stop;) {
-		express_serve(ring, stop);
+		fastpath_serve(ring, stop);
 		if (ring->sq_head != head)
 			continue;
 		if (until_full && defer_next(ring))

@@ -5,11 +5,12 @@
 
 /*
  * Moving a map to another processor's cache costs more than a request does. So a contender stays
- * away while another thread makes call after call, for up to PATIENCE, and then takes its own turn.
+ * away while another thread makes call after call, for up to MAX_BACKOFF, and then takes its own
+ * turn.
  */
-#define FIRST_LOOK 250 /* nanoseconds: longer than the gap between such calls */
-#define LAST_LOOK  (2 * USEC)
-#define PATIENCE   (25 * USEC)
+#define FIRST_LOOK  250 /* nanoseconds: longer than the gap between such calls */
+#define LAST_LOOK   (2 * USEC)
+#define MAX_BACKOFF (25 * USEC)
 /* Longer than a batch holds the lock. Past it, the holder has probably lost its CPU. */
 #define LONGEST_SPIN (60 * USEC)
 
@@ -31,12 +32,13 @@ static bool spin_for_lock(struct server *server)
 	uint64_t start = clock_now(), now = start, look = FIRST_LOOK;
 
 	while (now - start < LONGEST_SPIN) {
-		uint32_t calls = load_relaxed(&server->host_calls);
+		uint32_t calls = load_relaxed(&server->embedded_calls);
 		bool busy;
 
 		for (uint64_t until = now + look; now < until; now = clock_now())
 			cpu_relax();
-		busy = load_relaxed(&server->host_calls) - calls > 1 && now - start < PATIENCE;
+		busy = load_relaxed(&server->embedded_calls) - calls > 1 &&
+		       now - start < MAX_BACKOFF;
 		if (!busy && server_trylock(server))
 			return true;
 		look = busy ? min_u64(2 * look, LAST_LOOK) : FIRST_LOOK;
@@ -76,8 +78,8 @@ static __cold void finish_deferred_work(struct server *server)
 static void wake_client(struct server_ring *ring, struct doorbells *later)
 {
 	ring->wakeups++;
-	if (conn_is_host(ring->conn))
-		ring->server->polling.woke_host = true;
+	if (conn_is_embedded(ring->conn))
+		ring->server->polling.woke_embedded = true;
 	if (later->nr == ARRAY_SIZE(later->rings)) {
 		doorbell_ring(ring->doorbell.fd);
 		return;
@@ -124,7 +126,7 @@ static __noinline void finish_and_unlock(struct server *server)
 	/* Waking takes microseconds, and the woken thread would only block on the lock. */
 	for (unsigned int i = 0; i < later.nr; i++) {
 		doorbell_ring(later.rings[i]->doorbell.fd);
-		ring_put(later.rings[i]);
+		ring_unref(later.rings[i]);
 	}
 	if (unlikely(wake_thread))
 		eventfd_write(server->wakeup.fd, 1);

@@ -9,7 +9,7 @@
 #include "server/ring/ring.h"
 
 /* For how long after its last batch the resident may still be spinning for the next. */
-#define RESIDENCE (300 * USEC)
+#define RUNNER_LINGERS (300 * USEC)
 /* Longer than it takes over a batch. */
 #define OFFER_TIME (80 * USEC)
 /* After an offer that was withdrawn, so that threads which have other work waste little on them. */
@@ -23,12 +23,12 @@ static bool is_streaming(const struct server_ring *ring)
 	return load_relaxed(&header->sq_tail) - load_relaxed(&header->cq_head) >= MIN_BATCH;
 }
 
-void offer_note_resident(struct server_ring *ring)
+void offer_note_runner(struct server_ring *ring)
 {
 	if (!is_streaming(ring))
 		return;
-	store_relaxed(&ring->server->resident, pthread_self());
-	store_relaxed(&ring->server->resident_seen, server_now(ring->server));
+	store_relaxed(&ring->server->last_runner, pthread_self());
+	store_relaxed(&ring->server->last_runner_seen, server_now(ring->server));
 }
 
 void offer_take(struct server *server)
@@ -39,7 +39,7 @@ void offer_take(struct server *server)
 	if (!ring)
 		return;
 	ring_serve(ring, UINT32_MAX, false);
-	store_relaxed(&server->resident_seen, clock_now());
+	store_relaxed(&server->last_runner_seen, clock_now());
 }
 
 bool server_offer(struct server_ring *ring)
@@ -49,14 +49,14 @@ bool server_offer(struct server_ring *ring)
 	uint64_t now;
 
 	if (!is_streaming(ring) || server->spin.disabled ||
-	    pthread_equal(load_relaxed(&server->resident), pthread_self()))
+	    pthread_equal(load_relaxed(&server->last_runner), pthread_self()))
 		return false;
 	if (ring->offers_to_skip) {
 		ring->offers_to_skip--;
 		return false;
 	}
 	now = clock_now();
-	if (now > load_relaxed(&server->resident_seen) + RESIDENCE ||
+	if (now > load_relaxed(&server->last_runner_seen) + RUNNER_LINGERS ||
 	    !compare_exchange(&server->offered, &expected, ring))
 		return false;
 	while (load_relaxed(&server->offered) == ring && !deadline_passed(now + OFFER_TIME))

@@ -7,9 +7,9 @@
  * thread, one of the host's that is spinning for a completion.
  *
  * A busy host is back within microseconds, and arming the rings for each such absence would cost
- * its producers a system call for each batch. So while the host's visits are frequent the server's
+ * its producers a system call for each batch. So while the host's calls are frequent the server's
  * thread stands by: the host leaves the rings disarmed, and the thread checks on a short timer
- * that the visits go on. A host that is about to sleep arms them regardless.
+ * that the calls go on. A host that is about to sleep arms them regardless.
  *
  * Waking the server's thread so that it wakes the host would double the latency. So one sleeping
  * thread of the host, the listener, arms the rings with the host's bell, and wakes in its place.
@@ -23,15 +23,15 @@
 #define FAIR_SHARE 256
 
 #define STANDBY_PERIOD (1000 * USEC)
-/* The host counts as busy if on average it visits at least this often. */
+/* The host counts as busy if on average it calls at least this often. */
 #define BUSY_INTERVAL (250 * USEC)
 /*
  * Parking a put and admitting it later costs three times what storing it does. So a busy host
  * leaves a batch for a full map in its ring, for up to this long, since it may be about to pop.
  */
-#define LONGEST_DEFERRAL (2000 * USEC)
+#define MAX_DEFERRAL_STALL (2000 * USEC)
 /* And however steadily the host pops, the cancels and deadlines behind those puts must be seen. */
-#define LONGEST_LAP (10000 * USEC)
+#define MAX_DEFERRAL (10000 * USEC)
 /* How long the server's thread polls before it looks at its sockets and deadlines. */
 #define POLL_SLICE (200 * USEC)
 
@@ -57,18 +57,19 @@ void poll_forget_ring(struct server_ring *ring)
 	store_relaxed(&polling->nr_rings, polling->nr_rings - 1);
 }
 
-static bool is_overdue(const struct lap *lap, uint64_t now)
+static bool deferral_is_overdue(const struct deferral *deferral, uint64_t now)
 {
-	return lap->left &&
-	       (now - lap->moved >= LONGEST_DEFERRAL || now - lap->began >= LONGEST_LAP);
+	return deferral->left && (now - deferral->moved >= MAX_DEFERRAL_STALL ||
+				  now - deferral->began >= MAX_DEFERRAL);
 }
 
-static void advance_lap(struct lap *lap, uint32_t started, uint32_t left, uint64_t now)
+static void advance_deferral(struct deferral *deferral, uint32_t started, uint32_t left,
+			     uint64_t now)
 {
-	if (started >= lap->left)
-		*lap = (struct lap){ left, now, now };
+	if (started >= deferral->left)
+		*deferral = (struct deferral){ left, now, now };
 	else if (started)
-		*lap = (struct lap){ lap->left - started, lap->began, now };
+		*deferral = (struct deferral){ deferral->left - started, deferral->began, now };
 }
 
 /* True if it left requests behind. */
@@ -80,8 +81,9 @@ static bool serve_remote(struct server_ring *ring, bool may_defer)
 	if (ring_has_work(ring)) {
 		/* New work shows that its client was alive at the last look, but not since. */
 		ring->conn->seen_alive = max_u64(ring->conn->seen_alive, ring->drained_at);
-		left = ring_serve(ring, FAIR_SHARE, may_defer && !is_overdue(&ring->lap, now));
-		advance_lap(&ring->lap, ring->sq_head - head, left, now);
+		left = ring_serve(ring, FAIR_SHARE,
+				  may_defer && !deferral_is_overdue(&ring->deferral, now));
+		advance_deferral(&ring->deferral, ring->sq_head - head, left, now);
 	}
 	if (!left)
 		ring->drained_at = now;
@@ -119,7 +121,7 @@ static bool poll_rings(struct server *server, bool may_defer)
 static bool arm_rings(struct server *server)
 {
 	struct server_ring *ring;
-	uint8_t sleeper = server->polling.listener ? STAGE_HOST_ASLEEP : SERVER_ASLEEP;
+	uint8_t sleeper = server->polling.sleeping_poller ? STAGE_HOST_ASLEEP : SERVER_ASLEEP;
 	bool left_over = false;
 
 	list_for_each(ring, &server->polling.rings, polled_link) {
@@ -138,8 +140,8 @@ static void take_over(struct server *server)
 {
 	struct polling *polling = &server->polling;
 
-	polling->listener = NULL;
-	store_relaxed(&polling->assistant, NULL);
+	polling->sleeping_poller = NULL;
+	store_relaxed(&polling->spinning_poller, NULL);
 	/* At once, or the next listener would take rings that have rung for armed. */
 	poll_rings(server, false);
 	polling->wanted = true;
@@ -168,19 +170,19 @@ void poll_tick(struct server *server)
 		take_over(server);
 }
 
-static void note_visit(struct polling *polling)
+static void note_call(struct polling *polling)
 {
-	polling->visits++;
-	store_relaxed(&polling->host_awake, true);
+	polling->calls++;
+	store_relaxed(&polling->embedded_awake, true);
 }
 
-void server_end_visit(struct server *server)
+void server_end_call(struct server *server)
 {
-	store_relaxed(&server->host_calls, server->host_calls + 1);
+	store_relaxed(&server->embedded_calls, server->embedded_calls + 1);
 	if (unlikely(load_relaxed(&server->offered)))
 		offer_take(server);
 	if (server->polling.nr_rings) {
-		note_visit(&server->polling);
+		note_call(&server->polling);
 		if (server->polling.standing_by)
 			poll_rings(server, true);
 	}
@@ -190,30 +192,30 @@ void server_end_visit(struct server *server)
 void server_submit(struct server_ring *ring)
 {
 	server_lock(ring->server);
-	offer_note_resident(ring);
+	offer_note_runner(ring);
 	ring_serve(ring, UINT32_MAX, false);
-	server_end_visit(ring->server);
+	server_end_call(ring->server);
 }
 
-void server_assist(struct server_ring *ring)
+void server_poll_others(struct server_ring *ring)
 {
 	struct server *server = ring->server;
 	struct polling *polling = &server->polling;
-	struct server_ring *assistant = load_relaxed(&polling->assistant);
+	struct server_ring *poller = load_relaxed(&polling->spinning_poller);
 
 	if (load_relaxed(&server->offered) && server_trylock(server)) {
 		offer_take(server);
 		server_unlock(server);
 	}
 	/* One assistant is enough, and more would only fight over the lock. */
-	if (!load_relaxed(&polling->nr_rings) || (assistant && assistant != ring) ||
+	if (!load_relaxed(&polling->nr_rings) || (poller && poller != ring) ||
 	    !server_trylock(server))
 		return;
-	if (!polling->assistant) {
-		store_relaxed(&polling->assistant, ring);
-		note_visit(polling);
+	if (!polling->spinning_poller) {
+		store_relaxed(&polling->spinning_poller, ring);
+		note_call(polling);
 	}
-	if (polling->assistant == ring)
+	if (polling->spinning_poller == ring)
 		poll_rings(server, false);
 	server_unlock(server);
 }
@@ -223,56 +225,56 @@ static void hand_back(struct server *server, bool to_sleep)
 	struct polling *polling = &server->polling;
 
 	if (to_sleep)
-		store_relaxed(&polling->host_awake, false);
-	if (!polling->assistant && (to_sleep || !polling->standing_by) && arm_rings(server)) {
+		store_relaxed(&polling->embedded_awake, false);
+	if (!polling->spinning_poller && (to_sleep || !polling->standing_by) && arm_rings(server)) {
 		polling->wanted = true;
 		server->wake_thread = true;
 	}
 }
 
-static void stop_assisting(struct server_ring *ring)
+static void clear_spinning_poller(struct server_ring *ring)
 {
-	if (ring->server->polling.assistant == ring)
-		store_relaxed(&ring->server->polling.assistant, NULL);
+	if (ring->server->polling.spinning_poller == ring)
+		store_relaxed(&ring->server->polling.spinning_poller, NULL);
 }
 
-void server_leave(struct server_ring *ring, bool to_sleep)
+void server_stop_polling(struct server_ring *ring, bool to_sleep)
 {
 	struct server *server = ring->server;
 	struct polling *polling = &server->polling;
 
-	/* Only the standby timer would make up for a stale host_awake, and it always does. */
-	if (load_relaxed(&polling->assistant) != ring &&
-	    !(to_sleep && load_relaxed(&polling->host_awake)))
+	/* Only the standby timer would make up for a stale embedded_awake, and it always does. */
+	if (load_relaxed(&polling->spinning_poller) != ring &&
+	    !(to_sleep && load_relaxed(&polling->embedded_awake)))
 		return;
 	server_lock(server);
-	stop_assisting(ring);
+	clear_spinning_poller(ring);
 	hand_back(server, to_sleep);
 	server_unlock(server);
 }
 
-int server_listen(struct server_ring *ring)
+int server_poll_asleep(struct server_ring *ring)
 {
 	struct server *server = ring->server;
 	struct polling *polling = &server->polling;
-	bool listens;
+	bool polls;
 
 	if (!load_relaxed(&polling->nr_rings))
 		return -1;
 	server_lock(server);
-	stop_assisting(ring);
-	listens = !polling->listener && !polling->assistant;
-	if (listens) {
-		polling->listener = ring;
+	clear_spinning_poller(ring);
+	polls = !polling->sleeping_poller && !polling->spinning_poller;
+	if (polls) {
+		polling->sleeping_poller = ring;
 		/* Before the rings are armed, or this could swallow the byte that they ask for. */
-		doorbell_drain(server->host_bell[0]);
+		doorbell_drain(server->poller_bell[0]);
 	}
 	hand_back(server, true);
 	server_unlock(server);
-	return listens ? server->host_bell[0] : -1;
+	return polls ? server->poller_bell[0] : -1;
 }
 
-void server_end_listening(struct server_ring *ring)
+void server_end_poll_asleep(struct server_ring *ring)
 {
 	struct server *server = ring->server;
 	struct polling *polling = &server->polling;
@@ -280,9 +282,9 @@ void server_end_listening(struct server_ring *ring)
 
 	server_lock(server);
 	tail = ring->cq_tail;
-	if (polling->listener == ring)
-		polling->listener = NULL;
-	note_visit(polling);
+	if (polling->sleeping_poller == ring)
+		polling->sleeping_poller = NULL;
+	note_call(polling);
 	/* Traffic that is not for this thread is the server's thread's, which will spin on it. */
 	if (poll_rings(server, false) && ring->cq_tail == tail) {
 		polling->wanted = true;
@@ -292,23 +294,23 @@ void server_end_listening(struct server_ring *ring)
 	server_unlock(server);
 }
 
-static bool host_is_polling(const struct polling *polling)
+static bool embedded_is_polling(const struct polling *polling)
 {
-	return polling->assistant || (polling->standing_by && polling->host_awake);
+	return polling->spinning_poller || (polling->standing_by && polling->embedded_awake);
 }
 
 static void review_standby(struct server *server)
 {
 	struct polling *polling = &server->polling;
-	uint64_t elapsed = server_now(server) - polling->visits_since;
-	bool busy = polling->visits * BUSY_INTERVAL >= elapsed && !server->spin.disabled;
+	uint64_t elapsed = server_now(server) - polling->calls_since;
+	bool busy = polling->calls * BUSY_INTERVAL >= elapsed && !server->spin.disabled;
 
 	if (elapsed < STANDBY_PERIOD)
 		return;
 	polling->wanted |= polling->standing_by && !busy;
 	polling->standing_by = busy;
-	polling->visits = 0;
-	polling->visits_since = server_now(server);
+	polling->calls = 0;
+	polling->calls_since = server_now(server);
 }
 
 /* Under the lock, which it drops between looks. True if it stopped only for lack of time. */
@@ -320,7 +322,7 @@ static bool spin_on_rings(struct server *server)
 	if (!spin_begin(&server->spin))
 		return false;
 	/* A host that has been woken will take over, and may need this CPU to do so. */
-	while (!host_is_polling(polling) && !polling->woke_host) {
+	while (!embedded_is_polling(polling) && !polling->woke_embedded) {
 		bool worked = poll_rings(server, false), again = true;
 
 		if (worked && server_now(server) >= end)
@@ -346,10 +348,10 @@ uint64_t poll_on_thread(struct server *server)
 	review_standby(server);
 	if (polling->wanted) {
 		polling->wanted = false;
-		polling->woke_host = false;
+		polling->woke_embedded = false;
 		if (spin_on_rings(server))
 			polling->wanted = true;
-		else if (host_is_polling(polling))
+		else if (embedded_is_polling(polling))
 			poll_rings(server, false);
 		else
 			polling->wanted |= arm_rings(server);
@@ -357,7 +359,7 @@ uint64_t poll_on_thread(struct server *server)
 	if (polling->wanted)
 		deadline = LOOP_NO_SLEEP;
 	else if (polling->standing_by)
-		deadline = polling->visits_since + STANDBY_PERIOD;
+		deadline = polling->calls_since + STANDBY_PERIOD;
 	server_unlock(server);
 	return deadline;
 }

@@ -124,7 +124,7 @@ static void play_steady_host(struct server *server, uint32_t ring_id)
 		server->polling.standing_by = true;
 		poll_ring_rang(ring);
 		map_clear(&maps_find(server, "m")->map);
-		server_end_visit(server);
+		server_end_call(server);
 	}
 }
 
@@ -189,7 +189,7 @@ TEST_F(turns, a_wait_that_ends_between_its_spin_and_its_sleep_hands_the_rings_ba
 			long_yield.map = map;
 			long_yield.deadline = stage_deadline(5 * STAGE_MSEC);
 		} while (stage_ring_submit_and_wait(ring, 1, long_yield.deadline) == -ETIMEDOUT);
-		EXPECT_NULL(load_relaxed(&server->polling.assistant));
+		EXPECT_NULL(load_relaxed(&server->polling.spinning_poller));
 		EXPECT_CQE(ring, 0, 0);
 	}
 	stage_close(ctx);
@@ -247,10 +247,10 @@ TEST_F(turns, others_are_served_while_the_listener_is_held_up)
 	struct stage_ctx *ctx = rig_connect(_metadata, &self->rig);
 	struct stage_map *map = NUMBERS(ctx, "m");
 
-	while (server_listen(ring) < 0)
+	while (server_poll_asleep(ring) < 0)
 		ASSERT_EQ(0, stage_size(map));
 	put_many(_metadata, map);
-	server_end_listening(ring);
+	server_end_poll_asleep(ring);
 	EXPECT_EQ(1000, stage_size(map));
 	stage_close(ctx);
 }
@@ -261,12 +261,12 @@ TEST_F(turns, others_are_served_while_the_assistant_is_held_up)
 	struct stage_ctx *ctx = rig_connect(_metadata, &self->rig);
 	struct stage_map *map = NUMBERS(ctx, "m");
 
-	while (!load_relaxed(&ring->server->polling.assistant)) {
+	while (!load_relaxed(&ring->server->polling.spinning_poller)) {
 		ASSERT_EQ(0, stage_size(map));
-		server_assist(ring);
+		server_poll_others(ring);
 	}
 	put_many(_metadata, map);
-	server_leave(ring, false);
+	server_stop_polling(ring, false);
 	EXPECT_EQ(1000, stage_size(map));
 	stage_close(ctx);
 }
