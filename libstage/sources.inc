@@ -103,6 +103,7 @@ LIBSTAGE_SOURCES = \
 	libstage/core/opts.h \
 	libstage/core/per_thread.c \
 	libstage/core/per_thread.h \
+	libstage/core/record.h \
 	libstage/core/tensor.c \
 	libstage/core/tensor.h \
 	libstage/core/util.h \

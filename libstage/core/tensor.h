@@ -1,4 +1,4 @@
-/* Dtypes, shapes and tensor records: the checks and sizes that client and server share. */
+/* Dtypes and shapes: the checks and sizes that client and server share. */
 #ifndef CORE_TENSOR_H
 #define CORE_TENSOR_H
 
@@ -53,64 +53,11 @@ static inline int tensor_check(uint32_t dtype, const int64_t *shape, uint32_t nd
 	return 0;
 }
 
-/*
- * Copies a shape, reading it once, and returns the payload's size if that and each dimension are at
- * most STAGE_MAX_INLINE, and it fits any @wanted one; otherwise something larger. @dtype is fixed.
- */
-static inline uint64_t copy_small_shape(int64_t *dst, const int64_t *src, uint32_t ndim,
-					uint32_t dtype, const int64_t *wanted)
-{
-	uint64_t nbytes = dtype_infos[dtype].size;
-
-	for (uint32_t dim = 0; dim < ndim; dim++) {
-		uint64_t extent = __atomic_load_n(&src[dim], __ATOMIC_RELAXED);
-
-		nbytes *= extent;
-		if (unlikely(extent > STAGE_MAX_INLINE || nbytes > STAGE_MAX_INLINE))
-			return UINT64_MAX;
-		if (wanted && wanted[dim] != STAGE_ANY_DIM && wanted[dim] != (int64_t)extent)
-			return UINT64_MAX;
-		dst[dim] = (int64_t)extent;
-	}
-	return nbytes;
-}
-
 /* For a string tensor that has passed tensor_check(). Reads every offset. 0 or -EINVAL. */
 int tensor_check_strings(const void *data, uint64_t nbytes, const int64_t *shape, uint32_t ndim);
 
 /* Room for "[d0, d1, ...]" with the most and the longest dimensions. */
 #define SHAPE_TEXT_SIZE (STAGE_MAX_DIMS * 22 + 3)
 const char *shape_format(char text[SHAPE_TEXT_SIZE], const int64_t *shape, uint32_t ndim);
-
-#define MAX_RECORD_SIZE \
-	(sizeof(struct stage_tensor_record) + STAGE_MAX_DIMS * sizeof(int64_t) + STAGE_MAX_INLINE)
-
-/* The bytes of a record up to its payload. */
-static inline size_t record_head_size(unsigned int ndim)
-{
-	return sizeof(struct stage_tensor_record) +
-	       align_up(ndim * sizeof(int64_t), STAGE_ARG_ALIGN);
-}
-
-static inline size_t record_size(const struct stage_tensor_record *record)
-{
-	return record_head_size(record->ndim) +
-	       (record->ref ? 0 : align_up(record->nbytes, STAGE_ARG_ALIGN));
-}
-
-static inline int64_t *record_shape(const struct stage_tensor_record *record)
-{
-	return (int64_t *)(record + 1);
-}
-
-static inline void *record_payload(const struct stage_tensor_record *record)
-{
-	return (char *)record + record_head_size(record->ndim);
-}
-
-static inline struct stage_tensor_record *record_next(const struct stage_tensor_record *record)
-{
-	return (void *)((char *)record + record_size(record));
-}
 
 #endif

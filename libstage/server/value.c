@@ -3,28 +3,17 @@
 #include <inttypes.h>
 #include <string.h>
 
-#include "core/tensor.h"
+#include "core/record.h"
 #include "server/gpu/gpu.h"
 
 static int check_tensor(const struct stage_field_record *field,
 			const struct stage_tensor_record *record)
 {
-	const int64_t *shape = record_shape(record);
-	uint64_t nbytes = record->nbytes;
-	int ret = tensor_check(record->dtype, shape, record->ndim, &nbytes);
+	int ret = record_check(record);
 
-	if (unlikely(ret))
+	if (ret || (record->dtype == field->dtype && !field->flags))
 		return ret;
-	if (unlikely(nbytes != record->nbytes))
-		return fail(-EINVAL, "the record leaves out the payload's size");
-	if (record->dtype != field->dtype || field->flags)
-		ret = field_check_tensor(field, record->dtype, shape, record->ndim);
-	if (unlikely(ret))
-		return ret;
-	/* Offsets in the pool could change after any check, so readers check those as they go. */
-	if (unlikely(record->dtype == STAGE_STRING) && !record->ref)
-		return tensor_check_strings(record_payload(record), nbytes, shape, record->ndim);
-	return 0;
+	return field_check_tensor(field, record->dtype, record_shape(record), record->ndim);
 }
 
 static int find_buffer(const struct conn *conn, const struct stage_tensor_record *record,
@@ -58,14 +47,6 @@ static __cold int place_on_device(const struct named_map *named, struct value *v
 	return 0;
 }
 
-static bool head_is_sound(const struct stage_tensor_record *head, unsigned int field, uint32_t len)
-{
-	return head->field == field && !head->flags && !head->segment && !head->cuda_ordinal &&
-	       head->ndim <= STAGE_MAX_DIMS &&
-	       (head->ref || (!head->offset && head->nbytes <= STAGE_MAX_INLINE)) &&
-	       record_size(head) <= len;
-}
-
 int value_read(struct handle *handle, unsigned int field, const char *args, uint32_t len,
 	       struct value **valuep)
 {
@@ -80,10 +61,10 @@ int value_read(struct handle *handle, unsigned int field, const char *args, uint
 		return field_blame(named->desc, field, fail(-EINVAL, "its record is missing"));
 	memcpy(&head, args, sizeof(head));
 	compiler_barrier();
-	if (unlikely(!head_is_sound(&head, field, len)))
+	size = record_measure(&head, len, STAGE_MAX_INLINE);
+	if (unlikely(!size || !record_suits_put(&head, field)))
 		return field_blame(named->desc, field, fail(-EINVAL, "its record is malformed"));
 
-	size = record_size(&head);
 	value = value_new(server, size, head.nbytes);
 	if (unlikely(!value))
 		return fail_nomem();

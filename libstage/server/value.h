@@ -2,7 +2,7 @@
 #ifndef SERVER_VALUE_H
 #define SERVER_VALUE_H
 
-#include "core/tensor.h"
+#include "core/record.h"
 #include "server/maps.h"
 
 /* More than the server's records of any one put. */

@@ -6,7 +6,7 @@
 #include <string.h>
 
 #include "core/description.h"
-#include "core/tensor.h"
+#include "core/record.h"
 #include "fuzz/fuzz.h"
 #include "server/op/opdef.h"
 #include "support/raw.h"

@@ -2,7 +2,7 @@
 #include <stdlib.h>
 
 #include "client/gpu/gpu.h"
-#include "core/tensor.h"
+#include "core/record.h"
 
 struct import {
 	struct hash_node by_id;

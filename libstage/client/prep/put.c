@@ -5,7 +5,7 @@
 
 #include "client/gpu/gpu.h"
 #include "client/prep/small_put.h"
-#include "core/tensor.h"
+#include "core/record.h"
 
 enum payload_mode {
 	BY_REFERENCE,

@@ -7,23 +7,22 @@
 #define CLIENT_PREP_SMALL_PUT_H
 
 #include "client/prep/prep.h"
-#include "core/tensor.h"
+#include "core/record.h"
 
 /* Returns the record's size, or 0. */
 static __hot_inline uint32_t write_small_record(struct stage_tensor_record *record,
 						const struct stage_tensor *tensor,
 						unsigned int field)
 {
-	uint32_t ndim = tensor->ndim, dtype = tensor->dtype;
+	uint32_t ndim = tensor->ndim;
 	uint64_t nbytes;
 
 	if (unlikely(tensor->buf || tensor->resv || tensor_names_device(tensor) || !tensor->data ||
-		     !dtype_is_fixed(dtype) || ndim > STAGE_MAX_DIMS || (ndim && !tensor->shape)))
+		     (ndim && !tensor->shape)))
 		return 0;
-	nbytes = copy_small_shape(record_shape(record), tensor->shape, ndim, dtype, NULL);
+	nbytes = record_begin_small(record, field, tensor->dtype, tensor->shape, ndim, NULL);
 	if (unlikely(nbytes > STAGE_MAX_INLINE || (tensor->nbytes && tensor->nbytes != nbytes)))
 		return 0;
-	*record = (struct stage_tensor_record){ dtype, ndim, field, .nbytes = nbytes };
 	memcpy((char *)record + record_head_size(ndim), tensor->data, nbytes);
 	return record_head_size(ndim) + align_up(nbytes, STAGE_ARG_ALIGN);
 }

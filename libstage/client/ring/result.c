@@ -4,7 +4,7 @@
 
 #include "client/gpu/gpu.h"
 #include "client/ring/ring.h"
-#include "core/tensor.h"
+#include "core/record.h"
 
 #define PAYLOAD_ALIGN 64
 

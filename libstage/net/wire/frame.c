@@ -19,13 +19,9 @@ static int measure_records(const char *args, uint32_t len, struct entry_shape *s
 
 		if (nr == STAGE_MAX_FIELDS)
 			return malformed("there are too many tensors");
-		if (len - at < sizeof(*record))
-			return malformed("a tensor's record is cut short");
-		if (record->ndim > STAGE_MAX_DIMS || record->segment ||
-		    record->nbytes > (record->ref ? STAGE_MAX_POOL : STAGE_MAX_INLINE))
-			return malformed("a tensor is past a limit, or in device memory");
-		if (record_size(record) > len - at)
-			return malformed("a tensor's record is cut short");
+		if (!record_measure(record, len - at, STAGE_MAX_INLINE) || record->segment)
+			return malformed(
+				"a tensor is cut short, past a limit, or in device memory");
 		shape->nr_payloads += !!record->ref;
 		if (record->ref && is_attached(record->nbytes))
 			shape->attached += align_up(record->nbytes, STAGE_ARG_ALIGN);

@@ -11,7 +11,7 @@
 #ifndef NET_WIRE_FRAME_H
 #define NET_WIRE_FRAME_H
 
-#include "core/tensor.h"
+#include "core/record.h"
 #include "net/module.h"
 
 enum entry_type {

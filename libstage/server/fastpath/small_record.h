@@ -6,7 +6,7 @@
 #ifndef SERVER_FASTPATH_SMALL_RECORD_H
 #define SERVER_FASTPATH_SMALL_RECORD_H
 
-#include "core/tensor.h"
+#include "core/record.h"
 #include "io/barrier.h"
 
 struct small_record {
@@ -19,23 +19,20 @@ static __hot_inline bool small_record_find(struct small_record *record,
 					   const struct stage_field_record *field,
 					   unsigned int index, const void *args, uint32_t len)
 {
-	const struct stage_tensor_record *head = args;
-	uint64_t nbytes;
+	const struct stage_tensor_record *shared = args;
+	struct stage_tensor_record head;
 
-	if (unlikely(len < sizeof(*head)))
+	if (unlikely(len < sizeof(head)))
 		return false;
-	/* Of the head only these two are kept, so each is read once. The rest is written anew. */
-	record->ndim = load_relaxed(&head->ndim);
-	nbytes = load_relaxed(&head->nbytes);
-	if (unlikely(head->dtype != field->dtype || head->field != index || head->flags ||
-		     head->ref || head->offset || head->segment || head->cuda_ordinal ||
-		     record->ndim > STAGE_MAX_DIMS || nbytes > STAGE_MAX_INLINE ||
-		     field->dtype == STAGE_STRING))
+	/* Only these two members are kept, so only they must be read once. */
+	head = (struct stage_tensor_record){ .ndim = load_relaxed(&shared->ndim),
+					     .nbytes = load_relaxed(&shared->nbytes) };
+	if (unlikely(shared->dtype != field->dtype || shared->ref || field->dtype == STAGE_STRING ||
+		     !record_suits_put(shared, index)))
 		return false;
-	record->shared = head;
-	record->nbytes = nbytes;
-	record->size = record_head_size(record->ndim) + align_up(nbytes, STAGE_ARG_ALIGN);
-	return record->size <= len;
+	*record = (struct small_record){ shared, head.ndim, head.nbytes,
+					 record_measure(&head, len, STAGE_MAX_INLINE) };
+	return record->size;
 }
 
 /* Checks the shape on its way, and never reads @dst, which may be another client's memory. */
@@ -49,10 +46,9 @@ static __hot_inline bool small_record_copy(struct stage_tensor_record *dst,
 
 	if (unlikely(field->flags && ndim != field->ndim) ||
 	    unlikely(record->nbytes !=
-		     copy_small_shape(record_shape(dst), shape, ndim, field->dtype,
-				      field->flags ? (const int64_t *)field->shape : NULL)))
+		     record_begin_small(dst, index, field->dtype, shape, ndim,
+					field->flags ? (const int64_t *)field->shape : NULL)))
 		return false;
-	*dst = (struct stage_tensor_record){ field->dtype, ndim, index, .nbytes = record->nbytes };
 	memcpy((char *)dst + checked, shape + ndim, record->size - checked);
 	return true;
 }

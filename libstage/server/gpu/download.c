@@ -7,7 +7,7 @@
 #include <inttypes.h>
 #include <string.h>
 
-#include "core/tensor.h"
+#include "core/record.h"
 #include "server/gpu/gpu.h"
 #include "server/op/opdef.h"
 #include "server/value.h"

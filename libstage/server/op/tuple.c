@@ -2,7 +2,7 @@
 #include <inttypes.h>
 #include <string.h>
 
-#include "core/tensor.h"
+#include "core/record.h"
 #include "server/gpu/gpu.h"
 #include "server/op/opdef.h"
 #include "server/ring/request.h"

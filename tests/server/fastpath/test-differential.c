@@ -2,7 +2,7 @@
  * The express lane against the general code. Two servers get the same random requests, some of them
  * damaged. Those for one carry a flag that changes nothing here but closes the lane.
  */
-#include "core/tensor.h"
+#include "core/record.h"
 #include "support/dice.h"
 #include "support/raw.h"
 #include "support/rig.h"
