@@ -209,5 +209,7 @@ LIBSTAGE_SOURCES = \
 	libstage/threads/cpus.c \
 	libstage/threads/cpus.h \
 	libstage/threads/pool.c \
+	libstage/threads/thread.c \
+	libstage/threads/thread.h \
 	libstage/threads/worker.c \
 	libstage/threads/worker.h

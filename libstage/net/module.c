@@ -1,30 +1,10 @@
 #include "net/module.h"
 
 #include <fcntl.h>
-#include <signal.h>
 #include <sodium.h>
 #include <unistd.h>
 
 const struct net_imports *lib;
-
-int thread_spawn(pthread_t *thread, void *(*run)(void *arg), void *arg)
-{
-	pthread_t detached;
-	sigset_t all, saved;
-	int err;
-
-	sigfillset(&all);
-	pthread_sigmask(SIG_SETMASK, &all, &saved);
-	err = pthread_create(thread ?: &detached, NULL, run, arg);
-	pthread_sigmask(SIG_SETMASK, &saved, NULL);
-	if (err) {
-		error_set_system(err, "cannot start a thread for the network");
-		return -ENOMEM;
-	}
-	if (!thread)
-		pthread_detach(detached);
-	return 0;
-}
 
 int read_file(const char *path, void *bytes, size_t size)
 {

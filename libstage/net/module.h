@@ -16,8 +16,6 @@ extern const struct net_imports *lib;
 
 STAGE_API extern const struct net_module stage_net_module;
 
-/* The thread takes no signal. With a NULL @thread it is detached. */
-int thread_spawn(pthread_t *thread, void *(*run)(void *arg), void *arg);
 /* Returns the length, which is @size if there may be more. The message leaves out the path. */
 int read_file(const char *path, void *bytes, size_t size);
 

@@ -131,7 +131,7 @@ static void server_stop(struct server *server)
 	struct conn *conn, *next;
 
 	server_deliver_backlog(server);
-	thread_stop(server);
+	server_thread_stop(server);
 	accept_stop(server);
 
 	/* Clients are to learn that the server is gone, and not what its last steps did to them. */
@@ -185,7 +185,7 @@ int server_start(const struct server_config *config, struct embedded_memory *mem
 	ret = ret ?: doorbell_pair(server->poller_bell);
 	ret = ret ?: connect_owner(server, memory);
 	ret = ret ?: accept_start(server, config->opts->mode ?: 0600);
-	ret = ret ?: thread_start(server);
+	ret = ret ?: server_thread_start(server);
 	if (ret) {
 		server_stop(server);
 		server_free(server);

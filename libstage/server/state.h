@@ -102,8 +102,8 @@ static inline uint64_t server_now(struct server *server)
 }
 
 /* thread.c */
-int thread_start(struct server *server);
-void thread_stop(struct server *server);
+int server_thread_start(struct server *server);
+void server_thread_stop(struct server *server);
 
 /* devices.c */
 int devices_init(struct server *server, const struct server_config *config);

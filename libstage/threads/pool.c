@@ -3,8 +3,6 @@
  * works through the pieces too, and then waits only for workers that are already inside. So a job
  * never waits for a worker to become free, and cannot deadlock on one.
  */
-#include <pthread.h>
-#include <signal.h>
 #include <stage/threads.h>
 #include <stdatomic.h>
 #include <stdlib.h>
@@ -15,6 +13,7 @@
 #include "core/error.h"
 #include "core/per_thread.h"
 #include "threads/cpus.h"
+#include "threads/thread.h"
 
 /* More than one, so that the others can make up for a thread that is late or slow. */
 #define PIECES_PER_THREAD 4
@@ -156,7 +155,6 @@ static void *worker_main(void *arg)
 	struct stage_thread_pool *pool = arg;
 	struct job *job;
 
-	pthread_setname_np(pthread_self(), "stage-pool");
 	cpus_unpin_thread();
 	pthread_mutex_lock(&pool->lock);
 	while ((job = join_job(pool))) {
@@ -170,25 +168,13 @@ static void *worker_main(void *arg)
 	return NULL;
 }
 
-/* Starts as many of the missing workers as the system allows; the next job tries for the rest. */
-static void start_workers(struct stage_thread_pool *pool)
-{
-	sigset_t all, saved;
-
-	/* Blocked from their first instruction, so that none takes a signal of the application. */
-	sigfillset(&all);
-	pthread_sigmask(SIG_SETMASK, &all, &saved);
-	while (pool->nr_workers < pool->size - 1 &&
-	       pthread_create(&pool->workers[pool->nr_workers], NULL, worker_main, pool) == 0)
-		pool->nr_workers++;
-	pthread_sigmask(SIG_SETMASK, &saved, NULL);
-}
-
 static void queue_job(struct stage_thread_pool *pool, struct job *job)
 {
 	pthread_mutex_lock(&pool->lock);
-	if (pool->nr_workers < pool->size - 1)
-		start_workers(pool);
+	/* Start the missing workers. If the system refuses one, the next job tries again. */
+	while (pool->nr_workers < pool->size - 1 &&
+	       !thread_start(&pool->workers[pool->nr_workers], "stage-pool", worker_main, pool))
+		pool->nr_workers++;
 	list_add_tail(&pool->jobs, &job->link);
 	for (int i = 0; i < job->seats; i++)
 		pthread_cond_signal(&pool->queued);

@@ -1,10 +1,9 @@
 #include "threads/worker.h"
 
-#include <pthread.h>
-#include <signal.h>
 #include <stdlib.h>
 
 #include "core/error.h"
+#include "threads/thread.h"
 
 struct worker {
 	pthread_mutex_t lock;
@@ -12,7 +11,6 @@ struct worker {
 	struct list tasks;
 	bool stopping;
 	bool detached; /* it was stopped by its own task, and frees itself */
-	const char *name;
 	pthread_t thread;
 };
 
@@ -41,7 +39,6 @@ static void *work(void *arg)
 	struct worker *worker = arg;
 	struct task *task;
 
-	pthread_setname_np(pthread_self(), worker->name);
 	while ((task = next_task(worker)))
 		task->run(task);
 	if (worker->detached)
@@ -52,8 +49,7 @@ static void *work(void *arg)
 int worker_start(struct worker **workerp, const char *name)
 {
 	struct worker *worker;
-	sigset_t all, saved;
-	int err;
+	int ret;
 
 	if (*workerp)
 		return 0;
@@ -63,16 +59,10 @@ int worker_start(struct worker **workerp, const char *name)
 	pthread_mutex_init(&worker->lock, NULL);
 	pthread_cond_init(&worker->changed, NULL);
 	list_init(&worker->tasks);
-	worker->name = name;
-
-	sigfillset(&all);
-	pthread_sigmask(SIG_SETMASK, &all, &saved);
-	err = pthread_create(&worker->thread, NULL, work, worker);
-	pthread_sigmask(SIG_SETMASK, &saved, NULL);
-	if (err) {
+	ret = thread_start(&worker->thread, name, work, worker);
+	if (ret) {
 		worker_free(worker);
-		error_set_system(err, "cannot start thread %s", name);
-		return -ENOMEM;
+		return ret;
 	}
 	*workerp = worker;
 	return 0;

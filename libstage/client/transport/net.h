@@ -16,6 +16,7 @@
 #include "io/socket.h"
 #include "mem/pool.h"
 #include "server/server.h"
+#include "threads/thread.h"
 
 #define NET_MODULE_FILE	  "libstage-net.so"
 #define NET_MODULE_SYMBOL "stage_net_module"
@@ -36,7 +37,7 @@
 	X(pool_default_limit) X(pool_init) X(pool_destroy) X(pool_rounded_size) X(pool_alloc) \
 	X(buffer_free) X(pool_age) X(pool_take_surplus) X(pool_discard) X(pool_return_cold) \
 	X(stage_device_name_parse) X(stage_device_name_is_specification) X(ctx_lost) \
-	X(tensor_check_slowly) \
+	X(tensor_check_slowly) X(thread_start) \
 	X(proxy_open) X(proxy_hang_up) X(gateway_count_refusal) X(stage_close) \
 	X(stage_ring_new) X(stage_ring_free) X(stage_ring_submit) X(stage_ring_arm) \
 	X(stage_ring_peek_cqe) X(ring_queue_raw) X(ring_seen_raw) \

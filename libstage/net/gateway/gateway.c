@@ -87,7 +87,6 @@ static void *serve_caller(void *arg)
 	bool proved;
 	int ret;
 
-	pthread_setname_np(pthread_self(), "stage-relay");
 	ret = vet(caller, &session);
 	proved = !ret;
 	ret = ret   ?:
@@ -115,6 +114,7 @@ static void *serve_caller(void *arg)
 static void admit(struct gateway *gateway, int sock)
 {
 	struct caller *caller = calloc(1, sizeof(*caller));
+	pthread_t thread;
 	int ret;
 
 	if (!caller) {
@@ -134,9 +134,11 @@ static void admit(struct gateway *gateway, int sock)
 	list_add_tail(&gateway->strangers, &caller->stranger);
 	gateway->nr_strangers++;
 	gateway->nr_callers++;
-	ret = thread_spawn(NULL, serve_caller, caller);
+	ret = lib->thread_start(&thread, "stage-relay", serve_caller, caller);
 	if (ret)
 		forget_stranger(caller);
+	else
+		pthread_detach(thread);
 	pthread_mutex_unlock(&gateway->lock);
 	if (ret) {
 		turn_away(&caller->relay.link, ret);
@@ -149,7 +151,6 @@ static void *accept_callers(void *arg)
 	struct gateway *gateway = arg;
 	struct pollfd fds[] = { { gateway->stop_fd, POLLIN }, { gateway->listener, POLLIN } };
 
-	pthread_setname_np(pthread_self(), "stage-gateway");
 	while (poll(fds, ARRAY_SIZE(fds), -1) < 0 || !fds[0].revents) {
 		int sock = address_accept(gateway->listener);
 
@@ -187,7 +188,7 @@ static int open_doors(struct gateway *gateway, char *url, const struct stage_ope
 	gateway->stop_fd = fd_own(eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK));
 	if (gateway->stop_fd < 0)
 		return fail_errno("cannot create an eventfd");
-	return thread_spawn(&gateway->thread, accept_callers, gateway);
+	return lib->thread_start(&gateway->thread, "stage-gateway", accept_callers, gateway);
 }
 
 int gateway_start(struct stage_ctx *host, char *url, const struct stage_open_opts *opts,

@@ -213,7 +213,6 @@ static void *run(void *arg)
 	struct list outbox;
 	bool last;
 
-	pthread_setname_np(pthread_self(), "stage-remote");
 	ucx_enter(remote->link.channel.ucx);
 	list_init(&outbox);
 	/* One more turn after a hang-up, for the results that came just before it. */
@@ -302,8 +301,10 @@ static int start_thread(struct remote *remote, const struct stage_open_opts *opt
 	ctx->transport = &remote_transport;
 	ctx->pool = remote->pool.pool.shm.base;
 	ctx->mem = local_pool_mem(&remote->pool);
-	return loop_add(remote->link.loop, &remote->wakeup) ?:
-		       thread_spawn(&remote->thread, run, remote);
+	ret = loop_add(remote->link.loop, &remote->wakeup);
+	if (ret)
+		return ret;
+	return lib->thread_start(&remote->thread, "stage-remote", run, remote);
 }
 
 static int meet(struct remote *remote, const struct credentials *credentials,

@@ -1,10 +1,9 @@
 /* The server's own thread: sockets, deadlines and housekeeping, and rings when nobody else will. */
-#include <semaphore.h>
-#include <signal.h>
 #include <sys/eventfd.h>
 
 #include "io/fd.h"
 #include "server/gpu/gpu.h"
+#include "threads/thread.h"
 
 #define TICK STAGE_SEC
 _Static_assert(TICK < TIMERS_PERIOD, "deadlines are looked at often enough");
@@ -69,19 +68,11 @@ static bool do_due_work(struct server *server, uint64_t *deadline)
 	return running;
 }
 
-struct launch {
-	struct server *server;
-	sem_t running;
-};
-
 static void *run(void *arg)
 {
-	struct launch *launch = arg;
-	struct server *server = launch->server;
+	struct server *server = arg;
 	uint64_t deadline = 0;
 
-	pthread_setname_np(pthread_self(), "stage-server");
-	sem_post(&launch->running);
 	while (do_due_work(server, &deadline)) {
 		/* It fails only while the kernel is short of memory, and loses no event then. */
 		loop_wait(server->loop, deadline);
@@ -90,26 +81,8 @@ static void *run(void *arg)
 	return NULL;
 }
 
-/*
- * Many programs fork as soon as they host. A starting thread allocates, and an allocator that is
- * not safe across fork(), such as AddressSanitizer's, would then stay locked in the child.
- */
-static int launch_thread(struct server *server)
+int server_thread_start(struct server *server)
 {
-	struct launch launch = { server };
-	int err;
-
-	sem_init(&launch.running, 0, 0);
-	err = pthread_create(&server->thread, NULL, run, &launch);
-	while (!err && sem_wait(&launch.running))
-		;
-	sem_destroy(&launch.running);
-	return err;
-}
-
-int thread_start(struct server *server)
-{
-	sigset_t all, saved;
 	int ret;
 
 	server->wakeup.ready = on_wakeup;
@@ -119,18 +92,12 @@ int thread_start(struct server *server)
 	ret = loop_add(server->loop, &server->wakeup);
 	if (ret)
 		return ret;
-
-	/* Signals are the application's, and must go to its threads. */
-	sigfillset(&all);
-	pthread_sigmask(SIG_SETMASK, &all, &saved);
-	errno = launch_thread(server);
-	ret = errno ? fail_errno("cannot start the server's thread") : 0;
-	pthread_sigmask(SIG_SETMASK, &saved, NULL);
+	ret = thread_start(&server->thread, "stage-server", run, server);
 	server->has_thread = !ret;
-	return ret == -EAGAIN ? -ENOMEM : ret;
+	return ret;
 }
 
-void thread_stop(struct server *server)
+void server_thread_stop(struct server *server)
 {
 	if (server->has_thread) {
 		server_lock(server);
