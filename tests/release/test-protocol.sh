@@ -15,7 +15,7 @@ build_next() {
 	cp --no-preserve=mode "$top_srcdir/uapi/stage/uapi.h" next/stage
 	plant next/stage/uapi.h "s/^(#define STAGE_PROTOCOL_VERSION) .*/\1 $next/"
 	mapfile -t sources < <(grep -rlE --include='*.c' '(PROTOCOL|NET)_VERSION' \
-		"$top_srcdir/libstage" | grep -E "/libstage/($3)/[^/]+$")
+		"$top_srcdir/libstage" | grep -E "/libstage/($3)/[^.]+\.c$")
 	compile -shared -fPIC -pthread -include "$top_builddir/config.h" -Inext "${includes[@]}" \
 		-I"$top_srcdir/libstage" -o "next/$1" "${sources[@]}" -Wl,-soname,"$1" \
 		-Wl,--allow-multiple-definition,--whole-archive "$top_builddir/libstage/.libs/$2" \

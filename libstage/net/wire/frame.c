@@ -21,7 +21,7 @@ static int measure_records(const char *args, uint32_t len, struct entry_shape *s
 			return malformed("there are too many tensors");
 		if (!record_measure(record, len - at, STAGE_MAX_INLINE) || record->segment)
 			return malformed(
-				"a tensor is cut short, past a limit, or in device memory");
+				"a tensor's record is cut short, past a limit, or in device memory");
 		shape->nr_payloads += !!record->ref;
 		if (record->ref && is_attached(record->nbytes))
 			shape->attached += align_up(record->nbytes, STAGE_ARG_ALIGN);
