@@ -26,16 +26,24 @@ EXTRA_DIST += libstage/libstage.map
 if HAVE_NET
 # The module loads UCX itself, so it takes only its headers from the build.
 noinst_LTLIBRARIES += libstage/libnet.la
-libstage_libnet_la_SOURCES = $(LIBSTAGE_NET_SOURCES)
+libstage_libnet_la_SOURCES = $(NET_SOURCES)
 libstage_libnet_la_CPPFLAGS = $(INTERNAL_CPPFLAGS) $(NET_CFLAGS)
 libstage_libnet_la_CFLAGS = $(AM_CFLAGS) -fvisibility=hidden
 libstage_libnet_la_LIBADD = $(NET_MODULE_LIBS)
 
+noinst_LTLIBRARIES += libstage/libnethelpers.la
+libstage_libnethelpers_la_SOURCES = $(NET_HELPER_SOURCES)
+libstage_libnethelpers_la_CPPFLAGS = $(INTERNAL_CPPFLAGS)
+libstage_libnethelpers_la_CFLAGS = $(libstage_libnet_la_CFLAGS)
+libstage_libnethelpers_la_LIBADD = $(URING_LIBS)
+
 pkglib_LTLIBRARIES = libstage/libstage-net.la
 libstage_libstage_net_la_SOURCES =
-libstage_libstage_net_la_LIBADD = libstage/libnet.la
-libstage_libstage_net_la_LDFLAGS = -module -avoid-version $(NO_UNDEFINED)
+libstage_libstage_net_la_LIBADD = libstage/libnet.la libstage/libnethelpers.la
+libstage_libstage_net_la_LDFLAGS = -module -avoid-version $(NO_UNDEFINED) \
+	-Wl,--version-script=$(top_srcdir)/libstage/net/exports.map
 endif
+EXTRA_DIST += libstage/net/exports.map
 
 include_HEADERS = libstage/include/stage.h
 stageincludedir = $(includedir)/stage

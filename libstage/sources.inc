@@ -12,7 +12,7 @@ LIBSTAGE_SUBHEADERS = \
 	uapi/stage/uapi.h
 
 # The module that reaches other hosts.
-LIBSTAGE_NET_SOURCES = \
+NET_SOURCES = \
 	libstage/net/address.c \
 	libstage/net/address.h \
 	libstage/net/cluster.c \
@@ -42,6 +42,28 @@ LIBSTAGE_NET_SOURCES = \
 	libstage/net/wire/link.h \
 	libstage/net/wire/message.c \
 	libstage/net/wire/message.h
+
+# The module also links its own copies of these helpers, which must keep no global state.
+NET_HELPER_SOURCES = \
+	libstage/core/cgroup.c \
+	libstage/core/clock.c \
+	libstage/core/containers/hash.c \
+	libstage/core/containers/id_table.c \
+	libstage/core/error.c \
+	libstage/core/tensor.c \
+	libstage/device/name.c \
+	libstage/device/parse.c \
+	libstage/device/scan.c \
+	libstage/io/loop.c \
+	libstage/io/loop_epoll.c \
+	libstage/io/loop_uring.c \
+	libstage/io/ring_mem.c \
+	libstage/io/shm.c \
+	libstage/io/socket.c \
+	libstage/mem/heap.c \
+	libstage/mem/pool.c \
+	libstage/net/forward.c \
+	libstage/threads/thread.c
 
 # A build takes one of these two.
 LIBSTAGE_CUDA_SOURCES = \

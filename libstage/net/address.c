@@ -89,7 +89,7 @@ static int listen_at(const struct addrinfo *info, char *url)
 			   "the endpoint is too long to take its port (STAGE_MAX_ENDPOINT)");
 	else
 		return sock;
-	lib->fd_close(sock);
+	fd_close(sock);
 	return ret;
 }
 
@@ -123,7 +123,7 @@ int socket_await(int sock, short events, int other_fd, const struct patience *pa
 	int nr;
 
 	do {
-		struct timespec left = lib->time_until(patience->deadline);
+		struct timespec left = time_until(patience->deadline);
 
 		nr = ppoll(fds, ARRAY_SIZE(fds), &left, NULL);
 	} while (nr < 0 && errno == EINTR && !patience->interruptible);
@@ -154,7 +154,7 @@ static int connect_to(const struct addrinfo *info, const char *url, const struct
 		err = await_connection(sock, patience);
 	if (!err)
 		return sock;
-	lib->fd_close(sock);
+	fd_close(sock);
 	if (err == ECONNREFUSED)
 		return fail(-ECONNREFUSED, "no server is at \"%s\"", url);
 	error_set_system(err, "cannot reach \"%s\"", url);

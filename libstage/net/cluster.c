@@ -27,7 +27,7 @@ static int name_task(struct stage_device_name *name, const char *job, const char
 			    index, job);
 	snprintf(text, sizeof(text), "/job:%.*s/replica:0/task:%.20s", STAGE_MAX_JOB_NAME + 1, job,
 		 index);
-	if (!*job || lib->stage_device_name_parse(text, name) || strcmp(name->job, job) != 0 ||
+	if (!*job || stage_device_name_parse(text, name) || strcmp(name->job, job) != 0 ||
 	    strlen(index) > 20)
 		return fail(
 			-EINVAL,
@@ -64,7 +64,7 @@ static int add_task(struct cluster *cluster, const char *job, const char *index,
 	if (index[0] == '0' && index[1])
 		return fail(-EINVAL, "task \"%s\" of job \"%s\" has a leading zero", index, job);
 	if (read_address(task, address))
-		return fail(-EINVAL, "/job:%s/task:%s: %s", job, index, lib->stage_last_error());
+		return fail(-EINVAL, "/job:%s/task:%s: %s", job, index, stage_last_error());
 	cluster->nr_tasks++;
 	return 0;
 }
@@ -119,7 +119,7 @@ static int check_own_task(const struct cluster *cluster)
 		return 0;
 	snprintf(name, sizeof(name), "/job:%s/task:%d", cluster->own.job, cluster->own.task);
 	if (cluster_find_task(cluster, name, &task))
-		return fail(-EINVAL, "its \"task\" is wrong: %s", lib->stage_last_error());
+		return fail(-EINVAL, "its \"task\" is wrong: %s", stage_last_error());
 	return 0;
 }
 
@@ -191,9 +191,8 @@ int cluster_read(const char *file, const char *text, struct cluster *cluster)
 	free(cluster->tasks);
 	*cluster = (struct cluster){ 0 };
 	if (file)
-		return fail(ret, "the cluster description \"%s\": %s", file,
-			    lib->stage_last_error());
-	return fail(ret, "TF_CONFIG: %s", lib->stage_last_error());
+		return fail(ret, "the cluster description \"%s\": %s", file, stage_last_error());
+	return fail(ret, "TF_CONFIG: %s", stage_last_error());
 }
 
 static int fail_with_tasks(const struct cluster *cluster, const char *name, const char *fault)
@@ -203,10 +202,10 @@ static int fail_with_tasks(const struct cluster *cluster, const char *name, cons
 	error_set("\"%s\" is %s of the cluster, which has%s", name, fault,
 		  cluster->nr_tasks ? "" : " none: its description needs a \"cluster\"");
 	for (size_t i = 0; i < min_u64(cluster->nr_tasks, shown); i++)
-		error_set("%s%s /job:%s/task:%d", lib->stage_last_error(), i ? "," : "",
+		error_set("%s%s /job:%s/task:%d", stage_last_error(), i ? "," : "",
 			  cluster->tasks[i].name.job, cluster->tasks[i].name.task);
 	if (cluster->nr_tasks > shown)
-		error_set("%s and %zu more", lib->stage_last_error(), cluster->nr_tasks - shown);
+		error_set("%s and %zu more", stage_last_error(), cluster->nr_tasks - shown);
 	return -EINVAL;
 }
 
@@ -216,13 +215,13 @@ int cluster_find_task(const struct cluster *cluster, const char *name,
 	struct stage_device_name wanted;
 	size_t nr = 0;
 
-	if (lib->stage_device_name_parse(name, &wanted))
+	if (stage_device_name_parse(name, &wanted))
 		return -EINVAL;
 	/* A device's full name leads to its task. */
 	wanted.type[0] = '\0';
 	wanted.id = STAGE_DEVICE_ANY;
 	for (size_t i = 0; i < cluster->nr_tasks; i++) {
-		if (!lib->stage_device_name_is_specification(&wanted, &cluster->tasks[i].name))
+		if (!stage_device_name_is_specification(&wanted, &cluster->tasks[i].name))
 			continue;
 		*taskp = &cluster->tasks[i];
 		nr++;

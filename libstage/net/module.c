@@ -4,7 +4,7 @@
 #include <sodium.h>
 #include <unistd.h>
 
-const struct net_imports *lib;
+const struct net_library *library;
 
 int read_file(const char *path, void *bytes, size_t size)
 {
@@ -23,13 +23,13 @@ int read_file(const char *path, void *bytes, size_t size)
 	return ret;
 }
 
-static const char *attach(const struct net_imports *imports)
+static const char *attach(const struct net_library *loader)
 {
-	const struct net_imports *owner = load_acquire(&lib);
+	const struct net_library *owner = load_acquire(&library);
 
-	if (!owner && compare_exchange(&lib, &owner, imports))
-		owner = imports;
-	if (owner != imports)
+	if (!owner && compare_exchange(&library, &owner, loader))
+		owner = loader;
+	if (owner != loader)
 		return "another copy of libstage in this process is using it";
 	return sodium_init() < 0 ? "libsodium cannot start" : NULL;
 }

@@ -19,7 +19,7 @@ SOURCE_LISTS = ["libstage/sources.inc", "libstage/python/Makefile.inc"]
 INCLUDES = ["uapi", "libstage/include", "libstage"]
 FLAGS = ["-std=gnu11", "-pthread", "-fPIC", "-fvisibility=hidden", "-O2"]
 DEFINES = ["-D_GNU_SOURCE", "-D_FILE_OFFSET_BITS=64"]
-NET_PACKAGES = ["ucx >= 1.13", "libsodium", "jansson"]
+NET_PACKAGES = ["ucx >= 1.13", "libsodium", "jansson", "liburing"]
 
 
 def read_version():
@@ -85,8 +85,9 @@ def build_net_module(root, folder):
     options = pkg_config("--cflags", *NET_PACKAGES)
     if options is None:
         return None
-    sources = list_sources(root, "LIBSTAGE_NET_SOURCES")
-    libraries = pkg_config("--libs", *NET_PACKAGES[1:])
+    sources = list_sources(root, "NET_SOURCES", "NET_HELPER_SOURCES")
+    exports = "-Wl,--version-script=libstage/net/exports.map"
+    libraries = [exports, *pkg_config("--libs", *NET_PACKAGES[1:])]
     return link_shared(root, folder / "libstage-net.so", sources, options, libraries)
 
 

@@ -48,7 +48,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 	};
 	char *input = strndup((const char *)data, size);
 
-	REQUIRE(input && !stage_net_module.attach(&net_imports));
+	REQUIRE(input);
 	for (size_t i = 0; i < ARRAY_SIZE(frames); i++) {
 		char *text;
 

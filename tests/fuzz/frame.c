@@ -34,7 +34,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 	struct entry_shape shape;
 	int len;
 
-	REQUIRE(frame && !stage_net_module.attach(&net_imports));
+	REQUIRE(frame);
 	memcpy(frame, data, size);
 	for (size_t at = 0; (len = entry_parse(frame + at, size - at, &shape)) > 0; at += len) {
 		REQUIRE((size_t)len <= size - at && (size_t)len <= MAX_FRAME &&

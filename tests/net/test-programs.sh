@@ -124,7 +124,7 @@ test_module_is_found_beside_the_library() {
 	refute_output 'NEEDED.*lib(sodium|jansson)'
 	run nm -Dj --defined-only "$libs/libstage-net.so"
 	assert_output '^stage_net_module$'
-	refute_output '^(link|channel|lib)'
+	refute_output '^(link|channel|lib|stage_[^n])'
 }
 
 tap_main "$@"

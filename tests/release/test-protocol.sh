@@ -53,8 +53,9 @@ refuse_on_one_host() {
 refuse_across_hosts() {
 	local flags url
 
-	read -ra flags < <(pkg-config --cflags --libs libsodium jansson)
-	build_next libstage-net.so libnet.a net "${flags[@]}"
+	read -ra flags < <(pkg-config --cflags --libs libsodium jansson liburing)
+	build_next libstage-net.so libnet.a net \
+		"$top_builddir/libstage/.libs/libnethelpers.a" "${flags[@]}"
 	(umask 077 && head -c 32 /dev/urandom | base64 >secret)
 	export UCX_TLS=tcp STAGE_SECRET_FILE=secret
 	mkfifo said

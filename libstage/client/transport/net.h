@@ -1,49 +1,24 @@
 /*
  * The contract between the library and its network module, which is loaded at first use.
  *
- * The library may be linked into a program or a Python extension that exports nothing. So the
- * module links to none of it, and each side knows the other as a table.
+ * The library may be linked into a program or a Python extension that exports nothing, so each
+ * side reaches the other through a table: struct net_module and struct net_library.
  */
 #ifndef CLIENT_TRANSPORT_NET_H
 #define CLIENT_TRANSPORT_NET_H
 
 #include "client/buf.h"
 #include "client/ring/ring.h"
-#include "core/clock.h"
-#include "core/containers/hash.h"
-#include "core/containers/id_table.h"
-#include "core/tensor.h"
 #include "io/socket.h"
-#include "mem/pool.h"
 #include "server/server.h"
-#include "threads/thread.h"
 
 #define NET_MODULE_FILE	  "libstage-net.so"
 #define NET_MODULE_SYMBOL "stage_net_module"
 
 /* Raise the first number with any change to what the two share. The sizes are a safety net. */
 #define NET_ABI                                                                           \
-	(1ULL << 56 | sizeof(struct net_imports) << 42 | sizeof(struct stage_ctx) << 28 | \
-	 sizeof(struct stage_ring) << 14 | sizeof(struct pool))
-
-/* clang-format off */
-#define NET_IMPORTS(X) \
-	X(stage_last_error) X(error_set) X(error_set_system) X(time_until) X(stage_deadline) \
-	X(fork_generation) X(fd_lock) X(fd_unlock) X(fd_register) X(fd_close) X(socket_close) \
-	X(doorbell_pair) X(doorbell_ring) X(loop_new) X(shm_create) X(shm_unmap) \
-	X(hash_init) X(hash_resize) X(hash_destroy) \
-	X(id_table_reserve) X(id_table_next) X(id_table_destroy) \
-	X(ring_layout_init) X(ring_mem_init) X(arg_fifo_init) X(arg_fifo_destroy) \
-	X(pool_default_limit) X(pool_init) X(pool_destroy) X(pool_rounded_size) X(pool_alloc) \
-	X(buffer_free) X(pool_age) X(pool_take_surplus) X(pool_discard) X(pool_return_cold) \
-	X(stage_device_name_parse) X(stage_device_name_is_specification) X(ctx_lost) \
-	X(tensor_check_slowly) X(thread_start) \
-	X(proxy_open) X(proxy_hang_up) X(gateway_count_refusal) X(stage_close) \
-	X(stage_ring_new) X(stage_ring_free) X(stage_ring_submit) X(stage_ring_arm) \
-	X(stage_ring_peek_cqe) X(ring_queue_raw) X(ring_seen_raw) \
-	X(stage_buf_alloc) X(stage_buf_release) X(ref_release) \
-	X(stage_next_pool) X(stage_next_wait) X(handle_stat)
-/* clang-format on */
+	(2ULL << 56 | sizeof(struct net_library) << 42 | sizeof(struct stage_ctx) << 28 | \
+	 sizeof(struct stage_ring))
 
 /* What a description in TF_CONFIG's format says. The caller frees @tasks. */
 struct cluster {
@@ -57,7 +32,7 @@ struct gateway;
 /* context.c: a context on @host's server, with a connection of its own that stands for @peer. */
 int proxy_open(struct stage_ctx *host, const struct peer *peer, struct stage_ctx **ctxp);
 
-/* guest.c: what a gateway needs beyond the public interface. */
+/* proxy.c: what a gateway needs beyond the public interface. */
 /* Unless @orderly, it is as if its process had died. The context still has to be closed. */
 void proxy_hang_up(struct stage_ctx *ctx, bool orderly);
 void gateway_count_refusal(struct stage_ctx *host, bool admitted);
@@ -65,15 +40,45 @@ void gateway_count_refusal(struct stage_ctx *host, bool admitted);
 void ring_seen_raw(struct stage_ring *ring);
 int handle_stat(struct stage_ctx *ctx, uint32_t handle, struct stage_map_stats *stats);
 
-struct net_imports {
-#define NET_IMPORT_MEMBER(name) typeof(name) *(name);
-	NET_IMPORTS(NET_IMPORT_MEMBER)
+/* What the module needs of the library's state, and so cannot link a copy of. */
+struct net_library {
+	/* One for each thread or process: see net/forward.c. */
+	const unsigned int *fork_generation;
+	struct per_thread *(*per_thread)(void);
+	void (*fd_lock)(void);
+	void (*fd_unlock)(void);
+	int (*fd_register)(int fd);
+	void (*fd_unregister)(int fd);
+	void (*fd_close)(int fd);
+
+	/* The library's contexts. All but the first serve the gateway, a client of the server. */
+	int (*ctx_lost)(struct stage_ctx *ctx);
+	int (*proxy_open)(struct stage_ctx *owner, const struct peer *peer,
+			  struct stage_ctx **ctxp);
+	void (*proxy_hang_up)(struct stage_ctx *ctx, bool orderly);
+	void (*close)(struct stage_ctx *ctx);
+	void (*count_refusal)(struct stage_ctx *owner, bool admitted);
+	int (*ring_new)(struct stage_ctx *ctx, unsigned int entries, struct stage_ring **ringp);
+	void (*ring_free)(struct stage_ring *ring);
+	bool (*ring_queue_raw)(struct stage_ring *ring, const struct stage_sqe *sqe,
+			       const void *args);
+	int (*ring_submit)(struct stage_ring *ring);
+	int (*ring_arm)(struct stage_ring *ring);
+	const struct stage_cqe *(*ring_peek_cqe)(struct stage_ring *ring);
+	void (*ring_seen_raw)(struct stage_ring *ring);
+	int (*buf_alloc)(struct stage_ctx *ctx, size_t size, const struct stage_opts *opts,
+			 struct stage_buf **bufp);
+	void (*buf_release)(struct stage_buf *buf);
+	void (*ref_release)(struct stage_ctx *ctx, uint32_t ref);
+	int (*next_pool)(struct stage_ctx *ctx, uint64_t *cursor, struct stage_pool_stats *stats);
+	int (*next_wait)(struct stage_ctx *ctx, uint64_t *cursor, struct stage_wait_stats *stats);
+	int (*handle_stat)(struct stage_ctx *ctx, uint32_t handle, struct stage_map_stats *stats);
 };
 
 struct net_module {
 	uint64_t abi; /* first in every version */
 	/* Returns NULL, or why it cannot serve this library. */
-	const char *(*attach)(const struct net_imports *imports);
+	const char *(*attach)(const struct net_library *loader);
 	/* One try, which sets the context's transport as transport_connect() does. */
 	int (*connect)(struct stage_ctx *ctx, const char *url, const struct stage_open_opts *opts);
 	/* @url has room for STAGE_MAX_ENDPOINT, and receives the port that was picked. */
@@ -87,11 +92,11 @@ struct net_module {
 };
 
 /* net_load.c */
-extern const struct net_imports net_imports;
+extern const struct net_library net_library;
 /* @purpose is for the message. The module then stays loaded. */
 int net_load(const char *purpose, const struct net_module **modulep);
 
-/* net_open.c */
+/* remote.c */
 int net_connect(struct stage_ctx *ctx, const struct stage_open_opts *opts);
 /* Hosts a server, with its place in a cluster and its gateway if the options ask for those. */
 int embed_server(struct stage_ctx *ctx, const struct stage_open_opts *opts);

@@ -7,10 +7,35 @@
 #include <unistd.h>
 
 #include "client/transport/net.h"
+#include "core/per_thread.h"
 
-#define IMPORT(name) .name = &(name),
-
-const struct net_imports net_imports = { NET_IMPORTS(IMPORT) };
+const struct net_library net_library = {
+	.fork_generation = &fork_generation,
+	.per_thread = per_thread,
+	.fd_lock = fd_lock,
+	.fd_unlock = fd_unlock,
+	.fd_register = fd_register,
+	.fd_unregister = fd_unregister,
+	.fd_close = fd_close,
+	.ctx_lost = ctx_lost,
+	.proxy_open = proxy_open,
+	.proxy_hang_up = proxy_hang_up,
+	.close = stage_close,
+	.count_refusal = gateway_count_refusal,
+	.ring_new = stage_ring_new,
+	.ring_free = stage_ring_free,
+	.ring_queue_raw = ring_queue_raw,
+	.ring_submit = stage_ring_submit,
+	.ring_arm = stage_ring_arm,
+	.ring_peek_cqe = stage_ring_peek_cqe,
+	.ring_seen_raw = ring_seen_raw,
+	.buf_alloc = stage_buf_alloc,
+	.buf_release = stage_buf_release,
+	.ref_release = ref_release,
+	.next_pool = stage_next_pool,
+	.next_wait = stage_next_wait,
+	.handle_stat = handle_stat,
+};
 
 /* Beside the library in a build tree or a wheel, and in a folder beside it once installed. */
 static int find_module(char *path)
@@ -24,7 +49,7 @@ static int find_module(char *path)
 		snprintf(path, PATH_MAX, "%s", chosen);
 		return 0;
 	}
-	if (dladdr(&net_imports, &self) && self.dli_fname)
+	if (dladdr(&net_library, &self) && self.dli_fname)
 		slash = strrchr(self.dli_fname, '/');
 	if (!slash)
 		return fail(-ENOENT, "set STAGE_NET_MODULE to the path of " NET_MODULE_FILE);
@@ -54,7 +79,7 @@ static int open_module(const char *path, const struct net_module **modulep)
 	if (!module || module->abi != NET_ABI)
 		return fail(-ENOENT, "%s belongs to another version of libstage", path);
 	*modulep = module;
-	fault = module->attach(&net_imports);
+	fault = module->attach(&net_library);
 	return fault ? fail(-ENOENT, "%s", fault) : 0;
 }
 

@@ -7,6 +7,7 @@
 #include <unistd.h>
 
 #include "net/gateway/relay.h"
+#include "threads/thread.h"
 
 /* Past this many that have proved nothing, the oldest makes way, so idlers lock nobody out. */
 #define MAX_STRANGERS	256
@@ -41,8 +42,8 @@ static void forget_stranger(struct caller *caller)
 static int vet(struct caller *caller, struct session *session)
 {
 	struct gateway *gateway = caller->gateway;
-	const struct patience patience = { lib->stage_deadline(gateway->credentials.peer_timeout),
-					   false, gateway->stop_fd };
+	const struct patience patience = { stage_deadline(gateway->credentials.peer_timeout), false,
+					   gateway->stop_fd };
 	int ret = handshake(&caller->relay.link.control, &gateway->credentials, &patience, session);
 
 	pthread_mutex_lock(&gateway->lock);
@@ -52,7 +53,7 @@ static int vet(struct caller *caller, struct session *session)
 			   STAGE_MAX_CLIENTS);
 	pthread_mutex_unlock(&gateway->lock);
 	if (ret)
-		lib->gateway_count_refusal(gateway->host, false);
+		library->count_refusal(gateway->host, false);
 	return ret;
 }
 
@@ -96,7 +97,7 @@ static void *serve_caller(void *arg)
 	sodium_memzero(&session, sizeof(session));
 	socket_peer_host(link->control.sock, peer.host, sizeof(peer.host));
 	if (ret == -EPROTO && proved)
-		lib->gateway_count_refusal(gateway->host, true);
+		library->count_refusal(gateway->host, true);
 	if (ret)
 		turn_away(link, ret);
 	else
@@ -118,7 +119,7 @@ static void admit(struct gateway *gateway, int sock)
 	int ret;
 
 	if (!caller) {
-		lib->socket_close(sock);
+		socket_close(sock);
 		return;
 	}
 	caller->gateway = gateway;
@@ -134,7 +135,7 @@ static void admit(struct gateway *gateway, int sock)
 	list_add_tail(&gateway->strangers, &caller->stranger);
 	gateway->nr_strangers++;
 	gateway->nr_callers++;
-	ret = lib->thread_start(&thread, "stage-relay", serve_caller, caller);
+	ret = thread_start(&thread, "stage-relay", serve_caller, caller);
 	if (ret)
 		forget_stranger(caller);
 	else
@@ -165,8 +166,8 @@ static void *accept_callers(void *arg)
 
 static void gateway_free(struct gateway *gateway)
 {
-	lib->fd_close(gateway->listener);
-	lib->fd_close(gateway->stop_fd);
+	fd_close(gateway->listener);
+	fd_close(gateway->stop_fd);
 	pthread_cond_destroy(&gateway->left);
 	pthread_mutex_destroy(&gateway->lock);
 	sodium_memzero(&gateway->credentials, sizeof(gateway->credentials));
@@ -188,7 +189,7 @@ static int open_doors(struct gateway *gateway, char *url, const struct stage_ope
 	gateway->stop_fd = fd_own(eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK));
 	if (gateway->stop_fd < 0)
 		return fail_errno("cannot create an eventfd");
-	return lib->thread_start(&gateway->thread, "stage-gateway", accept_callers, gateway);
+	return thread_start(&gateway->thread, "stage-gateway", accept_callers, gateway);
 }
 
 int gateway_start(struct stage_ctx *host, char *url, const struct stage_open_opts *opts,

@@ -25,7 +25,7 @@ int job_add(struct relay *relay, struct relay_ring *ring, struct message *messag
 	job->ring = ring;
 	ring->in_flight++;
 	if (sqe->deadline)
-		sqe->deadline = lib->stage_deadline(sqe->deadline);
+		sqe->deadline = stage_deadline(sqe->deadline);
 	list_add_tail(&relay->incoming, &job->link);
 	return 0;
 }
@@ -33,7 +33,7 @@ int job_add(struct relay *relay, struct relay_ring *ring, struct message *messag
 static void release_payloads(struct message *message)
 {
 	for_each_payload(payload, message) {
-		lib->stage_buf_release(payload->holder);
+		library->buf_release(payload->holder);
 		payload->holder = NULL;
 		payload->data = NULL;
 	}
@@ -84,7 +84,7 @@ static int alloc_payloads(struct relay *relay, struct message *message)
 {
 	for_each_payload(payload, message) {
 		struct stage_buf *buf;
-		int ret = lib->stage_buf_alloc(relay->ctx, payload->record->nbytes, NULL, &buf);
+		int ret = library->buf_alloc(relay->ctx, payload->record->nbytes, NULL, &buf);
 
 		if (ret) {
 			release_payloads(message);
@@ -149,7 +149,7 @@ bool job_land(struct relay *relay, struct job *job)
 static bool queue(struct job *job, struct stage_sqe sqe)
 {
 	sqe.user_data = (uintptr_t)job;
-	if (!lib->ring_queue_raw(job->ring->ring, &sqe, message_args(job->message)))
+	if (!library->ring_queue_raw(job->ring->ring, &sqe, message_args(job->message)))
 		return false;
 	job->awaited++;
 	return true;
@@ -219,7 +219,7 @@ static bool start(struct relay *relay, struct job *job)
 	list_add_tail(&ring->started, &job->link);
 	job->started = true;
 	if (!is_cancel)
-		hash_insert(&ring->by_user_data, &job->by_user_data, job_sqe(job)->user_data);
+		hash_add(&ring->by_user_data, &job->by_user_data, job_sqe(job)->user_data);
 	else if (!job->awaited)
 		finish_cancel(relay, job);
 	return true;
@@ -232,7 +232,7 @@ static void submit(struct relay *relay, struct relay_ring *ring)
 	/* Or the server would ring for the completions that this very call makes. */
 	store_relaxed(&ring->ring->mem.header->client_asleep, 0);
 	ring->armed = false;
-	ret = lib->stage_ring_submit(ring->ring);
+	ret = library->ring_submit(ring->ring);
 	link_fail(&relay->link, ret < 0 ? ret : 0);
 }
 
@@ -325,9 +325,9 @@ bool jobs_reap(struct relay *relay)
 	bool any = false;
 
 	list_for_each(ring, &relay->rings, link) {
-		for (; (cqe = lib->stage_ring_peek_cqe(ring->ring)); any = true) {
+		for (; (cqe = library->ring_peek_cqe(ring->ring)); any = true) {
 			collect(relay, cqe);
-			lib->ring_seen_raw(ring->ring);
+			library->ring_seen_raw(ring->ring);
 		}
 	}
 	return any;

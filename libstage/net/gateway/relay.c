@@ -18,9 +18,9 @@ static void free_jobs(struct list *jobs)
 
 static void ring_free(struct relay *relay, struct relay_ring *ring)
 {
-	lib->stage_ring_free(ring->ring);
+	library->ring_free(ring->ring);
 	free_jobs(&ring->started);
-	lib->hash_destroy(&ring->by_user_data);
+	hash_destroy(&ring->by_user_data);
 	relay->rings_by_id[ring->id] = NULL;
 	list_del(&ring->link);
 	free(ring);
@@ -35,10 +35,10 @@ static int ring_new(struct relay *relay, uint32_t id, uint32_t entries)
 		return fail_nomem();
 	ring->id = id;
 	list_init(&ring->started);
-	lib->hash_init(&ring->by_user_data);
+	hash_init(&ring->by_user_data);
 	list_add_tail(&relay->rings, &ring->link);
 	relay->rings_by_id[id] = ring;
-	ret = lib->stage_ring_new(relay->ctx, entries, &ring->ring);
+	ret = library->ring_new(relay->ctx, entries, &ring->ring);
 	if (!ret) {
 		ring->doorbell = (struct watch){ ring->ring->doorbell.fd, on_doorbell };
 		ret = loop_add(relay->link.loop, &ring->doorbell);
@@ -97,7 +97,7 @@ static void release_sent(struct relay *relay)
 
 	while ((message = message_pop(&relay->link.sent))) {
 		for_each_payload(payload, message)
-			lib->ref_release(relay->ctx, (uintptr_t)payload->holder);
+			library->ref_release(relay->ctx, (uintptr_t)payload->holder);
 		free(message);
 	}
 }
@@ -108,7 +108,7 @@ static bool arm_rings(struct relay *relay)
 	struct relay_ring *ring;
 
 	list_for_each(ring, &relay->rings, link) {
-		int ret = ring->armed ? 0 : lib->stage_ring_arm(ring->ring);
+		int ret = ring->armed ? 0 : library->ring_arm(ring->ring);
 
 		link_fail(&relay->link, ret < 0 ? ret : 0);
 		if (ret)
@@ -150,7 +150,7 @@ static void linger(struct relay *relay)
 	while (!link->error) {
 		link_receive(link);
 		if (!sent++ || !list_empty(&link->sent))
-			deadline = lib->stage_deadline(link->peer_timeout);
+			deadline = stage_deadline(link->peer_timeout);
 		release_sent(relay);
 		if (deadline_passed(deadline))
 			return;
@@ -173,11 +173,11 @@ static int relay_start(struct relay *relay, struct stage_ctx *host, const struct
 	list_init(&relay->incoming);
 	list_init(&relay->landing);
 	list_init(&relay->holding);
-	lib->hash_init(&relay->lanes);
+	hash_init(&relay->lanes);
 	relay->stop = (struct watch){ stop_fd, on_stop };
 	relay->rings_by_id = calloc(STAGE_MAX_RINGS + 1, sizeof(struct relay_ring *));
-	ret = relay->rings_by_id ? lib->proxy_open(host, peer, &relay->ctx) : fail_nomem();
-	ret = ret ?: lib->stage_next_pool(relay->ctx, &(uint64_t){ 0 }, &pool);
+	ret = relay->rings_by_id ? library->proxy_open(host, peer, &relay->ctx) : fail_nomem();
+	ret = ret ?: library->next_pool(relay->ctx, &(uint64_t){ 0 }, &pool);
 	relay->pool_limit = pool.limit;
 	return ret < 0 ? ret : loop_add(relay->link.loop, &relay->stop);
 }
@@ -191,7 +191,7 @@ static void relay_end(struct relay *relay)
 	struct relay_ring *ring, *next;
 
 	if (relay->ctx)
-		lib->proxy_hang_up(relay->ctx, relay->said_goodbye || relay->stopping);
+		library->proxy_hang_up(relay->ctx, relay->said_goodbye || relay->stopping);
 	link_close(&relay->link);
 	release_sent(relay);
 	free_jobs(&relay->incoming);
@@ -200,7 +200,7 @@ static void relay_end(struct relay *relay)
 	list_for_each_safe(ring, next, &relay->rings, link)
 		ring_free(relay, ring);
 	free(relay->rings_by_id);
-	lib->stage_close(relay->ctx);
+	library->close(relay->ctx);
 }
 
 void relay_run(struct relay *relay, struct stage_ctx *host, const struct peer *peer, int stop_fd)
@@ -210,6 +210,6 @@ void relay_run(struct relay *relay, struct stage_ctx *host, const struct peer *p
 	if (relay->stopping && !relay->link.error && !relay->said_goodbye)
 		linger(relay);
 	if (relay->link.error == -EPROTO)
-		lib->gateway_count_refusal(host, true);
+		library->count_refusal(host, true);
 	relay_end(relay);
 }

@@ -14,6 +14,7 @@
 #ifndef NET_GATEWAY_RELAY_H
 #define NET_GATEWAY_RELAY_H
 
+#include "core/containers/hash.h"
 #include "net/wire/link.h"
 
 /* Payload bytes that are on their way at once, and that one handle may have parked. */

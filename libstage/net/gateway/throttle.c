@@ -27,7 +27,7 @@ int lane_open(struct relay *relay, uint32_t handle, const struct stage_map_recor
 	lane->refs = 1;
 	lane->on_gpu = !all_zero(map->uuid, sizeof(map->uuid));
 	memcpy(lane->map, map->name, STAGE_MAX_NAME);
-	hash_insert(&relay->lanes, &lane->by_handle, handle);
+	hash_add(&relay->lanes, &lane->by_handle, handle);
 	return 0;
 }
 
@@ -71,7 +71,7 @@ void lanes_destroy(struct relay *relay)
 	for (size_t i = 0; i < BIT(relay->lanes.bits); i++)
 		while (relay->lanes.buckets[i])
 			lane_close(relay, relay->lanes.buckets[i]->key);
-	lib->hash_destroy(&relay->lanes);
+	hash_destroy(&relay->lanes);
 }
 
 static void hold(struct relay *relay, struct job *job)
@@ -81,7 +81,7 @@ static void hold(struct relay *relay, struct job *job)
 	if (list_empty(&job->lane->holding))
 		list_add_tail(&relay->holding, &job->lane->holding);
 	relay->review_pause = FIRST_PAUSE;
-	relay->next_review = earlier_deadline(relay->next_review, lib->stage_deadline(FIRST_PAUSE));
+	relay->next_review = earlier_deadline(relay->next_review, stage_deadline(FIRST_PAUSE));
 }
 
 /* False if the pool has no room for it yet. */
@@ -232,9 +232,9 @@ static bool meet_demand(struct relay *relay, struct lane *lane)
 	uint64_t cursor = 0;
 	bool any = false;
 
-	if (lib->handle_stat(relay->ctx, lane->by_handle.key, &map) || !map.parked_reads)
+	if (library->handle_stat(relay->ctx, lane->by_handle.key, &map) || !map.parked_reads)
 		return false;
-	while (lib->stage_next_wait(relay->ctx, &cursor, &wait) > 0) {
+	while (library->next_wait(relay->ctx, &cursor, &wait) > 0) {
 		struct job *job = creates_demand(&wait) && !strcmp(wait.map, lane->map) ?
 					  held_for(lane, &wait) :
 					  NULL;
@@ -262,5 +262,5 @@ void lanes_review(struct relay *relay)
 	}
 	relay->review_pause =
 		wanted ? FIRST_PAUSE : min_u64(2 * relay->review_pause, LONGEST_PAUSE);
-	relay->next_review = earlier_deadline(deadline, lib->stage_deadline(relay->review_pause));
+	relay->next_review = earlier_deadline(deadline, stage_deadline(relay->review_pause));
 }

@@ -8,27 +8,27 @@ int local_pool_init(struct local_pool *local, uint64_t limit)
 {
 	uint64_t least = min_u64(limit ?: SMALLEST_DEFAULT, STAGE_MAX_POOL);
 	/* However low the limit is, results that pass it need addresses. */
-	uint64_t size = min_u64(max_u64(limit, lib->pool_default_limit()), STAGE_MAX_POOL);
+	uint64_t size = min_u64(max_u64(limit, pool_default_limit()), STAGE_MAX_POOL);
 	int ret;
 
 	/* The default gives way where addresses are short, as under ulimit -v or Valgrind. */
-	while ((ret = lib->pool_init(&local->pool, size, &local->records)) && size > least)
+	while ((ret = pool_init(&local->pool, size, &local->records)) && size > least)
 		size = max_u64(size / 2, least);
 	local->pool.limit = limit ? least : size;
-	ret = ret ?: lib->shm_create(&local->shm, "libstage-context", sizeof(struct ctx_mem));
+	ret = ret ?: shm_create(&local->shm, "libstage-context", sizeof(struct ctx_mem));
 	if (ret < 0)
 		return ret;
-	lib->fd_close(ret);
+	fd_close(ret);
 	return 0;
 }
 
 void local_pool_destroy(struct local_pool *local)
 {
-	for (uint64_t ref = 0; lib->id_table_next(&local->refs, &ref);)
+	for (uint64_t ref = 0; id_table_next(&local->refs, &ref);)
 		local_pool_drop(local, ref);
-	lib->id_table_destroy(&local->refs);
-	lib->pool_destroy(&local->pool);
-	lib->shm_unmap(&local->shm);
+	id_table_destroy(&local->refs);
+	pool_destroy(&local->pool);
+	shm_unmap(&local->shm);
 	recycler_empty(&local->records);
 }
 
@@ -43,7 +43,7 @@ int local_pool_alloc(struct local_pool *local, uint64_t size, struct stage_buffe
 		return fail(-E2BIG, "%" PRIu64 " bytes are past the limit of STAGE_MAX_POOL", size);
 	if (local->refs.count == STAGE_MAX_REFS)
 		return fail(-E2BIG, "this context has STAGE_MAX_REFS buffers in hand");
-	ret = lib->id_table_reserve(&local->refs, 1) ?: lib->pool_alloc(pool, size, &buffer);
+	ret = id_table_reserve(&local->refs, 1) ?: pool_alloc(pool, size, &buffer);
 	if (ret == -ENOSPC)
 		error_set("the pool of this remote context cannot supply %" PRIu64
 			  " bytes: %" PRIu64 " are in use, of a limit of %" PRIu64,
@@ -70,7 +70,7 @@ void local_pool_drop(struct local_pool *local, uint32_t ref)
 	struct buffer *buffer = id_table_get(&local->refs, ref);
 
 	id_table_del(&local->refs, ref);
-	local_pool_put(buffer);
+	buffer_unref(buffer);
 }
 
 void local_pool_collect(struct local_pool *local)
@@ -94,10 +94,4 @@ struct buffer *local_pool_get(struct local_pool *local, const struct stage_tenso
 		return NULL;
 	buffer_ref(buffer);
 	return buffer;
-}
-
-void local_pool_put(struct buffer *buffer)
-{
-	if (!--buffer->refs)
-		lib->buffer_free(buffer);
 }

@@ -5,6 +5,8 @@
 #ifndef NET_REMOTE_LOCAL_POOL_H
 #define NET_REMOTE_LOCAL_POOL_H
 
+#include "core/containers/id_table.h"
+#include "mem/pool.h"
 #include "net/module.h"
 
 struct local_pool {
@@ -29,9 +31,8 @@ void local_pool_drop(struct local_pool *local, uint32_t ref);
 /* Ends those that the client has released. */
 void local_pool_collect(struct local_pool *local);
 
-/* Keeps the buffer that @record lies in until local_pool_put(). NULL if there is none such. */
+/* Keeps the buffer that @record lies in until buffer_unref(). NULL if there is none such. */
 struct buffer *local_pool_get(struct local_pool *local, const struct stage_tensor_record *record);
-void local_pool_put(struct buffer *buffer);
 
 static inline struct ctx_mem *local_pool_mem(const struct local_pool *local)
 {

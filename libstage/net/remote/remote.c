@@ -5,6 +5,8 @@
 #include <stdlib.h>
 #include <sys/eventfd.h>
 
+#include "threads/thread.h"
+
 /* Memory that goes unused for this long returns to the system. */
 #define AGING_PERIOD (2 * STAGE_SEC)
 
@@ -22,7 +24,7 @@ void remote_free_request(struct message *message)
 {
 	for_each_payload(payload, message)
 		if (payload->holder)
-			local_pool_put(payload->holder);
+			buffer_unref(payload->holder);
 	free(message);
 }
 
@@ -132,15 +134,15 @@ static bool give_back_pages(struct remote *remote)
 
 	if (deadline_passed(remote->next_aging)) {
 		local_pool_collect(&remote->pool);
-		lib->pool_age(pool);
-		remote->next_aging = lib->stage_deadline(AGING_PERIOD);
+		pool_age(pool);
+		remote->next_aging = stage_deadline(AGING_PERIOD);
 	}
-	if (!lib->pool_take_surplus(pool, &piece))
+	if (!pool_take_surplus(pool, &piece))
 		return false;
 	pthread_mutex_unlock(&remote->lock);
-	lib->pool_discard(pool, &piece);
+	pool_discard(pool, &piece);
 	pthread_mutex_lock(&remote->lock);
-	lib->pool_return_cold(&piece);
+	pool_return_cold(&piece);
 	return true;
 }
 
@@ -252,8 +254,8 @@ static void remote_free(struct stage_ctx *ctx)
 	struct remote *remote = ctx->link;
 
 	local_pool_destroy(&remote->pool);
-	lib->id_table_destroy(&remote->rings);
-	lib->fd_close(remote->wakeup.fd);
+	id_table_destroy(&remote->rings);
+	fd_close(remote->wakeup.fd);
 	pthread_cond_destroy(&remote->answered);
 	pthread_mutex_destroy(&remote->lock);
 	free(remote);
@@ -277,7 +279,7 @@ static struct remote *remote_new(struct stage_ctx *ctx, int sock)
 		return NULL;
 	remote->ctx = ctx;
 	remote->wakeup = (struct watch){ -1, on_wakeup };
-	remote->next_aging = lib->stage_deadline(AGING_PERIOD);
+	remote->next_aging = stage_deadline(AGING_PERIOD);
 	link_init(&remote->link, sock, false);
 	pthread_mutex_init(&remote->lock, NULL);
 	pthread_cond_init(&remote->answered, NULL);
@@ -304,7 +306,7 @@ static int start_thread(struct remote *remote, const struct stage_open_opts *opt
 	ret = loop_add(remote->link.loop, &remote->wakeup);
 	if (ret)
 		return ret;
-	return lib->thread_start(&remote->thread, "stage-remote", run, remote);
+	return thread_start(&remote->thread, "stage-remote", run, remote);
 }
 
 static int meet(struct remote *remote, const struct credentials *credentials,
@@ -327,7 +329,7 @@ static int connect_with(struct stage_ctx *ctx, const char *url, const struct sta
 			const struct credentials *credentials)
 {
 	const struct patience patience = {
-		earlier_deadline(opts->deadline, lib->stage_deadline(credentials->peer_timeout)),
+		earlier_deadline(opts->deadline, stage_deadline(credentials->peer_timeout)),
 		!(opts->flags & STAGE_OPEN_RESTART), -1
 	};
 	int sock = address_connect(url, &patience), ret;
@@ -337,7 +339,7 @@ static int connect_with(struct stage_ctx *ctx, const char *url, const struct sta
 		return sock;
 	ctx->link = remote = remote_new(ctx, sock);
 	if (!remote) {
-		lib->socket_close(sock);
+		socket_close(sock);
 		return fail_nomem();
 	}
 	ret = meet(remote, credentials, patience, opts->deadline) ?: start_thread(remote, opts);
@@ -346,7 +348,7 @@ static int connect_with(struct stage_ctx *ctx, const char *url, const struct sta
 	link_close(&remote->link);
 	free_requests(&remote->link.sent);
 	remote_free(ctx);
-	return fail(ret, "cannot connect to \"%s\": %s", url, lib->stage_last_error());
+	return fail(ret, "cannot connect to \"%s\": %s", url, stage_last_error());
 }
 
 int remote_connect(struct stage_ctx *ctx, const char *url, const struct stage_open_opts *opts)

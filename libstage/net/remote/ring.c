@@ -66,7 +66,7 @@ static void publish(struct remote_ring *ring)
 		full_barrier();
 	} while (result && load_relaxed(&header->cq_head) != head);
 	if (claim_wakeup(&header->client_asleep))
-		lib->doorbell_ring(ring->doorbell);
+		doorbell_ring(ring->doorbell);
 }
 
 void remote_publish(struct remote *remote)
@@ -109,7 +109,7 @@ static bool try_alloc(struct remote *remote, struct remote_ring *ring)
 	int ret = local_pool_alloc(&remote->pool, sqe->value, &record);
 
 	if (ret == -ENOSPC && sqe->flags & STAGE_SQE_WAIT &&
-	    lib->pool_rounded_size(pool, sqe->value) <= pool->limit) {
+	    pool_rounded_size(pool, sqe->value) <= pool->limit) {
 		if (!deadline_passed(sqe->deadline))
 			return false;
 		ret = -ETIMEDOUT;
@@ -216,15 +216,15 @@ void remote_hang_up_rings(struct remote *remote)
 	struct remote_ring *ring;
 
 	remote_publish(remote);
-	for (uint64_t id = 0; (ring = lib->id_table_next(&remote->rings, &id));)
+	for (uint64_t id = 0; (ring = id_table_next(&remote->rings, &id));)
 		shutdown(ring->doorbell, SHUT_RDWR);
 	pthread_cond_broadcast(&remote->answered);
 }
 
 static void ring_free(struct remote_ring *ring)
 {
-	lib->socket_close(ring->doorbell);
-	lib->arg_fifo_destroy(&ring->cq_args);
+	socket_close(ring->doorbell);
+	arg_fifo_destroy(&ring->cq_args);
 	free(ring->opened);
 	free(ring);
 }
@@ -236,7 +236,7 @@ static int ring_new(struct stage_ring *client, uint32_t entries)
 	int socks[2], ret;
 
 	/* The server says what is wrong with a number out of range. */
-	lib->ring_layout_init(&client->layout, min_u64(entries ?: 1, STAGE_MAX_ENTRIES));
+	ring_layout_init(&client->layout, min_u64(entries ?: 1, STAGE_MAX_ENTRIES));
 	ring = calloc(1, sizeof(*ring) + client->layout.size);
 	if (!ring)
 		return fail_nomem();
@@ -244,8 +244,8 @@ static int ring_new(struct stage_ring *client, uint32_t entries)
 	list_init(&ring->backlog);
 	list_init(&ring->touched);
 	list_init(&ring->waits_for_memory);
-	lib->ring_mem_init(&ring->mem, ring->memory, &client->layout);
-	ret = lib->arg_fifo_init(&ring->cq_args, &ring->mem) ?: lib->doorbell_pair(socks);
+	ring_mem_init(&ring->mem, ring->memory, &client->layout);
+	ret = arg_fifo_init(&ring->cq_args, &ring->mem) ?: doorbell_pair(socks);
 	if (ret) {
 		ring_free(ring);
 		return ret;
@@ -265,7 +265,7 @@ static int ask_for_ring(struct remote *remote, struct remote_ring *ring, uint32_
 	if (remote->rings.count == STAGE_MAX_RINGS)
 		return fail(-E2BIG, "a context is limited to %d rings (STAGE_MAX_RINGS)",
 			    STAGE_MAX_RINGS);
-	ret = lib->id_table_reserve(&remote->rings, 1);
+	ret = id_table_reserve(&remote->rings, 1);
 	if (ret)
 		return ret;
 	ring->id = id_table_add(&remote->rings, ring);
@@ -279,7 +279,7 @@ static int ask_for_ring(struct remote *remote, struct remote_ring *ring, uint32_
 	while (!ring->opened && !remote->ended)
 		pthread_cond_wait(&remote->answered, &remote->lock);
 	if (remote->ended)
-		ret = lib->ctx_lost(remote->ctx);
+		ret = library->ctx_lost(remote->ctx);
 	else if ((cqe = &ring->opened->entry.cqe)->res < 0)
 		ret = fail(cqe->res, "%.*s", (int)cqe->arg_len, message_args(ring->opened));
 	if (ret)
@@ -300,7 +300,7 @@ int remote_open_ring(struct stage_ring *client, uint32_t entries)
 	ret = ask_for_ring(remote, ring, entries);
 	pthread_mutex_unlock(&remote->lock);
 	if (ret) {
-		lib->socket_close(client->doorbell.fd);
+		socket_close(client->doorbell.fd);
 		ring_free(ring);
 		return ret;
 	}

@@ -151,7 +151,7 @@ static void close_endpoint(struct channel *channel)
 {
 	const ucp_request_param_t force = { .op_attr_mask = UCP_OP_ATTR_FIELD_FLAGS,
 					    .flags = UCP_EP_CLOSE_FLAG_FORCE };
-	uint64_t deadline = lib->stage_deadline(CLOSE_PATIENCE);
+	uint64_t deadline = stage_deadline(CLOSE_PATIENCE);
 	const struct ucx *ucx = channel->ucx;
 	void *request = ucx->ucp_ep_close_nbx(channel->ep, &force);
 

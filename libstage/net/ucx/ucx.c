@@ -28,7 +28,7 @@ static unsigned int loading, first_loader;
 
 static unsigned int own_mark(void)
 {
-	return *lib->fork_generation + 1;
+	return *library->fork_generation + 1;
 }
 
 /* A mutex would stay locked in a child that was forked at the wrong moment. */
@@ -64,7 +64,7 @@ static struct ucx *ucx_new(void)
 	for (size_t i = 0; i < ARRAY_SIZE(settings); i++)
 		if (!is_set(settings[i]))
 			ucx->environment[nr++] = settings[i];
-	ucx->generation = *lib->fork_generation;
+	ucx->generation = *library->fork_generation;
 	return ucx;
 }
 
@@ -140,8 +140,9 @@ int ucx_load(const struct ucx **ucxp)
 	int ret;
 
 	lock_loading();
-	ret = current && current->usable && current->generation == *lib->fork_generation ? 0 :
-											   load();
+	ret = current && current->usable && current->generation == *library->fork_generation ?
+		      0 :
+		      load();
 	*ucxp = current;
 	store_release(&loading, 0);
 	return ret;

@@ -34,7 +34,7 @@ void control_refuse(struct control *control, int err)
 {
 	struct refusal refusal = { err };
 
-	snprintf(refusal.reason, sizeof(refusal.reason), "%s", lib->stage_last_error());
+	snprintf(refusal.reason, sizeof(refusal.reason), "%s", stage_last_error());
 	control_send(control, CONTROL_REFUSAL, &refusal,
 		     sizeof(refusal.err) + strlen(refusal.reason));
 }

@@ -41,8 +41,8 @@ static bool shapes_fit(const struct stage_tensor_record *record, int nr)
 	for (; nr; nr--, record = record_next(record)) {
 		uint64_t nbytes = record->nbytes;
 
-		if (lib->tensor_check_slowly(record->dtype, record_shape(record), record->ndim,
-					     &nbytes) ||
+		if (tensor_check_slowly(record->dtype, record_shape(record), record->ndim,
+					&nbytes) ||
 		    nbytes != record->nbytes)
 			return false;
 	}

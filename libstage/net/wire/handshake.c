@@ -43,7 +43,7 @@ static int read_secret(unsigned char *key, const char *given)
 				     "STAGE_SECRET_FILE, or with the secret file option");
 	ret = read_file(path, bytes, sizeof(bytes));
 	if (ret < 0)
-		error_set("the secret file \"%s\": %s", path, lib->stage_last_error());
+		error_set("the secret file \"%s\": %s", path, stage_last_error());
 	else
 		ret = hash_secret(key, path, bytes, ret);
 	sodium_memzero(bytes, sizeof(bytes));

@@ -41,7 +41,7 @@ void link_fail(struct link *link, int err)
 	if (link->error || !err)
 		return;
 	link->error = err;
-	snprintf(link->reason, sizeof(link->reason), "%s", lib->stage_last_error());
+	snprintf(link->reason, sizeof(link->reason), "%s", stage_last_error());
 	if (err != -ECONNRESET && !link->control.refused)
 		control_refuse(&link->control, err);
 }
@@ -364,7 +364,7 @@ static void greet(struct link *link, const struct patience *patience)
 
 static int watch_both(struct link *link, int io)
 {
-	int ret = lib->loop_new(io, &link->loop);
+	int ret = loop_new(io, &link->loop);
 
 	link->control_watch = (struct watch){ link->control.sock, on_control };
 	link->channel_watch = (struct watch){ link->channel.fd, on_channel };
@@ -382,9 +382,8 @@ int link_start(struct link *link, const struct session *session, const struct st
 	link->peer_timeout = session->peer_timeout;
 	link->beat_interval =
 		min_u64(session->peer_timeout, session->peer.peer_timeout) / BEATS_PER_TIMEOUT;
-	patience.deadline =
-		earlier_deadline(patience.deadline,
-				 lib->stage_deadline(max_u64(link->peer_timeout, MIN_START_TIME)));
+	patience.deadline = earlier_deadline(
+		patience.deadline, stage_deadline(max_u64(link->peer_timeout, MIN_START_TIME)));
 	link->incoming = malloc(MAX_FRAME);
 	ret = link->incoming ? channel_open(&link->channel, link->control.sock) : fail_nomem();
 	ret = ret ?: watch_both(link, ctx->io);
@@ -400,7 +399,7 @@ void link_close(struct link *link)
 	struct message *message;
 
 	loop_free(link->loop);
-	lib->socket_close(link->control.sock);
+	socket_close(link->control.sock);
 	channel_cancel(&link->incoming_transfer);
 	channel_close(&link->channel);
 	while ((message = message_pop(&link->sending)))

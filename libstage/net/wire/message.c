@@ -47,7 +47,7 @@ struct message *message_plain(const struct entry *entry, const void *args)
 
 struct message *message_answer(enum entry_type type, uint32_t ring, struct stage_cqe cqe)
 {
-	const char *text = lib->stage_last_error();
+	const char *text = stage_last_error();
 	struct entry entry = { type, ring };
 
 	cqe.arg_len = cqe.res < 0 && cqe.res != -ECANCELED ? strlen(text) + 1 : 0;

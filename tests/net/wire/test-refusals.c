@@ -25,7 +25,7 @@ FIXTURE_SETUP(gateway)
 	pair_host_far(_metadata, &self->pair, NULL);
 	self->pair.ctx = pair_connect(_metadata, &self->pair, NULL);
 	self->map = BYTES(self->pair.ctx, "m");
-	ASSERT_NULL(stage_net_module.attach(&net_imports));
+	ASSERT_NULL(stage_net_module.attach(&net_library));
 	ASSERT_OK(credentials_read(&self->credentials, OPEN()));
 	link_init(&self->link, -1, false);
 }

@@ -12,7 +12,6 @@ FIXTURE(result)
 
 FIXTURE_SETUP(result)
 {
-	ASSERT_NULL(stage_net_module.attach(&net_imports));
 	self->entry = (struct entry){ ENTRY_RESULT, 1 };
 	self->entry.cqe = (struct stage_cqe){ .opcode = STAGE_OP_POP,
 					      .nr_tensors = 1,
