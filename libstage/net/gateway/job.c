@@ -5,12 +5,6 @@
 
 #include "net/gateway/relay.h"
 
-static bool is_read(const struct stage_sqe *sqe)
-{
-	return sqe->opcode == STAGE_OP_GET || sqe->opcode == STAGE_OP_POP ||
-	       sqe->opcode == STAGE_OP_LEASE;
-}
-
 int job_add(struct relay *relay, struct relay_ring *ring, struct message *message)
 {
 	struct stage_sqe *sqe = &message->entry.sqe;
@@ -109,7 +103,8 @@ static bool could_ever_fit(const struct relay *relay, const struct message *mess
 
 static int check_supported(const struct relay *relay, const struct stage_sqe *sqe)
 {
-	const struct lane *lane = is_read(sqe) ? lane_find(relay, sqe->map) : NULL;
+	const struct lane *lane =
+		opcode_reads_tensors(sqe->opcode) ? lane_find(relay, sqe->map) : NULL;
 
 	if (sqe->opcode == STAGE_OP_ALLOC)
 		return fail(-EINVAL, "another host cannot allocate the server's memory");

@@ -36,37 +36,27 @@ static bool is_description(const struct description *desc, uint32_t len)
 	       len == description_size(desc->map.nr_fields);
 }
 
-static bool shapes_fit(const struct stage_tensor_record *record, int nr)
-{
-	for (; nr; nr--, record = record_next(record)) {
-		uint64_t nbytes = record->nbytes;
-
-		if (tensor_check_slowly(record->dtype, record_shape(record), record->ndim,
-					&nbytes) ||
-		    nbytes != record->nbytes)
-			return false;
-	}
-	return true;
-}
-
 /* The server checks a request again, but the client acts on a result as it is. */
 static int measure_result(const struct stage_cqe *cqe, const char *args, struct entry_shape *shape)
 {
 	bool is_lease = cqe->opcode == STAGE_OP_LEASE;
+	const struct stage_tensor_record *record;
 	int nr = 0;
 
-	if (cqe->res >= 0 &&
-	    (is_lease || cqe->opcode == STAGE_OP_GET || cqe->opcode == STAGE_OP_POP)) {
+	if (cqe->res >= 0 && opcode_reads_tensors(cqe->opcode)) {
 		shape->first_record = is_lease ? sizeof(struct stage_lease_record) : 0;
-		nr = measure_records(args, cqe->arg_len, shape) ?:
-								  malformed("a read has no tensor");
+		nr = measure_records(args, cqe->arg_len, shape);
+		if (!nr)
+			return malformed("a read has no tensor");
 	}
 	if (nr < 0)
 		return nr;
 	if (nr != cqe->nr_tensors)
 		return malformed("a result miscounts its tensors");
-	if (!shapes_fit((const void *)(args + shape->first_record), nr))
-		return malformed("a tensor's dtype and shape disagree with its size");
+	for (record = (const void *)(args + shape->first_record); nr--;
+	     record = record_next(record))
+		if (record_check(record))
+			return malformed("a tensor's dtype and shape disagree with its size");
 	if (cqe->res == -EREMOTE)
 		return malformed("a result asks for device memory to be mapped");
 	if (cqe->res < 0 && cqe->arg_len && args[cqe->arg_len - 1])

@@ -53,6 +53,12 @@ int entry_measure(const struct entry *entry, const void *args, struct entry_shap
 /* Checks the entry that @data begins with, and returns its whole size or -EPROTO. */
 int entry_parse(const void *data, size_t len, struct entry_shape *shape);
 
+/* Only a put and the results of these opcodes carry tensors. All others are opaque here. */
+static inline bool opcode_reads_tensors(unsigned int opcode)
+{
+	return opcode == STAGE_OP_GET || opcode == STAGE_OP_POP || opcode == STAGE_OP_LEASE;
+}
+
 static inline bool entry_has_cqe(const struct entry *entry)
 {
 	return entry->type == ENTRY_RESULT || entry->type == ENTRY_RING_OPENED;
