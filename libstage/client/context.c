@@ -111,6 +111,13 @@ int proxy_open(struct stage_ctx *host, const struct peer *peer, struct stage_ctx
 		       finish_opening(ctx, transport_proxy(ctx, host, peer), ctxp);
 }
 
+static int start_server(struct stage_ctx *ctx, const struct stage_open_opts *opts)
+{
+	if (net_is_wanted(ctx, opts))
+		return net_start_server(ctx, opts);
+	return transport_embed(ctx, &(struct server_config){ &ctx->endpoint, opts, ctx->io });
+}
+
 int stage_open(const char *endpoint, const struct stage_open_opts *given, struct stage_ctx **ctxp)
 {
 	struct stage_open_opts opts;
@@ -124,7 +131,7 @@ int stage_open(const char *endpoint, const struct stage_open_opts *given, struct
 		return ret;
 	host = !endpoint || opts.flags & STAGE_OPEN_LISTEN;
 	ret = check_opts(&opts, &ctx->endpoint, host);
-	ret = ret ?: host ? embed_server(ctx, &opts) : connect_with_retries(ctx, &opts);
+	ret = ret ?: host ? start_server(ctx, &opts) : connect_with_retries(ctx, &opts);
 	return finish_opening(ctx, ret, ctxp);
 }
 

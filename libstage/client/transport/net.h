@@ -98,8 +98,10 @@ int net_load(const char *purpose, const struct net_module **modulep);
 
 /* remote.c */
 int net_connect(struct stage_ctx *ctx, const struct stage_open_opts *opts);
-/* Hosts a server, with its place in a cluster and its gateway if the options ask for those. */
-int embed_server(struct stage_ctx *ctx, const struct stage_open_opts *opts);
+/* Whether a new server is to listen for other hosts or to join a cluster. */
+bool net_is_wanted(const struct stage_ctx *ctx, const struct stage_open_opts *opts);
+/* Like transport_embed(), for such a server. */
+int net_start_server(struct stage_ctx *ctx, const struct stage_open_opts *opts);
 void net_stop(struct stage_ctx *ctx);
 
 #endif

@@ -42,17 +42,20 @@ int net_connect(struct stage_ctx *ctx, const struct stage_open_opts *opts)
 	struct cluster cluster = { 0 };
 	int ret = net_load(text, &module);
 
-	if (ret || ctx->endpoint.kind == ENDPOINT_URL)
-		return ret ?: module->connect(ctx, text, opts);
+	if (ret)
+		return ret;
+	if (ctx->endpoint.kind == ENDPOINT_URL)
+		return module->connect(ctx, text, opts);
 	ret = read_cluster(module, opts, &cluster) ?: module->find_task(&cluster, text, &task);
-	ret = ret ?: module->connect(ctx, task->endpoint, opts);
+	if (!ret)
+		ret = module->connect(ctx, task->endpoint, opts);
 	free(cluster.tasks);
 	return ret;
 }
 
-/* The server is the task that it listens as, else that of its options, else the cluster's own. */
-static int take_place(struct stage_ctx *ctx, const struct cluster *cluster, const char *listen,
-		      struct stage_open_opts *opts)
+/* The server's task comes from @listen, else from @opts, else from the description's "task". */
+static int choose_task(struct stage_ctx *ctx, const struct cluster *cluster, const char *listen,
+		       struct stage_open_opts *opts)
 {
 	const struct stage_device_name *own = &cluster->own;
 	const struct cluster_task *task;
@@ -82,20 +85,24 @@ static int take_place(struct stage_ctx *ctx, const struct cluster *cluster, cons
 	return 0;
 }
 
-/* A private server stays out of the cluster, as does any where the module was not built. */
+bool net_is_wanted(const struct stage_ctx *ctx, const struct stage_open_opts *opts)
+{
+	/* A private server ignores the environment's cluster. */
+	return ctx->endpoint.kind != ENDPOINT_LOCAL || opts->listen || opts->cluster_file ||
+	       (opts->flags & STAGE_OPEN_LISTEN && cluster_is_described(opts));
+}
+
+/* A missing module is no error if only the environment asks for a cluster. */
 static int find_cluster(struct stage_ctx *ctx, const struct stage_open_opts *opts,
 			const char *listen, struct cluster *cluster)
 {
-	bool needed = opts->cluster_file || (listen && endpoint_kind(listen) != ENDPOINT_URL);
-	bool offered = (listen || opts->flags & STAGE_OPEN_LISTEN) && cluster_is_described(opts);
-	int ret;
+	int ret = net_load(listen ?: opts->cluster_file ?: "TF_CONFIG", &ctx->net);
 
-	if (!listen && !needed && !offered)
-		return 0;
-	ret = net_load(listen ?: opts->cluster_file ?: "TF_CONFIG", &ctx->net);
 	if (ret)
-		return listen || needed ? ret : 0;
-	return needed || offered ? read_cluster(ctx->net, opts, cluster) : 0;
+		return listen || opts->cluster_file ? ret : 0;
+	if (listen && endpoint_kind(listen) == ENDPOINT_URL && !cluster_is_described(opts))
+		return 0;
+	return read_cluster(ctx->net, opts, cluster);
 }
 
 static int check_listen(struct stage_ctx *ctx, const char *listen)
@@ -122,23 +129,26 @@ static int start_server(struct stage_ctx *ctx, const struct stage_open_opts *giv
 	struct cluster cluster = { 0 };
 	int ret = local.kind == ENDPOINT_LOCAL ? 0 : endpoint_parse(&local, NULL);
 
-	ret = ret ?: find_cluster(ctx, &opts, listen, &cluster);
-	ret = ret ?: take_place(ctx, &cluster, listen, &opts);
-	ret = ret   ?:
-		      transport_embed(ctx,
+	if (!ret)
+		ret = find_cluster(ctx, &opts, listen, &cluster);
+	if (!ret)
+		ret = choose_task(ctx, &cluster, listen, &opts);
+	if (!ret)
+		ret = transport_embed(ctx,
 				      &(struct server_config){ &local, &opts, ctx->io,
 							       cluster.tasks, cluster.nr_tasks });
 	free(cluster.tasks);
 	return ret;
 }
 
-int embed_server(struct stage_ctx *ctx, const struct stage_open_opts *opts)
+int net_start_server(struct stage_ctx *ctx, const struct stage_open_opts *opts)
 {
 	bool remote = ctx->endpoint.kind != ENDPOINT_LOCAL;
 	const char *listen = remote ? ctx->endpoint.text : opts->listen;
 	int ret = listen ? check_listen(ctx, listen) : 0;
 
-	ret = ret ?: start_server(ctx, opts, listen);
+	if (!ret)
+		ret = start_server(ctx, opts, listen);
 	if (ret || !listen)
 		return ret;
 	ret = ctx->net->listen(ctx, ctx->listening, opts, &ctx->gateway);
@@ -155,7 +165,8 @@ void net_stop(struct stage_ctx *ctx)
 {
 	if (!ctx->gateway)
 		return;
-	/* A gateway sends what is in its rings, which a result on its way from a GPU is not yet. */
+	/* First post the results that wait for a GPU: the gateway sends only what is in its rings.
+	 */
 	server_deliver_backlog(server_of(ctx->conn));
 	ctx->net->stop(ctx->gateway);
 }
