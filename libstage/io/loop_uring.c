@@ -30,8 +30,8 @@ struct poller {
 struct uring_loop {
 	struct loop loop;
 	struct io_uring ring;
-	struct list changed; /* pollers to arm or to withdraw */
-	struct list settled; /* all the others */
+	struct list changed;   /* pollers to arm or to withdraw */
+	struct list unchanged; /* all the others */
 };
 
 #define to_uring(ptr) container_of(ptr, struct uring_loop, loop)
@@ -94,7 +94,7 @@ static int queue_changes(struct uring_loop *ul)
 			io_uring_prep_rw(IORING_OP_POLL_REMOVE, sqe, -1, poller, 0, 0);
 			io_uring_sqe_set_data(sqe, NULL);
 		}
-		move_poller(&ul->settled, poller);
+		move_poller(&ul->unchanged, poller);
 	}
 	return 0;
 }
@@ -170,7 +170,7 @@ static void uring_loop_free(struct loop *loop)
 	io_uring_queue_exit(&ul->ring);
 	fd_unlock();
 	free_pollers(&ul->changed);
-	free_pollers(&ul->settled);
+	free_pollers(&ul->unchanged);
 	free(ul);
 }
 
@@ -224,7 +224,7 @@ int loop_new_uring(struct loop **loopp)
 	}
 	ul->loop.ops = &uring_ops;
 	list_init(&ul->changed);
-	list_init(&ul->settled);
+	list_init(&ul->unchanged);
 	*loopp = &ul->loop;
 	return 0;
 }

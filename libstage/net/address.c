@@ -21,23 +21,23 @@ static bool is_port(const char *text)
 
 int address_parse(struct address *address, const char *url)
 {
-	const char *host = url + strlen(URL_SCHEME), *colon = strrchr(host, ':');
-	size_t len = colon ? (size_t)(colon - host) : 0;
-	bool bracketed = len > 2 && host[0] == '[' && host[len - 1] == ']';
+	const char *node = url + strlen(URL_SCHEME), *colon = strrchr(node, ':');
+	size_t len = colon ? (size_t)(colon - node) : 0;
+	bool bracketed = len > 2 && node[0] == '[' && node[len - 1] == ']';
 
 	if (!colon || !is_port(colon + 1))
 		return fail(-EINVAL, "\"%s\" does not end in a port, from 0 to 65535", url);
 	if (bracketed) {
-		host++;
+		node++;
 		len -= 2;
 	}
-	if (!len || len >= sizeof(address->host) ||
-	    strcspn(host, bracketed ? " /[]" : " /[]:@") < len)
+	if (!len || len >= sizeof(address->node) ||
+	    strcspn(node, bracketed ? " /[]" : " /[]:@") < len)
 		return fail(-EINVAL,
 			    "\"%s\" does not name a host, as in ucx://node1:7000, "
 			    "ucx://10.0.0.1:7000 or ucx://[fd00::1]:7000",
 			    url);
-	snprintf(address->host, sizeof(address->host), "%.*s", (int)len, host);
+	snprintf(address->node, sizeof(address->node), "%.*s", (int)len, node);
 	snprintf(address->port, sizeof(address->port), "%s", colon + 1);
 	return 0;
 }
@@ -51,7 +51,7 @@ static int resolve(const char *url, int err, struct addrinfo **found)
 
 	if (ret)
 		return ret;
-	ret = getaddrinfo(address.host, address.port, &hints, found);
+	ret = getaddrinfo(address.node, address.port, &hints, found);
 	return ret ? fail(err, "cannot find the host of \"%s\": %s", url, gai_strerror(ret)) : 0;
 }
 
@@ -115,18 +115,18 @@ int address_accept(int listener)
 	return fd_own(accept4(listener, NULL, NULL, SOCKET_FLAGS));
 }
 
-int socket_await(int sock, short events, int other_fd, const struct patience *patience)
+int socket_await(int sock, short events, int other_fd, const struct wait_limits *limits)
 {
-	struct pollfd fds[] = { { patience->stop_fd, POLLIN },
+	struct pollfd fds[] = { { limits->stop_fd, POLLIN },
 				{ sock, events },
 				{ other_fd, POLLIN } };
 	int nr;
 
 	do {
-		struct timespec left = time_until(patience->deadline);
+		struct timespec left = time_until(limits->deadline);
 
 		nr = ppoll(fds, ARRAY_SIZE(fds), &left, NULL);
-	} while (nr < 0 && errno == EINTR && !patience->interruptible);
+	} while (nr < 0 && errno == EINTR && !limits->interruptible);
 	if (nr < 0)
 		return fail_errno("the wait was given up");
 	if (fds[0].revents)
@@ -135,15 +135,16 @@ int socket_await(int sock, short events, int other_fd, const struct patience *pa
 }
 
 /* Returns how that ended, as a positive errno. */
-static int await_connection(int sock, const struct patience *patience)
+static int await_connection(int sock, const struct wait_limits *limits)
 {
 	socklen_t len = sizeof(int);
-	int err = -socket_await(sock, POLLOUT, -1, patience);
+	int err = -socket_await(sock, POLLOUT, -1, limits);
 
 	return err ?: getsockopt(sock, SOL_SOCKET, SO_ERROR, &err, &len) ? errno : err;
 }
 
-static int connect_to(const struct addrinfo *info, const char *url, const struct patience *patience)
+static int connect_to(const struct addrinfo *info, const char *url,
+		      const struct wait_limits *limits)
 {
 	int sock = new_socket(info), err;
 
@@ -151,7 +152,7 @@ static int connect_to(const struct addrinfo *info, const char *url, const struct
 		return sock;
 	err = connect(sock, info->ai_addr, info->ai_addrlen) ? errno : 0;
 	if (err == EINPROGRESS)
-		err = await_connection(sock, patience);
+		err = await_connection(sock, limits);
 	if (!err)
 		return sock;
 	fd_close(sock);
@@ -161,7 +162,7 @@ static int connect_to(const struct addrinfo *info, const char *url, const struct
 	return err == EINTR ? -EINTR : -ECONNREFUSED;
 }
 
-int address_connect(const char *url, const struct patience *patience)
+int address_connect(const char *url, const struct wait_limits *limits)
 {
 	struct addrinfo *found;
 	int ret = resolve(url, -ECONNREFUSED, &found);
@@ -169,7 +170,7 @@ int address_connect(const char *url, const struct patience *patience)
 	if (ret)
 		return ret;
 	for (const struct addrinfo *info = found; info; info = info->ai_next) {
-		ret = connect_to(info, url, patience);
+		ret = connect_to(info, url, limits);
 		if (ret >= 0 || ret == -EINTR)
 			break;
 	}
@@ -178,7 +179,7 @@ int address_connect(const char *url, const struct patience *patience)
 }
 
 /* A socket that listens on both families sees IPv4 addresses in disguise. This takes it off. */
-static void print_host(const void *addr, char *host, size_t size)
+static void print_node(const void *addr, char *node, size_t size)
 {
 	const size_t skip = strlen(MAPPED_IPV4);
 	bool is_ipv4 = ((const struct sockaddr *)addr)->sa_family == AF_INET;
@@ -186,40 +187,40 @@ static void print_host(const void *addr, char *host, size_t size)
 
 	getnameinfo(addr, is_ipv4 ? sizeof(struct sockaddr_in) : sizeof(struct sockaddr_in6), text,
 		    sizeof(text), NULL, 0, NI_NUMERICHOST);
-	snprintf(host, size, "%s", text + (strncmp(text, MAPPED_IPV4, skip) ? 0 : skip));
+	snprintf(node, size, "%s", text + (strncmp(text, MAPPED_IPV4, skip) ? 0 : skip));
 }
 
-void socket_peer_host(int sock, char *host, size_t size)
+void socket_peer_node(int sock, char *node, size_t size)
 {
 	struct sockaddr_storage addr = { 0 };
 
-	host[0] = '\0';
+	node[0] = '\0';
 	if (!getpeername(sock, (void *)&addr, &(socklen_t){ sizeof(addr) }))
-		print_host(&addr, host, size);
+		print_node(&addr, node, size);
 }
 
 static bool has_address(const struct ifaddrs *interface, const char *wanted)
 {
-	char host[NI_MAXHOST];
+	char node[NI_MAXHOST];
 
 	if (!interface->ifa_addr || (interface->ifa_addr->sa_family != AF_INET &&
 				     interface->ifa_addr->sa_family != AF_INET6))
 		return false;
-	print_host(interface->ifa_addr, host, sizeof(host));
+	print_node(interface->ifa_addr, node, sizeof(node));
 	/* Loopback answers at every address that begins so. */
-	return !strcmp(host, wanted) || (!strncmp(host, "127.", 4) && !strncmp(wanted, "127.", 4));
+	return !strcmp(node, wanted) || (!strncmp(node, "127.", 4) && !strncmp(wanted, "127.", 4));
 }
 
 bool socket_interface(int sock, char *name, size_t size)
 {
 	struct sockaddr_storage addr = { 0 };
 	struct ifaddrs *all, *interface;
-	char host[NI_MAXHOST];
+	char node[NI_MAXHOST];
 
 	if (getsockname(sock, (void *)&addr, &(socklen_t){ sizeof(addr) }) || getifaddrs(&all))
 		return false;
-	print_host(&addr, host, sizeof(host));
-	for (interface = all; interface && !has_address(interface, host);)
+	print_node(&addr, node, sizeof(node));
+	for (interface = all; interface && !has_address(interface, node);)
 		interface = interface->ifa_next;
 	/* An alias such as eth0:1 is not a device. */
 	if (interface)

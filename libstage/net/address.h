@@ -7,12 +7,12 @@
 #define URL_SCHEME "ucx://"
 
 struct address {
-	char host[STAGE_MAX_ENDPOINT + 1]; /* without brackets */
+	char node[STAGE_MAX_ENDPOINT + 1]; /* without brackets */
 	char port[6];
 };
 
 /* How long a wait on a socket may take, and what else ends it. */
-struct patience {
+struct wait_limits {
 	uint64_t deadline;
 	bool interruptible;
 	int stop_fd; /* ends the wait by becoming readable; or -1 */
@@ -22,14 +22,14 @@ int address_parse(struct address *address, const char *url);
 /* Returns a socket, and puts the port that it got in @url. */
 int address_listen(char *url);
 /* Returns a socket, or -ECONNREFUSED for whatever a later try might not meet. */
-int address_connect(const char *url, const struct patience *patience);
+int address_connect(const char *url, const struct wait_limits *limits);
 /* Returns a socket, or -1 with errno set. */
 int address_accept(int listener);
 
 /* Waits for @events on @sock or input on @other_fd. 0, -ETIMEDOUT, -EINTR or -ECONNRESET. */
-int socket_await(int sock, short events, int other_fd, const struct patience *patience);
+int socket_await(int sock, short events, int other_fd, const struct wait_limits *limits);
 /* The numeric address of the other end, or "" if it has gone. */
-void socket_peer_host(int sock, char *host, size_t size);
+void socket_peer_node(int sock, char *node, size_t size);
 /* The network interface that has the socket's own address. False if there is no telling. */
 bool socket_interface(int sock, char *name, size_t size);
 

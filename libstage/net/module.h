@@ -19,7 +19,7 @@ int cluster_find_task(const struct cluster *cluster, const char *name,
 		      const struct cluster_task **taskp);
 
 /* gateway/gateway.c */
-int gateway_start(struct stage_ctx *host, char *url, const struct stage_open_opts *opts,
+int gateway_start(struct stage_ctx *owner, char *url, const struct stage_open_opts *opts,
 		  struct gateway **gatewayp);
 void gateway_stop(struct gateway *gateway);
 

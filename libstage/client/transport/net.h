@@ -82,7 +82,7 @@ struct net_module {
 	/* One try, which sets the context's transport as transport_connect() does. */
 	int (*connect)(struct stage_ctx *ctx, const char *url, const struct stage_open_opts *opts);
 	/* @url has room for STAGE_MAX_ENDPOINT, and receives the port that was picked. */
-	int (*listen)(struct stage_ctx *host, char *url, const struct stage_open_opts *opts,
+	int (*listen)(struct stage_ctx *owner, char *url, const struct stage_open_opts *opts,
 		      struct gateway **gatewayp);
 	void (*stop)(struct gateway *gateway);
 	/* From @file or, if that is NULL, from @text. */

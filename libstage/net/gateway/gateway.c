@@ -10,54 +10,55 @@
 #include "threads/thread.h"
 
 /* Past this many that have proved nothing, the oldest makes way, so idlers lock nobody out. */
-#define MAX_STRANGERS	256
+#define MAX_UNVERIFIED	256
 #define ACCEPT_PAUSE_MS 100
 
 struct gateway {
-	struct stage_ctx *host;
+	struct stage_ctx *owner;
 	struct credentials credentials;
 	int listener, stop_fd;
 	pthread_t thread;
 
 	pthread_mutex_t lock;
-	pthread_cond_t left;
-	unsigned int nr_callers, nr_strangers;
-	struct list strangers;
+	pthread_cond_t freed;
+	unsigned int nr_connections, nr_unverified;
+	struct list unverified;
 };
 
-struct caller {
+struct connection {
 	struct gateway *gateway;
-	struct list stranger;
+	struct list unverified;
 	struct relay relay;
 };
 
 /* Under the lock. */
-static void forget_stranger(struct caller *caller)
+static void unlist_unverified(struct connection *connection)
 {
-	if (!list_empty(&caller->stranger))
-		caller->gateway->nr_strangers--;
-	list_del(&caller->stranger);
+	if (!list_empty(&connection->unverified))
+		connection->gateway->nr_unverified--;
+	list_del(&connection->unverified);
 }
 
-static int vet(struct caller *caller, struct session *session)
+static int authenticate(struct connection *connection, struct session *session)
 {
-	struct gateway *gateway = caller->gateway;
-	const struct patience patience = { stage_deadline(gateway->credentials.peer_timeout), false,
-					   gateway->stop_fd };
-	int ret = handshake(&caller->relay.link.control, &gateway->credentials, &patience, session);
+	struct gateway *gateway = connection->gateway;
+	const struct wait_limits limits = { stage_deadline(gateway->credentials.peer_timeout),
+					    false, gateway->stop_fd };
+	int ret =
+		handshake(&connection->relay.link.control, &gateway->credentials, &limits, session);
 
 	pthread_mutex_lock(&gateway->lock);
-	forget_stranger(caller);
-	if (!ret && gateway->nr_callers - gateway->nr_strangers >= STAGE_MAX_CLIENTS)
+	unlist_unverified(connection);
+	if (!ret && gateway->nr_connections - gateway->nr_unverified >= STAGE_MAX_CLIENTS)
 		ret = fail(-E2BIG, "a server is limited to %d clients (STAGE_MAX_CLIENTS)",
 			   STAGE_MAX_CLIENTS);
 	pthread_mutex_unlock(&gateway->lock);
 	if (ret)
-		library->count_refusal(gateway->host, false);
+		library->count_refusal(gateway->owner, false);
 	return ret;
 }
 
-static void turn_away(struct link *link, int err)
+static void refuse(struct link *link, int err)
 {
 	struct message *message;
 
@@ -67,87 +68,88 @@ static void turn_away(struct link *link, int err)
 		free(message);
 }
 
-static void leave(struct caller *caller)
+static void connection_free(struct connection *connection)
 {
-	struct gateway *gateway = caller->gateway;
+	struct gateway *gateway = connection->gateway;
 
-	free(caller);
+	free(connection);
 	pthread_mutex_lock(&gateway->lock);
-	gateway->nr_callers--;
-	pthread_cond_signal(&gateway->left);
+	gateway->nr_connections--;
+	pthread_cond_signal(&gateway->freed);
 	pthread_mutex_unlock(&gateway->lock);
 }
 
-static void *serve_caller(void *arg)
+static void *serve_connection(void *arg)
 {
-	struct caller *caller = arg;
-	struct gateway *gateway = caller->gateway;
-	struct link *link = &caller->relay.link;
+	struct connection *connection = arg;
+	struct gateway *gateway = connection->gateway;
+	struct link *link = &connection->relay.link;
 	struct session session = { 0 };
 	struct peer peer = { .uid = -1, .pidfd = -1 };
 	bool proved;
 	int ret;
 
-	ret = vet(caller, &session);
+	ret = authenticate(connection, &session);
 	proved = !ret;
 	ret = ret   ?:
-		      link_start(link, &session, gateway->host,
-				 (struct patience){ .stop_fd = gateway->stop_fd });
+		      link_start(link, &session, gateway->owner,
+				 (struct wait_limits){ .stop_fd = gateway->stop_fd });
 	peer.pid = (pid_t)session.peer.pid;
 	sodium_memzero(&session, sizeof(session));
-	socket_peer_host(link->control.sock, peer.host, sizeof(peer.host));
+	socket_peer_node(link->control.sock, peer.host, sizeof(peer.host));
 	if (ret == -EPROTO && proved)
-		library->count_refusal(gateway->host, true);
+		library->count_refusal(gateway->owner, true);
 	if (ret)
-		turn_away(link, ret);
+		refuse(link, ret);
 	else
-		relay_run(&caller->relay, gateway->host, &peer, gateway->stop_fd);
+		relay_run(&connection->relay, gateway->owner, &peer, gateway->stop_fd);
 	/*
 	 * UCX's search for modules leaves an error with the C library. Nobody waits for this thread
 	 * to exit and free that, so a leak check at the program's end could find it.
 	 */
 	while (dlerror())
 		;
-	leave(caller);
+	connection_free(connection);
 	return NULL;
 }
 
-static void admit(struct gateway *gateway, int sock)
+static void start_connection(struct gateway *gateway, int sock)
 {
-	struct caller *caller = calloc(1, sizeof(*caller));
+	struct connection *connection = calloc(1, sizeof(*connection));
 	pthread_t thread;
 	int ret;
 
-	if (!caller) {
+	if (!connection) {
 		socket_close(sock);
 		return;
 	}
-	caller->gateway = gateway;
-	link_init(&caller->relay.link, sock, true);
+	connection->gateway = gateway;
+	link_init(&connection->relay.link, sock, true);
 
 	pthread_mutex_lock(&gateway->lock);
-	if (gateway->nr_strangers == MAX_STRANGERS) {
-		struct caller *oldest = list_first(&gateway->strangers, struct caller, stranger);
+	if (gateway->nr_unverified == MAX_UNVERIFIED) {
+		struct connection *oldest =
+			list_first(&gateway->unverified, struct connection, unverified);
 
 		shutdown(oldest->relay.link.control.sock, SHUT_RDWR);
-		forget_stranger(oldest);
+		unlist_unverified(oldest);
 	}
-	list_add_tail(&gateway->strangers, &caller->stranger);
-	gateway->nr_strangers++;
-	gateway->nr_callers++;
-	ret = thread_start(&thread, "stage-relay", serve_caller, caller);
+	list_add_tail(&gateway->unverified, &connection->unverified);
+	gateway->nr_unverified++;
+	gateway->nr_connections++;
+	ret = thread_start(&thread, "stage-relay", serve_connection, connection);
 	if (ret)
-		forget_stranger(caller);
+		unlist_unverified(connection);
 	else
 		pthread_detach(thread);
 	pthread_mutex_unlock(&gateway->lock);
 	if (ret) {
-		turn_away(&caller->relay.link, ret);
-		leave(caller);
+		refuse(&connection->relay.link, ret);
+		connection_free(connection);
 	}
 }
 
-static void *accept_callers(void *arg)
+static void *accept_connections(void *arg)
 {
 	struct gateway *gateway = arg;
 	struct pollfd fds[] = { { gateway->stop_fd, POLLIN }, { gateway->listener, POLLIN } };
@@ -157,7 +159,7 @@ static void *accept_callers(void *arg)
 
 		/* For lack of descriptors the caller stays queued, so pause rather than spin. */
 		if (sock >= 0)
-			admit(gateway, sock);
+			start_connection(gateway, sock);
 		else if (errno != EAGAIN && errno != ECONNABORTED)
 			poll(fds, 1, ACCEPT_PAUSE_MS);
 	}
@@ -168,13 +170,13 @@ static void gateway_free(struct gateway *gateway)
 {
 	fd_close(gateway->listener);
 	fd_close(gateway->stop_fd);
-	pthread_cond_destroy(&gateway->left);
+	pthread_cond_destroy(&gateway->freed);
 	pthread_mutex_destroy(&gateway->lock);
 	sodium_memzero(&gateway->credentials, sizeof(gateway->credentials));
 	free(gateway);
 }
 
-static int open_doors(struct gateway *gateway, char *url, const struct stage_open_opts *opts)
+static int start_listening(struct gateway *gateway, char *url, const struct stage_open_opts *opts)
 {
 	const struct ucx *ucx;
 	/* Now, and not at the first caller, is the time to hear that UCX is missing. */
@@ -182,17 +184,17 @@ static int open_doors(struct gateway *gateway, char *url, const struct stage_ope
 
 	if (ret)
 		return ret;
-	gateway->credentials.features = gateway->host->features;
+	gateway->credentials.features = gateway->owner->features;
 	gateway->listener = address_listen(url);
 	if (gateway->listener < 0)
 		return gateway->listener;
 	gateway->stop_fd = fd_own(eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK));
 	if (gateway->stop_fd < 0)
 		return fail_errno("cannot create an eventfd");
-	return thread_start(&gateway->thread, "stage-gateway", accept_callers, gateway);
+	return thread_start(&gateway->thread, "stage-gateway", accept_connections, gateway);
 }
 
-int gateway_start(struct stage_ctx *host, char *url, const struct stage_open_opts *opts,
+int gateway_start(struct stage_ctx *owner, char *url, const struct stage_open_opts *opts,
 		  struct gateway **gatewayp)
 {
 	struct gateway *gateway = calloc(1, sizeof(*gateway));
@@ -200,13 +202,13 @@ int gateway_start(struct stage_ctx *host, char *url, const struct stage_open_opt
 
 	if (!gateway)
 		return fail_nomem();
-	gateway->host = host;
+	gateway->owner = owner;
 	gateway->listener = -1;
 	gateway->stop_fd = -1;
 	pthread_mutex_init(&gateway->lock, NULL);
-	pthread_cond_init(&gateway->left, NULL);
-	list_init(&gateway->strangers);
-	ret = open_doors(gateway, url, opts);
+	pthread_cond_init(&gateway->freed, NULL);
+	list_init(&gateway->unverified);
+	ret = start_listening(gateway, url, opts);
 	if (ret)
 		gateway_free(gateway);
 	else
@@ -221,8 +223,8 @@ void gateway_stop(struct gateway *gateway)
 	pthread_join(gateway->thread, NULL);
 	shutdown(gateway->listener, SHUT_RDWR);
 	pthread_mutex_lock(&gateway->lock);
-	while (gateway->nr_callers)
-		pthread_cond_wait(&gateway->left, &gateway->lock);
+	while (gateway->nr_connections)
+		pthread_cond_wait(&gateway->freed, &gateway->lock);
 	pthread_mutex_unlock(&gateway->lock);
 	gateway_free(gateway);
 }

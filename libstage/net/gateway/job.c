@@ -39,9 +39,9 @@ void job_free(struct job *job)
 	if (job->started && job_sqe(job)->opcode != STAGE_OP_CANCEL)
 		hash_del(&job->ring->by_user_data, &job->by_user_data);
 	job->ring->in_flight--;
-	if (job->lane) {
-		job->lane->bytes -= job->bytes;
-		lane_put(job->lane);
+	if (job->throttle) {
+		job->throttle->bytes -= job->bytes;
+		throttle_unref(job->throttle);
 	}
 	release_payloads(job->message);
 	free(job->message);
@@ -58,11 +58,11 @@ static struct message *answer_to(const struct job *job, int res)
 		(struct stage_cqe){ sqe->user_data, res, sqe->opcode, .key = sqe->key });
 }
 
-static void move_to_landing(struct relay *relay, struct job *job)
+static void move_to_receiving(struct relay *relay, struct job *job)
 {
 	list_del(&job->link);
-	list_add_tail(&relay->landing, &job->link);
-	relay->landing_bytes += job->bytes;
+	list_add_tail(&relay->receiving, &job->link);
+	relay->receiving_bytes += job->bytes;
 }
 
 void job_refuse(struct relay *relay, struct job *job, int err)
@@ -70,8 +70,8 @@ void job_refuse(struct relay *relay, struct job *job, int err)
 	job->answer = answer_to(job, err);
 	if (!job->answer)
 		link_fail(&relay->link, fail_nomem());
-	link_decline(&relay->link, job->message);
-	move_to_landing(relay, job);
+	link_discard_payloads(&relay->link, job->message);
+	move_to_receiving(relay, job);
 }
 
 static int alloc_payloads(struct relay *relay, struct message *message)
@@ -103,23 +103,23 @@ static bool could_ever_fit(const struct relay *relay, const struct message *mess
 
 static int check_supported(const struct relay *relay, const struct stage_sqe *sqe)
 {
-	const struct lane *lane =
-		opcode_reads_tensors(sqe->opcode) ? lane_find(relay, sqe->map) : NULL;
+	const struct put_throttle *throttle =
+		opcode_reads_tensors(sqe->opcode) ? throttle_find(relay, sqe->map) : NULL;
 
 	if (sqe->opcode == STAGE_OP_ALLOC)
 		return fail(-EINVAL, "another host cannot allocate the server's memory");
-	if (lane && lane->on_gpu && !(sqe->flags & STAGE_SQE_TO_HOST))
+	if (throttle && throttle->on_gpu && !(sqe->flags & STAGE_SQE_TO_HOST))
 		return fail(-ENODEV,
 			    "map \"%s\" is on a GPU of another host: read it with STAGE_TO_HOST",
-			    lane->map);
+			    throttle->map);
 	return 0;
 }
 
-bool job_land(struct relay *relay, struct job *job)
+bool job_receive(struct relay *relay, struct job *job)
 {
 	const struct stage_sqe *sqe = job_sqe(job);
 	int ret = check_supported(relay, sqe) ?: alloc_payloads(relay, job->message);
-	bool may_wait = ret == -ENOMEM && job->lane && sqe->flags & STAGE_SQE_WAIT;
+	bool may_wait = ret == -ENOMEM && job->throttle && sqe->flags & STAGE_SQE_WAIT;
 
 	if (may_wait && could_ever_fit(relay, job->message))
 		return false;
@@ -130,13 +130,13 @@ bool job_land(struct relay *relay, struct job *job)
 			job->answer->entry.cqe.flags = STAGE_CQE_UNDONE;
 		return true;
 	}
-	job->bytes = job->lane ? job->message->bytes_apart : 0;
-	if (job->lane) {
-		job->lane->bytes += job->bytes;
-		job->lane->nr_landing++;
+	job->bytes = job->throttle ? job->message->separate_bytes : 0;
+	if (job->throttle) {
+		job->throttle->bytes += job->bytes;
+		job->throttle->nr_receiving++;
 	}
-	link_land(&relay->link, job->message);
-	move_to_landing(relay, job);
+	link_accept_payloads(&relay->link, job->message);
+	move_to_receiving(relay, job);
 	return true;
 }
 
@@ -207,9 +207,9 @@ static bool start(struct relay *relay, struct job *job)
 	}
 	if (!(is_cancel ? queue_cancels(job) : queue(job, *job_sqe(job))))
 		return false;
-	relay->landing_bytes -= job->bytes;
-	if (job->lane)
-		job->lane->nr_landing--;
+	relay->receiving_bytes -= job->bytes;
+	if (job->throttle)
+		job->throttle->nr_receiving--;
 	list_del(&job->link);
 	list_add_tail(&ring->started, &job->link);
 	job->started = true;
@@ -232,14 +232,14 @@ static void submit(struct relay *relay, struct relay_ring *ring)
 }
 
 /* One submission for each run of jobs on the same ring keeps the order among rings too. */
-static bool start_landed(struct relay *relay)
+static bool start_received(struct relay *relay)
 {
 	struct relay_ring *ring = NULL;
 	bool any = false;
 	struct job *job;
 
-	while (!relay->link.error && (job = list_first(&relay->landing, struct job, link)) &&
-	       link_landed(&relay->link, job->message)) {
+	while (!relay->link.error && (job = list_first(&relay->receiving, struct job, link)) &&
+	       link_payloads_arrived(&relay->link, job->message)) {
 		if (ring && ring != job->ring)
 			submit(relay, ring);
 		ring = job->ring;
@@ -286,10 +286,10 @@ static void track_handles(struct relay *relay, const struct job *job, struct mes
 	if (cqe->res < 0)
 		return;
 	if (cqe->opcode == STAGE_OP_CLOSE)
-		lane_close(relay, job_sqe(job)->map);
+		throttle_close(relay, job_sqe(job)->map);
 	if (cqe->opcode != STAGE_OP_OPEN)
 		return;
-	link_fail(&relay->link, lane_open(relay, cqe->value, map));
+	link_fail(&relay->link, throttle_open(relay, cqe->value, map));
 	/* The card is out of the client's reach, even if it sees one with the same UUID. */
 	for (size_t i = 0; i < sizeof(map->uuid); i++)
 		map->uuid[i] = 0;
@@ -334,11 +334,11 @@ void jobs_advance(struct relay *relay)
 	bool moved;
 
 	do {
-		moved = start_landed(relay);
+		moved = start_received(relay);
 		moved |= jobs_reap(relay);
-		moved |= lanes_refill(relay);
+		moved |= throttles_refill(relay);
 		while ((job = list_first(&relay->incoming, struct job, link)) &&
-		       lanes_admit(relay, job))
+		       throttles_admit(relay, job))
 			moved = true;
 	} while (moved && !relay->link.error);
 }

@@ -57,7 +57,7 @@ static void open_ring(struct relay *relay, const struct entry *entry)
 	link_send(&relay->link, message_answer(ENTRY_RING_OPENED, entry->ring, cqe));
 }
 
-static int obey(struct relay *relay, const struct entry *entry)
+static int run_command(struct relay *relay, const struct entry *entry)
 {
 	struct relay_ring *ring = relay->rings_by_id[entry->ring];
 
@@ -75,7 +75,7 @@ static int obey(struct relay *relay, const struct entry *entry)
 	return 0;
 }
 
-static void take_in(struct relay *relay)
+static void process_inbox(struct relay *relay)
 {
 	struct message *message;
 
@@ -83,7 +83,8 @@ static void take_in(struct relay *relay)
 	       (message = message_pop(&relay->link.inbox))) {
 		struct relay_ring *ring = relay->rings_by_id[message->entry.ring];
 		bool is_request = ring && message->entry.type == ENTRY_REQUEST;
-		int ret = is_request ? job_add(relay, ring, message) : obey(relay, &message->entry);
+		int ret = is_request ? job_add(relay, ring, message) :
+				       run_command(relay, &message->entry);
 
 		if (ret || !is_request)
 			free(message);
@@ -124,13 +125,12 @@ static void serve(struct relay *relay)
 
 	while (!link->error && !relay->said_goodbye && !relay->stopping) {
 		link_receive(link);
-		take_in(relay);
-		lanes_review(relay);
+		process_inbox(relay);
+		throttles_poll(relay);
 		jobs_advance(relay);
 		link_flush(link);
 		release_sent(relay);
-		link_wait(link,
-			  link->busy || arm_rings(relay) ? relay->next_review : LOOP_NO_SLEEP);
+		link_wait(link, link->busy || arm_rings(relay) ? relay->next_poll : LOOP_NO_SLEEP);
 	}
 }
 
@@ -163,7 +163,7 @@ static void on_stop(struct watch *watch)
 	container_of(watch, struct relay, stop)->stopping = true;
 }
 
-static int relay_start(struct relay *relay, struct stage_ctx *host, const struct peer *peer,
+static int relay_start(struct relay *relay, struct stage_ctx *owner, const struct peer *peer,
 		       int stop_fd)
 {
 	struct stage_pool_stats pool = { sizeof(pool) };
@@ -171,12 +171,12 @@ static int relay_start(struct relay *relay, struct stage_ctx *host, const struct
 
 	list_init(&relay->rings);
 	list_init(&relay->incoming);
-	list_init(&relay->landing);
-	list_init(&relay->holding);
-	hash_init(&relay->lanes);
+	list_init(&relay->receiving);
+	list_init(&relay->active_throttles);
+	hash_init(&relay->throttles);
 	relay->stop = (struct watch){ stop_fd, on_stop };
 	relay->rings_by_id = calloc(STAGE_MAX_RINGS + 1, sizeof(struct relay_ring *));
-	ret = relay->rings_by_id ? library->proxy_open(host, peer, &relay->ctx) : fail_nomem();
+	ret = relay->rings_by_id ? library->proxy_open(owner, peer, &relay->ctx) : fail_nomem();
 	ret = ret ?: library->next_pool(relay->ctx, &(uint64_t){ 0 }, &pool);
 	relay->pool_limit = pool.limit;
 	return ret < 0 ? ret : loop_add(relay->link.loop, &relay->stop);
@@ -195,21 +195,21 @@ static void relay_end(struct relay *relay)
 	link_close(&relay->link);
 	release_sent(relay);
 	free_jobs(&relay->incoming);
-	free_jobs(&relay->landing);
-	lanes_destroy(relay);
+	free_jobs(&relay->receiving);
+	throttles_destroy(relay);
 	list_for_each_safe(ring, next, &relay->rings, link)
 		ring_free(relay, ring);
 	free(relay->rings_by_id);
 	library->close(relay->ctx);
 }
 
-void relay_run(struct relay *relay, struct stage_ctx *host, const struct peer *peer, int stop_fd)
+void relay_run(struct relay *relay, struct stage_ctx *owner, const struct peer *peer, int stop_fd)
 {
-	link_fail(&relay->link, relay_start(relay, host, peer, stop_fd));
+	link_fail(&relay->link, relay_start(relay, owner, peer, stop_fd));
 	serve(relay);
 	if (relay->stopping && !relay->link.error && !relay->said_goodbye)
 		linger(relay);
 	if (relay->link.error == -EPROTO)
-		library->count_refusal(host, true);
+		library->count_refusal(owner, true);
 	relay_end(relay);
 }

@@ -32,14 +32,14 @@ struct relay_ring {
 };
 
 /* The puts through one map handle. */
-struct lane {
+struct put_throttle {
 	struct hash_node by_handle;
-	struct list holding; /* on the relay's list, while it holds any */
-	struct list held;    /* jobs */
-	uint64_t bytes;	     /* of those that are landing or started */
-	unsigned int nr_landing, refs;
+	struct list active;    /* on the relay's list, while it holds any */
+	struct list throttled; /* jobs */
+	uint64_t bytes;	       /* of those that are landing or started */
+	unsigned int nr_receiving, refs;
 	bool on_gpu;
-	bool starved; /* the first that it holds waits for the pool */
+	bool pool_full; /* the first that it holds waits for the pool */
 	char map[STAGE_MAX_NAME + 1];
 };
 
@@ -48,9 +48,9 @@ struct job {
 	struct hash_node by_user_data; /* once started, unless it is a cancel */
 	struct message *message;
 	struct relay_ring *ring;
-	struct lane *lane;	/* of a put */
-	uint64_t bytes;		/* that it adds to the lane's */
-	struct message *answer; /* if the gateway has settled it */
+	struct put_throttle *throttle; /* of a put */
+	uint64_t bytes;		       /* that it adds to the lane's */
+	struct message *answer;	       /* if the gateway has settled it */
 	/* Of a cancel, which becomes one for each request that it names. */
 	unsigned int awaited, nr_cancelled;
 	bool cancelled, started;
@@ -65,17 +65,17 @@ struct relay {
 
 	struct list rings;
 	struct relay_ring **rings_by_id;
-	struct list incoming, landing;
-	uint64_t landing_bytes;
+	struct list incoming, receiving;
+	uint64_t receiving_bytes;
 
-	struct hash lanes;
-	struct list holding; /* lanes */
-	uint64_t next_review, review_pause;
+	struct hash throttles;
+	struct list active_throttles; /* lanes */
+	uint64_t next_poll, poll_pause;
 };
 
 /* relay.c. Serves the link, which has started, until it ends or @stop_fd is readable; then closes
  * it. */
-void relay_run(struct relay *relay, struct stage_ctx *host, const struct peer *peer, int stop_fd);
+void relay_run(struct relay *relay, struct stage_ctx *owner, const struct peer *peer, int stop_fd);
 
 /* job.c */
 /* Takes over @message, unless it fails. */
@@ -86,22 +86,22 @@ void jobs_advance(struct relay *relay);
 /* Sends the results alone. Returns whether there were any. */
 bool jobs_reap(struct relay *relay);
 /* Both move it to the landing list, but the first returns false if it is to wait for memory. */
-bool job_land(struct relay *relay, struct job *job);
+bool job_receive(struct relay *relay, struct job *job);
 /* With this thread's message. */
 void job_refuse(struct relay *relay, struct job *job, int err);
 
 /* lane.c */
-int lane_open(struct relay *relay, uint32_t handle, const struct stage_map_record *map);
-void lane_close(struct relay *relay, uint32_t handle);
-struct lane *lane_find(const struct relay *relay, uint32_t handle);
-void lane_put(struct lane *lane);
-void lanes_destroy(struct relay *relay);
+int throttle_open(struct relay *relay, uint32_t handle, const struct stage_map_record *map);
+void throttle_close(struct relay *relay, uint32_t handle);
+struct put_throttle *throttle_find(const struct relay *relay, uint32_t handle);
+void throttle_unref(struct put_throttle *throttle);
+void throttles_destroy(struct relay *relay);
 /* Lands or holds a job that is first in the incoming list. False if it has to stay there. */
-bool lanes_admit(struct relay *relay, struct job *job);
+bool throttles_admit(struct relay *relay, struct job *job);
 /* Lands the held puts that have room now. Returns whether there were any. */
-bool lanes_refill(struct relay *relay);
+bool throttles_refill(struct relay *relay);
 /* Looks after the held puts, if @next_review has come. */
-void lanes_review(struct relay *relay);
+void throttles_poll(struct relay *relay);
 
 static inline struct stage_sqe *job_sqe(const struct job *job)
 {

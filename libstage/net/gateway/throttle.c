@@ -16,200 +16,205 @@
 #define FIRST_PAUSE   (1 * STAGE_MSEC)
 #define LONGEST_PAUSE (50 * STAGE_MSEC)
 
-int lane_open(struct relay *relay, uint32_t handle, const struct stage_map_record *map)
+int throttle_open(struct relay *relay, uint32_t handle, const struct stage_map_record *map)
 {
-	struct lane *lane = calloc(1, sizeof(*lane));
+	struct put_throttle *throttle = calloc(1, sizeof(*throttle));
 
-	if (!lane)
+	if (!throttle)
 		return fail_nomem();
-	list_init(&lane->holding);
-	list_init(&lane->held);
-	lane->refs = 1;
-	lane->on_gpu = !all_zero(map->uuid, sizeof(map->uuid));
-	memcpy(lane->map, map->name, STAGE_MAX_NAME);
-	hash_add(&relay->lanes, &lane->by_handle, handle);
+	list_init(&throttle->active);
+	list_init(&throttle->throttled);
+	throttle->refs = 1;
+	throttle->on_gpu = !all_zero(map->uuid, sizeof(map->uuid));
+	memcpy(throttle->map, map->name, STAGE_MAX_NAME);
+	hash_add(&relay->throttles, &throttle->by_handle, handle);
 	return 0;
 }
 
-struct lane *lane_find(const struct relay *relay, uint32_t handle)
+struct put_throttle *throttle_find(const struct relay *relay, uint32_t handle)
 {
-	struct hash_node *node = hash_find(&relay->lanes, handle);
+	struct hash_node *node = hash_find(&relay->throttles, handle);
 
-	return node ? container_of(node, struct lane, by_handle) : NULL;
+	return node ? container_of(node, struct put_throttle, by_handle) : NULL;
 }
 
-void lane_put(struct lane *lane)
+void throttle_unref(struct put_throttle *throttle)
 {
-	if (--lane->refs)
+	if (--throttle->refs)
 		return;
-	list_del(&lane->holding);
-	free(lane);
+	list_del(&throttle->active);
+	free(throttle);
 }
 
-void lane_close(struct relay *relay, uint32_t handle)
+void throttle_close(struct relay *relay, uint32_t handle)
 {
-	struct lane *lane = lane_find(relay, handle);
+	struct put_throttle *throttle = throttle_find(relay, handle);
 
-	if (!lane)
+	if (!throttle)
 		return;
-	hash_del(&relay->lanes, &lane->by_handle);
-	lane_put(lane);
+	hash_del(&relay->throttles, &throttle->by_handle);
+	throttle_unref(throttle);
 }
 
-void lanes_destroy(struct relay *relay)
+void throttles_destroy(struct relay *relay)
 {
-	struct lane *lane;
+	struct put_throttle *throttle;
 
-	while ((lane = list_first(&relay->holding, struct lane, holding))) {
-		struct job *job = list_first(&lane->held, struct job, link);
+	while ((throttle = list_first(&relay->active_throttles, struct put_throttle, active))) {
+		struct job *job = list_first(&throttle->throttled, struct job, link);
 
 		if (job)
 			job_free(job);
 		else
-			list_del(&lane->holding);
+			list_del(&throttle->active);
 	}
-	for (size_t i = 0; i < BIT(relay->lanes.bits); i++)
-		while (relay->lanes.buckets[i])
-			lane_close(relay, relay->lanes.buckets[i]->key);
-	hash_destroy(&relay->lanes);
+	for (size_t i = 0; i < BIT(relay->throttles.bits); i++)
+		while (relay->throttles.buckets[i])
+			throttle_close(relay, relay->throttles.buckets[i]->key);
+	hash_destroy(&relay->throttles);
 }
 
-static void hold(struct relay *relay, struct job *job)
+static void throttle_job(struct relay *relay, struct job *job)
 {
 	list_del(&job->link);
-	list_add_tail(&job->lane->held, &job->link);
-	if (list_empty(&job->lane->holding))
-		list_add_tail(&relay->holding, &job->lane->holding);
-	relay->review_pause = FIRST_PAUSE;
-	relay->next_review = earlier_deadline(relay->next_review, stage_deadline(FIRST_PAUSE));
+	list_add_tail(&job->throttle->throttled, &job->link);
+	if (list_empty(&job->throttle->active))
+		list_add_tail(&relay->active_throttles, &job->throttle->active);
+	relay->poll_pause = FIRST_PAUSE;
+	relay->next_poll = earlier_deadline(relay->next_poll, stage_deadline(FIRST_PAUSE));
 }
 
 /* False if the pool has no room for it yet. */
-static bool release(struct relay *relay, struct job *job)
+static bool unthrottle(struct relay *relay, struct job *job)
 {
-	job->lane->starved = !job_land(relay, job);
-	return !job->lane->starved;
+	job->throttle->pool_full = !job_receive(relay, job);
+	return !job->throttle->pool_full;
 }
 
-static bool ends(const struct job *job, const struct job *held)
+static bool cancels(const struct job *job, const struct job *put)
 {
 	const struct stage_sqe *sqe = job_sqe(job);
 
 	if (sqe->opcode == STAGE_OP_CLOSE)
-		return sqe->map == job_sqe(held)->map;
-	return sqe->opcode == STAGE_OP_CANCEL && held->ring == job->ring &&
-	       (sqe->flags & STAGE_SQE_ALL || sqe->value == job_sqe(held)->user_data);
+		return sqe->map == job_sqe(put)->map;
+	return sqe->opcode == STAGE_OP_CANCEL && put->ring == job->ring &&
+	       (sqe->flags & STAGE_SQE_ALL || sqe->value == job_sqe(put)->user_data);
 }
 
 /* Does to the held puts what @job is about to do to the parked ones. */
-static void apply_to_held(struct relay *relay, struct job *job)
+static void apply_to_throttled(struct relay *relay, struct job *job)
 {
 	const struct stage_sqe *sqe = job_sqe(job);
-	const struct lane *own = lane_find(relay, sqe->map);
-	struct job *held, *next;
-	struct lane *lane;
+	const struct put_throttle *own = throttle_find(relay, sqe->map);
+	struct job *put, *next;
+	struct put_throttle *throttle;
 
-	list_for_each(lane, &relay->holding, holding) {
-		bool same_map = own && strcmp(own->map, lane->map) == 0;
+	list_for_each(throttle, &relay->active_throttles, active) {
+		bool same_map = own && strcmp(own->map, throttle->map) == 0;
 
-		list_for_each_safe(held, next, &lane->held, link) {
-			if (ends(job, held)) {
-				job_refuse(relay, held, -ECANCELED);
+		list_for_each_safe(put, next, &throttle->throttled, link) {
+			if (cancels(job, put)) {
+				job_refuse(relay, put, -ECANCELED);
 				job->nr_cancelled++;
 			} else if (same_map && sqe->opcode == STAGE_OP_FINISH &&
-				   !release(relay, held)) {
+				   !unthrottle(relay, put)) {
 				break;
 			}
 		}
 	}
 }
 
-static bool held_puts_are_moving(const struct relay *relay)
+static bool any_throttle_is_receiving(const struct relay *relay)
 {
-	const struct lane *lane;
+	const struct put_throttle *throttle;
 
-	list_for_each(lane, &relay->holding, holding)
-		if (lane->nr_landing)
+	list_for_each(throttle, &relay->active_throttles, active)
+		if (throttle->nr_receiving)
 			return true;
 	return false;
 }
 
-bool lanes_admit(struct relay *relay, struct job *job)
+bool throttles_admit(struct relay *relay, struct job *job)
 {
 	const struct stage_sqe *sqe = job_sqe(job);
-	struct lane *lane = sqe->opcode == STAGE_OP_PUT ? lane_find(relay, sqe->map) : NULL;
-	bool heavy = job->message->bytes_apart, behind = false;
+	struct put_throttle *throttle =
+		sqe->opcode == STAGE_OP_PUT ? throttle_find(relay, sqe->map) : NULL;
+	bool large = job->message->separate_bytes, must_queue = false;
 
-	if (lane && !(sqe->flags & STAGE_SQE_NOWAIT))
-		behind = !list_empty(&lane->held) || (heavy && lane->bytes >= WINDOW);
+	if (throttle && !(sqe->flags & STAGE_SQE_NOWAIT))
+		must_queue =
+			!list_empty(&throttle->throttled) || (large && throttle->bytes >= WINDOW);
 	/* Nothing may pass a put that is only slow. Once all have landed, those left are parked. */
-	if ((behind && lane->nr_landing) || held_puts_are_moving(relay) ||
-	    (heavy && relay->landing_bytes >= WINDOW))
+	if ((must_queue && throttle->nr_receiving) || any_throttle_is_receiving(relay) ||
+	    (large && relay->receiving_bytes >= WINDOW))
 		return false;
 	if (sqe->opcode == STAGE_OP_CANCEL || sqe->opcode == STAGE_OP_CLOSE ||
 	    sqe->opcode == STAGE_OP_FINISH)
-		apply_to_held(relay, job);
-	if (!lane)
-		return job_land(relay, job);
+		apply_to_throttled(relay, job);
+	if (!throttle)
+		return job_receive(relay, job);
 	/* Puts that let the map pick their keys never pass each other. */
-	if (!behind && sqe->flags & STAGE_SQE_ANY_KEY && !list_empty(&lane->held)) {
+	if (!must_queue && sqe->flags & STAGE_SQE_ANY_KEY && !list_empty(&throttle->throttled)) {
 		job_refuse(relay, job, fail(-EAGAIN, "the request would have to wait"));
 		return true;
 	}
-	job->lane = lane;
-	lane->refs++;
-	if (behind || !release(relay, job))
-		hold(relay, job);
+	job->throttle = throttle;
+	throttle->refs++;
+	if (must_queue || !unthrottle(relay, job))
+		throttle_job(relay, job);
 	return true;
 }
 
-bool lanes_refill(struct relay *relay)
+bool throttles_refill(struct relay *relay)
 {
-	struct lane *lane, *next;
+	struct put_throttle *throttle, *next;
 	bool any = false;
 
-	list_for_each_safe(lane, next, &relay->holding, holding) {
+	list_for_each_safe(throttle, next, &relay->active_throttles, active) {
 		struct job *job;
 
-		while ((job = list_first(&lane->held, struct job, link)) && !lane->starved &&
-		       lane->bytes < WINDOW && release(relay, job))
+		while ((job = list_first(&throttle->throttled, struct job, link)) &&
+		       !throttle->pool_full && throttle->bytes < WINDOW && unthrottle(relay, job))
 			any = true;
 		if (!job) {
-			lane->starved = false;
-			list_del(&lane->holding);
+			throttle->pool_full = false;
+			list_del(&throttle->active);
 		}
 	}
 	return any;
 }
 
 /* Returns the earliest deadline that is left. */
-static uint64_t expire(struct relay *relay, struct lane *lane)
+static uint64_t expire(struct relay *relay, struct put_throttle *throttle)
 {
 	uint64_t now = clock_now(), earliest = 0;
 	struct job *job, *next;
 
-	list_for_each_safe(job, next, &lane->held, link) {
+	list_for_each_safe(job, next, &throttle->throttled, link) {
 		uint64_t deadline = job_sqe(job)->deadline;
 
 		if (!deadline || deadline > now)
 			earliest = earlier_deadline(earliest, deadline);
 		else
 			job_refuse(relay, job,
-				   fail(-ETIMEDOUT, "put in map \"%s\": timed out: %s", lane->map,
-					lane->starved ? "the server's pool is full" :
-							"earlier puts still wait for room"));
+				   fail(-ETIMEDOUT, "put in map \"%s\": timed out: %s",
+					throttle->map,
+					throttle->pool_full ? "the server's pool is full" :
+							      "earlier puts still wait for room"));
 	}
 	return earliest;
 }
 
 /* For a reader of any key that is the oldest, unless one that may do is on its way already. */
-static struct job *held_for(const struct lane *lane, const struct stage_wait_stats *wait)
+static struct job *put_for_reader(const struct put_throttle *throttle,
+				  const struct stage_wait_stats *wait)
 {
 	struct job *job;
 
 	if (wait->flags & STAGE_SQE_ANY_KEY)
-		return lane->nr_landing ? NULL : list_first(&lane->held, struct job, link);
-	list_for_each(job, &lane->held, link) {
+		return throttle->nr_receiving ? NULL :
+						list_first(&throttle->throttled, struct job, link);
+	list_for_each(job, &throttle->throttled, link) {
 		const struct stage_sqe *sqe = job_sqe(job);
 
 		if (!(sqe->flags & STAGE_SQE_ANY_KEY) && sqe->key == wait->key)
@@ -225,42 +230,41 @@ static bool creates_demand(const struct stage_wait_stats *wait)
 }
 
 /* Demand beats the bounds, and the engine cannot see what is held. True if there was any. */
-static bool meet_demand(struct relay *relay, struct lane *lane)
+static bool unthrottle_for_readers(struct relay *relay, struct put_throttle *throttle)
 {
 	struct stage_map_stats map = { sizeof(map) };
 	struct stage_wait_stats wait = { sizeof(wait) };
 	uint64_t cursor = 0;
 	bool any = false;
 
-	if (library->handle_stat(relay->ctx, lane->by_handle.key, &map) || !map.parked_reads)
+	if (library->handle_stat(relay->ctx, throttle->by_handle.key, &map) || !map.parked_reads)
 		return false;
 	while (library->next_wait(relay->ctx, &cursor, &wait) > 0) {
-		struct job *job = creates_demand(&wait) && !strcmp(wait.map, lane->map) ?
-					  held_for(lane, &wait) :
+		struct job *job = creates_demand(&wait) && !strcmp(wait.map, throttle->map) ?
+					  put_for_reader(throttle, &wait) :
 					  NULL;
 
 		if (job)
-			any |= release(relay, job);
+			any |= unthrottle(relay, job);
 	}
 	return any;
 }
 
-void lanes_review(struct relay *relay)
+void throttles_poll(struct relay *relay)
 {
 	uint64_t deadline = 0;
 	bool wanted = false;
-	struct lane *lane;
+	struct put_throttle *throttle;
 
-	if (list_empty(&relay->holding))
-		relay->next_review = 0;
-	if (!deadline_passed(relay->next_review))
+	if (list_empty(&relay->active_throttles))
+		relay->next_poll = 0;
+	if (!deadline_passed(relay->next_poll))
 		return;
-	list_for_each(lane, &relay->holding, holding) {
-		deadline = earlier_deadline(deadline, expire(relay, lane));
-		lane->starved = false;
-		wanted |= meet_demand(relay, lane);
+	list_for_each(throttle, &relay->active_throttles, active) {
+		deadline = earlier_deadline(deadline, expire(relay, throttle));
+		throttle->pool_full = false;
+		wanted |= unthrottle_for_readers(relay, throttle);
 	}
-	relay->review_pause =
-		wanted ? FIRST_PAUSE : min_u64(2 * relay->review_pause, LONGEST_PAUSE);
-	relay->next_review = earlier_deadline(deadline, stage_deadline(relay->review_pause));
+	relay->poll_pause = wanted ? FIRST_PAUSE : min_u64(2 * relay->poll_pause, LONGEST_PAUSE);
+	relay->next_poll = earlier_deadline(deadline, stage_deadline(relay->poll_pause));
 }

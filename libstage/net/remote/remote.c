@@ -54,7 +54,7 @@ static void on_wakeup(struct watch *watch)
 }
 
 /* Under the lock. If it fails, the link ends, and what it allocated lasts as long as the pool. */
-static int give_room(struct remote *remote, struct message *result)
+static int alloc_payloads(struct remote *remote, struct message *result)
 {
 	for_each_payload(payload, result) {
 		struct stage_buffer_record buffer;
@@ -72,19 +72,19 @@ static int give_room(struct remote *remote, struct message *result)
 	return 0;
 }
 
-static int take_in(struct remote *remote, struct message *message)
+static int accept_message(struct remote *remote, struct message *message)
 {
 	int ret;
 
 	if (!entry_has_cqe(&message->entry) && message->entry.type != ENTRY_GOODBYE)
 		return fail(-EPROTO, "the server sent what only a client may");
 	pthread_mutex_lock(&remote->lock);
-	ret = give_room(remote, message);
+	ret = alloc_payloads(remote, message);
 	pthread_mutex_unlock(&remote->lock);
 	if (ret)
 		return ret;
-	link_land(&remote->link, message);
-	list_add_tail(&remote->landing, &message->link);
+	link_accept_payloads(&remote->link, message);
+	list_add_tail(&remote->receiving, &message->link);
 	return 0;
 }
 
@@ -98,7 +98,7 @@ static void receive(struct remote *remote)
 		int ret;
 
 		list_del(&message->link);
-		ret = take_in(remote, message);
+		ret = accept_message(remote, message);
 		if (ret) {
 			/* Nothing may pass it, and the link's end will free it. */
 			list_add_head(&link->inbox, &message->link);
@@ -109,13 +109,13 @@ static void receive(struct remote *remote)
 }
 
 /* Under the lock. */
-static void deliver_landed(struct remote *remote)
+static void deliver_received(struct remote *remote)
 {
 	struct link *link = &remote->link;
 	struct message *message;
 
-	while ((message = list_first(&remote->landing, struct message, link)) &&
-	       link_landed(link, message)) {
+	while ((message = list_first(&remote->receiving, struct message, link)) &&
+	       link_payloads_arrived(link, message)) {
 		list_del(&message->link);
 		if (message->entry.type == ENTRY_GOODBYE) {
 			free(message);
@@ -147,13 +147,13 @@ static bool give_back_pages(struct remote *remote)
 }
 
 /* All that needs the lock. Moves what is to be sent to @outbox, and returns when to come back. */
-static uint64_t settle(struct remote *remote, struct list *outbox)
+static uint64_t run_locked_work(struct remote *remote, struct list *outbox)
 {
 	struct message *message;
 	uint64_t deadline;
 
 	pthread_mutex_lock(&remote->lock);
-	deliver_landed(remote);
+	deliver_received(remote);
 	free_requests(&remote->link.sent);
 	deadline = give_back_pages(remote) ? LOOP_NO_SLEEP : remote->next_aging;
 	deadline = earlier_deadline(deadline, remote_serve_memory_waiters(remote));
@@ -205,7 +205,7 @@ static void end(struct remote *remote)
 	free_requests(&remote->link.sent);
 	free_requests(&remote->outbox);
 	pthread_mutex_unlock(&remote->lock);
-	while ((message = message_pop(&remote->landing)))
+	while ((message = message_pop(&remote->receiving)))
 		free(message);
 }
 
@@ -223,7 +223,7 @@ static void *run(void *arg)
 
 		last = remote->link.error;
 		receive(remote);
-		deadline = settle(remote, &outbox);
+		deadline = run_locked_work(remote, &outbox);
 		send_all(remote, &outbox);
 		link_wait(&remote->link, deadline);
 	} while (!last);
@@ -283,9 +283,9 @@ static struct remote *remote_new(struct stage_ctx *ctx, int sock)
 	link_init(&remote->link, sock, false);
 	pthread_mutex_init(&remote->lock, NULL);
 	pthread_cond_init(&remote->answered, NULL);
-	list_init(&remote->landing);
+	list_init(&remote->receiving);
 	list_init(&remote->outbox);
-	list_init(&remote->touched);
+	list_init(&remote->dirty);
 	list_init(&remote->memory_waiters);
 	return remote;
 }
@@ -309,18 +309,18 @@ static int start_thread(struct remote *remote, const struct stage_open_opts *opt
 	return thread_start(&remote->thread, "stage-remote", run, remote);
 }
 
-static int meet(struct remote *remote, const struct credentials *credentials,
-		struct patience patience, uint64_t deadline)
+static int establish_link(struct remote *remote, const struct credentials *credentials,
+			  struct wait_limits limits, uint64_t deadline)
 {
 	struct link *link = &remote->link;
 	struct session session;
-	int ret = handshake(&link->control, credentials, &patience, &session);
+	int ret = handshake(&link->control, credentials, &limits, &session);
 
 	if (ret)
 		return ret;
 	remote->ctx->features = session.peer.features;
-	patience.deadline = deadline;
-	ret = link_start(link, &session, remote->ctx, patience);
+	limits.deadline = deadline;
+	ret = link_start(link, &session, remote->ctx, limits);
 	sodium_memzero(&session, sizeof(session));
 	return ret;
 }
@@ -328,11 +328,11 @@ static int meet(struct remote *remote, const struct credentials *credentials,
 static int connect_with(struct stage_ctx *ctx, const char *url, const struct stage_open_opts *opts,
 			const struct credentials *credentials)
 {
-	const struct patience patience = {
+	const struct wait_limits limits = {
 		earlier_deadline(opts->deadline, stage_deadline(credentials->peer_timeout)),
 		!(opts->flags & STAGE_OPEN_RESTART), -1
 	};
-	int sock = address_connect(url, &patience), ret;
+	int sock = address_connect(url, &limits), ret;
 	struct remote *remote;
 
 	if (sock < 0)
@@ -342,7 +342,8 @@ static int connect_with(struct stage_ctx *ctx, const char *url, const struct sta
 		socket_close(sock);
 		return fail_nomem();
 	}
-	ret = meet(remote, credentials, patience, opts->deadline) ?: start_thread(remote, opts);
+	ret = establish_link(remote, credentials, limits, opts->deadline) ?:
+		      start_thread(remote, opts);
 	if (!ret)
 		return 0;
 	link_close(&remote->link);

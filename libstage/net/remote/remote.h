@@ -19,7 +19,7 @@ struct remote_ring {
 	uint32_t sq_head, cq_tail;
 	uint32_t awaited;    /* results that the server owes */
 	struct list backlog; /* results that wait for room */
-	struct list touched; /* on the remote's list, until it is published */
+	struct list dirty;   /* on the remote's list, until it is published */
 	int doorbell;
 	struct message *opened; /* the server's answer, until the opener takes it */
 	bool opening;
@@ -38,14 +38,14 @@ struct remote {
 
 	/* The thread's own. */
 	struct link link;
-	struct list landing; /* messages whose payloads are arriving, and all behind them */
+	struct list receiving; /* messages whose payloads are arriving, and all behind them */
 	uint64_t next_aging;
 
 	pthread_mutex_t lock;
 	pthread_cond_t answered;
 	struct local_pool pool;
 	struct id_table rings;
-	struct list outbox, touched, memory_waiters;
+	struct list outbox, dirty, memory_waiters;
 	bool asleep; /* the thread must be woken to see a change */
 	bool closing, ended;
 	bool lost_a_message; /* for lack of memory, which ends the link */

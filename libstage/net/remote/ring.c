@@ -4,15 +4,15 @@
 
 #include "net/remote/remote.h"
 
-static struct remote_ring *far_side(const struct stage_ring *ring)
+static struct remote_ring *remote_ring_of(const struct stage_ring *ring)
 {
 	return container_of(ring->shm.base, struct remote_ring, memory);
 }
 
-static void touch(struct remote *remote, struct remote_ring *ring)
+static void mark_dirty(struct remote *remote, struct remote_ring *ring)
 {
-	if (list_empty(&ring->touched))
-		list_add_tail(&remote->touched, &ring->touched);
+	if (list_empty(&ring->dirty))
+		list_add_tail(&remote->dirty, &ring->dirty);
 }
 
 static void complete(struct remote *remote, struct remote_ring *ring, struct message *result)
@@ -21,7 +21,7 @@ static void complete(struct remote *remote, struct remote_ring *ring, struct mes
 		list_add_tail(&ring->backlog, &result->link);
 	else
 		remote_queue(remote, NULL);
-	touch(remote, ring);
+	mark_dirty(remote, ring);
 }
 
 /* For a request that the server never sees. */
@@ -73,8 +73,8 @@ void remote_publish(struct remote *remote)
 {
 	struct remote_ring *ring;
 
-	while ((ring = list_first(&remote->touched, struct remote_ring, touched))) {
-		list_del(&ring->touched);
+	while ((ring = list_first(&remote->dirty, struct remote_ring, dirty))) {
+		list_del(&ring->dirty);
 		publish(ring);
 	}
 }
@@ -139,7 +139,7 @@ uint64_t remote_serve_memory_waiters(struct remote *remote)
 	return deadline;
 }
 
-static bool hold_payloads(struct remote *remote, struct message *message)
+static bool ref_payloads(struct remote *remote, struct message *message)
 {
 	for_each_payload(payload, message) {
 		payload->holder = local_pool_get(&remote->pool, payload->record);
@@ -168,7 +168,7 @@ static int forward(struct remote *remote, struct remote_ring *ring, const struct
 	message = message_new(&entry, args, &shape, 0);
 	if (!message)
 		return fail_nomem();
-	if (!hold_payloads(remote, message)) {
+	if (!ref_payloads(remote, message)) {
 		remote_free_request(message);
 		return fail(-EINVAL, "a tensor does not lie within a buffer of this context");
 	}
@@ -198,7 +198,7 @@ static void start(struct remote *remote, struct remote_ring *ring, const struct 
 void remote_kick(struct stage_ring *client)
 {
 	struct remote *remote = client->ctx->link;
-	struct remote_ring *ring = far_side(client);
+	struct remote_ring *ring = remote_ring_of(client);
 	uint32_t tail = load_relaxed(&ring->mem.header->sq_tail);
 
 	pthread_mutex_lock(&remote->lock);
@@ -206,7 +206,7 @@ void remote_kick(struct stage_ring *client)
 		start(remote, ring, &ring->mem.sqes[ring->sq_head++ & ring->mem.mask]);
 	store_release(&ring->mem.header->sq_head, ring->sq_head);
 	if (!list_empty(&ring->backlog))
-		touch(remote, ring);
+		mark_dirty(remote, ring);
 	remote_publish(remote);
 	remote_unlock(remote, !list_empty(&ring->waits_for_memory));
 }
@@ -242,7 +242,7 @@ static int ring_new(struct stage_ring *client, uint32_t entries)
 		return fail_nomem();
 	ring->doorbell = -1;
 	list_init(&ring->backlog);
-	list_init(&ring->touched);
+	list_init(&ring->dirty);
 	list_init(&ring->waits_for_memory);
 	ring_mem_init(&ring->mem, ring->memory, &client->layout);
 	ret = arg_fifo_init(&ring->cq_args, &ring->mem) ?: doorbell_pair(socks);
@@ -295,7 +295,7 @@ int remote_open_ring(struct stage_ring *client, uint32_t entries)
 
 	if (ret)
 		return ret;
-	ring = far_side(client);
+	ring = remote_ring_of(client);
 	pthread_mutex_lock(&remote->lock);
 	ret = ask_for_ring(remote, ring, entries);
 	pthread_mutex_unlock(&remote->lock);
@@ -312,14 +312,14 @@ int remote_open_ring(struct stage_ring *client, uint32_t entries)
 void remote_close_ring(struct stage_ring *client)
 {
 	struct remote *remote = client->ctx->link;
-	struct remote_ring *ring = far_side(client);
+	struct remote_ring *ring = remote_ring_of(client);
 	struct message *result;
 
 	pthread_mutex_lock(&remote->lock);
 	remote_queue(remote, message_plain(&(struct entry){ ENTRY_CLOSE_RING, ring->id }, NULL));
 	id_table_del(&remote->rings, ring->id);
 	list_del(&ring->waits_for_memory);
-	list_del(&ring->touched);
+	list_del(&ring->dirty);
 	while ((result = message_pop(&ring->backlog))) {
 		for_each_payload(payload, result)
 			local_pool_drop(&remote->pool, payload->record->ref);

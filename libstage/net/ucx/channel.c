@@ -8,15 +8,15 @@
 
 #include "net/address.h"
 
-#define RDMA_FOLDER    "/sys/class/infiniband/"
-#define CLOSE_PATIENCE STAGE_SEC
+#define RDMA_FOLDER   "/sys/class/infiniband/"
+#define CLOSE_TIMEOUT STAGE_SEC
 /*
  * An endpoint that must survive its peer moves a payload over TCP in pieces of this size, and UCX's
  * own 8 KiB would halve the rate. Both ends must agree on it, so it is part of NET_VERSION.
  */
 #define TCP_SEGMENT "256k"
 
-static int explain(const struct channel *channel, ucs_status_t status, const char *what)
+static int check_status(const struct channel *channel, ucs_status_t status, const char *what)
 {
 	if (status == UCS_OK)
 		return 0;
@@ -106,7 +106,7 @@ int channel_open(struct channel *channel, int sock)
 	/* UCX starts a thread, which must not take the application's signals. */
 	sigfillset(&all);
 	pthread_sigmask(SIG_SETMASK, &all, &saved);
-	ret = explain(channel, open_worker(channel, sock), "start");
+	ret = check_status(channel, open_worker(channel, sock), "start");
 	pthread_sigmask(SIG_SETMASK, &saved, NULL);
 	return ret;
 }
@@ -115,9 +115,9 @@ int channel_address(struct channel *channel, void *address, size_t size)
 {
 	ucp_address_t *own;
 	size_t len;
-	int ret =
-		explain(channel, channel->ucx->ucp_worker_get_address(channel->worker, &own, &len),
-			"tell its address");
+	int ret = check_status(channel,
+			       channel->ucx->ucp_worker_get_address(channel->worker, &own, &len),
+			       "tell its address");
 
 	if (ret)
 		return ret;
@@ -143,15 +143,16 @@ int channel_connect(struct channel *channel, const void *address)
 		.err_handler = { on_failure, channel },
 	};
 
-	return explain(channel, channel->ucx->ucp_ep_create(channel->worker, &params, &channel->ep),
-		       "reach the other end");
+	return check_status(channel,
+			    channel->ucx->ucp_ep_create(channel->worker, &params, &channel->ep),
+			    "reach the other end");
 }
 
 static void close_endpoint(struct channel *channel)
 {
 	const ucp_request_param_t force = { .op_attr_mask = UCP_OP_ATTR_FIELD_FLAGS,
 					    .flags = UCP_EP_CLOSE_FLAG_FORCE };
-	uint64_t deadline = stage_deadline(CLOSE_PATIENCE);
+	uint64_t deadline = stage_deadline(CLOSE_TIMEOUT);
 	const struct ucx *ucx = channel->ucx;
 	void *request = ucx->ucp_ep_close_nbx(channel->ep, &force);
 
@@ -178,7 +179,7 @@ void channel_close(struct channel *channel)
 
 static void end_part(struct transfer *transfer, ucs_status_t status)
 {
-	if (status != UCS_ERR_MESSAGE_TRUNCATED || !transfer->declined)
+	if (status != UCS_ERR_MESSAGE_TRUNCATED || !transfer->discard)
 		on_failure(transfer->channel, NULL, status);
 	if (!--transfer->pending && transfer->done)
 		transfer->done(transfer);

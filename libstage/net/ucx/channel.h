@@ -23,7 +23,7 @@ struct transfer {
 	unsigned int pending;
 	uint64_t received;
 	void *request; /* of a receive that is its only part, while that is pending */
-	bool declined; /* what arrives may be cut short */
+	bool discard;  /* what arrives may be cut short */
 	/* Optional. Runs when the last has ended, which may be before the call that began it
 	 * returns. */
 	void (*done)(struct transfer *transfer);

@@ -98,12 +98,12 @@ int control_poll(struct control *control, enum control_type type)
 	return head->type == CONTROL_REFUSAL ? read_refusal(control) : 0;
 }
 
-int control_await(struct control *control, enum control_type type, const struct patience *patience)
+int control_await(struct control *control, enum control_type type, const struct wait_limits *limits)
 {
 	int ret;
 
 	while ((ret = control_poll(control, type)) == -EAGAIN)
-		if ((ret = socket_await(control->sock, POLLIN, -1, patience)))
+		if ((ret = socket_await(control->sock, POLLIN, -1, limits)))
 			break;
 	return ret;
 }

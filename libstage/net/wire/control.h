@@ -44,7 +44,8 @@ void control_refuse(struct control *control, int err);
  * -ECONNRESET, -EPROTO, or the error of a refusal.
  */
 int control_poll(struct control *control, enum control_type type);
-int control_await(struct control *control, enum control_type type, const struct patience *patience);
+int control_await(struct control *control, enum control_type type,
+		  const struct wait_limits *limits);
 
 static inline const char *own_role(const struct control *control)
 {

@@ -122,10 +122,10 @@ int signed_send(struct control *control, const struct session *session, enum con
 }
 
 int signed_await(struct control *control, const struct session *session, enum control_type type,
-		 const struct patience *patience)
+		 const struct wait_limits *limits)
 {
 	unsigned char expected[SIGNATURE_SIZE];
-	int ret = control_await(control, type, patience);
+	int ret = control_await(control, type, limits);
 	int len = (int)control->head.len - SIGNATURE_SIZE;
 
 	if (ret)
@@ -141,10 +141,10 @@ int signed_await(struct control *control, const struct session *session, enum co
 		    other_role(control));
 }
 
-static int await_hello(struct control *control, const struct patience *patience,
+static int await_hello(struct control *control, const struct wait_limits *limits,
 		       struct hello *hello)
 {
-	int ret = control_await(control, CONTROL_HELLO, patience);
+	int ret = control_await(control, CONTROL_HELLO, limits);
 
 	if (ret)
 		return ret;
@@ -155,7 +155,7 @@ static int await_hello(struct control *control, const struct patience *patience,
 }
 
 static int swap_hellos(struct control *control, const struct credentials *credentials,
-		       const struct patience *patience, struct session *session)
+		       const struct wait_limits *limits, struct session *session)
 {
 	struct hello hellos[2]; /* the client's, then the server's */
 	struct hello *own = &hellos[control->is_server], *other = &hellos[!control->is_server];
@@ -163,10 +163,10 @@ static int swap_hellos(struct control *control, const struct credentials *creden
 
 	*own = (struct hello){ { 0 }, credentials->peer_timeout, credentials->features, getpid() };
 	randombytes_buf(own->nonce, sizeof(own->nonce));
-	ret = control->is_server ? await_hello(control, patience, other) : 0;
+	ret = control->is_server ? await_hello(control, limits, other) : 0;
 	ret = ret ?: control_send(control, CONTROL_HELLO, own, sizeof(*own));
 	if (!ret && !control->is_server)
-		ret = await_hello(control, patience, other);
+		ret = await_hello(control, limits, other);
 	if (ret)
 		return ret;
 	crypto_generichash(session->key, KEY_SIZE, (const void *)hellos, sizeof(hellos),
@@ -177,13 +177,13 @@ static int swap_hellos(struct control *control, const struct credentials *creden
 }
 
 int handshake(struct control *control, const struct credentials *credentials,
-	      const struct patience *patience, struct session *session)
+	      const struct wait_limits *limits, struct session *session)
 {
-	int ret = swap_hellos(control, credentials, patience, session);
+	int ret = swap_hellos(control, credentials, limits, session);
 
 	if (!ret && !control->is_server)
 		ret = signed_send(control, session, CONTROL_PROOF, "", 0);
-	ret = ret ?: signed_await(control, session, CONTROL_PROOF, patience);
+	ret = ret ?: signed_await(control, session, CONTROL_PROOF, limits);
 	if (ret < 0)
 		return ret;
 	return control->is_server ? signed_send(control, session, CONTROL_PROOF, "", 0) : 0;

@@ -44,13 +44,13 @@ struct session {
 int credentials_read(struct credentials *credentials, const struct stage_open_opts *opts);
 
 int handshake(struct control *control, const struct credentials *credentials,
-	      const struct patience *patience, struct session *session);
+	      const struct wait_limits *limits, struct session *session);
 
 int signed_send(struct control *control, const struct session *session, enum control_type type,
 		const void *content, size_t len);
 /* Returns the length of the content, which follows the signature in the body. */
 int signed_await(struct control *control, const struct session *session, enum control_type type,
-		 const struct patience *patience);
+		 const struct wait_limits *limits);
 /* A number that both ends know, and nobody else. */
 uint64_t session_tag(const struct session *session);
 

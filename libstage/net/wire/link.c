@@ -115,7 +115,7 @@ static int unpack_frame(struct link *link, const char *data, size_t len)
 /* UCX has a connection of its own, which can be cut while the heartbeats go on. */
 static void check_flow(struct link *link, uint64_t now)
 {
-	bool owed = link->nr_landing || link->frames_announced >= link->frames_in;
+	bool owed = link->nr_receiving || link->frames_announced >= link->frames_in;
 
 	if (link->busy || !owed)
 		link->stalled_since = 0;
@@ -152,51 +152,51 @@ void link_receive(struct link *link)
 	check_channel(link);
 }
 
-static void on_landed(struct transfer *transfer)
+static void on_payloads_arrived(struct transfer *transfer)
 {
-	container_of(transfer->channel, struct link, channel)->nr_landing--;
+	container_of(transfer->channel, struct link, channel)->nr_receiving--;
 }
 
-static void receive_payloads(struct link *link, struct message *message, bool declined)
+static void receive_payloads(struct link *link, struct message *message, bool discard)
 {
 	const char *attachment = (char *)&message->entry + entry_size(&message->entry);
 	uint64_t number = message->first_payload;
 
-	message->transfer = (struct transfer){ .declined = declined, .done = on_landed };
+	message->transfer = (struct transfer){ .discard = discard, .done = on_payloads_arrived };
 	for_each_payload(payload, message) {
 		uint64_t size = payload->record->nbytes;
 
 		if (is_attached(size)) {
-			if (!declined)
+			if (!discard)
 				memcpy(payload->data, attachment, size);
 			attachment += align_up(size, STAGE_ARG_ALIGN);
 			continue;
 		}
-		link->nr_landing += !message->transfer.pending++;
+		link->nr_receiving += !message->transfer.pending++;
 		/* With no room for it, UCX lets the sender go, and a large payload never moves. */
 		channel_recv(&link->channel, payload_tag(link, number++), payload->data,
-			     declined ? 0 : size, &message->transfer);
+			     discard ? 0 : size, &message->transfer);
 		link->busy = true;
 	}
 }
 
-void link_land(struct link *link, struct message *message)
+void link_accept_payloads(struct link *link, struct message *message)
 {
 	receive_payloads(link, message, false);
 }
 
-void link_decline(struct link *link, struct message *message)
+void link_discard_payloads(struct link *link, struct message *message)
 {
 	receive_payloads(link, message, true);
 }
 
-bool link_landed(struct link *link, struct message *message)
+bool link_payloads_arrived(struct link *link, struct message *message)
 {
 	const struct transfer *transfer = &message->transfer;
 
 	if (transfer->pending)
 		return false;
-	if (transfer->declined || transfer->received == message->bytes_apart)
+	if (transfer->discard || transfer->received == message->separate_bytes)
 		return true;
 	check_channel(link);
 	link_fail(link, fail(-EPROTO, "a payload is shorter than its tensor"));
@@ -262,7 +262,7 @@ static void pack(const struct message *message, char *room)
 void link_send(struct link *link, struct message *message)
 {
 	size_t size = message ? entry_size(&message->entry) : 0;
-	unsigned int nr_apart = 0;
+	unsigned int nr_separate = 0;
 	char *room = NULL;
 
 	if (message) {
@@ -272,10 +272,10 @@ void link_send(struct link *link, struct message *message)
 			payload->record->ref = REF_PAYLOAD;
 			payload->record->offset = 0;
 			size += is_attached(nbytes) ? align_up(nbytes, STAGE_ARG_ALIGN) : 0;
-			nr_apart += !is_attached(nbytes);
+			nr_separate += !is_attached(nbytes);
 		}
 		room = frame_room(link, size);
-		begin_sending(link, message, room ? nr_apart : 0);
+		begin_sending(link, message, room ? nr_separate : 0);
 	}
 	if (!room) {
 		link_fail(link, fail_nomem());
@@ -322,7 +322,7 @@ void link_wait(struct link *link, uint64_t deadline)
 }
 
 static int swap_addresses(struct link *link, const struct session *session,
-			  const struct patience *patience)
+			  const struct wait_limits *limits)
 {
 	unsigned char address[CONTROL_MAX_BODY];
 	int ret = channel_address(&link->channel, address, sizeof(address));
@@ -331,12 +331,12 @@ static int swap_addresses(struct link *link, const struct session *session,
 	/* If that could not be sent, the other end may have said why. */
 	if (ret && ret != -ECONNRESET)
 		return ret;
-	ret = signed_await(&link->control, session, CONTROL_ADDRESS, patience);
+	ret = signed_await(&link->control, session, CONTROL_ADDRESS, limits);
 	return ret < 0 ? ret : channel_connect(&link->channel, link->control.body + SIGNATURE_SIZE);
 }
 
 /* A firewall may let the handshake through, and not UCX. */
-static void greet(struct link *link, const struct patience *patience)
+static void exchange_ready(struct link *link, const struct wait_limits *limits)
 {
 	struct message *first;
 
@@ -348,8 +348,8 @@ static void greet(struct link *link, const struct patience *patience)
 
 		link_receive(link);
 		if (!link->error && !link->busy && channel_arm(&link->channel))
-			ret = socket_await(link->control.sock, POLLIN, link->channel.fd, patience);
-		if (ret == -ETIMEDOUT || (!ret && deadline_passed(patience->deadline)))
+			ret = socket_await(link->control.sock, POLLIN, link->channel.fd, limits);
+		if (ret == -ETIMEDOUT || (!ret && deadline_passed(limits->deadline)))
 			ret = fail(
 				-ETIMEDOUT,
 				"the handshake went through, but UCX did not connect in time: are its ports open?");
@@ -373,7 +373,7 @@ static int watch_both(struct link *link, int io)
 }
 
 int link_start(struct link *link, const struct session *session, const struct stage_ctx *ctx,
-	       struct patience patience)
+	       struct wait_limits limits)
 {
 	int ret;
 
@@ -382,14 +382,14 @@ int link_start(struct link *link, const struct session *session, const struct st
 	link->peer_timeout = session->peer_timeout;
 	link->beat_interval =
 		min_u64(session->peer_timeout, session->peer.peer_timeout) / BEATS_PER_TIMEOUT;
-	patience.deadline = earlier_deadline(
-		patience.deadline, stage_deadline(max_u64(link->peer_timeout, MIN_START_TIME)));
+	limits.deadline = earlier_deadline(
+		limits.deadline, stage_deadline(max_u64(link->peer_timeout, MIN_START_TIME)));
 	link->incoming = malloc(MAX_FRAME);
 	ret = link->incoming ? channel_open(&link->channel, link->control.sock) : fail_nomem();
 	ret = ret ?: watch_both(link, ctx->io);
-	link_fail(link, ret ?: swap_addresses(link, session, &patience));
+	link_fail(link, ret ?: swap_addresses(link, session, &limits));
 	if (!link->error)
-		greet(link, &patience);
+		exchange_ready(link, &limits);
 	link->last_heard = clock_now();
 	return link->error ? fail(link->error, "%s", link->reason) : 0;
 }

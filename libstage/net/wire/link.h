@@ -27,7 +27,7 @@ struct link {
 	struct transfer incoming_transfer;
 	uint64_t frames_in, payloads_in;
 	uint64_t frames_announced; /* by the last heartbeat */
-	unsigned int nr_landing;   /* messages */
+	unsigned int nr_receiving; /* messages */
 	uint64_t stalled_since;
 	struct list inbox; /* for the owner to take */
 
@@ -45,7 +45,7 @@ struct link {
 void link_init(struct link *link, int sock, bool is_server);
 /* After the handshake. Returns once UCX has carried a frame here. @ctx says how to wait. */
 int link_start(struct link *link, const struct session *session, const struct stage_ctx *ctx,
-	       struct patience patience);
+	       struct wait_limits limits);
 /* Hangs up. No transfer touches memory afterwards, and all that was to be sent counts as sent. */
 void link_close(struct link *link);
 
@@ -55,10 +55,10 @@ void link_fail(struct link *link, int err);
 /* Makes progress, and fills the inbox. */
 void link_receive(struct link *link);
 /* For a message from the inbox, one of these two. The first needs each payload's @data. */
-void link_land(struct link *link, struct message *message);
-void link_decline(struct link *link, struct message *message);
+void link_accept_payloads(struct link *link, struct message *message);
+void link_discard_payloads(struct link *link, struct message *message);
 /* Whether that is through. */
-bool link_landed(struct link *link, struct message *message);
+bool link_payloads_arrived(struct link *link, struct message *message);
 
 /* Each payload has its @data. A NULL @message means that there was no memory for it. */
 void link_send(struct link *link, struct message *message);

@@ -35,7 +35,7 @@ struct message *message_new(const struct entry *entry, const void *args,
 		if (!record->ref)
 			continue;
 		message->payloads[message->nr_payloads++] = (struct payload){ record };
-		message->bytes_apart += is_attached(record->nbytes) ? 0 : record->nbytes;
+		message->separate_bytes += is_attached(record->nbytes) ? 0 : record->nbytes;
 	}
 	return message;
 }

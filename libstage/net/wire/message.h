@@ -15,7 +15,7 @@ struct message {
 	struct list link;
 	struct transfer transfer;
 	uint64_t first_payload; /* the number of the first that travels apart */
-	uint64_t bytes_apart;
+	uint64_t separate_bytes;
 	uint32_t nr_payloads;
 	struct payload *payloads;
 	/* Followed by its arguments and, if it was received, by its attachments. */

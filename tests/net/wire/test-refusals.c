@@ -6,8 +6,8 @@
 #include "net/pair.h"
 #include "net/wire/link.h"
 
-#define URL	 (self->pair.url)
-#define PATIENCE (&(struct patience){ stage_deadline(3600 * STAGE_SEC), false, -1 })
+#define URL    (self->pair.url)
+#define LIMITS (&(struct wait_limits){ stage_deadline(3600 * STAGE_SEC), false, -1 })
 
 FIXTURE(gateway)
 {
@@ -55,7 +55,7 @@ FIXTURE_TEARDOWN(gateway)
 
 static struct control *call(TH_CASE, FIXTURE_DATA(gateway) *self)
 {
-	int sock = address_connect(URL, PATIENCE);
+	int sock = address_connect(URL, LIMITS);
 
 	ASSERT_OK(sock);
 	hang_up(&self->link);
@@ -65,11 +65,11 @@ static struct control *call(TH_CASE, FIXTURE_DATA(gateway) *self)
 
 #define CALL() call(_metadata, self)
 
-#define EXPECT_REFUSAL(control, err, text)                                               \
-	do {                                                                             \
-		EXPECT_ERROR(err, text, control_await(control, CONTROL_BEAT, PATIENCE)); \
-		EXPECT_TRUE((control)->refused);                                         \
-		self->refused++;                                                         \
+#define EXPECT_REFUSAL(control, err, text)                                             \
+	do {                                                                           \
+		EXPECT_ERROR(err, text, control_await(control, CONTROL_BEAT, LIMITS)); \
+		EXPECT_TRUE((control)->refused);                                       \
+		self->refused++;                                                       \
 	} while (0)
 
 TEST_F(gateway, wrong_secret)
@@ -114,7 +114,7 @@ TEST_F(gateway, missing_secret)
 	/* A client that goes ahead without one. */
 	ASSERT_OK(control_send(control, CONTROL_HELLO, &(struct hello){ .peer_timeout = STAGE_SEC },
 			       sizeof(struct hello)));
-	ASSERT_OK(control_await(control, CONTROL_HELLO, PATIENCE));
+	ASSERT_OK(control_await(control, CONTROL_HELLO, LIMITS));
 	ASSERT_OK(control_send(control, CONTROL_PROOF, "", 0));
 	EXPECT_REFUSAL(control, -EACCES, "proof is wrong");
 }
@@ -130,7 +130,7 @@ static void *shake_hands(void *arg)
 	struct caller *caller = arg;
 	struct session session;
 
-	caller->ret = handshake(&caller->control, caller->credentials, PATIENCE, &session);
+	caller->ret = handshake(&caller->control, caller->credentials, LIMITS, &session);
 	return NULL;
 }
 
@@ -138,7 +138,7 @@ static void *shake_hands(void *arg)
 static void overhear(TH_CASE, struct control *from, struct control *to, enum control_type type,
 		     struct control *copy)
 {
-	ASSERT_OK(control_await(from, type, PATIENCE));
+	ASSERT_OK(control_await(from, type, LIMITS));
 	ASSERT_OK(control_send(to, type, from->body, from->head.len));
 	*copy = *from;
 }
@@ -179,7 +179,7 @@ TEST_F(gateway, replayed_handshake)
 	server = CALL();
 	repeat(_metadata, server, &hello);
 	repeat(_metadata, server, &proof);
-	ASSERT_OK(control_await(server, CONTROL_HELLO, PATIENCE));
+	ASSERT_OK(control_await(server, CONTROL_HELLO, LIMITS));
 	EXPECT_REFUSAL(server, -EACCES, "replays an old handshake");
 
 	/* Nor does a client believe a server's old words, or its own. */
@@ -221,10 +221,9 @@ TEST_F(gateway, idle_strangers_lock_nobody_out)
 	int socks[300];
 
 	for (size_t i = 0; i < ARRAY_SIZE(socks); i++)
-		ASSERT_OK(socks[i] = address_connect(URL, PATIENCE));
+		ASSERT_OK(socks[i] = address_connect(URL, LIMITS));
 	stage_close(pair_connect(_metadata, &self->pair, NULL));
-	EXPECT_EQ(-ECONNRESET,
-		  control_await(&(struct control){ socks[0] }, CONTROL_BEAT, PATIENCE));
+	EXPECT_EQ(-ECONNRESET, control_await(&(struct control){ socks[0] }, CONTROL_BEAT, LIMITS));
 	for (size_t i = 0; i < ARRAY_SIZE(socks); i++)
 		socket_close(socks[i]);
 	self->refused = ARRAY_SIZE(socks);
@@ -254,8 +253,8 @@ static void expect_cut_off(TH_CASE, FIXTURE_DATA(gateway) *self, const void *fra
 	struct transfer transfer = { .pending = 2 };
 	struct link *link = &self->link;
 
-	ASSERT_OK(handshake(CALL(), &self->credentials, PATIENCE, &self->session));
-	ASSERT_OK(link_start(link, &self->session, self->pair.ctx, *PATIENCE));
+	ASSERT_OK(handshake(CALL(), &self->credentials, LIMITS, &self->session));
+	ASSERT_OK(link_start(link, &self->session, self->pair.ctx, *LIMITS));
 	channel_send(&link->channel, link->tag + 2, frame, len, &transfer);
 	channel_send(&link->channel, link->tag + 1, rig_zeros, payload, &transfer);
 	while (!link->error) {
