@@ -23,6 +23,8 @@ tools_stagectl_stagectl_SOURCES = \
 	tools/stagectl/discover.h \
 	tools/stagectl/files/binding.c \
 	tools/stagectl/files/binding.h \
+	tools/stagectl/files/export.c \
+	tools/stagectl/files/export.h \
 	tools/stagectl/files/input.c \
 	tools/stagectl/files/input.h \
 	tools/stagectl/files/load.c \
@@ -31,17 +33,15 @@ tools_stagectl_stagectl_SOURCES = \
 	tools/stagectl/files/npy_header.h \
 	tools/stagectl/files/output.c \
 	tools/stagectl/files/output.h \
-	tools/stagectl/files/save.c \
-	tools/stagectl/files/save.h \
 	tools/stagectl/main.c \
 	tools/stagectl/monitor/counters.c \
 	tools/stagectl/monitor/counters.h \
 	tools/stagectl/monitor/dashboard.c \
 	tools/stagectl/monitor/dashboard.h \
+	tools/stagectl/monitor/sample.c \
+	tools/stagectl/monitor/sample.h \
 	tools/stagectl/monitor/sampler.c \
 	tools/stagectl/monitor/sampler.h \
-	tools/stagectl/monitor/snapshot.c \
-	tools/stagectl/monitor/snapshot.h \
 	tools/stagectl/monitor/stat.h \
 	tools/stagectl/monitor/stat_json.c \
 	tools/stagectl/monitor/stat_prometheus.c \

@@ -4,7 +4,7 @@
 
 #include "../client.h"
 #include "../describe.h"
-#include "../monitor/snapshot.h"
+#include "../monitor/sample.h"
 
 static bool soft_placement;
 
@@ -19,24 +19,24 @@ static void add_if_known(struct table *table, int number)
 }
 
 /* Other tasks' devices come last. */
-static size_t count_own(const struct snapshot *snapshot)
+static size_t count_own(const struct sample *sample)
 {
 	size_t nr = 0;
 
-	while (nr < snapshot->nr_devices && !snapshot->devices[nr].endpoint[0])
+	while (nr < sample->nr_devices && !sample->devices[nr].endpoint[0])
 		nr++;
 	return nr;
 }
 
-static int show_devices(const struct snapshot *snapshot)
+static int show_devices(const struct sample *sample)
 {
-	bool in_cluster = count_own(snapshot) < snapshot->nr_devices;
+	bool in_cluster = count_own(sample) < sample->nr_devices;
 	struct table table;
 
 	table_init(&table, in_cluster ? "DEVICE >PRIORITY >MEMORY >NUMA >ID >CUDA UUID WHERE" :
 					"DEVICE >PRIORITY >MEMORY >NUMA >ID >CUDA UUID");
-	for (size_t i = 0; i < snapshot->nr_devices; i++) {
-		const struct stage_device_stats *device = &snapshot->devices[i];
+	for (size_t i = 0; i < sample->nr_devices; i++) {
+		const struct stage_device_stats *device = &sample->devices[i];
 		struct stage_device_name name = STAGE_DEVICE_NAME_INIT;
 		stage_device_text uuid = "-";
 
@@ -62,7 +62,7 @@ static int show_devices(const struct snapshot *snapshot)
 
 static int devices(char **operands)
 {
-	return snapshot_show(SNAPSHOT_DEVICES, show_devices);
+	return sample_show(SAMPLE_DEVICES, show_devices);
 }
 
 /* Every device bears the server's job, replica and task, so @name tells those. */
@@ -136,10 +136,9 @@ static int place(const struct stage_device_set *set, const char *device,
 static int name_own_card(const struct stage_device_spec *spec, stage_device_text text)
 {
 	struct stage_device_spec card = { spec->name, STAGE_DEVICE_BY_UUID };
-	struct snapshot own = { 0 };
+	struct sample own = { 0 };
 	struct stage_ctx *ctx = NULL;
-	int status =
-		check(stage_open(NULL, NULL, &ctx) ?: snapshot_take(&own, ctx, SNAPSHOT_DEVICES));
+	int status = check(stage_open(NULL, NULL, &ctx) ?: sample_take(&own, ctx, SAMPLE_DEVICES));
 	size_t i = 0;
 
 	while (i < own.nr_devices && own.devices[i].cuda_ordinal != spec->cuda_ordinal)
@@ -153,12 +152,12 @@ static int name_own_card(const struct stage_device_spec *spec, stage_device_text
 	} else if (own.nr_devices > 1) {
 		status = failure("this process sees no card as cuda:%d", spec->cuda_ordinal);
 	}
-	snapshot_free(&own);
+	sample_free(&own);
 	stage_close(ctx);
 	return status;
 }
 
-static int check_task(const struct snapshot *snapshot, const struct stage_device_spec *spec,
+static int check_task(const struct sample *sample, const struct stage_device_spec *spec,
 		      const struct stage_device_name *server)
 {
 	struct stage_device_name wanted = spec->name, other;
@@ -167,16 +166,16 @@ static int check_task(const struct snapshot *snapshot, const struct stage_device
 	wanted.id = STAGE_DEVICE_ANY;
 	if (stage_device_name_is_specification(&wanted, server))
 		return STATUS_DONE;
-	for (size_t i = count_own(snapshot); i < snapshot->nr_devices; i++)
-		if (!stage_device_name_parse(snapshot->devices[i].name, &other) &&
+	for (size_t i = count_own(sample); i < sample->nr_devices; i++)
+		if (!stage_device_name_parse(sample->devices[i].name, &other) &&
 		    stage_device_name_is_specification(&wanted, &other))
 			return failure(
 				"that is a device of another task: ask /job:%s/task:%d, which is %s",
-				other.job, other.task, snapshot->devices[i].endpoint);
+				other.job, other.task, sample->devices[i].endpoint);
 	return STATUS_DONE;
 }
 
-static int resolve_among(const struct snapshot *snapshot, const char *device,
+static int resolve_among(const struct sample *sample, const char *device,
 			 const struct stage_device_spec *spec)
 {
 	struct stage_device_name server = STAGE_DEVICE_NAME_INIT;
@@ -184,17 +183,17 @@ static int resolve_among(const struct snapshot *snapshot, const char *device,
 	stage_device_text card = "";
 	int status = check(stage_device_set_new(&set));
 
-	for (size_t i = 0; i < count_own(snapshot) && !status; i++)
-		status = add_device(set, &snapshot->devices[i], &server);
+	for (size_t i = 0; i < count_own(sample) && !status; i++)
+		status = add_device(set, &sample->devices[i], &server);
 	server.type[0] = '\0';
 	server.id = STAGE_DEVICE_ANY;
 	if (!status)
 		print_merge(spec, &server);
-	if (!status && spec->by == STAGE_DEVICE_BY_ORDINAL && count_own(snapshot) > 1 &&
+	if (!status && spec->by == STAGE_DEVICE_BY_ORDINAL && count_own(sample) > 1 &&
 	    !is_remote(client_endpoint()))
 		status = name_own_card(spec, card);
 	fflush(stdout);
-	status = status ?: check_task(snapshot, spec, &server);
+	status = status ?: check_task(sample, spec, &server);
 	status = status ?: place(set, *card ? card : device, &server);
 	stage_device_set_free(set);
 	return status;
@@ -202,7 +201,7 @@ static int resolve_among(const struct snapshot *snapshot, const char *device,
 
 static int resolve(char **operands)
 {
-	struct snapshot snapshot = { 0 };
+	struct sample sample = { 0 };
 	struct stage_device_spec spec;
 	struct stage_ctx *ctx = NULL;
 	unsigned int parts;
@@ -213,11 +212,11 @@ static int resolve(char **operands)
 	/* Listing past the CPU starts CUDA, so it is spared where no GPU or other task is meant. */
 	parts = strcmp(spec.name.type, "CPU") == 0 && !spec.name.job[0] &&
 				spec.name.task == STAGE_DEVICE_ANY ?
-			SNAPSHOT_CPU :
-			SNAPSHOT_DEVICES;
-	status = check(ASK(snapshot_take(&snapshot, ctx, parts)));
-	status = status ?: resolve_among(&snapshot, operands[0], &spec);
-	snapshot_free(&snapshot);
+			SAMPLE_CPU :
+			SAMPLE_DEVICES;
+	status = check(ASK(sample_take(&sample, ctx, parts)));
+	status = status ?: resolve_among(&sample, operands[0], &spec);
+	sample_free(&sample);
 	return status;
 }
 

@@ -10,7 +10,7 @@
 #include <unistd.h>
 
 #include "../command.h"
-#include "../monitor/snapshot.h"
+#include "../monitor/sample.h"
 #include "../table.h"
 #include "../units.h"
 
@@ -47,7 +47,7 @@ static int try_io_uring(void)
 	return fd < 0 ? errno : close(fd);
 }
 
-static void check_io_uring(const struct snapshot *trial)
+static void check_io_uring(const struct sample *trial)
 {
 	static const char consequence[] = "servers and clients wait in epoll; all else is the same";
 	const char *forced = getenv("STAGE_IO");
@@ -121,7 +121,7 @@ static void explain_no_gpu(void)
 	}
 }
 
-static void check_cuda(const struct snapshot *trial)
+static void check_cuda(const struct sample *trial)
 {
 	size_t nr = 0;
 
@@ -133,7 +133,7 @@ static void check_cuda(const struct snapshot *trial)
 		explain_no_gpu();
 }
 
-static void check_memory(const struct snapshot *trial)
+static void check_memory(const struct sample *trial)
 {
 	uint64_t limit = trial->nr_pools ? trial->pools[0].limit : 0;
 	struct rlimit space = { RLIM_INFINITY };
@@ -168,13 +168,13 @@ static void check_descriptors(void)
 }
 
 /* Runs a private server and connects to it, which tests all that a job would need. */
-static int run_trial(struct snapshot *trial)
+static int run_trial(struct sample *trial)
 {
 	struct stage_ctx *host = NULL, *client = NULL;
 	int ret = stage_open(NULL, NULL, &host);
 
 	ret = ret ?: stage_open(stage_endpoint(host), NULL, &client);
-	ret = ret ?: snapshot_take(trial, client, SNAPSHOT_POOLS | SNAPSHOT_DEVICES);
+	ret = ret ?: sample_take(trial, client, SAMPLE_POOLS | SAMPLE_DEVICES);
 	if (ret) {
 		report("server", "failed", "%s", stage_last_error());
 		advise("libstage cannot be used here",
@@ -189,7 +189,7 @@ static int run_trial(struct snapshot *trial)
 
 static int doctor(char **operands)
 {
-	struct snapshot trial = { 0 };
+	struct sample trial = { 0 };
 	int status = run_trial(&trial);
 
 	check_io_uring(&trial);
@@ -199,7 +199,7 @@ static int doctor(char **operands)
 		check_memory(&trial);
 	}
 	check_descriptors();
-	snapshot_free(&trial);
+	sample_free(&trial);
 	return status;
 }
 

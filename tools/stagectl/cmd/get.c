@@ -1,7 +1,7 @@
 /* stagectl get: from a map into files, leaving the map as it is. */
 #include "../client.h"
 #include "../describe.h"
-#include "../files/save.h"
+#include "../files/export.h"
 
 static int describe_tuple(const struct stage_map *map, const struct stage_tuple *tuple)
 {
@@ -24,16 +24,17 @@ static int get_into(struct stage_map *map, int64_t key, const struct bindings *b
 {
 	struct stage_opts opts = client_request_opts();
 	struct stage_tuple *tuple = NULL;
-	struct saver saver;
-	int status = saver_open(&saver, bindings);
+	struct exporter exporter;
+	int status = exporter_open(&exporter, bindings);
 
 	bindings_select(bindings, &opts);
 	opts.flags |= STAGE_TO_HOST;
 	status = status ?: check(AWAIT(stage_get(map, key, &opts, &tuple)));
 	if (tuple)
-		status = bindings->nr ? saver_write(&saver, tuple) : describe_tuple(map, tuple);
+		status = bindings->nr ? exporter_write(&exporter, tuple) :
+					describe_tuple(map, tuple);
 	stage_tuple_release(tuple);
-	saver_close(&saver);
+	exporter_close(&exporter);
 	return status;
 }
 

@@ -1,7 +1,7 @@
 /* stagectl ls: the maps of a server, and what they hold. */
 #include "../client.h"
 #include "../describe.h"
-#include "../monitor/snapshot.h"
+#include "../monitor/sample.h"
 
 static bool names_only;
 
@@ -36,13 +36,13 @@ static void add_fields(struct table *table, const char *name)
 	table_give(table, text ?: format("?"));
 }
 
-static int show_table(const struct snapshot *snapshot)
+static int show_table(const struct sample *sample)
 {
 	struct table table;
 
 	table_init(&table, "MAP >KEYS >INCOMPLETE >BYTES ORDER STATE DEVICE FIELDS");
-	for (size_t i = 0; i < snapshot->nr_maps; i++) {
-		const struct stage_map_stats *map = &snapshot->maps[i];
+	for (size_t i = 0; i < sample->nr_maps; i++) {
+		const struct stage_map_stats *map = &sample->maps[i];
 
 		table_add(&table, "%s", map->name);
 		table_add_keys(&table, map);
@@ -57,16 +57,16 @@ static int show_table(const struct snapshot *snapshot)
 	return STATUS_DONE;
 }
 
-static int show_names(const struct snapshot *snapshot)
+static int show_names(const struct sample *sample)
 {
-	for (size_t i = 0; i < snapshot->nr_maps; i++)
-		print_line(stdout, "%s", snapshot->maps[i].name);
+	for (size_t i = 0; i < sample->nr_maps; i++)
+		print_line(stdout, "%s", sample->maps[i].name);
 	return STATUS_DONE;
 }
 
 static int ls(char **operands)
 {
-	return snapshot_show(SNAPSHOT_MAPS, names_only ? show_names : show_table);
+	return sample_show(SAMPLE_MAPS, names_only ? show_names : show_table);
 }
 
 const struct command ls_command = {

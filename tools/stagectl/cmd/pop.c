@@ -6,7 +6,7 @@
 #include <string.h>
 
 #include "../client.h"
-#include "../files/save.h"
+#include "../files/export.h"
 
 static bool discard_rest;
 
@@ -36,7 +36,7 @@ static int rescue(const struct bindings *asked, const struct stage_tuple *tuple)
 {
 	struct bindings bindings = *asked;
 	char *paths[STAGE_MAX_FIELDS] = { NULL };
-	struct saver saver;
+	struct exporter exporter;
 
 	notice("key %" PRId64 " was put anew as it was popped; saving that to rescued-*",
 	       tuple->key);
@@ -47,9 +47,9 @@ static int rescue(const struct bindings *asked, const struct stage_tuple *tuple)
 				  binding->raw ? "" : ".npy");
 		binding->path = paths[i];
 	}
-	if (!saver_open(&saver, &bindings))
-		saver_write(&saver, tuple);
-	saver_close(&saver);
+	if (!exporter_open(&exporter, &bindings))
+		exporter_write(&exporter, tuple);
+	exporter_close(&exporter);
 	for (unsigned int i = 0; i < STAGE_MAX_FIELDS; i++)
 		free(paths[i]);
 	return STATUS_FAILED;
@@ -88,21 +88,21 @@ static int consume(struct stage_map *map, const struct bindings *bindings,
 	return STATUS_DONE;
 }
 
-static int print_key(const struct saver *saver, int64_t key)
+static int print_key(const struct exporter *exporter, int64_t key)
 {
-	fprintf(saver_uses_stdout(saver) ? stderr : stdout, "%" PRId64 "\n", key);
+	fprintf(exporter_uses_stdout(exporter) ? stderr : stdout, "%" PRId64 "\n", key);
 	return flush_stdout();
 }
 
-static int deliver(struct stage_map *map, struct saver *saver, const struct stage_tuple *leased,
-		   bool tell_key)
+static int deliver(struct stage_map *map, struct exporter *exporter,
+		   const struct stage_tuple *leased, bool tell_key)
 {
-	int status = saver_write(saver, leased) ?: saver_await_readers(saver);
+	int status = exporter_write(exporter, leased) ?: exporter_await_readers(exporter);
 
 	if (!status && tell_key)
-		status = print_key(saver, leased->key);
+		status = print_key(exporter, leased->key);
 	if (!status)
-		return consume(map, saver->bindings, leased);
+		return consume(map, exporter->bindings, leased);
 	if (!ASK(stage_nack(map, leased->token)))
 		notice("key %" PRId64 " stays in the map", leased->key);
 	return status;
@@ -113,17 +113,17 @@ static int pop_into(struct stage_map *map, const int64_t *key, const struct bind
 {
 	struct stage_opts opts = client_request_opts();
 	struct stage_tuple *leased = NULL;
-	struct saver saver;
-	int status = saver_open(&saver, bindings);
+	struct exporter exporter;
+	int status = exporter_open(&exporter, bindings);
 
 	opts.flags |= STAGE_TO_HOST;
 	if (!status)
 		status = check(AWAIT(key ? stage_lease(map, *key, &opts, &leased) :
 					   stage_leaseitem(map, &opts, &leased)));
 	if (leased)
-		status = deliver(map, &saver, leased, !key);
+		status = deliver(map, &exporter, leased, !key);
 	stage_tuple_release(leased);
-	saver_close(&saver);
+	exporter_close(&exporter);
 	return status;
 }
 

@@ -10,7 +10,7 @@
 #include "../client.h"
 #include "../describe.h"
 #include "../discover.h"
-#include "../monitor/snapshot.h"
+#include "../monitor/sample.h"
 
 #define MAX_AT_ONCE 32
 
@@ -34,7 +34,7 @@ struct probe {
 
 static __attribute__((noreturn)) void run_probe(struct probe *probe, const char *endpoint)
 {
-	struct snapshot snapshot = { 0 };
+	struct sample sample = { 0 };
 	struct stage_ctx *ctx;
 	sigset_t none;
 
@@ -46,11 +46,11 @@ static __attribute__((noreturn)) void run_probe(struct probe *probe, const char 
 		endpoint,
 		STAGE_OPTS(stage_open_opts, .flags = STAGE_OPEN_NO_SPIN | STAGE_OPEN_RESTART),
 		&ctx);
-	probe->err = probe->err ?: snapshot_take(&snapshot, ctx, SNAPSHOT_POOLS);
+	probe->err = probe->err ?: sample_take(&sample, ctx, SAMPLE_POOLS);
 	snprintf(probe->message, sizeof(probe->message), "%s", stage_last_error());
-	probe->server = snapshot.server;
-	for (size_t i = 0; i < snapshot.nr_pools; i++)
-		probe->in_use += snapshot.pools[i].in_use;
+	probe->server = sample.server;
+	for (size_t i = 0; i < sample.nr_pools; i++)
+		probe->in_use += sample.pools[i].in_use;
 	probe->answered = true;
 	_exit(0);
 }

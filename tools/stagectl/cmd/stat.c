@@ -6,7 +6,7 @@
 #include "../client.h"
 #include "../monitor/dashboard.h"
 
-#define ALL_PARTS (SNAPSHOT_MAPS | SNAPSHOT_RINGS | SNAPSHOT_POOLS | SNAPSHOT_HOLDERS)
+#define ALL_PARTS (SAMPLE_MAPS | SAMPLE_RINGS | SAMPLE_POOLS | SAMPLE_HOLDERS)
 
 static bool json, prometheus;
 static uint64_t interval = NOT_GIVEN, count = NOT_GIVEN;
@@ -19,14 +19,14 @@ static const struct option_def options[] = {
 	{ NULL },
 };
 
-static int show_once(const struct snapshot *snapshot)
+static int show_once(const struct sample *sample)
 {
 	if (json)
-		return stat_print_json(snapshot, false);
-	return prometheus ? stat_print_prometheus(snapshot) : stat_print_tables(snapshot);
+		return stat_print_json(sample, false);
+	return prometheus ? stat_print_prometheus(sample) : stat_print_tables(sample);
 }
 
-static int show_interval(const struct snapshot *before, const struct snapshot *after)
+static int show_interval(const struct sample *before, const struct sample *after)
 {
 	time_t now = time(NULL);
 	char stamp[32];
@@ -44,18 +44,18 @@ static int show_interval(const struct snapshot *before, const struct snapshot *a
 static int show_intervals(void)
 {
 	unsigned int parts = json ? ALL_PARTS : DASHBOARD_PARTS;
-	struct snapshot before = { 0 }, after = { 0 };
+	struct sample before = { 0 }, after = { 0 };
 	struct stage_ctx *ctx;
-	int status = client_connect(&ctx) ?: check(ASK(snapshot_take(&before, ctx, parts)));
+	int status = client_connect(&ctx) ?: check(ASK(sample_take(&before, ctx, parts)));
 
 	for (uint64_t i = 0; i < count && !status; i++) {
 		sleep_for(interval);
-		status = check(ASK(snapshot_take(&after, ctx, parts)));
+		status = check(ASK(sample_take(&after, ctx, parts)));
 		status = status ?: show_interval(&before, &after) ?: flush_stdout();
-		snapshot_free(&before);
+		sample_free(&before);
 		before = after;
 	}
-	snapshot_free(&before);
+	sample_free(&before);
 	return status;
 }
 
@@ -66,7 +66,7 @@ static int show_stat(char **operands)
 	if (interval == NOT_GIVEN && count != NOT_GIVEN)
 		return misuse("--count needs --interval");
 	if (interval == NOT_GIVEN)
-		return snapshot_show(ALL_PARTS, show_once);
+		return sample_show(ALL_PARTS, show_once);
 	return dashboard_check_interval(interval) ?: show_intervals();
 }
 

@@ -25,7 +25,7 @@ static const struct option_def options[] = {
 #define LATE	       STAGE_SEC
 
 struct view {
-	struct snapshot before, after;
+	struct sample before, after;
 	struct sampler sampler;
 	uint64_t due; /* when the next reading starts, or the one under way did */
 	int scroll;
@@ -107,7 +107,7 @@ static void read_keys(struct view *view)
 
 static void take_reading(struct view *view)
 {
-	snapshot_free(&view->before);
+	sample_free(&view->before);
 	view->before = view->after;
 	view->error = sampler_finish(&view->sampler, &view->after);
 	view->due = stage_deadline(interval);
@@ -184,11 +184,11 @@ static int watch(struct stage_ctx *ctx)
 
 	if (ret)
 		return failure("cannot create an eventfd: %s", strerror(-ret));
-	status = check(ASK(snapshot_take(&view.after, ctx, DASHBOARD_PARTS))) ?: run_screen(&view);
+	status = check(ASK(sample_take(&view.after, ctx, DASHBOARD_PARTS))) ?: run_screen(&view);
 	if (!sampler_destroy(&view.sampler))
 		_exit(status);
-	snapshot_free(&view.before);
-	snapshot_free(&view.after);
+	sample_free(&view.before);
+	sample_free(&view.after);
 	free(view.error);
 	return status;
 }

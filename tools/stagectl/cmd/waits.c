@@ -5,7 +5,7 @@
 
 #include "../client.h"
 #include "../describe.h"
-#include "../monitor/snapshot.h"
+#include "../monitor/sample.h"
 #include "../units.h"
 
 #define MAX_LISTED 6
@@ -95,13 +95,13 @@ static char *reason_text(const struct stage_wait_stats *wait)
 	}
 }
 
-static void print_table(const struct snapshot *snapshot)
+static void print_table(const struct sample *sample)
 {
 	struct table table;
 
 	table_init(&table, ">PID MAP OP >KEY >AGE >LEFT REASON");
-	for (size_t i = 0; i < snapshot->nr_waits; i++) {
-		const struct stage_wait_stats *wait = &snapshot->waits[i];
+	for (size_t i = 0; i < sample->nr_waits; i++) {
+		const struct stage_wait_stats *wait = &sample->waits[i];
 
 		table_add_count(&table, wait->pid);
 		table_add(&table, "%s", wait->map[0] ? wait->map : "-");
@@ -171,19 +171,19 @@ static int compare_waits(const void *first, const void *second)
 	return strcmp(a->map, b->map) ?: (a->age < b->age) - (a->age > b->age);
 }
 
-static int show(const struct snapshot *snapshot)
+static int show(const struct sample *sample)
 {
 	const struct stage_wait_stats *end;
-	struct group group = { snapshot->waits };
+	struct group group = { sample->waits };
 
-	if (!snapshot->nr_waits) {
+	if (!sample->nr_waits) {
 		puts("No request is parked.");
 		return STATUS_DONE;
 	}
-	qsort(snapshot->waits, snapshot->nr_waits, sizeof(*snapshot->waits), compare_waits);
-	print_table(snapshot);
-	for (end = group.waits + snapshot->nr_waits; group.waits < end; group.waits += group.nr) {
-		group.map = snapshot_find_map(snapshot, group.waits->map);
+	qsort(sample->waits, sample->nr_waits, sizeof(*sample->waits), compare_waits);
+	print_table(sample);
+	for (end = group.waits + sample->nr_waits; group.waits < end; group.waits += group.nr) {
+		group.map = sample_find_map(sample, group.waits->map);
 		group.nr = 1;
 		while (group.waits + group.nr < end &&
 		       strcmp(group.waits[group.nr].map, group.waits->map) == 0)
@@ -195,7 +195,7 @@ static int show(const struct snapshot *snapshot)
 
 static int waits(char **operands)
 {
-	return snapshot_show(SNAPSHOT_MAPS | SNAPSHOT_WAITS, show);
+	return sample_show(SAMPLE_MAPS | SAMPLE_WAITS, show);
 }
 
 const struct command waits_command = {

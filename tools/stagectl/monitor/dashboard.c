@@ -77,7 +77,7 @@ static void add_row(struct table *table, const struct stage_map_stats *map,
 		table_add(table, "%s", verdict->why);
 }
 
-void dashboard_print(FILE *out, const struct snapshot *before, const struct snapshot *after,
+void dashboard_print(FILE *out, const struct sample *before, const struct sample *after,
 		     size_t width)
 {
 	bool stalled = false;
@@ -91,7 +91,7 @@ void dashboard_print(FILE *out, const struct snapshot *before, const struct snap
 	begin_table(&table, width);
 	for (size_t i = 0; i < after->nr_maps; i++) {
 		const struct stage_map_stats *map = &after->maps[i];
-		struct verdict verdict = verdict_between(snapshot_find_map(before, map->name), map);
+		struct verdict verdict = verdict_between(sample_find_map(before, map->name), map);
 
 		add_row(&table, map, &verdict, width);
 		stalled |= verdict.stalled;

@@ -4,12 +4,12 @@
 
 #include <stdio.h>
 
-#include "snapshot.h"
+#include "sample.h"
 
-#define DASHBOARD_PARTS (SNAPSHOT_MAPS | SNAPSHOT_POOLS)
+#define DASHBOARD_PARTS (SAMPLE_MAPS | SAMPLE_POOLS)
 
 /* Leaves out the columns that @width has no room for; 0 is any width. */
-void dashboard_print(FILE *out, const struct snapshot *before, const struct snapshot *after,
+void dashboard_print(FILE *out, const struct sample *before, const struct sample *after,
 		     size_t width);
 
 /* Returns an enum status. */

@@ -15,11 +15,11 @@ int sampler_init(struct sampler *sampler, struct stage_ctx *ctx, unsigned int pa
 	return sampler->fd < 0 ? -errno : 0;
 }
 
-static void *sample(void *arg)
+static void *take_sample(void *arg)
 {
 	struct sampler *sampler = arg;
 
-	if (snapshot_take(&sampler->snapshot, sampler->ctx, sampler->parts))
+	if (sample_take(&sampler->sample, sampler->ctx, sampler->parts))
 		sampler->error = format("%s", stage_last_error());
 	eventfd_write(sampler->fd, 1);
 	return NULL;
@@ -34,32 +34,32 @@ int sampler_start(struct sampler *sampler)
 	sigfillset(&all);
 	pthread_sigmask(SIG_SETMASK, &all, &saved);
 	sampler->error = NULL;
-	err = pthread_create(&sampler->thread, NULL, sample, sampler);
+	err = pthread_create(&sampler->thread, NULL, take_sample, sampler);
 	pthread_sigmask(SIG_SETMASK, &saved, NULL);
 	sampler->busy = !err;
 	return -err;
 }
 
-char *sampler_finish(struct sampler *sampler, struct snapshot *snapshot)
+char *sampler_finish(struct sampler *sampler, struct sample *sample)
 {
 	eventfd_t count;
 
 	pthread_join(sampler->thread, NULL);
 	eventfd_read(sampler->fd, &count);
 	sampler->busy = false;
-	*snapshot = sampler->snapshot;
+	*sample = sampler->sample;
 	return sampler->error;
 }
 
 bool sampler_destroy(struct sampler *sampler)
 {
-	struct snapshot unused;
+	struct sample unused;
 
 	if (sampler->busy) {
 		if (poll(&(struct pollfd){ sampler->fd, POLLIN }, 1, PATIENCE_MS) <= 0)
 			return false;
 		free(sampler_finish(sampler, &unused));
-		snapshot_free(&unused);
+		sample_free(&unused);
 	}
 	close(sampler->fd);
 	return true;

@@ -1,10 +1,10 @@
-/* Takes snapshots on a thread, so that a server that stops answering cannot freeze the screen. */
+/* Takes samples on a thread, so that a server that stops answering cannot freeze the screen. */
 #ifndef STAGECTL_MONITOR_SAMPLER_H
 #define STAGECTL_MONITOR_SAMPLER_H
 
 #include <pthread.h>
 
-#include "snapshot.h"
+#include "sample.h"
 
 struct sampler {
 	struct stage_ctx *ctx;
@@ -12,7 +12,7 @@ struct sampler {
 	int fd; /* readable once sampler_finish() would not wait */
 	bool busy;
 	pthread_t thread;
-	struct snapshot snapshot;
+	struct sample sample;
 	char *error;
 };
 
@@ -20,8 +20,8 @@ struct sampler {
 int sampler_init(struct sampler *sampler, struct stage_ctx *ctx, unsigned int parts);
 int sampler_start(struct sampler *sampler);
 
-/* Returns NULL and a snapshot, or a message. The caller frees either. */
-char *sampler_finish(struct sampler *sampler, struct snapshot *snapshot);
+/* Returns NULL and a sample, or a message. The caller frees either. */
+char *sampler_finish(struct sampler *sampler, struct sample *sample);
 
 /* Returns false if the thread is stuck in a call, in which case the context must not be closed. */
 bool sampler_destroy(struct sampler *sampler);

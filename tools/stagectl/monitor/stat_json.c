@@ -90,14 +90,14 @@ static json_t *holder_json(const struct stage_holder_stats *holder)
 	return json_pack("{so so}", "pid", number(holder->pid), "bytes", number(holder->bytes));
 }
 
-static json_t *pool_json(const struct snapshot *snapshot, const struct stage_pool_stats *pool)
+static json_t *pool_json(const struct sample *sample, const struct stage_pool_stats *pool)
 {
 	json_t *object = json_pack("{so so}", "id", number(pool->id), "device", text(pool->device));
 	json_t *holders = json_array();
 
-	for (size_t i = 0; i < snapshot->nr_holders; i++)
-		if (snapshot->holders[i].pool == pool->id)
-			append(holders, holder_json(&snapshot->holders[i]));
+	for (size_t i = 0; i < sample->nr_holders; i++)
+		if (sample->holders[i].pool == pool->id)
+			append(holders, holder_json(&sample->holders[i]));
 	set(with_counters(object, pool_counters, pool), "holders", holders);
 	return object;
 }
@@ -113,17 +113,17 @@ static int print_chunk(const char *chunk, size_t len, void *unused)
 	return 0;
 }
 
-int stat_print_json(const struct snapshot *snapshot, bool one_line)
+int stat_print_json(const struct sample *sample, bool one_line)
 {
 	json_t *rings = json_array(), *maps = json_array(), *pools = json_array(), *all;
 
-	for (size_t i = 0; i < snapshot->nr_rings; i++)
-		append(rings, ring_json(&snapshot->rings[i]));
-	for (size_t i = 0; i < snapshot->nr_maps; i++)
-		append(maps, map_json(&snapshot->maps[i]));
-	for (size_t i = 0; i < snapshot->nr_pools; i++)
-		append(pools, pool_json(snapshot, &snapshot->pools[i]));
-	all = must(json_pack("{so so so so}", "server", server_json(&snapshot->server), "rings",
+	for (size_t i = 0; i < sample->nr_rings; i++)
+		append(rings, ring_json(&sample->rings[i]));
+	for (size_t i = 0; i < sample->nr_maps; i++)
+		append(maps, map_json(&sample->maps[i]));
+	for (size_t i = 0; i < sample->nr_pools; i++)
+		append(pools, pool_json(sample, &sample->pools[i]));
+	all = must(json_pack("{so so so so}", "server", server_json(&sample->server), "rings",
 			     rings, "maps", maps, "pools", pools));
 	json_dump_callback(all, print_chunk, NULL,
 			   JSON_ENSURE_ASCII | (one_line ? JSON_COMPACT : JSON_INDENT(2)));
@@ -132,7 +132,7 @@ int stat_print_json(const struct snapshot *snapshot, bool one_line)
 	return STATUS_DONE;
 }
 #else
-int stat_print_json(const struct snapshot *snapshot, bool one_line)
+int stat_print_json(const struct sample *sample, bool one_line)
 {
 	return built_without("--json", "Jansson", "libjansson-dev");
 }

@@ -27,9 +27,9 @@ static char *label(const char *name, const char *raw)
 }
 
 /* Every series names its server, so that several servers' files can go to one collector. */
-static char *labels_of(const struct snapshot *snapshot, char *own)
+static char *labels_of(const struct sample *sample, char *own)
 {
-	char *server = label("server", snapshot->server.endpoint);
+	char *server = label("server", sample->server.endpoint);
 
 	return own ? join(server, ",", own) : server;
 }
@@ -97,12 +97,12 @@ static void print_histogram(const char *metric, const char *labels,
 	printf("\nstage_map_%s_count{%s} %" PRIu64 "\n", metric, labels, count);
 }
 
-static void print_map_extras(const struct snapshot *snapshot, const struct member *members)
+static void print_map_extras(const struct sample *sample, const struct member *members)
 {
-	const struct stage_map_stats *maps = snapshot->maps;
+	const struct stage_map_stats *maps = sample->maps;
 
 	print_family("map", "info", "gauge", "The map's device and state.");
-	for (size_t i = 0; i < snapshot->nr_maps; i++) {
+	for (size_t i = 0; i < sample->nr_maps; i++) {
 		char *device = label("device", maps[i].device);
 
 		printf("stage_map_info{%s,%s,state=\"%s\"} 1\n", members[i].labels, device,
@@ -110,19 +110,19 @@ static void print_map_extras(const struct snapshot *snapshot, const struct membe
 		free(device);
 	}
 	print_family("map", "put_wait_seconds", "histogram", "How long parked puts waited.");
-	for (size_t i = 0; i < snapshot->nr_maps; i++)
+	for (size_t i = 0; i < sample->nr_maps; i++)
 		print_histogram("put_wait_seconds", members[i].labels, &maps[i].put_waits);
 	print_family("map", "read_wait_seconds", "histogram", "How long parked reads waited.");
-	for (size_t i = 0; i < snapshot->nr_maps; i++)
+	for (size_t i = 0; i < sample->nr_maps; i++)
 		print_histogram("read_wait_seconds", members[i].labels, &maps[i].read_waits);
 }
 
-static void print_server(const struct snapshot *snapshot)
+static void print_server(const struct sample *sample)
 {
-	const struct stage_server_stats *server = &snapshot->server;
+	const struct stage_server_stats *server = &sample->server;
 	struct series series = { "server" };
 
-	series_add(&series, server, labels_of(snapshot, NULL));
+	series_add(&series, server, labels_of(sample, NULL));
 	print_family("server", "info", "gauge", "The server's process and event loop.");
 	printf("stage_server_info{%s,pid=\"%u\",io=\"%s\"} 1\n", series.members[0].labels,
 	       server->pid, io_name(server->io));
@@ -130,59 +130,59 @@ static void print_server(const struct snapshot *snapshot)
 	series_free(&series);
 }
 
-static void print_rings(const struct snapshot *snapshot)
+static void print_rings(const struct sample *sample)
 {
 	struct series series = { "ring" };
 
-	for (size_t i = 0; i < snapshot->nr_rings; i++) {
-		const struct stage_ring_stats *ring = &snapshot->rings[i];
+	for (size_t i = 0; i < sample->nr_rings; i++) {
+		const struct stage_ring_stats *ring = &sample->rings[i];
 
 		series_add(
 			&series, ring,
-			labels_of(snapshot, format("ring=\"%u\",pid=\"%u\"", ring->id, ring->pid)));
+			labels_of(sample, format("ring=\"%u\",pid=\"%u\"", ring->id, ring->pid)));
 	}
 	print_counters(&series, ring_counters);
 	series_free(&series);
 }
 
-static void print_maps(const struct snapshot *snapshot)
+static void print_maps(const struct sample *sample)
 {
 	struct series series = { "map" };
 
-	for (size_t i = 0; i < snapshot->nr_maps; i++)
-		series_add(&series, &snapshot->maps[i],
-			   labels_of(snapshot, label("map", snapshot->maps[i].name)));
+	for (size_t i = 0; i < sample->nr_maps; i++)
+		series_add(&series, &sample->maps[i],
+			   labels_of(sample, label("map", sample->maps[i].name)));
 	print_counters(&series, map_counters);
 	if (series.nr)
-		print_map_extras(snapshot, series.members);
+		print_map_extras(sample, series.members);
 	series_free(&series);
 }
 
-static void print_pools(const struct snapshot *snapshot)
+static void print_pools(const struct sample *sample)
 {
 	struct series series = { "pool" };
 
-	for (size_t i = 0; i < snapshot->nr_pools; i++) {
-		const struct stage_pool_stats *pool = &snapshot->pools[i];
+	for (size_t i = 0; i < sample->nr_pools; i++) {
+		const struct stage_pool_stats *pool = &sample->pools[i];
 		char *own =
 			join(format("pool=\"%u\"", pool->id), ",", label("device", pool->device));
 
-		series_add(&series, pool, labels_of(snapshot, own));
+		series_add(&series, pool, labels_of(sample, own));
 	}
 	print_counters(&series, pool_counters);
 	series_free(&series);
 }
 
-static void print_holders(const struct snapshot *snapshot)
+static void print_holders(const struct sample *sample)
 {
-	if (snapshot->nr_holders)
+	if (sample->nr_holders)
 		print_family("pool", "held_bytes", "gauge", "What one map or one process holds.");
-	for (size_t i = 0; i < snapshot->nr_holders; i++) {
-		const struct stage_holder_stats *holder = &snapshot->holders[i];
+	for (size_t i = 0; i < sample->nr_holders; i++) {
+		const struct stage_holder_stats *holder = &sample->holders[i];
 		char *who = holder->map[0] ? label("map", holder->map) :
 					     format("pid=\"%u\"", holder->pid);
 		char *labels =
-			labels_of(snapshot, join(format("pool=\"%u\"", holder->pool), ",", who));
+			labels_of(sample, join(format("pool=\"%u\"", holder->pool), ",", who));
 
 		printf("stage_pool_held_bytes{%s} %llu\n", labels,
 		       (unsigned long long)holder->bytes);
@@ -190,12 +190,12 @@ static void print_holders(const struct snapshot *snapshot)
 	}
 }
 
-int stat_print_prometheus(const struct snapshot *snapshot)
+int stat_print_prometheus(const struct sample *sample)
 {
-	print_server(snapshot);
-	print_rings(snapshot);
-	print_maps(snapshot);
-	print_pools(snapshot);
-	print_holders(snapshot);
+	print_server(sample);
+	print_rings(sample);
+	print_maps(sample);
+	print_pools(sample);
+	print_holders(sample);
 	return STATUS_DONE;
 }

@@ -2,13 +2,13 @@
 #include "../describe.h"
 #include "stat.h"
 
-static void print_contents(const struct snapshot *snapshot)
+static void print_contents(const struct sample *sample)
 {
 	struct table table;
 
 	table_init(&table, "MAP >KEYS >PEAK >INCOMPLETE >LEASED >BYTES >PEAK >OVERSHOOTS STATE");
-	for (size_t i = 0; i < snapshot->nr_maps; i++) {
-		const struct stage_map_stats *map = &snapshot->maps[i];
+	for (size_t i = 0; i < sample->nr_maps; i++) {
+		const struct stage_map_stats *map = &sample->maps[i];
 
 		table_add(&table, "%s", map->name);
 		table_add_keys(&table, map);
@@ -23,13 +23,13 @@ static void print_contents(const struct snapshot *snapshot)
 	table_finish(&table, stdout);
 }
 
-static void print_traffic(const struct snapshot *snapshot)
+static void print_traffic(const struct sample *sample)
 {
 	struct table table;
 
 	table_init(&table, "MAP >PUTS >GETS >POPS >LEASES >ACKS >NACKS >BLOCKED >STARVED >AGE");
-	for (size_t i = 0; i < snapshot->nr_maps; i++) {
-		const struct stage_map_stats *map = &snapshot->maps[i];
+	for (size_t i = 0; i < sample->nr_maps; i++) {
+		const struct stage_map_stats *map = &sample->maps[i];
 
 		table_add(&table, "%s", map->name);
 		table_add_count(&table, map->puts);
@@ -45,14 +45,14 @@ static void print_traffic(const struct snapshot *snapshot)
 	table_finish(&table, stdout);
 }
 
-static void print_rings(const struct snapshot *snapshot)
+static void print_rings(const struct sample *sample)
 {
 	struct table table;
 
 	table_init(&table,
 		   ">RING >PID >SQ >CQ >PARKED >SUBMITTED >COMPLETED >ERRORS >SLEEPS >WAKEUPS");
-	for (size_t i = 0; i < snapshot->nr_rings; i++) {
-		const struct stage_ring_stats *ring = &snapshot->rings[i];
+	for (size_t i = 0; i < sample->nr_rings; i++) {
+		const struct stage_ring_stats *ring = &sample->rings[i];
 		const uint64_t row[] = { ring->id,	  ring->pid,	ring->sq_depth,
 					 ring->cq_depth,  ring->parked, ring->submitted,
 					 ring->completed, ring->errors, ring->sleeps,
@@ -64,14 +64,14 @@ static void print_rings(const struct snapshot *snapshot)
 	table_finish(&table, stdout);
 }
 
-static void print_pools(const struct snapshot *snapshot)
+static void print_pools(const struct sample *sample)
 {
 	struct table table;
 
 	table_init(&table,
 		   ">POOL DEVICE >LIMIT >IN-USE >CACHED >PEAK >RESIDENT >BUFFERS >REFUSALS");
-	for (size_t i = 0; i < snapshot->nr_pools; i++) {
-		const struct stage_pool_stats *pool = &snapshot->pools[i];
+	for (size_t i = 0; i < sample->nr_pools; i++) {
+		const struct stage_pool_stats *pool = &sample->pools[i];
 
 		table_add_count(&table, pool->id);
 		table_add(&table, "%s", device_short_name(pool->device));
@@ -86,13 +86,13 @@ static void print_pools(const struct snapshot *snapshot)
 	table_finish(&table, stdout);
 }
 
-static void print_holders(const struct snapshot *snapshot)
+static void print_holders(const struct sample *sample)
 {
 	struct table table;
 
 	table_init(&table, ">POOL >HELD HOLDER");
-	for (size_t i = 0; i < snapshot->nr_holders; i++) {
-		const struct stage_holder_stats *holder = &snapshot->holders[i];
+	for (size_t i = 0; i < sample->nr_holders; i++) {
+		const struct stage_holder_stats *holder = &sample->holders[i];
 
 		table_add_count(&table, holder->pool);
 		table_add_size(&table, holder->bytes);
@@ -104,23 +104,23 @@ static void print_holders(const struct snapshot *snapshot)
 	table_finish(&table, stdout);
 }
 
-int stat_print_tables(const struct snapshot *snapshot)
+int stat_print_tables(const struct sample *sample)
 {
 	const struct {
 		size_t nr_rows;
-		void (*print)(const struct snapshot *snapshot);
+		void (*print)(const struct sample *sample);
 	} tables[] = {
-		{ snapshot->nr_maps, print_contents },	 { snapshot->nr_maps, print_traffic },
-		{ snapshot->nr_rings, print_rings },	 { snapshot->nr_pools, print_pools },
-		{ snapshot->nr_holders, print_holders },
+		{ sample->nr_maps, print_contents },   { sample->nr_maps, print_traffic },
+		{ sample->nr_rings, print_rings },     { sample->nr_pools, print_pools },
+		{ sample->nr_holders, print_holders },
 	};
 
-	print_server_line(stdout, &snapshot->server);
+	print_server_line(stdout, &sample->server);
 	for (size_t i = 0; i < ARRAY_SIZE(tables); i++) {
 		if (!tables[i].nr_rows)
 			continue;
 		putchar('\n');
-		tables[i].print(snapshot);
+		tables[i].print(sample);
 	}
 	return STATUS_DONE;
 }

@@ -1,4 +1,4 @@
-#include "save.h"
+#include "export.h"
 
 #include <inttypes.h>
 #include <signal.h>
@@ -17,10 +17,10 @@ const struct stage_tensor *tuple_field(const struct stage_tuple *tuple, int inde
 	return NULL;
 }
 
-static int open_next(struct saver *saver)
+static int open_next(struct exporter *exporter)
 {
-	const struct binding *binding = &saver->bindings->items[saver->nr];
-	struct output *output = &saver->outputs[saver->nr];
+	const struct binding *binding = &exporter->bindings->items[exporter->nr];
+	struct output *output = &exporter->outputs[exporter->nr];
 	int status;
 
 	if (!binding->raw && !npy_can_express(binding->field->dtype))
@@ -28,25 +28,25 @@ static int open_next(struct saver *saver)
 			       "--raw writes its bytes",
 			       binding->path, binding->label,
 			       stage_dtype_name(binding->field->dtype));
-	saver->nr++;
+	exporter->nr++;
 	status = output_open(output, binding->path);
-	for (const struct output *other = saver->outputs; other < output && !status; other++)
+	for (const struct output *other = exporter->outputs; other < output && !status; other++)
 		if (output_collides(other, output))
 			status = misuse("%s: two fields cannot go to one file", binding->path);
 	return status;
 }
 
-int saver_open(struct saver *saver, const struct bindings *bindings)
+int exporter_open(struct exporter *exporter, const struct bindings *bindings)
 {
 	int status = STATUS_DONE;
 
 	/* A closed pipe and a limit on file size are errors to report, like a full disk. */
 	signal(SIGPIPE, SIG_IGN);
 	signal(SIGXFSZ, SIG_IGN);
-	saver->bindings = bindings;
-	saver->nr = 0;
-	while (saver->nr < bindings->nr && !status)
-		status = open_next(saver);
+	exporter->bindings = bindings;
+	exporter->nr = 0;
+	while (exporter->nr < bindings->nr && !status)
+		status = open_next(exporter);
 	return status;
 }
 
@@ -131,46 +131,46 @@ static int inspect(const struct binding *binding, const struct output *output,
 	return *item_size ? STATUS_DONE : measure_strings(output, tensor, item_size);
 }
 
-static int each_output(struct saver *saver, int (*step)(struct output *output))
+static int each_output(struct exporter *exporter, int (*step)(struct output *output))
 {
 	int status = STATUS_DONE;
 
-	for (unsigned int i = 0; i < saver->nr && !status; i++)
-		status = step(&saver->outputs[i]);
+	for (unsigned int i = 0; i < exporter->nr && !status; i++)
+		status = step(&exporter->outputs[i]);
 	return status;
 }
 
-int saver_write(struct saver *saver, const struct stage_tuple *tuple)
+int exporter_write(struct exporter *exporter, const struct stage_tuple *tuple)
 {
-	const struct binding *items = saver->bindings->items;
+	const struct binding *items = exporter->bindings->items;
 	size_t item_sizes[STAGE_MAX_FIELDS];
-	unsigned int nr = saver->nr;
+	unsigned int nr = exporter->nr;
 	int status = STATUS_DONE;
 
 	for (unsigned int i = 0; i < nr && !status; i++)
-		status = inspect(&items[i], &saver->outputs[i], tuple, &item_sizes[i]);
+		status = inspect(&items[i], &exporter->outputs[i], tuple, &item_sizes[i]);
 	for (unsigned int i = 0; i < nr && !status; i++)
-		status = write_tensor(&saver->outputs[i], tuple_field(tuple, items[i].index),
+		status = write_tensor(&exporter->outputs[i], tuple_field(tuple, items[i].index),
 				      items[i].raw, item_sizes[i]);
-	status = status ?: each_output(saver, output_flush);
-	return status ?: each_output(saver, output_publish);
+	status = status ?: each_output(exporter, output_flush);
+	return status ?: each_output(exporter, output_publish);
 }
 
-int saver_await_readers(struct saver *saver)
+int exporter_await_readers(struct exporter *exporter)
 {
-	return each_output(saver, output_await_reader);
+	return each_output(exporter, output_await_reader);
 }
 
-bool saver_uses_stdout(const struct saver *saver)
+bool exporter_uses_stdout(const struct exporter *exporter)
 {
-	for (unsigned int i = 0; i < saver->nr; i++)
-		if (output_is_stdout(&saver->outputs[i]))
+	for (unsigned int i = 0; i < exporter->nr; i++)
+		if (output_is_stdout(&exporter->outputs[i]))
 			return true;
 	return false;
 }
 
-void saver_close(struct saver *saver)
+void exporter_close(struct exporter *exporter)
 {
-	while (saver->nr)
-		output_close(&saver->outputs[--saver->nr]);
+	while (exporter->nr)
+		output_close(&exporter->outputs[--exporter->nr]);
 }

@@ -1,11 +1,11 @@
 /* From a tuple to files, all of which are written before any replaces an old one. */
-#ifndef STAGECTL_FILES_SAVE_H
-#define STAGECTL_FILES_SAVE_H
+#ifndef STAGECTL_FILES_EXPORT_H
+#define STAGECTL_FILES_EXPORT_H
 
 #include "binding.h"
 #include "output.h"
 
-struct saver {
+struct exporter {
 	const struct bindings *bindings;
 	struct output outputs[STAGE_MAX_FIELDS]; /* one for each binding */
 	unsigned int nr;
@@ -15,11 +15,11 @@ struct saver {
  * Those that return an int return an enum status. Opening finds the faults that can be found before
  * anything is read from the map. Close it even if that fails.
  */
-int saver_open(struct saver *saver, const struct bindings *bindings);
-int saver_write(struct saver *saver, const struct stage_tuple *tuple);
-int saver_await_readers(struct saver *saver);
-bool saver_uses_stdout(const struct saver *saver);
-void saver_close(struct saver *saver);
+int exporter_open(struct exporter *exporter, const struct bindings *bindings);
+int exporter_write(struct exporter *exporter, const struct stage_tuple *tuple);
+int exporter_await_readers(struct exporter *exporter);
+bool exporter_uses_stdout(const struct exporter *exporter);
+void exporter_close(struct exporter *exporter);
 
 /* NULL if the tuple lacks that field. */
 const struct stage_tensor *tuple_field(const struct stage_tuple *tuple, int index);

@@ -1,0 +1,140 @@
+#include "sample.h"
+
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "../client.h"
+
+/* Appends every record of one kind to sample->ARRAY, and gives 0 or a negative errno. */
+#define COLLECT(array, next)                                                                      \
+	({                                                                                        \
+		typeof(*sample->array) record_ = { sizeof(record_) };                             \
+		uint64_t cursor_ = 0;                                                             \
+		int ret_;                                                                         \
+                                                                                                  \
+		while ((ret_ = next(ctx, &cursor_, &record_)) > 0) {                              \
+			sample->array = grow(sample->array, sample->nr_##array, sizeof(record_)); \
+			sample->array[sample->nr_##array++] = record_;                            \
+		}                                                                                 \
+		ret_;                                                                             \
+	})
+
+static int next_foreign_ring(struct stage_ctx *ctx, uint64_t *cursor, struct stage_ring_stats *ring)
+{
+	int ret;
+
+	while ((ret = stage_next_ring(ctx, cursor, ring)) > 0 && ring->pid == (uint32_t)getpid())
+		;
+	return ret;
+}
+
+static int first_device(struct stage_ctx *ctx, uint64_t *cursor, struct stage_device_stats *device)
+{
+	return *cursor ? 0 : stage_next_device(ctx, cursor, device);
+}
+
+static bool same_process(const struct stage_holder_stats *a, const struct stage_holder_stats *b)
+{
+	return !a->map[0] && !b->map[0] && a->pool == b->pool && a->pid == b->pid;
+}
+
+/* The server counts by context, and only a process has a name to show. */
+static void merge_holders(struct sample *sample)
+{
+	struct stage_holder_stats *holders = sample->holders;
+	size_t nr = 0;
+
+	for (size_t i = 0; i < sample->nr_holders; i++) {
+		size_t first = holders[i].map[0] ? nr : 0;
+
+		while (first < nr && !same_process(&holders[first], &holders[i]))
+			first++;
+		if (first < nr)
+			holders[first].bytes += holders[i].bytes;
+		else
+			holders[nr++] = holders[i];
+	}
+	sample->nr_holders = nr;
+}
+
+static int compare_maps(const void *a, const void *b)
+{
+	return strcmp(((const struct stage_map_stats *)a)->name,
+		      ((const struct stage_map_stats *)b)->name);
+}
+
+static int collect(struct sample *sample, struct stage_ctx *ctx, unsigned int parts)
+{
+	int ret = stage_server_stat(ctx, &sample->server);
+
+	if (!ret && parts & SAMPLE_MAPS)
+		ret = COLLECT(maps, stage_next_map);
+	if (!ret && parts & SAMPLE_RINGS)
+		ret = COLLECT(rings, next_foreign_ring);
+	if (!ret && parts & SAMPLE_POOLS)
+		ret = COLLECT(pools, stage_next_pool);
+	if (!ret && parts & SAMPLE_HOLDERS)
+		ret = COLLECT(holders, stage_next_holder);
+	if (!ret && parts & SAMPLE_WAITS)
+		ret = COLLECT(waits, stage_next_wait);
+	if (!ret && parts & SAMPLE_DEVICES)
+		ret = COLLECT(devices, stage_next_device);
+	else if (!ret && parts & SAMPLE_CPU)
+		ret = COLLECT(devices, first_device);
+	return ret;
+}
+
+int sample_take(struct sample *sample, struct stage_ctx *ctx, unsigned int parts)
+{
+	int ret;
+
+	*sample = (struct sample){ .server.size = sizeof(sample->server) };
+	ret = collect(sample, ctx, parts);
+	if (ret) {
+		sample_free(sample);
+		return ret;
+	}
+	/* This program is a client with one ring, and a gateway keeps another for it. */
+	sample->server.clients--;
+	sample->server.rings -= 1 + is_remote(stage_endpoint(ctx));
+	merge_holders(sample);
+	if (sample->maps)
+		qsort(sample->maps, sample->nr_maps, sizeof(*sample->maps), compare_maps);
+	return 0;
+}
+
+void sample_free(struct sample *sample)
+{
+	free(sample->maps);
+	free(sample->rings);
+	free(sample->pools);
+	free(sample->holders);
+	free(sample->waits);
+	free(sample->devices);
+	*sample = (struct sample){ 0 };
+}
+
+int sample_show(unsigned int parts, int (*show)(const struct sample *sample))
+{
+	struct sample sample = { 0 };
+	struct stage_ctx *ctx;
+	int status = client_connect(&ctx) ?: check(ASK(sample_take(&sample, ctx, parts)));
+
+	status = status ?: show(&sample);
+	sample_free(&sample);
+	return status;
+}
+
+static int compare_name_to_map(const void *name, const void *map)
+{
+	return strcmp(name, ((const struct stage_map_stats *)map)->name);
+}
+
+const struct stage_map_stats *sample_find_map(const struct sample *sample, const char *name)
+{
+	if (!sample->maps)
+		return NULL;
+	return bsearch(name, sample->maps, sample->nr_maps, sizeof(*sample->maps),
+		       compare_name_to_map);
+}
