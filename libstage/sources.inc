@@ -185,28 +185,49 @@ LIBSTAGE_SOURCES = \
 	libstage/mem/pool.c \
 	libstage/mem/pool.h \
 	libstage/server/conn/accept.c \
+	libstage/server/conn/accept.h \
+	libstage/server/conn/close.c \
+	libstage/server/conn/close.h \
 	libstage/server/conn/conn.c \
 	libstage/server/conn/conn.h \
 	libstage/server/conn/control.c \
+	libstage/server/conn/control.h \
 	libstage/server/conn/memory.c \
+	libstage/server/conn/memory.h \
 	libstage/server/conn/refs.c \
+	libstage/server/conn/refs.h \
+	libstage/server/conn/rings.c \
 	libstage/server/conn/shelf.c \
+	libstage/server/conn/shelf.h \
 	libstage/server/devices.c \
+	libstage/server/devices.h \
 	libstage/server/fastpath/fastpath.h \
 	libstage/server/fastpath/pop.c \
 	libstage/server/fastpath/prefetch.c \
 	libstage/server/fastpath/put.c \
 	libstage/server/fastpath/small_record.h \
 	libstage/server/gpu/cards.c \
+	libstage/server/gpu/cards.h \
 	libstage/server/gpu/download.c \
+	libstage/server/gpu/download.h \
 	libstage/server/gpu/gpu.h \
 	libstage/server/gpu/job.c \
+	libstage/server/gpu/job.h \
 	libstage/server/gpu/memory.c \
+	libstage/server/gpu/memory.h \
+	libstage/server/gpu/segments.c \
+	libstage/server/gpu/segments.h \
+	libstage/server/gpu/tuple.c \
 	libstage/server/gpu/upload.c \
+	libstage/server/gpu/upload.h \
 	libstage/server/handle.c \
+	libstage/server/handle.h \
 	libstage/server/maps.c \
 	libstage/server/maps.h \
+	libstage/server/op/alloc.c \
+	libstage/server/op/cancel.c \
 	libstage/server/op/explain.c \
+	libstage/server/op/explain.h \
 	libstage/server/op/map.c \
 	libstage/server/op/opdef.c \
 	libstage/server/op/opdef.h \
@@ -214,15 +235,25 @@ LIBSTAGE_SOURCES = \
 	libstage/server/op/stat.c \
 	libstage/server/op/tuple.c \
 	libstage/server/ring/complete.c \
+	libstage/server/ring/complete.h \
 	libstage/server/ring/park.c \
+	libstage/server/ring/park.h \
 	libstage/server/ring/request.h \
 	libstage/server/ring/ring.c \
 	libstage/server/ring/ring.h \
 	libstage/server/ring/submit.c \
+	libstage/server/ring/submit.h \
+	libstage/server/sched/call.c \
+	libstage/server/sched/call.h \
 	libstage/server/sched/lock.c \
+	libstage/server/sched/lock.h \
 	libstage/server/sched/offer.c \
+	libstage/server/sched/offer.h \
 	libstage/server/sched/poll.c \
+	libstage/server/sched/poll.h \
 	libstage/server/sched/thread.c \
+	libstage/server/sched/thread.h \
+	libstage/server/sched/unlock.c \
 	libstage/server/server.c \
 	libstage/server/server.h \
 	libstage/server/state.h \

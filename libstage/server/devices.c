@@ -3,7 +3,8 @@
 #include <string.h>
 
 #include "gpu/ordinal.h"
-#include "server/gpu/gpu.h"
+#include "server/devices.h"
+#include "server/gpu/cards.h"
 
 static int remember_tasks(struct server *server, const struct server_config *config)
 {

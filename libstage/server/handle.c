@@ -1,5 +1,6 @@
 /* Map handles, and telling them when a watched writer dies. */
-#include "server/maps.h"
+#include "server/handle.h"
+#include "server/ring/park.h"
 
 int handle_open(struct conn *conn, struct named_map *named, bool watched, struct handle **handlep)
 {

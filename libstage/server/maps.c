@@ -1,9 +1,7 @@
 /* The register of maps by name. */
 #include "server/maps.h"
-
-#include <string.h>
-
 #include "server/gpu/gpu.h"
+#include <string.h>
 
 struct named_map *maps_find(struct server *server, const char *name)
 {

@@ -1,9 +1,9 @@
-/* The server's named maps, and its clients' handles on them. */
+/* The server's named maps. */
 #ifndef SERVER_MAPS_H
 #define SERVER_MAPS_H
 
 #include "core/description.h"
-#include "server/ring/ring.h"
+#include "server/conn/conn.h"
 
 /* How many deaths of watched writers a handle can fall behind by. */
 #define REMEMBERED_DEATHS 1024
@@ -35,17 +35,6 @@ struct named_map {
 	const struct conn *last_dead; /* during conn_close(), so that a process dies only once */
 };
 
-struct handle {
-	uint32_t id;
-	bool watched;
-	struct named_map *named;
-	struct conn *conn;
-	uint64_t deaths_reported;
-	struct list link;
-	struct list requests; /* parked */
-};
-
-/* maps.c */
 struct named_map *maps_find(struct server *server, const char *name);
 /* Takes over @desc if it succeeds. */
 int maps_create(struct server *server, struct description *desc, struct gpu *gpu,
@@ -54,40 +43,6 @@ void maps_remove(struct named_map *named);
 /* Removes those whose names start with @prefix, and returns how many. */
 int maps_remove_all(struct server *server, const char *prefix);
 void named_map_unref(struct named_map *named);
-
-/* handle.c */
-int handle_open(struct conn *conn, struct named_map *named, bool watched, struct handle **handlep);
-void handle_close(struct handle *handle);
-void handles_close_all(struct conn *conn, bool orderly);
-/* Counts one unreported death as reported, and returns the process. */
-const struct peer *handle_take_death(struct handle *handle);
-
-/* An id's high bits are a serial number, so that a stale one does not reach another map. */
-#define HANDLE_INDEX_BITS 19
-
-static inline struct handle *handle_find(const struct conn *conn, uint32_t id)
-{
-	struct handle *handle = id_table_get(&conn->handles, id & low_bits(HANDLE_INDEX_BITS));
-
-	return handle && handle->id == id ? handle : NULL;
-}
-
-static inline bool handle_has_unreported_deaths(const struct handle *handle)
-{
-	return handle->deaths_reported != handle->named->nr_deaths;
-}
-
-/* explain.c */
-/* Why a put or a read waits, as an enum stage_wait_reason, and the fields that its key lacks. */
-int explain_wait(const struct request *req, uint64_t *missing);
-/* Sets the message for the engine's verdict on a put or a read. */
-void explain_failure(struct request *req, int res);
-int explain_removed(const struct named_map *named);
-
-static inline struct request *to_request(struct map_request *map_req)
-{
-	return container_of(map_req, struct request, map);
-}
 
 static inline struct named_map *to_named(struct map *map)
 {

@@ -1,13 +1,18 @@
 /* Starting and ending a server, and the host's way in. */
-#include "server/server.h"
-
 #include <inttypes.h>
 #include <string.h>
 #include <unistd.h>
 
 #include "io/fd.h"
-#include "server/gpu/gpu.h"
+#include "server/conn/accept.h"
+#include "server/conn/close.h"
+#include "server/conn/memory.h"
+#include "server/devices.h"
+#include "server/gpu/cards.h"
 #include "server/op/opdef.h"
+#include "server/sched/lock.h"
+#include "server/sched/thread.h"
+#include "server/server.h"
 
 #define SMALLEST_DEFAULT_POOL (64 << 20)
 #define LINGER		      (5 * STAGE_SEC)
@@ -29,6 +34,7 @@ static struct server *server_new(const struct server_config *config)
 	hash_init(&server->maps_by_name);
 	hash_init(&server->open_waiters);
 	server->env = (struct map_env){ &tuple_ops, &server->records };
+	server->op_defs = op_defs;
 	server->endpoint = *config->endpoint;
 	server->started = clock_now();
 	timers_init(&server->deadlines, server->started);
@@ -213,21 +219,6 @@ void server_free_conn(struct conn *conn)
 		server_free(conn->server);
 	else
 		conn_free(conn);
-}
-
-int server_open_ring(struct conn *conn, uint32_t entries, struct server_ring **ringp,
-		     struct ring_grant *grant)
-{
-	int fd, ret = ring_open(conn, entries, ringp, grant, &fd);
-
-	if (!ret)
-		fd_close(fd);
-	return ret;
-}
-
-void server_close_ring(struct server_ring *ring)
-{
-	ring_close(ring);
 }
 
 void server_wake_for_release(struct conn *conn)

@@ -60,6 +60,7 @@ struct ring_grant {
 	int doorbell;
 };
 
+/* Returns the descriptor of the ring's memory, for the caller to close. */
 int server_open_ring(struct conn *conn, uint32_t entries, struct server_ring **ringp,
 		     struct ring_grant *grant);
 void server_close_ring(struct server_ring *ring);

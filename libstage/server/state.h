@@ -7,6 +7,7 @@
 #ifndef SERVER_STATE_H
 #define SERVER_STATE_H
 
+#include <assert.h>
 #include <pthread.h>
 #include <stage/device.h>
 
@@ -22,7 +23,6 @@
 
 struct conn;
 struct gpu;
-struct gpu_info;
 
 /* Who looks at the other processes' rings. See poll.c. */
 struct polling {
@@ -54,6 +54,7 @@ struct server {
 	uint64_t wake_at; /* when the server's thread will next look at them */
 	bool wake_thread; /* once the lock is given up */
 	bool stopping;
+	pthread_t holder; /* of the lock, if CHECK_LOCKING */
 
 	struct list conns, broken;
 	unsigned int nr_conns;
@@ -75,6 +76,7 @@ struct server {
 	size_t nr_tasks;
 
 	/* Constant, or used by the server's thread alone. */
+	const struct op_def *op_defs; /* for the files that the opcodes' handlers call */
 	struct endpoint endpoint;
 	uint64_t started;
 	pthread_t thread;
@@ -89,53 +91,19 @@ struct server {
 	int spare_fd;
 };
 
-/* lock.c */
-void server_lock(struct server *server);
-bool server_trylock(struct server *server);
-void server_unlock(struct server *server);
+#define CHECK_LOCKING (HAVE_ADDRESS_SANITIZER || HAVE_THREAD_SANITIZER)
+
+static inline void server_assert_locked(const struct server *server)
+{
+	assert(!CHECK_LOCKING || pthread_equal(load_relaxed(&server->holder), pthread_self()));
+}
 
 static inline uint64_t server_now(struct server *server)
 {
+	server_assert_locked(server);
 	if (!server->now)
 		server->now = clock_now();
 	return server->now;
 }
-
-/* thread.c */
-int server_thread_start(struct server *server);
-void server_thread_stop(struct server *server);
-
-/* devices.c */
-int devices_init(struct server *server, const struct server_config *config);
-void devices_destroy(struct server *server);
-int devices_add_gpu(struct server *server, int id, int ordinal, const struct gpu_info *info);
-/* 1, 0 past the last, or -EINPROGRESS while the GPUs are being looked for. */
-int devices_stat(const struct server *server, uint64_t position, struct stage_device_stats *stats);
-/* A device's position is also the id of its pool. */
-const char *devices_name(const struct server *server, uint32_t position);
-/*
- * Replaces the record's device string by the full name of the device that it leads to, which is the
- * CPU if *@gpup is NULL. -EINPROGRESS while the GPUs are being looked for.
- */
-int devices_place(const struct conn *conn, struct stage_map_record *map, struct gpu **gpup);
-
-/* accept.c */
-int accept_start(struct server *server, mode_t mode);
-void accept_resume(struct server *server);
-void accept_adopted(struct server *server);
-void accept_stop(struct server *server);
-
-/* offer.c */
-void offer_note_runner(struct server_ring *ring);
-void offer_take(struct server *server);
-
-/* poll.c. Only poll_on_thread() is called without the lock. It returns a deadline to wait for. */
-void poll_ring_rang(struct server_ring *ring);
-void poll_forget_ring(struct server_ring *ring);
-/* Forgets the rings that have been idle since the last call. */
-void poll_tick(struct server *server);
-uint64_t poll_on_thread(struct server *server);
-/* Gives up the lock after a request of the host's. */
-void server_end_call(struct server *server);
 
 #endif

@@ -1,10 +1,10 @@
-#include "server/value.h"
-
 #include <inttypes.h>
 #include <string.h>
 
 #include "core/record.h"
+#include "server/conn/memory.h"
 #include "server/gpu/gpu.h"
+#include "server/value.h"
 
 static int check_tensor(const struct stage_field_record *field,
 			const struct stage_tensor_record *record)

@@ -3,7 +3,8 @@
 #define SERVER_VALUE_H
 
 #include "core/record.h"
-#include "server/maps.h"
+#include "server/conn/refs.h"
+#include "server/handle.h"
 
 /* More than the server's records of any one put. */
 #define MAX_RECORDS_SIZE (128 << 10)

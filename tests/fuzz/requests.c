@@ -150,7 +150,7 @@ static void step(struct input *input, struct client *clients)
 		raw_release(raw, client->buffers[damage % NR_KEPT].ref);
 		return;
 	}
-	if (sqe.opcode >= NR_OPS)
+	if (sqe.opcode >= nr_op_defs)
 		sqe.opcode = STAGE_OP_PUT + sqe.opcode % 4;
 	write_request(input, client, &sqe, args);
 	sqe.arg_off = sqe.arg_len ? off : 0;

@@ -6,10 +6,11 @@ static int embedded_open_ring(struct stage_ring *ring, uint32_t entries)
 {
 	struct server_ring *server_ring;
 	struct ring_grant grant;
-	int ret = server_open_ring(ring->ctx->conn, entries, &server_ring, &grant);
+	int fd = server_open_ring(ring->ctx->conn, entries, &server_ring, &grant);
 
-	if (ret)
-		return ret;
+	if (fd < 0)
+		return fd;
+	fd_close(fd);
 	ring->server_ring = server_ring;
 	ring->layout = grant.layout;
 	ring->shm.base = grant.base;

@@ -3,7 +3,9 @@
 
 #include "io/barrier.h"
 #include "io/fd.h"
-#include "server/conn/conn.h"
+#include "server/conn/accept.h"
+#include "server/conn/control.h"
+#include "server/sched/lock.h"
 
 static int take_connection(struct server *server)
 {

@@ -1,12 +1,12 @@
 /* A connection's life. */
 #include "server/conn/conn.h"
-
 #include "io/barrier.h"
 #include "io/fd.h"
-#include "server/gpu/gpu.h"
-
-/* No process ends, and is seen to have ended, this soon after it last submitted. */
-#define SURELY_ALIVE (100 * USEC)
+#include "server/conn/close.h"
+#include "server/conn/memory.h"
+#include "server/conn/refs.h"
+#include "server/gpu/segments.h"
+#include "server/sched/lock.h"
 
 int conn_new(struct server *server, int sock, const struct peer *peer, struct conn **connp)
 {
@@ -44,43 +44,6 @@ int conn_share_memory(struct conn *conn)
 	return fd;
 }
 
-void conn_close(struct conn *conn, bool orderly)
-{
-	struct server_ring *ring;
-	struct map_lease *lease;
-
-	if (conn->closed)
-		return;
-	conn->closed = true;
-	/* All at once, so that nothing set free by what follows is delivered to this client. */
-	list_for_each(ring, &conn->rings, conn_link)
-		ring->stopped = true;
-	list_for_each(ring, &conn->rings, conn_link)
-		ring_stop(ring);
-	while ((lease = list_first(&conn->leases, struct map_lease, by_holder)))
-		map_nack(lease);
-	handles_close_all(conn, orderly);
-	shelves_take_back(conn);
-}
-
-void conn_break(struct conn *conn)
-{
-	if (!conn->closed && list_empty(&conn->broken_link))
-		list_add_tail(&conn->server->broken, &conn->broken_link);
-}
-
-bool conn_died(struct conn *conn, bool asleep)
-{
-	uint64_t now = server_now(conn->server);
-
-	if (now == conn->seen_alive || (!asleep && now - conn->seen_alive < SURELY_ALIVE))
-		return false;
-	if (peer_gone(&conn->peer, conn->messages.fd))
-		return true;
-	conn->seen_alive = now;
-	return false;
-}
-
 void conn_free(struct conn *conn)
 {
 	struct server *server = conn->server;
@@ -96,7 +59,7 @@ void conn_free(struct conn *conn)
 	server_unlock(server);
 
 	list_for_each_safe(ring, next, &conn->rings, conn_link)
-		ring_close(ring);
+		server_close_ring(ring);
 	loop_del(server->loop, &conn->messages);
 	loop_del(server->loop, &conn->death);
 	socket_close(conn->messages.fd);

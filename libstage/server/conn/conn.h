@@ -48,55 +48,18 @@ static inline bool conn_is_embedded(const struct conn *conn)
 	return conn->messages.fd < 0;
 }
 
-/* conn.c. These three take the lock themselves. The connection owns the socket and the pidfd. */
+/* These three take the lock themselves. The connection owns the socket and the pidfd. */
 int conn_new(struct server *server, int sock, const struct peer *peer, struct conn **connp);
 /* Returns the descriptor of the connection's shared memory, for the caller to close. */
 int conn_share_memory(struct conn *conn);
 void conn_free(struct conn *conn);
 
-/* Stops its rings and gives back its leases. Unless @orderly, its watched writers have died. */
-void conn_close(struct conn *conn, bool orderly);
-/* For a client that broke the protocol. It is closed when the lock is given up. */
-void conn_break(struct conn *conn);
-/* Looks, if there is cause to, for a death that the server's thread has not handled yet. */
-bool conn_died(struct conn *conn, bool asleep);
-
-/* control.c: the messages on the socket. For the server's thread, without the lock. */
-int control_start(struct conn *conn);
-/* Answers with @res and, if that is an error, with this thread's message. */
-int control_reply(int sock, int res, struct stage_reply *reply, const int *fds);
-
-/* refs.c */
-int refs_reserve(struct conn *conn, unsigned int nr);
-/* Needs a reservation, and takes over a reference of the caller's. */
-uint32_t ref_grant(struct conn *conn, struct buffer *buffer);
-/* False if the client holds no such reference. */
-bool ref_drop(struct conn *conn, uint32_t ref);
-void refs_collect_released(struct conn *conn);
-void refs_drop_all(struct conn *conn);
-
-/* shelf.c */
-void shelves_note_miss(struct conn *conn, uint64_t size);
-void shelves_restock(struct conn *conn);
-void shelves_take_back(struct conn *conn);
-void shelves_take_back_idle(struct conn *conn);
-
-struct shelved {
-	uint64_t bytes, buffers;
-};
-struct shelved shelves_count(const struct conn *conn);
-
-/* memory.c: the pool, with all that is tried before memory is refused. */
-/* Gives one reference. 0 or -ENOMEM. */
-int memory_alloc(struct server *server, uint64_t size, struct buffer **bufferp);
-int memory_charge_slowly(struct server *server, uint64_t size);
-void memory_serve_waiters(struct server *server);
-/* Collects a client's releases and, while anyone waits for memory, asks to hear of its next. */
-void memory_watch_releases(struct conn *conn);
-
-static inline int memory_charge(struct server *server, uint64_t size)
+/* Marks a client that broke the protocol. It is closed when the lock is given up. */
+static inline void conn_break(struct conn *conn)
 {
-	return likely(pool_charge(&server->pool, size)) ? 0 : memory_charge_slowly(server, size);
+	server_assert_locked(conn->server);
+	if (!conn->closed && list_empty(&conn->broken_link))
+		list_add_tail(&conn->server->broken, &conn->broken_link);
 }
 
 #endif

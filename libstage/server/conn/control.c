@@ -2,7 +2,11 @@
 #include <stdio.h>
 
 #include "io/fd.h"
-#include "server/gpu/gpu.h"
+#include "server/conn/close.h"
+#include "server/conn/control.h"
+#include "server/conn/memory.h"
+#include "server/gpu/segments.h"
+#include "server/sched/lock.h"
 
 /* More than a client that waits for its replies can have queued, besides wake-ups. */
 #define MESSAGES_PER_TURN 64
@@ -66,10 +70,10 @@ static int grant_ring(struct conn *conn, uint32_t entries)
 	struct stage_reply reply = { 0 };
 	struct server_ring *ring;
 	struct ring_grant grant;
-	int fd, ret = ring_open(conn, entries, &ring, &grant, &fd);
+	int fd = server_open_ring(conn, entries, &ring, &grant), ret;
 
-	if (ret)
-		return reply_plainly(conn, ret);
+	if (fd < 0)
+		return reply_plainly(conn, fd);
 	reply.ring = grant.layout;
 	ret = reply_with_fds(conn, &reply, (int[]){ fd, grant.doorbell, -1 });
 	fd_close(fd);

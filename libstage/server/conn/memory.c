@@ -2,8 +2,12 @@
 #include <inttypes.h>
 #include <stdio.h>
 
-#include "server/gpu/gpu.h"
-#include "server/op/opdef.h"
+#include "gpu/pool.h"
+#include "server/conn/memory.h"
+#include "server/conn/refs.h"
+#include "server/conn/shelf.h"
+#include "server/maps.h"
+#include "server/ring/complete.h"
 
 #define NAMED_HOLDERS 3
 
@@ -127,16 +131,11 @@ static int grant_buffer(struct request *req)
 	return memory_grant(req, buffer);
 }
 
-int op_alloc(struct request *req, const struct stage_sqe *sqe)
+int memory_request(struct request *req, uint64_t size, bool wait)
 {
 	struct server *server = req->ring->server;
-	uint64_t size = sqe->value;
 	int ret;
 
-	if (size > STAGE_MAX_POOL)
-		return fail(-E2BIG, "%" PRIu64 " bytes are past the limit of STAGE_MAX_POOL", size);
-	if (req->handle)
-		return op_gpu_alloc(req, size);
 	req->alloc.size = size;
 	ret = grant_buffer(req);
 	if (!ret)
@@ -145,8 +144,7 @@ int op_alloc(struct request *req, const struct stage_sqe *sqe)
 		return ret;
 
 	/* Waiting is no use for more than the pool could ever give. */
-	if (sqe->flags & STAGE_SQE_WAIT &&
-	    pool_rounded_size(&server->pool, size) <= server->pool.limit) {
+	if (wait && pool_rounded_size(&server->pool, size) <= server->pool.limit) {
 		/* If this frees anything, it is tried again before the lock is given up. */
 		list_add_tail(&server->memory_waiters, &req->alloc.link);
 		reclaim(server);
@@ -163,7 +161,7 @@ static void end_wait(struct request *req, int res)
 	request_finish(req, res);
 }
 
-void op_alloc_cancel(struct request *req, int res)
+void memory_cancel_wait(struct request *req, int res)
 {
 	if (res == -ETIMEDOUT)
 		explain_shortage(req->ring->server, res, req->alloc.size);

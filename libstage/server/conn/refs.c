@@ -1,5 +1,5 @@
 /* A client's references to buffers. It knows them by number, and the server keeps the counts. */
-#include "server/conn/conn.h"
+#include "server/conn/refs.h"
 
 int refs_reserve(struct conn *conn, unsigned int nr)
 {

@@ -4,7 +4,8 @@
  * They lie in shared memory and not in the client's own, so the server can take them back from a
  * client that is idle or stopped. A shelf grows deeper each time that it is found empty.
  */
-#include "server/conn/conn.h"
+#include "server/conn/shelf.h"
+#include "server/conn/refs.h"
 
 #define SHELF_BYTES (16 << 20)
 #define MIN_DEPTH   4 /* that even the largest buffers may reach */

@@ -10,7 +10,8 @@
 #define SERVER_FASTPATH_FASTPATH_H
 
 #include "map/fastpath.h"
-#include "server/ring/request.h"
+#include "server/ring/complete.h"
+#include "server/ring/submit.h"
 #include "server/value.h"
 
 /* The requests of a run agree in their first eight bytes: the opcode, the flags and the map. */

@@ -1,5 +1,9 @@
 /* Pops on the express lane. */
+#include "server/conn/close.h"
 #include "server/fastpath/fastpath.h"
+#include "server/ring/park.h"
+#include "server/sched/call.h"
+#include "server/sched/lock.h"
 
 static inline struct map_entry *find_entry(const struct run *run, int64_t key)
 {

@@ -1,6 +1,10 @@
 /* Puts on the express lane. */
+#include "server/conn/close.h"
 #include "server/fastpath/fastpath.h"
 #include "server/fastpath/small_record.h"
+#include "server/ring/park.h"
+#include "server/sched/call.h"
+#include "server/sched/lock.h"
 
 struct put {
 	uint64_t user_data;

@@ -2,8 +2,11 @@
 #include <string.h>
 
 #include "gpu/ordinal.h"
-#include "server/gpu/gpu.h"
+#include "server/devices.h"
+#include "server/gpu/cards.h"
+#include "server/gpu/job.h"
 #include "server/op/opdef.h"
+#include "server/sched/lock.h"
 
 /* So that no lease of a GPU map has the token of another map's. */
 #define FIRST_TOKEN BIT(62)
@@ -24,7 +27,7 @@ static void resume_waiters(struct gpus *gpus)
 	list_del(&gpus->waiters);
 	while ((req = list_first(&waiters, struct request, by_devices))) {
 		list_del(&req->by_devices);
-		op_defs[req->cqe.opcode].resume(req);
+		gpus->server->op_defs[req->cqe.opcode].resume(req);
 	}
 }
 

@@ -1,5 +1,5 @@
 /*
- * The engine's callbacks for a GPU map, and reads that want their tensors on the host.
+ * Reads of a GPU map that want their tensors in CPU memory.
  *
  * Such a read is answered like any other, with buffers that are not filled yet. Its completion
  * waits in its ring's backlog until they are, so that the end of a stream cannot pass its data.
@@ -8,8 +8,12 @@
 #include <string.h>
 
 #include "core/record.h"
-#include "server/gpu/gpu.h"
+#include "server/conn/memory.h"
+#include "server/gpu/download.h"
+#include "server/gpu/job.h"
 #include "server/op/opdef.h"
+#include "server/ring/complete.h"
+#include "server/sched/lock.h"
 #include "server/value.h"
 
 struct download {
@@ -78,7 +82,7 @@ static void copy_down(struct task *task)
 	server_unlock(server);
 }
 
-static void start_download(struct request *req)
+void download_start(struct request *req)
 {
 	struct download *download = req->download;
 	uint64_t largest = 0;
@@ -143,7 +147,7 @@ static int deliver_cpu_copy(struct request *req, struct download *download,
 	return ret;
 }
 
-static int deliver_to_cpu(struct request *req, const struct map_entry *entry)
+int download_deliver(struct request *req, const struct map_entry *entry)
 {
 	struct named_map *named = req->handle->named;
 	struct download *download =
@@ -163,54 +167,3 @@ static int deliver_to_cpu(struct request *req, const struct map_entry *entry)
 		req->download = download;
 	return ret;
 }
-
-static int check_imported(struct request *req, const struct map_entry *entry)
-{
-	for_each_bit(field, req->map.fields) {
-		uint32_t segment = to_value(entry->values[field])->record.segment;
-
-		if (segment && !segment_is_imported(req->ring->conn, segment)) {
-			req->cqe.value = segment;
-			return fail(-EREMOTE, "segment %u has not been imported", segment);
-		}
-	}
-	return 0;
-}
-
-static int deliver(struct map *map, struct map_request *read, const struct map_entry *entry)
-{
-	struct request *req = to_request(read);
-	int ret;
-
-	if (req->read_flags & STAGE_SQE_TO_HOST)
-		return deliver_to_cpu(req, entry);
-	ret = req->read_flags & STAGE_SQE_IMPORT_FIRST ? check_imported(req, entry) : 0;
-	ret = ret ?: tuple_ops.deliver(map, read, entry);
-	if (!ret)
-		req->cqe.flags |= STAGE_CQE_DEVICE;
-	return ret;
-}
-
-static void complete(struct map *map, struct map_request *map_req, int res)
-{
-	struct request *req = to_request(map_req);
-	bool put = map_req->op == MAP_PUT;
-
-	if (put && res)
-		upload_abandon(req);
-	if (put && !res)
-		upload_start(req);
-	else if (!res && req->read_flags & STAGE_SQE_TO_HOST)
-		start_download(req);
-	else if (res == -EREMOTE)
-		request_finish(req, res);
-	else
-		tuple_ops.complete(map, map_req, res);
-}
-
-static void drop(struct map *map, struct map_value *value)
-{
-	tuple_ops.drop(map, value);
-}
-
-const struct map_ops gpu_tuple_ops = { deliver, complete, drop };

@@ -4,9 +4,9 @@
  * Unpinning and unmapping can make the whole device wait, so neither happens between the steps of
  * a training loop: only with no GPU map, after a long pause, or when the host's pool is overgrown.
  */
+#include "server/gpu/job.h"
+#include "server/sched/lock.h"
 #include <string.h>
-
-#include "server/gpu/gpu.h"
 
 #define LONG_PAUSE 30 /* seconds */
 /* Bouncing less than this takes only microseconds. */

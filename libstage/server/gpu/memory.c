@@ -1,9 +1,11 @@
-/* Handing out device memory, and the segments through which other processes see it. */
+/* Handing out device memory. */
+#include "server/conn/memory.h"
+#include "server/conn/refs.h"
+#include "server/gpu/job.h"
+#include "server/gpu/memory.h"
+#include "server/ring/complete.h"
+#include "server/sched/lock.h"
 #include <inttypes.h>
-#include <string.h>
-
-#include "server/gpu/gpu.h"
-#include "server/op/opdef.h"
 
 static int explain_shortage(struct gpu *gpu, uint64_t size)
 {
@@ -64,7 +66,7 @@ static void allocate(struct task *task)
 	free(allocation);
 }
 
-int op_gpu_alloc(struct request *req, uint64_t size)
+int gpu_memory_request(struct request *req, uint64_t size)
 {
 	const struct named_map *named = req->handle->named;
 	struct allocation *allocation;
@@ -79,99 +81,6 @@ int op_gpu_alloc(struct request *req, uint64_t size)
 	request_offload(req, &allocation->job.req);
 	worker_add(named->gpu->uploader, &allocation->job.task, allocate);
 	return OP_HANDLED;
-}
-
-struct export
-{
-	struct hash_node by_id;
-	struct gpu_segment *segment;
-	bool imported;
-};
-
-static struct export *find_export(const struct conn *conn, uint32_t id)
-{
-	struct hash_node *node = hash_find(&conn->exports, id);
-
-	return node ? container_of(node, struct export, by_id) : NULL;
-}
-
-static int hold_segment(struct conn *conn, uint32_t id, struct gpu_segment **segmentp)
-{
-	struct gpus *gpus = conn->server->gpus;
-	struct export *export = find_export(conn, id);
-
-	if (export) {
-		*segmentp = export->segment;
-		return 0;
-	}
-	export = calloc(1, sizeof(*export));
-	if (!export)
-		return fail_nomem();
-	for (int card = 0; !export->segment && card < gpus->nr_cards; card++)
-		export->segment = gpu_segment_hold(&gpus->cards[card].pool, id);
-	if (!export->segment) {
-		free(export);
-		return fail(-ENOENT, "there is no segment %u", id);
-	}
-	hash_add(&conn->exports, &export->by_id, id);
-	*segmentp = export->segment;
-	return 0;
-}
-
-int segment_export(struct conn *conn, uint32_t id, struct stage_segment_record *record, int *fd)
-{
-	struct gpu_segment *segment;
-	const struct gpu *gpu;
-	int ret;
-
-	server_lock(conn->server);
-	ret = hold_segment(conn, id, &segment);
-	server_unlock(conn->server);
-	if (ret)
-		return ret;
-	gpu = container_of(segment->pool, struct gpu, pool);
-	if (segment->fd < 0)
-		return fail(-ENODEV, "GPU:%d cannot share memory between processes", gpu->id);
-	record->address = segment->mapping.address;
-	record->size = segment->mapping.size;
-	memcpy(record->uuid, gpu_driver_info(gpu->gpus->driver, gpu->ordinal)->uuid,
-	       sizeof(record->uuid));
-	*fd = segment->fd;
-	return 0;
-}
-
-int segment_confirm(struct conn *conn, uint32_t id)
-{
-	struct export *export;
-
-	server_lock(conn->server);
-	export = find_export(conn, id);
-	if (export)
-		export->imported = true;
-	server_unlock(conn->server);
-	return export ? 0 : fail(-ENOENT, "segment %u was not asked for", id);
-}
-
-bool segment_is_imported(const struct conn *conn, uint32_t id)
-{
-	const struct export *export = find_export(conn, id);
-
-	return export && export->imported;
-}
-
-static void forget(struct hash_node *node, void *exports)
-{
-	struct export *export = container_of(node, struct export, by_id);
-
-	hash_del(exports, node);
-	gpu_segment_unhold(export->segment);
-	free(export);
-}
-
-void segments_forget(struct conn *conn)
-{
-	hash_walk(&conn->exports, forget, &conn->exports);
-	hash_destroy(&conn->exports);
 }
 
 /* The cursor is the id of the next pool, and the host's is 0. */

@@ -7,7 +7,11 @@
 #include <string.h>
 
 #include "core/record.h"
-#include "server/gpu/gpu.h"
+#include "server/gpu/job.h"
+#include "server/gpu/memory.h"
+#include "server/gpu/upload.h"
+#include "server/ring/complete.h"
+#include "server/sched/lock.h"
 #include "server/value.h"
 
 struct piece {

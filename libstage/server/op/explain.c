@@ -1,8 +1,7 @@
 /* Putting the engine's refusals into words. The map is still as it was when it refused. */
+#include "server/op/explain.h"
 #include <inttypes.h>
 #include <stdio.h>
-
-#include "server/maps.h"
 
 #define REASON_SIZE 256
 
@@ -83,18 +82,9 @@ static const char *why_timed_out(char *reason, const struct request *req)
 	}
 }
 
-static const char *who_died(char *reason, struct request *req)
-{
-	const struct peer *writer = handle_take_death(req->handle);
-
-	req->cqe.value = writer->pid;
-	snprintf(reason, REASON_SIZE, "a watched writer, process %d%s%s, died", writer->pid,
-		 writer->host[0] ? " on " : "", writer->host);
-	return reason;
-}
-
 /* NULL if the message has been set already. */
-static const char *find_reason(char *reason, struct request *req, int res)
+static const char *find_reason(char *reason, const struct request *req, int res,
+			       const struct peer *dead)
 {
 	const struct named_map *named = req->handle->named;
 	const struct map_request *map_req = &req->map;
@@ -121,7 +111,9 @@ static const char *find_reason(char *reason, struct request *req, int res)
 	case -ETIMEDOUT:
 		return why_timed_out(reason, req);
 	case -EOWNERDEAD:
-		return who_died(reason, req);
+		snprintf(reason, REASON_SIZE, "a watched writer, process %d%s%s, died", dead->pid,
+			 dead->host[0] ? " on " : "", dead->host);
+		return reason;
 	case -EPIPE:
 		return "the map is finished";
 	case -ENOMEM:
@@ -131,7 +123,7 @@ static const char *find_reason(char *reason, struct request *req, int res)
 	}
 }
 
-void explain_failure(struct request *req, int res)
+void explain_failure(const struct request *req, int res, const struct peer *dead)
 {
 	static const char *const verbs[] = { "put", "get", "pop", "lease" };
 	const struct named_map *named = req->handle->named;
@@ -146,7 +138,7 @@ void explain_failure(struct request *req, int res)
 		error_set("%s", named->abort_message ?: "the map was aborted");
 		return;
 	}
-	why = find_reason(reason, req, res);
+	why = find_reason(reason, req, res, dead);
 	if (why && req->map.any_key)
 		error_set("%s of the next key in map \"%s\": %s", verb, name, why);
 	else if (why)

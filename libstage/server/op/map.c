@@ -1,26 +1,16 @@
 /* Requests that act on a whole map. */
+#include "server/op/explain.h"
+#include "server/op/opdef.h"
 #include <string.h>
 
-#include "server/op/opdef.h"
-
-static int apply(struct request *req, void (*change)(struct map *map))
+int op_change(struct request *req, const struct stage_sqe *sqe)
 {
 	struct named_map *named = req->handle->named;
 
 	if (!named->id)
 		return explain_removed(named);
-	change(&named->map);
+	named->server->op_defs[sqe->opcode].change(&named->map);
 	return 0;
-}
-
-int op_clear(struct request *req, const struct stage_sqe *sqe)
-{
-	return apply(req, map_clear);
-}
-
-int op_finish(struct request *req, const struct stage_sqe *sqe)
-{
-	return apply(req, map_finish);
 }
 
 int op_reset(struct request *req, const struct stage_sqe *sqe)
@@ -29,7 +19,7 @@ int op_reset(struct request *req, const struct stage_sqe *sqe)
 
 	free(named->abort_message);
 	named->abort_message = NULL;
-	return apply(req, map_reset);
+	return op_change(req, sqe);
 }
 
 int op_abort(struct request *req, const struct stage_sqe *sqe)
@@ -42,5 +32,5 @@ int op_abort(struct request *req, const struct stage_sqe *sqe)
 	/* The first failure is the cause of the others. Without memory, only its text is lost. */
 	if (!named->map.failure && sqe->arg_len)
 		named->abort_message = strndup(request_args(req, sqe), sqe->arg_len);
-	return apply(req, map_abort);
+	return op_change(req, sqe);
 }

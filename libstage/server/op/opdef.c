@@ -1,4 +1,5 @@
 #include "server/op/opdef.h"
+#include "server/conn/memory.h"
 
 #define READ_FLAGS (STAGE_SQE_NOWAIT | STAGE_SQE_TO_HOST | STAGE_SQE_IMPORT_FIRST)
 
@@ -7,14 +8,14 @@ static int op_nop(struct request *req, const struct stage_sqe *sqe)
 	return 0;
 }
 
-const struct op_def op_defs[NR_OPS] = {
+const struct op_def op_defs[] = {
 	[STAGE_OP_NOP] = {
 		.name = "nop",
 		.issue = op_nop,
 	},
 	[STAGE_OP_PUT] = {
 		.name = "put",
-.flags = STAGE_SQE_NOWAIT | STAGE_SQE_WAIT | STAGE_SQE_ANY_KEY,
+		.flags = STAGE_SQE_NOWAIT | STAGE_SQE_WAIT | STAGE_SQE_ANY_KEY,
 		.uses = USES_MAP | USES_KEY | USES_FIELDS | USES_ARGS,
 		.issue = op_put,
 		.cancel = op_tuple_cancel,
@@ -47,8 +48,8 @@ const struct op_def op_defs[NR_OPS] = {
 	},
 	[STAGE_OP_NACK] = {
 		.name = "nack",
-.uses = USES_MAP | USES_VALUE,
-.map_optional = true,
+		.uses = USES_MAP | USES_VALUE,
+		.map_optional = true,
 		.issue = op_end_lease,
 	},
 	[STAGE_OP_CANCEL] = {
@@ -73,22 +74,26 @@ const struct op_def op_defs[NR_OPS] = {
 	[STAGE_OP_CLEAR] = {
 		.name = "clear",
 		.uses = USES_MAP,
-		.issue = op_clear,
+		.issue = op_change,
+		.change = map_clear,
 	},
 	[STAGE_OP_FINISH] = {
 		.name = "finish",
 		.uses = USES_MAP,
-		.issue = op_finish,
+		.issue = op_change,
+		.change = map_finish,
 	},
 	[STAGE_OP_RESET] = {
 		.name = "reset",
 		.uses = USES_MAP,
 		.issue = op_reset,
+		.change = map_reset,
 	},
 	[STAGE_OP_ABORT] = {
 		.name = "abort",
 		.uses = USES_MAP | USES_ARGS,
 		.issue = op_abort,
+		.change = map_abort,
 	},
 	[STAGE_OP_REMOVE] = {
 		.name = "remove",
@@ -102,7 +107,7 @@ const struct op_def op_defs[NR_OPS] = {
 		.uses = USES_MAP | USES_VALUE,
 		.map_optional = true,
 		.issue = op_alloc,
-		.cancel = op_alloc_cancel,
+		.cancel = memory_cancel_wait,
 	},
 	[STAGE_OP_STAT] = {
 		.name = "stat",
@@ -113,3 +118,5 @@ const struct op_def op_defs[NR_OPS] = {
 		.resume = op_stat_resume,
 	},
 };
+
+const unsigned int nr_op_defs = ARRAY_SIZE(op_defs);

@@ -2,7 +2,8 @@
 #ifndef SERVER_OP_OPDEF_H
 #define SERVER_OP_OPDEF_H
 
-#include "server/maps.h"
+#include "server/handle.h"
+#include "server/ring/request.h"
 
 /* The members of an SQE that an opcode reads. */
 #define USES_MAP    (1U << 0)
@@ -11,67 +12,53 @@
 #define USES_VALUE  (1U << 3)
 #define USES_ARGS   (1U << 4)
 
-/* From issue(): the request has been finished already, or else is to be parked. */
-#define OP_HANDLED INT32_MIN
+/*
+ * @sqe is a private copy that has passed the common checks. Its arguments lie within the ring, but
+ * in shared memory: copy each byte once, then check the copy.
+ */
+typedef int op_issue_fn(struct request *req, const struct stage_sqe *sqe);
+/* Finishes a parked request with @res. */
+typedef void op_cancel_fn(struct request *req, int res);
+/* Tries again a request that has waited for a GPU. */
+typedef void op_resume_fn(struct request *req);
 
 struct op_def {
 	const char *name;
 	uint16_t flags;
 	uint8_t uses;
 	bool map_optional;
-	/*
-	 * @sqe is a private copy that has passed the common checks. Its arguments lie within the
-	 * ring, but in shared memory: copy each byte once, then check the copy.
-	 */
-	int (*issue)(struct request *req, const struct stage_sqe *sqe);
-	/* For those that park: finishes the request with @res. */
-	void (*cancel)(struct request *req, int res);
-	/* For those that wait for a GPU: tries again. */
-	void (*resume)(struct request *req);
+	op_issue_fn *issue;
+	op_cancel_fn *cancel;
+	op_resume_fn *resume;
+	void (*change)(struct map *map); /* what op_change() does to the map */
 };
 
-#define NR_OPS (STAGE_OP_STAT + 1)
-extern const struct op_def op_defs[NR_OPS];
+extern const struct op_def op_defs[];
+extern const unsigned int nr_op_defs;
 
 static inline const char *request_args(const struct request *req, const struct stage_sqe *sqe)
 {
 	return req->ring->mem.sq_args + sqe->arg_off;
 }
 
-/* op_tuple.c */
+/* tuple.c */
 extern const struct map_ops tuple_ops;
 /* Delivers a read with its reply set aside. */
 int tuple_deliver_aside(struct request *req, const struct map_entry *entry);
-int op_put(struct request *req, const struct stage_sqe *sqe);
-int op_read(struct request *req, const struct stage_sqe *sqe);
-int op_end_lease(struct request *req, const struct stage_sqe *sqe);
-void op_tuple_cancel(struct request *req, int res);
+op_issue_fn op_put, op_read, op_end_lease;
+op_cancel_fn op_tuple_cancel;
 
-/* op_open.c */
-int op_open(struct request *req, const struct stage_sqe *sqe);
-void op_open_cancel(struct request *req, int res);
-void op_open_resume(struct request *req);
-int op_close(struct request *req, const struct stage_sqe *sqe);
-int op_remove(struct request *req, const struct stage_sqe *sqe);
+/* open.c */
+op_issue_fn op_open, op_close, op_remove;
+op_cancel_fn op_open_cancel;
+op_resume_fn op_open_resume;
 
-/* op_map.c */
-int op_clear(struct request *req, const struct stage_sqe *sqe);
-int op_finish(struct request *req, const struct stage_sqe *sqe);
-int op_abort(struct request *req, const struct stage_sqe *sqe);
-int op_reset(struct request *req, const struct stage_sqe *sqe);
+/* map.c, alloc.c and cancel.c */
+op_issue_fn op_change, op_abort, op_reset, op_alloc, op_cancel;
 
-/* memory.c */
-/* Takes over a reference, and leaves the reply that passes it on ready to send. */
-int memory_grant(struct request *req, struct buffer *buffer);
-int op_alloc(struct request *req, const struct stage_sqe *sqe);
-void op_alloc_cancel(struct request *req, int res);
-
-/* park.c */
-int op_cancel(struct request *req, const struct stage_sqe *sqe);
-
-/* op_stat.c */
-int op_stat(struct request *req, const struct stage_sqe *sqe);
-void op_stat_cancel(struct request *req, int res);
-void op_stat_resume(struct request *req);
+/* stat.c */
+op_issue_fn op_stat;
+op_cancel_fn op_stat_cancel;
+op_resume_fn op_stat_resume;
 
 #endif

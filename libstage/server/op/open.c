@@ -1,8 +1,9 @@
 /* Requests that reach maps by name: open, close and remove. */
-#include <string.h>
-
-#include "server/gpu/gpu.h"
+#include "server/devices.h"
+#include "server/gpu/cards.h"
 #include "server/op/opdef.h"
+#include "server/ring/complete.h"
+#include <string.h>
 
 static int no_such_map(int err, const char *name)
 {

@@ -1,9 +1,15 @@
 /* Statistics, gathered on request from counters that are always kept. */
+#include "server/conn/refs.h"
+#include "server/conn/shelf.h"
+#include "server/devices.h"
+#include "server/gpu/cards.h"
+#include "server/gpu/memory.h"
+#include "server/op/explain.h"
+#include "server/ring/complete.h"
 #include <inttypes.h>
 #include <stdio.h>
 #include <string.h>
 
-#include "server/gpu/gpu.h"
 #include "server/op/opdef.h"
 
 /* The first member of each record is its size. */

@@ -3,9 +3,11 @@
 #include <string.h>
 
 #include "core/record.h"
-#include "server/gpu/gpu.h"
+#include "server/conn/close.h"
+#include "server/gpu/upload.h"
+#include "server/op/explain.h"
 #include "server/op/opdef.h"
-#include "server/ring/request.h"
+#include "server/ring/complete.h"
 #include "server/value.h"
 
 static void drop_value(struct map *map, struct map_value *head)
@@ -90,18 +92,27 @@ int tuple_deliver_aside(struct request *req, const struct map_entry *entry)
 	return write_reply(req, entry, true);
 }
 
+static __cold int fail_request(struct map *map, struct request *req, int res)
+{
+	const struct peer *dead = NULL;
+
+	res = res == -EAGAIN ? req->instead_of_waiting : res;
+	if (res == -EOWNERDEAD) {
+		dead = handle_take_death(req->handle);
+		req->cqe.value = dead->pid;
+	}
+	explain_failure(req, res, dead);
+	if (req->map.op == MAP_PUT)
+		drop_values(map, &req->map);
+	return res;
+}
+
 static void complete(struct map *map, struct map_request *map_req, int res)
 {
 	struct request *req = to_request(map_req);
 
 	req->cqe.key = map_req->key;
-	if (unlikely(res)) {
-		res = res == -EAGAIN ? req->instead_of_waiting : res;
-		explain_failure(req, res);
-		if (map_req->op == MAP_PUT)
-			drop_values(map, map_req);
-	}
-	request_finish(req, res);
+	request_finish(req, unlikely(res) ? fail_request(map, req, res) : 0);
 }
 
 const struct map_ops tuple_ops = { deliver, complete, drop_value };

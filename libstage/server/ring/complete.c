@@ -1,7 +1,7 @@
 /* Posting completions in the order that they happen, however slowly the client reads them. */
+#include "server/ring/complete.h"
+#include "server/ring/park.h"
 #include <string.h>
-
-#include "server/ring/request.h"
 
 bool cq_refresh(struct server_ring *ring)
 {

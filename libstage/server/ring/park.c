@@ -1,12 +1,11 @@
 /* Parked requests, and the ways to end one early: a cancel, a deadline, or the end of its ring. */
-#include <inttypes.h>
-
+#include "server/ring/park.h"
 #include "server/op/opdef.h"
-#include "server/ring/request.h"
+#include "server/ring/complete.h"
 
 void request_cancel(struct request *req, int res)
 {
-	op_defs[req->cqe.opcode].cancel(req, res);
+	req->ring->server->op_defs[req->cqe.opcode].cancel(req, res);
 }
 
 int ring_cancel_all(struct server_ring *ring)
@@ -20,37 +19,19 @@ int ring_cancel_all(struct server_ring *ring)
 	return nr;
 }
 
-/* Few requests are ever cancelled, so none is indexed until a cancel comes. */
-static void index_parked(struct server_ring *ring)
+void ring_stop(struct server_ring *ring)
 {
-	for (struct list *link = ring->parked.prev; link != &ring->parked; link = link->prev) {
-		struct request *req = container_of(link, struct request, link);
-
-		if (req->indexed)
-			break;
-		req->indexed = true;
-		hash_add(&ring->by_user_data, &req->by_user_data, req->cqe.user_data);
-	}
-}
-
-static int cancel_matching(struct server_ring *ring, uint64_t user_data)
-{
-	struct hash_node *node;
-	int nr = 0;
-
-	index_parked(ring);
-	for (; (node = hash_find(&ring->by_user_data, user_data)); nr++)
-		request_cancel(container_of(node, struct request, by_user_data), -ECANCELED);
-	return nr;
-}
-
-int op_cancel(struct request *req, const struct stage_sqe *sqe)
-{
-	if (sqe->flags & STAGE_SQE_ALL)
-		return ring_cancel_all(req->ring) ?: fail(-ENOENT, "no request is parked");
-	return cancel_matching(req->ring, sqe->value) ?:
-		       fail(-ENOENT, "no parked request has user_data %#" PRIx64,
-			    (uint64_t)sqe->value);
+	if (!ring->id)
+		return;
+	ring->stopped = true;
+	ring_cancel_all(ring);
+	cq_discard_backlog(ring);
+	ring_stop_polling(ring);
+	id_table_del(&ring->server->rings, ring->id);
+	ring->id = 0;
+	/* What was posted before now still counts, and must be there when the client wakes. */
+	cq_publish(ring);
+	shutdown(ring->doorbell.fd, SHUT_RDWR);
 }
 
 uint64_t deadlines_expire(struct server *server)

@@ -1,25 +1,9 @@
-/* A ring's life on the server. */
+/* Making and freeing a ring's memory. */
 #include "server/ring/ring.h"
-
 #include "io/fd.h"
+#include "server/ring/request.h"
 
-static void on_doorbell(struct watch *watch)
-{
-	struct server_ring *ring = container_of(watch, struct server_ring, doorbell);
-	int rings = doorbell_drain(watch->fd);
-
-	if (rings < 0) {
-		ring_close(ring);
-		return;
-	}
-	server_lock(ring->server);
-	ring->doorbells += rings;
-	if (!ring->stopped)
-		poll_ring_rang(ring);
-	server_unlock(ring->server);
-}
-
-static struct server_ring *ring_new(struct conn *conn, uint32_t entries)
+static struct server_ring *ring_alloc(struct conn *conn, uint32_t entries)
 {
 	struct server_ring *ring = aligned_alloc(_Alignof(struct server_ring), sizeof(*ring));
 
@@ -28,7 +12,7 @@ static struct server_ring *ring_new(struct conn *conn, uint32_t entries)
 	*ring = (struct server_ring){
 		.conn = conn, .server = conn->server, .entries = entries, .refs = 1
 	};
-	ring->doorbell = (struct watch){ .fd = -1, .ready = on_doorbell };
+	ring->doorbell.fd = -1;
 	list_init(&ring->parked);
 	list_init(&ring->offloaded);
 	list_init(&ring->backlog);
@@ -73,34 +57,10 @@ static int ring_alloc_memory(struct server_ring *ring, struct ring_grant *grant)
 	return fd;
 }
 
-static int ring_register(struct server_ring *ring)
+int ring_create(struct conn *conn, uint32_t entries, struct server_ring **ringp,
+		struct ring_grant *grant)
 {
-	struct server *server = ring->server;
-	struct conn *conn = ring->conn;
-	int ret;
-
-	server_lock(server);
-	if (conn->closed)
-		ret = fail(-ECONNRESET, "the server has closed this connection");
-	else if (conn->nr_rings == STAGE_MAX_RINGS)
-		ret = fail(-E2BIG, "a context is limited to %d rings (STAGE_MAX_RINGS)",
-			   STAGE_MAX_RINGS);
-	else
-		ret = id_table_reserve(&server->rings, 1);
-	if (!ret) {
-		ring->id = id_table_add(&server->rings, ring);
-		list_add_tail(&conn->rings, &ring->conn_link);
-		conn->nr_rings++;
-	}
-	server_unlock(server);
-	return ret;
-}
-
-int ring_open(struct conn *conn, uint32_t entries, struct server_ring **ringp,
-	      struct ring_grant *grant, int *mem_fd)
-{
-	struct server_ring *ring;
-	int fd, ret;
+	int fd;
 
 	if (!entries)
 		return fail(-EINVAL, "a ring needs at least one entry");
@@ -108,58 +68,12 @@ int ring_open(struct conn *conn, uint32_t entries, struct server_ring **ringp,
 		return fail(-E2BIG,
 			    "%u requests in flight are past the limit of %d (STAGE_MAX_ENTRIES)",
 			    entries, STAGE_MAX_ENTRIES);
-	ring = ring_new(conn, entries);
-	if (!ring)
+	*ringp = ring_alloc(conn, entries);
+	if (!*ringp)
 		return fail_nomem();
 	ring_layout_init(&grant->layout, entries);
-	fd = ring_alloc_memory(ring, grant);
-	if (fd < 0) {
-		ret = fd;
-		goto err_unref;
-	}
-	/* The host calls in, so nobody listens to its doorbells. */
-	ret = conn_is_embedded(conn) ? 0 : loop_add(conn->server->loop, &ring->doorbell);
-	ret = ret ?: ring_register(ring);
-	if (ret)
-		goto err_close;
-	grant->layout.id = ring->id;
-	*mem_fd = fd;
-	*ringp = ring;
-	return 0;
-
-err_close:
-	loop_del(conn->server->loop, &ring->doorbell);
-	fd_close(grant->doorbell);
-	fd_close(fd);
-err_unref:
-	ring_unref(ring);
-	return ret;
-}
-
-void ring_stop(struct server_ring *ring)
-{
-	if (!ring->id)
-		return;
-	ring->stopped = true;
-	ring_cancel_all(ring);
-	cq_discard_backlog(ring);
-	poll_forget_ring(ring);
-	id_table_del(&ring->server->rings, ring->id);
-	ring->id = 0;
-	/* What was posted before now still counts, and must be there when the client wakes. */
-	cq_publish(ring);
-	shutdown(ring->doorbell.fd, SHUT_RDWR);
-}
-
-void ring_close(struct server_ring *ring)
-{
-	struct server *server = ring->server;
-
-	server_lock(server);
-	ring_stop(ring);
-	list_del(&ring->conn_link);
-	ring->conn->nr_rings--;
-	server_unlock(server);
-	loop_del(server->loop, &ring->doorbell);
-	ring_unref(ring);
+	fd = ring_alloc_memory(*ringp, grant);
+	if (fd < 0)
+		ring_unref(*ringp);
+	return fd;
 }

@@ -1,6 +1,9 @@
 /* Taking requests off a ring. The client can change its memory at any moment. */
+#include "server/ring/submit.h"
+#include "server/conn/shelf.h"
 #include "server/fastpath/fastpath.h"
 #include "server/op/opdef.h"
+#include "server/ring/park.h"
 
 static bool sets_unused_member(const struct stage_sqe *sqe, unsigned int uses)
 {
@@ -35,7 +38,7 @@ static int issue(struct request *req, const struct stage_sqe *sqe)
 	const struct op_def *def;
 	int ret;
 
-	if (unlikely(sqe->opcode >= NR_OPS))
+	if (unlikely(sqe->opcode >= nr_op_defs))
 		return fail(-EINVAL, "%u is not an opcode", sqe->opcode);
 	def = &op_defs[sqe->opcode];
 	ret = check_sqe(req->ring, sqe, def);

@@ -6,7 +6,8 @@
  * that ran the last one, if that is likely to be back at once. An offer that nobody takes in time
  * is withdrawn, so no request depends on this.
  */
-#include "server/ring/ring.h"
+#include "server/sched/offer.h"
+#include "server/ring/submit.h"
 
 /* For how long after its last batch the resident may still be spinning for the next. */
 #define RUNNER_LINGERS (300 * USEC)

@@ -17,7 +17,10 @@
  * A signal handler can hold a thread of the host up at any of this. The server's thread notices a
  * ring that has waited for a whole tick, and takes over.
  */
-#include "server/ring/ring.h"
+#include "server/sched/poll.h"
+#include "server/ring/submit.h"
+#include "server/sched/lock.h"
+#include "server/sched/offer.h"
 
 /* Of one ring's requests, before the others have their turn. */
 #define FAIR_SHARE 256
@@ -45,16 +48,6 @@ void poll_ring_rang(struct server_ring *ring)
 		return;
 	list_add_tail(&polling->rings, &ring->polled_link);
 	store_relaxed(&polling->nr_rings, polling->nr_rings + 1);
-}
-
-void poll_forget_ring(struct server_ring *ring)
-{
-	struct polling *polling = &ring->server->polling;
-
-	if (list_empty(&ring->polled_link))
-		return;
-	list_del(&ring->polled_link);
-	store_relaxed(&polling->nr_rings, polling->nr_rings - 1);
 }
 
 static bool deferral_is_overdue(const struct deferral *deferral, uint64_t now)
@@ -164,7 +157,7 @@ void poll_tick(struct server *server)
 		if (ring_has_work(ring))
 			neglected = true;
 		else
-			poll_forget_ring(ring);
+			ring_stop_polling(ring);
 	}
 	if (neglected)
 		take_over(server);
@@ -176,25 +169,11 @@ static void note_call(struct polling *polling)
 	store_relaxed(&polling->embedded_awake, true);
 }
 
-void server_end_call(struct server *server)
+void poll_after_call(struct server *server)
 {
-	store_relaxed(&server->embedded_calls, server->embedded_calls + 1);
-	if (unlikely(load_relaxed(&server->offered)))
-		offer_take(server);
-	if (server->polling.nr_rings) {
-		note_call(&server->polling);
-		if (server->polling.standing_by)
-			poll_rings(server, true);
-	}
-	server_unlock(server);
-}
-
-void server_submit(struct server_ring *ring)
-{
-	server_lock(ring->server);
-	offer_note_runner(ring);
-	ring_serve(ring, UINT32_MAX, false);
-	server_end_call(ring->server);
+	note_call(&server->polling);
+	if (server->polling.standing_by)
+		poll_rings(server, true);
 }
 
 void server_poll_others(struct server_ring *ring)

@@ -2,7 +2,14 @@
 #include <sys/eventfd.h>
 
 #include "io/fd.h"
-#include "server/gpu/gpu.h"
+#include "server/conn/accept.h"
+#include "server/conn/refs.h"
+#include "server/conn/shelf.h"
+#include "server/gpu/job.h"
+#include "server/ring/park.h"
+#include "server/sched/lock.h"
+#include "server/sched/poll.h"
+#include "server/sched/thread.h"
 #include "threads/thread.h"
 
 #define TICK STAGE_SEC

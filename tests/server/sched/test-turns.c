@@ -6,6 +6,11 @@
 
 #include "client/ring/ring.h"
 #include "server/maps.h"
+#include "server/ring/submit.h"
+#include "server/sched/call.h"
+#include "server/sched/lock.h"
+#include "server/sched/poll.h"
+#include "server/sched/thread.h"
 #include "support/rig.h"
 
 #define BATCH 128
@@ -140,7 +145,7 @@ TEST(a_slow_steady_host_does_not_hold_up_what_is_behind_a_batch)
 	ctx = rig_connect(_metadata, &rig);
 	map = NUMBERS(ctx, "m", .capacity = 1);
 	ring = ring_new(_metadata, ctx, BATCH);
-	thread_stop(rig.ctx->conn->server);
+	server_thread_stop(rig.ctx->conn->server);
 	for (int key = 0; key < BATCH; key++)
 		ASSERT_OK(stage_prep_put(ring_sqe(_metadata, ring, 0), map, key, &NUMBER(0), 1,
 					 NULL));

@@ -1,0 +1,38 @@
+/* Ending a connection's service, and noticing that its client has died. */
+#include "server/conn/close.h"
+#include "server/conn/shelf.h"
+#include "server/ring/park.h"
+
+/* No process ends, and is seen to have ended, this soon after it last submitted. */
+#define SURELY_ALIVE (100 * USEC)
+
+void conn_close(struct conn *conn, bool orderly)
+{
+	struct server_ring *ring;
+	struct map_lease *lease;
+
+	if (conn->closed)
+		return;
+	conn->closed = true;
+	/* All at once, so that nothing set free by what follows is delivered to this client. */
+	list_for_each(ring, &conn->rings, conn_link)
+		ring->stopped = true;
+	list_for_each(ring, &conn->rings, conn_link)
+		ring_stop(ring);
+	while ((lease = list_first(&conn->leases, struct map_lease, by_holder)))
+		map_nack(lease);
+	handles_close_all(conn, orderly);
+	shelves_take_back(conn);
+}
+
+bool conn_died(struct conn *conn, bool asleep)
+{
+	uint64_t now = server_now(conn->server);
+
+	if (now == conn->seen_alive || (!asleep && now - conn->seen_alive < SURELY_ALIVE))
+		return false;
+	if (peer_gone(&conn->peer, conn->messages.fd))
+		return true;
+	conn->seen_alive = now;
+	return false;
+}

@@ -1,0 +1,21 @@
+#ifndef SERVER_CONN_CLOSE_H
+#define SERVER_CONN_CLOSE_H
+
+#include "server/ring/ring.h"
+
+/* Stops its rings and gives back its leases. Unless @orderly, its watched writers have died. */
+void conn_close(struct conn *conn, bool orderly);
+/* Checks for a death that the server's thread has not handled yet, unless it was just seen alive.
+ */
+bool conn_died(struct conn *conn, bool asleep);
+
+/* A pop cannot be taken back, so it should not go to a process that is already dead. */
+static inline bool popper_is_gone(struct server_ring *ring)
+{
+	struct conn *conn = ring->conn;
+
+	return !conn_is_embedded(conn) && conn->seen_alive != server_now(ring->server) &&
+	       conn_died(conn, load_relaxed(&ring->mem.header->client_asleep));
+}
+
+#endif

@@ -1,0 +1,11 @@
+#ifndef SERVER_CONN_CONTROL_H
+#define SERVER_CONN_CONTROL_H
+
+#include "server/conn/conn.h"
+
+/* Both are for the server's thread, without the lock. */
+int control_start(struct conn *conn);
+/* Answers with @res and, if that is an error, with this thread's message. */
+int control_reply(int sock, int res, struct stage_reply *reply, const int *fds);
+
+#endif

@@ -1,0 +1,23 @@
+#ifndef SERVER_CONN_MEMORY_H
+#define SERVER_CONN_MEMORY_H
+
+#include "server/ring/request.h"
+
+/* Gives one reference. 0 or -ENOMEM. */
+int memory_alloc(struct server *server, uint64_t size, struct buffer **bufferp);
+int memory_charge_slowly(struct server *server, uint64_t size);
+/* Takes over a reference, and leaves the reply that passes it on ready to send. */
+int memory_grant(struct request *req, struct buffer *buffer);
+/* Allocates and grants a buffer. With @wait it returns OP_HANDLED if the request must be parked. */
+int memory_request(struct request *req, uint64_t size, bool wait);
+void memory_cancel_wait(struct request *req, int res);
+void memory_serve_waiters(struct server *server);
+/* Collects a client's releases and, while anyone waits for memory, asks to hear of its next. */
+void memory_watch_releases(struct conn *conn);
+
+static inline int memory_charge(struct server *server, uint64_t size)
+{
+	return likely(pool_charge(&server->pool, size)) ? 0 : memory_charge_slowly(server, size);
+}
+
+#endif

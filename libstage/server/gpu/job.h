@@ -1,0 +1,30 @@
+#ifndef SERVER_GPU_JOB_H
+#define SERVER_GPU_JOB_H
+
+#include "server/gpu/gpu.h"
+
+/* Work for a card's workers, on behalf of a request. */
+struct gpu_job {
+	struct task task;
+	struct gpu *gpu;
+	struct request *req; /* NULL once its ring has ended */
+	bool pins;	     /* it may pin the host's pool, and use what is pinned */
+	struct gpu_outcome outcome;
+};
+
+/* Keeps the first error, with this thread's message. Needs no lock. */
+void outcome_set(struct gpu_outcome *outcome, int res);
+/* Returns the result, and for an error makes its message this thread's. */
+int outcome_get(const struct gpu_outcome *outcome);
+void outcome_clear(struct gpu_outcome *outcome);
+
+/* @largest is the most bytes that it copies to or from one buffer of the host's pool. */
+void job_begin(struct gpu_job *job, struct gpu *gpu, uint64_t largest);
+/* What to give a copier for a copy of @size bytes. Needs no lock. */
+struct gpu_pins *job_pins(const struct gpu_job *job, uint64_t size);
+/* Returns as outcome_get(). */
+int job_end(struct gpu_job *job);
+/* Once a second: gives back the pins and the segments that are not needed. */
+void gpus_tick(struct gpus *gpus);
+
+#endif

@@ -1,0 +1,12 @@
+#ifndef SERVER_GPU_SEGMENTS_H
+#define SERVER_GPU_SEGMENTS_H
+
+#include "server/conn/conn.h"
+
+/* The first two take the lock. A segment that a client has asked for lasts until it hangs up. */
+int segment_export(struct conn *conn, uint32_t id, struct stage_segment_record *record, int *fd);
+int segment_confirm(struct conn *conn, uint32_t id);
+bool segment_is_imported(const struct conn *conn, uint32_t id);
+void segments_forget(struct conn *conn);
+
+#endif

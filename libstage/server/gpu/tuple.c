@@ -1,0 +1,59 @@
+/* The engine's callbacks for a GPU map, which add the copies to those of any other map. */
+#include "server/gpu/download.h"
+#include "server/gpu/gpu.h"
+#include "server/gpu/segments.h"
+#include "server/gpu/upload.h"
+#include "server/op/opdef.h"
+#include "server/ring/complete.h"
+#include "server/value.h"
+
+static int check_imported(struct request *req, const struct map_entry *entry)
+{
+	for_each_bit(field, req->map.fields) {
+		uint32_t segment = to_value(entry->values[field])->record.segment;
+
+		if (segment && !segment_is_imported(req->ring->conn, segment)) {
+			req->cqe.value = segment;
+			return fail(-EREMOTE, "segment %u has not been imported", segment);
+		}
+	}
+	return 0;
+}
+
+static int deliver(struct map *map, struct map_request *read, const struct map_entry *entry)
+{
+	struct request *req = to_request(read);
+	int ret;
+
+	if (req->read_flags & STAGE_SQE_TO_HOST)
+		return download_deliver(req, entry);
+	ret = req->read_flags & STAGE_SQE_IMPORT_FIRST ? check_imported(req, entry) : 0;
+	ret = ret ?: tuple_ops.deliver(map, read, entry);
+	if (!ret)
+		req->cqe.flags |= STAGE_CQE_DEVICE;
+	return ret;
+}
+
+static void complete(struct map *map, struct map_request *map_req, int res)
+{
+	struct request *req = to_request(map_req);
+	bool put = map_req->op == MAP_PUT;
+
+	if (put && res)
+		upload_abandon(req);
+	if (put && !res)
+		upload_start(req);
+	else if (!res && req->read_flags & STAGE_SQE_TO_HOST)
+		download_start(req);
+	else if (res == -EREMOTE)
+		request_finish(req, res);
+	else
+		tuple_ops.complete(map, map_req, res);
+}
+
+static void drop(struct map *map, struct map_value *value)
+{
+	tuple_ops.drop(map, value);
+}
+
+const struct map_ops gpu_tuple_ops = { deliver, complete, drop };

@@ -1,0 +1,37 @@
+#ifndef SERVER_HANDLE_H
+#define SERVER_HANDLE_H
+
+#include "server/maps.h"
+
+struct handle {
+	uint32_t id;
+	bool watched;
+	struct named_map *named;
+	struct conn *conn;
+	uint64_t deaths_reported;
+	struct list link;
+	struct list requests; /* parked */
+};
+
+int handle_open(struct conn *conn, struct named_map *named, bool watched, struct handle **handlep);
+void handle_close(struct handle *handle);
+void handles_close_all(struct conn *conn, bool orderly);
+/* Counts one unreported death as reported, and returns the process. */
+const struct peer *handle_take_death(struct handle *handle);
+
+/* An id's high bits are a serial number, so that a stale one does not reach another map. */
+#define HANDLE_INDEX_BITS 19
+
+static inline struct handle *handle_find(const struct conn *conn, uint32_t id)
+{
+	struct handle *handle = id_table_get(&conn->handles, id & low_bits(HANDLE_INDEX_BITS));
+
+	return handle && handle->id == id ? handle : NULL;
+}
+
+static inline bool handle_has_unreported_deaths(const struct handle *handle)
+{
+	return handle->deaths_reported != handle->named->nr_deaths;
+}
+
+#endif

@@ -1,0 +1,17 @@
+/* Requests for a buffer, in the pool or on a map's GPU. */
+#include "server/conn/memory.h"
+#include "server/gpu/memory.h"
+#include <inttypes.h>
+
+#include "server/op/opdef.h"
+
+int op_alloc(struct request *req, const struct stage_sqe *sqe)
+{
+	uint64_t size = sqe->value;
+
+	if (size > STAGE_MAX_POOL)
+		return fail(-E2BIG, "%" PRIu64 " bytes are past the limit of STAGE_MAX_POOL", size);
+	if (req->handle)
+		return gpu_memory_request(req, size);
+	return memory_request(req, size, sqe->flags & STAGE_SQE_WAIT);
+}

@@ -1,0 +1,92 @@
+#ifndef SERVER_RING_PARK_H
+#define SERVER_RING_PARK_H
+
+#include "server/handle.h"
+#include "server/ring/request.h"
+
+/* Finishes a parked request with @res, as its opcode says. */
+void request_cancel(struct request *req, int res);
+/* Returns how many there were. */
+int ring_cancel_all(struct server_ring *ring);
+/* Ends its requests without completions, and hangs up on its client. */
+void ring_stop(struct server_ring *ring);
+/* Ends the requests that are overdue, and returns the next deadline. */
+uint64_t deadlines_expire(struct server *server);
+
+/* Only puts and reads park with a handle. */
+static inline struct waits *waits_of(const struct request *req)
+{
+	struct named_map *named = req->handle->named;
+
+	return req->cqe.opcode == STAGE_OP_PUT ? &named->put_waits : &named->read_waits;
+}
+
+static inline void wait_begins(struct waits *waits, uint64_t now)
+{
+	if (!waits->nr_parked++)
+		waits->since = now;
+}
+
+static inline void wait_ends(struct waits *waits, uint64_t began, uint64_t now)
+{
+	/* The 256 puts everything below 1024 ns in the first bucket. */
+	unsigned int bucket = log2_u64((now - began) | 256) / 2 - 4;
+
+	waits->times.buckets[min_u64(bucket, STAGE_WAIT_BUCKETS - 1)]++;
+	waits->times.total += now - began;
+	if (!--waits->nr_parked)
+		waits->times.stalled += now - waits->since;
+}
+
+/* Writers whose puts are left in their rings are stalled too, for as long as that goes on. */
+static inline void wait_deferred(struct waits *waits, uint64_t now)
+{
+	if (!waits->nr_parked && waits->since < waits->deferred_at &&
+	    now - waits->deferred_at < STAGE_MSEC)
+		waits->times.stalled += now - waits->deferred_at;
+	waits->deferred_at = waits->nr_parked ? 0 : now;
+}
+
+static inline void deadline_add(struct server *server, struct timer *deadline)
+{
+	timer_add(&server->deadlines, deadline);
+	if (deadline->due < server->wake_at) {
+		server->wake_at = deadline->due;
+		server->wake_thread = true;
+	}
+}
+
+static __hot_inline void request_park(struct request *req)
+{
+	struct server_ring *ring = req->ring;
+
+	req->state = REQUEST_PARKED;
+	req->indexed = false;
+	ring->nr_parked++;
+	list_add_tail(&ring->parked, &req->link);
+	req->parked_at = server_now(ring->server);
+	if (req->handle) {
+		list_add_tail(&req->handle->requests, &req->by_handle);
+		wait_begins(waits_of(req), req->parked_at);
+	}
+	if (req->deadline.due)
+		deadline_add(ring->server, &req->deadline);
+}
+
+static __hot_inline void request_unpark(struct request *req)
+{
+	struct server_ring *ring = req->ring;
+
+	ring->nr_parked--;
+	list_unlink(&req->link);
+	if (req->handle) {
+		list_unlink(&req->by_handle);
+		wait_ends(waits_of(req), req->parked_at, server_now(ring->server));
+	}
+	if (unlikely(req->indexed))
+		hash_del(&ring->by_user_data, &req->by_user_data);
+	if (req->deadline.due)
+		timer_del(&ring->server->deadlines, &req->deadline);
+}
+
+#endif

@@ -1,0 +1,28 @@
+#ifndef SERVER_RING_SUBMIT_H
+#define SERVER_RING_SUBMIT_H
+
+#include "server/ring/ring.h"
+
+bool ring_has_work(const struct server_ring *ring);
+/*
+ * Starts up to @limit requests, and returns how many it left. With @until_full it leaves a batch at
+ * the first put that would only be parked.
+ */
+uint32_t ring_serve(struct server_ring *ring, uint32_t limit, bool until_full);
+
+/* The next SQE, in shared memory: read each member once. */
+static inline const struct stage_sqe *sq_peek(const struct server_ring *ring)
+{
+	const struct ring_mem *mem = &ring->mem;
+	uint32_t head = ring->sq_head;
+
+	if (ring->sq_tail - head > AHEAD_ENTRIES) {
+		const struct stage_sqe *ahead = &mem->sqes[(head + AHEAD_ENTRIES) & mem->mask];
+
+		__builtin_prefetch(ahead + AHEAD_ENTRIES);
+		fetch_args_to_read(mem->sq_args, &ahead->arg_off);
+	}
+	return &mem->sqes[head & mem->mask];
+}
+
+#endif

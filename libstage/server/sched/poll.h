@@ -1,0 +1,15 @@
+#ifndef SERVER_SCHED_POLL_H
+#define SERVER_SCHED_POLL_H
+
+#include "server/ring/ring.h"
+
+/* Adds the ring to those that are polled, since its doorbell has rung. */
+void poll_ring_rang(struct server_ring *ring);
+/* Stops polling the rings that have been idle since the last call. */
+void poll_tick(struct server *server);
+/* Takes the lock, and does the server's thread's share. Returns when that must look again. */
+uint64_t poll_on_thread(struct server *server);
+/* Counts an embedded client's call and, during standby, serves the polled rings. */
+void poll_after_call(struct server *server);
+
+#endif
