@@ -121,6 +121,8 @@ LIBSTAGE_SOURCES = \
 	libstage/core/description.h \
 	libstage/core/error.c \
 	libstage/core/error.h \
+	libstage/core/map_options.c \
+	libstage/core/map_options.h \
 	libstage/core/opts.c \
 	libstage/core/opts.h \
 	libstage/core/per_thread.c \

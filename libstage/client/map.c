@@ -6,6 +6,7 @@
 
 #include "client/call.h"
 #include "client/gpu/gpu.h"
+#include "core/map_options.h"
 #include "core/opts.h"
 
 /* @dst has room for @limit bytes and a NUL. */
@@ -52,12 +53,9 @@ static int encode_description(struct description *record, const char *name,
 	int ret;
 
 	memset(record, 0, description_size(desc->nr_fields));
-	record->map.capacity = desc->capacity;
-	record->map.memory_limit = desc->memory_limit;
-	record->map.writers = desc->writers;
-	record->map.flags = desc->flags;
 	record->map.nr_fields = desc->nr_fields;
 	record->map.ordinal_tag = ordinal_tag;
+	options_encode(record, desc);
 	ret = COPY_TEXT(record->map.name, name, STAGE_MAX_NAME, "map name") ?:
 		      COPY_TEXT(record->map.device, desc->device, STAGE_MAX_DEVICE_NAME, "device");
 	for (unsigned int i = 0; !ret && i < desc->nr_fields; i++)
@@ -79,36 +77,32 @@ static int read_desc(struct stage_map_desc *desc, const struct stage_map_desc *g
 	return desc->resv ? fail(-EINVAL, "the description sets what is reserved") : 0;
 }
 
-static size_t map_size(uint32_t nr_fields)
+/* @len is that of the description. */
+static size_t map_size(uint32_t nr_fields, size_t len)
 {
-	return sizeof(struct stage_map) + nr_fields * sizeof(struct stage_field) +
-	       description_size(nr_fields);
+	return sizeof(struct stage_map) + nr_fields * sizeof(struct stage_field) + len +
+	       DESCRIPTION_END;
 }
 
 /* Takes over @room, which is large enough for any map, and trims it. */
-static struct stage_map *map_new(void *room, struct stage_ctx *ctx, uint32_t id,
-				 const struct description *reply)
+static struct stage_map *map_new(void *room, struct stage_ring *ring, const struct stage_cqe *cqe)
 {
+	const struct description *reply = cqe_args(ring, cqe);
 	uint32_t nr = reply->map.nr_fields;
-	struct stage_map *map = realloc(room, map_size(nr)) ?: room;
-	const struct description *record = memcpy(&map->fields[nr], reply, description_size(nr));
+	struct stage_map *map = realloc(room, map_size(nr, cqe->arg_len)) ?: room;
+	const struct description *record = (const void *)&map->fields[nr];
+	struct stage_ctx *ctx = ring->ctx;
 
+	memset(mempcpy(&map->fields[nr], reply, cqe->arg_len), 0, DESCRIPTION_END);
 	map->ctx = ctx;
-	map->id = id;
+	map->id = cqe->value;
 	map->on_gpu = !all_zero(record->map.uuid, sizeof(record->map.uuid));
 	map->conn = map->on_gpu ? NULL : ctx->conn;
 	map->all_fields = low_bits(nr);
 	map->record = record;
-	map->desc = (struct stage_map_desc){
-		.size = sizeof(map->desc),
-		.fields = map->fields,
-		.nr_fields = nr,
-		.flags = record->map.flags,
-		.capacity = record->map.capacity,
-		.memory_limit = record->map.memory_limit,
-		.writers = record->map.writers,
-		.device = record->map.device,
-	};
+	map->desc = options_decode(record);
+	map->desc.fields = map->fields;
+	map->desc.device = record->map.device;
 	for (uint32_t i = 0; i < nr; i++) {
 		const struct stage_field_record *field = &record->fields[i];
 
@@ -155,17 +149,24 @@ static int name_card(struct opening *opening, struct stage_ctx *ctx)
 
 static int prep_open(struct stage_sqe *sqe, const struct opening *opening)
 {
+	const struct stage_map_desc *desc = &opening->desc;
 	struct description *record;
+	struct stage_ring *ring;
 	int ret;
 
 	if (!claim_pending_sqe(sqe))
 		return prep_refuse(sqe);
-	record =
-		ring_reserve_args(pending_sqe_ring(sqe), description_size(opening->desc.nr_fields));
+	ring = pending_sqe_ring(sqe);
+	ret = options_check_peer(desc, opening->name ?: "", ring->ctx->features, "server");
+	if (ret)
+		return ret;
+	if (ring->ctx->features & STAGE_FEAT_MAP_OPTIONS)
+		sqe->value = map_options_features();
+	record = ring_reserve_args(ring, description_size(desc->nr_fields) + options_size(desc));
 	if (!record)
 		return fail(-ENOBUFS,
 			    "the ring's argument area is full: submit what is queued first");
-	ret = encode_description(record, opening->name, &opening->desc, opening->ordinal_tag);
+	ret = encode_description(record, opening->name, desc, opening->ordinal_tag);
 	if (!ret)
 		prep_finish(sqe, STAGE_OP_OPEN, &opening->opts);
 	return ret;
@@ -194,10 +195,10 @@ int stage_cqe_take_map(struct stage_ring *ring, const struct stage_cqe *cqe,
 		return ret;
 	if (cqe->opcode != STAGE_OP_OPEN)
 		return fail(-EINVAL, "the completion is not that of an open");
-	room = malloc(map_size(STAGE_MAX_FIELDS));
+	room = malloc(map_size(STAGE_MAX_FIELDS, MAX_DESCRIPTION));
 	if (!room)
 		return fail_nomem();
-	*mapp = map_new(room, ring->ctx, cqe->value, cqe_args(ring, cqe));
+	*mapp = map_new(room, ring, cqe);
 	ring->head_taken = true;
 	return 0;
 }
@@ -211,13 +212,13 @@ static int open_once(struct stage_ctx *ctx, const struct opening *opening, struc
 	if (ret)
 		return ret;
 	/* Beforehand, so that a map is never created for a call that then fails. */
-	room = malloc(map_size(STAGE_MAX_FIELDS));
+	room = malloc(map_size(STAGE_MAX_FIELDS, MAX_DESCRIPTION));
 	ret = room ? prep_open(call.sqe, opening) : fail_nomem();
 	ret = ret ?: call_run(&call);
 	if (ret)
 		free(room);
 	else
-		*mapp = map_new(room, ctx, call.cqe->value, cqe_args(call.ring, call.cqe));
+		*mapp = map_new(room, call.ring, call.cqe);
 	call_end(&call);
 	return ret;
 }

@@ -6,9 +6,8 @@
 #include <string.h>
 
 #include "core/error.h"
+#include "core/map_options.h"
 #include "core/tensor.h"
-
-#define MAP_FLAGS (STAGE_MAP_ORDERED | STAGE_MAP_SOFT_PLACEMENT)
 
 /* Two of them, and a name, fit in one message. */
 #define DESCRIPTION_TEXT_SIZE 1800
@@ -60,16 +59,20 @@ int description_check(struct description *desc, size_t len)
 	struct stage_map_record *map = &desc->map;
 	int ret;
 
-	if (map->nr_fields > STAGE_MAX_FIELDS || len != description_size(map->nr_fields) ||
+	if (map->nr_fields > STAGE_MAX_FIELDS || len < description_size(map->nr_fields) ||
 	    !text_is_padded(map->name, sizeof(map->name)) ||
 	    !text_is_padded(map->device, sizeof(map->device)) ||
 	    !all_zero(map->resv, sizeof(map->resv)))
 		return fail(-EINVAL, "the map's record is malformed");
-	if (map->flags & ~MAP_FLAGS)
-		return fail(-EINVAL, "%#x are not flags of a map", map->flags & ~MAP_FLAGS);
-	if (!map->nr_fields &&
-	    (map->device[0] || map->capacity || map->memory_limit || map->writers || map->flags))
-		return fail(-EINVAL, "a map needs at least one field");
+	ret = options_check(desc, len);
+	if (ret)
+		return ret;
+	for_each_map_option(
+		option) if (!map->nr_fields &&
+			    (map->device[0] ||
+			     option_value(desc,
+					  option))) return fail(-EINVAL,
+								"a map needs at least one field");
 	map->writers = map->writers ?: 1;
 
 	ret = name_check(map->name, false);
@@ -140,6 +143,22 @@ static __printf(2, 3) void append(char *text, const char *fmt, ...)
 	va_end(args);
 }
 
+static void append_option(char *text, const struct map_option *option, uint64_t value)
+{
+	char *name = strchr(text, '\0');
+
+	if (option->info.kind == STAGE_OPTION_FLAG) {
+		if (value || option->if_unset)
+			append(text, "%s, ", value ? option->info.name : option->if_unset);
+	} else if (value && option->info.kind == STAGE_OPTION_TIME) {
+		append(text, "%s %.12g s, ", option->info.name, (double)value / 1e9);
+	} else if (value || !option->type) {
+		append(text, "%s %" PRIu64 ", ", option->info.name, value);
+	}
+	while ((name = strchr(name, '_')))
+		*name = ' ';
+}
+
 /* Starts at field @first, so that a long description is not cut off before the difference. */
 static const char *description_format(char *text, const struct description *desc,
 				      unsigned int first)
@@ -148,11 +167,8 @@ static const char *description_format(char *text, const struct description *desc
 	char shape[SHAPE_TEXT_SIZE];
 
 	text[0] = '\0';
-	append(text,
-	       "%s, capacity %" PRIu64 ", memory limit %" PRIu64
-	       ", writers %u, device %s, fields {%s",
-	       map->flags & STAGE_MAP_ORDERED ? "ordered" : "unordered", (uint64_t)map->capacity,
-	       (uint64_t)map->memory_limit, map->writers, map->device, first ? "..." : "");
+	for_each_map_option(option) append_option(text, option, option_value(desc, option));
+	append(text, "device %s, fields {%s", map->device, first ? "..." : "");
 	for (unsigned int i = first; i < map->nr_fields; i++) {
 		const struct stage_field_record *field = &desc->fields[i];
 
@@ -170,11 +186,14 @@ int description_compare(const struct description *live, const struct description
 {
 	char live_text[DESCRIPTION_TEXT_SIZE], given_text[DESCRIPTION_TEXT_SIZE];
 	unsigned int common = min_u64(live->map.nr_fields, given->map.nr_fields), same = 0;
+	bool equal = memcmp(&live->map, &given->map, sizeof(live->map)) == 0;
 
+	for_each_map_option(option) equal &=
+		option_value(live, option) == option_value(given, option);
 	while (same < common &&
 	       memcmp(&live->fields[same], &given->fields[same], sizeof(live->fields[0])) == 0)
 		same++;
-	if (same == common && memcmp(&live->map, &given->map, sizeof(live->map)) == 0)
+	if (equal && same == common)
 		return 0;
 	same = same > 8 ? same - 1 : 0;
 	return fail(-EINVAL, "map \"%s\" exists as: %s; it was asked for as: %s", live->map.name,

@@ -1,4 +1,4 @@
-/* A map's description as it travels: the map's record, and then its fields'. */
+/* A map's description as it travels: the map's record, its fields', and a trailer of options. */
 #ifndef CORE_DESCRIPTION_H
 #define CORE_DESCRIPTION_H
 
@@ -11,6 +11,11 @@ struct description {
 	struct stage_field_record fields[];
 };
 
+/* A private copy is followed by this many zero bytes, which mark the end of its trailer. */
+#define DESCRIPTION_END sizeof(struct stage_option_record)
+#define MAX_DESCRIPTION (description_size(STAGE_MAX_FIELDS) + STAGE_MAX_TRAILER)
+
+/* Without the trailer. */
 static inline size_t description_size(uint32_t nr_fields)
 {
 	return sizeof(struct description) + nr_fields * sizeof(struct stage_field_record);

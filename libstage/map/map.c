@@ -1,7 +1,7 @@
 /* A map as a whole: settling it after a change, and the operations on all of its keys. */
 #include "map/internal.h"
 
-void map_init(struct map *map, struct map_env *env, const struct map_config *config)
+void map_init(struct map *map, struct map_env *env, const struct stage_map_desc *config)
 {
 	*map = (struct map){ env, *config, low_bits(config->nr_fields) };
 	map->entry_size = sizeof(struct map_entry) + config->nr_fields * sizeof(struct map_value *);

@@ -8,6 +8,8 @@
 #ifndef MAP_MAP_H
 #define MAP_MAP_H
 
+#include <stage/map.h>
+
 #include "map/fit_queue.h"
 #include "map/mask_queue.h"
 
@@ -125,13 +127,6 @@ struct map_env {
 	uint64_t last_token;
 };
 
-struct map_config {
-	unsigned int nr_fields;
-	unsigned int writers;
-	bool ordered;
-	uint64_t capacity, memory_limit; /* 0 is no bound */
-};
-
 struct map_counts {
 	uint64_t slots, arriving, incomplete, bytes;
 	uint64_t peak_slots, peak_bytes, overshoots;
@@ -141,7 +136,7 @@ struct map_counts {
 
 struct map {
 	struct map_env *env;
-	struct map_config config;
+	struct stage_map_desc config; /* the options and the number of fields; no pointer is set */
 	uint64_t all_fields;
 	size_t entry_size;
 	struct map_counts counts;
@@ -164,7 +159,7 @@ struct map {
 	int64_t auto_skip; /* keys from @auto_key up to here are known to be live */
 };
 
-void map_init(struct map *map, struct map_env *env, const struct map_config *config);
+void map_init(struct map *map, struct map_env *env, const struct stage_map_desc *config);
 /* Fails what is parked with -EIDRM, and drops all keys. Later puts and reads get -EIDRM too. */
 void map_remove(struct map *map);
 /* After map_remove(), and once no copy is in flight. */

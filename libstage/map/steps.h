@@ -48,7 +48,8 @@ static inline void entry_queue_as_ready(struct map *map, struct map_entry *entry
 	entry->group = &map->ready.whole;
 	entry->group->users++;
 	rank_queue_add(&entry->group->queue, &entry->by_rank,
-		       map->config.ordered ? entry_key(entry) : (int64_t)map->clock++);
+		       map->config.flags & STAGE_MAP_ORDERED ? entry_key(entry) :
+							       (int64_t)map->clock++);
 }
 
 static inline void count_bytes_put(struct map *map, uint64_t bytes)

@@ -1,5 +1,6 @@
 /* The register of maps by name. */
 #include "server/maps.h"
+#include "core/map_options.h"
 #include "server/gpu/gpu.h"
 #include <string.h>
 
@@ -19,13 +20,7 @@ struct named_map *maps_find(struct server *server, const char *name)
 int maps_create(struct server *server, struct description *desc, struct gpu *gpu,
 		struct named_map **namedp)
 {
-	const struct map_config config = {
-		.nr_fields = desc->map.nr_fields,
-		.writers = desc->map.writers,
-		.ordered = desc->map.flags & STAGE_MAP_ORDERED,
-		.capacity = desc->map.capacity,
-		.memory_limit = desc->map.memory_limit,
-	};
+	const struct stage_map_desc config = options_decode(desc);
 	struct named_map *named;
 
 	if (server->maps.count == STAGE_MAX_MAPS)
@@ -37,6 +32,7 @@ int maps_create(struct server *server, struct description *desc, struct gpu *gpu
 	map_init(&named->map, gpu ? &server->gpus->env : &server->env, &config);
 	server->gpus->nr_maps += !!gpu;
 	named->gpu = gpu;
+	named->fastpath = !gpu && description_allows_fastpath(desc);
 	named->server = server;
 	named->desc = desc;
 	named->refs = 1;

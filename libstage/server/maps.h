@@ -21,6 +21,7 @@ struct named_map {
 	struct server *server;
 	struct description *desc;
 	struct gpu *gpu;      /* NULL on the CPU */
+	bool fastpath;	      /* its device and its options allow the fast path */
 	uint32_t id;	      /* 0 once removed */
 	uint32_t refs;	      /* one for its name, and one for each handle and copy */
 	uint32_t entry_share; /* the size of a key's entry, over the number of fields */

@@ -10,10 +10,11 @@
 #include <stage/device.h>
 #include <stage/tensor.h>
 
+#include "core/map_options.h"
 #include "io/ctx_mem.h"
 #include "io/endpoint.h"
 
-#define SERVER_FEATURES (STAGE_FEAT_LEASES | STAGE_FEAT_WATCHED_WRITERS)
+#define SERVER_FEATURES (STAGE_FEAT_LEASES | STAGE_FEAT_WATCHED_WRITERS | map_options_features())
 
 struct conn;
 struct peer;

@@ -33,7 +33,7 @@ FUZZ_COMMON = $(filter %.c,$(LIBSTAGE_SOURCES) $(LIBSTAGE_NO_CUDA_SOURCES)) test
 $(FUZZ_DIR)/%.o: %.c
 	@$(MKDIR_P) $(@D)
 	$(AM_V_CC)$(FUZZ_CC) -std=gnu11 $(TEST_CPPFLAGS) $(NET_CFLAGS) $(FUZZ_CFLAGS) -MMD -MP \
-		-c -o $@ $<
+		-include support/test-options.h -c -o $@ $<
 -include $(wildcard $(FUZZ_DIR)/*/*/*.d $(FUZZ_DIR)/*/*/*/*.d)
 
 $(FUZZ_PROGS): $(FUZZ_DIR)/%: $(FUZZ_DIR)/tests/fuzz/%.o $(FUZZ_COMMON:%.c=$(FUZZ_DIR)/%.o)

@@ -5,7 +5,7 @@
 #include <stdio.h>
 #include <string.h>
 
-#include "core/description.h"
+#include "core/map_options.h"
 #include "core/record.h"
 #include "fuzz/fuzz.h"
 #include "server/op/opdef.h"
@@ -28,6 +28,22 @@ struct client {
 
 static const char *const names[] = { "a", "c/a", "c/b", "c" };
 
+/* Gives some of the options that live in the trailer a small value, and returns its length. */
+static uint32_t write_trailer(struct input *input, struct number_record *records)
+{
+	uint32_t nr = 0;
+
+	for_each_map_option(option)
+	{
+		uint8_t value = option->type ? take_byte(input) : 0;
+
+		if (value >= 0xc0)
+			records[nr++] =
+				(struct number_record){ { option->type, 8 }, value % 4 + 1 };
+	}
+	return nr * sizeof(*records);
+}
+
 static uint32_t write_description(struct input *input, struct description *desc)
 {
 	static const char *const devices[] = { "", "cpu", "/job:localhost/cpu:0", "GPU:1" };
@@ -45,7 +61,7 @@ static uint32_t write_description(struct input *input, struct description *desc)
 	desc->fields[0] = (struct stage_field_record){ "x", STAGE_INT64, 1, STAGE_FIELD_SHAPED,
 						       .shape = { STAGE_ANY_DIM } };
 	desc->fields[1].dtype = bounds & 128 ? STAGE_STRING : STAGE_INT64;
-	return description_size(NR_FIELDS);
+	return description_size(NR_FIELDS) + write_trailer(input, (void *)&desc->fields[NR_FIELDS]);
 }
 
 static uint32_t write_tensors(struct input *input, const struct client *client, uint64_t fields,
@@ -88,6 +104,7 @@ static void write_request(struct input *input, const struct client *client, stru
 		break;
 	case STAGE_OP_OPEN:
 		sqe->arg_len = write_description(input, (void *)args);
+		sqe->value = choice & 128 ? 0 : map_options_features();
 		break;
 	case STAGE_OP_ABORT:
 	case STAGE_OP_REMOVE:

@@ -3,9 +3,11 @@ C_TESTS += tests/map/test-copies
 C_TESTS += tests/map/test-descriptions
 C_TESTS += tests/map/test-fit-queue
 C_TESTS += tests/map/test-model
+C_TESTS += tests/map/test-options
 C_TESTS += tests/map/test-scale
 C_TESTS += tests/map/test-stream
 C_TESTS += tests/map/test-tensorflow
 
 tests_map_test_model_SOURCES = tests/map/test-model.c tests/map/model.c tests/map/model.h
+tests_map_test_options_LDADD = $(TROUBLE_LDADD)
 EXTRA_DIST += tests/map/staging.h

@@ -99,7 +99,7 @@ static void complete(struct map *map, struct map_request *req, int res)
 	self->copies[self->nr_copies++] = request;
 }
 
-static void begin(ENGINE, struct map_config config)
+static void begin(ENGINE, struct stage_map_desc config)
 {
 	config.writers = 1;
 	map_init(&self->map, &self->env, &config);
@@ -267,7 +267,8 @@ static void check_settled(TH_CASE, ENGINE)
 	ASSERT_EQ(census.counts.slots, map->counts.slots);
 	ASSERT_EQ(census.counts.arriving, map->counts.arriving);
 	ASSERT_EQ(census.counts.incomplete, map->counts.incomplete);
-	for (unsigned int i = 1; i < census.nr_ready && !map->config.ordered; i++)
+	for (unsigned int i = 1; i < census.nr_ready && !(map->config.flags & STAGE_MAP_ORDERED);
+	     i++)
 		ASSERT_EQ(census.ready[i - 1].admitted < census.ready[i].admitted,
 			  census.ready[i - 1].rank < census.ready[i].rank);
 
@@ -332,9 +333,9 @@ TEST_F(engine, stays_settled_under_random_operations)
 
 	self->refusal_odds = 6;
 	for (uint64_t round = dice_rounds(1000); round; round--) {
-		struct map_config config = { 1 + roll(dice, 3) };
+		struct stage_map_desc config = { .nr_fields = 1 + roll(dice, 3) };
 
-		config.ordered = one_in(dice, 2);
+		config.flags = one_in(dice, 2) ? STAGE_MAP_ORDERED : 0;
 		config.capacity = roll(dice, 4);
 		config.memory_limit = PICK(dice, 0, 5, 12);
 		begin(self, config);
@@ -352,7 +353,7 @@ TEST_F(engine, stays_settled_under_random_operations)
 
 TEST_F(engine, reader_that_a_copy_will_serve_demands_nothing_until_it_fails)
 {
-	begin(self, (struct map_config){ 1, .capacity = 1 });
+	begin(self, (struct stage_map_desc){ .nr_fields = 1, .capacity = 1 });
 	SUBMIT(0, .op = MAP_PUT, .key = 1, .fields = 1);
 	SUBMIT(1, .op = MAP_PUT, .key = 2, .fields = 1);
 	SUBMIT(2, .op = MAP_PUT, .key = 3, .fields = 1);
@@ -372,7 +373,7 @@ TEST_F(engine, reader_that_a_copy_will_serve_demands_nothing_until_it_fails)
 
 TEST_F(engine, finished_map_has_readers_wait_for_its_copies)
 {
-	begin(self, (struct map_config){ 1 });
+	begin(self, (struct stage_map_desc){ .nr_fields = 1 });
 	SUBMIT(0, .op = MAP_PUT, .key = 1, .fields = 1);
 	SUBMIT(1, .op = MAP_PUT, .key = 2, .fields = 1);
 	SUBMIT(2, .op = MAP_POP, .key = 1, .fields = 1);
@@ -390,7 +391,7 @@ TEST_F(engine, finished_map_has_readers_wait_for_its_copies)
 
 TEST_F(engine, failed_delivery_leaves_the_key_whole)
 {
-	begin(self, (struct map_config){ 2 });
+	begin(self, (struct stage_map_desc){ .nr_fields = 2 });
 	SUBMIT(0, .op = MAP_PUT, .key = 1, .fields = 3);
 	SUBMIT(1, .op = MAP_POP, .key = 1, .fields = 3);
 	SUBMIT(2, .op = MAP_POP, .any_key = true, .fields = 1);

@@ -1,7 +1,7 @@
 check_LTLIBRARIES += tests/support/librig.la
 tests_support_librig_la_SOURCES = tests/support/expect-error.h tests/support/rig.c \
 	tests/support/rig.h
-EXTRA_DIST += tests/support/dice.h
+EXTRA_DIST += tests/support/dice.h tests/support/test-options.h
 
 check_LTLIBRARIES += tests/support/libtrouble.la
 tests_support_libtrouble_la_SOURCES = \

@@ -8,7 +8,7 @@
 
 #include "units.h"
 
-#define MAX_OPTIONS 24
+#define MAX_OPTIONS 48
 #define FIRST_LONG  256 /* getopt_long() returns this plus the index, unless there is a letter */
 #define OPERAND	    1
 

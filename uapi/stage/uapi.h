@@ -24,6 +24,7 @@
  */
 #define STAGE_FEAT_LEASES	   (1U << 0)
 #define STAGE_FEAT_WATCHED_WRITERS (1U << 1)
+#define STAGE_FEAT_MAP_OPTIONS	   (1U << 2) /* see struct stage_option_record */
 
 /**
  * define STAGE_MAX_FIELDS - Limits. Text lengths leave out the terminating NUL.
@@ -35,6 +36,7 @@
 #define STAGE_MAX_DEVICE_NAME 255
 #define STAGE_MAX_ENDPOINT    107
 #define STAGE_MAX_MESSAGE     4095
+#define STAGE_MAX_TRAILER     4096	   /* bytes of option records in a description */
 #define STAGE_MAX_INLINE      512	   /* payload bytes of one tensor in an argument area */
 #define STAGE_MAX_ENTRIES     65536	   /* requests in flight on one ring */
 #define STAGE_MAX_RINGS	      1024	   /* of one context */
@@ -106,7 +108,11 @@ enum stage_op {
 	STAGE_OP_NACK = 6,
 	/* value: the user_data of requests on this ring -> res: how many it ended, or -ENOENT */
 	STAGE_OP_CANCEL = 7,
-	/* args: a struct stage_map_record -> value: the handle, args: the live map's record */
+	/*
+	 * args: a struct stage_map_record, value: the features whose options the client knows, or 0
+	 * if the server lacks STAGE_FEAT_MAP_OPTIONS -> value: the handle, args: the live map's
+	 * record. A map that has any other option is refused with -EOPNOTSUPP.
+	 */
 	STAGE_OP_OPEN = 8,
 	/* map */
 	STAGE_OP_CLOSE = 9,
@@ -276,8 +282,9 @@ STAGE_ASSERT_SIZE(stage_field_record, 328);
 /**
  * struct stage_map_record - A map's name and description, in an open and in its answer.
  *
- * Followed by @nr_fields field records. With none, it asks for an existing map by @name alone. The
- * members are those of struct stage_map_desc.
+ * Followed by @nr_fields field records, and then by option records up to the end of the arguments.
+ * With no field, it asks for an existing map by @name alone. The members are those of
+ * struct stage_map_desc.
  */
 struct stage_map_record {
 	char name[STAGE_MAX_NAME + 1];
@@ -297,6 +304,19 @@ struct stage_map_record {
 	__u8 uuid[16]; /* in a reply, of the map's card; zero on the CPU */
 };
 STAGE_ASSERT_SIZE(stage_map_record, 576);
+
+/**
+ * struct stage_option_record - An option of a map, in the trailer after the field records.
+ *
+ * Followed by @len bytes of value, padded with zeros to a multiple of 8. A number is a __u64, and
+ * an option that is 0 has no record. Each @type may come once, in any order. Types count from 1,
+ * and each comes with a STAGE_FEAT_* bit. This version defines none.
+ */
+struct stage_option_record {
+	__u32 type;
+	__u32 len;
+};
+STAGE_ASSERT_SIZE(stage_option_record, 8);
 
 /*
  * Shared memory

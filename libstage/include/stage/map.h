@@ -72,6 +72,59 @@ struct stage_map_desc {
 };
 
 /**
+ * enum stage_option_kind - What the value of a map's option means.
+ * @STAGE_OPTION_FLAG: 0 or 1.
+ * @STAGE_OPTION_COUNT: A number.
+ * @STAGE_OPTION_SIZE: Bytes.
+ * @STAGE_OPTION_TIME: Nanoseconds.
+ */
+enum stage_option_kind {
+	STAGE_OPTION_FLAG = 1,
+	STAGE_OPTION_COUNT = 2,
+	STAGE_OPTION_SIZE = 3,
+	STAGE_OPTION_TIME = 4,
+};
+
+/**
+ * struct stage_map_option - An option in struct stage_map_desc, for tools and bindings to offer.
+ * @name: Such as "memory_limit".
+ * @help: A few words, with the default in parentheses.
+ * @kind: An enum stage_option_kind. Skip an option of a kind that you do not know.
+ */
+struct stage_map_option {
+	const char *name;
+	const char *help;
+	uint32_t kind;
+};
+
+/**
+ * stage_map_option_at() - List the options of a map.
+ * @index: Counts from 0.
+ *
+ * Return: The option, which is static, or NULL past the last.
+ */
+STAGE_API const struct stage_map_option *stage_map_option_at(unsigned int index);
+
+/**
+ * stage_map_option_get() - Read an option from a description.
+ * @desc: The description.
+ * @index: As for stage_map_option_at().
+ *
+ * Return: The value, or 0 if @desc has no such option.
+ */
+STAGE_API uint64_t stage_map_option_get(const struct stage_map_desc *desc, unsigned int index);
+
+/**
+ * stage_map_option_set() - Write an option to a description.
+ * @desc: The description, with its size set.
+ * @index: As for stage_map_option_at().
+ * @value: 0 asks for the default.
+ *
+ * Return: 0, or -EINVAL if @value is out of range, or is not 0 and @desc has no such option.
+ */
+STAGE_API int stage_map_option_set(struct stage_map_desc *desc, unsigned int index, uint64_t value);
+
+/**
  * stage_map_open() - Find a map, or create it, in one step.
  * @ctx: The context.
  * @name: "name" or "container/name".
@@ -81,7 +134,8 @@ struct stage_map_desc {
  * @mapp: Receives the handle.
  *
  * Return: 0, -ENOENT if there is no such map to find, -EINVAL if @desc differs from the live map's,
- * -E2BIG past a limit such as STAGE_MAX_NAME, -ENODEV if no device matches, or a common error.
+ * -E2BIG past a limit such as STAGE_MAX_NAME, -ENODEV if no device matches, -EOPNOTSUPP if the map
+ * has an option that the server or this library is too old to know, or a common error.
  */
 STAGE_API int stage_map_open(struct stage_ctx *ctx, const char *name,
 			     const struct stage_map_desc *desc, const struct stage_opts *opts,

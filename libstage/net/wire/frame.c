@@ -1,6 +1,6 @@
 #include "net/wire/frame.h"
 
-#include "core/description.h"
+#include "core/map_options.h"
 
 _Static_assert(sizeof(struct entry) % STAGE_ARG_ALIGN == 0, "arguments follow an entry");
 
@@ -32,8 +32,11 @@ static int measure_records(const char *args, uint32_t len, struct entry_shape *s
 
 static bool is_description(const struct description *desc, uint32_t len)
 {
-	return len >= description_size(0) && desc->map.nr_fields - 1 < STAGE_MAX_FIELDS &&
-	       len == description_size(desc->map.nr_fields);
+	if (len < description_size(0) || desc->map.nr_fields - 1 >= STAGE_MAX_FIELDS ||
+	    len < description_size(desc->map.nr_fields))
+		return false;
+	len -= description_size(desc->map.nr_fields);
+	return len <= STAGE_MAX_TRAILER && len % sizeof(struct number_record) == 0;
 }
 
 /* The server checks a request again, but the client acts on a result as it is. */

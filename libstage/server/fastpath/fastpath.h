@@ -41,7 +41,7 @@ static inline bool run_begin(struct run *run, struct conn *conn, uint32_t handle
 	if (unlikely(!run->handle || handle_has_unreported_deaths(run->handle)))
 		return false;
 	run->named = run->handle->named;
-	return !run->named->gpu && map_allows_fastpath(&run->named->map);
+	return run->named->fastpath && map_allows_fastpath(&run->named->map);
 }
 
 static inline void fastpath_serve(struct server_ring *ring, uint32_t end)

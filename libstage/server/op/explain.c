@@ -22,7 +22,7 @@ static void say_of_field(char *reason, const struct named_map *named, uint64_t f
 static int why_put_waits(const struct map *map, const struct map_request *put,
 			 const struct map_entry *entry)
 {
-	const struct map_config *config = &map->config;
+	const struct stage_map_desc *config = &map->config;
 	uint64_t held = entry && entry->state == ENTRY_INCOMPLETE ? entry->fields : 0;
 
 	if (config->capacity && map->counts.slots >= config->capacity &&

@@ -1,4 +1,5 @@
 /* Requests that reach maps by name: open, close and remove. */
+#include "core/map_options.h"
 #include "server/devices.h"
 #include "server/gpu/cards.h"
 #include "server/op/opdef.h"
@@ -12,11 +13,14 @@ static int no_such_map(int err, const char *name)
 
 static int attach(struct request *req, struct named_map *named)
 {
-	size_t size = description_size(named->desc->map.nr_fields);
+	size_t size = description_len(named->desc);
 	struct handle *handle;
 	void *reply;
-	int ret = handle_open(req->ring->conn, named, req->open.watched, &handle);
+	int ret = options_check_peer(&named->map.config, named->desc->map.name, req->open.features,
+				     "client");
 
+	if (!ret)
+		ret = handle_open(req->ring->conn, named, req->open.watched, &handle);
 	if (ret)
 		return ret;
 	reply = reply_reserve(req, size);
@@ -139,13 +143,14 @@ int op_open(struct request *req, const struct stage_sqe *sqe)
 	struct description *desc;
 	int ret;
 
-	if (sqe->arg_len < description_size(0) || sqe->arg_len > description_size(STAGE_MAX_FIELDS))
+	if (sqe->arg_len < description_size(0) || sqe->arg_len > MAX_DESCRIPTION)
 		return fail(-EINVAL, "%u bytes are no map's record", sqe->arg_len);
-	desc = malloc(sqe->arg_len);
+	desc = calloc(1, sqe->arg_len + DESCRIPTION_END);
 	if (!desc)
 		return fail_nomem();
 	memcpy(desc, request_args(req, sqe), sqe->arg_len);
 	req->open.watched = sqe->flags & STAGE_SQE_WATCHED;
+	req->open.features = sqe->value;
 	ret = description_check(desc, sqe->arg_len);
 	if (!ret)
 		return try_open(req, desc, sqe->flags & STAGE_SQE_WAIT);

@@ -48,6 +48,7 @@ struct request {
 			struct description *desc; /* while it waits for a GPU */
 			char *name;
 			bool watched;
+			uint32_t features; /* that the client knows */
 			struct hash_node by_name;
 		} open;
 	};

@@ -156,7 +156,7 @@ TEST_F(malformed, map_record)
 	};
 
 	REFUSED(-EINVAL, "no map's record", sqe.arg_len = 16);
-	REFUSED(-EINVAL, "no map's record", sqe.arg_len = description_size(STAGE_MAX_FIELDS + 1));
+	REFUSED(-EINVAL, "no map's record", sqe.arg_len = MAX_DESCRIPTION + 1);
 	REFUSED(-EINVAL, "malformed", sqe.arg_len--);
 	REFUSED(-EINVAL, "malformed", map.nr_fields = 3);
 	REFUSED(-EINVAL, "malformed", map.nr_fields = UINT32_MAX);

@@ -7,21 +7,49 @@
 #include "../units.h"
 
 static struct text_list field_specs;
-static uint64_t capacity, memory_limit, writers;
-static bool ordered, soft_placement;
 static const char *device;
 
 static const struct option_def options[] = {
 	{ "field", OPTION_LIST, &field_specs, "FIELD", "add a field: [NAME:]DTYPE[:SHAPE]", 'f' },
-	{ "capacity", OPTION_COUNT, &capacity, "N", "most complete keys (no bound)" },
-	{ "memory-limit", OPTION_SIZE, &memory_limit, "SIZE", "most bytes of payload (no bound)" },
-	{ "ordered", OPTION_FLAG, &ordered, NULL,
-	  "popitem takes the smallest key, not the oldest" },
-	{ "writers", OPTION_INDEX, &writers, "N", "how many finishes end the stream (1)" },
 	{ "device", OPTION_TEXT, &device, "DEVICE", "where the tensors live (the CPU)" },
-	{ "soft-placement", OPTION_FLAG, &soft_placement, NULL, "settle for another device" },
 	{ NULL },
 };
+
+#define MAX_MAP_OPTIONS 32
+
+/* The library's options as flags, and their values. Both are in the library's order. */
+static struct option_def map_flags[MAX_MAP_OPTIONS + 1];
+static struct {
+	char name[32];
+	bool flag;
+	uint64_t number;
+} map_values[MAX_MAP_OPTIONS];
+
+static __attribute__((constructor)) void make_map_flags(void)
+{
+	static const struct option_def kinds[] = {
+		[STAGE_OPTION_FLAG] = { .kind = OPTION_FLAG },
+		[STAGE_OPTION_COUNT] = { .kind = OPTION_COUNT, .value = "N" },
+		[STAGE_OPTION_SIZE] = { .kind = OPTION_SIZE, .value = "SIZE" },
+		[STAGE_OPTION_TIME] = { .kind = OPTION_TIME, .value = "TIME" },
+	};
+
+	for (unsigned int i = 0; i < MAX_MAP_OPTIONS; i++) {
+		const struct stage_map_option *option = stage_map_option_at(i);
+		struct option_def *def = &map_flags[i];
+		char *name = map_values[i].name;
+
+		if (!option || option->kind >= ARRAY_SIZE(kinds))
+			return;
+		*def = kinds[option->kind];
+		def->name = name;
+		def->help = option->help;
+		def->target = def->value ? (void *)&map_values[i].number : &map_values[i].flag;
+		snprintf(name, sizeof(map_values[i].name), "%s", option->name);
+		while ((name = strchr(name, '_')))
+			*name = '-';
+	}
+}
 
 /* What a struct stage_field points to. */
 struct field_storage {
@@ -88,21 +116,15 @@ static int parse_field(const char *spec, struct stage_field *field, struct field
 
 static int open_map(const char *name, const struct stage_field *fields)
 {
-	const struct stage_map_desc desc = {
-		.size = sizeof(desc),
-		.fields = fields,
-		.nr_fields = field_specs.nr,
-		.flags = (ordered ? STAGE_MAP_ORDERED : 0) |
-			 (soft_placement ? STAGE_MAP_SOFT_PLACEMENT : 0),
-		.capacity = capacity,
-		.memory_limit = memory_limit,
-		.writers = writers,
-		.device = device,
-	};
+	struct stage_map_desc desc = { sizeof(desc), fields, field_specs.nr, .device = device };
 	struct stage_map *map;
-	int status = client_open_map(name, &desc, &map);
+	int status;
 
-	if (!status && soft_placement)
+	for (unsigned int i = 0; map_flags[i].name; i++)
+		if (stage_map_option_set(&desc, i, map_values[i].number | map_values[i].flag))
+			return misuse("--%s is out of range", map_flags[i].name);
+	status = client_open_map(name, &desc, &map);
+	if (!status && desc.flags & STAGE_MAP_SOFT_PLACEMENT)
 		print_line(stdout, "%s", stage_map_describe(map)->device);
 	return status;
 }
@@ -130,7 +152,7 @@ const struct command create_command = {
 	.details =
 		"A field is such as x:float32, image:uint8:?,224,224,3 or label:int64:scalar,\n"
 		"where ? allows any length. With --soft-placement, it prints the map's device.\n",
-	.options = { client_options, options },
+	.options = { client_options, options, map_flags },
 	.min_operands = 1,
 	.max_operands = 1,
 	.run = create,
