@@ -7,19 +7,19 @@
 #include <unistd.h>
 
 #include "node.h"
+#include "present.h"
 #include "talk.h"
-#include "visit.h"
 
 #define GUEST_ID 65534
 
 TALK_FIXTURE(access, 0)
 
-static int visit(TH_CASE, const struct stage_ticket *ticket)
+static int present(TH_CASE, const struct stage_ticket *ticket)
 {
-	int sock = visit_connect(_metadata, ticket);
+	int sock = present_connect(_metadata, ticket);
 
-	visit_present(sock, ticket, sizeof(ticket->secret));
-	return visit_verdict(_metadata, sock);
+	present_send(sock, ticket, sizeof(ticket->secret));
+	return present_reply(_metadata, sock);
 }
 
 TEST_F(access, a_ticket_is_good_once_and_only_for_its_holder)
@@ -32,16 +32,16 @@ TEST_F(access, a_ticket_is_good_once_and_only_for_its_holder)
 	EXPECT_NE(0, strncmp("libstage/", ticket.socket, 9));
 	other = child_fork(_metadata);
 	if (!other) {
-		EXPECT_EQ(-EACCES, visit(_metadata, &ticket));
+		EXPECT_EQ(-EACCES, present(_metadata, &ticket));
 		ASSERT_EQ(0, port_ioctl(PORT, STAGE_IOC_TICKET, &spare));
-		EXPECT_EQ(-EACCES, visit(_metadata, &ticket));
-		EXPECT_EQ(0, visit(_metadata, &spare));
+		EXPECT_EQ(-EACCES, present(_metadata, &ticket));
+		EXPECT_EQ(0, present(_metadata, &spare));
 		child_exit();
 	}
 	child_wait(_metadata, other);
 	ASSERT_EQ(0, port_ioctl(PORT, STAGE_IOC_TICKET, &spare));
-	EXPECT_EQ(0, visit(_metadata, &ticket));
-	EXPECT_EQ(-EACCES, visit(_metadata, &ticket));
+	EXPECT_EQ(0, present(_metadata, &ticket));
+	EXPECT_EQ(-EACCES, present(_metadata, &ticket));
 }
 
 static void *fetch_ticket(void *port)
@@ -59,7 +59,7 @@ TEST_F(access, a_ticket_outlives_the_thread_that_asked)
 	ASSERT_EQ(0, pthread_create(&thread, NULL, fetch_ticket, PORT));
 	pthread_join(thread, &ticket);
 	ASSERT_TRUE(ticket);
-	EXPECT_EQ(0, visit(_metadata, ticket));
+	EXPECT_EQ(0, present(_metadata, ticket));
 }
 
 static void become_guest(TH_CASE)

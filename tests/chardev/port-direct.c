@@ -4,13 +4,13 @@
 #include "direct.h"
 
 static struct tickets tickets;
-static struct file_owner owner = { .tickets = &tickets };
+static struct file_shared shared = { .tickets = &tickets };
 
 struct stage_ctx *port_context(TH_CASE)
 {
 	ASSERT_EQ(0, tickets_init(&tickets));
-	ASSERT_OK(stage_open(NULL, NULL, &owner.ctx));
-	return owner.ctx;
+	ASSERT_OK(stage_open(NULL, NULL, &shared.ctx));
+	return shared.ctx;
 }
 
 static void count_notification(void *arg)
@@ -23,7 +23,7 @@ struct port *port_open(TH_CASE, int flags)
 	struct port *port = calloc(1, sizeof(*port));
 
 	ASSERT_TRUE(port);
-	ASSERT_EQ(0, file_open(&owner, flags, count_notification, port, &port->file));
+	ASSERT_EQ(0, file_open(&shared, flags, count_notification, port, &port->file));
 	return port;
 }
 

@@ -1,5 +1,5 @@
 /*
- * An open file of the gateway. port-direct.c calls the file operations in this process, and
+ * An open file of the device. port-direct.c calls the file operations in this process, and
  * port-node.c makes system calls on a real node, so that the same cases run against both.
  */
 #ifndef TESTS_CHARDEV_PORT_H

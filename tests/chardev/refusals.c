@@ -1,4 +1,4 @@
-/* What the gateway refuses. Each fault is set alone, in a request that is otherwise good. */
+/* What the device refuses. Each fault is set alone, in a request that is otherwise good. */
 #include "talk.h"
 
 TALK_FIXTURE(refusals, O_NONBLOCK)

@@ -18,7 +18,7 @@ TALK_FIXTURE(blocking, 0)
 
 static struct completion done;
 
-/* True while @pid sleeps in a call on the node, and the gateway has that call. */
+/* True while @pid sleeps in a call on the node, and the device has that call. */
 static bool sleeps_in_call(struct talk *talk, pid_t pid)
 {
 	char path[32], where[64] = "";

@@ -132,17 +132,17 @@ TEST_F(calls, handles_are_bounded)
 
 TEST_F(calls, an_open_without_descriptors_harms_no_other_file)
 {
-	struct file_owner *owner = calloc(1, sizeof(*owner));
+	struct file_shared *shared = calloc(1, sizeof(*shared));
 	struct rlimit limit;
 	struct file *file;
 
 	ASSERT_EQ(0, getrlimit(RLIMIT_NOFILE, &limit));
-	owner->ctx = self->talk.ctx;
+	shared->ctx = self->talk.ctx;
 	EXPECT_EQ(0, setrlimit(RLIMIT_NOFILE, &(struct rlimit){ 3, limit.rlim_max }));
-	EXPECT_EQ(-ENFILE, file_open(owner, O_RDWR, NULL, NULL, &file));
+	EXPECT_EQ(-ENFILE, file_open(shared, O_RDWR, NULL, NULL, &file));
 	EXPECT_EQ(0, setrlimit(RLIMIT_NOFILE, &limit));
 	EXPECT_EQ(0, ASK(PORT, SQE(CLOSE, .map = HANDLE))->cqe.res);
-	free(owner);
+	free(shared);
 }
 
 TEST_HARNESS_MAIN

@@ -1,10 +1,10 @@
-/* The tickets, and the gate that takes them, on both kinds of event loop. */
+/* The tickets, and the socket that takes them, on both kinds of event loop. */
 #include <poll.h>
 #include <pthread.h>
 #include <unistd.h>
 
-#include "../../tools/stagectl/chardev/gate.h"
-#include "visit.h"
+#include "../../tools/stagectl/chardev/ticket_socket.h"
+#include "present.h"
 
 #define NOW (100 * STAGE_SEC)
 
@@ -80,72 +80,72 @@ TEST(a_thread_stands_for_its_process)
 	EXPECT_EQ(getpid(), pid);
 }
 
-FIXTURE(gate)
+FIXTURE(redeem)
 {
 	struct stage_ctx *ctx;
 	struct events *events;
-	struct gate gate;
+	struct ticket_socket ticket_socket;
 	struct stage_ticket ticket;
 };
 
-FIXTURE_VARIANT(gate)
+FIXTURE_VARIANT(redeem)
 {
 	enum stage_io io;
 };
 
-FIXTURE_VARIANT_ADD(gate, uring){ STAGE_IO_URING };
-FIXTURE_VARIANT_ADD(gate, epoll){ STAGE_IO_EPOLL };
+FIXTURE_VARIANT_ADD(redeem, uring){ STAGE_IO_URING };
+FIXTURE_VARIANT_ADD(redeem, epoll){ STAGE_IO_EPOLL };
 
-FIXTURE_SETUP(gate)
+FIXTURE_SETUP(redeem)
 {
 	ASSERT_OK(stage_open(NULL, NULL, &self->ctx));
 	ASSERT_EQ(0, events_new(variant->io, &self->events));
-	ASSERT_EQ(0, gate_open(&self->gate, self->ctx, self->events));
-	ASSERT_EQ(0, ticket_issue(&self->gate.tickets, getpid(), geteuid(), stage_deadline(0),
-				  &self->ticket));
+	ASSERT_EQ(0, ticket_socket_open(&self->ticket_socket, self->ctx, self->events));
+	ASSERT_EQ(0, ticket_issue(&self->ticket_socket.tickets, getpid(), geteuid(),
+				  stage_deadline(0), &self->ticket));
 }
 
-FIXTURE_TEARDOWN(gate)
+FIXTURE_TEARDOWN(redeem)
 {
-	gate_close(&self->gate);
+	ticket_socket_close(&self->ticket_socket);
 	events_free(self->events);
 	stage_close(self->ctx);
 }
 
-static int verdict(TH_CASE, FIXTURE_DATA(gate) *self, int sock)
+static int verdict(TH_CASE, FIXTURE_DATA(redeem) *self, int sock)
 {
 	while (!poll(&(struct pollfd){ sock, POLLIN }, 1, 0))
 		ASSERT_EQ(0, events_wait(self->events, stage_deadline(STAGE_MSEC)));
-	return visit_verdict(_metadata, sock);
+	return present_reply(_metadata, sock);
 }
 
-static int visit(TH_CASE, FIXTURE_DATA(gate) *self, size_t len)
+static int present(TH_CASE, FIXTURE_DATA(redeem) *self, size_t len)
 {
-	int sock = visit_connect(_metadata, &self->ticket);
+	int sock = present_connect(_metadata, &self->ticket);
 
-	visit_present(sock, &self->ticket, len);
+	present_send(sock, &self->ticket, len);
 	return verdict(_metadata, self, sock);
 }
 
-TEST_F(gate, admits_the_whole_secret_once)
+TEST_F(redeem, admits_the_whole_secret_once)
 {
-	EXPECT_EQ(-EACCES, visit(_metadata, self, TICKET_SECRET_SIZE - 1));
-	EXPECT_EQ(-EACCES, visit(_metadata, self, TICKET_SECRET_SIZE + 1));
-	EXPECT_EQ(0, visit(_metadata, self, TICKET_SECRET_SIZE));
-	EXPECT_EQ(-EACCES, visit(_metadata, self, TICKET_SECRET_SIZE));
-	EXPECT_EQ(0, gate_tick(&self->gate, stage_deadline(0)));
+	EXPECT_EQ(-EACCES, present(_metadata, self, TICKET_SECRET_SIZE - 1));
+	EXPECT_EQ(-EACCES, present(_metadata, self, TICKET_SECRET_SIZE + 1));
+	EXPECT_EQ(0, present(_metadata, self, TICKET_SECRET_SIZE));
+	EXPECT_EQ(-EACCES, present(_metadata, self, TICKET_SECRET_SIZE));
+	EXPECT_EQ(0, ticket_socket_tick(&self->ticket_socket, stage_deadline(0)));
 }
 
-TEST_F(gate, keeps_one_silent_visitor_a_ticket_for_a_while)
+TEST_F(redeem, keeps_one_silent_connection_a_ticket_for_a_while)
 {
-	int first = visit_connect(_metadata, &self->ticket);
+	int first = present_connect(_metadata, &self->ticket);
 	uint64_t expiry;
 
-	EXPECT_EQ(-EACCES, verdict(_metadata, self, visit_connect(_metadata, &self->ticket)));
-	expiry = gate_tick(&self->gate, 1);
+	EXPECT_EQ(-EACCES, verdict(_metadata, self, present_connect(_metadata, &self->ticket)));
+	expiry = ticket_socket_tick(&self->ticket_socket, 1);
 	ASSERT_NE(0, expiry);
-	EXPECT_EQ(0, gate_tick(&self->gate, expiry));
-	EXPECT_EQ(-ETIMEDOUT, visit_verdict(_metadata, first));
+	EXPECT_EQ(0, ticket_socket_tick(&self->ticket_socket, expiry));
+	EXPECT_EQ(-ETIMEDOUT, present_reply(_metadata, first));
 }
 
 TEST_HARNESS_MAIN

@@ -40,8 +40,8 @@ $(FUZZ_PROGS): $(FUZZ_DIR)/%: $(FUZZ_DIR)/tests/fuzz/%.o $(FUZZ_COMMON:%.c=$(FUZ
 	$(AM_V_CCLD)$(FUZZ_CC) $(FUZZ_CFLAGS) -fsanitize=fuzzer -o $@ $^ $(URING_LIBS) \
 		$(NET_MODULE_LIBS)
 
-FUZZ_GATEWAY = $(filter %.c,$(tools_stagectl_chardev_libgateway_la_SOURCES))
-$(FUZZ_DIR)/chardev: $(FUZZ_GATEWAY:%.c=$(FUZZ_DIR)/%.o)
+FUZZ_FILEOPS = $(filter %.c,$(tools_stagectl_chardev_libfileops_la_SOURCES))
+$(FUZZ_DIR)/chardev: $(FUZZ_FILEOPS:%.c=$(FUZZ_DIR)/%.o)
 $(FUZZ_DIR)/npy-header: $(FUZZ_DIR)/tools/stagectl/files/npy_header.o
 FUZZ_NET = $(filter %.c,$(NET_SOURCES))
 $(FUZZ_DIR)/cluster $(FUZZ_DIR)/frame: $(FUZZ_NET:%.c=$(FUZZ_DIR)/%.o)

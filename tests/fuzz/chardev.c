@@ -121,15 +121,15 @@ static void write_one(struct client *client, struct input *input)
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 {
-	static struct file_owner owner;
+	static struct file_shared shared;
 	struct input input = { data, size };
 	struct client client = { 0 };
 
-	owner.ctx = fuzz_server_start();
-	REQUIRE(!file_open(&owner, O_RDWR, ignore, NULL, &client.file));
+	shared.ctx = fuzz_server_start();
+	REQUIRE(!file_open(&shared, O_RDWR, ignore, NULL, &client.file));
 	for (int i = 0; input.size && i < MAX_WRITES; i++)
 		write_one(&client, &input);
 	file_release(client.file);
-	fuzz_server_finish(owner.ctx);
+	fuzz_server_finish(shared.ctx);
 	return 0;
 }

@@ -1,12 +1,12 @@
 # All but CUSE, so that it is built and tested on any host.
-noinst_LTLIBRARIES += tools/stagectl/chardev/libgateway.la
-tools_stagectl_chardev_libgateway_la_SOURCES = \
+noinst_LTLIBRARIES += tools/stagectl/chardev/libfileops.la
+tools_stagectl_chardev_libfileops_la_SOURCES = \
 	tools/stagectl/chardev/events.c \
 	tools/stagectl/chardev/events.h \
 	tools/stagectl/chardev/file.c \
 	tools/stagectl/chardev/file.h \
-	tools/stagectl/chardev/gate.c \
-	tools/stagectl/chardev/gate.h \
+	tools/stagectl/chardev/ticket_socket.c \
+	tools/stagectl/chardev/ticket_socket.h \
 	tools/stagectl/chardev/handles.c \
 	tools/stagectl/chardev/handles.h \
 	tools/stagectl/chardev/ops.c \
@@ -18,8 +18,8 @@ tools_stagectl_chardev_libgateway_la_SOURCES = \
 	tools/stagectl/chardev/tickets.h \
 	tools/stagectl/chardev/wire.c \
 	tools/stagectl/chardev/wire.h
-tools_stagectl_chardev_libgateway_la_CPPFLAGS = $(AM_CPPFLAGS) $(URING_CFLAGS)
-tools_stagectl_chardev_libgateway_la_LIBADD = $(URING_LIBS)
+tools_stagectl_chardev_libfileops_la_CPPFLAGS = $(AM_CPPFLAGS) $(URING_CFLAGS)
+tools_stagectl_chardev_libfileops_la_LIBADD = $(URING_LIBS)
 
 if HAVE_FUSE
 noinst_LTLIBRARIES += tools/stagectl/chardev/libchardev.la
@@ -29,7 +29,7 @@ tools_stagectl_chardev_libchardev_la_SOURCES = \
 	tools/stagectl/chardev/cuse.c \
 	tools/stagectl/chardev/cuse.h
 tools_stagectl_chardev_libchardev_la_CPPFLAGS = $(AM_CPPFLAGS) $(FUSE_CFLAGS)
-tools_stagectl_chardev_libchardev_la_LIBADD = tools/stagectl/chardev/libgateway.la $(FUSE_LIBS)
+tools_stagectl_chardev_libchardev_la_LIBADD = tools/stagectl/chardev/libfileops.la $(FUSE_LIBS)
 
 # udev and systemd both look in /usr/lib and /usr/local/lib.
 udevrulesdir = $(prefix)/lib/udev/rules.d

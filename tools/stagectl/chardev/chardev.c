@@ -1,4 +1,4 @@
-/* Starting and stopping the gateway, and its thread. */
+/* Starting and stopping the device, and its thread. */
 #include "chardev.h"
 
 #include <errno.h>
@@ -13,7 +13,7 @@
 #include <unistd.h>
 
 #include "cuse.h"
-#include "gate.h"
+#include "ticket_socket.h"
 
 #define NAME_CHARS "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789._-"
 
@@ -24,8 +24,8 @@ struct chardev {
 	struct event_source stop;
 	bool stopping;
 	struct cuse *cuse;
-	struct gate gate;
-	struct file_owner owner;
+	struct ticket_socket ticket_socket;
+	struct file_shared shared;
 };
 
 /* @advice may be NULL. Returns @err. */
@@ -66,7 +66,7 @@ static int create_node(struct chardev *dev, const char *name)
 	fd = open_cuse(dev);
 	if (fd < 0)
 		return fd;
-	ret = cuse_new(fd, name, &dev->owner, dev->events, &dev->cuse);
+	ret = cuse_new(fd, name, &dev->shared, dev->events, &dev->cuse);
 	if (ret)
 		return report(dev, ret, "the kernel refused it", ret == -EEXIST ? rename : NULL);
 	if (!stat(dev->path, &st))
@@ -89,10 +89,10 @@ static int open_loop(struct chardev *dev)
 	int ret;
 
 	dev->stop = (struct event_source){ .fd = eventfd(0, EFD_CLOEXEC), .ready = on_stop };
-	ret = dev->stop.fd < 0 ? -errno : stage_server_stat(dev->owner.ctx, &server);
+	ret = dev->stop.fd < 0 ? -errno : stage_server_stat(dev->shared.ctx, &server);
 	ret = ret ?: events_new(server.io, &dev->events);
 	ret = ret ?: events_add(dev->events, &dev->stop);
-	ret = ret ?: gate_open(&dev->gate, dev->owner.ctx, dev->events);
+	ret = ret ?: ticket_socket_open(&dev->ticket_socket, dev->shared.ctx, dev->events);
 	return ret ? report(dev, ret, "no event loop", NULL) : 0;
 }
 
@@ -103,13 +103,13 @@ static void *serve(void *arg)
 
 	pthread_setname_np(pthread_self(), "stage-chardev");
 	while (!ret && !dev->stopping)
-		ret = events_wait(dev->events, gate_tick(&dev->gate, stage_deadline(0))) ?:
+		ret = events_wait(dev->events, ticket_socket_tick(&dev->ticket_socket, stage_deadline(0))) ?:
 			      cuse_error(dev->cuse);
 	if (ret)
-		report(dev, ret, "the gateway has stopped", NULL);
-	/* Here, so that a gateway that fails leaves nobody waiting for it. */
+		report(dev, ret, "the device has stopped", NULL);
+	/* Here, so that a device that fails leaves nobody waiting for it. */
 	cuse_free(dev->cuse);
-	gate_close(&dev->gate);
+	ticket_socket_close(&dev->ticket_socket);
 	return NULL;
 }
 
@@ -139,14 +139,14 @@ int chardev_start(struct stage_ctx *ctx, const char *name, struct chardev **devp
 		return -ENOMEM;
 	}
 	snprintf(dev->path, sizeof(dev->path), "/dev/%s", name);
-	dev->owner.ctx = ctx;
-	dev->owner.tickets = &dev->gate.tickets;
+	dev->shared.ctx = ctx;
+	dev->shared.tickets = &dev->ticket_socket.tickets;
 	ret = open_loop(dev);
 	if (ret)
 		goto err_free;
 	ret = create_node(dev, name);
 	if (ret)
-		goto err_gate;
+		goto err_socket;
 	ret = -pthread_create(&dev->thread, NULL, serve, dev);
 	if (ret)
 		goto err_node;
@@ -156,8 +156,8 @@ int chardev_start(struct stage_ctx *ctx, const char *name, struct chardev **devp
 err_node:
 	report(dev, ret, "no thread", NULL);
 	cuse_free(dev->cuse);
-err_gate:
-	gate_close(&dev->gate);
+err_socket:
+	ticket_socket_close(&dev->ticket_socket);
 err_free:
 	chardev_free(dev);
 	return ret;

@@ -1,4 +1,4 @@
-/* The character device gateway: /dev/NAME, served through CUSE. */
+/* The character device: /dev/NAME, served through CUSE. */
 #ifndef CHARDEV_CHARDEV_H
 #define CHARDEV_CHARDEV_H
 
@@ -10,7 +10,7 @@ struct chardev;
  * chardev_start() - Create a node, and serve it from a thread of its own.
  * @ctx: A context that hosts its server, and outlives the node.
  * @name: The node is /dev/@name.
- * @devp: Receives the gateway.
+ * @devp: Receives the device.
  *
  * The thread inherits the caller's signal mask.
  *

@@ -22,7 +22,7 @@ struct open_file {
 struct cuse {
 	struct fuse_session *session;
 	struct fuse_buf buf;
-	struct file_owner *owner;
+	struct file_shared *shared;
 	struct events *events;
 	struct event_source source;
 	LIST_HEAD(, open_file) files;
@@ -76,7 +76,7 @@ static void on_open(fuse_req_t req, struct fuse_file_info *info)
 		return;
 	}
 	LIST_INSERT_HEAD(&cuse->files, open, link);
-	ret = file_open(cuse->owner, info->flags, wake_pollers, open, &open->file);
+	ret = file_open(cuse->shared, info->flags, wake_pollers, open, &open->file);
 	if (!ret) {
 		open->source = (struct event_source){ .fd = file_fd(open->file), .ready = on_ring };
 		ret = events_add(cuse->events, &open->source);
@@ -199,7 +199,7 @@ static const struct cuse_lowlevel_ops cuse_ops = {
 	.poll = on_poll,
 };
 
-/* One request a turn, so that the files' rings and the gate get theirs. */
+/* One request a turn, so that the files' rings and the ticket socket get theirs. */
 static void on_request(struct event_source *source)
 {
 	struct cuse *cuse = container_of(source, struct cuse, source);
@@ -243,7 +243,7 @@ static int handshake(struct cuse *cuse)
 	return poll(&state, 1, 0) > 0 ? -EEXIST : 0;
 }
 
-int cuse_new(int fd, const char *name, struct file_owner *owner, struct events *events,
+int cuse_new(int fd, const char *name, struct file_shared *shared, struct events *events,
 	     struct cuse **cusep)
 {
 	struct cuse *cuse = calloc(1, sizeof(*cuse));
@@ -256,7 +256,7 @@ int cuse_new(int fd, const char *name, struct file_owner *owner, struct events *
 		close(fd);
 		return -ENOMEM;
 	}
-	cuse->owner = owner;
+	cuse->shared = shared;
 	cuse->events = events;
 	cuse->source = (struct event_source){ .fd = fd, .ready = on_request };
 	LIST_INIT(&cuse->files);

@@ -1,4 +1,4 @@
-/* The gateway's event loop: io_uring, or epoll in its place. One thread waits in it. */
+/* The device's event loop: io_uring, or epoll in its place. One thread waits in it. */
 #ifndef CHARDEV_EVENTS_H
 #define CHARDEV_EVENTS_H
 

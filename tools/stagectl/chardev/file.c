@@ -11,7 +11,7 @@
 TAILQ_HEAD(call_list, file_call);
 
 struct file {
-	struct file_owner *owner;
+	struct file_shared *shared;
 	int fd, flags;
 	void (*notify)(void *arg);
 	void *arg;
@@ -19,7 +19,7 @@ struct file {
 	struct queue queue;
 };
 
-int file_open(struct file_owner *owner, int flags, void (*notify)(void *arg), void *arg,
+int file_open(struct file_shared *shared, int flags, void (*notify)(void *arg), void *arg,
 	      struct file **filep)
 {
 	struct file *file = malloc(sizeof(*file));
@@ -27,10 +27,10 @@ int file_open(struct file_owner *owner, int flags, void (*notify)(void *arg), vo
 
 	if (!file)
 		return -ENOMEM;
-	*file = (struct file){ .owner = owner, .flags = flags, .notify = notify, .arg = arg };
+	*file = (struct file){ .shared = shared, .flags = flags, .notify = notify, .arg = arg };
 	TAILQ_INIT(&file->readers);
 	TAILQ_INIT(&file->writers);
-	ret = queue_init(&file->queue, owner->ctx);
+	ret = queue_init(&file->queue, shared->ctx);
 	file->fd = ret ?: stage_ring_fd(file->queue.ring);
 	if (file->fd >= 0) {
 		*filep = file;
@@ -50,7 +50,7 @@ static struct call_list *list_of(struct file *file, const struct file_call *call
 
 static bool answer(struct file *file, struct file_call *call, ssize_t res)
 {
-	const void *data = call->data ? NULL : file->owner->read_buf;
+	const void *data = call->data ? NULL : file->shared->read_buf;
 
 	TAILQ_REMOVE(list_of(file, call), call, link);
 	free(call->copy);
@@ -93,7 +93,7 @@ static bool try_call(struct file *file, struct file_call *call)
 {
 	bool reads = !call->data;
 	size_t room = call->size < FILE_MAX_READ ? call->size : FILE_MAX_READ;
-	ssize_t res = reads ? queue_peek(&file->queue, file->owner->read_buf, room) :
+	ssize_t res = reads ? queue_peek(&file->queue, file->shared->read_buf, room) :
 			      write_entries(&file->queue, call->data, call->size);
 
 	if (res == -EAGAIN && !call->nonblock)
@@ -158,7 +158,7 @@ unsigned int file_poll(struct file *file)
 int file_ioctl(struct file *file, unsigned int cmd, union ioctl_arg *arg,
 	       const struct caller *caller)
 {
-	struct stage_ctx *ctx = file->owner->ctx;
+	struct stage_ctx *ctx = file->shared->ctx;
 
 	switch (cmd) {
 	case STAGE_IOC_INFO:
@@ -176,7 +176,7 @@ int file_ioctl(struct file *file, unsigned int cmd, union ioctl_arg *arg,
 		/* Shared memory is for reading and writing, so it takes the right to both. */
 		if ((file->flags & O_ACCMODE) != O_RDWR)
 			return -EACCES;
-		return ticket_issue(file->owner->tickets, process_of(caller->tid), caller->uid,
+		return ticket_issue(file->shared->tickets, process_of(caller->tid), caller->uid,
 				    stage_deadline(0), &arg->ticket);
 	default:
 		return -ENOTTY;

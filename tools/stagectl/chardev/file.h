@@ -10,7 +10,7 @@
 #define FILE_MAX_READ (128 << 10)
 
 /* What the files of a node share. All of it is used from one thread. */
-struct file_owner {
+struct file_shared {
 	struct stage_ctx *ctx; /* hosts the server */
 	struct tickets *tickets;
 	char read_buf[FILE_MAX_READ];
@@ -41,7 +41,7 @@ struct caller {
  * @flags are those of open(). @notify is called with @arg whenever file_poll() may have news.
  * Returns 0, -ENFILE or -ENOMEM.
  */
-int file_open(struct file_owner *owner, int flags, void (*notify)(void *arg), void *arg,
+int file_open(struct file_shared *shared, int flags, void (*notify)(void *arg), void *arg,
 	      struct file **filep);
 /* Calls that still wait get -ECONNRESET. */
 void file_release(struct file *file);

@@ -244,7 +244,7 @@ static int op_stat(struct request *req, const struct entry *entry)
 }
 
 /*
- * STAGE_OP_ALLOC needs shared memory. STAGE_SQE_WATCHED would watch the gateway's process, since
+ * STAGE_OP_ALLOC needs shared memory. STAGE_SQE_WATCHED would watch the device's process, since
  * that is the one that the server sees.
  */
 static const struct op ops[] = {

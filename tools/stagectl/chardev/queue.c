@@ -1,5 +1,5 @@
 /*
- * The ring's user_data is the request's address. A request that the gateway answers itself goes
+ * The ring's user_data is the request's address. A request that the device answers itself goes
  * through the ring as a nop, so that its completion passes no earlier one.
  */
 #include "queue.h"

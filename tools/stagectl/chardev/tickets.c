@@ -15,8 +15,8 @@ int tickets_init(struct tickets *tickets)
 	if (getentropy(&nonce, sizeof(nonce)))
 		return -errno;
 	*tickets = (struct tickets){ .blank.uid = geteuid() };
-	snprintf(tickets->blank.socket, sizeof(tickets->blank.socket), "libstage-gate/%016" PRIx64,
-		 nonce);
+	snprintf(tickets->blank.socket, sizeof(tickets->blank.socket),
+		 "libstage-ticket/%016" PRIx64, nonce);
 	return 0;
 }
 

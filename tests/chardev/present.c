@@ -1,10 +1,10 @@
-#include "visit.h"
+#include "present.h"
 
 #include <sys/socket.h>
 #include <sys/un.h>
 #include <unistd.h>
 
-int visit_connect(TH_CASE, const struct stage_ticket *ticket)
+int present_connect(TH_CASE, const struct stage_ticket *ticket)
 {
 	struct sockaddr_un addr = { .sun_family = AF_UNIX };
 	int sock = socket(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0);
@@ -16,8 +16,8 @@ int visit_connect(TH_CASE, const struct stage_ticket *ticket)
 	return sock;
 }
 
-/* These fail if the gate has already refused, and then its reply says why. */
-void visit_present(int sock, const struct stage_ticket *ticket, size_t len)
+/* These fail if the ticket_socket has already refused, and then its reply says why. */
+void present_send(int sock, const struct stage_ticket *ticket, size_t len)
 {
 	const struct stage_msg hello = { STAGE_MAGIC, STAGE_PROTOCOL_VERSION, STAGE_MSG_HELLO };
 
@@ -25,7 +25,7 @@ void visit_present(int sock, const struct stage_ticket *ticket, size_t len)
 	send(sock, &hello, sizeof(hello), MSG_NOSIGNAL);
 }
 
-int visit_verdict(TH_CASE, int sock)
+int present_reply(TH_CASE, int sock)
 {
 	struct stage_reply reply = { 0 };
 	ssize_t len = recv(sock, &reply, sizeof(reply), 0);
