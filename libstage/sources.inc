@@ -91,6 +91,7 @@ LIBSTAGE_SOURCES = \
 	libstage/client/prep/prep.c \
 	libstage/client/prep/prep.h \
 	libstage/client/prep/put.c \
+	libstage/client/prep/raw.c \
 	libstage/client/prep/small_put.h \
 	libstage/client/ring/result.c \
 	libstage/client/ring/ring.c \

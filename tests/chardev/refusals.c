@@ -141,6 +141,61 @@ TEST_F(refusals, another_files_handle)
 	port_close(other);
 }
 
+TEST_F(refusals, a_lease_of_another_file_or_handle)
+{
+	struct port *other = port_open(_metadata, O_RDWR | O_NONBLOCK);
+	uint32_t theirs = open_by_name(_metadata, other, "m");
+	uint32_t second = open_by_name(_metadata, PORT, "m");
+	uint64_t token;
+
+	ASSERT_OK(stage_put(MAP, 1, &NUMBER(10), 1, NULL));
+	token = ASK(PORT, SQE(LEASE, .map = HANDLE, .key = 1))->lease.token;
+	EXPECT_REFUSED(-ESTALE, ASK(other, SQE(ACK, .map = theirs, .value = token)));
+	EXPECT_REFUSED(-ESTALE, ASK(other, SQE(NACK, .map = theirs, .value = token)));
+	EXPECT_REFUSED(-ESTALE, ASK(other, SQE(NACK, .value = token)));
+	EXPECT_REFUSED(-ESTALE, ASK(PORT, SQE(ACK, .map = second, .value = token)));
+	port_close(other);
+	EXPECT_EQ(0, ASK(PORT, SQE(ACK, .map = HANDLE, .value = token))->cqe.res);
+}
+
+TEST_F(refusals, a_bad_cancel_leaves_its_target_to_a_good_one)
+{
+	SEND(PORT, SQE(POP, .user_data = 1, .map = HANDLE, .fields = 1));
+	EXPECT_REFUSED(-EINVAL, ASK(PORT, SQE(CANCEL, .value = 1, .key = 1)));
+	EXPECT_REFUSED(-EINVAL, ASK(PORT, SQE(CANCEL, .value = 9, .key = 1)));
+	SEND(PORT, SQE(CANCEL, .user_data = 2, .value = 1));
+	EXPECT_NEXT(PORT, 1, -ECANCELED);
+	EXPECT_NEXT(PORT, 2, 1);
+}
+
+/* A payload of this size goes through the pool, so the server sees a record that the device made.
+ */
+TEST_F(refusals, bad_puts_of_pool_size)
+{
+	struct {
+		struct stage_sqe sqe;
+		union {
+			struct number_args head;
+			char room[2048];
+		} args;
+	} put = { SQE(PUT, .map = HANDLE, .fields = 1) };
+
+	put.sqe.arg_len = vector_args(&put.args, 128);
+	EXPECT_INVALID(put, args.head.record.offset = 64);
+	EXPECT_INVALID(put, args.head.record.field = 1);
+	EXPECT_INVALID(put, args.head.shape[0] = 129);
+	EXPECT_EQ(0, ASK_WITH(PORT, put.sqe, &put.args, put.sqe.arg_len)->cqe.res);
+
+	/* No reference is taken, though after such puts the file's context holds some. */
+	for (put.sqe.key = 1; put.args.head.record.ref++ < 8;) {
+		const struct completion *done =
+			ASK_WITH(PORT, put.sqe, &put.args, offsetof(struct number_args, values));
+
+		EXPECT_EQ(-EINVAL, done->cqe.res);
+		EXPECT_TRUE(strstr(done->text, "names a buffer"));
+	}
+}
+
 TEST_F(refusals, a_large_put_consumes_nothing)
 {
 	static int64_t args[(96 << 10) / sizeof(int64_t)];

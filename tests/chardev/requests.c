@@ -130,6 +130,60 @@ TEST_F(requests, lease_nack_ack)
 	EXPECT_EQ(0, stage_size(MAP));
 }
 
+TEST_F(requests, a_lease_as_a_pop_takes_its_fields_and_can_be_undone)
+{
+	struct stage_map *pairs = NUMBERS(self->talk.ctx, "undone", .nr_fields = 2);
+	const struct stage_sqe lease = SQE(LEASE, .map = open_by_name(_metadata, PORT, "undone"),
+					   .key = 1, .fields = 2, .flags = STAGE_SQE_AS_POP);
+	const struct stage_tensor pair[] = {
+		NUMBER(10), { &(int64_t){ 11 }, STAGE_SHAPE(1), .dtype = STAGE_INT64 }
+	};
+	const struct completion *done;
+
+	ASSERT_OK(stage_put(pairs, 1, pair, 2, NULL));
+	for (int opcode = STAGE_OP_NACK; opcode >= STAGE_OP_ACK; opcode--) {
+		struct stage_sqe end = { opcode, .map = lease.map };
+
+		done = ASK(PORT, lease);
+		ASSERT_EQ(0, done->cqe.res);
+		EXPECT_EQ(1, done->cqe.nr_tensors);
+		EXPECT_EQ(1, done->leased.record.field);
+		EXPECT_EQ(11, done->leased.values[0]);
+		end.value = done->lease.token;
+		EXPECT_EQ(0, ASK(PORT, end)->cqe.res);
+	}
+	EXPECT_EQ(10,
+		  number_pop(_metadata, pairs, 1, OPTS(STAGE_FIELDS(0), .flags = STAGE_NOWAIT)));
+	EXPECT_EQ(0, stage_size(pairs));
+}
+
+TEST_F(requests, a_nack_needs_no_map)
+{
+	uint64_t token;
+
+	EXPECT_EQ(0, PUT(1, 10));
+	token = ASK(PORT, LEASE_ANY)->lease.token;
+	EXPECT_EQ(-EINVAL, ASK(PORT, SQE(ACK, .value = token))->cqe.res);
+	EXPECT_EQ(0, ASK(PORT, SQE(NACK, .value = token))->cqe.res);
+	EXPECT_EQ(-ESTALE, ASK(PORT, SQE(NACK, .value = token))->cqe.res);
+	EXPECT_EQ(10, number_pop(_metadata, MAP, 1, NOWAIT));
+}
+
+TEST_F(requests, close_gives_back_more_leases_than_the_ring_holds_and_only_its_own)
+{
+	struct stage_map *many = NUMBERS(self->talk.ctx, "many");
+	uint32_t kept = open_by_name(_metadata, PORT, "many");
+
+	HANDLE = open_by_name(_metadata, PORT, "many");
+	for (int key = 0; key < 300; key++) {
+		ASSERT_OK(stage_put(many, key, &NUMBER(key), 1, NULL));
+		ASSERT_EQ(0,
+			  ASK(PORT, SQE(LEASE, .map = key ? HANDLE : kept, .key = key))->cqe.res);
+	}
+	EXPECT_EQ(0, ASK(PORT, SQE(CLOSE, .map = HANDLE))->cqe.res);
+	EXPECT_EQ(1, map_stats(_metadata, many).leased_keys);
+}
+
 TEST_F(requests, close_cancels_and_gives_leases_back)
 {
 	EXPECT_EQ(0, PUT(1, 10));

@@ -145,4 +145,43 @@ TEST_F(calls, an_open_without_descriptors_harms_no_other_file)
 	free(shared);
 }
 
+TEST_F(calls, files_are_bounded)
+{
+	static struct file_shared shared = { .nr_files = MAX_FILES - 1 };
+	struct file *last, *extra;
+
+	shared.ctx = self->talk.ctx;
+	for (int round = 0; round < 2; round++) {
+		ASSERT_EQ(0, file_open(&shared, O_RDWR, NULL, NULL, &last));
+		EXPECT_EQ(-ENFILE, file_open(&shared, O_RDWR, NULL, NULL, &extra));
+		file_release(last);
+	}
+}
+
+TEST_F(calls, the_librarys_raw_calls_refuse_misuse)
+{
+	const struct stage_sqe huge = SQE(REMOVE, .arg_len = UINT32_MAX);
+	struct stage_ctx *client, *proxy;
+	const struct stage_cqe *cqe;
+	struct stage_tuple *tuple;
+	struct stage_ring *ring;
+	uint64_t small = 7;
+
+	ASSERT_OK(stage_open(stage_endpoint(self->talk.ctx), NULL, &client));
+	EXPECT_EQ(-EINVAL, stage_open_proxy(client, &proxy));
+	stage_close(client);
+
+	ASSERT_OK(stage_ring_new(self->talk.ctx, 1, &ring));
+	EXPECT_EQ(-EBUSY, stage_prep_raw(NULL, &SQE(NOP), NULL, 1));
+	EXPECT_EQ(-E2BIG, stage_prep_raw(stage_ring_get_sqe(ring), &huge, "", 1));
+	ASSERT_OK(stage_put(MAP, 1, &NUMBER(10), 1, NULL));
+	ASSERT_OK(stage_prep_pop(stage_ring_get_sqe(ring), MAP, 1, NULL));
+	ASSERT_OK(stage_ring_wait_cqe(ring, 0, &cqe));
+	EXPECT_EQ(cqe->arg_len, stage_cqe_copy_args(ring, cqe, &small, sizeof(small)));
+	EXPECT_EQ(7, small);
+	ASSERT_OK(stage_cqe_take(ring, cqe, &tuple));
+	EXPECT_EQ(-EINVAL, stage_cqe_copy_args(ring, cqe, NULL, 0));
+	stage_tuple_release(tuple);
+}
+
 TEST_HARNESS_MAIN

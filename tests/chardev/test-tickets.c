@@ -1,4 +1,4 @@
-/* The tickets, and the socket that takes them, on both kinds of event loop. */
+/* The tickets, and the socket that takes them. */
 #include <poll.h>
 #include <pthread.h>
 #include <unistd.h>
@@ -83,24 +83,16 @@ TEST(a_thread_stands_for_its_process)
 FIXTURE(redeem)
 {
 	struct stage_ctx *ctx;
-	struct events *events;
+	int epoll_fd;
 	struct ticket_socket ticket_socket;
 	struct stage_ticket ticket;
 };
 
-FIXTURE_VARIANT(redeem)
-{
-	enum stage_io io;
-};
-
-FIXTURE_VARIANT_ADD(redeem, uring){ STAGE_IO_URING };
-FIXTURE_VARIANT_ADD(redeem, epoll){ STAGE_IO_EPOLL };
-
 FIXTURE_SETUP(redeem)
 {
 	ASSERT_OK(stage_open(NULL, NULL, &self->ctx));
-	ASSERT_EQ(0, events_new(variant->io, &self->events));
-	ASSERT_EQ(0, ticket_socket_open(&self->ticket_socket, self->ctx, self->events));
+	self->epoll_fd = epoll_create1(EPOLL_CLOEXEC);
+	ASSERT_EQ(0, ticket_socket_open(&self->ticket_socket, self->ctx, self->epoll_fd));
 	ASSERT_EQ(0, ticket_issue(&self->ticket_socket.tickets, getpid(), geteuid(),
 				  stage_deadline(0), &self->ticket));
 }
@@ -108,14 +100,14 @@ FIXTURE_SETUP(redeem)
 FIXTURE_TEARDOWN(redeem)
 {
 	ticket_socket_close(&self->ticket_socket);
-	events_free(self->events);
+	close(self->epoll_fd);
 	stage_close(self->ctx);
 }
 
 static int verdict(TH_CASE, FIXTURE_DATA(redeem) *self, int sock)
 {
 	while (!poll(&(struct pollfd){ sock, POLLIN }, 1, 0))
-		ASSERT_EQ(0, events_wait(self->events, stage_deadline(STAGE_MSEC)));
+		ASSERT_EQ(0, events_wait(self->epoll_fd, stage_deadline(STAGE_MSEC)));
 	return present_reply(_metadata, sock);
 }
 

@@ -5,8 +5,9 @@
 #include <string.h>
 
 #include "../../tools/stagectl/chardev/file.h"
-#include "../../tools/stagectl/chardev/wire.h"
+#include "../../tools/stagectl/chardev/queue.h"
 #include "fuzz/fuzz.h"
+#include "server/op/opdef.h"
 
 #define MAX_WRITES 32
 
@@ -47,7 +48,7 @@ static bool on_answer(struct file_call *call, ssize_t res, const void *data)
 	while (data && at < res) {
 		const struct stage_cqe *cqe = (const void *)((const char *)data + at);
 
-		at += sizeof(*cqe) + wire_pad(cqe->arg_len);
+		at += sizeof(*cqe) + pad_args(cqe->arg_len);
 		REQUIRE(at <= res && !cqe->arg_off && !cqe->flags);
 		if (cqe->opcode == STAGE_OP_OPEN && !cqe->res)
 			client->handle = cqe->value;
@@ -97,8 +98,9 @@ static void write_one(struct client *client, struct input *input)
 	ssize_t res;
 	void *exact;
 
-	compose(&msg, take_byte(input) % (STAGE_OP_STAT + 2), client);
-	size = sizeof(msg.sqe) + wire_pad(msg.sqe.arg_len);
+	/* Any of the server's opcodes, or the first that it does not know. */
+	compose(&msg, take_byte(input) % (nr_op_defs + 1), client);
+	size = sizeof(msg.sqe) + pad_args(msg.sqe.arg_len);
 	for (int changes = choice & 7; changes; changes--) {
 		size_t high = take_byte(input), at = (high << 8 | take_byte(input)) % size;
 
@@ -116,7 +118,7 @@ static void write_one(struct client *client, struct input *input)
 	REQUIRE(res > 0 ? (size_t)res <= size : res == -EINVAL || res == -E2BIG || res == -EAGAIN);
 	free(exact);
 	if (!(choice & 16))
-		transfer(client, NULL, WIRE_MAX_TRANSFER);
+		transfer(client, NULL, MAX_TRANSFER);
 }
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)

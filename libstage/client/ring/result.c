@@ -35,8 +35,8 @@ int stage_cqe_result(struct stage_ring *ring, const struct stage_cqe *cqe)
 	return fail_errno("the request failed");
 }
 
-static const struct stage_tensor_record *first_record(const struct stage_ring *ring,
-						      const struct stage_cqe *cqe)
+const struct stage_tensor_record *cqe_first_record(const struct stage_ring *ring,
+						   const struct stage_cqe *cqe)
 {
 	size_t skip = cqe->opcode == STAGE_OP_LEASE ? sizeof(struct stage_lease_record) : 0;
 
@@ -45,7 +45,7 @@ static const struct stage_tensor_record *first_record(const struct stage_ring *r
 
 void cqe_drop_refs(struct stage_ring *ring, const struct stage_cqe *cqe)
 {
-	const struct stage_tensor_record *record = first_record(ring, cqe);
+	const struct stage_tensor_record *record = cqe_first_record(ring, cqe);
 
 	for (unsigned int i = 0; i < cqe->nr_tensors; i++, record = record_next(record))
 		if (record->ref)
@@ -72,7 +72,7 @@ static inline int check_readable(struct stage_ring *ring, const struct stage_cqe
 	if (likely(!ret) && unlikely(!cqe->nr_tensors))
 		return fail(-EINVAL, "the completion is not that of a read");
 	if (likely(!ret) && unlikely(cqe->flags & STAGE_CQE_DEVICE))
-		return records_import(ring->ctx, first_record(ring, cqe), cqe->nr_tensors);
+		return records_import(ring->ctx, cqe_first_record(ring, cqe), cqe->nr_tensors);
 	return ret;
 }
 
@@ -115,7 +115,7 @@ static __noinline int view_any(struct stage_ring *ring, const struct stage_cqe *
 		return fail(-EINVAL, "the result has %u tensors, and there is room for %u",
 			    cqe->nr_tensors, nr);
 	view_records(ring, cqe, tensors);
-	tensors_locate(ring->ctx, first_record(ring, cqe), tensors, cqe->nr_tensors);
+	tensors_locate(ring->ctx, cqe_first_record(ring, cqe), tensors, cqe->nr_tensors);
 	return cqe->nr_tensors;
 }
 
@@ -213,7 +213,7 @@ int stage_cqe_take(struct stage_ring *ring, const struct stage_cqe *cqe,
 		result->tuple.token = lease->token;
 		result->tuple.deliveries = lease->deliveries;
 	}
-	record = first_record(ring, cqe);
+	record = cqe_first_record(ring, cqe);
 	for (unsigned int i = 0; i < cqe->nr_tensors; i++, record = record_next(record)) {
 		struct stage_tensor *tensor = &result->tensors[i];
 
@@ -221,7 +221,7 @@ int stage_cqe_take(struct stage_ring *ring, const struct stage_cqe *cqe,
 				     keep_small(tensor, record, room);
 	}
 	if (unlikely(cqe->flags & STAGE_CQE_DEVICE))
-		tensors_locate(ring->ctx, first_record(ring, cqe), result->tensors,
+		tensors_locate(ring->ctx, cqe_first_record(ring, cqe), result->tensors,
 			       cqe->nr_tensors);
 	ring->head_taken = true;
 	*tuplep = &result->tuple;

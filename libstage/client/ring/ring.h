@@ -138,6 +138,8 @@ int ring_watch(struct stage_ring *ring);
 void ring_unwatch(struct stage_ring *ring);
 
 /* result.c */
+const struct stage_tensor_record *cqe_first_record(const struct stage_ring *ring,
+						   const struct stage_cqe *cqe);
 /* Gives back the references of a result that nobody took. */
 void cqe_drop_refs(struct stage_ring *ring, const struct stage_cqe *cqe);
 /* Makes sure that the ring's next stage_cqe_take() cannot run out of memory. */

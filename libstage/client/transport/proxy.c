@@ -1,6 +1,19 @@
-/* What a gateway needs of its contexts beyond the public interface. */
+/* Contexts that stand for other clients, and what the network gateway needs of them. */
+#include <unistd.h>
+
 #include "client/map.h"
 #include "client/transport/net.h"
+
+int stage_open_proxy(struct stage_ctx *host, struct stage_ctx **ctxp)
+{
+	int ret = ctx_check(host);
+
+	if (ret)
+		return ret;
+	if (!ctx_is_embedded(host))
+		return fail(-EINVAL, "only the context that hosts a server can open a proxy");
+	return proxy_open(host, &(struct peer){ getpid(), geteuid(), -1 }, ctxp);
+}
 
 void proxy_hang_up(struct stage_ctx *ctx, bool orderly)
 {

@@ -131,6 +131,16 @@ STAGE_API const char *stage_listening(const struct stage_ctx *ctx);
 STAGE_API int stage_adopt(struct stage_ctx *ctx, int sock);
 
 /**
+ * stage_open_proxy() - Open a context in which to make another party's requests.
+ * @host: A context that hosts its server. Close the proxy and release its buffers before this.
+ * @ctxp: Receives a context on that server, with its own handles, leases and buffers. It never
+ *	spins. See stage_prep_raw().
+ *
+ * Return: 0, -EINVAL if @host hosts no server, -EMFILE or -ENOMEM.
+ */
+STAGE_API int stage_open_proxy(struct stage_ctx *host, struct stage_ctx **ctxp);
+
+/**
  * stage_features() - Tell what the server can do.
  * @ctx: The context.
  *

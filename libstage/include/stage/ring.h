@@ -241,6 +241,23 @@ STAGE_API int stage_prep_map_open(struct stage_sqe *sqe, const char *name,
 STAGE_API int stage_prep_nop(struct stage_sqe *sqe);
 
 /**
+ * stage_prep_raw() - Prepare a request that came in the format of <stage/uapi.h>, to pass it on.
+ * @sqe: From stage_ring_get_sqe(). It keeps its user_data.
+ * @raw: Any request, with an arg_off of 0. The server checks it.
+ * @args: Its arg_len bytes of arguments, aligned to 8 bytes, and copied here. If @raw chooses
+ *	fields they are tensor records, which name no buffer and carry payloads of any size.
+ * @max_payload: The most bytes that the request may put or read; at least 1.
+ *
+ * A read is made with STAGE_TO_HOST, so that stage_cqe_copy_args() can copy its result. The request
+ * may name any handle of the context, so give each party its own with stage_open_proxy().
+ *
+ * Return: 0, -EINVAL for a bad record or reserved member, -E2BIG past @max_payload or the ring's
+ * argument area, -ENOMEM or -ENOBUFS as stage_prep_put(), or a common error.
+ */
+STAGE_API int stage_prep_raw(struct stage_sqe *sqe, const struct stage_sqe *raw, const void *args,
+			     uint64_t max_payload);
+
+/**
  * stage_ring_cancel() - Queue a request that ends parked ones with -ECANCELED.
  * @ring: The ring, which may be full: it keeps room to cancel each request in flight.
  * @target: The user_data of the requests to end.
@@ -359,6 +376,18 @@ STAGE_API int stage_cqe_take_map(struct stage_ring *ring, const struct stage_cqe
  */
 STAGE_API int stage_cqe_view(struct stage_ring *ring, const struct stage_cqe *cqe,
 			     struct stage_tensor *tensors, unsigned int nr);
+
+/**
+ * stage_cqe_copy_args() - Copy a completion's arguments, in the form that stage_prep_raw() takes.
+ * @ring: The ring.
+ * @cqe: Its oldest unseen completion. If that failed, its arguments are the message.
+ * @dst: Receives them if they fit, with every payload inline. It is aligned to 8 bytes.
+ * @size: Room at @dst. With 0, this only measures.
+ *
+ * Return: Their size, -EINVAL if the result is already taken, or -ENODEV if it is in device memory.
+ */
+STAGE_API int64_t stage_cqe_copy_args(struct stage_ring *ring, const struct stage_cqe *cqe,
+				      void *dst, size_t size);
 
 /**
  * stage_cqe_result() - Get a request's result, and its message if it failed.

@@ -1,7 +1,6 @@
 # All but CUSE, so that it is built and tested on any host.
 noinst_LTLIBRARIES += tools/stagectl/chardev/libfileops.la
 tools_stagectl_chardev_libfileops_la_SOURCES = \
-	tools/stagectl/chardev/events.c \
 	tools/stagectl/chardev/events.h \
 	tools/stagectl/chardev/file.c \
 	tools/stagectl/chardev/file.h \
@@ -9,17 +8,10 @@ tools_stagectl_chardev_libfileops_la_SOURCES = \
 	tools/stagectl/chardev/ticket_socket.h \
 	tools/stagectl/chardev/handles.c \
 	tools/stagectl/chardev/handles.h \
-	tools/stagectl/chardev/ops.c \
-	tools/stagectl/chardev/ops.h \
 	tools/stagectl/chardev/queue.c \
 	tools/stagectl/chardev/queue.h \
-	tools/stagectl/chardev/stat.c \
 	tools/stagectl/chardev/tickets.c \
-	tools/stagectl/chardev/tickets.h \
-	tools/stagectl/chardev/wire.c \
-	tools/stagectl/chardev/wire.h
-tools_stagectl_chardev_libfileops_la_CPPFLAGS = $(AM_CPPFLAGS) $(URING_CFLAGS)
-tools_stagectl_chardev_libfileops_la_LIBADD = $(URING_LIBS)
+	tools/stagectl/chardev/tickets.h
 
 if HAVE_FUSE
 noinst_LTLIBRARIES += tools/stagectl/chardev/libchardev.la

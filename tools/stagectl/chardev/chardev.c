@@ -20,7 +20,7 @@
 struct chardev {
 	char path[sizeof("/dev/") + NAME_MAX];
 	pthread_t thread;
-	struct events *events;
+	int epoll_fd;
 	struct event_source stop;
 	bool stopping;
 	struct cuse *cuse;
@@ -66,7 +66,7 @@ static int create_node(struct chardev *dev, const char *name)
 	fd = open_cuse(dev);
 	if (fd < 0)
 		return fd;
-	ret = cuse_new(fd, name, &dev->shared, dev->events, &dev->cuse);
+	ret = cuse_new(fd, name, &dev->shared, dev->epoll_fd, &dev->cuse);
 	if (ret)
 		return report(dev, ret, "the kernel refused it", ret == -EEXIST ? rename : NULL);
 	if (!stat(dev->path, &st))
@@ -82,17 +82,17 @@ static void on_stop(struct event_source *source)
 	container_of(source, struct chardev, stop)->stopping = true;
 }
 
-/* The loop runs on what the server runs on, which has weighed STAGE_IO and the kernel. */
 static int open_loop(struct chardev *dev)
 {
-	struct stage_server_stats server = { .size = sizeof(server) };
 	int ret;
 
 	dev->stop = (struct event_source){ .fd = eventfd(0, EFD_CLOEXEC), .ready = on_stop };
-	ret = dev->stop.fd < 0 ? -errno : stage_server_stat(dev->shared.ctx, &server);
-	ret = ret ?: events_new(server.io, &dev->events);
-	ret = ret ?: events_add(dev->events, &dev->stop);
-	ret = ret ?: ticket_socket_open(&dev->ticket_socket, dev->shared.ctx, dev->events);
+	dev->epoll_fd = epoll_create1(EPOLL_CLOEXEC);
+	if (dev->stop.fd < 0 || dev->epoll_fd < 0)
+		return report(dev, -errno, "no event loop", NULL);
+	ret = events_add(dev->epoll_fd, &dev->stop);
+	if (!ret)
+		ret = ticket_socket_open(&dev->ticket_socket, dev->shared.ctx, dev->epoll_fd);
 	return ret ? report(dev, ret, "no event loop", NULL) : 0;
 }
 
@@ -102,9 +102,11 @@ static void *serve(void *arg)
 	int ret = 0;
 
 	pthread_setname_np(pthread_self(), "stage-chardev");
-	while (!ret && !dev->stopping)
-		ret = events_wait(dev->events, ticket_socket_tick(&dev->ticket_socket, stage_deadline(0))) ?:
-			      cuse_error(dev->cuse);
+	while (!ret && !dev->stopping) {
+		uint64_t due = ticket_socket_tick(&dev->ticket_socket, stage_deadline(0));
+
+		ret = events_wait(dev->epoll_fd, due) ?: cuse_error(dev->cuse);
+	}
 	if (ret)
 		report(dev, ret, "the device has stopped", NULL);
 	/* Here, so that a device that fails leaves nobody waiting for it. */
@@ -115,7 +117,8 @@ static void *serve(void *arg)
 
 static void chardev_free(struct chardev *dev)
 {
-	events_free(dev->events);
+	if (dev->epoll_fd >= 0)
+		close(dev->epoll_fd);
 	if (dev->stop.fd >= 0)
 		close(dev->stop.fd);
 	free(dev);

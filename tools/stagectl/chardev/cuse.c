@@ -23,7 +23,7 @@ struct cuse {
 	struct fuse_session *session;
 	struct fuse_buf buf;
 	struct file_shared *shared;
-	struct events *events;
+	int epoll_fd;
 	struct event_source source;
 	LIST_HEAD(, open_file) files;
 	bool registered;
@@ -57,9 +57,10 @@ static void wake_pollers(void *arg)
 static void close_file(struct cuse *cuse, struct open_file *open)
 {
 	LIST_REMOVE(open, link);
-	events_del(cuse->events, &open->source);
-	if (open->file)
+	if (open->file) {
+		events_del(cuse->epoll_fd, &open->source);
 		file_release(open->file);
+	}
 	if (open->poller)
 		fuse_pollhandle_destroy(open->poller);
 	free(open);
@@ -79,7 +80,7 @@ static void on_open(fuse_req_t req, struct fuse_file_info *info)
 	ret = file_open(cuse->shared, info->flags, wake_pollers, open, &open->file);
 	if (!ret) {
 		open->source = (struct event_source){ .fd = file_fd(open->file), .ready = on_ring };
-		ret = events_add(cuse->events, &open->source);
+		ret = events_add(cuse->epoll_fd, &open->source);
 	}
 	info->fh = (uintptr_t)open;
 	info->direct_io = true;
@@ -243,7 +244,7 @@ static int handshake(struct cuse *cuse)
 	return poll(&state, 1, 0) > 0 ? -EEXIST : 0;
 }
 
-int cuse_new(int fd, const char *name, struct file_shared *shared, struct events *events,
+int cuse_new(int fd, const char *name, struct file_shared *shared, int epoll_fd,
 	     struct cuse **cusep)
 {
 	struct cuse *cuse = calloc(1, sizeof(*cuse));
@@ -257,10 +258,10 @@ int cuse_new(int fd, const char *name, struct file_shared *shared, struct events
 		return -ENOMEM;
 	}
 	cuse->shared = shared;
-	cuse->events = events;
+	cuse->epoll_fd = epoll_fd;
 	cuse->source = (struct event_source){ .fd = fd, .ready = on_request };
 	LIST_INIT(&cuse->files);
-	ret = handshake(cuse) ?: events_add(events, &cuse->source);
+	ret = handshake(cuse) ?: events_add(epoll_fd, &cuse->source);
 	if (ret)
 		cuse_free(cuse);
 	else
@@ -279,7 +280,7 @@ void cuse_free(struct cuse *cuse)
 		next = LIST_NEXT(open, link);
 		close_file(cuse, open);
 	}
-	events_del(cuse->events, &cuse->source);
+	events_del(cuse->epoll_fd, &cuse->source);
 	fuse_session_destroy(cuse->session);
 	free(cuse->buf.mem);
 	free(cuse);

@@ -6,7 +6,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "ops.h"
+#include "queue.h"
 
 TAILQ_HEAD(call_list, file_call);
 
@@ -22,9 +22,12 @@ struct file {
 int file_open(struct file_shared *shared, int flags, void (*notify)(void *arg), void *arg,
 	      struct file **filep)
 {
-	struct file *file = malloc(sizeof(*file));
+	struct file *file;
 	int ret;
 
+	if (shared->nr_files == MAX_FILES)
+		return -ENFILE;
+	file = malloc(sizeof(*file));
 	if (!file)
 		return -ENOMEM;
 	*file = (struct file){ .shared = shared, .flags = flags, .notify = notify, .arg = arg };
@@ -33,12 +36,13 @@ int file_open(struct file_shared *shared, int flags, void (*notify)(void *arg), 
 	ret = queue_init(&file->queue, shared->ctx);
 	file->fd = ret ?: stage_ring_fd(file->queue.ring);
 	if (file->fd >= 0) {
+		shared->nr_files++;
 		*filep = file;
 		return 0;
 	}
 	/* The descriptors or rings that ran out are the server's, and not the caller's. */
 	ret = file->fd == -ENOMEM ? -ENOMEM : -ENFILE;
-	stage_ring_free(file->queue.ring);
+	queue_destroy(&file->queue);
 	free(file);
 	return ret;
 }
@@ -68,6 +72,7 @@ void file_release(struct file *file)
 
 	while ((call = TAILQ_FIRST(&file->readers) ?: TAILQ_FIRST(&file->writers)))
 		answer(file, call, -ECONNRESET);
+	file->shared->nr_files--;
 	queue_destroy(&file->queue);
 	free(file);
 }
@@ -77,12 +82,10 @@ static ssize_t write_entries(struct queue *queue, const char *data, size_t size)
 	size_t done = 0;
 
 	while (done < size) {
-		struct entry entry;
-		ssize_t len = wire_read_entry(data + done, size - done, &entry);
-		ssize_t ret = len < 0 ? len : queue_submit(queue, &entry);
+		ssize_t len = queue_submit(queue, data + done, size - done);
 
-		if (ret)
-			return done ? (ssize_t)done : ret;
+		if (len < 0)
+			return done ? (ssize_t)done : len;
 		done += len;
 	}
 	return (ssize_t)done;
@@ -152,26 +155,47 @@ unsigned int file_poll(struct file *file)
 {
 	file_run(file);
 	return (TAILQ_EMPTY(&file->queue.completed) ? 0 : POLLIN | POLLRDNORM) |
-	       (file->queue.in_flight < QUEUE_ENTRIES ? POLLOUT | POLLWRNORM : 0);
+	       (queue_has_room(&file->queue, STAGE_OP_NOP) ? POLLOUT | POLLWRNORM : 0);
+}
+
+/* It has a ring of its own, since it must not wait behind a file's requests. */
+static int fetch_stat(struct file_shared *shared, struct stage_chardev_stat *stat)
+{
+	const struct stage_sqe sqe = { STAGE_OP_STAT, .key = stat->kind, .value = stat->cursor };
+	const struct stage_cqe *cqe;
+	int ret = shared->stat_ring ? 0 : stage_ring_new(shared->ctx, 1, &shared->stat_ring);
+
+	if (!ret)
+		ret = stage_prep_raw(stage_ring_get_sqe(shared->stat_ring), &sqe, NULL,
+				     MAX_PAYLOAD);
+	if (ret)
+		return ret;
+	while ((ret = stage_ring_wait_cqe(shared->stat_ring, 0, &cqe)))
+		if (ret == -ECONNRESET)
+			return ret;
+	memset(stat->record, 0, sizeof(stat->record));
+	stat->len = stage_cqe_copy_args(shared->stat_ring, cqe, stat->record, sizeof(stat->record));
+	stat->cursor = stat->len ? cqe->value : stat->cursor;
+	ret = stat->len > sizeof(stat->record) ? -EMSGSIZE : cqe->res;
+	stage_ring_cqe_seen(shared->stat_ring);
+	return ret;
 }
 
 int file_ioctl(struct file *file, unsigned int cmd, union ioctl_arg *arg,
 	       const struct caller *caller)
 {
-	struct stage_ctx *ctx = file->shared->ctx;
-
 	switch (cmd) {
 	case STAGE_IOC_INFO:
 		arg->info = (struct stage_chardev_info){
 			.version = STAGE_PROTOCOL_VERSION,
-			.features = stage_features(ctx) & ~STAGE_FEAT_WATCHED_WRITERS,
+			.features = stage_features(file->shared->ctx) & ~STAGE_FEAT_WATCHED_WRITERS,
 			.entries = QUEUE_ENTRIES,
-			.max_payload = WIRE_MAX_PAYLOAD,
-			.max_transfer = WIRE_MAX_TRANSFER,
+			.max_payload = MAX_PAYLOAD,
+			.max_transfer = MAX_TRANSFER,
 		};
 		return 0;
 	case STAGE_IOC_STAT:
-		return stat_fetch(ctx, &arg->stat);
+		return fetch_stat(file->shared, &arg->stat);
 	case STAGE_IOC_TICKET:
 		/* Shared memory is for reading and writing, so it takes the right to both. */
 		if ((file->flags & O_ACCMODE) != O_RDWR)

@@ -8,11 +8,15 @@
 
 /* The most that one read gives. */
 #define FILE_MAX_READ (128 << 10)
+/* Each file is a client of the server, and these must leave room for the others. */
+#define MAX_FILES (STAGE_MAX_CLIENTS / 4)
 
 /* What the files of a node share. All of it is used from one thread. */
 struct file_shared {
 	struct stage_ctx *ctx; /* hosts the server */
 	struct tickets *tickets;
+	struct stage_ring *stat_ring; /* made at first use, and freed with @ctx */
+	unsigned int nr_files;
 	char read_buf[FILE_MAX_READ];
 };
 

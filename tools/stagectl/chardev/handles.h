@@ -1,4 +1,7 @@
-/* The map handles of one open file, each with the leases that were taken through it. */
+/*
+ * The device's two rules about handles that the server does not have: a file has a bounded number,
+ * and a lease belongs to the handle that took it.
+ */
 #ifndef CHARDEV_HANDLES_H
 #define CHARDEV_HANDLES_H
 
@@ -10,30 +13,25 @@
 struct lease {
 	TAILQ_ENTRY(lease) link;
 	uint64_t token;
-};
-
-struct handle {
-	uint32_t id;
-	struct stage_map *map; /* NULL until the open completes */
-	bool closing;
-	TAILQ_HEAD(, lease) leases;
+	uint32_t handle;
 };
 
 struct handles {
-	struct handle *slots[MAX_HANDLES];
-	uint32_t serial; /* sets an id apart from the earlier ones of its slot */
+	unsigned int count; /* with the opens in flight */
+	/* The second list has those whose handle is closed, until they have been nacked. */
+	TAILQ_HEAD(lease_list, lease) leases, orphans;
 };
 
-/* Returns 0, -E2BIG or -ENOMEM. */
-int handle_new(struct handles *handles, struct handle **handlep);
-/* NULL unless @id is open. */
-struct handle *handle_by_id(const struct handles *handles, uint32_t id);
-/* Offers its leased keys again. None of its requests may be in flight. */
-void handle_release(struct handles *handles, struct handle *handle);
-void handles_release_all(struct handles *handles);
+/* The lease that an ack or a nack names, or NULL unless the request may end it. */
+struct lease *lease_find(const struct handles *handles, const struct stage_sqe *sqe);
+/* Records what a request's result @res, with its @args, did. False if memory is short. */
+bool handles_update(struct handles *handles, const struct stage_sqe *sqe, int res,
+		    const void *args);
+void handles_destroy(struct handles *handles);
 
-/* NULL unless the lease was taken through @handle and not ended through it. */
-struct lease *lease_find(const struct handle *handle, uint64_t token);
-void lease_forget(struct handle *handle, struct lease *lease);
+static inline bool ends_lease(const struct stage_sqe *sqe)
+{
+	return sqe->opcode == STAGE_OP_ACK || sqe->opcode == STAGE_OP_NACK;
+}
 
 #endif

@@ -32,7 +32,7 @@ static void refuse(int sock, int err, const char *message)
 static void conn_free(struct pending_conn *conn)
 {
 	TAILQ_REMOVE(&conn->ts->pending, conn, link);
-	events_del(conn->ts->events, &conn->source);
+	events_del(conn->ts->epoll_fd, &conn->source);
 	close(conn->source.fd);
 	free(conn);
 }
@@ -87,7 +87,7 @@ static int conn_add(struct ticket_socket *ts, int sock)
 		.cred = cred,
 		.expiry = now + TICKET_LIFETIME,
 	};
-	if (events_add(ts->events, &conn->source)) {
+	if (events_add(ts->epoll_fd, &conn->source)) {
 		free(conn);
 		return -ENOMEM;
 	}
@@ -104,7 +104,7 @@ static void on_connect(struct event_source *source)
 		if (errno == EAGAIN || errno == ECONNABORTED)
 			return;
 		/* Out of descriptors, say. The connection stays queued: do not spin on it. */
-		events_del(ts->events, source);
+		events_del(ts->epoll_fd, source);
 		ts->resume_at = stage_deadline(ACCEPT_PAUSE);
 		return;
 	}
@@ -127,20 +127,20 @@ static int listen_on(int sock, const char *name)
 	return 0;
 }
 
-int ticket_socket_open(struct ticket_socket *ts, struct stage_ctx *ctx, struct events *events)
+int ticket_socket_open(struct ticket_socket *ts, struct stage_ctx *ctx, int epoll_fd)
 {
 	int sock = socket(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC | SOCK_NONBLOCK, 0), ret;
 
 	if (sock < 0)
 		return -errno;
 	ts->ctx = ctx;
-	ts->events = events;
+	ts->epoll_fd = epoll_fd;
 	ts->listener = (struct event_source){ .fd = sock, .ready = on_connect };
 	ts->resume_at = 0;
 	TAILQ_INIT(&ts->pending);
 	ret = tickets_init(&ts->tickets);
 	ret = ret ?: listen_on(sock, ts->tickets.blank.socket);
-	ret = ret ?: events_add(events, &ts->listener);
+	ret = ret ?: events_add(epoll_fd, &ts->listener);
 	if (ret)
 		close(sock);
 	return ret;
@@ -163,7 +163,7 @@ static struct pending_conn *refuse_expired(struct ticket_socket *ts, uint64_t no
 void ticket_socket_close(struct ticket_socket *ts)
 {
 	refuse_expired(ts, UINT64_MAX, -ECONNREFUSED, "the server is stopping");
-	events_del(ts->events, &ts->listener);
+	events_del(ts->epoll_fd, &ts->listener);
 	close(ts->listener.fd);
 }
 
@@ -173,6 +173,6 @@ uint64_t ticket_socket_tick(struct ticket_socket *ts, uint64_t now)
 		refuse_expired(ts, now, -ETIMEDOUT, "no ticket was shown");
 
 	if (ts->resume_at && ts->resume_at <= now)
-		ts->resume_at = events_add(ts->events, &ts->listener) ? now + ACCEPT_PAUSE : 0;
+		ts->resume_at = events_add(ts->epoll_fd, &ts->listener) ? now + ACCEPT_PAUSE : 0;
 	return ts->resume_at ?: oldest ? oldest->expiry : 0;
 }

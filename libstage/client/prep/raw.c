@@ -1,0 +1,162 @@
+/* Requests and completions in flat form: the uapi's own records, with every payload inline. */
+#include <inttypes.h>
+#include <string.h>
+
+#include "client/prep/prep.h"
+#include "core/record.h"
+
+static bool goes_in_pool(const struct stage_tensor_record *flat)
+{
+	return flat->nbytes > STAGE_MAX_INLINE;
+}
+
+/*
+ * Returns the bytes that @len bytes of flat records take in a ring. It checks only what the server
+ * will not see: that no record names a buffer, and the payloads that go in the pool.
+ */
+static int64_t measure_records(const struct stage_tensor_record *flat, size_t len,
+			       uint64_t max_payload)
+{
+	uint64_t payload = 0;
+	size_t ring_len = 0;
+
+	for (size_t size; len; len -= size, flat = record_next(flat)) {
+		int ret;
+
+		size = record_measure(flat, len, len);
+		if (!size || flat->ref || flat->offset)
+			return fail(-EINVAL, "a tensor's record is malformed, or names a buffer");
+		ret = goes_in_pool(flat) ? record_check(flat) : 0;
+		if (ret)
+			return ret;
+		payload += flat->nbytes;
+		ring_len += goes_in_pool(flat) ? record_head_size(flat->ndim) : size;
+	}
+	if (payload > max_payload)
+		return fail(-E2BIG, "the payload is past the max_payload of %" PRIu64 " bytes",
+			    max_payload);
+	return (int64_t)ring_len;
+}
+
+static int copy_record(struct stage_ring *ring, struct stage_tensor_record *dst,
+		       const struct stage_tensor_record *flat)
+{
+	struct stage_buf *buf;
+	int ret;
+
+	memcpy(dst, flat, goes_in_pool(flat) ? record_head_size(flat->ndim) : record_size(flat));
+	if (!goes_in_pool(flat))
+		return 0;
+	ret = holds_reserve(ring, 1) ?: stage_buf_alloc(ring->ctx, flat->nbytes, NULL, &buf);
+	if (ret) {
+		holds_undo(ring);
+		return ret;
+	}
+	memcpy(buf->data, record_payload(flat), flat->nbytes);
+	holds_add(ring, buf);
+	dst->ref = buf->ref;
+	dst->offset = buf->data - buf->origin;
+	return 0;
+}
+
+static int copy_args(struct stage_ring *ring, const struct stage_sqe *raw, const char *args,
+		     uint64_t max_payload)
+{
+	/* Any opcode that chooses fields has records, so a new one cannot let a reference in. */
+	int64_t len = raw->fields ? measure_records((const void *)args, raw->arg_len, max_payload) :
+				    raw->arg_len;
+	void *dst;
+
+	if (len < 0)
+		return (int)len;
+	if (len >= ring->mem.arg_size)
+		return fail(-E2BIG, "the arguments are larger than the ring's argument area");
+	dst = ring_reserve_args(ring, len);
+	if (!dst)
+		return fail(-ENOBUFS,
+			    "the ring's argument area is full: submit what is queued first");
+	if (!raw->fields) {
+		memcpy(dst, args, len);
+		return 0;
+	}
+	for (const void *flat = args; flat != args + raw->arg_len; flat = record_next(flat)) {
+		int ret = copy_record(ring, dst, flat);
+
+		if (ret)
+			return ret;
+		dst = record_next(dst);
+	}
+	return 0;
+}
+
+int stage_prep_raw(struct stage_sqe *sqe, const struct stage_sqe *raw, const void *args,
+		   uint64_t max_payload)
+{
+	struct stage_sqe blank;
+	int ret;
+
+	if (!claim_pending_sqe(sqe))
+		return prep_refuse(sqe);
+	if (raw->arg_off || raw->resv2)
+		return fail(-EINVAL, "the SQE's arg_off or a reserved member is not zero");
+	blank = *sqe;
+	*sqe = *raw;
+	sqe->user_data = blank.user_data;
+	sqe->resv2 = blank.resv2;
+	if (raw->opcode == STAGE_OP_GET || raw->opcode == STAGE_OP_POP ||
+	    raw->opcode == STAGE_OP_LEASE) {
+		sqe->flags |= STAGE_SQE_TO_HOST;
+		sqe->value = min_u64(raw->value ?: UINT64_MAX, max_payload);
+	}
+	ret = raw->arg_len ? copy_args(pending_sqe_ring(sqe), raw, args, max_payload) : 0;
+	if (!ret)
+		queue_pending_sqe(pending_sqe_ring(sqe), sqe);
+	return ret;
+}
+
+/* Returns the size of @cqe's arguments in flat form, and writes them unless @dst is NULL. */
+static size_t flatten_args(const struct stage_ring *ring, const struct stage_cqe *cqe, char *dst)
+{
+	const char *args = cqe_args(ring, cqe);
+	const struct stage_tensor_record *record = cqe_first_record(ring, cqe);
+	size_t len = cqe->nr_tensors ? (size_t)((const char *)record - args) : cqe->arg_len;
+
+	if (dst)
+		memcpy(dst, args, len);
+	for (unsigned int i = 0; i < cqe->nr_tensors; i++, record = record_next(record)) {
+		const struct stage_tensor_record head = { record->dtype, record->ndim,
+							  record->field, .nbytes = record->nbytes };
+
+		if (dst) {
+			/* The padding is zeroed, since the ring's may hold another client's bytes.
+			 */
+			struct stage_tensor_record *flat = memset(dst + len, 0, record_size(&head));
+
+			*flat = head;
+			memcpy(record_shape(flat), record_shape(record),
+			       head.ndim * sizeof(int64_t));
+			memcpy(record_payload(flat),
+			       record->ref ? ring->ctx->pool + record->offset :
+					     record_payload(record),
+			       head.nbytes);
+		}
+		len += record_size(&head);
+	}
+	return len;
+}
+
+int64_t stage_cqe_copy_args(struct stage_ring *ring, const struct stage_cqe *cqe, void *dst,
+			    size_t size)
+{
+	size_t len;
+
+	if (!cqe || cqe != ring_head(ring) || ring->head_taken)
+		return fail(-EINVAL,
+			    "that is not the ring's oldest completion, or is taken already");
+	if (cqe->flags & STAGE_CQE_DEVICE)
+		return fail(-ENODEV, "the result is in device memory: read it with STAGE_TO_HOST");
+	len = flatten_args(ring, cqe, NULL);
+	if (len <= size)
+		flatten_args(ring, cqe, dst);
+	return (int64_t)len;
+}
