@@ -17,7 +17,7 @@ struct file_shared {
 	struct tickets *tickets;
 	struct stage_ring *stat_ring; /* made at first use, and freed with @ctx */
 	unsigned int nr_files;
-	char read_buf[FILE_MAX_READ];
+	_Alignas(struct stage_cqe) char read_buf[FILE_MAX_READ];
 };
 
 struct file;
