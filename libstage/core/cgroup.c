@@ -9,7 +9,7 @@
 
 struct controller {
 	const char *name;
-	/* Of the one group in @dir, in the unified hierarchy or in the controller's own. */
+	/* Reads the limit of the group at @dir, in the unified or the v1 hierarchy. */
 	uint64_t (*limit)(const char *dir, bool unified);
 };
 
@@ -46,7 +46,7 @@ static uint64_t memory_limit(const char *dir, bool unified)
 											 UINT64_MAX;
 }
 
-/* A container may see its own group at the top, under none of the names in @group. */
+/* The tightest limit from @group up to the root, which is all that a container may see. */
 static uint64_t lineage_limit(const struct controller *controller, const char *mount, char *group,
 			      bool unified)
 {

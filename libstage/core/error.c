@@ -17,7 +17,7 @@ static __printf(2, 0) void format_message(int err, const char *fmt, va_list args
 	int saved_errno = errno;
 	char *message = per_thread()->message;
 
-	/* Formatted aside, because an argument may be the old message. */
+	/* Format into a separate buffer, because an argument may be the old message. */
 	vsnprintf(text, sizeof(text), fmt, args);
 	if (err)
 		snprintf(message, sizeof(text), "%s: %s", text,

@@ -4,7 +4,7 @@
 
 #include "core/error.h"
 
-/* No option struct will grow this large, so a larger size was never set. */
+/* A larger size is taken for uninitialized, since no option struct will grow so large. */
 #define MAX_OPTS_SIZE 4096
 
 int opts_copy(void *dst, size_t size, const void *src)

@@ -123,7 +123,7 @@ int tensor_check_slowly(uint32_t dtype, const int64_t *shape, uint32_t ndim, uin
 	return 0;
 }
 
-/* The caller's memory need not be aligned. */
+/* Reads one offset. @data need not be aligned. */
 static uint64_t string_offset(const void *data, uint64_t index)
 {
 	uint64_t offset;

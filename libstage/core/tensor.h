@@ -21,7 +21,7 @@ static inline bool dtype_valid(uint32_t dtype)
 	return dtype && dtype < NR_DTYPES;
 }
 
-/* Whether its elements have a fixed size. */
+/* Whether the elements of @dtype have a fixed size. */
 static inline bool dtype_is_fixed(uint32_t dtype)
 {
 	return dtype - 1 < STAGE_STRING - 1;
@@ -42,7 +42,7 @@ static inline int tensor_check(uint32_t dtype, const int64_t *shape, uint32_t nd
 		return tensor_check_slowly(dtype, shape, ndim, nbytes);
 	size = dtype_infos[dtype].size;
 	for (uint32_t dim = 0; dim < ndim; dim++) {
-		/* Two factors below 2^32 cannot overflow, and a negative one is not among them. */
+		/* Keep both factors below 2^32, which rules out overflow and negatives. */
 		if (unlikely((size | (uint64_t)shape[dim]) > UINT32_MAX))
 			return tensor_check_slowly(dtype, shape, ndim, nbytes);
 		size *= shape[dim];

@@ -6,7 +6,7 @@
 #include <stddef.h>
 #include <stdint.h>
 
-/* GCC and Clang announce them in different ways. */
+/* Detect the sanitizers, which GCC and Clang announce in different ways. */
 #ifndef __has_feature
 #define __has_feature(name) 0
 #endif
@@ -27,7 +27,7 @@
 #define __printf(fmt, first) __attribute__((format(printf, fmt, first)))
 #define __cold		     __attribute__((cold, noinline))
 #define __noinline	     __attribute__((noinline))
-/* For data that other files read: saves them a trip through the global offset table. */
+/* Marks data shared between files, so that reading it bypasses the global offset table. */
 #define __internal   __attribute__((visibility("hidden")))
 #define __hot_inline inline __attribute__((always_inline))
 
@@ -42,7 +42,7 @@
 	     bit##_left && ((bit) = __builtin_ctzll(bit##_left), true); \
 	     bit##_left &= bit##_left - 1)
 
-/* Portable code for a popcount instruction is slow, and most masks have a bit or two. */
+/* Counts by looping: most masks have a bit or two, and the portable popcount is slow. */
 static inline unsigned int count_bits(uint64_t mask)
 {
 	unsigned int nr = 0;
@@ -68,7 +68,7 @@ static inline uint64_t max_u64(uint64_t a, uint64_t b)
 	return a > b ? a : b;
 }
 
-/* A peak seldom moves, and a store would take its cache line from whoever reads it. */
+/* Stores only a new peak, since any store takes the cache line from its readers. */
 static inline void raise_peak(uint64_t *peak, uint64_t value)
 {
 	if (unlikely(value > *peak))

@@ -38,7 +38,7 @@ static int check_number(const char *field, int number)
 	return number < 0 ? fail(-EINVAL, "the %s is %d: expected 0 or more", field, number) : 0;
 }
 
-/* The struct is public, so it may hold anything. */
+/* Checks every member, since the struct is public and may hold anything. */
 static int check_name(const struct stage_device_name *name)
 {
 	if ((name->job[0] && check_device_word("job", name->job, sizeof(name->job))) ||

@@ -157,7 +157,7 @@ static int scan_short_spec(struct scanner *scan, struct stage_device_spec *spec)
 	else if (is_either(name->type, "cpu", "CPU"))
 		set_type(name, "CPU");
 	else if (*scan->at != ':')
-		/* Or soft placement would take any mistyped word for a device that is absent. */
+		/* Refuse unknown words, which soft placement would take for absent devices. */
 		return scan_fail(scan, -EINVAL,
 				 "expected cpu, gpu, cuda, TYPE:ID or a name that starts with /");
 
@@ -191,7 +191,7 @@ int stage_device_spec_print(const struct stage_device_spec *spec, stage_device_t
 	case STAGE_DEVICE_BY_NAME:
 		if (stage_device_name_print(&spec->name, part))
 			return -EINVAL;
-		/* The empty string would mean the CPU. */
+		/* Print an empty name as "/", since the empty string means the CPU. */
 		snprintf(text, sizeof(part), "%s", part[0] ? part : "/");
 		return 0;
 	case STAGE_DEVICE_BY_ORDINAL:

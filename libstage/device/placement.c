@@ -49,7 +49,7 @@ static bool soften(struct stage_device_spec *spec)
 	return true;
 }
 
-/* Ends the message with as many devices as it has room for. */
+/* Appends to the error message as many of the set's devices as fit. */
 static int fail_with_devices(const struct stage_device_set *set)
 {
 	const size_t room = STAGE_MAX_MESSAGE - sizeof(", and 2147483647 more");

@@ -8,7 +8,7 @@
 
 #define QUOTED(text, len) (int)min_u64(len, MAX_QUOTED), text, (len) > MAX_QUOTED ? "..." : ""
 
-/* Not <ctype.h>, whose answers follow the locale. */
+/* These replace <ctype.h>, whose answers depend on the locale. */
 static bool is_letter(char c)
 {
 	return (c >= 'a' && c <= 'z') || (c >= 'A' && c <= 'Z');

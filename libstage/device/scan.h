@@ -12,13 +12,13 @@ struct scanner {
 	const char *part_end;
 };
 
-/* The first part is all of @text. */
+/* Until scan_part() is called, an error quotes all of @text. */
 struct scanner scan_start(const char *what, const char *text);
 
-/* Takes the next @len bytes as the part. */
+/* Marks the next @len bytes as the part that an error quotes. */
 void scan_part(struct scanner *scan, size_t len);
 
-/* Blames the next byte, and yields @err. */
+/* Like fail(), with a message that points at the next byte. */
 #define scan_fail(scan, err, ...) (error_set(__VA_ARGS__), scan_locate_error(scan), (err))
 void scan_locate_error(const struct scanner *scan);
 

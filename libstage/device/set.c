@@ -237,7 +237,7 @@ int stage_device_set_order(const struct stage_device_set *set, int *positions, i
 	return set->count;
 }
 
-/* A type ranks as its best device does. There are few, so each counts those ahead of it. */
+/* Orders the types by their best devices. Types are few, so a quadratic count will do. */
 static int list_types(const struct stage_device_set *set, precedes_fn *precedes, const char **names,
 		      int max)
 {

@@ -5,7 +5,7 @@
 #include "core/util.h"
 
 #define HALF_SIZE (2 << 20)
-/* Keeps each piece in the bounce buffer as aligned as a copy engine likes its source. */
+/* The alignment of each piece in the bounce buffer, which suits the card's copy engine. */
 #define PIECE_ALIGN 256
 
 int gpu_copier_open(struct gpu_copier *copier, struct gpu_card *card)
@@ -45,7 +45,7 @@ static int switch_halves(struct gpu_copier *copier)
 	return 0;
 }
 
-/* @size fits in a half. */
+/* @size is at most half of the bounce buffer. */
 static int bounce_up(struct gpu_copier *copier, uint64_t dst, const char *src, size_t size)
 {
 	int ret = size > HALF_SIZE - copier->filled ? switch_halves(copier) : 0;

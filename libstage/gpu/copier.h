@@ -15,7 +15,7 @@ struct gpu_copier {
 	struct CUstream_st *stream;
 	char *bounce;
 	struct CUevent_st *half_read[2];
-	unsigned int half; /* being filled */
+	unsigned int half; /* of the bounce buffer: the one being filled */
 	size_t filled;
 };
 
@@ -23,8 +23,8 @@ int gpu_copier_open(struct gpu_copier *copier, struct gpu_card *card);
 void gpu_copier_close(struct gpu_copier *copier);
 
 /*
- * Both queue a copy, and without @pins bounce all of it. Even if they fail, the card may use the
- * memory until a later mark has been awaited.
+ * Both queue a copy. With NULL @pins all of it goes through the bounce buffer. Even after a
+ * failure, the card may use the memory until a later mark has been awaited.
  */
 int gpu_copier_upload(struct gpu_copier *copier, struct gpu_pins *pins, uint64_t dst,
 		      const char *src, size_t size);
@@ -32,12 +32,12 @@ int gpu_copier_download(struct gpu_copier *copier, struct gpu_pins *pins, char *
 			size_t size);
 
 /*
- * A mark follows all that is queued on @stream, and any thread may await it, once. Once either
- * call has failed, or the second has returned, that work no longer runs.
+ * A mark is an event behind all work queued on @stream. Any thread may await it, once. That work no
+ * longer runs once either call has failed, or the wait has returned.
  */
 int gpu_mark(struct gpu_card *card, struct CUstream_st *stream, struct CUevent_st **markp);
 int gpu_mark_await(struct gpu_card *card, struct CUstream_st *stream, struct CUevent_st *mark);
-/* Both in one. */
+/* Sets a mark and awaits it. */
 int gpu_stream_await(struct gpu_card *card, struct CUstream_st *stream);
 
 #endif

@@ -8,7 +8,7 @@
 #include "core/error.h"
 #include "gpu/driver.h"
 
-/* Each is asked for at the version of its typedef, so that no newer driver changes its meaning. */
+/* Each call is looked up at a fixed version, so that a newer driver cannot change its meaning. */
 /* clang-format off */
 #define CUDA_CALLS(X)				\
 	X(GetErrorName, 6000)			\

@@ -27,7 +27,7 @@ int cuda_check(const struct gpu_driver *driver, const char *call, CUresult resul
 		    name ?: "an unknown error", result);
 }
 
-/* The library is never unloaded: it has threads and exit handlers of its own. */
+/* Loads the driver for good, since it has threads and exit handlers of its own. */
 static int load(struct gpu_driver *driver)
 {
 	void *library = dlopen("libcuda.so.1", RTLD_NOW | RTLD_LOCAL);

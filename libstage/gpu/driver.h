@@ -43,7 +43,7 @@ int gpu_map_new(struct gpu_card *card, uint64_t size, struct gpu_mapping *mappin
 int gpu_map_import(struct gpu_card *card, int fd, uint64_t size, struct gpu_mapping *mapping);
 void gpu_unmap(struct gpu_card *card, const struct gpu_mapping *mapping);
 
-/* Pinned host memory serves every card. */
+/* Memory that is pinned through one card serves every card. */
 int gpu_pin(struct gpu_card *card, void *start, size_t size);
 void gpu_unpin(struct gpu_card *card, void *start);
 int gpu_pinned_alloc(struct gpu_card *card, size_t size, void **memory);
@@ -55,7 +55,7 @@ void gpu_stream_free(struct gpu_card *card, struct CUstream_st *stream);
 /* May spin. Only for recovering from an error. */
 void gpu_stream_drain(struct gpu_card *card, struct CUstream_st *stream);
 
-/* A thread that waits for one of these sleeps. */
+/* Makes an event whose waiters sleep rather than spin. */
 int gpu_event_new(struct gpu_card *card, struct CUevent_st **eventp);
 void gpu_event_free(struct gpu_card *card, struct CUevent_st *event);
 int gpu_event_record(struct gpu_card *card, struct CUevent_st *event, struct CUstream_st *stream);

@@ -5,8 +5,8 @@
 #include <stdint.h>
 
 /*
- * Equal in processes that were forked from one program and give the driver the same environment.
- * Those see the same cards in the same order.
+ * Returns a value that is equal in processes that were forked from one program and give the driver
+ * the same environment. Such processes see the same cards in the same order.
  */
 uint64_t gpu_numbering(void);
 

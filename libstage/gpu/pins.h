@@ -20,14 +20,14 @@ struct gpu_pins {
 	pthread_mutex_t lock;
 	struct gpu_pin *pins; /* in order, and disjoint */
 	size_t count, room;
-	bool refused; /* the driver has said no, and is not asked again until the next drop */
+	bool refused; /* a pin has failed; none is tried until gpu_pins_drop() */
 };
 
 void gpu_pins_init(struct gpu_pins *pins);
 void gpu_pins_destroy(struct gpu_pins *pins);
 /*
- * Pins what it must, and returns how many of the @size bytes at @start lie in one registration,
- * which is all that one copy may span. 0 if the first cannot be pinned.
+ * Pins memory at @start as needed. Returns how many of the @size bytes lie in one registration,
+ * which is all that one copy may span, or 0 if the first byte cannot be pinned.
  */
 size_t gpu_pins_cover(struct gpu_pins *pins, struct gpu_card *card, const void *start, size_t size);
 /* Unpins everything. No copy may be using any of it. */

@@ -3,7 +3,7 @@
 #include "core/error.h"
 #include "io/fd.h"
 
-/* Each segment costs a descriptor, so they grow with the pool, between these sizes. */
+/* Segments grow with the pool, between these sizes, because each costs a descriptor. */
 #define MIN_SEGMENT (16 << 20)
 #define MAX_SEGMENT (1 << 30)
 
@@ -62,7 +62,7 @@ int gpu_pool_alloc(struct gpu_pool *pool, uint64_t size, struct buffer **bufferp
 	if (!buffer)
 		return fail_nomem();
 	pthread_mutex_lock(&pool->lock);
-	/* No device memory is warmer than any other, so all that is free counts as cold. */
+	/* All free device memory counts as cold, since reuse is no faster there. */
 	ret = heap_take(&pool->heap, EXTENT_COLD, align_up(size ?: 1, GPU_ALIGN), &extent);
 	if (!ret)
 		fill_buffer(pool, buffer, extent);
@@ -110,7 +110,7 @@ int gpu_pool_grow(struct gpu_pool *pool, struct gpu_card *card, uint64_t size, u
 	segment->pool = pool;
 	segment->id = id;
 	size = size ?: 1;
-	/* Tensors mostly come in runs of one size, so leave no tail that is too short for one. */
+	/* Make the segment a multiple of @size, since tensors mostly repeat one size. */
 	ret = gpu_map_new(card, max_u64(step / size, 1) * size, &segment->mapping, &segment->fd);
 	if (ret == -ENOMEM) {
 		gpu_pool_trim(pool, card);

@@ -25,7 +25,7 @@ struct gpu_segment {
 	uint64_t users; /* buffers and holds */
 };
 
-/* Its offset is its device address in this process. */
+/* The buffer's offset is its device address in this process. */
 struct gpu_buffer {
 	struct foreign_buffer base;
 	struct gpu_segment *segment;
@@ -45,7 +45,7 @@ struct gpu_pool {
 };
 
 void gpu_pool_init(struct gpu_pool *pool);
-/* No buffer or hold is left. */
+/* Call only when no buffer or hold is left. */
 void gpu_pool_destroy(struct gpu_pool *pool, struct gpu_card *card);
 
 /* Gives one reference. -ENOSPC, without a message, if no segment has room; or 0 or -ENOMEM. */
@@ -56,7 +56,7 @@ int gpu_pool_grow(struct gpu_pool *pool, struct gpu_card *card, uint64_t size, u
 void gpu_pool_trim(struct gpu_pool *pool, struct gpu_card *card);
 struct gpu_usage gpu_pool_usage(struct gpu_pool *pool);
 
-/* A hold is for a process that maps the segment: trimming it would free nothing. NULL if absent. */
+/* Keeps a segment from being trimmed while another process maps it. NULL if @id is unknown. */
 struct gpu_segment *gpu_segment_hold(struct gpu_pool *pool, uint32_t id);
 void gpu_segment_unhold(struct gpu_segment *segment);
 

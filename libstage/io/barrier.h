@@ -17,7 +17,7 @@
 static inline void full_barrier(void)
 {
 #ifdef __SANITIZE_THREAD__
-	/* GCC's ThreadSanitizer refuses fences. Its runtime makes one for this. */
+	/* GCC's ThreadSanitizer refuses fences, but its runtime issues one for this. */
 	int word = 0;
 
 	__atomic_fetch_add(&word, 1, __ATOMIC_SEQ_CST);

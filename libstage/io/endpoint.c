@@ -36,7 +36,7 @@ int endpoint_parse(struct endpoint *endpoint, const char *text)
 	size_t len, limit;
 
 	if (!text) {
-		/* A thread's id is unique in its namespace, and the time sets those apart. */
+		/* A thread id is unique in its namespace. The time tells namespaces apart. */
 		snprintf(generated, sizeof(generated), "private-%d-%" PRIx64, gettid(),
 			 clock_now());
 		text = generated;
@@ -105,7 +105,7 @@ static int start_listening(int sock, const struct endpoint *endpoint)
 	return listen(sock, SOMAXCONN) ? fail_errno("cannot host \"%s\"", endpoint->text) : 0;
 }
 
-/* A killed server leaves its file behind. Anything else at that path is not ours to remove. */
+/* Removes the socket file that a killed server left, and no other kind of file. */
 static void remove_stale_file(const struct endpoint *endpoint)
 {
 	struct stat st;
@@ -145,7 +145,7 @@ static int claim_file(struct listener *listener, const struct endpoint *endpoint
 	ret = bind_socket(listener->sock, endpoint);
 	if (ret)
 		return ret;
-	/* Nobody can connect before listen(), so the umask's mode is never in force. */
+	/* Set the mode before listen(), so that nobody connects under the umask's mode. */
 	listener->path = realpath(endpoint->text, NULL);
 	if (!listener->path || chmod(listener->path, mode) || lstat(listener->path, &st)) {
 		ret = fail_errno("cannot set up \"%s\"", endpoint->text);
@@ -180,7 +180,7 @@ void listener_close(struct listener *listener)
 {
 	struct stat st;
 
-	/* The path may since have been given to another server. */
+	/* Unlink only our own file, since another server may have taken the path. */
 	if (listener->path && !lstat(listener->path, &st) && st.st_dev == listener->dev &&
 	    st.st_ino == listener->ino)
 		unlink(listener->path);

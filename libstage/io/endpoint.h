@@ -8,7 +8,7 @@
 
 #include "core/util.h"
 
-/* Only the first has a socket address. The others are the network module's to read. */
+/* Only ENDPOINT_LOCAL has a socket address. The network module parses the others. */
 enum endpoint_kind {
 	ENDPOINT_LOCAL,
 	ENDPOINT_URL,  /* ucx://host:port */
@@ -27,7 +27,7 @@ enum endpoint_kind endpoint_kind(const char *text);
 /* NULL makes up a name that no other server has. */
 int endpoint_parse(struct endpoint *endpoint, const char *text);
 
-/* A file's permissions decide for it. An abstract name has none, so there only the uid does. */
+/* Whether @uid may be the peer. A file's permissions decide; an abstract name needs our uid. */
 bool endpoint_trusts(const struct endpoint *endpoint, uid_t uid);
 
 /* Returns a socket, -ECONNREFUSED if no server is there, -EAGAIN if it is busy, or an error. */

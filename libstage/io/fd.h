@@ -7,7 +7,7 @@
 
 #include "core/util.h"
 
-/* Holds off fork() while descriptors are made and registered. Nothing between them may block. */
+/* Holds off fork() while descriptors are made and registered. Do not block under this lock. */
 void fd_lock(void);
 void fd_unlock(void);
 /* Under fd_lock(). Returns @fd, or -1 with errno set and @fd closed. Passes -1 through. */

@@ -20,7 +20,7 @@ int loop_wanted_io(void)
 
 int loop_new(int io, struct loop **loopp)
 {
-	/* A sandbox, an old kernel and a low memory-lock limit each refuse in their own way. */
+	/* Fall back on any error: sandboxes, old kernels and memlock limits each give their own. */
 	if (io != STAGE_IO_EPOLL) {
 		int ret = loop_new_uring(loopp);
 

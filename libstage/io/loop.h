@@ -50,7 +50,7 @@ static inline void loop_del(struct loop *loop, struct watch *watch)
 	watch->backend = NULL;
 }
 
-/* A deadline for loop_wait() that only looks. */
+/* A deadline that makes loop_wait() poll without sleeping. */
 #define LOOP_NO_SLEEP 1
 
 /* Runs the watches that are ready, sleeping first if none is. 0, -EINTR or another error. */

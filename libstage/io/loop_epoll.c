@@ -69,7 +69,7 @@ static int epoll_loop_wait(struct loop *loop, uint64_t deadline)
 	struct timespec left = time_until(deadline);
 	int nr;
 
-	/* ppoll() counts in nanoseconds, and only a signal handler interrupts it. */
+	/* Sleep in ppoll(): it counts in nanoseconds, and only a signal handler interrupts it. */
 	nr = ppoll(&pollfd, 1, deadline ? &left : NULL, NULL);
 	if (nr > 0)
 		nr = epoll_wait(ep->fd, ep->events, ARRAY_SIZE(ep->events), 0);

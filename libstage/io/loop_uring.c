@@ -20,7 +20,7 @@
 #define URING_ENTRIES	16
 #define NEEDED_FEATURES (IORING_FEAT_EXT_ARG | IORING_FEAT_NODROP)
 
-/* Outlives its watch for as long as the kernel may still name it in a completion. */
+/* A watch's poll. It outlives the watch while the kernel may still name it in a completion. */
 struct poller {
 	struct watch *watch;
 	bool armed;
@@ -182,7 +182,7 @@ static const struct loop_ops uring_ops = {
 	.free = uring_loop_free,
 };
 
-/* A sandbox may let a ring be set up, and refuse only its use. */
+/* Tries the ring out, since a sandbox may allow its setup and refuse its use. */
 static int check_usable(struct io_uring *ring)
 {
 	if ((ring->features & NEEDED_FEATURES) != NEEDED_FEATURES)

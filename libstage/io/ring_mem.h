@@ -28,14 +28,14 @@ void ring_mem_init(struct ring_mem *mem, char *base, const struct stage_ring_lay
 static inline void fetch_to_write(const void *addr)
 {
 #ifdef __x86_64__
-	/* For its builtin the compiler would ask only to read, unless told the exact CPU. */
+	/* __builtin_prefetch() would prefetch only for reading, unless built for an exact CPU. */
 	__asm__("prefetchw (%0)" : : "r"(addr));
 #else
 	__builtin_prefetch(addr, 1);
 #endif
 }
 
-/* What follows @args will be wanted soon. The address need not be valid. */
+/* Prefetches the arguments that follow @args. The address need not be valid. */
 static inline void fetch_args_to_write(const char *args)
 {
 	fetch_to_write(args + AHEAD_BYTES);
@@ -68,7 +68,7 @@ void arg_fifo_destroy(struct arg_fifo *fifo);
 /* Where @len bytes would go, or ARG_FIFO_FULL. Nothing is taken until arg_fifo_commit(). */
 static inline uint32_t arg_fifo_find(const struct arg_fifo *fifo, uint32_t len)
 {
-	/* With its padding too it must stop short of the head, or the area would look empty. */
+	/* The padded entry must stop short of the head, or the area would look empty. */
 	len = align_up(len, STAGE_ARG_ALIGN);
 	if (fifo->tail < fifo->head)
 		return len < fifo->head - fifo->tail ? fifo->tail : ARG_FIFO_FULL;
@@ -77,7 +77,7 @@ static inline uint32_t arg_fifo_find(const struct arg_fifo *fifo, uint32_t len)
 	return len < fifo->head ? 0 : ARG_FIFO_FULL;
 }
 
-/* Then look at the reader's index, or a large area would be walked from end to end. */
+/* Whether to reclaim now, so that a large area is reused from its start and stays in cache. */
 static inline bool arg_fifo_should_rewind(const struct arg_fifo *fifo)
 {
 	return fifo->tail > (256 << 10);
@@ -99,7 +99,7 @@ static inline void arg_fifo_reclaim(struct arg_fifo *fifo, uint32_t consumed, ui
 		fifo->head = fifo->starts[consumed & fifo->mask];
 		return;
 	}
-	/* Starting over keeps a lightly used ring within a few cache lines. */
+	/* Restart at 0, which keeps a lightly used ring within a few cache lines. */
 	fifo->head = 0;
 	fifo->tail = 0;
 }

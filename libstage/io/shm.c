@@ -13,7 +13,7 @@ static int size_and_seal(int fd, uint64_t size)
 {
 	struct rlimit limit;
 
-	/* Past this limit ftruncate() would kill the process with SIGXFSZ. */
+	/* Check RLIMIT_FSIZE first, since ftruncate() would raise SIGXFSZ. */
 	if (!getrlimit(RLIMIT_FSIZE, &limit) && size > limit.rlim_cur)
 		return fail(-EFBIG, "%" PRIu64 " bytes of sparse shared memory are past ulimit -f",
 			    size);
@@ -43,7 +43,7 @@ int shm_map(struct shm *shm, int fd, uint64_t size)
 {
 	void *base;
 
-	/* A child forked between these two calls would keep the memory for as long as it lives. */
+	/* Hold off fork() until MADV_DONTFORK is set, or a child would keep the memory. */
 	fd_lock();
 	base = mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_NORESERVE, fd, 0);
 	if (base != MAP_FAILED)
@@ -51,7 +51,7 @@ int shm_map(struct shm *shm, int fd, uint64_t size)
 	fd_unlock();
 	if (base == MAP_FAILED)
 		return fail_errno("cannot map %" PRIu64 " bytes of sparse shared memory", size);
-	/* A core dump would fault in every hole. */
+	/* Keep the memory out of core dumps, which would fault in every hole. */
 	madvise(base, size, MADV_DONTDUMP);
 	*shm = (struct shm){ base, size };
 	return 0;

@@ -81,7 +81,7 @@ int socket_recv(int sock, void *msg, size_t len, int *fds)
 		for (int i = 0; i < SOCKET_NR_FDS; i++)
 			fds[i] = -1;
 		header.msg_control = &control;
-		/* Without the padding, where one more descriptor would fit. */
+		/* Not CMSG_SPACE(), whose padding would let one more descriptor in. */
 		header.msg_controllen = CMSG_LEN(FDS_SIZE);
 		fd_lock();
 		got = recvmsg(sock, &header, flags);
@@ -93,7 +93,7 @@ int socket_recv(int sock, void *msg, size_t len, int *fds)
 	}
 	if (got < 0)
 		return socket_error("receive");
-	/* An empty message reads like the end, but its sender lives and holds its buffers. */
+	/* 0 bytes are the end only if the peer is gone: it may have sent an empty message. */
 	return got || !peer_gone(&(struct peer){ .pidfd = -1 }, sock) ? (int)got : -ECONNRESET;
 }
 
@@ -135,8 +135,8 @@ bool doorbell_try(int sock)
 void doorbell_ring(int sock)
 {
 	/*
-	 * A full socket has rung already, and a closed one has nobody to wake. If the kernel lacks
-	 * memory for the byte, hanging up turns what would be an endless sleep into an error.
+	 * Ignore a full socket, which has rung already. Hang up on other errors: if the kernel
+	 * lacks memory for the byte, that turns the peer's endless sleep into an error.
 	 */
 	if (!doorbell_try(sock) && errno != EAGAIN)
 		shutdown(sock, SHUT_RDWR);
@@ -155,7 +155,7 @@ int doorbell_drain(int sock)
 static int open_pidfd(int sock, pid_t pid)
 {
 #ifdef SO_PEERPIDFD
-	/* Unlike a process id, this cannot have been reused, and it crosses namespaces. */
+	/* Prefer the socket's own pidfd: it cannot be reused, and it crosses namespaces. */
 	socklen_t len = sizeof(int);
 	int fd;
 
@@ -183,7 +183,7 @@ int peer_identify(int sock, struct peer *peer)
 		return fail(-ECONNRESET, "process %d has ended", cred.pid);
 	if (errno == EMFILE || errno == ENFILE || errno == ENOMEM)
 		return fail_errno("cannot watch process %d", cred.pid);
-	/* A sandbox or a namespace hides the process, and only the socket will tell of its end. */
+	/* The process is hidden by a sandbox or a namespace. Only the socket tells of its end. */
 	return 0;
 }
 

@@ -31,7 +31,7 @@ void socket_close(int sock);
 int doorbell_pair(int socks[2]);
 bool doorbell_try(int sock);
 void doorbell_ring(int sock);
-/* Returns how many times it had rung, or -ECONNRESET. */
+/* Returns how many times the doorbell had rung, or -ECONNRESET. */
 int doorbell_drain(int sock);
 
 struct peer {
@@ -43,7 +43,7 @@ struct peer {
 
 /* -ECONNRESET if the process has already ended. */
 int peer_identify(int sock, struct peer *peer);
-/* Whether its process has ended or @sock has hung up. Never waits. */
+/* Whether the peer's process has ended or @sock has hung up. Never waits. */
 bool peer_gone(const struct peer *peer, int sock);
 
 #endif

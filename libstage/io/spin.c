@@ -3,19 +3,19 @@
 #include <sched.h>
 
 /*
- * Longer than the peer takes over a batch, and than a wake-up, so that two sides that have both
+ * The longest spin. It outlasts a batch and a wake-up of the peer, so that two sides that have both
  * slept can get back to spinning.
  */
 #define SPIN_TIME    (250 * USEC)
 #define MAX_FAILURES 8
 
-/* Longer than most waits for a peer that is running, which then make no system call. */
+/* How often a spin yields. Most waits for a running peer end sooner, with no system call. */
 #define YIELD_INTERVAL (40 * USEC)
 /* A yield that takes longer has let another thread run. */
 #define IDLE_YIELD (2 * USEC)
-/* After that many, a spin shows whether the peer has got a CPU of its own. */
+/* How many spins then yield at once, before one checks whether the CPU is still shared. */
 #define CROWDED_SPINS 32
-/* And one that takes this long, a thread that does not yield. */
+/* A yield that takes this long has lost the CPU to a thread that does not yield. */
 #define TIME_SLICE	  (1000 * USEC)
 #define SKIPS_AFTER_SLICE 1024
 

@@ -1,14 +1,13 @@
 /*
  * Whether, and for how long, to spin before sleeping.
  *
- * Waking a sleeper costs about a hundred spinning hand-offs, so a wait spins first. But a spin
- * that runs out is pure loss. Each such failure in a row doubles the number of waits that go
- * straight to sleep.
+ * Waking a sleeper costs about a hundred spinning hand-offs, so a wait spins first. But a spin that
+ * runs out is pure loss. Each such failure in a row doubles the number of waits that go straight to
+ * sleep.
  *
- * The peer may need this very CPU, so a spin that lasts offers it with sched_yield(), and if that
- * was taken up the next few spins begin with it. That costs less than sleeping and waking.
- * But a stranger may take the CPU for a whole time slice, which a sleeper could have cut short.
- * That too counts as a failure, and of the worst kind.
+ * A long spin calls sched_yield(), since the peer may need this CPU. If another thread then ran,
+ * the next few spins yield at once, which costs less than sleeping and waking. If an unrelated
+ * thread took a whole time slice, which a sleeper could have cut short, many waits skip spinning.
  */
 #ifndef IO_SPIN_H
 #define IO_SPIN_H
@@ -42,15 +41,15 @@ static inline bool spin_begin(struct spin *spin)
 
 bool spin_on_clock(struct spin *spin);
 
-/* Pauses after a look that found nothing. False once the time is up. */
+/* Pauses after a poll that found nothing. False once the time is up. */
 static inline bool spin_again(struct spin *spin)
 {
 	cpu_relax();
-	/* Most spins end before the clock is worth reading. */
+	/* Read the clock only every 16 rounds, since most spins end sooner. */
 	return (++spin->rounds % 16 && !spin->crowded) || spin_on_clock(spin);
 }
 
-/* Something came. A caller that spins on for more gets the whole time again. */
+/* Call when the spin has found work. Any further spinning gets the whole time again. */
 static inline void spin_succeeded(struct spin *spin)
 {
 	if (spin->rounds)

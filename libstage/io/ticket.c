@@ -18,7 +18,7 @@ bool is_chardev(const struct endpoint *endpoint)
 
 static int fetch_ticket(const char *path, struct stage_ticket *ticket)
 {
-	/* The server answers this open, and may be a thread of ours, so no lock is held. */
+	/* Open without fd_lock(): the server answers this call, and may be in this process. */
 	int opened = open(path, O_RDWR | O_CLOEXEC | O_NOCTTY | O_NONBLOCK);
 	int fd = opened < 0 ? -1 : fd_own(opened), ret = 0;
 
@@ -60,7 +60,7 @@ int ticket_connect(const struct endpoint *chardev)
 	gate.addr_len = offsetof(struct sockaddr_un, sun_path) + 1 + len;
 	sock = endpoint_connect(&gate);
 	ret = sock < 0 ? sock : present(sock, &ticket, chardev->text);
-	/* A refusal may have hung up already. The handshake will read its reason. */
+	/* Ignore a hang-up: the server may have refused, and the handshake reads why. */
 	if (ret && ret != -ECONNRESET)
 		socket_close(sock);
 	return ret && ret != -ECONNRESET ? ret : sock;

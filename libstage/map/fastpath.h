@@ -1,10 +1,10 @@
 /*
- * The engine's shortcuts, for whole puts and whole pops on a calm map.
+ * The engine's side of the fast path: puts and pops of whole tuples.
  *
- * A map is calm while it is open and no put waits. A request then touches its own key and at most
- * one reader, leaves nothing to settle, and leaves the map calm. So these need no callbacks: the
- * caller asks what a request would meet, moves the values itself, and has the change recorded. Each
- * has the very effect that map_put() or map_read() would have had.
+ * The fast path applies while the map is open and no put is parked. A request then touches its own
+ * key and at most one reader, and lets no other parked request go ahead. So no callbacks are
+ * needed: the caller checks the map's state, moves the values itself, and has the change recorded.
+ * The effect is exactly that of map_put() or map_read().
  */
 #ifndef MAP_FASTPATH_H
 #define MAP_FASTPATH_H
@@ -29,13 +29,13 @@ static inline int64_t fastpath_auto_key(const struct map *map)
 	return map->auto_skip;
 }
 
-/* Whether a put of the key that map_find() gave @entry for would simply be stored. */
+/* Whether a put would simply be stored. @entry is what map_find() gave for its key. */
 static inline bool fastpath_nobody_waits(const struct map *map, const struct map_entry *entry)
 {
 	return !entry && !map->counts.parked_any_reads;
 }
 
-/* The parked pop that would take all of such a put, unless the engine is needed to tell. */
+/* The parked pop that would take the whole put, or NULL if the general code must decide. */
 static inline struct map_request *fastpath_waiting_pop(const struct map *map,
 						       const struct map_entry *entry)
 {
@@ -71,7 +71,7 @@ static inline void fastpath_count_pop(struct map *map, uint64_t bytes)
 	map->counts.done[MAP_POP]++;
 }
 
-/* A put has gone straight to @read, which fastpath_waiting_pop() found. */
+/* Records that a put went straight to @read, which fastpath_waiting_pop() found. */
 static __hot_inline void fastpath_handed_over(struct map *map, struct map_request *read,
 					      int64_t key, bool automatic, uint64_t bytes)
 {
@@ -82,7 +82,7 @@ static __hot_inline void fastpath_handed_over(struct map *map, struct map_reques
 		entry_free(map, read->entry);
 }
 
-/* @entry is from entry_new(), and the caller has set its values. */
+/* Records a stored put. @entry is from entry_new(), and the caller has set its values. */
 static inline void fastpath_stored(struct map *map, struct map_entry *entry, bool automatic,
 				   uint64_t bytes)
 {
@@ -106,7 +106,7 @@ static inline bool fastpath_is_whole(const struct map *map, const struct map_ent
 	return entry->state == ENTRY_READY && entry->fields == map->all_fields;
 }
 
-/* The caller has taken the values of an entry that was whole. */
+/* Records a pop of a whole entry, whose values the caller has taken. */
 static inline void fastpath_popped(struct map *map, struct map_entry *entry)
 {
 	fastpath_count_pop(map, entry->bytes);

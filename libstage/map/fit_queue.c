@@ -5,7 +5,7 @@ enum {
 	NEWER
 };
 
-/* Arrival numbers, well mixed, are as good as random priorities. */
+/* A hash of the arrival number serves as the treap's random priority. */
 static uint64_t priority(const struct fit_node *node)
 {
 	uint64_t mixed = node->arrival * UINT64_C(0x9e3779b97f4a7c15);

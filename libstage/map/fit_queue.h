@@ -11,7 +11,7 @@
 
 struct fit_node {
 	uint64_t arrival, size;
-	uint64_t least; /* in its subtree */
+	uint64_t least; /* the smallest size in this node's subtree */
 	bool in_tree;
 	union {
 		struct list link;

@@ -1,8 +1,8 @@
 /*
  * What the engine's files share.
  *
- * Between calls a map is settled: no parked request could go ahead. So each operation makes its
- * one change, settles the key that it touched, and then the map.
+ * Between calls, no parked request could go ahead. To keep that true, each operation makes its one
+ * change, calls run_parked_for_key() on the key that it touched, and then run_parked().
  */
 #ifndef MAP_INTERNAL_H
 #define MAP_INTERNAL_H
@@ -15,7 +15,7 @@
 void entry_set_state(struct map *map, struct map_entry *entry, enum entry_state state);
 /* Takes over a put's values. */
 void entry_store(struct map *map, struct map_entry *entry, struct map_request *put);
-/* Makes the key ready if it has all fields and no copy in flight, or says what it lacks. */
+/* Sets the key's state from its fields and its copies in flight. */
 void entry_update(struct map *map, struct map_entry *entry);
 void entry_drop_fields(struct map *map, struct map_entry *entry, uint64_t fields);
 /* Drops all that the key holds, in whatever state it is. Its parked requests stay. */
@@ -23,13 +23,13 @@ void entry_empty(struct map *map, struct map_entry *entry);
 
 /* put.c: admission. */
 void put_unpark(struct map *map, struct map_request *put);
-/* Admits a parked put whatever the bounds say. Returns its entry, to be settled, or NULL. */
+/* Admits a parked put despite the bounds. Returns its entry, for run_parked_for_key(), or NULL. */
 struct map_entry *put_force(struct map *map, struct map_request *put);
 /* The parked put that is due next, or NULL. */
 struct map_request *put_next_due(struct map *map);
-/* Call when what the key's parked puts would do to it has changed. */
+/* Call when the key's fields change, since that may change the put_kind of its parked puts. */
 void puts_requeue(struct map *map, struct map_entry *entry);
-/* A parked put to admit, after which a reader that is not parked yet is sure to be served. */
+/* Finds a parked put whose admission is sure to serve @read, which is not parked yet. */
 struct map_request *put_sure_to_serve(struct map *map, const struct map_request *read,
 				      const struct map_entry *entry);
 
@@ -43,7 +43,7 @@ void reads_end_any(struct map *map);
 int lease_grant(struct map *map, struct map_entry *entry, struct map_request *read);
 void leases_void(struct map *map);
 
-/* map.c. Settling a key may free its entry. */
+/* map.c: running the parked requests that can now go ahead. The first may free @entry. */
 void run_parked_for_key(struct map *map, struct map_entry *entry);
 void run_parked_slowly(struct map *map);
 

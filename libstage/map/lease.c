@@ -1,4 +1,4 @@
-/* Leases: a key stays in the map, hidden from readers, until its holder says what became of it. */
+/* Leases: a key stays in the map, hidden from readers, until its holder acks or nacks. */
 #include "map/internal.h"
 
 static void lease_free(struct map *map, struct map_lease *lease)
@@ -68,7 +68,7 @@ void map_ack(struct map_lease *lease)
 	map->counts.acks++;
 	if (rest) {
 		entry_drop_fields(map, entry, entry->fields & ~group_mask(rest));
-		/* The lease leaves the old group as it ends. */
+		/* Swap the groups, so that end_lease() leaves the old one. */
 		lease->rest = entry->group;
 		entry->group = rest;
 		entry->deliveries = 0;

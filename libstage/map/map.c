@@ -1,4 +1,4 @@
-/* A map as a whole: settling it after a change, and the operations on all of its keys. */
+/* A map as a whole: running parked requests after a change, and the operations on all keys. */
 #include "map/internal.h"
 
 void map_init(struct map *map, struct map_env *env, const struct stage_map_desc *config)
@@ -35,7 +35,7 @@ void run_parked_for_key(struct map *map, struct map_entry *entry)
 			put_force(map, list_first(&entry->puts, struct map_request, by_key));
 			continue;
 		}
-		/* While finishing, a parked put with an automatic key may yet bring this one. */
+		/* Wait for the parked puts first: one with an automatic key may bring this key. */
 		if (unlikely(map_finished(map)) && !map->counts.parked_puts)
 			reads_end_key(map, entry);
 		break;
@@ -73,7 +73,7 @@ static void fail_parked(struct map *map, struct map_request *req, int res)
 void map_cancel(struct map *map, struct map_request *req, int res)
 {
 	fail_parked(map, req, res);
-	/* Other puts may have been queued behind it. */
+	/* Other puts may have been queued behind @req. */
 	run_parked(map);
 }
 
@@ -112,7 +112,7 @@ static void drop_keys(struct map *map)
 	hash_walk(&map->entries, drop_key, map);
 }
 
-/* For changes that touch every key at once. Settling one key can end several of its readers. */
+/* Revisits every parked read. Each step may end several reads, hence the second list. */
 static void run_parked_reads(struct map *map)
 {
 	struct map_request *read;
@@ -135,7 +135,7 @@ void map_clear(struct map *map)
 
 	drop_keys(map);
 	run_parked(map);
-	/* Readers of those keys now create demand or, on a finished map, wait in vain. */
+	/* Readers of leased or arriving keys now create demand, or fail on a finished map. */
 	if (hid_keys) {
 		run_parked_reads(map);
 		run_parked(map);

@@ -25,7 +25,7 @@ struct map_value {
 enum entry_state {
 	ENTRY_ABSENT, /* only parked requests name the key */
 	ENTRY_INCOMPLETE,
-	/* The rest take a slot. */
+	/* Keys in the following states count against the capacity. */
 	ENTRY_ARRIVING, /* has all its fields, but one is still being copied */
 	ENTRY_READY,
 	ENTRY_LEASED,
@@ -38,7 +38,7 @@ struct map_entry {
 	uint8_t nr_copies;
 	uint32_t deliveries;
 	struct list readers, puts; /* parked, oldest first */
-	/* While it is ready or leased. A lease leaves the group's queue, and keeps the rank. */
+	/* Set while ready or leased. A leased key leaves the group's queue, and keeps its rank. */
 	struct mask_group *group;
 	struct rank_node by_rank;
 	struct map_value *values[];
@@ -69,7 +69,7 @@ struct map_copy {
 };
 
 struct map_request {
-	struct list by_age; /* the engine's */
+	struct list by_age; /* used by the engine */
 
 	/* Set by the caller. */
 	uint8_t op;
@@ -81,7 +81,7 @@ struct map_request {
 		struct {
 			uint64_t bytes;
 			struct map_value *values; /* in field order; NULL once the map has them */
-			struct map_copy *copy;	  /* NULL unless the put must wait for one */
+			struct map_copy *copy;	  /* NULL unless the values need copying */
 		};
 		struct {
 			struct list *holder; /* where a lease is to be listed */
@@ -89,7 +89,7 @@ struct map_request {
 		};
 	};
 
-	/* The engine's, while the request is parked. */
+	/* Used by the engine while the request is parked. */
 	bool parked;
 	uint8_t kind;
 	uint64_t arrival;
@@ -109,7 +109,7 @@ struct map_lease {
 	struct list by_holder;
 	struct map *map;
 	struct map_entry *entry;
-	struct mask_group *rest; /* of the fields that an ack leaves, if any; joined ahead */
+	struct mask_group *rest; /* the group of the fields that an ack would leave, or NULL */
 };
 
 struct map_ops {
@@ -141,7 +141,7 @@ struct map {
 	size_t entry_size;
 	struct map_counts counts;
 	unsigned int finished_writers;
-	int failure;	/* of every put and read, once aborted or removed */
+	int failure;	/* the error of every put and read, once aborted or removed */
 	uint64_t clock; /* numbers arrivals and completions */
 
 	struct hash entries;
@@ -152,7 +152,7 @@ struct map {
 	struct list reads, puts; /* all that are parked, oldest first */
 	struct mask_queue any_reads;
 	struct fit_queue queued[NR_PUT_KINDS];
-	unsigned int passes; /* of the oldest parked put */
+	unsigned int passes; /* how often the oldest parked put has been passed */
 
 	struct list auto_puts;
 	int64_t auto_key;  /* the lowest that may be given out */
@@ -170,10 +170,10 @@ void map_read(struct map *map, struct map_request *req);
 /* Ends a parked request with @res. */
 void map_cancel(struct map *map, struct map_request *req, int res);
 
-/* Copies must end in the order of their admission. One that failed undoes its put. */
+/* Copies must end in the order of their admission. A failed copy undoes its put. */
 void map_copy_done(struct map *map, struct map_copy *copy, bool ok);
 
-/* NULL if the token is void. */
+/* NULL if the token is unknown, or its lease has ended. */
 struct map_lease *map_find_lease(const struct map *map, uint64_t token);
 void map_ack(struct map_lease *lease);
 void map_nack(struct map_lease *lease);

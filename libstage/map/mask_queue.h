@@ -34,7 +34,7 @@ void mask_queue_destroy(struct mask_queue *queue);
 struct mask_group *mask_group_join(struct mask_queue *queue, uint64_t mask);
 void mask_group_leave(struct mask_queue *queue, struct mask_group *group);
 
-/* The lowest node of the groups that have all of @mask, or of those that have nothing else. */
+/* The lowest node among groups whose fields include @mask, or (the second) lie within it. */
 struct rank_node *mask_queue_first_covering(const struct mask_queue *queue, uint64_t mask);
 struct rank_node *mask_queue_first_within(const struct mask_queue *queue, uint64_t mask);
 /* Whether a group that has all of @mask has users, queued or not. */

@@ -52,7 +52,7 @@ static bool fits(const struct map *map, const struct map_request *put, enum put_
 	return KIND(kind) & kinds_within_capacity(map) && put->bytes <= room(map);
 }
 
-/* Puts that add to a key always may, since the starving put may need that key to leave. */
+/* While a put starves, only puts that add to a key may pass: it may need that key to leave. */
 static unsigned int kinds_that_may_pass(const struct map *map)
 {
 	return map->passes >= MAP_MAX_PASSES ? ALL_KINDS & ~KINDS_BEGIN : ALL_KINDS;
@@ -178,7 +178,7 @@ static struct map_request *find_queued(struct map *map, unsigned int kinds, uint
 	return oldest ? container_of(oldest, struct map_request, by_size) : NULL;
 }
 
-/* Demand for a named key is met when that key is settled. */
+/* Ignores the readers of named keys, whose puts run_parked_for_key() admits. */
 struct map_request *put_next_due(struct map *map)
 {
 	struct map_request *put = list_first(&map->puts, struct map_request, by_age);
@@ -221,7 +221,7 @@ struct map_request *put_sure_to_serve(struct map *map, const struct map_request 
 	struct map_request *put;
 	int64_t key;
 
-	/* A parked popitem came first, and would take the key. */
+	/* Give up if a popitem is parked: it came first, and would take the key. */
 	if (!map->counts.parked_puts || map->counts.parked_any_reads ||
 	    (entry && entry_has_slot(entry)))
 		return NULL;

@@ -57,7 +57,7 @@ static int park(struct map *map, struct map_request *read, struct map_entry *ent
 	return 0;
 }
 
-/* The one that came first, of those that name the key and those that would take any. */
+/* The oldest parked reader of @entry, whether it names the key or would take any. */
 static struct map_request *next_reader(const struct map *map, const struct map_entry *entry)
 {
 	struct map_request *named = list_first(&entry->readers, struct map_request, by_key);
@@ -96,7 +96,7 @@ void reads_end_key(struct map *map, struct map_entry *entry)
 		end_read(map, read);
 }
 
-/* A lease may be given back, and a copy will end. */
+/* Whether a finished map may yet offer @fields, after a nack or at the end of a copy. */
 static bool any_key_may_come(const struct map *map, uint64_t fields)
 {
 	return map->counts.arriving || mask_queue_covers(&map->ready, fields);
@@ -135,7 +135,7 @@ static int wait_for_key(struct map *map, struct map_request *read, struct map_en
 	if (unlikely(map_finished(map)) &&
 	    !(read->any_key ? any_key_may_come(map, read->fields) : entry && entry_has_slot(entry)))
 		return -EPIPE;
-	/* A reader that only polls must not starve beside the very put that would serve it. */
+	/* A read that cannot wait still admits a parked put that is sure to serve it. */
 	if (read->nowait && !(put = put_sure_to_serve(map, read, entry)))
 		return -EAGAIN;
 	ret = park(map, read, entry);
@@ -144,7 +144,7 @@ static int wait_for_key(struct map *map, struct map_request *read, struct map_en
 	entry = put ? put_force(map, put) : read->entry;
 	if (entry)
 		run_parked_for_key(map, entry);
-	/* Only a lack of memory can have let it down. */
+	/* The read is still parked only if the put failed for lack of memory. */
 	if (put && read->parked)
 		map_cancel(map, read, -EAGAIN);
 	run_parked(map);

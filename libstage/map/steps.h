@@ -1,4 +1,4 @@
-/* The smallest steps of the engine, which its general code and its shortcuts both inline. */
+/* The smallest steps of the engine, which the general code and the fast path both inline. */
 #ifndef MAP_STEPS_H
 #define MAP_STEPS_H
 
@@ -87,7 +87,7 @@ static inline void read_park_for_key(struct map *map, struct map_request *read,
 	list_add_tail(&entry->readers, &read->by_key);
 }
 
-/* The read has joined @group. */
+/* The caller has already counted @read among the users of @group. */
 static inline void read_park_for_any(struct map *map, struct map_request *read,
 				     struct mask_group *group)
 {

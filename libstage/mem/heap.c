@@ -18,7 +18,7 @@ static void bin_extent(struct heap *heap, struct extent *extent)
 	struct free_extents *set = &heap->free[extent->state];
 	unsigned int bin = bin_of(heap, extent->size);
 
-	/* What was freed last is likeliest to be in a cache. */
+	/* Add at the head, since the range that was freed last is likeliest to be cached. */
 	list_add_head(&set->bins[bin], &extent->by_size);
 	set->filled[bin / 64] |= BIT(bin % 64);
 	set->bytes += extent->size;
@@ -148,7 +148,7 @@ struct extent *heap_take_to_cool(struct heap *heap, uint64_t size, uint64_t page
 
 	if (!warm)
 		return NULL;
-	/* From the high end, since allocations come from the low one. */
+	/* Take from the high end, since allocations come from the low one. */
 	end = warm->offset + warm->size;
 	start = align_down(end - min_u64(size, warm->size), page);
 	extent = carve(heap, warm, end - start, true) ?: carve(heap, warm, warm->size, true);

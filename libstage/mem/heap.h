@@ -54,9 +54,9 @@ int heap_take(struct heap *heap, enum extent_state state, uint64_t size, struct 
 void heap_give(struct heap *heap, struct extent *extent, enum extent_state state);
 
 /*
- * Takes about @size bytes of one warm range, for the caller to discard and give back cold. It is
- * widened over cold neighbours to multiples of @page, since a part of a page cannot be discarded.
- * NULL if nothing is warm.
+ * Takes about @size bytes of one warm range, for the caller to discard and give back cold. The
+ * range is widened over cold neighbours to multiples of @page, since a part of a page cannot be
+ * discarded. NULL if nothing is warm.
  */
 struct extent *heap_take_to_cool(struct heap *heap, uint64_t size, uint64_t page);
 

@@ -12,9 +12,9 @@
 #define ZONE_LARGE 1
 
 #define MIN_ZONE_SIZE (64 << 20)
-/* Discarding this much takes a few milliseconds, during which no other request is served. */
+/* The most that is discarded at once. That takes a few milliseconds, and delays requests. */
 #define MAX_PIECE (16 << 20)
-/* Spares do not count as free, so there must not be much of them. */
+/* Bounds the spare buffers, because they do not count as free. */
 #define MAX_SPARE_BYTES (8 << 20)
 
 uint64_t pool_default_limit(void)
@@ -79,13 +79,13 @@ static bool is_pinned(const struct pool_zone *zone)
 	return zone->pool->pinned && zone == &zone->pool->zones[ZONE_LARGE];
 }
 
-/* Warm and cold ranges do not merge, so between them they can hide room that the zone has. */
+/* Makes all free ranges cold, so that they merge. Warm and cold neighbours do not. */
 static void cool_all(struct pool_zone *zone)
 {
 	struct pool_piece piece;
 	struct extent *extent;
 
-	/* Pinned pages stay, and only count as cold. */
+	/* Pinned pages are not discarded, only marked cold. */
 	while (is_pinned(zone) &&
 	       (extent = heap_take_to_cool(&zone->heap, UINT64_MAX, zone->pool->page)))
 		heap_give(&zone->heap, extent, EXTENT_COLD);
@@ -221,7 +221,7 @@ void pool_discard(const struct pool *pool, const struct pool_piece *piece)
 	uint64_t start = align_up(piece->offset, pool->page);
 	uint64_t end = align_down(piece->offset + piece->size, pool->page);
 
-	/* If it fails the pages stay, and are reused like any others. */
+	/* Ignore a failure: the pages stay, and are reused like any others. */
 	if (start < end)
 		fallocate(pool->fd, FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE, (off_t)start,
 			  (off_t)(end - start));

@@ -29,7 +29,7 @@ struct foreign_buffer {
 struct pool_zone {
 	struct pool *pool;
 	struct heap heap;
-	uint64_t least_warm; /* since the last pool_age(): so much went unused all that time */
+	uint64_t least_warm; /* the minimum of warm bytes since the last pool_age() */
 	uint64_t surplus;    /* warm bytes to give back */
 };
 
@@ -45,10 +45,10 @@ struct pool {
 	int fd;
 	uint64_t page;
 	uint64_t limit, used, peak;
-	uint64_t freed; /* bytes, ever */
-	uint64_t grace; /* by which a charge may pass the limit; 0 but for a moment */
+	uint64_t freed; /* bytes, in total */
+	uint64_t grace; /* bytes allowed past the limit; set only around a call */
 	uint64_t nr_buffers;
-	/* A device may hold pages of large buffers, and would not notice their replacement. */
+	/* A GPU has pinned pages of large buffers, which therefore must not be discarded. */
 	bool pinned;
 	struct recycler *records;
 	struct pool_zone zones[2];
@@ -59,7 +59,7 @@ struct pool {
 uint64_t pool_default_limit(void);
 
 int pool_init(struct pool *pool, uint64_t limit, struct recycler *records);
-/* Leaves the pages alone: other processes may still be reading them. Harmless if repeated. */
+/* Does not discard the pages, which other processes may still read. Harmless if repeated. */
 void pool_destroy(struct pool *pool);
 
 /* What a buffer for @size bytes counts against the limit. @size is at most STAGE_MAX_POOL. */

@@ -100,7 +100,7 @@ int address_listen(char *url)
 
 	if (ret)
 		return ret;
-	/* If the port is taken at one address of a name, clients would end up there. */
+	/* Stop at a port in use: clients that try that address would reach its owner. */
 	for (const struct addrinfo *info = found; info; info = info->ai_next) {
 		ret = listen_at(info, url);
 		if (ret >= 0 || ret == -EADDRINUSE)
@@ -134,7 +134,7 @@ int socket_await(int sock, short events, int other_fd, const struct wait_limits 
 	return nr ? 0 : fail(-ETIMEDOUT, "no answer came in time");
 }
 
-/* Returns how that ended, as a positive errno. */
+/* Waits for connect() to finish. Returns 0 or a positive errno. */
 static int await_connection(int sock, const struct wait_limits *limits)
 {
 	socklen_t len = sizeof(int);
@@ -178,7 +178,7 @@ int address_connect(const char *url, const struct wait_limits *limits)
 	return ret;
 }
 
-/* A socket that listens on both families sees IPv4 addresses in disguise. This takes it off. */
+/* Prints a numeric address, without the prefix that a dual-stack socket adds to IPv4. */
 static void print_node(const void *addr, char *node, size_t size)
 {
 	const size_t skip = strlen(MAPPED_IPV4);
@@ -207,7 +207,7 @@ static bool has_address(const struct ifaddrs *interface, const char *wanted)
 				     interface->ifa_addr->sa_family != AF_INET6))
 		return false;
 	print_node(interface->ifa_addr, node, sizeof(node));
-	/* Loopback answers at every address that begins so. */
+	/* The loopback interface has all of 127.0.0.0/8, and lists only one address. */
 	return !strcmp(node, wanted) || (!strncmp(node, "127.", 4) && !strncmp(wanted, "127.", 4));
 }
 

@@ -1,4 +1,4 @@
-/* The TCP sockets behind ucx:// endpoints, on which the two ends meet and watch each other. */
+/* The TCP sockets behind ucx:// endpoints, which carry the handshake and the heartbeats. */
 #ifndef NET_ADDRESS_H
 #define NET_ADDRESS_H
 
@@ -19,9 +19,9 @@ struct wait_limits {
 };
 
 int address_parse(struct address *address, const char *url);
-/* Returns a socket, and puts the port that it got in @url. */
+/* Returns a listening socket, and writes the port that was bound into @url. */
 int address_listen(char *url);
-/* Returns a socket, or -ECONNREFUSED for whatever a later try might not meet. */
+/* Returns a socket. Any failure that a retry might mend is -ECONNREFUSED. */
 int address_connect(const char *url, const struct wait_limits *limits);
 /* Returns a socket, or -1 with errno set. */
 int address_accept(int listener);
@@ -30,7 +30,7 @@ int address_accept(int listener);
 int socket_await(int sock, short events, int other_fd, const struct wait_limits *limits);
 /* The numeric address of the other end, or "" if it has gone. */
 void socket_peer_node(int sock, char *node, size_t size);
-/* The network interface that has the socket's own address. False if there is no telling. */
+/* Finds the network interface that has the socket's local address. False if none has. */
 bool socket_interface(int sock, char *name, size_t size);
 
 #endif

@@ -15,7 +15,7 @@
 
 #define BYTE_ORDER_MARK "\xef\xbb\xbf"
 #define MAX_FILE_SIZE	(16 << 20)
-/* Of two members with one name, Jansson would otherwise keep the last in silence. */
+/* Refuse duplicate members, of which Jansson would silently keep the last. */
 #define JSON_FLAGS JSON_REJECT_DUPLICATES
 
 static int name_task(struct stage_device_name *name, const char *job, const char *index)
@@ -52,7 +52,7 @@ static int read_address(struct cluster_task *task, const json_t *value)
 	return address_parse(&address, task->endpoint);
 }
 
-/* The array has room. */
+/* @cluster->tasks has room for the new task. */
 static int add_task(struct cluster *cluster, const char *job, const char *index,
 		    const json_t *address)
 {
@@ -60,7 +60,7 @@ static int add_task(struct cluster *cluster, const char *job, const char *index,
 
 	if (name_task(&task->name, job, index))
 		return -EINVAL;
-	/* Or "1" and "01" could name one task twice. */
+	/* Refuse leading zeros, since "1" and "01" would name one task twice. */
 	if (index[0] == '0' && index[1])
 		return fail(-EINVAL, "task \"%s\" of job \"%s\" has a leading zero", index, job);
 	if (read_address(task, address))
@@ -109,7 +109,7 @@ static int read_jobs(struct cluster *cluster, json_t *jobs)
 	return 0;
 }
 
-/* TensorFlow lets only its evaluator stand outside, so any other is a slip of the pen. */
+/* The description's own task must be in the cluster, unless it is TensorFlow's evaluator. */
 static int check_own_task(const struct cluster *cluster)
 {
 	const struct cluster_task *task;
@@ -123,7 +123,7 @@ static int check_own_task(const struct cluster *cluster)
 	return 0;
 }
 
-/* Launchers that fill the index in from a variable may quote it, or write 1.0. */
+/* The index may be quoted, or written as 1.0, since launchers fill it in from a variable. */
 static int read_own_task(struct cluster *cluster, const json_t *task)
 {
 	const char *job = json_string_value(json_object_get(task, "type"));
@@ -217,7 +217,7 @@ int cluster_find_task(const struct cluster *cluster, const char *name,
 
 	if (stage_device_name_parse(name, &wanted))
 		return -EINVAL;
-	/* A device's full name leads to its task. */
+	/* Ignore the device part, so that a device's full name finds its task. */
 	wanted.type[0] = '\0';
 	wanted.id = STAGE_DEVICE_ANY;
 	for (size_t i = 0; i < cluster->nr_tasks; i++) {

@@ -10,7 +10,7 @@ extern const struct net_library *library;
 
 STAGE_API extern const struct net_module stage_net_module;
 
-/* Returns the length, which is @size if there may be more. The message leaves out the path. */
+/* Returns the bytes read, which are @size if the file may have more. Errors omit @path. */
 int read_file(const char *path, void *bytes, size_t size);
 
 /* cluster.c */

@@ -6,10 +6,10 @@
 #include "core/cgroup.h"
 #include "core/util.h"
 
-/* The kernel refuses a mask smaller than its own, which has up to 8192 CPUs. */
+/* Sized for 8192 CPUs, since the kernel refuses a mask smaller than its own. */
 typedef cpu_set_t cpu_mask[8192 / CPU_SETSIZE];
 
-/* The main thread stands for the process: the caller may be pinned to a single CPU. */
+/* Reads the main thread's affinity, since the caller may be pinned to a single CPU. */
 static bool get_process_affinity(cpu_mask mask)
 {
 	return sched_getaffinity(getpid(), sizeof(cpu_mask), mask) == 0;

@@ -15,10 +15,10 @@
 #include "threads/cpus.h"
 #include "threads/thread.h"
 
-/* More than one, so that the others can make up for a thread that is late or slow. */
+/* Several pieces for each thread let the others make up for one that is late or slow. */
 #define PIECES_PER_THREAD 4
 
-/* A copy has to last much longer than waking a thread does. */
+/* The least size to copy in parallel. A copy must last much longer than waking a thread. */
 #define PARALLEL_COPY_MIN BIT(21)
 #define COPY_GRAIN	  BIT(19)
 
@@ -70,7 +70,7 @@ int stage_thread_pool_new(int size, struct stage_thread_pool **poolp)
 	return 0;
 }
 
-/* A forked child has none of the workers, and one of them may have held the lock. */
+/* True in a forked child, which has no workers and may have inherited the lock held. */
 static bool is_inherited(const struct stage_thread_pool *pool)
 {
 	return pool->owner != getpid();
@@ -194,7 +194,7 @@ static void share_job(struct stage_thread_pool *pool, struct job *job)
 {
 	int cancel_state;
 
-	/* The job is on this stack, which must not unwind while workers use it. */
+	/* Disable cancellation, since workers use the job on this thread's stack. */
 	pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &cancel_state);
 	queue_job(pool, job);
 	run_pieces(job);

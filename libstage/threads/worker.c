@@ -10,7 +10,7 @@ struct worker {
 	pthread_cond_t changed;
 	struct list tasks;
 	bool stopping;
-	bool detached; /* it was stopped by its own task, and frees itself */
+	bool detached; /* stopped by one of its own tasks, so the thread frees it */
 	pthread_t thread;
 };
 

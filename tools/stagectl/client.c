@@ -9,7 +9,7 @@
 
 #include "text.h"
 
-#define PATIENCE (30 * STAGE_SEC) /* with a server that says nothing, if there is no --timeout */
+#define PATIENCE (30 * STAGE_SEC) /* for a silent server, without --timeout */
 #define GRACE	 (2 * STAGE_SEC)  /* past --timeout, for the server to report it */
 
 static const char *endpoint, *secret_file, *cluster_file;
@@ -65,7 +65,7 @@ void client_add_host_opts(struct stage_open_opts *opts)
 {
 	opts->secret_file = secret_file;
 	opts->cluster_file = cluster_file;
-	/* To the library 0 is the default, and here it is too short. */
+	/* Pass a given 0 as 1 ns, to be refused: the library takes 0 for the default. */
 	opts->peer_timeout = peer_timeout == NOT_GIVEN ? 0 : peer_timeout ?: 1;
 }
 
@@ -109,7 +109,7 @@ int watchdog_stop(int ret)
 
 int client_connect(struct stage_ctx **ctxp)
 {
-	/* Spinning would take a CPU from the job that is being watched. */
+	/* Do not spin, which would take a CPU from the job that is being watched. */
 	struct stage_open_opts opts = { sizeof(opts), STAGE_OPEN_NO_SPIN | STAGE_OPEN_RESTART };
 	int ret;
 

@@ -11,7 +11,7 @@ extern const struct option_def parking_options[];  /* --no-wait */
 const char *client_endpoint(void);
 /* Whether an endpoint is an address or a task, and so on another host. */
 bool is_remote(const char *text);
-/* Sets those that concern other hosts. */
+/* Sets the members of @opts that concern other hosts. */
 void client_add_host_opts(struct stage_open_opts *opts);
 
 /* These return an enum status. What they open lasts until client_close(). */
@@ -24,15 +24,15 @@ void client_close(void);
 struct stage_opts client_request_opts(void);
 
 /*
- * Deadlines are kept by the server, so a call to one that is stopped never returns. These make a
- * library call under a timer that then ends the program. AWAIT() is for calls that may be parked.
+ * These make a library call under a timer that ends the program, because the server keeps the
+ * deadlines and a stopped one never answers. AWAIT() is for calls that may be parked.
  */
 #define ASK(call)   (watchdog_start(false), watchdog_stop(call))
 #define AWAIT(call) (watchdog_start(true), watchdog_stop(call))
 void watchdog_start(bool may_park);
 int watchdog_stop(int ret);
 
-/* Sends SIGALRM after that long; 0 calls it off. */
+/* Sends SIGALRM after @nanoseconds; 0 cancels the alarm. */
 void alarm_after(uint64_t nanoseconds);
 
 #endif

@@ -136,7 +136,7 @@ static int parse(const struct parser *parser, int argc, char **argv, char **oper
 		char *word = argv[optind];
 		int code, status;
 
-		/* A negative key is no option. */
+		/* Take a negative key for an operand, not for an option. */
 		if (word[0] == '-' && isdigit((unsigned char)word[1])) {
 			operands[(*nr)++] = argv[optind++];
 			continue;

@@ -18,7 +18,7 @@ enum option_kind {
 	OPTION_TIME,
 };
 
-/* For the default of a number whose absence matters. No count or time parses to it. */
+/* The default of an option whose absence matters. No count or time parses to this value. */
 #define NOT_GIVEN UINT64_MAX
 
 struct text_list {

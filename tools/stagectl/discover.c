@@ -24,7 +24,7 @@ static int parse_record(const char *line, bool *listens)
 	char head[128];
 	int flags = 0, end = 0;
 
-	/* sscanf() would measure the whole table each time. */
+	/* Copy the line, since sscanf() would run strlen() over the whole table each time. */
 	snprintf(head, sizeof(head), "%.*s", (int)strcspn(line, "\n"), line);
 	sscanf(head,
 	       "%*[0-9a-f]: %*[0-9A-F] %*[0-9A-F] %n%*8[0-9A-F] %*4[0-9A-F] %*2[0-9A-F] %*[0-9]%n",
@@ -57,7 +57,7 @@ static void scan(const char *table, char ***names, size_t *nr)
 		if (!listens || *path++ != ' ' || strncmp(path, prefix, prefix_len) != 0)
 			continue;
 		path += prefix_len;
-		/* Anyone can bind such a name, and with a slash it would be taken for a file's. */
+		/* Skip names with a slash: anyone can bind one, and it would pass for a path. */
 		if (memchr(path, '/', end - path))
 			continue;
 		*names = grow(*names, *nr, sizeof(**names));

@@ -82,7 +82,7 @@ static int run(int argc, char **argv)
 	return command_run(command, argc - 1, argv + 1);
 }
 
-/* Or a socket could take the place of a closed stdout. The wrong mode keeps its use an error. */
+/* Fills closed standard descriptors, so that no socket takes one. Using them still fails. */
 static int occupy_standard_fds(void)
 {
 	for (int fd = STDIN_FILENO; fd <= STDERR_FILENO; fd++)

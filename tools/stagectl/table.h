@@ -16,7 +16,7 @@ struct table {
 	size_t max_width; /* if set, the first column is shortened to keep lines within it */
 };
 
-/* Spaces part the @headings. One that starts with '>' is aligned to the right. */
+/* @headings are separated by spaces. A heading that starts with '>' is aligned to the right. */
 void table_init(struct table *table, const char *headings);
 
 /* Each adds the next cell. */

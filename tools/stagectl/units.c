@@ -8,7 +8,7 @@
 
 #include "util.h"
 
-/* Tables of these rise, and end with a NULL name. */
+/* Tables of units are in rising order, and end with a NULL name. */
 struct unit {
 	const char *name;
 	uint64_t scale;

@@ -33,7 +33,7 @@ struct gateway;
 int proxy_open(struct stage_ctx *host, const struct peer *peer, struct stage_ctx **ctxp);
 
 /* proxy.c: what a gateway needs beyond the public interface. */
-/* Unless @orderly, it is as if its process had died. The context still has to be closed. */
+/* Ends the proxy's connection, as a death unless @orderly. The context must still be closed. */
 void proxy_hang_up(struct stage_ctx *ctx, bool orderly);
 void gateway_count_refusal(struct stage_ctx *host, bool admitted);
 /* Marks the oldest completion seen, and leaves its references to the caller. */
@@ -79,13 +79,13 @@ struct net_module {
 	uint64_t abi; /* first in every version */
 	/* Returns NULL, or why it cannot serve this library. */
 	const char *(*attach)(const struct net_library *loader);
-	/* One try, which sets the context's transport as transport_connect() does. */
+	/* Connects once, and sets the context's transport as transport_connect() does. */
 	int (*connect)(struct stage_ctx *ctx, const char *url, const struct stage_open_opts *opts);
 	/* @url has room for STAGE_MAX_ENDPOINT, and receives the port that was picked. */
 	int (*listen)(struct stage_ctx *owner, char *url, const struct stage_open_opts *opts,
 		      struct gateway **gatewayp);
 	void (*stop)(struct gateway *gateway);
-	/* From @file or, if that is NULL, from @text. */
+	/* Parses the description in @file or, if that is NULL, in @text. */
 	int (*read_cluster)(const char *file, const char *text, struct cluster *cluster);
 	int (*find_task)(const struct cluster *cluster, const char *name,
 			 const struct cluster_task **taskp);
@@ -93,7 +93,7 @@ struct net_module {
 
 /* net_load.c */
 extern const struct net_library net_library;
-/* @purpose is for the message. The module then stays loaded. */
+/* Loads the module for good. @purpose is for the error message. */
 int net_load(const char *purpose, const struct net_module **modulep);
 
 /* remote.c */

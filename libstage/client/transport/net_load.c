@@ -37,7 +37,7 @@ const struct net_library net_library = {
 	.handle_stat = handle_stat,
 };
 
-/* Beside the library in a build tree or a wheel, and in a folder beside it once installed. */
+/* The module is beside the library in a build tree or a wheel, and in libstage/ once installed. */
 static int find_module(char *path)
 {
 	static const char *const folders[] = { "", "libstage/" };

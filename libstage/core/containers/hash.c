@@ -36,7 +36,7 @@ void hash_resize(struct hash *hash, unsigned int bits)
 	struct hash_node **old = hash->buckets, **buckets = calloc(BIT(bits), sizeof(void *));
 	unsigned int old_bits = hash->bits;
 
-	/* Without memory the chains grow longer, which is only slower. */
+	/* Keep the old buckets if there is no memory. Longer chains are only slower. */
 	if (!buckets)
 		return;
 	hash->buckets = buckets;

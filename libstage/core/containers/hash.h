@@ -20,7 +20,7 @@ struct hash {
 };
 
 void hash_init(struct hash *hash);
-/* Leaves the nodes alone. */
+/* Frees the buckets, and not the nodes. */
 void hash_destroy(struct hash *hash);
 void hash_resize(struct hash *hash, unsigned int bits);
 /* Calls @visit on every node. It may remove that node, but no other, and may add none. */
@@ -67,7 +67,7 @@ static inline void hash_link(struct hash *hash, struct hash_node *node)
 
 static inline void hash_add(struct hash *hash, struct hash_node *node, uint64_t key)
 {
-	/* Shrinking here, and never on removal, is what lets a walk remove nodes. */
+	/* The table shrinks here and never on removal, so that a walk may remove nodes. */
 	if (unlikely(hash->count > hash->mask))
 		hash_resize(hash, hash->bits + 1);
 	else if (unlikely(hash->bits > 12 && hash->count < BIT(hash->bits - 4)))

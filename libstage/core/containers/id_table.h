@@ -1,4 +1,4 @@
-/* Small reusable numbers, from 1 up, for objects that clients name. Any is safe to look up. */
+/* Small reusable ids, from 1 up, for objects that clients name. Any number is safe to look up. */
 #ifndef CORE_CONTAINERS_ID_TABLE_H
 #define CORE_CONTAINERS_ID_TABLE_H
 
@@ -22,7 +22,7 @@ void id_table_destroy(struct id_table *table);
 /* The first item with an id above *@cursor, which becomes that id; NULL past the last. */
 void *id_table_next(const struct id_table *table, uint64_t *cursor);
 
-/* Needs a reservation. No id exceeds the most items that the table has held at once. */
+/* Needs id_table_reserve() first. No id exceeds the table's peak number of items. */
 static inline uint32_t id_table_add(struct id_table *table, void *item)
 {
 	uint32_t id = table->first_free ?: table->count + 1;

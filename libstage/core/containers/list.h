@@ -32,7 +32,7 @@ static inline void list_add_head(struct list *list, struct list *node)
 	list_add_tail(list->next, node);
 }
 
-/* Leaves the node's own links stale, for one that is never asked whether it is on a list. */
+/* Like list_del(), but leaves the node's links stale, so list_empty() on it is meaningless. */
 static inline void list_unlink(struct list *node)
 {
 	node->prev->next = node->next;

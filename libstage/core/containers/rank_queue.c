@@ -15,7 +15,7 @@ static struct rank_node *meld(struct rank_node *a, struct rank_node *b)
 	return root;
 }
 
-/* Pairs from left to right, then melds from right to left: the order that earns the bound. */
+/* Melds pairs from left to right, then the results from right to left, for amortized O(log n). */
 static struct rank_node *meld_siblings(struct rank_node *first)
 {
 	struct rank_node *pairs = NULL, *root = NULL;

@@ -14,7 +14,7 @@
 #define RECYCLER_STEP 16
 #define RECYCLER_BINS 64
 
-/* Reuse would hide a use after free from AddressSanitizer. */
+/* Cache nothing under AddressSanitizer, since reuse would hide a use after free. */
 #if HAVE_ADDRESS_SANITIZER
 #define RECYCLER_MAX_BYTES 0
 #else
@@ -39,7 +39,7 @@ static inline void *recycler_alloc(struct recycler *cache, size_t size)
 	return block;
 }
 
-/* @size is what was asked for. */
+/* @size is the one that was passed to recycler_alloc(). */
 static inline void recycler_free(struct recycler *cache, void *block, size_t size)
 {
 	size_t rounded = align_up(size, RECYCLER_STEP), bin = rounded / RECYCLER_STEP;

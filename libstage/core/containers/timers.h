@@ -25,7 +25,7 @@ struct timer {
 };
 
 struct timers {
-	uint64_t horizon; /* those that are due before it are in @soon */
+	uint64_t horizon; /* timers that are due before this are in @soon */
 	struct rank_queue soon;
 	struct list slots[TIMER_SLOTS];
 };

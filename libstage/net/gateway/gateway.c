@@ -1,4 +1,4 @@
-/* Listening for other hosts. Each that calls gets a thread, which first has it prove itself. */
+/* Listening for other hosts. Each connection gets a thread, which begins with the handshake. */
 #include <dlfcn.h>
 #include <poll.h>
 #include <sodium.h>
@@ -9,7 +9,7 @@
 #include "net/gateway/relay.h"
 #include "threads/thread.h"
 
-/* Past this many that have proved nothing, the oldest makes way, so idlers lock nobody out. */
+/* Beyond this many, the oldest is dropped, so that idle connections cannot lock others out. */
 #define MAX_UNVERIFIED	256
 #define ACCEPT_PAUSE_MS 100
 
@@ -104,8 +104,8 @@ static void *serve_connection(void *arg)
 	else
 		relay_run(&connection->relay, gateway->owner, &peer, gateway->stop_fd);
 	/*
-	 * UCX's search for modules leaves an error with the C library. Nobody waits for this thread
-	 * to exit and free that, so a leak check at the program's end could find it.
+	 * Free the dlerror() text that UCX's search for modules leaves. Nobody joins this thread,
+	 * so a leak check at the program's exit could run before the thread frees it.
 	 */
 	while (dlerror())
 		;
@@ -157,7 +157,7 @@ static void *accept_connections(void *arg)
 	while (poll(fds, ARRAY_SIZE(fds), -1) < 0 || !fds[0].revents) {
 		int sock = address_accept(gateway->listener);
 
-		/* For lack of descriptors the caller stays queued, so pause rather than spin. */
+		/* Pause after EMFILE and the like, since the listener stays readable. */
 		if (sock >= 0)
 			start_connection(gateway, sock);
 		else if (errno != EAGAIN && errno != ECONNABORTED)
@@ -179,7 +179,7 @@ static void gateway_free(struct gateway *gateway)
 static int start_listening(struct gateway *gateway, char *url, const struct stage_open_opts *opts)
 {
 	const struct ucx *ucx;
-	/* Now, and not at the first caller, is the time to hear that UCX is missing. */
+	/* Load UCX now, so that its absence fails the open and not the first connection. */
 	int ret = credentials_read(&gateway->credentials, opts) ?: ucx_load(&ucx);
 
 	if (ret)
@@ -218,7 +218,7 @@ int gateway_start(struct stage_ctx *owner, char *url, const struct stage_open_op
 
 void gateway_stop(struct gateway *gateway)
 {
-	/* Nobody reads it, so every thread sees it. */
+	/* The eventfd is never read, so it stays readable for every thread. */
 	eventfd_write(gateway->stop_fd, 1);
 	pthread_join(gateway->thread, NULL);
 	shutdown(gateway->listener, SHUT_RDWR);

@@ -125,7 +125,7 @@ bool job_receive(struct relay *relay, struct job *job)
 		return false;
 	if (ret) {
 		job_refuse(relay, job, ret);
-		/* This keeps the client from waiting for memory of its own, and trying again. */
+		/* The flag stops the client from waiting for local memory and trying again. */
 		if (may_wait && job->answer)
 			job->answer->entry.cqe.flags = STAGE_CQE_UNDONE;
 		return true;
@@ -150,7 +150,7 @@ static bool queue(struct job *job, struct stage_sqe sqe)
 	return true;
 }
 
-/* Newest first, or ending a put could admit one that was queued behind it. */
+/* Returns the newest match first: cancelling an older put could admit one queued behind it. */
 static struct job *next_to_cancel(const struct job *cancel)
 {
 	struct hash_node *node;
@@ -164,7 +164,7 @@ static struct job *next_to_cancel(const struct job *cancel)
 	return NULL;
 }
 
-/* False if the ring is full. It then carries on where it stopped. */
+/* False if the ring is full. The next call continues with the remaining targets. */
 static bool queue_cancels(struct job *job)
 {
 	struct stage_sqe sqe = *job_sqe(job);
@@ -224,14 +224,14 @@ static void submit(struct relay *relay, struct relay_ring *ring)
 {
 	int ret;
 
-	/* Or the server would ring for the completions that this very call makes. */
+	/* Clear the flag, so that this call's own completions ring no doorbell. */
 	store_relaxed(&ring->ring->mem.header->client_asleep, 0);
 	ring->armed = false;
 	ret = library->ring_submit(ring->ring);
 	link_fail(&relay->link, ret < 0 ? ret : 0);
 }
 
-/* One submission for each run of jobs on the same ring keeps the order among rings too. */
+/* Submits whenever the ring changes, which keeps the requests of all rings in order. */
 static bool start_received(struct relay *relay)
 {
 	struct relay_ring *ring = NULL;
@@ -252,7 +252,7 @@ static bool start_received(struct relay *relay)
 	return any;
 }
 
-/* The message takes over the references. */
+/* Turns @cqe into a message, which takes over the references to its buffers. */
 static struct message *result_of(struct relay *relay, const struct job *job,
 				 const struct stage_cqe *cqe)
 {
@@ -290,7 +290,7 @@ static void track_handles(struct relay *relay, const struct job *job, struct mes
 	if (cqe->opcode != STAGE_OP_OPEN)
 		return;
 	link_fail(&relay->link, throttle_open(relay, cqe->value, map));
-	/* The card is out of the client's reach, even if it sees one with the same UUID. */
+	/* Hide the UUID: the client cannot map this card, even if it sees the same UUID. */
 	for (size_t i = 0; i < sizeof(map->uuid); i++)
 		map->uuid[i] = 0;
 }

@@ -134,7 +134,7 @@ static void serve(struct relay *relay)
 	}
 }
 
-/* To the host, what has been popped is delivered. So that goes out before the server ends. */
+/* Sends the remaining results before the server ends, since their keys have left the maps. */
 static void linger(struct relay *relay)
 {
 	struct link *link = &relay->link;
@@ -183,8 +183,8 @@ static int relay_start(struct relay *relay, struct stage_ctx *owner, const struc
 }
 
 /*
- * The server hears first, so that leases go back at once and, after a goodbye, before the client's
- * close returns. Buffers are released last, when UCX can no longer write to them.
+ * Hang up on the server first, so that leases go back at once and, after a goodbye, before the
+ * client's close returns. Release buffers last, when UCX can no longer write to them.
  */
 static void relay_end(struct relay *relay)
 {

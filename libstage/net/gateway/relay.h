@@ -1,15 +1,15 @@
 /*
- * The gateway's side of one link. It has a thread, and a context that is the server's guest, with
+ * The gateway's side of one link. It has a thread, and a proxy context on the server, with
  * a ring for each of the client's. Requests pass through as they are, but for their payloads,
  * deadlines and user_data. The engine runs on this thread when it submits.
  *
  * A request becomes a job, and moves through these lists in the order that it came:
  *
- *	incoming --> landing --> started, on its ring
- *	    |           ^
- *	    +-> held ---+
+ *	incoming ----> receiving --> started, on its ring
+ *	    |              ^
+ *	    +-> throttled -+
  *
- * Only a put is ever held: see lane.c.
+ * Only puts are throttled: see throttle.c.
  */
 #ifndef NET_GATEWAY_RELAY_H
 #define NET_GATEWAY_RELAY_H
@@ -17,7 +17,7 @@
 #include "core/containers/hash.h"
 #include "net/wire/link.h"
 
-/* Payload bytes that are on their way at once, and that one handle may have parked. */
+/* Bounds the payload bytes being received on a link, and those parked through one handle. */
 #define WINDOW (8 << 20)
 
 struct relay_ring {
@@ -26,20 +26,20 @@ struct relay_ring {
 	struct stage_ring *ring;
 	struct watch doorbell;
 	bool armed;
-	uint32_t in_flight;  /* jobs, wherever they are */
+	uint32_t in_flight;  /* jobs, on any list */
 	struct list started; /* jobs */
 	struct hash by_user_data;
 };
 
-/* The puts through one map handle. */
+/* Limits the parked puts of one map handle. */
 struct put_throttle {
 	struct hash_node by_handle;
-	struct list active;    /* on the relay's list, while it holds any */
+	struct list active;    /* on the relay's list while any job is throttled */
 	struct list throttled; /* jobs */
-	uint64_t bytes;	       /* of those that are landing or started */
+	uint64_t bytes;	       /* of the puts that are being received or have started */
 	unsigned int nr_receiving, refs;
 	bool on_gpu;
-	bool pool_full; /* the first that it holds waits for the pool */
+	bool pool_full; /* the first throttled put waits for pool memory */
 	char map[STAGE_MAX_NAME + 1];
 };
 
@@ -49,9 +49,9 @@ struct job {
 	struct message *message;
 	struct relay_ring *ring;
 	struct put_throttle *throttle; /* of a put */
-	uint64_t bytes;		       /* that it adds to the lane's */
-	struct message *answer;	       /* if the gateway has settled it */
-	/* Of a cancel, which becomes one for each request that it names. */
+	uint64_t bytes;		       /* the job's part of throttle->bytes */
+	struct message *answer;	       /* if the gateway answers in place of the server */
+	/* A client's cancel becomes one SQE for each job that has the user_data to cancel. */
 	unsigned int awaited, nr_cancelled;
 	bool cancelled, started;
 };
@@ -69,12 +69,11 @@ struct relay {
 	uint64_t receiving_bytes;
 
 	struct hash throttles;
-	struct list active_throttles; /* lanes */
+	struct list active_throttles; /* those with throttled jobs */
 	uint64_t next_poll, poll_pause;
 };
 
-/* relay.c. Serves the link, which has started, until it ends or @stop_fd is readable; then closes
- * it. */
+/* relay.c. Serves a started link until it ends or @stop_fd is readable, then closes it. */
 void relay_run(struct relay *relay, struct stage_ctx *owner, const struct peer *peer, int stop_fd);
 
 /* job.c */
@@ -83,24 +82,24 @@ int job_add(struct relay *relay, struct relay_ring *ring, struct message *messag
 void job_free(struct job *job);
 /* Moves all jobs on as far as they can go, and sends the results. */
 void jobs_advance(struct relay *relay);
-/* Sends the results alone. Returns whether there were any. */
+/* Only sends the results. Returns whether there were any. */
 bool jobs_reap(struct relay *relay);
-/* Both move it to the landing list, but the first returns false if it is to wait for memory. */
+/* Starts to receive the job's payloads. False if the job must wait for pool memory. */
 bool job_receive(struct relay *relay, struct job *job);
-/* With this thread's message. */
+/* Discards the job's payloads, and answers with @err and this thread's error message. */
 void job_refuse(struct relay *relay, struct job *job, int err);
 
-/* lane.c */
+/* throttle.c */
 int throttle_open(struct relay *relay, uint32_t handle, const struct stage_map_record *map);
 void throttle_close(struct relay *relay, uint32_t handle);
 struct put_throttle *throttle_find(const struct relay *relay, uint32_t handle);
 void throttle_unref(struct put_throttle *throttle);
 void throttles_destroy(struct relay *relay);
-/* Lands or holds a job that is first in the incoming list. False if it has to stay there. */
+/* Receives or throttles the first incoming job. False if the job must stay on that list. */
 bool throttles_admit(struct relay *relay, struct job *job);
-/* Lands the held puts that have room now. Returns whether there were any. */
+/* Starts to receive the throttled puts that now have room. Returns whether there were any. */
 bool throttles_refill(struct relay *relay);
-/* Looks after the held puts, if @next_review has come. */
+/* Once @next_poll has come, checks the throttled puts for deadlines and waiting readers. */
 void throttles_poll(struct relay *relay);
 
 static inline struct stage_sqe *job_sqe(const struct job *job)

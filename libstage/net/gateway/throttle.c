@@ -1,10 +1,10 @@
 /*
- * Holding a remote producer back.
+ * Throttling a remote producer.
  *
- * A put has to lie in the pool before the map can judge it, so a deep ring could fill the server
- * with parked puts. Once a handle has a WINDOW of them, its next puts are held here instead, and
- * their payloads stay with the sender. A held put acts as a parked one: other requests pass it, a
- * cancel or its deadline ends it, and a finish or a reader that needs it lets it in.
+ * A put must be in the pool before the map can admit or park it, so a deep ring could fill the
+ * server with parked puts. Once a handle has WINDOW bytes parked, its next puts wait here, and
+ * their payloads stay with the sender. A throttled put acts like a parked one: other requests pass
+ * it, a cancel or its deadline ends it, and a finish or a reader that needs it lets it in.
  */
 #include <inttypes.h>
 #include <stdlib.h>
@@ -12,7 +12,7 @@
 
 #include "net/gateway/relay.h"
 
-/* Nothing announces a new reader or free memory, so the gateway looks, less and less often. */
+/* The gateway polls, with growing pauses: no event tells of a new reader or of free memory. */
 #define FIRST_PAUSE   (1 * STAGE_MSEC)
 #define LONGEST_PAUSE (50 * STAGE_MSEC)
 
@@ -84,7 +84,7 @@ static void throttle_job(struct relay *relay, struct job *job)
 	relay->next_poll = earlier_deadline(relay->next_poll, stage_deadline(FIRST_PAUSE));
 }
 
-/* False if the pool has no room for it yet. */
+/* False if the pool has no room for the put yet. */
 static bool unthrottle(struct relay *relay, struct job *job)
 {
 	job->throttle->pool_full = !job_receive(relay, job);
@@ -101,7 +101,7 @@ static bool cancels(const struct job *job, const struct job *put)
 	       (sqe->flags & STAGE_SQE_ALL || sqe->value == job_sqe(put)->user_data);
 }
 
-/* Does to the held puts what @job is about to do to the parked ones. */
+/* Applies a cancel, close or finish to the throttled puts, which the server cannot see. */
 static void apply_to_throttled(struct relay *relay, struct job *job)
 {
 	const struct stage_sqe *sqe = job_sqe(job);
@@ -144,7 +144,7 @@ bool throttles_admit(struct relay *relay, struct job *job)
 	if (throttle && !(sqe->flags & STAGE_SQE_NOWAIT))
 		must_queue =
 			!list_empty(&throttle->throttled) || (large && throttle->bytes >= WINDOW);
-	/* Nothing may pass a put that is only slow. Once all have landed, those left are parked. */
+	/* Wait for the puts being received: a request may pass a parked put, not a slow one. */
 	if ((must_queue && throttle->nr_receiving) || any_throttle_is_receiving(relay) ||
 	    (large && relay->receiving_bytes >= WINDOW))
 		return false;
@@ -205,7 +205,7 @@ static uint64_t expire(struct relay *relay, struct put_throttle *throttle)
 	return earliest;
 }
 
-/* For a reader of any key that is the oldest, unless one that may do is on its way already. */
+/* Finds the put that @wait needs. For any key that is the oldest, unless one is being received. */
 static struct job *put_for_reader(const struct put_throttle *throttle,
 				  const struct stage_wait_stats *wait)
 {
@@ -229,7 +229,7 @@ static bool creates_demand(const struct stage_wait_stats *wait)
 	       wait->reason == STAGE_WAIT_EMPTY;
 }
 
-/* Demand beats the bounds, and the engine cannot see what is held. True if there was any. */
+/* Lets in the puts that parked readers need, as the engine would. True if there were any. */
 static bool unthrottle_for_readers(struct relay *relay, struct put_throttle *throttle)
 {
 	struct stage_map_stats map = { sizeof(map) };

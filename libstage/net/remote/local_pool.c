@@ -7,11 +7,11 @@
 int local_pool_init(struct local_pool *local, uint64_t limit)
 {
 	uint64_t least = min_u64(limit ?: SMALLEST_DEFAULT, STAGE_MAX_POOL);
-	/* However low the limit is, results that pass it need addresses. */
+	/* Map at least the default size, since results may go past a lower limit. */
 	uint64_t size = min_u64(max_u64(limit, pool_default_limit()), STAGE_MAX_POOL);
 	int ret;
 
-	/* The default gives way where addresses are short, as under ulimit -v or Valgrind. */
+	/* Halve the size where address space is short, as under ulimit -v or Valgrind. */
 	while ((ret = pool_init(&local->pool, size, &local->records)) && size > least)
 		size = max_u64(size / 2, least);
 	local->pool.limit = limit ? least : size;

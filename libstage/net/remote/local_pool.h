@@ -23,15 +23,15 @@ void local_pool_destroy(struct local_pool *local);
 
 /* Gives the client a reference. -ENOSPC if the pool is full, with a message, or another error. */
 int local_pool_alloc(struct local_pool *local, uint64_t size, struct stage_buffer_record *record);
-/* The same past the limit, for a result that has already left its map. */
+/* Like local_pool_alloc(), but ignores the limit: for a result that has already left its map. */
 int local_pool_alloc_anyway(struct local_pool *local, uint64_t size,
 			    struct stage_buffer_record *record);
-/* Ends a reference that the client has not been told of. */
+/* Drops a reference that the client was never given. */
 void local_pool_drop(struct local_pool *local, uint32_t ref);
-/* Ends those that the client has released. */
+/* Drops the references that the client has released. */
 void local_pool_collect(struct local_pool *local);
 
-/* Keeps the buffer that @record lies in until buffer_unref(). NULL if there is none such. */
+/* Returns the buffer that @record lies in, for buffer_unref(), or NULL if there is none. */
 struct buffer *local_pool_get(struct local_pool *local, const struct stage_tensor_record *record);
 
 static inline struct ctx_mem *local_pool_mem(const struct local_pool *local)

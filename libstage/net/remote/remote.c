@@ -53,7 +53,7 @@ static void on_wakeup(struct watch *watch)
 	eventfd_read(watch->fd, &count);
 }
 
-/* Under the lock. If it fails, the link ends, and what it allocated lasts as long as the pool. */
+/* Under the lock. A failure ends the link, and leaves its buffers to be freed with the pool. */
 static int alloc_payloads(struct remote *remote, struct message *result)
 {
 	for_each_payload(payload, result) {
@@ -100,7 +100,7 @@ static void receive(struct remote *remote)
 		list_del(&message->link);
 		ret = accept_message(remote, message);
 		if (ret) {
-			/* Nothing may pass it, and the link's end will free it. */
+			/* Put the message back to keep the order. link_close() frees it. */
 			list_add_head(&link->inbox, &message->link);
 			link_fail(link, ret);
 			return;
@@ -126,7 +126,7 @@ static void deliver_received(struct remote *remote)
 	}
 }
 
-/* Under the lock, which it drops. One piece at a time, so that the link is served in between. */
+/* Drops the lock meanwhile. Frees one piece a call, so that the link is served in between. */
 static bool give_back_pages(struct remote *remote)
 {
 	struct pool *pool = &remote->pool.pool;
@@ -146,7 +146,7 @@ static bool give_back_pages(struct remote *remote)
 	return true;
 }
 
-/* All that needs the lock. Moves what is to be sent to @outbox, and returns when to come back. */
+/* Moves the messages to send to @outbox, among other work. Returns when to run next. */
 static uint64_t run_locked_work(struct remote *remote, struct list *outbox)
 {
 	struct message *message;
@@ -178,7 +178,7 @@ static void send_all(struct remote *remote, struct list *outbox)
 	while ((message = message_pop(outbox))) {
 		struct stage_sqe *sqe = &message->entry.sqe;
 
-		/* The two hosts' clocks have nothing in common. */
+		/* Send the time remaining, since the two hosts' clocks differ. */
 		if (sqe->deadline) {
 			uint64_t now = clock_now();
 
@@ -217,7 +217,7 @@ static void *run(void *arg)
 
 	ucx_enter(remote->link.channel.ucx);
 	list_init(&outbox);
-	/* One more turn after a hang-up, for the results that came just before it. */
+	/* Loop once more after a hang-up, to deliver the results that came just before it. */
 	do {
 		uint64_t deadline;
 
@@ -238,7 +238,7 @@ static void remote_released(struct stage_ctx *ctx)
 	eventfd_write(remote->wakeup.fd, 1);
 }
 
-/* The gateway hangs up once it has closed the connection, and so ends the thread. */
+/* Says goodbye. The gateway closes its connection and hangs up, which ends the thread. */
 static void remote_close(struct stage_ctx *ctx)
 {
 	struct remote *remote = ctx->link;
@@ -261,7 +261,7 @@ static void remote_free(struct stage_ctx *ctx)
 	free(remote);
 }
 
-/* It imports no device memory, so to the client a cuda:N is the server's own ordinal. */
+/* There is no get_segment(), so the client takes cuda:N for the server's own ordinal. */
 static const struct transport remote_transport = {
 	.open_ring = remote_open_ring,
 	.close_ring = remote_close_ring,

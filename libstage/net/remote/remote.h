@@ -1,10 +1,10 @@
 /*
- * The transport to a server on another host. It stands where the server would: at the far side of
- * rings and of a pool, both in this process.
+ * The transport to a server on another host. It plays the server's part for the client's rings and
+ * for a pool, all of which are in this process.
  *
- * A thread that submits turns its SQEs into messages there and then, and allocations are answered
- * on the spot. One thread for each context does the rest: it alone uses the link, and it posts the
- * results. The lock is never held across a call to UCX.
+ * A submitting thread turns its own SQEs into messages, and answers allocations itself. One thread
+ * for each context does the rest: only that thread uses the link, and it posts the results. The
+ * lock is never held across a call to UCX.
  */
 #ifndef NET_REMOTE_REMOTE_H
 #define NET_REMOTE_REMOTE_H
@@ -17,14 +17,14 @@ struct remote_ring {
 	struct ring_mem mem;
 	struct arg_fifo cq_args;
 	uint32_t sq_head, cq_tail;
-	uint32_t awaited;    /* results that the server owes */
+	uint32_t awaited;    /* requests sent and not yet answered */
 	struct list backlog; /* results that wait for room */
-	struct list dirty;   /* on the remote's list, until it is published */
+	struct list dirty;   /* on the remote's list while there is anything to publish */
 	int doorbell;
 	struct message *opened; /* the server's answer, until the opener takes it */
 	bool opening;
 
-	/* Only a blocking call allocates, so a ring has one such request at most. */
+	/* The allocation that waits for memory. Only blocking calls allocate, so one is enough. */
 	struct stage_sqe alloc;
 	struct list waits_for_memory;
 
@@ -36,9 +36,9 @@ struct remote {
 	pthread_t thread;
 	struct watch wakeup;
 
-	/* The thread's own. */
+	/* Used only by the context's thread. */
 	struct link link;
-	struct list receiving; /* messages whose payloads are arriving, and all behind them */
+	struct list receiving; /* results, in order, until their payloads have arrived */
 	uint64_t next_aging;
 
 	pthread_mutex_t lock;
@@ -51,24 +51,24 @@ struct remote {
 	bool lost_a_message; /* for lack of memory, which ends the link */
 };
 
-/* remote.c. The first gives up the lock, and wakes the thread if it has something to do. */
+/* remote.c. Unlocks, and wakes the context's thread if @wake is set or messages are queued. */
 void remote_unlock(struct remote *remote, bool wake);
-/* A NULL @message means that there was no memory for it. */
+/* Queues @message for sending. NULL stands for a failed allocation, and ends the link. */
 void remote_queue(struct remote *remote, struct message *message);
-/* Releases the buffers of a request. */
+/* Frees a request, and drops its references to buffers. */
 void remote_free_request(struct message *message);
 
-/* remote_ring.c: members of struct transport. */
+/* ring.c: members of struct transport. */
 int remote_open_ring(struct stage_ring *client, uint32_t entries);
 void remote_close_ring(struct stage_ring *client);
 void remote_kick(struct stage_ring *client);
 
-/* The rest are called with the lock. This one takes over a result, or ENTRY_RING_OPENED. */
+/* The rest need the lock. remote_deliver() takes over a result or an ENTRY_RING_OPENED. */
 int remote_deliver(struct remote *remote, struct message *message);
 void remote_publish(struct remote *remote);
-/* Returns the next deadline among them. */
+/* Retries the allocations that wait for memory. Returns the earliest deadline that is left. */
 uint64_t remote_serve_memory_waiters(struct remote *remote);
-/* Ends every wait. What has been delivered can still be read. */
+/* Wakes all waiters for good. Results that were delivered can still be read. */
 void remote_hang_up_rings(struct remote *remote);
 
 #endif

@@ -1,4 +1,4 @@
-/* The far side of a remote context's rings. */
+/* The server's side of a remote context's rings, played in the client's process. */
 #include <stdlib.h>
 #include <string.h>
 
@@ -24,7 +24,7 @@ static void complete(struct remote *remote, struct remote_ring *ring, struct mes
 	mark_dirty(remote, ring);
 }
 
-/* For a request that the server never sees. */
+/* Completes a request here, without sending it to the server. */
 static void answer(struct remote *remote, struct remote_ring *ring, const struct stage_sqe *sqe,
 		   int res)
 {
@@ -33,7 +33,7 @@ static void answer(struct remote *remote, struct remote_ring *ring, const struct
 	complete(remote, ring, message_answer(ENTRY_RESULT, ring->id, cqe));
 }
 
-/* False if the argument area is full. No more are in flight than the CQ has slots. */
+/* False if the argument area is full. The CQ itself has a slot for every request in flight. */
 static bool post(struct remote_ring *ring, struct message *result)
 {
 	struct stage_cqe *cqe = &result->entry.cqe;
@@ -62,7 +62,7 @@ static void publish(struct remote_ring *ring)
 			free(message_pop(&ring->backlog));
 		store_relaxed(&header->cq_backlog, !!result);
 		store_release(&header->cq_tail, ring->cq_tail);
-		/* For the backlog's flag against the head, and for the tail against a sleep. */
+		/* Store the flag and the tail before loading cq_head and client_asleep. */
 		full_barrier();
 	} while (result && load_relaxed(&header->cq_head) != head);
 	if (claim_wakeup(&header->client_asleep))
@@ -99,7 +99,7 @@ int remote_deliver(struct remote *remote, struct message *message)
 	return 0;
 }
 
-/* False if it has to wait. */
+/* False if the ring's allocation has to wait for memory. */
 static bool try_alloc(struct remote *remote, struct remote_ring *ring)
 {
 	const struct stage_sqe *sqe = &ring->alloc;
@@ -150,7 +150,7 @@ static bool ref_payloads(struct remote *remote, struct message *message)
 	return true;
 }
 
-/* The SQE is the application's to write to, so what the library would not make is refused here. */
+/* Queues a request for the server. Checks the SQE, since the application can write to it. */
 static int forward(struct remote *remote, struct remote_ring *ring, const struct stage_sqe *sqe)
 {
 	struct entry entry = { ENTRY_REQUEST, ring->id, .sqe = *sqe };
@@ -229,13 +229,13 @@ static void ring_free(struct remote_ring *ring)
 	free(ring);
 }
 
-/* Sets the client's side too, whose doorbell is the caller's to close. */
+/* Also sets up @client, whose doorbell the caller must close. */
 static int ring_new(struct stage_ring *client, uint32_t entries)
 {
 	struct remote_ring *ring;
 	int socks[2], ret;
 
-	/* The server says what is wrong with a number out of range. */
+	/* Clamp @entries here. The server refuses a number that is out of range. */
 	ring_layout_init(&client->layout, min_u64(entries ?: 1, STAGE_MAX_ENTRIES));
 	ring = calloc(1, sizeof(*ring) + client->layout.size);
 	if (!ring)
@@ -308,7 +308,7 @@ int remote_open_ring(struct stage_ring *client, uint32_t entries)
 	return 0;
 }
 
-/* Only if the link has ended can anything still be in flight. */
+/* No request is in flight on the ring, unless the link has ended. */
 void remote_close_ring(struct stage_ring *client)
 {
 	struct remote *remote = client->ctx->link;

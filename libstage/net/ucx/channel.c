@@ -41,7 +41,7 @@ static void add_rdma_devices(char *list, size_t size)
 	globfree(&ports);
 }
 
-/* UCX 1.13 knows the settings of a transport without its prefix. Later ones are told both ways. */
+/* Sets a TCP option. UCX 1.13 takes its name without the prefix, and later versions get both. */
 static void configure_tcp(const struct ucx *ucx, ucp_config_t *config, const char *name,
 			  const char *value)
 {
@@ -59,11 +59,11 @@ static void configure(const struct ucx *ucx, ucp_config_t *config, int sock)
 
 	snprintf(text, sizeof(text), "%d", EAGER_LIMIT + 1);
 	ucx->ucp_config_modify(config, "RNDV_THRESH", text);
-	/* Or connecting to a port that a firewall hides would block for minutes. */
+	/* Connect without blocking, since a port behind a firewall would block for minutes. */
 	configure_tcp(ucx, config, "TCP_CONN_NB", "y");
 	configure_tcp(ucx, config, "TCP_TX_SEG_SIZE", TCP_SEGMENT);
 	configure_tcp(ucx, config, "TCP_RX_SEG_SIZE", TCP_SEGMENT);
-	/* Left to itself, UCX may pick an interface that does not lead to the other host. */
+	/* Name the interface, since UCX may pick one that does not reach the other host. */
 	if (getenv("UCX_NET_DEVICES") || !socket_interface(sock, text, sizeof(text)))
 		return;
 	add_rdma_devices(text, sizeof(text));
@@ -224,7 +224,7 @@ void channel_send(struct channel *channel, uint64_t tag, const void *data, size_
 void channel_recv(struct channel *channel, uint64_t tag, void *data, size_t size,
 		  struct transfer *transfer)
 {
-	/* Only the callback is told the length in every version of UCX. */
+	/* Always use the callback: only there does every version of UCX give the length. */
 	const ucp_request_param_t param = {
 		.op_attr_mask = UCP_OP_ATTR_FIELD_CALLBACK | UCP_OP_ATTR_FIELD_USER_DATA |
 				UCP_OP_ATTR_FLAG_NO_IMM_CMPL,

@@ -18,12 +18,12 @@ static char *const settings[] = {
 	"UCX_MEM_LOG_LEVEL=fatal",
 	"UCX_VFS_ENABLE=n",
 	"UCX_MEM_EVENTS=n",
-	/* Payloads are in host memory, and these would load a second driver into a child. */
+	/* Payloads are in CPU memory, and these would load a second driver into a child. */
 	"UCX_MODULES=^cuda,rocm,fuse",
 };
 
 static struct ucx *current;
-/* The process in which a thread is loading, and the first in which one did; as from own_mark(). */
+/* Values of own_mark(): the process that is loading UCX, and the first that ever did. */
 static unsigned int loading, first_loader;
 
 static unsigned int own_mark(void)
@@ -31,14 +31,14 @@ static unsigned int own_mark(void)
 	return *library->fork_generation + 1;
 }
 
-/* A mutex would stay locked in a child that was forked at the wrong moment. */
+/* A lock that a forked child finds free, where a mutex could stay locked. */
 static void lock_loading(void)
 {
 	while (exchange(&loading, own_mark()) == own_mark())
 		usleep(1000);
 }
 
-/* The user's own settings win. */
+/* Whether the environment has the variable of @setting. The user's value then wins. */
 static bool is_set(const char *setting)
 {
 	size_t len = strcspn(setting, "=") + 1;
@@ -69,10 +69,10 @@ static struct ucx *ucx_new(void)
 }
 
 /*
- * UCX does not survive fork(): its one helper thread is missing in the child, and that thread's
- * epoll set is still the parent's. So a child whose parent had it loads a copy of its own.
+ * A child whose parent had loaded UCX loads its own copy. UCX does not survive fork(): its helper
+ * thread is missing in the child, and that thread's epoll set is still the parent's.
  *
- * Unlike setenv(), lending a whole environment is safe while other threads call getenv().
+ * The settings are passed by swapping environ, which unlike setenv() is safe beside getenv().
  */
 static void *open_library(struct ucx *ucx)
 {
@@ -89,9 +89,9 @@ static void *open_library(struct ucx *ucx)
 }
 
 /*
- * A copy has a C library of its own, which shares the cache of thread stacks with the program's. To
- * reuse a stack it would free the last thread's TLS, with the wrong allocator. So its threads ask
- * for more than any in that cache has: more than the program's, and than an ancestor's copy.
+ * Makes the threads of a copy of UCX ask for larger stacks than any that is cached, whether by the
+ * program or by an ancestor's copy. A copy has its own C library, which shares that cache, and to
+ * reuse a stack it would free the last thread's TLS with the wrong allocator.
  */
 static int avoid_cached_stacks(const struct ucx *ucx)
 {
@@ -99,7 +99,7 @@ static int avoid_cached_stacks(const struct ucx *ucx)
 	pthread_attr_t attr;
 	int err;
 
-	/* It would crash in the first thread that such a library starts behind its back. */
+	/* ThreadSanitizer would crash in the first thread that the second C library starts. */
 	if (HAVE_THREAD_SANITIZER)
 		return fail(-EPROTONOSUPPORT,
 			    "under ThreadSanitizer, a child cannot use UCX if its parent has");
@@ -121,7 +121,7 @@ static int load(void)
 	if (!ucx)
 		return fail_nomem();
 	handle = open_library(ucx);
-	/* Even after a failure, another thread may be reading the environment that was lent. */
+	/* Keep @ucx even after a failure: another thread may be reading its environment. */
 	ucx->previous = current;
 	current = ucx;
 	if (!handle)
@@ -150,7 +150,7 @@ int ucx_load(const struct ucx **ucxp)
 
 void ucx_enter(const struct ucx *ucx)
 {
-	/* A child's copy has a C library of its own, which did not see this thread start. */
+	/* Set up this thread's locale in the copy's own C library, which never saw it start. */
 	if (ucx->is_copy)
 		ucx->uselocale(ucx->uselocale((locale_t)0));
 }

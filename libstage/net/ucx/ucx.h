@@ -1,4 +1,4 @@
-/* UCX, loaded so that it leaves the program alone. */
+/* Loading UCX so that it does not change the program's signals, output or C library. */
 #ifndef NET_UCX_UCX_H
 #define NET_UCX_UCX_H
 
@@ -24,7 +24,7 @@ struct ucx {
 	unsigned int generation; /* of the process that loaded it */
 	bool is_copy, usable;
 	struct ucx *previous; /* none is ever freed */
-	char *environment[];  /* which it started with, and may still point to */
+	char *environment[];  /* UCX was loaded with this, and may still point to it */
 };
 
 int ucx_load(const struct ucx **ucxp);

@@ -23,7 +23,7 @@ int control_send(struct control *control, enum control_type type, const void *bo
 	struct iovec parts[] = { { &head, sizeof(head) }, { (void *)body, len } };
 	const struct msghdr message = { .msg_iov = parts, .msg_iovlen = ARRAY_SIZE(parts) };
 
-	/* So little is ever sent that only a socket that nobody reads can be full. */
+	/* A short send counts as a hang-up: messages are few, so only an unread socket fills. */
 	if (sendmsg(control->sock, &message, MSG_DONTWAIT | MSG_NOSIGNAL) ==
 	    (ssize_t)(sizeof(head) + len))
 		return 0;
@@ -47,7 +47,7 @@ static int read_refusal(struct control *control)
 	for (char *c = refusal.reason; *c; c++)
 		if (*c < ' ' || *c > '~')
 			*c = '?';
-	/* Those that mean "not yet" or "try again" to a caller are not the other end's to give. */
+	/* Accept only a real errno, and none that would make the caller try again. */
 	if (refusal.err >= 0 || refusal.err < -MAX_ERRNO || refusal.err == -EAGAIN ||
 	    refusal.err == -EINTR)
 		refusal.err = -EPROTO;
@@ -72,7 +72,7 @@ static int check_head(const struct control *control, enum control_type type)
 	return 0;
 }
 
-/* Reads on until @part, which begins @start bytes into the message, is whole. */
+/* Reads until @part, which begins @start bytes into the message, is complete. */
 static int read_part(struct control *control, void *part, size_t start, size_t len)
 {
 	while (control->got < start + len) {

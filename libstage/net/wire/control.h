@@ -1,7 +1,7 @@
 /*
  * The messages on a link's TCP socket: the handshake, then heartbeats, and at the end a reason.
- * They stay apart from UCX, so that a stranger reaches none of it, and so that a heartbeat never
- * queues behind a large payload.
+ * They do not use UCX, so that an unverified peer reaches none of UCX's code, and so that a
+ * heartbeat never queues behind a large payload.
  */
 #ifndef NET_WIRE_CONTROL_H
 #define NET_WIRE_CONTROL_H
@@ -9,7 +9,7 @@
 #include "net/address.h"
 
 #define NET_MAGIC 0x4e475453U /* "STGN" */
-/* Requests travel in the format of the rings, so the wire changes with that too. */
+/* Includes the protocol's version, because requests travel in the format of the rings. */
 #define NET_VERSION (100 * STAGE_PROTOCOL_VERSION + 1)
 
 #define CONTROL_MAX_BODY 8192
@@ -22,7 +22,7 @@ enum control_type {
 	CONTROL_BEAT = 5,    /* how many frames have been sent, as a __u64 */
 };
 
-/* The same in every version, so that any two can refuse each other by name. */
+/* Never changes, so that any two versions can name each other in a refusal. */
 struct control_head {
 	uint32_t magic, version, type, len;
 };
@@ -30,8 +30,8 @@ struct control_head {
 struct control {
 	int sock;
 	bool is_server;
-	bool refused; /* the last error is the other end's word */
-	size_t got;   /* of the message that is coming in */
+	bool refused; /* the last error was a refusal from the other end */
+	size_t got;   /* bytes received of the current message */
 	struct control_head head;
 	_Alignas(8) unsigned char body[CONTROL_MAX_BODY];
 };

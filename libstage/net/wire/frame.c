@@ -9,7 +9,7 @@ static int malformed(const char *fault)
 	return fail(-EPROTO, "a frame is malformed: %s", fault);
 }
 
-/* Returns how many there are. */
+/* Adds the tensor records in @args to @shape. Returns their number, or -EPROTO. */
 static int measure_records(const char *args, uint32_t len, struct entry_shape *shape)
 {
 	int nr = 0;
@@ -39,7 +39,7 @@ static bool is_description(const struct description *desc, uint32_t len)
 	return len <= STAGE_MAX_TRAILER && len % sizeof(struct number_record) == 0;
 }
 
-/* The server checks a request again, but the client acts on a result as it is. */
+/* Results get the full checks here, because the client trusts what is in its CQ. */
 static int measure_result(const struct stage_cqe *cqe, const char *args, struct entry_shape *shape)
 {
 	bool is_lease = cqe->opcode == STAGE_OP_LEASE;

@@ -15,13 +15,13 @@
 #include "net/module.h"
 
 enum entry_type {
-	ENTRY_READY = 1,       /* the first in each direction */
+	ENTRY_READY = 1,       /* the first entry in each direction */
 	ENTRY_REQUEST = 2,     /* ring, sqe */
 	ENTRY_RESULT = 3,      /* ring, cqe */
 	ENTRY_OPEN_RING = 4,   /* ring: a number that is free, sqe.value: its entries */
 	ENTRY_RING_OPENED = 5, /* ring, cqe: res with a message, or value: its id in statistics */
 	ENTRY_CLOSE_RING = 6,  /* ring, which has nothing in flight */
-	ENTRY_GOODBYE = 7,     /* the last; its receiver hangs up */
+	ENTRY_GOODBYE = 7,     /* the last entry; its receiver hangs up */
 };
 
 struct entry {
@@ -37,13 +37,13 @@ struct entry {
 #define REF_PAYLOAD 1
 
 #define MAX_ATTACHMENT 4096
-/* More than those of any one request or result, and they fit in any idle ring. */
+/* Enough for the arguments of any request or result, and small enough for any idle ring. */
 #define MAX_ARGS  (60 << 10)
 #define MAX_FRAME (sizeof(struct entry) + MAX_ARGS + STAGE_MAX_FIELDS * MAX_ATTACHMENT)
 
 /* Where an entry's tensor records are, and what follows from them. */
 struct entry_shape {
-	uint32_t first_record; /* into the arguments; their length if there is none */
+	uint32_t first_record; /* offset in the arguments, or their length if there is none */
 	uint32_t nr_payloads;
 	uint32_t attached; /* bytes, with padding */
 };
@@ -69,7 +69,7 @@ static inline uint32_t entry_arg_len(const struct entry *entry)
 	return entry_has_cqe(entry) ? entry->cqe.arg_len : entry->sqe.arg_len;
 }
 
-/* Without its attachments. */
+/* The size of an entry and its arguments, without its attachments. */
 static inline size_t entry_size(const struct entry *entry)
 {
 	return sizeof(*entry) + align_up(entry_arg_len(entry), STAGE_ARG_ALIGN);

@@ -26,21 +26,21 @@ struct hello {
 	uint32_t pid;
 };
 
-/* What an end brings to every handshake. */
+/* One end's input to every handshake. */
 struct credentials {
 	unsigned char key[KEY_SIZE];
 	uint64_t peer_timeout;
 	uint32_t features;
 };
 
-/* What a handshake settles. */
+/* The result of a handshake. */
 struct session {
 	unsigned char key[KEY_SIZE];
 	uint64_t peer_timeout; /* this end's */
 	struct hello peer;
 };
 
-/* From the options, or else the environment. */
+/* Reads the secret and the peer timeout from @opts, or else from the environment. */
 int credentials_read(struct credentials *credentials, const struct stage_open_opts *opts);
 
 int handshake(struct control *control, const struct credentials *credentials,
@@ -51,7 +51,7 @@ int signed_send(struct control *control, const struct session *session, enum con
 /* Returns the length of the content, which follows the signature in the body. */
 int signed_await(struct control *control, const struct session *session, enum control_type type,
 		 const struct wait_limits *limits);
-/* A number that both ends know, and nobody else. */
+/* The base of the link's UCX tags. It derives from the session key, so nobody else knows it. */
 uint64_t session_tag(const struct session *session);
 
 #endif

@@ -7,13 +7,13 @@
 #include <string.h>
 
 #define BEATS_PER_TIMEOUT 4
-/* Starting UCX is slow on a busy host, however short the peer timeout is. */
+/* The least time allowed for starting UCX, which is slow on a busy host. */
 #define MIN_START_TIME (10 * STAGE_SEC)
-/* After progress, more is likely within a round trip, and a sleep would cost more than that. */
+/* Spin this long after progress: more is likely within a round trip, and a sleep costs more. */
 #define LINK_SPIN_TIME (50 * USEC)
-/* How often a busy link looks at its descriptors. */
+/* How often a busy link polls its descriptors. */
 #define LOOK_PERIOD STAGE_MSEC
-/* Before the owner gets its turn. */
+/* The most frames that one link_receive() unpacks. */
 #define FRAMES_PER_TURN 8
 
 static uint64_t frame_tag(const struct link *link, uint64_t number)
@@ -50,7 +50,7 @@ static void read_control(struct link *link)
 {
 	int ret;
 
-	/* All that there is, or a reason could hide behind a heartbeat; but not for ever. */
+	/* Read all that is queued, within a bound: a refusal may be behind a heartbeat. */
 	for (int i = 0; i < 1024 && !link->error; i++) {
 		ret = control_poll(&link->control, CONTROL_BEAT);
 		if (ret) {
@@ -77,7 +77,7 @@ static void check_channel(struct link *link)
 {
 	if (likely(!link->channel.failure))
 		return;
-	/* If the other end gave a reason before it hung up, that is the better one. */
+	/* Prefer the reason that the other end may have sent before it hung up. */
 	read_control(link);
 	link_fail(link, channel_check(&link->channel));
 }
@@ -112,7 +112,7 @@ static int unpack_frame(struct link *link, const char *data, size_t len)
 	return 0;
 }
 
-/* UCX has a connection of its own, which can be cut while the heartbeats go on. */
+/* Fails a link whose UCX connection has stalled, which can happen while heartbeats go on. */
 static void check_flow(struct link *link, uint64_t now)
 {
 	bool owed = link->nr_receiving || link->frames_announced >= link->frames_in;
@@ -137,7 +137,7 @@ void link_receive(struct link *link)
 		int ret = unpack_frame(link, link->incoming, link->incoming_transfer.received);
 
 		link_fail(link, ret);
-		/* After a fault, no frame is ever taken to have come. */
+		/* Mark the buffer as pending, so that no frame is read after a failure. */
 		link->incoming_transfer.pending = 1;
 		if (ret || link->channel.failure)
 			break;
@@ -173,7 +173,7 @@ static void receive_payloads(struct link *link, struct message *message, bool di
 			continue;
 		}
 		link->nr_receiving += !message->transfer.pending++;
-		/* With no room for it, UCX lets the sender go, and a large payload never moves. */
+		/* Discard into an empty buffer. UCX then never moves a large payload. */
 		channel_recv(&link->channel, payload_tag(link, number++), payload->data,
 			     discard ? 0 : size, &message->transfer);
 		link->busy = true;
@@ -212,7 +212,7 @@ static void on_sent(struct transfer *transfer)
 	list_add_tail(&link->sent, &message->link);
 }
 
-/* For a message that takes @nr sends. */
+/* Lists @message as sending until its @nr sends have ended. */
 static void begin_sending(struct link *link, struct message *message, unsigned int nr)
 {
 	message->transfer = (struct transfer){ .pending = nr, .done = on_sent };
@@ -232,7 +232,7 @@ void link_flush(struct link *link)
 		     link->outgoing_len, &frame->transfer);
 }
 
-/* An entry that is too large for a batch has a frame to itself. */
+/* Reserves @size bytes of the outgoing frame. An oversized entry gets a frame to itself. */
 static char *frame_room(struct link *link, size_t size)
 {
 	if (link->outgoing_len + size > EAGER_LIMIT)
@@ -292,7 +292,7 @@ static void keep_alive(struct link *link)
 {
 	uint64_t now = clock_now();
 
-	/* It may be this process that has not run for a while. */
+	/* Read before timing out, since it may be this process that has not run. */
 	if (now >= link->last_heard + link->peer_timeout)
 		read_control(link);
 	if (now >= link->last_heard + link->peer_timeout)
@@ -302,7 +302,7 @@ static void keep_alive(struct link *link)
 	if (now < link->next_beat)
 		return;
 	link->next_beat = now + link->beat_interval;
-	/* If it fails, reading will tell why. */
+	/* Ignore a failure to send: the next read finds the reason. */
 	control_send(&link->control, CONTROL_BEAT, &link->frames_out, sizeof(link->frames_out));
 }
 
@@ -328,14 +328,14 @@ static int swap_addresses(struct link *link, const struct session *session,
 	int ret = channel_address(&link->channel, address, sizeof(address));
 
 	ret = ret < 0 ? ret : signed_send(&link->control, session, CONTROL_ADDRESS, address, ret);
-	/* If that could not be sent, the other end may have said why. */
+	/* Read on after a hang-up, since the other end may have sent a reason. */
 	if (ret && ret != -ECONNRESET)
 		return ret;
 	ret = signed_await(&link->control, session, CONTROL_ADDRESS, limits);
 	return ret < 0 ? ret : channel_connect(&link->channel, link->control.body + SIGNATURE_SIZE);
 }
 
-/* A firewall may let the handshake through, and not UCX. */
+/* Exchanges a first frame, since a firewall may pass the handshake and block UCX. */
 static void exchange_ready(struct link *link, const struct wait_limits *limits)
 {
 	struct message *first;

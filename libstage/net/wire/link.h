@@ -1,9 +1,9 @@
 /*
- * A connection between two hosts, as both ends see it: messages in order, payloads that land where
- * the receiver says, and the knowledge that the other end still lives. For one thread at a time.
+ * A connection between two hosts, the same at both ends: ordered messages, payloads that go to the
+ * receiver's own buffers, and heartbeats. One thread uses it at a time.
  *
- * Its owner turns a loop: link_receive(), its own work, link_flush(), link_wait(). The first
- * failure is kept, and ends that loop.
+ * The owner loops over link_receive(), its own work, link_flush() and link_wait(). The first
+ * failure is kept in @error, and ends that loop.
  */
 #ifndef NET_WIRE_LINK_H
 #define NET_WIRE_LINK_H
@@ -27,7 +27,7 @@ struct link {
 	struct transfer incoming_transfer;
 	uint64_t frames_in, payloads_in;
 	uint64_t frames_announced; /* by the last heartbeat */
-	unsigned int nr_receiving; /* messages */
+	unsigned int nr_receiving; /* messages whose payloads are arriving */
 	uint64_t stalled_since;
 	struct list inbox; /* for the owner to take */
 
@@ -43,28 +43,28 @@ struct link {
 
 /* Takes over @sock. */
 void link_init(struct link *link, int sock, bool is_server);
-/* After the handshake. Returns once UCX has carried a frame here. @ctx says how to wait. */
+/* Starts UCX after the handshake, and waits for the first frame. @ctx says how to wait. */
 int link_start(struct link *link, const struct session *session, const struct stage_ctx *ctx,
 	       struct wait_limits limits);
-/* Hangs up. No transfer touches memory afterwards, and all that was to be sent counts as sent. */
+/* Hangs up. No transfer touches memory afterwards, and unsent messages move to @sent. */
 void link_close(struct link *link);
 
-/* Keeps @err and this thread's message, if it is the first, and tells the other end of a fault. */
+/* Records the first error, with this thread's message, and tells the other end. Ignores 0. */
 void link_fail(struct link *link, int err);
 
 /* Makes progress, and fills the inbox. */
 void link_receive(struct link *link);
-/* For a message from the inbox, one of these two. The first needs each payload's @data. */
+/* Call one of these for each message from the inbox. Accepting needs each payload's @data. */
 void link_accept_payloads(struct link *link, struct message *message);
 void link_discard_payloads(struct link *link, struct message *message);
-/* Whether that is through. */
+/* Whether all payloads of @message have been received or discarded. */
 bool link_payloads_arrived(struct link *link, struct message *message);
 
-/* Each payload has its @data. A NULL @message means that there was no memory for it. */
+/* Each payload needs its @data. NULL stands for a failed allocation, and fails the link. */
 void link_send(struct link *link, struct message *message);
 void link_flush(struct link *link);
 
-/* Sleeps, if there is nothing to do, until there is or until @deadline. */
+/* Sleeps until there is work or until @deadline, and keeps the heartbeats going. */
 void link_wait(struct link *link, uint64_t deadline);
 
 #endif

@@ -14,7 +14,7 @@ struct payload {
 struct message {
 	struct list link;
 	struct transfer transfer;
-	uint64_t first_payload; /* the number of the first that travels apart */
+	uint64_t first_payload; /* the number of its first payload that is sent separately */
 	uint64_t separate_bytes;
 	uint32_t nr_payloads;
 	struct payload *payloads;
@@ -26,14 +26,14 @@ struct message {
 	for (struct payload * (payload) = (message)->payloads; \
 	     (payload) < (message)->payloads + (message)->nr_payloads; (payload)++)
 
-/* With room for @len bytes from the entry on. All of these are for free(), or NULL. */
+/* Has room for @len bytes from the entry on. These four return memory for free(), or NULL. */
 struct message *message_alloc(size_t len, uint32_t nr_payloads);
 /* Copies @entry, and the arguments and @attached more bytes from @args. */
 struct message *message_new(const struct entry *entry, const void *args,
 			    const struct entry_shape *shape, size_t attached);
-/* One without tensors. */
+/* Makes a message that has no tensors. */
 struct message *message_plain(const struct entry *entry, const void *args);
-/* One with a CQE. If that is an error, it gets this thread's message as the server's would. */
+/* Makes a message of @cqe. An error gets this thread's error message as its argument. */
 struct message *message_answer(enum entry_type type, uint32_t ring, struct stage_cqe cqe);
 
 static inline char *message_args(const struct message *message)
@@ -47,7 +47,7 @@ static inline struct message *message_pop(struct list *list)
 
 	if (!message)
 		return NULL;
-	/* Spelled out, for the analyzer to see that the list no longer leads to it. */
+	/* list_del(), spelled out so that the analyzer sees the message leave the list. */
 	list->next = message->link.next;
 	list->next->prev = list;
 	list_init(&message->link);

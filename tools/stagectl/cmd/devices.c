@@ -18,7 +18,7 @@ static void add_if_known(struct table *table, int number)
 	table_give(table, number < 0 ? format("-") : format("%d", number));
 }
 
-/* Other tasks' devices come last. */
+/* Counts the server's own devices, which come before those of other tasks. */
 static size_t count_own(const struct sample *sample)
 {
 	size_t nr = 0;
@@ -92,7 +92,7 @@ static void print_name(const char *label, const struct stage_device_name *name)
 	print_line(stdout, "%-9s %s", label, *text ? text : "/");
 }
 
-/* Shown before placing, so that it is seen even when nothing matches. */
+/* Called before placing, so that the merged name is seen even when nothing matches. */
 static void print_merge(const struct stage_device_spec *spec,
 			const struct stage_device_name *server)
 {
@@ -209,7 +209,7 @@ static int resolve(char **operands)
 
 	if (status)
 		return status;
-	/* Listing past the CPU starts CUDA, so it is spared where no GPU or other task is meant. */
+	/* List only the CPU unless a GPU or another task is meant: the rest starts CUDA. */
 	parts = strcmp(spec.name.type, "CPU") == 0 && !spec.name.job[0] &&
 				spec.name.task == STAGE_DEVICE_ANY ?
 			SAMPLE_CPU :

@@ -92,7 +92,7 @@ static void check_cuse(void)
 #endif
 }
 
-/* The server found no card. The driver can tell why. */
+/* Asks the driver why the server found no card. */
 static void explain_no_gpu(void)
 {
 	static const char consequence[] = "GPU maps fail, or with soft placement land on the CPU";

@@ -10,7 +10,7 @@ static const struct option_def options[] = {
 	{ NULL },
 };
 
-/* As create's --field takes it. */
+/* Spells a field as create's --field takes it. */
 static char *field_spec(const struct stage_map_desc *desc, unsigned int index)
 {
 	const struct stage_field *field = &desc->fields[index];

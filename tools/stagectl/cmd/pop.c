@@ -31,7 +31,7 @@ static bool is_part_of(const struct stage_tuple *part, const struct stage_tuple 
 	return true;
 }
 
-/* Saves tensors that were popped in place of the leased ones, and that exist nowhere else. */
+/* Writes out tensors that were popped in place of the leased ones, and exist nowhere else. */
 static int rescue(const struct bindings *asked, const struct stage_tuple *tuple)
 {
 	struct bindings bindings = *asked;
@@ -56,8 +56,8 @@ static int rescue(const struct bindings *asked, const struct stage_tuple *tuple)
 }
 
 /*
- * An ack would remove the whole key. To leave the other fields, the lease is given back and those
- * that were saved are popped. A reader that gets in between only gets them too.
+ * Removes only the exported fields, by a nack and a pop, since an ack would remove the whole key. A
+ * reader that gets in between merely gets those fields too.
  */
 static int consume_some(struct stage_map *map, const struct bindings *bindings,
 			const struct stage_tuple *leased)
@@ -108,7 +108,7 @@ static int deliver(struct stage_map *map, struct exporter *exporter,
 	return status;
 }
 
-/* Without a @key, it takes the next. */
+/* With a NULL @key, takes the next key. */
 static int pop_into(struct stage_map *map, const int64_t *key, const struct bindings *bindings)
 {
 	struct stage_opts opts = client_request_opts();

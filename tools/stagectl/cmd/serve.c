@@ -63,7 +63,7 @@ static int run_with_chardev(struct stage_ctx *ctx, const sigset_t *signals)
 }
 #endif
 
-/* They are blocked before any thread starts, so that only sigwait() receives them. */
+/* Call before any thread starts, so that only sigwait() receives these signals. */
 static void block_ending_signals(sigset_t *signals)
 {
 	struct sigaction hangup;
@@ -71,14 +71,14 @@ static void block_ending_signals(sigset_t *signals)
 	sigemptyset(signals);
 	sigaddset(signals, SIGINT);
 	sigaddset(signals, SIGTERM);
-	/* A blocked signal arrives even if it is ignored, which would defeat nohup. */
+	/* Leave SIGHUP out under nohup: sigwait() would get it even though it is ignored. */
 	if (!sigaction(SIGHUP, NULL, &hangup) && hangup.sa_handler != SIG_IGN)
 		sigaddset(signals, SIGHUP);
 	sigprocmask(SIG_BLOCK, signals, NULL);
 	signal(SIGPIPE, SIG_IGN);
 }
 
-/* Each client costs several descriptors, and the usual soft limit is a thousand. */
+/* Raises the soft limit, usually 1024, because each client costs several descriptors. */
 static void raise_descriptor_limit(void)
 {
 	struct rlimit limit;

@@ -23,7 +23,7 @@ static const struct option_def options[] = {
 	{ NULL },
 };
 
-/* Filled in by a child process, which is the one way to give up on any call at any point. */
+/* A child process fills this in, since only a process can be given up on at any point. */
 struct probe {
 	bool answered;
 	int err;
@@ -106,7 +106,7 @@ static void add_row(struct table *table, const char *endpoint, const struct prob
 	table_add(table, "%s", well ? "ok" : probe->answered ? probe->message : "no answer");
 }
 
-/* A server that was found and has since ended is left out. One that was @named has to be well. */
+/* Leaves out a discovered server that has since ended. A @named server must answer. */
 static int print_probes(const struct probe *probes, char **endpoints, size_t nr, bool named)
 {
 	int status = STATUS_DONE;

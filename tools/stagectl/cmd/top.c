@@ -27,7 +27,7 @@ static const struct option_def options[] = {
 struct view {
 	struct sample before, after;
 	struct sampler sampler;
-	uint64_t due; /* when the next reading starts, or the one under way did */
+	uint64_t due; /* when the next sample starts, or the one under way did */
 	int scroll;
 	char *error;
 };
@@ -82,7 +82,7 @@ static void draw(struct view *view)
 	size_t size;
 	FILE *out = must(open_memstream(&page, &size));
 
-	/* The first reading has nothing to be compared with. */
+	/* The first sample has nothing to be compared with. */
 	if (view->before.server.size)
 		dashboard_print(out, &view->before, &view->after, COLS);
 	fclose(out);
@@ -113,7 +113,7 @@ static void take_reading(struct view *view)
 	view->due = stage_deadline(interval);
 }
 
-/* Sleeps until a key, a signal or a reading comes, or the next reading is due. */
+/* Sleeps until a key, a signal or a sample comes, or the next sample is due. */
 static void await_event(struct view *view, const sigset_t *unblocked)
 {
 	struct pollfd fds[] = { { STDIN_FILENO, POLLIN }, { view->sampler.fd, POLLIN } };
@@ -137,7 +137,7 @@ static void await_event(struct view *view, const sigset_t *unblocked)
 		take_reading(view);
 }
 
-/* They are taken only inside ppoll(), so that none slips in just before it. */
+/* Blocks the signals except inside ppoll(), so that none is missed just before it. */
 static void catch_signals(sigset_t *unblocked)
 {
 	sigset_t blocked;

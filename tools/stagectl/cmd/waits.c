@@ -28,7 +28,7 @@ static bool is_read(const struct stage_wait_stats *wait)
 	       wait->opcode == STAGE_OP_LEASE;
 }
 
-/* Only a put can end such a read's wait. */
+/* Whether @wait is a read that only a put can serve. */
 static bool needs_put(const struct stage_wait_stats *wait)
 {
 	return wait->reason == STAGE_WAIT_ABSENT || wait->reason == STAGE_WAIT_INCOMPLETE ||
@@ -58,7 +58,7 @@ static char *missing_text(const struct stage_wait_stats *wait)
 	struct stage_map *map = NULL;
 	char *fields;
 
-	/* Statistics hold no fields' names. If the map has gone, their indices will do. */
+	/* Open the map for its fields' names. If it has gone, show their indices. */
 	ASK(stage_map_open(client_ctx(), wait->map, NULL, NULL, &map));
 	fields = fields_text(map ? stage_map_describe(map) : NULL, wait->missing);
 	stage_map_close(map);
@@ -138,13 +138,13 @@ static void print_keys(const struct group *group, const char *lead,
 	free(list);
 }
 
-/* A put that some reader wanted would have been let in, so nobody wants any that is parked. */
+/* Looks for a deadlock. No reader wants a parked put, or that put would have been admitted. */
 static void diagnose(const struct group *group)
 {
 	size_t nr_reads = count_where(group, is_read);
 	const struct stage_map_stats *map = group->map;
 
-	/* The end of a lease or of a copy makes room, or serves a reader, with no put. */
+	/* Go on only if puts are parked, and no read just waits for a lease or a copy to end. */
 	if (!map || !count_where(group, is_put) || count_where(group, needs_put) < nr_reads)
 		return;
 	putchar('\n');

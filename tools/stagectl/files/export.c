@@ -40,7 +40,7 @@ int exporter_open(struct exporter *exporter, const struct bindings *bindings)
 {
 	int status = STATUS_DONE;
 
-	/* A closed pipe and a limit on file size are errors to report, like a full disk. */
+	/* Turn a closed pipe and a limit on file size into errors, like a full disk. */
 	signal(SIGPIPE, SIG_IGN);
 	signal(SIGXFSZ, SIG_IGN);
 	exporter->bindings = bindings;
@@ -89,7 +89,7 @@ static int write_strings(struct output *output, const struct stage_tensor *tenso
 	for (size_t i = 0; i < nr && !status; i++) {
 		size_t slot = i % per_chunk;
 
-		/* The pool is shared, so what was measured may since have been written to. */
+		/* Check again, since another process may have written to the pool. */
 		if (stage_string_at(tensor, i, &string) || string.len > width) {
 			status = failure("%s: string %zu changed meanwhile", output->name, i);
 			break;

@@ -12,8 +12,8 @@ struct exporter {
 };
 
 /*
- * Those that return an int return an enum status. Opening finds the faults that can be found before
- * anything is read from the map. Close it even if that fails.
+ * Those that return an int return an enum status. exporter_open() finds what faults it can before
+ * anything is read from the map. Call exporter_close() even if it fails.
  */
 int exporter_open(struct exporter *exporter, const struct bindings *bindings);
 int exporter_write(struct exporter *exporter, const struct stage_tuple *tuple);

@@ -1,5 +1,4 @@
-/* A file or a pipe that a put reads. It reads no further than asked, so one pipe can hold several.
- */
+/* A file or a pipe that a put reads. Nothing is read ahead, so a pipe can hold several arrays. */
 #ifndef STAGECTL_FILES_INPUT_H
 #define STAGECTL_FILES_INPUT_H
 
@@ -8,7 +7,7 @@
 struct input {
 	const char *name; /* for messages */
 	int fd;
-	int64_t left; /* of a regular file; otherwise negative */
+	int64_t left; /* bytes, in a regular file; otherwise negative */
 	char peeked[NPY_MAGIC_LEN];
 	size_t nr_peeked;
 };

@@ -19,7 +19,7 @@ static int allocate(struct stage_tensor *tensor, const struct input *input, size
 	return STATUS_DONE;
 }
 
-/* The server checks this too, but only after the data have been read, and cannot name the file. */
+/* Checks the shape early. The server would only after the data are read, and names no file. */
 static int check_shape(const struct binding *binding, const struct input *input,
 		       const struct stage_tensor *tensor)
 {
@@ -126,7 +126,7 @@ static int read_elements(struct input *input, const struct npy_header *header, v
 	return status;
 }
 
-/* NumPy pads each string with NULs. They are read into the buffer's end and closed up in place. */
+/* Reads NumPy's NUL-padded strings into the buffer's end, then packs them in place. */
 static int read_strings(struct input *input, const struct npy_header *header,
 			struct stage_tensor *tensor)
 {
@@ -224,7 +224,7 @@ static int load_raw(const struct binding *binding, struct input *input, struct l
 	struct stage_tensor *tensor = &loaded->tensor;
 	size_t nbytes = input->left;
 	char *slurped = NULL;
-	/* A pipe's length is known only at its end. */
+	/* Read all of a pipe first, since its length is known only at its end. */
 	int status = input->left < 0 ? input_slurp(input, &slurped, &nbytes) : STATUS_DONE;
 
 	status = status ?: shape_raw(binding, input, nbytes, loaded);

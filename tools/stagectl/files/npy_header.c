@@ -150,7 +150,7 @@ static bool parse_shape(struct scanner *scan, struct npy_header *header)
 			return refuse(scan->why, "it has more than %d dimensions", STAGE_MAX_DIMS);
 		if (!take_number(scan, &header->shape[header->ndim++]))
 			return damaged(scan, "a dimension from 0 to 2^63 - 1");
-		take(scan, "L"); /* as Python 2 wrote them */
+		take(scan, "L"); /* Python 2's suffix for a long */
 		if (!take(scan, ","))
 			return take(scan, ")") || damaged(scan, "the end of the shape");
 	}
@@ -220,7 +220,7 @@ static bool measure(struct npy_header *header, char *why)
 	return true;
 }
 
-/* The magic and the version, as far as @len goes. */
+/* Checks as much of the magic and the version as @len covers. */
 static bool check_preamble(const unsigned char *bytes, size_t len, char *why)
 {
 	const unsigned char *version = bytes + NPY_MAGIC_LEN;

@@ -6,8 +6,8 @@
 
 #define NPY_MAGIC	"\x93NUMPY"
 #define NPY_MAGIC_LEN	6
-#define NPY_MAX_HEADER	(1 << 20) /* that is read */
-#define NPY_HEADER_ROOM 1024	  /* for any that is written */
+#define NPY_MAX_HEADER	(1 << 20) /* the longest that is read */
+#define NPY_HEADER_ROOM 1024	  /* enough for any that is written */
 #define NPY_WHY_SIZE	160
 
 struct npy_header {
@@ -30,7 +30,7 @@ int npy_header_parse(const void *bytes, size_t len, struct npy_header *header,
 
 bool npy_can_express(uint32_t dtype);
 
-/* For a row-major array in the host's byte order, of a dtype that it can. Returns the length. */
+/* Formats the header of a row-major, native-order array of a NumPy dtype. Returns the length. */
 size_t npy_header_format(char text[NPY_HEADER_ROOM], uint32_t dtype, size_t item_size,
 			 const int64_t *shape, uint32_t ndim);
 

@@ -19,7 +19,7 @@ static int output_error(const struct output *output)
 	return failure("%s: %s", output->name, strerror(errno));
 }
 
-/* The time sets apart processes that have one id in different containers. */
+/* The name includes the time, since processes in different containers may have one id. */
 static char *temporary_name(const struct output *output)
 {
 	return format("%s/.stagectl-%d-%d-%" PRIx64, output->folder, getpid(), output->fd,
@@ -41,7 +41,7 @@ static bool locate(struct output *output, const char *path)
 	return output->folder;
 }
 
-/* A file without a name leaves nothing behind if this process is killed. */
+/* Prefers a file without a name, which leaves nothing behind if this process is killed. */
 static int open_temporary(struct output *output)
 {
 	int fd = -1;
@@ -82,7 +82,7 @@ int output_open(struct output *output, const char *path)
 		output->fd = open_temporary(output);
 	if (output->fd < 0)
 		return output_error(output);
-	/* Some file systems have no modes to keep. */
+	/* Copy the old file's mode. Ignore a failure: some file systems have no modes. */
 	if (exists && output->target)
 		fchmod(output->fd, st.st_mode & 0777);
 	return STATUS_DONE;
@@ -103,7 +103,7 @@ int output_write(struct output *output, const void *bytes, size_t len)
 	return STATUS_DONE;
 }
 
-/* Pipes and most devices have nothing to sync. */
+/* Also succeeds for pipes and devices that have nothing to sync. */
 static bool sync_fd(int fd)
 {
 	return !fsync(fd) || errno == EINVAL;
@@ -152,7 +152,7 @@ int output_await_reader(struct output *output)
 
 	if (fstat(output->fd, &st) || !S_ISFIFO(st.st_mode))
 		return STATUS_DONE;
-	/* No event says that a pipe has become empty. */
+	/* Poll, since no event says that a pipe has become empty. */
 	for (int pause = 1; !ioctl(output->fd, FIONREAD, &unread) && unread;) {
 		if (gone.revents)
 			return failure("%s: the pipe was closed with %d bytes unread", output->name,

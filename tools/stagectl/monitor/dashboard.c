@@ -17,7 +17,7 @@ enum {
 	WITH_WHY = 150,
 };
 
-/* It is empty or full only when what it stands for is, and ends with '+' past the bound. */
+/* Draws a bar that is empty only at 0 and full only at 1, and ends with '+' above 1. */
 static char *bar(double fill)
 {
 	char cells[BAR_CELLS + 1] = "";

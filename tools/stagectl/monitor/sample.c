@@ -39,7 +39,7 @@ static bool same_process(const struct stage_holder_stats *a, const struct stage_
 	return !a->map[0] && !b->map[0] && a->pool == b->pool && a->pid == b->pid;
 }
 
-/* The server counts by context, and only a process has a name to show. */
+/* Merges the holders of each process: the server counts by context, which has no name. */
 static void merge_holders(struct sample *sample)
 {
 	struct stage_holder_stats *holders = sample->holders;
@@ -95,7 +95,7 @@ int sample_take(struct sample *sample, struct stage_ctx *ctx, unsigned int parts
 		sample_free(sample);
 		return ret;
 	}
-	/* This program is a client with one ring, and a gateway keeps another for it. */
+	/* Leave out this program's own client and ring, and a gateway's ring for it. */
 	sample->server.clients--;
 	sample->server.rings -= 1 + is_remote(stage_endpoint(ctx));
 	merge_holders(sample);

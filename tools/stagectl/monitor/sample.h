@@ -1,4 +1,4 @@
-/* A server's statistics, fetched together, without the traces of this program's own visit. */
+/* A sample of a server's statistics, leaving out this program's own connection. */
 #ifndef STAGECTL_MONITOR_SAMPLE_H
 #define STAGECTL_MONITOR_SAMPLE_H
 
@@ -28,7 +28,7 @@ struct sample {
 int sample_take(struct sample *sample, struct stage_ctx *ctx, unsigned int parts);
 void sample_free(struct sample *sample);
 
-/* Connects, takes one and hands it to @show. Returns an enum status, as @show does. */
+/* Connects, takes a sample and passes it to @show. Returns an enum status, as @show does. */
 int sample_show(unsigned int parts, int (*show)(const struct sample *sample));
 
 const struct stage_map_stats *sample_find_map(const struct sample *sample, const char *name);

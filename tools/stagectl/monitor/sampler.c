@@ -30,7 +30,7 @@ int sampler_start(struct sampler *sampler)
 	sigset_t all, saved;
 	int err;
 
-	/* Signals are for the thread that owns the screen. */
+	/* Start with signals blocked, so that they go to the thread that owns the screen. */
 	sigfillset(&all);
 	pthread_sigmask(SIG_SETMASK, &all, &saved);
 	sampler->error = NULL;

@@ -102,7 +102,7 @@ static json_t *pool_json(const struct sample *sample, const struct stage_pool_st
 	return object;
 }
 
-/* In printable ASCII, no name can speak to a terminal. Jansson escapes all else but DEL. */
+/* Escapes DEL, which Jansson leaves, so that no name can send controls to a terminal. */
 static int print_chunk(const char *chunk, size_t len, void *unused)
 {
 	for (size_t i = 0; i < len; i++)

@@ -2,10 +2,10 @@
 
 /* A side that is parked for less of the time than this is not being held back. */
 #define NOTABLE_SHARE 0.1
-/* If both are, one must be parked this many times longer for the other to be blamed. */
+/* If both sides are parked, one must be this many times longer for the other to be blamed. */
 #define CLEAR_MARGIN 2
 
-/* What happened between two readings. */
+/* What happened between two samples. */
 struct change {
 	double seconds, blocked, starved;
 	uint64_t puts, takes;
@@ -31,7 +31,7 @@ static uint64_t operations(const struct stage_map_stats *map)
 	return map->puts + map->gets + map->leases + takes(map);
 }
 
-/* No counter of one map ever falls. */
+/* Tells a map from an earlier one of the same name. A map's counters never fall. */
 static bool same_map(const struct stage_map_stats *before, const struct stage_map_stats *after)
 {
 	return before->age <= after->age && before->puts <= after->puts &&
@@ -74,7 +74,7 @@ static struct verdict judge_waits(bool writers_wait, bool readers_wait)
 static struct verdict judge_fill(const struct change *change, const struct stage_map_stats *before,
 				 const struct stage_map_stats *after)
 {
-	/* A key more or less, or a few among many, is only the moment of the reading. */
+	/* A difference of one key, or of a few among many, is noise from the sampling. */
 	int64_t noise = change->puts && change->takes ? 1 + (int64_t)(change->takes / 20) : 0;
 
 	if (change->keys > noise)

@@ -1,4 +1,4 @@
-/* Which side holds a map back, judged from two readings of its counters. */
+/* Which side holds a map back, judged from two samples of its counters. */
 #ifndef STAGECTL_MONITOR_VERDICT_H
 #define STAGECTL_MONITOR_VERDICT_H
 
@@ -8,7 +8,7 @@ struct verdict {
 	const char *bottleneck; /* one word */
 	const char *why;
 	bool stalled;
-	/* Each second. A take is a pop or an ack. */
+	/* Rates per second. A take is a pop or an ack. */
 	double puts, takes, bytes_put;
 	/* Shares of the time during which a put, or a read, was parked. */
 	double blocked, starved;
@@ -18,7 +18,7 @@ struct verdict {
 struct verdict verdict_between(const struct stage_map_stats *before,
 			       const struct stage_map_stats *after);
 
-/* How near the map is to its nearer bound, which is 1; negative if it has none. */
+/* The map's fill as a share of its nearer bound; negative if it has no bound. */
 double map_fill(const struct stage_map_stats *map);
 
 #endif
