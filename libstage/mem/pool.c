@@ -39,8 +39,9 @@ int pool_init(struct pool *pool, uint64_t limit, struct recycler *records)
 	if (pool->fd < 0)
 		return pool->fd;
 	shm_keep_in_children(&pool->shm);
-	ret = heap_grow(&pool->zones[ZONE_SMALL].heap, 0, 2 * span) ?:
-		      heap_grow(&pool->zones[ZONE_LARGE].heap, 2 * span, 4 * span);
+	ret = heap_grow(&pool->zones[ZONE_SMALL].heap, 0, 2 * span);
+	if (!ret)
+		ret = heap_grow(&pool->zones[ZONE_LARGE].heap, 2 * span, 4 * span);
 	if (ret)
 		pool_destroy(pool);
 	return ret;

@@ -91,8 +91,8 @@ static void *serve_connection(void *arg)
 
 	ret = authenticate(connection, &session);
 	proved = !ret;
-	ret = ret   ?:
-		      link_start(link, &session, gateway->owner,
+	if (!ret)
+		ret = link_start(link, &session, gateway->owner,
 				 (struct wait_limits){ .stop_fd = gateway->stop_fd });
 	peer.pid = (pid_t)session.peer.pid;
 	sodium_memzero(&session, sizeof(session));

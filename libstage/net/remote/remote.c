@@ -342,8 +342,9 @@ static int connect_with(struct stage_ctx *ctx, const char *url, const struct sta
 		socket_close(sock);
 		return fail_nomem();
 	}
-	ret = establish_link(remote, credentials, limits, opts->deadline) ?:
-		      start_thread(remote, opts);
+	ret = establish_link(remote, credentials, limits, opts->deadline);
+	if (!ret)
+		ret = start_thread(remote, opts);
 	if (!ret)
 		return 0;
 	link_close(&remote->link);

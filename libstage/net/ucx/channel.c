@@ -90,8 +90,8 @@ static ucs_status_t open_worker(struct channel *channel, int sock)
 	status = ucx->ucp_init_version(UCP_API_MAJOR, UCP_API_MINOR, &params, config,
 				       &channel->context);
 	ucx->ucp_config_release(config);
-	status = status ?:
-			  ucx->ucp_worker_create(channel->context, &worker_params, &channel->worker);
+	if (!status)
+		status = ucx->ucp_worker_create(channel->context, &worker_params, &channel->worker);
 	return status ?: ucx->ucp_worker_get_efd(channel->worker, &channel->fd);
 }
 

@@ -105,8 +105,9 @@ static int avoid_cached_stacks(const struct ucx *ucx)
 			    "under ThreadSanitizer, a child cannot use UCX if its parent has");
 	pthread_attr_init(&attr);
 	pthread_attr_getstacksize(&attr, &usual);
-	err = pthread_attr_setstacksize(&attr, usual + ((64UL + ucx->generation) << 20)) ?:
-		      ucx->pthread_setattr_default_np(&attr);
+	err = pthread_attr_setstacksize(&attr, usual + ((64UL + ucx->generation) << 20));
+	if (!err)
+		err = ucx->pthread_setattr_default_np(&attr);
 	pthread_attr_destroy(&attr);
 	return err ? fail(-EIO, "cannot choose the stacks of UCX's threads") : 0;
 }
