@@ -41,6 +41,20 @@ TEST_F(far, payloads_on_both_sides_of_every_threshold)
 	EXPECT_EQ(0, pool_stats(_metadata, CTX).in_use);
 }
 
+/* So that a new opcode without tensors needs no change in the network module. */
+TEST_F(far, unknown_opcode_is_left_to_the_server)
+{
+	struct stage_ring *ring = ring_new(_metadata, CTX, 4);
+	struct stage_sqe *sqe = stage_ring_get_sqe(ring);
+	const struct stage_cqe *cqe;
+
+	ASSERT_OK(stage_prep_nop(sqe));
+	sqe->opcode = 200;
+	ASSERT_OK(stage_ring_wait_cqe(ring, 0, &cqe));
+	EXPECT_EQ(200, cqe->opcode);
+	EXPECT_ERROR(-EINVAL, "200 is not an opcode", stage_cqe_result(ring, cqe));
+}
+
 /* With 512 words each, this is the largest frame that there is. */
 TEST_F(far, widest_tuples)
 {
