@@ -74,6 +74,7 @@ LIBSTAGE_CUDA_SOURCES = \
 LIBSTAGE_NO_CUDA_SOURCES = libstage/gpu/no_cuda.c
 
 LIBSTAGE_SOURCES = \
+	libstage/client/alloc.c \
 	libstage/client/blocking.c \
 	libstage/client/buf.c \
 	libstage/client/buf.h \
@@ -82,18 +83,27 @@ LIBSTAGE_SOURCES = \
 	libstage/client/context.c \
 	libstage/client/context.h \
 	libstage/client/gpu/cards.c \
-	libstage/client/gpu/gpu.h \
+	libstage/client/gpu/cards.h \
 	libstage/client/gpu/import.c \
+	libstage/client/gpu/import.h \
+	libstage/client/gpu/ordinal.c \
+	libstage/client/gpu/ordinal.h \
 	libstage/client/gpu/put.c \
 	libstage/client/gpu/release.c \
 	libstage/client/map.c \
 	libstage/client/map.h \
+	libstage/client/open.c \
 	libstage/client/prep/prep.c \
 	libstage/client/prep/prep.h \
 	libstage/client/prep/put.c \
+	libstage/client/prep/put.h \
 	libstage/client/prep/raw.c \
 	libstage/client/prep/small_put.h \
+	libstage/client/ring/holds.c \
+	libstage/client/ring/holds.h \
+	libstage/client/ring/queue.c \
 	libstage/client/ring/result.c \
+	libstage/client/ring/result.h \
 	libstage/client/ring/ring.c \
 	libstage/client/ring/ring.h \
 	libstage/client/ring/wait.c \
@@ -104,6 +114,7 @@ LIBSTAGE_SOURCES = \
 	libstage/client/transport/proxy.c \
 	libstage/client/transport/remote.c \
 	libstage/client/transport/socket.c \
+	libstage/client/whole_map.c \
 	libstage/core/cgroup.c \
 	libstage/core/cgroup.h \
 	libstage/core/clock.c \

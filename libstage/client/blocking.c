@@ -1,7 +1,7 @@
-/* The blocking calls on a map. */
+/* The blocking puts, reads and ends of leases. */
 #include "client/call.h"
-#include "client/gpu/gpu.h"
 #include "client/prep/small_put.h"
+#include "client/ring/result.h"
 #include "server/server.h"
 
 /* More than the server's record of any one tensor, with its share of a key's entry. */
@@ -197,24 +197,4 @@ int stage_ack(struct stage_map *map, uint64_t token)
 int stage_nack(struct stage_map *map, uint64_t token)
 {
 	return call_on_map(map, STAGE_OP_NACK, token, NULL);
-}
-
-int stage_clear(struct stage_map *map)
-{
-	return call_on_map(map, STAGE_OP_CLEAR, 0, NULL);
-}
-
-int stage_finish(struct stage_map *map)
-{
-	return call_on_map(map, STAGE_OP_FINISH, 0, NULL);
-}
-
-int stage_abort(struct stage_map *map, const char *message)
-{
-	return call_on_map(map, STAGE_OP_ABORT, 0, message);
-}
-
-int stage_reset(struct stage_map *map)
-{
-	return call_on_map(map, STAGE_OP_RESET, 0, NULL);
 }

@@ -28,8 +28,9 @@ void buf_init(struct stage_buf *buf, struct stage_ctx *ctx, uint32_t ref, uint64
 /* A buffer on a GPU map's card. The caller has yet to say where that lies in this process. */
 int buf_alloc_in_map(struct stage_map *map, size_t size, struct stage_buffer_record *record,
 		     struct stage_buf **bufp);
-/* After the last release. */
+/* After the last release. The second first waits, on a thread, for the buffer's streams. */
 void buf_free(struct stage_buf *buf);
+void buf_release_after_streams(struct stage_buf *buf);
 void block_unref(struct block *block);
 /* Gives a reference back to the server. Never waits. */
 void ref_release(struct stage_ctx *ctx, uint32_t ref);

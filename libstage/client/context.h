@@ -79,6 +79,9 @@ int transport_embed(struct stage_ctx *ctx, const struct server_config *config);
 int transport_proxy(struct stage_ctx *ctx, struct stage_ctx *host, const struct peer *peer);
 int transport_connect(struct stage_ctx *ctx, const struct stage_open_opts *opts);
 
+/* Makes a context with no transport, which ctx_free() undoes. An @io below 0 is returned. */
+int ctx_new(const char *endpoint, int io, uint32_t flags, struct stage_ctx **ctxp);
+void ctx_free(struct stage_ctx *ctx);
 void ctx_unref(struct stage_ctx *ctx);
 /* Records that the server is gone, and returns -ECONNRESET. */
 __cold int ctx_lost(struct stage_ctx *ctx);

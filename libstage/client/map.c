@@ -5,7 +5,8 @@
 #include <string.h>
 
 #include "client/call.h"
-#include "client/gpu/gpu.h"
+#include "client/gpu/ordinal.h"
+#include "client/ring/result.h"
 #include "core/map_options.h"
 #include "core/opts.h"
 

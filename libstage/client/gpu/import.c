@@ -1,7 +1,8 @@
 /* Mapping the server's device memory, a segment at a time, for as long as the context lasts. */
 #include <stdlib.h>
 
-#include "client/gpu/gpu.h"
+#include "client/gpu/cards.h"
+#include "client/gpu/import.h"
 #include "core/record.h"
 
 struct import {

@@ -5,8 +5,9 @@
  */
 #include <string.h>
 
-#include "client/call.h"
-#include "client/gpu/gpu.h"
+#include "client/gpu/cards.h"
+#include "client/gpu/import.h"
+#include "client/prep/put.h"
 
 static int check_device(const struct stage_tensor *tensor)
 {

@@ -4,7 +4,8 @@
  */
 #include <stdlib.h>
 
-#include "client/gpu/gpu.h"
+#include "client/buf.h"
+#include "client/gpu/cards.h"
 
 /* CUDA's handles of its two default streams. */
 #define LEGACY_STREAM	  ((void *)1)

@@ -1,7 +1,7 @@
 /* Preparing requests, other than puts. */
 #include "client/prep/prep.h"
 
-#include "client/gpu/gpu.h"
+#include "client/gpu/import.h"
 #include "core/opts.h"
 
 int opts_read_given(struct stage_opts *opts, const struct stage_opts *given, uint32_t flags,
@@ -130,19 +130,4 @@ int stage_prep_ack(struct stage_sqe *sqe, struct stage_map *map, uint64_t token)
 int stage_prep_nack(struct stage_sqe *sqe, struct stage_map *map, uint64_t token)
 {
 	return prep_on_map(sqe, map, STAGE_OP_NACK, token);
-}
-
-int stage_prep_clear(struct stage_sqe *sqe, struct stage_map *map)
-{
-	return prep_on_map(sqe, map, STAGE_OP_CLEAR, 0);
-}
-
-int stage_prep_finish(struct stage_sqe *sqe, struct stage_map *map)
-{
-	return prep_on_map(sqe, map, STAGE_OP_FINISH, 0);
-}
-
-int stage_prep_reset(struct stage_sqe *sqe, struct stage_map *map)
-{
-	return prep_on_map(sqe, map, STAGE_OP_RESET, 0);
 }

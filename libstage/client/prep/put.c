@@ -3,8 +3,8 @@
 #include <string.h>
 #include <unistd.h>
 
-#include "client/gpu/gpu.h"
 #include "client/prep/small_put.h"
+#include "client/ring/holds.h"
 #include "core/record.h"
 
 enum payload_mode {

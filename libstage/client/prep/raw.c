@@ -3,6 +3,8 @@
 #include <string.h>
 
 #include "client/prep/prep.h"
+#include "client/ring/holds.h"
+#include "client/ring/result.h"
 #include "core/record.h"
 
 static bool goes_in_pool(const struct stage_tensor_record *flat)

@@ -6,7 +6,7 @@
 #ifndef CLIENT_PREP_SMALL_PUT_H
 #define CLIENT_PREP_SMALL_PUT_H
 
-#include "client/prep/prep.h"
+#include "client/prep/put.h"
 #include "core/record.h"
 
 /* Returns the record's size, or 0. */

@@ -2,8 +2,8 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "client/gpu/gpu.h"
-#include "client/ring/ring.h"
+#include "client/gpu/import.h"
+#include "client/ring/result.h"
 #include "core/record.h"
 
 #define PAYLOAD_ALIGN 64

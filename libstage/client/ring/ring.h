@@ -8,7 +8,7 @@
 #include "io/shm.h"
 #include "io/spin.h"
 
-/* A buffer that a put names, kept until the server has started that put and so holds it too. */
+/* See holds.c. */
 struct hold {
 	struct stage_buf *buf;
 	uint32_t sq_index;
@@ -42,8 +42,8 @@ struct stage_ring {
 };
 
 /*
- * The draft is the SQE at the tail, which the caller fills in place. Until a prep queues it, its
- * reserved word names its ring.
+ * The pending SQE is the one at the tail, which the caller fills in place. Until a prep queues it,
+ * its reserved word names its ring.
  */
 static inline struct stage_sqe *ring_pending_sqe(const struct stage_ring *ring)
 {
@@ -85,18 +85,13 @@ static inline const void *cqe_args(const struct stage_ring *ring, const struct s
 	return ring->mem.cq_args + cqe->arg_off;
 }
 
-/* ring.c */
+/* queue.c */
 int ring_submit(struct stage_ring *ring, bool to_wait);
 uint32_t ring_reclaim_args(struct stage_ring *ring, uint32_t len);
-/* Room for the draft's arguments, or NULL if the area is full. */
+/* Room for the pending SQE's arguments, or NULL if the area is full. */
 void *ring_reserve_args(struct stage_ring *ring, uint32_t len);
-/* For a gateway: queues an SQE as it is, in the room kept for cancels too. False if it is full. */
+/* Queues an SQE as it is, in the room kept for cancels too. False if it is full. */
 bool ring_queue_raw(struct stage_ring *ring, const struct stage_sqe *sqe, const void *args);
-/* After holds_reserve(), holds_add() takes over a reference until the draft has been started. */
-int holds_reserve(struct stage_ring *ring, unsigned int nr);
-void holds_add(struct stage_ring *ring, struct stage_buf *buf);
-/* Undoes those of a draft that failed. */
-void holds_undo(struct stage_ring *ring);
 /* Whether completions wait for room. Tells the server if some has been made. */
 bool ring_backlogged(struct stage_ring *ring);
 
@@ -122,31 +117,8 @@ static inline const struct stage_cqe *ring_head(const struct stage_ring *ring)
 	return &ring->mem.cqes[ring->cq_head & ring->mem.mask];
 }
 
-/* Checks that @cqe is the oldest unseen one, that it succeeded, and that its result is there. */
-static inline int cqe_check(struct stage_ring *ring, const struct stage_cqe *cqe)
-{
-	if (unlikely(!cqe || cqe != ring_head(ring)))
-		return ctx_check_owner(ring->ctx) ?:
-			       fail(-EINVAL, "that is not the ring's oldest unseen completion");
-	if (unlikely(cqe->res < 0))
-		return stage_cqe_result(ring, cqe);
-	return unlikely(ring->head_taken) ? fail(-EINVAL, "the result has been taken already") : 0;
-}
-
 /* wait.c */
 int ring_watch(struct stage_ring *ring);
 void ring_unwatch(struct stage_ring *ring);
-
-/* result.c */
-const struct stage_tensor_record *cqe_first_record(const struct stage_ring *ring,
-						   const struct stage_cqe *cqe);
-/* Gives back the references of a result that nobody took. */
-void cqe_drop_refs(struct stage_ring *ring, const struct stage_cqe *cqe);
-/* Makes sure that the ring's next stage_cqe_take() cannot run out of memory. */
-int ring_reserve_tuple(struct stage_ring *ring);
-/* A tuple_maker. */
-struct stage_tuple *tuple_from_small_records(int64_t key,
-					     const struct stage_tensor_record *const *records,
-					     unsigned int nr, uint32_t len);
 
 #endif

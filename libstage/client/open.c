@@ -1,0 +1,117 @@
+/* Opening and closing a context. */
+#include <stdlib.h>
+#include <string.h>
+
+#include "client/call.h"
+#include "client/transport/net.h"
+#include "core/clock.h"
+#include "core/opts.h"
+
+/* Between tries to reach a server that is not there yet. */
+#define FIRST_PAUSE   (1 * STAGE_MSEC)
+#define LONGEST_PAUSE (50 * STAGE_MSEC)
+
+#define OPEN_FLAGS (STAGE_OPEN_LISTEN | STAGE_OPEN_WAIT | STAGE_OPEN_NO_SPIN | STAGE_OPEN_RESTART)
+
+static int check_opts(const struct stage_open_opts *opts, const struct endpoint *endpoint,
+		      bool host)
+{
+	if (opts->flags & ~OPEN_FLAGS)
+		return fail(-EINVAL, "%#x are not flags of stage_open()",
+			    opts->flags & ~OPEN_FLAGS);
+	if (opts->mode && (!host || !endpoint->is_file || opts->mode & ~0777U))
+		return fail(-EINVAL,
+			    "a mode is the permission bits of a socket file that is hosted");
+	if (!host && (opts->job || opts->replica || opts->task || opts->visible_devices ||
+		      opts->listen || (opts->pool_limit && endpoint->kind == ENDPOINT_LOCAL)))
+		return fail(-EINVAL, "a server's options need STAGE_OPEN_LISTEN");
+	if (opts->listen && endpoint->kind != ENDPOINT_LOCAL)
+		return fail(-EINVAL, "a server cannot listen on both \"%s\" and \"%s\"",
+			    endpoint->text, opts->listen);
+	return 0;
+}
+
+static int connect_with_retries(struct stage_ctx *ctx, const struct stage_open_opts *opts)
+{
+	bool wait = opts->flags & STAGE_OPEN_WAIT, local = ctx->endpoint.kind == ENDPOINT_LOCAL;
+
+	for (uint64_t pause = FIRST_PAUSE;; pause = min_u64(2 * pause, LONGEST_PAUSE)) {
+		int ret = local ? transport_connect(ctx, opts) : net_connect(ctx, opts);
+		struct timespec left;
+
+		if (ret != -EAGAIN && !(wait && (ret == -ECONNREFUSED || ret == -ECONNRESET)))
+			return ret;
+		if (deadline_passed(opts->deadline))
+			return fail(-ETIMEDOUT, "timed out: %s", stage_last_error());
+		left = time_until(earlier_deadline(opts->deadline, stage_deadline(pause)));
+		if (nanosleep(&left, NULL) && !(opts->flags & STAGE_OPEN_RESTART))
+			return fail_errno("cannot wait for \"%s\"", ctx->endpoint.text);
+	}
+}
+
+/* Every use needs a ring, and this is the place to hear that descriptors have run out. */
+static int finish_opening(struct stage_ctx *ctx, int ret, struct stage_ctx **ctxp)
+{
+	if (ret) {
+		ctx_free(ctx);
+		return ret;
+	}
+	ret = calls_add_ring(ctx);
+	if (ret) {
+		stage_close(ctx);
+		return ret;
+	}
+	*ctxp = ctx;
+	return 0;
+}
+
+int proxy_open(struct stage_ctx *host, const struct peer *peer, struct stage_ctx **ctxp)
+{
+	struct stage_ctx *ctx;
+
+	return ctx_new(NULL, host->io, STAGE_OPEN_NO_SPIN, &ctx) ?:
+		       finish_opening(ctx, transport_proxy(ctx, host, peer), ctxp);
+}
+
+static int start_server(struct stage_ctx *ctx, const struct stage_open_opts *opts)
+{
+	if (net_is_wanted(ctx, opts))
+		return net_start_server(ctx, opts);
+	return transport_embed(ctx, &(struct server_config){ &ctx->endpoint, opts, ctx->io });
+}
+
+int stage_open(const char *endpoint, const struct stage_open_opts *given, struct stage_ctx **ctxp)
+{
+	struct stage_open_opts opts;
+	struct stage_ctx *ctx;
+	bool host;
+	int ret;
+
+	ret = opts_copy(&opts, sizeof(opts), given) ?:
+		      ctx_new(endpoint, loop_wanted_io(), opts.flags, &ctx);
+	if (ret)
+		return ret;
+	host = !endpoint || opts.flags & STAGE_OPEN_LISTEN;
+	ret = check_opts(&opts, &ctx->endpoint, host);
+	ret = ret ?: host ? start_server(ctx, &opts) : connect_with_retries(ctx, &opts);
+	return finish_opening(ctx, ret, ctxp);
+}
+
+void stage_close(struct stage_ctx *ctx)
+{
+	struct stage_ring *ring, *next_ring;
+	struct stage_map *map, *next_map;
+
+	if (!ctx || ctx_inherited(ctx))
+		return;
+	ctx->closing = true;
+	list_for_each_safe(ring, next_ring, &ctx->rings, link)
+		stage_ring_free(ring);
+	list_for_each_safe(map, next_map, &ctx->maps, link)
+		free(map);
+	net_stop(ctx);
+	ctx->transport->close(ctx);
+	stage_thread_pool_free(ctx->threads);
+	ctx->threads = NULL;
+	ctx_unref(ctx);
+}

@@ -1,0 +1,28 @@
+#ifndef CLIENT_RING_RESULT_H
+#define CLIENT_RING_RESULT_H
+
+#include "client/ring/ring.h"
+
+const struct stage_tensor_record *cqe_first_record(const struct stage_ring *ring,
+						   const struct stage_cqe *cqe);
+/* Gives back the references of a result that nobody took. */
+void cqe_drop_refs(struct stage_ring *ring, const struct stage_cqe *cqe);
+/* Makes sure that the ring's next stage_cqe_take() cannot run out of memory. */
+int ring_reserve_tuple(struct stage_ring *ring);
+/* A tuple_maker. */
+struct stage_tuple *tuple_from_small_records(int64_t key,
+					     const struct stage_tensor_record *const *records,
+					     unsigned int nr, uint32_t len);
+
+/* Checks that @cqe is the oldest unseen one, that it succeeded, and that its result is there. */
+static inline int cqe_check(struct stage_ring *ring, const struct stage_cqe *cqe)
+{
+	if (unlikely(!cqe || cqe != ring_head(ring)))
+		return ctx_check_owner(ring->ctx) ?:
+			       fail(-EINVAL, "that is not the ring's oldest unseen completion");
+	if (unlikely(cqe->res < 0))
+		return stage_cqe_result(ring, cqe);
+	return unlikely(ring->head_taken) ? fail(-EINVAL, "the result has been taken already") : 0;
+}
+
+#endif
