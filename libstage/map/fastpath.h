@@ -18,9 +18,7 @@ static inline bool map_allows_fastpath(const struct map *map)
 
 static inline bool fastpath_has_room(const struct map *map, uint64_t bytes)
 {
-	/* A bound of 0, which is none, wraps around to the largest. */
-	return map->counts.slots <= map->config.capacity - 1 &&
-	       (!map->config.memory_limit || map->counts.bytes + bytes <= map->config.memory_limit);
+	return map_has_slot(map) && bytes <= map_room(map);
 }
 
 /* The key of an automatic put, unless it turns out to be live. */

@@ -167,6 +167,9 @@ void map_destroy(struct map *map);
 
 void map_put(struct map *map, struct map_request *req);
 void map_read(struct map *map, struct map_request *req);
+/* Whether the capacity keeps @put out. @entry is its key's, or NULL. */
+bool map_put_lacks_slot(const struct map *map, const struct map_request *put,
+			const struct map_entry *entry);
 /* Ends a parked request with @res. */
 void map_cancel(struct map *map, struct map_request *req, int res);
 
@@ -188,11 +191,24 @@ static inline bool map_finished(const struct map *map)
 	return map->finished_writers == map->config.writers;
 }
 
+/* The two bounds. A put fits if its bytes do and, should it complete its key, a slot is free. */
+static inline bool map_has_slot(const struct map *map)
+{
+	/* A bound of 0, which is none, wraps around to the largest. */
+	return map->counts.slots <= map->config.capacity - 1;
+}
+
+static inline uint64_t map_room(const struct map *map)
+{
+	uint64_t limit = map->config.memory_limit;
+
+	return limit ? limit - min_u64(limit, map->counts.bytes) : UINT64_MAX;
+}
+
 /* Whether a put of a new key is likely to wait, with no reader to let it through. */
 static inline bool map_is_backed_up(const struct map *map)
 {
-	return !map->counts.parked_reads &&
-	       (map->counts.parked_puts || map->counts.slots > map->config.capacity - 1);
+	return !map->counts.parked_reads && (map->counts.parked_puts || !map_has_slot(map));
 }
 
 static inline struct map_entry *map_find(const struct map *map, int64_t key)

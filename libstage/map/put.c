@@ -33,23 +33,20 @@ static int check_put(const struct map *map, const struct map_request *put,
 	return 0;
 }
 
-static uint64_t room(const struct map *map)
-{
-	uint64_t limit = map->config.memory_limit;
-
-	return limit ? limit - min_u64(limit, map->counts.bytes) : UINT64_MAX;
-}
-
 static unsigned int kinds_within_capacity(const struct map *map)
 {
-	bool full = map->config.capacity && map->counts.slots >= map->config.capacity;
+	return map_has_slot(map) ? ALL_KINDS : ALL_KINDS & ~KINDS_COMPLETE;
+}
 
-	return full ? ALL_KINDS & ~KINDS_COMPLETE : ALL_KINDS;
+bool map_put_lacks_slot(const struct map *map, const struct map_request *put,
+			const struct map_entry *entry)
+{
+	return !(KIND(kind_of(map, put, entry)) & kinds_within_capacity(map));
 }
 
 static bool fits(const struct map *map, const struct map_request *put, enum put_kind kind)
 {
-	return KIND(kind) & kinds_within_capacity(map) && put->bytes <= room(map);
+	return KIND(kind) & kinds_within_capacity(map) && put->bytes <= map_room(map);
 }
 
 /* While a put starves, only puts that add to a key may pass: it may need that key to leave. */
@@ -186,7 +183,8 @@ struct map_request *put_next_due(struct map *map)
 
 	if (!put || map_finished(map) || fits(map, put, put->kind))
 		return put;
-	put = find_queued(map, kinds_within_capacity(map) & kinds_that_may_pass(map), room(map));
+	put = find_queued(map, kinds_within_capacity(map) & kinds_that_may_pass(map),
+			  map_room(map));
 	if (put || !map->counts.parked_reads)
 		return put;
 	put = find_queued(map, kinds_in_demand(map), UINT64_MAX);

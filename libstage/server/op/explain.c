@@ -22,16 +22,9 @@ static void say_of_field(char *reason, const struct named_map *named, uint64_t f
 static int why_put_waits(const struct map *map, const struct map_request *put,
 			 const struct map_entry *entry)
 {
-	const struct stage_map_desc *config = &map->config;
-	uint64_t held = entry && entry->state == ENTRY_INCOMPLETE ? entry->fields : 0;
-
-	if (config->capacity && map->counts.slots >= config->capacity &&
-	    (held | put->fields) == map->all_fields)
+	if (map_put_lacks_slot(map, put, entry))
 		return STAGE_WAIT_CAPACITY;
-	if (config->memory_limit && put->bytes &&
-	    map->counts.bytes + put->bytes > config->memory_limit)
-		return STAGE_WAIT_MEMORY_LIMIT;
-	return STAGE_WAIT_QUEUED;
+	return put->bytes > map_room(map) ? STAGE_WAIT_MEMORY_LIMIT : STAGE_WAIT_QUEUED;
 }
 
 int explain_wait(const struct request *req, uint64_t *missing)
