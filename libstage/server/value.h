@@ -54,20 +54,53 @@ static inline void value_free(struct server *server, struct value *value)
 	recycler_free(&server->records, value, value_size(value->record_size));
 }
 
-/* Writes a reader's record, and returns its CQE's flags. A buffer needs refs_reserve() first. */
-static inline uint8_t value_write(const struct value *value, void *dst, struct conn *conn,
-				  bool popped)
-{
-	struct stage_tensor_record *record = memcpy(dst, &value->record, value->record_size);
-	struct buffer *buffer = value->buffer;
+/* What the records of some values take: bytes of a reply, and references to buffers. */
+struct reply_size {
+	uint32_t len, nr_refs;
+};
 
-	if (!popped || (buffer && buffer->refs > 1))
-		record->flags = STAGE_TENSOR_SHARED;
-	if (!buffer)
-		return 0;
-	buffer_ref(buffer);
-	record->ref = ref_grant(conn, buffer);
-	return STAGE_CQE_REFS;
+static __hot_inline struct reply_size values_measure(struct map_value *const *values,
+						     uint64_t fields)
+{
+	struct reply_size size = { 0 };
+
+	for_each_bit(field, fields) {
+		size.len += to_value(values[field])->record_size;
+		size.nr_refs += !!to_value(values[field])->buffer;
+	}
+	return size;
+}
+
+/*
+ * Writes a read's records to @dst, and describes them in @cqe. Their references go to @conn, which
+ * has reserved them with refs_reserve().
+ */
+static __hot_inline void values_write(struct map_value *const *values, uint64_t fields, bool popped,
+				      struct conn *conn, struct stage_cqe *cqe, char *dst)
+{
+	for_each_bit(field, fields) {
+		const struct value *value = to_value(values[field]);
+		struct stage_tensor_record *record =
+			memcpy(dst, &value->record, value->record_size);
+		struct buffer *buffer = value->buffer;
+
+		dst += value->record_size;
+		cqe->nr_tensors++;
+		if (!popped || (buffer && buffer->refs > 1))
+			record->flags = STAGE_TENSOR_SHARED;
+		if (!buffer)
+			continue;
+		buffer_ref(buffer);
+		record->ref = ref_grant(conn, buffer);
+		cqe->flags |= STAGE_CQE_REFS;
+	}
+}
+
+static inline void values_free(struct server *server, struct map_value *const *values,
+			       unsigned int nr)
+{
+	for (unsigned int i = 0; i < nr; i++)
+		value_free(server, to_value(values[i]));
 }
 
 #endif

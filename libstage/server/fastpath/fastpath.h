@@ -90,28 +90,20 @@ static inline void answer(struct server_ring *ring, const struct stage_cqe *cqe)
 	ring->completed++;
 }
 
-/* Writes the records of popped values to @ring's CQ, and fills in @cqe. False without room. */
-static __hot_inline bool write_values(struct server_ring *ring, struct map_value *const *values,
-				      unsigned int nr, struct stage_cqe *cqe)
+/* Moves a whole tuple's values to @ring's CQ, and fills in @cqe. False without room. */
+static __hot_inline bool pop_values(struct server_ring *ring, const struct map *map,
+				    struct map_value *const *values, struct stage_cqe *cqe)
 {
-	uint32_t len = 0, nr_refs = 0, off;
+	struct reply_size size = values_measure(values, map->all_fields);
+	uint32_t off = cq_find_args(ring, size.len);
 
-	for (unsigned int i = 0; i < nr; i++) {
-		len += to_value(values[i])->record_size;
-		nr_refs += !!to_value(values[i])->buffer;
-	}
-	off = cq_find_args(ring, len);
-	if (unlikely(off == ARG_FIFO_FULL) || (nr_refs && refs_reserve(ring->conn, nr_refs)))
+	if (unlikely(off == ARG_FIFO_FULL) ||
+	    (size.nr_refs && refs_reserve(ring->conn, size.nr_refs)))
 		return false;
 	cqe->arg_off = off;
-	cqe->arg_len = len;
-	for (unsigned int i = 0; i < nr; i++) {
-		struct value *value = to_value(values[i]);
-
-		cqe->flags |= value_write(value, ring->mem.cq_args + off, ring->conn, true);
-		off += value->record_size;
-		value_free(ring->server, value);
-	}
+	cqe->arg_len = size.len;
+	values_write(values, map->all_fields, true, ring->conn, cqe, ring->mem.cq_args + off);
+	values_free(ring->server, values, map->config.nr_fields);
 	return true;
 }
 

@@ -44,15 +44,14 @@ static __hot_inline bool serve_pop(const struct run *run, const struct stage_sqe
 	struct map *map = &run->named->map;
 	int64_t key = load_relaxed(&sqe->key);
 	struct map_entry *entry = find_entry(run, key);
-	struct stage_cqe cqe = { sqe->user_data, .opcode = STAGE_OP_POP,
-				 .nr_tensors = map->config.nr_fields };
+	struct stage_cqe cqe = { sqe->user_data, .opcode = STAGE_OP_POP };
 
 	if (unlikely(sqe->arg_off | sqe->arg_len))
 		return false;
 	if (!entry)
 		return park_pop(run, sqe, key);
 	if (unlikely(!fastpath_is_whole(map, entry) || popper_is_gone(run->ring) ||
-		     !write_values(run->ring, entry->values, cqe.nr_tensors, &cqe)))
+		     !pop_values(run->ring, map, entry->values, &cqe)))
 		return false;
 	cqe.key = entry_key(entry);
 	fastpath_popped(map, entry);
@@ -69,18 +68,13 @@ static inline struct stage_tuple *copy_out(struct map *map, struct map_entry *en
 					   tuple_maker *make)
 {
 	const struct stage_tensor_record *records[STAGE_MAX_FIELDS];
-	unsigned int nr = map->config.nr_fields;
-	uint32_t len = 0;
+	struct reply_size size = values_measure(entry->values, map->all_fields);
 
-	for (unsigned int i = 0; i < nr; i++) {
-		const struct value *value = to_value(entry->values[i]);
-
-		if (value->buffer)
-			return NULL;
-		records[i] = &value->record;
-		len += value->record_size;
-	}
-	return make(entry_key(entry), records, nr, len);
+	if (size.nr_refs)
+		return NULL;
+	for (unsigned int i = 0; i < map->config.nr_fields; i++)
+		records[i] = &to_value(entry->values[i])->record;
+	return make(entry_key(entry), records, map->config.nr_fields, size.len);
 }
 
 struct stage_tuple *server_pop_now(struct conn *conn, uint32_t handle, const int64_t *key,
@@ -97,8 +91,7 @@ struct stage_tuple *server_pop_now(struct conn *conn, uint32_t handle, const int
 	if (entry && fastpath_is_whole(&run.named->map, entry))
 		tuple = copy_out(&run.named->map, entry, make);
 	if (tuple) {
-		for (unsigned int i = 0; i < tuple->nr_tensors; i++)
-			value_free(server, to_value(entry->values[i]));
+		values_free(server, entry->values, tuple->nr_tensors);
 		fastpath_popped(&run.named->map, entry);
 	}
 	server_end_call(server);

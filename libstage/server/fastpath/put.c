@@ -20,12 +20,6 @@ static inline void acknowledge(const struct run *run, const struct put *put)
 						       .key = put->key });
 }
 
-static __cold void free_values(struct server *server, struct map_value **values, unsigned int nr)
-{
-	while (nr--)
-		value_free(server, to_value(values[nr]));
-}
-
 static __noinline struct value *read_any_value(struct handle *handle, unsigned int index,
 					       const char *args, uint32_t len)
 {
@@ -81,7 +75,7 @@ static __hot_inline bool read_values(const struct run *run, const struct put *pu
 	if (likely(done == put->len && fastpath_has_room(&named->map, *bytes)))
 		return true;
 refuse:
-	free_values(named->server, values, nr);
+	values_free(named->server, values, nr);
 	return false;
 }
 
@@ -108,12 +102,13 @@ static __hot_inline bool relay_small(const struct run *run, const struct put *pu
 				     uint64_t *bytes)
 {
 	const struct stage_field_record *field = run->named->desc->fields;
+	unsigned int nr = run->named->map.config.nr_fields;
 	uint32_t off = cq_find_args(reader, put->len), done = 0;
 
 	if (unlikely(off == ARG_FIFO_FULL))
 		return false;
 	*bytes = 0;
-	for (unsigned int i = 0; i < cqe->nr_tensors; i++, field++) {
+	for (unsigned int i = 0; i < nr; i++, field++) {
 		struct small_record record;
 
 		if (!small_record_find(&record, field, i, put->args + done, put->len - done) ||
@@ -123,22 +118,25 @@ static __hot_inline bool relay_small(const struct run *run, const struct put *pu
 		done += record.size;
 		*bytes += record.nbytes;
 	}
+	if (unlikely(done != put->len || !fastpath_has_room(&run->named->map, *bytes)))
+		return false;
+	cqe->nr_tensors = nr;
 	cqe->arg_off = off;
 	cqe->arg_len = done;
-	return done == put->len && fastpath_has_room(&run->named->map, *bytes);
+	return true;
 }
 
 static __noinline bool relay_any(struct run run, struct put put, struct server_ring *reader,
 				 struct stage_cqe *cqe, uint64_t *bytes)
 {
 	struct map_value *values[STAGE_MAX_FIELDS];
-	unsigned int nr = cqe->nr_tensors;
+	unsigned int nr = run.named->map.config.nr_fields;
 
 	if (!read_values(&run, &put, values, nr, bytes))
 		return false;
-	if (write_values(reader, values, nr, cqe))
+	if (pop_values(reader, &run.named->map, values, cqe))
 		return true;
-	free_values(reader->server, values, nr);
+	values_free(reader->server, values, nr);
 	return false;
 }
 
@@ -147,8 +145,7 @@ static __hot_inline bool hand_over(const struct run *run, const struct put *put,
 {
 	struct map *map = &run->named->map;
 	struct server_ring *reader = pop->ring;
-	struct stage_cqe cqe = { pop->cqe.user_data, .opcode = STAGE_OP_POP,
-				 .nr_tensors = map->config.nr_fields, .key = put->key };
+	struct stage_cqe cqe = { pop->cqe.user_data, .opcode = STAGE_OP_POP, .key = put->key };
 	uint64_t bytes;
 
 	if (unlikely(pop->max_bytes || reader->stopped || !list_empty(&reader->backlog) ||

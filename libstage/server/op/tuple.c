@@ -47,8 +47,9 @@ static __cold int check_max_bytes(const struct request *req, const struct map_en
 static __hot_inline int write_reply(struct request *req, const struct map_entry *entry, bool aside)
 {
 	const struct map_request *read = &req->map;
-	uint32_t len = read->op == MAP_LEASE ? sizeof(struct stage_lease_record) : 0, nr_refs = 0;
+	uint32_t len = read->op == MAP_LEASE ? sizeof(struct stage_lease_record) : 0;
 	bool popped = read->op == MAP_POP || req->read_flags & STAGE_SQE_AS_POP;
+	struct reply_size size = values_measure(entry->values, read->fields);
 	char *dst;
 	int ret;
 
@@ -56,11 +57,8 @@ static __hot_inline int write_reply(struct request *req, const struct map_entry 
 		return fail(-ECONNRESET, "the reader is gone");
 	if (unlikely(req->max_bytes) && check_max_bytes(req, entry))
 		return -E2BIG;
-	for_each_bit(field, read->fields) {
-		len += to_value(entry->values[field])->record_size;
-		nr_refs += !!to_value(entry->values[field])->buffer;
-	}
-	ret = nr_refs ? refs_reserve(req->ring->conn, nr_refs) : 0;
+	len += size.len;
+	ret = size.nr_refs ? refs_reserve(req->ring->conn, size.nr_refs) : 0;
 	if (unlikely(ret))
 		return ret;
 	dst = aside ? reply_reserve_aside(req, len) : reply_reserve(req, len);
@@ -72,13 +70,7 @@ static __hot_inline int write_reply(struct request *req, const struct map_entry 
 			(struct stage_lease_record){ read->token, entry->deliveries + 1 };
 		dst += sizeof(struct stage_lease_record);
 	}
-	for_each_bit(field, read->fields) {
-		const struct value *value = to_value(entry->values[field]);
-
-		req->cqe.flags |= value_write(value, dst, req->ring->conn, popped);
-		dst += value->record_size;
-		req->cqe.nr_tensors++;
-	}
+	values_write(entry->values, read->fields, popped, req->ring->conn, &req->cqe, dst);
 	return 0;
 }
 
