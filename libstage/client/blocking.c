@@ -92,8 +92,10 @@ static int put(struct stage_map *map, const int64_t *key, const struct stage_ten
 {
 	_Alignas(STAGE_ARG_ALIGN) char records[MAX_DIRECT_FIELDS * MAX_RECORD_SIZE];
 	int64_t chosen = key ? *key : 0;
+	struct stage_opts copy;
 	uint32_t len = 0;
 
+	opts = opts_resize(opts, &copy);
 	if (may_call_directly(map) && nr <= MAX_DIRECT_FIELDS &&
 	    put_is_plain(map, tensors, nr, opts, STAGE_NOWAIT | STAGE_WAIT))
 		len = write_small_records(records, tensors, nr);
@@ -151,7 +153,9 @@ static inline int pop(struct stage_map *map, const int64_t *key, const struct st
 		      struct stage_tuple **tuplep)
 {
 	struct stage_tuple *tuple = NULL;
+	struct stage_opts copy;
 
+	opts = opts_resize(opts, &copy);
 	if (may_call_directly(map) && tuplep && opts_are_plain(opts, STAGE_NOWAIT))
 		tuple = server_pop_now(map->conn, map->id, key, tuple_from_small_records);
 	if (!tuple)

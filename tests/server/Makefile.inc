@@ -7,6 +7,7 @@ C_TESTS += tests/server/conn/test-endpoint
 tests_server_conn_test_endpoint_LDADD = $(TROUBLE_LDADD)
 C_TESTS += tests/server/fastpath/test-differential
 tests_server_fastpath_test_differential_LDADD = $(TROUBLE_LDADD)
+C_TESTS += tests/server/fastpath/test-entry
 C_TESTS += tests/server/test-fork
 tests_server_test_fork_LDADD = $(TROUBLE_LDADD)
 C_TESTS += tests/server/conn/test-full-pool

@@ -5,6 +5,7 @@
 #include "client/buf.h"
 #include "client/map.h"
 #include "client/ring/ring.h"
+#include "core/opts.h"
 
 int opts_read_given(struct stage_opts *opts, const struct stage_opts *given, uint32_t flags,
 		    bool has_fields);
@@ -17,11 +18,34 @@ static inline int opts_read(struct stage_opts *opts, const struct stage_opts *gi
 	return given ? opts_read_given(opts, given, flags, has_fields) : 0;
 }
 
-/* Whether options, which may be NULL, give no more than a deadline and some of @flags. */
+/* Returns @given, or @copy of them if they come from a program built with another size. */
+static inline const struct stage_opts *opts_resize(const struct stage_opts *given,
+						   struct stage_opts *copy)
+{
+	if (likely(!given || given->size == sizeof(*copy)) || opts_copy(copy, sizeof(*copy), given))
+		return given;
+	copy->size = sizeof(*copy);
+	return copy;
+}
+
+/* Whether resized options, which may be NULL, set nothing but a deadline and some of @flags. */
 static inline bool opts_are_plain(const struct stage_opts *opts, uint32_t flags)
 {
-	return !opts || (opts->size == sizeof(*opts) && !(opts->flags & ~flags) &&
-			 !opts->nr_fields && !opts->fields && !opts->max_bytes);
+	typedef uint32_t __attribute__((may_alias)) word;
+	word others = 0;
+
+	if (!opts)
+		return true;
+	if (unlikely(opts->size != sizeof(*opts) || opts->flags & ~flags))
+		return false;
+		/* By offset and not by name, so that a member that is added later closes the fast
+		 * path. */
+#pragma GCC unroll 32
+	for (size_t off = offsetof(struct stage_opts, nr_fields); off < sizeof(*opts);
+	     off += sizeof(word))
+		if (off - offsetof(struct stage_opts, deadline) >= sizeof(opts->deadline))
+			others |= ((const word *)opts)[off / sizeof(word)];
+	return !others;
 }
 
 /* Queues a request for all fields with plain options. A NULL @key lets the map pick. */
@@ -97,7 +121,9 @@ static inline int prep_read(struct stage_sqe *sqe, struct stage_map *map, enum s
 			    const int64_t *key, const struct stage_opts *given)
 {
 	struct stage_ring *ring = ring_for(sqe, map);
+	struct stage_opts copy;
 
+	given = opts_resize(given, &copy);
 	if (unlikely(!ring || map->on_gpu || !opts_are_plain(given, STAGE_NOWAIT)))
 		return prep_any_read(sqe, map, opcode, key ? *key : 0, key ? 0 : STAGE_SQE_ANY_KEY,
 				     given);

@@ -55,8 +55,10 @@ static __hot_inline bool prep_small_put(struct stage_sqe *sqe, struct stage_map 
 					unsigned int nr, const struct stage_opts *opts)
 {
 	struct stage_ring *ring = ring_for(sqe, map);
+	struct stage_opts copy;
 	uint32_t off, len;
 
+	opts = opts_resize(opts, &copy);
 	if (unlikely(!ring || !put_is_plain(map, tensors, nr, opts, STAGE_NOWAIT)))
 		return false;
 	off = ring_find_args(ring, nr * MAX_RECORD_SIZE);

@@ -1,15 +1,18 @@
 /*
- * The express lane: whole puts and whole pops on a calm map.
+ * The fast path: whole puts and whole pops on an open map where no put waits.
  *
  * That is nearly all that a pipeline sends. What holds for a run of them is checked once, a request
  * that ends at once gets no record, and a small tuple whose pop is waiting goes from ring to ring.
- * The lane only accepts. Whatever it cannot finish, mistakes included, it leaves untouched for the
- * general code, which gives the same results more slowly.
+ *
+ * It takes only what three lists allow: the map's options, in their table; the opcodes and their
+ * flags, in op_defs; and the SQE's members, in the calls of serve_run(). Whatever else it meets,
+ * mistakes included, it leaves untouched for the general path, which gives the same results.
  */
 #ifndef SERVER_FASTPATH_FASTPATH_H
 #define SERVER_FASTPATH_FASTPATH_H
 
 #include "map/fastpath.h"
+#include "server/op/opdef.h"
 #include "server/ring/complete.h"
 #include "server/ring/submit.h"
 #include "server/value.h"
@@ -18,7 +21,7 @@
 typedef uint64_t __attribute__((may_alias)) sqe_lead;
 
 struct run {
-	struct server_ring *ring; /* NULL for a call of the host's that took none */
+	struct server_ring *ring; /* NULL for a direct call, which takes no ring */
 	struct handle *handle;
 	struct named_map *named;
 	sqe_lead lead;
@@ -30,15 +33,15 @@ struct run {
 void fastpath_puts(const struct run *run, uint32_t end);
 void fastpath_pops(const struct run *run, uint32_t end);
 
-/* warm.c. A map with more keys than this is no longer in the processor's own cache. */
+/* In prefetch.c. A map with more keys than this no longer fits in the processor's own cache. */
 #define LARGE_MAP 4096
 void prefetch_keys(struct server_ring *ring, const struct map *map);
 
-/* False if the lane is closed to that handle. */
+/* False if the fast path cannot serve that handle's map now. */
 static inline bool run_begin(struct run *run, struct conn *conn, uint32_t handle)
 {
 	run->handle = handle_find(conn, handle);
-	if (unlikely(!run->handle || handle_has_unreported_deaths(run->handle)))
+	if (unlikely(!run->handle))
 		return false;
 	run->named = run->handle->named;
 	return run->named->fastpath && map_allows_fastpath(&run->named->map);
@@ -48,28 +51,22 @@ static inline void fastpath_serve(struct server_ring *ring, uint32_t end)
 {
 	const struct stage_sqe *shared = &ring->mem.sqes[ring->sq_head & ring->mem.mask];
 	struct run run = { ring, .lead = load_relaxed((const sqe_lead *)shared) };
+	const struct op_def *def;
 	struct stage_sqe sqe;
 
 	memcpy(&sqe, &run.lead, sizeof(run.lead));
 	run.flags = sqe.flags;
 	run.any_key = sqe.flags & STAGE_SQE_ANY_KEY;
-	if (sqe.resv1 || sqe.flags & ~(STAGE_SQE_NOWAIT | STAGE_SQE_ANY_KEY) ||
-	    !list_empty(&ring->backlog) || !run_begin(&run, ring->conn, sqe.map))
+	if (unlikely(sqe.opcode >= nr_op_defs))
 		return;
-	if (sqe.opcode == STAGE_OP_PUT)
-		fastpath_puts(&run, end);
-	else if (sqe.opcode == STAGE_OP_POP)
-		fastpath_pops(&run, end);
+	def = &op_defs[sqe.opcode];
+	if (def->fastpath && !sqe.resv1 && !(sqe.flags & ~def->fastpath_flags) &&
+	    list_empty(&ring->backlog) && run_begin(&run, ring->conn, sqe.map))
+		def->fastpath(&run, end);
 }
 
-static inline bool continues_run(const struct run *run, const struct stage_sqe *sqe)
-{
-	return load_relaxed((const sqe_lead *)sqe) == run->lead &&
-	       sqe->fields == run->named->map.all_fields && !(sqe->value | sqe->resv2) &&
-	       !(run->any_key && sqe->key);
-}
-
-static __hot_inline void serve_run(const struct run run, uint32_t end,
+/* @uses are the members that @serve reads. A request that sets any other ends the run. */
+static __hot_inline void serve_run(const struct run run, uint32_t end, unsigned int uses,
 				   bool (*serve)(const struct run *, const struct stage_sqe *))
 {
 	struct server_ring *ring = run.ring;
@@ -79,7 +76,9 @@ static __hot_inline void serve_run(const struct run run, uint32_t end,
 
 		if (unlikely(run.named->map.entries.count > LARGE_MAP) && !run.any_key)
 			prefetch_keys(ring, &run.named->map);
-		if (!continues_run(&run, sqe) || !serve(&run, sqe))
+		if (load_relaxed((const sqe_lead *)sqe) != run.lead ||
+		    sqe->fields != run.named->map.all_fields ||
+		    sqe_sets_unused(sqe, run.any_key, uses) || !serve(&run, sqe))
 			break;
 	}
 }

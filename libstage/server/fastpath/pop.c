@@ -1,4 +1,4 @@
-/* Pops on the express lane. */
+/* Pops on the fast path. */
 #include "server/conn/close.h"
 #include "server/fastpath/fastpath.h"
 #include "server/ring/park.h"
@@ -18,7 +18,7 @@ static __hot_inline bool park_pop(const struct run *run, const struct stage_sqe 
 	struct map *map = &run->named->map;
 	struct request *req;
 
-	if (run->flags & STAGE_SQE_NOWAIT ||
+	if (run->flags & STAGE_SQE_NOWAIT || handle_has_unreported_deaths(run->handle) ||
 	    (deadline && deadline <= server_now(run->ring->server)))
 		return false;
 	req = request_new(run->ring, STAGE_OP_POP, sqe->user_data, deadline);
@@ -46,8 +46,6 @@ static __hot_inline bool serve_pop(const struct run *run, const struct stage_sqe
 	struct map_entry *entry = find_entry(run, key);
 	struct stage_cqe cqe = { sqe->user_data, .opcode = STAGE_OP_POP };
 
-	if (unlikely(sqe->arg_off | sqe->arg_len))
-		return false;
 	if (!entry)
 		return park_pop(run, sqe, key);
 	if (unlikely(!fastpath_is_whole(map, entry) || popper_is_gone(run->ring) ||
@@ -61,7 +59,7 @@ static __hot_inline bool serve_pop(const struct run *run, const struct stage_sqe
 
 void fastpath_pops(const struct run *run, uint32_t end)
 {
-	serve_run(*run, end, serve_pop);
+	serve_run(*run, end, USES_KEY | USES_FIELDS, serve_pop);
 }
 
 static inline struct stage_tuple *copy_out(struct map *map, struct map_entry *entry,

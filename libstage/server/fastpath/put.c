@@ -1,4 +1,4 @@
-/* Puts on the express lane. */
+/* Puts on the fast path. */
 #include "server/conn/close.h"
 #include "server/fastpath/fastpath.h"
 #include "server/fastpath/small_record.h"
@@ -192,14 +192,14 @@ static __hot_inline bool serve_put(const struct run *run, const struct stage_sqe
 	struct put put = { sqe->user_data, load_relaxed(&sqe->key), mem->sq_args + off,
 			   load_relaxed(&sqe->arg_len) };
 
-	if (unlikely(off % STAGE_ARG_ALIGN || (uint64_t)off + put.len > mem->arg_size))
+	if (unlikely(!args_lie_in_ring(run->ring, off, put.len)))
 		return false;
 	return put_now(run, &put);
 }
 
 void fastpath_puts(const struct run *run, uint32_t end)
 {
-	serve_run(*run, end, serve_put);
+	serve_run(*run, end, USES_KEY | USES_FIELDS | USES_ARGS, serve_put);
 }
 
 bool server_put_now(struct conn *conn, uint32_t handle, bool any_key, int64_t *key,

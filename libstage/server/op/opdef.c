@@ -1,5 +1,6 @@
 #include "server/op/opdef.h"
 #include "server/conn/memory.h"
+#include "server/fastpath/fastpath.h"
 
 #define READ_FLAGS (STAGE_SQE_NOWAIT | STAGE_SQE_TO_HOST | STAGE_SQE_IMPORT_FIRST)
 
@@ -19,6 +20,8 @@ const struct op_def op_defs[] = {
 		.uses = USES_MAP | USES_KEY | USES_FIELDS | USES_ARGS,
 		.issue = op_put,
 		.cancel = op_tuple_cancel,
+		.fastpath = fastpath_puts,
+		.fastpath_flags = STAGE_SQE_NOWAIT | STAGE_SQE_ANY_KEY,
 	},
 	[STAGE_OP_GET] = {
 		.name = "get",
@@ -33,6 +36,8 @@ const struct op_def op_defs[] = {
 		.uses = USES_MAP | USES_KEY | USES_FIELDS | USES_VALUE,
 		.issue = op_read,
 		.cancel = op_tuple_cancel,
+		.fastpath = fastpath_pops,
+		.fastpath_flags = STAGE_SQE_NOWAIT | STAGE_SQE_ANY_KEY,
 	},
 	[STAGE_OP_LEASE] = {
 		.name = "lease",

@@ -22,6 +22,8 @@ typedef void op_cancel_fn(struct request *req, int res);
 /* Tries again a request that has waited for a GPU. */
 typedef void op_resume_fn(struct request *req);
 
+struct run;
+
 struct op_def {
 	const char *name;
 	uint16_t flags;
@@ -30,11 +32,28 @@ struct op_def {
 	op_issue_fn *issue;
 	op_cancel_fn *cancel;
 	op_resume_fn *resume;
+	/* Optional: starts a run of like requests, if these have no flags but @fastpath_flags. */
+	void (*fastpath)(const struct run *run, uint32_t end);
+	uint16_t fastpath_flags;
 	void (*change)(struct map *map); /* what op_change() does to the map */
 };
 
 extern const struct op_def op_defs[];
 extern const unsigned int nr_op_defs;
+
+/* Whether @sqe sets a member, past its first eight bytes, that is reserved or not in @uses. */
+static __hot_inline bool sqe_sets_unused(const struct stage_sqe *sqe, bool any_key,
+					 unsigned int uses)
+{
+	return sqe->resv2 || ((any_key || !(uses & USES_KEY)) && sqe->key) ||
+	       (!(uses & USES_FIELDS) && sqe->fields) || (!(uses & USES_VALUE) && sqe->value) ||
+	       (!(uses & USES_ARGS) && (sqe->arg_off | sqe->arg_len));
+}
+
+static inline bool args_lie_in_ring(const struct server_ring *ring, uint32_t off, uint32_t len)
+{
+	return !(off % STAGE_ARG_ALIGN) && (uint64_t)off + len <= ring->mem.arg_size;
+}
 
 static inline const char *request_args(const struct request *req, const struct stage_sqe *sqe)
 {

@@ -5,29 +5,17 @@
 #include "server/op/opdef.h"
 #include "server/ring/park.h"
 
-static bool sets_unused_member(const struct stage_sqe *sqe, unsigned int uses)
-{
-	return sqe->resv1 || sqe->resv2 || (!(uses & USES_MAP) && sqe->map) ||
-	       (sqe->key && (!(uses & USES_KEY) || sqe->flags & STAGE_SQE_ANY_KEY)) ||
-	       (!(uses & USES_FIELDS) && sqe->fields) || (sqe->value && !(uses & USES_VALUE));
-}
-
 static int check_sqe(const struct server_ring *ring, const struct stage_sqe *sqe,
 		     const struct op_def *def)
 {
 	if (unlikely(sqe->flags & ~def->flags))
 		return fail(-EINVAL, "%s does not take flags %#x", def->name,
 			    sqe->flags & ~def->flags);
-	if (unlikely(sets_unused_member(sqe, def->uses)))
+	if (unlikely(sqe->resv1 || (sqe->map && !(def->uses & USES_MAP)) ||
+		     sqe_sets_unused(sqe, sqe->flags & STAGE_SQE_ANY_KEY, def->uses)))
 		return fail(-EINVAL, "a member of the SQE that %s does not use is not zero",
 			    def->name);
-	if (!sqe->arg_off && !sqe->arg_len)
-		return 0;
-	if (unlikely(!(def->uses & USES_ARGS)))
-		return fail(-EINVAL, "a member of the SQE that %s does not use is not zero",
-			    def->name);
-	if (unlikely(sqe->arg_off % STAGE_ARG_ALIGN ||
-		     (uint64_t)sqe->arg_off + sqe->arg_len > ring->mem.arg_size))
+	if (unlikely(!args_lie_in_ring(ring, sqe->arg_off, sqe->arg_len)))
 		return fail(-EINVAL, "the arguments of %s are misaligned or outside the ring",
 			    def->name);
 	return 0;

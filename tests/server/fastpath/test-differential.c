@@ -1,6 +1,6 @@
 /*
- * The express lane against the general code. Two servers get the same random requests, some of them
- * damaged. Those for one carry a flag that changes nothing here but closes the lane.
+ * The fast path against the general path. Two servers get the same random requests, some of them
+ * damaged. Those for one carry a flag that changes nothing here but closes the fast path.
  */
 #include "core/record.h"
 #include "support/dice.h"
@@ -13,45 +13,55 @@
 #define BUF_SIZE 4096
 
 enum {
-	EXPRESS,
+	FAST,
 	GENERAL,
 	NR_SIDES
 };
 
-/* Static, so that a leak check in the second server can reach the context that it inherits. */
 static struct rig rigs[NR_SIDES];
 
-FIXTURE(express)
+FIXTURE(paths)
 {
 	struct raw raws[NR_SIDES];
+	struct stage_map *maps[NR_SIDES];
 	/* The servers are alike, and so give out the same numbers. */
 	uint32_t map;
 	struct stage_buffer_record buffer;
 	struct dice dice;
-	uint64_t tag;
+	uint64_t tag, last_token;
 };
 
-FIXTURE_VARIANT(express)
+FIXTURE_VARIANT(paths)
 {
-	uint64_t capacity;
+	struct stage_map_desc desc;
 };
 
-FIXTURE_VARIANT_ADD(express, unbounded){ 0 };
-FIXTURE_VARIANT_ADD(express, bounded){ 2 };
+FIXTURE_VARIANT_ADD(paths, unbounded){ { 0 } };
+FIXTURE_VARIANT_ADD(paths, capacity){ { .capacity = 2 } };
+FIXTURE_VARIANT_ADD(paths, memory_limit){ { .memory_limit = 300 } };
+FIXTURE_VARIANT_ADD(paths, ordered){ { .flags = STAGE_MAP_ORDERED } };
+FIXTURE_VARIANT_ADD(paths, ordered_and_both_bounds){
+	{ .flags = STAGE_MAP_ORDERED, .capacity = 3, .memory_limit = 400 }
+};
 
-FIXTURE_SETUP(express)
+FIXTURE_SETUP(paths)
 {
-	for (int side = 0; side < NR_SIDES; side++)
-		rig_open(_metadata, &rigs[side], true, NULL);
+	struct stage_map_desc desc = variant->desc;
+
+	desc.nr_fields = FIELDS;
+	/* The fast side is in this process, where blocking calls can do without a ring. */
+	rig_open(_metadata, &rigs[GENERAL], true, NULL);
+	rig_open(_metadata, &rigs[FAST], false, NULL);
 	for (int side = 0; side < NR_SIDES; side++) {
 		ASSERT_OK(raw_open(&self->raws[side], rigs[side].endpoint, ENTRIES));
-		self->map = raw_map_open(&self->raws[side], "m", FIELDS, variant->capacity);
+		self->maps[side] = numbers_open(_metadata, rigs[side].ctx, "m", desc);
+		self->map = raw_map_open(&self->raws[side], "m", 0, 0);
 		ASSERT_OK(raw_alloc(&self->raws[side], BUF_SIZE, &self->buffer));
 	}
 	self->dice = dice_new();
 }
 
-FIXTURE_TEARDOWN(express)
+FIXTURE_TEARDOWN(paths)
 {
 	for (int side = NR_SIDES; side--;) {
 		raw_close(&self->raws[side]);
@@ -64,7 +74,7 @@ struct request {
 	_Alignas(STAGE_ARG_ALIGN) unsigned char args[FIELDS * MAX_RECORD_SIZE];
 };
 
-static void add_record(FIXTURE_DATA(express) *self, struct request *req, unsigned int field)
+static void add_record(FIXTURE_DATA(paths) *self, struct request *req, unsigned int field)
 {
 	struct stage_tensor_record *record = (void *)(req->args + req->sqe.arg_len);
 
@@ -94,14 +104,14 @@ static void damage(struct dice *dice, struct request *req)
 		members[roll(dice, size)] ^= BIT(roll(dice, 8));
 }
 
-static void invent(FIXTURE_DATA(express) *self, struct request *req)
+static void invent(FIXTURE_DATA(paths) *self, struct request *req)
 {
 	struct dice *dice = &self->dice;
 	struct stage_sqe *sqe = &req->sqe;
 
 	*sqe = (struct stage_sqe){
 		.opcode = PICK(dice, STAGE_OP_PUT, STAGE_OP_PUT, STAGE_OP_PUT, STAGE_OP_POP,
-			       STAGE_OP_POP, STAGE_OP_POP, STAGE_OP_GET),
+			       STAGE_OP_POP, STAGE_OP_POP, STAGE_OP_GET, STAGE_OP_LEASE),
 		.flags = one_in(dice, 6) ? STAGE_SQE_NOWAIT : 0,
 		.map = self->map,
 		.user_data = ++self->tag,
@@ -112,6 +122,10 @@ static void invent(FIXTURE_DATA(express) *self, struct request *req)
 		sqe->flags |= STAGE_SQE_ANY_KEY;
 	else
 		sqe->key = roll(dice, KEYS);
+	if (sqe->opcode == STAGE_OP_LEASE && one_in(dice, 2))
+		sqe->fields = 0;
+	else if (sqe->opcode == STAGE_OP_LEASE)
+		sqe->flags |= STAGE_SQE_AS_POP;
 	for_each_bit(field, sqe->opcode == STAGE_OP_PUT ? sqe->fields : 0)
 		add_record(self, req, field);
 	if (one_in(dice, 6))
@@ -119,7 +133,7 @@ static void invent(FIXTURE_DATA(express) *self, struct request *req)
 }
 
 /* Sends a few requests in one batch, so that some make runs. */
-static void push_batch(FIXTURE_DATA(express) *self, unsigned int nr)
+static void push_batch(FIXTURE_DATA(paths) *self, unsigned int nr)
 {
 	for (size_t i = 0; i < nr; i++) {
 		struct request req = { 0 };
@@ -137,60 +151,123 @@ static void push_batch(FIXTURE_DATA(express) *self, unsigned int nr)
 	}
 }
 
-static void push_both(FIXTURE_DATA(express) *self, struct stage_sqe sqe)
+static void push_both(FIXTURE_DATA(paths) *self, struct stage_sqe sqe)
 {
 	for (int side = 0; side < NR_SIDES; side++)
 		raw_push(&self->raws[side], &sqe);
 }
 
-static void compare_completions(TH_CASE, FIXTURE_DATA(express) *self)
+/* Leaves out the padding of tensors' records, which the library does not write. */
+static void compare_args(TH_CASE, const struct stage_cqe *cqe, const char *general,
+			 const char *fast)
 {
-	struct raw *express = &self->raws[EXPRESS], *general = &self->raws[GENERAL];
+	size_t lead = cqe->opcode == STAGE_OP_LEASE ? sizeof(struct stage_lease_record) : 0;
+	size_t at = cqe->nr_tensors ? lead : cqe->arg_len;
+
+	ASSERT_EQ(0, memcmp(general, fast, at));
+	while (at < cqe->arg_len) {
+		const struct stage_tensor_record *one = (const void *)(general + at);
+		const struct stage_tensor_record *other = (const void *)(fast + at);
+
+		ASSERT_EQ(0, memcmp(one, other, sizeof(*one) + one->ndim * sizeof(int64_t)));
+		ASSERT_EQ(0, memcmp(record_payload(one), record_payload(other),
+				    one->ref ? 0 : one->nbytes));
+		at += record_size(one);
+	}
+}
+
+static void compare_completions(TH_CASE, FIXTURE_DATA(paths) *self)
+{
+	struct raw *fast = &self->raws[FAST], *general = &self->raws[GENERAL];
 
 	push_both(self, (struct stage_sqe){ STAGE_OP_NOP });
-	raw_submit(express);
+	raw_submit(fast);
 	raw_submit(general);
 	do {
-		ASSERT_OK(raw_reap(express));
+		ASSERT_OK(raw_reap(fast));
 		ASSERT_OK(raw_reap(general));
-		ASSERT_EQ(general->cqe.user_data, express->cqe.user_data);
-		ASSERT_EQ(general->cqe.res, express->cqe.res);
-		ASSERT_EQ(general->cqe.key, express->cqe.key);
-		ASSERT_EQ(general->cqe.flags, express->cqe.flags);
-		ASSERT_EQ(general->cqe.nr_tensors, express->cqe.nr_tensors);
-		ASSERT_EQ(general->cqe.arg_len, express->cqe.arg_len);
-		ASSERT_EQ(0, memcmp(raw_cqe_args(general), raw_cqe_args(express),
-				    general->cqe.arg_len));
+		ASSERT_EQ(general->cqe.user_data, fast->cqe.user_data);
+		ASSERT_EQ(general->cqe.res, fast->cqe.res);
+		ASSERT_EQ(general->cqe.key, fast->cqe.key);
+		ASSERT_EQ(general->cqe.flags, fast->cqe.flags);
+		ASSERT_EQ(general->cqe.nr_tensors, fast->cqe.nr_tensors);
+		ASSERT_EQ(general->cqe.arg_len, fast->cqe.arg_len);
+		compare_args(_metadata, &general->cqe, raw_cqe_args(general), raw_cqe_args(fast));
+		if (general->cqe.opcode == STAGE_OP_LEASE && !general->cqe.res)
+			self->last_token =
+				((const struct stage_lease_record *)raw_cqe_args(general))->token;
 	} while (general->cqe.opcode != STAGE_OP_NOP);
 }
 
-static struct stage_map_stats stats_of(TH_CASE, struct rig *rig)
+static void end_a_lease(FIXTURE_DATA(paths) *self)
 {
-	struct stage_map_stats stats;
-	struct stage_map *map;
-
-	ASSERT_OK(stage_map_open(rig->ctx, "m", NULL, NULL, &map));
-	stats = map_stats(_metadata, map);
-	stage_map_close(map);
-	return stats;
+	push_both(self, (struct stage_sqe){ PICK(&self->dice, STAGE_OP_ACK, STAGE_OP_NACK),
+					    .map = self->map,
+					    .value = self->last_token - roll(&self->dice, 3) });
 }
 
-static void compare_counts(TH_CASE, FIXTURE_DATA(express) *self)
-{
-	struct stage_map_stats express = stats_of(_metadata, &rigs[EXPRESS]);
-	struct stage_map_stats general = stats_of(_metadata, &rigs[GENERAL]);
+/* Whether a blocking call succeeded, and with what key and numbers. */
+struct outcome {
+	int64_t res, key, numbers[FIELDS];
+};
 
-	ASSERT_EQ(0, memcmp(&general, &express, offsetof(struct stage_map_stats, name)));
-	ASSERT_EQ(general.bytes_put, express.bytes_put);
+/* A @key below 0 lets the map pick. The general side's calls take a ring. */
+static struct outcome call(struct stage_map *map, int side, bool put, int64_t key, int64_t number)
+{
+	const struct stage_opts *opts =
+		OPTS(.flags = STAGE_NOWAIT | (side == GENERAL && !put ? STAGE_TO_HOST : 0));
+	const struct stage_tensor tensors[] = { NUMBER(number), ZEROS(number % 24) };
+	struct outcome outcome = { 0 };
+	struct stage_tuple *tuple;
+
+	if (put) {
+		outcome.res = key < 0 ? stage_append(map, tensors, FIELDS, opts, &outcome.key) :
+					stage_put(map, key, tensors, FIELDS, opts);
+		return outcome;
+	}
+	outcome.res =
+		key < 0 ? stage_popitem(map, opts, &tuple) : stage_pop(map, key, opts, &tuple);
+	if (outcome.res)
+		return outcome;
+	outcome.key = tuple->key;
+	for (unsigned int i = 0; i < FIELDS; i++)
+		outcome.numbers[i] = tuple->tensors[i].nbytes +
+				     (tuple->tensors[i].nbytes ? number_at(tuple, i) / 2 : 0);
+	stage_tuple_release(tuple);
+	return outcome;
+}
+
+static void compare_calls(TH_CASE, FIXTURE_DATA(paths) *self)
+{
+	int64_t key = (int64_t)roll(&self->dice, KEYS + 2) - 2, number = (int64_t)++self->tag;
+	bool put = one_in(&self->dice, 2);
+	struct outcome fast = call(self->maps[FAST], FAST, put, key, number);
+	struct outcome general = call(self->maps[GENERAL], GENERAL, put, key, number);
+
+	ASSERT_EQ(general.res, fast.res);
+	ASSERT_EQ(0, memcmp(&general, &fast, sizeof(fast)));
+}
+
+static void compare_counts(TH_CASE, FIXTURE_DATA(paths) *self)
+{
+	struct stage_map_stats fast = map_stats(_metadata, self->maps[FAST]);
+	struct stage_map_stats general = map_stats(_metadata, self->maps[GENERAL]);
+
+	ASSERT_EQ(0, memcmp(&general, &fast, offsetof(struct stage_map_stats, name)));
+	ASSERT_EQ(general.bytes_put, fast.bytes_put);
 	ASSERT_EQ(pool_stats(_metadata, rigs[GENERAL].ctx).in_use,
-		  pool_stats(_metadata, rigs[EXPRESS].ctx).in_use);
+		  pool_stats(_metadata, rigs[FAST].ctx).in_use);
 }
 
-TEST_F(express, gives_the_results_of_the_general_code)
+TEST_F(paths, give_the_same_results)
 {
 	for (uint64_t round = dice_rounds(300); round--;) {
 		for (int batch = 0; batch < 8; batch++) {
 			push_batch(self, 1 + roll(&self->dice, 6));
+			if (one_in(&self->dice, 2))
+				end_a_lease(self);
+			compare_completions(_metadata, self);
+			compare_calls(_metadata, self);
 			compare_completions(_metadata, self);
 		}
 		compare_counts(_metadata, self);
