@@ -53,6 +53,22 @@ TEST_F(requests, open_creates_and_describes)
 	EXPECT_EQ(1, ASK_WITH(PORT, SQE(REMOVE, .flags = STAGE_SQE_CONTAINER), "box", 3)->cqe.res);
 }
 
+TEST_F(requests, option_records_reach_the_server)
+{
+	const struct stage_sqe open = SQE(OPEN, .value = self->talk.info.features);
+	const struct {
+		struct stage_map_record map;
+		struct stage_field_record field;
+		struct stage_option_record option;
+		uint64_t value;
+	} args = { { "options", .nr_fields = 1 }, { .dtype = STAGE_INT8 }, { 9999, 8 }, 1 };
+
+	EXPECT_TRUE(open.value & STAGE_FEAT_MAP_OPTIONS);
+	EXPECT_TRUE(
+		strstr(ASK_WITH(PORT, open, &args, sizeof(args))->text, "9999 is not an option"));
+	EXPECT_EQ(0, ASK_WITH(PORT, open, &args, offsetof(typeof(args), option))->cqe.res);
+}
+
 TEST_F(requests, open_waits_for_a_map_and_holds_up_nothing)
 {
 	send_open(_metadata, PORT, "late", SQE(OPEN, .user_data = 1));
