@@ -6,10 +6,10 @@
 
 /* More than the server's record of any one tensor, with its share of a key's entry. */
 #define RECORD_BOUND 2048
-/* Of a put whose records are built on the stack. */
+/* The most fields of a direct put, whose records are built on the stack. */
 #define MAX_DIRECT_FIELDS 8
 
-/* Where a put ran out of the memory that it could wait for. A GPU's is not among that. */
+/* Where a put ran out of pool memory, which it can wait for. A GPU's memory does not count. */
 enum shortage {
 	NO_SHORTAGE,
 	SHORT_IN_CLIENT,
@@ -127,7 +127,7 @@ static int read_once(struct stage_map *map, enum stage_op opcode, const int64_t 
 
 	if (unlikely(ret))
 		return ret;
-	/* Once the tuple has left the map, it is too late to fail, for memory or for an import. */
+	/* Get memory and imports first: once the tuple has left the map, a failure loses it. */
 	ret = ring_reserve_tuple(call.ring) ?: prep_read(call.sqe, map, opcode, key, opts);
 	if (unlikely(map_needs_imports(map)))
 		call.sqe->flags |= STAGE_SQE_IMPORT_FIRST;

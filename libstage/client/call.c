@@ -79,7 +79,7 @@ void call_set_text(struct call *call, const char *text)
 	memcpy(ring_reserve_args(call->ring, len), text, len);
 }
 
-/* Only the server's end can stop this wait, since a request must not outlive its call. */
+/* Waits through signals, since a request must not outlive its call. */
 static int wait_regardless(struct stage_ring *ring, const struct stage_cqe **cqep)
 {
 	int ret;
@@ -121,7 +121,7 @@ void call_end(struct call *call)
 	const struct stage_cqe *cqe;
 
 	stage_ring_cqe_seen(ring);
-	/* What is left is a cancel. Waiting for it must not replace the call's own message. */
+	/* A cancel is still in flight. Wait for it, and keep the call's own message. */
 	if (unlikely(stage_ring_in_flight(ring))) {
 		char message[STAGE_MAX_MESSAGE + 1];
 

@@ -18,9 +18,9 @@ struct transport {
 	void (*close_ring)(struct stage_ring *ring);
 	/* Gets the server to see what has just been published on the ring. */
 	void (*kick)(struct stage_ring *ring);
-	/* Optional: in its place when the caller is about to wait. */
+	/* Optional: used instead of kick() when the caller is about to wait. */
 	void (*kick_to_wait)(struct stage_ring *ring);
-	/* Optional: called on each turn of a spin, and before any sleep and after the wait. */
+	/* Optional: as server_poll_others() and server_stop_polling(). */
 	void (*poll_others)(struct stage_ring *ring);
 	void (*stop_polling)(struct stage_ring *ring, bool to_sleep);
 	/* Optional, around a sleep: as server_poll_asleep() and server_end_poll_asleep(). */
@@ -28,7 +28,7 @@ struct transport {
 	void (*end_poll_asleep)(struct stage_ring *ring);
 	/* The server has asked to hear of the next release. */
 	void (*released)(struct stage_ctx *ctx);
-	/* Unless the server is in this process. The first returns a descriptor for fd_close(). */
+	/* NULL for an embedded client. The first returns a descriptor for fd_close(). */
 	int (*get_segment)(struct stage_ctx *ctx, uint32_t id, struct stage_segment_record *record);
 	int (*confirm_segment)(struct stage_ctx *ctx, uint32_t id);
 	/* At stage_close(), and then after the last release. */
@@ -49,7 +49,7 @@ struct stage_ctx {
 	uint32_t flags, features;
 	unsigned int generation;
 	bool closing;
-	bool gone; /* atomic: the server has been seen to be */
+	bool gone; /* atomic: the server is known to have ended */
 	struct stage_thread_pool *threads;
 	struct endpoint endpoint;
 

@@ -49,7 +49,7 @@ static int connect_with_retries(struct stage_ctx *ctx, const struct stage_open_o
 	}
 }
 
-/* Every use needs a ring, and this is the place to hear that descriptors have run out. */
+/* Makes the first ring at once, so that a shortage of descriptors fails the open. */
 static int finish_opening(struct stage_ctx *ctx, int ret, struct stage_ctx **ctxp)
 {
 	if (ret) {

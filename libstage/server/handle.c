@@ -9,7 +9,7 @@ int handle_open(struct conn *conn, struct named_map *named, bool watched, struct
 	if (conn->handles.count == STAGE_MAX_HANDLES)
 		return fail(-E2BIG, "a context is limited to %d map handles (STAGE_MAX_HANDLES)",
 			    STAGE_MAX_HANDLES);
-	/* Now, since a death cannot be refused for lack of memory. */
+	/* Allocate the log now, since reporting a death must not fail. */
 	if (watched && !named->dead_writers)
 		named->dead_writers = calloc(REMEMBERED_DEATHS, sizeof(*named->dead_writers));
 	if ((watched && !named->dead_writers) || id_table_reserve(&conn->handles, 1))

@@ -1,4 +1,4 @@
-/* Starting and ending a server, and the host's way in. */
+/* Starting and ending a server, and connecting its embedded clients. */
 #include <inttypes.h>
 #include <string.h>
 #include <unistd.h>
@@ -94,7 +94,7 @@ static int open_pool(struct server *server, uint64_t limit)
 	if (limit)
 		return pool_init(&server->pool, limit, &server->records);
 
-	/* The default gives way where addresses are short, as under ulimit -v or Valgrind. */
+	/* Halve the default while address space is short, as under ulimit -v or Valgrind. */
 	limit = min_u64(pool_default_limit(), STAGE_MAX_POOL);
 	do {
 		ret = pool_init(&server->pool, limit, &server->records);
@@ -116,7 +116,7 @@ static uint64_t count_backlog(struct server *server)
 	return nr;
 }
 
-/* To the host those tuples are delivered, so it lingers for as long as their readers make room. */
+/* Those tuples have left their maps, so this waits for as long as their readers make room. */
 void server_deliver_backlog(struct server *server)
 {
 	uint64_t least = UINT64_MAX, deadline = 0, nr;
@@ -140,7 +140,7 @@ static void server_stop(struct server *server)
 	server_thread_stop(server);
 	accept_stop(server);
 
-	/* Clients are to learn that the server is gone, and not what its last steps did to them. */
+	/* Stop all rings first, so that clients get -ECONNRESET and not -ECANCELED or -EIDRM. */
 	server_lock(server);
 	for (uint64_t id = 0; (ring = id_table_next(&server->rings, &id));)
 		ring->stopped = true;
@@ -150,7 +150,7 @@ static void server_stop(struct server *server)
 	server_unlock(server);
 	gpus_stop(server);
 
-	/* From here on nothing allocates or discards, so what they hold keeps its bytes. */
+	/* Nothing allocates or discards from here on, so clients' buffers keep their bytes. */
 	list_for_each_safe(conn, next, &server->conns, link)
 		if (!conn_is_embedded(conn))
 			conn_free(conn);
@@ -162,7 +162,7 @@ static void server_free(struct server *server)
 {
 	if (server->owner)
 		conn_free(server->owner);
-	/* Only now, since a release in another thread may still be about to write to it. */
+	/* Closed this late, since a release in another thread may still write to it. */
 	fd_close(server->wakeup.fd);
 	fd_close(server->poller_bell[0]);
 	fd_close(server->poller_bell[1]);

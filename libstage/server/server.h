@@ -1,8 +1,9 @@
 /*
- * The server, as the process that hosts it sees it.
+ * The server, as its embedded clients see it: the contexts in its own process.
  *
- * That process is a client like any other, with one difference: where another would send a
- * message or ring a doorbell, it calls in and does the server's work on its own thread.
+ * An embedded client is like any other, with one difference: where another would send a message or
+ * ring a doorbell, it calls the server and does the work on its own thread. The owner is the one
+ * that started the server. A proxy is one that acts for a process elsewhere.
  */
 #ifndef SERVER_SERVER_H
 #define SERVER_SERVER_H
@@ -35,7 +36,7 @@ struct server_config {
 	size_t nr_tasks;
 };
 
-/* The memory that the host shares with its server. It lasts until server_free_conn(). */
+/* The memory that an embedded client shares with the server. It lasts until server_free_conn(). */
 struct embedded_memory {
 	char *pool;
 	struct ctx_mem *ctx;
@@ -44,8 +45,8 @@ struct embedded_memory {
 
 int server_start(const struct server_config *config, struct embedded_memory *memory);
 /*
- * Ends a connection: unless @orderly, its watched writers have died. The host's own, once it has
- * closed its rings, takes the whole server with it. For a guest's, only the first call counts.
+ * Ends a connection: unless @orderly, its watched writers have died. The owner's, once it has
+ * closed its rings, takes the whole server with it. For a proxy's, only the first call counts.
  */
 void server_hang_up(struct conn *conn, bool orderly);
 void server_free_conn(struct conn *conn);
@@ -67,7 +68,7 @@ int server_open_ring(struct conn *conn, uint32_t entries, struct server_ring **r
 void server_close_ring(struct server_ring *ring);
 /* Starts all that the ring has submitted. */
 void server_submit(struct server_ring *ring);
-/* In its place, for a caller that is about to wait: true if another thread has taken that on. */
+/* For a caller that is about to wait: true if another thread has run server_submit() for it. */
 bool server_offer(struct server_ring *ring);
 
 /*
@@ -90,20 +91,18 @@ struct stage_tuple *server_pop_now(struct conn *conn, uint32_t handle, const int
 void server_poll_others(struct server_ring *ring);
 void server_stop_polling(struct server_ring *ring, bool to_sleep);
 /*
- * Before a sleep. Returns -1, or a doorbell that the sleep must watch too. Then the thread calls
- * server_end_poll_asleep() as soon as it wakes, for whatever reason.
+ * Makes a thread that is about to sleep the sleeping poller. Returns -1, or a doorbell that the
+ * sleep must watch too. Then the thread calls server_end_poll_asleep() as soon as it wakes, for
+ * whatever reason.
  */
 int server_poll_asleep(struct server_ring *ring);
 void server_end_poll_asleep(struct server_ring *ring);
 
-/* The host's STAGE_MSG_WAKE. */
+/* What STAGE_MSG_WAKE does, for an embedded client. */
 void server_wake_for_release(struct conn *conn);
 struct server *server_of(const struct conn *conn);
 
-/*
- * A guest calls in as the host does, but has a connection of its own, on behalf of a process
- * elsewhere. All are freed before the host hangs up.
- */
+/* Connects the owner or a proxy. All proxies are freed before the owner hangs up. */
 int server_connect_embedded(struct server *server, const struct peer *peer,
 			    struct embedded_memory *memory);
 /* Counts a client that a gateway turned away or, if it had been @admitted, cut off. */

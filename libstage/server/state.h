@@ -1,8 +1,8 @@
 /*
  * The server's state, and the one lock that guards it.
  *
- * Whichever thread holds the lock runs the engine. Completions are written as they happen, and
- * published and announced once, when the lock is given up.
+ * Whichever thread holds the lock runs the engine (see docs/internals.md). Completions are written
+ * as they happen, and published and announced once, when the lock is given up.
  */
 #ifndef SERVER_STATE_H
 #define SERVER_STATE_H
@@ -26,14 +26,14 @@ struct gpu;
 
 /* Who looks at the other processes' rings. See poll.c. */
 struct polling {
-	struct list rings;     /* that have had work lately; the others are always armed */
-	unsigned int nr_rings; /* also read without the lock, as are the next two */
-	struct server_ring *spinning_poller;
-	struct server_ring *sleeping_poller; /* whose thread sleeps on the host's bell */
-	bool embedded_awake;
+	struct list rings;     /* those with recent work; the others are always armed */
+	unsigned int nr_rings; /* also read without the lock */
+	struct server_ring *spinning_poller; /* also read without the lock */
+	struct server_ring *sleeping_poller; /* its thread sleeps on poller_bell */
+	bool embedded_awake;		     /* also read without the lock */
 	bool standing_by;
-	bool wanted;	    /* the server's thread must look */
-	bool woke_embedded; /* since that thread last looked */
+	bool wanted;	    /* the server's thread must poll */
+	bool woke_embedded; /* since the server's thread last polled */
 	uint64_t calls, calls_since;
 };
 
@@ -51,8 +51,8 @@ struct server {
 	_Alignas(64) struct polling polling;
 	_Alignas(64) struct recycler records;
 	struct map_env env;
-	uint64_t wake_at; /* when the server's thread will next look at them */
-	bool wake_thread; /* once the lock is given up */
+	uint64_t wake_at; /* when the server's thread will next check the deadlines */
+	bool wake_thread; /* wake the server's thread once the lock is given up */
 	bool stopping;
 	pthread_t holder; /* of the lock, if CHECK_LOCKING */
 
@@ -60,12 +60,12 @@ struct server {
 	unsigned int nr_conns;
 	uint64_t last_conn_serial;
 	struct list adopted; /* sockets for the server's thread to take in */
-	struct conn *owner;
+	struct conn *owner;  /* of the context that started the server */
 	struct id_table rings, maps;
 	struct hash maps_by_name;
 	struct hash open_waiters; /* by the name's hash */
 	struct list memory_waiters;
-	uint64_t freed_when_served; /* the pool's count, when they were last tried */
+	uint64_t freed_when_served; /* pool.freed when those waiters were last tried */
 	uint64_t refused, evicted, memory_refusals, sleeps;
 	struct pool pool;
 	struct timers deadlines;
@@ -83,7 +83,7 @@ struct server {
 	bool has_thread;
 	struct loop *loop;
 	struct watch wakeup;
-	int poller_bell[2]; /* the listener's end, and the one that all clients share */
+	int poller_bell[2]; /* the sleeping poller's end, and the one that all clients share */
 	struct spin spin;
 	uint64_t next_tick, ticks;
 	struct listener listener;

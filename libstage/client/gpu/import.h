@@ -12,7 +12,7 @@ struct device_place {
 	int ordinal;
 };
 
-/* Imports the segment if it is new. The host's ordinals and addresses are the server's. */
+/* Imports the segment if it is new. An embedded client needs no import. */
 int segment_locate(struct stage_ctx *ctx, uint32_t segment, int server_ordinal,
 		   struct device_place *place);
 void imports_free(struct client_gpus *gpus);
@@ -21,7 +21,7 @@ int map_check_reachable(struct stage_map *map);
 /* Imports all that these records need, after which tensors_locate() cannot fail. */
 int records_import(struct stage_ctx *ctx, const struct stage_tensor_record *record,
 		   unsigned int nr);
-/* Corrects tensors, and their buffers, that were made as if the records were the host pool's. */
+/* Corrects tensors, and their buffers, that were made as if the records were the CPU pool's. */
 void tensors_locate(struct stage_ctx *ctx, const struct stage_tensor_record *record,
 		    struct stage_tensor *tensors, unsigned int nr);
 

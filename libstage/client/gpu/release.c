@@ -17,7 +17,7 @@ struct stream_use {
 	struct CUevent_st *event;
 };
 
-/* All is made when a stream is recorded, because a release cannot fail. */
+/* Allocated, with its events, when a stream is recorded, because a release cannot fail. */
 struct buf_streams {
 	struct task task;
 	struct stage_buf *buf;
@@ -38,7 +38,7 @@ static int add_use(struct buf_streams *streams, struct CUstream_st *stream)
 	if (!use)
 		return fail_nomem();
 	ret = gpu_event_new(streams->card, &use->event);
-	/* A trial, since the driver refuses a stream of another card. */
+	/* Record once now, so that a stream of another card is refused here. */
 	ret = ret ?: gpu_event_record(streams->card, use->event, stream);
 	if (ret) {
 		gpu_event_free(streams->card, use->event);

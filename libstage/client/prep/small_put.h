@@ -1,7 +1,7 @@
 /*
  * The commonest put, in one pass: all fields, each of a few bytes of ordinary memory.
  *
- * This only accepts. Whatever else it meets, mistakes included, is left to prep_put().
+ * Any other put, mistakes included, is left to prep_put(), which words the errors.
  */
 #ifndef CLIENT_PREP_SMALL_PUT_H
 #define CLIENT_PREP_SMALL_PUT_H

@@ -49,7 +49,7 @@ int stage_ring_new(struct stage_ctx *ctx, unsigned int entries, struct stage_rin
 	return 0;
 }
 
-/* Nobody has seen the token of such a lease, so nobody else would ever end it. */
+/* Nacks a lease whose token nobody has seen, since nothing else would end it. */
 static void return_unseen_lease(struct stage_ring *ring, const struct stage_cqe *cqe)
 {
 	const struct stage_lease_record *lease = cqe_args(ring, cqe);
@@ -76,7 +76,7 @@ static void wind_down(struct stage_ring *ring)
 			return;
 		if (ret)
 			continue;
-		/* A closing context's go back later, when no other ring of it could pop them. */
+		/* The server returns a closing context's leases, once all its rings are shut. */
 		if (cqe->opcode == STAGE_OP_LEASE && !cqe->res && !ring->head_taken &&
 		    !ring->ctx->closing)
 			return_unseen_lease(ring, cqe);

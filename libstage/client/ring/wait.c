@@ -2,13 +2,13 @@
 #include "client/ring/ring.h"
 #include "io/socket.h"
 
-/* The byte is read before the next sleep, where that delays nobody. */
+/* Leaves the byte to be read before the next sleep, where that delays nobody. */
 static void on_doorbell(struct watch *watch)
 {
 	container_of(watch, struct stage_ring, doorbell)->rang = true;
 }
 
-/* The server reads the byte before anyone next listens. */
+/* The server reads the byte when it next makes a thread the sleeping poller. */
 static void on_poller_bell(struct watch *watch)
 {
 }
@@ -73,7 +73,7 @@ static int arm(struct stage_ring *ring, uint32_t nr)
 
 	if (ring->ctx->transport->stop_polling)
 		ring->ctx->transport->stop_polling(ring, true);
-	/* Before the flag is set, or this could swallow the very doorbell that it asks for. */
+	/* Drain before setting the flag, or this could swallow the doorbell that it asks for. */
 	if (ring->rang && doorbell_drain(ring->doorbell.fd) < 0)
 		ring->hung_up = true;
 	ring->rang = false;
@@ -98,7 +98,7 @@ static int sleep_once(struct stage_ring *ring, uint64_t deadline)
 	return ret == -EINTR && ring->ctx->flags & STAGE_OPEN_RESTART ? 0 : ret;
 }
 
-/* One sleep, which other processes end in place of the server's thread's. 0 or an error. */
+/* Sleeps once as the sleeping poller, if the server lets this thread be that. 0 or an error. */
 static int sleep_as_poller(struct stage_ring *ring, uint32_t nr, uint64_t deadline)
 {
 	const struct transport *transport = ring->ctx->transport;
@@ -128,7 +128,7 @@ static int sleep_for(struct stage_ring *ring, uint32_t nr, uint64_t deadline)
 		if (ret)
 			return ret;
 		loop_del(ring->loop, &ring->poller_bell);
-		/* Even when late, or a caller that only polls would never hear of a dead server. */
+		/* Look at the sockets even when late, or a poller would miss a dead server. */
 		ret = sleep_once(ring, late ? LOOP_NO_SLEEP : deadline);
 		if (late && !enough(ring, nr) && !ring->rang && !ring->hung_up)
 			return fail(-ETIMEDOUT, "timed out while waiting for a completion");
@@ -141,7 +141,7 @@ static int wait_for(struct stage_ring *ring, uint32_t nr, uint64_t deadline)
 	const struct transport *transport = ring->ctx->transport;
 	int ret = (int)spin_for(ring, nr, deadline) ?: sleep_for(ring, nr, deadline);
 
-	/* Even after a spin that failed: the completion may have come before any sleep did. */
+	/* Needed after a spin that ran out too: the completion may have come before any sleep. */
 	if (transport->stop_polling)
 		transport->stop_polling(ring, false);
 	return ret;

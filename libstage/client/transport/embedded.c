@@ -1,4 +1,4 @@
-/* The transport of a context that hosts its server, or is its guest: function calls. */
+/* The transport of a context in the server's own process: function calls. */
 #include "client/ring/ring.h"
 #include "server/server.h"
 

@@ -7,7 +7,7 @@
 #include "io/socket.h"
 #include "io/ticket.h"
 
-/* A server that is stopped will still find the goodbye queued, so closing need not hang on it. */
+/* How long a close waits for an answer. A stopped server still finds the goodbye later. */
 #define GOODBYE_TIMEOUT STAGE_SEC
 
 struct socket_link {

@@ -3,7 +3,7 @@
 #include "server/conn/shelf.h"
 #include "server/ring/park.h"
 
-/* No process ends, and is seen to have ended, this soon after it last submitted. */
+/* A client counts as alive for this long after it submitted: no death is noticed sooner. */
 #define SURELY_ALIVE (100 * USEC)
 
 void conn_close(struct conn *conn, bool orderly)
@@ -14,7 +14,7 @@ void conn_close(struct conn *conn, bool orderly)
 	if (conn->closed)
 		return;
 	conn->closed = true;
-	/* All at once, so that nothing set free by what follows is delivered to this client. */
+	/* Stop all its rings first, so that no key that is freed below goes to this client. */
 	list_for_each(ring, &conn->rings, conn_link)
 		ring->stopped = true;
 	list_for_each(ring, &conn->rings, conn_link)

@@ -20,7 +20,7 @@ struct conn {
 	struct list link, broken_link;
 	uint64_t serial;
 	struct peer peer;
-	struct watch messages, death; /* the host has neither */
+	struct watch messages, death; /* an embedded client has neither */
 	uint64_t seen_alive;
 	/* A closed connection serves nothing, but its references last until it hangs up. */
 	bool closed;
@@ -28,7 +28,7 @@ struct conn {
 	struct shm shm;
 	struct ctx_mem *mem; /* NULL until the handshake */
 	struct id_table refs;
-	uint64_t ref_bytes;  /* of the host's pool */
+	uint64_t ref_bytes;  /* in CPU memory */
 	struct hash exports; /* segments of device memory */
 
 	struct list rings;
@@ -42,7 +42,6 @@ struct conn {
 	struct shelf shelves[STAGE_NR_SHELVES];
 };
 
-/* Its guests count as the host, since they call in too. */
 static inline bool conn_is_embedded(const struct conn *conn)
 {
 	return conn->messages.fd < 0;

@@ -8,7 +8,7 @@
 #include "server/gpu/segments.h"
 #include "server/sched/lock.h"
 
-/* More than a client that waits for its replies can have queued, besides wake-ups. */
+/* How many of one client's messages are read before the others have their turn. */
 #define MESSAGES_PER_TURN 64
 
 int control_reply(int sock, int res, struct stage_reply *reply, const int *fds)
@@ -136,10 +136,10 @@ static bool read_messages(struct conn *conn)
 		server_lock(conn->server);
 		conn_break(conn);
 		server_unlock(conn->server);
-		/* Without its memory it holds no reference, so there is nothing to keep it for. */
+		/* Before the handshake a client holds no reference, so it can be freed. */
 		if (!conn->mem)
 			return false;
-		/* Whatever it is waiting for, no more replies will come. */
+		/* Tell the client that no more replies will come. */
 		shutdown(conn->messages.fd, SHUT_WR);
 	}
 	return true;

@@ -143,9 +143,9 @@ int memory_request(struct request *req, uint64_t size, bool wait)
 	if (ret != -ENOSPC)
 		return ret;
 
-	/* Waiting is no use for more than the pool could ever give. */
+	/* A request for more than the pool's limit fails at once. */
 	if (wait && pool_rounded_size(&server->pool, size) <= server->pool.limit) {
-		/* If this frees anything, it is tried again before the lock is given up. */
+		/* If reclaim() frees anything, server_unlock() tries the request again. */
 		list_add_tail(&server->memory_waiters, &req->alloc.link);
 		reclaim(server);
 		return OP_HANDLED;

@@ -32,7 +32,7 @@ static void take_back(struct conn *conn, size_t index)
 		for (; head != shelf->tail; head++)
 			ref_drop(conn, shelf->refs[head % STAGE_SHELF_SLOTS]);
 	shelf->size = 0;
-	/* Or the client would keep stopping here when that size is on another shelf. */
+	/* Clear the size, or the client would stop here when that size is on another shelf. */
 	store_relaxed(&shared_shelf(conn, index)->size, 0);
 	shelf->depth = 0;
 	conn->stocked &= ~BIT(index);
@@ -63,7 +63,7 @@ static size_t least_needed(const struct conn *conn)
 	for (size_t index = 0; index < STAGE_NR_SHELVES; index++) {
 		const struct shelf *shelf = &conn->shelves[index], *best = &conn->shelves[victim];
 
-		/* A shelf that is in use misses no more, so its last miss says little about it. */
+		/* Prefer an unstocked shelf: one that is in use has no recent miss either. */
 		if (!shelf->depth != !best->depth ? !shelf->depth :
 						    shelf->last_miss < best->last_miss)
 			victim = index;
@@ -88,7 +88,7 @@ void shelves_note_miss(struct conn *conn, uint64_t size)
 		shelf->idle_head = shelf->tail - STAGE_SHELF_SLOTS - 1;
 		conn->stocked |= BIT(index);
 	} else {
-		/* One request is no stream, so this only remembers the size. */
+		/* On the first request for a size, remember it but stock nothing. */
 		index = least_needed(conn);
 		take_back(conn, index);
 		shelf = &conn->shelves[index];
@@ -98,7 +98,7 @@ void shelves_note_miss(struct conn *conn, uint64_t size)
 	shelf->last_miss = ++conn->misses;
 }
 
-/* Guesses get only memory that nobody is short of. */
+/* Allocates ahead only while the pool is at most half full. */
 static bool stock_one(struct conn *conn, struct shelf *shelf, struct stage_shelf *shared)
 {
 	struct pool *pool = &conn->server->pool;

@@ -60,7 +60,7 @@ static __hot_inline bool read_values(const struct run *run, const struct put *pu
 	unsigned int nr = 0;
 	uint32_t done = 0;
 
-	/* Then no charge can fail. */
+	/* With this much room in the pool, no charge below can fail. */
 	if (unlikely(pool->used + MAX_RECORDS_SIZE > pool->limit))
 		return false;
 	for (*bytes = 0; nr < nr_fields; nr++) {

@@ -1,7 +1,7 @@
 /*
  * Reading the commonest tensor record from shared memory: one that carries its payload.
  *
- * This only accepts, and no record that value_read() would refuse. That deals with the others.
+ * It accepts no record that value_read() would refuse, and leaves all others to that function.
  */
 #ifndef SERVER_FASTPATH_SMALL_RECORD_H
 #define SERVER_FASTPATH_SMALL_RECORD_H

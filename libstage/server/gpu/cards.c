@@ -8,7 +8,7 @@
 #include "server/op/opdef.h"
 #include "server/sched/lock.h"
 
-/* So that no lease of a GPU map has the token of another map's. */
+/* GPU maps count their lease tokens from here, so that none equals one of another map. */
 #define FIRST_TOKEN BIT(62)
 
 int gpus_await(struct request *req)
@@ -60,7 +60,7 @@ static int add_cards(struct gpus *gpus, int nr_present)
 	return ret;
 }
 
-/* Having no driver is an answer too, and stands for as long as the server does. */
+/* Runs once. A failure, such as a missing driver, is kept for the server's life. */
 static void discover(struct task *task)
 {
 	struct gpus *gpus = container_of(task, struct gpus, discovery);
@@ -82,7 +82,7 @@ int gpus_discover(struct gpus *gpus)
 	ret = worker_start(&gpus->control, "stage-gpu");
 	if (ret)
 		return ret;
-	/* Now, because the driver is about to read the same environment. */
+	/* Read the environment now, when the driver is about to read it too. */
 	gpus->numbering = gpu_numbering();
 	gpus->state = GPU_PENDING;
 	worker_add(gpus->control, &gpus->discovery, discover);
@@ -91,7 +91,7 @@ int gpus_discover(struct gpus *gpus)
 
 static void stop_workers(struct gpu *gpu)
 {
-	/* The first gives work to the second. */
+	/* The uploader stops first, since it gives work to the waiter. */
 	worker_stop(gpu->uploader);
 	worker_stop(gpu->waiter);
 	worker_stop(gpu->downloader);

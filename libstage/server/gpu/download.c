@@ -27,7 +27,7 @@ struct download {
 	} pieces[];
 };
 
-/* Nobody will see the references or the token, so nobody else would ever end them. */
+/* Drops the references in a reply that the client will never see. */
 static void take_back_reply(struct request *req, const struct download *download)
 {
 	const char *args = req->spilled_args;
@@ -96,7 +96,7 @@ void download_start(struct request *req)
 	worker_add(download->job.gpu->downloader, &download->job.task, copy_down);
 }
 
-/* Makes a value like @value, but with a new buffer on the host, and a piece to fill that. */
+/* Makes a value like @value, but with a new buffer in the pool, and a piece to fill that. */
 static int add_piece(struct download *download, const struct value *value, struct map_value **copyp)
 {
 	struct piece *piece = &download->pieces[download->nr];
@@ -123,7 +123,7 @@ static int add_piece(struct download *download, const struct value *value, struc
 	return 0;
 }
 
-/* @cpu_copy is room for an entry, which is to show the reader the key as it will be on the host. */
+/* @cpu_copy is room for an entry, which is to show the reader the key as it will be in the pool. */
 static int deliver_cpu_copy(struct request *req, struct download *download,
 			    const struct map_entry *entry, struct map_entry *cpu_copy)
 {

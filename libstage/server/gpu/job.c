@@ -2,7 +2,7 @@
  * What all of a card's jobs share, and giving memory back when there are none.
  *
  * Unpinning and unmapping can make the whole device wait, so neither happens between the steps of
- * a training loop: only with no GPU map, after a long pause, or when the host's pool is overgrown.
+ * a training loop: only with no GPU map, after a long pause, or when the CPU's pool is overgrown.
  */
 #include "server/gpu/job.h"
 #include "server/sched/lock.h"

@@ -8,7 +8,7 @@ struct gpu_job {
 	struct task task;
 	struct gpu *gpu;
 	struct request *req; /* NULL once its ring has ended */
-	bool pins;	     /* it may pin the host's pool, and use what is pinned */
+	bool pins;	     /* it may pin the CPU's pool, and use what is pinned */
 	struct gpu_outcome outcome;
 };
 
@@ -18,7 +18,7 @@ void outcome_set(struct gpu_outcome *outcome, int res);
 int outcome_get(const struct gpu_outcome *outcome);
 void outcome_clear(struct gpu_outcome *outcome);
 
-/* @largest is the most bytes that it copies to or from one buffer of the host's pool. */
+/* @largest is the most bytes that it copies to or from one buffer of the CPU's pool. */
 void job_begin(struct gpu_job *job, struct gpu *gpu, uint64_t largest);
 /* What to give a copier for a copy of @size bytes. Needs no lock. */
 struct gpu_pins *job_pins(const struct gpu_job *job, uint64_t size);

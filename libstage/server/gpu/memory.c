@@ -83,7 +83,7 @@ int gpu_memory_request(struct request *req, uint64_t size)
 	return OP_HANDLED;
 }
 
-/* The cursor is the id of the next pool, and the host's is 0. */
+/* The cursor is the id of the next pool, and the CPU's is 0. */
 bool gpus_stat_next(struct gpus *gpus, uint64_t *cursor, struct stage_pool_stats *stats)
 {
 	while (*cursor <= (uint64_t)gpus->nr_cards) {

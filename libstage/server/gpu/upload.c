@@ -37,7 +37,7 @@ static struct upload *upload_of(const struct request *req)
 	return container_of(req->map.copy, struct upload, copy);
 }
 
-/* No kernel could use a string's offsets and bytes, so those stay on the host. */
+/* Strings stay in CPU memory, since no kernel could use their offsets and bytes. */
 static bool must_move(const struct value *value)
 {
 	return value->record.dtype != STAGE_STRING && !value->record.segment;
@@ -136,7 +136,7 @@ static void queue_copies(struct task *task)
 						pieces[i].target->offset, pieces[i].bytes,
 						pieces[i].size);
 		outcome_set(&job->outcome, ret);
-		/* Even after a failure, since the copies before it are running. */
+		/* Mark even after a failure, since the copies before it are running. */
 		ret = gpu_mark(gpu->card, gpu->up.stream, &upload->mark);
 	}
 	outcome_set(&job->outcome, ret);

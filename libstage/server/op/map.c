@@ -29,7 +29,7 @@ int op_abort(struct request *req, const struct stage_sqe *sqe)
 	if (sqe->arg_len > STAGE_MAX_MESSAGE)
 		return fail(-E2BIG, "a message is limited to %d bytes (STAGE_MAX_MESSAGE)",
 			    STAGE_MAX_MESSAGE);
-	/* The first failure is the cause of the others. Without memory, only its text is lost. */
+	/* Keep the first abort's message. Without memory, only that text is lost. */
 	if (!named->map.failure && sqe->arg_len)
 		named->abort_message = strndup(request_args(req, sqe), sqe->arg_len);
 	return op_change(req, sqe);

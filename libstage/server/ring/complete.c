@@ -68,7 +68,7 @@ static __cold void attach_message(struct request *req, int res)
 	drop_reply(req);
 	req->cqe.arg_len = 0;
 	req->ring->errors++;
-	/* These two are routine, and say all that there is to say. */
+	/* These two errors are routine, and get no message. */
 	if (res == -EAGAIN || res == -ECANCELED)
 		return;
 	room = reply_reserve(req, size);

@@ -35,7 +35,7 @@ static inline uint32_t cq_find_args(struct server_ring *ring, uint32_t len)
 	return off;
 }
 
-/* Nothing is in the ring's backlog before it. */
+/* Writes a CQE, which cq_publish() makes visible. The ring's backlog is empty. */
 static inline void cq_post(struct server_ring *ring, const struct stage_cqe *cqe)
 {
 	uint32_t tail = ring->cq_tail++;
@@ -44,8 +44,8 @@ static inline void cq_post(struct server_ring *ring, const struct stage_cqe *cqe
 	arg_fifo_commit(&ring->cq_args, tail, cqe->arg_off, cqe->arg_len);
 	fetch_to_write(&ring->mem.cqes[(tail + 2 * AHEAD_ENTRIES) & ring->mem.mask]);
 	/*
-	 * By members, as they were stored. A wider load across those stores would stall until every
-	 * earlier one had reached the cache.
+	 * Copy member by member, as they were stored. A wider load across those stores would stall
+	 * until every earlier one had reached the cache.
 	 */
 	slot->user_data = cqe->user_data;
 	slot->res = cqe->res;

@@ -13,7 +13,7 @@ enum request_state {
 	REQUEST_STARTING,
 	REQUEST_PARKED,
 	REQUEST_BACKLOGGED, /* complete, and waiting for room in the CQ's argument area */
-	REQUEST_OFFLOADED,  /* to another thread, and beyond the reach of cancels and deadlines */
+	REQUEST_OFFLOADED,  /* to a GPU worker, and beyond the reach of cancels and deadlines */
 	REQUEST_UNFILLED,   /* backlogged, until another thread has filled its buffers */
 };
 

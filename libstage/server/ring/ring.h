@@ -7,10 +7,10 @@
 
 #define SERVER_ASLEEP 1
 
-/* Fewer requests are not worth scheduling: their cost is in their latency. */
+/* The smallest batch that is offered or deferred. For fewer requests, latency matters more. */
 #define MIN_BATCH 32
 
-/* The requests that one look left in a ring, until the last of them has been started. */
+/* The requests that were left in a ring for a full map, until the last has been started. */
 struct deferral {
 	uint32_t left;
 	uint64_t began, moved;
@@ -24,7 +24,7 @@ struct server_ring {
 
 	/*
 	 * The true indices. Those in shared memory are only ever written, or checked against these.
-	 * They stand apart from the constants above, which a waiting thread of the host reads.
+	 * They stand apart from the constants above, which a waiting embedded thread reads.
 	 */
 	_Alignas(128) uint32_t sq_head, sq_tail, cq_tail, cq_head;
 	uint32_t sq_prefetched;	 /* the requests before it have been through prefetch_keys() */

@@ -64,7 +64,7 @@ bool ring_has_work(const struct server_ring *ring)
 	       (!list_empty(&ring->backlog) && load_relaxed(&header->cq_head) != ring->cq_head);
 }
 
-/* Keeping to this bound is what gives every request a record here and a slot in the CQ. */
+/* Checks the bound on requests in flight, which gives each a record and a slot in the CQ. */
 static bool tail_is_sane(struct server_ring *ring, uint32_t tail)
 {
 	uint32_t slots = ring->mem.mask + 1;
@@ -103,7 +103,7 @@ static bool start_until(struct server_ring *ring, uint32_t stop, bool until_full
 
 static void start_requests(struct server_ring *ring, uint32_t end, bool until_full)
 {
-	/* A quarter of the ring at a time, so that its client can refill that during the rest. */
+	/* Publish after each quarter of the ring, so that the client can refill it meanwhile. */
 	uint32_t step = min_u64(max_u64(ring->entries / 4, 8), 64);
 
 	while (end - ring->sq_head > step) {

@@ -2,14 +2,13 @@
 #include "server/sched/lock.h"
 
 /*
- * Moving a map to another processor's cache costs more than a request does. So a contender stays
- * away while another thread makes call after call, for up to MAX_BACKOFF, and then takes its own
- * turn.
+ * A contender backs off for up to MAX_BACKOFF while another thread makes call after call, since
+ * moving a map to another processor's cache costs more than a request does.
  */
 #define FIRST_LOOK  250 /* nanoseconds: longer than the gap between such calls */
 #define LAST_LOOK   (2 * USEC)
 #define MAX_BACKOFF (25 * USEC)
-/* Longer than a batch holds the lock. Past it, the holder has probably lost its CPU. */
+/* A contender sleeps after this long, which no batch takes: the holder has lost its CPU. */
 #define LONGEST_SPIN (60 * USEC)
 
 static inline void begin_hold(struct server *server)

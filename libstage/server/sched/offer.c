@@ -1,22 +1,22 @@
 /*
- * Keeping the engine on one processor while several of the host's threads submit batches.
+ * Keeping the engine on one processor while several embedded threads submit batches.
  *
  * A batch is a few cache lines for each request, and the part of the map that it touches is several
- * times that. So a thread that is going to wait anyway offers its batch to the resident, the thread
- * that ran the last one, if that is likely to be back at once. An offer that nobody takes in time
- * is withdrawn, so no request depends on this.
+ * times that. So a thread that is going to wait anyway offers its batch to the last runner, the
+ * thread that ran the previous batch, if that is likely to be back at once. An offer that nobody
+ * takes in time is withdrawn, so no request depends on this.
  */
 #include "server/sched/offer.h"
 #include "server/ring/submit.h"
 
-/* For how long after its last batch the resident may still be spinning for the next. */
+/* For how long after its batch the last runner may still be spinning for the next. */
 #define RUNNER_LINGERS (300 * USEC)
-/* Longer than it takes over a batch. */
+/* How long an offer stands: longer than the last runner takes over a batch. */
 #define OFFER_TIME (80 * USEC)
-/* After an offer that was withdrawn, so that threads which have other work waste little on them. */
+/* How many offers are skipped after one was withdrawn, since that wait was wasted. */
 #define SKIPPED_OFFERS 16
 
-/* A stream whose batches have become small is no less a stream. */
+/* Counts the requests in flight and not the batch, which can be small in a busy stream too. */
 static bool is_streaming(const struct server_ring *ring)
 {
 	const struct stage_ring_header *header = ring->mem.header;

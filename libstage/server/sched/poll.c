@@ -1,39 +1,38 @@
 /*
- * Who serves the other processes' rings.
+ * Who serves the rings of other processes. docs/internals.md has the table of states.
  *
- * A ring is armed or polled. The client of an armed ring sends a doorbell, which wakes the server's
- * thread. A ring is disarmed only by a thread that will look at it again, and that arms it and
- * looks once more before it stops. That is the server's thread or, saving the trip through a third
- * thread, one of the host's that is spinning for a completion.
+ * A ring is armed or polled. The client of an armed ring sends a doorbell when it submits. A thread
+ * may disarm a ring only if it will look at it again, and it arms the ring and looks once more
+ * before it stops. That thread is the server's or, to save the trip through a third thread, an
+ * embedded client's that is waiting for a completion: the spinning poller.
  *
- * A busy host is back within microseconds, and arming the rings for each such absence would cost
- * its producers a system call for each batch. So while the host's calls are frequent the server's
- * thread stands by: the host leaves the rings disarmed, and the thread checks on a short timer
- * that the calls go on. A host that is about to sleep arms them regardless.
+ * During standby the embedded clients leave the rings disarmed between their calls, and the
+ * server's thread checks on a short timer that the calls go on. A busy client is back within
+ * microseconds, and arming for each such gap would cost its producers a system call per batch.
  *
- * Waking the server's thread so that it wakes the host would double the latency. So one sleeping
- * thread of the host, the listener, arms the rings with the host's bell, and wakes in its place.
+ * One embedded thread that is about to sleep, the sleeping poller, arms the rings with its own
+ * bell. Waking the server's thread, so that it wakes this one, would double the latency.
  *
- * A signal handler can hold a thread of the host up at any of this. The server's thread notices a
- * ring that has waited for a whole tick, and takes over.
+ * A signal handler can hold up either poller. The server's thread notices a ring that has waited
+ * for a whole tick, and takes over.
  */
 #include "server/sched/poll.h"
 #include "server/ring/submit.h"
 #include "server/sched/lock.h"
 #include "server/sched/offer.h"
 
-/* Of one ring's requests, before the others have their turn. */
+/* How many of one ring's requests are started before the other rings have their turn. */
 #define FAIR_SHARE 256
 
 #define STANDBY_PERIOD (1000 * USEC)
-/* The host counts as busy if on average it calls at least this often. */
+/* Standby lasts while embedded clients call at least this often, on average. */
 #define BUSY_INTERVAL (250 * USEC)
 /*
- * Parking a put and admitting it later costs three times what storing it does. So a busy host
- * leaves a batch for a full map in its ring, for up to this long, since it may be about to pop.
+ * During standby, a batch of puts for a full map stays in its ring for up to this long without
+ * progress. A pop is likely to come, and parking a put costs three times what storing it does.
  */
 #define MAX_DEFERRAL_STALL (2000 * USEC)
-/* And however steadily the host pops, the cancels and deadlines behind those puts must be seen. */
+/* The limit even with progress, so that cancels and deadlines behind those puts are seen. */
 #define MAX_DEFERRAL (10000 * USEC)
 /* How long the server's thread polls before it looks at its sockets and deadlines. */
 #define POLL_SLICE (200 * USEC)
@@ -135,7 +134,7 @@ static void take_over(struct server *server)
 
 	polling->sleeping_poller = NULL;
 	store_relaxed(&polling->spinning_poller, NULL);
-	/* At once, or the next listener would take rings that have rung for armed. */
+	/* Disarm now, or the next sleeping poller would think that rings which rang are armed. */
 	poll_rings(server, false);
 	polling->wanted = true;
 	server->wake_thread = true;
@@ -186,7 +185,7 @@ void server_poll_others(struct server_ring *ring)
 		offer_take(server);
 		server_unlock(server);
 	}
-	/* One assistant is enough, and more would only fight over the lock. */
+	/* One spinning poller is enough: more would only fight over the lock. */
 	if (!load_relaxed(&polling->nr_rings) || (poller && poller != ring) ||
 	    !server_trylock(server))
 		return;
@@ -222,7 +221,7 @@ void server_stop_polling(struct server_ring *ring, bool to_sleep)
 	struct server *server = ring->server;
 	struct polling *polling = &server->polling;
 
-	/* Only the standby timer would make up for a stale embedded_awake, and it always does. */
+	/* Read without the lock. If embedded_awake is stale, the standby timer makes up for it. */
 	if (load_relaxed(&polling->spinning_poller) != ring &&
 	    !(to_sleep && load_relaxed(&polling->embedded_awake)))
 		return;
@@ -245,7 +244,7 @@ int server_poll_asleep(struct server_ring *ring)
 	polls = !polling->sleeping_poller && !polling->spinning_poller;
 	if (polls) {
 		polling->sleeping_poller = ring;
-		/* Before the rings are armed, or this could swallow the byte that they ask for. */
+		/* Drain before arming the rings, or this could swallow a byte sent for new work. */
 		doorbell_drain(server->poller_bell[0]);
 	}
 	hand_back(server, true);
@@ -264,7 +263,7 @@ void server_end_poll_asleep(struct server_ring *ring)
 	if (polling->sleeping_poller == ring)
 		polling->sleeping_poller = NULL;
 	note_call(polling);
-	/* Traffic that is not for this thread is the server's thread's, which will spin on it. */
+	/* If the work was not for this thread, wake the server's thread to poll for more. */
 	if (poll_rings(server, false) && ring->cq_tail == tail) {
 		polling->wanted = true;
 		server->wake_thread = true;
@@ -300,7 +299,7 @@ static bool spin_on_rings(struct server *server)
 
 	if (!spin_begin(&server->spin))
 		return false;
-	/* A host that has been woken will take over, and may need this CPU to do so. */
+	/* Stop once an embedded thread has been woken: it takes over, and may need this CPU. */
 	while (!embedded_is_polling(polling) && !polling->woke_embedded) {
 		bool worked = poll_rings(server, false), again = true;
 

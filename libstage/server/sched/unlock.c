@@ -21,7 +21,7 @@ static inline void end_hold(struct server *server)
 	pthread_mutex_unlock(&server->lock);
 }
 
-/* Either step can give the other more to do, and publishing can find a client broken. */
+/* Loops, since an eviction frees memory, and serving a waiter can find a client broken. */
 static __cold void finish_deferred_work(struct server *server)
 {
 	struct conn *conn;
@@ -84,7 +84,7 @@ static __noinline void finish_and_unlock(struct server *server)
 		server->wake_thread = false;
 	end_hold(server);
 
-	/* Waking takes microseconds, and the woken thread would only block on the lock. */
+	/* Ring after unlocking: it takes microseconds, and the woken thread needs the lock. */
 	for (unsigned int i = 0; i < later.nr; i++) {
 		doorbell_ring(later.rings[i]->doorbell.fd);
 		ring_unref(later.rings[i]);
