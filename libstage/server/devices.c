@@ -59,6 +59,7 @@ int devices_add_gpu(struct server *server, int id, int ordinal, const struct gpu
 	};
 	int ret = stage_device_name_full(own->job, own->replica, own->task, "GPU", id, name);
 
+	server_assert_locked(server);
 	memcpy(attrs.uuid, info->uuid, sizeof(attrs.uuid));
 	ret = ret ?: stage_device_set_add(server->devices, &attrs);
 	return ret < 0 ? ret : 0;
@@ -192,6 +193,7 @@ int devices_place(const struct conn *conn, struct stage_map_record *map, struct 
 	int ret = stage_device_spec_parse(map->device, &spec) ?:
 			  check_own_task(server, &spec, map->device);
 
+	server_assert_locked(server);
 	if (!ret && strcmp(spec.name.type, "CPU") != 0)
 		ret = gpus_discover(server->gpus) ?: translate_ordinal(server, conn, &spec, map);
 	ret = ret ?: choose(server, map);

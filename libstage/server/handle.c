@@ -6,6 +6,7 @@ int handle_open(struct conn *conn, struct named_map *named, bool watched, struct
 {
 	struct handle *handle;
 
+	server_assert_locked(conn->server);
 	if (conn->handles.count == STAGE_MAX_HANDLES)
 		return fail(-E2BIG, "a context is limited to %d map handles (STAGE_MAX_HANDLES)",
 			    STAGE_MAX_HANDLES);
@@ -38,6 +39,7 @@ void handle_close(struct handle *handle)
 {
 	struct request *req;
 
+	server_assert_locked(handle->conn->server);
 	while ((req = list_last(&handle->requests, struct request, by_handle)))
 		request_cancel(req, -ECANCELED);
 	id_table_del(&handle->conn->handles, handle->id & low_bits(HANDLE_INDEX_BITS));

@@ -8,6 +8,7 @@ struct named_map *maps_find(struct server *server, const char *name)
 {
 	struct hash_node *node;
 
+	server_assert_locked(server);
 	hash_for_each_match(node, &server->maps_by_name, hash_string(name)) {
 		struct named_map *named = container_of(node, struct named_map, by_name);
 
@@ -47,6 +48,7 @@ int maps_create(struct server *server, struct description *desc, struct gpu *gpu
 
 void named_map_unref(struct named_map *named)
 {
+	server_assert_locked(named->server);
 	if (--named->refs)
 		return;
 	map_destroy(&named->map);

@@ -11,6 +11,7 @@ void conn_close(struct conn *conn, bool orderly)
 	struct server_ring *ring;
 	struct map_lease *lease;
 
+	server_assert_locked(conn->server);
 	if (conn->closed)
 		return;
 	conn->closed = true;

@@ -95,6 +95,7 @@ int memory_alloc(struct server *server, uint64_t size, struct buffer **bufferp)
 {
 	int ret = pool_alloc(&server->pool, size, bufferp);
 
+	server_assert_locked(server);
 	if (ret != -ENOSPC)
 		return ret;
 	reclaim(server);
@@ -136,6 +137,7 @@ int memory_request(struct request *req, uint64_t size, bool wait)
 	struct server *server = req->ring->server;
 	int ret;
 
+	server_assert_locked(server);
 	req->alloc.size = size;
 	ret = grant_buffer(req);
 	if (!ret)
@@ -173,6 +175,7 @@ void memory_serve_waiters(struct server *server)
 {
 	struct request *req, *next;
 
+	server_assert_locked(server);
 	if (server->pool.freed == server->freed_when_served)
 		return;
 	server->freed_when_served = server->pool.freed;

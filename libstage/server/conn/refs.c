@@ -3,6 +3,7 @@
 
 int refs_reserve(struct conn *conn, unsigned int nr)
 {
+	server_assert_locked(conn->server);
 	if (unlikely(conn->refs.count + nr > STAGE_MAX_REFS))
 		return fail(-E2BIG, "a context is limited to %d buffers in hand (STAGE_MAX_REFS)",
 			    STAGE_MAX_REFS);
@@ -11,6 +12,7 @@ int refs_reserve(struct conn *conn, unsigned int nr)
 
 uint32_t ref_grant(struct conn *conn, struct buffer *buffer)
 {
+	server_assert_locked(conn->server);
 	conn->ref_bytes += buffer->zone ? buffer->size : 0;
 	return id_table_add(&conn->refs, buffer);
 }
@@ -19,6 +21,7 @@ bool ref_drop(struct conn *conn, uint32_t ref)
 {
 	struct buffer *buffer = id_table_get(&conn->refs, ref);
 
+	server_assert_locked(conn->server);
 	if (unlikely(!buffer))
 		return false;
 	id_table_del(&conn->refs, ref);
@@ -32,6 +35,7 @@ void refs_collect_released(struct conn *conn)
 	struct ctx_mem *mem = conn->mem;
 	uint32_t ref;
 
+	server_assert_locked(conn->server);
 	if (!mem || !load_relaxed(&mem->header.released))
 		return;
 	/* Acquires the links, and the client's last accesses to the buffers. */

@@ -40,12 +40,14 @@ static void take_back(struct conn *conn, size_t index)
 
 void shelves_take_back(struct conn *conn)
 {
+	server_assert_locked(conn->server);
 	for_each_bit(index, conn->stocked)
 		take_back(conn, index);
 }
 
 void shelves_take_back_idle(struct conn *conn)
 {
+	server_assert_locked(conn->server);
 	for_each_bit(index, conn->stocked) {
 		struct shelf *shelf = &conn->shelves[index];
 		uint32_t head = load_relaxed(&shared_shelf(conn, index)->head);
@@ -76,6 +78,7 @@ void shelves_note_miss(struct conn *conn, uint64_t size)
 	struct shelf *shelf;
 	size_t index = 0;
 
+	server_assert_locked(conn->server);
 	size = shelf_size(size);
 	while (index < STAGE_NR_SHELVES && conn->shelves[index].size != size)
 		index++;
@@ -117,6 +120,7 @@ static bool stock_one(struct conn *conn, struct shelf *shelf, struct stage_shelf
 
 void shelves_restock(struct conn *conn)
 {
+	server_assert_locked(conn->server);
 	if (!list_empty(&conn->server->memory_waiters))
 		return;
 	for_each_bit(index, conn->stocked) {
@@ -137,6 +141,7 @@ struct shelved shelves_count(const struct conn *conn)
 {
 	struct shelved sum = { 0 };
 
+	server_assert_locked(conn->server);
 	for_each_bit(index, conn->stocked) {
 		const struct shelf *shelf = &conn->shelves[index];
 		uint64_t nr = on_shelf(shelf, load_relaxed(&shared_shelf(conn, index)->head));

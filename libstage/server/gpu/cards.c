@@ -138,6 +138,7 @@ static void open_card(struct task *task)
 
 int gpu_open(struct gpu *gpu)
 {
+	server_assert_locked(gpu->gpus->server);
 	if (gpu->state == GPU_UNTRIED) {
 		gpu->state = GPU_PENDING;
 		worker_add(gpu->gpus->control, &gpu->opening, open_card);

@@ -51,6 +51,7 @@ void job_begin(struct gpu_job *job, struct gpu *gpu, uint64_t largest)
 	struct gpus *gpus = gpu->gpus;
 	struct pool *pool = &gpus->server->pool;
 
+	server_assert_locked(gpus->server);
 	job->gpu = gpu;
 	job->pins = largest >= WORTH_PINNING && !gpus->must_unpin &&
 		    (pool->pinned || !pool_overgrown(pool));
@@ -69,6 +70,7 @@ int job_end(struct gpu_job *job)
 	struct gpus *gpus = job->gpu->gpus;
 	int ret = outcome_get(&job->outcome);
 
+	server_assert_locked(gpus->server);
 	outcome_clear(&job->outcome);
 	gpus->nr_jobs--;
 	gpus->idle_ticks = 0;
@@ -94,6 +96,7 @@ void gpus_tick(struct gpus *gpus)
 	const struct pool *pool = &gpus->server->pool;
 	bool idle = !gpus->nr_jobs && (!gpus->nr_maps || ++gpus->idle_ticks >= LONG_PAUSE);
 
+	server_assert_locked(gpus->server);
 	if (pool->pinned && !gpus->must_unpin && (idle || pool_overgrown(pool))) {
 		gpus->must_unpin = true;
 		unpin_if_unused(gpus);

@@ -78,6 +78,7 @@ bool segment_is_imported(const struct conn *conn, uint32_t id)
 {
 	const struct segment_export *export = find_export(conn, id);
 
+	server_assert_locked(conn->server);
 	return export && export->imported;
 }
 
@@ -92,6 +93,7 @@ static void forget(struct hash_node *node, void *exports)
 
 void segments_forget(struct conn *conn)
 {
+	server_assert_locked(conn->server);
 	hash_walk(&conn->exports, forget, &conn->exports);
 	hash_destroy(&conn->exports);
 }

@@ -41,6 +41,7 @@ void *reply_reserve(struct request *req, uint32_t len)
 {
 	void *room;
 
+	server_assert_locked(req->ring->server);
 	req->cqe.arg_len = len;
 	room = likely(list_empty(&req->ring->backlog)) ? find_room(req->ring, &req->cqe) : NULL;
 	return likely(room) ? room : reply_reserve_aside(req, len);
@@ -98,6 +99,7 @@ void request_finish(struct request *req, int res)
 {
 	struct server_ring *ring = req->ring;
 
+	server_assert_locked(ring->server);
 	if (req->state == REQUEST_PARKED)
 		request_unpark(req);
 	req->cqe.res = res;
@@ -111,6 +113,7 @@ void request_finish(struct request *req, int res)
 
 void request_offload(struct request *req, struct request **job_slot)
 {
+	server_assert_locked(req->ring->server);
 	if (req->state == REQUEST_PARKED)
 		request_unpark(req);
 	req->state = REQUEST_OFFLOADED;
@@ -136,6 +139,7 @@ void request_finish_unfilled(struct request *req, struct request **job_slot)
 
 void request_filled(struct request *req, int res)
 {
+	server_assert_locked(req->ring->server);
 	req->state = REQUEST_BACKLOGGED;
 	ring_mark_unpublished(req->ring);
 	if (!res)
@@ -186,6 +190,7 @@ void cq_publish(struct server_ring *ring)
 {
 	struct stage_ring_header *header = ring->mem.header;
 
+	server_assert_locked(ring->server);
 	if (unlikely(!list_empty(&ring->backlog)))
 		work_off_backlog(ring);
 	/* Lets the client reuse the arguments, and drop the buffers, of what has been started. */

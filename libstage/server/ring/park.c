@@ -5,6 +5,7 @@
 
 void request_cancel(struct request *req, int res)
 {
+	server_assert_locked(req->ring->server);
 	req->ring->server->op_defs[req->cqe.opcode].cancel(req, res);
 }
 
@@ -21,6 +22,7 @@ int ring_cancel_all(struct server_ring *ring)
 
 void ring_stop(struct server_ring *ring)
 {
+	server_assert_locked(ring->server);
 	if (!ring->id)
 		return;
 	ring->stopped = true;

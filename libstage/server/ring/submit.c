@@ -119,6 +119,7 @@ uint32_t ring_serve(struct server_ring *ring, uint32_t limit, bool until_full)
 	struct conn *conn = ring->conn;
 	uint32_t tail, head = ring->sq_head;
 
+	server_assert_locked(ring->server);
 	if (ring->stopped || !ring_has_work(ring))
 		return 0;
 	/* Pairs with the client's release, which follows its SQEs, arguments and CQ head. */

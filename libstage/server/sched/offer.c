@@ -37,6 +37,7 @@ void offer_take(struct server *server)
 	/* Acquires the batch. Its owner needs the lock for whatever it does next. */
 	struct server_ring *ring = exchange(&server->offered, NULL);
 
+	server_assert_locked(server);
 	if (!ring)
 		return;
 	ring_serve(ring, UINT32_MAX, false);

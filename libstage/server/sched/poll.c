@@ -41,6 +41,7 @@ void poll_ring_rang(struct server_ring *ring)
 {
 	struct polling *polling = &ring->server->polling;
 
+	server_assert_locked(ring->server);
 	ring->armed = 0;
 	polling->wanted = true;
 	if (!list_empty(&ring->polled_link))
@@ -90,6 +91,7 @@ static bool poll_rings(struct server *server, bool may_defer)
 		*next = list_first(&polling->rings, struct server_ring, polled_link);
 	bool worked = false;
 
+	server_assert_locked(server);
 	for (unsigned int nr = polling->nr_rings; nr; nr--) {
 		uint32_t head;
 
@@ -145,6 +147,7 @@ void poll_tick(struct server *server)
 	struct server_ring *ring, *next;
 	bool neglected = false;
 
+	server_assert_locked(server);
 	list_for_each_safe(ring, next, &server->polling.rings, polled_link) {
 		if (ring->submitted != ring->submitted_at_tick) {
 			ring->submitted_at_tick = ring->submitted;

@@ -1,6 +1,7 @@
 /* Whichever thread runs the engine, and whatever it puts off, every request is served. */
 #include <pthread.h>
 #include <sched.h>
+#include <signal.h>
 #include <sys/syscall.h>
 #include <unistd.h>
 
@@ -118,7 +119,7 @@ TEST_F(turns, a_busy_host_parks_a_deferred_batch_in_the_end)
 	stage_close(producer.ctx);
 }
 
-/* Makes room for one more put at each of its visits, which are a millisecond apart on its clock. */
+/* Makes room for one more put at each of its calls, which are a millisecond apart on its clock. */
 static void play_steady_host(struct server *server, uint32_t ring_id)
 {
 	struct server_ring *ring = id_table_get(&server->rings, ring_id);
@@ -155,7 +156,7 @@ TEST(a_slow_steady_host_does_not_hold_up_what_is_behind_a_batch)
 	do
 		cqe = ring_reap(_metadata, ring);
 	while (!cqe.user_data);
-	/* The batch was put off for ten visits, and no longer. */
+	/* The batch was put off for ten calls, and no longer. */
 	EXPECT_EQ(BATCH - 11, cqe.res);
 	rig_close(_metadata, &rig);
 	stage_close(ctx);
@@ -188,7 +189,7 @@ TEST_F(turns, a_wait_that_ends_between_its_spin_and_its_sleep_hands_the_rings_ba
 	for (int round = 0; round < 5; round++) {
 		ASSERT_OK(stage_prep_pop(ring_sqe(_metadata, ring, 0), map, 0, NULL));
 		do {
-			/* Only then is there a ring to assist with. */
+			/* Only then is there a ring to poll. */
 			ASSERT_EQ(0, stage_size(far));
 			ring->spin = (struct spin){ .crowded = true };
 			long_yield.map = map;
@@ -208,7 +209,7 @@ static void *sleep_on_other_map(void *arg)
 	struct stage_tuple *tuple;
 	int ret;
 
-	/* Each new wait makes this thread the listener again, and each timeout ends that. */
+	/* Each new wait makes this thread the sleeping poller again, and each timeout ends that. */
 	do
 		ret = stage_pop(other, 0, OPTS(.deadline = stage_deadline(300000)), &tuple);
 	while (ret == -ETIMEDOUT);
@@ -246,7 +247,7 @@ static void put_many(TH_CASE, struct stage_map *map)
 }
 
 /* This thread stops halfway through a wait, as one does in a signal handler. */
-TEST_F(turns, others_are_served_while_the_listener_is_held_up)
+TEST_F(turns, others_are_served_while_the_sleeping_poller_is_held_up)
 {
 	struct server_ring *ring = ring_new(_metadata, self->rig.ctx, 1)->server_ring;
 	struct stage_ctx *ctx = rig_connect(_metadata, &self->rig);
@@ -260,7 +261,7 @@ TEST_F(turns, others_are_served_while_the_listener_is_held_up)
 	stage_close(ctx);
 }
 
-TEST_F(turns, others_are_served_while_the_assistant_is_held_up)
+TEST_F(turns, others_are_served_while_the_spinning_poller_is_held_up)
 {
 	struct server_ring *ring = ring_new(_metadata, self->rig.ctx, 1)->server_ring;
 	struct stage_ctx *ctx = rig_connect(_metadata, &self->rig);
@@ -275,5 +276,12 @@ TEST_F(turns, others_are_served_while_the_assistant_is_held_up)
 	EXPECT_EQ(1000, stage_size(map));
 	stage_close(ctx);
 }
+
+#if CHECK_LOCKING
+TEST_F_SIGNAL(turns, a_call_without_the_lock_is_caught, SIGABRT)
+{
+	maps_find(self->rig.ctx->conn->server, "m");
+}
+#endif
 
 TEST_HARNESS_MAIN
