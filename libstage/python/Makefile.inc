@@ -5,8 +5,8 @@ PYTHON_EXT_SOURCES = \
 	libstage/python/ext/core.h \
 	libstage/python/ext/device_names.c \
 	libstage/python/ext/device_sets.c \
+	libstage/python/ext/direct.c \
 	libstage/python/ext/dlpack.c \
-	libstage/python/ext/express.c \
 	libstage/python/ext/handle.c \
 	libstage/python/ext/module.c \
 	libstage/python/ext/ring.c \

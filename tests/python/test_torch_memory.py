@@ -14,7 +14,7 @@ pytest.importorskip("torch")
 import torch
 from torch.utils import data
 
-from libstage.torch import DataLoader, _crew
+from libstage.torch import DataLoader, _worker_pool
 from torch_datasets import Filled, at, hang
 from waiting import until
 
@@ -119,7 +119,7 @@ def test_breaking_out_leaves_nothing(persistent):
 
 
 def test_breaking_out_ends_a_stuck_worker(monkeypatch):
-    monkeypatch.setattr(_crew, "GRACE_SECONDS", 0.05)
+    monkeypatch.setattr(_worker_pool, "GRACE_SECONDS", 0.05)
     next(iter(DataLoader(Filled(2, hook=at(1, hang)), num_workers=1)))
     assert multiprocessing.active_children() == []
 

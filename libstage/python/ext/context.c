@@ -47,7 +47,7 @@ static void shut(struct context *self)
 
 static PyObject *context_close(struct context *self, PyObject *unused)
 {
-	express_outwait(self, NULL);
+	direct_call_wait(self, NULL);
 	shut(self);
 	Py_RETURN_NONE;
 }

@@ -24,7 +24,7 @@ typedef unsigned int users_t;
 /* The user_data of cancels, whose completions nobody needs. */
 #define CANCEL_TAG UINT64_MAX
 
-struct express {
+struct direct_call {
 	struct stage_ring *ring;
 	struct handle *handle; /* of the call in progress, if any */
 	unsigned long thread;
@@ -35,7 +35,7 @@ struct context {
 	struct stage_ctx *ctx; /* NULL once closed, which ends its handles and rings too */
 	users_t users;
 	void *buffers; /* a tsearch() tree of its live struct buffer */
-	struct express express;
+	struct direct_call direct;
 };
 
 struct handle {
@@ -44,9 +44,9 @@ struct handle {
 	struct stage_map *map; /* NULL once closed */
 	users_t users;
 	bool on_gpu;
-	bool closing;	   /* its express call is to end */
+	bool closing;	   /* its direct call is to end */
 	bool close_is_due; /* a signal's handler closed it during that call */
-	bool held;	   /* it has a reference to itself, until it is closed */
+	bool kept_alive;   /* it has a reference to itself, until it is closed */
 };
 
 struct buffer {
@@ -96,7 +96,7 @@ PyObject *raise_error(int err, const char *message);
 PyObject *raise_last(int err);
 PyObject *raise_closed(const char *what);
 PyObject *int_or_raise(int64_t ret);
-void nap(void);
+void sleep_briefly(void);
 void wait_for_users(const users_t *users);
 void object_free(void *object);
 PyObject *text_new(const char *text);
@@ -159,8 +159,8 @@ struct request {
 };
 
 /* A converter for "O&". */
-int to_terms(PyObject *terms, void *out);
-bool request_settle(struct request *request);
+int to_read_params(PyObject *params, void *out);
+bool request_parse(struct request *request);
 int queue_put(struct stage_ring *ring, struct stage_map *map, const struct request *request,
 	      const struct put_tensors *put);
 int queue_read(struct stage_ring *ring, struct stage_map *map, int op,
@@ -168,13 +168,13 @@ int queue_read(struct stage_ring *ring, struct stage_map *map, int op,
 /* With @raising an error is raised, and otherwise it is the outcome. */
 PyObject *take_outcome(struct context *context, struct stage_ring *ring,
 		       const struct stage_cqe *head, bool raising);
-PyObject *handle_put_patiently(struct handle *handle, PyObject *args);
+PyObject *handle_put_waiting_for_memory(struct handle *handle, PyObject *args);
 
-/* express.c */
+/* direct.c */
 PyObject *handle_put(struct handle *handle, PyObject *const *args, Py_ssize_t nr);
 PyObject *handle_read(struct handle *handle, PyObject *const *args, Py_ssize_t nr);
 /* Waits for the call on @handle, or with NULL on any, to end. False if it is this thread's own. */
-bool express_outwait(struct context *context, const struct handle *handle);
+bool direct_call_wait(struct context *context, const struct handle *handle);
 
 /* stats.c */
 PyObject *context_stats(struct context *context, PyObject *unused);

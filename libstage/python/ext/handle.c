@@ -76,11 +76,11 @@ PyObject *context_open_map(struct context *context, PyObject *args)
 }
 
 /* Or the interpreter would close a watched writer on the way out of a crash, and tell nobody. */
-static PyObject *handle_hold(struct handle *self, PyObject *unused)
+static PyObject *handle_keep_alive(struct handle *self, PyObject *unused)
 {
-	if (!self->held)
+	if (!self->kept_alive)
 		Py_INCREF((PyObject *)self);
-	self->held = true;
+	self->kept_alive = true;
 	Py_RETURN_NONE;
 }
 
@@ -97,8 +97,8 @@ static void shut(struct handle *self)
 void handle_shut(struct handle *handle)
 {
 	shut(handle);
-	if (handle->held) {
-		handle->held = false;
+	if (handle->kept_alive) {
+		handle->kept_alive = false;
 		Py_DECREF((PyObject *)handle);
 	}
 }
@@ -112,7 +112,7 @@ static PyObject *handle_begin_close(struct handle *self, PyObject *unused)
 static PyObject *handle_close(struct handle *self, PyObject *unused)
 {
 	self->closing = true;
-	if (express_outwait(self->context, self))
+	if (direct_call_wait(self->context, self))
 		handle_shut(self);
 	else
 		self->close_is_due = true;
@@ -184,7 +184,7 @@ static PyObject *handle_abort(struct handle *self, PyObject *args)
 	return PyArg_ParseTuple(args, "y", &message) ? CALL(self, stage_abort(map, message)) : NULL;
 }
 
-static PyObject *handle_settle(struct handle *self, PyObject *args)
+static PyObject *handle_end_lease(struct handle *self, PyObject *args)
 {
 	unsigned long long token;
 	int ack;
@@ -199,8 +199,8 @@ static PyMethodDef methods[] = {
 	{ "begin_close", (PyCFunction)handle_begin_close, METH_NOARGS },
 	{ "put", (PyCFunction)(void (*)(void))handle_put, METH_FASTCALL },
 	{ "read", (PyCFunction)(void (*)(void))handle_read, METH_FASTCALL },
-	{ "hold", (PyCFunction)handle_hold, METH_NOARGS },
-	{ "put_patiently", (PyCFunction)handle_put_patiently, METH_VARARGS },
+	{ "keep_alive", (PyCFunction)handle_keep_alive, METH_NOARGS },
+	{ "put_waiting_for_memory", (PyCFunction)handle_put_waiting_for_memory, METH_VARARGS },
 	{ "describe", (PyCFunction)handle_describe, METH_NOARGS },
 	{ "size", (PyCFunction)handle_size, METH_NOARGS },
 	{ "incomplete_size", (PyCFunction)handle_incomplete_size, METH_NOARGS },
@@ -208,7 +208,7 @@ static PyMethodDef methods[] = {
 	{ "finish", (PyCFunction)handle_finish, METH_NOARGS },
 	{ "reset", (PyCFunction)handle_reset, METH_NOARGS },
 	{ "abort", (PyCFunction)handle_abort, METH_VARARGS },
-	{ "settle", (PyCFunction)handle_settle, METH_VARARGS },
+	{ "end_lease", (PyCFunction)handle_end_lease, METH_VARARGS },
 	{ "stats", (PyCFunction)handle_stats, METH_NOARGS },
 	{},
 };

@@ -53,7 +53,7 @@ PyObject *int_or_raise(int64_t ret)
 	return ret < 0 ? raise_last(ret) : PyLong_FromLongLong(ret);
 }
 
-void nap(void)
+void sleep_briefly(void)
 {
 	PyThreadState *thread = PyEval_SaveThread();
 
@@ -65,7 +65,7 @@ void nap(void)
 void wait_for_users(const users_t *users)
 {
 	while (*users)
-		nap();
+		sleep_briefly();
 }
 
 void object_free(void *object)

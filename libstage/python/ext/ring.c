@@ -39,20 +39,20 @@ static void ring_dealloc(struct ring *self)
 	object_free(self);
 }
 
-int to_terms(PyObject *terms, void *out)
+int to_read_params(PyObject *params, void *out)
 {
 	struct request *request = out;
 
-	if (PyTuple_Size(terms) != 4)
-		return !!PyErr_Format(PyExc_TypeError, "a read has four terms");
-	request->mask = PyLong_AsUnsignedLongLong(PyTuple_GetItem(terms, 0));
-	request->opts.deadline = PyLong_AsUnsignedLongLong(PyTuple_GetItem(terms, 1));
-	request->opts.flags = PyLong_AsUnsignedLong(PyTuple_GetItem(terms, 2));
-	request->opts.max_bytes = PyLong_AsUnsignedLongLong(PyTuple_GetItem(terms, 3));
+	if (PyTuple_Size(params) != 4)
+		return !!PyErr_Format(PyExc_TypeError, "a read has four parameters");
+	request->mask = PyLong_AsUnsignedLongLong(PyTuple_GetItem(params, 0));
+	request->opts.deadline = PyLong_AsUnsignedLongLong(PyTuple_GetItem(params, 1));
+	request->opts.flags = PyLong_AsUnsignedLong(PyTuple_GetItem(params, 2));
+	request->opts.max_bytes = PyLong_AsUnsignedLongLong(PyTuple_GetItem(params, 3));
 	return !PyErr_Occurred();
 }
 
-bool request_settle(struct request *request)
+bool request_parse(struct request *request)
 {
 	int overflow = 0;
 
@@ -114,7 +114,7 @@ static PyObject *ring_put(struct ring *self, PyObject *args)
 	if (!PyArg_ParseTuple(args, "KO!OKKO", &request.tag, handle_type, &request.handle,
 			      &request.key_object, &request.mask, &request.opts.deadline,
 			      &values) ||
-	    !request_settle(&request))
+	    !request_parse(&request))
 		return NULL;
 	if (put_tensors_parse(&put, self->context, values) && can_prep(self, &request)) {
 		struct stage_map *map = request.handle->map;
@@ -136,7 +136,7 @@ static int put_blocking(struct stage_map *map, struct request *request,
 }
 
 /* No request on a ring can wait for the memory to copy into, so this is a blocking call. */
-PyObject *handle_put_patiently(struct handle *handle, PyObject *args)
+PyObject *handle_put_waiting_for_memory(struct handle *handle, PyObject *args)
 {
 	struct request request = { .opts.flags = STAGE_WAIT };
 	PyObject *values, *result = NULL;
@@ -144,7 +144,7 @@ PyObject *handle_put_patiently(struct handle *handle, PyObject *args)
 
 	if (!PyArg_ParseTuple(args, "OKKO", &request.key_object, &request.mask,
 			      &request.opts.deadline, &values) ||
-	    !request_settle(&request))
+	    !request_parse(&request))
 		return NULL;
 	if (put_tensors_parse(&put, handle->context, values) && handle_is_open(handle)) {
 		struct stage_map *map = handle->map;
@@ -178,8 +178,8 @@ static PyObject *ring_read(struct ring *self, PyObject *args)
 	int op;
 
 	if (!PyArg_ParseTuple(args, "KO!iOO&", &request.tag, handle_type, &request.handle, &op,
-			      &request.key_object, to_terms, &request) ||
-	    !request_settle(&request) || !can_prep(self, &request))
+			      &request.key_object, to_read_params, &request) ||
+	    !request_parse(&request) || !can_prep(self, &request))
 		return NULL;
 	map = request.handle->map;
 	if (!request.handle->on_gpu)
@@ -189,7 +189,7 @@ static PyObject *ring_read(struct ring *self, PyObject *args)
 	return queued(UNLOCKED_ON(request.handle, queue_read(self->ring, map, op, &request)));
 }
 
-static PyObject *ring_settle(struct ring *self, PyObject *args)
+static PyObject *ring_end_lease(struct ring *self, PyObject *args)
 {
 	struct request request = {};
 	unsigned long long token;
@@ -231,13 +231,13 @@ static PyObject *ring_cancel(struct ring *self, PyObject *tag)
 }
 
 /* What a request leaves to be taken: at most one of these. */
-struct yield {
+struct taken {
 	struct stage_tuple *tuple;
 	struct stage_map *map;
 };
 
 static int take(struct context *context, struct stage_ring *ring, const struct stage_cqe *cqe,
-		struct yield *yield)
+		struct taken *taken)
 {
 	switch (cqe->opcode) {
 	case STAGE_OP_GET:
@@ -245,10 +245,10 @@ static int take(struct context *context, struct stage_ring *ring, const struct s
 	case STAGE_OP_LEASE:
 		/* This maps device memory, which is slow. */
 		if (cqe->res == -EREMOTE)
-			return UNLOCKED(context, stage_cqe_take(ring, cqe, &yield->tuple));
-		return stage_cqe_take(ring, cqe, &yield->tuple);
+			return UNLOCKED(context, stage_cqe_take(ring, cqe, &taken->tuple));
+		return stage_cqe_take(ring, cqe, &taken->tuple);
 	case STAGE_OP_OPEN:
-		return stage_cqe_take_map(ring, cqe, &yield->map);
+		return stage_cqe_take_map(ring, cqe, &taken->map);
 	default:
 		return stage_cqe_result(ring, cqe);
 	}
@@ -259,8 +259,8 @@ PyObject *take_outcome(struct context *context, struct stage_ring *ring,
 		       const struct stage_cqe *head, bool raising)
 {
 	const struct stage_cqe cqe = *head;
-	struct yield yield = {};
-	int ret = take(context, ring, head, &yield);
+	struct taken taken = {};
+	int ret = take(context, ring, head, &taken);
 	PyObject *outcome;
 
 	stage_ring_cqe_seen(ring);
@@ -268,12 +268,12 @@ PyObject *take_outcome(struct context *context, struct stage_ring *ring,
 		outcome = error_new(ret, stage_last_error(), ret == -EOWNERDEAD ? cqe.value : 0);
 		return raising ? raise_object(outcome) : outcome;
 	}
-	if (yield.map)
-		return handle_new(context, yield.map);
-	if (!yield.tuple)
+	if (taken.map)
+		return handle_new(context, taken.map);
+	if (!taken.tuple)
 		return PyLong_FromLongLong(cqe.key);
-	outcome = tuple_to_python(context, yield.tuple);
-	stage_tuple_release(yield.tuple);
+	outcome = tuple_to_python(context, taken.tuple);
+	stage_tuple_release(taken.tuple);
 	return outcome;
 }
 
@@ -334,7 +334,7 @@ static PyObject *ring_fileno(struct ring *self, PyObject *unused)
 static PyMethodDef methods[] = {
 	{ "put", (PyCFunction)ring_put, METH_VARARGS },
 	{ "read", (PyCFunction)ring_read, METH_VARARGS },
-	{ "settle", (PyCFunction)ring_settle, METH_VARARGS },
+	{ "end_lease", (PyCFunction)ring_end_lease, METH_VARARGS },
 	{ "open", (PyCFunction)ring_open, METH_VARARGS },
 	{ "cancel", (PyCFunction)ring_cancel, METH_O },
 	{ "reap", (PyCFunction)ring_reap, METH_VARARGS },

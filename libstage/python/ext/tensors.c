@@ -31,7 +31,7 @@ static bool locate_on_device(struct stage_tensor *tensor, PyObject *place)
 }
 
 /* Ends the making of the next tensor. */
-static void count_in(struct put_tensors *put, struct context *context)
+static void finish_tensor(struct put_tensors *put, struct context *context)
 {
 	struct stage_tensor *tensor = &put->tensors[put->nr++];
 
@@ -57,7 +57,7 @@ static bool add_value(struct put_tensors *put, struct context *context, PyObject
 						  locate_on_host(tensor, view, memory)))
 		return false;
 	tensor->ndim = ndim;
-	count_in(put, context);
+	finish_tensor(put, context);
 	return true;
 }
 
@@ -103,7 +103,7 @@ static bool add_array(struct put_tensors *put, struct context *context, uint32_t
 		.ndim = view->ndim,
 		.dtype = code,
 	};
-	count_in(put, context);
+	finish_tensor(put, context);
 	return view->ndim <= STAGE_MAX_DIMS;
 }
 

@@ -108,29 +108,29 @@ class Connection:
         """Those of `aio`, by their loop."""
         self.unconfirmed: dict[int, tuple[_core.Handle, bool]] = {}
         """The acks and nacks that `aio` has sent without waiting for the answer, by token."""
-        self.gates: weakref.WeakSet[Gate] = weakref.WeakSet()
+        self.closables: weakref.WeakSet[Closable] = weakref.WeakSet()
         self.maps: weakref.WeakSet[Map] = weakref.WeakSet()
 
     def confirm(self) -> None:
         """Keep a blocking call from passing those, by sending them again. A repeat does nothing."""
         for token, (handle, ack) in self.unconfirmed.copy().items():
             with contextlib.suppress(Error):
-                handle.settle(token, ack)
+                handle.end_lease(token, ack)
             self.unconfirmed.pop(token, None)
 
     def close(self) -> None:
         with self.process.lock:
-            maps, gates = list(self.maps), list(self.gates)
+            maps, closables = list(self.maps), list(self.closables)
         for handle in maps:
             handle._put_back()
-        for gate in gates:
-            gate.begin_close()
-        for gate in gates:
-            gate.close()
+        for closable in closables:
+            closable.begin_close()
+        for closable in closables:
+            closable.close()
         self.context.close()
 
 
-class Gate:
+class Closable:
     """Knows the awaits that use something, so that a close can end them."""
 
     def __init__(self, connection: Connection) -> None:
@@ -139,7 +139,7 @@ class Gate:
         self.wakers: set[Callable[[], None]] = set()
         """One for each await."""
         with connection.process.lock:
-            connection.gates.add(self)
+            connection.closables.add(self)
 
     def begin_close(self) -> None:
         self.closing = True
@@ -153,7 +153,7 @@ class Gate:
         """Each user that finds `closing` set calls this as it leaves."""
 
 
-class Link(Gate):
+class OpenHandle(Closable):
     """An open handle, and the calls that have requests on it.
 
     The server gives a closed handle's number to the next open, so a request that it had yet to

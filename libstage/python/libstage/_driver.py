@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterable
 from typing import Any, Self
 
 from . import _core
-from ._connection import Connection, Gate, Outcomes, Process, Request
+from ._connection import Closable, Connection, Outcomes, Process, Request
 from ._errors import Closed, Disconnected, Error, Imported
 
 _ENTRIES = 16384
@@ -16,34 +16,34 @@ _POLL_SECONDS = 0.01
 
 
 class Call:
-    """One coroutine's use of a gate, for the length of a `with` block."""
+    """One coroutine's use of a closable, for the length of a `with` block."""
 
-    def __init__(self, gate: Gate) -> None:
+    def __init__(self, closable: Closable) -> None:
         self.outcomes: Outcomes = {}
-        self.driver = Driver.of(gate.connection)
+        self.driver = Driver.of(closable.connection)
         self.loop = asyncio.get_running_loop()
-        self._gate = gate
+        self._closable = closable
         self._pending: dict[int, tuple[_core.Ring, Request]] = {}
         self._error: Error | None = None
         self._withdrawing = False
         self._waiter: asyncio.Future[None] | None = None
 
     def __enter__(self) -> Self:
-        self._gate.wakers.add(self._wake_from_any_thread)
+        self._closable.wakers.add(self._wake_from_any_thread)
         return self
 
     def __exit__(self, *error: object) -> None:
-        self._gate.wakers.remove(self._wake_from_any_thread)
-        if self._gate.closing:
-            self._gate.close_if_unused()
+        self._closable.wakers.remove(self._wake_from_any_thread)
+        if self._closable.closing:
+            self._closable.close_if_unused()
 
     async def run(self, requests: Iterable[Request]) -> None:
-        """Await requests, as `Link.run` waits for them."""
+        """Await requests, as `OpenHandle.run` waits for them."""
         self._error, self._withdrawing = None, False
         try:
             for request in requests:
                 self._start(request)
-            while self._pending and not self._error and not self._gate.closing:
+            while self._pending and not self._error and not self._closable.closing:
                 await self._sleep()
         except GeneratorExit:
             self._withdraw_blocking()
@@ -55,12 +55,12 @@ class Call:
             raise _copy_error(self._error)
 
     def _start(self, request: Request) -> None:
-        if self._gate.closing:
+        if self._closable.closing:
             raise Closed("the map handle or its session is closed")
         tag, ring = self.driver.start(self, request)
         self._pending[tag] = ring, request
 
-    def conclude(self, tag: int, outcome: Any) -> None:
+    def complete(self, tag: int, outcome: Any) -> None:
         """Take a request's outcome from the driver."""
         _, request = self._pending.pop(tag)
         if isinstance(outcome, Imported) and not self._withdrawing:
@@ -142,11 +142,11 @@ class Driver:
         self._pump_soon()
         return tag, ring
 
-    def settle(self, handle: _core.Handle, tokens: Iterable[int], ack: bool) -> None:
+    def end_lease(self, handle: _core.Handle, tokens: Iterable[int], ack: bool) -> None:
         """End leases without waiting for the answer, which would be a chance to be cancelled."""
         with contextlib.suppress(Disconnected):
             for token in tokens:
-                tag, _ = self._queue(_core.Ring.settle, (handle, token, ack))
+                tag, _ = self._queue(_core.Ring.end_lease, (handle, token, ack))
                 self._tokens[tag] = token
                 self._unconfirmed[token] = handle, ack
         for ring in self._rings:
@@ -186,19 +186,19 @@ class Driver:
     def _deliver(self, outcomes: Outcomes) -> None:
         for tag, outcome in outcomes.items():
             if tag in self._calls:
-                self._calls.pop(tag).conclude(tag, outcome)
+                self._calls.pop(tag).complete(tag, outcome)
             elif tag in self._tokens:
                 self._unconfirmed.pop(self._tokens.pop(tag), None)
 
     def _fail_all(self, error: Error) -> None:
         self._deliver(dict.fromkeys(self._calls, _copy_error(error)))
-        self._rest()
+        self._leave_loop()
 
     def _pump_soon(self) -> None:
         if self._loop is None or self._pump_is_due:
             return
         if self._loop.is_closed() or not self._calls:
-            self._rest()
+            self._leave_loop()
         else:
             self._pump_is_due = True
             self._loop.call_soon(self._pump)
@@ -211,7 +211,7 @@ class Driver:
         finally:
             self._pump_is_due = False
         if not self._calls:
-            return self._rest()
+            return self._leave_loop()
         try:
             self._watch()
             if sum(ring.arm() for ring in self._rings):
@@ -231,7 +231,7 @@ class Driver:
             self._descriptors.append(os.dup(ring.fileno()))
             self._loop.add_reader(self._descriptors[-1], self._pump)
 
-    def _rest(self) -> None:
+    def _leave_loop(self) -> None:
         while self._loop and self._descriptors:
             self._loop.remove_reader(self._descriptors[-1])
             os.close(self._descriptors.pop())
@@ -244,6 +244,6 @@ def _copy_error(error: Error) -> Error:
     A frame that holds the exception that it raises is a cycle, which would keep the caller's
     arrays, and so the pool's memory, until a collection.
     """
-    twin = type(error)(*error.args)
-    vars(twin).update(vars(error))
-    return twin
+    copy = type(error)(*error.args)
+    vars(copy).update(vars(error))
+    return copy

@@ -64,7 +64,7 @@ class Removed(Error, LookupError):
 
 
 class LeaseEnded(Error, RuntimeError):
-    """The lease was settled before, or its map was cleared."""
+    """The lease had ended already, or its map was cleared."""
 
 
 class OutOfMemory(Error, MemoryError):

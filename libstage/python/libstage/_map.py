@@ -13,7 +13,7 @@ from . import _core
 from ._connection import (
     SLICE,
     Connection,
-    Link,
+    OpenHandle,
     Outcomes,
     Process,
     Request,
@@ -34,7 +34,7 @@ from ._results import Lease, Tuple
 from ._schema import Indices, ReadOptions, Schema
 
 if TYPE_CHECKING:
-    from ._core import Description, Result, Terms, Value
+    from ._core import Description, ReadParams, Result, Value
     from ._session import Session
 
 Item: TypeAlias = tuple[int, Tuple]
@@ -43,7 +43,7 @@ Keys: TypeAlias = int | Iterable[int]
 
 PUT, READ = _core.Ring.put, _core.Ring.read
 _POP, _LEASE = _core.OP_POP, _core.OP_LEASE
-_PLAIN_TERMS = 0, 0, 0, 0
+_PLAIN_READ = 0, 0, 0, 0
 
 
 def keys_to_pop(keys: Keys) -> list[int | None]:
@@ -63,14 +63,14 @@ def stream_keys(start: int | None) -> Iterator[int | None]:
     return itertools.repeat(None) if start is None else itertools.count(start)
 
 
-def at_once(terms: "Terms") -> "Terms":
-    """Give the terms of a read like this one that does not wait."""
-    mask, _, flags, max_bytes = terms
+def without_waiting(params: "ReadParams") -> "ReadParams":
+    """Give the params of a read like this one that does not wait."""
+    mask, _, flags, max_bytes = params
     return mask, 0, flags | _core.NOWAIT, max_bytes
 
 
 @contextlib.contextmanager
-def storing(outcomes: Outcomes) -> Iterator[None]:
+def reporting_partial(outcomes: Outcomes) -> Iterator[None]:
     """Tell whatever ends a `put_many` what had been stored."""
     try:
         yield
@@ -102,26 +102,26 @@ class Map:
         self.names = schema.names
         self.shapes = schema.shapes
         self.dtypes = tuple(dtype.name for dtype in schema.dtypes)
-        self._link: Link | None = None
+        self._opened: OpenHandle | None = None
         self._closed = False
 
     def _attach(self, connection: Connection, handle: _core.Handle) -> Self:
         with Process.current.lock:
             self._rescued = []
-            self._link = Link(connection, handle)
+            self._opened = OpenHandle(connection, handle)
             connection.maps.add(self)
         return self
 
-    def _open(self, blocking: bool = True) -> Link:
-        link = self._link
-        if link is not None and link.connection.process is Process.current:
-            if link.connection.unconfirmed and blocking:
-                link.connection.confirm()
-            return link
+    def _open(self, blocking: bool = True) -> OpenHandle:
+        opened = self._opened
+        if opened is not None and opened.connection.process is Process.current:
+            if opened.connection.unconfirmed and blocking:
+                opened.connection.confirm()
+            return opened
         with Process.current.lock:
             if self._closed:
                 raise Closed("the map handle is closed")
-            if self._link is link:
+            if self._opened is opened:
                 connection = self.session._connection()
                 handle = connection.context.open_map(self.name, None, 0, 0)
                 if handle.describe() != self._description:
@@ -145,17 +145,17 @@ class Map:
         the pool is not copied, so write nothing to it afterwards. If the pool is full this raises
         `OutOfMemory`, or with `wait` waits for memory too.
         """
-        link = self._open()
+        opened = self._open()
         deadline = 0 if timeout is None else deadline_after(timeout)
         if indices is None and not wait:
-            stored = link.handle.put(key, values, deadline)
+            stored = opened.handle.put(key, values, deadline)
             if stored is not None:
                 return stored
-        return self._put(link, key, *self._schema.pack(values, indices), deadline, wait)
+        return self._put(opened, key, *self._schema.pack(values, indices), deadline, wait)
 
     def _put(
         self,
-        link: Link,
+        opened: OpenHandle,
         key: int | None,
         mask: int,
         tensors: list["Value"],
@@ -165,7 +165,7 @@ class Map:
         outcomes: Outcomes = {}
         while True:
             try:
-                link.run(((0, PUT, (link.handle, key, mask, deadline, tensors)),), outcomes)
+                opened.run(((0, PUT, (opened.handle, key, mask, deadline, tensors)),), outcomes)
                 return int(outcomes[0])
             except OutOfMemory:
                 if not wait:
@@ -173,7 +173,9 @@ class Map:
             # For one slice, since it may be the map's bounds that it then waits for.
             end = time.monotonic_ns() + SLICE
             try:
-                return link.handle.put_patiently(key, mask, min(deadline or end, end), tensors)
+                return opened.handle.put_waiting_for_memory(
+                    key, mask, min(deadline or end, end), tensors
+                )
             except Error as error:
                 if error.errno != errno.EINTR and (
                     0 < deadline <= end or type(error) is not Timeout
@@ -181,14 +183,14 @@ class Map:
                     raise
 
     def _puts(
-        self, link: Link, items: Items, indices: Indices, timeout: float | None
+        self, opened: OpenHandle, items: Items, indices: Indices, timeout: float | None
     ) -> Iterator[Iterator[Request]]:
         deadline, order = deadline_after(timeout), self._schema.choose(indices)[1]
 
         def request(position: int, item: tuple[int | None, Any]) -> Request:
             key, values = item
             mask, tensors = self._schema.pack(values, order)
-            return position, PUT, (link.handle, key, mask, deadline, tensors)
+            return position, PUT, (opened.handle, key, mask, deadline, tensors)
 
         return windows(itertools.starmap(request, enumerate(items)))
 
@@ -200,62 +202,62 @@ class Map:
         If one fails, those that wait are withdrawn, and the exception's `partial` lists the
         position in `items` and the key of each that was stored, which may include later ones.
         """
-        link = self._open()
+        opened = self._open()
         outcomes: Outcomes = {}
-        with storing(outcomes):
-            for window in self._puts(link, items, indices, timeout):
-                link.run(window, outcomes)
+        with reporting_partial(outcomes):
+            for window in self._puts(opened, items, indices, timeout):
+                opened.run(window, outcomes)
         return [key for _, key in sorted(outcomes.items())]
 
     def _read(self, op: int, key: int | None, indices: Indices, options: ReadOptions) -> Any:
         """Return a `Lease` for a lease, and otherwise the key and the values."""
         # The common cases of `_open` and `unpack` are spelled out, to save their calls.
-        link = self._link
+        opened = self._opened
         if (
-            link is None
-            or link.connection.process is not Process.current
-            or link.connection.unconfirmed
+            opened is None
+            or opened.connection.process is not Process.current
+            or opened.connection.unconfirmed
         ):
-            link = self._open()
+            opened = self._open()
         if indices is None and not options:
-            terms, order = _PLAIN_TERMS, None
+            params, order = _PLAIN_READ, None
         else:
-            terms, order = self._schema.terms(indices, **options)
+            params, order = self._schema.params(indices, **options)
         outcomes: Outcomes = {}
         try:
-            if self._rescued or not link.handle.read(op, key, terms, outcomes):
-                self._run_reads(link, [(0, READ, (link.handle, op, key, terms))], outcomes)
+            if self._rescued or not opened.handle.read(op, key, params, outcomes):
+                self._run_reads(opened, [(0, READ, (opened.handle, op, key, params))], outcomes)
             result = outcomes[0]
             if op == _LEASE:
-                return self._lease_of(link, result)
+                return self._lease_of(opened, result)
             if order is None and not result[3]:
                 return result[0], self._schema.whole(result[2])
             return result[0], self._schema.unpack(result, order)
         except BaseException:
-            self._rescue(op, link, outcomes)
+            self._rescue(op, opened, outcomes)
             raise
 
-    def _run_reads(self, link: Link, reads: Sequence[Request], outcomes: Outcomes) -> None:
+    def _run_reads(self, opened: OpenHandle, reads: Sequence[Request], outcomes: Outcomes) -> None:
         if self._rescued:
             reads = self._claim(reads, outcomes)
         while True:
             try:
-                return link.run(reads, outcomes)
+                return opened.run(reads, outcomes)
             except Imported:
                 reads = [read for read in reads if read[0] not in outcomes]
 
-    def _rescue(self, op: int, link: Link, outcomes: Outcomes) -> None:
+    def _rescue(self, op: int, opened: OpenHandle, outcomes: Outcomes) -> None:
         if op == _POP:
             self._rescued[:0] = outcomes.values()
         elif op == _LEASE and outcomes:
             with contextlib.suppress(Error):
-                self._lease_of(link, outcomes[0]).nack()
+                self._lease_of(opened, outcomes[0]).nack()
 
     def _claim(self, reads: Sequence[Request], outcomes: Outcomes) -> list[Request]:
         """Serve pops from the rescued tuples that have just their fields. Return the others."""
         with Process.current.lock:
-            for tag, _, (_, op, key, terms) in reads:
-                mask = terms[0] or self._schema.all_fields
+            for tag, _, (_, op, key, params) in reads:
+                mask = params[0] or self._schema.all_fields
                 for position, result in enumerate(self._rescued):
                     if op == _POP and key in (None, result[0]) and mask == result[1]:
                         outcomes[tag] = result
@@ -287,30 +289,30 @@ class Map:
         up to that many of those that are ready. If it fails, the `partial` of the `Error` has the
         pairs that were taken.
         """
-        link = self._open()
-        terms, order = self._schema.terms(indices, **options)
+        opened = self._open()
+        params, order = self._schema.params(indices, **options)
         wanted = keys_to_pop(keys)
         outcomes: Outcomes = {}
 
-        def pop(first: int, end: int, terms: "Terms") -> None:
-            reads = [(i, READ, (link.handle, _POP, wanted[i], terms)) for i in range(first, end)]
-            self._run_reads(link, reads, outcomes)
+        def pop(first: int, end: int, params: "ReadParams") -> None:
+            reads = [(i, READ, (opened.handle, _POP, wanted[i], params)) for i in range(first, end)]
+            self._run_reads(opened, reads, outcomes)
 
         try:
             try:
                 if wanted[:1] == [None]:
-                    pop(0, 1, terms)
+                    pop(0, 1, params)
                     with contextlib.suppress(Timeout, Finished):
-                        pop(1, len(wanted), at_once(terms))
+                        pop(1, len(wanted), without_waiting(params))
                 else:
-                    pop(0, len(wanted), terms)
+                    pop(0, len(wanted), params)
             except Error as error:
                 error.partial = self._items(wanted, outcomes, order)
                 outcomes.clear()
                 raise
             return self._items(wanted, outcomes, order)
         except BaseException:
-            self._rescue(_POP, link, outcomes)
+            self._rescue(_POP, opened, outcomes)
             raise
 
     def _items(
@@ -328,17 +330,17 @@ class Map:
         lease: Lease = self._read(_LEASE, key, None, options)
         return lease
 
-    def _lease_of(self, link: Link, result: "Result") -> Lease:
+    def _lease_of(self, opened: OpenHandle, result: "Result") -> Lease:
         key, _, _, _, token, deliveries = result
 
-        def settle(ack: bool) -> None:
+        def end_lease(ack: bool) -> None:
             try:
-                link.handle.settle(token, ack)
+                opened.handle.end_lease(token, ack)
             except Closed:
                 # A lease is the session's, and outlives the handle that it came through.
-                link.connection.context.open_map(self.name, None, 0, 0).settle(token, ack)
+                opened.connection.context.open_map(self.name, None, 0, 0).end_lease(token, ack)
 
-        return Lease(key, self._schema.unpack(result), deliveries, settle)
+        return Lease(key, self._schema.unpack(result), deliveries, end_lease)
 
     def __iter__(self) -> Iterator[Item]:
         """Pop items as they come, until the map is finished."""
@@ -387,12 +389,12 @@ class Map:
         """Close the handle. The map stays, and other threads' waits end with `Closed`."""
         self._put_back()
         with Process.current.lock:
-            link, self._link, self._closed = self._link, None, True
-        if link is not None and link.connection.process is Process.current:
-            link.close()
+            opened, self._opened, self._closed = self._opened, None, True
+        if opened is not None and opened.connection.process is Process.current:
+            opened.close()
 
     def _put_back(self) -> None:
-        while self._rescued and self._link and self._link.connection.process is Process.current:
+        while self._rescued and self._opened and self._opened.connection.process is Process.current:
             result = self._rescued.pop(0)
             values = self._schema.unpack(result)
             try:

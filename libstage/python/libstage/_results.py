@@ -45,27 +45,27 @@ class Lease:
     """
 
     def __init__(
-        self, key: int, values: Tuple, deliveries: int, settle: Callable[[bool], None]
+        self, key: int, values: Tuple, deliveries: int, end_lease: Callable[[bool], None]
     ) -> None:
         self.key = key
         self.values = values
         self.deliveries = deliveries
         """How often the key has been leased, this time included."""
-        self._tell_server = settle
-        self._settled = False
+        self._tell_server = end_lease
+        self._ended = False
 
     def ack(self) -> None:
         """End the lease and remove the key."""
-        self._settle(True)
+        self._end(True)
 
     def nack(self) -> None:
         """End the lease and offer the key again, in its old position."""
-        self._settle(False)
+        self._end(False)
 
-    def _settle(self, ack: bool) -> None:
-        if self._settled:
+    def _end(self, ack: bool) -> None:
+        if self._ended:
             raise LeaseEnded(f"the lease of key {self.key} has ended")
-        self._settled = True
+        self._ended = True
         self._tell_server(ack)
 
     def __iter__(self) -> Iterator[Any]:
@@ -81,8 +81,8 @@ class Lease:
         traceback: TracebackType | None,
     ) -> None:
         try:
-            if not self._settled:
-                self._settle(kind is None)
+            if not self._ended:
+                self._end(kind is None)
         except Error:
             # The block's own exception says more than a nack that came too late.
             if kind is None:

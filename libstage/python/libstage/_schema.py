@@ -11,7 +11,7 @@ from ._errors import InvalidArgument
 from ._results import Tuple, tuple_type
 
 if TYPE_CHECKING:
-    from ._core import Description, Result, Terms, Value
+    from ._core import Description, ReadParams, Result, Value
 
 Indices: TypeAlias = Iterable[int | str] | None
 Shapes: TypeAlias = Sequence[Sequence[int | None] | None] | None
@@ -100,13 +100,13 @@ class Schema:
             raise InvalidArgument(f"{self._map}: choose at least one field, and each only once")
         return sum(1 << index for index in order), order
 
-    def terms(
+    def params(
         self,
         indices: Indices,
         timeout: float | None = None,
         to_host: bool = False,
         max_bytes: int = 0,
-    ) -> tuple["Terms", Sequence[int] | None]:
+    ) -> tuple["ReadParams", Sequence[int] | None]:
         """Give what a read asks of the server, and the caller's order of the fields."""
         mask, order = self.choose(indices)
         flags = _core.TO_HOST if to_host else 0

@@ -96,16 +96,16 @@ class Session:
         self.listening = connection.context.listening() if connection else None
         """Where other hosts reach it, if this session hosts it and listens."""
         self._client = client
-        self._link = connection
+        self._connected = connection
         self._closed = False
 
     def _connection(self) -> Connection:
         with Process.current.lock:
             if self._closed:
                 raise Closed("the session is closed")
-            if self._link is None or self._link.process is not Process.current:
-                self._link = Connection(_connect(self.endpoint, 0, self._client))
-            return self._link
+            if self._connected is None or self._connected.process is not Process.current:
+                self._connected = Connection(_connect(self.endpoint, 0, self._client))
+            return self._connected
 
     def map(
         self,
@@ -145,7 +145,7 @@ class Session:
 
     def _adopt(self, connection: Connection, name: str, handle: _core.Handle, watched: bool) -> Map:
         if watched:
-            handle.hold()
+            handle.keep_alive()
         return Map(self, name, handle.describe())._attach(connection, handle)
 
     def empty(
@@ -218,9 +218,9 @@ class Session:
         Other threads' waits end with `Closed`. Arrays that were read stay valid.
         """
         with Process.current.lock:
-            link, self._link, self._closed = self._link, None, True
-        if link is not None and link.process is Process.current:
-            link.close()
+            connection, self._connected, self._closed = self._connected, None, True
+        if connection is not None and connection.process is Process.current:
+            connection.close()
 
     def __enter__(self) -> Self:
         return self

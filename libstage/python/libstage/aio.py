@@ -13,15 +13,25 @@ from collections.abc import AsyncIterator, Iterator, Sequence
 from typing import TYPE_CHECKING, Any, Self, Unpack
 
 from . import _core, _map, _session
-from ._connection import RING_ENTRIES, Gate, Link, deadline_after, pause_before
+from ._connection import RING_ENTRIES, Closable, OpenHandle, deadline_after, pause_before
 from ._driver import Call
 from ._errors import Disconnected, Error, Finished, OutOfMemory, Timeout
-from ._map import PUT, READ, Item, Items, Keys, at_once, keys_to_pop, storing, stream_keys
+from ._map import (
+    PUT,
+    READ,
+    Item,
+    Items,
+    Keys,
+    keys_to_pop,
+    reporting_partial,
+    stream_keys,
+    without_waiting,
+)
 from ._results import Lease, Tuple
 from ._schema import Indices, ReadOptions, describe
 
 if TYPE_CHECKING:
-    from ._core import Terms
+    from ._core import ReadParams
 
 __all__ = ["Map", "Session", "open"]
 
@@ -65,7 +75,7 @@ class Session:
         flags = _session.open_flags(watched, wait)
         args = name, describe(dtypes, **description), flags, deadline_after(timeout)
         connection = self.sync._connection()
-        with Call(Gate(connection)) as call:
+        with Call(Closable(connection)) as call:
             await call.run([(0, _core.Ring.open, args)])
         return Map(self.sync._adopt(connection, name, call.outcomes[0], watched))
 
@@ -92,20 +102,20 @@ class Session:
         self.sync.close()
 
 
-def _settle(call: Call, link: Link, ack: bool) -> None:
-    call.driver.settle(link.handle, [result[4] for result in call.outcomes.values()], ack)
+def _end_leases(call: Call, opened: OpenHandle, ack: bool) -> None:
+    call.driver.end_lease(opened.handle, [result[4] for result in call.outcomes.values()], ack)
     call.outcomes.clear()
 
 
 @contextlib.contextmanager
-def _leasing(link: Link) -> Iterator[Call]:
+def _leasing(opened: OpenHandle) -> Iterator[Call]:
     """Give back the call's leases unless the block ends well."""
-    with Call(link) as call:
+    with Call(opened) as call:
         try:
             yield call
         except BaseException:
             with contextlib.suppress(Error):
-                _settle(call, link, False)
+                _end_leases(call, opened, False)
             raise
 
 
@@ -125,38 +135,40 @@ class Map:
         timeout: float | None = None,
     ) -> int:
         """As `libstage.Map.put`."""
-        link = self.sync._open(blocking=False)
+        opened = self.sync._open(blocking=False)
         mask, tensors = self.sync._schema.pack(values, indices)
         deadline = deadline_after(timeout)
-        with Call(link) as call:
+        with Call(opened) as call:
             while not call.outcomes:
                 try:
-                    await call.run([(0, PUT, (link.handle, key, mask, deadline, tensors))])
+                    await call.run([(0, PUT, (opened.handle, key, mask, deadline, tensors))])
                 except OutOfMemory as full:
                     if not wait:
                         raise
                     await asyncio.sleep(pause_before(deadline, full))
                     # This raises if no wait could help.
                     with contextlib.suppress(Timeout):
-                        return link.handle.put_patiently(key, mask, deadline_after(0), tensors)
+                        return opened.handle.put_waiting_for_memory(
+                            key, mask, deadline_after(0), tensors
+                        )
         return int(call.outcomes[0])
 
     async def put_many(
         self, items: Items, indices: Indices = None, *, timeout: float | None = None
     ) -> list[int]:
         """As `libstage.Map.put_many`."""
-        link = self.sync._open(blocking=False)
-        with Call(link) as call, storing(call.outcomes):
-            for window in self.sync._puts(link, items, indices, timeout):
+        opened = self.sync._open(blocking=False)
+        with Call(opened) as call, reporting_partial(call.outcomes):
+            for window in self.sync._puts(opened, items, indices, timeout):
                 await call.run(window)
         return [key for _, key in sorted(call.outcomes.items())]
 
     async def get(self, key: int, indices: Indices = None, **options: Unpack[ReadOptions]) -> Tuple:
         """As `libstage.Map.get`."""
-        link = self.sync._open(blocking=False)
-        terms, order = self.sync._schema.terms(indices, **options)
-        with Call(link) as call:
-            await call.run([(0, READ, (link.handle, _core.OP_GET, operator.index(key), terms))])
+        opened = self.sync._open(blocking=False)
+        params, order = self.sync._schema.params(indices, **options)
+        with Call(opened) as call:
+            await call.run([(0, READ, (opened.handle, _core.OP_GET, operator.index(key), params))])
         return self.sync._schema.unpack(call.outcomes[0], order)
 
     async def pop(self, key: int, indices: Indices = None, **options: Unpack[ReadOptions]) -> Tuple:
@@ -176,24 +188,24 @@ class Map:
     async def _pop(
         self, keys: list[int | None], indices: Indices, options: ReadOptions
     ) -> list[Item]:
-        link = self.sync._open(blocking=False)
-        terms, order = self.sync._schema.terms(indices, **options)
-        with _leasing(link) as call:
+        opened = self.sync._open(blocking=False)
+        params, order = self.sync._schema.params(indices, **options)
+        with _leasing(opened) as call:
             if len(keys) < 2 or keys[0] is None:
-                await _take_ready(call, link, keys, terms)
+                await _take_ready(call, opened, keys, params)
             else:
-                await _take_all(call, link, keys, terms)
+                await _take_all(call, opened, keys, params)
             items = self.sync._items(keys, call.outcomes, order)
-            _settle(call, link, True)
+            _end_leases(call, opened, True)
         return items
 
     async def lease(self, key: int | None = None, **options: Unpack[ReadOptions]) -> Lease:
         """As `libstage.Map.lease`: `with await m.lease() as (key, values)`."""
-        link = self.sync._open(blocking=False)
-        terms, _ = self.sync._schema.terms(None, **options)
-        with _leasing(link) as call:
-            await call.run([(0, READ, (link.handle, _core.OP_LEASE, key, terms))])
-            return self.sync._lease_of(link, call.outcomes[0])
+        opened = self.sync._open(blocking=False)
+        params, _ = self.sync._schema.params(None, **options)
+        with _leasing(opened) as call:
+            await call.run([(0, READ, (opened.handle, _core.OP_LEASE, key, params))])
+            return self.sync._lease_of(opened, call.outcomes[0])
 
     def __aiter__(self) -> AsyncIterator[Item]:
         """Pop items as they come, until the map is finished."""
@@ -225,34 +237,42 @@ class _Stream:
         return item
 
 
-async def _take(call: Call, link: Link, keys: list[int | None], first: int, terms: "Terms") -> None:
-    mask, deadline, flags, max_bytes = terms
-    terms = mask, deadline, flags | _core.AS_POP, max_bytes
+async def _take(
+    call: Call, opened: OpenHandle, keys: list[int | None], first: int, params: "ReadParams"
+) -> None:
+    mask, deadline, flags, max_bytes = params
+    params = mask, deadline, flags | _core.AS_POP, max_bytes
     await call.run(
-        (position, READ, (link.handle, _core.OP_LEASE, key, terms))
+        (position, READ, (opened.handle, _core.OP_LEASE, key, params))
         for position, key in enumerate(keys, first)
     )
 
 
-async def _take_ready(call: Call, link: Link, keys: list[int | None], terms: "Terms") -> None:
+async def _take_ready(
+    call: Call, opened: OpenHandle, keys: list[int | None], params: "ReadParams"
+) -> None:
     """Wait for the first, and take those of the others that need no wait."""
-    await _take(call, link, keys[:1], 0, terms)
+    await _take(call, opened, keys[:1], 0, params)
     for first in range(1, len(keys), RING_ENTRIES):
         try:
-            await _take(call, link, keys[first : first + RING_ENTRIES], first, at_once(terms))
+            await _take(
+                call, opened, keys[first : first + RING_ENTRIES], first, without_waiting(params)
+            )
         except (Timeout, Finished):
             return
 
 
-async def _take_all(call: Call, link: Link, keys: list[int | None], terms: "Terms") -> None:
+async def _take_all(
+    call: Call, opened: OpenHandle, keys: list[int | None], params: "ReadParams"
+) -> None:
     """Hold none of the keys while waiting for another, since two such calls could deadlock."""
     while True:
         try:
-            return await _take(call, link, keys, 0, at_once(terms))
+            return await _take(call, opened, keys, 0, without_waiting(params))
         except Timeout:
-            _settle(call, link, False)
-        with Call(link) as gets:
+            _end_leases(call, opened, False)
+        with Call(opened) as gets:
             await gets.run(
-                (position, READ, (link.handle, _core.OP_GET, key, terms))
+                (position, READ, (opened.handle, _core.OP_GET, key, params))
                 for position, key in enumerate(keys)
             )

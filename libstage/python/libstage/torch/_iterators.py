@@ -12,9 +12,9 @@ import torch
 from torch.utils import data
 
 from ._channel import Exhausted, TrainerEnd, WorkerEnd
-from ._crew import Crew
 from ._private import ExceptionWrapper, pin_memory, profiler_enabled
 from ._worker import Job
+from ._worker_pool import WorkerPool
 
 if TYPE_CHECKING:
     from ._loader import DataLoader
@@ -91,28 +91,28 @@ class WorkerIterator(Iterator[Any]):
             init_fn=loader.worker_init_fn,
             num_workers=self._workers,
         )
-        self._crew = self._hire(loader)
+        self._worker_pool = self._start_workers(loader)
 
-    def _hire(self, loader: "DataLoader[Any]") -> Crew:
+    def _start_workers(self, loader: "DataLoader[Any]") -> WorkerPool:
         channel = TrainerEnd(loader._host, loader.device, self._workers, self._window)
         context = loader.multiprocessing_context or torch.multiprocessing
-        crew = Crew(self._job, channel, context, loader.restart_workers)
-        clean_up_after(self, crew.dismiss)
-        return crew
+        workers = WorkerPool(self._job, channel, context, loader.restart_workers)
+        clean_up_after(self, workers.shut_down)
+        return workers
 
     def begin_epoch(self, loader: "DataLoader[Any]") -> Self:
         self._indices = iter(self._sampler)
-        if self._crew.failure is not None:
-            self._crew = self._hire(loader)
+        if self._worker_pool.failure is not None:
+            self._worker_pool = self._start_workers(loader)
         # Abandoned tasks are still done, as in PyTorch: they advance the workers' random streams.
-        while self._crew.pending:
-            self._crew.collect(self._in_order, self._timeout)
-        self._crew.channel.sweep()
+        while self._worker_pool.pending:
+            self._worker_pool.collect(self._in_order, self._timeout)
+        self._worker_pool.channel.sweep()
         self._epoch += 1
         self._active = set(range(self._workers))
         self._turns = itertools.cycle(range(self._workers))
         for _ in range(self._window):
-            self._deal()
+            self._assign_next()
         return self
 
     def _has_room(self, worker: int) -> bool:
@@ -121,13 +121,13 @@ class WorkerIterator(Iterator[Any]):
         if self._in_order:
             return True
         # Out of order, a slow worker must not come to hold the whole window.
-        return len(self._crew.tasks_of(worker)) < self._window // len(self._active)
+        return len(self._worker_pool.tasks_of(worker)) < self._window // len(self._active)
 
-    def _deal(self) -> None:
+    def _assign_next(self) -> None:
         for worker in itertools.islice(self._turns, self._workers):
             if self._has_room(worker):
                 for index in itertools.islice(self._indices, 1):
-                    self._crew.assign(worker, self._epoch, index)
+                    self._worker_pool.assign(worker, self._epoch, index)
                 return
 
     def __len__(self) -> int:
@@ -143,21 +143,21 @@ class WorkerIterator(Iterator[Any]):
             return self._next_batch()
 
     def _next_batch(self) -> Any:
-        crew = self._crew
-        if crew.failure is not None:
-            raise RuntimeError(crew.failure)
-        while crew.pending:
-            worker, reply = crew.collect(self._in_order, self._timeout)
+        workers = self._worker_pool
+        if workers.failure is not None:
+            raise RuntimeError(workers.failure)
+        while workers.pending:
+            worker, reply = workers.collect(self._in_order, self._timeout)
             try:
-                batch = crew.channel.open(reply)
+                batch = workers.channel.open(reply)
                 if isinstance(batch, Exhausted):
                     self._active.discard(worker)
                     continue
             finally:
-                self._deal()
+                self._assign_next()
             if isinstance(batch, ExceptionWrapper):
                 _reraise(batch)
             return pin_memory(batch) if self._pin else batch
         if not self._persistent:
-            crew.dismiss()
+            workers.shut_down()
         raise StopIteration

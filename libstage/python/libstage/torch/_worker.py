@@ -21,7 +21,7 @@ from ._channel import Address, Exhausted, Task, WorkerEnd, connect, receive_task
 from ._private import ExceptionWrapper, set_worker_info
 
 # How a worker hears that the trainer has removed the channel, or has ended.
-DISMISSALS = (libstage.NotFound, libstage.Removed, libstage.Disconnected)
+SHUTDOWN_ERRORS = (libstage.NotFound, libstage.Removed, libstage.Disconnected)
 
 
 @dataclass(frozen=True)
@@ -135,5 +135,5 @@ def main(job: Job, address: Address, worker: int) -> None:
     signal.signal(signal.SIGTERM, signal.SIG_DFL)
     torch.set_num_threads(1)
     # Ctrl-C reaches the whole process group, and the trainer reports it.
-    with contextlib.suppress(KeyboardInterrupt, *DISMISSALS):
+    with contextlib.suppress(KeyboardInterrupt, *SHUTDOWN_ERRORS):
         serve(job, address, worker)

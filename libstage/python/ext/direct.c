@@ -6,20 +6,20 @@
 
 static bool can_run(const struct handle *handle)
 {
-	return !handle->context->express.handle && !handle->closing && handle->map &&
+	return !handle->context->direct.handle && !handle->closing && handle->map &&
 	       handle->context->ctx;
 }
 
 static bool enter(struct handle *handle)
 {
-	struct express *express = &handle->context->express;
+	struct direct_call *direct = &handle->context->direct;
 	struct stage_ctx *ctx = handle->context->ctx;
 	int ret = 0;
 
-	express->handle = handle;
-	express->thread = PyThread_get_thread_ident();
-	if (!express->ring)
-		ret = UNLOCKED(handle->context, stage_ring_new(ctx, 4, &express->ring));
+	direct->handle = handle;
+	direct->thread = PyThread_get_thread_ident();
+	if (!direct->ring)
+		ret = UNLOCKED(handle->context, stage_ring_new(ctx, 4, &direct->ring));
 	if (ret)
 		raise_last(ret);
 	return !ret && handle_is_open(handle);
@@ -27,19 +27,19 @@ static bool enter(struct handle *handle)
 
 static void leave(struct handle *handle)
 {
-	handle->context->express.handle = NULL;
+	handle->context->direct.handle = NULL;
 	if (handle->close_is_due)
 		handle_shut(handle);
 }
 
-bool express_outwait(struct context *context, const struct handle *handle)
+bool direct_call_wait(struct context *context, const struct handle *handle)
 {
-	const struct express *express = &context->express;
+	const struct direct_call *direct = &context->direct;
 
-	while (express->handle && (!handle || express->handle == handle)) {
-		if (express->thread == PyThread_get_thread_ident())
+	while (direct->handle && (!handle || direct->handle == handle)) {
+		if (direct->thread == PyThread_get_thread_ident())
 			return false;
-		nap();
+		sleep_briefly();
 	}
 	return true;
 }
@@ -53,7 +53,7 @@ struct interruption {
 static const struct stage_cqe *await(struct handle *handle, struct interruption *interruption)
 {
 	struct context *context = handle->context;
-	struct stage_ring *ring = context->express.ring;
+	struct stage_ring *ring = context->direct.ring;
 	const struct stage_cqe *cqe;
 	bool cancelled = false;
 
@@ -90,7 +90,7 @@ static PyObject *finish(struct handle *handle, int ret, PyObject *outcomes)
 	if (ret || !context_is_open(context))
 		return ret ? raise_last(ret) : NULL;
 	cqe = await(handle, &interruption);
-	outcome = cqe ? take_outcome(context, context->express.ring, cqe, true) : NULL;
+	outcome = cqe ? take_outcome(context, context->direct.ring, cqe, true) : NULL;
 	if (outcome && outcomes) {
 		tag = PyLong_FromLong(0);
 		if (PyDict_SetItem(outcomes, tag, outcome))
@@ -115,7 +115,7 @@ PyObject *handle_put(struct handle *handle, PyObject *const *args, Py_ssize_t nr
 		return PyErr_Format(PyExc_TypeError, "put takes a key, values and a deadline");
 	request.key_object = args[0];
 	request.opts.deadline = PyLong_AsUnsignedLongLong(args[2]);
-	if (!request_settle(&request))
+	if (!request_parse(&request))
 		return NULL;
 	if (!can_run(handle))
 		Py_RETURN_NONE;
@@ -124,7 +124,7 @@ PyObject *handle_put(struct handle *handle, PyObject *const *args, Py_ssize_t nr
 		Py_RETURN_NONE;
 	}
 	if (enter(handle)) {
-		struct stage_ring *ring = handle->context->express.ring;
+		struct stage_ring *ring = handle->context->direct.ring;
 
 		key = finish(handle,
 			     put.slow ? UNLOCKED_ON(handle, queue_put(ring, map, &request, &put)) :
@@ -143,19 +143,19 @@ PyObject *handle_read(struct handle *handle, PyObject *const *args, Py_ssize_t n
 	int op;
 
 	if (nr != 4)
-		return PyErr_Format(PyExc_TypeError, "read takes an op, a key, terms and outcomes");
+		return PyErr_Format(PyExc_TypeError,
+				    "read takes an op, a key, params and outcomes");
 	op = PyLong_AsLong(args[0]);
 	request.key_object = args[1];
-	if (!to_terms(args[2], &request) || !request_settle(&request))
+	if (!to_read_params(args[2], &request) || !request_parse(&request))
 		return NULL;
 	/* A read of device memory may have to be made twice. */
 	if (handle->on_gpu || !can_run(handle))
 		Py_RETURN_NONE;
 	if (enter(handle))
-		result =
-			finish(handle,
-			       queue_read(handle->context->express.ring, handle->map, op, &request),
-			       args[3]);
+		result = finish(handle,
+				queue_read(handle->context->direct.ring, handle->map, op, &request),
+				args[3]);
 	leave(handle);
 	return result;
 }

@@ -13,7 +13,7 @@ from ._channel import Task, TrainerEnd
 
 # A connected worker's death ends a wait at once. This finds one that never connected.
 POLL_SECONDS = 0.1
-# How long dismissed workers have to finish the batch in hand.
+# How long workers have to finish their current batch at a shutdown.
 GRACE_SECONDS = 5.0
 # How often a worker is replaced without delivering anything in between.
 MAX_RESTARTS = 3
@@ -25,7 +25,7 @@ def describe_end(exitcode: int) -> str:
     return f"signal {-exitcode} ({signal.strsignal(-exitcode)})"
 
 
-class Crew:
+class WorkerPool:
     """Worker processes, each of which answers every task that it is given, in order."""
 
     def __init__(self, job: _worker.Job, channel: TrainerEnd, context: Any, restart: bool) -> None:
@@ -42,7 +42,7 @@ class Crew:
             for worker in range(job.num_workers):
                 self._start(worker)
         except BaseException:
-            self.dismiss()
+            self.shut_down()
             raise
 
     def _start(self, worker: int) -> None:
@@ -100,7 +100,7 @@ class Crew:
             )
             if self._restart:
                 self.failure += f", after {MAX_RESTARTS} restarts that delivered nothing"
-            self.dismiss(at_once=True)
+            self.shut_down(at_once=True)
             raise RuntimeError(self.failure)
 
     def _replace(self, worker: int) -> None:
@@ -111,7 +111,7 @@ class Crew:
                 self.channel.send(worker, task)
         self._start(worker)
 
-    def dismiss(self, at_once: bool = False) -> None:
+    def shut_down(self, at_once: bool = False) -> None:
         """End the workers and free the batches that were not delivered."""
         self.pending.clear()
         processes, self._processes = self._processes.values(), {}
