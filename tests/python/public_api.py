@@ -66,7 +66,7 @@ Session.holders()
 Session.listening
 Session.map(name, dtypes=None, *, names=None, shapes=None, ordered=False, capacity=0,
     memory_limit=0, writers=1, device=None, soft_placement=False, watched=False, wait=False,
-    timeout=None)
+    timeout=None, **options)
 Session.maps()
 Session.pools()
 Session.remove(name)

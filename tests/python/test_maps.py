@@ -8,6 +8,8 @@ import numpy as np
 import pytest
 
 import libstage
+from libstage import _core
+from libstage._schema import describe
 from libstage.device import DeviceName
 from waiting import until, until_parked
 
@@ -87,6 +89,27 @@ def test_the_description_reads_back(session):
     assert DeviceName("/cpu:0").is_specification(found.device)
     with pytest.raises(ValueError, match="shape"):
         found.put(0, [np.zeros((2, 3), "float16")], [0])
+
+
+def test_options_are_checked_by_name(session):
+    with pytest.raises(TypeError, match="capcity"):
+        session.map("m", ["int64"], capcity=1)
+    with pytest.raises(libstage.InvalidArgument, match="writers is out of range"):
+        session.map("m", ["int64"], writers=1 << 32)
+    with pytest.raises(libstage.InvalidArgument, match="needs its dtypes"):
+        session.map("m", soft_placement=True)
+
+
+def test_an_option_follows_its_row_in_the_table(session, monkeypatch):
+    kinds = {"pause" if name == "capacity" else name: kind for name, kind in _core.map_options()}
+    monkeypatch.setattr("libstage._options._KINDS", {**kinds, "pause": _core.OPTION_TIME})
+    for seconds, nanoseconds in [(1.5, 1_500_000_000), (1e-12, 1), (None, 0)]:
+        description = describe(["int64"], pause=seconds)
+        assert description.options[list(kinds).index("pause")] == nanoseconds
+        assert libstage.Map(session, "m", description).pause == (nanoseconds / 1e9 or None)
+    for seconds in -1, float("nan"), float("inf"):
+        with pytest.raises(libstage.InvalidArgument, match="pause is out of range"):
+            describe(["int64"], pause=seconds)
 
 
 def test_iteration_ends_with_the_stream(session, numbers):

@@ -59,8 +59,8 @@ struct buffer {
 	bool on_device;
 };
 
-extern PyTypeObject *context_type, *handle_type, *buffer_type, *ring_type;
-extern PyType_Spec context_spec, handle_spec, buffer_spec, ring_spec, fields_spec;
+extern PyTypeObject *context_type, *handle_type, *buffer_type, *ring_type, *result_type;
+extern PyType_Spec context_spec, handle_spec, buffer_spec, ring_spec, fields_spec, result_spec;
 extern PyMethodDef dlpack_functions[], name_functions[], set_functions[], tensor_functions[];
 
 /* Evaluates @call without the GIL, while @owner, a context or a handle, cannot close. */
@@ -99,6 +99,8 @@ PyObject *int_or_raise(int64_t ret);
 void sleep_briefly(void);
 void wait_for_users(const users_t *users);
 void object_free(void *object);
+/* Takes over @item, which may be NULL. Sets *@list to NULL if it fails. */
+void append_to(PyObject **list, PyObject *item);
 PyObject *text_new(const char *text);
 PyObject *shape_new(const int64_t *shape, unsigned int ndim);
 /* Returns the number of dimensions, or -1. */

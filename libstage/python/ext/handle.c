@@ -14,14 +14,22 @@ int to_description(PyObject *tuple, void *description)
 {
 	struct description *out = description;
 	struct stage_map_desc *desc = &out->desc;
-	PyObject *fields, *shape;
+	PyObject *fields, *options, *shape;
 
 	*desc = (struct stage_map_desc){ tuple == Py_None ? 0 : sizeof(*desc), out->fields };
 	if (tuple == Py_None)
 		return true;
-	if (!PyArg_ParseTuple(tuple, "O!IKKIz", &PyTuple_Type, &fields, &desc->flags,
-			      &desc->capacity, &desc->memory_limit, &desc->writers, &desc->device))
+	if (!PyArg_ParseTuple(tuple, "O!O!z", &PyTuple_Type, &fields, &PyTuple_Type, &options,
+			      &desc->device))
 		return false;
+	for (Py_ssize_t i = 0; i < PyTuple_Size(options); i++) {
+		uint64_t value = PyLong_AsUnsignedLongLong(PyTuple_GetItem(options, i));
+
+		if (PyErr_Occurred())
+			return false;
+		if (stage_map_option_set(desc, i, value))
+			return !!raise_last(-EINVAL);
+	}
 	/* The library refuses a count past the limit before it looks at any field. */
 	desc->nr_fields = PyTuple_Size(fields);
 	for (uint32_t i = 0; i < desc->nr_fields && i < STAGE_MAX_FIELDS; i++) {
@@ -131,7 +139,7 @@ static void handle_dealloc(struct handle *self)
 static PyObject *handle_describe(struct handle *self, PyObject *unused)
 {
 	const struct stage_map_desc *desc;
-	PyObject *fields, *result = NULL;
+	PyObject *fields, *options, *result;
 
 	if (!handle_is_open(self))
 		return NULL;
@@ -139,19 +147,19 @@ static PyObject *handle_describe(struct handle *self, PyObject *unused)
 	self->users++;
 	self->context->users++;
 	desc = stage_map_describe(self->map);
-	fields = PyTuple_New(desc->nr_fields);
+	fields = PyList_New(0);
 	for (uint32_t i = 0; fields && i < desc->nr_fields; i++) {
 		const struct stage_field *field = &desc->fields[i];
-		PyObject *item = Py_BuildValue("zIN", field->name, field->dtype,
-					       field->shape ? shape_new(field->shape, field->ndim) :
-							      Py_NewRef(Py_None));
 
-		if (!item || PyTuple_SetItem(fields, i, item))
-			Py_CLEAR(fields);
+		append_to(&fields,
+			  Py_BuildValue("zIN", field->name, field->dtype,
+					field->shape ? shape_new(field->shape, field->ndim) :
+						       Py_NewRef(Py_None)));
 	}
-	if (fields)
-		result = Py_BuildValue("NIKKIs", fields, desc->flags, desc->capacity,
-				       desc->memory_limit, desc->writers, desc->device);
+	options = fields ? PyList_New(0) : NULL;
+	for (unsigned int i = 0; options && stage_map_option_at(i); i++)
+		append_to(&options, PyLong_FromUnsignedLongLong(stage_map_option_get(desc, i)));
+	result = Py_BuildValue("NNs", fields, options, desc->device);
 	self->context->users--;
 	self->users--;
 	return result;

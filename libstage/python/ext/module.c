@@ -1,7 +1,7 @@
 /* The module itself, and what its parts share. */
 #include "core.h"
 
-PyTypeObject *context_type, *handle_type, *buffer_type, *ring_type;
+PyTypeObject *context_type, *handle_type, *buffer_type, *ring_type, *result_type;
 
 /* A message may have been cut in the middle of a character. */
 PyObject *text_new(const char *text)
@@ -106,22 +106,35 @@ int shape_parse(PyObject *tuple, int64_t shape[STAGE_MAX_DIMS])
 	return ndim;
 }
 
+void append_to(PyObject **list, PyObject *item)
+{
+	if (!item || PyList_Append(*list, item))
+		Py_CLEAR(*list);
+	Py_XDECREF(item);
+}
+
 static PyObject *dtypes(PyObject *module, PyObject *unused)
 {
 	PyObject *list = PyList_New(0);
 
-	for (uint32_t code = STAGE_BOOL; list && stage_dtype_name(code); code++) {
-		PyObject *item = Py_BuildValue("sIn", stage_dtype_name(code), code,
-					       (Py_ssize_t)stage_dtype_size(code));
+	for (uint32_t code = STAGE_BOOL; list && stage_dtype_name(code); code++)
+		append_to(&list, Py_BuildValue("sIn", stage_dtype_name(code), code,
+					       (Py_ssize_t)stage_dtype_size(code)));
+	return list;
+}
 
-		if (!item || PyList_Append(list, item))
-			Py_CLEAR(list);
-		Py_XDECREF(item);
-	}
+static PyObject *map_options(PyObject *module, PyObject *unused)
+{
+	const struct stage_map_option *option;
+	PyObject *list = PyList_New(0);
+
+	for (unsigned int i = 0; list && (option = stage_map_option_at(i)); i++)
+		append_to(&list, Py_BuildValue("sI", option->name, option->kind));
 	return list;
 }
 
 static PyMethodDef functions[] = {
+	{ "map_options", map_options, METH_NOARGS, "List the name and kind of each map option." },
 	{ "dtypes", dtypes, METH_NOARGS, "List each dtype's name, code and size." },
 	{},
 };
@@ -135,17 +148,13 @@ static const struct {
 	const char *name;
 	long value;
 } constants[] = {
-	CONSTANT(OPEN_LISTEN),	  CONSTANT(OPEN_NO_SPIN),
-	CONSTANT(WAIT),		  CONSTANT(WATCHED),
-	CONSTANT(TO_HOST),	  CONSTANT(NOWAIT),
-	CONSTANT(MAP_ORDERED),	  CONSTANT(MAP_SOFT_PLACEMENT),
-	CONSTANT(STATE_FINISHED), CONSTANT(STATE_ABORTED),
-	CONSTANT(OP_GET),	  CONSTANT(OP_POP),
-	CONSTANT(OP_LEASE),	  CONSTANT(ANY_DIM),
-	CONSTANT(STAT_RING),	  CONSTANT(STAT_MAP),
-	CONSTANT(STAT_POOL),	  CONSTANT(STAT_HOLDER),
-	CONSTANT(STAT_WAIT),	  CONSTANT(STAT_DEVICE),
-	CONSTANT(AS_POP),
+	CONSTANT(OPEN_LISTEN),	 CONSTANT(OPEN_NO_SPIN), CONSTANT(WAIT),
+	CONSTANT(WATCHED),	 CONSTANT(TO_HOST),	 CONSTANT(NOWAIT),
+	CONSTANT(OPTION_FLAG),	 CONSTANT(OPTION_TIME),	 CONSTANT(STATE_FINISHED),
+	CONSTANT(STATE_ABORTED), CONSTANT(OP_GET),	 CONSTANT(OP_POP),
+	CONSTANT(OP_LEASE),	 CONSTANT(ANY_DIM),	 CONSTANT(STAT_RING),
+	CONSTANT(STAT_MAP),	 CONSTANT(STAT_POOL),	 CONSTANT(STAT_HOLDER),
+	CONSTANT(STAT_WAIT),	 CONSTANT(STAT_DEVICE),	 CONSTANT(AS_POP),
 };
 
 static bool add_type(PyObject *module, PyType_Spec *spec, PyTypeObject **type)
@@ -161,7 +170,8 @@ static bool fill_module(PyObject *module)
 	for (size_t i = 0; i < sizeof(constants) / sizeof(*constants); i++)
 		if (PyModule_AddIntConstant(module, constants[i].name, constants[i].value))
 			return false;
-	return add_type(module, &context_spec, &context_type) &&
+	return add_type(module, &result_spec, &result_type) &&
+	       add_type(module, &context_spec, &context_type) &&
 	       add_type(module, &handle_spec, &handle_type) &&
 	       add_type(module, &buffer_spec, &buffer_type) &&
 	       add_type(module, &fields_spec, &fields_type) &&

@@ -1,5 +1,7 @@
-/* Tensors on their way in and out. _core.pyi gives the Python forms, as Value and Result. */
+/* Tensors on their way in and out. Their Python forms are _args.Value and _core.Result. */
 #include "core.h"
+
+#include <structmember.h>
 
 /* NumPy's array type, and its dtype or None for each of ours. The package gives them at import. */
 static PyObject *ndarray, *numpy_dtypes, *dtype_attribute;
@@ -175,45 +177,67 @@ static PyObject *tensor_to_python(struct context *context, const struct stage_te
 	return result;
 }
 
-/* Takes over the items, of which any may be NULL. Py_BuildValue() takes several times as long. */
-static PyObject *tuple_of(PyObject **items, size_t nr)
-{
-	PyObject *tuple = PyTuple_New(nr);
-
-	for (size_t i = 0; i < nr; i++) {
-		if (tuple && items[i]) {
-			PyTuple_SetItem(tuple, i, items[i]);
-		} else {
-			Py_XDECREF(items[i]);
-			Py_CLEAR(tuple);
-		}
-	}
-	return tuple;
-}
+/* Result: what a read gives. A struct sequence would add a tenth to a put and a pop. */
+struct result {
+	PyObject ob_base;
+	PyObject *tensors;
+	long long key;
+	unsigned long long mask, token;
+	unsigned int deliveries;
+	bool any_raw;
+};
 
 PyObject *tuple_to_python(struct context *context, const struct stage_tuple *tuple)
 {
-	PyObject *tensors[STAGE_MAX_FIELDS];
-	uint64_t mask = 0;
-	bool raw = false;
+	struct result *result = (struct result *)PyType_GenericAlloc(result_type, 0);
 
-	for (uint32_t i = 0; i < tuple->nr_tensors; i++) {
-		mask |= 1ULL << tuple->tensors[i].field;
-		tensors[i] = tensor_to_python(context, &tuple->tensors[i], &raw);
-		if (!tensors[i])
-			return tuple_of(tensors, i + 1);
+	if (!result)
+		return NULL;
+	result->key = tuple->key;
+	result->token = tuple->token;
+	result->deliveries = tuple->deliveries;
+	result->tensors = PyTuple_New(tuple->nr_tensors);
+	for (uint32_t i = 0; result->tensors && i < tuple->nr_tensors; i++) {
+		PyObject *tensor = tensor_to_python(context, &tuple->tensors[i], &result->any_raw);
+
+		result->mask |= 1ULL << tuple->tensors[i].field;
+		if (!tensor || PyTuple_SetItem(result->tensors, i, tensor))
+			Py_CLEAR(result->tensors);
 	}
-	return tuple_of(
-		(PyObject *[]){
-			PyLong_FromLongLong(tuple->key),
-			PyLong_FromUnsignedLongLong(mask),
-			tuple_of(tensors, tuple->nr_tensors),
-			PyBool_FromLong(raw),
-			PyLong_FromUnsignedLongLong(tuple->token),
-			PyLong_FromUnsignedLong(tuple->deliveries),
-		},
-		6);
+	if (!result->tensors)
+		Py_CLEAR(result);
+	return (PyObject *)result;
 }
+
+static void result_dealloc(struct result *self)
+{
+	Py_XDECREF(self->tensors);
+	object_free(self);
+}
+
+static PyMemberDef result_members[] = {
+	{ "tensors", T_OBJECT_EX, offsetof(struct result, tensors), READONLY },
+	{ "key", T_LONGLONG, offsetof(struct result, key), READONLY },
+	{ "mask", T_ULONGLONG, offsetof(struct result, mask), READONLY },
+	{ "token", T_ULONGLONG, offsetof(struct result, token), READONLY },
+	{ "deliveries", T_UINT, offsetof(struct result, deliveries), READONLY },
+	{ "any_raw", T_BOOL, offsetof(struct result, any_raw), READONLY },
+	{},
+};
+
+static PyType_Slot result_slots[] = {
+	{ Py_tp_dealloc, result_dealloc },
+	{ Py_tp_members, result_members },
+	{},
+};
+
+PyType_Spec result_spec = {
+	"libstage._core.Result",
+	sizeof(struct result),
+	0,
+	Py_TPFLAGS_DEFAULT | Py_TPFLAGS_DISALLOW_INSTANTIATION,
+	result_slots,
+};
 
 /* Fields: a tuple that a name indexes too. It is here because a read's every use comes by this. */
 static PyObject *fields_subscript(PyObject *self, PyObject *index)

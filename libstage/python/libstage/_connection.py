@@ -77,7 +77,9 @@ def windows(puts: Iterator[Request]) -> Iterator[Iterator[Request]]:
         size = 0
         for put in itertools.chain([first], itertools.islice(puts, RING_ENTRIES - 1)):
             yield put
-            for _, _, memory in put[2][-1]:
+            _, _, (_, _, _, _, values) = put
+            for value in values:
+                memory = value.memory
                 size += len(memory) if type(memory) is bytes else getattr(memory, "nbytes", 0)
             if size >= _WINDOW_BYTES:
                 return

@@ -4,26 +4,24 @@ import itertools
 import math
 import sys
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from . import _core
+from ._args import DeviceMemory, Value, new_tuple
 from ._dtypes import BY_DLPACK, STRING, DType
 from ._errors import DTypeError, InvalidArgument
 from ._tensor import DL_CPU, DL_CUDA, DL_CUDA_HOST, LEGACY_STREAM, Tensor
 
-if TYPE_CHECKING:
-    from ._core import Value
-
 _NUMBERS = (bool, int, float, complex)
 
 
-def to_value(value: Any, dtype: DType, label: str) -> "Value":
+def to_value(value: Any, dtype: DType, label: str) -> Value:
     """Make `value` ready for a put in the field that messages call `label`."""
     if type(value) is np.ndarray and value.dtype is dtype.numpy and value.flags.c_contiguous:
-        return dtype.code, value.shape, value
+        return new_tuple(Value, (dtype.code, value.shape, value))
     try:
         return _pack_strings(value) if dtype is STRING else _to_numbers(value, dtype)
     except InvalidArgument as error:
@@ -44,13 +42,14 @@ def _require(found: str, dtype: DType) -> None:
         raise DTypeError(f"the value is {found}")
 
 
-def _to_numbers(value: Any, dtype: DType) -> "Value":
+def _to_numbers(value: Any, dtype: DType) -> Value:
     if isinstance(value, Tensor):
         _require(value.dtype, dtype)
         kind, ordinal = value.__dlpack_device__()
         if kind == DL_CPU:
-            return dtype.code, value.shape, value.bits()
-        return dtype.code, value.shape, (value.data_ptr(), value.nbytes, ordinal, True, value)
+            return Value(dtype.code, value.shape, value.bits())
+        memory = DeviceMemory(value.data_ptr(), value.nbytes, ordinal, complete=True, owner=value)
+        return Value(dtype.code, value.shape, memory)
     if isinstance(value, np.ndarray | np.generic):
         return _from_array(value, dtype)
     if isinstance(value, (*_NUMBERS, list, tuple, range)):
@@ -76,11 +75,11 @@ def _as_array(value: Any) -> NDArray[Any]:
     return np.asarray(value)
 
 
-def _from_array(value: Any, dtype: DType) -> "Value":
+def _from_array(value: Any, dtype: DType) -> Value:
     array = _as_array(value)
     _require(array.dtype.name, dtype)
     array = np.asarray(array, array.dtype.newbyteorder("="), order="C")
-    return dtype.code, array.shape, array.view(dtype.storage)
+    return Value(dtype.code, array.shape, array.view(dtype.storage))
 
 
 def _check_leaves(value: Any, dtype: DType) -> None:
@@ -150,16 +149,17 @@ def _is_dense(shape: tuple[int, ...], strides: tuple[int, ...]) -> bool:
     return all(n == 1 or strides[i] == math.prod(shape[i + 1 :]) for i, n in enumerate(shape))
 
 
-def _from_capsule(capsule: object, dtype: DType) -> "Value":
+def _from_capsule(capsule: object, dtype: DType) -> Value:
     address, (kind, ordinal), element, shape, strides = _core.dlpack_inspect(capsule)
     _require(BY_DLPACK[element].name if element in BY_DLPACK else f"DLPack's {element}", dtype)
     nbytes = math.prod(shape) * dtype.size
     if not nbytes:
-        return dtype.code, shape, b""
+        return Value(dtype.code, shape, b"")
     if kind == DL_CUDA:
         if strides and not _is_dense(shape, strides):
             raise InvalidArgument("the value is on a GPU and is not contiguous")
-        return dtype.code, shape, (address, nbytes, ordinal, False, capsule)
+        memory = DeviceMemory(address, nbytes, ordinal, complete=False, owner=capsule)
+        return Value(dtype.code, shape, memory)
     if kind not in (DL_CPU, DL_CUDA_HOST):
         raise InvalidArgument(f"the value is on DLPack's device type {kind}, not the CPU or CUDA")
     interface = {
@@ -169,7 +169,7 @@ def _from_capsule(capsule: object, dtype: DType) -> "Value":
         "shape": shape,
         "strides": tuple(stride * dtype.size for stride in strides) if strides else None,
     }
-    return dtype.code, shape, np.asarray(_Foreign(capsule, interface), order="C")
+    return Value(dtype.code, shape, np.asarray(_Foreign(capsule, interface), order="C"))
 
 
 def _encode(value: Any) -> Any:
@@ -188,14 +188,14 @@ def _encode(value: Any) -> Any:
     return _encode(array.tolist()) if array.size else array.astype(object)
 
 
-def _pack_strings(value: Any) -> "Value":
+def _pack_strings(value: Any) -> Value:
     """The layout is that of STAGE_STRING in <stage/uapi.h>."""
     array = np.array(_encode(value), dtype=object)
     strings = array.ravel().tolist()
     if not all(type(string) is bytes for string in strings):
         raise InvalidArgument("the value's rows differ in length")
     offsets = np.cumsum([0, *map(len, strings)], dtype=np.uint64)
-    return STRING.code, array.shape, b"".join([offsets.tobytes(), *strings])
+    return Value(STRING.code, array.shape, b"".join([offsets.tobytes(), *strings]))
 
 
 def _unpack_strings(shape: tuple[int, ...], memory: Any) -> NDArray[Any]:

@@ -1,13 +1,15 @@
 from typing import Any, TypeAlias
 
+from ._args import ClientOptions, Description, ReadParams, Value
+
 OPEN_LISTEN: int
 OPEN_NO_SPIN: int
 WAIT: int
 WATCHED: int
 TO_HOST: int
 NOWAIT: int
-MAP_ORDERED: int
-MAP_SOFT_PLACEMENT: int
+OPTION_FLAG: int
+OPTION_TIME: int
 STATE_FINISHED: int
 STATE_ABORTED: int
 OP_GET: int
@@ -23,20 +25,15 @@ STAT_DEVICE: int
 AS_POP: int
 
 Shape: TypeAlias = tuple[int, ...]
-# Fields (name, dtype, shape), flags, capacity, memory limit, writers, device.
-Description: TypeAlias = tuple[
-    tuple[tuple[str | None, int, Shape | None], ...], int, int, int, int, str | None
-]
-# Dtype, shape and memory: contiguous bytes, or on a card (address, size, ordinal, complete, owner).
-# Unless it is complete, the put waits for the default stream.
-Value: TypeAlias = tuple[int, Shape, Any]
-# What it takes to connect: flags, secret file, cluster file, peer timeout.
-Client: TypeAlias = tuple[int, str | None, str | None, int]
-# A read's mask, deadline, flags and max_bytes.
-ReadParams: TypeAlias = tuple[int, int, int, int]
-# Key, mask, tensors, whether any is raw, token, deliveries. A tensor is a NumPy array, or if NumPy
-# cannot express it raw: (shape, memory, ordinal or -1, shared).
-Result: TypeAlias = tuple[int, int, tuple[Any, ...], bool, int, int]
+
+class Result:
+    key: int
+    mask: int
+    # Each is a NumPy array, or else raw: the arguments of `from_memory` after the dtype.
+    tensors: tuple[Any, ...]
+    any_raw: bool
+    token: int
+    deliveries: int
 
 class Fields(tuple[Any, ...]):
     # A string goes to the subclass's _by_name().
@@ -58,7 +55,8 @@ class Handle:
     def put_waiting_for_memory(
         self, key: int | None, mask: int, deadline: int, values: list[Value], /
     ) -> int: ...
-    def describe(self) -> Description: ...
+    # The members of a Description, in plain lists and tuples.
+    def describe(self) -> tuple[list[tuple[Any, ...]], list[int], str]: ...
     def size(self) -> int: ...
     def incomplete_size(self) -> int: ...
     def clear(self) -> int: ...
@@ -73,7 +71,7 @@ class Context:
         self,
         endpoint: str | None,
         deadline: int,
-        client: Client,
+        client: ClientOptions,
         mode: int = ...,
         pool_limit: int = ...,
         job: str | None = ...,
@@ -122,6 +120,9 @@ class Ring:
     def fileno(self) -> int: ...
 
 def dtypes() -> list[tuple[str, int, int]]: ...
+
+# The name and the kind of each.
+def map_options() -> list[tuple[str, int]]: ...
 def use_numpy(ndarray: type, dtypes_by_code: tuple[Any, ...], /) -> None: ...
 
 # Text, job, replica, task, type, id.

@@ -63,6 +63,7 @@ class Call:
     def complete(self, tag: int, outcome: Any) -> None:
         """Take a request's outcome from the driver."""
         _, request = self._pending.pop(tag)
+        position, _, _ = request
         if isinstance(outcome, Imported) and not self._withdrawing:
             try:
                 return self._start(request)
@@ -71,7 +72,7 @@ class Call:
         if isinstance(outcome, Imported):
             outcome = Closed("the read was withdrawn")
         if not isinstance(outcome, Error):
-            self.outcomes[request[0]] = outcome
+            self.outcomes[position] = outcome
         elif not self._error:
             self._error = outcome
         if self._error or not self._pending:
@@ -136,7 +137,8 @@ class Driver:
 
     def start(self, call: Call, request: Request) -> tuple[int, _core.Ring]:
         """Queue a request whose outcome is to go to `call`. Return its tag and its ring."""
-        tag, ring = self._queue(request[1], request[2])
+        _, prep, args = request
+        tag, ring = self._queue(prep, args)
         self._calls[tag] = call
         self._loop = call.loop
         self._pump_soon()

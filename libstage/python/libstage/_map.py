@@ -10,6 +10,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from typing import TYPE_CHECKING, Any, Self, TypeAlias, Unpack
 
 from . import _core
+from ._args import Description, ReadParams, Value
 from ._connection import (
     SLICE,
     Connection,
@@ -20,6 +21,7 @@ from ._connection import (
     deadline_after,
     windows,
 )
+from ._core import Result
 from ._errors import (
     Closed,
     Error,
@@ -30,11 +32,11 @@ from ._errors import (
     Removed,
     Timeout,
 )
+from ._options import decode_options
 from ._results import Lease, Tuple
 from ._schema import Indices, ReadOptions, Schema
 
 if TYPE_CHECKING:
-    from ._core import Description, ReadParams, Result, Value
     from ._session import Session
 
 Item: TypeAlias = tuple[int, Tuple]
@@ -43,7 +45,7 @@ Keys: TypeAlias = int | Iterable[int]
 
 PUT, READ = _core.Ring.put, _core.Ring.read
 _POP, _LEASE = _core.OP_POP, _core.OP_LEASE
-_PLAIN_READ = 0, 0, 0, 0
+_PLAIN_READ = ReadParams()
 
 
 def keys_to_pop(keys: Keys) -> list[int | None]:
@@ -63,10 +65,14 @@ def stream_keys(start: int | None) -> Iterator[int | None]:
     return itertools.repeat(None) if start is None else itertools.count(start)
 
 
-def without_waiting(params: "ReadParams") -> "ReadParams":
+def without_waiting(params: ReadParams) -> ReadParams:
     """Give the params of a read like this one that does not wait."""
-    mask, _, flags, max_bytes = params
-    return mask, 0, flags | _core.NOWAIT, max_bytes
+    return ReadParams(params.mask, 0, params.flags | _core.NOWAIT, params.max_bytes)
+
+
+def unanswered(requests: Sequence[Request], outcomes: Outcomes) -> list[Request]:
+    """Give the requests that have no outcome yet."""
+    return [(position, prep, args) for position, prep, args in requests if position not in outcomes]
 
 
 @contextlib.contextmanager
@@ -88,17 +94,27 @@ class Map:
     - `timeout` is in seconds: None, the default, waits for ever, and 0 not at all.
     - `to_host=True` copies a GPU map's tensors to the host.
     - `max_bytes` makes a read of a larger payload fail with `TooLarge`, and take nothing.
+
+    Each option of the map's description is an attribute.
     """
 
-    def __init__(self, session: "Session", name: str, description: "Description") -> None:
+    ordered: bool
+    capacity: int
+    memory_limit: int
+    writers: int
+
+    def __init__(self, session: "Session", name: str, description: Description) -> None:
         # Tuples that left the map just as their reader was interrupted.
         self._rescued: list[Result] = []
         self.session = session
         self.name = name
         self._description = description
         self._schema = schema = Schema(name, description)
-        _, flags, self.capacity, self.memory_limit, self.writers, self.device = description
-        self.ordered = bool(flags & _core.MAP_ORDERED)
+        options = decode_options(description.options)
+        del options["soft_placement"]  # It applies to the open, and the map does not keep it.
+        for option, value in options.items():
+            setattr(self, option, value)
+        self.device = description.device
         self.names = schema.names
         self.shapes = schema.shapes
         self.dtypes = tuple(dtype.name for dtype in schema.dtypes)
@@ -124,7 +140,7 @@ class Map:
             if self._opened is opened:
                 connection = self.session._connection()
                 handle = connection.context.open_map(self.name, None, 0, 0)
-                if handle.describe() != self._description:
+                if Description.of(handle) != self._description:
                     raise Removed(f'map "{self.name}" was removed, and another has its name')
                 self._attach(connection, handle)
         return self._open(blocking)
@@ -158,7 +174,7 @@ class Map:
         opened: OpenHandle,
         key: int | None,
         mask: int,
-        tensors: list["Value"],
+        tensors: list[Value],
         deadline: int,
         wait: bool,
     ) -> int:
@@ -230,9 +246,9 @@ class Map:
             result = outcomes[0]
             if op == _LEASE:
                 return self._lease_of(opened, result)
-            if order is None and not result[3]:
-                return result[0], self._schema.whole(result[2])
-            return result[0], self._schema.unpack(result, order)
+            if order is None and not result.any_raw:
+                return result.key, self._schema.whole(result.tensors)
+            return result.key, self._schema.unpack(result, order)
         except BaseException:
             self._rescue(op, opened, outcomes)
             raise
@@ -244,7 +260,7 @@ class Map:
             try:
                 return opened.run(reads, outcomes)
             except Imported:
-                reads = [read for read in reads if read[0] not in outcomes]
+                reads = unanswered(reads, outcomes)
 
     def _rescue(self, op: int, opened: OpenHandle, outcomes: Outcomes) -> None:
         if op == _POP:
@@ -257,13 +273,13 @@ class Map:
         """Serve pops from the rescued tuples that have just their fields. Return the others."""
         with Process.current.lock:
             for tag, _, (_, op, key, params) in reads:
-                mask = params[0] or self._schema.all_fields
+                mask = params.mask or self._schema.all_fields
                 for position, result in enumerate(self._rescued):
-                    if op == _POP and key in (None, result[0]) and mask == result[1]:
+                    if op == _POP and key in (None, result.key) and mask == result.mask:
                         outcomes[tag] = result
                         del self._rescued[position]
                         break
-        return [read for read in reads if read[0] not in outcomes]
+        return unanswered(reads, outcomes)
 
     def get(self, key: int, indices: Indices = None, **options: Unpack[ReadOptions]) -> Tuple:
         """Wait for a key to be complete, and return read-only views. The map keeps the tuple."""
@@ -294,7 +310,7 @@ class Map:
         wanted = keys_to_pop(keys)
         outcomes: Outcomes = {}
 
-        def pop(first: int, end: int, params: "ReadParams") -> None:
+        def pop(first: int, end: int, params: ReadParams) -> None:
             reads = [(i, READ, (opened.handle, _POP, wanted[i], params)) for i in range(first, end)]
             self._run_reads(opened, reads, outcomes)
 
@@ -320,7 +336,7 @@ class Map:
     ) -> list[Item]:
         """Listed keys come in the caller's order, and the next ones in the map's."""
         results = map(outcomes.__getitem__, outcomes if wanted[:1] == [None] else sorted(outcomes))
-        return [(result[0], self._schema.unpack(result, order)) for result in results]
+        return [(result.key, self._schema.unpack(result, order)) for result in results]
 
     def lease(self, key: int | None = None, **options: Unpack[ReadOptions]) -> Lease:
         """Borrow all that remains of a key, or of the next one, while other readers wait.
@@ -330,8 +346,8 @@ class Map:
         lease: Lease = self._read(_LEASE, key, None, options)
         return lease
 
-    def _lease_of(self, opened: OpenHandle, result: "Result") -> Lease:
-        key, _, _, _, token, deliveries = result
+    def _lease_of(self, opened: OpenHandle, result: Result) -> Lease:
+        token = result.token
 
         def end_lease(ack: bool) -> None:
             try:
@@ -340,7 +356,7 @@ class Map:
                 # A lease is the session's, and outlives the handle that it came through.
                 opened.connection.context.open_map(self.name, None, 0, 0).end_lease(token, ack)
 
-        return Lease(key, self._schema.unpack(result), deliveries, end_lease)
+        return Lease(result.key, self._schema.unpack(result), result.deliveries, end_lease)
 
     def __iter__(self) -> Iterator[Item]:
         """Pop items as they come, until the map is finished."""
@@ -398,9 +414,9 @@ class Map:
             result = self._rescued.pop(0)
             values = self._schema.unpack(result)
             try:
-                self.put(result[0], values, values.indices, timeout=0)
+                self.put(result.key, values, values.indices, timeout=0)
             except Error as error:
-                message = f"key {result[0]}, of an interrupted pop, cannot be put back: {error}"
+                message = f"key {result.key}, of an interrupted pop, cannot be put back: {error}"
                 warnings.warn(message, RuntimeWarning, stacklevel=3)
 
     def __del__(self) -> None:

@@ -2,16 +2,16 @@
 
 import operator
 from collections.abc import Iterable, Mapping, Sequence
-from typing import TYPE_CHECKING, Any, TypeAlias, TypedDict
+from typing import Any, TypeAlias, TypedDict
 
 from . import _core, _dtypes
+from ._args import Description, Field, ReadParams, Value, new_tuple
 from ._connection import deadline_after, unsigned
 from ._convert import from_memory, to_value
+from ._core import Result
 from ._errors import InvalidArgument
+from ._options import encode_options
 from ._results import Tuple, tuple_type
-
-if TYPE_CHECKING:
-    from ._core import Description, ReadParams, Result, Value
 
 Indices: TypeAlias = Iterable[int | str] | None
 Shapes: TypeAlias = Sequence[Sequence[int | None] | None] | None
@@ -29,31 +29,22 @@ def describe(
     dtypes: Sequence[Any] | None,
     names: Sequence[str | None] | None = None,
     shapes: Shapes = None,
-    ordered: bool = False,
-    capacity: int = 0,
-    memory_limit: int = 0,
-    writers: int = 1,
     device: Any = None,
-    soft_placement: bool = False,
-) -> "Description | None":
+    **options: Any,
+) -> Description | None:
     """Turn the arguments of `Session.map` into a description, or into None if they only find."""
-    rest = (
-        (_core.MAP_ORDERED if ordered else 0) | (_core.MAP_SOFT_PLACEMENT if soft_placement else 0),
-        unsigned("capacity", capacity, 64),
-        unsigned("memory_limit", memory_limit, 64),
-        unsigned("writers", writers, 32),
-        None if device is None else str(device),
-    )
+    numbers = encode_options({"writers": 1, **options})
     if dtypes is not None:
-        return _describe_fields(dtypes, names, shapes), *rest
-    if names or shapes or rest != (0, 0, 0, 1, None):
+        fields = _describe_fields(dtypes, names, shapes)
+        return Description(fields, numbers, None if device is None else str(device))
+    if names or shapes or device is not None or numbers != encode_options({"writers": 1}):
         raise InvalidArgument("a map's description needs its dtypes")
     return None
 
 
 def _describe_fields(
     dtypes: Sequence[Any], names: Sequence[str | None] | None, shapes: Shapes
-) -> tuple[tuple[str | None, int, tuple[int, ...] | None], ...]:
+) -> tuple[Field, ...]:
     if isinstance(dtypes, str) or isinstance(names, str):
         raise InvalidArgument("dtypes and names are lists, with an entry for each field")
     blanks = [None] * len(dtypes)
@@ -63,7 +54,7 @@ def _describe_fields(
             f"there are {len(dtypes)} dtypes, {len(names)} names and {len(shapes)} shapes"
         )
     return tuple(
-        (
+        Field(
             name,
             _dtypes.parse(dtype).code,
             None if shape is None else tuple(_core.ANY_DIM if n is None else n for n in shape),
@@ -73,11 +64,11 @@ def _describe_fields(
 
 
 class Schema:
-    def __init__(self, map_name: str, description: "Description") -> None:
-        fields = description[0]
+    def __init__(self, map_name: str, description: Description) -> None:
+        fields = description.fields
         self._map = f'map "{map_name}"'
-        self.names = tuple(name or None for name, _, _ in fields)
-        self.dtypes = tuple(_dtypes.BY_CODE[code] for _, code, _ in fields)
+        self.names = tuple(field.name or None for field in fields)
+        self.dtypes = tuple(_dtypes.BY_CODE[field.dtype] for field in fields)
         self.shapes = tuple(
             None if shape is None else tuple(None if n == _core.ANY_DIM else n for n in shape)
             for _, _, shape in fields
@@ -106,12 +97,12 @@ class Schema:
         timeout: float | None = None,
         to_host: bool = False,
         max_bytes: int = 0,
-    ) -> tuple["ReadParams", Sequence[int] | None]:
+    ) -> tuple[ReadParams, Sequence[int] | None]:
         """Give what a read asks of the server, and the caller's order of the fields."""
-        mask, order = self.choose(indices)
+        mask, order = (0, None) if indices is None else self.choose(indices)
         flags = _core.TO_HOST if to_host else 0
         max_bytes = max_bytes and unsigned("max_bytes", max_bytes, 64)
-        return (mask, deadline_after(timeout), flags, max_bytes), order
+        return new_tuple(ReadParams, (mask, deadline_after(timeout), flags, max_bytes)), order
 
     def _index(self, field: int | str) -> int:
         if isinstance(field, str):
@@ -121,7 +112,7 @@ class Schema:
             return operator.index(field)
         raise InvalidArgument(f"{self._map} has no field {field!r}")
 
-    def pack(self, values: Any, indices: Indices) -> tuple[int, list["Value"]]:
+    def pack(self, values: Any, indices: Indices) -> tuple[int, list[Value]]:
         """Give the mask and the tensors of a put."""
         if not isinstance(values, (list, tuple)):
             if isinstance(values, Mapping):
@@ -130,7 +121,7 @@ class Schema:
                 indices, values = list(values), list(values.values())
             else:
                 values = [values]
-        mask, order = self.choose(indices)
+        mask, order = (0, None) if indices is None else self.choose(indices)
         wanted = len(order or self.dtypes)
         if len(values) != wanted:
             raise InvalidArgument(f"{self._map}: {len(values)} values came for {wanted} fields")
@@ -139,10 +130,10 @@ class Schema:
         given = dict(zip(order, values, strict=True))
         return mask, [to_value(given[i], self.dtypes[i], self._labels[i]) for i in sorted(order)]
 
-    def unpack(self, result: "Result", order: Sequence[int] | None = None) -> Tuple:
+    def unpack(self, result: Result, order: Sequence[int] | None = None) -> Tuple:
         """Give a read's tensors their Python form."""
-        _, mask, tensors, raw, _, _ = result
-        if mask == self.all_fields and order is None and not raw:
+        mask, tensors = result.mask, result.tensors
+        if mask == self.all_fields and order is None and not result.any_raw:
             return self.whole(tensors)
         values = dict(zip([i for i in self.whole.indices if mask >> i & 1], tensors, strict=True))
         indices = tuple(order or values)

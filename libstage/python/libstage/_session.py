@@ -6,17 +6,15 @@ import operator
 import os
 import time
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any, Self
+from typing import Any, Self
 
 from . import _core, _dtypes
+from ._args import ClientOptions, Description
 from ._connection import Connection, Process, deadline_after, in_slices, pause_before, unsigned
 from ._convert import from_memory
 from ._errors import Closed, Disconnected, DTypeError, InvalidArgument
 from ._map import Map
 from ._schema import Shapes, describe
-
-if TYPE_CHECKING:
-    from ._core import Client
 
 
 def open(
@@ -45,14 +43,14 @@ def open(
     """
     if isinstance(endpoint, os.PathLike):
         endpoint = os.path.abspath(endpoint)
-    client = (
+    client = ClientOptions(
         0 if spin else _core.OPEN_NO_SPIN,
         None if secret_file is None else os.path.abspath(secret_file),
         None if cluster_file is None else os.path.abspath(cluster_file),
         0 if peer_timeout is None else unsigned("peer_timeout", int(peer_timeout * 1e9) or 1, 64),
     )
     options = (
-        (client[0] | (_core.OPEN_LISTEN if listen else 0), *client[1:]),
+        client._replace(flags=client.flags | (_core.OPEN_LISTEN if listen else 0)),
         unsigned("mode", mode, 32),
         unsigned("pool_limit", pool_limit, 64),
         job,
@@ -89,7 +87,7 @@ class Session:
     """
 
     def __init__(
-        self, endpoint: str, client: "Client", connection: Connection | None = None
+        self, endpoint: str, client: ClientOptions, connection: Connection | None = None
     ) -> None:
         self.endpoint = endpoint
         """Where other processes reach the server."""
@@ -123,17 +121,18 @@ class Session:
         watched: bool = False,
         wait: bool = False,
         timeout: float | None = None,
+        **options: Any,
     ) -> Map:
         """Create a map, or open the one that has this name and description.
 
         Without `dtypes` it only finds the map, or with `wait` waits `timeout` seconds for it. A
         shape, or one of its dimensions, may be None for any. `device` is a device string, or
         prints as one. If this process ends without closing a `watched` handle, readers get
-        `WriterDied`.
+        `WriterDied`. `options` are any others of `struct stage_map_desc`, with times in seconds.
         """
-        description = describe(
-            dtypes, names, shapes, ordered, capacity, memory_limit, writers, device, soft_placement
-        )
+        options.update(ordered=ordered, capacity=capacity, memory_limit=memory_limit)
+        options.update(writers=writers, soft_placement=soft_placement)
+        description = describe(dtypes, names, shapes, device, **options)
         flags = open_flags(watched, wait)
         connection = self._connection()
         handle = in_slices(
@@ -146,7 +145,7 @@ class Session:
     def _adopt(self, connection: Connection, name: str, handle: _core.Handle, watched: bool) -> Map:
         if watched:
             handle.keep_alive()
-        return Map(self, name, handle.describe())._attach(connection, handle)
+        return Map(self, name, Description.of(handle))._attach(connection, handle)
 
     def empty(
         self,

@@ -10,9 +10,10 @@ import functools
 import operator
 import os
 from collections.abc import AsyncIterator, Iterator, Sequence
-from typing import TYPE_CHECKING, Any, Self, Unpack
+from typing import Any, Self, Unpack
 
 from . import _core, _map, _session
+from ._args import ReadParams
 from ._connection import RING_ENTRIES, Closable, OpenHandle, deadline_after, pause_before
 from ._driver import Call
 from ._errors import Disconnected, Error, Finished, OutOfMemory, Timeout
@@ -29,9 +30,6 @@ from ._map import (
 )
 from ._results import Lease, Tuple
 from ._schema import Indices, ReadOptions, describe
-
-if TYPE_CHECKING:
-    from ._core import ReadParams
 
 __all__ = ["Map", "Session", "open"]
 
@@ -103,7 +101,7 @@ class Session:
 
 
 def _end_leases(call: Call, opened: OpenHandle, ack: bool) -> None:
-    call.driver.end_lease(opened.handle, [result[4] for result in call.outcomes.values()], ack)
+    call.driver.end_lease(opened.handle, [result.token for result in call.outcomes.values()], ack)
     call.outcomes.clear()
 
 
@@ -173,7 +171,8 @@ class Map:
 
     async def pop(self, key: int, indices: Indices = None, **options: Unpack[ReadOptions]) -> Tuple:
         """As `libstage.Map.pop`."""
-        return (await self._pop([operator.index(key)], indices, options))[0][1]
+        [(_, values)] = await self._pop([operator.index(key)], indices, options)
+        return values
 
     async def popitem(self, indices: Indices = None, **options: Unpack[ReadOptions]) -> Item:
         """As `libstage.Map.popitem`."""
@@ -238,10 +237,9 @@ class _Stream:
 
 
 async def _take(
-    call: Call, opened: OpenHandle, keys: list[int | None], first: int, params: "ReadParams"
+    call: Call, opened: OpenHandle, keys: list[int | None], first: int, params: ReadParams
 ) -> None:
-    mask, deadline, flags, max_bytes = params
-    params = mask, deadline, flags | _core.AS_POP, max_bytes
+    params = ReadParams(params.mask, params.deadline, params.flags | _core.AS_POP, params.max_bytes)
     await call.run(
         (position, READ, (opened.handle, _core.OP_LEASE, key, params))
         for position, key in enumerate(keys, first)
@@ -249,7 +247,7 @@ async def _take(
 
 
 async def _take_ready(
-    call: Call, opened: OpenHandle, keys: list[int | None], params: "ReadParams"
+    call: Call, opened: OpenHandle, keys: list[int | None], params: ReadParams
 ) -> None:
     """Wait for the first, and take those of the others that need no wait."""
     await _take(call, opened, keys[:1], 0, params)
@@ -263,7 +261,7 @@ async def _take_ready(
 
 
 async def _take_all(
-    call: Call, opened: OpenHandle, keys: list[int | None], params: "ReadParams"
+    call: Call, opened: OpenHandle, keys: list[int | None], params: ReadParams
 ) -> None:
     """Hold none of the keys while waiting for another, since two such calls could deadlock."""
     while True:

@@ -1,0 +1,62 @@
+"""The tuples that the extension takes. It reads their members by position."""
+
+from typing import Any, NamedTuple, Self
+
+from . import _core
+
+# For hot paths: this takes half the time of a named tuple's constructor, which is Python code.
+new_tuple = tuple.__new__
+
+
+class ClientOptions(NamedTuple):
+    """The members of `struct stage_open_opts` that it takes to connect."""
+
+    flags: int
+    secret_file: str | None
+    cluster_file: str | None
+    peer_timeout: int
+
+
+class Field(NamedTuple):
+    name: str | None
+    dtype: int
+    shape: tuple[int, ...] | None
+
+
+class Description(NamedTuple):
+    fields: tuple[Field, ...]
+    options: tuple[int, ...]
+    """A value for each of `_core.map_options()`."""
+    device: str | None
+
+    @classmethod
+    def of(cls, handle: _core.Handle) -> Self:
+        """Give the description of a live map."""
+        fields, options, device = handle.describe()
+        return cls(tuple(map(Field._make, fields)), tuple(options), device)
+
+
+class DeviceMemory(NamedTuple):
+    address: int
+    nbytes: int
+    ordinal: int
+    complete: bool
+    """If not, the put waits for the default stream."""
+    owner: object
+
+
+class Value(NamedTuple):
+    """One tensor of a put."""
+
+    dtype: int
+    shape: tuple[int, ...]
+    memory: Any
+    """Contiguous bytes, or a `DeviceMemory`."""
+
+
+class ReadParams(NamedTuple):
+    mask: int = 0
+    """The fields to read. 0 is all."""
+    deadline: int = 0
+    flags: int = 0
+    max_bytes: int = 0

@@ -1,0 +1,41 @@
+"""A map's options, as the library's table lists them."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from . import _core
+from ._connection import unsigned
+from ._errors import InvalidArgument
+
+_KINDS = dict(_core.map_options())
+
+
+def encode_options(given: Mapping[str, Any]) -> tuple[int, ...]:
+    """Turn keyword arguments into the library's number for each option, with 0 for its default."""
+    for name in given:
+        if name not in _KINDS:
+            raise TypeError(f"map() got an unexpected keyword argument {name!r}")
+    return tuple(_encode(name, kind, given.get(name, 0)) for name, kind in _KINDS.items())
+
+
+def _encode(name: str, kind: int, value: Any) -> int:
+    if kind == _core.OPTION_FLAG:
+        return int(bool(value))
+    if value is None:
+        return 0
+    if kind != _core.OPTION_TIME:
+        return unsigned(name, value, 64)
+    if not 0 <= value * 1e9 < 1 << 64:
+        raise InvalidArgument(f"{name} is out of range: {value}")
+    return max(round(value * 1e9), 1) if value else 0
+
+
+def decode_options(numbers: Sequence[int]) -> dict[str, Any]:
+    """Give each option by name. A time is in seconds, or None if it is not set."""
+    options: dict[str, Any] = dict(zip(_KINDS, numbers, strict=True))
+    for name, kind in _KINDS.items():
+        if kind == _core.OPTION_FLAG:
+            options[name] = bool(options[name])
+        elif kind == _core.OPTION_TIME:
+            options[name] = options[name] / 1e9 or None
+    return options
