@@ -54,7 +54,7 @@ static PyObject *context_close(struct context *self, PyObject *unused)
 
 static void context_dealloc(struct context *self)
 {
-	/* Any that are counted are threads that a fork left behind. */
+	/* A user that is still counted is a thread that did not survive a fork. */
 	self->users = 0;
 	shut(self);
 	object_free(self);

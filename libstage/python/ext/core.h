@@ -19,11 +19,12 @@
 /* Counts the calls that use a C handle without the GIL, so that a close can wait for them. */
 typedef unsigned int users_t;
 
-/* A signal that another thread took does not end a sleep, so Python gets to look this often. */
+/* The longest sleep. A signal that another thread takes does not end one, so Python must look. */
 #define SLICE (100 * STAGE_MSEC)
 /* The user_data of cancels, whose completions nobody needs. */
 #define CANCEL_TAG UINT64_MAX
 
+/* The context's one ring for the calls of direct.c. */
 struct direct_call {
 	struct stage_ring *ring;
 	struct handle *handle; /* of the call in progress, if any */
@@ -106,7 +107,7 @@ PyObject *shape_new(const int64_t *shape, unsigned int ndim);
 /* Returns the number of dimensions, or -1. */
 int shape_parse(PyObject *tuple, int64_t shape[STAGE_MAX_DIMS]);
 
-/* Both raise if the answer is no. */
+/* Both raise Closed when they return false. */
 bool context_is_open(const struct context *context);
 bool handle_is_open(const struct handle *handle);
 

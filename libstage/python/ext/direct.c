@@ -1,6 +1,6 @@
 /*
- * A whole put or read in one call, which costs a third of one that Python drives. A context has one
- * ring for these. They decline what is unusual, and whatever comes while that ring is in use.
+ * Direct calls: a whole put or read in C, at a third of the cost of one that Python drives on a
+ * Ring. They return None for anything unusual, and while the context's ring for them is in use.
  */
 #include "core.h"
 

@@ -83,7 +83,10 @@ PyObject *context_open_map(struct context *context, PyObject *args)
 	return ret ? raise_last(ret) : handle_new(context, map);
 }
 
-/* Or the interpreter would close a watched writer on the way out of a crash, and tell nobody. */
+/*
+ * Keeps a watched handle alive until it is closed. The interpreter would otherwise close it while
+ * exiting from a crash, and its readers would not be told.
+ */
 static PyObject *handle_keep_alive(struct handle *self, PyObject *unused)
 {
 	if (!self->kept_alive)
@@ -129,7 +132,7 @@ static PyObject *handle_close(struct handle *self, PyObject *unused)
 
 static void handle_dealloc(struct handle *self)
 {
-	/* Any that are counted are threads that a fork left behind. */
+	/* A user that is still counted is a thread that did not survive a fork. */
 	self->users = 0;
 	shut(self);
 	Py_DECREF((PyObject *)self->context);

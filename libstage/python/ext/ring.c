@@ -99,7 +99,8 @@ int queue_put(struct stage_ring *ring, struct stage_map *map, const struct reque
 		ret = stage_prep_append(sqe, map, put->tensors, put->nr, &request->opts);
 	else
 		ret = stage_prep_put(sqe, map, request->key, put->tensors, put->nr, &request->opts);
-	/* At once, since the next of a batch may be long in coming. The reap reports a failure. */
+	/* Submit now, since the batch's next put may be slow to come. A failure shows in the reap.
+	 */
 	if (!ret)
 		stage_ring_submit(ring);
 	return ret;
@@ -135,7 +136,7 @@ static int put_blocking(struct stage_map *map, struct request *request,
 	return stage_put(map, request->key, put->tensors, put->nr, &request->opts);
 }
 
-/* No request on a ring can wait for the memory to copy into, so this is a blocking call. */
+/* Makes a blocking call, because a request on a ring cannot wait for memory to copy into. */
 PyObject *handle_put_waiting_for_memory(struct handle *handle, PyObject *args)
 {
 	struct request request = { .opts.flags = STAGE_WAIT };

@@ -32,7 +32,7 @@ static bool locate_on_device(struct stage_tensor *tensor, PyObject *place)
 	return true;
 }
 
-/* Ends the making of the next tensor. */
+/* Adds the tensor that was just filled in to the put, with its pool buffer if it has one. */
 static void finish_tensor(struct put_tensors *put, struct context *context)
 {
 	struct stage_tensor *tensor = &put->tensors[put->nr++];
@@ -134,7 +134,7 @@ void put_tensors_release(struct put_tensors *put)
 	}
 }
 
-/* A small tensor lies in the tuple, whose other tensors it should not keep alive. */
+/* Copies a small tensor out of its tuple, so that it does not keep the other tensors alive. */
 static PyObject *memory_of(struct context *context, const struct stage_tensor *tensor, bool shared)
 {
 	if (tensor->buf)
@@ -239,7 +239,7 @@ PyType_Spec result_spec = {
 	result_slots,
 };
 
-/* Fields: a tuple that a name indexes too. It is here because a read's every use comes by this. */
+/* Fields: a tuple that a name indexes too. It is in C because every result is indexed. */
 static PyObject *fields_subscript(PyObject *self, PyObject *index)
 {
 	binaryfunc subscript = (binaryfunc)PyType_GetSlot(&PyTuple_Type, Py_mp_subscript);

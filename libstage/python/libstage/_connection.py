@@ -50,7 +50,7 @@ def unsigned(name: str, value: int, bits: int) -> int:
 def in_slices(call: Callable[[int], T], deadline: int, sliced: bool) -> T:
     """Make a call that takes a deadline, and repeat it after a signal whose handler returns.
 
-    One that may wait for ever is `sliced`, so that it returns to Python for signals and closes.
+    If `sliced`, each try waits for at most `SLICE`, so that Python sees signals and closes.
     """
     while True:
         end = time.monotonic_ns() + SLICE
@@ -63,7 +63,7 @@ def in_slices(call: Callable[[int], T], deadline: int, sliced: bool) -> T:
 
 
 def pause_before(deadline: int, obstacle: Error) -> float:
-    """Give the seconds to let pass before another try at what no descriptor announces."""
+    """Give the seconds to sleep before polling again, or raise `Timeout` past the deadline."""
     left = deadline - time.monotonic_ns() if deadline else _PAUSE
     if left <= 0:
         raise Timeout(f"timed out: {obstacle}") from None
@@ -71,7 +71,7 @@ def pause_before(deadline: int, obstacle: Error) -> float:
 
 
 def windows(puts: Iterator[Request]) -> Iterator[Iterator[Request]]:
-    """Part puts into runs, so that a full map holds up the caller before copies fill the pool."""
+    """Split puts into bounded runs, so that a full map blocks before copies fill the pool."""
 
     def window(first: Request) -> Iterator[Request]:
         size = 0
@@ -88,7 +88,7 @@ def windows(puts: Iterator[Request]) -> Iterator[Iterator[Request]]:
 
 
 class Process:
-    """`current` is replaced in a forked child, which is how handles know to reconnect."""
+    """Identifies this process. A fork replaces `current`, which tells handles to reconnect."""
 
     current: "Process"
 
@@ -102,19 +102,21 @@ os.register_at_fork(after_in_child=Process)
 
 
 class Connection:
+    """A context, with the rings, drivers and handles that this process has opened on it."""
+
     def __init__(self, context: _core.Context) -> None:
         self.process = Process.current
         self.context = context
         self.spare_rings: list[_core.Ring] = []
         self.drivers: weakref.WeakKeyDictionary[object, Driver] = weakref.WeakKeyDictionary()
-        """Those of `aio`, by their loop."""
+        """The `aio` driver of each event loop."""
         self.unconfirmed: dict[int, tuple[_core.Handle, bool]] = {}
         """The acks and nacks that `aio` has sent without waiting for the answer, by token."""
         self.closables: weakref.WeakSet[Closable] = weakref.WeakSet()
         self.maps: weakref.WeakSet[Map] = weakref.WeakSet()
 
     def confirm(self) -> None:
-        """Keep a blocking call from passing those, by sending them again. A repeat does nothing."""
+        """Repeat the unconfirmed acks and nacks, so that no blocking call overtakes them."""
         for token, (handle, ack) in self.unconfirmed.copy().items():
             with contextlib.suppress(Error):
                 handle.end_lease(token, ack)
@@ -133,13 +135,13 @@ class Connection:
 
 
 class Closable:
-    """Knows the awaits that use something, so that a close can end them."""
+    """Something that coroutines wait on. Closing it wakes them all."""
 
     def __init__(self, connection: Connection) -> None:
         self.connection = connection
         self.closing = False
         self.wakers: set[Callable[[], None]] = set()
-        """One for each await."""
+        """A callback for each waiting coroutine."""
         with connection.process.lock:
             connection.closables.add(self)
 
@@ -152,7 +154,7 @@ class Closable:
         self.begin_close()
 
     def close_if_unused(self) -> None:
-        """Each user that finds `closing` set calls this as it leaves."""
+        """Finish a close, if no call is left. Each call that ends while `closing` calls this."""
 
 
 class OpenHandle(Closable):
@@ -165,7 +167,7 @@ class OpenHandle(Closable):
     def __init__(self, connection: Connection, handle: _core.Handle) -> None:
         self.handle = handle
         self.threads: dict[_core.Ring, int] = {}
-        """The blocking calls, which see `closing` within a slice of their wait."""
+        """The ring and thread of each blocking call. Each checks `closing` once a `SLICE`."""
         super().__init__(connection)
 
     def run(self, requests: Iterable[Request], outcomes: Outcomes) -> None:
@@ -207,7 +209,8 @@ class OpenHandle(Closable):
 
     def close(self) -> None:
         self.begin_close()
-        # A tuple may be on its way to another thread. This one may be in a signal's handler.
+        # Wait for the other threads' calls, which may be about to receive a tuple. This thread's
+        # own call cannot end here: a signal's handler has interrupted it.
         while set(self.threads.copy().values()) - {threading.get_ident()}:
             time.sleep(0.001)
         self.close_if_unused()
@@ -219,6 +222,7 @@ class OpenHandle(Closable):
 
 
 def _withdraw(ring: _core.Ring, outcomes: Outcomes) -> None:
+    """Cancel all that is in flight, and leave in `outcomes` only what succeeded."""
     try:
         if ring.reap(outcomes, False, False):
             ring.cancel(None)

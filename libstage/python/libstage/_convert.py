@@ -1,4 +1,4 @@
-"""From values as people have them to dense tensors, and back. No value changes in silence."""
+"""Converts users' values to dense tensors and back, refusing what would change a value."""
 
 import itertools
 import math
@@ -55,13 +55,13 @@ def _to_numbers(value: Any, dtype: DType) -> Value:
     if isinstance(value, (*_NUMBERS, list, tuple, range)):
         return _from_array(_from_python(value, dtype), dtype)
     if hasattr(value, "__tf_tensor__"):
-        # Asked to export a tensor of strings, TensorFlow aborts the process.
+        # Check the dtype first: TensorFlow aborts the process if asked to export strings.
         _require(value.dtype.name, dtype)
     if hasattr(value, "__dlpack__"):
         try:
             capsule = _export(value)
         except (BufferError, RuntimeError, TypeError):
-            # A second way is for what DLPack cannot say, and not for a failure on a card.
+            # Fall back on __array__ for what DLPack cannot express, but never for a GPU tensor.
             if not hasattr(value, "__array__") or getattr(value, "is_cuda", False):
                 raise
         else:
@@ -83,7 +83,7 @@ def _from_array(value: Any, dtype: DType) -> Value:
 
 
 def _check_leaves(value: Any, dtype: DType) -> None:
-    """Hold the arrays in a nested list to their dtypes, which a conversion would forget."""
+    """Check the dtype of each array in a nested list, since converting the list would cast it."""
     if isinstance(value, list | tuple | range):
         for item in value:
             if type(item) not in _NUMBERS:
@@ -100,7 +100,7 @@ def _is_rounding(old: Any, new: Any) -> bool:
 
 
 def _from_python(value: Any, dtype: DType) -> NDArray[Any]:
-    """Python's numbers have no dtype. Floats are rounded to the field's; all else is exact."""
+    """Convert Python numbers to the field's dtype. Floats may be rounded; all else is exact."""
     if dtype.numpy is None:
         raise DTypeError("the value is made of Python numbers")
     _check_leaves(value, dtype)
@@ -189,7 +189,7 @@ def _encode(value: Any) -> Any:
 
 
 def _pack_strings(value: Any) -> Value:
-    """The layout is that of STAGE_STRING in <stage/uapi.h>."""
+    """Pack strings in the layout of STAGE_STRING in <stage/uapi.h>."""
     array = np.array(_encode(value), dtype=object)
     strings = array.ravel().tolist()
     if not all(type(string) is bytes for string in strings):

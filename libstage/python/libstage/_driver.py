@@ -16,7 +16,7 @@ _POLL_SECONDS = 0.01
 
 
 class Call:
-    """One coroutine's use of a closable, for the length of a `with` block."""
+    """One coroutine's requests. Inside its `with` block, closing the `Closable` ends them."""
 
     def __init__(self, closable: Closable) -> None:
         self.outcomes: Outcomes = {}
@@ -102,7 +102,7 @@ class Call:
             while self._pending:
                 await self._sleep()
         finally:
-            # Cancelled again, the task may get no other turn.
+            # If the task is cancelled a second time it may never run again, so finish here.
             self._withdraw_blocking()
 
     def _withdraw_blocking(self) -> None:
@@ -113,7 +113,7 @@ class Call:
 
 
 class Driver:
-    """Serves one loop, on its thread. It is known to the loop only while something waits."""
+    """Runs one loop's requests, on its thread. The loop watches it only while a call waits."""
 
     def __init__(self, connection: Connection) -> None:
         self._context = connection.context
@@ -145,7 +145,7 @@ class Driver:
         return tag, ring
 
     def end_lease(self, handle: _core.Handle, tokens: Iterable[int], ack: bool) -> None:
-        """End leases without waiting for the answer, which would be a chance to be cancelled."""
+        """End leases without awaiting the answer, so that the task cannot be cancelled here."""
         with contextlib.suppress(Disconnected):
             for token in tokens:
                 tag, _ = self._queue(_core.Ring.end_lease, (handle, token, ack))
@@ -159,12 +159,12 @@ class Driver:
         for ring in self._rings:
             if prep(ring, tag, *args):
                 return tag, ring
-        # To wait for room could be to wait for this very request.
+        # Add a ring instead of waiting for room: the requests in flight may wait for this one.
         self._rings.append(_core.Ring(self._context, _ENTRIES))
         return self._queue(prep, args)
 
     def cancel(self, ring: _core.Ring, tag: int) -> None:
-        """Ask for a request's end. Its outcome still comes."""
+        """Cancel a request. Its outcome is still delivered."""
         try:
             while tag in self._calls and not ring.cancel(tag):
                 self.reap(ring, wait=True)
@@ -221,7 +221,7 @@ class Driver:
         except (Closed, Disconnected) as error:
             self._fail_all(error)
         except (Error, OSError):
-            # With no descriptor to be had, the requests are still parked, and must be looked at.
+            # No descriptor could be opened. The requests are still parked, so poll on a timer.
             assert self._loop
             self._pump_is_due = True
             self._loop.call_later(_POLL_SECONDS, self._pump)
@@ -229,7 +229,7 @@ class Driver:
     def _watch(self) -> None:
         assert self._loop
         for ring in self._rings[len(self._descriptors) :]:
-            # A copy, since another thread may close the session, and the number then be reused.
+            # Watch a duplicate: if another thread closes the session, the number may be reused.
             self._descriptors.append(os.dup(ring.fileno()))
             self._loop.add_reader(self._descriptors[-1], self._pump)
 

@@ -66,7 +66,7 @@ def stream_keys(start: int | None) -> Iterator[int | None]:
 
 
 def without_waiting(params: ReadParams) -> ReadParams:
-    """Give the params of a read like this one that does not wait."""
+    """Give the parameters of the same read with no wait."""
     return ReadParams(params.mask, 0, params.flags | _core.NOWAIT, params.max_bytes)
 
 
@@ -77,7 +77,7 @@ def unanswered(requests: Sequence[Request], outcomes: Outcomes) -> list[Request]
 
 @contextlib.contextmanager
 def reporting_partial(outcomes: Outcomes) -> Iterator[None]:
-    """Tell whatever ends a `put_many` what had been stored."""
+    """Set `partial` on any exception that ends a `put_many`, to the puts that were stored."""
     try:
         yield
     except BaseException as error:
@@ -186,7 +186,8 @@ class Map:
             except OutOfMemory:
                 if not wait:
                     raise
-            # For one slice, since it may be the map's bounds that it then waits for.
+            # Wait for memory for one slice only. Once it has some, this call may go on to wait
+            # for room in the map, which is better done on a ring.
             end = time.monotonic_ns() + SLICE
             try:
                 return opened.handle.put_waiting_for_memory(
@@ -263,6 +264,7 @@ class Map:
                 reads = unanswered(reads, outcomes)
 
     def _rescue(self, op: int, opened: OpenHandle, outcomes: Outcomes) -> None:
+        """After an interrupted read, keep what it popped for the next, and nack what it leased."""
         if op == _POP:
             self._rescued[:0] = outcomes.values()
         elif op == _LEASE and outcomes:
@@ -270,7 +272,7 @@ class Map:
                 self._lease_of(opened, outcomes[0]).nack()
 
     def _claim(self, reads: Sequence[Request], outcomes: Outcomes) -> list[Request]:
-        """Serve pops from the rescued tuples that have just their fields. Return the others."""
+        """Answer pops from rescued tuples of exactly their fields. Return the other reads."""
         with Process.current.lock:
             for tag, _, (_, op, key, params) in reads:
                 mask = params.mask or self._schema.all_fields
@@ -334,7 +336,7 @@ class Map:
     def _items(
         self, wanted: list[int | None], outcomes: Outcomes, order: Sequence[int] | None
     ) -> list[Item]:
-        """Listed keys come in the caller's order, and the next ones in the map's."""
+        """Give the pairs that were read: named keys in the caller's order, others as they came."""
         results = map(outcomes.__getitem__, outcomes if wanted[:1] == [None] else sorted(outcomes))
         return [(result.key, self._schema.unpack(result, order)) for result in results]
 
@@ -353,7 +355,7 @@ class Map:
             try:
                 opened.handle.end_lease(token, ack)
             except Closed:
-                # A lease is the session's, and outlives the handle that it came through.
+                # The handle is closed, but the lease belongs to the session: use a new handle.
                 opened.connection.context.open_map(self.name, None, 0, 0).end_lease(token, ack)
 
         return Lease(result.key, self._schema.unpack(result), result.deliveries, end_lease)
@@ -410,6 +412,7 @@ class Map:
             opened.close()
 
     def _put_back(self) -> None:
+        """Return the rescued tuples to the map, since this handle will read no more."""
         while self._rescued and self._opened and self._opened.connection.process is Process.current:
             result = self._rescued.pop(0)
             values = self._schema.unpack(result)

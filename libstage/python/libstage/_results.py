@@ -30,7 +30,7 @@ class Tuple(_core.Fields):
 
 @functools.lru_cache(1024)
 def tuple_type(indices: tuple[int, ...], names: tuple[str | None, ...]) -> type[Tuple]:
-    """Give the class for one choice of fields, so that a tuple is no more than its values."""
+    """Give the class for one choice of fields. It holds their names, so instances need not."""
     return type("Tuple", (Tuple,), {"__slots__": (), "indices": indices, "names": names})
 
 
@@ -84,6 +84,6 @@ class Lease:
             if not self._ended:
                 self._end(kind is None)
         except Error:
-            # The block's own exception says more than a nack that came too late.
+            # If the block raised, report its exception and not the failure of the nack.
             if kind is None:
                 raise

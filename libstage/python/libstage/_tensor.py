@@ -108,7 +108,7 @@ class Tensor:
         )
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> NDArray[Any]:
-        # Or NumPy would wrap it in an array of objects.
+        # Refuse, because NumPy would otherwise wrap the tensor in an array of objects.
         raise TypeError(f"NumPy cannot express {self!r}: use DLPack, bits() or to_host=True")
 
     def __reduce__(self) -> NoReturn:

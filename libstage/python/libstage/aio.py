@@ -107,7 +107,7 @@ def _end_leases(call: Call, opened: OpenHandle, ack: bool) -> None:
 
 @contextlib.contextmanager
 def _leasing(opened: OpenHandle) -> Iterator[Call]:
-    """Give back the call's leases unless the block ends well."""
+    """Start a call, and nack its leases if the block raises."""
     with Call(opened) as call:
         try:
             yield call
@@ -144,7 +144,7 @@ class Map:
                     if not wait:
                         raise
                     await asyncio.sleep(pause_before(deadline, full))
-                    # This raises if no wait could help.
+                    # Try the blocking put once. It raises if the tuple can never fit the pool.
                     with contextlib.suppress(Timeout):
                         return opened.handle.put_waiting_for_memory(
                             key, mask, deadline_after(0), tensors
@@ -216,7 +216,7 @@ class Map:
 
 
 class _Stream:
-    """A generator would end at the first timeout or cancel, as if the map were finished."""
+    """The iterator of `Map.items`. Unlike a generator, it survives a timeout or a cancel."""
 
     def __init__(self, source: Map, start: int | None, options: ReadOptions) -> None:
         self._source = source
@@ -263,7 +263,7 @@ async def _take_ready(
 async def _take_all(
     call: Call, opened: OpenHandle, keys: list[int | None], params: ReadParams
 ) -> None:
-    """Hold none of the keys while waiting for another, since two such calls could deadlock."""
+    """Lease all the keys at once. It waits holding none, since two such calls could deadlock."""
     while True:
         try:
             return await _take(call, opened, keys, 0, without_waiting(params))

@@ -48,7 +48,7 @@ class Address:
 
 
 def connect(endpoint: str | None) -> libstage.Session:
-    """Batches are made ahead, so a wait that spins would only take a CPU from a worker."""
+    """Open a session that does not spin, since a spinning wait would take a CPU from a worker."""
     return libstage.open(endpoint, spin=False)
 
 

@@ -21,7 +21,7 @@ if TYPE_CHECKING:
 
 
 def clean_up_after(iterator: object, action: Callable[[], None]) -> None:
-    """Act when the iterator goes, but not in a forked process that merely inherited it."""
+    """Run `action` when the iterator is collected, but not in a forked child."""
     owner = os.getpid()
     weakref.finalize(iterator, lambda: action() if os.getpid() == owner else None)
 
@@ -45,7 +45,7 @@ class InlineIterator(Iterator[Any]):
 
 
 def _can_pin(loader: "DataLoader[Any]") -> bool:
-    """Warn where PyTorch does."""
+    """Say whether batches can be pinned, with the same warnings as PyTorch."""
     if loader.pin_memory_device:
         warnings.warn(
             "pin_memory_device is deprecated: the current accelerator is used", stacklevel=4
@@ -60,7 +60,7 @@ def _reraise(wrapper: ExceptionWrapper) -> None:
     try:
         wrapper.reraise()
     except Exception as error:
-        # That frame holds the exception: a cycle, which would keep the workers until a collection.
+        # Break the cycle between the exception and its frame, which would keep the workers alive.
         traceback.clear_frames(error.__traceback__)
         raise
 

@@ -48,7 +48,7 @@ class DataLoader(data.DataLoader[T_co]):
         device: str | torch.device | None = None,
         restart_workers: bool = False,
     ) -> None:
-        # Each is named, so that one that a later PyTorch adds is refused, and not ignored.
+        # The arguments are spelled out, so that any that a later PyTorch adds are refused.
         super().__init__(
             dataset, batch_size, shuffle, sampler, batch_sampler, num_workers, collate_fn,
             pin_memory, drop_last, timeout, worker_init_fn, multiprocessing_context, generator,

@@ -20,7 +20,7 @@ import libstage
 from ._channel import Address, Exhausted, Task, WorkerEnd, connect, receive_tasks
 from ._private import ExceptionWrapper, set_worker_info
 
-# How a worker hears that the trainer has removed the channel, or has ended.
+# What a worker gets once the trainer has removed the channel, or has ended.
 SHUTDOWN_ERRORS = (libstage.NotFound, libstage.Removed, libstage.Disconnected)
 
 
@@ -131,7 +131,7 @@ def serve(job: Job, address: Address, worker: int) -> None:
 
 def main(job: Job, address: Address, worker: int) -> None:
     threading.Thread(target=exit_with_trainer, name="trainer watch", daemon=True).start()
-    # A forked worker has the trainer's handler, which may well save a checkpoint.
+    # Drop the handler inherited from the trainer, which might save a checkpoint.
     signal.signal(signal.SIGTERM, signal.SIG_DFL)
     torch.set_num_threads(1)
     # Ctrl-C reaches the whole process group, and the trainer reports it.

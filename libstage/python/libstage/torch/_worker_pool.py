@@ -11,7 +11,7 @@ import libstage
 from . import _worker
 from ._channel import Task, TrainerEnd
 
-# A connected worker's death ends a wait at once. This finds one that never connected.
+# How often to check for a worker that died before it connected. Later deaths end a wait at once.
 POLL_SECONDS = 0.1
 # How long workers have to finish their current batch at a shutdown.
 GRACE_SECONDS = 5.0
@@ -82,7 +82,7 @@ class WorkerPool:
         raise RuntimeError(f"DataLoader timed out after {timeout} seconds")
 
     def _await_exit(self, pid: int) -> None:
-        """A process's connection closes a moment before its exit status is known."""
+        """Wait briefly for a dead worker's exit status, which comes after its connection closes."""
         for process in self._processes.values():
             if process.pid == pid:
                 process.join(POLL_SECONDS)
