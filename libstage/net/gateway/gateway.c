@@ -60,12 +60,9 @@ static int authenticate(struct connection *connection, struct session *session)
 
 static void refuse(struct link *link, int err)
 {
-	struct message *message;
-
 	link_fail(link, err);
 	link_close(link);
-	while ((message = message_pop(&link->sent)))
-		free(message);
+	messages_free(&link->sent);
 }
 
 static void connection_free(struct connection *connection)

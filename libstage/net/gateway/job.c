@@ -70,7 +70,7 @@ void job_refuse(struct relay *relay, struct job *job, int err)
 	job->answer = answer_to(job, err);
 	if (!job->answer)
 		link_fail(&relay->link, fail_nomem());
-	link_discard_payloads(&relay->link, job->message);
+	link_receive_payloads(&relay->link, job->message, true);
 	move_to_receiving(relay, job);
 }
 
@@ -135,7 +135,7 @@ bool job_receive(struct relay *relay, struct job *job)
 		job->throttle->bytes += job->bytes;
 		job->throttle->nr_receiving++;
 	}
-	link_accept_payloads(&relay->link, job->message);
+	link_receive_payloads(&relay->link, job->message, false);
 	move_to_receiving(relay, job);
 	return true;
 }

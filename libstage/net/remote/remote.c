@@ -83,7 +83,7 @@ static int accept_message(struct remote *remote, struct message *message)
 	pthread_mutex_unlock(&remote->lock);
 	if (ret)
 		return ret;
-	link_accept_payloads(&remote->link, message);
+	link_receive_payloads(&remote->link, message, false);
 	list_add_tail(&remote->receiving, &message->link);
 	return 0;
 }
@@ -94,11 +94,9 @@ static void receive(struct remote *remote)
 	struct message *message;
 
 	link_receive(link);
-	while ((message = list_first(&link->inbox, struct message, link))) {
-		int ret;
+	while ((message = message_pop(&link->inbox))) {
+		int ret = accept_message(remote, message);
 
-		list_del(&message->link);
-		ret = accept_message(remote, message);
 		if (ret) {
 			/* Put the message back to keep the order. link_close() frees it. */
 			list_add_head(&link->inbox, &message->link);
@@ -191,8 +189,6 @@ static void send_all(struct remote *remote, struct list *outbox)
 
 static void end(struct remote *remote)
 {
-	struct message *message;
-
 	pthread_mutex_lock(&remote->lock);
 	remote->ended = true;
 	remote->asleep = false;
@@ -205,8 +201,7 @@ static void end(struct remote *remote)
 	free_requests(&remote->link.sent);
 	free_requests(&remote->outbox);
 	pthread_mutex_unlock(&remote->lock);
-	while ((message = message_pop(&remote->receiving)))
-		free(message);
+	messages_free(&remote->receiving);
 }
 
 static void *run(void *arg)

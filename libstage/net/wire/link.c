@@ -157,7 +157,7 @@ static void on_payloads_arrived(struct transfer *transfer)
 	container_of(transfer->channel, struct link, channel)->nr_receiving--;
 }
 
-static void receive_payloads(struct link *link, struct message *message, bool discard)
+void link_receive_payloads(struct link *link, struct message *message, bool discard)
 {
 	const char *attachment = (char *)&message->entry + entry_size(&message->entry);
 	uint64_t number = message->first_payload;
@@ -178,16 +178,6 @@ static void receive_payloads(struct link *link, struct message *message, bool di
 			     discard ? 0 : size, &message->transfer);
 		link->busy = true;
 	}
-}
-
-void link_accept_payloads(struct link *link, struct message *message)
-{
-	receive_payloads(link, message, false);
-}
-
-void link_discard_payloads(struct link *link, struct message *message)
-{
-	receive_payloads(link, message, true);
 }
 
 bool link_payloads_arrived(struct link *link, struct message *message)
@@ -404,8 +394,7 @@ void link_close(struct link *link)
 	channel_close(&link->channel);
 	while ((message = message_pop(&link->sending)))
 		list_add_tail(&link->sent, &message->link);
-	while ((message = message_pop(&link->inbox)))
-		free(message);
+	messages_free(&link->inbox);
 	free(link->outgoing);
 	free(link->incoming);
 }

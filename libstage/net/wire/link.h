@@ -54,9 +54,8 @@ void link_fail(struct link *link, int err);
 
 /* Makes progress, and fills the inbox. */
 void link_receive(struct link *link);
-/* Call one of these for each message from the inbox. Accepting needs each payload's @data. */
-void link_accept_payloads(struct link *link, struct message *message);
-void link_discard_payloads(struct link *link, struct message *message);
+/* Call for each message from the inbox. Each payload needs its @data, unless @discard is set. */
+void link_receive_payloads(struct link *link, struct message *message, bool discard);
 /* Whether all payloads of @message have been received or discarded. */
 bool link_payloads_arrived(struct link *link, struct message *message);
 

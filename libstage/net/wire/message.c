@@ -54,3 +54,9 @@ struct message *message_answer(enum entry_type type, uint32_t ring, struct stage
 	entry.cqe = cqe;
 	return message_plain(&entry, text);
 }
+
+void messages_free(struct list *list)
+{
+	while (!list_empty(list))
+		free(message_pop(list));
+}

@@ -35,6 +35,8 @@ struct message *message_new(const struct entry *entry, const void *args,
 struct message *message_plain(const struct entry *entry, const void *args);
 /* Makes a message of @cqe. An error gets this thread's error message as its argument. */
 struct message *message_answer(enum entry_type type, uint32_t ring, struct stage_cqe cqe);
+/* Frees the messages on @list, and not what their payloads refer to. */
+void messages_free(struct list *list);
 
 static inline char *message_args(const struct message *message)
 {
