@@ -67,12 +67,9 @@ int description_check(struct description *desc, size_t len)
 	ret = options_check(desc, len);
 	if (ret)
 		return ret;
-	for_each_map_option(
-		option) if (!map->nr_fields &&
-			    (map->device[0] ||
-			     option_value(desc,
-					  option))) return fail(-EINVAL,
-								"a map needs at least one field");
+	for_each_map_option(option)
+		if (!map->nr_fields && (map->device[0] || option_value(desc, option)))
+			return fail(-EINVAL, "a map needs at least one field");
 	map->writers = map->writers ?: 1;
 
 	ret = name_check(map->name, false);
@@ -167,7 +164,8 @@ static const char *description_format(char *text, const struct description *desc
 	char shape[SHAPE_TEXT_SIZE];
 
 	text[0] = '\0';
-	for_each_map_option(option) append_option(text, option, option_value(desc, option));
+	for_each_map_option(option)
+		append_option(text, option, option_value(desc, option));
 	append(text, "device %s, fields {%s", map->device, first ? "..." : "");
 	for (unsigned int i = first; i < map->nr_fields; i++) {
 		const struct stage_field_record *field = &desc->fields[i];
@@ -188,8 +186,8 @@ int description_compare(const struct description *live, const struct description
 	unsigned int common = min_u64(live->map.nr_fields, given->map.nr_fields), same = 0;
 	bool equal = memcmp(&live->map, &given->map, sizeof(live->map)) == 0;
 
-	for_each_map_option(option) equal &=
-		option_value(live, option) == option_value(given, option);
+	for_each_map_option(option)
+		equal &= option_value(live, option) == option_value(given, option);
 	while (same < common &&
 	       memcmp(&live->fields[same], &given->fields[same], sizeof(live->fields[0])) == 0)
 		same++;

@@ -118,7 +118,8 @@ uint32_t map_options_features(void)
 {
 	uint32_t features = STAGE_FEAT_MAP_OPTIONS;
 
-	for_each_map_option(option) features |= option->feature;
+	for_each_map_option(option)
+		features |= option->feature;
 	return features;
 }
 
@@ -131,8 +132,9 @@ size_t options_size(const struct stage_map_desc *config)
 {
 	size_t size = 0;
 
-	for_each_map_option(option) if (option->type && config_value(config, option)) size +=
-		sizeof(struct number_record);
+	for_each_map_option(option)
+		if (option->type && config_value(config, option))
+			size += sizeof(struct number_record);
 	return size;
 }
 
@@ -142,8 +144,7 @@ void options_encode(struct description *desc, const struct stage_map_desc *confi
 
 	/* All of them, so that the server refuses those that are no option's. */
 	desc->map.flags = config->flags;
-	for_each_map_option(option)
-	{
+	for_each_map_option(option) {
 		uint64_t value = config_value(config, option);
 
 		if (!option->type)
@@ -180,7 +181,8 @@ int options_check(const struct description *desc, size_t len)
 	size_t left = len - description_size(desc->map.nr_fields);
 	uint32_t unknown = desc->map.flags;
 
-	for_each_map_option(option) unknown &= ~option->flag;
+	for_each_map_option(option)
+		unknown &= ~option->flag;
 	if (unknown)
 		return fail(-EINVAL, "%#x are not flags of a map", unknown);
 	for (; left; left -= sizeof(*record), record++) {
@@ -215,8 +217,7 @@ struct stage_map_desc options_decode(const struct description *desc)
 {
 	struct stage_map_desc config = { sizeof(config), .nr_fields = desc->map.nr_fields };
 
-	for_each_map_option(option)
-	{
+	for_each_map_option(option) {
 		uint64_t value = option_value(desc, option);
 
 		if (value)
@@ -227,20 +228,19 @@ struct stage_map_desc options_decode(const struct description *desc)
 
 bool description_allows_fastpath(const struct description *desc)
 {
-	for_each_map_option(option) if (!option->fastpath &&
-					option_value(desc, option)) return false;
+	for_each_map_option(option)
+		if (!option->fastpath && option_value(desc, option))
+			return false;
 	return true;
 }
 
 int options_check_peer(const struct stage_map_desc *config, const char *map_name, uint32_t features,
 		       const char *peer)
 {
-	for_each_map_option(option) if (
-		option->feature & ~features &&
-		config_value(
-			config,
-			option)) return fail(-EOPNOTSUPP,
-					     "map \"%s\" has the option %s, which the %s is too old to know",
-					     map_name, option->info.name, peer);
+	for_each_map_option(option)
+		if (option->feature & ~features && config_value(config, option))
+			return fail(-EOPNOTSUPP,
+				    "map \"%s\" has the option %s, which the %s is too old to know",
+				    map_name, option->info.name, peer);
 	return 0;
 }

@@ -31,8 +31,10 @@ struct number_record {
 /* Ends with a row that has no name. */
 extern const struct map_option map_options[];
 
+/* NOLINTBEGIN(bugprone-macro-parentheses): it declares @option. */
 #define for_each_map_option(option) \
 	for (const struct map_option *option = map_options; option->info.name; option++)
+/* NOLINTEND(bugprone-macro-parentheses) */
 
 /* STAGE_FEAT_MAP_OPTIONS, and the feature of every row. */
 uint32_t map_options_features(void);

@@ -33,8 +33,7 @@ static uint32_t write_trailer(struct input *input, struct number_record *records
 {
 	uint32_t nr = 0;
 
-	for_each_map_option(option)
-	{
+	for_each_map_option(option) {
 		uint8_t value = option->type ? take_byte(input) : 0;
 
 		if (value >= 0xc0)
