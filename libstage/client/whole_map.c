@@ -1,5 +1,23 @@
 /* Requests that act on a whole map, each as a blocking call and as a prep. */
 #include "client/call.h"
+#include "server/server.h"
+
+static int check_control(enum stage_op opcode)
+{
+	return op_is_control(opcode) ?
+		       0 :
+		       fail(-EINVAL, "opcode %d does not act on a whole map", opcode);
+}
+
+int stage_map_control(struct stage_map *map, enum stage_op opcode)
+{
+	return check_control(opcode) ?: call_on_map(map, opcode, 0, NULL);
+}
+
+int stage_prep_map_control(struct stage_sqe *sqe, struct stage_map *map, enum stage_op opcode)
+{
+	return check_control(opcode) ?: prep_on_map(sqe, map, opcode, 0);
+}
 
 int stage_clear(struct stage_map *map)
 {

@@ -11,11 +11,8 @@
 #include <stage/device.h>
 #include <stage/tensor.h>
 
-#include "core/map_options.h"
 #include "io/ctx_mem.h"
 #include "io/endpoint.h"
-
-#define SERVER_FEATURES (STAGE_FEAT_LEASES | STAGE_FEAT_WATCHED_WRITERS | map_options_features())
 
 struct conn;
 struct peer;
@@ -42,6 +39,10 @@ struct embedded_memory {
 	struct ctx_mem *ctx;
 	struct conn *conn;
 };
+
+/* In op/opdef.c: the STAGE_FEAT_* bits, and whether stage_map_control() takes @opcode. */
+uint32_t server_features(void);
+bool op_is_control(unsigned int opcode);
 
 int server_start(const struct server_config *config, struct embedded_memory *memory);
 /*

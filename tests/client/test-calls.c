@@ -252,4 +252,26 @@ TEST_F(calls, a_lease_as_a_pop_can_be_undone)
 	EXPECT_EQ(0, stage_size(map));
 }
 
+TEST(control_takes_only_the_opcodes_that_act_on_a_whole_map)
+{
+	struct stage_ring *ring;
+	struct stage_map *map;
+	struct rig rig;
+
+	rig_open(_metadata, &rig, false, NULL);
+	map = NUMBERS(rig.ctx, "m");
+	ring = ring_new(_metadata, rig.ctx, 1);
+	ASSERT_OK(stage_put(map, 1, &NUMBER(1), 1, NULL));
+	EXPECT_EQ(-EINVAL, stage_map_control(map, STAGE_OP_CLOSE));
+	EXPECT_EQ(-EINVAL, stage_map_control(map, 200));
+	EXPECT_EQ(-EINVAL, stage_prep_map_control(ring_sqe(_metadata, ring, 1), map, STAGE_OP_POP));
+	EXPECT_EQ(1, stage_size(map));
+	EXPECT_EQ(0, stage_map_control(map, STAGE_OP_CLEAR));
+	EXPECT_EQ(0, stage_size(map));
+	ASSERT_OK(stage_prep_map_control(ring_sqe(_metadata, ring, 1), map, STAGE_OP_FINISH));
+	EXPECT_CQE(ring, 1, 0);
+	EXPECT_EQ(-EPIPE, stage_put(map, 1, &NUMBER(1), 1, NULL));
+	rig_close(_metadata, &rig);
+}
+
 TEST_HARNESS_MAIN

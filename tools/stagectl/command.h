@@ -54,8 +54,9 @@ int command_run(const struct command *command, int argc, char **argv);
 void command_help(const struct command *command);
 
 extern const struct command serve_command, servers_command, create_command, put_command,
-	get_command, pop_command, popitem_command, ls_command, clear_command, finish_command,
-	abort_command, reset_command, rm_command, stat_command, top_command, waits_command,
-	devices_command, resolve_command, doctor_command;
+	get_command, pop_command, popitem_command, ls_command, stat_command, top_command,
+	waits_command, devices_command, resolve_command, doctor_command;
+/* Ends with a NULL name. */
+extern const struct command manage_commands[];
 
 #endif

@@ -7,18 +7,26 @@
 #include "client.h"
 #include "text.h"
 
-static const struct command *const commands[] = {
-	&serve_command, &servers_command, &create_command,  &put_command,    &get_command,
-	&pop_command,	&popitem_command, &ls_command,	    &clear_command,  &finish_command,
-	&abort_command, &reset_command,	  &rm_command,	    &stat_command,   &top_command,
-	&waits_command, &devices_command, &resolve_command, &doctor_command,
-};
+/* NULL past the last. */
+static const struct command *command_at(size_t index)
+{
+	static const struct command *const commands[] = {
+		&serve_command, &servers_command, &create_command,  &put_command,    &get_command,
+		&pop_command,	&popitem_command, &ls_command,	    &stat_command,   &top_command,
+		&waits_command, &devices_command, &resolve_command, &doctor_command,
+	};
+
+	if (index < ARRAY_SIZE(commands))
+		return commands[index];
+	index -= ARRAY_SIZE(commands);
+	return manage_commands[index].name ? &manage_commands[index] : NULL;
+}
 
 static void overview(FILE *out)
 {
 	fputs("usage: stagectl COMMAND [OPTION]... [OPERAND]...\n\nCommands:\n", out);
-	for (size_t i = 0; i < ARRAY_SIZE(commands); i++)
-		fprintf(out, "  %-9s %s\n", commands[i]->name, commands[i]->summary);
+	for (size_t i = 0; command_at(i); i++)
+		fprintf(out, "  %-9s %s\n", command_at(i)->name, command_at(i)->summary);
 	fputs("\n-e ENDPOINT or $STAGE_ENDPOINT picks the server; without them it is \"default\".\n"
 	      "Sizes are written as 4096, 512M or 2G, and times as 500ms, 2s or 5m.\n"
 	      "Exit status: 0 done, 1 failed, 2 wrong usage, 3 timed out or would wait,\n"
@@ -28,9 +36,9 @@ static void overview(FILE *out)
 
 static const struct command *find_command(const char *name)
 {
-	for (size_t i = 0; i < ARRAY_SIZE(commands); i++)
-		if (strcmp(name, commands[i]->name) == 0)
-			return commands[i];
+	for (size_t i = 0; command_at(i); i++)
+		if (strcmp(name, command_at(i)->name) == 0)
+			return command_at(i);
 	notice("\"%s\" is not a command; see 'stagectl --help'", name);
 	return NULL;
 }

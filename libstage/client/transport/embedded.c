@@ -98,7 +98,7 @@ static int adopt_memory(struct stage_ctx *ctx, const struct embedded_memory *mem
 	ctx->conn = memory->conn;
 	ctx->pool = memory->pool;
 	ctx->mem = memory->ctx;
-	ctx->features = SERVER_FEATURES;
+	ctx->features = server_features();
 	return 0;
 }
 

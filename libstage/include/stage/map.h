@@ -348,6 +348,15 @@ STAGE_API int stage_abort(struct stage_map *map, const char *message);
  */
 STAGE_API int stage_reset(struct stage_map *map);
 
+/**
+ * stage_map_control() - Make a request that acts on a whole map, by its opcode.
+ * @map: The handle.
+ * @opcode: One that needs nothing but the map, such as STAGE_OP_CLEAR.
+ *
+ * Return: 0, -EINVAL for any other opcode or one that the server lacks, or a common error.
+ */
+STAGE_API int stage_map_control(struct stage_map *map, enum stage_op opcode);
+
 #ifdef __cplusplus
 }
 #endif

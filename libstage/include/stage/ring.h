@@ -215,6 +215,17 @@ STAGE_API int stage_prep_finish(struct stage_sqe *sqe, struct stage_map *map);
 STAGE_API int stage_prep_reset(struct stage_sqe *sqe, struct stage_map *map);
 
 /**
+ * stage_prep_map_control() - Prepare a stage_map_control().
+ * @sqe: From stage_ring_get_sqe().
+ * @map: A handle of the ring's context.
+ * @opcode: As for stage_map_control().
+ *
+ * Return: 0 or a common error.
+ */
+STAGE_API int stage_prep_map_control(struct stage_sqe *sqe, struct stage_map *map,
+				     enum stage_op opcode);
+
+/**
  * stage_prep_map_open() - Prepare a stage_map_open(), so as to wait for a map without a thread.
  * @sqe: From stage_ring_get_sqe().
  * @name: As for stage_map_open().

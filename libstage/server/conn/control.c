@@ -15,7 +15,7 @@ int control_reply(int sock, int res, struct stage_reply *reply, const int *fds)
 {
 	reply->magic = STAGE_MAGIC;
 	reply->version = STAGE_PROTOCOL_VERSION;
-	reply->features = SERVER_FEATURES;
+	reply->features = server_features();
 	reply->res = res;
 	if (res)
 		snprintf(reply->message, sizeof(reply->message), "%s", stage_last_error());

@@ -1,4 +1,5 @@
 #include "server/op/opdef.h"
+#include "core/map_options.h"
 #include "server/conn/memory.h"
 #include "server/fastpath/fastpath.h"
 
@@ -125,3 +126,13 @@ const struct op_def op_defs[] = {
 };
 
 const unsigned int nr_op_defs = ARRAY_SIZE(op_defs);
+
+uint32_t server_features(void)
+{
+	return STAGE_FEAT_LEASES | STAGE_FEAT_WATCHED_WRITERS | map_options_features();
+}
+
+bool op_is_control(unsigned int opcode)
+{
+	return opcode < nr_op_defs && op_defs[opcode].change;
+}

@@ -28,7 +28,7 @@ static int stat_server(struct request *req, const struct server *server)
 {
 	struct stage_server_stats stats = {
 		.version = STAGE_PROTOCOL_VERSION,
-		.features = SERVER_FEATURES,
+		.features = server_features(),
 		.io = server->loop->ops->io,
 		.pid = server->owner->peer.pid,
 		.clients = server->nr_conns,

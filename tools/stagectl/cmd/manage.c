@@ -8,26 +8,26 @@ static const struct option_def rm_options[] = {
 	{ NULL },
 };
 
-static int call_on_map(const char *name, int (*call)(struct stage_map *map))
+static int control(const char *name, enum stage_op opcode)
 {
 	struct stage_map *map;
 
-	return client_open_map(name, NULL, &map) ?: check(ASK(call(map)));
+	return client_open_map(name, NULL, &map) ?: check(ASK(stage_map_control(map, opcode)));
 }
 
 static int clear(char **operands)
 {
-	return call_on_map(operands[0], stage_clear);
+	return control(operands[0], STAGE_OP_CLEAR);
 }
 
 static int finish(char **operands)
 {
-	return call_on_map(operands[0], stage_finish);
+	return control(operands[0], STAGE_OP_FINISH);
 }
 
 static int reset(char **operands)
 {
-	return call_on_map(operands[0], stage_reset);
+	return control(operands[0], STAGE_OP_RESET);
 }
 
 static int abort_map(char **operands)
@@ -56,48 +56,47 @@ static int rm(char **operands)
 #define ONE_MAP \
 	.operands = "MAP", .options = { client_options }, .min_operands = 1, .max_operands = 1
 
-const struct command clear_command = {
-	.name = "clear",
-	.summary = "drop all keys of a map",
-	.details = "Parked puts go ahead, and readers keep waiting.\n",
-	.run = clear,
-	ONE_MAP,
-};
-
-const struct command finish_command = {
-	.name = "finish",
-	.summary = "say that one of a map's writers is done",
-	.details =
-		"After the last writer's, puts exit with status 4, and so do reads that nothing\n"
-		"in the map can serve.\n",
-	.run = finish,
-	ONE_MAP,
-};
-
-const struct command reset_command = {
-	.name = "reset",
-	.summary = "clear a map, and undo finish and abort",
-	.run = reset,
-	ONE_MAP,
-};
-
-const struct command abort_command = {
-	.name = "abort",
-	.operands = "MAP [MESSAGE]",
-	.summary = "fail every parked and later put and read of a map",
-	.details = "MESSAGE becomes their error, until the map is reset.\n",
-	.options = { client_options },
-	.min_operands = 1,
-	.max_operands = 2,
-	.run = abort_map,
-};
-
-const struct command rm_command = {
-	.name = "rm",
-	.operands = "MAP...",
-	.summary = "remove maps, with all that they hold",
-	.options = { client_options, rm_options },
-	.min_operands = 1,
-	.max_operands = ANY_NUMBER,
-	.run = rm,
+const struct command manage_commands[] = {
+	{
+		.name = "clear",
+		.summary = "drop all keys of a map",
+		.details = "Parked puts go ahead, and readers keep waiting.\n",
+		.run = clear,
+		ONE_MAP,
+	},
+	{
+		.name = "finish",
+		.summary = "say that one of a map's writers is done",
+		.details =
+			"After the last writer's, puts exit with status 4, and so do reads that nothing\n"
+			"in the map can serve.\n",
+		.run = finish,
+		ONE_MAP,
+	},
+	{
+		.name = "abort",
+		.operands = "MAP [MESSAGE]",
+		.summary = "fail every parked and later put and read of a map",
+		.details = "MESSAGE becomes their error, until the map is reset.\n",
+		.options = { client_options },
+		.min_operands = 1,
+		.max_operands = 2,
+		.run = abort_map,
+	},
+	{
+		.name = "reset",
+		.summary = "clear a map, and undo finish and abort",
+		.run = reset,
+		ONE_MAP,
+	},
+	{
+		.name = "rm",
+		.operands = "MAP...",
+		.summary = "remove maps, with all that they hold",
+		.options = { client_options, rm_options },
+		.min_operands = 1,
+		.max_operands = ANY_NUMBER,
+		.run = rm,
+	},
+	{ NULL },
 };
