@@ -1,5 +1,5 @@
 EXTRA_DIST += tests/release/abi tests/release/api.frozen tests/release/common.sh \
-	tests/release/frozen.h tests/release/layers.awk tests/release/libstage.abi \
+	tests/release/cycles.awk tests/release/frozen.h tests/release/layers.awk tests/release/libstage.abi \
 	tests/release/measure.h tests/release/names.awk tests/release/uapi.frozen \
 	tests/release/ungrow.awk
 AM_TESTS_ENVIRONMENT += export CC='$(CC)';

@@ -1,5 +1,5 @@
 #!/bin/bash
-# Imports point down the table in docs/architecture.md.
+# Imports point down the table in docs/architecture.md, and no folder or cycle is large.
 # shellcheck source=tests/release/common.sh
 . "${top_srcdir:-.}/tests/release/common.sh"
 
@@ -46,6 +46,41 @@ test_wrong_includes_are_named() {
 	assert_output 'include each other$'
 	assert_output '^tools/stagectl/planted.c:1: libstage/core/error.h is not a public header$'
 	assert_output '^libstage/python/ext/planted.c:1: .* is not a public header$'
+}
+
+# check_cycles MOST OBJECT...
+check_cycles() {
+	nm -A -g "${@:2}" >symbols
+	run awk -v most="$1" -f "$top_srcdir/tests/release/cycles.awk" symbols
+}
+
+test_no_cycle_in_the_server_or_the_client_has_more_than_10_objects() {
+	local objects
+
+	mapfile -t objects < <(grep -Eo 'libstage/(server|client)/\S*\.c\b' \
+		"$top_srcdir/libstage/sources.inc" |
+		sed -E "s|(.*)/(.*)\.c|$top_builddir/\1/.libs/libinternal_la-\2.o|")
+	[ ${#objects[@]} -gt 40 ] || fail "only ${#objects[@]} objects were found"
+	check_cycles 10 "${objects[@]}"
+	assert_status 0
+}
+
+test_a_cycle_is_named() {
+	local pair
+
+	for pair in a:b b:c c:a d:a; do
+		compile -c -o "${pair%:*}.o" -x c - \
+			<<<"void ${pair#*:}(void); void ${pair%:*}(void) { ${pair#*:}(); }"
+	done
+	check_cycles 3 ./?.o
+	assert_status 0
+	check_cycles 2 ./?.o
+	assert_status 1
+	assert_output '^a cycle of 3:( \./[abc]\.o){3}$'
+}
+
+test_no_folder_has_more_than_24_c_files() {
+	assert_eq '' "$(cd "$top_srcdir" && list_sources | xargs dirname | sort | uniq -c | awk '$1 > 24')"
 }
 
 tap_main "$@"
