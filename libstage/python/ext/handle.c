@@ -184,9 +184,14 @@ static PyObject *handle_describe(struct handle *self, PyObject *unused)
 
 PLAIN_METHOD(size)
 PLAIN_METHOD(incomplete_size)
-PLAIN_METHOD(clear)
-PLAIN_METHOD(finish)
-PLAIN_METHOD(reset)
+
+static PyObject *handle_control(struct handle *self, PyObject *args)
+{
+	int opcode;
+
+	return PyArg_ParseTuple(args, "i", &opcode) ? CALL(self, stage_map_control(map, opcode)) :
+						      NULL;
+}
 
 static PyObject *handle_abort(struct handle *self, PyObject *args)
 {
@@ -215,9 +220,7 @@ static PyMethodDef methods[] = {
 	{ "describe", (PyCFunction)handle_describe, METH_NOARGS },
 	{ "size", (PyCFunction)handle_size, METH_NOARGS },
 	{ "incomplete_size", (PyCFunction)handle_incomplete_size, METH_NOARGS },
-	{ "clear", (PyCFunction)handle_clear, METH_NOARGS },
-	{ "finish", (PyCFunction)handle_finish, METH_NOARGS },
-	{ "reset", (PyCFunction)handle_reset, METH_NOARGS },
+	{ "control", (PyCFunction)handle_control, METH_VARARGS },
 	{ "abort", (PyCFunction)handle_abort, METH_VARARGS },
 	{ "end_lease", (PyCFunction)handle_end_lease, METH_VARARGS },
 	{ "stats", (PyCFunction)handle_stats, METH_NOARGS },

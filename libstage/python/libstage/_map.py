@@ -387,12 +387,12 @@ class Map:
 
     def clear(self) -> None:
         """Drop all keys. Waiting puts go ahead, and readers keep waiting."""
-        self._open().handle.clear()
+        self._open().handle.control(_core.OP_CLEAR)
         self._rescued.clear()
 
     def finish(self) -> None:
         """Say that one writer is done. The last of the map's `writers` ends the stream."""
-        self._open().handle.finish()
+        self._open().handle.control(_core.OP_FINISH)
 
     def abort(self, message: str = "the map was aborted") -> None:
         """Fail every waiting and later put and read with `Aborted` and this message."""
@@ -400,7 +400,7 @@ class Map:
 
     def reset(self) -> None:
         """Clear the map and undo `finish` and `abort`, for the next epoch."""
-        self._open().handle.reset()
+        self._open().handle.control(_core.OP_RESET)
         self._rescued.clear()
 
     def close(self) -> None:
