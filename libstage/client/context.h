@@ -18,14 +18,6 @@ struct transport {
 	void (*close_ring)(struct stage_ring *ring);
 	/* Gets the server to see what has just been published on the ring. */
 	void (*kick)(struct stage_ring *ring);
-	/* Optional: used instead of kick() when the caller is about to wait. */
-	void (*kick_to_wait)(struct stage_ring *ring);
-	/* Optional: as server_poll_others() and server_stop_polling(). */
-	void (*poll_others)(struct stage_ring *ring);
-	void (*stop_polling)(struct stage_ring *ring, bool to_sleep);
-	/* Optional, around a sleep: as server_poll_asleep() and server_end_poll_asleep(). */
-	int (*poll_asleep)(struct stage_ring *ring);
-	void (*end_poll_asleep)(struct stage_ring *ring);
 	/* The server has asked to hear of the next release. */
 	void (*released)(struct stage_ctx *ctx);
 	/* NULL for an embedded client. The first returns a descriptor for fd_close(). */

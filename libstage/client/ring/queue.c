@@ -3,6 +3,7 @@
 
 #include "client/ring/holds.h"
 #include "client/ring/result.h"
+#include "server/server.h"
 
 uint32_t ring_reclaim_args(struct stage_ring *ring, uint32_t len)
 {
@@ -89,7 +90,6 @@ bool ring_queue_raw(struct stage_ring *ring, const struct stage_sqe *sqe, const 
 
 int ring_submit(struct stage_ring *ring, bool to_wait)
 {
-	const struct transport *transport = ring->ctx->transport;
 	int ret = ctx_check(ring->ctx);
 	uint32_t nr;
 
@@ -102,10 +102,8 @@ int ring_submit(struct stage_ring *ring, bool to_wait)
 	order_for_sanitizer(ring);
 	/* Pairs with the server's acquire, which precedes its reads of SQEs and their arguments. */
 	store_release(&ring->mem.header->sq_tail, ring->sq_tail);
-	if (to_wait && transport->kick_to_wait)
-		transport->kick_to_wait(ring);
-	else
-		transport->kick(ring);
+	if (!to_wait || !ring->server_ring || !server_offer(ring->server_ring))
+		ring->ctx->transport->kick(ring);
 	if (unlikely(arg_fifo_should_rewind(&ring->sq_args)))
 		ring_reclaim_args(ring, 0);
 	return (int)nr;

@@ -1,6 +1,7 @@
 /* Waiting for completions: a short spin, then a flag in the ring, then sleep on the doorbell. */
 #include "client/ring/ring.h"
 #include "io/socket.h"
+#include "server/server.h"
 
 /* Leaves the byte to be read before the next sleep, where that delays nobody. */
 static void on_doorbell(struct watch *watch)
@@ -46,7 +47,6 @@ static uint32_t enough(struct stage_ring *ring, uint32_t nr)
 
 static uint32_t spin_for(struct stage_ring *ring, uint32_t nr, uint64_t deadline)
 {
-	const struct transport *transport = ring->ctx->transport;
 	uint32_t ready;
 
 	if (deadline_passed(deadline) || !spin_begin(&ring->spin))
@@ -54,8 +54,8 @@ static uint32_t spin_for(struct stage_ring *ring, uint32_t nr, uint64_t deadline
 	do {
 		uint32_t tail = ring->cq_tail;
 
-		if (transport->poll_others)
-			transport->poll_others(ring);
+		if (ring->server_ring)
+			server_poll_others(ring->server_ring);
 		ready = enough(ring, nr);
 		if (ring->cq_tail != tail)
 			spin_succeeded(&ring->spin);
@@ -71,8 +71,8 @@ static int arm(struct stage_ring *ring, uint32_t nr)
 	struct stage_ring_header *header = ring->mem.header;
 	uint32_t ready;
 
-	if (ring->ctx->transport->stop_polling)
-		ring->ctx->transport->stop_polling(ring, true);
+	if (ring->server_ring)
+		server_stop_polling(ring->server_ring, true);
 	/* Drain before setting the flag, or this could swallow the doorbell that it asks for. */
 	if (ring->rang && doorbell_drain(ring->doorbell.fd) < 0)
 		ring->hung_up = true;
@@ -101,17 +101,16 @@ static int sleep_once(struct stage_ring *ring, uint64_t deadline)
 /* Sleeps once as the sleeping poller, if the server lets this thread be that. 0 or an error. */
 static int sleep_as_poller(struct stage_ring *ring, uint32_t nr, uint64_t deadline)
 {
-	const struct transport *transport = ring->ctx->transport;
 	int ret = 0;
 
-	ring->poller_bell.fd = transport->poll_asleep(ring);
+	ring->poller_bell.fd = server_poll_asleep(ring->server_ring);
 	if (ring->poller_bell.fd < 0)
 		return 0;
 	/* Without the watch this sleep is left out, and the next one is an ordinary one. */
 	if ((ring->poller_bell.backend || !loop_add(ring->loop, &ring->poller_bell)) &&
 	    !arm(ring, nr))
 		ret = sleep_once(ring, deadline);
-	transport->end_poll_asleep(ring);
+	server_end_poll_asleep(ring->server_ring);
 	return ret;
 }
 
@@ -119,7 +118,7 @@ static int sleep_for(struct stage_ring *ring, uint32_t nr, uint64_t deadline)
 {
 	int ret = 0;
 
-	if (ring->ctx->transport->poll_asleep && !deadline_passed(deadline))
+	if (ring->server_ring && !deadline_passed(deadline))
 		ret = sleep_as_poller(ring, nr, deadline);
 	while (!enough(ring, nr)) {
 		bool late = deadline_passed(deadline);
@@ -138,12 +137,11 @@ static int sleep_for(struct stage_ring *ring, uint32_t nr, uint64_t deadline)
 
 static int wait_for(struct stage_ring *ring, uint32_t nr, uint64_t deadline)
 {
-	const struct transport *transport = ring->ctx->transport;
 	int ret = (int)spin_for(ring, nr, deadline) ?: sleep_for(ring, nr, deadline);
 
 	/* Needed after a spin that ran out too: the completion may have come before any sleep. */
-	if (transport->stop_polling)
-		transport->stop_polling(ring, false);
+	if (ring->server_ring)
+		server_stop_polling(ring->server_ring, false);
 	return ret;
 }
 

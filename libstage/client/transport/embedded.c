@@ -28,32 +28,6 @@ static void embedded_kick(struct stage_ring *ring)
 	server_submit(ring->server_ring);
 }
 
-static void embedded_kick_to_wait(struct stage_ring *ring)
-{
-	if (!server_offer(ring->server_ring))
-		server_submit(ring->server_ring);
-}
-
-static void embedded_poll_others(struct stage_ring *ring)
-{
-	server_poll_others(ring->server_ring);
-}
-
-static void embedded_stop_polling(struct stage_ring *ring, bool to_sleep)
-{
-	server_stop_polling(ring->server_ring, to_sleep);
-}
-
-static int embedded_poll_asleep(struct stage_ring *ring)
-{
-	return server_poll_asleep(ring->server_ring);
-}
-
-static void embedded_end_poll_asleep(struct stage_ring *ring)
-{
-	server_end_poll_asleep(ring->server_ring);
-}
-
 static void embedded_released(struct stage_ctx *ctx)
 {
 	server_wake_for_release(ctx->conn);
@@ -73,11 +47,6 @@ static const struct transport embedded_transport = {
 	.open_ring = embedded_open_ring,
 	.close_ring = embedded_close_ring,
 	.kick = embedded_kick,
-	.kick_to_wait = embedded_kick_to_wait,
-	.poll_others = embedded_poll_others,
-	.stop_polling = embedded_stop_polling,
-	.poll_asleep = embedded_poll_asleep,
-	.end_poll_asleep = embedded_end_poll_asleep,
 	.released = embedded_released,
 	.close = embedded_close,
 	.free = embedded_free,
