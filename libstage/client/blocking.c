@@ -26,9 +26,7 @@ static int put_once(struct stage_map *map, const int64_t *key, const struct stag
 	*shortage = NO_SHORTAGE;
 	if (unlikely(ret))
 		return ret;
-	if (!prep_small_put(call.sqe, map, key, tensors, nr, opts))
-		ret = prep_put(call.sqe, map, key, tensors, nr, opts);
-	ret = ret ?: call_run(&call);
+	ret = prep_put(call.sqe, map, key, tensors, nr, opts) ?: call_run(&call);
 	if (!ret && keyp)
 		*keyp = call.cqe->key;
 	if (unlikely(ret == -ENOMEM) && !(call.cqe && call.cqe->flags & STAGE_CQE_UNDONE))

@@ -7,10 +7,10 @@
 int opts_read_given(struct stage_opts *opts, const struct stage_opts *given, uint32_t flags,
 		    bool has_fields)
 {
-	if (likely(given->size == sizeof(*opts)))
-		*opts = *given;
-	else if (opts_copy(opts, sizeof(*opts), given))
+	given = opts_resize(given, opts);
+	if (unlikely(given->size != sizeof(*opts)))
 		return -EINVAL;
+	*opts = *given;
 	if (unlikely(opts->flags & ~flags))
 		return fail(-EINVAL, "this call does not take flags %#x", opts->flags & ~flags);
 	if (unlikely(!has_fields && (opts->fields || opts->nr_fields)))

@@ -14,11 +14,14 @@ int opts_read_given(struct stage_opts *opts, const struct stage_opts *given, uin
 static inline int opts_read(struct stage_opts *opts, const struct stage_opts *given, uint32_t flags,
 			    bool has_fields)
 {
-	*opts = (struct stage_opts){ 0 };
+	*opts = (struct stage_opts){ sizeof(*opts) };
 	return given ? opts_read_given(opts, given, flags, has_fields) : 0;
 }
 
-/* Returns @given, or @copy of them if they come from a program built with another size. */
+/*
+ * Returns @given, or a @copy of them if they come from a program built with another size. Options
+ * that cannot be read keep their size, and set the message.
+ */
 static inline const struct stage_opts *opts_resize(const struct stage_opts *given,
 						   struct stage_opts *copy)
 {

@@ -78,4 +78,17 @@ TEST(a_handle_that_has_yet_to_hear_of_a_death)
 	rig_close(_metadata, &rig);
 }
 
+TEST(a_put_from_another_process_words_no_error)
+{
+	struct stage_map *map;
+	struct rig rig;
+
+	rig_open(_metadata, &rig, true, NULL);
+	map = NUMBERS(rig.ctx, "m");
+	error_set("untouched");
+	ASSERT_OK(stage_put(map, 1, &NUMBER(7), 1, NULL));
+	EXPECT_STREQ("untouched", stage_last_error());
+	rig_close(_metadata, &rig);
+}
+
 TEST_HARNESS_MAIN
