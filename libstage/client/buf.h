@@ -1,6 +1,5 @@
 /* The client's view of a buffer. All that share it hold one reference on the server. */
-#ifndef CLIENT_BUF_H
-#define CLIENT_BUF_H
+#pragma once
 
 #include "client/context.h"
 
@@ -34,5 +33,3 @@ void buf_release_after_streams(struct stage_buf *buf);
 void block_unref(struct block *block);
 /* Gives a reference back to the server. Never waits. */
 void ref_release(struct stage_ctx *ctx, uint32_t ref);
-
-#endif

@@ -3,8 +3,7 @@
  *
  * The ring is empty, so there is always room for the request and for any arguments.
  */
-#ifndef CLIENT_CALL_H
-#define CLIENT_CALL_H
+#pragma once
 
 #include "client/prep/prep.h"
 
@@ -30,5 +29,3 @@ static inline int call_begin_on(struct call *call, const struct stage_map *map)
 
 /* A whole call that returns nothing but its result. @text may be NULL. */
 int call_on_map(struct stage_map *map, enum stage_op opcode, uint64_t value, const char *text);
-
-#endif

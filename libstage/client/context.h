@@ -1,6 +1,5 @@
 /* A context, and the transport by which it reaches its server. */
-#ifndef CLIENT_CONTEXT_H
-#define CLIENT_CONTEXT_H
+#pragma once
 
 #include <pthread.h>
 #include <stage.h>
@@ -103,5 +102,3 @@ static inline int ctx_check(struct stage_ctx *ctx)
 		return fail(-EINVAL, "the context is NULL");
 	return ctx_check_owner(ctx) ?: unlikely(load_relaxed(&ctx->gone)) ? ctx_lost(ctx) : 0;
 }
-
-#endif

@@ -1,6 +1,5 @@
 /* A handle on a map. */
-#ifndef CLIENT_MAP_H
-#define CLIENT_MAP_H
+#pragma once
 
 #include "client/context.h"
 #include "core/description.h"
@@ -22,5 +21,3 @@ static inline const char *map_name(const struct stage_map *map)
 {
 	return map->record->map.name;
 }
-
-#endif

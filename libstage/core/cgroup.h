@@ -1,6 +1,5 @@
 /* What this process's cgroups allow it. */
-#ifndef CORE_CGROUP_H
-#define CORE_CGROUP_H
+#pragma once
 
 #include <stdint.h>
 
@@ -13,5 +12,3 @@
  */
 uint64_t cgroup_cpus(const char *membership, const char *mount);
 uint64_t cgroup_memory(const char *membership, const char *mount);
-
-#endif

@@ -1,6 +1,5 @@
 /* Monotonic time in nanoseconds. A deadline of 0 is none. */
-#ifndef CORE_CLOCK_H
-#define CORE_CLOCK_H
+#pragma once
 
 #include <stage/base.h>
 #include <time.h>
@@ -27,5 +26,3 @@ static inline bool deadline_passed(uint64_t deadline)
 
 /* The time left, or zero once @deadline has passed. */
 struct timespec time_until(uint64_t deadline);
-
-#endif

@@ -1,6 +1,5 @@
 /* A map's description as it travels: the map's record, its fields', and a trailer of options. */
-#ifndef CORE_DESCRIPTION_H
-#define CORE_DESCRIPTION_H
+#pragma once
 
 #include <stage/uapi.h>
 
@@ -36,5 +35,3 @@ __cold int field_blame(const struct description *desc, unsigned int field, int e
 #define FIELD_TEXT_SIZE (STAGE_MAX_FIELD_NAME + 32)
 const char *field_format(char text[FIELD_TEXT_SIZE], const struct description *desc,
 			 unsigned int field);
-
-#endif

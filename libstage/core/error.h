@@ -1,6 +1,5 @@
 /* The calling thread's error message. The server passes its own on in completions. */
-#ifndef CORE_ERROR_H
-#define CORE_ERROR_H
+#pragma once
 
 #include <errno.h>
 #include <stage/base.h>
@@ -26,5 +25,3 @@ static inline int negative_errno(void)
 
 	return err < 0 ? err : -EIO;
 }
-
-#endif

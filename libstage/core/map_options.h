@@ -1,6 +1,5 @@
 /* The table of a map's options, and their form on the wire. */
-#ifndef CORE_MAP_OPTIONS_H
-#define CORE_MAP_OPTIONS_H
+#pragma once
 
 #include <stage/map.h>
 
@@ -58,5 +57,3 @@ bool description_allows_fastpath(const struct description *desc);
 /* Refuses an option that needs more than @features, which are those of @peer, as in "server". */
 int options_check_peer(const struct stage_map_desc *config, const char *map_name, uint32_t features,
 		       const char *peer);
-
-#endif

@@ -1,6 +1,5 @@
 /* All that the library keeps for each thread. */
-#ifndef CORE_PER_THREAD_H
-#define CORE_PER_THREAD_H
+#pragma once
 
 #include <stage/base.h>
 
@@ -11,5 +10,3 @@ struct per_thread {
 };
 
 struct per_thread *per_thread(void);
-
-#endif

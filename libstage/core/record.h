@@ -1,6 +1,5 @@
 /* A tensor's record in an argument area: its layout, and the one definition of a sound one. */
-#ifndef CORE_RECORD_H
-#define CORE_RECORD_H
+#pragma once
 
 #include "core/error.h"
 #include "core/tensor.h"
@@ -102,5 +101,3 @@ static __hot_inline uint64_t record_begin_small(struct stage_tensor_record *dst,
 	*dst = (struct stage_tensor_record){ dtype, ndim, field, .nbytes = nbytes };
 	return nbytes;
 }
-
-#endif

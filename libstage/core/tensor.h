@@ -1,6 +1,5 @@
 /* Dtypes and shapes: the checks and sizes that client and server share. */
-#ifndef CORE_TENSOR_H
-#define CORE_TENSOR_H
+#pragma once
 
 #include <stage/tensor.h>
 #include <string.h>
@@ -59,5 +58,3 @@ int tensor_check_strings(const void *data, uint64_t nbytes, const int64_t *shape
 /* Room for "[d0, d1, ...]" with the most and the longest dimensions. */
 #define SHAPE_TEXT_SIZE (STAGE_MAX_DIMS * 22 + 3)
 const char *shape_format(char text[SHAPE_TEXT_SIZE], const int64_t *shape, uint32_t ndim);
-
-#endif

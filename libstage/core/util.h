@@ -1,6 +1,5 @@
 /* Small helpers that every layer uses. */
-#ifndef CORE_UTIL_H
-#define CORE_UTIL_H
+#pragma once
 
 #include <stdbool.h>
 #include <stddef.h>
@@ -104,5 +103,3 @@ static inline bool all_zero(const void *bytes, size_t len)
 			return false;
 	return true;
 }
-
-#endif

@@ -1,6 +1,5 @@
 /* What the device core needs of names, beyond <stage/device.h>. */
-#ifndef DEVICE_NAME_H
-#define DEVICE_NAME_H
+#pragma once
 
 #include <stage/device.h>
 
@@ -8,5 +7,3 @@
 int device_name_of_task(const char *job, int replica, int task, struct stage_device_name *name);
 
 bool device_name_is_full(const struct stage_device_name *name);
-
-#endif

@@ -1,6 +1,5 @@
 /* Reads device strings from left to right, and words errors that point at the bad part. */
-#ifndef DEVICE_SCAN_H
-#define DEVICE_SCAN_H
+#pragma once
 
 #include "core/error.h"
 
@@ -32,5 +31,3 @@ int scan_part_end(const struct scanner *scan);
 
 /* Checks that the first @size bytes of @word hold a whole job or type name. 0 or -EINVAL. */
 int check_device_word(const char *field, const char *word, size_t size);
-
-#endif

@@ -1,6 +1,5 @@
 /* The inside of a device set, which placement reads. */
-#ifndef DEVICE_SET_H
-#define DEVICE_SET_H
+#pragma once
 
 #include <stage/device.h>
 
@@ -25,5 +24,3 @@ struct stage_device_set {
 	struct device_type *types;
 	int count;
 };
-
-#endif

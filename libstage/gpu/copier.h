@@ -4,8 +4,7 @@
  * The driver would make a copy of pageable memory synchronous, so what is not pinned goes through
  * a pinned bounce buffer. One half of that is filled while the card reads the other.
  */
-#ifndef GPU_COPIER_H
-#define GPU_COPIER_H
+#pragma once
 
 #include "gpu/pins.h"
 
@@ -39,5 +38,3 @@ int gpu_mark(struct gpu_card *card, struct CUstream_st *stream, struct CUevent_s
 int gpu_mark_await(struct gpu_card *card, struct CUstream_st *stream, struct CUevent_st *mark);
 /* Sets a mark and awaits it. */
 int gpu_stream_await(struct gpu_card *card, struct CUstream_st *stream);
-
-#endif

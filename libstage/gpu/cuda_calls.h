@@ -1,6 +1,5 @@
 /* The driver's entry points, for the files that implement driver.h. */
-#ifndef GPU_CUDA_CALLS_H
-#define GPU_CUDA_CALLS_H
+#pragma once
 
 #include <cuda.h>
 #include <cudaTypedefs.h>
@@ -82,5 +81,3 @@ int cuda_check(const struct gpu_driver *driver, const char *call, CUresult resul
 
 #define card_call(card, name, ...) \
 	cuda_check((card)->driver, "cu" #name, card_call_quietly(card, name, __VA_ARGS__))
-
-#endif

@@ -4,8 +4,7 @@
  * Any thread may make these calls, and finds its current context unchanged afterwards. They fail
  * with -ENODEV if there is no driver or card, -ENOMEM, or -EIO, and a message that names the call.
  */
-#ifndef GPU_DRIVER_H
-#define GPU_DRIVER_H
+#pragma once
 
 #include <stage/device.h>
 
@@ -70,5 +69,3 @@ enum gpu_direction {
 /* Queues a copy. Addresses of both kinds are given as numbers. */
 int gpu_copy(struct gpu_card *card, enum gpu_direction direction, uint64_t dst, uint64_t src,
 	     size_t size, struct CUstream_st *stream);
-
-#endif

@@ -1,6 +1,5 @@
 /* Telling, without CUDA, that two processes mean the same card by an ordinal. */
-#ifndef GPU_ORDINAL_H
-#define GPU_ORDINAL_H
+#pragma once
 
 #include <stdint.h>
 
@@ -15,5 +14,3 @@ static inline uint64_t gpu_ordinal_tag(uint64_t numbering, int ordinal)
 {
 	return (numbering + ordinal) << 1 | 1;
 }
-
-#endif

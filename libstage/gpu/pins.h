@@ -4,8 +4,7 @@
  * The pool is sparse and huge, so only pages that a copy needs are pinned. That is slow and the
  * pool reuses its pages, so they stay pinned. Any thread may call gpu_pins_cover().
  */
-#ifndef GPU_PINS_H
-#define GPU_PINS_H
+#pragma once
 
 #include <pthread.h>
 
@@ -32,5 +31,3 @@ void gpu_pins_destroy(struct gpu_pins *pins);
 size_t gpu_pins_cover(struct gpu_pins *pins, struct gpu_card *card, const void *start, size_t size);
 /* Unpins everything. No copy may be using any of it. */
 void gpu_pins_drop(struct gpu_pins *pins);
-
-#endif

@@ -4,8 +4,7 @@
  * Only gpu_pool_grow() and gpu_pool_trim() call CUDA, and one thread at a time makes those calls.
  * Any thread may make the others. A steady stream reuses its segments, and so needs neither.
  */
-#ifndef GPU_POOL_H
-#define GPU_POOL_H
+#pragma once
 
 #include <pthread.h>
 
@@ -65,5 +64,3 @@ static inline struct gpu_segment *buffer_segment(struct buffer *buffer)
 {
 	return buffer->zone ? NULL : container_of(buffer, struct gpu_buffer, base.buffer)->segment;
 }
-
-#endif

@@ -1,6 +1,5 @@
 /* Access to memory that another thread or process uses at the same time. */
-#ifndef IO_BARRIER_H
-#define IO_BARRIER_H
+#pragma once
 
 #include "core/util.h"
 
@@ -61,5 +60,3 @@ static inline void cpu_relax(void)
 	compiler_barrier();
 #endif
 }
-
-#endif

@@ -1,6 +1,5 @@
 /* A context's shared memory as both sides see it. <stage/uapi.h> gives its protocols. */
-#ifndef IO_CTX_MEM_H
-#define IO_CTX_MEM_H
+#pragma once
 
 #include <stage/uapi.h>
 
@@ -16,5 +15,3 @@ static inline uint64_t shelf_size(uint64_t size)
 {
 	return size <= 256 ? align_up(size ?: 1, 64) : align_up(size, BIT(log2_u64(size) - 2));
 }
-
-#endif

@@ -1,6 +1,5 @@
 /* Where a server is reached: a name in this user's abstract namespace, a socket file, or a host. */
-#ifndef IO_ENDPOINT_H
-#define IO_ENDPOINT_H
+#pragma once
 
 #include <stage/uapi.h>
 #include <sys/socket.h>
@@ -43,5 +42,3 @@ struct listener {
 int listener_open(struct listener *listener, const struct endpoint *endpoint, mode_t mode);
 /* Harmless after a failed listener_open(). */
 void listener_close(struct listener *listener);
-
-#endif

@@ -2,8 +2,7 @@
  * The library's descriptors, which a forked child must not keep: they would hide the parent's
  * death and hold on to its endpoint. This registry is the library's only global state.
  */
-#ifndef IO_FD_H
-#define IO_FD_H
+#pragma once
 
 #include "core/util.h"
 
@@ -30,5 +29,3 @@ void fd_close(int fd);
 
 /* Rises in every forked child, so an object that recorded another value is inherited. */
 extern __internal unsigned int fork_generation;
-
-#endif

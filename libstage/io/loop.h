@@ -2,8 +2,7 @@
  * An event loop that sleeps until a descriptor is readable or a deadline passes. It runs on
  * io_uring, or on epoll where that is refused. One thread uses it at a time.
  */
-#ifndef IO_LOOP_H
-#define IO_LOOP_H
+#pragma once
 
 #include <stage/uapi.h>
 
@@ -64,5 +63,3 @@ static inline void loop_free(struct loop *loop)
 	if (loop)
 		loop->ops->free(loop);
 }
-
-#endif

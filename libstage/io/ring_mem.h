@@ -1,6 +1,5 @@
 /* A ring's shared memory as both sides see it, and the allocator of its argument areas. */
-#ifndef IO_RING_MEM_H
-#define IO_RING_MEM_H
+#pragma once
 
 #include <stage/uapi.h>
 
@@ -103,5 +102,3 @@ static inline void arg_fifo_reclaim(struct arg_fifo *fifo, uint32_t consumed, ui
 	fifo->head = 0;
 	fifo->tail = 0;
 }
-
-#endif

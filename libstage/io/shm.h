@@ -1,6 +1,5 @@
 /* Sparse shared memory that has no name, and whose size nobody can change. */
-#ifndef IO_SHM_H
-#define IO_SHM_H
+#pragma once
 
 #include "core/util.h"
 
@@ -17,5 +16,3 @@ int shm_map(struct shm *shm, int fd, uint64_t size);
 /* Lets children inherit the mapping after all, since the application has pointers into it. */
 void shm_keep_in_children(struct shm *shm);
 void shm_unmap(struct shm *shm);
-
-#endif

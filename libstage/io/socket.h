@@ -1,6 +1,5 @@
 /* Connected Unix sockets: messages with descriptors, doorbells, and who is at the other end. */
-#ifndef IO_SOCKET_H
-#define IO_SOCKET_H
+#pragma once
 
 #include <sys/types.h>
 
@@ -45,5 +44,3 @@ struct peer {
 int peer_identify(int sock, struct peer *peer);
 /* Whether the peer's process has ended or @sock has hung up. Never waits. */
 bool peer_gone(const struct peer *peer, int sock);
-
-#endif

@@ -9,8 +9,7 @@
  * the next few spins yield at once, which costs less than sleeping and waking. If an unrelated
  * thread took a whole time slice, which a sleeper could have cut short, many waits skip spinning.
  */
-#ifndef IO_SPIN_H
-#define IO_SPIN_H
+#pragma once
 
 #include "core/clock.h"
 #include "io/barrier.h"
@@ -57,5 +56,3 @@ static inline void spin_succeeded(struct spin *spin)
 	spin->rounds = 0;
 	spin->since = 0;
 }
-
-#endif

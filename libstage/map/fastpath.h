@@ -6,8 +6,7 @@
  * needed: the caller checks the map's state, moves the values itself, and has the change recorded.
  * The effect is exactly that of map_put() or map_read().
  */
-#ifndef MAP_FASTPATH_H
-#define MAP_FASTPATH_H
+#pragma once
 
 #include "map/steps.h"
 
@@ -129,5 +128,3 @@ static __hot_inline bool fastpath_park(struct map *map, struct map_request *read
 		read_park_for_key(map, read, entry);
 	return entry;
 }
-
-#endif

@@ -4,8 +4,7 @@
  * Usually that is simply the oldest, so nodes start in a list. One that a search steps over moves
  * to a treap, ordered by age, in which each node knows the smallest size below it.
  */
-#ifndef MAP_FIT_QUEUE_H
-#define MAP_FIT_QUEUE_H
+#pragma once
 
 #include "core/containers/list.h"
 
@@ -45,5 +44,3 @@ static inline struct fit_node *fit_older(struct fit_node *a, struct fit_node *b)
 void fit_queue_add(struct fit_queue *queue, struct fit_node *node, uint64_t arrival, uint64_t size);
 void fit_queue_del(struct fit_queue *queue, struct fit_node *node);
 struct fit_node *fit_queue_find(struct fit_queue *queue, uint64_t room);
-
-#endif

@@ -4,8 +4,7 @@
  * Between calls, no parked request could go ahead. To keep that true, each operation makes its one
  * change, calls run_parked_for_key() on the key that it touched, and then run_parked().
  */
-#ifndef MAP_INTERNAL_H
-#define MAP_INTERNAL_H
+#pragma once
 
 #include <errno.h>
 
@@ -58,5 +57,3 @@ static inline void request_complete(struct map *map, struct map_request *req, in
 	map->counts.done[req->op] += !res;
 	map->env->ops->complete(map, req, res);
 }
-
-#endif

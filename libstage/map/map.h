@@ -5,8 +5,7 @@
  * ends in exactly one call of ops->complete(), during that submission or a later call, and until
  * then is parked. The callbacks must not call into the engine.
  */
-#ifndef MAP_MAP_H
-#define MAP_MAP_H
+#pragma once
 
 #include <stage/map.h>
 
@@ -217,5 +216,3 @@ static inline struct map_entry *map_find(const struct map *map, int64_t key)
 
 	return node ? container_of(node, struct map_entry, by_key) : NULL;
 }
-
-#endif

@@ -5,8 +5,7 @@
  * serve. Keeping both by their fields finds either by looking at a few heads, however many keys or
  * readers do not match.
  */
-#ifndef MAP_MASK_QUEUE_H
-#define MAP_MASK_QUEUE_H
+#pragma once
 
 #include "core/containers/hash.h"
 #include "core/containers/list.h"
@@ -44,5 +43,3 @@ static inline uint64_t group_mask(const struct mask_group *group)
 {
 	return group->by_mask.key;
 }
-
-#endif

@@ -1,6 +1,5 @@
 /* The smallest steps of the engine, which the general code and the fast path both inline. */
-#ifndef MAP_STEPS_H
-#define MAP_STEPS_H
+#pragma once
 
 #include "map/map.h"
 
@@ -110,5 +109,3 @@ static inline void read_unpark(struct map *map, struct map_request *read)
 	list_unlink(&read->by_age);
 	map->counts.parked_reads--;
 }
-
-#endif

@@ -6,8 +6,7 @@
  * faulting in fresh pages is about ten times slower. Neighbours in the same state are merged, and
  * both kinds are kept in size bins with a bitmap, so every operation takes constant time.
  */
-#ifndef MEM_HEAP_H
-#define MEM_HEAP_H
+#pragma once
 
 #include "core/containers/list.h"
 #include "core/containers/recycler.h"
@@ -64,5 +63,3 @@ static inline uint64_t heap_warm_bytes(const struct heap *heap)
 {
 	return heap->free[EXTENT_WARM].bytes;
 }
-
-#endif

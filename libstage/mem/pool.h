@@ -4,8 +4,7 @@
  * The limit counts bytes in use, not addresses. The file is several times as large, so that holes
  * do not waste any of it. The caller serializes all calls but pool_discard().
  */
-#ifndef MEM_POOL_H
-#define MEM_POOL_H
+#pragma once
 
 #include "io/shm.h"
 #include "mem/heap.h"
@@ -123,5 +122,3 @@ void pool_age(struct pool *pool);
 bool pool_take_surplus(struct pool *pool, struct pool_piece *piece);
 void pool_discard(const struct pool *pool, const struct pool_piece *piece);
 void pool_return_cold(const struct pool_piece *piece);
-
-#endif

@@ -1,6 +1,5 @@
 /* The TCP sockets behind ucx:// endpoints, which carry the handshake and the heartbeats. */
-#ifndef NET_ADDRESS_H
-#define NET_ADDRESS_H
+#pragma once
 
 #include "net/module.h"
 
@@ -32,5 +31,3 @@ int socket_await(int sock, short events, int other_fd, const struct wait_limits 
 void socket_peer_node(int sock, char *node, size_t size);
 /* Finds the network interface that has the socket's local address. False if none has. */
 bool socket_interface(int sock, char *name, size_t size);
-
-#endif

@@ -1,6 +1,5 @@
 /* What every file of the network module shares. */
-#ifndef NET_MODULE_H
-#define NET_MODULE_H
+#pragma once
 
 #include "client/transport/net.h"
 #include "core/clock.h"
@@ -25,5 +24,3 @@ void gateway_stop(struct gateway *gateway);
 
 /* remote/remote.c */
 int remote_connect(struct stage_ctx *ctx, const char *url, const struct stage_open_opts *opts);
-
-#endif

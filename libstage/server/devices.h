@@ -1,5 +1,4 @@
-#ifndef SERVER_DEVICES_H
-#define SERVER_DEVICES_H
+#pragma once
 
 #include "server/state.h"
 
@@ -17,5 +16,3 @@ const char *devices_name(const struct server *server, uint32_t position);
  * CPU if *@gpup is NULL. -EINPROGRESS while the GPUs are being looked for.
  */
 int devices_place(const struct conn *conn, struct stage_map_record *map, struct gpu **gpup);
-
-#endif

@@ -1,5 +1,4 @@
-#ifndef SERVER_HANDLE_H
-#define SERVER_HANDLE_H
+#pragma once
 
 #include "server/maps.h"
 
@@ -33,5 +32,3 @@ static inline bool handle_has_unreported_deaths(const struct handle *handle)
 {
 	return handle->deaths_reported != handle->named->nr_deaths;
 }
-
-#endif

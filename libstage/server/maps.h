@@ -1,6 +1,5 @@
 /* The server's named maps. */
-#ifndef SERVER_MAPS_H
-#define SERVER_MAPS_H
+#pragma once
 
 #include "core/description.h"
 #include "server/conn/conn.h"
@@ -49,5 +48,3 @@ static inline struct named_map *to_named(struct map *map)
 {
 	return container_of(map, struct named_map, map);
 }
-
-#endif

@@ -5,8 +5,7 @@
  * ring a doorbell, it calls the server and does the work on its own thread. The owner is the one
  * that started the server. A proxy is one that acts for a process elsewhere.
  */
-#ifndef SERVER_SERVER_H
-#define SERVER_SERVER_H
+#pragma once
 
 #include <stage/device.h>
 #include <stage/tensor.h>
@@ -108,5 +107,3 @@ int server_connect_embedded(struct server *server, const struct peer *peer,
 			    struct embedded_memory *memory);
 /* Counts a client that a gateway turned away or, if it had been @admitted, cut off. */
 void server_count_refusal(struct server *server, bool admitted);
-
-#endif

@@ -4,8 +4,7 @@
  * Whichever thread holds the lock runs the engine (see docs/internals.md). Completions are written
  * as they happen, and published and announced once, when the lock is given up.
  */
-#ifndef SERVER_STATE_H
-#define SERVER_STATE_H
+#pragma once
 
 #include <assert.h>
 #include <pthread.h>
@@ -105,5 +104,3 @@ static inline uint64_t server_now(struct server *server)
 		server->now = clock_now();
 	return server->now;
 }
-
-#endif

@@ -1,6 +1,5 @@
 /* A tensor in the server's keeping: its record, just as a completion will carry it. */
-#ifndef SERVER_VALUE_H
-#define SERVER_VALUE_H
+#pragma once
 
 #include "core/record.h"
 #include "server/conn/refs.h"
@@ -102,5 +101,3 @@ static inline void values_free(struct server *server, struct map_value *const *v
 	for (unsigned int i = 0; i < nr; i++)
 		value_free(server, to_value(values[i]));
 }
-
-#endif

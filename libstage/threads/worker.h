@@ -1,6 +1,5 @@
 /* A thread that runs tasks one at a time, in order, so that callers need not wait for CUDA. */
-#ifndef THREADS_WORKER_H
-#define THREADS_WORKER_H
+#pragma once
 
 #include "core/containers/list.h"
 
@@ -16,5 +15,3 @@ int worker_start(struct worker **workerp, const char *name);
 /* Runs what is queued, and frees the worker. Takes NULL. Its last task may make this call. */
 void worker_stop(struct worker *worker);
 void worker_add(struct worker *worker, struct task *task, void (*run)(struct task *task));
-
-#endif

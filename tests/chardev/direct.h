@@ -1,6 +1,5 @@
 /* What lies behind the ports of port-direct.c. */
-#ifndef TESTS_CHARDEV_DIRECT_H
-#define TESTS_CHARDEV_DIRECT_H
+#pragma once
 
 #include "../../tools/stagectl/chardev/file.h"
 #include "port.h"
@@ -22,5 +21,3 @@ struct test_call {
 /* Both return true if the call waits. */
 bool start_read(struct port *port, struct test_call *call, void *dst, size_t size);
 bool start_write(struct port *port, struct test_call *call, const void *data, size_t size);
-
-#endif

@@ -1,6 +1,5 @@
 /* The real node that port-node.c opens, and the servers behind nodes. */
-#ifndef TESTS_CHARDEV_NODE_H
-#define TESTS_CHARDEV_NODE_H
+#pragma once
 
 #include "port.h"
 
@@ -20,5 +19,3 @@ extern struct server node;
 bool node_start(struct server *server);
 /* Returns its wait status. */
 int node_stop(struct server *server, int signo);
-
-#endif

@@ -2,8 +2,7 @@
  * An open file of the device. port-direct.c calls the file operations in this process, and
  * port-node.c makes system calls on a real node, so that the same cases run against both.
  */
-#ifndef TESTS_CHARDEV_PORT_H
-#define TESTS_CHARDEV_PORT_H
+#pragma once
 
 #include <fcntl.h>
 #include <poll.h>
@@ -25,5 +24,3 @@ int port_ioctl(struct port *port, unsigned int cmd, void *arg);
 /* Which of POLLIN and POLLOUT hold now. */
 int port_poll(struct port *port);
 void port_await_input(struct port *port);
-
-#endif

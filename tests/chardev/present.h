@@ -1,6 +1,5 @@
 /* Presenting a ticket by hand, as <stage/uapi.h> describes it. */
-#ifndef TESTS_CHARDEV_PRESENT_H
-#define TESTS_CHARDEV_PRESENT_H
+#pragma once
 
 #include "support/rig.h"
 
@@ -9,5 +8,3 @@ int present_connect(TH_CASE, const struct stage_ticket *ticket);
 void present_send(int sock, const struct stage_ticket *ticket, size_t len);
 /* Waits for the reply, closes @sock and returns the reply's result. */
 int present_reply(TH_CASE, int sock);
-
-#endif

@@ -1,6 +1,5 @@
 /* Requests and completions in the character device's format, and the fixture of most cases. */
-#ifndef TESTS_CHARDEV_TALK_H
-#define TESTS_CHARDEV_TALK_H
+#pragma once
 
 #include "port.h"
 
@@ -92,5 +91,3 @@ uint32_t open_by_name(TH_CASE, struct port *port, const char *name);
 		EXPECT_EQ(tag, cqe_.user_data);             \
 		EXPECT_EQ(result, cqe_.res);                \
 	} while (0)
-
-#endif

@@ -1,6 +1,5 @@
 /* A file of map traces, in the format that is described at the top of map-traces.txt. */
-#ifndef CONFORMANCE_TRACE_H
-#define CONFORMANCE_TRACE_H
+#pragma once
 
 #include <stage.h>
 
@@ -51,5 +50,3 @@ struct trace {
 
 /* Returns false, after printing why, unless the file is well formed and has a case. */
 bool trace_load(struct trace *trace, const char *path);
-
-#endif

@@ -1,6 +1,5 @@
 /* What the fuzz targets share: reading the input, and a server of their own to aim at. */
-#ifndef TESTS_FUZZ_FUZZ_H
-#define TESTS_FUZZ_FUZZ_H
+#pragma once
 
 #include <stage.h>
 
@@ -24,5 +23,3 @@ uint64_t take_u64(struct input *input);
 struct stage_ctx *fuzz_server_start(void);
 /* Once its clients have gone, checks that it still serves and has leaked nothing, and ends it. */
 void fuzz_server_finish(struct stage_ctx *ctx);
-
-#endif

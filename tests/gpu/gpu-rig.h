@@ -1,6 +1,5 @@
 /* What the GPU tests share. They run on the stand-in or on a driver, whichever the loader finds. */
-#ifndef TESTS_GPU_RIG_H
-#define TESTS_GPU_RIG_H
+#pragma once
 
 #include <cuda.h>
 
@@ -70,5 +69,3 @@ struct stage_tuple *words_pop(TH_CASE, struct stage_map *map, int64_t key, size_
 
 struct stage_pool_stats gpu_pool_stats(TH_CASE, struct stage_ctx *ctx);
 int gpu_count(TH_CASE, struct stage_ctx *ctx);
-
-#endif

@@ -1,6 +1,5 @@
 /* One case: a test with one variant of its fixture. Internal to the harness. */
-#ifndef HARNESS_CASE_H
-#define HARNESS_CASE_H
+#pragma once
 
 #include <pthread.h>
 #include <stdatomic.h>
@@ -53,5 +52,3 @@ enum th_result th_run_case(const struct th_case *tcase, double timeout_scale, ch
 
 /* From now on, a sanitizer report in this process or its forks sets @reported. */
 void th_watch_sanitizers(atomic_bool *reported);
-
-#endif

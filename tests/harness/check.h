@@ -9,8 +9,7 @@
  *
  *	ASSERT_EQ(0, ret) { TH_LOG("key %d", key); }
  */
-#ifndef HARNESS_CHECK_H
-#define HARNESS_CHECK_H
+#pragma once
 
 #include <stdbool.h>
 #include <stddef.h>
@@ -133,5 +132,3 @@ __attribute__((format(printf, 2, 3))) void th_skip(struct __test_metadata *_meta
 		const char *th_expected = (expected);                                             \
 		th_compare_strings(_metadata, &th_check, th_expected, (seen));                    \
 	})
-
-#endif

@@ -12,8 +12,7 @@
  * forked children. What it prints becomes TAP diagnostics. STAGE_TEST_TIMEOUT_SCALE in the
  * environment multiplies every timeout, and -h lists the options. The checks are in check.h.
  */
-#ifndef HARNESS_HARNESS_H
-#define HARNESS_HARNESS_H
+#pragma once
 
 #include "harness/check.h"
 #include "harness/registry.h"
@@ -82,5 +81,3 @@
 /* For a program with its own main(): runs the cases, or skips them all. Return the result. */
 int th_main(int argc, char **argv);
 int th_skip_program(const char *reason);
-
-#endif

@@ -1,6 +1,5 @@
 /* How the macros of harness.h describe tests and register them before main() starts. */
-#ifndef HARNESS_REGISTRY_H
-#define HARNESS_REGISTRY_H
+#pragma once
 
 #include <stddef.h>
 
@@ -94,5 +93,3 @@ const struct th_test *th_first_test(void);
 	TH_AT_START(th_add_##hook##_##fixture,                                               \
 		    th_fixture_##fixture.hook = th_##hook##_##fixture##_step)                \
 	static void th_##hook##_##fixture(TH_FIXTURE_PARAMS(fixture))
-
-#endif

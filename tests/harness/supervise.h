@@ -1,6 +1,5 @@
 /* Runs a function in a process group of its own. Internal to the harness. */
-#ifndef HARNESS_SUPERVISE_H
-#define HARNESS_SUPERVISE_H
+#pragma once
 
 #include <stdbool.h>
 
@@ -13,5 +12,3 @@ bool th_supervise(void (*process)(void *arg), void *arg, double timeout, int *st
 
 /* Gives up on the whole run. */
 __attribute__((noreturn, format(printf, 1, 2))) void th_bail_out(const char *fmt, ...);
-
-#endif

@@ -1,6 +1,5 @@
 /* A map as docs/semantics.md describes it: arrays and linear scans, and no code of the engine's. */
-#ifndef TESTS_MAP_MODEL_H
-#define TESTS_MAP_MODEL_H
+#pragma once
 
 #include "core/util.h"
 
@@ -101,5 +100,3 @@ static inline bool model_finished(const struct model *model)
 {
 	return model->finishes >= model->writers;
 }
-
-#endif

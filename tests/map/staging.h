@@ -1,6 +1,5 @@
 /* Shorthand for examples on maps of numbers. Cases name their map `map` and their ring `ring`. */
-#ifndef TESTS_MAP_STAGING_H
-#define TESTS_MAP_STAGING_H
+#pragma once
 
 #include "core/util.h"
 #include "support/rig.h"
@@ -34,5 +33,3 @@ static inline int64_t next_key(TH_CASE, struct stage_map *map)
 	stage_tuple_release(tuple);
 	return key;
 }
-
-#endif

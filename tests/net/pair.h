@@ -2,8 +2,7 @@
  * Two hosts for a case. It runs on the near one, with a secret in STAGE_SECRET_FILE. Where network
  * namespaces are refused, both are loopback.
  */
-#ifndef TESTS_NET_PAIR_H
-#define TESTS_NET_PAIR_H
+#pragma once
 
 #include "core/util.h"
 #include "support/rig.h"
@@ -58,5 +57,3 @@ void bytes_queue(TH_CASE, struct stage_ring *ring, struct stage_map *map, int64_
 		 bool any_key, const struct stage_opts *opts);
 void bytes_expect(TH_CASE, const struct stage_tensor *tensor, size_t size, int64_t seed);
 void bytes_pop(TH_CASE, struct stage_map *map, int64_t key, size_t size);
-
-#endif

@@ -1,6 +1,5 @@
 /* Four producers and four leasing consumers, each a process, that are killed and replaced. */
-#ifndef SUPPORT_CREW_H
-#define SUPPORT_CREW_H
+#pragma once
 
 #include "support/parcel.h"
 
@@ -19,5 +18,3 @@ struct crew_totals {
  */
 void crew_run(TH_CASE, const struct rig *rig, bool busy_host, unsigned int kills, uint64_t *seed,
 	      struct crew_totals *totals);
-
-#endif

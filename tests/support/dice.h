@@ -2,8 +2,7 @@
  * Seeded randomness for property tests. STAGE_TEST_SEED repeats a run, and STAGE_TEST_ROUNDS sets
  * its length; a long one also needs STAGE_TEST_TIMEOUT_SCALE.
  */
-#ifndef SUPPORT_DICE_H
-#define SUPPORT_DICE_H
+#pragma once
 
 #include <inttypes.h>
 #include <stdlib.h>
@@ -50,5 +49,3 @@ static inline bool one_in(struct dice *dice, uint32_t sides)
 #define PICK(dice, ...)                                                                          \
 	((const int64_t[]){ __VA_ARGS__ })[roll(dice, sizeof((const int64_t[]){ __VA_ARGS__ }) / \
 							      sizeof(int64_t))]
-
-#endif

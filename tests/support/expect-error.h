@@ -1,5 +1,4 @@
-#ifndef TESTS_SUPPORT_EXPECT_ERROR_H
-#define TESTS_SUPPORT_EXPECT_ERROR_H
+#pragma once
 
 #include <errno.h>
 #include <stage/base.h>
@@ -16,5 +15,3 @@
 			TH_LOG("wanted '%s' in '%s'", text, stage_last_error()); \
 		}                                                                \
 	} while (0)
-
-#endif

@@ -2,8 +2,7 @@
  * Fails one of the library's allocations or system calls, and keeps count of what it holds. The
  * linker's --wrap brings the calls here: INJECTED in Makefile.inc lists them.
  */
-#ifndef SUPPORT_INJECT_H
-#define SUPPORT_INJECT_H
+#pragma once
 
 #include <stdatomic.h>
 #include <stdbool.h>
@@ -20,5 +19,3 @@ void inject_in_library_threads(struct fault *fault);
 
 /* Blocks of memory that were allocated and not freed. */
 long inject_live_blocks(void);
-
-#endif

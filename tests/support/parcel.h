@@ -1,6 +1,5 @@
 /* Tuples of a checksum and a payload. The key decides the payload's size and its words. */
-#ifndef SUPPORT_PARCEL_H
-#define SUPPORT_PARCEL_H
+#pragma once
 
 #include "support/process.h"
 
@@ -20,5 +19,3 @@ bool is_painted(const void *data, size_t size, int byte);
 				.buf = (buffer),                                  \
 				STAGE_SHAPE((int64_t)stage_buf_size(buffer) / 8), \
 				.dtype = STAGE_INT64 })
-
-#endif

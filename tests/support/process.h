@@ -1,6 +1,5 @@
 /* Watching and steering the processes of a test. */
-#ifndef SUPPORT_PROCESS_H
-#define SUPPORT_PROCESS_H
+#pragma once
 
 #include <signal.h>
 #include <stdatomic.h>
@@ -33,5 +32,3 @@ bool under_sanitizer(void);
 uint64_t number_from_env(const char *name, uint64_t fallback);
 /* Advances *@state. The same seed gives the same numbers. */
 uint64_t next_random(uint64_t *state);
-
-#endif

@@ -2,8 +2,7 @@
  * A client that speaks <stage/uapi.h> directly and checks nothing, for tests and fuzzers that say
  * what the library never would. Its functions return a negative errno on failure.
  */
-#ifndef SUPPORT_RAW_H
-#define SUPPORT_RAW_H
+#pragma once
 
 #include "io/ctx_mem.h"
 #include "io/ring_mem.h"
@@ -45,5 +44,3 @@ const void *raw_cqe_args(const struct raw *raw);
 int64_t raw_map_open(struct raw *raw, const char *name, uint32_t nr_fields, uint64_t capacity);
 int raw_alloc(struct raw *raw, uint64_t size, struct stage_buffer_record *record);
 void raw_release(struct raw *raw, uint32_t ref);
-
-#endif

@@ -1,6 +1,5 @@
 /* What tests of a live server share: the server, child processes, and maps of plain numbers. */
-#ifndef TESTS_SUPPORT_RIG_H
-#define TESTS_SUPPORT_RIG_H
+#pragma once
 
 #include <stage.h>
 #include <sys/types.h>
@@ -114,5 +113,3 @@ void ring_expect_parked(TH_CASE, struct stage_ring *ring);
 		EXPECT_EQ(tag, cqe_.user_data);                     \
 		EXPECT_EQ(result, cqe_.res);                        \
 	} while (0)
-
-#endif

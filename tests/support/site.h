@@ -1,6 +1,5 @@
 /* An endpoint of a test's own, and servers on it that the test starts and ends. */
-#ifndef SUPPORT_SITE_H
-#define SUPPORT_SITE_H
+#pragma once
 
 #include "support/process.h"
 
@@ -18,5 +17,3 @@ void site_remove(TH_CASE, const struct site *site);
 /* Neither waits for the endpoint to be free, or for a server to appear. */
 struct stage_ctx *site_host(TH_CASE, const struct site *site);
 struct stage_ctx *site_connect(TH_CASE, const struct site *site);
-
-#endif

@@ -2,8 +2,7 @@
  * Rows that tests and fuzzers add to the table of map options, so that its trailer is in use
  * whichever options are released. They borrow members of struct stage_map_desc.
  */
-#ifndef SUPPORT_TEST_OPTIONS_H
-#define SUPPORT_TEST_OPTIONS_H
+#pragma once
 
 #define TEST_FEATURE (1U << 31)
 #define TEST_SLOTS   1001
@@ -16,5 +15,3 @@
 		{ "pause", "32 bits that nothing reads", STAGE_OPTION_TIME },        \
 			IN_TRAILER(resv, TEST_PAUSE, TEST_FEATURE), .fastpath = true \
 	}
-
-#endif

@@ -1,7 +1,6 @@
 /* Two hosts on one machine: network namespaces, joined by a veth pair, that end with their
  * processes. */
-#ifndef BENCH_HOSTS_PAIR_H
-#define BENCH_HOSTS_PAIR_H
+#pragma once
 
 #include <stdbool.h>
 
@@ -22,5 +21,3 @@ void pair_cut(void);
 void pair_cut_all_but(const char *port);
 /* What this host sends goes at @rate, as tc(8) spells it, after the first @burst bytes. */
 void pair_throttle(const char *rate, unsigned int burst);
-
-#endif

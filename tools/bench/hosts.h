@@ -1,7 +1,6 @@
 /* A stream of 1 MiB payloads from one host to another. Every function ends the process if it fails.
  */
-#ifndef BENCH_HOSTS_H
-#define BENCH_HOSTS_H
+#pragma once
 
 #include <stage.h>
 
@@ -29,5 +28,3 @@ struct meter {
 /* Checks that it is the next payload. */
 void meter_add(struct meter *meter, const void *payload, size_t size);
 double meter_rate(const struct meter *meter);
-
-#endif

@@ -4,8 +4,7 @@
  *
  *	PROGRAM CASE [--seconds S | --items N] [--one-cpu]
  */
-#ifndef BENCH_MEASURE_H
-#define BENCH_MEASURE_H
+#pragma once
 
 #include <stdatomic.h>
 #include <stdbool.h>
@@ -86,5 +85,3 @@ void meter_report(const struct meter *meter, size_t item_bytes);
 
 /* Calls @round_trip over and over, and reports percentiles of half its time. */
 void measure_latency(void (*round_trip)(void *arg), void *arg);
-
-#endif

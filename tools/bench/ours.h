@@ -1,6 +1,5 @@
 /* libstage's side of each case, with the public interface and default settings. */
-#ifndef BENCH_OURS_H
-#define BENCH_OURS_H
+#pragma once
 
 #include <stage.h>
 #include <string.h>
@@ -97,5 +96,3 @@ void queue_small_pop(struct stage_ring *ring, struct stage_map *map, int64_t key
 
 /* Submits, and sees @nr completions. Returns how many were of pops. */
 unsigned int reap_small(struct stage_ring *ring, unsigned int nr);
-
-#endif

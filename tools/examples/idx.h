@@ -1,6 +1,5 @@
 /* Reads gzipped IDX files of bytes. Functions return NULL, or what is wrong with the file. */
-#ifndef IDX_H
-#define IDX_H
+#pragma once
 
 #include <limits.h>
 #include <stdint.h>
@@ -23,5 +22,3 @@ const char *idx_read(struct idx *idx, void *dst, int64_t nr);
 
 /* Call after the last item. Only this verifies the checksum, and that nothing follows. */
 const char *idx_close(struct idx *idx);
-
-#endif

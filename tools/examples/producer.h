@@ -1,6 +1,5 @@
 /* The processes that decode the data set, and what they and the consumer agree on. */
-#ifndef PRODUCER_H
-#define PRODUCER_H
+#pragma once
 
 #include <stage.h>
 #include <sys/types.h>
@@ -31,5 +30,3 @@ pid_t producer_start(const char *endpoint, const char *folder, enum field field)
 /* Becomes that producer, for a consumer that may be on another host, and ends with its status. */
 __attribute__((noreturn)) void producer_run(const char *endpoint, const char *folder,
 					    enum field field);
-
-#endif

@@ -1,6 +1,5 @@
 /* The one connection that a run of stagectl makes, and the options that shape it. */
-#ifndef STAGECTL_CLIENT_H
-#define STAGECTL_CLIENT_H
+#pragma once
 
 #include "command.h"
 
@@ -34,5 +33,3 @@ int watchdog_stop(int ret);
 
 /* Sends SIGALRM after @nanoseconds; 0 cancels the alarm. */
 void alarm_after(uint64_t nanoseconds);
-
-#endif

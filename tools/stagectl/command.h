@@ -1,6 +1,5 @@
 /* Commands, and the tables of options from which both parsing and help are made. */
-#ifndef STAGECTL_COMMAND_H
-#define STAGECTL_COMMAND_H
+#pragma once
 
 #include <limits.h>
 
@@ -58,5 +57,3 @@ extern const struct command serve_command, servers_command, create_command, put_
 	waits_command, devices_command, resolve_command, doctor_command;
 /* Ends with a NULL name. */
 extern const struct command manage_commands[];
-
-#endif

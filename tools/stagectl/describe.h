@@ -1,6 +1,5 @@
 /* Words for what the server reports, shared by the commands that print it. */
-#ifndef STAGECTL_DESCRIBE_H
-#define STAGECTL_DESCRIBE_H
+#pragma once
 
 #include "table.h"
 
@@ -22,5 +21,3 @@ void table_add_keys(struct table *table, const struct stage_map_stats *map);
 void table_add_bytes(struct table *table, uint64_t bytes, uint64_t limit);
 
 void print_server_line(FILE *out, const struct stage_server_stats *server);
-
-#endif

@@ -1,6 +1,5 @@
 /* Finding this user's servers by their sockets, without talking to anything. */
-#ifndef STAGECTL_DISCOVER_H
-#define STAGECTL_DISCOVER_H
+#pragma once
 
 #include <sys/types.h>
 
@@ -12,5 +11,3 @@ int discover_servers(char ***names, size_t *nr);
 
 /* The process that listens at an endpoint, even a stopped one; 0 if that is unknown. */
 pid_t discover_pid(const char *endpoint);
-
-#endif

@@ -1,6 +1,5 @@
 /* Tables for people: cells are escaped, and columns line up whatever script they are in. */
-#ifndef STAGECTL_TABLE_H
-#define STAGECTL_TABLE_H
+#pragma once
 
 #include <stdio.h>
 
@@ -31,5 +30,3 @@ void table_finish(struct table *table, FILE *out);
 
 /* Prints a line, escaped as a cell is. */
 __printf(2, 3) void print_line(FILE *out, const char *fmt, ...);
-
-#endif

@@ -1,6 +1,5 @@
 /* Names are any bytes. These functions make text of them, and keep distinct names distinct. */
-#ifndef STAGECTL_TEXT_H
-#define STAGECTL_TEXT_H
+#pragma once
 
 #include <stddef.h>
 
@@ -22,5 +21,3 @@ char *text_escape(const char *raw, enum text_style style);
 /* These take escaped text. text_fit() returns how many bytes of it fill at most @columns. */
 size_t text_width(const char *text);
 size_t text_fit(const char *text, size_t columns);
-
-#endif

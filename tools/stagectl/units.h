@@ -1,6 +1,5 @@
 /* Numbers, sizes such as 2G and times such as 500ms, read and written. */
-#ifndef STAGECTL_UNITS_H
-#define STAGECTL_UNITS_H
+#pragma once
 
 #include <stdbool.h>
 #include <stdint.h>
@@ -19,5 +18,3 @@ struct quantity {
 struct quantity size_text(uint64_t bytes);
 struct quantity time_text(uint64_t nanoseconds);
 struct quantity count_text(double count);
-
-#endif

@@ -1,6 +1,5 @@
 /* Exit statuses, complaints and memory: what every part of stagectl uses. */
-#ifndef STAGECTL_UTIL_H
-#define STAGECTL_UTIL_H
+#pragma once
 
 #include <stage.h>
 #include <stdarg.h>
@@ -41,5 +40,3 @@ __printf(1, 2) char *format(const char *fmt, ...);
 __printf(1, 0) char *vformat_escaped(const char *fmt, va_list args);
 /* Makes room for one more item in an array of @nr that only this function has sized. */
 void *grow(void *array, size_t nr, size_t item_size);
-
-#endif

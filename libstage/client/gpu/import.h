@@ -1,5 +1,4 @@
-#ifndef CLIENT_GPU_IMPORT_H
-#define CLIENT_GPU_IMPORT_H
+#pragma once
 
 #include "client/buf.h"
 #include "client/map.h"
@@ -33,5 +32,3 @@ static inline void buf_place(struct stage_buf *buf, uint64_t address,
 	buf->on_device = true;
 	buf->ordinal = place->ordinal;
 }
-
-#endif

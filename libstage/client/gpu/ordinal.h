@@ -1,5 +1,4 @@
-#ifndef CLIENT_GPU_ORDINAL_H
-#define CLIENT_GPU_ORDINAL_H
+#pragma once
 
 #include "client/context.h"
 
@@ -8,5 +7,3 @@ uint64_t ordinal_tag_of(const char *device);
 /* After -EXDEV: names that card to the server in @resolved, or says why that cannot be done. */
 int resolve_ordinal(struct stage_ctx *ctx, const struct stage_map_desc *desc,
 		    stage_device_text resolved);
-
-#endif

@@ -1,6 +1,5 @@
 /* What the prep helpers share. */
-#ifndef CLIENT_PREP_PREP_H
-#define CLIENT_PREP_PREP_H
+#pragma once
 
 #include "client/buf.h"
 #include "client/map.h"
@@ -137,5 +136,3 @@ static inline int prep_read(struct stage_sqe *sqe, struct stage_map *map, enum s
 }
 
 int prep_on_map(struct stage_sqe *sqe, struct stage_map *map, enum stage_op opcode, uint64_t value);
-
-#endif

@@ -1,5 +1,4 @@
-#ifndef CLIENT_PREP_PUT_H
-#define CLIENT_PREP_PUT_H
+#pragma once
 
 #include "client/prep/prep.h"
 
@@ -33,5 +32,3 @@ int prep_put_records(struct stage_sqe *sqe, struct stage_map *map, const int64_t
  */
 uint64_t put_gather(const struct stage_map *map, const struct stage_tensor *tensors,
 		    unsigned int nr, struct stage_buf *room, struct stage_tensor *gathered);
-
-#endif

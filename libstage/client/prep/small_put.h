@@ -3,8 +3,7 @@
  *
  * Any other put, mistakes included, is left to prep_put(), which words the errors.
  */
-#ifndef CLIENT_PREP_SMALL_PUT_H
-#define CLIENT_PREP_SMALL_PUT_H
+#pragma once
 
 #include "client/prep/put.h"
 #include "core/record.h"
@@ -72,5 +71,3 @@ static __hot_inline bool prep_small_put(struct stage_sqe *sqe, struct stage_map 
 	prep_plain(ring, sqe, STAGE_OP_PUT, map, key, opts);
 	return true;
 }
-
-#endif

@@ -1,5 +1,4 @@
-#ifndef CLIENT_RING_HOLDS_H
-#define CLIENT_RING_HOLDS_H
+#pragma once
 
 #include "client/ring/ring.h"
 
@@ -10,5 +9,3 @@ void holds_add(struct stage_ring *ring, struct stage_buf *buf);
 void holds_undo(struct stage_ring *ring);
 void holds_drop_started(struct stage_ring *ring);
 void holds_destroy(struct stage_ring *ring);
-
-#endif

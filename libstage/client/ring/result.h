@@ -1,5 +1,4 @@
-#ifndef CLIENT_RING_RESULT_H
-#define CLIENT_RING_RESULT_H
+#pragma once
 
 #include "client/ring/ring.h"
 
@@ -24,5 +23,3 @@ static inline int cqe_check(struct stage_ring *ring, const struct stage_cqe *cqe
 		return stage_cqe_result(ring, cqe);
 	return unlikely(ring->head_taken) ? fail(-EINVAL, "the result has been taken already") : 0;
 }
-
-#endif

@@ -1,6 +1,5 @@
 /* The client's side of a ring. */
-#ifndef CLIENT_RING_RING_H
-#define CLIENT_RING_RING_H
+#pragma once
 
 #include "client/context.h"
 #include "io/loop.h"
@@ -120,5 +119,3 @@ static inline const struct stage_cqe *ring_head(const struct stage_ring *ring)
 /* wait.c */
 int ring_watch(struct stage_ring *ring);
 void ring_unwatch(struct stage_ring *ring);
-
-#endif

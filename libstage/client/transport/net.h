@@ -4,8 +4,7 @@
  * The library may be linked into a program or a Python extension that exports nothing, so each
  * side reaches the other through a table: struct net_module and struct net_library.
  */
-#ifndef CLIENT_TRANSPORT_NET_H
-#define CLIENT_TRANSPORT_NET_H
+#pragma once
 
 #include "client/buf.h"
 #include "client/ring/ring.h"
@@ -103,5 +102,3 @@ bool net_is_wanted(const struct stage_ctx *ctx, const struct stage_open_opts *op
 /* Like transport_embed(), for such a server. */
 int net_start_server(struct stage_ctx *ctx, const struct stage_open_opts *opts);
 void net_stop(struct stage_ctx *ctx);
-
-#endif

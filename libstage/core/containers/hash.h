@@ -1,6 +1,5 @@
 /* An intrusive hash table on 64-bit keys, which may repeat. Adding to it cannot fail. */
-#ifndef CORE_CONTAINERS_HASH_H
-#define CORE_CONTAINERS_HASH_H
+#pragma once
 
 #include "core/util.h"
 
@@ -84,5 +83,3 @@ static inline void hash_del(struct hash *hash, struct hash_node *node)
 		node->next->pprev = node->pprev;
 	hash->count--;
 }
-
-#endif

@@ -1,6 +1,5 @@
 /* Small reusable ids, from 1 up, for objects that clients name. Any number is safe to look up. */
-#ifndef CORE_CONTAINERS_ID_TABLE_H
-#define CORE_CONTAINERS_ID_TABLE_H
+#pragma once
 
 #include "core/util.h"
 
@@ -45,5 +44,3 @@ static inline void id_table_del(struct id_table *table, uint32_t id)
 	table->first_free = id;
 	table->count--;
 }
-
-#endif

@@ -1,6 +1,5 @@
 /* Intrusive, circular, doubly linked lists. A node on no list points to itself. */
-#ifndef CORE_CONTAINERS_LIST_H
-#define CORE_CONTAINERS_LIST_H
+#pragma once
 
 #include "core/util.h"
 
@@ -67,5 +66,3 @@ static inline void *list_owner(const struct list *list, struct list *node, size_
 #define list_for_each_safe(item, following, list, member)        \
 	for ((item) = list_first(list, typeof(*(item)), member); \
 	     (item) && ((following) = list_next(list, item, member), true); (item) = (following))
-
-#endif

@@ -4,8 +4,7 @@
  * Keys, arrival numbers and deadlines mostly come in rising order. Those nodes join a sorted run,
  * where every operation is O(1). The others go to a pairing heap, at O(log n) amortized.
  */
-#ifndef CORE_CONTAINERS_RANK_QUEUE_H
-#define CORE_CONTAINERS_RANK_QUEUE_H
+#pragma once
 
 #include "core/util.h"
 
@@ -58,5 +57,3 @@ static inline struct rank_node *rank_queue_first(const struct rank_queue *queue)
 {
 	return rank_lower(queue->run_first, queue->heap);
 }
-
-#endif

@@ -4,8 +4,7 @@
  * They are freed in batches, and often by another thread than made them, which is the worst case
  * for malloc()'s own per-thread caches. It takes no lock.
  */
-#ifndef CORE_CONTAINERS_RECYCLER_H
-#define CORE_CONTAINERS_RECYCLER_H
+#pragma once
 
 #include <stdlib.h>
 
@@ -59,5 +58,3 @@ static inline void recycler_empty(struct recycler *cache)
 		while (cache->first[bin])
 			free(recycler_alloc(cache, bin * RECYCLER_STEP));
 }
-
-#endif

@@ -4,8 +4,7 @@
  * Only those of the next few seconds are kept in order. The others wait unsorted, in a wheel with a
  * slot for each second, where adding and removing one costs the same however many there are.
  */
-#ifndef CORE_CONTAINERS_TIMERS_H
-#define CORE_CONTAINERS_TIMERS_H
+#pragma once
 
 #include "core/containers/list.h"
 #include "core/containers/rank_queue.h"
@@ -54,5 +53,3 @@ static inline void timer_del(struct timers *timers, struct timer *timer)
 	else
 		list_unlink(&timer->in_slot);
 }
-
-#endif

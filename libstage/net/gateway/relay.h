@@ -11,8 +11,7 @@
  *
  * Only puts are throttled: see throttle.c.
  */
-#ifndef NET_GATEWAY_RELAY_H
-#define NET_GATEWAY_RELAY_H
+#pragma once
 
 #include "core/containers/hash.h"
 #include "net/wire/link.h"
@@ -106,5 +105,3 @@ static inline struct stage_sqe *job_sqe(const struct job *job)
 {
 	return &job->message->entry.sqe;
 }
-
-#endif

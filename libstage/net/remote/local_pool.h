@@ -2,8 +2,7 @@
  * The memory of a remote context. It plays the part of the server's pool: the client gets buffers
  * by reference and releases them in the usual way. The caller serializes all calls.
  */
-#ifndef NET_REMOTE_LOCAL_POOL_H
-#define NET_REMOTE_LOCAL_POOL_H
+#pragma once
 
 #include "core/containers/id_table.h"
 #include "mem/pool.h"
@@ -38,5 +37,3 @@ static inline struct ctx_mem *local_pool_mem(const struct local_pool *local)
 {
 	return (void *)local->shm.base;
 }
-
-#endif

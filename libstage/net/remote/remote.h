@@ -6,8 +6,7 @@
  * for each context does the rest: only that thread uses the link, and it posts the results. The
  * lock is never held across a call to UCX.
  */
-#ifndef NET_REMOTE_REMOTE_H
-#define NET_REMOTE_REMOTE_H
+#pragma once
 
 #include "net/remote/local_pool.h"
 #include "net/wire/link.h"
@@ -70,5 +69,3 @@ void remote_publish(struct remote *remote);
 uint64_t remote_serve_memory_waiters(struct remote *remote);
 /* Wakes all waiters for good. Results that were delivered can still be read. */
 void remote_hang_up_rings(struct remote *remote);
-
-#endif

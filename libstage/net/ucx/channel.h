@@ -1,6 +1,5 @@
 /* A UCX endpoint with its own worker, which carries tagged messages. One thread at a time. */
-#ifndef NET_UCX_CHANNEL_H
-#define NET_UCX_CHANNEL_H
+#pragma once
 
 #include "net/ucx/ucx.h"
 
@@ -49,5 +48,3 @@ bool channel_progress(struct channel *channel);
 bool channel_arm(struct channel *channel);
 /* 0, or the failure as an errno with a message. */
 int channel_check(const struct channel *channel);
-
-#endif

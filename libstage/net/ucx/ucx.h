@@ -1,6 +1,5 @@
 /* Loading UCX so that it does not change the program's signals, output or C library. */
-#ifndef NET_UCX_UCX_H
-#define NET_UCX_UCX_H
+#pragma once
 
 #include <locale.h>
 #include <ucp/api/ucp.h>
@@ -31,5 +30,3 @@ int ucx_load(const struct ucx **ucxp);
 
 /* Each thread calls this before it uses @ucx. */
 void ucx_enter(const struct ucx *ucx);
-
-#endif

@@ -3,8 +3,7 @@
  * They do not use UCX, so that an unverified peer reaches none of UCX's code, and so that a
  * heartbeat never queues behind a large payload.
  */
-#ifndef NET_WIRE_CONTROL_H
-#define NET_WIRE_CONTROL_H
+#pragma once
 
 #include "net/address.h"
 
@@ -56,5 +55,3 @@ static inline const char *other_role(const struct control *control)
 {
 	return control->is_server ? "client" : "server";
 }
-
-#endif

@@ -8,8 +8,7 @@
  * Frames, and such payloads, are numbered in the order that they are sent, and a tag is made from
  * the number. A request's deadline is the time that remains.
  */
-#ifndef NET_WIRE_FRAME_H
-#define NET_WIRE_FRAME_H
+#pragma once
 
 #include "core/record.h"
 #include "net/module.h"
@@ -79,5 +78,3 @@ static inline bool is_attached(uint64_t size)
 {
 	return size <= MAX_ATTACHMENT;
 }
-
-#endif

@@ -11,8 +11,7 @@
  * content. So none is of use on another connection, or in the other direction. The server signs
  * nothing for a client that has not proved itself.
  */
-#ifndef NET_WIRE_HANDSHAKE_H
-#define NET_WIRE_HANDSHAKE_H
+#pragma once
 
 #include "net/wire/control.h"
 
@@ -53,5 +52,3 @@ int signed_await(struct control *control, const struct session *session, enum co
 		 const struct wait_limits *limits);
 /* The base of the link's UCX tags. It derives from the session key, so nobody else knows it. */
 uint64_t session_tag(const struct session *session);
-
-#endif

@@ -5,8 +5,7 @@
  * The owner loops over link_receive(), its own work, link_flush() and link_wait(). The first
  * failure is kept in @error, and ends that loop.
  */
-#ifndef NET_WIRE_LINK_H
-#define NET_WIRE_LINK_H
+#pragma once
 
 #include "net/wire/handshake.h"
 #include "net/wire/message.h"
@@ -65,5 +64,3 @@ void link_flush(struct link *link);
 
 /* Sleeps until there is work or until @deadline, and keeps the heartbeats going. */
 void link_wait(struct link *link, uint64_t deadline);
-
-#endif

@@ -1,6 +1,5 @@
 /* An entry in memory, with the payloads that belong to it. */
-#ifndef NET_WIRE_MESSAGE_H
-#define NET_WIRE_MESSAGE_H
+#pragma once
 
 #include "net/ucx/channel.h"
 #include "net/wire/frame.h"
@@ -55,5 +54,3 @@ static inline struct message *message_pop(struct list *list)
 	list_init(&message->link);
 	return message;
 }
-
-#endif

@@ -2,8 +2,7 @@
  * libstage._core: the public C API as Python objects. What is policy lives in the Python modules.
  * The GIL guards every member of these structs.
  */
-#ifndef PYTHON_CORE_H
-#define PYTHON_CORE_H
+#pragma once
 
 #define Py_LIMITED_API 0x030b0000
 #include <Python.h>
@@ -183,5 +182,3 @@ bool direct_call_wait(struct context *context, const struct handle *handle);
 PyObject *context_stats(struct context *context, PyObject *unused);
 PyObject *context_records(struct context *context, PyObject *args);
 PyObject *handle_stats(struct handle *handle, PyObject *unused);
-
-#endif

@@ -1,5 +1,4 @@
-#ifndef SERVER_CONN_ACCEPT_H
-#define SERVER_CONN_ACCEPT_H
+#pragma once
 
 #include "server/state.h"
 
@@ -9,5 +8,3 @@ void accept_resume(struct server *server);
 /* Takes in the sockets that server_adopt() has queued. */
 void accept_adopted(struct server *server);
 void accept_stop(struct server *server);
-
-#endif

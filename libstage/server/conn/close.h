@@ -1,5 +1,4 @@
-#ifndef SERVER_CONN_CLOSE_H
-#define SERVER_CONN_CLOSE_H
+#pragma once
 
 #include "server/ring/ring.h"
 
@@ -17,5 +16,3 @@ static inline bool popper_is_gone(struct server_ring *ring)
 	return !conn_is_embedded(conn) && conn->seen_alive != server_now(ring->server) &&
 	       conn_died(conn, load_relaxed(&ring->mem.header->client_asleep));
 }
-
-#endif

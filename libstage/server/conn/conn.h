@@ -1,6 +1,5 @@
 /* A client's connection, and all that the server holds on its behalf. */
-#ifndef SERVER_CONN_CONN_H
-#define SERVER_CONN_CONN_H
+#pragma once
 
 #include "io/socket.h"
 #include "server/state.h"
@@ -60,5 +59,3 @@ static inline void conn_break(struct conn *conn)
 	if (!conn->closed && list_empty(&conn->broken_link))
 		list_add_tail(&conn->server->broken, &conn->broken_link);
 }
-
-#endif

@@ -1,5 +1,4 @@
-#ifndef SERVER_CONN_CONTROL_H
-#define SERVER_CONN_CONTROL_H
+#pragma once
 
 #include "server/conn/conn.h"
 
@@ -7,5 +6,3 @@
 int control_start(struct conn *conn);
 /* Answers with @res and, if that is an error, with this thread's message. */
 int control_reply(int sock, int res, struct stage_reply *reply, const int *fds);
-
-#endif

@@ -1,5 +1,4 @@
-#ifndef SERVER_CONN_MEMORY_H
-#define SERVER_CONN_MEMORY_H
+#pragma once
 
 #include "server/ring/request.h"
 
@@ -19,5 +18,3 @@ static inline int memory_charge(struct server *server, uint64_t size)
 {
 	return likely(pool_charge(&server->pool, size)) ? 0 : memory_charge_slowly(server, size);
 }
-
-#endif

@@ -1,5 +1,4 @@
-#ifndef SERVER_CONN_REFS_H
-#define SERVER_CONN_REFS_H
+#pragma once
 
 #include "server/conn/conn.h"
 
@@ -10,5 +9,3 @@ uint32_t ref_grant(struct conn *conn, struct buffer *buffer);
 bool ref_drop(struct conn *conn, uint32_t ref);
 void refs_collect_released(struct conn *conn);
 void refs_drop_all(struct conn *conn);
-
-#endif

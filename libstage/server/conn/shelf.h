@@ -1,5 +1,4 @@
-#ifndef SERVER_CONN_SHELF_H
-#define SERVER_CONN_SHELF_H
+#pragma once
 
 #include "server/conn/conn.h"
 
@@ -12,5 +11,3 @@ void shelves_restock(struct conn *conn);
 void shelves_take_back(struct conn *conn);
 void shelves_take_back_idle(struct conn *conn);
 struct shelved shelves_count(const struct conn *conn);
-
-#endif

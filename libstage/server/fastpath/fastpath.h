@@ -8,8 +8,7 @@
  * flags, in op_defs; and the SQE's members, in the calls of serve_run(). Whatever else it meets,
  * mistakes included, it leaves untouched for the general path, which gives the same results.
  */
-#ifndef SERVER_FASTPATH_FASTPATH_H
-#define SERVER_FASTPATH_FASTPATH_H
+#pragma once
 
 #include "map/fastpath.h"
 #include "server/op/opdef.h"
@@ -105,5 +104,3 @@ static __hot_inline bool pop_values(struct server_ring *ring, const struct map *
 	values_free(ring->server, values, map->config.nr_fields);
 	return true;
 }
-
-#endif

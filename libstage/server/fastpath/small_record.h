@@ -3,8 +3,7 @@
  *
  * It accepts no record that value_read() would refuse, and leaves all others to that function.
  */
-#ifndef SERVER_FASTPATH_SMALL_RECORD_H
-#define SERVER_FASTPATH_SMALL_RECORD_H
+#pragma once
 
 #include "core/record.h"
 #include "io/barrier.h"
@@ -52,5 +51,3 @@ static __hot_inline bool small_record_copy(struct stage_tensor_record *dst,
 	memcpy((char *)dst + checked, shape + ndim, record->size - checked);
 	return true;
 }
-
-#endif

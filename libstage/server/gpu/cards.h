@@ -1,5 +1,4 @@
-#ifndef SERVER_GPU_CARDS_H
-#define SERVER_GPU_CARDS_H
+#pragma once
 
 #include "server/gpu/gpu.h"
 
@@ -13,5 +12,3 @@ int gpus_discover(struct gpus *gpus);
 int gpu_open(struct gpu *gpu);
 /* After -EINPROGRESS. The opcode's resume() is called when there is news. Returns OP_HANDLED. */
 int gpus_await(struct request *req);
-
-#endif

@@ -5,8 +5,7 @@
  * cards. Each open card has three more: one allocates and queues uploads, one waits for those to
  * end, so that the stream never runs dry, and one downloads.
  */
-#ifndef SERVER_GPU_GPU_H
-#define SERVER_GPU_GPU_H
+#pragma once
 
 #include "gpu/copier.h"
 #include "gpu/pool.h"
@@ -76,5 +75,3 @@ struct gpus {
 };
 
 extern const struct map_ops gpu_tuple_ops;
-
-#endif

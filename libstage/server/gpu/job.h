@@ -1,5 +1,4 @@
-#ifndef SERVER_GPU_JOB_H
-#define SERVER_GPU_JOB_H
+#pragma once
 
 #include "server/gpu/gpu.h"
 
@@ -26,5 +25,3 @@ struct gpu_pins *job_pins(const struct gpu_job *job, uint64_t size);
 int job_end(struct gpu_job *job);
 /* Once a second: gives back the pins and the segments that are not needed. */
 void gpus_tick(struct gpus *gpus);
-
-#endif

@@ -1,5 +1,4 @@
-#ifndef SERVER_GPU_MEMORY_H
-#define SERVER_GPU_MEMORY_H
+#pragma once
 
 #include "server/gpu/gpu.h"
 
@@ -9,5 +8,3 @@ int gpu_alloc(struct gpu *gpu, uint64_t size, struct buffer **bufferp);
 int gpu_memory_request(struct request *req, uint64_t size);
 /* Fills what is a GPU's own. False past the last card that is open. */
 bool gpus_stat_next(struct gpus *gpus, uint64_t *cursor, struct stage_pool_stats *stats);
-
-#endif

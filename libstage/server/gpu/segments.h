@@ -1,5 +1,4 @@
-#ifndef SERVER_GPU_SEGMENTS_H
-#define SERVER_GPU_SEGMENTS_H
+#pragma once
 
 #include "server/conn/conn.h"
 
@@ -8,5 +7,3 @@ int segment_export(struct conn *conn, uint32_t id, struct stage_segment_record *
 int segment_confirm(struct conn *conn, uint32_t id);
 bool segment_is_imported(const struct conn *conn, uint32_t id);
 void segments_forget(struct conn *conn);
-
-#endif

@@ -1,5 +1,4 @@
-#ifndef SERVER_GPU_UPLOAD_H
-#define SERVER_GPU_UPLOAD_H
+#pragma once
 
 #include "server/ring/request.h"
 
@@ -7,5 +6,3 @@
 int upload_prepare(struct request *req);
 void upload_start(struct request *req);
 void upload_abandon(struct request *req);
-
-#endif

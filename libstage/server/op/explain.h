@@ -1,5 +1,4 @@
-#ifndef SERVER_OP_EXPLAIN_H
-#define SERVER_OP_EXPLAIN_H
+#pragma once
 
 #include "server/handle.h"
 #include "server/ring/request.h"
@@ -9,5 +8,3 @@ int explain_wait(const struct request *req, uint64_t *missing);
 /* Sets the message for the engine's verdict on a put or a read. -EOWNERDEAD needs @dead. */
 void explain_failure(const struct request *req, int res, const struct peer *dead);
 int explain_removed(const struct named_map *named);
-
-#endif

@@ -1,6 +1,5 @@
 /* The opcode table. */
-#ifndef SERVER_OP_OPDEF_H
-#define SERVER_OP_OPDEF_H
+#pragma once
 
 #include "server/handle.h"
 #include "server/ring/request.h"
@@ -79,5 +78,3 @@ op_issue_fn op_change, op_abort, op_reset, op_alloc, op_cancel;
 op_issue_fn op_stat;
 op_cancel_fn op_stat_cancel;
 op_resume_fn op_stat_resume;
-
-#endif

@@ -1,5 +1,4 @@
-#ifndef SERVER_RING_COMPLETE_H
-#define SERVER_RING_COMPLETE_H
+#pragma once
 
 #include "server/ring/request.h"
 
@@ -56,5 +55,3 @@ static inline void cq_post(struct server_ring *ring, const struct stage_cqe *cqe
 	slot->arg_off = cqe->arg_off;
 	slot->arg_len = cqe->arg_len;
 }
-
-#endif

@@ -1,5 +1,4 @@
-#ifndef SERVER_RING_PARK_H
-#define SERVER_RING_PARK_H
+#pragma once
 
 #include "server/handle.h"
 #include "server/ring/request.h"
@@ -88,5 +87,3 @@ static __hot_inline void request_unpark(struct request *req)
 	if (req->deadline.due)
 		timer_del(&ring->server->deadlines, &req->deadline);
 }
-
-#endif

@@ -1,6 +1,5 @@
 /* A request, from when its SQE is read until its CQE is posted. */
-#ifndef SERVER_RING_REQUEST_H
-#define SERVER_RING_REQUEST_H
+#pragma once
 
 #include "server/ring/ring.h"
 #include <string.h>
@@ -89,5 +88,3 @@ static inline struct request *to_request(struct map_request *map_req)
 {
 	return container_of(map_req, struct request, map);
 }
-
-#endif

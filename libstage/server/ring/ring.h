@@ -1,6 +1,5 @@
 /* The server's side of a ring. */
-#ifndef SERVER_RING_RING_H
-#define SERVER_RING_RING_H
+#pragma once
 
 #include "io/ring_mem.h"
 #include "server/conn/conn.h"
@@ -71,5 +70,3 @@ static inline void ring_mark_unpublished(struct server_ring *ring)
 	if (list_empty(&ring->unpublished_link))
 		list_add_tail(&ring->server->unpublished, &ring->unpublished_link);
 }
-
-#endif

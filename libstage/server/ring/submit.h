@@ -1,5 +1,4 @@
-#ifndef SERVER_RING_SUBMIT_H
-#define SERVER_RING_SUBMIT_H
+#pragma once
 
 #include "server/ring/ring.h"
 
@@ -24,5 +23,3 @@ static inline const struct stage_sqe *sq_peek(const struct server_ring *ring)
 	}
 	return &mem->sqes[head & mem->mask];
 }
-
-#endif

@@ -1,9 +1,6 @@
-#ifndef SERVER_SCHED_CALL_H
-#define SERVER_SCHED_CALL_H
+#pragma once
 
 #include "server/state.h"
 
 /* In place of server_unlock(), after a request of an embedded client. */
 void server_end_call(struct server *server);
-
-#endif

@@ -1,5 +1,4 @@
-#ifndef SERVER_SCHED_LOCK_H
-#define SERVER_SCHED_LOCK_H
+#pragma once
 
 #include "server/state.h"
 
@@ -7,5 +6,3 @@ void server_lock(struct server *server);
 bool server_trylock(struct server *server);
 /* First runs the deferred work, which may close any connection. */
 void server_unlock(struct server *server);
-
-#endif

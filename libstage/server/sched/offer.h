@@ -1,5 +1,4 @@
-#ifndef SERVER_SCHED_OFFER_H
-#define SERVER_SCHED_OFFER_H
+#pragma once
 
 #include "server/ring/ring.h"
 
@@ -7,5 +6,3 @@
 void offer_note_runner(struct server_ring *ring);
 /* Runs the batch that is on offer, if any. */
 void offer_take(struct server *server);
-
-#endif

@@ -1,5 +1,4 @@
-#ifndef SERVER_SCHED_POLL_H
-#define SERVER_SCHED_POLL_H
+#pragma once
 
 #include "server/ring/ring.h"
 
@@ -11,5 +10,3 @@ void poll_tick(struct server *server);
 uint64_t poll_on_thread(struct server *server);
 /* Counts an embedded client's call and, during standby, serves the polled rings. */
 void poll_after_call(struct server *server);
-
-#endif

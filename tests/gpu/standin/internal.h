@@ -1,6 +1,5 @@
 /* What the parts of the stand-in share. One lock guards all of it. */
-#ifndef STANDIN_INTERNAL_H
-#define STANDIN_INTERNAL_H
+#pragma once
 
 #include <cuda.h>
 #include <pthread.h>
@@ -87,5 +86,3 @@ CUresult stream_queue(CUstream stream, struct work work, bool wait);
 /* Whether queued work still names any of these addresses. */
 bool streams_use(uintptr_t start, size_t size);
 void streams_end_context(CUcontext context);
-
-#endif

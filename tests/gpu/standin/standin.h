@@ -5,8 +5,7 @@
  * its own, calls need a current context, and a forked child of an initialised process gets nothing.
  * What a card would punish only by corrupting data is printed, and counted as a violation.
  */
-#ifndef STANDIN_H
-#define STANDIN_H
+#pragma once
 
 #include <stdatomic.h>
 #include <stdbool.h>
@@ -52,5 +51,3 @@ __attribute__((weak)) struct standin_counts standin_counts(void);
 
 /* Whether a thread is waiting for this CUstream, or for an event on it. */
 __attribute__((weak)) bool standin_awaited(void *stream);
-
-#endif

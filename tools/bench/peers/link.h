@@ -2,8 +2,7 @@
  * A peer's transport between a producer process and a consumer process. An item carries a tag in
  * its first and last byte. The producer writes no more of it than the transport makes it.
  */
-#ifndef BENCH_LINK_H
-#define BENCH_LINK_H
+#pragma once
 
 #include "../measure.h"
 
@@ -45,5 +44,3 @@ static inline enum link_tag link_touch(struct link *link, const void *item)
 	link->received++;
 	return bytes[0];
 }
-
-#endif

@@ -1,6 +1,5 @@
 /* The character device: /dev/NAME, served through CUSE. */
-#ifndef CHARDEV_CHARDEV_H
-#define CHARDEV_CHARDEV_H
+#pragma once
 
 #include <stage.h>
 
@@ -23,5 +22,3 @@ int chardev_start(struct stage_ctx *ctx, const char *name, struct chardev **devp
  * @dev: May be NULL.
  */
 void chardev_stop(struct chardev *dev);
-
-#endif

@@ -1,6 +1,5 @@
 /* The node itself: CUSE's requests, handed on to the file operations. */
-#ifndef CHARDEV_CUSE_H
-#define CHARDEV_CUSE_H
+#pragma once
 
 #include "events.h"
 #include "file.h"
@@ -16,5 +15,3 @@ int cuse_new(int fd, const char *name, struct file_shared *shared, int epoll_fd,
 /* 0, or why the kernel's requests have stopped coming. */
 int cuse_error(const struct cuse *cuse);
 void cuse_free(struct cuse *cuse);
-
-#endif

@@ -1,6 +1,5 @@
 /* The device's event loop: an epoll descriptor, which one thread waits on. */
-#ifndef CHARDEV_EVENTS_H
-#define CHARDEV_EVENTS_H
+#pragma once
 
 #include <errno.h>
 #include <stage.h>
@@ -42,5 +41,3 @@ static inline int events_wait(int epoll_fd, uint64_t deadline)
 		((struct event_source *)event.data.ptr)->ready(event.data.ptr);
 	return nr < 0 && errno != EINTR ? -errno : 0;
 }
-
-#endif

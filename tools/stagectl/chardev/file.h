@@ -1,6 +1,5 @@
 /* The operations on an open file of the node. They know nothing of CUSE, and none of them waits. */
-#ifndef CHARDEV_FILE_H
-#define CHARDEV_FILE_H
+#pragma once
 
 #include <sys/queue.h>
 
@@ -70,5 +69,3 @@ int file_ioctl(struct file *file, unsigned int cmd, union ioctl_arg *arg,
 /* Whenever the descriptor is readable, the file is to be run. */
 int file_fd(const struct file *file);
 void file_run(struct file *file);
-
-#endif

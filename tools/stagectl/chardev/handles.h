@@ -2,8 +2,7 @@
  * The device's two rules about handles that the server does not have: a file has a bounded number,
  * and a lease belongs to the handle that took it.
  */
-#ifndef CHARDEV_HANDLES_H
-#define CHARDEV_HANDLES_H
+#pragma once
 
 #include <stage.h>
 #include <sys/queue.h>
@@ -33,5 +32,3 @@ static inline bool ends_lease(const struct stage_sqe *sqe)
 {
 	return sqe->opcode == STAGE_OP_ACK || sqe->opcode == STAGE_OP_NACK;
 }
-
-#endif

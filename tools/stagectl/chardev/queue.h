@@ -1,6 +1,5 @@
 /* The requests of one open file, from the write that brings them to the read that takes them. */
-#ifndef CHARDEV_QUEUE_H
-#define CHARDEV_QUEUE_H
+#pragma once
 
 #include <sys/types.h>
 
@@ -45,5 +44,3 @@ void queue_reap(struct queue *queue);
 ssize_t queue_peek(const struct queue *queue, char *dst, size_t size);
 /* Drops the completions of a queue_peek() that returned @len. */
 void queue_advance(struct queue *queue, size_t len);
-
-#endif

@@ -1,6 +1,5 @@
 /* The socket where a ticket is exchanged for a connection to the server. */
-#ifndef CHARDEV_TICKET_SOCKET_H
-#define CHARDEV_TICKET_SOCKET_H
+#pragma once
 
 #include <sys/queue.h>
 
@@ -21,5 +20,3 @@ int ticket_socket_open(struct ticket_socket *ts, struct stage_ctx *ctx, int epol
 void ticket_socket_close(struct ticket_socket *ts);
 /* Does what is due at @now. Returns when to call it again, or 0 if only after an event. */
 uint64_t ticket_socket_tick(struct ticket_socket *ts, uint64_t now);
-
-#endif

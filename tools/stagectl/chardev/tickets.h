@@ -1,6 +1,5 @@
 /* The tickets that have been handed out and not yet used. Times are CLOCK_MONOTONIC nanoseconds. */
-#ifndef CHARDEV_TICKETS_H
-#define CHARDEV_TICKETS_H
+#pragma once
 
 #include <stage.h>
 #include <sys/types.h>
@@ -35,5 +34,3 @@ bool ticket_redeem(struct tickets *tickets, const uint8_t *secret, pid_t pid, ui
 
 /* The process that a thread belongs to. If /proc hides it, the thread is taken for the leader. */
 pid_t process_of(pid_t tid);
-
-#endif

@@ -1,6 +1,5 @@
 /* The operands of put, get, pop and popitem: a key, and FIELD=FILE pairs. */
-#ifndef STAGECTL_FILES_BINDING_H
-#define STAGECTL_FILES_BINDING_H
+#pragma once
 
 #include "../command.h"
 
@@ -33,5 +32,3 @@ int bindings_parse(struct bindings *bindings, const struct stage_map *map, char 
 /* Narrows a request to the bound fields, if there are any. */
 void bindings_select(const struct bindings *bindings, struct stage_opts *opts);
 bool binding_is_pipe(const struct binding *binding);
-
-#endif

@@ -1,6 +1,5 @@
 /* From a tuple to files, all of which are written before any replaces an old one. */
-#ifndef STAGECTL_FILES_EXPORT_H
-#define STAGECTL_FILES_EXPORT_H
+#pragma once
 
 #include "binding.h"
 #include "output.h"
@@ -23,5 +22,3 @@ void exporter_close(struct exporter *exporter);
 
 /* NULL if the tuple lacks that field. */
 const struct stage_tensor *tuple_field(const struct stage_tuple *tuple, int index);
-
-#endif

@@ -1,6 +1,5 @@
 /* A file or a pipe that a put reads. Nothing is read ahead, so a pipe can hold several arrays. */
-#ifndef STAGECTL_FILES_INPUT_H
-#define STAGECTL_FILES_INPUT_H
+#pragma once
 
 #include "npy_header.h"
 
@@ -25,5 +24,3 @@ int input_read(struct input *input, void *dst, size_t len, size_t *got);
 int input_read_exactly(struct input *input, void *dst, size_t len);
 /* Reads to the end, into memory with a byte to spare, which the caller frees even on failure. */
 int input_slurp(struct input *input, char **bytes, size_t *len);
-
-#endif

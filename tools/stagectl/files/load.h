@@ -1,6 +1,5 @@
 /* From a file to a tensor in pool memory. */
-#ifndef STAGECTL_FILES_LOAD_H
-#define STAGECTL_FILES_LOAD_H
+#pragma once
 
 #include "binding.h"
 
@@ -12,5 +11,3 @@ struct loaded {
 
 /* Returns an enum status. */
 int load_tensor(const struct binding *binding, struct loaded *loaded);
-
-#endif

@@ -1,6 +1,5 @@
 /* The header of NumPy's .npy format. These functions do no I/O and allocate nothing. */
-#ifndef STAGECTL_FILES_NPY_HEADER_H
-#define STAGECTL_FILES_NPY_HEADER_H
+#pragma once
 
 #include <stage.h>
 
@@ -33,5 +32,3 @@ bool npy_can_express(uint32_t dtype);
 /* Formats the header of a row-major, native-order array of a NumPy dtype. Returns the length. */
 size_t npy_header_format(char text[NPY_HEADER_ROOM], uint32_t dtype, size_t item_size,
 			 const int64_t *shape, uint32_t ndim);
-
-#endif

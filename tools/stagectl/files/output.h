@@ -2,8 +2,7 @@
  * A file that appears whole or not at all, or else a pipe or a device. Once output_flush() and
  * output_publish() have succeeded, the bytes are on the disk or with the pipe's reader.
  */
-#ifndef STAGECTL_FILES_OUTPUT_H
-#define STAGECTL_FILES_OUTPUT_H
+#pragma once
 
 #include "../util.h"
 
@@ -29,5 +28,3 @@ bool output_is_stdout(const struct output *output);
 
 /* Discards what was not published. Call it after a failed open too. */
 void output_close(struct output *output);
-
-#endif

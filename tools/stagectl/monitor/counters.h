@@ -1,6 +1,5 @@
 /* The numbers in each kind of record, under the names that JSON and Prometheus give them. */
-#ifndef STAGECTL_MONITOR_COUNTERS_H
-#define STAGECTL_MONITOR_COUNTERS_H
+#pragma once
 
 #include "../util.h"
 
@@ -19,5 +18,3 @@ uint64_t counter_value(const struct counter *counter, const void *record);
 
 /* The upper bound of any but the last bucket of waits, in nanoseconds. */
 uint64_t wait_bucket_bound(unsigned int bucket);
-
-#endif

@@ -1,6 +1,5 @@
 /* The page that top draws and stat --interval prints. */
-#ifndef STAGECTL_MONITOR_DASHBOARD_H
-#define STAGECTL_MONITOR_DASHBOARD_H
+#pragma once
 
 #include <stdio.h>
 
@@ -14,5 +13,3 @@ void dashboard_print(FILE *out, const struct sample *before, const struct sample
 
 /* Returns an enum status. */
 int dashboard_check_interval(uint64_t interval);
-
-#endif

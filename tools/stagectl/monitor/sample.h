@@ -1,6 +1,5 @@
 /* A sample of a server's statistics, leaving out this program's own connection. */
-#ifndef STAGECTL_MONITOR_SAMPLE_H
-#define STAGECTL_MONITOR_SAMPLE_H
+#pragma once
 
 #include "../util.h"
 
@@ -32,5 +31,3 @@ void sample_free(struct sample *sample);
 int sample_show(unsigned int parts, int (*show)(const struct sample *sample));
 
 const struct stage_map_stats *sample_find_map(const struct sample *sample, const char *name);
-
-#endif

@@ -1,6 +1,5 @@
 /* Takes samples on a thread, so that a server that stops answering cannot freeze the screen. */
-#ifndef STAGECTL_MONITOR_SAMPLER_H
-#define STAGECTL_MONITOR_SAMPLER_H
+#pragma once
 
 #include <pthread.h>
 
@@ -25,5 +24,3 @@ char *sampler_finish(struct sampler *sampler, struct sample *sample);
 
 /* Returns false if the thread is stuck in a call, in which case the context must not be closed. */
 bool sampler_destroy(struct sampler *sampler);
-
-#endif

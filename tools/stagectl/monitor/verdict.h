@@ -1,6 +1,5 @@
 /* Which side holds a map back, judged from two samples of its counters. */
-#ifndef STAGECTL_MONITOR_VERDICT_H
-#define STAGECTL_MONITOR_VERDICT_H
+#pragma once
 
 #include <stage.h>
 
@@ -20,5 +19,3 @@ struct verdict verdict_between(const struct stage_map_stats *before,
 
 /* The map's fill as a share of its nearer bound; negative if it has no bound. */
 double map_fill(const struct stage_map_stats *map);
-
-#endif
