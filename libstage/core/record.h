@@ -75,19 +75,17 @@ static inline int record_check(const struct stage_tensor_record *record)
 /*
  * Checks and writes the head and shape of a small tensor's record in one pass, and returns the size
  * of its payload. A result above STAGE_MAX_INLINE means that the tensor needs the full checks: it
- * is large, of strings, unsound, or does not fit the shape @wanted, which may be NULL.
+ * is large, unsound, or does not fit the shape @wanted, which may be NULL.
  *
- * Each dimension is read once and @dst never, so both may be in shared memory.
+ * @dtype is fixed, and @ndim within the limit. Each dimension is read once and @dst never, so both
+ * may be in shared memory.
  */
 static __hot_inline uint64_t record_begin_small(struct stage_tensor_record *dst, unsigned int field,
 						uint32_t dtype, const int64_t *shape, uint32_t ndim,
 						const int64_t *wanted)
 {
-	uint64_t nbytes;
+	uint64_t nbytes = dtype_infos[dtype].size;
 
-	if (unlikely(!dtype_is_fixed(dtype) || ndim > STAGE_MAX_DIMS))
-		return UINT64_MAX;
-	nbytes = dtype_infos[dtype].size;
 	for (uint32_t dim = 0; dim < ndim; dim++) {
 		uint64_t extent = __atomic_load_n(&shape[dim], __ATOMIC_RELAXED);
 

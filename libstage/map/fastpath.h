@@ -17,7 +17,7 @@ static inline bool map_allows_fastpath(const struct map *map)
 
 static inline bool fastpath_has_room(const struct map *map, uint64_t bytes)
 {
-	return map_has_slot(map) && bytes <= map_room(map);
+	return map_has_slot(map) && (!map->config.memory_limit || bytes <= map_room(map));
 }
 
 /* The key of an automatic put, unless it turns out to be live. */

@@ -123,9 +123,7 @@ static inline int prep_read(struct stage_sqe *sqe, struct stage_map *map, enum s
 			    const int64_t *key, const struct stage_opts *given)
 {
 	struct stage_ring *ring = ring_for(sqe, map);
-	struct stage_opts copy;
 
-	given = opts_resize(given, &copy);
 	if (unlikely(!ring || map->on_gpu || !opts_are_plain(given, STAGE_NOWAIT)))
 		return prep_any_read(sqe, map, opcode, key ? *key : 0, key ? 0 : STAGE_SQE_ANY_KEY,
 				     given);

@@ -214,9 +214,14 @@ static __noinline int prep_any_put(struct stage_sqe *sqe, struct stage_map *map,
 				   const struct stage_opts *given)
 {
 	struct stage_opts opts;
+	int ret = opts_read(&opts, given, STAGE_NOWAIT, true);
 
-	return opts_read(&opts, given, STAGE_NOWAIT, true) ?:
-		       prep_put(sqe, map, key, tensors, nr, &opts);
+	if (ret)
+		return ret;
+	if (given && given->size != sizeof(opts) &&
+	    prep_small_put(sqe, map, key, tensors, nr, &opts))
+		return 0;
+	return prep_put(sqe, map, key, tensors, nr, &opts);
 }
 
 int stage_prep_put(struct stage_sqe *sqe, struct stage_map *map, int64_t key,

@@ -17,6 +17,7 @@ static __hot_inline uint32_t write_small_record(struct stage_tensor_record *reco
 	uint64_t nbytes;
 
 	if (unlikely(tensor->buf || tensor->resv || tensor_names_device(tensor) || !tensor->data ||
+		     !dtype_is_fixed(tensor->dtype) || ndim > STAGE_MAX_DIMS ||
 		     (ndim && !tensor->shape)))
 		return 0;
 	nbytes = record_begin_small(record, field, tensor->dtype, tensor->shape, ndim, NULL);
@@ -54,10 +55,8 @@ static __hot_inline bool prep_small_put(struct stage_sqe *sqe, struct stage_map 
 					unsigned int nr, const struct stage_opts *opts)
 {
 	struct stage_ring *ring = ring_for(sqe, map);
-	struct stage_opts copy;
 	uint32_t off, len;
 
-	opts = opts_resize(opts, &copy);
 	if (unlikely(!ring || !put_is_plain(map, tensors, nr, opts, STAGE_NOWAIT)))
 		return false;
 	off = ring_find_args(ring, nr * MAX_RECORD_SIZE);

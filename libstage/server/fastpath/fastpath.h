@@ -89,10 +89,10 @@ static inline void answer(struct server_ring *ring, const struct stage_cqe *cqe)
 }
 
 /* Moves a whole tuple's values to @ring's CQ, and fills in @cqe. False without room. */
-static __hot_inline bool pop_values(struct server_ring *ring, const struct map *map,
+static __hot_inline bool pop_values(struct server_ring *ring, uint64_t fields,
 				    struct map_value *const *values, struct stage_cqe *cqe)
 {
-	struct reply_size size = values_measure(values, map->all_fields);
+	struct reply_size size = values_measure(values, fields);
 	uint32_t off = cq_find_args(ring, size.len);
 
 	if (unlikely(off == ARG_FIFO_FULL) ||
@@ -100,7 +100,7 @@ static __hot_inline bool pop_values(struct server_ring *ring, const struct map *
 		return false;
 	cqe->arg_off = off;
 	cqe->arg_len = size.len;
-	values_write(values, map->all_fields, true, ring->conn, cqe, ring->mem.cq_args + off);
-	values_free(ring->server, values, map->config.nr_fields);
+	values_write(values, fields, true, ring->conn, cqe, ring->mem.cq_args + off);
+	values_free(ring->server, values, cqe->nr_tensors);
 	return true;
 }

@@ -49,7 +49,7 @@ static __hot_inline bool serve_pop(const struct run *run, const struct stage_sqe
 	if (!entry)
 		return park_pop(run, sqe, key);
 	if (unlikely(!fastpath_is_whole(map, entry) || popper_is_gone(run->ring) ||
-		     !pop_values(run->ring, map, entry->values, &cqe)))
+		     !pop_values(run->ring, map->all_fields, entry->values, &cqe)))
 		return false;
 	cqe.key = entry_key(entry);
 	fastpath_popped(map, entry);

@@ -134,7 +134,7 @@ static __noinline bool relay_any(struct run run, struct put put, struct server_r
 
 	if (!read_values(&run, &put, values, nr, bytes))
 		return false;
-	if (pop_values(reader, &run.named->map, values, cqe))
+	if (pop_values(reader, run.named->map.all_fields, values, cqe))
 		return true;
 	values_free(reader->server, values, nr);
 	return false;
