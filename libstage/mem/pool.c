@@ -1,6 +1,7 @@
 #include "mem/pool.h"
 
 #include <fcntl.h>
+#include <sys/mman.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
@@ -222,10 +223,12 @@ void pool_discard(const struct pool *pool, const struct pool_piece *piece)
 	uint64_t start = align_up(piece->offset, pool->page);
 	uint64_t end = align_down(piece->offset + piece->size, pool->page);
 
-	/* Ignore a failure: the pages stay, and are reused like any others. */
-	if (start < end)
-		fallocate(pool->fd, FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE, (off_t)start,
-			  (off_t)(end - start));
+	/* UCX's cache of registered pages hears of madvise(), but never of fallocate(). */
+	if (start >= end || !madvise(pool->shm.base + start, end - start, MADV_REMOVE))
+		return;
+	/* That is refused under mlockall(). If this fails too, the pages are reused like any. */
+	fallocate(pool->fd, FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE, (off_t)start,
+		  (off_t)(end - start));
 }
 
 void pool_return_cold(const struct pool_piece *piece)
