@@ -13,6 +13,7 @@
 #include "core/clock.h"
 #include "core/error.h"
 #include "io/fd.h"
+#include "io/socket.h"
 
 /* Leaves room for the prefix with the largest uid. */
 #define MAX_ENDPOINT_NAME 80
@@ -67,9 +68,9 @@ int endpoint_parse(struct endpoint *endpoint, const char *text)
 	return 0;
 }
 
-bool endpoint_trusts(const struct endpoint *endpoint, uid_t uid)
+bool endpoint_trusts(const struct endpoint *endpoint, const struct peer *peer)
 {
-	return endpoint->is_file || uid == geteuid();
+	return endpoint->is_file || peer_is_same_user(peer);
 }
 
 static int new_socket(void)

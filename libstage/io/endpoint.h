@@ -8,6 +8,8 @@
 #include "core/util.h"
 
 /* Only ENDPOINT_LOCAL has a socket address. The network module parses the others. */
+struct peer;
+
 enum endpoint_kind {
 	ENDPOINT_LOCAL,
 	ENDPOINT_URL,  /* ucx://host:port */
@@ -26,8 +28,8 @@ enum endpoint_kind endpoint_kind(const char *text);
 /* NULL makes up a name that no other server has. */
 int endpoint_parse(struct endpoint *endpoint, const char *text);
 
-/* Whether @uid may be the peer. A file's permissions decide; an abstract name needs our uid. */
-bool endpoint_trusts(const struct endpoint *endpoint, uid_t uid);
+/* A file's permissions decide who may be the peer. An abstract name is for our own user. */
+bool endpoint_trusts(const struct endpoint *endpoint, const struct peer *peer);
 
 /* Returns a socket, -ECONNREFUSED if no server is there, -EAGAIN if it is busy, or an error. */
 int endpoint_connect(const struct endpoint *endpoint);

@@ -1,6 +1,9 @@
 #include "io/socket.h"
 
 #include <poll.h>
+#include <signal.h>
+#include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
 #include <sys/socket.h>
 #include <sys/syscall.h>
@@ -185,6 +188,37 @@ int peer_identify(int sock, struct peer *peer)
 		return fail_errno("cannot watch process %d", cred.pid);
 	/* The process is hidden by a sandbox or a namespace. Only the socket tells of its end. */
 	return 0;
+}
+
+/* The number in @column of a file's first line, or @fallback if that cannot be read. */
+static unsigned long read_number(const char *path, int column, unsigned long fallback)
+{
+	FILE *file = fopen(path, "re");
+	unsigned long value = fallback;
+	char line[64], *at;
+
+	if (!file)
+		return fallback;
+	at = fgets(line, sizeof(line), file);
+	fclose(file);
+	for (int i = 0; at && i <= column; i++)
+		value = strtoul(at, &at, 10);
+	return value;
+}
+
+bool peer_is_same_user(const struct peer *peer)
+{
+	if (peer->uid != geteuid())
+		return false;
+	/* One uid stands for all the users that our user namespace does not map, if there are any.
+	 */
+	if (peer->uid != read_number("/proc/sys/kernel/overflowuid", 0, 65534) ||
+	    read_number("/proc/self/uid_map", 2, 0) == UINT32_MAX)
+		return true;
+	/* Signal 0 sends nothing, and the kernel checks the right to send it by the true uids. */
+	if (peer->pidfd >= 0)
+		return !syscall(SYS_pidfd_send_signal, peer->pidfd, 0, NULL, 0);
+	return peer->pid > 0 && !kill(peer->pid, 0);
 }
 
 bool peer_gone(const struct peer *peer, int sock)

@@ -42,5 +42,7 @@ struct peer {
 
 /* -ECONNRESET if the process has already ended. */
 int peer_identify(int sock, struct peer *peer);
+/* Whether the peer runs as this process's user. */
+bool peer_is_same_user(const struct peer *peer);
 /* Whether the peer's process has ended or @sock has hung up. Never waits. */
 bool peer_gone(const struct peer *peer, int sock);

@@ -224,7 +224,7 @@ static int shake_hands(struct stage_ctx *ctx, const struct stage_open_opts *opts
 
 	if (ret)
 		return ret;
-	if (!endpoint_trusts(&ctx->endpoint, link->server.uid))
+	if (!endpoint_trusts(&ctx->endpoint, &link->server))
 		return fail(-EACCES, "endpoint \"%s\" is held by another user (uid %u)",
 			    ctx->endpoint.text, link->server.uid);
 	ret = ask(ctx, &hello, &reply, fds);

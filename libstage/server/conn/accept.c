@@ -20,7 +20,7 @@ static void refuse(struct server *server, int sock, int err)
 
 static int vet(struct server *server, const struct peer *peer, bool vouched_for)
 {
-	if (!vouched_for && !endpoint_trusts(&server->endpoint, peer->uid))
+	if (!vouched_for && !endpoint_trusts(&server->endpoint, peer))
 		return fail(-EACCES, "the endpoint is private to another user");
 	if (load_relaxed(&server->nr_conns) >= STAGE_MAX_CLIENTS)
 		return fail(-E2BIG, "a server is limited to %d clients (STAGE_MAX_CLIENTS)",

@@ -2,7 +2,9 @@
 #include <fcntl.h>
 #include <grp.h>
 #include <poll.h>
+#include <sched.h>
 #include <stdio.h>
+#include <sys/prctl.h>
 #include <sys/stat.h>
 
 #include "io/endpoint.h"
@@ -107,6 +109,70 @@ TEST_F(endpoint, another_user_cannot_pose_as_the_server_of_a_name)
 		pose_as_server(_metadata, &ours, ready, &welcome, sizeof(welcome));
 	WAIT_UNTIL(*ready);
 	EXPECT_ERROR(-EACCES, "another user (uid 65534)", stage_open(self->name, NULL, &ctx));
+}
+
+static bool namespaces_are_allowed(TH_CASE)
+{
+	atomic_bool *allowed = SHARED(atomic_bool);
+	pid_t pid = fork_stranger(_metadata);
+
+	if (!pid) {
+		*allowed = !unshare(CLONE_NEWUSER);
+		child_exit();
+	}
+	child_wait(_metadata, pid);
+	return *allowed;
+}
+
+/* The child is user @uid, and sees itself and all other users as STRANGER. */
+static pid_t fork_into_namespace(TH_CASE, uid_t uid)
+{
+	pid_t pid = child_fork(_metadata);
+	int fd;
+
+	if (pid)
+		return pid;
+	ASSERT_EQ(0, setuid(uid));
+	ASSERT_EQ(0, prctl(PR_SET_DUMPABLE, 1));
+	ASSERT_EQ(0, unshare(CLONE_NEWUSER));
+	fd = open("/proc/self/uid_map", O_WRONLY | O_CLOEXEC);
+	ASSERT_LT(0, dprintf(fd, "%d %u 1\n", STRANGER, uid));
+	close(fd);
+	return 0;
+}
+
+TEST_F(endpoint, users_who_are_both_nobody_in_their_namespaces_are_told_apart)
+{
+	atomic_int *ready = SHARED(atomic_int);
+	struct stage_ctx *ctx;
+	pid_t pid;
+
+	NEED_ROOT();
+	if (!namespaces_are_allowed(_metadata))
+		SKIP(return, "users may not make user namespaces here");
+	if (!fork_into_namespace(_metadata, 60001)) {
+		ASSERT_OK(stage_open(
+			self->name, STAGE_OPTS(stage_open_opts, .flags = STAGE_OPEN_LISTEN), &ctx));
+		child_linger(ready);
+	}
+	WAIT_UNTIL(*ready);
+	pid = fork_into_namespace(_metadata, 60002);
+	if (!pid) {
+		struct raw raw;
+
+		EXPECT_ERROR(-EACCES, "held by another user", stage_open(self->name, NULL, &ctx));
+		ASSERT_OK(raw_dial(&raw, self->name));
+		EXPECT_EQ(-EACCES,
+			  raw_ask(&raw, &RAW_MSG(STAGE_MSG_HELLO, 0), sizeof(struct stage_msg)));
+		child_exit();
+	}
+	child_wait(_metadata, pid);
+	pid = fork_into_namespace(_metadata, 60001);
+	if (!pid) {
+		EXPECT_EQ(0, stage_open(self->name, NULL, &ctx));
+		child_exit();
+	}
+	child_wait(_metadata, pid);
 }
 
 TEST_F(endpoint, mode_of_a_file_decides_who_connects)
