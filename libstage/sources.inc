@@ -49,6 +49,7 @@ NET_HELPER_SOURCES = \
 	libstage/core/clock.c \
 	libstage/core/containers/hash.c \
 	libstage/core/containers/id_table.c \
+	libstage/core/containers/recycler.c \
 	libstage/core/error.c \
 	libstage/core/tensor.c \
 	libstage/device/name.c \
@@ -62,6 +63,7 @@ NET_HELPER_SOURCES = \
 	libstage/io/socket.c \
 	libstage/mem/heap.c \
 	libstage/mem/pool.c \
+	libstage/mem/room.c \
 	libstage/net/forward.c \
 	libstage/threads/thread.c
 
@@ -126,6 +128,7 @@ LIBSTAGE_SOURCES = \
 	libstage/core/containers/list.h \
 	libstage/core/containers/rank_queue.c \
 	libstage/core/containers/rank_queue.h \
+	libstage/core/containers/recycler.c \
 	libstage/core/containers/recycler.h \
 	libstage/core/containers/timers.c \
 	libstage/core/containers/timers.h \
@@ -198,6 +201,8 @@ LIBSTAGE_SOURCES = \
 	libstage/mem/heap.h \
 	libstage/mem/pool.c \
 	libstage/mem/pool.h \
+	libstage/mem/room.c \
+	libstage/mem/room.h \
 	libstage/server/conn/accept.c \
 	libstage/server/conn/accept.h \
 	libstage/server/conn/close.c \

@@ -40,10 +40,13 @@ static uint64_t cpu_limit(const char *dir, bool unified)
 	return quota && period ? (quota - 1) / period + 1 : UINT64_MAX;
 }
 
+/* Past memory.high a process is not killed, but it stalls. */
 static uint64_t memory_limit(const char *dir, bool unified)
 {
-	return read_positive(dir, unified ? "memory.max" : "memory.limit_in_bytes", 0) ?:
-											 UINT64_MAX;
+	uint64_t max = read_positive(dir, unified ? "memory.max" : "memory.limit_in_bytes", 0);
+	uint64_t high = unified ? read_positive(dir, "memory.high", 0) : 0;
+
+	return min_u64(max ?: UINT64_MAX, high ?: UINT64_MAX);
 }
 
 /* The tightest limit from @group up to the root, which is all that a container may see. */

@@ -10,6 +10,13 @@ struct ctx_mem {
 	uint32_t links[STAGE_MAX_REFS + 1];
 };
 
+/* How much of it is used while no reference is above @top_ref. */
+static inline size_t ctx_mem_size(uint32_t top_ref)
+{
+	return offsetof(struct ctx_mem, links) +
+	       (min_u64(top_ref, STAGE_MAX_REFS) + 1) * sizeof(uint32_t);
+}
+
 /* The size of the shelved buffers that serve a request for @size: at most a quarter more. */
 static inline uint64_t shelf_size(uint64_t size)
 {

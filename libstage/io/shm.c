@@ -24,19 +24,24 @@ static int size_and_seal(int fd, uint64_t size)
 	return 0;
 }
 
-int shm_create(struct shm *shm, const char *label, uint64_t size)
+int shm_create_partly_mapped(struct shm *shm, const char *label, uint64_t size, uint64_t mapped)
 {
 	int fd = fd_own(memfd_create(label, MFD_CLOEXEC | MFD_ALLOW_SEALING));
 	int ret;
 
 	if (fd < 0)
 		return fail_errno("cannot create shared memory");
-	ret = size_and_seal(fd, size) ?: shm_map(shm, fd, size);
+	ret = size_and_seal(fd, size) ?: shm_map(shm, fd, mapped);
 	if (ret) {
 		fd_close(fd);
 		return ret;
 	}
 	return fd;
+}
+
+int shm_create(struct shm *shm, const char *label, uint64_t size)
+{
+	return shm_create_partly_mapped(shm, label, size, size);
 }
 
 int shm_map(struct shm *shm, int fd, uint64_t size)
@@ -60,6 +65,16 @@ int shm_map(struct shm *shm, int fd, uint64_t size)
 void shm_keep_in_children(struct shm *shm)
 {
 	madvise(shm->base, shm->size, MADV_DOFORK);
+}
+
+int shm_remap(struct shm *shm, uint64_t size)
+{
+	void *base = mremap(shm->base, shm->size, size, MREMAP_MAYMOVE);
+
+	if (base == MAP_FAILED)
+		return fail_errno("cannot map %" PRIu64 " bytes of sparse shared memory", size);
+	*shm = (struct shm){ base, size };
+	return 0;
 }
 
 void shm_unmap(struct shm *shm)

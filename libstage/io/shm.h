@@ -11,8 +11,12 @@ struct shm {
 
 /* Creates and maps the memory. Returns its descriptor or a negative errno. */
 int shm_create(struct shm *shm, const char *label, uint64_t size);
+/* The same, but maps only the first @mapped bytes. */
+int shm_create_partly_mapped(struct shm *shm, const char *label, uint64_t size, uint64_t mapped);
 /* A forked child does not inherit the mapping. */
 int shm_map(struct shm *shm, int fd, uint64_t size);
 /* Lets children inherit the mapping after all, since the application has pointers into it. */
 void shm_keep_in_children(struct shm *shm);
+/* Maps more or less of the same memory, perhaps elsewhere. */
+int shm_remap(struct shm *shm, uint64_t size);
 void shm_unmap(struct shm *shm);

@@ -1,34 +1,45 @@
 #include "mem/pool.h"
 
 #include <fcntl.h>
+#include <string.h>
 #include <sys/mman.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include "core/cgroup.h"
 #include "core/error.h"
 #include "io/fd.h"
+#include "mem/room.h"
 
 #define ZONE_SMALL 0
 #define ZONE_LARGE 1
 
-#define MIN_ZONE_SIZE (64 << 20)
+#define MIN_SPAN	  (32 << 20)
+#define MIN_DEFAULT_LIMIT (1 << 20)
 /* The most that is discarded at once. That takes a few milliseconds, and delays requests. */
 #define MAX_PIECE (16 << 20)
+/* The most that one allocation discards. The rest is left to pool_take_surplus(). */
+#define MAX_DISCARD (64 << 20)
 /* Bounds the spare buffers, because they do not count as free. */
 #define MAX_SPARE_BYTES (8 << 20)
 
+/* The file is three spans, and takes at most half of the address space that is left. */
 uint64_t pool_default_limit(void)
 {
-	uint64_t machine = (uint64_t)sysconf(_SC_PHYS_PAGES) * sysconf(_SC_PAGESIZE);
+	return max_u64(min_u64(room_in_memory() / 2, room_to_map() / 6), MIN_DEFAULT_LIMIT);
+}
 
-	return min_u64(machine, cgroup_memory(CGROUP_MEMBERSHIP, CGROUP_MOUNT)) / 2;
+/* The size of the small buffers' zone, and half that of the large ones'. */
+static uint64_t choose_span(uint64_t limit, uint64_t page)
+{
+	uint64_t span = align_up(max_u64(limit, MIN_SPAN), page);
+	uint64_t roomy = 2 * max_u64(span, 2ULL * MIN_SPAN);
+
+	return 3 * roomy <= room_to_map() / 2 ? roomy : span;
 }
 
 int pool_init(struct pool *pool, uint64_t limit, struct recycler *records)
 {
-	uint64_t page = sysconf(_SC_PAGESIZE);
-	uint64_t span = align_up(max_u64(limit, MIN_ZONE_SIZE), page);
+	uint64_t page = sysconf(_SC_PAGESIZE), span = choose_span(limit, page);
 	int ret;
 
 	*pool = (struct pool){ .page = page, .limit = limit, .records = records };
@@ -36,20 +47,89 @@ int pool_init(struct pool *pool, uint64_t limit, struct recycler *records)
 	pool->zones[ZONE_LARGE].pool = pool;
 	heap_init(&pool->zones[ZONE_SMALL].heap, POOL_ALIGN, records);
 	heap_init(&pool->zones[ZONE_LARGE].heap, page, records);
-	pool->fd = shm_create(&pool->shm, "libstage-pool", 6 * span);
+	pool->fd = shm_create(&pool->shm, "libstage-pool", 3 * span);
 	if (pool->fd < 0)
 		return pool->fd;
 	shm_keep_in_children(&pool->shm);
-	ret = heap_grow(&pool->zones[ZONE_SMALL].heap, 0, 2 * span);
+	ret = heap_grow(&pool->zones[ZONE_SMALL].heap, 0, span);
 	if (!ret)
-		ret = heap_grow(&pool->zones[ZONE_LARGE].heap, 2 * span, 4 * span);
+		ret = heap_grow(&pool->zones[ZONE_LARGE].heap, span, 2 * span);
 	if (ret)
 		pool_destroy(pool);
 	return ret;
 }
 
+static bool is_small(const struct pool_zone *zone)
+{
+	return zone == &zone->pool->zones[ZONE_SMALL];
+}
+
+static int reach_shared_page(struct pool *pool, uint64_t index)
+{
+	uint64_t had = pool->nr_shared_pages, nr;
+	struct shared_page *pages;
+
+	if (likely(index < had))
+		return 0;
+	nr = max_u64(2 * index, 256);
+	pages = reallocarray(pool->shared_pages, nr, sizeof(*pages));
+	if (!pages)
+		return fail_nomem();
+	memset(pages + had, 0, (nr - had) * sizeof(*pages));
+	pool->shared_pages = pages;
+	pool->nr_shared_pages = nr;
+	return 0;
+}
+
+static uint64_t page_at(const struct pool *pool, uint64_t offset)
+{
+	return offset >> __builtin_ctzll(pool->page);
+}
+
+static int occupy_pages(struct pool *pool, const struct extent *extent)
+{
+	uint64_t last = page_at(pool, extent->offset + extent->size - 1);
+	int ret = reach_shared_page(pool, last);
+
+	for (uint64_t i = page_at(pool, extent->offset); !ret && i <= last; i++) {
+		struct shared_page *page = &pool->shared_pages[i];
+
+		if (!page->resident)
+			pool->file_bytes += pool->page;
+		else if (!page->buffers)
+			pool->vacant_bytes -= pool->page;
+		*page = (struct shared_page){ page->buffers + 1, true };
+	}
+	return ret;
+}
+
+static void vacate_pages(struct pool *pool, const struct extent *extent)
+{
+	uint64_t last = page_at(pool, extent->offset + extent->size - 1);
+
+	for (uint64_t i = page_at(pool, extent->offset); i <= last; i++)
+		if (!--pool->shared_pages[i].buffers)
+			pool->vacant_bytes += pool->page;
+}
+
+/* Of the pages that lie wholly in @piece. */
+static void forget_pages(struct pool *pool, const struct pool_piece *piece)
+{
+	uint64_t end = min_u64(page_at(pool, piece->offset + piece->size), pool->nr_shared_pages);
+
+	for (uint64_t i = page_at(pool, piece->offset + pool->page - 1); i < end; i++) {
+		if (!pool->shared_pages[i].resident)
+			continue;
+		pool->shared_pages[i].resident = false;
+		pool->file_bytes -= pool->page;
+		pool->vacant_bytes -= pool->page;
+	}
+}
+
 static void give_to_heap(struct pool *pool, struct buffer *buffer)
 {
+	if (is_small(buffer->zone))
+		vacate_pages(pool, buffer->extent);
 	heap_give(&buffer->zone->heap, buffer->extent, EXTENT_WARM);
 	recycler_free(pool->records, buffer, sizeof(*buffer));
 }
@@ -67,6 +147,7 @@ void pool_destroy(struct pool *pool)
 	drop_spares(pool);
 	heap_destroy(&pool->zones[ZONE_SMALL].heap);
 	heap_destroy(&pool->zones[ZONE_LARGE].heap);
+	free(pool->shared_pages);
 	shm_unmap(&pool->shm);
 	fd_close(pool->fd);
 }
@@ -78,24 +159,98 @@ uint64_t pool_rounded_size(const struct pool *pool, uint64_t size)
 
 static bool is_pinned(const struct pool_zone *zone)
 {
-	return zone->pool->pinned && zone == &zone->pool->zones[ZONE_LARGE];
+	return zone->pool->pinned && !is_small(zone);
+}
+
+static bool take_piece(struct pool_zone *zone, uint64_t size, struct pool_piece *piece)
+{
+	uint64_t warm = heap_warm_bytes(&zone->heap);
+	struct extent *extent =
+		size ? heap_take_to_cool(&zone->heap, size, zone->pool->page) : NULL;
+
+	if (!extent) {
+		zone->surplus = 0;
+		return false;
+	}
+	warm -= heap_warm_bytes(&zone->heap);
+	zone->surplus -= min_u64(zone->surplus, warm);
+	zone->least_warm -= min_u64(zone->least_warm, warm);
+	*piece = (struct pool_piece){ zone, extent, extent->offset, extent->size, warm };
+	return true;
 }
 
 /* Makes all free ranges cold, so that they merge. Warm and cold neighbours do not. */
 static void cool_all(struct pool_zone *zone)
 {
 	struct pool_piece piece;
-	struct extent *extent;
 
-	/* Pinned pages are not discarded, only marked cold. */
-	while (is_pinned(zone) &&
-	       (extent = heap_take_to_cool(&zone->heap, UINT64_MAX, zone->pool->page)))
-		heap_give(&zone->heap, extent, EXTENT_COLD);
-	zone->surplus = heap_warm_bytes(&zone->heap);
-	while (zone->surplus && pool_take_surplus(zone->pool, &piece)) {
-		pool_discard(zone->pool, &piece);
+	while (take_piece(zone, UINT64_MAX, &piece)) {
+		/* Pinned pages are not discarded, only marked cold. */
+		if (!is_pinned(zone))
+			pool_discard(zone->pool, &piece);
 		pool_return_cold(&piece);
 	}
+}
+
+static uint64_t free_page_bytes(const struct pool_zone *zone)
+{
+	return is_small(zone) ? zone->pool->vacant_bytes : heap_warm_bytes(&zone->heap);
+}
+
+/* Takes up to @size bytes of free pages of any kind. */
+static bool take_any_piece(struct pool *pool, uint64_t size, struct pool_piece *piece)
+{
+	*piece = (struct pool_piece){ .warm = recycler_trim(pool->records, size) };
+	if (piece->warm)
+		return true;
+	for (size_t i = ARRAY_SIZE(pool->zones); i--;) {
+		struct pool_zone *zone = &pool->zones[i];
+
+		if (!is_pinned(zone) && free_page_bytes(zone) && take_piece(zone, size, piece))
+			return true;
+	}
+	return false;
+}
+
+bool pool_make_room(struct pool *pool, uint64_t bytes)
+{
+	/* Go a little further than needed, so that the next requests need not come here. */
+	uint64_t goal = pool_ceiling(pool) - (1 << 20), left = MAX_DISCARD, idle;
+	struct pool_piece piece;
+
+	drop_spares(pool);
+	recycler_flush(pool->records);
+	idle = free_page_bytes(&pool->zones[ZONE_SMALL]) +
+	       free_page_bytes(&pool->zones[ZONE_LARGE]) + pool->records->idle +
+	       pool->records->idle / 8;
+	if (pool_footprint(pool) - idle + bytes > pool_ceiling(pool) && !pool->grace)
+		return false;
+	while (left && pool_footprint(pool) + bytes > goal &&
+	       take_any_piece(pool, min_u64(pool_footprint(pool) + bytes - goal, left), &piece)) {
+		pool_discard(pool, &piece);
+		pool_return_cold(&piece);
+		/* Each piece takes a system call, which costs as much as some pages. */
+		left -= min_u64(left, piece.warm + pool->page);
+	}
+	return true;
+}
+
+static int take_cold(struct pool_zone *zone, uint64_t size, struct extent **extentp)
+{
+	struct pool *pool = zone->pool;
+	int ret;
+
+	if (pool_footprint(pool) + size > pool_ceiling(pool) && !pool_make_room(pool, size))
+		return -ENOSPC;
+	ret = heap_take(&zone->heap, EXTENT_COLD, size, extentp);
+	if (unlikely(ret == -ENOSPC)) {
+		drop_spares(pool);
+		cool_all(zone);
+		ret = heap_take(&zone->heap, EXTENT_COLD, size, extentp);
+	}
+	if (!ret && !is_small(zone))
+		pool->file_bytes += size;
+	return ret;
 }
 
 static int take_extent(struct pool_zone *zone, uint64_t size, struct extent **extentp)
@@ -103,13 +258,14 @@ static int take_extent(struct pool_zone *zone, uint64_t size, struct extent **ex
 	int ret = heap_take(&zone->heap, EXTENT_WARM, size, extentp);
 
 	zone->least_warm = min_u64(zone->least_warm, heap_warm_bytes(&zone->heap));
-	if (likely(ret != -ENOSPC))
+	if (unlikely(ret == -ENOSPC))
+		ret = take_cold(zone, size, extentp);
+	if (ret || !is_small(zone))
 		return ret;
-	ret = heap_take(&zone->heap, EXTENT_COLD, size, extentp);
-	if (likely(ret != -ENOSPC))
-		return ret;
-	cool_all(zone);
-	return heap_take(&zone->heap, EXTENT_COLD, size, extentp);
+	ret = occupy_pages(zone->pool, *extentp);
+	if (unlikely(ret))
+		heap_give(&zone->heap, *extentp, EXTENT_WARM);
+	return ret;
 }
 
 static int carve_buffer(struct pool *pool, uint64_t size, struct buffer **bufferp)
@@ -131,6 +287,7 @@ static int carve_buffer(struct pool *pool, uint64_t size, struct buffer **buffer
 int pool_alloc(struct pool *pool, uint64_t size, struct buffer **bufferp)
 {
 	struct pool_spares *spares = &pool->spares;
+	uint64_t peak = pool->peak;
 	int ret = 0;
 
 	size = pool_rounded_size(pool, size);
@@ -144,7 +301,9 @@ int pool_alloc(struct pool *pool, uint64_t size, struct buffer **bufferp)
 	else
 		ret = carve_buffer(pool, size, bufferp);
 	if (unlikely(ret)) {
-		pool_uncharge(pool, size);
+		/* Nothing was freed, so this is no reason to try those who wait again. */
+		pool->used -= size;
+		pool->peak = peak;
 		return ret;
 	}
 	(*bufferp)->refs = 1;
@@ -185,6 +344,9 @@ uint64_t pool_resident(const struct pool *pool)
 void pool_age(struct pool *pool)
 {
 	drop_spares(pool);
+	recycler_flush(pool->records);
+	pool->surplus_records = min_u64(pool->idle_records, pool->records->idle);
+	pool->idle_records = pool->records->idle;
 	for (size_t i = 0; i < ARRAY_SIZE(pool->zones); i++) {
 		struct pool_zone *zone = &pool->zones[i];
 
@@ -195,25 +357,19 @@ void pool_age(struct pool *pool)
 
 bool pool_take_surplus(struct pool *pool, struct pool_piece *piece)
 {
+	uint64_t records = min_u64(pool->surplus_records, MAX_PIECE / 4);
+
+	if (pool_overgrown(pool) && take_any_piece(pool, MAX_PIECE / 4, piece))
+		return true;
+	*piece = (struct pool_piece){ .warm = recycler_trim(pool->records, records) };
+	pool->surplus_records = piece->warm ? pool->surplus_records - records : 0;
+	if (piece->warm)
+		return true;
 	for (size_t i = 0; i < ARRAY_SIZE(pool->zones); i++) {
 		struct pool_zone *zone = &pool->zones[i];
-		uint64_t wanted =
-			pool_overgrown(pool) ? MAX_PIECE : min_u64(zone->surplus, MAX_PIECE);
-		uint64_t warm = heap_warm_bytes(&zone->heap), taken;
-		struct extent *extent;
 
-		if (is_pinned(zone))
-			continue;
-		extent = wanted ? heap_take_to_cool(&zone->heap, wanted, pool->page) : NULL;
-		if (!extent) {
-			zone->surplus = 0;
-			continue;
-		}
-		taken = warm - heap_warm_bytes(&zone->heap);
-		zone->surplus -= min_u64(zone->surplus, taken);
-		zone->least_warm -= min_u64(zone->least_warm, taken);
-		*piece = (struct pool_piece){ zone, extent, extent->offset, extent->size };
-		return true;
+		if (!is_pinned(zone) && take_piece(zone, min_u64(zone->surplus, MAX_PIECE), piece))
+			return true;
 	}
 	return false;
 }
@@ -233,5 +389,23 @@ void pool_discard(const struct pool *pool, const struct pool_piece *piece)
 
 void pool_return_cold(const struct pool_piece *piece)
 {
-	heap_give(&piece->zone->heap, piece->extent, EXTENT_COLD);
+	struct pool_zone *zone = piece->zone;
+
+	if (!piece->extent)
+		return;
+	if (is_small(zone))
+		forget_pages(zone->pool, piece);
+	else
+		zone->pool->file_bytes -= piece->warm;
+	heap_give(&zone->heap, piece->extent, EXTENT_COLD);
+	zone->pool->freed += piece->warm;
+}
+
+void pool_trim(struct pool *pool)
+{
+	drop_spares(pool);
+	cool_all(&pool->zones[ZONE_SMALL]);
+	cool_all(&pool->zones[ZONE_LARGE]);
+	recycler_flush(pool->records);
+	recycler_trim(pool->records, SIZE_MAX);
 }

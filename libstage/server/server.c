@@ -94,7 +94,7 @@ static int open_pool(struct server *server, uint64_t limit)
 	if (limit)
 		return pool_init(&server->pool, limit, &server->records);
 
-	/* Halve the default while address space is short, as under ulimit -v or Valgrind. */
+	/* Halve the default while address space is short, as under Valgrind. */
 	limit = min_u64(pool_default_limit(), STAGE_MAX_POOL);
 	do {
 		ret = pool_init(&server->pool, limit, &server->records);
@@ -149,6 +149,9 @@ static void server_stop(struct server *server)
 	maps_remove_all(server, "");
 	server_unlock(server);
 	gpus_stop(server);
+	/* Whoever keeps a buffer keeps the file, which should then hold little else. */
+	if (server->pool.shm.base)
+		pool_trim(&server->pool);
 
 	/* Nothing allocates or discards from here on, so clients' buffers keep their bytes. */
 	list_for_each_safe(conn, next, &server->conns, link)

@@ -92,6 +92,8 @@ static void expect_all_returns(TH_CASE, POOL)
 	EXPECT_EQ(0, self->pool.nr_buffers);
 	EXPECT_EQ(0, pool_warm_bytes(&self->pool));
 	EXPECT_EQ(0, pool_resident(&self->pool));
+	EXPECT_EQ(0, self->pool.file_bytes);
+	EXPECT_EQ(0, self->pool.vacant_bytes);
 	for (size_t i = 0; i < ARRAY_SIZE(self->pool.zones); i++) {
 		const struct list *extents = &self->pool.zones[i].heap.extents;
 
@@ -191,6 +193,25 @@ TEST_F(pool, warm_and_cold_ranges_together_make_room)
 	ASSERT_EQ(4 * eighth, pool_warm_bytes(pool));
 	ASSERT_EQ(0, pool_alloc(pool, 8 * eighth, &whole));
 	buffer_unref(whole);
+}
+
+TEST_F(pool, idle_records_return_to_the_system)
+{
+	static void *records[20000];
+	const size_t size = 200;
+
+	for (size_t i = 0; i < ARRAY_SIZE(records); i++) {
+		records[i] = recycler_alloc(&self->records, size);
+		ASSERT_TRUE(records[i]);
+		memset(records[i], 1, size);
+	}
+	EXPECT_LE(HAVE_ADDRESS_SANITIZER ? 0 : ARRAY_SIZE(records) * size,
+		  pool_footprint(&self->pool));
+	for (size_t i = 0; i < ARRAY_SIZE(records); i++)
+		recycler_free(&self->records, records[i * 7 % ARRAY_SIZE(records)], size);
+	age_and_cool(self);
+	age_and_cool(self);
+	EXPECT_GE(64 << 10, pool_footprint(&self->pool));
 }
 
 TEST_HARNESS_MAIN

@@ -10,6 +10,7 @@
 
 #include "core/cgroup.h"
 #include "harness/harness.h"
+#include "mem/room.h"
 #include "threads/cpus.h"
 
 FIXTURE(quota)
@@ -81,9 +82,23 @@ TEST_F(quota, memory_in_both_versions)
 	EXPECT_EQ(UINT64_MAX, cgroup_memory("self", "."));
 	write_file(_metadata, "memory.max", "8589934592\n");
 	EXPECT_EQ(8589934592, cgroup_memory("self", "."));
+	write_file(_metadata, "pod/memory.high", "4294967296\n");
+	EXPECT_EQ(4294967296, cgroup_memory("self", "."));
 	write_file(_metadata, "self", "5:memory:/docker/abc\n");
 	write_file(_metadata, "memory/memory.limit_in_bytes", "1048576\n");
 	EXPECT_EQ(1048576, cgroup_memory("self", "."));
+}
+
+TEST_F(quota, only_strict_overcommit_bounds_memory)
+{
+	ASSERT_EQ(0, mkdir("sys", 0700));
+	ASSERT_EQ(0, mkdir("sys/vm", 0700));
+	write_file(_metadata, "meminfo",
+		   "MemTotal: 9000 kB\nCommitLimit: 5000 kB\nCommitted_AS: 1000 kB\n");
+	write_file(_metadata, "sys/vm/overcommit_memory", "0\n");
+	EXPECT_EQ(UINT64_MAX, room_to_commit("."));
+	write_file(_metadata, "sys/vm/overcommit_memory", "2\n");
+	EXPECT_EQ(4000 << 10, room_to_commit("."));
 }
 
 TEST(affinity_bounds_a_default_pool)

@@ -33,12 +33,16 @@ int conn_new(struct server *server, int sock, const struct peer *peer, struct co
 
 int conn_share_memory(struct conn *conn)
 {
-	int fd = shm_create(&conn->shm, "libstage-context", sizeof(*conn->mem));
+	/* An embedded client uses this mapping. For others, refs_reserve() extends it as needed. */
+	size_t mapped = ctx_mem_size(conn_is_embedded(conn) ? STAGE_MAX_REFS : 0);
+	int fd = shm_create_partly_mapped(&conn->shm, "libstage-context", sizeof(*conn->mem),
+					  mapped);
 
 	if (fd < 0)
 		return fd;
 	server_lock(conn->server);
 	conn->mem = (void *)conn->shm.base;
+	conn->greeted = true;
 	memory_watch_releases(conn);
 	server_unlock(conn->server);
 	return fd;

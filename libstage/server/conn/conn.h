@@ -23,9 +23,10 @@ struct conn {
 	uint64_t seen_alive;
 	/* A closed connection serves nothing, but its references last until it hangs up. */
 	bool closed;
+	bool greeted; /* it has @mem; for the server's thread to read without the lock */
 
 	struct shm shm;
-	struct ctx_mem *mem; /* NULL until the handshake */
+	struct ctx_mem *mem; /* NULL until the handshake. Moves with refs_reserve(). */
 	struct id_table refs;
 	uint64_t ref_bytes;  /* in CPU memory */
 	struct hash exports; /* segments of device memory */

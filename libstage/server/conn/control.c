@@ -90,7 +90,7 @@ static int check_message(const struct conn *conn, const struct stage_msg *msg, i
 		return fail(-EPROTO, "the server speaks protocol version %d, and the client %u",
 			    STAGE_PROTOCOL_VERSION, msg->version);
 	if (!msg->type || msg->type > STAGE_MSG_IMPORTED ||
-	    (msg->type == STAGE_MSG_HELLO) == !!conn->mem || (msg->value && !has_value))
+	    (msg->type == STAGE_MSG_HELLO) == conn->greeted || (msg->value && !has_value))
 		return fail(-EPROTO, "message %u is unknown, malformed or out of turn", msg->type);
 	return 0;
 }
@@ -137,7 +137,7 @@ static bool read_messages(struct conn *conn)
 		conn_break(conn);
 		server_unlock(conn->server);
 		/* Before the handshake a client holds no reference, so it can be freed. */
-		if (!conn->mem)
+		if (!conn->greeted)
 			return false;
 		/* Tell the client that no more replies will come. */
 		shutdown(conn->messages.fd, SHUT_WR);

@@ -59,12 +59,16 @@ static const char *format_holders(struct server *server, char *text, size_t size
 static __cold int explain_shortage(struct server *server, int err, uint64_t size)
 {
 	char holders[NAMED_HOLDERS * (STAGE_MAX_NAME + 80)];
+	const struct pool *pool = &server->pool;
 
 	server->memory_refusals++;
 	return fail(err,
 		    "the pool cannot supply %" PRIu64 " bytes: %" PRIu64
-		    " are in use, of a limit of %" PRIu64 "%s",
-		    size, server->pool.used, server->pool.limit,
+		    " are in use, of a limit of %" PRIu64 "%s%s",
+		    size, pool->used, pool->limit,
+		    pool->used + pool_rounded_size(pool, size) > pool->limit ?
+			    "" :
+			    ", but lie scattered",
 		    format_holders(server, holders, sizeof(holders)));
 }
 

@@ -1,12 +1,24 @@
 /* A client's references to buffers. It knows them by number, and the server keeps the counts. */
 #include "server/conn/refs.h"
 
+/* Mapping every link would cost the server 64 MiB of address space for each client. */
+static __cold int map_more_links(struct conn *conn, uint32_t nr_refs)
+{
+	int ret = shm_remap(&conn->shm, ctx_mem_size(round_up_pow2(max_u64(nr_refs, 4096))));
+
+	conn->mem = (void *)conn->shm.base;
+	return ret;
+}
+
 int refs_reserve(struct conn *conn, unsigned int nr)
 {
 	server_assert_locked(conn->server);
 	if (unlikely(conn->refs.count + nr > STAGE_MAX_REFS))
 		return fail(-E2BIG, "a context is limited to %d buffers in hand (STAGE_MAX_REFS)",
 			    STAGE_MAX_REFS);
+	if (unlikely(ctx_mem_size(conn->refs.count + nr) > conn->shm.size) &&
+	    map_more_links(conn, conn->refs.count + nr))
+		return -ENOMEM;
 	return id_table_reserve(&conn->refs, nr);
 }
 

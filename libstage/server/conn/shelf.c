@@ -102,8 +102,10 @@ void shelves_note_miss(struct conn *conn, uint64_t size)
 }
 
 /* Allocates ahead only while the pool is at most half full. */
-static bool stock_one(struct conn *conn, struct shelf *shelf, struct stage_shelf *shared)
+static bool stock_one(struct conn *conn, size_t index)
 {
+	struct shelf *shelf = &conn->shelves[index];
+	struct stage_shelf *shared;
 	struct pool *pool = &conn->server->pool;
 	uint32_t slot = shelf->tail % STAGE_SHELF_SLOTS;
 	struct buffer *buffer;
@@ -111,6 +113,7 @@ static bool stock_one(struct conn *conn, struct shelf *shelf, struct stage_shelf
 	if (pool->used + shelf->size > pool->limit / 2 || refs_reserve(conn, 1) ||
 	    pool_alloc(pool, shelf->size, &buffer))
 		return false;
+	shared = shared_shelf(conn, index);
 	shelf->refs[slot] = ref_grant(conn, buffer);
 	store_relaxed(&shared->slots[slot].offset, buffer->offset);
 	store_relaxed(&shared->slots[slot].ref, shelf->refs[slot]);
@@ -124,16 +127,15 @@ void shelves_restock(struct conn *conn)
 	if (!list_empty(&conn->server->memory_waiters))
 		return;
 	for_each_bit(index, conn->stocked) {
-		struct stage_shelf *shared = shared_shelf(conn, index);
 		struct shelf *shelf = &conn->shelves[index];
 		/* Acquires the client's reads of the slots that are about to be rewritten. */
-		uint32_t head = load_acquire(&shared->head), tail = shelf->tail;
+		uint32_t head = load_acquire(&shared_shelf(conn, index)->head), tail = shelf->tail;
 
-		while (on_shelf(shelf, head) < shelf->depth && stock_one(conn, shelf, shared))
+		while (on_shelf(shelf, head) < shelf->depth && stock_one(conn, index))
 			;
 		/* Releases the slots and the size. */
 		if (shelf->tail != tail)
-			store_release(&shared->tail, shelf->tail);
+			store_release(&shared_shelf(conn, index)->tail, shelf->tail);
 	}
 }
 

@@ -46,7 +46,7 @@ static __hot_inline struct value *read_value(const struct run *run, unsigned int
 		return NULL;
 	}
 	value->charge = value_size(record.size) + run->named->entry_share;
-	pool_charge(&server->pool, value->charge);
+	pool_charge_anyway(&server->pool, value->charge);
 	return value;
 }
 
@@ -61,7 +61,7 @@ static __hot_inline bool read_values(const struct run *run, const struct put *pu
 	uint32_t done = 0;
 
 	/* With this much room in the pool, no charge below can fail. */
-	if (unlikely(pool->used + MAX_RECORDS_SIZE > pool->limit))
+	if (unlikely(!pool_has_room(pool, MAX_RECORDS_SIZE)))
 		return false;
 	for (*bytes = 0; nr < nr_fields; nr++) {
 		struct value *value = read_value(run, nr, put->args + done, put->len - done);
