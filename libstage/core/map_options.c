@@ -88,7 +88,8 @@ const struct stage_map_option *stage_map_option_at(unsigned int index)
 /* NULL unless @desc has the option: its program may have been built before that was added. */
 static const struct map_option *option_in(const struct stage_map_desc *desc, unsigned int index)
 {
-	const struct map_option *option = stage_map_option_at(index) ? &map_options[index] : NULL;
+	const struct map_option *option =
+		desc && stage_map_option_at(index) ? &map_options[index] : NULL;
 
 	return option && option->in_desc.offset + option->in_desc.size <= desc->size ? option :
 										       NULL;

@@ -102,7 +102,7 @@ void server_end_poll_asleep(struct server_ring *ring);
 void server_wake_for_release(struct conn *conn);
 struct server *server_of(const struct conn *conn);
 
-/* Connects the owner or a proxy. All proxies are freed before the owner hangs up. */
+/* Connects the owner or a proxy. All proxies are freed before the owner is. */
 int server_connect_embedded(struct server *server, const struct peer *peer,
 			    struct embedded_memory *memory);
 /* Counts a client that a gateway turned away or, if it had been @admitted, cut off. */

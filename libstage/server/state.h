@@ -56,7 +56,7 @@ struct server {
 	pthread_t holder; /* of the lock, if CHECK_LOCKING */
 
 	struct list conns, broken;
-	unsigned int nr_conns;
+	unsigned int nr_conns; /* also read without the lock */
 	uint64_t last_conn_serial;
 	struct list adopted; /* sockets for the server's thread to take in */
 	struct conn *owner;  /* of the context that started the server */

@@ -2,6 +2,7 @@ C_TESTS += tests/client/test-buffers
 C_TESTS += tests/client/test-calls
 C_TESTS += tests/client/test-memory-waits
 C_TESTS += tests/client/test-misuse
+C_TESTS += tests/client/test-proxy
 C_TESTS += tests/client/test-ring
 C_TESTS += tests/client/test-wakeups
 

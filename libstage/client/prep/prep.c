@@ -54,13 +54,15 @@ int prep_any_read(struct stage_sqe *sqe, struct stage_map *map, enum stage_op op
 		  uint16_t flags, const struct stage_opts *given)
 {
 	bool lease = opcode == STAGE_OP_LEASE;
-	bool has_fields = !lease || (given && given->flags & STAGE_AS_POP);
 	uint32_t allowed =
 		STAGE_NOWAIT | STAGE_TO_HOST | STAGE_IMPORT_FIRST | (lease ? STAGE_AS_POP : 0);
 	struct stage_opts opts;
-	int ret = opts_read(&opts, given, allowed, has_fields) ?:
-			  prep_begin(sqe, map, has_fields ? &opts : NULL);
+	int ret = opts_read(&opts, given, allowed, true);
+	bool has_fields = !lease || opts.flags & STAGE_AS_POP;
 
+	if (!ret && !has_fields && (opts.fields || opts.nr_fields))
+		ret = fail(-EINVAL, "this call does not take a list of fields");
+	ret = ret ?: prep_begin(sqe, map, has_fields ? &opts : NULL);
 	if (!ret && unlikely(map->on_gpu) && !(opts.flags & STAGE_TO_HOST))
 		ret = map_check_reachable(map);
 	if (unlikely(ret))

@@ -99,6 +99,10 @@ int stage_prep_raw(struct stage_sqe *sqe, const struct stage_sqe *raw, const voi
 
 	if (!claim_pending_sqe(sqe))
 		return prep_refuse(sqe);
+	if (!raw || (raw->arg_len && !args) || !max_payload)
+		return fail(-EINVAL, "the request or its arguments are NULL, or max_payload is 0");
+	if (raw->opcode == STAGE_OP_ALLOC)
+		return fail(-EINVAL, "a request that is passed on cannot allocate shared memory");
 	if (raw->arg_off || raw->resv2)
 		return fail(-EINVAL, "the SQE's arg_off or a reserved member is not zero");
 	blank = *sqe;
@@ -152,7 +156,7 @@ int64_t stage_cqe_copy_args(struct stage_ring *ring, const struct stage_cqe *cqe
 {
 	size_t len;
 
-	if (!cqe || cqe != ring_head(ring) || ring->head_taken)
+	if (!ring || !cqe || cqe != ring_head(ring) || ring->head_taken)
 		return fail(-EINVAL,
 			    "that is not the ring's oldest completion, or is taken already");
 	if (cqe->flags & STAGE_CQE_DEVICE)

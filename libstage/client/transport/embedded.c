@@ -41,6 +41,9 @@ static void embedded_close(struct stage_ctx *ctx)
 static void embedded_free(struct stage_ctx *ctx)
 {
 	server_free_conn(ctx->conn);
+	/* A proxy keeps its owner, and so the server's memory, until now. */
+	if (ctx->link)
+		ctx_unref(ctx->link);
 }
 
 static const struct transport embedded_transport = {
@@ -81,7 +84,12 @@ int transport_embed(struct stage_ctx *ctx, const struct server_config *config)
 int transport_proxy(struct stage_ctx *ctx, struct stage_ctx *host, const struct peer *peer)
 {
 	struct embedded_memory memory;
+	int ret = server_connect_embedded(server_of(host->conn), peer, &memory);
 
-	return server_connect_embedded(server_of(host->conn), peer, &memory) ?:
-		       adopt_memory(ctx, &memory);
+	if (ret)
+		return ret;
+	add_fetch(&host->refs, 1);
+	ctx->link = host;
+	ctx->endpoint = host->endpoint;
+	return adopt_memory(ctx, &memory);
 }

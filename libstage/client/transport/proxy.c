@@ -10,6 +10,8 @@ int stage_open_proxy(struct stage_ctx *host, struct stage_ctx **ctxp)
 
 	if (ret)
 		return ret;
+	if (!ctxp)
+		return fail(-EINVAL, "the context has nowhere to go");
 	if (!ctx_is_embedded(host))
 		return fail(-EINVAL, "only the context that hosts a server can open a proxy");
 	return proxy_open(host, &(struct peer){ getpid(), geteuid(), -1 }, ctxp);

@@ -132,7 +132,7 @@ STAGE_API int stage_adopt(struct stage_ctx *ctx, int sock);
 
 /**
  * stage_open_proxy() - Open a context in which to make another party's requests.
- * @host: A context that hosts its server. Close the proxy and release its buffers before this.
+ * @host: A context that hosts its server. Once that is closed, the proxy gives -ECONNRESET.
  * @ctxp: Receives a context on that server, with its own handles, leases and buffers. It never
  *	spins. See stage_prep_raw().
  *

@@ -254,13 +254,14 @@ STAGE_API int stage_prep_nop(struct stage_sqe *sqe);
 /**
  * stage_prep_raw() - Prepare a request that came in the format of <stage/uapi.h>, to pass it on.
  * @sqe: From stage_ring_get_sqe(). It keeps its user_data.
- * @raw: Any request, with an arg_off of 0. The server checks it.
+ * @raw: Any request but STAGE_OP_ALLOC, with an arg_off of 0. The server checks it.
  * @args: Its arg_len bytes of arguments, aligned to 8 bytes, and copied here. If @raw chooses
  *	fields they are tensor records, which name no buffer and carry payloads of any size.
  * @max_payload: The most bytes that the request may put or read; at least 1.
  *
  * A read is made with STAGE_TO_HOST, so that stage_cqe_copy_args() can copy its result. The request
- * may name any handle of the context, so give each party its own with stage_open_proxy().
+ * may name any handle of the context, so give each party its own with stage_open_proxy(). Under
+ * STAGE_SQE_WATCHED it is this process that is watched.
  *
  * Return: 0, -EINVAL for a bad record or reserved member, -E2BIG past @max_payload or the ring's
  * argument area, -ENOMEM or -ENOBUFS as stage_prep_put(), or a common error.

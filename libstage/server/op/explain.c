@@ -2,6 +2,7 @@
 #include "server/op/explain.h"
 #include <inttypes.h>
 #include <stdio.h>
+#include <string.h>
 
 #define REASON_SIZE 256
 
@@ -111,8 +112,12 @@ static const char *find_reason(char *reason, const struct request *req, int res,
 		return "the map is finished";
 	case -ENOMEM:
 		return "the server is out of memory";
-	default:
+	case -EAGAIN:
+	case -ECANCELED:
 		return NULL;
+	default:
+		/* A read's other errors come from its delivery, which has worded them. */
+		return put ? strerror(-res) : NULL;
 	}
 }
 

@@ -115,8 +115,8 @@ static const char *find_unsupported(const struct stage_sqe *sqe, const void *arg
 	static const uint8_t no_uuid[sizeof(((struct stage_map_record *)0)->uuid)];
 	const struct stage_map_record *map = args;
 
-	if (sqe->opcode == STAGE_OP_ALLOC)
-		return "the character device has no shared memory to allocate";
+	if (sqe->opcode == STAGE_OP_PUT && sqe->flags & STAGE_SQE_WAIT)
+		return "a put through the character device cannot wait for memory";
 	if (sqe->flags & STAGE_SQE_WATCHED)
 		return "a writer cannot be watched through the character device";
 	if (sqe->opcode == STAGE_OP_OPEN && sqe->arg_len >= sizeof(*map) &&
