@@ -15,6 +15,7 @@ tests/gpu/%.o tests/gpu/%.lo: AM_CPPFLAGS := $(TEST_CPPFLAGS) $(CUDA_CFLAGS)
 STANDIN = tests/gpu/standin/libcuda.so.1
 check_PROGRAMS += tests/gpu/standin/libcuda.so.1
 tests_gpu_standin_libcuda_so_1_SOURCES = \
+	tests/gpu/standin/capture.c \
 	tests/gpu/standin/device.c \
 	tests/gpu/standin/entries.c \
 	tests/gpu/standin/host.c \

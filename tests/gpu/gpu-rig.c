@@ -1,28 +1,54 @@
 #include "gpu/gpu-rig.h"
 
-#include <semaphore.h>
 #include <stdio.h>
 #include <stdlib.h>
 
 #define MAX_SIDES	2
 #define MAX_ALLOCATIONS 4
 
+/* The longest that a stream is held, so that a failed test does not leave a card spinning. */
+#define HOLD_LIMIT (40 * STAGE_SEC)
+
+/*
+ * A kernel that runs until *gate is set, or for so many nanoseconds. A host function may not wait
+ * like that. It is PTX so that the tests need no nvcc.
+ */
+static const char hold_ptx[] = ".version 7.0\n"
+			       ".target sm_52\n"
+			       ".address_size 64\n"
+			       ".visible .entry hold(.param .u64 gate, .param .u64 limit) {\n"
+			       "	.reg .pred %shut, %again;\n"
+			       "	.reg .u32 %word;\n"
+			       "	.reg .u64 %address, %end, %now;\n"
+			       "	ld.param.u64 %address, [gate];\n"
+			       "	ld.param.u64 %end, [limit];\n"
+			       "	mov.u64 %now, %globaltimer;\n"
+			       "	add.u64 %end, %end, %now;\n"
+			       "look:	ld.volatile.global.u32 %word, [%address];\n"
+			       "	mov.u64 %now, %globaltimer;\n"
+			       "	setp.eq.u32 %shut, %word, 0;\n"
+			       "	setp.lt.and.u64 %again, %now, %end, %shut;\n"
+			       "	@%again bra look;\n"
+			       "	ret;\n"
+			       "}\n";
+
 struct standin *standin;
 
 static struct side {
 	CUcontext context;
 	CUstream stream;
+	CUmodule module;
+	CUfunction hold;
+	atomic_int *gate; /* pinned */
 	CUdeviceptr allocations[MAX_ALLOCATIONS];
 	int nr_allocations;
 } sides[MAX_SIDES];
 
 static bool has_context;
-static sem_t gate;
 
 void cuda_begin(void)
 {
 	standin = standin_reset ? standin_reset() : NULL;
-	sem_init(&gate, 0, 0);
 }
 
 static void make_current(TH_CASE, CUcontext context)
@@ -43,8 +69,10 @@ void cuda_end(TH_CASE)
 		if (!side->context)
 			continue;
 		make_current(_metadata, side->context);
-		cuStreamSynchronize(side->stream);
+		cuCtxSynchronize();
 		cuStreamDestroy(side->stream);
+		cuModuleUnload(side->module);
+		cuMemFreeHost(side->gate);
 		while (side->nr_allocations)
 			cuMemFree(side->allocations[--side->nr_allocations]);
 		make_current(_metadata, NULL);
@@ -66,6 +94,7 @@ void gpu_rig_open(TH_CASE, struct rig *rig, bool remote, const struct stage_open
 void gpu_rig_close(TH_CASE, struct rig *rig)
 {
 	copies_resume();
+	side_resume();
 	rig_close(_metadata, rig);
 	cuda_end(_metadata);
 }
@@ -98,25 +127,36 @@ CUstream side_stream(TH_CASE, int ordinal)
 		ASSERT_CUDA(cuDevicePrimaryCtxRetain(&side->context, ordinal));
 	}
 	make_current(_metadata, side->context);
-	if (!side->stream)
-		ASSERT_CUDA(cuStreamCreate(&side->stream, CU_STREAM_NON_BLOCKING));
+	if (side->stream)
+		return side->stream;
+	ASSERT_CUDA(cuStreamCreate(&side->stream, CU_STREAM_NON_BLOCKING));
+	ASSERT_CUDA(cuModuleLoadData(&side->module, hold_ptx));
+	ASSERT_CUDA(cuModuleGetFunction(&side->hold, side->module, "hold"));
+	ASSERT_CUDA(cuMemHostAlloc((void **)&side->gate, sizeof(*side->gate),
+				   CU_MEMHOSTALLOC_DEVICEMAP));
 	return side->stream;
 }
 
-static void wait_at_gate(void *unused)
+void stream_hold(TH_CASE, CUstream stream, uint64_t nanoseconds)
 {
-	while (sem_wait(&gate))
-		;
+	struct side *side = &sides[0];
+
+	side_stream(_metadata, 0);
+	*side->gate = 0;
+	nanoseconds = nanoseconds ?: HOLD_LIMIT;
+	ASSERT_CUDA(cuLaunchKernel(side->hold, 1, 1, 1, 1, 1, 1, 0, stream,
+				   (void *[]){ &side->gate, &nanoseconds }, NULL));
 }
 
-void side_hold(TH_CASE, int ordinal)
+void side_hold(TH_CASE)
 {
-	ASSERT_CUDA(cuLaunchHostFunc(side_stream(_metadata, ordinal), wait_at_gate, NULL));
+	stream_hold(_metadata, side_stream(_metadata, 0), 0);
 }
 
 void side_resume(void)
 {
-	sem_post(&gate);
+	if (sides[0].gate)
+		*sides[0].gate = 1;
 }
 
 void words_fill(uint32_t *words, size_t nr, uint32_t seed)

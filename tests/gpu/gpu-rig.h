@@ -13,6 +13,9 @@
 #define BOUNCED_WORDS 4096
 #define PINNED_WORDS  (1 << 18)
 
+/* A kernel that lasts long enough to lose any race that the library leaves open. */
+#define LONG_KERNEL (100 * STAGE_MSEC)
+
 /* NULL on a real driver. */
 extern struct standin *standin;
 
@@ -39,8 +42,13 @@ void driver_fail(const char *call, CUresult result, int skip, int times);
 
 /* The test's own stream on one card, whose context becomes current. cuda_end() closes it. */
 CUstream side_stream(TH_CASE, int ordinal);
-/* Keeps what is queued on that stream from now on from running, until side_resume(). */
-void side_hold(TH_CASE, int ordinal);
+/*
+ * Queues a kernel on a stream of card 0 that runs until side_resume(), or for @nanoseconds unless
+ * that is 0. Calls that synchronise, as those that pin or map memory, wait for it too.
+ */
+void stream_hold(TH_CASE, CUstream stream, uint64_t nanoseconds);
+/* Holds the side stream of card 0. */
+void side_hold(TH_CASE);
 void side_resume(void);
 /* Device memory that holds pattern @seed, and lasts until cuda_end(). */
 CUdeviceptr side_words(TH_CASE, int ordinal, size_t nr, uint32_t seed);

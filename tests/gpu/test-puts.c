@@ -285,12 +285,6 @@ TEST_F(puts, a_fault_fails_the_copies_in_flight_and_spares_the_server)
 	expect_nothing_left(_metadata, ctx, WORDS(ctx, "host", .device = "cpu"));
 }
 
-/* On the stand-in, the stream goes on only once somebody waits for it. */
-static void dawdle(void *stream)
-{
-	WAIT_UNTIL(!standin || standin_awaited(stream));
-}
-
 TEST_F(puts, a_tensor_on_the_card_is_put_after_its_stream)
 {
 	struct stage_ctx *ctx = self->rig.ctx;
@@ -305,7 +299,7 @@ TEST_F(puts, a_tensor_on_the_card_is_put_after_its_stream)
 	for (int i = 0; i < 2; i++) {
 		struct stage_tuple *tuple;
 
-		ASSERT_CUDA(cuLaunchHostFunc(tensor.stream, dawdle, tensor.stream));
+		stream_hold(_metadata, tensor.stream, LONG_KERNEL);
 		ASSERT_CUDA(cuMemcpyDtoDAsync(made, wanted, PINNED_WORDS * 4, tensor.stream));
 		ASSERT_OK(stage_put(maps[i], 1, &tensor, 1, NULL));
 		ASSERT_CUDA(cuMemcpyDtoDAsync(made, stale, PINNED_WORDS * 4, tensor.stream));

@@ -12,7 +12,8 @@ static struct stage_map *map_with_key(TH_CASE, struct stage_ctx *ctx)
 }
 
 /* Releases key 1 while a held stream has yet to read it, and returns where that copies it to. */
-static struct stage_tensor release_under_stream(TH_CASE, struct stage_map *map, void **address)
+static struct stage_tensor release_under_stream(TH_CASE, struct stage_map *map, uint64_t hold,
+						void **address)
 {
 	static const int64_t shape[] = { PINNED_WORDS };
 	struct stage_tuple *tuple = words_pop(_metadata, map, 1, PINNED_WORDS, NULL);
@@ -23,7 +24,7 @@ static struct stage_tensor release_under_stream(TH_CASE, struct stage_map *map, 
 	/* What counts is the work queued by the release, not by the time of the record. */
 	ASSERT_OK(stage_buf_record_stream(tensor.buf, NULL));
 	ASSERT_OK(stage_buf_record_stream(tensor.buf, stream));
-	side_hold(_metadata, 0);
+	stream_hold(_metadata, stream, hold);
 	ASSERT_CUDA(cuMemcpyDtoDAsync(result, (uintptr_t)tensor.data, tensor.nbytes, stream));
 	stage_tuple_release(tuple);
 	*address = tensor.data;
@@ -43,7 +44,7 @@ TEST_F(reads, memory_is_not_reused_until_the_consumers_stream_has_passed)
 {
 	struct stage_map *map = map_with_key(_metadata, self->rig.ctx);
 	void *address;
-	struct stage_tensor result = release_under_stream(_metadata, map, &address);
+	struct stage_tensor result = release_under_stream(_metadata, map, 0, &address);
 
 	for (int key = 2; key < 10; key++) {
 		struct stage_tuple *tuple;
@@ -59,15 +60,13 @@ TEST_F(reads, memory_is_not_reused_until_the_consumers_stream_has_passed)
 	WAIT_UNTIL(!gpu_pool_stats(_metadata, self->rig.ctx).buffers);
 }
 
+/* The server's end unpins its pool, which may wait for the stream. So the hold ends by itself. */
 TEST_F(reads, a_stream_keeps_its_memory_past_the_context_and_the_server)
 {
 	struct stage_map *map = map_with_key(_metadata, self->rig.ctx);
-	struct stage_tensor result;
 	void *address;
+	struct stage_tensor result = release_under_stream(_metadata, map, LONG_KERNEL, &address);
 
-	/* A real driver may wait for a held stream when the server unpins its pool. */
-	NEEDS_STANDIN();
-	result = release_under_stream(_metadata, map, &address);
 	rig_close(_metadata, &self->rig);
 	finish_stream(_metadata, &result);
 }
@@ -80,7 +79,7 @@ TEST_F(reads, a_stream_that_cannot_be_marked_is_still_waited_for)
 
 	NEEDS_STANDIN();
 	driver_fail("cuEventRecord", CUDA_ERROR_UNKNOWN, 2, 2);
-	result = release_under_stream(_metadata, map, &address);
+	result = release_under_stream(_metadata, map, 0, &address);
 	WAIT_UNTIL(standin->draining);
 	EXPECT_EQ(1, gpu_pool_stats(_metadata, self->rig.ctx).buffers);
 	finish_stream(_metadata, &result);

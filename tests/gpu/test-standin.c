@@ -1,4 +1,6 @@
 /* The stand-in is as strict as the other tests rely on it to be. */
+#include <pthread.h>
+#include <signal.h>
 #include <sys/mman.h>
 #include <unistd.h>
 
@@ -112,6 +114,127 @@ TEST_F(standin, a_forked_child_gets_nothing)
 		child_exit();
 	}
 	child_wait(_metadata, child);
+}
+
+/* Queues a long kernel on @stream, and behind it a copy that sets the first byte on the host. */
+static void set_host_late(TH_CASE, FIXTURE_DATA(standin) *self, CUstream stream, uint64_t hold)
+{
+	self->host[0] = 0;
+	stream_hold(_metadata, stream, hold);
+	ASSERT_CUDA(cuMemcpyDtoHAsync(self->host, self->device, 4, stream));
+}
+
+TEST_F(standin, calls_that_may_synchronise_do)
+{
+	char *second = self->host + self->page;
+	CUdeviceptr memory;
+
+	set_host_late(_metadata, self, self->stream, 20 * STAGE_MSEC);
+	ASSERT_CUDA(cuMemHostRegister(second, self->page, CU_MEMHOSTREGISTER_PORTABLE));
+	EXPECT_NE(0, self->host[0]);
+	set_host_late(_metadata, self, self->stream, 20 * STAGE_MSEC);
+	ASSERT_CUDA(cuMemHostUnregister(second));
+	EXPECT_NE(0, self->host[0]);
+	set_host_late(_metadata, self, self->stream, 20 * STAGE_MSEC);
+	ASSERT_CUDA(cuMemAlloc(&memory, 1));
+	EXPECT_NE(0, self->host[0]);
+	set_host_late(_metadata, self, self->stream, 20 * STAGE_MSEC);
+	ASSERT_CUDA(cuMemFree(memory));
+	EXPECT_NE(0, self->host[0]);
+}
+
+static void *synchronise_own_default_stream(void *context)
+{
+	cuCtxPushCurrent(context);
+	return (void *)(uintptr_t)cuStreamSynchronize(CU_STREAM_PER_THREAD);
+}
+
+static CUresult on_another_thread(TH_CASE, void *(*function)(void *context))
+{
+	CUcontext context;
+	pthread_t thread;
+	void *result;
+
+	ASSERT_CUDA(cuDevicePrimaryCtxRetain(&context, 0));
+	ASSERT_EQ(0, pthread_create(&thread, NULL, function, context));
+	ASSERT_EQ(0, pthread_join(thread, &result));
+	ASSERT_CUDA(cuDevicePrimaryCtxRelease(0));
+	return (CUresult)(uintptr_t)result;
+}
+
+TEST_F(standin, only_the_legacy_stream_waits_for_a_threads_own)
+{
+	set_host_late(_metadata, self, CU_STREAM_PER_THREAD, 0);
+	ASSERT_CUDA(on_another_thread(_metadata, synchronise_own_default_stream));
+	ASSERT_CUDA(cuStreamSynchronize(self->stream));
+	EXPECT_EQ(0, self->host[0]);
+	side_resume();
+	ASSERT_CUDA(cuStreamSynchronize(CU_STREAM_LEGACY));
+	EXPECT_NE(0, self->host[0]);
+}
+
+static void *synchronise_relaxed(void *context)
+{
+	cuThreadExchangeStreamCaptureMode(&(CUstreamCaptureMode){ CU_STREAM_CAPTURE_MODE_RELAXED });
+	return synchronise_own_default_stream(context);
+}
+
+/* Whether a capture in @mode outlasts @function on another thread. */
+static bool capture_survives(TH_CASE, CUstreamCaptureMode mode, void *(*function)(void *context))
+{
+	CUstream stream = side_stream(_metadata, 0);
+	CUresult result;
+	CUgraph graph;
+
+	ASSERT_CUDA(cuStreamBeginCapture(stream, mode));
+	result = on_another_thread(_metadata, function);
+	EXPECT_EQ(result ? CUDA_ERROR_STREAM_CAPTURE_INVALIDATED : CUDA_SUCCESS,
+		  cuStreamEndCapture(stream, &graph));
+	if (graph)
+		ASSERT_CUDA(cuGraphDestroy(graph));
+	return graph;
+}
+
+TEST_F(standin, a_capture_prohibits_what_its_mode_says)
+{
+	EXPECT_FALSE(capture_survives(_metadata, CU_STREAM_CAPTURE_MODE_GLOBAL,
+				      synchronise_own_default_stream));
+	EXPECT_TRUE(capture_survives(_metadata, CU_STREAM_CAPTURE_MODE_THREAD_LOCAL,
+				     synchronise_own_default_stream));
+	EXPECT_TRUE(
+		capture_survives(_metadata, CU_STREAM_CAPTURE_MODE_GLOBAL, synchronise_relaxed));
+}
+
+TEST_F(standin, no_mode_allows_a_wait_for_what_is_captured)
+{
+	CUevent event;
+	CUgraph graph;
+
+	ASSERT_CUDA(cuEventCreate(&event, CU_EVENT_BLOCKING_SYNC));
+	for (int way = 0; way < 4; way++) {
+		ASSERT_CUDA(
+			cuStreamBeginCapture(CU_STREAM_PER_THREAD, CU_STREAM_CAPTURE_MODE_RELAXED));
+		ASSERT_CUDA(cuEventRecord(event, CU_STREAM_PER_THREAD));
+		if (way == 0)
+			EXPECT_EQ(CUDA_ERROR_CAPTURED_EVENT, cuEventSynchronize(event));
+		else if (way == 1)
+			EXPECT_NE(CUDA_SUCCESS, cuStreamSynchronize(CU_STREAM_PER_THREAD));
+		else if (way == 2)
+			EXPECT_NE(CUDA_SUCCESS, cuCtxSynchronize());
+		else
+			EXPECT_EQ(CUDA_ERROR_STREAM_CAPTURE_IMPLICIT, cuEventRecord(event, NULL));
+		EXPECT_EQ(CUDA_ERROR_STREAM_CAPTURE_INVALIDATED,
+			  cuStreamEndCapture(CU_STREAM_PER_THREAD, &graph));
+	}
+	ASSERT_CUDA(cuEventDestroy(event));
+}
+
+TEST_SIGNAL(a_destroyed_stream_aborts, SIGABRT)
+{
+	CUstream stream = side_stream(_metadata, 0);
+
+	ASSERT_CUDA(cuStreamDestroy(stream));
+	cuStreamSynchronize(stream);
 }
 
 TEST_HARNESS_MAIN

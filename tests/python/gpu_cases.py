@@ -6,7 +6,6 @@ import ctypes
 import functools
 import multiprocessing
 import sys
-import threading
 from ctypes import byref, c_size_t, c_uint64, c_void_p
 
 import numpy as np
@@ -40,6 +39,30 @@ def side_stream():
     cuda("cuStreamDestroy_v2", stream)
     cuda("cuCtxPopCurrent_v2", byref(context))
     cuda("cuDevicePrimaryCtxRelease_v2", 0)
+
+
+@contextlib.contextmanager
+def held(stream, seconds=20.0):
+    """Run a kernel on the stream until the block ends, or for so long. A context is current."""
+    module, kernel, gate = c_void_p(), c_void_p(), ctypes.c_int()
+    arguments = c_uint64(ctypes.addressof(gate)), c_uint64(int(seconds * 1e9))
+    pointers = (c_void_p * 2)(*map(ctypes.addressof, arguments))
+    cuda("cuModuleLoadData", byref(module), b"")
+    cuda("cuModuleGetFunction", byref(kernel), module, b"hold")
+    cuda("cuLaunchKernel", kernel, 1, 1, 1, 1, 1, 1, 0, stream, pointers, None)
+    try:
+        yield
+    finally:
+        gate.value = 1
+        cuda("cuCtxSynchronize")
+        cuda("cuModuleUnload", module)
+
+
+def assert_not_reused(gpu, address):
+    # Too small to be pinned, which would wait for a held stream.
+    for _ in range(50):
+        assert gpu.pop(gpu.put(None, WORDS[:4]))[0].data_ptr() != address
+    assert gpu.session.pools()[1]["buffers"] == 1
 
 
 def download(tensor):
@@ -117,19 +140,14 @@ def a_foreign_tensor_is_put(session, gpu):
 
 @case
 def memory_waits_for_the_consumers_stream(session, gpu):
-    passed = threading.Event()
-    hold = ctypes.CFUNCTYPE(None, c_void_p)(lambda _: passed.wait(60) and None)
     with side_stream() as stream:
         (tensor,) = gpu.pop(gpu.put(None, WORDS))
         address = tensor.data_ptr()
         capsule = tensor.__dlpack__(stream=stream.value)
-        cuda("cuLaunchHostFunc", stream, hold, None)
-        del tensor, capsule
-        for _ in range(10):
-            assert gpu.pop(gpu.put(None, WORDS))[0].data_ptr() != address
-        passed.set()
+        with held(stream):
+            del tensor, capsule
+            assert_not_reused(gpu, address)
         until(lambda: session.pools()[1]["buffers"] == 0)
-        cuda("cuStreamSynchronize", stream)
 
 
 class StandIn(ctypes.Structure):

@@ -12,6 +12,7 @@
 
 struct driver driver = { PTHREAD_MUTEX_INITIALIZER, PTHREAD_COND_INITIALIZER };
 
+__thread bool in_host_function;
 static __thread CUcontext pushed[MAX_PUSHES];
 static __thread int nr_pushed;
 
@@ -97,6 +98,8 @@ static CUresult injected(const char *name)
 
 static CUresult check_needs(const char *name, enum needs needs)
 {
+	if (in_host_function)
+		return violation(CUDA_ERROR_NOT_PERMITTED, "%s in a host function", name);
 	if (needs == NEEDS_NOTHING)
 		return CUDA_SUCCESS;
 	if (!driver.initialised)

@@ -53,8 +53,9 @@ static void add_pin(char *start, size_t size, bool allocated)
 	struct pin *pin = object_new(sizeof(*pin));
 
 	*pin = (struct pin){ .start = start, .size = size, .allocated = allocated };
+	streams_stall();
 	list_add_tail(&pins, &pin->link);
-	driver.control->stalls++;
+	driver.control->registrations += !allocated;
 	driver.control->pinned_bytes += allocated ? 0 : (long long)size;
 }
 
@@ -69,8 +70,8 @@ static CUresult remove_pin(void *start, bool allocated)
 		return violation(CUDA_ERROR_HOST_MEMORY_NOT_REGISTERED, "%p is not pinned", start);
 	if (streams_use((uintptr_t)start, pin->size))
 		violation(CUDA_SUCCESS, "host memory was unpinned under a queued copy");
+	streams_stall();
 	host_check_pages(start, pin->size);
-	driver.control->stalls++;
 	driver.control->pinned_bytes -= allocated ? 0 : (long long)pin->size;
 	if (allocated)
 		munmap(start, pin->size);
@@ -83,7 +84,7 @@ CUresult cuMemHostRegister(void *p, size_t bytesize, unsigned int Flags)
 {
 	size_t page = getpagesize();
 
-	ENTER(NEEDS_CONTEXT);
+	ENTER_UNSAFE(NEEDS_CONTEXT);
 	if (!bytesize || ((uintptr_t)p | bytesize) % page || Flags != CU_MEMHOSTREGISTER_PORTABLE)
 		return CUDA_ERROR_INVALID_VALUE;
 	if (host_kind(p, bytesize) != HOST_PAGEABLE)
@@ -98,7 +99,7 @@ CUresult cuMemHostRegister(void *p, size_t bytesize, unsigned int Flags)
 
 CUresult cuMemHostUnregister(void *p)
 {
-	ENTER(NEEDS_ANY_CONTEXT);
+	ENTER_UNSAFE(NEEDS_ANY_CONTEXT);
 	return remove_pin(p, false);
 }
 
@@ -106,7 +107,7 @@ CUresult cuMemHostAlloc(void **pp, size_t bytesize, unsigned int Flags)
 {
 	void *start;
 
-	ENTER(NEEDS_CONTEXT);
+	ENTER_UNSAFE(NEEDS_CONTEXT);
 	start = mmap(NULL, bytesize, PROT_READ | PROT_WRITE,
 		     MAP_PRIVATE | MAP_ANONYMOUS | MAP_POPULATE, -1, 0);
 	if (start == MAP_FAILED)
@@ -118,6 +119,6 @@ CUresult cuMemHostAlloc(void **pp, size_t bytesize, unsigned int Flags)
 
 CUresult cuMemFreeHost(void *p)
 {
-	ENTER(NEEDS_ANY_CONTEXT);
+	ENTER_UNSAFE(NEEDS_ANY_CONTEXT);
 	return remove_pin(p, true);
 }

@@ -109,7 +109,7 @@ CUresult cuMemCreate(CUmemGenericAllocationHandle *handle, size_t size,
 	struct allocation *allocation;
 	int fd;
 
-	ENTER(NEEDS_CONTEXT);
+	ENTER_UNSAFE(NEEDS_CONTEXT);
 	if (!context || !size || size % GRANULARITY || flags ||
 	    prop->type != CU_MEM_ALLOCATION_TYPE_PINNED)
 		return CUDA_ERROR_INVALID_VALUE;
@@ -218,13 +218,13 @@ CUresult cuMemUnmap(CUdeviceptr ptr, size_t size)
 {
 	struct range *range;
 
-	ENTER(NEEDS_ANY_CONTEXT);
-	driver.control->stalls++;
+	ENTER_UNSAFE(NEEDS_ANY_CONTEXT);
 	range = exact_range(ptr, size, true);
 	if (!range)
 		return CUDA_ERROR_INVALID_VALUE;
 	if (streams_use(ptr, size))
 		violation(CUDA_SUCCESS, "device memory was unmapped under queued work");
+	streams_stall();
 	allocation_put(range->allocation);
 	range->allocation = NULL;
 	range->access = 0;
@@ -237,8 +237,8 @@ CUresult cuMemSetAccess(CUdeviceptr ptr, size_t size, const CUmemAccessDesc *des
 	CUcontext context = context_at(desc->location);
 	struct range *range;
 
-	ENTER(NEEDS_CONTEXT);
-	driver.control->stalls++;
+	ENTER_UNSAFE(NEEDS_CONTEXT);
+	streams_stall();
 	range = exact_range(ptr, size, true);
 	if (!range || count != 1 || desc->flags != CU_MEM_ACCESS_FLAGS_PROT_READWRITE)
 		return CUDA_ERROR_INVALID_VALUE;
@@ -276,7 +276,8 @@ CUresult cuMemFree(CUdeviceptr dptr)
 	size_t size;
 
 	{
-		ENTER(NEEDS_ANY_CONTEXT);
+		ENTER_UNSAFE(NEEDS_ANY_CONTEXT);
+		streams_stall();
 		size = find_range(dptr) ? find_range(dptr)->size : 0;
 	}
 	return cuMemUnmap(dptr, size) ?: cuMemAddressFree(dptr, size);

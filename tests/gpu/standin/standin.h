@@ -3,6 +3,8 @@
  *
  * It is strict where a card is. The CPU cannot touch device memory, each stream runs on a thread of
  * its own, calls need a current context, and a forked child of an initialised process gets nothing.
+ * Every call that may synchronise does, the default streams are distinct, host functions run one at
+ * a time, captures are invalidated as documented, and a use of a destroyed stream aborts.
  * What a card would punish only by corrupting data is printed, and counted as a violation.
  */
 #pragma once
@@ -34,9 +36,11 @@ struct standin {
 	atomic_int waiting;  /* copies that lack a permit */
 	atomic_int draining; /* threads in cuCtxSynchronize() */
 	atomic_int violations;
-	atomic_int stalls; /* calls that may wait for the whole device */
+	atomic_int stalls; /* calls that waited for the whole device */
 	atomic_int pageable_copies;
 	atomic_llong pinned_bytes;
+	atomic_int registrations;
+	atomic_int waits; /* for a stream, an event or a pageable copy */
 };
 
 /* These are weak, so that a test can tell the stand-in from a driver. */
@@ -48,6 +52,3 @@ struct standin_counts {
 	int objects; /* streams, events, mappings and so on, not yet destroyed */
 };
 __attribute__((weak)) struct standin_counts standin_counts(void);
-
-/* Whether a thread is waiting for this CUstream, or for an event on it. */
-__attribute__((weak)) bool standin_awaited(void *stream);

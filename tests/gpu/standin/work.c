@@ -96,10 +96,17 @@ CUresult cuMemcpyDtoDAsync(CUdeviceptr dstDevice, CUdeviceptr srcDevice, size_t 
 	return stream_queue(hStream, work, false);
 }
 
+/* A driver may run the host functions of all streams on one thread. */
 static void run_function(CUcontext context, const struct work *work)
 {
+	static pthread_mutex_t one_at_a_time = PTHREAD_MUTEX_INITIALIZER;
+
 	pthread_mutex_unlock(&driver.lock);
+	pthread_mutex_lock(&one_at_a_time);
+	in_host_function = true;
 	work->function(work->arg);
+	in_host_function = false;
+	pthread_mutex_unlock(&one_at_a_time);
 	pthread_mutex_lock(&driver.lock);
 }
 
@@ -130,18 +137,38 @@ static void run_step(CUcontext context, const struct work *work)
 	pthread_mutex_lock(&driver.lock);
 }
 
+/* tests/gpu/gpu-rig.c: runs until a word on the host is set, or for so many nanoseconds. */
+static void run_hold(CUcontext context, const struct work *work)
+{
+	const atomic_int *gate = (void *)to_host(work->src);
+
+	pthread_mutex_unlock(&driver.lock);
+	for (uint64_t left = work->size / 200000; left && !*gate; left--)
+		usleep(200);
+	pthread_mutex_lock(&driver.lock);
+}
+
 /* Each takes an address and a number, and perhaps the address of its result. */
 static struct CUfunc_st {
 	const char *name;
 	void (*run)(CUcontext context, const struct work *work);
 	bool has_result;
-} kernels[] = { { "checksum", run_checksum, true }, { "step", run_step, false } };
+} kernels[] = { { "checksum", run_checksum, true },
+		{ "step", run_step, false },
+		{ "hold", run_hold, false } };
 
 CUresult cuModuleLoad(CUmodule *module, const char *fname)
 {
 	ENTER(NEEDS_CONTEXT);
 	if (access(fname, R_OK))
 		return CUDA_ERROR_FILE_NOT_FOUND;
+	*module = object_new(1);
+	return CUDA_SUCCESS;
+}
+
+CUresult cuModuleLoadData(CUmodule *module, const void *image)
+{
+	ENTER(NEEDS_CONTEXT);
 	*module = object_new(1);
 	return CUDA_SUCCESS;
 }
