@@ -1,6 +1,8 @@
 /* DLPack's capsules. The structs follow version 1 of its specification. */
 #include "core.h"
 
+#include <sys/mman.h>
+
 #define LEGACY_NAME    "dltensor"
 #define VERSIONED_NAME "dltensor_versioned"
 #define DL_MAJOR       1
@@ -141,13 +143,27 @@ static PyObject *dlpack_inspect(PyObject *module, PyObject *capsule)
 	if (!t)
 		return NULL;
 	return Py_BuildValue("K(ii)(iii)NN",
-			     (unsigned long long)(uintptr_t)t->data + t->byte_offset,
+			     t->data ? (unsigned long long)(uintptr_t)t->data + t->byte_offset : 0,
 			     t->device_type, t->device_id, t->code, t->bits, t->lanes,
 			     shape_new(t->shape, t->ndim),
 			     t->strides ? shape_new(t->strides, t->ndim) : Py_NewRef(Py_None));
 }
 
+/* Whether host memory lies behind a capsule's pointer. msync() fails at a hole, and does no more.
+ */
+static PyObject *is_mapped(PyObject *module, PyObject *args)
+{
+	unsigned long long address, size, skew;
+
+	if (!PyArg_ParseTuple(args, "KK", &address, &size))
+		return NULL;
+	skew = address % getpagesize();
+	return PyBool_FromLong(!msync((void *)(uintptr_t)(address - skew), size + skew, MS_ASYNC) ||
+			       errno != ENOMEM);
+}
+
 PyMethodDef dlpack_functions[] = {
+	{ "is_mapped", is_mapped, METH_VARARGS },
 	{ "dlpack_export", dlpack_export, METH_VARARGS },
 	{ "dlpack_inspect", dlpack_inspect, METH_O },
 	{},

@@ -1,8 +1,10 @@
 """Converts users' values to dense tensors and back, refusing what would change a value."""
 
+import contextlib
 import itertools
 import math
 import sys
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -13,9 +15,17 @@ from . import _core
 from ._args import DeviceMemory, Value, new_tuple
 from ._dtypes import BY_DLPACK, STRING, DType
 from ._errors import DTypeError, InvalidArgument
+from ._refusals import columns_of, refuse_cast, refuse_inexact, refuse_missing, refuse_storageless
 from ._tensor import DL_CPU, DL_CUDA, DL_CUDA_HOST, LEGACY_STREAM, Tensor
 
 _NUMBERS = (bool, int, float, complex)
+# What gives the number that a subclass holds, whatever methods it overrides.
+_PLAIN: dict[type, Callable[[Any], Any]] = {
+    int: int.__index__,
+    float: float.__float__,
+    complex: complex.__complex__,
+}
+_ARRAY_PROTOCOLS = ("__dlpack__", "__array__", "__array_interface__", "__array_struct__")
 
 
 def to_value(value: Any, dtype: DType, label: str) -> Value:
@@ -51,45 +61,79 @@ def _to_numbers(value: Any, dtype: DType) -> Value:
         memory = DeviceMemory(value.data_ptr(), value.nbytes, ordinal, complete=True, owner=value)
         return Value(dtype.code, value.shape, memory)
     if isinstance(value, np.ndarray | np.generic):
-        return _from_array(value, dtype)
-    if isinstance(value, (*_NUMBERS, list, tuple, range)):
+        return _from_array(_as_array(value), dtype)
+    if isinstance(value, _NUMBERS) or _is_sequence(value):
         return _from_array(_from_python(value, dtype), dtype)
+    torch = sys.modules.get("torch")
+    if torch and isinstance(value, torch.Tensor):
+        return _from_torch(torch, value, dtype)
     if hasattr(value, "__tf_tensor__"):
         # Check the dtype first: TensorFlow aborts the process if asked to export strings.
         _require(value.dtype.name, dtype)
     if hasattr(value, "__dlpack__"):
+        refuse_missing(value)
         try:
-            capsule = _export(value)
+            # The producer makes the default stream wait for its own, and the put waits for that.
+            on_gpu = value.__dlpack_device__()[0] == DL_CUDA
+            capsule = _export(value, LEGACY_STREAM if on_gpu else None)
         except (BufferError, RuntimeError, TypeError):
-            # Fall back on __array__ for what DLPack cannot express, but never for a GPU tensor.
-            if not hasattr(value, "__array__") or getattr(value, "is_cuda", False):
+            # Fall back on __array__ for what DLPack cannot express.
+            if not hasattr(value, "__array__"):
                 raise
         else:
-            return _from_capsule(capsule, dtype)
-    return _from_array(memoryview(value) if isinstance(value, bytes) else value, dtype)
+            converted = _from_capsule(capsule, dtype)
+            refuse_cast(value, dtype.name)
+            return converted
+    return _from_array(_as_array(memoryview(value) if isinstance(value, bytes) else value), dtype)
+
+
+def _is_sequence(value: Any) -> bool:
+    """Say whether NumPy would convert the value item by item, casting the items to one dtype."""
+    if isinstance(value, list | tuple | range):
+        return True
+    if isinstance(value, str | Mapping) or any(hasattr(value, name) for name in _ARRAY_PROTOCOLS):
+        return False
+    with contextlib.suppress(TypeError):
+        memoryview(value)
+        return False
+    with contextlib.suppress(TypeError):
+        return len(value) >= 0 and hasattr(value, "__getitem__")
+    return False
 
 
 def _as_array(value: Any) -> NDArray[Any]:
-    if type(value) is not np.ndarray and "numpy.ma" in sys.modules and np.ma.is_masked(value):
-        raise InvalidArgument("the value has masked elements")
-    return np.asarray(value)
+    if type(value) is np.ndarray:
+        return value
+    refuse_missing(value)
+    # The subclass is kept until it has been checked, since __array__ may give a masked array.
+    array = np.asanyarray(value)
+    refuse_missing(array)
+    refuse_cast(value, array.dtype.name)
+    for column in columns_of(value):
+        refuse_inexact(_as_array(column), array.dtype)
+    return np.asarray(array)
 
 
-def _from_array(value: Any, dtype: DType) -> Value:
-    array = _as_array(value)
+def _from_array(array: NDArray[Any], dtype: DType) -> Value:
     _require(array.dtype.name, dtype)
     array = np.asarray(array, array.dtype.newbyteorder("="), order="C")
     return Value(dtype.code, array.shape, array.view(dtype.storage))
 
 
-def _check_leaves(value: Any, dtype: DType) -> None:
-    """Check the dtype of each array in a nested list, since converting the list would cast it."""
-    if isinstance(value, list | tuple | range):
-        for item in value:
-            if type(item) not in _NUMBERS:
-                _check_leaves(item, dtype)
-    elif isinstance(value, np.generic) or not isinstance(value, _NUMBERS):
-        _from_array(value, dtype)
+def _plain_numbers(value: Any, dtype: DType) -> Any:
+    """Give nested lists of Python's own number types, so that no object converts itself."""
+    if type(value) in _NUMBERS:
+        return value
+    if _is_sequence(value):
+        return [item if type(item) in _NUMBERS else _plain_numbers(item, dtype) for item in value]
+    if not isinstance(value, np.generic):
+        for base, plain in _PLAIN.items():
+            if isinstance(value, base):
+                return plain(value)
+    memory = _to_numbers(value, dtype).memory
+    if isinstance(memory, DeviceMemory):
+        raise InvalidArgument("the value is a list with a GPU's tensor in it")
+    return memory.tolist() if memory.size else memory
 
 
 def _is_rounding(old: Any, new: Any) -> bool:
@@ -103,7 +147,7 @@ def _from_python(value: Any, dtype: DType) -> NDArray[Any]:
     """Convert Python numbers to the field's dtype. Floats may be rounded; all else is exact."""
     if dtype.numpy is None:
         raise DTypeError("the value is made of Python numbers")
-    _check_leaves(value, dtype)
+    value = _plain_numbers(value, dtype)
     try:
         given = np.array(value, dtype=object)
         with np.errstate(all="ignore"):
@@ -116,25 +160,26 @@ def _from_python(value: Any, dtype: DType) -> NDArray[Any]:
     return array
 
 
-def _export(value: Any) -> Any:
-    torch = sys.modules.get("torch")
-    if torch and isinstance(value, torch.Tensor):
-        # DLPack has no place for a gradient, or for a conjugation or negation that is pending.
-        value = value.detach().resolve_conj().resolve_neg().contiguous()
-        if value.is_cuda:
-            # PyTorch exports only from the current device.
-            with torch.cuda.device(value.device):
-                return _capsule_of(value)
-    return _capsule_of(value)
+def _from_torch(torch: Any, value: Any, dtype: DType) -> Value:
+    refuse_storageless(torch, value)
+    _require(str(value.dtype).removeprefix("torch."), dtype)
+    # DLPack has no place for a gradient, or for a conjugation or negation that is pending.
+    value = value.detach().resolve_conj().resolve_neg().contiguous()
+    # A subclass or a mode may have answered those calls with another kind of tensor.
+    refuse_storageless(torch, value)
+    if not value.is_cuda:
+        return _from_capsule(_export(value, None), dtype)
+    # PyTorch exports only from the current device.
+    with torch.cuda.device(value.device):
+        return _from_capsule(_export(value, LEGACY_STREAM), dtype)
 
 
-def _capsule_of(value: Any) -> Any:
-    # The producer makes the default stream wait for its own, and the put waits for that.
-    stream = {"stream": LEGACY_STREAM} if value.__dlpack_device__()[0] == DL_CUDA else {}
+def _export(value: Any, stream: int | None) -> Any:
+    arguments = {} if stream is None else {"stream": stream}
     try:
-        return value.__dlpack__(max_version=(1, 1), **stream)
+        return value.__dlpack__(max_version=(1, 1), **arguments)
     except TypeError:
-        return value.__dlpack__(**stream)
+        return value.__dlpack__(**arguments)
 
 
 @dataclass
@@ -154,7 +199,9 @@ def _from_capsule(capsule: object, dtype: DType) -> Value:
     _require(BY_DLPACK[element].name if element in BY_DLPACK else f"DLPack's {element}", dtype)
     nbytes = math.prod(shape) * dtype.size
     if not nbytes:
-        return Value(dtype.code, shape, b"")
+        return Value(dtype.code, shape, np.empty(shape, dtype.storage))
+    if not address:
+        raise InvalidArgument("the value has no storage")
     if kind == DL_CUDA:
         if strides and not _is_dense(shape, strides):
             raise InvalidArgument("the value is on a GPU and is not contiguous")
@@ -169,13 +216,18 @@ def _from_capsule(capsule: object, dtype: DType) -> Value:
         "shape": shape,
         "strides": tuple(stride * dtype.size for stride in strides) if strides else None,
     }
-    return Value(dtype.code, shape, np.asarray(_Foreign(capsule, interface), order="C"))
+    array = np.asarray(_Foreign(capsule, interface))
+    reaches = [(n - 1) * stride for n, stride in zip(shape, array.strides, strict=True)]
+    first = address + sum(reach for reach in reaches if reach < 0)
+    if not _core.is_mapped(first, sum(map(abs, reaches)) + dtype.size):
+        raise InvalidArgument(f"the value has no storage at its address, {address:#x}")
+    return Value(dtype.code, shape, np.asarray(array, order="C"))
 
 
 def _encode(value: Any) -> Any:
     """Give bytes, or nested lists of them. NumPy's own strings would drop their trailing NULs."""
     if isinstance(value, str):
-        return value.encode()
+        return str.encode(value)
     if isinstance(value, bytes | bytearray | memoryview):
         return bytes(memoryview(value))
     if isinstance(value, list | tuple):
