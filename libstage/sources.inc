@@ -130,6 +130,7 @@ LIBSTAGE_SOURCES = \
 	libstage/core/containers/rank_queue.h \
 	libstage/core/containers/recycler.c \
 	libstage/core/containers/recycler.h \
+	libstage/core/containers/slice.h \
 	libstage/core/containers/timers.c \
 	libstage/core/containers/timers.h \
 	libstage/core/description.c \
@@ -184,6 +185,7 @@ LIBSTAGE_SOURCES = \
 	libstage/io/spin.h \
 	libstage/io/ticket.c \
 	libstage/io/ticket.h \
+	libstage/map/clear.c \
 	libstage/map/entry.c \
 	libstage/map/fastpath.h \
 	libstage/map/fit_queue.c \
@@ -264,6 +266,8 @@ LIBSTAGE_SOURCES = \
 	libstage/server/ring/submit.h \
 	libstage/server/sched/call.c \
 	libstage/server/sched/call.h \
+	libstage/server/sched/chore.c \
+	libstage/server/sched/chore.h \
 	libstage/server/sched/lock.c \
 	libstage/server/sched/lock.h \
 	libstage/server/sched/offer.c \

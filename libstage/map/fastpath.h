@@ -12,7 +12,7 @@
 
 static inline bool map_allows_fastpath(const struct map *map)
 {
-	return !map->failure && !map_finished(map) && !map->counts.parked_puts;
+	return !map->busy && !map->failure && !map_finished(map) && !map->counts.parked_puts;
 }
 
 static inline bool fastpath_has_room(const struct map *map, uint64_t bytes)

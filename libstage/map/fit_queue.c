@@ -87,14 +87,15 @@ static void add_to_tree(struct fit_queue *queue, struct fit_node *node)
 
 void fit_queue_add(struct fit_queue *queue, struct fit_node *node, uint64_t arrival, uint64_t size)
 {
+	const struct fit_node *last = list_last(&queue->rising, struct fit_node, link);
+
 	node->arrival = arrival;
 	node->size = size;
 	node->in_tree = false;
-	if (!list_empty(&queue->recent) &&
-	    container_of(queue->recent.prev, struct fit_node, link)->arrival > arrival)
+	if (last && (last->arrival > arrival || last->size > size))
 		add_to_tree(queue, node);
 	else
-		list_add_tail(&queue->recent, &node->link);
+		list_add_tail(&queue->rising, &node->link);
 }
 
 void fit_queue_del(struct fit_queue *queue, struct fit_node *node)
@@ -105,13 +106,9 @@ void fit_queue_del(struct fit_queue *queue, struct fit_node *node)
 		list_del(&node->link);
 }
 
-struct fit_node *fit_queue_find(struct fit_queue *queue, uint64_t room)
+struct fit_node *fit_queue_find(const struct fit_queue *queue, uint64_t room)
 {
-	struct fit_node *node;
+	struct fit_node *first = list_first(&queue->rising, struct fit_node, link);
 
-	while ((node = list_first(&queue->recent, struct fit_node, link)) && node->size > room) {
-		list_del(&node->link);
-		add_to_tree(queue, node);
-	}
-	return fit_older(tree_find(queue->tree, room), node);
+	return fit_older(tree_find(queue->tree, room), first && first->size <= room ? first : NULL);
 }

@@ -1,8 +1,9 @@
 /*
  * Finds the oldest parked put that fits in some room, without visiting those that do not.
  *
- * Usually that is simply the oldest, so nodes start in a list. One that a search steps over moves
- * to a treap, ordered by age, in which each node knows the smallest size below it.
+ * Usually all have one size. So a node joins a list if it is newer and no smaller than the last
+ * there, and only the first of that list need be looked at. The others go to a treap, ordered by
+ * age, in which each node knows the smallest size below it.
  */
 #pragma once
 
@@ -19,19 +20,19 @@ struct fit_node {
 };
 
 struct fit_queue {
-	struct list recent;
+	struct list rising;
 	struct fit_node *tree;
 };
 
 static inline void fit_queue_init(struct fit_queue *queue)
 {
-	list_init(&queue->recent);
+	list_init(&queue->rising);
 	queue->tree = NULL;
 }
 
 static inline bool fit_queue_empty(const struct fit_queue *queue)
 {
-	return list_empty(&queue->recent) && !queue->tree;
+	return list_empty(&queue->rising) && !queue->tree;
 }
 
 /* Either may be NULL. */
@@ -43,4 +44,4 @@ static inline struct fit_node *fit_older(struct fit_node *a, struct fit_node *b)
 /* No two nodes have the same @arrival. */
 void fit_queue_add(struct fit_queue *queue, struct fit_node *node, uint64_t arrival, uint64_t size);
 void fit_queue_del(struct fit_queue *queue, struct fit_node *node);
-struct fit_node *fit_queue_find(struct fit_queue *queue, uint64_t room);
+struct fit_node *fit_queue_find(const struct fit_queue *queue, uint64_t room);

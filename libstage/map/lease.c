@@ -91,12 +91,10 @@ void map_nack(struct map_lease *lease)
 	run_parked(map);
 }
 
-static void void_lease(struct hash_node *node, void *map)
+void lease_void(struct hash_node *node, void *arg)
 {
-	end_lease(map, container_of(node, struct map_lease, by_token));
-}
+	struct map *map = arg;
 
-void leases_void(struct map *map)
-{
-	hash_walk(&map->leases, void_lease, map);
+	slice_spend(map->env->slice, 1);
+	end_lease(map, container_of(node, struct map_lease, by_token));
 }

@@ -13,6 +13,7 @@ void map_init(struct map *map, struct map_env *env, const struct stage_map_desc 
 	list_init(&map->reads);
 	list_init(&map->puts);
 	list_init(&map->auto_puts);
+	list_init(&map->unvisited);
 	for (int kind = 0; kind < NR_PUT_KINDS; kind++)
 		fit_queue_init(&map->queued[kind]);
 }
@@ -25,35 +26,55 @@ void map_destroy(struct map *map)
 	mask_queue_destroy(&map->any_reads);
 }
 
-void run_parked_for_key(struct map *map, struct map_entry *entry)
+static void serve_key(struct map *map, struct map_entry *entry)
 {
 	while (map->counts.parked_reads) {
 		reads_serve(map, entry);
 		if (list_empty(&entry->readers) || entry_has_slot(entry))
-			break;
-		if (!list_empty(&entry->puts)) {
-			put_force(map, list_first(&entry->puts, struct map_request, by_key));
-			continue;
+			return;
+		if (list_empty(&entry->puts)) {
+			/* Wait for the parked puts: one with an automatic key may bring this key.
+			 */
+			if (unlikely(map_finished(map)) && !map->counts.parked_puts)
+				reads_end_key(map, entry);
+			return;
 		}
-		/* Wait for the parked puts first: one with an automatic key may bring this key. */
-		if (unlikely(map_finished(map)) && !map->counts.parked_puts)
-			reads_end_key(map, entry);
-		break;
+		if (!may_step(map))
+			return;
+		put_force(map, list_first(&entry->puts, struct map_request, by_key));
 	}
-	entry_free_if_unused(map, entry);
+}
+
+static __cold void leave_unsettled(struct map *map, struct map_entry *entry)
+{
+	if (entry->unsettled)
+		return;
+	entry->unsettled = true;
+	entry->next_unsettled = NULL;
+	*(map->unsettled ? &map->last_unsettled->next_unsettled : &map->unsettled) = entry;
+	map->last_unsettled = entry;
+}
+
+void run_parked_for_key(struct map *map, struct map_entry *entry)
+{
+	serve_key(map, entry);
+	if (unlikely(map->busy))
+		leave_unsettled(map, entry);
+	else
+		entry_free_if_unused(map, entry);
 }
 
 void run_parked_slowly(struct map *map)
 {
 	struct map_request *put;
 
-	while ((put = put_next_due(map))) {
+	while (!map->busy && (put = put_next_due(map)) && may_step(map)) {
 		struct map_entry *entry = put_force(map, put);
 
 		if (entry)
 			run_parked_for_key(map, entry);
 	}
-	if (unlikely(map_finished(map)))
+	if (unlikely(map_finished(map)) && !map->busy)
 		reads_end_any(map);
 }
 
@@ -61,6 +82,8 @@ static void fail_parked(struct map *map, struct map_request *req, int res)
 {
 	struct map_entry *entry = req->entry;
 
+	if (unlikely(map->phase == PHASE_KEEP_PARKED) && entry)
+		clear_keep(map, entry);
 	if (req->op == MAP_PUT)
 		put_unpark(map, req);
 	else
@@ -93,77 +116,96 @@ void map_copy_done(struct map *map, struct map_copy *copy, bool ok)
 	run_parked(map);
 }
 
-static void drop_key(struct hash_node *node, void *map)
+static void fail_all(struct map *map, struct list *parked)
 {
-	struct map_entry *entry = container_of(node, struct map_entry, by_key);
+	struct map_request *req;
 
-	entry_empty(map, entry);
-	entry_free_if_unused(map, entry);
+	while ((req = list_first(parked, struct map_request, by_age)) && may_step(map))
+		fail_parked(map, req, map->failure);
 }
 
-static void drop_keys(struct map *map)
+static void run_unsettled(struct map *map)
 {
-	struct map_copy *copy;
+	struct map_entry *entry;
 
-	list_for_each(copy, &map->copies, link)
-		copy->entry = NULL;
-	list_init(&map->copies);
-	leases_void(map);
-	hash_walk(&map->entries, drop_key, map);
+	while (!map->busy && (entry = map->unsettled)) {
+		serve_key(map, entry);
+		if (map->busy)
+			return;
+		map->unsettled = entry->next_unsettled;
+		entry->unsettled = false;
+		entry_free_if_unused(map, entry);
+		may_step(map);
+	}
 }
 
-/* Revisits every parked read. Each step may end several reads, hence the second list. */
-static void run_parked_reads(struct map *map)
+/* Each visit may end several reads, hence the second list. */
+static void revisit_reads(struct map *map)
 {
 	struct map_request *read;
-	struct list unvisited;
 
-	list_init(&unvisited);
-	list_add_tail(&map->reads, &unvisited);
-	list_del(&map->reads);
-	while ((read = list_first(&unvisited, struct map_request, by_age))) {
-		list_del(&read->by_age);
-		list_add_tail(&map->reads, &read->by_age);
+	if (map->phase == PHASE_ADMIT) {
+		run_parked(map);
+		if (map->busy)
+			return;
+		list_splice_tail(&map->unvisited, &map->reads);
+		map->phase = PHASE_REVISIT;
+	}
+	if (map->phase != PHASE_REVISIT)
+		return;
+	while ((read = next_unvisited(map)))
 		if (read->entry)
 			run_parked_for_key(map, read->entry);
+	if (!map->busy)
+		map->phase = PHASE_NONE;
+}
+
+/* Does all that is left, in the order that the operations would have kept with time enough. */
+static void settle(struct map *map)
+{
+	if (map->failure) {
+		fail_all(map, &map->puts);
+		fail_all(map, &map->reads);
 	}
+	if (!map->busy)
+		clear_continue(map);
+	run_unsettled(map);
+	revisit_reads(map);
+	run_parked(map);
+	end_polling_read(map);
+}
+
+void map_resume(struct map *map)
+{
+	map->busy = false;
+	settle(map);
+	if (!map->busy && map->removed && map->failure != -EIDRM) {
+		map->failure = -EIDRM;
+		clear_begin(map);
+		settle(map);
+	}
+	if (!map->busy && !clear_free_dropped(map))
+		map->env->postpone(map);
 }
 
 void map_clear(struct map *map)
 {
-	bool hid_keys = map->leases.count || map->counts.arriving;
-
-	drop_keys(map);
-	run_parked(map);
-	/* Readers of leased or arriving keys now create demand, or fail on a finished map. */
-	if (hid_keys) {
-		run_parked_reads(map);
-		run_parked(map);
-	}
+	clear_begin(map);
+	map_resume(map);
 }
 
 void map_finish(struct map *map)
 {
 	if (map_finished(map) || ++map->finished_writers < map->config.writers)
 		return;
-	run_parked(map);
-	run_parked_reads(map);
-}
-
-static void fail_all(struct map *map, int res)
-{
-	struct map_request *req;
-
-	map->failure = res;
-	while ((req = list_first(&map->puts, struct map_request, by_age)))
-		fail_parked(map, req, res);
-	while ((req = list_first(&map->reads, struct map_request, by_age)))
-		fail_parked(map, req, res);
+	map->phase = PHASE_ADMIT;
+	settle(map);
 }
 
 void map_abort(struct map *map)
 {
-	fail_all(map, -ECONNABORTED);
+	map->failure = -ECONNABORTED;
+	settle(map);
 }
 
 void map_reset(struct map *map)
@@ -175,6 +217,7 @@ void map_reset(struct map *map)
 
 void map_remove(struct map *map)
 {
-	fail_all(map, -EIDRM);
-	drop_keys(map);
+	map->removed = true;
+	if (may_step(map))
+		map_resume(map);
 }

@@ -4,16 +4,26 @@
  * The caller owns the requests and checks their fields and values. Each request that it submits
  * ends in exactly one call of ops->complete(), during that submission or a later call, and until
  * then is parked. The callbacks must not call into the engine.
+ *
+ * No call does more than the caller's slice allows. A map that has work left calls env->postpone(),
+ * and goes on in map_resume(). If that work could still end a request, the map is busy: the caller
+ * may then only cancel requests, end leases and copies, and remove the map. So the slices of one
+ * operation look like a single step to all who come after it.
  */
 #pragma once
 
 #include <stage/map.h>
 
+#include "core/containers/slice.h"
 #include "map/fit_queue.h"
 #include "map/mask_queue.h"
 
 /* How often the oldest parked put may be passed before newer keys queue behind it. */
 #define MAP_MAX_PASSES 64
+/* Demand still passes it. At this count it is admitted past the bounds: see count_pass(). */
+#define MAP_STARVED (MAP_MAX_PASSES + 1024)
+/* How many of one key's parked puts may be admitted. No more than these could all succeed. */
+#define MAP_QUEUED_PER_KEY STAGE_MAX_FIELDS
 
 /* The head of whatever the caller stores for one field. */
 struct map_value {
@@ -35,11 +45,13 @@ struct map_entry {
 	uint64_t fields, bytes;
 	uint8_t state;
 	uint8_t nr_copies;
+	bool unsettled; /* the slice ended before all its parked requests had been run */
 	uint32_t deliveries;
 	struct list readers, puts; /* parked, oldest first */
 	/* Set while ready or leased. A leased key leaves the group's queue, and keeps its rank. */
 	struct mask_group *group;
 	struct rank_node by_rank;
+	struct map_entry *next_unsettled;
 	struct map_value *values[];
 };
 
@@ -57,7 +69,7 @@ enum put_kind {
 	PUT_COMPLETES = 1 << 1,
 	PUT_WHOLE = PUT_BEGINS | PUT_COMPLETES,
 	NR_PUT_KINDS,
-	PUT_UNQUEUED = NR_PUT_KINDS, /* an automatic key behind an older one */
+	PUT_UNQUEUED = NR_PUT_KINDS, /* behind an older append, or behind many puts of its key */
 };
 
 /* An admitted put whose values are not yet where readers need them. */
@@ -124,6 +136,18 @@ struct map_env {
 	const struct map_ops *ops;
 	struct recycler *records;
 	uint64_t last_token;
+	struct slice *slice;
+	/* Asks for a call of map_resume(), in a later slice. It may ask again before that. */
+	void (*postpone)(struct map *map);
+};
+
+/* How far a clear or a finish has come. A finish begins at PHASE_ADMIT. */
+enum map_phase {
+	PHASE_NONE,
+	PHASE_VOID_LEASES,
+	PHASE_KEEP_PARKED, /* the entries that parked requests name move to the new table */
+	PHASE_ADMIT,	   /* the parked puts that can go ahead do so */
+	PHASE_REVISIT,	   /* each parked read looks at its key again */
 };
 
 struct map_counts {
@@ -140,6 +164,7 @@ struct map {
 	size_t entry_size;
 	struct map_counts counts;
 	unsigned int finished_writers;
+	bool busy;
 	int failure;	/* the error of every put and read, once aborted or removed */
 	uint64_t clock; /* numbers arrivals and completions */
 
@@ -152,18 +177,34 @@ struct map {
 	struct mask_queue any_reads;
 	struct fit_queue queued[NR_PUT_KINDS];
 	unsigned int passes; /* how often the oldest parked put has been passed */
+	int64_t passer;	     /* the key of a put that passed it */
+	int64_t starved_key; /* of the last put that was admitted for starving, if @any_starved */
+	bool any_starved;
 
 	struct list auto_puts;
 	int64_t auto_key;  /* the lowest that may be given out */
 	int64_t auto_skip; /* keys from @auto_key up to here are known to be live */
+
+	/* The work that is left. */
+	struct map_entry *unsettled, *last_unsettled;
+	enum map_phase phase;
+	bool hid_keys;	       /* the clear found keys that were leased or arriving */
+	bool removed;	       /* or is to be, once it is no longer busy */
+	struct list unvisited; /* parked requests that the phase has yet to reach */
+	size_t cursor;	       /* in the table that is being walked */
+	bool dropping;	       /* @dropped has yet to be freed */
+	struct hash dropped;   /* what @entries was before the last clear */
 };
 
 void map_init(struct map *map, struct map_env *env, const struct stage_map_desc *config);
 /* Fails what is parked with -EIDRM, and drops all keys. Later puts and reads get -EIDRM too. */
 void map_remove(struct map *map);
-/* After map_remove(), and once no copy is in flight. */
+/* After map_remove(), and once no work is left and no copy is in flight. */
 void map_destroy(struct map *map);
+void map_resume(struct map *map);
 
+/* Steps over the live keys in an append's way. Until this is true, the append has to wait. */
+bool map_prepare_append(struct map *map);
 void map_put(struct map *map, struct map_request *req);
 void map_read(struct map *map, struct map_request *req);
 /* Whether the capacity keeps @put out. @entry is its key's, or NULL. */
@@ -184,6 +225,11 @@ void map_clear(struct map *map);
 void map_finish(struct map *map);
 void map_abort(struct map *map);
 void map_reset(struct map *map);
+
+static inline bool map_has_work(const struct map *map)
+{
+	return map->busy || map->dropping;
+}
 
 static inline bool map_finished(const struct map *map)
 {
@@ -210,9 +256,14 @@ static inline bool map_is_backed_up(const struct map *map)
 	return !map->counts.parked_reads && (map->counts.parked_puts || !map_has_slot(map));
 }
 
-static inline struct map_entry *map_find(const struct map *map, int64_t key)
+static inline struct map_entry *map_find_in(struct hash_node *const *bucket, int64_t key)
 {
-	struct hash_node *node = hash_find(&map->entries, key);
+	struct hash_node *node = hash_match(*bucket, key);
 
 	return node ? container_of(node, struct map_entry, by_key) : NULL;
+}
+
+static __hot_inline struct map_entry *map_find(const struct map *map, int64_t key)
+{
+	return map_find_in(hash_bucket(&map->entries, key), key);
 }

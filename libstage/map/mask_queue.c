@@ -49,6 +49,17 @@ void mask_group_leave(struct mask_queue *queue, struct mask_group *group)
 	recycler_free(queue->records, group, sizeof(*group));
 }
 
+void mask_queue_clear(struct mask_queue *queue)
+{
+	struct mask_group *group, *next;
+
+	list_for_each_safe(group, next, &queue->groups, link) {
+		group->queue = (struct rank_queue){ 0 };
+		group->users = 1;
+		mask_group_leave(queue, group);
+	}
+}
+
 struct rank_node *mask_queue_first_covering(const struct mask_queue *queue, uint64_t mask)
 {
 	struct rank_node *first = NULL;

@@ -28,6 +28,8 @@ struct mask_queue {
 
 void mask_queue_init(struct mask_queue *queue, uint64_t all_fields, struct recycler *records);
 void mask_queue_destroy(struct mask_queue *queue);
+/* Forgets all nodes and users, without visiting them. */
+void mask_queue_clear(struct mask_queue *queue);
 
 /* NULL without memory. */
 struct mask_group *mask_group_join(struct mask_queue *queue, uint64_t mask);

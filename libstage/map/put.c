@@ -67,15 +67,29 @@ static bool key_in_demand(const struct map_entry *entry)
 	return entry && !list_empty(&entry->readers);
 }
 
-/* Finds the key that an automatic put would get now, and its entry if it has one. */
-static struct map_entry *find_auto_key(struct map *map, int64_t *key)
+static bool is_live(const struct map *map, int64_t key)
 {
-	struct map_entry *entry;
+	const struct map_entry *entry = map_find(map, key);
 
-	while ((entry = map_find(map, map->auto_skip)) && entry->state != ENTRY_ABSENT)
-		map->auto_skip++;
+	return entry && entry->state != ENTRY_ABSENT;
+}
+
+bool map_prepare_append(struct map *map)
+{
+	for (; is_live(map, map->auto_skip); map->auto_skip++)
+		if (!slice_step(map->env->slice))
+			return false;
+	return true;
+}
+
+/*
+ * Finds the key that an automatic put would get now, and its entry if it has one. Since
+ * map_prepare_append(), no key has been admitted.
+ */
+static struct map_entry *find_auto_key(const struct map *map, int64_t *key)
+{
 	*key = map->auto_skip;
-	return entry;
+	return map_find(map, *key);
 }
 
 static struct map_request *first_auto_put(const struct map *map)
@@ -89,6 +103,28 @@ static void enqueue(struct map *map, struct map_request *put)
 	fit_queue_add(&map->queued[put->kind], &put->by_size, put->arrival, put->bytes);
 }
 
+/* The oldest of the key's parked puts that is not queued, if there is a place for it. */
+static struct map_request *next_to_queue(struct map *map, const struct map_entry *entry)
+{
+	struct map_request *put;
+	unsigned int nr = 0;
+
+	list_for_each(put, &entry->puts, by_key)
+		if (put->kind == PUT_UNQUEUED || ++nr == MAP_QUEUED_PER_KEY)
+			break;
+	slice_spend(map->env->slice, nr / 8);
+	return put && put->kind == PUT_UNQUEUED ? put : NULL;
+}
+
+/* Queues the put, if any, that has moved up among those of @entry, or else among the appends. */
+static void move_up(struct map *map, const struct map_entry *entry)
+{
+	struct map_request *put = entry ? next_to_queue(map, entry) : first_auto_put(map);
+
+	if (put && put->kind == PUT_UNQUEUED)
+		enqueue(map, put);
+}
+
 static void park(struct map *map, struct map_request *put, struct map_entry *entry)
 {
 	put->parked = true;
@@ -99,14 +135,11 @@ static void park(struct map *map, struct map_request *put, struct map_entry *ent
 	map->counts.parked_bytes += put->bytes;
 	list_add_tail(&map->puts, &put->by_age);
 	list_add_tail(entry ? &entry->puts : &map->auto_puts, &put->by_key);
-	if (entry || put == first_auto_put(map))
-		enqueue(map, put);
+	move_up(map, entry);
 }
 
 void put_unpark(struct map *map, struct map_request *put)
 {
-	bool was_first_auto = put == first_auto_put(map);
-
 	if (map->puts.next == &put->by_age)
 		map->passes = 0;
 	put->parked = false;
@@ -116,8 +149,7 @@ void put_unpark(struct map *map, struct map_request *put)
 	list_del(&put->by_key);
 	if (put->kind != PUT_UNQUEUED)
 		fit_queue_del(&map->queued[put->kind], &put->by_size);
-	if (was_first_auto && first_auto_put(map))
-		enqueue(map, first_auto_put(map));
+	move_up(map, put->entry);
 }
 
 void puts_requeue(struct map *map, struct map_entry *entry)
@@ -125,6 +157,9 @@ void puts_requeue(struct map *map, struct map_entry *entry)
 	struct map_request *put;
 
 	list_for_each(put, &entry->puts, by_key) {
+		if (put->kind == PUT_UNQUEUED)
+			break;
+		slice_spend(map->env->slice, 1);
 		if (put->kind == kind_of(map, put, entry))
 			continue;
 		fit_queue_del(&map->queued[put->kind], &put->by_size);
@@ -132,10 +167,38 @@ void puts_requeue(struct map *map, struct map_entry *entry)
 	}
 }
 
+/*
+ * Past MAP_MAX_PASSES, a pass counts only while the key of an earlier one is still in the map. Keys
+ * that leave before the next comes are not what keeps the oldest put out.
+ */
+static void count_pass(struct map *map, int64_t key)
+{
+	if (map->passes < MAP_MAX_PASSES) {
+		map->passes++;
+		map->passer = key;
+	} else if (!is_live(map, map->passer)) {
+		map->passer = key;
+	} else if (key != map->passer && map->passes < MAP_STARVED) {
+		map->passes++;
+	}
+}
+
+/* Only one such key is in the map at a time, so the bounds still hold back what nobody takes. */
+static bool oldest_has_starved(const struct map *map)
+{
+	const struct map_entry *last;
+
+	if (likely(map->passes < MAP_STARVED))
+		return false;
+	last = map->any_starved ? map_find(map, map->starved_key) : NULL;
+	return !last || !entry_has_slot(last);
+}
+
 static void admit(struct map *map, struct map_request *put, struct map_entry *entry, bool passing)
 {
 	map->counts.overshoots += !fits(map, put, kind_of(map, put, entry));
-	map->passes += passing && map->passes < MAP_MAX_PASSES;
+	if (passing)
+		count_pass(map, put->key);
 	if (put->any_key)
 		auto_key_given(map, put->key);
 	entry_store(map, entry, put);
@@ -151,12 +214,17 @@ static void admit(struct map *map, struct map_request *put, struct map_entry *en
 struct map_entry *put_force(struct map *map, struct map_request *put)
 {
 	bool passing = map->puts.next != &put->by_age;
+	bool starved = !passing && oldest_has_starved(map);
 	struct map_entry *entry = put->entry;
 	int ret;
 
 	put_unpark(map, put);
 	if (put->any_key)
 		entry = find_auto_key(map, &put->key) ?: entry_new(map, put->key);
+	if (unlikely(starved)) {
+		map->any_starved = true;
+		map->starved_key = put->key;
+	}
 	ret = entry ? check_put(map, put, entry) : -ENOMEM;
 	if (ret)
 		request_complete(map, put, ret);
@@ -181,7 +249,11 @@ struct map_request *put_next_due(struct map *map)
 	struct map_request *put = list_first(&map->puts, struct map_request, by_age);
 	int64_t key;
 
-	if (!put || map_finished(map) || fits(map, put, put->kind))
+	if (first_auto_put(map) && !map_prepare_append(map)) {
+		become_busy(map);
+		return NULL;
+	}
+	if (!put || map_finished(map) || fits(map, put, put->kind) || oldest_has_starved(map))
 		return put;
 	put = find_queued(map, kinds_within_capacity(map) & kinds_that_may_pass(map),
 			  map_room(map));
@@ -201,6 +273,7 @@ static uint64_t fields_promised(const struct map *map, const struct map_entry *e
 	struct map_request *put;
 
 	list_for_each(put, &entry->puts, by_key) {
+		slice_spend(map->env->slice, 1);
 		if (put->copy)
 			return 0;
 		if (fields & put->fields || bytes + put->bytes > limit)

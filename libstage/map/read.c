@@ -75,7 +75,7 @@ void reads_serve(struct map *map, struct map_entry *entry)
 {
 	struct map_request *read;
 
-	while (entry->state == ENTRY_READY && (read = next_reader(map, entry))) {
+	while (entry->state == ENTRY_READY && (read = next_reader(map, entry)) && may_step(map)) {
 		read_unpark(map, read);
 		request_complete(map, read, serve(map, entry, read));
 	}
@@ -92,7 +92,7 @@ void reads_end_key(struct map *map, struct map_entry *entry)
 	struct map_request *read;
 
 	while (!entry_has_slot(entry) &&
-	       (read = list_first(&entry->readers, struct map_request, by_key)))
+	       (read = list_first(&entry->readers, struct map_request, by_key)) && may_step(map))
 		end_read(map, read);
 }
 
@@ -110,7 +110,7 @@ void reads_end_any(struct map *map)
 		if (!group->users || any_key_may_come(map, group_mask(group)))
 			continue;
 		/* The last reader frees the group. */
-		for (size_t left = group->users; left; left--)
+		for (size_t left = group->users; left && may_step(map); left--)
 			end_read(map, container_of(rank_queue_first(&group->queue),
 						   struct map_request, by_rank));
 	}
@@ -124,6 +124,15 @@ static struct map_entry *find_entry(const struct map *map, const struct map_requ
 		return map_find(map, read->key);
 	first = mask_queue_first_covering(&map->ready, read->fields);
 	return first ? container_of(first, struct map_entry, by_rank) : NULL;
+}
+
+/* That happens if one failed for lack of memory, or was cancelled while the map was busy. */
+void end_polling_read(struct map *map)
+{
+	struct map_request *newest = list_last(&map->reads, struct map_request, by_age);
+
+	if (!map->busy && newest && newest->nowait)
+		map_cancel(map, newest, -EAGAIN);
 }
 
 /* Returns 0 if the read was parked, even if its demand then served it at once. */
@@ -144,9 +153,8 @@ static int wait_for_key(struct map *map, struct map_request *read, struct map_en
 	entry = put ? put_force(map, put) : read->entry;
 	if (entry)
 		run_parked_for_key(map, entry);
-	/* The read is still parked only if the put failed for lack of memory. */
-	if (put && read->parked)
-		map_cancel(map, read, -EAGAIN);
+	if (put)
+		end_polling_read(map);
 	run_parked(map);
 	return 0;
 }

@@ -13,17 +13,23 @@ static inline bool entry_has_slot(const struct map_entry *entry)
 	return entry->state >= ENTRY_ARRIVING;
 }
 
+static inline void entry_blank(struct map_entry *entry)
+{
+	entry->fields = 0;
+	entry->bytes = 0;
+	entry->state = ENTRY_ABSENT;
+	entry->nr_copies = 0;
+	entry->unsettled = false;
+	entry->deliveries = 0;
+}
+
 static __hot_inline struct map_entry *entry_new(struct map *map, int64_t key)
 {
 	struct map_entry *entry = recycler_alloc(map->env->records, map->entry_size);
 
 	if (unlikely(!entry))
 		return NULL;
-	entry->fields = 0;
-	entry->bytes = 0;
-	entry->state = ENTRY_ABSENT;
-	entry->nr_copies = 0;
-	entry->deliveries = 0;
+	entry_blank(entry);
 	list_init(&entry->readers);
 	list_init(&entry->puts);
 	hash_add(&map->entries, &entry->by_key, key);
@@ -38,7 +44,8 @@ static inline void entry_free(struct map *map, struct map_entry *entry)
 
 static inline void entry_free_if_unused(struct map *map, struct map_entry *entry)
 {
-	if (entry->state == ENTRY_ABSENT && list_empty(&entry->readers) && list_empty(&entry->puts))
+	if (entry->state == ENTRY_ABSENT && list_empty(&entry->readers) &&
+	    list_empty(&entry->puts) && !entry->unsettled)
 		entry_free(map, entry);
 }
 

@@ -1,7 +1,8 @@
-/* The register of maps by name. */
+/* The register of maps by name, and finishing the work that they postpone. */
 #include "server/maps.h"
 #include "core/map_options.h"
 #include "server/gpu/gpu.h"
+#include "server/ring/complete.h"
 #include <string.h>
 
 struct named_map *maps_find(struct server *server, const char *name)
@@ -42,6 +43,7 @@ int maps_create(struct server *server, struct description *desc, struct gpu *gpu
 	named->id = id_table_add(&server->maps, named);
 	hash_add(&server->maps_by_name, &named->by_name, hash_string(desc->map.name));
 	list_init(&named->handles);
+	chore_init(&named->chore);
 	*namedp = named;
 	return 0;
 }
@@ -58,9 +60,64 @@ void named_map_unref(struct named_map *named)
 	free(named);
 }
 
-void maps_remove(struct named_map *named)
+void maps_await(struct named_map *named, struct late_reply **slot, struct late_reply **replyp)
+{
+	if (!map_has_work(&named->map))
+		return;
+	/* Without memory, the completion only comes early. */
+	if (!*replyp)
+		*replyp = calloc(1, sizeof(**replyp));
+	*slot = *replyp;
+	if (*slot)
+		(*slot)->nr_maps++;
+}
+
+int late_reply_result(struct late_reply *reply, struct request *req, int res)
+{
+	if (!reply)
+		return res;
+	reply->res = res;
+	request_offload(req, &reply->req);
+	return OP_HANDLED;
+}
+
+static void end_await(struct late_reply **slot)
+{
+	struct late_reply *reply = *slot;
+
+	*slot = NULL;
+	if (!reply || --reply->nr_maps)
+		return;
+	if (reply->req)
+		request_finish_offloaded(reply->req, reply->res);
+	free(reply);
+}
+
+static void resume(struct chore *chore)
+{
+	struct named_map *named = container_of(chore, struct named_map, chore);
+
+	map_resume(&named->map);
+	if (!map_has_work(&named->map)) {
+		end_await(&named->cleared);
+		end_await(&named->removed);
+	}
+	named_map_unref(named);
+}
+
+void maps_postpone(struct map *map)
+{
+	struct named_map *named = to_named(map);
+
+	named->refs += !chore_is_due(&named->chore);
+	chore_add(named->server, &named->chore, resume);
+}
+
+void maps_remove(struct named_map *named, struct late_reply **replyp)
 {
 	map_remove(&named->map);
+	if (replyp)
+		maps_await(named, &named->removed, replyp);
 	named->server->gpus->nr_maps -= !!named->gpu;
 	hash_del(&named->server->maps_by_name, &named->by_name);
 	id_table_del(&named->server->maps, named->id);
@@ -68,14 +125,14 @@ void maps_remove(struct named_map *named)
 	named_map_unref(named);
 }
 
-int maps_remove_all(struct server *server, const char *prefix)
+int maps_remove_all(struct server *server, const char *prefix, struct late_reply **replyp)
 {
 	struct named_map *named;
 	int nr = 0;
 
 	for (uint64_t id = 0; (named = id_table_next(&server->maps, &id));) {
 		if (strncmp(named->desc->map.name, prefix, strlen(prefix)) == 0) {
-			maps_remove(named);
+			maps_remove(named, replyp);
 			nr++;
 		}
 	}

@@ -3,6 +3,9 @@
 
 #include "core/description.h"
 #include "server/conn/conn.h"
+#include "server/sched/chore.h"
+
+struct request;
 
 /* How many deaths of watched writers a handle can fall behind by. */
 #define REMEMBERED_DEATHS 1024
@@ -15,6 +18,13 @@ struct waits {
 	struct stage_wait_times times;
 };
 
+/* A clear's or a removal's completion, held back until the memory of its maps is free. */
+struct late_reply {
+	struct request *req; /* NULL once its ring has ended */
+	int res;
+	unsigned int nr_maps;
+};
+
 struct named_map {
 	struct map map;
 	struct server *server;
@@ -22,7 +32,7 @@ struct named_map {
 	struct gpu *gpu;      /* NULL on the CPU */
 	bool fastpath;	      /* its device and its options allow the fast path */
 	uint32_t id;	      /* 0 once removed */
-	uint32_t refs;	      /* one for its name, and one for each handle and copy */
+	uint32_t refs;	      /* one for its name, and one for each handle, copy and chore */
 	uint32_t entry_share; /* the size of a key's entry, over the number of fields */
 	struct hash_node by_name;
 	struct list handles;
@@ -33,16 +43,26 @@ struct named_map {
 	struct peer *dead_writers; /* a circular log, there once a watched handle has been opened */
 	uint64_t nr_deaths;
 	const struct conn *last_dead; /* during conn_close(), so that a process dies only once */
+	struct chore chore;
+	struct late_reply *cleared, *removed;
 };
 
 struct named_map *maps_find(struct server *server, const char *name);
 /* Takes over @desc if it succeeds. */
 int maps_create(struct server *server, struct description *desc, struct gpu *gpu,
 		struct named_map **namedp);
-void maps_remove(struct named_map *named);
+/* These two add the maps to *@replyp as maps_await() does, unless @replyp is NULL. */
+void maps_remove(struct named_map *named, struct late_reply **replyp);
 /* Removes those whose names start with @prefix, and returns how many. */
-int maps_remove_all(struct server *server, const char *prefix);
+int maps_remove_all(struct server *server, const char *prefix, struct late_reply **replyp);
 void named_map_unref(struct named_map *named);
+
+/* The engine's env->postpone(). */
+void maps_postpone(struct map *map);
+/* If the map has work left, makes *@replyp wait for it, in *@slot. *@replyp starts as NULL. */
+void maps_await(struct named_map *named, struct late_reply **slot, struct late_reply **replyp);
+/* What an opcode's handler returns for the result @res. @reply may be NULL. */
+int late_reply_result(struct late_reply *reply, struct request *req, int res);
 
 static inline struct named_map *to_named(struct map *map)
 {

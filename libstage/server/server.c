@@ -25,6 +25,9 @@ static struct server *server_new(const struct server_config *config)
 		return NULL;
 	memset(server, 0, sizeof(*server));
 	pthread_mutex_init(&server->lock, NULL);
+	pthread_mutex_init(&server->gate, NULL);
+	server->slice.size = SLICE_STEPS;
+	list_init(&server->chores);
 	list_init(&server->unpublished);
 	list_init(&server->polling.rings);
 	list_init(&server->conns);
@@ -33,7 +36,8 @@ static struct server *server_new(const struct server_config *config)
 	list_init(&server->memory_waiters);
 	hash_init(&server->maps_by_name);
 	hash_init(&server->open_waiters);
-	server->env = (struct map_env){ &tuple_ops, &server->records };
+	server->env = (struct map_env){ &tuple_ops, &server->records, .slice = &server->slice,
+					.postpone = maps_postpone };
 	server->op_defs = op_defs;
 	server->endpoint = *config->endpoint;
 	server->started = clock_now();
@@ -142,11 +146,13 @@ static void server_stop(struct server *server)
 
 	/* Stop all rings first, so that clients get -ECONNRESET and not -ECANCELED or -EIDRM. */
 	server_lock(server);
+	chores_finish(server);
 	for (uint64_t id = 0; (ring = id_table_next(&server->rings, &id));)
 		ring->stopped = true;
 	list_for_each(conn, &server->conns, link)
 		conn_close(conn, true);
-	maps_remove_all(server, "");
+	maps_remove_all(server, "", NULL);
+	chores_finish(server);
 	server_unlock(server);
 	gpus_stop(server);
 	/* Whoever keeps a buffer keeps the file, which should then hold little else. */
@@ -177,6 +183,7 @@ static void server_free(struct server *server)
 	hash_destroy(&server->open_waiters);
 	recycler_empty(&server->records);
 	pthread_mutex_destroy(&server->lock);
+	pthread_mutex_destroy(&server->gate);
 	free(server);
 }
 

@@ -36,6 +36,9 @@ struct polling {
 	uint64_t calls, calls_since;
 };
 
+/* The most steps in a slice of work under the lock: a millisecond or so. */
+#define SLICE_STEPS 2048
+
 struct server {
 	/* Alone in their cache line, which moves with every change of holder. */
 	_Alignas(64) pthread_mutex_t lock;
@@ -47,7 +50,12 @@ struct server {
 	_Alignas(64) struct server_ring *offered;
 	pthread_t last_runner;
 	uint64_t last_runner_seen;
+	/* See lock.c. The flag is also read without the lock. */
+	_Alignas(64) bool lock_promised;
+	pthread_mutex_t gate;
 	_Alignas(64) struct polling polling;
+	_Alignas(64) struct slice slice;
+	struct list chores;
 	_Alignas(64) struct recycler records;
 	struct map_env env;
 	uint64_t wake_at; /* when the server's thread will next check the deadlines */

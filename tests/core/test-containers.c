@@ -1,4 +1,6 @@
 /* The containers against plain arrays. */
+#include <string.h>
+
 #include "core/containers/hash.h"
 #include "core/containers/id_table.h"
 #include "core/containers/rank_queue.h"
@@ -59,7 +61,7 @@ TEST(hash_finds_every_node_of_a_key_as_it_grows_and_shrinks)
 	for (uint64_t step = 0, steps = 4 * STEPS; step < steps; step++) {
 		/* Nodes i and i + KEYS share a key. The table fills and drains by turns. */
 		bool wanted = step / (5 * MANY) % 2 ? one_in(&dice, 100) : !one_in(&dice, 10);
-		uint32_t i = roll(&dice, MANY), bits = hash.bits, found = 0;
+		uint32_t i = roll(&dice, MANY), bits = hash.table.bits, found = 0;
 		uint64_t key = (uint64_t)(i % KEYS) << 40;
 		struct hash_node *node;
 
@@ -69,7 +71,7 @@ TEST(hash_finds_every_node_of_a_key_as_it_grows_and_shrinks)
 			hash_del(&hash, &nodes[i]);
 		count += wanted - added[i];
 		added[i] = wanted;
-		shrinks += hash.bits < bits;
+		shrinks += hash.table.bits < bits;
 		hash_for_each_match(node, &hash, key) {
 			ASSERT_TRUE(added[node - nodes] && (node - nodes) % KEYS == i % KEYS);
 			found++;
@@ -81,6 +83,64 @@ TEST(hash_finds_every_node_of_a_key_as_it_grows_and_shrinks)
 	hash_walk(&hash, remove_node, &hash);
 	EXPECT_EQ(0, hash.count);
 	hash_destroy(&hash);
+}
+
+#define MANY_NODES 100000
+
+TEST(rank_queue_changes_few_nodes_in_one_call)
+{
+	static struct rank_node nodes[MANY_NODES], before[MANY_NODES];
+	struct rank_queue queue = { 0 };
+	struct dice dice = dice_new();
+
+	for (int i = 0; i < MANY_NODES; i++)
+		rank_queue_add(&queue, &nodes[i], roll(&dice, INT32_MAX));
+	for (int round = 0; round < 20; round++) {
+		unsigned int changed = 0;
+
+		memcpy(before, nodes, sizeof(nodes));
+		rank_queue_del(&queue, rank_queue_first(&queue));
+		for (int i = 0; i < MANY_NODES; i++)
+			changed += memcmp(&before[i], &nodes[i], sizeof(*nodes)) != 0;
+		ASSERT_GE(3 * log2_u64(MANY_NODES), changed);
+	}
+}
+
+static void count_node(struct hash_node *node, void *count)
+{
+	*(size_t *)count += *node->pprev == node;
+}
+
+/* The keys are consecutive, so each bucket that moves is one node. */
+TEST(hash_grows_in_small_steps_and_is_whole_after_each)
+{
+	static struct hash_node nodes[MANY_NODES];
+	struct hash hash, moved;
+	unsigned int walks = 0;
+
+	hash_init(&hash);
+	for (size_t i = 0; i < MANY_NODES; i++) {
+		size_t unmoved = hash.table.mask + 1 - hash.moved, seen = 0;
+		unsigned int bits = hash.table.bits;
+
+		hash_add(&hash, &nodes[i], i);
+		ASSERT_GE(8, unmoved - (hash.table.bits == bits ? hash.table.mask + 1 - hash.moved :
+								  0));
+		ASSERT_GE(2 * hash.table.mask, hash.count);
+		ASSERT_EQ(&nodes[i / 2], hash_find(&hash, i / 2));
+		if (i > 20 && i % 997)
+			continue;
+		walks += !!hash.moved;
+		hash_move(&moved, &hash);
+		hash_walk(&moved, count_node, &seen);
+		ASSERT_EQ(i + 1, seen);
+		ASSERT_EQ(0, hash.count);
+		hash_move(&hash, &moved);
+	}
+	EXPECT_LT(5, walks);
+	for (size_t left = (hash.table.mask + 1) / HASH_SEGMENT; left; left--)
+		ASSERT_TRUE(hash_shed(&hash));
+	EXPECT_FALSE(hash_shed(&hash));
 }
 
 TEST(id_table_gives_small_unique_ids)
@@ -188,7 +248,9 @@ TEST(timers_come_due_in_order_and_in_time)
 			    ((uint64_t)roll(&dice, 1 << 20) << roll(&dice, 20));
 		timer_add(&timers, node);
 		now += roll(&dice, TIMERS_PERIOD / 8);
-		while ((first = timers_first(&timers, now)) && first->due <= now) {
+		while (!timers_sort(&timers, now, &(struct slice){ 2 }))
+			;
+		while ((first = timers_first(&timers)) && first->due <= now) {
 			timer_del(&timers, first);
 			first->due = 0;
 		}
@@ -198,6 +260,26 @@ TEST(timers_come_due_in_order_and_in_time)
 		if (first || earliest < now + TIMERS_PERIOD)
 			ASSERT_EQ(earliest, first ? first->due : 0);
 	}
+}
+
+TEST(timers_are_sorted_a_slice_at_a_time_and_can_be_withdrawn_meanwhile)
+{
+	const uint64_t due = 10 * TIMERS_PERIOD;
+	struct timer nodes[NODES];
+	struct timers timers;
+
+	timers_init(&timers, 1);
+	for (int i = 0; i < NODES; i++) {
+		nodes[i].due = due + NODES - i;
+		timer_add(&timers, &nodes[i]);
+	}
+	ASSERT_FALSE(timers_sort(&timers, due, &(struct slice){ 10 }));
+	EXPECT_EQ(&nodes[9], timers_first(&timers));
+	timer_del(&timers, &nodes[9]);
+	timer_del(&timers, &nodes[NODES - 1]);
+	EXPECT_EQ(&nodes[8], timers_first(&timers));
+	ASSERT_TRUE(timers_sort(&timers, due, &(struct slice){ NODES }));
+	EXPECT_EQ(&nodes[NODES - 2], timers_first(&timers));
 }
 
 TEST_HARNESS_MAIN

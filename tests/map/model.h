@@ -3,7 +3,7 @@
 
 #include "core/util.h"
 
-/* The caller stays within these. */
+/* The caller stays within these, so no key has more parked puts than the engine queues. */
 #define MODEL_FIELDS 4
 #define MODEL_KEYS   64
 #define MODEL_PARKED 24

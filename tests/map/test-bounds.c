@@ -1,4 +1,5 @@
 /* Capacity, the memory limit, and what bends them: passing, demand, automatic keys, deadlines. */
+#include "map/map.h"
 #include "map/staging.h"
 
 RIG_FIXTURE(bounds);
@@ -91,6 +92,69 @@ TEST_F(bounds, put_is_passed_64_times_and_no_more)
 	PARKED();
 	POP(-2);
 	EXPECT_CQE(ring, 2, 0);
+}
+
+#define MANY_PASSES (5 * MAP_STARVED)
+
+static void put_on_demand(TH_CASE, struct stage_map *map, struct stage_ring *ring, int64_t key)
+{
+	ASSERT_OK(stage_prep_get(SQE(0), map, key, NULL));
+	ASSERT_OK(stage_prep_put(SQE(0), map, key, &NUMBER(0), 1, NULL));
+	EXPECT_CQE(ring, 0, 0);
+	EXPECT_CQE(ring, 0, 0);
+}
+
+TEST_F(bounds, demand_that_never_leaves_room_lets_one_starving_put_in_at_a_time)
+{
+	struct stage_map *map = MAP(.capacity = 1);
+	struct stage_ring *ring = RING(), *starving = RING();
+	int64_t key = 0;
+
+	PUT(key, NUMBER(0));
+	for (int i = 1; i <= 2; i++)
+		ASSERT_OK(stage_prep_put(ring_sqe(_metadata, starving, i), map, -i, &NUMBER(0), 1,
+					 NULL));
+	ring_expect_parked(_metadata, starving);
+	for (; key < MANY_PASSES; key++) {
+		put_on_demand(_metadata, map, ring, key + 1);
+		POP(key);
+	}
+	ASSERT_EQ(1, STATS().parked_puts);
+	EXPECT_CQE(starving, 1, 0);
+	POP(-1);
+	EXPECT_EQ(0, STATS().parked_puts);
+}
+
+TEST_F(bounds, demand_that_only_flows_through_a_full_map_lets_no_other_put_in)
+{
+	struct stage_map *map = MAP(.capacity = 1);
+	struct stage_ring *ring = RING();
+
+	PUT(-1, NUMBER(0));
+	ASSERT_OK(stage_prep_put(SQE(1), map, -2, &NUMBER(0), 1, NULL));
+	for (int key = 0; key < MANY_PASSES; key++) {
+		put_on_demand(_metadata, map, ring, key);
+		POP(key);
+	}
+	PARKED();
+}
+
+TEST_F(bounds, puts_of_one_key_past_the_first_64_wait_their_turn)
+{
+	struct stage_map *map = MAP(.memory_limit = 16);
+	struct stage_ring *ring = ring_new(_metadata, self->rig.ctx, 2 * MAP_QUEUED_PER_KEY);
+
+	PUT(-1, NUMBER(0));
+	PUT(-2, NUMBER(0));
+	for (int i = 0; i <= MAP_QUEUED_PER_KEY; i++)
+		ASSERT_OK(stage_prep_put(SQE(i), map, 7, &ZEROS(i < MAP_QUEUED_PER_KEY ? 2 : 1), 1,
+					 NULL));
+	PARKED();
+	POP(-1);
+	PARKED();
+	ASSERT_OK(stage_ring_cancel(ring, 3, 100));
+	EXPECT_CQE(ring, 3, -ECANCELED);
+	EXPECT_CQE(ring, MAP_QUEUED_PER_KEY, 0);
 }
 
 TEST_F(bounds, reader_pulls_its_key_past_older_puts)

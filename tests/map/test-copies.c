@@ -1,4 +1,4 @@
-/* The engine alone, with copies in flight that end late or fail, and deliveries that fail. */
+/* The engine alone, with copies that end late or fail, deliveries that fail, and short slices. */
 #include <errno.h>
 
 #include "map/map.h"
@@ -34,6 +34,8 @@ FIXTURE(engine)
 	struct map map;
 	struct map_env env;
 	struct recycler records;
+	struct slice slice;
+	bool postponed;
 	struct dice dice;
 	struct list holder;
 	struct request requests[REQUESTS], *copies[REQUESTS];
@@ -44,6 +46,7 @@ FIXTURE(engine)
 		unsigned int admitted;
 	} puts[STEPS];
 	uint64_t saw_refusal, saw_undo, saw_discard, saw_wait_after_finish;
+	uint64_t saw_busy_in[PHASE_REVISIT + 1], saw_use_while_dropping;
 };
 
 #define ENGINE FIXTURE_DATA(engine) *self
@@ -99,6 +102,27 @@ static void complete(struct map *map, struct map_request *req, int res)
 	self->copies[self->nr_copies++] = request;
 }
 
+static void postpone(struct map *map)
+{
+	SELF_OF(map);
+
+	self->postponed = true;
+}
+
+static void resume(TH_CASE, ENGINE)
+{
+	ASSERT_TRUE(self->postponed);
+	self->postponed = false;
+	slice_begin(&self->slice);
+	map_resume(&self->map);
+}
+
+static void finish_work(TH_CASE, ENGINE)
+{
+	while (map_has_work(&self->map))
+		resume(_metadata, self);
+}
+
 static void begin(ENGINE, struct stage_map_desc config)
 {
 	config.writers = 1;
@@ -128,6 +152,7 @@ static void end(TH_CASE, ENGINE)
 	map_remove(&self->map);
 	while (end_copy(self, one_in(&self->dice, 2)))
 		;
+	finish_work(_metadata, self);
 	ASSERT_EQ(0, self->nr_values);
 	ASSERT_EQ(0, self->map.entries.count);
 	ASSERT_TRUE(list_empty(&self->holder));
@@ -141,7 +166,8 @@ FIXTURE_SETUP(engine)
 	static const struct map_ops ops = { deliver, complete, drop };
 
 	self->test = _metadata;
-	self->env = (struct map_env){ &ops, &self->records };
+	self->env = (struct map_env){ &ops, &self->records, 0, &self->slice, postpone };
+	self->slice.size = UINT32_MAX;
 	self->dice = dice_new();
 	list_init(&self->holder);
 }
@@ -173,6 +199,8 @@ static void submit(TH_CASE, ENGINE, struct request *request, struct map_request 
 		self->live_bytes += size;
 		self->nr_values++;
 	}
+	while (req.any_key && !map_prepare_append(&self->map))
+		slice_begin(&self->slice);
 	map_put(&self->map, &request->req);
 }
 
@@ -286,7 +314,8 @@ static void check_settled(TH_CASE, ENGINE)
 		}
 	}
 	ASSERT_EQ(parked_bytes, map->counts.parked_bytes);
-	ASSERT_EQ(self->live_bytes, map->counts.bytes + parked_bytes);
+	if (!map->dropping)
+		ASSERT_EQ(self->live_bytes, map->counts.bytes + parked_bytes);
 }
 
 static void random_request(TH_CASE, ENGINE)
@@ -304,7 +333,7 @@ static void random_request(TH_CASE, ENGINE)
 		req.fields = one_in(dice, 2) ? all : 1 + roll(dice, all);
 	if (request->res == PENDING)
 		map_cancel(&self->map, &request->req, -ECANCELED);
-	else if (!request->copying)
+	else if (!request->copying && !self->map.busy)
 		submit(_metadata, self, request, req, roll(dice, 4));
 }
 
@@ -314,10 +343,16 @@ static void random_step(TH_CASE, ENGINE)
 							map_abort, map_reset };
 	struct map_lease *lease = list_first(&self->holder, struct map_lease, by_holder);
 	struct dice *dice = &self->dice;
+	bool busy = self->map.busy;
 
-	if (one_in(dice, 40))
+	self->saw_busy_in[self->map.phase] += busy;
+	self->saw_use_while_dropping += !busy && self->map.dropping;
+	slice_begin(&self->slice);
+	if (map_has_work(&self->map) && one_in(dice, 2))
+		resume(_metadata, self);
+	else if (!busy && one_in(dice, 40))
 		upsets[roll(dice, ARRAY_SIZE(upsets))](&self->map);
-	else if ((self->map.failure || map_finished(&self->map)) && one_in(dice, 10))
+	else if (!busy && (self->map.failure || map_finished(&self->map)) && one_in(dice, 10))
 		map_reset(&self->map);
 	else if (self->nr_copies && one_in(dice, 4))
 		end_copy(self, !one_in(dice, 4));
@@ -338,10 +373,12 @@ TEST_F(engine, stays_settled_under_random_operations)
 		config.flags = one_in(dice, 2) ? STAGE_MAP_ORDERED : 0;
 		config.capacity = roll(dice, 4);
 		config.memory_limit = PICK(dice, 0, 5, 12);
+		self->slice.size = PICK(dice, 1, 2, 5, UINT32_MAX);
 		begin(self, config);
 		for (int step = 0; step < STEPS; step++) {
 			random_step(_metadata, self);
-			check_settled(_metadata, self);
+			if (!self->map.busy)
+				check_settled(_metadata, self);
 		}
 		end(_metadata, self);
 	}
@@ -349,6 +386,9 @@ TEST_F(engine, stays_settled_under_random_operations)
 	EXPECT_LT(0, self->saw_undo);
 	EXPECT_LT(0, self->saw_discard);
 	EXPECT_LT(0, self->saw_wait_after_finish);
+	EXPECT_LT(0, self->saw_use_while_dropping);
+	for (int phase = PHASE_NONE; phase <= PHASE_REVISIT; phase++)
+		EXPECT_LT(0, self->saw_busy_in[phase]);
 }
 
 TEST_F(engine, reader_that_a_copy_will_serve_demands_nothing_until_it_fails)

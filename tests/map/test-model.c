@@ -1,7 +1,11 @@
 /* Random operations through a ring, with every answer and count checked against the model. */
 #include <stdio.h>
 
+#include "client/context.h"
 #include "map/model.h"
+#include "server/conn/conn.h"
+#include "server/sched/chore.h"
+#include "server/sched/lock.h"
 #include "support/dice.h"
 #include "support/rig.h"
 
@@ -19,6 +23,7 @@ struct kept {
 struct run {
 	struct dice dice;
 	struct stage_ctx *ctx;
+	struct server *server; /* if it is in this process */
 	struct stage_ring *ring;
 	struct stage_map *map;
 	struct model model;
@@ -328,11 +333,24 @@ static void check_cqe(TH_CASE, struct run *run, const struct stage_cqe *cqe,
 	run->leases[run->nr_leases++ % TOKENS].token = kept->tuple->token;
 }
 
+/* Short slices must make no difference. Each round has its own size, and begins by setting it. */
+static void finish_chores(const struct run *run, uint32_t new_slice_size)
+{
+	if (!run->server)
+		return;
+	server_lock(run->server);
+	chores_finish(run->server);
+	run->server->slice.size = new_slice_size ?: run->server->slice.size;
+	server_unlock(run->server);
+}
+
 /* Everything before a no-op's completion must be one of the model's @nr outcomes. */
 static void check_completions(TH_CASE, struct run *run, unsigned int nr)
 {
 	const struct stage_cqe *cqe;
 
+	ASSERT_OK(stage_ring_submit(run->ring));
+	finish_chores(run, 0);
 	ASSERT_OK(stage_prep_nop(ring_sqe(_metadata, run->ring, 0)));
 	ASSERT_OK(stage_ring_submit(run->ring));
 	for (;; stage_ring_cqe_seen(run->ring)) {
@@ -452,6 +470,7 @@ static void open_map(TH_CASE, struct run *run)
 
 static void play_round(TH_CASE, struct run *run)
 {
+	finish_chores(run, one_in(&run->dice, 8) ? 2 : SLICE_STEPS);
 	open_map(_metadata, run);
 	renew_slab(_metadata, run);
 	for (run->step = 0; run->step < STEPS; run->step++)
@@ -512,6 +531,7 @@ TEST_F_TIMEOUT(model, agrees_with_random_operations, 120)
 
 	run.dice = dice_new();
 	run.ctx = self->rig.ctx;
+	run.server = variant->remote ? NULL : run.ctx->conn->server;
 	run.ring = ring_new(_metadata, run.ctx, MODEL_PARKED + 2);
 	for (uint64_t round = 0; round < rounds; round++)
 		play_round(_metadata, &run);

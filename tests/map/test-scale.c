@@ -101,6 +101,19 @@ TEST_F(scale, freed_room_does_not_visit_puts_that_cannot_use_it)
 	EXPECT_EQ(WAITERS, STATS().parked_puts);
 }
 
+TEST_F(scale, partial_puts_of_one_key_do_not_visit_each_other)
+{
+	struct stage_map *map = MAP(.nr_fields = 2, .memory_limit = 16);
+
+	PUT(-1, NUMBER(0), NUMBER(0));
+	for (int i = 0; i < WAITERS; i++)
+		ASSERT_OK(stage_prep_put(WAITER(i), map, 7, &NUMBER(i / 2), 1, FIELD(i % 2)));
+	ALL_PARKED();
+	for (int i = 0; i < WAITERS / 2; i++)
+		ASSERT_EQ(i, POP(7));
+	expect_all(_metadata, self->waiters, 0);
+}
+
 TEST_F(scale, demand_goes_straight_to_its_put)
 {
 	struct stage_map *map = MAP(.capacity = 1);

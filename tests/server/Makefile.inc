@@ -26,6 +26,7 @@ C_TESTS += tests/server/test-server-death
 tests_server_test_server_death_LDADD = $(TROUBLE_LDADD)
 C_TESTS += tests/server/test-soak
 tests_server_test_soak_LDADD = $(TROUBLE_LDADD)
+C_TESTS += tests/server/sched/test-slices
 C_TESTS += tests/server/sched/test-turns
 C_TESTS += tests/server/conn/test-writer-death
 tests_server_conn_test_writer_death_LDADD = $(TROUBLE_LDADD)

@@ -1,4 +1,10 @@
-/* An intrusive hash table on 64-bit keys, which may repeat. Adding to it cannot fail. */
+/*
+ * An intrusive hash table on 64-bit keys, which may repeat. Adding to it cannot fail.
+ *
+ * No call takes long, however large the table. Its buckets are allocated and freed in segments, and
+ * it is resized a step with each addition: first the next table is allocated, then the buckets
+ * move.
+ */
 #pragma once
 
 #include "core/util.h"
@@ -9,32 +15,63 @@ struct hash_node {
 };
 
 #define HASH_MIN_BITS 3
+#define HASH_SEGMENT  4096 /* buckets */
+
+struct hash_table {
+	struct hash_node ***segments;
+	size_t mask;		       /* the number of buckets, less one */
+	unsigned int bits, other_bits; /* of the mask, and the rest of 64 */
+};
 
 struct hash {
-	struct hash_node **buckets;
+	struct hash_table table;
+	size_t moved; /* the nodes of the buckets below this are in @next */
 	size_t count;
-	size_t mask; /* the number of buckets, less one */
-	unsigned int bits;
-	struct hash_node *first_buckets[1 << HASH_MIN_BITS];
+	size_t calm_from, calm_span; /* the counts at which an addition takes no resizing step */
+	struct hash_table next;	     /* has segments only during a resize */
+	size_t prepared;	     /* how many of its buckets have been paid for */
+	struct hash_node **first_segment, *first_buckets[1 << HASH_MIN_BITS];
 };
+
+/* It may remove that node, but no other, and may add none. */
+typedef void hash_visitor(struct hash_node *node, void *arg);
 
 void hash_init(struct hash *hash);
 /* Frees the buckets, and not the nodes. */
 void hash_destroy(struct hash *hash);
-void hash_resize(struct hash *hash, unsigned int bits);
-/* Calls @visit on every node. It may remove that node, but no other, and may add none. */
-void hash_walk(struct hash *hash, void (*visit)(struct hash_node *node, void *arg), void *arg);
+/* Does that for one segment. False once none is left. */
+bool hash_shed(struct hash *hash);
+/* Leaves @from empty. @to must hold no segments. */
+void hash_move(struct hash *to, struct hash *from);
+void hash_resize_step(struct hash *hash);
+void hash_walk(struct hash *hash, hash_visitor *visit, void *arg);
+/* Walks a few buckets from *@cursor, which starts at 0. False at the end. Add no node till then. */
+bool hash_walk_some(struct hash *hash, size_t *cursor, hash_visitor *visit, void *arg);
 uint64_t hash_string(const char *text);
 
-static inline struct hash_node **hash_bucket(const struct hash *hash, uint64_t key)
+static inline size_t hash_table_index(const struct hash_table *table, uint64_t key)
 {
 	/*
 	 * Consecutive keys get consecutive buckets, and so neither collide nor miss the cache. The
 	 * high bits, multiplied by 2^64 over the golden ratio, spread keys of any other stride.
 	 */
-	uint64_t turn = (key >> hash->bits) * UINT64_C(0x9e3779b97f4a7c15) >> (64 - hash->bits);
+	uint64_t turn = (key >> table->bits) * UINT64_C(0x9e3779b97f4a7c15) >> table->other_bits;
 
-	return &hash->buckets[(key + turn) & hash->mask];
+	return (key + turn) & table->mask;
+}
+
+static inline struct hash_node **hash_table_at(const struct hash_table *table, size_t index)
+{
+	return &table->segments[index / HASH_SEGMENT][index % HASH_SEGMENT];
+}
+
+static __hot_inline struct hash_node **hash_bucket(const struct hash *hash, uint64_t key)
+{
+	size_t index = hash_table_index(&hash->table, key);
+
+	if (unlikely(index < hash->moved))
+		return hash_table_at(&hash->next, hash_table_index(&hash->next, key));
+	return hash_table_at(&hash->table, index);
 }
 
 static inline struct hash_node *hash_match(struct hash_node *node, uint64_t key)
@@ -44,7 +81,7 @@ static inline struct hash_node *hash_match(struct hash_node *node, uint64_t key)
 	return node;
 }
 
-static inline struct hash_node *hash_find(const struct hash *hash, uint64_t key)
+static __hot_inline struct hash_node *hash_find(const struct hash *hash, uint64_t key)
 {
 	return hash_match(*hash_bucket(hash, key), key);
 }
@@ -53,7 +90,7 @@ static inline struct hash_node *hash_find(const struct hash *hash, uint64_t key)
 	for ((node) = hash_find(hash, wanted); (node); \
 	     (node) = hash_match((node)->next, (node)->key))
 
-static inline void hash_link(struct hash *hash, struct hash_node *node)
+static __hot_inline void hash_link(struct hash *hash, struct hash_node *node)
 {
 	struct hash_node **bucket = hash_bucket(hash, node->key);
 
@@ -64,13 +101,11 @@ static inline void hash_link(struct hash *hash, struct hash_node *node)
 	*bucket = node;
 }
 
-static inline void hash_add(struct hash *hash, struct hash_node *node, uint64_t key)
+static __hot_inline void hash_add(struct hash *hash, struct hash_node *node, uint64_t key)
 {
 	/* The table shrinks here and never on removal, so that a walk may remove nodes. */
-	if (unlikely(hash->count > hash->mask))
-		hash_resize(hash, hash->bits + 1);
-	else if (unlikely(hash->bits > 12 && hash->count < BIT(hash->bits - 4)))
-		hash_resize(hash, hash->bits - 2);
+	if (unlikely(hash->count - hash->calm_from >= hash->calm_span))
+		hash_resize_step(hash);
 	node->key = key;
 	hash_link(hash, node);
 	hash->count++;

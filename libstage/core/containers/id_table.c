@@ -1,24 +1,23 @@
 #include "core/containers/id_table.h"
 
 #include <stdlib.h>
-#include <string.h>
 
 #include "core/error.h"
 
 int id_table_reserve(struct id_table *table, uint32_t nr)
 {
 	struct id_slot *slots;
-	uint32_t size;
+	uint32_t room;
 
-	if (likely(table->count + nr <= table->size))
+	if (likely(table->count + nr <= table->room))
 		return 0;
-	size = round_up_pow2(max_u64(table->count + nr, 16));
-	slots = reallocarray(table->slots, size, sizeof(*slots));
+	room = round_up_pow2(max_u64(table->count + nr, 16));
+	/* A large block is remapped and not copied, and its new pages are not touched here. */
+	slots = reallocarray(table->slots, room, sizeof(*slots));
 	if (!slots)
 		return fail_nomem();
-	memset(slots + table->size, 0, (size - table->size) * sizeof(*slots));
 	table->slots = slots;
-	table->size = size;
+	table->room = room;
 	return 0;
 }
 

@@ -10,8 +10,8 @@ struct id_slot {
 
 /* All zeros is an empty table. */
 struct id_table {
-	struct id_slot *slots; /* id N is at N - 1 */
-	uint32_t size, count;
+	struct id_slot *slots;	    /* id N is at N - 1 */
+	uint32_t room, size, count; /* slots allocated, ever used, and in use */
 	uint32_t first_free;
 };
 
@@ -24,12 +24,14 @@ void *id_table_next(const struct id_table *table, uint64_t *cursor);
 /* Needs id_table_reserve() first. No id exceeds the table's peak number of items. */
 static inline uint32_t id_table_add(struct id_table *table, void *item)
 {
-	uint32_t id = table->first_free ?: table->count + 1;
-	struct id_slot *slot = &table->slots[id - 1];
+	uint32_t id = table->first_free;
 
-	table->first_free = slot->next_free;
+	if (likely(id))
+		table->first_free = table->slots[id - 1].next_free;
+	else
+		id = ++table->size;
 	table->count++;
-	slot->item = item;
+	table->slots[id - 1].item = item;
 	return id;
 }
 

@@ -45,6 +45,18 @@ static inline void list_del(struct list *node)
 	list_init(node);
 }
 
+/* Moves all of @from to the end of @list. */
+static inline void list_splice_tail(struct list *list, struct list *from)
+{
+	if (list_empty(from))
+		return;
+	from->next->prev = list->prev;
+	list->prev->next = from->next;
+	from->prev->next = list;
+	list->prev = from->prev;
+	list_init(from);
+}
+
 static inline void *list_owner(const struct list *list, struct list *node, size_t offset)
 {
 	return node == list ? NULL : (char *)node - offset;

@@ -1,61 +1,104 @@
+/* The heap is a complete binary tree of linked nodes, so it needs no array that would have to grow.
+ */
 #include "core/containers/rank_queue.h"
 
-/* Joins two heaps, either of which may be NULL. A root's sibling links mean nothing. */
-static struct rank_node *meld(struct rank_node *a, struct rank_node *b)
-{
-	struct rank_node *root = rank_lower(a, b), *other = root == a ? b : a;
+enum {
+	LEFT,
+	RIGHT
+};
 
-	if (!other)
-		return root;
-	other->prev = root;
-	other->next = root->child;
-	if (root->child)
-		root->child->prev = other;
-	root->child = other;
-	return root;
+static int side_of(const struct rank_node *node)
+{
+	return node == node->parent->child[RIGHT];
 }
 
-/* Melds pairs from left to right, then the results from right to left, for amortized O(log n). */
-static struct rank_node *meld_siblings(struct rank_node *first)
+static struct rank_node **link_to(struct rank_queue *queue, const struct rank_node *node)
 {
-	struct rank_node *pairs = NULL, *root = NULL;
-
-	while (first) {
-		struct rank_node *second = first->next, *rest = second ? second->next : NULL;
-		struct rank_node *pair = meld(first, second);
-
-		pair->next = pairs;
-		pairs = pair;
-		first = rest;
-	}
-	while (pairs) {
-		struct rank_node *rest = pairs->next;
-
-		root = meld(root, pairs);
-		pairs = rest;
-	}
-	return root;
+	return node->parent ? &node->parent->child[side_of(node)] : &queue->heap;
 }
 
-void rank_heap_del(struct rank_queue *queue, struct rank_node *node)
+static void adopt(struct rank_node *parent, int side, struct rank_node *child)
 {
-	struct rank_node *orphans = meld_siblings(node->child);
+	parent->child[side] = child;
+	if (child)
+		child->parent = parent;
+}
 
-	if (node == queue->heap) {
-		queue->heap = orphans;
-		return;
-	}
-	if (node->prev->child == node)
-		node->prev->child = node->next;
-	else
-		node->prev->next = node->next;
-	if (node->next)
-		node->next->prev = node->prev;
-	queue->heap = meld(queue->heap, orphans);
+static void swap_with_parent(struct rank_queue *queue, struct rank_node *node)
+{
+	struct rank_node *parent = node->parent;
+	int side = side_of(node);
+	struct rank_node *sibling = parent->child[!side];
+
+	*link_to(queue, parent) = node;
+	node->parent = parent->parent;
+	adopt(parent, LEFT, node->child[LEFT]);
+	adopt(parent, RIGHT, node->child[RIGHT]);
+	adopt(node, side, parent);
+	adopt(node, !side, sibling);
+	if (queue->heap_last == node)
+		queue->heap_last = parent;
+}
+
+static void sift_up(struct rank_queue *queue, struct rank_node *node)
+{
+	while (node->parent && node->rank < node->parent->rank)
+		swap_with_parent(queue, node);
+}
+
+static void sift_down(struct rank_queue *queue, struct rank_node *node)
+{
+	struct rank_node *child;
+
+	while ((child = rank_lower(node->child[LEFT], node->child[RIGHT])) &&
+	       child->rank < node->rank)
+		swap_with_parent(queue, child);
+}
+
+/* The nearest leaf on @side of the leaf @node. Past the tree's edge, that at the other edge. */
+static struct rank_node *leaf_beside(struct rank_node *node, int side)
+{
+	while (node->parent && side_of(node) == side)
+		node = node->parent;
+	if (node->parent)
+		node = node->parent->child[side];
+	while (node->child[!side])
+		node = node->child[!side];
+	return node;
 }
 
 void rank_heap_add(struct rank_queue *queue, struct rank_node *node, int64_t rank)
 {
+	struct rank_node *last = queue->heap_last;
+
 	*node = (struct rank_node){ .rank = rank };
-	queue->heap = meld(queue->heap, node);
+	if (!queue->heap)
+		queue->heap = node;
+	else if (last->parent && side_of(last) == LEFT)
+		adopt(last->parent, RIGHT, node);
+	else
+		adopt(leaf_beside(last, RIGHT), LEFT, node);
+	queue->heap_last = node;
+	sift_up(queue, node);
+}
+
+/* The last node takes the place of @node. */
+void rank_heap_del(struct rank_queue *queue, struct rank_node *node)
+{
+	struct rank_node *last = queue->heap_last;
+
+	queue->heap_last = leaf_beside(last, LEFT);
+	*link_to(queue, last) = NULL;
+	if (last == node)
+		return;
+	*link_to(queue, node) = last;
+	last->parent = node->parent;
+	adopt(last, LEFT, node->child[LEFT]);
+	adopt(last, RIGHT, node->child[RIGHT]);
+	if (queue->heap_last == node)
+		queue->heap_last = last;
+	if (last->rank < node->rank)
+		sift_up(queue, last);
+	else
+		sift_down(queue, last);
 }

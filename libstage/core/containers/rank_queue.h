@@ -2,23 +2,27 @@
  * An intrusive priority queue, lowest rank first.
  *
  * Keys, arrival numbers and deadlines mostly come in rising order. Those nodes join a sorted run,
- * where every operation is O(1). The others go to a pairing heap, at O(log n) amortized.
+ * where every operation is O(1). The others go to a binary heap, where none is over O(log n).
  */
 #pragma once
 
 #include "core/util.h"
 
 struct rank_node {
-	struct rank_node *next;
-	struct rank_node *prev;	 /* in the heap, a first child's is its parent */
-	struct rank_node *child; /* the node itself while it is in the run */
+	union {
+		struct {
+			struct rank_node *next, *prev; /* in the run */
+		};
+		struct rank_node *child[2]; /* in the heap */
+	};
+	struct rank_node *parent; /* the node itself while it is in the run */
 	int64_t rank;
 };
 
 /* All zeros is an empty queue. */
 struct rank_queue {
 	struct rank_node *run_first, *run_last;
-	struct rank_node *heap;
+	struct rank_node *heap, *heap_last;
 };
 
 void rank_heap_add(struct rank_queue *queue, struct rank_node *node, int64_t rank);
@@ -32,14 +36,14 @@ static inline void rank_queue_add(struct rank_queue *queue, struct rank_node *no
 		rank_heap_add(queue, node, rank);
 		return;
 	}
-	*node = (struct rank_node){ .prev = last, .child = node, .rank = rank };
+	*node = (struct rank_node){ .prev = last, .parent = node, .rank = rank };
 	*(last ? &last->next : &queue->run_first) = node;
 	queue->run_last = node;
 }
 
 static inline void rank_queue_del(struct rank_queue *queue, struct rank_node *node)
 {
-	if (node->child != node) {
+	if (node->parent != node) {
 		rank_heap_del(queue, node);
 		return;
 	}

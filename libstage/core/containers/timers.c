@@ -5,31 +5,22 @@
 void timers_init(struct timers *timers, uint64_t now)
 {
 	*timers = (struct timers){ .horizon = align_up(now + TIMERS_PERIOD, SLOT_TIME) };
+	list_init(&timers->unsorted);
 	for (size_t i = 0; i < TIMER_SLOTS; i++)
 		list_init(&timers->slots[i]);
 }
 
-/* The slot also holds timers for later turns of the wheel. */
-static void advance_horizon(struct timers *timers)
+bool timers_sort(struct timers *timers, uint64_t now, struct slice *slice)
 {
-	struct list *slot = timers_slot(timers, timers->horizon);
-	struct timer *timer, *next;
+	struct timer *timer;
 
-	timers->horizon += SLOT_TIME;
-	list_for_each_safe(timer, next, slot, in_slot) {
-		if (timer->due >= timers->horizon)
-			continue;
+	for (; timers->horizon < now + TIMERS_PERIOD; timers->horizon += SLOT_TIME)
+		list_splice_tail(&timers->unsorted, timers_slot(timers, timers->horizon));
+	/* Those for later turns of the wheel go back to their slot. */
+	while ((timer = list_first(&timers->unsorted, struct timer, in_slot)) &&
+	       slice_step(slice)) {
 		list_unlink(&timer->in_slot);
 		timer_add(timers, timer);
 	}
-}
-
-struct timer *timers_first(struct timers *timers, uint64_t now)
-{
-	struct rank_node *first;
-
-	while (timers->horizon < now + TIMERS_PERIOD)
-		advance_horizon(timers);
-	first = rank_queue_first(&timers->soon);
-	return first ? container_of(first, struct timer, in_order) : NULL;
+	return !timer;
 }

@@ -56,6 +56,11 @@ void throttle_close(struct relay *relay, uint32_t handle)
 	throttle_unref(throttle);
 }
 
+static void close_one(struct hash_node *node, void *relay)
+{
+	throttle_close(relay, node->key);
+}
+
 void throttles_destroy(struct relay *relay)
 {
 	struct put_throttle *throttle;
@@ -68,9 +73,7 @@ void throttles_destroy(struct relay *relay)
 		else
 			list_del(&throttle->active);
 	}
-	for (size_t i = 0; i < BIT(relay->throttles.bits); i++)
-		while (relay->throttles.buckets[i])
-			throttle_close(relay, relay->throttles.buckets[i]->key);
+	hash_walk(&relay->throttles, close_one, relay);
 	hash_destroy(&relay->throttles);
 }
 

@@ -17,6 +17,7 @@ static void fetch_object(const void *object, size_t size)
 
 static void fetch_rank_neighbours(const struct rank_node *node)
 {
+	fetch_to_write(node->parent);
 	fetch_to_write(node->prev);
 	fetch_to_write(node->next);
 }
@@ -60,6 +61,7 @@ void prefetch_keys(struct server_ring *ring, const struct map *map)
 {
 	uint32_t nr = min_u64(ring->sq_tail - ring->sq_head, GROUP);
 	const struct map_entry *entries[GROUP];
+	struct hash_node **buckets[GROUP];
 	int64_t keys[GROUP];
 
 	if (ring->sq_prefetched - ring->sq_head - 1 < GROUP || nr < 4)
@@ -67,22 +69,23 @@ void prefetch_keys(struct server_ring *ring, const struct map *map)
 	ring->sq_prefetched = ring->sq_head + nr;
 	for (uint32_t i = 0; i < nr; i++) {
 		keys[i] = load_relaxed(&ring->mem.sqes[(ring->sq_head + i) & ring->mem.mask].key);
-		fetch_to_write(hash_bucket(&map->entries, keys[i]));
+		buckets[i] = hash_bucket(&map->entries, keys[i]);
+		fetch_to_write(buckets[i]);
 	}
 	for (uint32_t i = 0; i < nr; i++) {
-		const struct hash_node *first = *hash_bucket(&map->entries, keys[i]);
+		const struct hash_node *first = *buckets[i];
 
 		if (first)
 			fetch_object(first, sizeof(struct map_entry));
 	}
 	for (uint32_t i = 0; i < nr; i++) {
-		const struct hash_node *first = *hash_bucket(&map->entries, keys[i]);
+		const struct hash_node *first = *buckets[i];
 
 		if (first && first->next && (int64_t)first->key != keys[i])
 			fetch_object(first->next, sizeof(struct map_entry));
 	}
 	for (uint32_t i = 0; i < nr; i++)
-		if ((entries[i] = map_find(map, keys[i])))
+		if ((entries[i] = map_find_in(buckets[i], keys[i])))
 			fetch_contents(entries[i]);
 	for (uint32_t i = 0; i < nr; i++)
 		if (entries[i] && first_reader(entries[i]))

@@ -171,7 +171,9 @@ int gpus_init(struct server *server, const char *visible)
 	if (!gpus)
 		return fail_nomem();
 	gpus->server = server;
-	gpus->env = (struct map_env){ &gpu_tuple_ops, &server->records, FIRST_TOKEN };
+	gpus->env = server->env;
+	gpus->env.ops = &gpu_tuple_ops;
+	gpus->env.last_token = FIRST_TOKEN;
 	list_init(&gpus->waiters);
 	gpu_pins_init(&gpus->pins);
 	server->gpus = gpus;

@@ -13,13 +13,32 @@ int op_change(struct request *req, const struct stage_sqe *sqe)
 	return 0;
 }
 
+int op_clear(struct request *req, const struct stage_sqe *sqe)
+{
+	struct named_map *named = req->handle->named;
+	struct late_reply *reply = NULL;
+	int ret;
+
+	/* The engine would wait for the last clear too, but with the map busy for everyone. */
+	if (named->id && chore_is_due(&named->chore))
+		return OP_AGAIN;
+	ret = op_change(req, sqe);
+	if (ret)
+		return ret;
+	maps_await(named, &named->cleared, &reply);
+	return late_reply_result(reply, req, 0);
+}
+
 int op_reset(struct request *req, const struct stage_sqe *sqe)
 {
 	struct named_map *named = req->handle->named;
+	int ret = op_clear(req, sqe);
 
-	free(named->abort_message);
-	named->abort_message = NULL;
-	return op_change(req, sqe);
+	if (ret != OP_AGAIN) {
+		free(named->abort_message);
+		named->abort_message = NULL;
+	}
+	return ret;
 }
 
 int op_abort(struct request *req, const struct stage_sqe *sqe)

@@ -80,7 +80,7 @@ const struct op_def op_defs[] = {
 	[STAGE_OP_CLEAR] = {
 		.name = "clear",
 		.uses = USES_MAP,
-		.issue = op_change,
+		.issue = op_clear,
 		.change = map_clear,
 	},
 	[STAGE_OP_FINISH] = {

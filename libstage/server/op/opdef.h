@@ -72,7 +72,7 @@ op_cancel_fn op_open_cancel;
 op_resume_fn op_open_resume;
 
 /* map.c, alloc.c and cancel.c */
-op_issue_fn op_change, op_abort, op_reset, op_alloc, op_cancel;
+op_issue_fn op_change, op_clear, op_abort, op_reset, op_alloc, op_cancel;
 
 /* stat.c */
 op_issue_fn op_stat;

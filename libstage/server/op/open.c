@@ -86,7 +86,7 @@ static int create(struct request *req, struct description **descp, struct gpu *g
 	*descp = NULL;
 	ret = attach(req, named);
 	if (ret) {
-		maps_remove(named);
+		maps_remove(named, NULL);
 		return ret;
 	}
 	request_finish(req, 0);
@@ -170,6 +170,7 @@ int op_remove(struct request *req, const struct stage_sqe *sqe)
 	bool container = sqe->flags & STAGE_SQE_CONTAINER;
 	struct server *server = req->ring->server;
 	char name[STAGE_MAX_NAME + 2] = "";
+	struct late_reply *reply = NULL;
 	struct named_map *named;
 	int ret;
 
@@ -183,12 +184,14 @@ int op_remove(struct request *req, const struct stage_sqe *sqe)
 		return ret;
 	if (container) {
 		name[sqe->arg_len] = '/';
-		return maps_remove_all(server, name) ?:
-			       fail(-ENOENT, "there is no map in \"%s\"", name);
+		ret = maps_remove_all(server, name, &reply);
+		if (!ret)
+			return fail(-ENOENT, "there is no map in \"%s\"", name);
+		return late_reply_result(reply, req, ret);
 	}
 	named = maps_find(server, name);
 	if (!named)
 		return no_such_map(-ENOENT, name);
-	maps_remove(named);
-	return 1;
+	maps_remove(named, &reply);
+	return late_reply_result(reply, req, 1);
 }

@@ -162,6 +162,8 @@ int op_put(struct request *req, const struct stage_sqe *sqe)
 	struct pool *pool = &req->ring->server->pool;
 	int ret;
 
+	if (sqe->flags & STAGE_SQE_ANY_KEY && unlikely(!map_prepare_append(map)))
+		return OP_AGAIN;
 	prepare(req, sqe, MAP_PUT);
 	req->map.bytes = 0;
 	req->map.values = NULL;

@@ -29,6 +29,7 @@ void ring_stop(struct server_ring *ring)
 	ring_cancel_all(ring);
 	cq_discard_backlog(ring);
 	ring_stop_polling(ring);
+	chore_del(&ring->offered_rest);
 	id_table_del(&ring->server->rings, ring->id);
 	ring->id = 0;
 	/* What was posted before now still counts, and must be there when the client wakes. */
@@ -38,12 +39,17 @@ void ring_stop(struct server_ring *ring)
 
 uint64_t deadlines_expire(struct server *server)
 {
+	uint64_t now = server_now(server);
 	struct timer *first;
+	bool sorted;
 
-	while ((first = timers_first(&server->deadlines, server_now(server)))) {
-		if (first->due > server_now(server))
-			return first->due;
+	slice_begin(&server->slice);
+	sorted = timers_sort(&server->deadlines, now, &server->slice);
+	slice_begin(&server->slice);
+	while ((first = timers_first(&server->deadlines)) && first->due <= now &&
+	       slice_step(&server->slice))
 		request_cancel(container_of(first, struct request, deadline), -ETIMEDOUT);
-	}
-	return 0;
+	if (!sorted)
+		return now;
+	return first ? first->due : 0;
 }

@@ -9,7 +9,7 @@ void request_cancel(struct request *req, int res);
 int ring_cancel_all(struct server_ring *ring);
 /* Ends its requests without completions, and hangs up on its client. */
 void ring_stop(struct server_ring *ring);
-/* Ends the requests that are overdue, and returns the next deadline. */
+/* Ends a slice of the requests that are overdue, and returns when to call again, or 0. */
 uint64_t deadlines_expire(struct server *server);
 
 /* Only puts and reads park with a handle. */

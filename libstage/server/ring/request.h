@@ -6,13 +6,15 @@
 
 /* From an opcode's handler: the request has been finished already, or else is to be parked. */
 #define OP_HANDLED INT32_MIN
+/* The request stays in its ring, to be issued again in a later slice. Those behind it wait. */
+#define OP_AGAIN (INT32_MIN + 1)
 
 enum request_state {
 	REQUEST_FREE,
 	REQUEST_STARTING,
 	REQUEST_PARKED,
 	REQUEST_BACKLOGGED, /* complete, and waiting for room in the CQ's argument area */
-	REQUEST_OFFLOADED,  /* to a GPU worker, and beyond the reach of cancels and deadlines */
+	REQUEST_OFFLOADED,  /* to a GPU worker or a chore, and beyond cancels and deadlines */
 	REQUEST_UNFILLED,   /* backlogged, until another thread has filled its buffers */
 };
 

@@ -3,6 +3,7 @@
 
 #include "io/ring_mem.h"
 #include "server/conn/conn.h"
+#include "server/sched/chore.h"
 
 #define SERVER_ASLEEP 1
 
@@ -43,6 +44,7 @@ struct server_ring {
 	uint64_t submitted_at_tick;
 	uint64_t drained_at; /* all that was submitted before this time has been started */
 	struct deferral deferral;
+	struct chore offered_rest;
 	uint32_t id, entries;
 
 	uint32_t refs; /* atomic: a doorbell is rung after the lock is given up */

@@ -36,11 +36,14 @@ static int issue(struct request *req, const struct stage_sqe *sqe)
 		req->handle = handle_find(req->ring->conn, sqe->map);
 		if (unlikely(!req->handle))
 			return fail(-EINVAL, "%#x is not an open map handle", sqe->map);
+		if (unlikely(req->handle->named->map.busy))
+			return OP_AGAIN;
 	}
 	return def->issue(req, sqe);
 }
 
-static __noinline void start_next(struct server_ring *ring)
+/* False if the request has to stay in the ring. */
+static __noinline bool start_next(struct server_ring *ring)
 {
 	struct stage_sqe sqe = *sq_peek(ring);
 	struct request *req;
@@ -50,10 +53,16 @@ static __noinline void start_next(struct server_ring *ring)
 	ring->sq_head++;
 	req = request_new(ring, sqe.opcode, sqe.user_data, sqe.deadline);
 	ret = issue(req, &sqe);
+	if (unlikely(ret == OP_AGAIN)) {
+		request_free(ring, req);
+		ring->sq_head--;
+		return false;
+	}
 	if (ret != OP_HANDLED)
 		request_finish(req, ret);
 	else if (req->state == REQUEST_STARTING)
 		request_park(req);
+	return true;
 }
 
 bool ring_has_work(const struct server_ring *ring)
@@ -87,16 +96,15 @@ static bool defer_next(const struct server_ring *ring)
 	return true;
 }
 
-/* False if it stopped at a put that it deferred. */
+/* False if it stopped at a request that has to wait in the ring. */
 static bool start_until(struct server_ring *ring, uint32_t stop, bool until_full)
 {
 	for (uint32_t head; (head = ring->sq_head) != stop;) {
 		fastpath_serve(ring, stop);
 		if (ring->sq_head != head)
 			continue;
-		if (until_full && defer_next(ring))
+		if ((until_full && defer_next(ring)) || !start_next(ring))
 			return false;
-		start_next(ring);
 	}
 	return true;
 }
@@ -105,13 +113,19 @@ static void start_requests(struct server_ring *ring, uint32_t end, bool until_fu
 {
 	/* Publish after each quarter of the ring, so that the client can refill it meanwhile. */
 	uint32_t step = min_u64(max_u64(ring->entries / 4, 8), 64);
+	struct slice *slice = &ring->server->slice;
 
 	while (end - ring->sq_head > step) {
 		if (!start_until(ring, ring->sq_head + step, until_full))
 			return;
 		cq_publish(ring);
+		slice_spend(slice, step);
+		if (!slice_admits_requests(slice))
+			return;
 	}
+	step = end - ring->sq_head;
 	start_until(ring, end, until_full);
+	slice_spend(slice, step);
 }
 
 uint32_t ring_serve(struct server_ring *ring, uint32_t limit, bool until_full)

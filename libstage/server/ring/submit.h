@@ -4,8 +4,8 @@
 
 bool ring_has_work(const struct server_ring *ring);
 /*
- * Starts up to @limit requests, and returns how many it left. With @until_full it leaves a batch at
- * the first put that would only be parked.
+ * Starts up to @limit requests, and returns how many it left. It stops early for a busy map and for
+ * the end of the slice, and with @until_full at the first put of a batch that would only be parked.
  */
 uint32_t ring_serve(struct server_ring *ring, uint32_t limit, bool until_full);
 

@@ -1,6 +1,7 @@
 /* Running an embedded client's requests on its own thread. */
 #include "server/sched/call.h"
 #include "server/ring/submit.h"
+#include "server/sched/chore.h"
 #include "server/sched/lock.h"
 #include "server/sched/offer.h"
 #include "server/sched/poll.h"
@@ -17,8 +18,15 @@ void server_end_call(struct server *server)
 
 void server_submit(struct server_ring *ring)
 {
-	server_lock(ring->server);
+	struct server *server = ring->server;
+
+	server_lock(server);
 	offer_note_runner(ring);
-	ring_serve(ring, UINT32_MAX, false);
-	server_end_call(ring->server);
+	while (unlikely(ring_serve(ring, UINT32_MAX, false))) {
+		/* The next request may be waiting for a busy map. */
+		chores_run(server);
+		server_end_call(server);
+		server_lock(server);
+	}
+	server_end_call(server);
 }

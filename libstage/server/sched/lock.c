@@ -1,4 +1,10 @@
-/* Taking the server's lock. */
+/*
+ * Taking the server's lock.
+ *
+ * A mutex is not fair: a thread that works slice after slice has it back before a sleeper wakes. So
+ * a thread that has slept for long closes the gate, and all who come later wait there until it has
+ * the lock. Doing so at once would cost a context switch for every contended call.
+ */
 #include "server/sched/lock.h"
 
 /*
@@ -10,17 +16,22 @@
 #define MAX_BACKOFF (25 * USEC)
 /* A contender sleeps after this long, which no batch takes: the holder has lost its CPU. */
 #define LONGEST_SPIN (60 * USEC)
+/* How long a contender sleeps before it closes the gate. */
+#define PATIENCE (500 * USEC)
 
 static inline void begin_hold(struct server *server)
 {
 	server->now = 0;
+	/* Direct calls spend nothing, and so need not move this cache line. */
+	if (server->slice.spent)
+		slice_begin(&server->slice);
 	if (CHECK_LOCKING)
 		store_relaxed(&server->holder, pthread_self());
 }
 
 bool server_trylock(struct server *server)
 {
-	if (pthread_mutex_trylock(&server->lock))
+	if (unlikely(load_relaxed(&server->lock_promised)) || pthread_mutex_trylock(&server->lock))
 		return false;
 	begin_hold(server);
 	return true;
@@ -45,11 +56,37 @@ static bool spin_for_lock(struct server *server)
 	return false;
 }
 
+static bool sleep_for_lock(struct server *server)
+{
+	struct timespec until;
+
+	if (load_relaxed(&server->lock_promised)) {
+		pthread_mutex_lock(&server->gate);
+		pthread_mutex_unlock(&server->gate);
+	}
+	/* If the wall clock is set meanwhile, this one wait is only less fair. */
+	clock_gettime(CLOCK_REALTIME, &until);
+	until.tv_nsec += PATIENCE;
+	until.tv_sec += until.tv_nsec / (long)STAGE_SEC;
+	until.tv_nsec %= (long)STAGE_SEC;
+	return !pthread_mutex_timedlock(&server->lock, &until);
+}
+
+static void insist_on_lock(struct server *server)
+{
+	pthread_mutex_lock(&server->gate);
+	store_relaxed(&server->lock_promised, true);
+	pthread_mutex_lock(&server->lock);
+	store_relaxed(&server->lock_promised, false);
+	pthread_mutex_unlock(&server->gate);
+}
+
 static __noinline void wait_for_lock(struct server *server)
 {
 	if (!server->spin.disabled && spin_for_lock(server))
 		return;
-	pthread_mutex_lock(&server->lock);
+	if (!sleep_for_lock(server))
+		insist_on_lock(server);
 	begin_hold(server);
 }
 

@@ -16,12 +16,17 @@
 /* How many offers are skipped after one was withdrawn, since that wait was wasted. */
 #define SKIPPED_OFFERS 16
 
-/* Counts the requests in flight and not the batch, which can be small in a busy stream too. */
-static bool is_streaming(const struct server_ring *ring)
+static uint32_t in_flight(const struct server_ring *ring)
 {
 	const struct stage_ring_header *header = ring->mem.header;
 
-	return load_relaxed(&header->sq_tail) - load_relaxed(&header->cq_head) >= MIN_BATCH;
+	return load_relaxed(&header->sq_tail) - load_relaxed(&header->cq_head);
+}
+
+/* Counts the requests in flight and not the batch, which can be small in a busy stream too. */
+static bool is_streaming(const struct server_ring *ring)
+{
+	return in_flight(ring) >= MIN_BATCH;
 }
 
 void offer_note_runner(struct server_ring *ring)
@@ -32,6 +37,15 @@ void offer_note_runner(struct server_ring *ring)
 	store_relaxed(&ring->server->last_runner_seen, server_now(ring->server));
 }
 
+/* The owner of an offered batch has gone on to wait, and will not start what is left of it. */
+static void serve_offered(struct chore *chore)
+{
+	struct server_ring *ring = container_of(chore, struct server_ring, offered_rest);
+
+	if (ring_serve(ring, UINT32_MAX, false))
+		chore_add(ring->server, chore, serve_offered);
+}
+
 void offer_take(struct server *server)
 {
 	/* Acquires the batch. Its owner needs the lock for whatever it does next. */
@@ -40,7 +54,8 @@ void offer_take(struct server *server)
 	server_assert_locked(server);
 	if (!ring)
 		return;
-	ring_serve(ring, UINT32_MAX, false);
+	slice_begin(&server->slice);
+	serve_offered(&ring->offered_rest);
 	store_relaxed(&server->last_runner_seen, clock_now());
 }
 
@@ -50,7 +65,7 @@ bool server_offer(struct server_ring *ring)
 	struct server_ring *expected = NULL;
 	uint64_t now;
 
-	if (!is_streaming(ring) || server->spin.disabled ||
+	if (!is_streaming(ring) || in_flight(ring) > SLICE_STEPS / 2 || server->spin.disabled ||
 	    pthread_equal(load_relaxed(&server->last_runner), pthread_self()))
 		return false;
 	if (ring->offers_to_skip) {

@@ -70,11 +70,12 @@ static bool serve_remote(struct server_ring *ring, bool may_defer)
 {
 	uint64_t now = server_now(ring->server);
 	uint32_t head = ring->sq_head, left = 0;
+	uint32_t share = slice_admits_requests(&ring->server->slice) ? FAIR_SHARE : 0;
 
 	if (ring_has_work(ring)) {
 		/* New work shows that its client was alive at the last look, but not since. */
 		ring->conn->seen_alive = max_u64(ring->conn->seen_alive, ring->drained_at);
-		left = ring_serve(ring, FAIR_SHARE,
+		left = ring_serve(ring, share,
 				  may_defer && !deferral_is_overdue(&ring->deferral, now));
 		advance_deferral(&ring->deferral, ring->sq_head - head, left, now);
 	}
@@ -83,32 +84,44 @@ static bool serve_remote(struct server_ring *ring, bool may_defer)
 	return left;
 }
 
-/* True if any ring had work. Those that were served go last next time. */
-static bool poll_rings(struct server *server, bool may_defer)
+struct round {
+	bool worked, left_over;
+};
+
+/* Gives each ring a turn, within one slice. Those that were served go last next time. */
+static __hot_inline struct round serve_rings(struct server *server, bool disarm, bool may_defer)
 {
 	struct polling *polling = &server->polling;
 	struct server_ring *ring,
 		*next = list_first(&polling->rings, struct server_ring, polled_link);
-	bool worked = false;
+	struct round round = { false };
 
 	server_assert_locked(server);
+	slice_begin(&server->slice);
 	for (unsigned int nr = polling->nr_rings; nr; nr--) {
 		uint32_t head;
 
 		ring = next;
 		next = list_next(&polling->rings, ring, polled_link);
-		if (ring->armed)
+		if (disarm && ring->armed) {
 			store_relaxed(&ring->mem.header->server_asleep, 0);
-		ring->armed = 0;
+			ring->armed = 0;
+		}
 		head = ring->sq_head;
-		serve_remote(ring, may_defer);
+		round.left_over |= serve_remote(ring, may_defer);
 		if (ring->sq_head == head)
 			continue;
-		worked = true;
+		round.worked = true;
 		list_del(&ring->polled_link);
 		list_add_tail(&polling->rings, &ring->polled_link);
 	}
-	return worked;
+	return round;
+}
+
+/* True if any ring had work. */
+static bool poll_rings(struct server *server, bool may_defer)
+{
+	return serve_rings(server, true, may_defer).worked;
 }
 
 /* True if more was submitted than one turn serves. No doorbell will come for that. */
@@ -116,7 +129,6 @@ static bool arm_rings(struct server *server)
 {
 	struct server_ring *ring;
 	uint8_t sleeper = server->polling.sleeping_poller ? STAGE_HOST_ASLEEP : SERVER_ASLEEP;
-	bool left_over = false;
 
 	list_for_each(ring, &server->polling.rings, polled_link) {
 		if (ring->armed != sleeper)
@@ -125,9 +137,7 @@ static bool arm_rings(struct server *server)
 	}
 	/* As announce_sleep(), with one barrier for all the rings. */
 	full_barrier();
-	list_for_each(ring, &server->polling.rings, polled_link)
-		left_over |= serve_remote(ring, false);
-	return left_over;
+	return serve_rings(server, false, false).left_over;
 }
 
 static void take_over(struct server *server)
@@ -300,10 +310,11 @@ static bool spin_on_rings(struct server *server)
 	struct polling *polling = &server->polling;
 	uint64_t end = server_now(server) + POLL_SLICE;
 
-	if (!spin_begin(&server->spin))
+	if (!list_empty(&server->chores) || !spin_begin(&server->spin))
 		return false;
 	/* Stop once an embedded thread has been woken: it takes over, and may need this CPU. */
-	while (!embedded_is_polling(polling) && !polling->woke_embedded) {
+	while (!embedded_is_polling(polling) && !polling->woke_embedded &&
+	       list_empty(&server->chores)) {
 		bool worked = poll_rings(server, false), again = true;
 
 		if (worked && server_now(server) >= end)

@@ -1,4 +1,5 @@
-/* The server's own thread: sockets, deadlines and housekeeping, and rings when nobody else will. */
+/* The server's own thread: sockets, deadlines, chores and housekeeping, and rings if none else
+ * will. */
 #include <sys/eventfd.h>
 
 #include "io/fd.h"
@@ -7,6 +8,7 @@
 #include "server/conn/shelf.h"
 #include "server/gpu/job.h"
 #include "server/ring/park.h"
+#include "server/sched/chore.h"
 #include "server/sched/lock.h"
 #include "server/sched/poll.h"
 #include "server/sched/thread.h"
@@ -69,6 +71,10 @@ static bool do_due_work(struct server *server, uint64_t *deadline)
 		*deadline = LOOP_NO_SLEEP;
 	server->wake_at = earlier_deadline(deadlines_expire(server), server->next_tick);
 	*deadline = earlier_deadline(*deadline, server->wake_at);
+	if (chores_run(server)) {
+		*deadline = LOOP_NO_SLEEP;
+		server->wake_thread = false;
+	}
 	server->sleeps += *deadline != LOOP_NO_SLEEP;
 	running = !server->stopping;
 	server_unlock(server);

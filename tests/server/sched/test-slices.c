@@ -1,0 +1,314 @@
+/*
+ * No hold of the lock does more than a slice of work. The server's thread is stopped here, and each
+ * case does its job by hand and counts what every slice achieves.
+ */
+#include <pthread.h>
+
+#include "client/ring/ring.h"
+#include "map/staging.h"
+#include "server/maps.h"
+#include "server/ring/park.h"
+#include "server/ring/submit.h"
+#include "server/sched/lock.h"
+#include "server/sched/thread.h"
+
+#define CROWD (10 * SLICE_STEPS)
+/* A step may take a few keys or requests with it. */
+#define MOST (SLICE_STEPS + 128)
+
+FIXTURE(slices)
+{
+	struct rig rig;
+	struct server *server;
+	struct stage_ring *crowd, *ring;
+};
+
+FIXTURE_SETUP(slices)
+{
+	rig_open(_metadata, &self->rig, false, NULL);
+	self->server = self->rig.ctx->conn->server;
+	self->crowd = ring_new(_metadata, self->rig.ctx, CROWD + 1);
+	self->ring = RING();
+	server_thread_stop(self->server);
+}
+
+FIXTURE_TEARDOWN(slices)
+{
+	rig_close(_metadata, &self->rig);
+}
+
+#define SLICES	    FIXTURE_DATA(slices) *self
+#define MEMBER(tag) ring_sqe(_metadata, self->crowd, tag)
+#define NEXT(tag)   ring_sqe(_metadata, self->ring, tag)
+#define ENDED	    (self->crowd->server_ring->completed)
+
+static void expect_crowd(TH_CASE, SLICES, int res)
+{
+	for (int i = 0; i < CROWD; i++)
+		ASSERT_EQ(res, ring_reap(_metadata, self->crowd).res);
+}
+
+static void fill(TH_CASE, struct stage_map *map)
+{
+	for (int key = 0; key < CROWD; key++)
+		PUT(key, NUMBER(key));
+}
+
+static bool run_slice(SLICES)
+{
+	bool more;
+
+	server_lock(self->server);
+	more = chores_run(self->server);
+	server_unlock(self->server);
+	return more;
+}
+
+/* Submits what is on self->ring, which must end the whole crowd with @res, a slice at a time. */
+static void end_crowd_in_slices(TH_CASE, SLICES, int res)
+{
+	uint64_t ended;
+
+	ring_expect_parked(_metadata, self->crowd);
+	ended = ENDED;
+	ASSERT_OK(stage_ring_submit(self->ring));
+	for (bool more = true;; more = run_slice(self)) {
+		ASSERT_GE(MOST, ENDED - ended);
+		ended = ENDED;
+		if (!more)
+			break;
+	}
+	expect_crowd(_metadata, self, res);
+	ASSERT_LE(0, ring_reap(_metadata, self->ring).res);
+}
+
+static void park_pops(TH_CASE, SLICES, struct stage_map *map, const struct stage_opts *opts)
+{
+	for (int i = 0; i < CROWD; i++)
+		ASSERT_OK(i % 2 ? stage_prep_popitem(MEMBER(i), map, opts) :
+				  stage_prep_pop(MEMBER(i), map, i, opts));
+}
+
+static void park_puts(TH_CASE, SLICES, struct stage_map *map)
+{
+	PUT(-1, NUMBER(0));
+	for (int key = 0; key < CROWD; key++)
+		ASSERT_OK(stage_prep_put(MEMBER(key), map, key, &NUMBER(key), 1, NULL));
+}
+
+TEST_F(slices, a_finish_ends_its_readers)
+{
+	struct stage_map *map = MAP();
+
+	park_pops(_metadata, self, map, NULL);
+	ASSERT_OK(stage_prep_finish(NEXT(0), map));
+	end_crowd_in_slices(_metadata, self, -EPIPE);
+}
+
+TEST_F(slices, a_finish_admits_its_puts)
+{
+	struct stage_map *map = MAP(.capacity = 1);
+
+	park_puts(_metadata, self, map);
+	ASSERT_OK(stage_prep_finish(NEXT(0), map));
+	end_crowd_in_slices(_metadata, self, 0);
+}
+
+TEST_F(slices, an_abort_fails_its_waiters)
+{
+	struct stage_map *map = MAP();
+
+	park_pops(_metadata, self, map, NULL);
+	ASSERT_OK(stage_prep_map_control(NEXT(0), map, STAGE_OP_ABORT));
+	end_crowd_in_slices(_metadata, self, -ECONNABORTED);
+}
+
+TEST_F(slices, a_put_serves_all_who_get_its_key)
+{
+	struct stage_map *map = MAP();
+
+	for (int i = 0; i < CROWD; i++)
+		ASSERT_OK(stage_prep_get(MEMBER(i), map, 7, NULL));
+	ASSERT_OK(stage_prep_put(NEXT(0), map, 7, &NUMBER(0), 1, NULL));
+	end_crowd_in_slices(_metadata, self, 0);
+}
+
+TEST_F(slices, what_comes_during_an_operation_sees_it_whole)
+{
+	struct stage_map *map = MAP(.capacity = 1);
+
+	park_puts(_metadata, self, map);
+	ring_expect_parked(_metadata, self->crowd);
+	ASSERT_OK(stage_finish(map));
+	ASSERT_GE(MOST, ENDED);
+	EXPECT_EQ(CROWD + 1, stage_size(map));
+}
+
+TEST_F(slices, deadlines_expire)
+{
+	uint64_t deadline = stage_deadline(3600 * STAGE_SEC);
+
+	park_pops(_metadata, self, MAP(), OPTS(.deadline = deadline));
+	ring_expect_parked(_metadata, self->crowd);
+	for (uint64_t next = 1, ended = ENDED; next; ended = ENDED) {
+		server_lock(self->server);
+		self->server->now = deadline;
+		next = deadlines_expire(self->server);
+		server_unlock(self->server);
+		ASSERT_GE(MOST, ENDED - ended);
+	}
+	expect_crowd(_metadata, self, -ETIMEDOUT);
+}
+
+/* Frees what is left of keys that were charged @charge each, and no more than MOST in a slice. */
+static void free_in_slices(TH_CASE, SLICES, uint64_t used, uint64_t charge)
+{
+	for (bool more = true;; more = run_slice(self)) {
+		ASSERT_GE(MOST * charge, used - self->server->pool.used);
+		used = self->server->pool.used;
+		if (!more)
+			break;
+		ASSERT_NULL(stage_ring_peek_cqe(self->ring));
+	}
+	ASSERT_EQ(0, used);
+}
+
+TEST_F(slices, a_clear_is_one_step_and_completes_once_the_memory_is_free)
+{
+	struct stage_map *map = MAP(.flags = STAGE_MAP_ORDERED);
+	struct stage_tuple *tuple;
+	uint64_t used;
+
+	fill(_metadata, map);
+	used = self->server->pool.used;
+	ASSERT_OK(stage_prep_clear(NEXT(1), map));
+	ASSERT_OK(stage_ring_submit(self->ring));
+	EXPECT_EQ(0, STATS().keys + STATS().bytes);
+	EXPECT_EQ(-EAGAIN, stage_popitem(map, NOWAIT, &tuple));
+	for (int key = 0; key < CROWD; key++) {
+		PUT(key, NUMBER(~key));
+		ASSERT_EQ(~key, POP(key));
+	}
+	free_in_slices(_metadata, self, used, used / CROWD);
+	EXPECT_CQE(self->ring, 1, 0);
+}
+
+TEST_F(slices, a_reset_voids_leases_and_keeps_their_readers)
+{
+	struct stage_map *map = MAP();
+	struct named_map *named = id_table_get(&self->server->maps, 1);
+	struct stage_tuple *tuple;
+
+	fill(_metadata, map);
+	for (int key = 0; key < CROWD; key++) {
+		ASSERT_OK(stage_lease(map, key, NULL, &tuple));
+		stage_tuple_release(tuple);
+		ASSERT_OK(stage_prep_pop(MEMBER(key), map, key, NULL));
+	}
+	ring_expect_parked(_metadata, self->crowd);
+	ASSERT_OK(stage_prep_reset(NEXT(1), map));
+	ASSERT_OK(stage_ring_submit(self->ring));
+	for (size_t leases = CROWD; leases; run_slice(self)) {
+		ASSERT_GE(MOST, leases - named->map.leases.count);
+		leases = named->map.leases.count;
+	}
+	fill(_metadata, map);
+	expect_crowd(_metadata, self, 0);
+	EXPECT_EQ(0, stage_size(map));
+}
+
+TEST_F(slices, a_container_goes_at_once_and_its_memory_later)
+{
+	struct late_reply *reply = NULL;
+	struct stage_map *map;
+	uint64_t used;
+
+	fill(_metadata, NUMBERS(self->rig.ctx, "c/a"));
+	fill(_metadata, map = NUMBERS(self->rig.ctx, "c/b"));
+	used = self->server->pool.used;
+	server_lock(self->server);
+	ASSERT_EQ(2, maps_remove_all(self->server, "c/", &reply));
+	server_unlock(self->server);
+	ASSERT_TRUE(reply && reply->nr_maps == 2);
+	EXPECT_EQ(0, stage_size(NUMBERS(self->rig.ctx, "c/a")));
+	free_in_slices(_metadata, self, used, used / CROWD / 2);
+	EXPECT_EQ(-EIDRM, stage_size(map));
+}
+
+TEST_F(slices, an_append_steps_over_live_keys)
+{
+	struct stage_map *map = MAP();
+	struct named_map *named = id_table_get(&self->server->maps, 1);
+	int64_t key;
+
+	fill(_metadata, map);
+	server_lock(self->server);
+	EXPECT_FALSE(map_prepare_append(&named->map));
+	EXPECT_GE(MOST, named->map.auto_skip);
+	server_unlock(self->server);
+	ASSERT_OK(stage_append(map, &NUMBER(0), 1, NULL, &key));
+	EXPECT_EQ(CROWD, key);
+}
+
+TEST_F(slices, a_huge_batch_takes_many_holds_and_has_started_when_its_submit_returns)
+{
+	uint32_t calls;
+
+	park_pops(_metadata, self, MAP(), NULL);
+	calls = self->server->embedded_calls;
+	ASSERT_OK(stage_ring_submit(self->crowd));
+	EXPECT_LE(CROWD / SLICE_STEPS, self->server->embedded_calls - calls);
+	EXPECT_EQ(CROWD, self->crowd->server_ring->nr_parked);
+}
+
+static void *take_lock(void *arg)
+{
+	struct server *server = arg;
+
+	server_lock(server);
+	server->refused++;
+	server_unlock(server);
+	return NULL;
+}
+
+TEST_F(slices, a_thread_that_has_waited_long_gets_the_lock_next)
+{
+	for (int round = 1; round <= 20; round++) {
+		pthread_t thread;
+
+		server_lock(self->server);
+		ASSERT_EQ(0, pthread_create(&thread, NULL, take_lock, self->server));
+		WAIT_UNTIL(load_relaxed(&self->server->lock_promised));
+		server_unlock(self->server);
+		server_lock(self->server);
+		EXPECT_EQ(round, self->server->refused);
+		server_unlock(self->server);
+		pthread_join(thread, NULL);
+	}
+}
+
+RIG_FIXTURE(whole);
+
+TEST_F(whole, the_servers_thread_finishes_what_is_postponed)
+{
+	struct stage_map *map = MAP();
+	struct stage_ring *ring = ring_new(_metadata, self->rig.ctx, CROWD + 2);
+
+	for (int round = 0; round < 2; round++) {
+		for (int key = 0; key < CROWD; key++)
+			ASSERT_OK(stage_prep_put(SQE(0), map, key, &NUMBER(0), 1, NULL));
+		ASSERT_OK(stage_prep_clear(SQE(0), map));
+		ASSERT_OK(stage_prep_clear(SQE(0), map));
+		for (int i = 0; i < CROWD + 2; i++)
+			ASSERT_EQ(0, ring_reap(_metadata, ring).res);
+		ASSERT_EQ(0, pool_stats(_metadata, self->rig.ctx).in_use);
+	}
+	for (int key = 0; key < CROWD; key++)
+		ASSERT_OK(stage_prep_pop(SQE(0), map, key, NULL));
+	PARKED();
+	ASSERT_OK(stage_map_remove(self->rig.ctx, "m"));
+	for (int i = 0; i < CROWD; i++)
+		ASSERT_EQ(-EIDRM, ring_reap(_metadata, ring).res);
+}
+
+TEST_HARNESS_MAIN
