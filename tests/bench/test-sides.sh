@@ -38,6 +38,10 @@ test_crowds() {
 	assert_runs ours waiters_5k 1000 bytes_each
 }
 
+test_neighbour() {
+	assert_runs ours neighbour_ordered 20000 worst_late_ms
+}
+
 test_condvar() {
 	assert_runs limits condvar 3000 items_per_s
 }

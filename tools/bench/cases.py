@@ -100,6 +100,8 @@ SIDES = (
     Side("ucx_1m", "hosts", ("ucx",), peer=True, length=2),
     Side("hosts_1m", "hosts", ("ours",), length=2, needs="ucx_1m"),
     Side("ucx_tuned_1m", "hosts", ("ucx-tuned",), peer=True, length=2),
+    Side("neighbour", "ours", ("neighbour",), once=True),
+    Side("neighbour_ordered", "ours", ("neighbour_ordered",), once=True),
     Side("idle", "ours", ("idle",), length=10, once=True),
     Side("system_calls", "ours", ("processes_batched",), length=4, once=True),
 )
@@ -139,6 +141,8 @@ FIGURES = (
     Figure("idle_resident", "Idle server, resident", "idle", "resident_mib", "MiB", 4),
     Figure("idle_cpu", "Idle server and waiting client, CPU", "idle", "cpu_percent", "%"),
     Figure("system_calls", "System calls per 100 items", "system_calls", "per_100_items", ""),
+    Figure("late", "Worst lateness beside 10 million keys", "neighbour", "worst_late_ms", "ms", 20),
+    Figure("late_ordered", "The same, ordered", "neighbour_ordered", "worst_late_ms", "ms", 20),
     Figure("blocking_p50", "Latency of blocking calls, p50", "latency_blocking", "p50_us", "µs"),
     Figure("blocking_p99", "Latency of blocking calls, p99", "latency_blocking", "p99_us", "µs"),
 )

@@ -17,15 +17,6 @@ struct churn {
 	uint64_t deadline;
 };
 
-/* One to one on 63 bits, so that keys are scattered yet never collide. */
-static int64_t scatter(uint64_t x)
-{
-	x = (x * 0x9e3779b97f4a7c15) & INT64_MAX;
-	x ^= x >> 31;
-	x = (x * 0xbf58476d1ce4e5b9) & INT64_MAX;
-	return (int64_t)(x ^ x >> 29);
-}
-
 static int64_t seat_key(const struct churn *churn, uint32_t seat)
 {
 	return scatter((uint64_t)churn->generations[seat] << 32 | seat);

@@ -46,6 +46,11 @@ double seconds_now(void)
 	return (double)now.tv_sec + (double)now.tv_nsec * 1e-9;
 }
 
+int64_t items_wanted(void)
+{
+	return fixed_items;
+}
+
 double seconds_wanted(void)
 {
 	return span;

@@ -40,6 +40,8 @@ void report(const char *name, double value);
 
 double seconds_now(void);
 double seconds_wanted(void);
+/* 0 unless --items was given. */
+int64_t items_wanted(void);
 
 /* Confines this process to the @index-th of its CPUs, or to the last if there are fewer. */
 void pin_to_cpu(int index);

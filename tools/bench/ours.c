@@ -28,6 +28,8 @@ const struct bench_case bench_cases[] = {
 	{ "keys_1m", CROWD(1000000) },
 	{ "waiters_5k", CROWD(5000, .of_pops = true) },
 	{ "waiters_50k", CROWD(50000, .of_pops = true) },
+	{ "neighbour", run_neighbour, &(const uint32_t){ 0 } },
+	{ "neighbour_ordered", run_neighbour, &(const uint32_t){ STAGE_MAP_ORDERED } },
 	{ "idle", run_idle },
 	{ NULL },
 };

@@ -43,6 +43,7 @@ struct crowd {
 void run_stream(const void *arg);
 void run_echo(const void *arg);
 void run_crowd(const void *arg);
+void run_neighbour(const void *arg); /* the flags of the large map */
 void run_idle(const void *unused);
 
 /* Ends the run with the library's message if @ret is an error. */
@@ -72,6 +73,15 @@ struct stage_map *items_open(struct stage_ctx *ctx, const char *name, struct sta
 static inline struct stage_tensor item_tensor(void *data, const int64_t *bytes)
 {
 	return (struct stage_tensor){ data, .shape = bytes, .ndim = 1, .dtype = STAGE_UINT8 };
+}
+
+/* One to one on 63 bits, so that keys are scattered yet never collide. */
+static inline int64_t scatter(uint64_t x)
+{
+	x = (x * 0x9e3779b97f4a7c15) & INT64_MAX;
+	x ^= x >> 31;
+	x = (x * 0xbf58476d1ce4e5b9) & INT64_MAX;
+	return (int64_t)(x ^ x >> 29);
 }
 
 /* An item begins with its key, and ends with the key's low byte. */

@@ -1,0 +1,81 @@
+/*
+ * Lateness: the host fills a map with random keys, takes the first and clears it. Meanwhile
+ * another process waits on a map of its own, over and over, with a deadline of a millisecond.
+ */
+#include <errno.h>
+#include <unistd.h>
+
+#include "ours.h"
+
+#define KEYS  10000000
+#define BATCH 1024
+
+struct watcher {
+	atomic_bool began, stop;
+	uint64_t worst;
+};
+
+static void time_deadlines(struct watcher *watcher)
+{
+	struct stage_ctx *ctx = context_open(0);
+	struct stage_map *map = items_open(ctx, "light", (struct stage_map_desc){ 0 });
+
+	while (!watcher->stop) {
+		uint64_t deadline = stage_deadline(STAGE_MSEC), late;
+		struct stage_tuple *none;
+		int ret = stage_pop(map, 0, STAGE_OPTS(stage_opts, .deadline = deadline), &none);
+
+		late = stage_deadline(0) - deadline;
+		require(ret == -ETIMEDOUT, "a pop of an absent key did not time out");
+		if (late > watcher->worst)
+			watcher->worst = late;
+		watcher->began = true;
+	}
+	stage_close(ctx);
+}
+
+static void grow_and_clear(struct stage_ctx *ctx, uint32_t flags, int64_t nr_keys)
+{
+	struct stage_map *map = items_open(ctx, "items", (struct stage_map_desc){ .flags = flags });
+	struct stage_tuple *first;
+	struct stage_ring *ring;
+
+	must(stage_ring_new(ctx, BATCH, &ring));
+	for (int64_t done = 0; done < nr_keys;) {
+		unsigned int nr = 0;
+
+		for (; nr < BATCH && done < nr_keys; nr++)
+			queue_small_put(ring, map, scatter(done++));
+		reap_small(ring, nr);
+	}
+	require(stage_size(map) == nr_keys, "the map has not grown to its size");
+	must(stage_popitem(map, NULL, &first));
+	stage_tuple_release(first);
+	must(stage_clear(map));
+	require(stage_size(map) == 0, "the clear has left keys");
+}
+
+void run_neighbour(const void *arg)
+{
+	struct watcher *watcher = shared_alloc(sizeof(*watcher));
+	const uint32_t *flags = arg;
+	int64_t nr_keys = items_wanted() ?: KEYS;
+	struct stage_ctx *ctx;
+	pid_t child;
+
+	run_endpoint();
+	child = child_start();
+	if (!child) {
+		time_deadlines(watcher);
+		_exit(0);
+	}
+	ctx = context_open(STAGE_OPEN_LISTEN);
+	while (!watcher->began)
+		usleep(1000);
+	grow_and_clear(ctx, *flags, nr_keys);
+	watcher->stop = true;
+	child_wait(child);
+	report("items", (double)nr_keys);
+	report("worst_late_ms", (double)watcher->worst / STAGE_MSEC);
+	stage_close(ctx);
+}
