@@ -64,6 +64,10 @@ STAGE_OPTIONAL([net], [NET], [ucx >= 1.13 libsodium jansson], [the network modul
 AS_IF([test "$with_net" = yes], [NET_MODULE_LIBS=$($PKG_CONFIG --libs libsodium jansson)])
 AC_SUBST([NET_MODULE_LIBS])
 
+AC_ARG_ENABLE([rdma-tests],
+	[AS_HELP_STRING([--enable-rdma-tests], [also test ucx:// on Soft-RoCE, in a QEMU guest])])
+AM_CONDITIONAL([RDMA_TESTS], [test "$enable_rdma_tests" = yes])
+
 STAGE_CUDA
 STAGE_PYTHON
 AM_CONDITIONAL([SANITIZED], [test "$with_sanitizer" != no])

@@ -199,6 +199,14 @@ void socket_peer_node(int sock, char *node, size_t size)
 		print_node(&addr, node, size);
 }
 
+bool socket_is_ipv6(int sock)
+{
+	char node[NI_MAXHOST];
+
+	socket_peer_node(sock, node, sizeof(node));
+	return strchr(node, ':');
+}
+
 static bool has_address(const struct ifaddrs *interface, const char *wanted)
 {
 	char node[NI_MAXHOST];

@@ -29,5 +29,7 @@ int address_accept(int listener);
 int socket_await(int sock, short events, int other_fd, const struct wait_limits *limits);
 /* The numeric address of the other end, or "" if it has gone. */
 void socket_peer_node(int sock, char *node, size_t size);
+/* Whether the connection runs over IPv6, which one with a mapped IPv4 address does not. */
+bool socket_is_ipv6(int sock);
 /* Finds the network interface that has the socket's local address. False if none has. */
 bool socket_interface(int sock, char *name, size_t size);

@@ -1,8 +1,13 @@
 #include "net/module.h"
 
 #include <fcntl.h>
+#include <limits.h>
+#include <poll.h>
 #include <sodium.h>
+#include <sys/resource.h>
 #include <unistd.h>
+
+#define SPARE_DESCRIPTORS 40
 
 const struct net_library *library;
 
@@ -21,6 +26,31 @@ int read_file(const char *path, void *bytes, size_t size)
 	if (fd >= 0)
 		close(fd);
 	return ret;
+}
+
+/* Looks from the limit downwards, where a process with descriptors to spare has them. */
+int descriptors_check(void)
+{
+	struct pollfd fds[2 * SPARE_DESCRIPTORS];
+	struct rlimit limit = { RLIM_INFINITY };
+	int next, nr_free = 0;
+
+	getrlimit(RLIMIT_NOFILE, &limit);
+	next = (int)min_u64(limit.rlim_cur, INT_MAX);
+	while (next && nr_free < SPARE_DESCRIPTORS) {
+		size_t nr = min_u64(next, ARRAY_SIZE(fds));
+
+		for (size_t i = 0; i < nr; i++)
+			fds[i] = (struct pollfd){ .fd = --next };
+		if (TEMP_FAILURE_RETRY(poll(fds, nr, 0)) < 0)
+			return fail_errno("cannot count the free descriptors");
+		for (size_t i = 0; i < nr; i++)
+			nr_free += fds[i].revents == POLLNVAL;
+	}
+	if (nr_free >= SPARE_DESCRIPTORS)
+		return 0;
+	return fail(-EMFILE, "fewer than %d file descriptors are free: raise ulimit -n",
+		    SPARE_DESCRIPTORS);
 }
 
 static const char *attach(const struct net_library *loader)

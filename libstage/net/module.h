@@ -12,6 +12,12 @@ STAGE_API extern const struct net_module stage_net_module;
 /* Returns the bytes read, which are @size if the file may have more. Errors omit @path. */
 int read_file(const char *path, void *bytes, size_t size);
 
+/*
+ * -EMFILE if the process is down to its last few descriptors. Those are left for UCX, which aborts
+ * without them, and for the program itself.
+ */
+int descriptors_check(void);
+
 /* cluster.c */
 int cluster_read(const char *file, const char *text, struct cluster *cluster);
 int cluster_find_task(const struct cluster *cluster, const char *name,

@@ -7,7 +7,9 @@ tests_net_libpair_la_CPPFLAGS = $(TEST_CPPFLAGS)
 PAIR_LDADD = tests/net/libpair.la $(LDADD)
 
 C_TESTS += tests/net/test-deaths tests/net/gateway/test-holding tests/net/test-loading \
-	tests/net/wire/test-refusals tests/net/remote/test-remote tests/net/wire/test-results
+	tests/net/wire/test-refusals tests/net/remote/test-remote tests/net/wire/test-results \
+	tests/net/test-ucx
+tests_net_test_ucx_LDADD = $(PAIR_LDADD)
 tests_net_test_deaths_LDADD = $(PAIR_LDADD)
 tests_net_gateway_test_holding_LDADD = $(PAIR_LDADD)
 tests_net_test_loading_LDADD = $(PAIR_LDADD)
@@ -16,6 +18,12 @@ tests_net_remote_test_remote_LDADD = $(PAIR_LDADD)
 tests_net_wire_test_results_LDADD = libstage/libnet.la $(LDADD)
 tests/net/wire/test-refusals.o: AM_CPPFLAGS := $(TEST_CPPFLAGS) $(NET_CFLAGS)
 SH_TESTS += tests/net/test-cluster.sh tests/net/test-programs.sh
+
+if RDMA_TESTS
+check_PROGRAMS += tests/net/rdma
+tests_net_rdma_LDADD = $(PAIR_LDADD)
+SH_TESTS += tests/net/test-rdma.sh
+endif
 
 if HAVE_CUDA
 C_TESTS += tests/net/test-gpu

@@ -99,6 +99,38 @@ test_ipv6() {
 	stop_server
 }
 
+# The server's interface has an IPv4 address too.
+test_client_with_only_ipv6() {
+	[ "$STAGE_TEST_HOSTS" = apart ] || skip "loopback may have no IPv6"
+	ip -6 address show lo | grep -q ::1 || skip "the kernel has no IPv6"
+	add_node 3
+	ip address add fd77::1/64 dev to3 nodad
+	ip -n node3 address flush dev uplink
+	ip -n node3 address add fd77::2/64 dev uplink nodad
+	find_port
+	serve --listen "ucx://[fd77::1]:$port"
+	run ip netns exec node3 stagectl create -e "ucx://[fd77::1]:$port" m --field x:uint8
+	assert_status 0
+	stop_server
+}
+
+test_server_on_a_bridge() {
+	[ "$STAGE_TEST_HOSTS" = apart ] || skip "there are no namespaces"
+	add_node 4
+	ip -batch - <<-EOF
+		link add span type bridge
+		address flush dev to4
+		link set to4 master span
+		address add 10.77.4.1/24 dev span
+		link set span up
+	EOF
+	wait_until has_carrier ip link show span
+	listen
+	run ip netns exec node4 stagectl create -e "ucx://10.77.4.1:$port" m --field x:uint8
+	assert_status 0
+	stop_server
+}
+
 # The library is copied, as if it were installed under a prefix that has since been moved.
 test_module_is_found_beside_the_library() {
 	local libs=$top_builddir/libstage/.libs

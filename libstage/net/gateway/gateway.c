@@ -122,6 +122,13 @@ static void start_connection(struct gateway *gateway, int sock)
 	}
 	connection->gateway = gateway;
 	link_init(&connection->relay.link, sock, true);
+	ret = descriptors_check();
+	if (ret) {
+		library->count_refusal(gateway->owner, false);
+		refuse(&connection->relay.link, ret);
+		free(connection);
+		return;
+	}
 
 	pthread_mutex_lock(&gateway->lock);
 	if (gateway->nr_unverified == MAX_UNVERIFIED) {

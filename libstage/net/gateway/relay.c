@@ -50,8 +50,10 @@ static int ring_new(struct relay *relay, uint32_t id, uint32_t entries)
 
 static void open_ring(struct relay *relay, const struct entry *entry)
 {
-	struct stage_cqe cqe = { .res = ring_new(relay, entry->ring, entry->sqe.value) };
+	struct stage_cqe cqe = { .res = descriptors_check() };
 
+	if (!cqe.res)
+		cqe.res = ring_new(relay, entry->ring, entry->sqe.value);
 	if (!cqe.res)
 		cqe.value = relay->rings_by_id[entry->ring]->ring->layout.id;
 	link_send(&relay->link, message_answer(ENTRY_RING_OPENED, entry->ring, cqe));

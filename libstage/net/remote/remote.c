@@ -320,8 +320,9 @@ static int establish_link(struct remote *remote, const struct credentials *crede
 	return ret;
 }
 
+/* Sets *@tcp_only if an attempt without RDMA might do better. */
 static int connect_with(struct stage_ctx *ctx, const char *url, const struct stage_open_opts *opts,
-			const struct credentials *credentials)
+			const struct credentials *credentials, bool *tcp_only)
 {
 	const struct wait_limits limits = {
 		earlier_deadline(opts->deadline, stage_deadline(credentials->peer_timeout)),
@@ -337,11 +338,13 @@ static int connect_with(struct stage_ctx *ctx, const char *url, const struct sta
 		socket_close(sock);
 		return fail_nomem();
 	}
+	remote->link.channel_flags = *tcp_only ? CHANNEL_TCP_ONLY : 0;
 	ret = establish_link(remote, credentials, limits, opts->deadline);
 	if (!ret)
 		ret = start_thread(remote, opts);
 	if (!ret)
 		return 0;
+	*tcp_only = remote->link.rdma_failed;
 	link_close(&remote->link);
 	free_requests(&remote->link.sent);
 	remote_free(ctx);
@@ -352,9 +355,14 @@ int remote_connect(struct stage_ctx *ctx, const char *url, const struct stage_op
 {
 	struct credentials credentials;
 	struct address address;
+	bool tcp_only = false;
 	int ret = address_parse(&address, url) ?: credentials_read(&credentials, opts);
 
-	ret = ret ?: connect_with(ctx, url, opts, &credentials);
+	if (!ret)
+		ret = connect_with(ctx, url, opts, &credentials, &tcp_only);
+	if (ret && tcp_only && !deadline_passed(opts->deadline))
+		ret = connect_with(ctx, url, opts, &credentials, &tcp_only);
+	ucx_leave();
 	sodium_memzero(&credentials, sizeof(credentials));
 	return ret;
 }

@@ -25,20 +25,28 @@ static int check_status(const struct channel *channel, ucs_status_t status, cons
 		    channel->ucx->ucs_status_string(status));
 }
 
-static void add_rdma_devices(char *list, size_t size)
+/* Appends the RDMA ports that are up to @list. Returns whether there are any. */
+static bool add_rdma_ports(char *list, size_t size)
 {
+	bool any = false;
 	glob_t ports;
 
-	if (glob(RDMA_FOLDER "*/ports/*", 0, NULL, &ports))
-		return;
+	if (glob(RDMA_FOLDER "*/ports/*/state", 0, NULL, &ports))
+		return false;
 	for (size_t i = 0; i < ports.gl_pathc; i++) {
-		const char *device = ports.gl_pathv[i] + strlen(RDMA_FOLDER);
+		char state[32] = "", device[64], port[8];
 		size_t len = strlen(list);
 
-		snprintf(list + len, size - len, ",%.*s:%s", (int)strcspn(device, "/"), device,
-			 strrchr(device, '/') + 1);
+		if (read_file(ports.gl_pathv[i], state, sizeof(state) - 1) < 0 ||
+		    !strstr(state, "ACTIVE") ||
+		    sscanf(ports.gl_pathv[i], RDMA_FOLDER "%63[^/]/ports/%7[^/]", device, port) !=
+			    2)
+			continue;
+		snprintf(list + len, size - len, ",%s:%s", device, port);
+		any = true;
 	}
 	globfree(&ports);
+	return any;
 }
 
 /* Sets a TCP option. UCX 1.13 takes its name without the prefix, and later versions get both. */
@@ -53,24 +61,46 @@ static void configure_tcp(const struct ucx *ucx, ucp_config_t *config, const cha
 	ucx->ucp_config_modify(config, name + strlen("TCP_"), value);
 }
 
-static void configure(const struct ucx *ucx, ucp_config_t *config, int sock)
+static void choose_devices(struct channel *channel, ucp_config_t *config, int sock,
+			   unsigned int flags)
 {
-	char text[1024];
+	const struct ucx *ucx = channel->ucx;
+	char devices[1024] = "";
+	/* Name the interface, since UCX may pick one that does not reach the other host. */
+	bool named = !getenv("UCX_NET_DEVICES") && socket_interface(sock, devices, sizeof(devices));
 
-	snprintf(text, sizeof(text), "%d", EAGER_LIMIT + 1);
-	ucx->ucp_config_modify(config, "RNDV_THRESH", text);
+	/*
+	 * A child's copy hears of no memory events from the program's C library. Over RDMA, it
+	 * would go on using pages that the pool has given back.
+	 */
+	if (flags & CHANNEL_TCP_ONLY || ucx->is_copy)
+		ucx->ucp_config_modify(config, "TLS", "tcp");
+	else
+		channel->may_use_rdma = add_rdma_ports(devices, sizeof(devices));
+	if (named)
+		ucx->ucp_config_modify(config, "NET_DEVICES", devices);
+	if (!getenv("UCX_TCP_BRIDGE_ENABLE"))
+		configure_tcp(ucx, config, "TCP_BRIDGE_ENABLE", "y");
+	if (flags & CHANNEL_PREFER_IPV6 && !getenv("UCX_TCP_AF_PRIO"))
+		configure_tcp(ucx, config, "TCP_AF_PRIO", "inet6,inet");
+}
+
+/* These settings belong to one context, so the program's own use of UCX sees none of them. */
+static void configure(const struct ucx *ucx, ucp_config_t *config)
+{
+	char threshold[16];
+
+	snprintf(threshold, sizeof(threshold), "%d", EAGER_LIMIT + 1);
+	ucx->ucp_config_modify(config, "RNDV_THRESH", threshold);
 	/* Connect without blocking, since a port behind a firewall would block for minutes. */
 	configure_tcp(ucx, config, "TCP_CONN_NB", "y");
 	configure_tcp(ucx, config, "TCP_TX_SEG_SIZE", TCP_SEGMENT);
 	configure_tcp(ucx, config, "TCP_RX_SEG_SIZE", TCP_SEGMENT);
-	/* Name the interface, since UCX may pick one that does not reach the other host. */
-	if (getenv("UCX_NET_DEVICES") || !socket_interface(sock, text, sizeof(text)))
-		return;
-	add_rdma_devices(text, sizeof(text));
-	ucx->ucp_config_modify(config, "NET_DEVICES", text);
+	/* Turn the keepalive off, or it would end a silent link before the peer timeout. */
+	configure_tcp(ucx, config, "TCP_KEEPIDLE", "inf");
 }
 
-static ucs_status_t open_worker(struct channel *channel, int sock)
+static ucs_status_t open_worker(struct channel *channel, int sock, unsigned int flags)
 {
 	const ucp_params_t params = {
 		.field_mask = UCP_PARAM_FIELD_FEATURES,
@@ -86,7 +116,8 @@ static ucs_status_t open_worker(struct channel *channel, int sock)
 
 	if (status)
 		return status;
-	configure(ucx, config, sock);
+	configure(ucx, config);
+	choose_devices(channel, config, sock, flags);
 	status = ucx->ucp_init_version(UCP_API_MAJOR, UCP_API_MINOR, &params, config,
 				       &channel->context);
 	ucx->ucp_config_release(config);
@@ -95,7 +126,7 @@ static ucs_status_t open_worker(struct channel *channel, int sock)
 	return status ?: ucx->ucp_worker_get_efd(channel->worker, &channel->fd);
 }
 
-int channel_open(struct channel *channel, int sock)
+int channel_open(struct channel *channel, int sock, unsigned int flags)
 {
 	int ret = ucx_load(&channel->ucx);
 	sigset_t all, saved;
@@ -106,7 +137,12 @@ int channel_open(struct channel *channel, int sock)
 	/* UCX starts a thread, which must not take the application's signals. */
 	sigfillset(&all);
 	pthread_sigmask(SIG_SETMASK, &all, &saved);
-	ret = check_status(channel, open_worker(channel, sock), "start");
+	/* UCX aborts if it runs out of descriptors here. The lock keeps other links off them. */
+	ucx_lock();
+	ret = descriptors_check();
+	if (!ret)
+		ret = check_status(channel, open_worker(channel, sock, flags), "start");
+	ucx_unlock();
 	pthread_sigmask(SIG_SETMASK, &saved, NULL);
 	return ret;
 }

@@ -13,6 +13,7 @@ struct channel {
 	ucp_ep_h ep;
 	int fd;		      /* to sleep on, after channel_arm() */
 	ucs_status_t failure; /* the first error */
+	bool may_use_rdma;
 };
 
 /* A group of sends or receives. It must last until they end or the channel is closed. */
@@ -26,8 +27,11 @@ struct transfer {
 	void (*done)(struct transfer *transfer);
 };
 
+#define CHANNEL_TCP_ONLY    BIT(0)
+#define CHANNEL_PREFER_IPV6 BIT(1)
+
 /* Uses the interface of @sock and any RDMA devices, unless UCX_NET_DEVICES is set. */
-int channel_open(struct channel *channel, int sock);
+int channel_open(struct channel *channel, int sock, unsigned int flags);
 /* Copies the worker's address, and returns its length, which may be more than @size. */
 int channel_address(struct channel *channel, void *address, size_t size);
 int channel_connect(struct channel *channel, const void *address);

@@ -8,34 +8,47 @@
 #define LIBRARY "libucp.so.0"
 
 /*
- * UCX reads these as it is loaded, before any call could set them. Without them it would take over
- * the signals of crashes and SIGHUP, print, start a thread, and patch mmap() in the C library.
+ * UCX reads these once, as it is loaded, so they also hold for a later user such as MPI. They only
+ * keep it from taking over the signals of crashes and SIGHUP, and from starting a monitoring
+ * thread.
+ *
+ * Its memory events stay on. Without them, versions 1.16 to 1.20 crash when a peer dies.
  */
 static char *const settings[] = {
 	"UCX_HANDLE_ERRORS=none",
 	"UCX_DEBUG_SIGNO=0",
-	"UCX_LOG_LEVEL=fatal",
-	"UCX_MEM_LOG_LEVEL=fatal",
 	"UCX_VFS_ENABLE=n",
+#if HAVE_THREAD_SANITIZER
+	/* UCX would patch the sanitizer's own mmap(). */
 	"UCX_MEM_EVENTS=n",
-	/* Payloads are in CPU memory, and these would load a second driver into a child. */
-	"UCX_MODULES=^cuda,rocm,fuse",
+#endif
 };
 
+/* Nobody else uses a child's copy. These modules would load a second driver into the child. */
+#define COPY_SETTING "UCX_MODULES=^cuda,rocm,ib,rdmacm,fuse"
+
+/* Set while this thread calls UCX for the library. */
+static __thread bool is_ours;
+
 static struct ucx *current;
-/* Values of own_mark(): the process that is loading UCX, and the first that ever did. */
-static unsigned int loading, first_loader;
+/* Values of own_mark(): the process that holds the lock, and the first that ever loaded UCX. */
+static unsigned int locker, first_loader;
 
 static unsigned int own_mark(void)
 {
 	return *library->fork_generation + 1;
 }
 
-/* A lock that a forked child finds free, where a mutex could stay locked. */
-static void lock_loading(void)
+/* A forked child finds this lock free, where a mutex could stay locked. */
+void ucx_lock(void)
 {
-	while (exchange(&loading, own_mark()) == own_mark())
+	while (exchange(&locker, own_mark()) == own_mark())
 		usleep(1000);
+}
+
+void ucx_unlock(void)
+{
+	store_release(&locker, 0);
 }
 
 /* Whether the environment has the variable of @setting. The user's value then wins. */
@@ -56,7 +69,7 @@ static struct ucx *ucx_new(void)
 
 	while (environ && environ[nr])
 		nr++;
-	ucx = calloc(1, sizeof(*ucx) + (nr + ARRAY_SIZE(settings) + 1) * sizeof(char *));
+	ucx = calloc(1, sizeof(*ucx) + (nr + ARRAY_SIZE(settings) + 2) * sizeof(char *));
 	if (!ucx)
 		return NULL;
 	for (size_t i = 0; i < nr; i++)
@@ -64,6 +77,10 @@ static struct ucx *ucx_new(void)
 	for (size_t i = 0; i < ARRAY_SIZE(settings); i++)
 		if (!is_set(settings[i]))
 			ucx->environment[nr++] = settings[i];
+	first_loader = first_loader ?: own_mark();
+	ucx->is_copy = first_loader != own_mark();
+	if (ucx->is_copy && !is_set(COPY_SETTING))
+		ucx->environment[nr] = COPY_SETTING;
 	ucx->generation = *library->fork_generation;
 	return ucx;
 }
@@ -79,8 +96,6 @@ static void *open_library(struct ucx *ucx)
 	char **saved = environ;
 	void *handle;
 
-	first_loader = first_loader ?: own_mark();
-	ucx->is_copy = first_loader != own_mark();
 	environ = ucx->environment;
 	handle = ucx->is_copy ? dlmopen(LM_ID_NEWLM, LIBRARY, RTLD_NOW) : dlopen(LIBRARY, RTLD_NOW);
 	if (environ == ucx->environment)
@@ -112,6 +127,15 @@ static int avoid_cached_stacks(const struct ucx *ucx)
 	return err ? fail(-EIO, "cannot choose the stacks of UCX's threads") : 0;
 }
 
+/* Drops what UCX logs in the library's calls, and leaves the program's own messages alone. */
+static ucs_log_func_rc_t filter_log(const char *file, unsigned int line, const char *function,
+				    ucs_log_level_t level, const ucs_log_component_config_t *config,
+				    const char *format, va_list args)
+{
+	return is_ours && level != UCS_LOG_LEVEL_FATAL ? UCS_LOG_FUNC_RC_STOP :
+							 UCS_LOG_FUNC_RC_CONTINUE;
+}
+
 static int load(void)
 {
 	struct ucx *ucx = ucx_new();
@@ -131,6 +155,8 @@ static int load(void)
 	UCX_CALLS(FIND)
 	if (!whole)
 		return fail(-EPROTONOSUPPORT, "this UCX is too old: %s", dlerror());
+	if (!is_set("UCX_LOG_LEVEL="))
+		ucx->ucs_log_push_handler(filter_log);
 	ret = ucx->is_copy ? avoid_cached_stacks(ucx) : 0;
 	ucx->usable = !ret;
 	return ret;
@@ -140,18 +166,24 @@ int ucx_load(const struct ucx **ucxp)
 {
 	int ret;
 
-	lock_loading();
+	ucx_lock();
 	ret = current && current->usable && current->generation == *library->fork_generation ?
 		      0 :
 		      load();
 	*ucxp = current;
-	store_release(&loading, 0);
+	ucx_unlock();
 	return ret;
 }
 
 void ucx_enter(const struct ucx *ucx)
 {
+	is_ours = true;
 	/* Set up this thread's locale in the copy's own C library, which never saw it start. */
 	if (ucx->is_copy)
 		ucx->uselocale(ucx->uselocale((locale_t)0));
+}
+
+void ucx_leave(void)
+{
+	is_ours = false;
 }

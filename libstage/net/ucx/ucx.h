@@ -1,8 +1,9 @@
-/* Loading UCX so that it does not change the program's signals, output or C library. */
+/* Loading UCX so that it does not change the program's signals or output. */
 #pragma once
 
 #include <locale.h>
 #include <ucp/api/ucp.h>
+#include <ucs/debug/log_def.h>
 
 #include "net/module.h"
 
@@ -14,7 +15,8 @@
 	X(ucp_worker_release_address) X(ucp_worker_get_efd) X(ucp_worker_arm) \
 	X(ucp_worker_progress) X(ucp_ep_create) X(ucp_ep_close_nbx) \
 	X(ucp_tag_send_nbx) X(ucp_tag_recv_nbx) X(ucp_request_check_status) X(ucp_request_free) \
-	X(ucp_request_cancel) X(ucs_status_string) X(pthread_setattr_default_np) X(uselocale)
+	X(ucp_request_cancel) X(ucs_status_string) X(ucs_log_push_handler) \
+	X(pthread_setattr_default_np) X(uselocale)
 /* clang-format on */
 
 struct ucx {
@@ -28,5 +30,10 @@ struct ucx {
 
 int ucx_load(const struct ucx **ucxp);
 
-/* Each thread calls this before it uses @ucx. */
+/* Held while UCX is loaded, and while a worker starts. */
+void ucx_lock(void);
+void ucx_unlock(void);
+
+/* Each thread enters before it uses @ucx. One of the application's leaves afterwards. */
 void ucx_enter(const struct ucx *ucx);
+void ucx_leave(void);

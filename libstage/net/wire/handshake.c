@@ -165,7 +165,8 @@ static int swap_hellos(struct control *control, const struct credentials *creden
 	randombytes_buf(own->nonce, sizeof(own->nonce));
 	ret = control->is_server ? await_hello(control, limits, other) : 0;
 	ret = ret ?: control_send(control, CONTROL_HELLO, own, sizeof(*own));
-	if (!ret && !control->is_server)
+	/* Read on after a hang-up, since the server may have sent a reason. */
+	if (!control->is_server)
 		ret = await_hello(control, limits, other);
 	if (ret)
 		return ret;
@@ -176,15 +177,26 @@ static int swap_hellos(struct control *control, const struct credentials *creden
 	return 0;
 }
 
+static int send_proof(struct control *control, const struct session *session)
+{
+	const uint32_t abilities = OWN_ABILITIES;
+
+	return signed_send(control, session, CONTROL_PROOF, &abilities, sizeof(abilities));
+}
+
 int handshake(struct control *control, const struct credentials *credentials,
 	      const struct wait_limits *limits, struct session *session)
 {
 	int ret = swap_hellos(control, credentials, limits, session);
 
 	if (!ret && !control->is_server)
-		ret = signed_send(control, session, CONTROL_PROOF, "", 0);
-	ret = ret ?: signed_await(control, session, CONTROL_PROOF, limits);
+		ret = send_proof(control, session);
+	if (!ret)
+		ret = signed_await(control, session, CONTROL_PROOF, limits);
 	if (ret < 0)
 		return ret;
-	return control->is_server ? signed_send(control, session, CONTROL_PROOF, "", 0) : 0;
+	session->peer_abilities = 0;
+	memcpy(&session->peer_abilities, control->body + SIGNATURE_SIZE,
+	       min_u64(ret, sizeof(session->peer_abilities)));
+	return control->is_server ? send_proof(control, session) : 0;
 }

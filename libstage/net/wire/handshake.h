@@ -4,8 +4,8 @@
  *	client				server
  *	HELLO, with a fresh nonce  -->
  *				   <--	HELLO, with a fresh nonce
- *	PROOF			   -->
- *				   <--	PROOF
+ *	PROOF, with its abilities  -->
+ *				   <--	PROOF, with its abilities
  *
  * A signature is a keyed BLAKE2b of both hellos, the signer's role, the message's type and its
  * content. So none is of use on another connection, or in the other direction. The server signs
@@ -25,6 +25,10 @@ struct hello {
 	uint32_t pid;
 };
 
+/* What an end can do beyond version 0.1.0, which sends an empty proof and ignores the content. */
+#define ABLE_IPV6     BIT(0) /* has UCX prefer IPv6 if the socket runs over that */
+#define OWN_ABILITIES ABLE_IPV6
+
 /* One end's input to every handshake. */
 struct credentials {
 	unsigned char key[KEY_SIZE];
@@ -37,6 +41,7 @@ struct session {
 	unsigned char key[KEY_SIZE];
 	uint64_t peer_timeout; /* this end's */
 	struct hello peer;
+	uint32_t peer_abilities;
 };
 
 /* Reads the secret and the peer timeout from @opts, or else from the environment. */

@@ -9,6 +9,8 @@
 #define BEATS_PER_TIMEOUT 4
 /* The least time allowed for starting UCX, which is slow on a busy host. */
 #define MIN_START_TIME (10 * STAGE_SEC)
+/* A client gives RDMA this long to carry the first frame, and then tries TCP alone. */
+#define RDMA_START_TIME (3 * STAGE_SEC)
 /* Spin this long after progress: more is likely within a round trip, and a sleep costs more. */
 #define LINK_SPIN_TIME (50 * USEC)
 /* How often a busy link polls its descriptors. */
@@ -342,7 +344,8 @@ static void exchange_ready(struct link *link, const struct wait_limits *limits)
 		if (ret == -ETIMEDOUT || (!ret && deadline_passed(limits->deadline)))
 			ret = fail(
 				-ETIMEDOUT,
-				"the handshake went through, but UCX did not connect in time: are its ports open?");
+				"the handshake went through, but UCX did not connect in time. It needs "
+				"open ports at both ends, on the first address of each interface");
 		link_fail(link, ret);
 		read_control(link);
 	}
@@ -375,11 +378,19 @@ int link_start(struct link *link, const struct session *session, const struct st
 	limits.deadline = earlier_deadline(
 		limits.deadline, stage_deadline(max_u64(link->peer_timeout, MIN_START_TIME)));
 	link->incoming = malloc(MAX_FRAME);
-	ret = link->incoming ? channel_open(&link->channel, link->control.sock) : fail_nomem();
+	if (session->peer_abilities & ABLE_IPV6 && socket_is_ipv6(link->control.sock))
+		link->channel_flags |= CHANNEL_PREFER_IPV6;
+	ret = link->incoming ?
+		      channel_open(&link->channel, link->control.sock, link->channel_flags) :
+		      fail_nomem();
 	ret = ret ?: watch_both(link, ctx->io);
 	link_fail(link, ret ?: swap_addresses(link, session, &limits));
+	if (link->channel.may_use_rdma && !link->control.is_server)
+		limits.deadline =
+			earlier_deadline(limits.deadline, stage_deadline(RDMA_START_TIME));
 	if (!link->error)
 		exchange_ready(link, &limits);
+	link->rdma_failed = link->channel.may_use_rdma && link->error && link->error != -EINTR;
 	link->last_heard = clock_now();
 	return link->error ? fail(link->error, "%s", link->reason) : 0;
 }

@@ -13,6 +13,8 @@
 struct link {
 	struct control control;
 	struct channel channel;
+	unsigned int channel_flags; /* the owner may set them before link_start() */
+	bool rdma_failed;	    /* the start failed, and might not with CHANNEL_TCP_ONLY */
 	uint64_t tag;
 
 	struct loop *loop; /* the owner may add its own watches */
