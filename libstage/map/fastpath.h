@@ -79,7 +79,7 @@ static __hot_inline void fastpath_handed_over(struct map *map, struct map_reques
 		entry_free(map, read->entry);
 }
 
-/* Records a stored put. @entry is from entry_new(), and the caller has set its values. */
+/* Records a stored put. @entry is from entry_new_in(), and the caller has set its values. */
 static inline void fastpath_stored(struct map *map, struct map_entry *entry, bool automatic,
 				   uint64_t bytes)
 {
@@ -113,8 +113,9 @@ static inline void fastpath_popped(struct map *map, struct map_entry *entry)
 	entry_free(map, entry);
 }
 
-/* Parks a whole pop that found no entry. False without memory. */
-static __hot_inline bool fastpath_park(struct map *map, struct map_request *read)
+/* Parks a whole pop that found no entry, in @bucket if it names a key. False without memory. */
+static __hot_inline bool fastpath_park(struct map *map, struct map_request *read,
+				       struct hash_node **bucket)
 {
 	struct map_entry *entry;
 
@@ -123,7 +124,7 @@ static __hot_inline bool fastpath_park(struct map *map, struct map_request *read
 		read_park_for_any(map, read, &map->any_reads.whole);
 		return true;
 	}
-	entry = entry_new(map, read->key);
+	entry = entry_new_in(map, bucket, read->key);
 	if (likely(entry))
 		read_park_for_key(map, read, entry);
 	return entry;

@@ -256,6 +256,11 @@ static inline bool map_is_backed_up(const struct map *map)
 	return !map->counts.parked_reads && (map->counts.parked_puts || !map_has_slot(map));
 }
 
+static __hot_inline struct hash_node **map_bucket(const struct map *map, int64_t key)
+{
+	return hash_bucket(&map->entries, key);
+}
+
 static inline struct map_entry *map_find_in(struct hash_node *const *bucket, int64_t key)
 {
 	struct hash_node *node = hash_match(*bucket, key);
@@ -265,5 +270,5 @@ static inline struct map_entry *map_find_in(struct hash_node *const *bucket, int
 
 static __hot_inline struct map_entry *map_find(const struct map *map, int64_t key)
 {
-	return map_find_in(hash_bucket(&map->entries, key), key);
+	return map_find_in(map_bucket(map, key), key);
 }

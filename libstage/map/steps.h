@@ -23,7 +23,9 @@ static inline void entry_blank(struct map_entry *entry)
 	entry->deliveries = 0;
 }
 
-static __hot_inline struct map_entry *entry_new(struct map *map, int64_t key)
+/* @bucket is the one in which @key has just been looked for. */
+static __hot_inline struct map_entry *entry_new_in(struct map *map, struct hash_node **bucket,
+						   int64_t key)
 {
 	struct map_entry *entry = recycler_alloc(map->env->records, map->entry_size);
 
@@ -32,8 +34,13 @@ static __hot_inline struct map_entry *entry_new(struct map *map, int64_t key)
 	entry_blank(entry);
 	list_init(&entry->readers);
 	list_init(&entry->puts);
-	hash_add(&map->entries, &entry->by_key, key);
+	hash_add_to(&map->entries, bucket, &entry->by_key, key);
 	return entry;
+}
+
+static inline struct map_entry *entry_new(struct map *map, int64_t key)
+{
+	return entry_new_in(map, map_bucket(map, key), key);
 }
 
 static inline void entry_free(struct map *map, struct map_entry *entry)

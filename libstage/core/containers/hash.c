@@ -112,7 +112,7 @@ static unsigned int move_bucket(struct hash *hash)
 
 	for (struct hash_node *next; node; node = next, nr++) {
 		next = node->next;
-		hash_link(hash, node);
+		hash_link(hash_bucket(hash, node->key), node);
 	}
 	if (hash->moved % HASH_SEGMENT == 0) {
 		free(*segment);

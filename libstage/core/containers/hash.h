@@ -90,10 +90,8 @@ static __hot_inline struct hash_node *hash_find(const struct hash *hash, uint64_
 	for ((node) = hash_find(hash, wanted); (node); \
 	     (node) = hash_match((node)->next, (node)->key))
 
-static __hot_inline void hash_link(struct hash *hash, struct hash_node *node)
+static inline void hash_link(struct hash_node **bucket, struct hash_node *node)
 {
-	struct hash_node **bucket = hash_bucket(hash, node->key);
-
 	node->next = *bucket;
 	node->pprev = bucket;
 	if (node->next)
@@ -101,14 +99,19 @@ static __hot_inline void hash_link(struct hash *hash, struct hash_node *node)
 	*bucket = node;
 }
 
-static __hot_inline void hash_add(struct hash *hash, struct hash_node *node, uint64_t key)
+/* @bucket is what hash_bucket() has given for @key since the last addition. */
+static inline void hash_add_to(struct hash *hash, struct hash_node **bucket, struct hash_node *node,
+			       uint64_t key)
 {
-	/* The table shrinks here and never on removal, so that a walk may remove nodes. */
-	if (unlikely(hash->count - hash->calm_from >= hash->calm_span))
-		hash_resize_step(hash);
 	node->key = key;
-	hash_link(hash, node);
-	hash->count++;
+	hash_link(bucket, node);
+	if (unlikely(hash->count++ - hash->calm_from >= hash->calm_span))
+		hash_resize_step(hash);
+}
+
+static inline void hash_add(struct hash *hash, struct hash_node *node, uint64_t key)
+{
+	hash_add_to(hash, hash_bucket(hash, key), node, key);
 }
 
 static inline void hash_del(struct hash *hash, struct hash_node *node)

@@ -5,14 +5,20 @@
 #include "server/sched/call.h"
 #include "server/sched/lock.h"
 
-static inline struct map_entry *find_entry(const struct run *run, int64_t key)
+/* Sets *@bucket, if the pop names its key. */
+static __hot_inline struct map_entry *find_entry(const struct run *run, int64_t key,
+						 struct hash_node ***bucket)
 {
 	struct map *map = &run->named->map;
 
-	return run->any_key ? fastpath_first_whole(map) : map_find(map, key);
+	if (run->any_key)
+		return fastpath_first_whole(map);
+	*bucket = map_bucket(map, key);
+	return map_find_in(*bucket, key);
 }
 
-static __hot_inline bool park_pop(const struct run *run, const struct stage_sqe *sqe, int64_t key)
+static __hot_inline bool park_pop(const struct run *run, const struct stage_sqe *sqe, int64_t key,
+				  struct hash_node **bucket)
 {
 	uint64_t deadline = load_relaxed(&sqe->deadline);
 	struct map *map = &run->named->map;
@@ -31,7 +37,7 @@ static __hot_inline bool park_pop(const struct run *run, const struct stage_sqe 
 	req->map.nowait = false;
 	req->map.key = key;
 	req->map.fields = map->all_fields;
-	if (unlikely(!fastpath_park(map, &req->map))) {
+	if (unlikely(!fastpath_park(map, &req->map, bucket))) {
 		request_free(run->ring, req);
 		return false;
 	}
@@ -43,11 +49,12 @@ static __hot_inline bool serve_pop(const struct run *run, const struct stage_sqe
 {
 	struct map *map = &run->named->map;
 	int64_t key = load_relaxed(&sqe->key);
-	struct map_entry *entry = find_entry(run, key);
+	struct hash_node **bucket = NULL;
+	struct map_entry *entry = find_entry(run, key, &bucket);
 	struct stage_cqe cqe = { sqe->user_data, .opcode = STAGE_OP_POP };
 
 	if (!entry)
-		return park_pop(run, sqe, key);
+		return park_pop(run, sqe, key, bucket);
 	if (unlikely(!fastpath_is_whole(map, entry) || popper_is_gone(run->ring) ||
 		     !pop_values(run->ring, map->all_fields, entry->values, &cqe)))
 		return false;
@@ -82,10 +89,11 @@ struct stage_tuple *server_pop_now(struct conn *conn, uint32_t handle, const int
 	struct run run = { .any_key = !key };
 	struct stage_tuple *tuple = NULL;
 	struct map_entry *entry = NULL;
+	struct hash_node **bucket;
 
 	server_lock(server);
 	if (run_begin(&run, conn, handle))
-		entry = find_entry(&run, key ? *key : 0);
+		entry = find_entry(&run, key ? *key : 0, &bucket);
 	if (entry && fastpath_is_whole(&run.named->map, entry))
 		tuple = copy_out(&run.named->map, entry, make);
 	if (tuple) {

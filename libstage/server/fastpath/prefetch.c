@@ -69,7 +69,7 @@ void prefetch_keys(struct server_ring *ring, const struct map *map)
 	ring->sq_prefetched = ring->sq_head + nr;
 	for (uint32_t i = 0; i < nr; i++) {
 		keys[i] = load_relaxed(&ring->mem.sqes[(ring->sq_head + i) & ring->mem.mask].key);
-		buckets[i] = hash_bucket(&map->entries, keys[i]);
+		buckets[i] = map_bucket(map, keys[i]);
 		fetch_to_write(buckets[i]);
 	}
 	for (uint32_t i = 0; i < nr; i++) {

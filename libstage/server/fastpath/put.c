@@ -79,10 +79,12 @@ refuse:
 	return false;
 }
 
-static __hot_inline bool store(const struct run *run, const struct put *put)
+static __hot_inline bool store(const struct run *run, const struct put *put,
+			       struct hash_node **bucket)
 {
 	struct map *map = &run->named->map;
-	struct map_entry *entry = fastpath_has_room(map, 0) ? entry_new(map, put->key) : NULL;
+	struct map_entry *entry =
+		fastpath_has_room(map, 0) ? entry_new_in(map, bucket, put->key) : NULL;
 	uint64_t bytes;
 
 	if (unlikely(!entry))
@@ -173,14 +175,16 @@ static __hot_inline bool hand_over(const struct run *run, const struct put *put,
 static __hot_inline bool put_now(const struct run *run, struct put *put)
 {
 	struct map *map = &run->named->map;
+	struct hash_node **bucket;
 	struct map_request *read;
 	struct map_entry *entry;
 
 	if (run->any_key)
 		put->key = fastpath_auto_key(map);
-	entry = map_find(map, put->key);
+	bucket = map_bucket(map, put->key);
+	entry = map_find_in(bucket, put->key);
 	if (fastpath_nobody_waits(map, entry))
-		return store(run, put);
+		return store(run, put, bucket);
 	read = fastpath_waiting_pop(map, entry);
 	return read && hand_over(run, put, to_request(read));
 }
