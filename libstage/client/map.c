@@ -233,16 +233,33 @@ int stage_map_open(struct stage_ctx *ctx, const char *name, const struct stage_m
 	return ret != -EXDEV ? ret : name_card(&opening, ctx) ?: open_once(ctx, &opening, mapp);
 }
 
-void stage_map_close(struct stage_map *map)
+static void close_handle(struct stage_map *map, uint32_t flags)
 {
+	struct call call;
+
 	if (!map || ctx_inherited(map->ctx))
 		return;
 	/* If this fails, the server closes the handle along with the context. */
-	call_on_map(map, STAGE_OP_CLOSE, 0, NULL);
+	if (!call_begin_on(&call, map)) {
+		call.sqe->map = map->id;
+		prep_finish(call.sqe, STAGE_OP_CLOSE, &(struct stage_opts){ .flags = flags });
+		call_run(&call);
+		call_end(&call);
+	}
 	pthread_mutex_lock(&map->ctx->lock);
 	list_del(&map->link);
 	pthread_mutex_unlock(&map->ctx->lock);
 	free(map);
+}
+
+void stage_map_close(struct stage_map *map)
+{
+	close_handle(map, 0);
+}
+
+void stage_map_abandon(struct stage_map *map)
+{
+	close_handle(map, map && map->ctx->features & STAGE_FEAT_ABANDON ? STAGE_SQE_WATCHED : 0);
 }
 
 const struct stage_map_desc *stage_map_describe(const struct stage_map *map)

@@ -82,6 +82,14 @@ static void report_death(struct named_map *named, const struct conn *conn)
 	}
 }
 
+void handle_report_failure(struct handle *handle)
+{
+	if (!handle->watched)
+		return;
+	report_death(handle->named, handle->conn);
+	handle->named->last_dead = NULL;
+}
+
 void handles_close_all(struct conn *conn, bool orderly)
 {
 	struct handle *handle;

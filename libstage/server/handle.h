@@ -14,6 +14,8 @@ struct handle {
 
 int handle_open(struct conn *conn, struct named_map *named, bool watched, struct handle **handlep);
 void handle_close(struct handle *handle);
+/* If the handle is watched, tells the map's readers that its writer has died. */
+void handle_report_failure(struct handle *handle);
 void handles_close_all(struct conn *conn, bool orderly);
 /* Counts one unreported death as reported, and returns the process. */
 const struct peer *handle_take_death(struct handle *handle);

@@ -252,6 +252,30 @@ TEST_F(calls, a_lease_as_a_pop_can_be_undone)
 	EXPECT_EQ(0, stage_size(map));
 }
 
+TEST_F(calls, contains_sees_complete_keys_and_changes_nothing)
+{
+	struct stage_map *map = NUMBERS(self->rig.ctx, "m", .nr_fields = 2, .capacity = 1);
+	struct stage_ring *ring = ring_new(_metadata, self->rig.ctx, 2);
+	const struct stage_tensor pair[] = { NUMBER(1), NUMBER(2) };
+	struct stage_tuple *tuple;
+
+	ASSERT_OK(stage_put(map, 7, &pair[0], 1, OPTS(STAGE_FIELDS(0))));
+	EXPECT_EQ(0, stage_contains(map, 7));
+	ASSERT_OK(stage_put(map, 7, &pair[1], 1, OPTS(STAGE_FIELDS(1))));
+	EXPECT_EQ(1, stage_contains(map, 7));
+	ASSERT_OK(stage_lease(map, 7, NULL, &tuple));
+	EXPECT_EQ(1, stage_contains(map, 7));
+	stage_tuple_release(tuple);
+
+	ASSERT_OK(stage_prep_put(ring_sqe(_metadata, ring, 1), map, 8, pair, 2, NULL));
+	ring_expect_parked(_metadata, ring);
+	EXPECT_EQ(0, stage_contains(map, 8));
+	EXPECT_EQ(1, map_stats(_metadata, map).parked_puts);
+	ASSERT_OK(stage_map_remove(self->rig.ctx, "m"));
+	EXPECT_EQ(-EIDRM, stage_contains(map, 7));
+	EXPECT_EQ(-EINVAL, stage_contains(NULL, 7));
+}
+
 TEST(control_takes_only_the_opcodes_that_act_on_a_whole_map)
 {
 	struct stage_ring *ring;

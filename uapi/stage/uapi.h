@@ -25,6 +25,8 @@
 #define STAGE_FEAT_LEASES	   (1U << 0)
 #define STAGE_FEAT_WATCHED_WRITERS (1U << 1)
 #define STAGE_FEAT_MAP_OPTIONS	   (1U << 2) /* see struct stage_option_record */
+#define STAGE_FEAT_CONTAINS	   (1U << 3) /* STAGE_OP_CONTAINS */
+#define STAGE_FEAT_ABANDON	   (1U << 4) /* STAGE_SQE_WATCHED on a close */
 
 /**
  * define STAGE_MAX_FIELDS - Limits. Text lengths leave out the terminating NUL.
@@ -114,8 +116,9 @@ enum stage_op {
 	 * record. A map that has any other option is refused with -EOPNOTSUPP.
 	 */
 	STAGE_OP_OPEN = 8,
-	/* map */
+	/* map. With STAGE_SQE_WATCHED, a watched handle's readers are told of a death. */
 	STAGE_OP_CLOSE = 9,
+	/* map */
 	STAGE_OP_CLEAR = 10,
 	STAGE_OP_FINISH = 11,
 	STAGE_OP_RESET = 12,
@@ -130,6 +133,8 @@ enum stage_op {
 	 * args: one record, or none past the last. With @map set instead, that map's record.
 	 */
 	STAGE_OP_STAT = 16,
+	/* map, key -> res: 1 if the key is complete, and otherwise 0 */
+	STAGE_OP_CONTAINS = 17,
 };
 
 /**
@@ -137,7 +142,7 @@ enum stage_op {
  */
 #define STAGE_SQE_NOWAIT    (1U << 0)  /* PUT, GET, POP, LEASE: -EAGAIN instead of parking */
 #define STAGE_SQE_WAIT	    (1U << 1)  /* OPEN, ALLOC: park instead of failing; see PUT too */
-#define STAGE_SQE_WATCHED   (1U << 2)  /* OPEN: tell the readers if this process dies */
+#define STAGE_SQE_WATCHED   (1U << 2)  /* OPEN: tell readers if this process dies; see CLOSE */
 #define STAGE_SQE_TO_HOST   (1U << 3)  /* GET, POP, LEASE: copy device tensors to the host's pool */
 #define STAGE_SQE_AS_POP    (1U << 4)  /* LEASE: a pop of the fields, which a nack can undo */
 #define STAGE_SQE_ANY_KEY   (1U << 8)  /* PUT, POP, LEASE: the map picks the key */

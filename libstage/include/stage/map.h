@@ -148,6 +148,15 @@ STAGE_API int stage_map_open(struct stage_ctx *ctx, const char *name,
 STAGE_API void stage_map_close(struct stage_map *map);
 
 /**
+ * stage_map_abandon() - Close a handle whose writer has failed.
+ * @map: As for stage_map_close().
+ *
+ * If it was opened with STAGE_WATCHED, each other handle gets -EOWNERDEAD once, as if this process
+ * had died. Otherwise, or on a server without STAGE_FEAT_ABANDON, this is stage_map_close().
+ */
+STAGE_API void stage_map_abandon(struct stage_map *map);
+
+/**
  * stage_map_describe() - Get the live map's description.
  * @map: The handle.
  *
@@ -314,6 +323,17 @@ STAGE_API int64_t stage_size(struct stage_map *map);
  * Return: The count, or a common error.
  */
 STAGE_API int64_t stage_incomplete_size(struct stage_map *map);
+
+/**
+ * stage_contains() - Say whether a key is among those that stage_size() counts.
+ * @map: The handle.
+ * @key: The key.
+ *
+ * This is no read: it takes nothing, and demands no put.
+ *
+ * Return: 1 or 0, -EOPNOTSUPP on a server without STAGE_FEAT_CONTAINS, or a common error.
+ */
+STAGE_API int stage_contains(struct stage_map *map, int64_t key);
 
 /**
  * stage_clear() - Drop all keys. Parked puts go ahead, and readers keep waiting.

@@ -74,6 +74,7 @@ const struct op_def op_defs[] = {
 	},
 	[STAGE_OP_CLOSE] = {
 		.name = "close",
+		.flags = STAGE_SQE_WATCHED,
 		.uses = USES_MAP,
 		.issue = op_close,
 	},
@@ -123,13 +124,19 @@ const struct op_def op_defs[] = {
 		.cancel = op_stat_cancel,
 		.resume = op_stat_resume,
 	},
+	[STAGE_OP_CONTAINS] = {
+		.name = "contains",
+		.uses = USES_MAP | USES_KEY,
+		.issue = op_contains,
+	},
 };
 
 const unsigned int nr_op_defs = ARRAY_SIZE(op_defs);
 
 uint32_t server_features(void)
 {
-	return STAGE_FEAT_LEASES | STAGE_FEAT_WATCHED_WRITERS | map_options_features();
+	return STAGE_FEAT_LEASES | STAGE_FEAT_WATCHED_WRITERS | STAGE_FEAT_CONTAINS |
+	       STAGE_FEAT_ABANDON | map_options_features();
 }
 
 bool op_is_control(unsigned int opcode)

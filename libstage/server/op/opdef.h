@@ -78,3 +78,4 @@ op_issue_fn op_change, op_clear, op_abort, op_reset, op_alloc, op_cancel;
 op_issue_fn op_stat;
 op_cancel_fn op_stat_cancel;
 op_resume_fn op_stat_resume;
+op_issue_fn op_contains;

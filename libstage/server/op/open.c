@@ -160,6 +160,8 @@ int op_open(struct request *req, const struct stage_sqe *sqe)
 
 int op_close(struct request *req, const struct stage_sqe *sqe)
 {
+	if (sqe->flags & STAGE_SQE_WATCHED)
+		handle_report_failure(req->handle);
 	handle_close(req->handle);
 	req->handle = NULL;
 	return 0;

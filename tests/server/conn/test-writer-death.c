@@ -172,6 +172,23 @@ TEST_F(writer, closing_is_no_death_and_unwatched_writers_go_unmourned)
 	EXPECT_EQ(3, stage_incomplete_size(map));
 }
 
+TEST_F(writer, abandoning_a_watched_handle_is_a_death)
+{
+	struct stage_map *map = pairs(_metadata, self->rig.ctx), *watched;
+
+	stage_map_abandon(NULL);
+	stage_map_abandon(pairs(_metadata, self->rig.ctx));
+	expect_no_news(_metadata, map);
+	for (int i = 0; i < 2; i++) {
+		ASSERT_OK(stage_map_open(self->rig.ctx, "pairs", NULL, OPTS(.flags = STAGE_WATCHED),
+					 &watched));
+		stage_map_abandon(watched);
+		expect_news(_metadata, map, getpid());
+		expect_no_news(_metadata, map);
+	}
+	EXPECT_EQ(1, map_stats(_metadata, map).handles);
+}
+
 TEST_F(writer, parked_put_goes_with_its_process)
 {
 	struct stage_map *map = NUMBERS(self->rig.ctx, "m", .capacity = 1);
