@@ -9,6 +9,7 @@ PYTHON_EXT_SOURCES = \
 	libstage/python/ext/dlpack.c \
 	libstage/python/ext/handle.c \
 	libstage/python/ext/module.c \
+	libstage/python/ext/result.c \
 	libstage/python/ext/ring.c \
 	libstage/python/ext/stats.c \
 	libstage/python/ext/tensors.c

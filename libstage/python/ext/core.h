@@ -147,6 +147,9 @@ bool put_tensors_parse(struct put_tensors *put, struct context *context, PyObjec
 /* The same for NumPy arrays that need no conversion, one for each field. It never raises. */
 bool put_tensors_of_arrays(struct put_tensors *put, struct handle *handle, PyObject *values);
 void put_tensors_release(struct put_tensors *put);
+PyObject *tensor_to_python(struct context *context, const struct stage_tensor *tensor, bool *raw);
+
+/* result.c */
 PyObject *tuple_to_python(struct context *context, const struct stage_tuple *tuple);
 
 /* ring.c */
