@@ -49,7 +49,7 @@ static PyObject *context_close(struct context *self, PyObject *unused)
 {
 	direct_call_wait(self, NULL);
 	shut(self);
-	Py_RETURN_NONE;
+	return Py_NewRef(Py_None);
 }
 
 static void context_dealloc(struct context *self)

@@ -7,6 +7,11 @@
 #define Py_LIMITED_API 0x030b0000
 #include <Python.h>
 
+/* In the headers of 3.12 and 3.13 these add no reference, which Python 3.11 needs. */
+#undef Py_RETURN_NONE
+#undef Py_RETURN_TRUE
+#undef Py_RETURN_FALSE
+
 #include <errno.h>
 #include <stdio.h>
 #include <stdlib.h>

@@ -118,10 +118,10 @@ PyObject *handle_put(struct handle *handle, PyObject *const *args, Py_ssize_t nr
 	if (!request_parse(&request))
 		return NULL;
 	if (!can_run(handle))
-		Py_RETURN_NONE;
+		return Py_NewRef(Py_None);
 	if (!put_tensors_of_arrays(&put, handle, args[1])) {
 		put_tensors_release(&put);
-		Py_RETURN_NONE;
+		return Py_NewRef(Py_None);
 	}
 	if (enter(handle)) {
 		struct stage_ring *ring = handle->context->direct.ring;
@@ -151,7 +151,7 @@ PyObject *handle_read(struct handle *handle, PyObject *const *args, Py_ssize_t n
 		return NULL;
 	/* A read of device memory may have to be made twice. */
 	if (handle->on_gpu || !can_run(handle))
-		Py_RETURN_NONE;
+		return Py_NewRef(Py_None);
 	if (enter(handle))
 		result = finish(handle,
 				queue_read(handle->context->direct.ring, handle->map, op, &request),

@@ -92,7 +92,7 @@ static PyObject *handle_keep_alive(struct handle *self, PyObject *unused)
 	if (!self->kept_alive)
 		Py_INCREF((PyObject *)self);
 	self->kept_alive = true;
-	Py_RETURN_NONE;
+	return Py_NewRef(Py_None);
 }
 
 static void shut(struct handle *self)
@@ -117,7 +117,7 @@ void handle_shut(struct handle *handle)
 static PyObject *handle_begin_close(struct handle *self, PyObject *unused)
 {
 	self->closing = true;
-	Py_RETURN_NONE;
+	return Py_NewRef(Py_None);
 }
 
 static PyObject *handle_close(struct handle *self, PyObject *unused)
@@ -127,7 +127,7 @@ static PyObject *handle_close(struct handle *self, PyObject *unused)
 		handle_shut(self);
 	else
 		self->close_is_due = true;
-	Py_RETURN_NONE;
+	return Py_NewRef(Py_None);
 }
 
 static void handle_dealloc(struct handle *self)
