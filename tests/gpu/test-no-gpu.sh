@@ -19,6 +19,15 @@ if grep -q '^#define HAVE_CUDA' "$top_builddir/config.h"; then
 		ln -s "$top_builddir/tests/gpu/standin/libcuda.so.1" .
 		CUDA_VISIBLE_DEVICES='' expect_no_gpu CUDA_ERROR_NO_DEVICE
 	}
+
+	# cuInit is called only once every entry point has been found, each at its version.
+	test_nvidias_driver_has_every_entry_point() {
+		local driver=${XDG_CACHE_HOME:-$HOME/.cache}/libstage/root/usr/lib/libcuda.so.1
+
+		[ -f "$driver" ] || skip "NVIDIA's libcuda is not unpacked: see tools/bootstrap extras"
+		ln -s "$driver" .
+		CUDA_VISIBLE_DEVICES='' expect_no_gpu 'cuInit gave CUDA_ERROR_'
+	}
 else
 	test_built_without_cuda() {
 		expect_no_gpu 'built without CUDA'

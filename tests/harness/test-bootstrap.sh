@@ -134,6 +134,17 @@ test_extras() {
 	assert_calls 'apt-get update,apt-get install -y clang libclang-rt-dev'
 }
 
+test_libcuda_comes_through_micromamba_or_is_left_out() {
+	machine 0
+	bootstrap extras
+	assert_status 0
+	assert_output 'no micromamba.* skipped'
+	fake bin/micromamba <<<'mkdir -p env/cuda-compat && echo real >env/cuda-compat/libcuda.so.1'
+	bootstrap extras
+	assert_status 0
+	assert_eq real "$(cat $unpacked/usr/lib/libcuda.so.1)"
+}
+
 test_extras_on_an_older_release() {
 	machine 0 clang libclang-rt-dev
 	fake bin/apt-cache <<<'exit 100'
