@@ -92,6 +92,7 @@ LIBSTAGE_SOURCES = \
 	libstage/client/gpu/ordinal.h \
 	libstage/client/gpu/put.c \
 	libstage/client/gpu/release.c \
+	libstage/client/gpu/release.h \
 	libstage/client/map.c \
 	libstage/client/map.h \
 	libstage/client/open.c \

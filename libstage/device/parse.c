@@ -105,7 +105,10 @@ static int scan_uuid(struct scanner *scan, uint8_t uuid[STAGE_UUID_SIZE])
 {
 	unsigned int digits = 0;
 
-	for (const char *shape = uuid_shape; *shape; shape++, scan->at++) {
+	/* The driver gives a MIG instance's own UUID, so the prefix tells nothing more. */
+	if (!scan_literal(scan, "GPU") && !scan_literal(scan, "MIG"))
+		return scan_fail(scan, -EINVAL, "expected a UUID of the form %s", uuid_shape);
+	for (const char *shape = strchr(uuid_shape, '-'); *shape; shape++, scan->at++) {
 		int value = hex_value(*scan->at);
 
 		if (*shape == 'x' ? value < 0 : *shape != *scan->at)
@@ -131,7 +134,7 @@ void stage_device_uuid_print(const uint8_t uuid[STAGE_UUID_SIZE], stage_device_t
 /* What follows "cuda:". */
 static int scan_card(struct scanner *scan, struct stage_device_spec *spec)
 {
-	if (*scan->at == uuid_shape[0]) {
+	if (*scan->at == 'G' || *scan->at == 'M') {
 		spec->by = STAGE_DEVICE_BY_UUID;
 		return scan_uuid(scan, spec->uuid);
 	}

@@ -3,22 +3,28 @@
 #include <string.h>
 
 #include "core/util.h"
+#include "io/barrier.h"
 
 #define HALF_SIZE (2 << 20)
 /* The alignment of each piece in the bounce buffer, which suits the card's copy engine. */
 #define PIECE_ALIGN 256
 
-int gpu_copier_open(struct gpu_copier *copier, struct gpu_card *card)
+static int add_bounce_buffer(struct gpu_copier *copier)
 {
-	void *bounce = NULL;
+	int ret = gpu_event_new(copier->card, &copier->half_read[0]);
+
+	ret = ret ?: gpu_event_new(copier->card, &copier->half_read[1]);
+	return ret ?: gpu_pinned_alloc(copier->card, 2 * HALF_SIZE, (void **)&copier->bounce);
+}
+
+int gpu_copier_open(struct gpu_copier *copier, struct gpu_card *card, bool uploads)
+{
 	int ret;
 
 	*copier = (struct gpu_copier){ card };
 	ret = gpu_stream_new(card, &copier->stream);
-	ret = ret ?: gpu_event_new(card, &copier->half_read[0]);
-	ret = ret ?: gpu_event_new(card, &copier->half_read[1]);
-	ret = ret ?: gpu_pinned_alloc(card, 2 * HALF_SIZE, &bounce);
-	copier->bounce = bounce;
+	if (!ret && uploads)
+		ret = add_bounce_buffer(copier);
 	if (ret)
 		gpu_copier_close(copier);
 	return ret;
@@ -58,48 +64,50 @@ static int bounce_up(struct gpu_copier *copier, uint64_t dst, const char *src, s
 	return gpu_copy(copier->card, GPU_UPLOAD, dst, (uintptr_t)piece, size, copier->stream);
 }
 
-static int bounce_down(struct gpu_copier *copier, char *dst, uint64_t src, size_t size)
+static void count(struct gpu_copier *copier, size_t size, bool pinned)
 {
-	int ret = gpu_copy(copier->card, GPU_DOWNLOAD, (uintptr_t)copier->bounce, src, size,
-			   copier->stream);
-
-	ret = ret ?: gpu_stream_await(copier->card, copier->stream);
-	if (!ret)
-		memcpy(dst, copier->bounce, size);
-	return ret;
-}
-
-static int copy(struct gpu_copier *copier, struct gpu_pins *pins, enum gpu_direction direction,
-		uint64_t dst, uint64_t src, size_t size)
-{
-	bool up = direction == GPU_UPLOAD;
-	int ret = 0;
-
-	for (size_t step; size && !ret; dst += step, src += step, size -= step) {
-		char *host = (char *)(uintptr_t)(up ? src : dst);
-		size_t pinned = pins ? gpu_pins_cover(pins, copier->card, host, size) : 0;
-
-		step = pinned ?: min_u64(size, HALF_SIZE);
-		if (pinned)
-			ret = gpu_copy(copier->card, direction, dst, src, step, copier->stream);
-		else if (up)
-			ret = bounce_up(copier, dst, host, step);
-		else
-			ret = bounce_down(copier, host, src, step);
-	}
-	return ret;
+	add_fetch(&copier->copied, size);
+	if (!pinned)
+		add_fetch(&copier->bounced, size);
 }
 
 int gpu_copier_upload(struct gpu_copier *copier, struct gpu_pins *pins, uint64_t dst,
 		      const char *src, size_t size)
 {
-	return copy(copier, pins, GPU_UPLOAD, dst, (uintptr_t)src, size);
+	for (size_t step; size; dst += step, src += step, size -= step) {
+		char *host = (char *)src;
+		size_t pinned = pins ? gpu_pins_cover(pins, copier->card, &host, size) : 0;
+		int ret;
+
+		step = pinned ?: min_u64(size, HALF_SIZE);
+		if (pinned)
+			ret = gpu_copy(copier->card, GPU_UPLOAD, dst, (uintptr_t)host, step,
+				       copier->stream);
+		else
+			ret = bounce_up(copier, dst, src, step);
+		if (ret)
+			return ret;
+		count(copier, step, pinned);
+	}
+	return 0;
 }
 
 int gpu_copier_download(struct gpu_copier *copier, struct gpu_pins *pins, char *dst, uint64_t src,
 			size_t size)
 {
-	return copy(copier, pins, GPU_DOWNLOAD, (uintptr_t)dst, src, size);
+	for (size_t step; size; dst += step, src += step, size -= step) {
+		char *host = dst;
+		size_t pinned = pins ? gpu_pins_cover(pins, copier->card, &host, size) : 0;
+		int ret;
+
+		step = pinned ?: size;
+		ret = gpu_copy(copier->card, GPU_DOWNLOAD, (uintptr_t)host, src, step,
+			       copier->stream);
+		if (ret)
+			return ret;
+		count(copier, step, pinned);
+	}
+	return 0;
 }
 
 int gpu_mark(struct gpu_card *card, struct CUstream_st *stream, struct CUevent_st **markp)

@@ -1,8 +1,9 @@
 /*
  * A stream that copies between the host and a card, for one thread.
  *
- * The driver would make a copy of pageable memory synchronous, so what is not pinned goes through
- * a pinned bounce buffer. One half of that is filled while the card reads the other.
+ * The driver would make an upload of pageable memory synchronous, so what is not pinned goes
+ * through a pinned bounce buffer. One half of that is filled while the card reads the other. A
+ * download's thread waits anyway, so the driver is left to bounce those, in one call.
  */
 #pragma once
 
@@ -16,14 +17,16 @@ struct gpu_copier {
 	struct CUevent_st *half_read[2];
 	unsigned int half; /* of the bounce buffer: the one being filled */
 	size_t filled;
+	uint64_t copied, bounced; /* bytes; any thread may read them */
 };
 
-int gpu_copier_open(struct gpu_copier *copier, struct gpu_card *card);
+/* Only a copier for @uploads has the bounce buffer. */
+int gpu_copier_open(struct gpu_copier *copier, struct gpu_card *card, bool uploads);
 void gpu_copier_close(struct gpu_copier *copier);
 
 /*
- * Both queue a copy. With NULL @pins all of it goes through the bounce buffer. Even after a
- * failure, the card may use the memory until a later mark has been awaited.
+ * Both queue a copy. With NULL @pins all of it is bounced. Even after a failure, the
+ * card may use the memory until a later mark has been awaited.
  */
 int gpu_copier_upload(struct gpu_copier *copier, struct gpu_pins *pins, uint64_t dst,
 		      const char *src, size_t size);

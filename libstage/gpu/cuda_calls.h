@@ -22,6 +22,9 @@
 	X(CtxPushCurrent, 4000)			\
 	X(CtxPopCurrent, 4000)			\
 	X(CtxSynchronize, 2000)			\
+	X(ThreadExchangeStreamCaptureMode, 10010) \
+	X(MemAlloc, 3020)			\
+	X(MemFree, 3020)			\
 	X(MemGetAllocationGranularity, 10020)	\
 	X(MemCreate, 10020)			\
 	X(MemRelease, 10020)			\
@@ -39,6 +42,8 @@
 	X(StreamCreate, 2000)			\
 	X(StreamDestroy, 4000)			\
 	X(StreamSynchronize, 2000)		\
+	X(StreamGetFlags, 5050)			\
+	X(StreamIsCapturing, 10000)		\
 	X(EventCreate, 2000)			\
 	X(EventDestroy, 4000)			\
 	X(EventRecord, 2000)			\
@@ -67,16 +72,25 @@ int cuda_check(const struct gpu_driver *driver, const char *call, CUresult resul
 
 #define cuda_call(driver, name, ...) cuda_check(driver, "cu" #name, (driver)->name(__VA_ARGS__))
 
+/*
+ * Make the card's context current and relax the thread's capture mode, and undo both. In the
+ * default mode, a wait or an allocation would invalidate a stream capture that other code has under
+ * way.
+ */
+CUresult card_enter(const struct gpu_card *card, CUstreamCaptureMode *saved);
+void card_leave(const struct gpu_card *card, CUstreamCaptureMode saved);
+
 /* Yields the call's CUresult and sets no message, for clean-ups that must not replace one. */
-#define card_call_quietly(card, name, ...)                                          \
-	({                                                                          \
-		CUresult result_ = (card)->driver->CtxPushCurrent((card)->context); \
-                                                                                    \
-		if (result_ == CUDA_SUCCESS) {                                      \
-			result_ = (card)->driver->name(__VA_ARGS__);                \
-			(card)->driver->CtxPopCurrent(&(CUcontext){ NULL });        \
-		}                                                                   \
-		result_;                                                            \
+#define card_call_quietly(card, name, ...)                           \
+	({                                                           \
+		CUstreamCaptureMode mode_;                           \
+		CUresult result_ = card_enter(card, &mode_);         \
+                                                                     \
+		if (result_ == CUDA_SUCCESS) {                       \
+			result_ = (card)->driver->name(__VA_ARGS__); \
+			card_leave(card, mode_);                     \
+		}                                                    \
+		result_;                                             \
 	})
 
 #define card_call(card, name, ...) \

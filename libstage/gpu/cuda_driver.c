@@ -27,6 +27,22 @@ int cuda_check(const struct gpu_driver *driver, const char *call, CUresult resul
 		    name ?: "an unknown error", result);
 }
 
+CUresult card_enter(const struct gpu_card *card, CUstreamCaptureMode *saved)
+{
+	CUresult result = card->driver->CtxPushCurrent(card->context);
+
+	*saved = CU_STREAM_CAPTURE_MODE_RELAXED;
+	if (result == CUDA_SUCCESS)
+		card->driver->ThreadExchangeStreamCaptureMode(saved);
+	return result;
+}
+
+void card_leave(const struct gpu_card *card, CUstreamCaptureMode saved)
+{
+	card->driver->ThreadExchangeStreamCaptureMode(&saved);
+	card->driver->CtxPopCurrent(&(CUcontext){ NULL });
+}
+
 /* Loads the driver for good, since it has threads and exit handlers of its own. */
 static int load(struct gpu_driver *driver)
 {

@@ -105,6 +105,21 @@ void gpu_unmap(struct gpu_card *card, const struct gpu_mapping *mapping)
 	card_call_quietly(card, MemAddressFree, mapping->address, mapping->size);
 }
 
+int gpu_private_alloc(struct gpu_card *card, size_t size, void **memory)
+{
+	CUdeviceptr address = 0;
+	int ret = card_call(card, MemAlloc, &address, size ?: 1);
+
+	*memory = (void *)(uintptr_t)address;
+	return ret;
+}
+
+void gpu_private_free(struct gpu_card *card, void *memory)
+{
+	if (memory)
+		card_call_quietly(card, MemFree, (uintptr_t)memory);
+}
+
 int gpu_pin(struct gpu_card *card, void *start, size_t size)
 {
 	return card_call(card, MemHostRegister, start, size, CU_MEMHOSTREGISTER_PORTABLE);

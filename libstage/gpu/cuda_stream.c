@@ -1,9 +1,13 @@
 /* Streams, events and copies. */
+#include <unistd.h>
+
 #include "gpu/cuda_calls.h"
 
 void gpu_card_drain(struct gpu_card *card)
 {
-	card_call_quietly(card, CtxSynchronize);
+	/* During a capture it fails without having waited. */
+	while (card_call_quietly(card, CtxSynchronize) == CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED)
+		usleep(GPU_POLL_USEC);
 }
 
 int gpu_stream_new(struct gpu_card *card, CUstream *streamp)
@@ -20,6 +24,25 @@ void gpu_stream_free(struct gpu_card *card, CUstream stream)
 void gpu_stream_drain(struct gpu_card *card, CUstream stream)
 {
 	card_call_quietly(card, StreamSynchronize, stream);
+}
+
+bool gpu_stream_is_captured(struct gpu_card *card, CUstream stream)
+{
+	CUstreamCaptureStatus status = CU_STREAM_CAPTURE_STATUS_NONE;
+	CUresult result = card_call_quietly(card, StreamIsCapturing, stream, &status);
+
+	/* The error is the legacy stream's answer while a blocking stream is being captured. */
+	if (result != CUDA_SUCCESS)
+		return result == CUDA_ERROR_STREAM_CAPTURE_IMPLICIT;
+	return status != CU_STREAM_CAPTURE_STATUS_NONE;
+}
+
+bool gpu_stream_is_blocking(struct gpu_card *card, CUstream stream)
+{
+	unsigned int flags = 0;
+
+	return card_call_quietly(card, StreamGetFlags, stream, &flags) == CUDA_SUCCESS &&
+	       !(flags & CU_STREAM_NON_BLOCKING);
 }
 
 int gpu_event_new(struct gpu_card *card, CUevent *eventp)

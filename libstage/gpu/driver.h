@@ -1,7 +1,7 @@
 /*
  * All that the library asks of CUDA, in terms that need no Toolkit.
  *
- * Any thread may make these calls, and finds its current context unchanged afterwards. They fail
+ * Any thread may make these calls, and finds its context and capture mode unchanged. They fail
  * with -ENODEV if there is no driver or card, -ENOMEM, or -EIO, and a message that names the call.
  */
 #pragma once
@@ -14,6 +14,9 @@ struct gpu_card;
 /* CUDA's own handles. */
 struct CUstream_st;
 struct CUevent_st;
+
+/* How often to look again at something of a card's that cannot be waited for. */
+#define GPU_POLL_USEC 1000
 
 struct gpu_info {
 	uint8_t uuid[STAGE_UUID_SIZE];
@@ -29,7 +32,7 @@ const struct gpu_info *gpu_driver_info(const struct gpu_driver *driver, int ordi
 
 int gpu_card_open(struct gpu_driver *driver, int ordinal, struct gpu_card **cardp);
 void gpu_card_close(struct gpu_card *card);
-/* Waits for all of this process's work on the card. Only for recovering from an error. */
+/* Waits for all of this process's work on the card. A last resort: it invalidates captures. */
 void gpu_card_drain(struct gpu_card *card);
 
 /* One allocation of device memory, as this process sees it. */
@@ -42,6 +45,10 @@ int gpu_map_new(struct gpu_card *card, uint64_t size, struct gpu_mapping *mappin
 int gpu_map_import(struct gpu_card *card, int fd, uint64_t size, struct gpu_mapping *mapping);
 void gpu_unmap(struct gpu_card *card, const struct gpu_mapping *mapping);
 
+/* Device memory for this process alone. */
+int gpu_private_alloc(struct gpu_card *card, size_t size, void **memory);
+void gpu_private_free(struct gpu_card *card, void *memory);
+
 /* Memory that is pinned through one card serves every card. */
 int gpu_pin(struct gpu_card *card, void *start, size_t size);
 void gpu_unpin(struct gpu_card *card, void *start);
@@ -53,6 +60,10 @@ int gpu_stream_new(struct gpu_card *card, struct CUstream_st **streamp);
 void gpu_stream_free(struct gpu_card *card, struct CUstream_st *stream);
 /* May spin. Only for recovering from an error. */
 void gpu_stream_drain(struct gpu_card *card, struct CUstream_st *stream);
+/* Whether an event that was recorded on it now would be part of a capture, or invalidate one. */
+bool gpu_stream_is_captured(struct gpu_card *card, struct CUstream_st *stream);
+/* Whether the legacy default stream waits for it. */
+bool gpu_stream_is_blocking(struct gpu_card *card, struct CUstream_st *stream);
 
 /* Makes an event whose waiters sleep rather than spin. */
 int gpu_event_new(struct gpu_card *card, struct CUevent_st **eventp);

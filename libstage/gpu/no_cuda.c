@@ -48,6 +48,15 @@ void gpu_unmap(struct gpu_card *card, const struct gpu_mapping *mapping)
 {
 }
 
+int gpu_private_alloc(struct gpu_card *card, size_t size, void **memory)
+{
+	return absent();
+}
+
+void gpu_private_free(struct gpu_card *card, void *memory)
+{
+}
+
 int gpu_pin(struct gpu_card *card, void *start, size_t size)
 {
 	return absent();
@@ -77,6 +86,16 @@ void gpu_stream_free(struct gpu_card *card, struct CUstream_st *stream)
 
 void gpu_stream_drain(struct gpu_card *card, struct CUstream_st *stream)
 {
+}
+
+bool gpu_stream_is_captured(struct gpu_card *card, struct CUstream_st *stream)
+{
+	return false;
+}
+
+bool gpu_stream_is_blocking(struct gpu_card *card, struct CUstream_st *stream)
+{
+	return false;
 }
 
 int gpu_event_new(struct gpu_card *card, struct CUevent_st **eventp)

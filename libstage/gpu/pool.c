@@ -32,6 +32,7 @@ static void free_buffer(struct foreign_buffer *base)
 	heap_give(&pool->heap, base->buffer.extent, EXTENT_COLD);
 	buffer->segment->users--;
 	pool->usage.in_use -= base->buffer.size;
+	pool->usage.pending -= buffer->pending ? base->buffer.size : 0;
 	pool->usage.buffers--;
 	pthread_mutex_unlock(&pool->lock);
 	free(buffer);
@@ -47,6 +48,7 @@ static void fill_buffer(struct gpu_pool *pool, struct gpu_buffer *buffer, struct
 	address = segment->mapping.address + (extent->offset - segment->heap_offset);
 	buffer->base = (struct foreign_buffer){ { address, extent->size, 1, extent }, free_buffer };
 	buffer->segment = segment;
+	buffer->pending = false;
 	segment->users++;
 	pool->usage.in_use += extent->size;
 	pool->usage.peak = max_u64(pool->usage.peak, pool->usage.in_use);
@@ -72,6 +74,17 @@ int gpu_pool_alloc(struct gpu_pool *pool, uint64_t size, struct buffer **bufferp
 	else
 		*bufferp = &buffer->base.buffer;
 	return ret;
+}
+
+void gpu_buffer_set_pending(struct buffer *base)
+{
+	struct gpu_buffer *buffer = container_of(base, struct gpu_buffer, base.buffer);
+	struct gpu_pool *pool = buffer->segment->pool;
+
+	pthread_mutex_lock(&pool->lock);
+	pool->usage.pending += buffer->pending ? 0 : base->size;
+	buffer->pending = true;
+	pthread_mutex_unlock(&pool->lock);
 }
 
 static void free_segment(struct gpu_segment *segment, struct gpu_card *card)

@@ -28,10 +28,12 @@ struct gpu_segment {
 struct gpu_buffer {
 	struct foreign_buffer base;
 	struct gpu_segment *segment;
+	bool pending;
 };
 
 struct gpu_usage {
 	uint64_t in_use, peak, reserved, buffers;
+	uint64_t pending; /* bytes in use that are free once a stream has passed */
 };
 
 struct gpu_pool {
@@ -49,6 +51,8 @@ void gpu_pool_destroy(struct gpu_pool *pool, struct gpu_card *card);
 
 /* Gives one reference. -ENOSPC, without a message, if no segment has room; or 0 or -ENOMEM. */
 int gpu_pool_alloc(struct gpu_pool *pool, uint64_t size, struct buffer **bufferp);
+/* Counts a buffer as pending until it is freed. Harmless if repeated. */
+void gpu_buffer_set_pending(struct buffer *base);
 /* Adds a segment, to be known as @id, with room for @size bytes at least. */
 int gpu_pool_grow(struct gpu_pool *pool, struct gpu_card *card, uint64_t size, uint32_t id);
 /* Gives the unused segments back to the driver. */

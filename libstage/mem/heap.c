@@ -157,6 +157,23 @@ struct extent *heap_take_to_cool(struct heap *heap, uint64_t size, uint64_t page
 	return extent;
 }
 
+void heap_warm_up(struct heap *heap, uint64_t end)
+{
+	for (struct list *link = heap->extents.next; link != &heap->extents; link = link->next) {
+		struct extent *extent = container_of(link, struct extent, by_address);
+
+		if (extent->offset >= end)
+			return;
+		if (extent->state != EXTENT_COLD)
+			continue;
+		extent = carve(heap, extent, end - extent->offset, false);
+		if (!extent)
+			return;
+		heap_give(heap, extent, EXTENT_WARM);
+		link = &extent->by_address;
+	}
+}
+
 int heap_grow(struct heap *heap, uint64_t offset, uint64_t size)
 {
 	struct extent *extent = recycler_alloc(heap->records, sizeof(*extent));

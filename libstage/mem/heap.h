@@ -59,6 +59,9 @@ void heap_give(struct heap *heap, struct extent *extent, enum extent_state state
  */
 struct extent *heap_take_to_cool(struct heap *heap, uint64_t size, uint64_t page);
 
+/* Makes the cold ranges below @end warm. */
+void heap_warm_up(struct heap *heap, uint64_t end);
+
 static inline uint64_t heap_warm_bytes(const struct heap *heap)
 {
 	return heap->free[EXTENT_WARM].bytes;

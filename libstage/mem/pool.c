@@ -175,6 +175,7 @@ static bool take_piece(struct pool_zone *zone, uint64_t size, struct pool_piece 
 	warm -= heap_warm_bytes(&zone->heap);
 	zone->surplus -= min_u64(zone->surplus, warm);
 	zone->least_warm -= min_u64(zone->least_warm, warm);
+	zone->pool->nr_discarding++;
 	*piece = (struct pool_piece){ zone, extent, extent->offset, extent->size, warm };
 	return true;
 }
@@ -341,6 +342,22 @@ uint64_t pool_resident(const struct pool *pool)
 	return fstat(pool->fd, &st) ? 0 : st.st_blocks * 512ULL;
 }
 
+uint64_t pool_large_start(const struct pool *pool)
+{
+	return container_of(pool->zones[ZONE_LARGE].heap.extents.next, struct extent, by_address)
+		->offset;
+}
+
+void pool_unpinned(struct pool *pool, uint64_t end)
+{
+	struct heap *heap = &pool->zones[ZONE_LARGE].heap;
+	uint64_t warm = heap_warm_bytes(heap);
+
+	pool->pinned = false;
+	heap_warm_up(heap, end);
+	pool->file_bytes += heap_warm_bytes(heap) - warm;
+}
+
 void pool_age(struct pool *pool)
 {
 	drop_spares(pool);
@@ -398,6 +415,7 @@ void pool_return_cold(const struct pool_piece *piece)
 	else
 		zone->pool->file_bytes -= piece->warm;
 	heap_give(&zone->heap, piece->extent, EXTENT_COLD);
+	zone->pool->nr_discarding--;
 	zone->pool->freed += piece->warm;
 }
 

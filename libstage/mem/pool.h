@@ -60,6 +60,7 @@ struct pool {
 	uint64_t nr_buffers;
 	/* A GPU has pinned pages of large buffers, which therefore must not be discarded. */
 	bool pinned;
+	unsigned int nr_discarding; /* pieces that are taken and not yet returned */
 	struct recycler *records;
 	struct pool_zone zones[2];
 	struct pool_spares spares;
@@ -155,6 +156,11 @@ static inline uint64_t pool_warm_bytes(const struct pool *pool)
 }
 
 uint64_t pool_resident(const struct pool *pool);
+
+/* The offset from which on the file holds buffers of a page or more, and nothing else. */
+uint64_t pool_large_start(const struct pool *pool);
+/* Clears @pinned. Pinning may have faulted in any page below @end, so those count as warm. */
+void pool_unpinned(struct pool *pool, uint64_t end);
 
 /*
  * Giving pages back. pool_age() marks as surplus what has gone unused since its last call. Then

@@ -37,6 +37,7 @@ struct named_map {
 	struct hash_node by_name;
 	struct list handles;
 	struct waits put_waits, read_waits;
+	uint64_t copy_waits, copy_wait_time;
 	uint64_t created;
 	uint32_t nr_handles;
 	char *abort_message;

@@ -1,7 +1,7 @@
 SH_TESTS += tests/gpu/test-no-gpu.sh
 check_PROGRAMS += tests/gpu/no-gpu
-EXTRA_DIST += tests/gpu/pytorch tests/gpu/on-hardware tests/gpu/checksum.cu tools/bench/gpu-step.cu
-AM_TESTS_ENVIRONMENT += export CUDA_STUB='$(CUDA_STUB)';
+EXTRA_DIST += tests/gpu/on-hardware tests/gpu/checksum.cu tools/bench/gpu-step.cu
+AM_TESTS_ENVIRONMENT += export CUDA_STUB='$(CUDA_STUB)' NVCC='$(NVCC)';
 
 if HAVE_CUDA
 # So that the one file of a build without CUDA is compiled and linted in this build too.
@@ -35,7 +35,8 @@ tests_gpu_libgpurig_la_SOURCES = tests/gpu/gpu-rig.c tests/gpu/gpu-rig.h
 GPU_LIBS = tests/gpu/libgpurig.la $(LDADD) $(STANDIN)
 GPU_LINK_FLAGS = -Wl,--no-as-needed,--disable-new-dtags,-rpath,'$$ORIGIN/standin'
 
-GPU_TESTS = tests/gpu/test-placement tests/gpu/test-puts tests/gpu/test-reads tests/gpu/test-memory
+GPU_TESTS = tests/gpu/test-placement tests/gpu/test-puts tests/gpu/test-reads tests/gpu/test-memory \
+	tests/gpu/test-sharing
 C_TESTS += $(GPU_TESTS) tests/gpu/test-standin
 tests_gpu_test_placement_LDADD = $(GPU_LIBS)
 tests_gpu_test_placement_LDFLAGS = $(GPU_LINK_FLAGS)
@@ -45,6 +46,8 @@ tests_gpu_test_reads_LDADD = $(GPU_LIBS)
 tests_gpu_test_reads_LDFLAGS = $(GPU_LINK_FLAGS)
 tests_gpu_test_memory_LDADD = $(GPU_LIBS)
 tests_gpu_test_memory_LDFLAGS = $(GPU_LINK_FLAGS)
+tests_gpu_test_sharing_LDADD = $(GPU_LIBS)
+tests_gpu_test_sharing_LDFLAGS = $(GPU_LINK_FLAGS)
 tests_gpu_test_standin_LDADD = $(GPU_LIBS)
 tests_gpu_test_standin_LDFLAGS = $(GPU_LINK_FLAGS)
 endif
@@ -68,7 +71,8 @@ NVCCFLAGS = -arch=all-major
 %.fatbin: %.cu
 	$(AM_V_GEN)$(MKDIR_P) $(@D) && $(NVCC) -fatbin $(NVCCFLAGS) -o $@ $<
 
-gpu-programs: $(GPU_TESTS) tests/gpu/test-kernel tests/gpu/probe tools/bench/gpu-bench $(KERNELS)
+gpu-programs: $(GPU_TESTS) tests/gpu/test-kernel tests/gpu/probe tools/bench/gpu-bench $(KERNELS) \
+	$(filter %.abi3.so,$(check_PROGRAMS))
 else
 gpu-programs:
 	@echo 'The GPU programs need the CUDA Toolkit, with nvcc: see ./configure --help.' >&2; false

@@ -97,7 +97,7 @@ TEST_F(placement, an_open_that_waits_for_a_card_can_be_cancelled)
 TEST_F(placement, a_card_that_would_not_open_is_tried_again)
 {
 	NEEDS_STANDIN();
-	driver_fail("cuMemHostAlloc", CUDA_ERROR_OUT_OF_MEMORY, 1, 1);
+	driver_fail("cuMemHostAlloc", CUDA_ERROR_OUT_OF_MEMORY, 0, 1);
 	EXPECT_ERROR(-ENOMEM, "cannot open GPU:0: cuMemHostAlloc",
 		     try_device(self->rig.ctx, "GPU:0"));
 	EXPECT_EQ(0, server_stats(_metadata, self->rig.ctx).maps);

@@ -86,6 +86,83 @@ TEST_F(reads, a_stream_that_cannot_be_marked_is_still_waited_for)
 	WAIT_UNTIL(!gpu_pool_stats(_metadata, self->rig.ctx).buffers);
 }
 
+TEST_F(reads, a_foreign_stream_may_be_destroyed_with_work_queued)
+{
+	const unsigned int flags[] = { CU_STREAM_DEFAULT, CU_STREAM_NON_BLOCKING };
+
+	for (int i = 0; i < 2; i++) {
+		struct stage_map *map = map_with_key(_metadata, self->rig.ctx);
+		struct stage_tuple *tuple = words_pop(_metadata, map, 1, PINNED_WORDS, NULL);
+		CUstream stream;
+
+		ASSERT_CUDA(cuStreamCreate(&stream, flags[i]));
+		ASSERT_OK(stage_buf_record_foreign_stream(tuple->tensors[0].buf, stream));
+		stream_hold(_metadata, stream, 0);
+		ASSERT_CUDA(cuStreamDestroy(stream));
+		stage_tuple_release(tuple);
+		/* Only the second kind takes a wait for the whole card. */
+		WAIT_UNTIL(!standin || standin->draining == i);
+		for (int look = 0; look < 20; look++, rig_pause())
+			EXPECT_EQ(1, gpu_pool_stats(_metadata, self->rig.ctx).buffers);
+		side_resume();
+		WAIT_UNTIL(!gpu_pool_stats(_metadata, self->rig.ctx).buffers);
+	}
+}
+
+TEST_F(reads, a_copy_of_a_buffer_is_the_callers_own)
+{
+	struct stage_map *map = map_with_key(_metadata, self->rig.ctx);
+	struct stage_tuple *tuple = words_pop(_metadata, map, 1, PINNED_WORDS, NULL);
+	struct stage_tensor copy = tuple->tensors[0];
+
+	EXPECT_EQ(-EINVAL, stage_buf_copy(NULL, &copy.buf));
+	if (standin) {
+		driver_fail("cuMemCreate", CUDA_ERROR_OUT_OF_MEMORY, 0, 1);
+		EXPECT_EQ(-ENOMEM, stage_buf_copy(copy.buf, &copy.buf));
+	}
+	ASSERT_OK(stage_buf_copy(copy.buf, &copy.buf));
+	copy.data = stage_buf_data(copy.buf);
+	copy.shape = &(int64_t){ PINNED_WORDS };
+	EXPECT_NE(tuple->tensors[0].data, copy.data);
+	stage_tuple_release(tuple);
+	EXPECT_EQ(0, gpu_pool_stats(_metadata, self->rig.ctx).buffers);
+	ASSERT_OK(stage_put(map, 1, &copy, 1, NULL));
+	stage_buf_release(copy.buf);
+	stage_tuple_release(words_pop(_metadata, map, 1, PINNED_WORDS, NULL));
+}
+
+TEST_F(reads, waits_for_copies_are_counted)
+{
+	struct stage_map *map = map_with_key(_metadata, self->rig.ctx);
+	struct stage_ring *ring = ring_new(_metadata, self->rig.ctx, 4);
+	uint64_t before_put, held_from, held_for, waited;
+
+	NEEDS_STANDIN();
+	stage_tuple_release(words_pop(_metadata, map, 1, PINNED_WORDS, NULL));
+	EXPECT_EQ(0, map_stats(_metadata, map).copy_waits);
+	ASSERT_OK(stage_prep_get(ring_sqe(_metadata, ring, 9), map, 2, NULL));
+	ring_expect_parked(_metadata, ring);
+
+	/* The time before the put is the producer's, and is not counted. */
+	before_put = stage_deadline(0);
+	copies_hold();
+	words_submit(_metadata, ring, map, 2, PINNED_WORDS, NULL);
+	WAIT_UNTIL(standin->waiting);
+	held_from = stage_deadline(0);
+	rig_pause();
+	held_for = stage_deadline(0) - held_from;
+	copies_resume();
+	EXPECT_CQE(ring, 2, 0);
+	EXPECT_CQE(ring, 9, 0);
+	waited = map_stats(_metadata, map).copy_wait_time;
+	EXPECT_LE(held_for, waited);
+	EXPECT_GE(stage_deadline(0) - before_put, waited);
+
+	stage_tuple_release(words_pop(_metadata, map, 2, PINNED_WORDS, TO_HOST));
+	EXPECT_EQ(2, map_stats(_metadata, map).copy_waits);
+	EXPECT_LT(waited, map_stats(_metadata, map).copy_wait_time);
+}
+
 TEST_F(reads, only_a_stream_of_the_buffers_card_can_be_recorded)
 {
 	struct stage_map *map = map_with_key(_metadata, self->rig.ctx);

@@ -7,6 +7,7 @@ import functools
 import multiprocessing
 import sys
 from ctypes import byref, c_size_t, c_uint64, c_void_p
+from unittest.mock import Mock
 
 import numpy as np
 import pytest
@@ -17,6 +18,8 @@ from waiting import until
 
 WORDS = np.arange(1 << 16, dtype="int32").reshape(256, 256)
 CASES = {}
+BLOCKING, NON_BLOCKING = 0, 1
+LEGACY, PER_THREAD = c_void_p(1), c_void_p(2)
 
 
 def case(function):
@@ -34,7 +37,7 @@ def side_stream():
     cuda("cuInit", 0)
     cuda("cuDevicePrimaryCtxRetain", byref(context), 0)
     cuda("cuCtxPushCurrent_v2", context)
-    cuda("cuStreamCreate", byref(stream), 1)
+    cuda("cuStreamCreate", byref(stream), NON_BLOCKING)
     yield stream
     cuda("cuStreamDestroy_v2", stream)
     cuda("cuCtxPopCurrent_v2", byref(context))
@@ -100,7 +103,7 @@ def reads(session, gpu):
     assert (tensor.device, tensor.dtype, tensor.readonly) == ("cuda:0", "int32", True)
     assert np.array_equal(download(tensor), WORDS)
     assert np.array_equal(gpu.pop(0, to_host=True)[0], WORDS)
-    for stream in (0, 2, -2):
+    for stream in (0, -2):
         with pytest.raises(BufferError):
             tensor.__dlpack__(stream=stream, max_version=(1, 0))
     with pytest.raises(TypeError, match="to_host"):
@@ -148,6 +151,123 @@ def memory_waits_for_the_consumers_stream(session, gpu):
             del tensor, capsule
             assert_not_reused(gpu, address)
         until(lambda: session.pools()[1]["buffers"] == 0)
+
+
+def assert_kept_by(stream, gpu, export, after_launch=lambda: None):
+    (tensor,) = gpu.pop(gpu.put(None, WORDS))
+    address, capsule = tensor.data_ptr(), export(tensor)
+    with held(stream):
+        after_launch()
+        del tensor, capsule
+        assert_not_reused(gpu, address)
+    until(lambda: gpu.session.pools()[1]["buffers"] == 0)
+
+
+@case
+def a_consumer_may_destroy_its_stream(session, gpu):
+    stream = c_void_p()
+    with side_stream():
+        for flags in (BLOCKING, NON_BLOCKING):
+            cuda("cuStreamCreate", byref(stream), flags)
+            assert_kept_by(
+                stream,
+                gpu,
+                lambda tensor: tensor.__dlpack__(stream=stream.value),
+                lambda: cuda("cuStreamDestroy_v2", stream),
+            )
+
+
+@case
+def a_consumer_may_use_its_per_thread_stream(session, gpu):
+    with side_stream():
+        assert_kept_by(PER_THREAD, gpu, lambda tensor: tensor.__dlpack__(stream=2))
+
+
+@case
+def an_import_on_a_side_stream_covers_the_default_stream(session, gpu):
+    def export(tensor):
+        # Recorded first, so that the release has no reason to wait for the whole card.
+        tensor.record_stream(stream.value)
+        return tensor.__dlpack__(stream=stream.value)
+
+    with side_stream() as stream:
+        assert_kept_by(LEGACY, gpu, export)
+
+
+@contextlib.contextmanager
+def written_late(gpu):
+    """Give a tensor of WORDS that a recorded stream is about to overwrite with WORDS + 1."""
+    tensor, update = (gpu.pop(gpu.put(None, WORDS + step))[0] for step in (0, 1))
+    pointers = c_uint64(tensor.data_ptr()), c_uint64(update.data_ptr())
+    with side_stream() as stream:
+        tensor.record_stream(stream.value)
+        with held(stream, 0.2):
+            cuda("cuMemcpyDtoDAsync_v2", *pointers, c_size_t(WORDS.nbytes), stream)
+            holder = [tensor]
+            del tensor
+            yield holder
+        holder.clear()
+
+
+@case
+def a_put_waits_for_a_write_in_place(session, gpu):
+    with libstage.open(session.endpoint) as other:
+        for handle in (gpu, session.map("host", ["int32"]), other.map("host")):
+            with written_late(gpu) as holder:
+                key = handle.put(None, holder[0])
+                if handle is gpu:
+                    assert np.array_equal(download(handle.pop(key)[0]), WORDS + 1)
+                else:
+                    assert np.array_equal(handle.pop(key)[0], WORDS + 1)
+
+
+@case
+def an_export_can_copy(session, gpu):
+    with written_late(gpu) as holder:
+        capsule = holder[0].__dlpack__(stream=-1, max_version=(1, 0), copy=True)
+        address = _core.dlpack_inspect(capsule)[0]
+        assert address != holder[0].data_ptr()
+    assert np.array_equal(gpu.pop(gpu.put(None, Foreign(address)), to_host=True)[0], WORDS + 1)
+
+
+@case
+def a_mig_instance_is_named_by_its_uuid(session, gpu):
+    card = session.devices()[2]
+    name = "cuda:" + card["uuid"].replace("GPU-", "MIG-")
+    assert session.map("mig", ["int32"], device=name).device == card["name"]
+
+
+@case
+def statistics(session, gpu):
+    gpu.put_many([(0, WORDS), (1, WORDS[0])])
+    gpu.pop(0, to_host=True)
+    host, card = session.pools()
+    assert (card["copied"], card["bounced"]) == (2 * WORDS.nbytes + 1024, 1024)
+    assert host["pinned"] >= WORDS.nbytes and host["pin_failures"] == 0
+    assert gpu.stats()["copy_waits"] == 1 and gpu.stats()["copy_wait_time"] > 0
+
+
+@case
+def a_put_of_pytorchs_waits_for_its_current_stream_alone(session, gpu):
+    import torch
+
+    from torch_on_standin import play_the_runtime
+
+    play_the_runtime()
+    host, passed = session.map("host", ["int32"]), []
+    note = ctypes.CFUNCTYPE(None, c_void_p)(passed.append)
+    tensor, update = (gpu.pop(gpu.put(None, WORDS + step))[0] for step in (0, 2))
+    value = torch.from_dlpack(tensor.__dlpack__(stream=-1))
+    with side_stream() as stream:
+        torch.cuda.current_stream = lambda device=None: Mock(cuda_stream=stream.value)
+        torch.cuda.default_stream = torch.cuda.Event = Mock
+        with held(stream, 0.2), held(LEGACY, 5):
+            cuda("cuLaunchHostFunc", LEGACY, note, None)
+            pointers = c_uint64(value.data_ptr()), c_uint64(update.data_ptr())
+            cuda("cuMemcpyDtoDAsync_v2", *pointers, c_size_t(WORDS.nbytes), stream)
+            key = host.put(None, value)
+            assert not passed, "the put waited for the default stream"
+        assert np.array_equal(host.pop(key)[0], WORDS + 2)
 
 
 class StandIn(ctypes.Structure):

@@ -40,6 +40,16 @@ def test_what_pytorch_keeps_beside_the_elements(session):
         handle.put(0, [torch.ones(1, dtype=torch.bfloat16)], [1])
 
 
+def test_a_put_of_a_cpu_tensor_asks_cuda_nothing(session, monkeypatch):
+    def as_in_a_forked_child(_):
+        raise RuntimeError("CUDA error: initialization error")
+
+    monkeypatch.setattr(torch.Tensor, "is_pinned", as_in_a_forked_child)
+    handle = session.map("m", ["bfloat16"])
+    handle.put(0, torch.tensor([1.5], dtype=torch.bfloat16))
+    assert handle.pop(0)[0].bits().item() == 0x3FC0
+
+
 def test_tensorflows_tensors(session):
     tf = pytest.importorskip("tensorflow")
     handle = session.map("m", [tf.float32, tf.bfloat16, tf.string])

@@ -1,5 +1,6 @@
 """Runs gpu_cases.py in a process of its own, since PyTorch must not meet the stand-in driver."""
 
+import importlib.util
 import os
 import subprocess
 import sys
@@ -15,6 +16,8 @@ STANDIN = BUILD / "tests/gpu/standin"
 @pytest.mark.skipif(not (STANDIN / "libcuda.so.1").exists(), reason="the stand-in is not built")
 @pytest.mark.parametrize("case", gpu_cases.CASES)
 def test_on_the_stand_in(case):
+    if "pytorch" in case and not importlib.util.find_spec("torch"):
+        pytest.skip("PyTorch is not installed")
     path = os.pathsep.join(filter(None, [str(STANDIN), os.environ.get("LD_LIBRARY_PATH")]))
     done = subprocess.run(
         [sys.executable, gpu_cases.__file__, case],

@@ -57,6 +57,10 @@ test_arrays_go_through_a_gpu_map() {
 		cmp data "$file"
 	done
 	assert_eq 0 "$(metric map_keys)"
+	[ "$(metric map_copy_waits_total)" -ge 3 ]
+	expect 0 '^stage_map_copy_wait_seconds_total.* [0-9.]*[1-9]' stat --prometheus
+	assert_output '^stage_pool_bounced_bytes_total.*GPU:0.* [1-9][0-9]{5}$'
+	expect 0 '"copied": ?[1-9][0-9]{5}' stat --json
 }
 
 test_only_a_question_about_gpus_starts_cuda_in_the_server() {

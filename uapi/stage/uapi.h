@@ -397,6 +397,9 @@ struct stage_shelf {
 };
 STAGE_ASSERT_SIZE(stage_shelf, 2304);
 
+/* In links[R]: R is device memory, which its holder will release once a stream has passed. */
+#define STAGE_LINK_PENDING 0xffffffffU
+
 /*
  * A context's shared memory: this header, then __u32 links[STAGE_MAX_REFS + 1].
  *
@@ -575,8 +578,11 @@ struct stage_map_stats {
 	__aligned_u64 bytes_put;
 	struct stage_wait_times put_waits;  /* writers were blocked */
 	struct stage_wait_times read_waits; /* readers starved */
+	/* Waits of reads for a copy to or from a GPU, and the nanoseconds of them all. */
+	__aligned_u64 copy_waits;
+	__aligned_u64 copy_wait_time;
 };
-STAGE_ASSERT_SIZE(stage_map_stats, 984);
+STAGE_ASSERT_SIZE(stage_map_stats, 1000);
 
 /**
  * struct stage_pool_stats - A pool's bytes and counters, from stage_next_pool().
@@ -592,8 +598,15 @@ struct stage_pool_stats {
 	__aligned_u64 buffers;	/* in use */
 	__aligned_u64 refusals; /* requests that were denied memory */
 	char device[STAGE_MAX_DEVICE_NAME + 1];
+	/* The host's pool: bytes that are pinned for GPUs, and attempts to pin that failed. */
+	__aligned_u64 pinned;
+	__aligned_u64 pin_failures;
+	/* A GPU's: bytes that the server has copied to and from it, and those that were not pinned.
+	 */
+	__aligned_u64 copied;
+	__aligned_u64 bounced;
 };
-STAGE_ASSERT_SIZE(stage_pool_stats, 320);
+STAGE_ASSERT_SIZE(stage_pool_stats, 352);
 
 /**
  * struct stage_holder_stats - What a map or a context holds of a pool, from stage_next_holder().

@@ -7,6 +7,7 @@
 
 #include "client/gpu/cards.h"
 #include "client/gpu/import.h"
+#include "client/gpu/release.h"
 #include "client/prep/put.h"
 
 static int check_device(const struct stage_tensor *tensor)
@@ -52,14 +53,46 @@ static int copy_on_own_stream(struct client_card *card, struct stage_buf *dst, c
 	int ret;
 
 	pthread_mutex_lock(&card->copier_lock);
-	ret = copier->card ? 0 : gpu_copier_open(copier, card->card);
-	if (!ret && dst->on_device)
-		ret = gpu_copy(card->card, GPU_WITHIN, (uintptr_t)dst->data, (uintptr_t)src, dst->size, copier->stream) ?:
-			      gpu_stream_await(card->card, copier->stream);
-	else if (!ret)
-		ret = gpu_copier_download(copier, NULL, dst->data, (uintptr_t)src, dst->size);
+	ret = copier->card ? 0 : gpu_copier_open(copier, card->card, false);
+	/* The pool is not pinned for this, since unpinning would wait for the whole card. */
+	if (!ret)
+		ret = gpu_copy(card->card, dst->on_device ? GPU_WITHIN : GPU_DOWNLOAD,
+			       (uintptr_t)dst->data, (uintptr_t)src, dst->size, copier->stream);
+	if (!ret)
+		ret = gpu_stream_await(card->card, copier->stream);
 	pthread_mutex_unlock(&card->copier_lock);
 	return ret;
+}
+
+int stage_buf_copy(struct stage_buf *buf, struct stage_buf **copyp)
+{
+	struct stage_buf *copy = NULL;
+	struct client_card *card;
+	int ret;
+
+	if (!buf || !buf->on_device || !copyp)
+		return fail(-EINVAL, "a copy needs a buffer in device memory, and a place for it");
+	ret = ctx_check_owner(buf->ctx);
+	ret = ret ?: ctx_open_card(buf->ctx, buf->ordinal, &card);
+	ret = ret ?: buf_await_streams(buf);
+	ret = ret ?: buf_alloc_private(buf->ctx, buf->ordinal, buf->size, &copy);
+	if (ret)
+		return ret;
+	ret = copy_on_own_stream(card, copy, buf->data);
+	if (ret)
+		stage_buf_release(copy);
+	else
+		*copyp = copy;
+	return ret;
+}
+
+/* Waits for the stream that the tensor names, or else for those that may have written its buffer.
+ */
+static int await_tensor(struct client_card *card, const struct stage_tensor *tensor)
+{
+	if (tensor->stream != STAGE_NO_STREAM)
+		return await_callers_stream(card->card, tensor->stream);
+	return tensor->buf ? buf_await_streams(tensor->buf) : 0;
 }
 
 /* Makes @tensor one that prep_put_records() takes. *@copyp is set if that needed a new buffer. */
@@ -71,13 +104,13 @@ static int make_referable(struct stage_map *map, struct stage_tensor *tensor, ui
 	bool same_card;
 	int ret = ctx_open_card(ctx, tensor->device_id, &card);
 
-	if (!ret && tensor->stream != STAGE_NO_STREAM)
-		ret = gpu_stream_await(card->card, tensor->stream);
+	if (!ret)
+		ret = await_tensor(card, tensor);
 	if (ret)
 		return ret;
 	same_card = !memcmp(gpu_driver_info(ctx->gpus->driver, tensor->device_id)->uuid,
 			    map->record->map.uuid, STAGE_UUID_SIZE);
-	if (same_card && tensor->buf && tensor->buf->ctx == ctx)
+	if (same_card && tensor->buf && tensor->buf->ctx == ctx && tensor->buf->ref)
 		return 0;
 
 	if (same_card)
@@ -109,9 +142,12 @@ int prep_device_put(struct stage_sqe *sqe, struct stage_map *map, const int64_t 
 	}
 	ret = put_check(map, sqe->fields, tensors, sizes);
 	memcpy(referable, tensors, nr * sizeof(*tensors));
-	for (i = 0; !ret && i < nr; i++)
+	for (i = 0; !ret && i < nr; i++) {
 		if (tensors[i].device_type && sizes[i])
 			ret = make_referable(map, &referable[i], sizes[i], opts, &copies[i]);
+		else if (tensors[i].device_type)
+			referable[i].buf = NULL;
+	}
 	ret = ret ?: prep_put_records(sqe, map, key, referable, opts);
 	for (i = 0; i < nr; i++)
 		stage_buf_release(copies[i]);

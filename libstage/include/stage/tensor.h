@@ -147,10 +147,34 @@ STAGE_API struct stage_buf *stage_buf_ref(struct stage_buf *buf);
  * @stream: A CUstream or cudaStream_t of its card, which must last until the last release.
  *
  * The memory is then reused only after all that is queued on @stream at the last release has run.
+ * A stream that is being captured at that release is looked at after the capture, and so must last
+ * as long as the context.
  *
  * Return: 0, -EINVAL if @buf is on the host, -ENOMEM, or -EIO if the driver refuses the stream.
  */
 STAGE_API int stage_buf_record_stream(struct stage_buf *buf, void *stream);
+
+/**
+ * stage_buf_record_foreign_stream() - Record a stream that may be destroyed before the release.
+ * @buf: The buffer.
+ * @stream: A stream of its card, such as a DLPack consumer's. Its handle is not kept.
+ *
+ * The release waits for the legacy default stream in its place. That does not cover a stream made
+ * with CU_STREAM_NON_BLOCKING, so for one of those it waits for the whole card, which invalidates
+ * any capture under way. Neither happens if stage_buf_record_stream() has recorded @stream.
+ *
+ * Return: As stage_buf_record_stream().
+ */
+STAGE_API int stage_buf_record_foreign_stream(struct stage_buf *buf, void *stream);
+
+/**
+ * stage_buf_copy() - Copy a buffer in device memory into new memory on its card.
+ * @buf: The buffer. Its recorded streams are waited for, and so is the copy.
+ * @copyp: Set only on success. The memory is this process's own, so a put copies it again.
+ *
+ * Return: 0, -EINVAL if @buf is on the host or a stream of it is being captured, -ENOMEM, or -EIO.
+ */
+STAGE_API int stage_buf_copy(struct stage_buf *buf, struct stage_buf **copyp);
 
 /**
  * stage_buf_release() - Drop a reference, from any thread. Never waits.

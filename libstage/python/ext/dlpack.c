@@ -162,7 +162,36 @@ static PyObject *is_mapped(PyObject *module, PyObject *args)
 			       errno != ENOMEM);
 }
 
+static PyObject *dlpack_record_stream(PyObject *module, PyObject *args)
+{
+	unsigned long long stream;
+	struct buffer *buffer;
+
+	if (!PyArg_ParseTuple(args, "O!K", buffer_type, &buffer, &stream))
+		return NULL;
+	return int_or_raise(
+		stage_buf_record_foreign_stream(buffer->buf, (void *)(uintptr_t)stream));
+}
+
+static PyObject *dlpack_copy(PyObject *module, PyObject *args)
+{
+	struct buffer *buffer;
+	struct stage_buf *copy;
+	PyThreadState *thread;
+	int ret;
+
+	if (!PyArg_ParseTuple(args, "O!", buffer_type, &buffer))
+		return NULL;
+	/* A buffer keeps its context, so this works after the session's close too. */
+	thread = PyEval_SaveThread();
+	ret = stage_buf_copy(buffer->buf, &copy);
+	PyEval_RestoreThread(thread);
+	return ret ? raise_last(ret) : buffer_new(buffer->context, copy, false, true);
+}
+
 PyMethodDef dlpack_functions[] = {
+	{ "dlpack_copy", dlpack_copy, METH_VARARGS },
+	{ "dlpack_record_stream", dlpack_record_stream, METH_VARARGS },
 	{ "is_mapped", is_mapped, METH_VARARGS },
 	{ "dlpack_export", dlpack_export, METH_VARARGS },
 	{ "dlpack_inspect", dlpack_inspect, METH_O },

@@ -24,15 +24,15 @@ static PyObject *wait_times(const struct stage_wait_times *s)
 
 static PyObject *map_record(const struct stage_map_stats *s)
 {
-	return Py_BuildValue("{sNsN sKsKsKsKsK sKsKsKsKsK sKsKsKsKsK sKsKsKsKsK sKsKsKsKsK sNsN}",
-			     TEXT(name), TEXT(device), COUNT(flags), COUNT(state), COUNT(nr_fields),
-			     COUNT(writers), COUNT(finished_writers), COUNT(handles),
-			     COUNT(capacity), COUNT(memory_limit), COUNT(keys),
-			     COUNT(incomplete_keys), COUNT(leased_keys), COUNT(bytes),
-			     COUNT(peak_keys), COUNT(peak_bytes), COUNT(overshoots),
-			     COUNT(parked_puts), COUNT(parked_reads), COUNT(puts), COUNT(gets),
-			     COUNT(pops), COUNT(leases), COUNT(acks), COUNT(nacks), COUNT(age),
-			     COUNT(bytes_put), WAITS(put_waits), WAITS(read_waits));
+	return Py_BuildValue(
+		"{sNsN sKsKsKsKsK sKsKsKsKsK sKsKsKsKsK sKsKsKsKsK sKsKsKsKsK sNsN sKsK}",
+		TEXT(name), TEXT(device), COUNT(flags), COUNT(state), COUNT(nr_fields),
+		COUNT(writers), COUNT(finished_writers), COUNT(handles), COUNT(capacity),
+		COUNT(memory_limit), COUNT(keys), COUNT(incomplete_keys), COUNT(leased_keys),
+		COUNT(bytes), COUNT(peak_keys), COUNT(peak_bytes), COUNT(overshoots),
+		COUNT(parked_puts), COUNT(parked_reads), COUNT(puts), COUNT(gets), COUNT(pops),
+		COUNT(leases), COUNT(acks), COUNT(nacks), COUNT(age), COUNT(bytes_put),
+		WAITS(put_waits), WAITS(read_waits), COUNT(copy_waits), COUNT(copy_wait_time));
 }
 
 static PyObject *ring_record(const struct stage_ring_stats *s)
@@ -45,9 +45,10 @@ static PyObject *ring_record(const struct stage_ring_stats *s)
 
 static PyObject *pool_record(const struct stage_pool_stats *s)
 {
-	return Py_BuildValue("{sN sKsKsKsKsK sKsKsK}", TEXT(device), COUNT(id), COUNT(limit),
-			     COUNT(in_use), COUNT(cached), COUNT(peak), COUNT(resident),
-			     COUNT(buffers), COUNT(refusals));
+	return Py_BuildValue("{sN sKsKsKsKsK sKsKsKsKsK sKsK}", TEXT(device), COUNT(id),
+			     COUNT(limit), COUNT(in_use), COUNT(cached), COUNT(peak),
+			     COUNT(resident), COUNT(buffers), COUNT(refusals), COUNT(pinned),
+			     COUNT(pin_failures), COUNT(copied), COUNT(bounced));
 }
 
 static PyObject *holder_record(const struct stage_holder_stats *s)

@@ -15,18 +15,20 @@ static bool locate_on_host(struct stage_tensor *tensor, Py_buffer *view, PyObjec
 
 static bool locate_on_device(struct stage_tensor *tensor, PyObject *place)
 {
-	unsigned long long address;
+	unsigned long long address, stream;
 	Py_ssize_t nbytes;
 	PyObject *owner;
-	int complete;
 
-	if (!PyArg_ParseTuple(place, "KnipO", &address, &nbytes, &tensor->device_id, &complete,
+	if (!PyArg_ParseTuple(place, "KniKO", &address, &nbytes, &tensor->device_id, &stream,
 			      &owner))
 		return false;
 	tensor->data = (void *)(uintptr_t)address;
 	tensor->nbytes = nbytes;
 	tensor->device_type = STAGE_ON_CUDA;
-	tensor->stream = complete ? STAGE_NO_STREAM : NULL;
+	tensor->stream = (void *)(uintptr_t)stream;
+	/* The put waits for the streams of this very buffer, whichever session read it. */
+	if (Py_TYPE(owner) == buffer_type)
+		tensor->buf = ((struct buffer *)owner)->buf;
 	return true;
 }
 
@@ -35,7 +37,8 @@ static void finish_tensor(struct put_tensors *put, struct context *context)
 {
 	struct stage_tensor *tensor = &put->tensors[put->nr++];
 
-	tensor->buf = buffer_around(context, tensor->data, tensor->nbytes);
+	if (!tensor->buf)
+		tensor->buf = buffer_around(context, tensor->data, tensor->nbytes);
 	if (tensor->buf)
 		stage_buf_ref(tensor->buf);
 	put->slow |= tensor->device_type || (!tensor->buf && tensor->nbytes > STAGE_MAX_INLINE);

@@ -40,8 +40,8 @@ class DeviceMemory(NamedTuple):
     address: int
     nbytes: int
     ordinal: int
-    complete: bool
-    """If not, the put waits for the default stream."""
+    stream: int
+    """What the put waits for. -1 is the streams that `owner`, a `Buffer`, was recorded on."""
     owner: object
 
 

@@ -16,7 +16,7 @@ from ._args import DeviceMemory, Value, new_tuple
 from ._dtypes import BY_DLPACK, STRING, DType
 from ._errors import DTypeError, InvalidArgument
 from ._refusals import columns_of, refuse_cast, refuse_inexact, refuse_missing, refuse_storageless
-from ._tensor import DL_CPU, DL_CUDA, DL_CUDA_HOST, LEGACY_STREAM, Tensor
+from ._tensor import DL_CPU, DL_CUDA, DL_CUDA_HOST, LEGACY_STREAM, NO_STREAM, Tensor
 
 _NUMBERS = (bool, int, float, complex)
 # What gives the number that a subclass holds, whatever methods it overrides.
@@ -55,11 +55,7 @@ def _require(found: str, dtype: DType) -> None:
 def _to_numbers(value: Any, dtype: DType) -> Value:
     if isinstance(value, Tensor):
         _require(value.dtype, dtype)
-        kind, ordinal = value.__dlpack_device__()
-        if kind == DL_CPU:
-            return Value(dtype.code, value.shape, value.bits())
-        memory = DeviceMemory(value.data_ptr(), value.nbytes, ordinal, complete=True, owner=value)
-        return Value(dtype.code, value.shape, memory)
+        return Value(dtype.code, value.shape, value._for_put())
     if isinstance(value, np.ndarray | np.generic):
         return _from_array(_as_array(value), dtype)
     if isinstance(value, _NUMBERS) or _is_sequence(value):
@@ -81,7 +77,7 @@ def _to_numbers(value: Any, dtype: DType) -> Value:
             if not hasattr(value, "__array__"):
                 raise
         else:
-            converted = _from_capsule(capsule, dtype)
+            converted = _from_capsule(capsule, dtype, LEGACY_STREAM)
             refuse_cast(value, dtype.name)
             return converted
     return _from_array(_as_array(memoryview(value) if isinstance(value, bytes) else value), dtype)
@@ -167,11 +163,13 @@ def _from_torch(torch: Any, value: Any, dtype: DType) -> Value:
     value = value.detach().resolve_conj().resolve_neg().contiguous()
     # A subclass or a mode may have answered those calls with another kind of tensor.
     refuse_storageless(torch, value)
+    # Not __dlpack_device__(), which asks CUDA whether memory is pinned: a forked child cannot.
     if not value.is_cuda:
-        return _from_capsule(_export(value, None), dtype)
-    # PyTorch exports only from the current device.
+        return _from_capsule(_export(value, None), dtype, NO_STREAM)
+    # PyTorch exports only from the current device. The put waits for its current stream alone.
     with torch.cuda.device(value.device):
-        return _from_capsule(_export(value, LEGACY_STREAM), dtype)
+        stream = torch.cuda.current_stream().cuda_stream
+        return _from_capsule(_export(value, NO_STREAM), dtype, stream)
 
 
 def _export(value: Any, stream: int | None) -> Any:
@@ -194,7 +192,7 @@ def _is_dense(shape: tuple[int, ...], strides: tuple[int, ...]) -> bool:
     return all(n == 1 or strides[i] == math.prod(shape[i + 1 :]) for i, n in enumerate(shape))
 
 
-def _from_capsule(capsule: object, dtype: DType) -> Value:
+def _from_capsule(capsule: object, dtype: DType, stream: int) -> Value:
     address, (kind, ordinal), element, shape, strides = _core.dlpack_inspect(capsule)
     _require(BY_DLPACK[element].name if element in BY_DLPACK else f"DLPack's {element}", dtype)
     nbytes = math.prod(shape) * dtype.size
@@ -205,7 +203,7 @@ def _from_capsule(capsule: object, dtype: DType) -> Value:
     if kind == DL_CUDA:
         if strides and not _is_dense(shape, strides):
             raise InvalidArgument("the value is on a GPU and is not contiguous")
-        memory = DeviceMemory(address, nbytes, ordinal, complete=False, owner=capsule)
+        memory = DeviceMemory(address, nbytes, ordinal, stream, owner=capsule)
         return Value(dtype.code, shape, memory)
     if kind not in (DL_CPU, DL_CUDA_HOST):
         raise InvalidArgument(f"the value is on DLPack's device type {kind}, not the CPU or CUDA")

@@ -2,17 +2,36 @@
 
 import math
 import operator
+import sys
 from typing import Any, NoReturn
 
 import numpy as np
 from numpy.typing import NDArray
 
 from . import _core
+from ._args import DeviceMemory
 from ._dtypes import DType
 
 DL_CPU, DL_CUDA, DL_CUDA_HOST = 1, 2, 3
-NO_STREAM, LEGACY_STREAM, PER_THREAD_STREAM = -1, 1, 2
+NO_STREAM, LEGACY_STREAM = -1, 1
 _READ_ONLY, _IS_COPIED = 1, 2
+
+
+def _handle_of(stream: Any) -> int:
+    handle = operator.index(getattr(stream, "cuda_stream", stream))
+    if not 0 <= handle < 2**64:
+        raise BufferError(f"{handle} is no CUDA stream")
+    return handle
+
+
+def _is_pytorchs_own(handle: int, ordinal: int) -> bool:
+    """Say whether a stream is from PyTorch's pool, whose streams are never destroyed."""
+    torch = sys.modules.get("torch")
+    if not torch or not torch.cuda.is_initialized():
+        return False
+    current = torch.cuda.current_stream(ordinal)
+    # The id of an ExternalStream is its handle.
+    return bool(current.cuda_stream == handle != getattr(current, "stream_id", None))
 
 
 class Tensor:
@@ -64,13 +83,34 @@ class Tensor:
 
         `stream` is a `torch.cuda.Stream` or a handle, and must outlive the tensor and its views.
         """
-        handle = getattr(stream, "cuda_stream", stream)
-        if not 0 <= operator.index(handle) < 2**64:
-            raise BufferError(f"{handle} is no CUDA stream")
-        if handle == PER_THREAD_STREAM:
-            raise BufferError("a release on another thread cannot wait for a per-thread stream")
+        handle = _handle_of(stream)
         if self._ordinal >= 0 and self.nbytes:
-            self._memory.record_stream(0 if handle == LEGACY_STREAM else handle)
+            self._memory.record_stream(handle)
+
+    def _record_consumer(self, stream: int) -> None:
+        """Record a DLPack consumer's stream, which it may destroy at any time."""
+        handle = _handle_of(stream)
+        if not self.nbytes:
+            return
+        # A prefetcher imports on a side stream for a step on the default one, and PyTorch's own
+        # record_stream() ignores memory that PyTorch did not allocate.
+        self._memory.record_stream(LEGACY_STREAM)
+        if _is_pytorchs_own(handle, self._ordinal):
+            self._memory.record_stream(handle)
+        else:
+            _core.dlpack_record_stream(self._memory, handle)
+
+    def _for_put(self) -> Any:
+        if self._ordinal < 0:
+            return self.bits()
+        return DeviceMemory(self.data_ptr(), self.nbytes, self._ordinal, NO_STREAM, self._memory)
+
+    def _copy(self) -> "Tensor":
+        if self._ordinal < 0:
+            memory: Any = self.bits().copy()
+        else:
+            memory = _core.dlpack_copy(self._memory) if self.nbytes else self._memory
+        return Tensor(self._dtype, self.shape, memory, self._ordinal, False)
 
     def __dlpack_device__(self) -> tuple[int, int]:
         return (DL_CPU, 0) if self._ordinal < 0 else (DL_CUDA, self._ordinal)
@@ -86,21 +126,18 @@ class Tensor:
         device = self.__dlpack_device__()
         on_gpu = self._ordinal >= 0
         versioned = max_version is not None and max_version[0] >= 1
-        if (dl_device is not None and tuple(dl_device) != device) or (copy and on_gpu):
+        if dl_device is not None and tuple(dl_device) != device:
             raise BufferError(f"a tensor on {self.device} cannot be copied there by an export")
         if self.readonly and not versioned and not copy:
             raise BufferError("the tensor is read-only, which DLPack before 1.0 cannot say")
         if stream == 0 or (not on_gpu and stream not in (None, NO_STREAM)):
             raise BufferError(f"DLPack has no stream {stream} on {self.device}")
-        if on_gpu and stream != NO_STREAM:
-            self.record_stream(stream or LEGACY_STREAM)
 
         source, flags = self, _READ_ONLY if self.readonly else 0
         if copy:
-            source, flags = (
-                Tensor(self._dtype, self.shape, self.bits().copy(), -1, False),
-                _IS_COPIED,
-            )
+            source, flags = self._copy(), _IS_COPIED
+        if on_gpu and stream != NO_STREAM:
+            source._record_consumer(stream or LEGACY_STREAM)
         code, bits = self._dtype.dlpack, self._dtype.size * 8
         assert code is not None
         return _core.dlpack_export(

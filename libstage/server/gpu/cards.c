@@ -106,8 +106,8 @@ static int start_card(struct gpu *gpu)
 {
 	int ret = gpu_card_open(gpu->gpus->driver, gpu->ordinal, &gpu->card);
 
-	ret = ret ?: gpu_copier_open(&gpu->up, gpu->card);
-	ret = ret ?: gpu_copier_open(&gpu->down, gpu->card);
+	ret = ret ?: gpu_copier_open(&gpu->up, gpu->card, true);
+	ret = ret ?: gpu_copier_open(&gpu->down, gpu->card, false);
 	ret = ret ?: worker_start(&gpu->uploader, "stage-gpu-up");
 	ret = ret ?: worker_start(&gpu->waiter, "stage-gpu-wait");
 	ret = ret ?: worker_start(&gpu->downloader, "stage-gpu-down");
@@ -175,7 +175,7 @@ int gpus_init(struct server *server, const char *visible)
 	gpus->env.ops = &gpu_tuple_ops;
 	gpus->env.last_token = FIRST_TOKEN;
 	list_init(&gpus->waiters);
-	gpu_pins_init(&gpus->pins);
+	gpu_pins_init(&gpus->pins, &server->pool);
 	server->gpus = gpus;
 	return stage_gpu_ids_new(&gpus->ids) ?: visible ? take_visible(gpus, visible) : 0;
 }

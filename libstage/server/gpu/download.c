@@ -50,6 +50,7 @@ static void finish(struct download *download)
 		buffer_unref(download->pieces[i].source);
 		buffer_unref(download->pieces[i].target);
 	}
+	job_count_wait(&download->job, download->named, 0);
 	if (req && ret)
 		take_back_reply(req, download);
 	if (req)

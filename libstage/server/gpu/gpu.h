@@ -70,8 +70,9 @@ struct gpus {
 
 	struct gpu_pins pins;
 	bool must_unpin;
-	unsigned int nr_maps, nr_jobs, nr_pinning_jobs, idle_ticks;
-	uint32_t last_segment; /* atomic */
+	unsigned int nr_maps, nr_jobs, nr_pinning_jobs;
+	const struct gpu_job *ending; /* the upload whose key is becoming visible */
+	uint32_t last_segment;	      /* atomic */
 };
 
 extern const struct map_ops gpu_tuple_ops;

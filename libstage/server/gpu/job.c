@@ -2,13 +2,12 @@
  * What all of a card's jobs share, and giving memory back when there are none.
  *
  * Unpinning and unmapping can make the whole device wait, so neither happens between the steps of
- * a training loop: only with no GPU map, after a long pause, or when the CPU's pool is overgrown.
+ * a training loop: only with no GPU map, or when the CPU's pool is overgrown.
  */
 #include "server/gpu/job.h"
 #include "server/sched/lock.h"
 #include <string.h>
 
-#define LONG_PAUSE 30 /* seconds */
 /* Bouncing less than this takes only microseconds. */
 #define WORTH_PINNING (128 << 10)
 
@@ -32,10 +31,10 @@ void outcome_clear(struct gpu_outcome *outcome)
 static void unpin(struct task *task)
 {
 	struct gpus *gpus = container_of(task, struct gpus, unpinning);
+	uint64_t end = gpu_pins_drop(&gpus->pins);
 
-	gpu_pins_drop(&gpus->pins);
 	server_lock(gpus->server);
-	gpus->server->pool.pinned = false;
+	pool_unpinned(&gpus->server->pool, end);
 	gpus->must_unpin = false;
 	server_unlock(gpus->server);
 }
@@ -53,8 +52,10 @@ void job_begin(struct gpu_job *job, struct gpu *gpu, uint64_t largest)
 
 	server_assert_locked(gpus->server);
 	job->gpu = gpu;
+	job->began = clock_now();
+	/* A chunk has free pages too, which must not be discarded while it is being pinned. */
 	job->pins = largest >= WORTH_PINNING && !gpus->must_unpin &&
-		    (pool->pinned || !pool_overgrown(pool));
+		    (pool->pinned || (!pool_overgrown(pool) && !pool->nr_discarding));
 	pool->pinned |= job->pins;
 	gpus->nr_pinning_jobs += job->pins;
 	gpus->nr_jobs++;
@@ -73,12 +74,17 @@ int job_end(struct gpu_job *job)
 	server_assert_locked(gpus->server);
 	outcome_clear(&job->outcome);
 	gpus->nr_jobs--;
-	gpus->idle_ticks = 0;
 	if (job->pins) {
 		gpus->nr_pinning_jobs--;
 		unpin_if_unused(gpus);
 	}
 	return ret;
+}
+
+void job_count_wait(const struct gpu_job *job, struct named_map *named, uint64_t since)
+{
+	named->copy_waits++;
+	named->copy_wait_time += clock_now() - max_u64(since, job->began);
 }
 
 static void trim(struct task *task)
@@ -94,7 +100,7 @@ static void trim(struct task *task)
 void gpus_tick(struct gpus *gpus)
 {
 	const struct pool *pool = &gpus->server->pool;
-	bool idle = !gpus->nr_jobs && (!gpus->nr_maps || ++gpus->idle_ticks >= LONG_PAUSE);
+	bool idle = !gpus->nr_jobs && !gpus->nr_maps;
 
 	server_assert_locked(gpus->server);
 	if (pool->pinned && !gpus->must_unpin && (idle || pool_overgrown(pool))) {

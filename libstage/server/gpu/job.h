@@ -8,6 +8,7 @@ struct gpu_job {
 	struct gpu *gpu;
 	struct request *req; /* NULL once its ring has ended */
 	bool pins;	     /* it may pin the CPU's pool, and use what is pinned */
+	uint64_t began;
 	struct gpu_outcome outcome;
 };
 
@@ -23,5 +24,7 @@ void job_begin(struct gpu_job *job, struct gpu *gpu, uint64_t largest);
 struct gpu_pins *job_pins(const struct gpu_job *job, uint64_t size);
 /* Returns as outcome_get(). */
 int job_end(struct gpu_job *job);
+/* Counts a read of @named that has waited since @since, for as long as @job has run of that. */
+void job_count_wait(const struct gpu_job *job, struct named_map *named, uint64_t since);
 /* Once a second: gives back the pins and the segments that are not needed. */
 void gpus_tick(struct gpus *gpus);

@@ -6,6 +6,12 @@
 #include "server/ring/complete.h"
 #include "server/sched/lock.h"
 #include <inttypes.h>
+#include <unistd.h>
+
+/* The pool does not grow while more than this is pending, and more than twice what is needed. */
+#define MAX_PENDING (16 << 20)
+/* How long pending releases are waited for if none ends. Their streams may be stuck. */
+#define PATIENCE (5 * STAGE_SEC)
 
 static int explain_shortage(struct gpu *gpu, uint64_t size)
 {
@@ -20,26 +26,82 @@ static int explain_shortage(struct gpu *gpu, uint64_t size)
 		    stage_last_error());
 }
 
-int gpu_alloc(struct gpu *gpu, uint64_t size, struct buffer **bufferp)
+/* Finds the buffers whose last holder has released them behind a stream. */
+static void find_pending(struct conn *conn)
+{
+	struct buffer *buffer;
+
+	if (!conn->mem || (!conn_is_embedded(conn) && !conn->exports.count))
+		return;
+	for (uint64_t ref = 0; (buffer = id_table_next(&conn->refs, &ref));)
+		if (buffer_segment(buffer) && buffer->refs == 1 &&
+		    load_relaxed(&conn->mem->links[ref]) == STAGE_LINK_PENDING)
+			gpu_buffer_set_pending(buffer);
+}
+
+/* Returns how many of the card's bytes are still pending. */
+static uint64_t collect_releases(struct gpu *gpu)
 {
 	struct server *server = gpu->gpus->server;
-	int ret = gpu_pool_alloc(&gpu->pool, size, bufferp);
 	struct conn *conn;
 
-	if (ret != -ENOSPC)
-		return ret;
 	server_lock(server);
-	list_for_each(conn, &server->conns, link)
+	list_for_each(conn, &server->conns, link) {
+		find_pending(conn);
 		refs_collect_released(conn);
+	}
 	server_unlock(server);
+	return gpu_pool_usage(&gpu->pool).pending;
+}
 
-	while ((ret = gpu_pool_alloc(&gpu->pool, size, bufferp)) == -ENOSPC) {
+/* As gpu_pool_alloc(), but waits while more than @tolerated bytes are pending. */
+static int alloc_after_releases(struct gpu *gpu, uint64_t size, uint64_t tolerated,
+				struct buffer **bufferp)
+{
+	uint64_t before = UINT64_MAX, deadline = 0;
+
+	for (;;) {
+		uint64_t pending = collect_releases(gpu);
+		int ret = gpu_pool_alloc(&gpu->pool, size, bufferp);
+
+		if (ret != -ENOSPC || pending <= tolerated)
+			return ret;
+		if (pending < before)
+			deadline = clock_now() + PATIENCE;
+		if (clock_now() >= deadline || load_relaxed(&gpu->gpus->stopped))
+			return ret;
+		before = pending;
+		usleep(GPU_POLL_USEC);
+	}
+}
+
+static int alloc_or_grow(struct gpu *gpu, uint64_t size, uint64_t tolerated,
+			 struct buffer **bufferp)
+{
+	int ret = alloc_after_releases(gpu, size, tolerated, bufferp);
+
+	while (ret == -ENOSPC) {
 		ret = gpu_pool_grow(&gpu->pool, gpu->card, size,
 				    add_fetch(&gpu->gpus->last_segment, 1));
 		if (ret)
-			return ret == -ENOMEM ? explain_shortage(gpu, size) : ret;
+			return ret;
+		ret = gpu_pool_alloc(&gpu->pool, size, bufferp);
 	}
 	return ret;
+}
+
+int gpu_alloc(struct gpu *gpu, uint64_t size, struct buffer **bufferp)
+{
+	int ret = gpu_pool_alloc(&gpu->pool, size, bufferp);
+
+	if (ret != -ENOSPC)
+		return ret;
+	ret = alloc_or_grow(gpu, size, max_u64(2 * size, MAX_PENDING), bufferp);
+	if (ret != -ENOMEM)
+		return ret;
+	/* The card is full, so every pending release is worth waiting for. */
+	ret = alloc_or_grow(gpu, size, 0, bufferp);
+	return ret == -ENOMEM ? explain_shortage(gpu, size) : ret;
 }
 
 struct allocation {
@@ -100,6 +162,9 @@ bool gpus_stat_next(struct gpus *gpus, uint64_t *cursor, struct stage_pool_stats
 			.resident = usage.reserved,
 			.buffers = usage.buffers,
 			.refusals = load_relaxed(&gpu->refusals),
+			.copied = load_relaxed(&gpu->up.copied) + load_relaxed(&gpu->down.copied),
+			.bounced =
+				load_relaxed(&gpu->up.bounced) + load_relaxed(&gpu->down.bounced),
 		};
 		return true;
 	}

@@ -1,6 +1,6 @@
 /* The engine's callbacks for a GPU map, which add the copies to those of any other map. */
 #include "server/gpu/download.h"
-#include "server/gpu/gpu.h"
+#include "server/gpu/job.h"
 #include "server/gpu/segments.h"
 #include "server/gpu/upload.h"
 #include "server/op/opdef.h"
@@ -37,8 +37,12 @@ static int deliver(struct map *map, struct map_request *read, const struct map_e
 static void complete(struct map *map, struct map_request *map_req, int res)
 {
 	struct request *req = to_request(map_req);
+	const struct gpu_job *ending = to_named(map)->gpu->gpus->ending;
 	bool put = map_req->op == MAP_PUT;
 
+	/* A read that ends with an upload was parked for it. */
+	if (!put && ending)
+		job_count_wait(ending, to_named(map), req->parked_at);
 	if (put && res)
 		upload_abandon(req);
 	if (put && !res)

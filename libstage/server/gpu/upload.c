@@ -102,7 +102,9 @@ static void finish(struct upload *upload)
 		req->cqe.flags = ret ? STAGE_CQE_UNDONE : 0;
 		request_finish_offloaded(req, ret);
 	}
+	named->gpu->gpus->ending = &upload->job;
 	map_copy_done(&named->map, &upload->copy, !ret);
+	named->gpu->gpus->ending = NULL;
 	named_map_unref(named);
 	free(upload);
 }

@@ -109,6 +109,8 @@ static int stat_map(struct request *req, const struct named_map *named)
 		.bytes_put = counts->bytes_put,
 		.put_waits = times_so_far(&named->put_waits, now),
 		.read_waits = times_so_far(&named->read_waits, now),
+		.copy_waits = named->copy_waits,
+		.copy_wait_time = named->copy_wait_time,
 	};
 
 	if (!named->id)
@@ -126,6 +128,8 @@ static int stat_pool(struct request *req, struct server *server)
 		.peak = pool->peak,
 		.resident = pool_resident(pool),
 		.refusals = server->memory_refusals,
+		.pinned = load_relaxed(&server->gpus->pins.bytes),
+		.pin_failures = load_relaxed(&server->gpus->pins.failures),
 	};
 	uint64_t shelved_buffers = 0;
 	struct conn *conn;

@@ -74,6 +74,8 @@ const struct counter map_counters[] = {
 	  "Payload of the puts that succeeded." },
 	TIME("blocked", put_waits.stalled, "_total", "Time with at least one put parked."),
 	TIME("starved", read_waits.stalled, "_total", "Time with at least one read parked."),
+	TOTAL(copy_waits, "Waits of reads for a copy to or from a GPU."),
+	TIME("copy_wait", copy_wait_time, "_total", "The length of all those waits."),
 	{ NULL },
 };
 #undef RECORD
@@ -87,6 +89,12 @@ const struct counter pool_counters[] = {
 	BYTES(resident, "Memory that the pool has taken from the system."),
 	GAUGE(buffers, "Buffers in use."),
 	TOTAL(refusals, "Requests refused for lack of memory."),
+	BYTES(pinned, "Memory of the host's pool that is pinned for GPUs."),
+	TOTAL(pin_failures, "Attempts to pin it that failed."),
+	{ "copied", MEMBER(copied), "copied_bytes_total",
+	  "What the server has copied between the host and this GPU." },
+	{ "bounced", MEMBER(bounced), "bounced_bytes_total",
+	  "The part of that which was not pinned, and so was copied twice." },
 	{ NULL },
 };
 #undef RECORD
