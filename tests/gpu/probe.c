@@ -1,4 +1,5 @@
 /* Lists the GPUs, or says why there is none and exits with 1. */
+#include <dlfcn.h>
 #include <stdio.h>
 
 #include "gpu/driver.h"
@@ -16,6 +17,8 @@ int main(void)
 		stage_device_uuid_print(gpu_driver_info(driver, ordinal)->uuid, uuid);
 		printf("cuda:%d is %s\n", ordinal, uuid);
 	}
+	if (nr > 0 && dlsym(dlopen("libcuda.so.1", RTLD_NOW), "standin_reset"))
+		puts("the driver is the stand-in");
 	gpu_driver_close(driver);
 	return nr <= 0;
 }

@@ -54,6 +54,8 @@ static void consume(TH_CASE, struct stage_map *map, CUfunction kernel, CUdevicep
 
 		ASSERT_OK(stage_pop(map, key, NULL, &tuple));
 		ASSERT_OK(stage_buf_record_stream(tuple->tensors[0].buf, stream));
+		/* So that memory which was reused too early has been overwritten by then. */
+		stream_hold(_metadata, stream, LONG_KERNEL / 10);
 		ASSERT_CUDA(cuLaunchKernel(kernel, 64, 1, 1, 256, 1, 1, 0, stream,
 					   (void *[]){ &tuple->tensors[0].data, &nr, &sums },
 					   NULL));
