@@ -7,6 +7,8 @@ import libstage
 
 # PyTorch's threads spin, and on a small machine starve the workers.
 os.environ.setdefault("OMP_NUM_THREADS", "1")
+# The tests build their own models and data, so Hugging Face's libraries have nothing to fetch.
+os.environ["HF_HUB_OFFLINE"] = "1"
 
 
 def pytest_collection_finish():

@@ -180,10 +180,23 @@ DataLoader
 DataLoader(dataset, batch_size=1, shuffle=None, sampler=None, batch_sampler=None, num_workers=0,
     collate_fn=None, pin_memory=False, drop_last=False, timeout=0, worker_init_fn=None,
     multiprocessing_context=None, generator=None, *, prefetch_factor=None, persistent_workers=False,
-    pin_memory_device='', in_order=True, device=None, restart_workers=False)
+    pin_memory_device='', in_order=True, device=None, restart_workers=False, schedule='static',
+    share=None, trainers=None)
 DataLoader.__iter__()
+DataLoader.close()
 DataLoader.device
+DataLoader.load_state_dict(state_dict)
 DataLoader.restart_workers
+DataLoader.schedule
+DataLoader.share
+DataLoader.state_dict()
+DataLoader.stats()
+DataLoader.trainers
+cache(dataset, memory_limit=None, name=None)
+empty(shape, dtype=None)
+install()
+keep_on_cpu(tensor)
+uninstall()
 """,
     "libstage.tf": """
 MapStagingArea

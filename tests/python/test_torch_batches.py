@@ -19,6 +19,7 @@ pytest.importorskip("torch")
 
 import torch
 from torch.utils import data
+from torch.utils.data import datapipes
 
 from libstage.torch import DataLoader
 from torch_datasets import (
@@ -31,6 +32,7 @@ from torch_datasets import (
     draws,
     shift_dataset,
 )
+from waiting import until
 
 pytestmark = pytest.mark.filterwarnings("ignore:This DataLoader will create")
 multiprocessing.set_forkserver_preload(["torch_datasets", "libstage.torch"])
@@ -153,14 +155,31 @@ def test_pin_memory(monkeypatch):
         with pytest.warns(UserWarning, match="no accelerator is found"):
             list(DataLoader(Filled(1), num_workers=1, pin_memory=True))
     monkeypatch.setattr(torch.accelerator, "is_available", lambda: True)
-    monkeypatch.setattr(torch.Tensor, "pin_memory", lambda self: ("pinned", int(self[0, 0])))
-    batches = list(DataLoader(Filled(2), num_workers=1, pin_memory=True))
-    assert batches == [("pinned", 0), ("pinned", 1)]
+    monkeypatch.setattr(torch.accelerator, "current_device_index", lambda: 0)
+    monkeypatch.setattr(torch.accelerator, "set_device_index", lambda index: None)
+    pinned = []
+
+    def pin(tensor, *_):
+        pinned.append(int(tensor[0, 0]))
+        return "pinned", 6 // (2 - pinned[-1])
+
+    monkeypatch.setattr(torch.Tensor, "pin_memory", pin)
+    batches = iter(DataLoader(Filled(3), num_workers=1, pin_memory=True))
+    # Before the trainer asks.
+    until(lambda: pinned == [0, 1])
+    assert [next(batches), next(batches)] == [("pinned", 3), ("pinned", 6)]
+    with pytest.raises(ZeroDivisionError, match="in pin memory thread for device 0"):
+        next(batches)
+    assert list(batches) == []
+    assert not batches._pin_memory_thread.is_alive()
 
 
-class Pipe(data.IterDataPipe):
-    def __iter__(self):
-        yield 0
+@pytest.mark.parametrize("persistent", [False, True])
+def test_data_pipes(persistent):
+    options = {"batch_size": 3, "shuffle": True, "persistent_workers": persistent}
+    stream = datapipes.iter.IterableWrapper(range(20)).shuffle().sharding_filter()
+    compare(stream, epochs=(None, None), num_workers=2, **options)
+    compare(datapipes.map.SequenceWrapper(range(7)), epochs=(None,), num_workers=2, **options)
 
 
 @pytest.mark.parametrize(
@@ -170,7 +189,11 @@ class Pipe(data.IterDataPipe):
         ("pin_memory", Noisy(), {"device": "cuda", "pin_memory": True}),
         ("restart_workers", Noisy(), {"restart_workers": True}),
         ("restart_workers", Uneven(), {"restart_workers": True, "num_workers": 1}),
-        ("dataset", Pipe(), {"num_workers": 1}),
+        ("schedule", Noisy(), {"schedule": "guided"}),
+        ("schedule", Uneven(), {"schedule": "dynamic"}),
+        ("share", Noisy(), {"share": "x", "num_workers": 1}),
+        ("share", Noisy(), {"share": "x", "trainers": 2}),
+        ("trainers", Noisy(), {"trainers": 2}),
         ("prefetch_factor", Noisy(), {"prefetch_factor": 0, "num_workers": 1}),
     ],
 )
@@ -186,13 +209,20 @@ def test_the_arguments_are_pytorchs():
             for p in inspect.signature(kind.__init__).parameters.values()
         ]
 
-    assert defaults(DataLoader)[:-2] == defaults(data.DataLoader)
+    assert defaults(DataLoader)[:-5] == defaults(data.DataLoader)
 
 
 def test_a_pytorch_that_lacks_a_private_part(monkeypatch):
     monkeypatch.delattr("torch.utils.data._utils.worker._worker_info")
     monkeypatch.delitem(sys.modules, "libstage.torch._private")
     with pytest.raises(ImportError, match="libstage.torch needs .* lacks: .*_worker_info"):
+        importlib.import_module("libstage.torch._private")
+
+
+def test_a_pytorch_that_is_too_old(monkeypatch):
+    monkeypatch.setattr(torch, "__version__", "2.5.1+cu124")
+    monkeypatch.delitem(sys.modules, "libstage.torch._private")
+    with pytest.raises(ImportError, match=r"needs PyTorch 2\.6 or later, not 2\.5\.1"):
         importlib.import_module("libstage.torch._private")
 
 

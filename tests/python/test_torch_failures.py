@@ -13,8 +13,8 @@ pytest.importorskip("torch")
 from torch.utils import data
 
 import libstage
-from libstage.torch import DataLoader
-from torch_datasets import Filled, at, die, hang
+from libstage.torch import DataLoader, _host
+from torch_datasets import Filled, at, die, dying_once_at, hang
 
 
 class TwoPartError(Exception):
@@ -74,9 +74,9 @@ def test_batch_that_cannot_be_pickled():
         list(DataLoader(Filled(2), num_workers=1, collate_fn=lambda batch: (x for x in batch)))
 
 
-def test_batch_that_the_pool_cannot_hold():
+def test_batch_that_the_pool_cannot_hold(monkeypatch):
     loader = DataLoader(Filled(1, shape=(8 << 20,)), num_workers=1)
-    loader._host._sessions[os.getpid()] = libstage.open(pool_limit=16 << 20)
+    monkeypatch.setitem(_host._sessions, os.getpid(), libstage.open(pool_limit=16 << 20))
     with pytest.raises(MemoryError, match="worker process 0"):
         list(loader)
 
@@ -107,11 +107,13 @@ def test_timeout_leaves_the_iterator_usable():
 @pytest.mark.parametrize("in_order", [True, False])
 def test_death_names_the_worker(in_order):
     batches = iter(DataLoader(Filled(8, hook=at(3, die)), num_workers=2, in_order=in_order))
-    message = r"worker 1 \(pid \d+\) exited unexpectedly with signal 9"
+    message = r"^DataLoader worker \(pid\(s\) \d+\) exited unexpectedly: worker 1 .* signal 9"
     # The second attempt must not look like the end of the epoch.
     for _ in range(2):
-        with pytest.raises(RuntimeError, match=message):
+        with pytest.raises(RuntimeError, match=message) as caught:
             list(batches)
+        pid = batches._workers[1].pid
+        assert f"DataLoader worker (pid {pid}) is killed by signal: " in str(caught.value.__cause__)
     assert multiprocessing.active_children() == []
 
 
@@ -121,20 +123,21 @@ def test_death_is_seen_while_waiting_for_another_worker():
         list(DataLoader(dataset, num_workers=2))
 
 
+def test_death_of_a_worker_that_other_code_has_reaped():
+    batches = iter(DataLoader(Filled(2, hook=hang), num_workers=1))
+    (worker,) = batches._workers
+    worker.kill()
+    os.waitpid(worker.pid, 0)
+    with pytest.raises(RuntimeError, match="exited unexpectedly"):
+        next(batches)
+    # Or multiprocessing would list it for ever.
+    worker._popen.returncode = -signal.SIGKILL
+
+
 def test_death_before_connecting(monkeypatch):
     monkeypatch.setattr("libstage.torch._worker.connect", lambda endpoint: os._exit(7))
     with pytest.raises(RuntimeError, match=r"worker 0 .* exit status 7"):
         list(DataLoader(Filled(2), num_workers=1))
-
-
-def dying_once_at(indices, folder):
-    def hook(index):
-        mark = folder / str(index)
-        if index in indices and not mark.exists():
-            mark.touch()
-            die()
-
-    return hook
 
 
 def test_persistent_workers_are_hired_again_after_a_death(tmp_path):

@@ -14,7 +14,7 @@ pytest.importorskip("torch")
 import torch
 from torch.utils import data
 
-from libstage.torch import DataLoader, _worker_pool
+from libstage.torch import DataLoader, _host, _worker_pool, empty
 from torch_datasets import Filled, at, hang
 from waiting import until
 
@@ -29,8 +29,14 @@ def place_of(tensor):
     raise AssertionError("the tensor is not mapped")
 
 
-def pool_bytes(loader):
-    return loader._host.session.pools()[0]["in_use"]
+@pytest.fixture(autouse=True)
+def own_server(monkeypatch):
+    """Other tests' batches are not in its pool."""
+    monkeypatch.setattr(_host, "_sessions", {})
+
+
+def pool_bytes():
+    return _host.host().pools()[0]["in_use"]
 
 
 def descriptors():
@@ -76,8 +82,8 @@ def test_keeping_one_tensor_does_not_keep_its_batch():
     dataset = data.StackDataset(Filled(8, shape=(1 << 18,)), Filled(8))
     loader = DataLoader(dataset, num_workers=1)
     kept = [small for _, small in loader]
-    until(lambda: pool_bytes(loader) < 1 << 20)
-    assert pool_bytes(loader) >= sum(each.nbytes for each in kept)
+    until(lambda: pool_bytes() < 1 << 20)
+    assert pool_bytes() >= sum(each.nbytes for each in kept)
 
 
 def test_a_slice_leaves_the_dataset_behind():
@@ -92,30 +98,71 @@ def test_workers_run_a_bounded_way_ahead():
     loader = DataLoader(Filled(100), num_workers=2, prefetch_factor=3)
     batches = iter(loader)
     next(batches)
-    session = loader._host.session
+    session = _host.host()
     # Both workers are waiting for a task.
     until(lambda: len(session.waits()) == 2)
-    assert session.map("loader-1/replies").size() == 6
+    assert sum(each["puts"] for each in session.maps() if "replies" in each["name"]) == 1 + 6
 
 
 @pytest.mark.parametrize("persistent", [False, True])
 def test_breaking_out_leaves_nothing(persistent):
+    list(DataLoader(Filled(1), num_workers=1))
     before = descriptors()
     loader = DataLoader(Filled(100), num_workers=2, persistent_workers=persistent)
     for _ in range(3):
         for _ in loader:
             assert len(multiprocessing.active_children()) == 2
-            assert pool_bytes(loader) > 0
+            assert pool_bytes() > 0
             break
-    session = loader._host.session
+    session = _host.host()
     del _
     if persistent:
         del loader
     assert multiprocessing.active_children() == []
     assert session.maps() == []
     until(lambda: session.pools()[0]["in_use"] == 0)
-    loader = session = None
-    assert descriptors() == before
+    until(lambda: descriptors() <= before)
+
+
+def test_idle_loaders_hold_nothing():
+    loaders = [DataLoader(Filled(2), num_workers=1) for _ in range(9)]
+    list(loaders.pop())
+    before = descriptors(), len(os.listdir("/proc/self/task"))
+    for loader in loaders:
+        list(loader)
+    until(lambda: descriptors() <= before[0] and len(os.listdir("/proc/self/task")) <= before[1])
+    until(lambda: pool_bytes() == 0)
+    assert _host.host().maps() == []
+
+
+def test_a_second_loader_finds_the_pool_warm():
+    places = [
+        {place_of(batch) for batch in DataLoader(Filled(1, shape=(1 << 20,)), num_workers=1)}
+        for _ in range(4)
+    ]
+    assert len(set.union(*places)) < len(places)
+
+
+def test_close_ends_every_iterator():
+    loader = DataLoader(Filled(6), num_workers=2, persistent_workers=True)
+    batches = iter(loader)
+    loader.close()
+    assert multiprocessing.active_children() == _host.host().maps() == list(batches) == []
+    assert len(list(loader)) == 6
+
+
+def pad_in_place(samples):
+    batch = empty((len(samples), 5000), torch.bfloat16).zero_()
+    batch[:, :4096] = torch.stack(samples)
+    return batch, place_of(batch)
+
+
+@pytest.mark.parametrize("workers", [0, 1])
+def test_empty_is_not_copied(workers):
+    ((batch, place),) = DataLoader(Filled(3), 3, num_workers=workers, collate_fn=pad_in_place)
+    assert (batch.dtype, batch.sum(1).tolist()) == (torch.bfloat16, [0, 4096, 8192])
+    assert place_of(batch) == place
+    assert place[0].startswith("/memfd:") == bool(workers)
 
 
 def test_breaking_out_ends_a_stuck_worker(monkeypatch):

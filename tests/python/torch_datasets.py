@@ -2,6 +2,7 @@
 
 import collections
 import dataclasses
+import multiprocessing
 import os
 import random
 import signal
@@ -10,6 +11,8 @@ import threading
 import numpy as np
 import torch
 from torch.utils import data
+
+import libstage
 
 Pair = collections.namedtuple("Pair", ["left", "right"])
 
@@ -103,6 +106,19 @@ class Filled(data.Dataset):
         return torch.full(self.shape, float(index))
 
 
+class Loads(Filled):
+    """Counts how often each sample is made, in any forked process."""
+
+    def __init__(self, length):
+        super().__init__(length)
+        self.counts = multiprocessing.Array("i", length)
+
+    def __getitem__(self, index):
+        with self.counts.get_lock():
+            self.counts[index] += 1
+        return super().__getitem__(index)
+
+
 def die(*_):
     os.kill(os.getpid(), signal.SIGKILL)
 
@@ -114,6 +130,24 @@ def hang(*_):
 def at(index, action):
     """A hook for Filled, in forked workers."""
     return lambda each: each == index and action()
+
+
+def dying_once_at(indices, folder):
+    def hook(index):
+        mark = folder / str(index)
+        if index in indices and not mark.exists():
+            mark.touch()
+            die()
+
+    return hook
+
+
+def is_served(endpoint):
+    try:
+        libstage.open(endpoint).close()
+    except libstage.Disconnected:
+        return False
+    return True
 
 
 def assert_same(ours, theirs):

@@ -1,17 +1,16 @@
 """The maps between a trainer and its workers.
 
-tasks-N   A queue of work for worker N.
-replies   For each task, under its ticket: a pickled skeleton, the keys of its storages, and on the
-          host its first few buffers, which saves most batches an exchange. Ordered and bounded.
+tasks-N   A queue of work for worker N, or under the dynamic schedule one for all.
+replies   A queue of packed batches. Each has a pickled header with the keys of its storages, its
+          skeleton, and on the host its first few buffers, which saves most batches an exchange.
 storages  The other buffers, on the loader's device.
 
 Each tensor has a buffer of its own, so that keeping a batch's labels does not keep its images.
 """
 
 import contextlib
-import os
 import pickle
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -20,8 +19,12 @@ import torch
 
 import libstage
 
-from ._packing import Packer, unpack
+from ._gpu import DeviceBuffers
+from ._host import host, unique_name
+from ._packing import CPU, Packer, Parcel, unpack
 
+# How often a wait looks up, to see whether the other side is still there.
+POLL_SECONDS = 0.1
 REPLY_BUFFERS = 3
 _UNUSED = [np.empty(0, np.uint8)] * REPLY_BUFFERS
 
@@ -31,11 +34,19 @@ class Task(NamedTuple):
 
     ticket: int
     epoch: int
+    number: int  # within the epoch
+    pipe_seed: int | None  # for a DataPipe's shuffles
     indices: Any
 
 
-class Exhausted:
-    """The reply of a worker whose iterable dataset has ended."""
+class Header(NamedTuple):
+    """What a worker says about a reply."""
+
+    ticket: int
+    worker: int
+    seconds: float  # that the task took
+    exhausted: bool  # the worker's iterable dataset has ended, so there is no batch
+    state: dict[str, Any]  # what has changed in the worker's position
 
 
 @dataclass(frozen=True)
@@ -47,113 +58,83 @@ class Address:
     device: torch.device
 
 
-def connect(endpoint: str | None) -> libstage.Session:
-    """Open a session that does not spin, since a spinning wait would take a CPU from a worker."""
-    return libstage.open(endpoint, spin=False)
+class Pipe:
+    """A queue of parcels, each with a header."""
 
+    def __init__(
+        self, session: libstage.Session, container: str, device: torch.device, watched: bool = False
+    ) -> None:
+        self._on_host = device == CPU
+        self._storages = session.map(f"{container}/storages")
+        self._replies = session.map(f"{container}/replies", watched=watched)
 
-class Host:
-    """A loader's server, started at first use. A copy of the loader gets its own."""
+    @classmethod
+    def create(
+        cls, session: libstage.Session, container: str, device: torch.device, capacity: int = 0
+    ) -> "Pipe":
+        fields = ["uint8"] * (2 + REPLY_BUFFERS)
+        session.map(f"{container}/storages", ["uint8"], device=str(device)).close()
+        session.map(f"{container}/replies", fields, capacity=capacity).close()
+        return cls(session, container, device)
 
-    def __init__(self) -> None:
-        self._sessions: dict[int, libstage.Session] = {}
-        self._channels = 0
+    def put(self, header: Any, parcel: Parcel, stalled: Callable[[], None] = lambda: None) -> None:
+        """Send a parcel. While the queue is full, `stalled` is called now and then."""
+        room = REPLY_BUFFERS if self._on_host else 0
+        first, rest = parcel.buffers[:room], parcel.buffers[room:]
+        keys = self._storages.put_many((None, each) for each in rest) if rest else []
+        pickled = np.frombuffer(pickle.dumps((header, keys)), np.uint8)
+        fields = [pickled, parcel.skeleton, *first, *_UNUSED[len(first) :]]
+        while True:
+            with contextlib.suppress(libstage.Timeout):
+                self._replies.put(None, fields, timeout=POLL_SECONDS)
+                return
+            stalled()
 
-    def __reduce__(self) -> tuple[type["Host"], tuple[()]]:
-        return Host, ()
+    def get(self, timeout: float | None) -> tuple[Any, Parcel]:
+        _, (pickled, skeleton, *first) = self._replies.popitem(timeout=timeout)
+        header, keys = pickle.loads(pickled.data)
+        buffers = [each for each in first if len(each)]
+        if keys:
+            buffers += [each for _, (each,) in self._storages.pop_many(keys)]
+        return header, Parcel(skeleton, buffers if self._on_host else DeviceBuffers(buffers))
 
-    @property
-    def session(self) -> libstage.Session:
-        pid = os.getpid()
-        if pid not in self._sessions:
-            self._sessions = {pid: connect(None)}
-        return self._sessions[pid]
-
-    def new_address(self, device: torch.device) -> Address:
-        if device.type == "cuda" and device.index is None:
-            device = torch.device("cuda", torch.cuda.current_device())
-        self._channels += 1
-        return Address(self.session.endpoint, f"loader-{self._channels}", device)
+    def close(self) -> None:
+        self._replies.close()
+        self._storages.close()
 
 
 class TrainerEnd:
     """Creates a channel's maps, sends tasks and takes replies."""
 
-    def __init__(self, host: Host, device: torch.device, workers: int, capacity: int) -> None:
-        self.address = host.new_address(device)
-        self.session = host.session
-        self._maps: dict[str, libstage.Map] = {}
-        self._storages = self._create("storages", ["uint8"], device=str(self.address.device))
-        fields = ["uint8", "int64", *["uint8"] * REPLY_BUFFERS]
-        self._replies = self._create("replies", fields, ordered=True, capacity=capacity)
-        self._tasks = [self._create(f"tasks-{i}", ["uint8"]) for i in range(workers)]
+    def __init__(self, device: torch.device, queues: int, handles: bool = False) -> None:
+        self.session = session = host()
+        self.address = Address(session.endpoint, unique_name("loader"), device)
+        container = self.address.container
+        self.replies = Pipe.create(session, container, device)
+        self._tasks = [session.map(f"{container}/tasks-{i}", ["uint8"]) for i in range(queues)]
+        self._packer = Packer(None, handles=handles)
 
-    def _create(self, name: str, dtypes: list[str], **options: Any) -> libstage.Map:
-        name = f"{self.address.container}/{name}"
-        self._maps[name] = self.session.map(name, dtypes=dtypes, **options)
-        return self._maps[name]
+    def send(self, queue: int, task: Task) -> None:
+        self._tasks[queue].put(None, self._packer.pack(tuple(task)).skeleton)
 
-    def send(self, worker: int, task: Task) -> None:
-        self._tasks[worker].put(None, np.frombuffer(pickle.dumps(tuple(task)), np.uint8))
-
-    def forget_tasks(self, worker: int) -> None:
-        self._tasks[worker].clear()
-
-    def has_reply(self, ticket: int) -> bool:
-        try:
-            self._replies.get(ticket, timeout=0)
-        except (libstage.Timeout, libstage.WriterDied):
-            return False
-        return True
-
-    def take(self, ticket: int | None, timeout: float) -> tuple[int, Any]:
-        """Pop a ticket's reply, or with None the earliest that is there."""
-        if ticket is None:
-            return self._replies.popitem(timeout=timeout)
-        return ticket, self._replies.pop(ticket, timeout=timeout)
-
-    def open(self, reply: Any) -> Any:
-        """Rebuild what a reply carries."""
-        skeleton, keys, *buffers = reply
-        buffers = [each for each in buffers if len(each)]
-        if len(keys):
-            buffers += [each for _, (each,) in self._storages.pop_many(keys.tolist(), timeout=0)]
-        return unpack(skeleton, buffers, self.address.device)
-
-    def sweep(self) -> None:
-        """Free the storages of unopened replies, and those that dead workers left."""
-        self._storages.clear()
+    def remove(self) -> None:
+        """Remove the maps, which frees what they hold and tells the workers to exit."""
+        self.session.remove_container(self.address.container)
 
     def close(self) -> None:
-        """Remove the maps, which frees what they hold and tells the workers to exit."""
-        for name, handle in reversed(self._maps.items()):
-            self.session.remove(name)
-            handle.close()
-        self._maps.clear()
+        self.replies.close()
+        for each in self._tasks:
+            each.close()
 
 
-class WorkerEnd:
-    """Takes tasks and sends replies. It makes no CUDA call, whatever the device."""
+def receive_tasks(
+    session: libstage.Session, address: Address, queue: int, leased: bool
+) -> Iterator[Task]:
+    """Yield a queue's tasks, until the channel's removal raises.
 
-    def __init__(self, session: libstage.Session, address: Address, watched: bool) -> None:
-        self.packer = Packer(session, address.device)
-        self._room = REPLY_BUFFERS if address.device.type == "cpu" else 0
-        self._storages = session.map(f"{address.container}/storages")
-        self._replies = session.map(f"{address.container}/replies", watched=watched)
-
-    def reply(self, ticket: int, value: Any) -> None:
-        skeleton, buffers = self.packer.pack(value)
-        first, rest = buffers[: self._room], buffers[self._room :]
-        keys = self._storages.put_many((None, each) for each in rest) if rest else []
-        fields = [skeleton, np.array(keys, np.int64), *first, *_UNUSED[len(first) :]]
-        # A dead worker's last reply may have landed after its task was given to this one.
-        with contextlib.suppress(libstage.AlreadyExists):
-            self._replies.put(ticket, fields)
-
-
-def receive_tasks(session: libstage.Session, address: Address, worker: int) -> Iterator[Task]:
-    """Yield a worker's tasks, until the channel's removal raises."""
-    tasks = session.map(f"{address.container}/tasks-{worker}")
+    If `leased`, a task goes back to the queue should the worker die before it asks for the next.
+    """
+    tasks = session.map(f"{address.container}/tasks-{queue}")
     while True:
-        _, (pickled,) = tasks.popitem()
-        yield Task(*pickle.loads(pickled))
+        with tasks.lease() if leased else contextlib.nullcontext(tasks.popitem()) as (_, fields):
+            yield Task(*unpack(fields[0]))

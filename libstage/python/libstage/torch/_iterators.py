@@ -1,62 +1,49 @@
-"""Iteration: which worker makes which batch, and when the sampler is asked."""
+"""Iteration: which worker makes which batch, and when the sampler is asked.
 
+The iterators derive from PyTorch's, since frameworks test for those classes and read their
+attributes. That also gives them PyTorch's seeds, warnings and profiler events.
+"""
+
+# mypy: allow-subclassing-any
+
+import contextlib
+import functools
 import itertools
-import os
+import time
 import traceback
-import warnings
-import weakref
 from collections.abc import Callable, Iterator
-from typing import TYPE_CHECKING, Any, NoReturn, Self, cast
+from typing import Any
 
 import torch
 from torch.utils import data
 
-from ._channel import Exhausted, TrainerEnd, WorkerEnd
-from ._private import ExceptionWrapper, pin_memory, profiler_enabled
+from . import _streams
+from ._channel import Pipe, TrainerEnd
+from ._gpu import Card
+from ._host import clean_up_after
+from ._packing import CPU, Packer, unpack
+from ._position import Indices, Position, Samples, generators_of
+from ._private import (
+    BaseIterator,
+    ExceptionWrapper,
+    StockInlineIterator,
+    StockWorkerIterator,
+    pin_memory,
+    shard_and_init,
+)
+from ._replies import PinningReceiver, Receiver, Reply
+from ._state import State, state_of
+from ._stats import Stats
 from ._worker import Job
 from ._worker_pool import WorkerPool
 
-if TYPE_CHECKING:
-    from ._loader import DataLoader
+# The dynamic schedule's window stretches to this many bytes, or a quarter of the pool if that is
+# less, and to this many times its usual length.
+STRETCH_BYTES = 1 << 30
+STRETCH_FACTOR = 32
 
 
-def clean_up_after(iterator: object, action: Callable[[], None]) -> None:
-    """Run `action` when the iterator is collected, but not in a forked child."""
-    owner = os.getpid()
-    weakref.finalize(iterator, lambda: action() if os.getpid() == owner else None)
-
-
-class InlineIterator(Iterator[Any]):
-    """Takes the batches that PyTorch makes in the trainer, and sends them as a worker would."""
-
-    def __init__(self, loader: "DataLoader[Any]", batches: Any) -> None:
-        self._batches = batches
-        self._channel = TrainerEnd(loader._host, loader.device, workers=0, capacity=1)
-        clean_up_after(self, self._channel.close)
-        self._sender = WorkerEnd(self._channel.session, self._channel.address, watched=False)
-
-    def __len__(self) -> int:
-        return len(self._batches)
-
-    def __next__(self) -> Any:
-        self._sender.reply(0, next(self._batches))
-        _, reply = self._channel.take(0, timeout=0)
-        return self._channel.open(reply)
-
-
-def _can_pin(loader: "DataLoader[Any]") -> bool:
-    """Say whether batches can be pinned, with the same warnings as PyTorch."""
-    if loader.pin_memory_device:
-        warnings.warn(
-            "pin_memory_device is deprecated: the current accelerator is used", stacklevel=4
-        )
-    if torch.accelerator.is_available():
-        return True
-    warnings.warn("pin_memory has no effect, since no accelerator is found", stacklevel=4)
-    return False
-
-
-def _reraise(wrapper: ExceptionWrapper) -> None:
+def reraise(wrapper: ExceptionWrapper) -> None:
     try:
         wrapper.reraise()
     except Exception as error:
@@ -65,99 +52,308 @@ def _reraise(wrapper: ExceptionWrapper) -> None:
         raise
 
 
-class WorkerIterator(Iterator[Any]):
-    """Deals the sampler's indices to workers in turn, a bounded number ahead of the trainer."""
+class Uploader:
+    """Sends batches from this process to a card, as a worker would."""
 
-    def __init__(self, loader: "DataLoader[Any]") -> None:
-        batched = loader.batch_sampler is not None
-        self._sampler = loader.batch_sampler if batched else loader.sampler
-        self._workers: int = loader.num_workers
-        self._window: int = cast(int, loader.prefetch_factor) * self._workers
-        self._in_order = loader.in_order
-        self._timeout = loader.timeout
-        self._persistent = loader.persistent_workers
-        self._pin = loader.pin_memory and _can_pin(loader)
-        self._epoch = 0
-        # PyTorch starts the sampler once more before it draws the seed, and a sampler may draw too.
-        iter(self._sampler)
-        seed = torch.empty((), dtype=torch.int64, device="cpu").random_(generator=loader.generator)
-        self._job = Job(
-            dataset=loader.dataset,
-            iterable=isinstance(loader.dataset, data.IterableDataset),
-            batched=batched,
-            collate_fn=loader.collate_fn,
-            drop_last=loader.drop_last,
-            base_seed=int(seed),
-            init_fn=loader.worker_init_fn,
-            num_workers=self._workers,
+    def __init__(self, card: Card) -> None:
+        self._card = card
+        channel = TrainerEnd(card.device, queues=0)
+        self._pipe = channel.replies
+        self._packer = Packer(channel.session, card.device)
+        clean_up_after(self, channel.remove)
+
+    def upload(self, batch: Any) -> Any:
+        self._pipe.put(None, self._packer.pack(batch))
+        _, parcel = self._pipe.get(timeout=None)
+        self._card.hand_over(parcel.buffers)
+        return unpack(*parcel)
+
+
+def _take_loaded(loader: Any, state: State) -> Position | None:
+    """Take the position that load_state_dict() has left, and return to its random streams."""
+    loaded, state.loaded = state.loaded, None
+    if loaded is None:
+        return None
+    assert loaded.now is not None
+    if loaded.finished and loaded.sampler:
+        # Take a stateful sampler through the end of its pass, where it may prepare the next.
+        next(Indices(loader, loaded, None, watching=True), None)
+    _streams.restore(loaded.now, generators_of(loader))
+    if loaded.num_workers != loader.num_workers or not loaded.running:
+        kept = loaded.num_workers == loader.num_workers and (
+            loader.persistent_workers or loader.num_workers == 0
         )
-        self._worker_pool = self._start_workers(loader)
+        # Only a dataset's own state outlasts an epoch, and only where the dataset's copy does.
+        saved = loaded.workers if kept else [{}] * (loader.num_workers or 1)
+        loaded.workers = [{key: each[key] for key in each if key == "dataset"} for each in saved]
+        loaded.num_workers = loader.num_workers
+    return loaded
 
-    def _start_workers(self, loader: "DataLoader[Any]") -> WorkerPool:
-        channel = TrainerEnd(loader._host, loader.device, self._workers, self._window)
+
+def _resume(position: Position) -> None:
+    """End a replay. The generators stay where it has left them, which depends on the window."""
+    if position.now is not None:
+        _streams.restore(position.now)
+        position.now = None
+
+
+class InlineIterator(StockInlineIterator):
+    """Makes the batches in the trainer."""
+
+    def __init__(self, loader: Any) -> None:
+        state = state_of(loader)
+        generators = generators_of(loader)
+        loaded = _take_loaded(loader, state)
+        resumed = loaded if loaded and loaded.running else None
+        position = resumed or Position(0, epoch=1, at_start=_streams.save(generators))
+        if resumed and resumed.at_start:
+            _streams.restore(resumed.at_start, generators)
+        self._dynamic = state.options.dynamic
+        watching = state.resumable and not self._dynamic
+        self._samples = Samples(loader.dataset, loaded.workers[0] if loaded else {}, watching)
+        super().__init__(loader)
+        self._profile_name = f"enumerate(DataLoader)#{StockInlineIterator.__name__}.__next__"
+        if resumed:
+            self._base_seed = resumed.base_seed
+        elif self._dynamic:
+            # Start the sampler again after the seed is drawn, as happens with workers.
+            position.at_start = _streams.save(generators)
+        started = None if resumed or self._dynamic else self._sampler_iter
+        self._sampler_iter: Indices = Indices(loader, position, started, state.resumable)
+        batch = [None] * loader.batch_size if resumed and loader.batch_size else None
+        self._samples.start(self._dataset_fetcher, batch)
+        _resume(position)
+        position.base_seed, position.samples = self._base_seed, self._samples
+        self._num_yielded = position.done
+        self._position = state.position = position
+        self._stats = state.stats = Stats(0)
+        card = state.card()
+        self._uploader = Uploader(card) if card else None
+
+    def __del__(self) -> None:
+        # The loader keeps the position, which must not keep the dataset's iterator and its files.
+        if position := vars(self).get("_position"):
+            position.settle()
+
+    def _next_data(self) -> Any:
+        asked_at = time.monotonic()
+        try:
+            batch = self._fetch(self._next_index())
+        except StopIteration:
+            self._position.finished = True
+            raise
+        if self._pin_memory:
+            batch = pin_memory(batch, self._pin_memory_device)
+        if self._uploader is not None:
+            batch = self._uploader.upload(batch)
+        self._stats.count_batch(asked_at)
+        return batch
+
+    def _fetch(self, index: Any) -> Any:
+        position, number = self._position, self._sampler_iter.number
+        position.advance(number)
+        if not self._dynamic:
+            return self._samples.fetch(index)
+        with _streams.preserved():
+            _streams.seed_batch(position.base_seed, position.epoch, number)
+            return self._samples.fetch(index)
+
+
+class WorkerIterator(StockWorkerIterator):
+    """Deals the sampler's indices to workers, a bounded number ahead of the trainer."""
+
+    _worker_pool: WorkerPool | None = None
+
+    def __init__(
+        self, loader: Any, opens: bool = True, waiting: Callable[[], None] = lambda: None
+    ) -> None:
+        """Unless it `opens` them, the batches are parcels that any process can unpack.
+
+        During a long wait it calls `waiting` now and then, which may raise.
+        """
+        self._state = state = state_of(loader)
+        loaded = _take_loaded(loader, state)
+        BaseIterator.__init__(self, loader)
+        self._profile_name = f"enumerate(DataLoader)#{StockWorkerIterator.__name__}.__next__"
+        self._prefetch_factor: int = loader.prefetch_factor
+        self._in_order: bool = loader.in_order
+        self._worker_init_fn = loader.worker_init_fn
+        if isinstance(self._dataset, data.IterDataPipe | data.MapDataPipe):
+            sharding = self._worker_init_fn, self._world_size, self._rank
+            self._worker_init_fn = functools.partial(shard_and_init, *sharding)
+        self._opens = opens
+        self._waiting = waiting
+        self._dynamic = state.options.dynamic
+        self._card = state.card()
+        self._epoch = 0
+        self._pipe_seed: int | None = self._shared_seed
+        if loaded and (loaded.running or (loaded.epoch and self._persistent_workers)):
+            # These workers stand in for those of the saved epoch, so the seeds are not drawn anew.
+            assert loaded.now is not None
+            _streams.restore(loaded.now, generators_of(loader))
+            self._base_seed, self._pipe_seed = loaded.base_seed, loaded.pipe_seed
+            self._epoch = loaded.epoch - loaded.running
+        state.iterators.add(self)
+        self._begin_epoch(loader, loaded)
+
+    @property
+    def _workers(self) -> list[Any]:
+        return self._worker_pool.processes if self._worker_pool else []
+
+    @property
+    def _shutdown(self) -> bool:
+        return self._worker_pool is None or self._worker_pool.ended
+
+    @property
+    def _tasks_outstanding(self) -> int:
+        pool = self._worker_pool
+        return len(pool.pending) - len(pool.arrived) if pool else 0
+
+    def _shutdown_workers(self) -> None:
+        if self._worker_pool is not None:
+            self._end_workers()
+
+    def _start_workers(self, loader: Any, saved: list[dict[str, Any]]) -> WorkerPool:
+        options = self._state.options
+        # A handle can be opened once, and only while its sender lives.
+        handles = self._opens and not options.restart_workers
+        job = Job(
+            dataset=self._dataset,
+            kind=self._dataset_kind,
+            batched=self._auto_collation,
+            collate_fn=self._collate_fn,
+            drop_last=self._drop_last,
+            base_seed=self._base_seed,
+            pipe_seed=self._pipe_seed,
+            init_fn=self._worker_init_fn,
+            num_workers=self._num_workers,
+            dynamic=self._dynamic,
+            restart=options.restart_workers,
+            handles=handles,
+            watching=self._state.resumable and not self._dynamic,
+            first_epoch=self._epoch,
+            saved=[each.copy() for each in saved],
+        )
+        device = self._card.device if self._card else CPU
+        channel = TrainerEnd(device, 1 if self._dynamic else self._num_workers, handles)
         context = loader.multiprocessing_context or torch.multiprocessing
-        workers = WorkerPool(self._job, channel, context, loader.restart_workers)
-        clean_up_after(self, workers.shut_down)
-        return workers
+        pool = WorkerPool(job, channel, context, self._make_receiver)
+        self._end_workers = clean_up_after(self, pool.shut_down)
+        return pool
 
-    def begin_epoch(self, loader: "DataLoader[Any]") -> Self:
-        self._indices = iter(self._sampler)
-        if self._worker_pool.failure is not None:
-            self._worker_pool = self._start_workers(loader)
-        # Abandoned tasks are still done, as in PyTorch: they advance the workers' random streams.
-        while self._worker_pool.pending:
-            self._worker_pool.collect(self._in_order, self._timeout)
-        self._worker_pool.channel.sweep()
+    def _make_receiver(self, pipe: Pipe) -> Receiver:
+        if not self._pin_memory:
+            return Receiver(pipe, self._opens)
+        receiver = PinningReceiver(pipe, self._pin_memory_device)
+        self._pin_memory_thread = receiver.thread
+        return receiver
+
+    def _reset(self, loader: Any, first_iter: bool = False) -> None:
+        self._begin_epoch(loader, None)
+
+    def _begin_epoch(self, loader: Any, loaded: Position | None) -> None:
         self._epoch += 1
-        self._active = set(range(self._workers))
-        self._turns = itertools.cycle(range(self._workers))
+        generators = generators_of(loader)
+        resumed = loaded if loaded and loaded.running else None
+        position = resumed or Position(
+            self._num_workers,
+            self._epoch,
+            self._base_seed,
+            self._pipe_seed,
+            at_start=_streams.save(generators),
+            workers=loaded.workers if loaded else [],
+        )
+        self._stats = Stats(self._num_workers)
+        if self._worker_pool is None or self._worker_pool.ended:
+            self._worker_pool = self._start_workers(loader, position.workers)
+        pool = self._worker_pool
+        if resumed and resumed.at_start:
+            _streams.restore(resumed.at_start, generators)
+        BaseIterator._reset(self, loader)
+        # Abandoned tasks are still done, as in PyTorch: they advance the workers' random streams.
+        while pool.pending:
+            if pool.take(in_order=False) is None:
+                pool.receive(self._timeout, self._waiting)
+        pool.restarts = 0
+        started = None if resumed else self._sampler_iter
+        self._sampler_iter: Indices = Indices(loader, position, started, self._state.resumable)
+        self._position = self._state.position = position
+        self._state.stats = self._stats
+        self._num_yielded = sum(each.get("batches", 0) for each in position.workers) or (
+            position.done + len(position.early)
+        )
+        self._active = set(range(self._num_workers))
+        self._turns: Iterator[int] = itertools.islice(
+            itertools.cycle(range(self._num_workers)), position.next_worker, None
+        )
+        self._window = self._prefetch_factor * self._num_workers
+        self._largest = 1
+        self._stretch_bytes = min(STRETCH_BYTES, pool.channel.session.pools()[0]["limit"] // 4)
         for _ in range(self._window):
-            self._assign_next()
-        return self
+            self._assign_next(pool)
+        _resume(position)
 
-    def _has_room(self, worker: int) -> bool:
+    def _has_room(self, pool: WorkerPool, worker: int) -> bool:
         if worker not in self._active:
             return False
-        if self._in_order:
-            return True
         # Out of order, a slow worker must not come to hold the whole window.
-        return len(self._worker_pool.tasks_of(worker)) < self._window // len(self._active)
+        return self._in_order or pool.load_of(worker) < self._window // len(self._active)
 
-    def _assign_next(self) -> None:
-        for worker in itertools.islice(self._turns, self._workers):
-            if self._has_room(worker):
-                for index in itertools.islice(self._indices, 1):
-                    self._worker_pool.assign(worker, self._epoch, index)
-                return
+    def _assign_next(self, pool: WorkerPool) -> None:
+        turns = itertools.islice(self._turns, self._num_workers)
+        queue = 0 if self._dynamic else next((w for w in turns if self._has_room(pool, w)), None)
+        if queue is None:
+            return
+        with contextlib.suppress(StopIteration):
+            index = self._next_index()
+            pool.assign(queue, self._epoch, self._sampler_iter.number, self._shared_seed, index)
 
-    def __len__(self) -> int:
-        return len(self._sampler)
+    def _stretch(self, pool: WorkerPool, arrived: Reply) -> None:
+        """Keep the workers busy while the trainer waits for a slow batch."""
+        self._largest = max(self._largest, arrived.nbytes)
+        usual = self._prefetch_factor * self._num_workers
+        longest = min(usual * STRETCH_FACTOR, self._stretch_bytes // self._largest)
+        self._window = max(usual, min(self._window, longest))
+        idle = self._tasks_outstanding < self._num_workers
+        if idle and self._window < longest and next(iter(pool.pending)) not in pool.arrived:
+            self._window += 1
+            self._assign_next(pool)
 
-    def __reduce__(self) -> NoReturn:
-        raise TypeError("a DataLoader's iterator cannot be pickled")
+    def _next_reply(self, pool: WorkerPool) -> Reply:
+        while (taken := pool.take(self._in_order)) is None:
+            arrived = pool.receive(self._timeout, self._waiting)
+            self._stats.busy[arrived.header.worker] += arrived.header.seconds
+            self._stats.restarts = pool.restarts
+            if self._dynamic and self._in_order:
+                self._stretch(pool, arrived)
+        number, reply = taken
+        position, worker = self._position, reply.header.worker
+        position.advance(number)
+        position.workers[worker].update(reply.header.state)
+        position.next_worker = (worker + 1) % self._num_workers
+        if reply.header.exhausted:
+            self._active.discard(worker)
+        return reply
 
-    def __next__(self) -> Any:
-        if not profiler_enabled():
-            return self._next_batch()
-        with torch.profiler.record_function("enumerate(DataLoader)#WorkerIterator.__next__"):
-            return self._next_batch()
-
-    def _next_batch(self) -> Any:
-        workers = self._worker_pool
-        if workers.failure is not None:
-            raise RuntimeError(workers.failure)
-        while workers.pending:
-            worker, reply = workers.collect(self._in_order, self._timeout)
-            try:
-                batch = workers.channel.open(reply)
-                if isinstance(batch, Exhausted):
-                    self._active.discard(worker)
-                    continue
-            finally:
-                self._assign_next()
-            if isinstance(batch, ExceptionWrapper):
-                _reraise(batch)
-            return pin_memory(batch) if self._pin else batch
-        if not self._persistent:
-            workers.shut_down()
+    def _next_data(self) -> Any:
+        asked_at = time.monotonic()
+        pool = self._worker_pool
+        assert pool is not None
+        pool.raise_any_death()
+        while pool.pending:
+            reply = self._next_reply(pool)
+            if self._card is not None:
+                self._card.hand_over(reply.buffers)
+            if len(pool.pending) < self._window:
+                self._assign_next(pool)
+            if reply.header.exhausted:
+                continue
+            self._stats.count_batch(asked_at)
+            if isinstance(reply.batch, ExceptionWrapper):
+                reraise(reply.batch)
+            return reply.batch
+        # An epoch whose workers were ended early can still be resumed.
+        self._position.finished |= not pool.ended
+        if not self._persistent_workers:
+            self._shutdown_workers()
         raise StopIteration

@@ -1,17 +1,71 @@
-"""The loader: PyTorch's arguments and samplers, and the two options of our own."""
+"""The loader: PyTorch's arguments and samplers, with our own options and methods."""
 
 # mypy: allow-subclassing-any
 
+import dataclasses
+import inspect
+import warnings
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any, TypeVar
 
 import torch
 from torch.utils import data
 
-from ._channel import Host
 from ._iterators import InlineIterator, WorkerIterator
+from ._options import Carrier, Options
+from ._packing import CPU
+from ._position import Position, generators_of
+from ._share import SharedIterator
+from ._state import ATTRIBUTE, State, options_of, state_of
 
 T_co = TypeVar("T_co", covariant=True)
+
+_LIGHTNING_LOOPS = "lightning.pytorch.loops.fit_loop", "pytorch_lightning.loops.fit_loop"
+
+
+class Option:
+    """Reads one of our options. A subclass may use the name for an attribute of its own."""
+
+    def __set_name__(self, owner: type, name: str) -> None:
+        self._name = name
+
+    def __get__(self, loader: Any, owner: type | None = None) -> Any:
+        if loader is None:
+            return self
+        if (options := options_of(loader)) is None:
+            raise AttributeError(
+                f"{type(loader).__name__!r} object has no attribute {self._name!r}"
+            )
+        return getattr(options, self._name)
+
+
+def _device(given: Any) -> torch.device:
+    device = torch.device("cpu" if given is None else given)
+    return CPU if device.type == "cpu" else device
+
+
+def make_iterator(loader: Any) -> Any:
+    """Do for any of PyTorch's loaders what its _get_iterator() does."""
+    options = state_of(loader).options
+    options.check(loader)
+    if loader.num_workers == 0:
+        return InlineIterator(loader)
+    loader.check_worker_number_rationality()
+    return WorkerIterator(loader) if options.share is None else SharedIterator(loader)
+
+
+def _lightning_has_ended_the_epoch() -> bool:
+    """Say whether Lightning is making a checkpoint after an epoch's last batch.
+
+    It counts the batches, and never lets an iterator find its end. Resumed from there, it would
+    take what is left of the old epoch for the whole of the next.
+    """
+    frame = inspect.currentframe()
+    while frame := frame and frame.f_back:
+        if frame.f_globals.get("__name__") in _LIGHTNING_LOOPS:
+            loop = getattr(frame.f_locals.get("self"), "epoch_loop", None)
+            return bool(getattr(loop, "_num_ready_batches_reached", bool)())
+    return False
 
 
 class DataLoader(data.DataLoader[T_co]):
@@ -23,7 +77,17 @@ class DataLoader(data.DataLoader[T_co]):
         device: A CUDA device, to which a batch's tensors are copied before it is asked for.
         restart_workers: Replace a worker that dies, and make its missing batches again.
             Only for map-style datasets.
+        schedule: With "dynamic", any idle worker takes the next batch, and the random streams are
+            seeded for each batch. Only for map-style datasets.
+        share: A name under which several loaders get the same batches from one set of workers.
+        trainers: How many loaders do.
     """
+
+    device = Option()
+    restart_workers = Option()
+    schedule = Option()
+    share = Option()
+    trainers = Option()
 
     def __init__(
         self,
@@ -47,6 +111,9 @@ class DataLoader(data.DataLoader[T_co]):
         in_order: bool = True,
         device: str | torch.device | None = None,
         restart_workers: bool = False,
+        schedule: str = "static",
+        share: str | None = None,
+        trainers: int | None = None,
     ) -> None:
         # The arguments are spelled out, so that any that a later PyTorch adds are refused.
         super().__init__(
@@ -55,38 +122,68 @@ class DataLoader(data.DataLoader[T_co]):
             prefetch_factor=prefetch_factor, persistent_workers=persistent_workers,
             pin_memory_device=pin_memory_device, in_order=in_order,
         )  # fmt: skip
-        self.device = torch.device("cpu" if device is None else device)
-        self.restart_workers = restart_workers
-        self._host = Host()
-        self._persistent: WorkerIterator | None = None
-        self._check_options()
+        options = Options(_device(device), restart_workers, schedule, share, trainers)
+        if options == Options():
+            options = options_of(self) or options
+        options.check(self)
+        setattr(self, ATTRIBUTE, State(options, resumable=True))
+        _attach_options(self)
 
-    def _check_options(self) -> None:
-        if self.device.type not in ("cpu", "cuda"):
-            raise ValueError(f"device must be the CPU or a CUDA device, not {self.device}")
-        if self.device.type == "cuda" and self.pin_memory:
-            raise ValueError("pin_memory cannot apply to batches that device puts on a GPU")
-        if self.restart_workers and self.num_workers == 0:
-            raise ValueError("restart_workers needs num_workers > 0")
-        if self.restart_workers and isinstance(self.dataset, data.IterableDataset):
-            raise ValueError(
-                "restart_workers needs a map-style dataset: an iterable one's position "
-                "dies with its worker"
-            )
-        if self.num_workers == 0:
-            return
-        if isinstance(self.dataset, data.IterDataPipe | data.MapDataPipe):
-            raise ValueError("dataset cannot be a DataPipe when num_workers > 0")
-        if not self.prefetch_factor:
-            raise ValueError("prefetch_factor must be at least 1 when num_workers > 0")
+    def __setattr__(self, name: str, value: Any) -> None:
+        # In a subclass, such a name is the subclass's own.
+        if type(self) is DataLoader and name in Options.__dataclass_fields__:
+            state = state_of(self)
+            change = {name: _device(value) if name == "device" else value}
+            state.options = dataclasses.replace(state.options, **change)
+        else:
+            super().__setattr__(name, value)
+        if ATTRIBUTE in vars(self) and (name == "timeout" or name in Options.__dataclass_fields__):
+            _attach_options(self)
 
     def __iter__(self) -> Iterator[Any]:
-        # Most options are attributes, which may have been set since construction.
-        self._check_options()
-        if self.num_workers == 0:
-            batches: Iterator[Any] = super().__iter__()
-            return InlineIterator(self, batches) if self.device.type == "cuda" else batches
-        iterator = WorkerIterator(self) if self._persistent is None else self._persistent
-        if self.persistent_workers:
-            self._persistent = iterator
-        return iterator.begin_epoch(self)
+        batches: Iterator[Any] = super().__iter__()
+        return batches
+
+    def _get_iterator(self) -> Any:
+        return make_iterator(self)
+
+    def state_dict(self) -> dict[str, Any]:
+        """Say how far the latest epoch has come, for `load_state_dict`."""
+        state = state_of(self)
+        position = state.loaded or state.position or Position(self.num_workers)
+        saved = position.to_dict(generators_of(self))
+        saved["finished"] |= position.running and _lightning_has_ended_the_epoch()
+        return saved
+
+    def load_state_dict(self, state_dict: dict[str, Any]) -> None:
+        """Make the next iterator go on from a `state_dict`, or after a finished epoch begin one."""
+        state = state_of(self)
+        if state.options.share is not None:
+            warnings.warn("a loader with share cannot resume: its epoch starts over", stacklevel=2)
+            return
+        position = Position.from_dict(state_dict) if state_dict else None
+        divided = position and position.running and any(position.workers)
+        if position and divided and position.num_workers != self.num_workers:
+            raise ValueError(
+                f"the state has the dataset's place in each of {position.num_workers} workers, "
+                f"so it cannot be loaded with num_workers={self.num_workers}"
+            )
+        if self._iterator is not None:
+            self._iterator._shutdown_workers()
+        self._iterator: Any = None
+        state.loaded = position
+
+    def stats(self) -> dict[str, Any]:
+        """Say where the latest epoch's time has gone, and which side is the bottleneck."""
+        return state_of(self).stats.to_dict()
+
+    def close(self) -> None:
+        """End the workers, and free all that the loader holds. It can be iterated again."""
+        state_of(self).close()
+        self._iterator = None
+
+
+def _attach_options(loader: Any) -> None:
+    options = state_of(loader).options
+    if options != Options() or isinstance(loader.timeout, Carrier):
+        vars(loader)["timeout"] = Carrier(loader.timeout, options)

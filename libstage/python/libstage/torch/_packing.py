@@ -1,32 +1,61 @@
-"""Splitting a batch into a small pickled skeleton and pool buffers, and joining them again."""
+"""Splitting a batch into a small pickled skeleton and pool buffers, and joining them again.
 
+The buffers are pickle's out-of-band buffers. Each comes back as a flat tensor of bytes.
+"""
+
+import copyreg
 import io
 import math
 import pickle
+import shutil
 import weakref
 from collections.abc import Callable, Sequence
 from multiprocessing.reduction import ForkingPickler
-from typing import Any, NoReturn, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
+from torch.nn.utils.rnn import PackedSequence
 
 import libstage
 
-from ._private import collate_tensor_fn, default_collate_fn_map
+from ._private import (
+    DENSE_REBUILDERS,
+    collate_tensor_fn,
+    default_collate_fn_map,
+    rebuild_dense,
+    rebuild_subclass,
+    reduce_tensor,
+)
 
 Bytes: TypeAlias = NDArray[np.uint8]
-# The index of a buffer, or the bytes themselves.
-Source: TypeAlias = int | bytearray
 
+CPU = torch.device("cpu")
 # On the host, copying this much inside the skeleton is cheaper than a buffer.
 INLINE_BYTES = 4096
+# From this size, PyTorch's handle for a storage that is in every batch is cheaper than a copy.
+RECURRING_BYTES = 1 << 20
+# A read that faults maps this much of the pool at once. A write maps one page.
+FAULT_AROUND_BYTES = 64 << 10
+_ON_CPU = "_libstage_on_cpu"
 
 
-def stored(*placeholder: Any) -> NoReturn:
-    """Stands in a skeleton for a storage, or with a layout for a tensor."""
-    raise pickle.UnpicklingError("a skeleton can only be read together with its buffers")
+class Parcel(NamedTuple):
+    """A packed value."""
+
+    skeleton: Bytes
+    buffers: Sequence[Any]
+
+    @property
+    def nbytes(self) -> int:
+        return sum(each.nbytes for each in (self.skeleton, *self.buffers))
+
+
+def keep_on_cpu(tensor: torch.Tensor) -> torch.Tensor:
+    """Mark a tensor that a `collate_fn` returns, so that a loader's `device` leaves it alone."""
+    setattr(tensor, _ON_CPU, True)
+    return tensor
 
 
 def is_dense_on_host(tensor: torch.Tensor) -> bool:
@@ -35,6 +64,8 @@ def is_dense_on_host(tensor: torch.Tensor) -> bool:
         and tensor.layout == torch.strided
         and not tensor.is_nested
         and not tensor.is_quantized
+        # A subclass that dispatches for itself may have no storage.
+        and type(tensor).__torch_dispatch__ is torch.Tensor.__torch_dispatch__
     )
 
 
@@ -51,16 +82,84 @@ class _Memory:
         }
 
 
-class Packer:
-    """Makes tensors in the pool, and packs batches without copying those again."""
+def _bytes_at(owner: object, address: int, nbytes: int) -> Bytes:
+    return np.asarray(_Memory(owner, address, nbytes))
 
-    def __init__(self, session: libstage.Session, device: torch.device) -> None:
+
+class _Call:
+    """Is pickled as a call, and so unpickled as its result."""
+
+    def __init__(self, function: Callable[..., Any], *args: Any) -> None:
+        self._reduced = function, args
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return self._reduced
+
+
+def _same(value: Any) -> Any:
+    return value
+
+
+def _no_bytes(device: str) -> torch.Tensor:
+    return torch.empty(0, dtype=torch.uint8, device=device)
+
+
+def _flat(memory: Any) -> torch.Tensor:
+    """View a buffer or a storage as a tensor of bytes."""
+    if isinstance(memory, torch.Tensor):
+        return memory
+    if isinstance(memory, torch.UntypedStorage):
+        return _no_bytes("cpu").set_(memory)
+    if isinstance(memory, np.ndarray) and not memory.flags.writeable:
+        # The worker that filled it has yet to let go, but has no further use for it.
+        memory = _bytes_at(memory, memory.__array_interface__["data"][0], len(memory))
+    return torch.frombuffer(memory, dtype=torch.uint8)
+
+
+def _storage_of(memory: Any) -> torch.UntypedStorage:
+    return _flat(memory).untyped_storage()
+
+
+def _tensor_on(memory: Any, dtype: str, requires_grad: bool, *layout: Any) -> torch.Tensor:
+    flat, element = _flat(memory), getattr(torch, dtype)
+    if spare := flat.numel() % element.itemsize:
+        flat = flat[:-spare]
+    # Detached, so that autograd does not take it for a view.
+    return flat.view(element).as_strided(*layout).detach().requires_grad_(requires_grad)
+
+
+def _unwrap(parts: tuple[Any, ...]) -> tuple[Any, ...]:
+    """Wherever PyTorch's pickle names a rebuilder and a whole storage, put the tensor itself."""
+    found = list(parts)
+    for place, part in enumerate(parts):
+        if any(part is rebuilder for rebuilder in DENSE_REBUILDERS):
+            args = next(i for i in range(place, len(parts)) if type(parts[i]) is tuple)
+            found[place], found[args] = _same, (rebuild_dense(part, parts[args]),)
+    return tuple(found)
+
+
+class Packer:
+    """Makes tensors in the pool, and packs values without copying those again.
+
+    With no `session`, all goes into the skeleton. With `handles`, a storage in PyTorch's shared
+    memory travels as PyTorch's handle, which can be unpacked once, while this process lives.
+    """
+
+    def __init__(
+        self, session: libstage.Session | None, device: torch.device = CPU, handles: bool = False
+    ) -> None:
         self._session = session
-        self._inline_bytes = INLINE_BYTES if device.type == "cpu" else 0
+        self._device = device
+        self._handles = handles and device == CPU
+        self._inline_bytes = math.inf if session is None else INLINE_BYTES if device == CPU else 0
         self._unsent: weakref.WeakValueDictionary[int, Bytes] = weakref.WeakValueDictionary()
+        # Of the value in hand: its buffers, and each block of memory by address, size and whether
+        # it stays on the host. A block is kept with its owner, so the address is not used again.
         self._buffers: list[Bytes] = []
-        # By address and size, each with its owner, so that the address is not used again.
-        self._sources: dict[tuple[int, int], tuple[Source, object]] = {}
+        self._blocks: dict[tuple[int, int, bool], tuple[_Call, object]] = {}
+        # The large storages that were copied for this value and the last, with a sample of each.
+        self._copied: dict[int, tuple[weakref.ref[Any], int, bytes]] = {}
+        self._copied_before = self._copied.copy()
 
     def take_over_collation(self) -> None:
         """Make default_collate() stack into the pool, even when a collate_fn calls it."""
@@ -71,114 +170,192 @@ class Packer:
         first = batch[0]
         if not is_dense_on_host(first):
             return collate_tensor_fn(batch, **options)
-        return torch.stack(tuple(batch), out=self._empty(first, (len(batch), *first.shape)))
+        out = self.empty((len(batch), *first.shape), first.dtype)
+        if type(first) is not torch.Tensor:
+            # As in PyTorch, the subclass decides the type of the batch.
+            out = first.new_empty(0).set_(out.untyped_storage(), 0, out.shape)
+        return torch.stack(tuple(batch), out=out)
 
-    def _empty(self, like: torch.Tensor, shape: Sequence[int]) -> torch.Tensor:
-        nbytes = math.prod(shape) * like.element_size()
+    def empty(self, shape: Sequence[int], dtype: torch.dtype) -> torch.Tensor:
+        """Make a tensor that `pack` need not copy."""
+        nbytes = math.prod(shape) * dtype.itemsize
         if nbytes <= self._inline_bytes:
-            return like.new_empty(shape)
-        buffer = self._session.empty(nbytes, "uint8")
-        storage = torch.from_numpy(buffer).untyped_storage()
+            return torch.empty(shape, dtype=dtype, device=CPU)
+        buffer = self._allocate(nbytes)
+        storage = _storage_of(buffer)
         self._unsent[storage.data_ptr()] = buffer
-        return like.new_empty(0).set_(storage, 0, shape)
+        return torch.empty(0, dtype=dtype, device=CPU).set_(storage, 0, shape)
 
-    def pack(self, value: Any) -> tuple[Bytes, list[Bytes]]:
-        """Return a value's skeleton, and the pool buffers that it refers to."""
+    def _allocate(self, nbytes: int) -> Bytes:
+        assert self._session is not None
+        buffer: Bytes = self._session.empty(nbytes, "uint8")
+        buffer[::FAULT_AROUND_BYTES].tobytes()
+        return buffer
+
+    def pack(self, value: Any) -> Parcel:
         file = io.BytesIO()
         try:
-            _Pickler(file, self._reduce).dump(value)
-            return np.frombuffer(file.getvalue(), np.uint8), self._buffers
+            _Pickler(file, self._reduce, self._is_in_band).dump(value)
+            return Parcel(np.frombuffer(file.getvalue(), np.uint8), self._buffers)
         finally:
-            self._buffers, self._sources = [], {}
+            self._buffers, self._blocks = [], {}
+            self._copied_before, self._copied = self._copied, {}
             # What the worker still holds is now the trainer's too, and is copied if sent again.
             if self._unsent:
                 self._unsent.clear()
 
+    def _is_in_band(self, buffer: pickle.PickleBuffer) -> bool:
+        memory = memoryview(buffer).obj
+        if not isinstance(memory, _PoolBytes):
+            return True
+        self._buffers.append(memory.view(np.ndarray))
+        return False
+
     def _reduce(self, value: Any) -> Any:
-        if type(value) is torch.Tensor and not value.requires_grad and is_dense_on_host(value):
-            return stored, self._place(value.resolve_conj().resolve_neg())
-        if isinstance(value, torch.UntypedStorage) and value.device.type == "cpu":
-            return stored, (self._source(value, value.data_ptr(), value.nbytes()),)
+        if isinstance(value, torch.Tensor):
+            return self._reduce_tensor(value)
+        if isinstance(value, torch.UntypedStorage) and value.device == CPU:
+            if self._handles and value.is_shared():
+                return NotImplemented
+            return _storage_of, (self._block(value, value.data_ptr(), value.nbytes(), False),)
+        if type(value) is np.ndarray:
+            # Protocol 5 would keep an array read-only, where PyTorch's queues do not.
+            return value.__reduce_ex__(pickle.DEFAULT_PROTOCOL)
+        if isinstance(value, PackedSequence):
+            keep_on_cpu(value.batch_sizes)
         return NotImplemented
 
-    def _place(self, tensor: torch.Tensor) -> tuple[Any, ...]:
-        storage, nbytes, offset = tensor.untyped_storage(), tensor.nbytes, 0
-        # A slice must leave the rest of its storage behind, which may be a whole dataset.
-        if nbytes >= storage.nbytes():
-            source = self._source(storage, storage.data_ptr(), storage.nbytes())
-            offset = tensor.storage_offset()
+    def _reduce_tensor(self, tensor: torch.Tensor) -> Any:
+        kind = type(tensor)
+        if kind is torch.Tensor and tensor.is_leaf and is_dense_on_host(tensor):
+            return self._reduce_dense(tensor)
+        if kind is torch.nn.Parameter and is_dense_on_host(tensor):
+            return kind, (tensor.detach(), tensor.requires_grad)
+        if kind is torch.Tensor:
+            if not tensor.is_cpu:
+                return NotImplemented
+            rebuild, args = reduce_tensor(tensor)
+            return rebuild, _unwrap(args)
+        if kind in copyreg.dispatch_table or kind in _Pickler.registered():
+            return NotImplemented
+        reduced = tensor.__reduce_ex__(pickle.DEFAULT_PROTOCOL)
+        if reduced[0] is not rebuild_subclass:
+            return reduced
+        parts = _unwrap(reduced[1])
+        if hasattr(tensor, _ON_CPU) and parts[0] is _same:
+            keep_on_cpu(*parts[2])
+        return rebuild_subclass, parts
+
+    def _reduce_dense(self, tensor: torch.Tensor) -> tuple[Any, ...]:
+        on_cpu, requires_grad = hasattr(tensor, _ON_CPU), tensor.requires_grad
+        tensor = (tensor.detach() if requires_grad else tensor).resolve_conj().resolve_neg()
+        storage, offset = tensor.untyped_storage(), tensor.storage_offset()
+        address, nbytes = storage.data_ptr(), storage.nbytes()
+        source: object
+        if self._handles and storage.is_shared():
+            source = storage
+        elif address in self._unsent and not on_cpu:
+            source = self._block(storage, address, nbytes, False)
+        elif nbytes <= 2 * _distinct(tensor).nbytes:
+            # Views that cover most of a storage keep it, and so still share it.
+            recurs = self._handles and nbytes >= RECURRING_BYTES and self._recurs(tensor)
+            source = storage if recurs else self._block(storage, address, nbytes, on_cpu)
         else:
-            if not tensor.is_contiguous():
+            # A small view leaves the rest of its storage behind, which may be a whole dataset.
+            if _span(tensor) > 2 * _distinct(tensor).nbytes:
                 tensor = self._compact(tensor)
-            source = self._source(tensor, tensor.data_ptr(), nbytes)
+            source, offset = self._block(tensor, tensor.data_ptr(), _span(tensor), on_cpu), 0
         dtype = str(tensor.dtype).removeprefix("torch.")
-        return source, dtype, tuple(tensor.shape), tensor.stride(), offset
+        layout = tuple(tensor.shape), tensor.stride(), offset
+        return _tensor_on, (source, dtype, requires_grad, *layout)
+
+    def _recurs(self, tensor: torch.Tensor) -> bool:
+        """If the last value had this storage unchanged, move it to shared memory and say so."""
+        storage = tensor.untyped_storage()
+        memory = _bytes_at(storage, storage.data_ptr(), storage.nbytes())
+        # The version misses a write through NumPy, and the sample catches most of those.
+        version = 0 if tensor.is_inference() else tensor._version
+        seen = weakref.ref(storage), version, memory[:: len(memory) // 256 | 1].tobytes()
+        self._copied[id(storage)] = seen
+        if self._copied_before.get(id(storage)) != seen or not _fits_dev_shm(len(memory)):
+            return False
+        storage.share_memory_()
+        return True
 
     def _compact(self, tensor: torch.Tensor) -> torch.Tensor:
-        # Keep the order of the dimensions in memory, such as channels last.
-        strides = torch.empty_like(tensor, device="meta").stride()
-        return self._empty(tensor, tensor.shape).as_strided(tensor.shape, strides).copy_(tensor)
+        # Keep the order of the dimensions in memory, such as channels last, and any broadcast.
+        distinct = _distinct(tensor)
+        strides = torch.empty_like(distinct, device="meta").stride()
+        copy = self.empty(distinct.shape, tensor.dtype).as_strided(distinct.shape, strides)
+        return copy.copy_(distinct).expand(tensor.shape)
 
-    def _source(self, owner: object, address: int, nbytes: int) -> Source:
+    def _block(self, owner: object, address: int, nbytes: int, on_cpu: bool) -> _Call:
+        """Give what is unpickled as a flat tensor of these bytes."""
         if not nbytes:
-            return bytearray()
-        if (address, nbytes) not in self._sources:
-            memory = np.asarray(_Memory(owner, address, nbytes))
-            inline = nbytes <= self._inline_bytes
-            source = bytearray(memory.data) if inline else self._add_buffer(address, memory)
-            self._sources[address, nbytes] = source, owner
-        return self._sources[address, nbytes][0]
+            return _Call(_no_bytes, str(CPU if on_cpu else self._device))
+        if (address, nbytes, on_cpu) not in self._blocks:
+            memory = _bytes_at(owner, address, nbytes)
+            if nbytes > self._inline_bytes and not (on_cpu and self._device != CPU):
+                memory = self._in_pool(address, memory).view(_PoolBytes)
+            block = _Call(_flat, pickle.PickleBuffer(memory))  # type: ignore[arg-type]
+            self._blocks[address, nbytes, on_cpu] = block, owner
+        return self._blocks[address, nbytes, on_cpu][0]
 
-    def _add_buffer(self, address: int, memory: Bytes) -> int:
+    def _in_pool(self, address: int, memory: Bytes) -> Bytes:
         buffer = self._unsent.get(address)
         if buffer is None or buffer.nbytes != memory.nbytes:
-            buffer = self._session.empty(memory.nbytes, "uint8")
-            buffer[:] = memory
-        self._buffers.append(buffer)
-        return len(self._buffers) - 1
+            return self.copy(memory)
+        return buffer
+
+    def copy(self, memory: Bytes) -> Bytes:
+        """Copy bytes into a new buffer of the pool."""
+        buffer = self._allocate(memory.nbytes)
+        buffer[:] = memory
+        return buffer
+
+
+class _PoolBytes(np.ndarray[Any, Any]):
+    """Tells a Packer's buffers from those that a value's own pickling offers."""
+
+
+def _distinct(tensor: torch.Tensor) -> torch.Tensor:
+    """View a tensor without its broadcasts."""
+    strides = tensor.stride()
+    if all(strides):
+        return tensor
+    return tensor[tuple(slice(None if stride else 1) for stride in strides)]
+
+
+def _span(tensor: torch.Tensor) -> int:
+    """Count the bytes from a tensor's first element to the end of its last."""
+    if not tensor.numel():
+        return 0
+    last = sum((n - 1) * stride for n, stride in zip(tensor.shape, tensor.stride(), strict=True))
+    return int((last + 1) * tensor.element_size())
+
+
+def _fits_dev_shm(nbytes: int) -> bool:
+    try:
+        return 4 * nbytes <= shutil.disk_usage("/dev/shm").free
+    except OSError:
+        return False
 
 
 class _Pickler(ForkingPickler):
     """Pickles as PyTorch's queues do, but is asked first, before storages go to /dev/shm."""
 
-    def __init__(self, file: io.BytesIO, reduce: Callable[[Any], Any]) -> None:
+    def __init__(
+        self, file: io.BytesIO, reduce: Callable[[Any], Any], in_band: Callable[[Any], bool]
+    ) -> None:
         self.reducer_override = reduce  # type: ignore[method-assign]
-        super().__init__(file)
+        super().__init__(file, 5, True, in_band)
+
+    @classmethod
+    def registered(cls) -> Any:
+        """Give the types that have a reducer of their own for multiprocessing."""
+        return cls._extra_reducers  # type: ignore[attr-defined]
 
 
-class _Unpickler(pickle.Unpickler):
-    def __init__(self, skeleton: Bytes, rebuild: Callable[..., Any]) -> None:
-        super().__init__(io.BytesIO(skeleton.data))
-        self._rebuild = rebuild
-
-    def find_class(self, module: str, name: str) -> Any:
-        if name == stored.__name__ and module == __name__:
-            return self._rebuild
-        return super().find_class(module, name)
-
-
-def _byte_tensor(memory: Any, device: torch.device) -> torch.Tensor:
-    if isinstance(memory, libstage.Tensor):
-        return torch.from_dlpack(memory)
-    if not len(memory):
-        return torch.empty(0, dtype=torch.uint8, device=device)
-    if isinstance(memory, np.ndarray) and not memory.flags.writeable:
-        # The worker that filled it has yet to let go, but has no further use for it.
-        memory = np.asarray(_Memory(memory, memory.__array_interface__["data"][0], len(memory)))
-    return torch.frombuffer(memory, dtype=torch.uint8)
-
-
-def unpack(skeleton: Bytes, buffers: Sequence[Any], device: torch.device) -> Any:
+def unpack(skeleton: Bytes, buffers: Sequence[Any] = ()) -> Any:
     """Rebuild a packed value, with tensors that are views of the buffers."""
-
-    def rebuild(source: Source, dtype: str | None = None, *layout: Any) -> Any:
-        flat = _byte_tensor(buffers[source] if isinstance(source, int) else source, device)
-        if dtype is None:
-            return flat.untyped_storage()
-        element = getattr(torch, dtype)
-        if spare := flat.numel() % element.itemsize:
-            flat = flat[:-spare]
-        # Detached, so that autograd does not take it for a view.
-        return flat.view(element).as_strided(*layout).detach()
-
-    return _Unpickler(skeleton, rebuild).load()
+    return pickle.loads(skeleton.data, buffers=buffers)

@@ -1,27 +1,49 @@
 """What runs in a worker process."""
 
 import contextlib
-import itertools
 import multiprocessing
 import os
 import pickle
-import random
-import signal
 import threading
-from collections.abc import Callable, Iterator
+import time
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-import numpy as np
 import torch
+from torch.utils import data
 
 import libstage
 
-from ._channel import Address, Exhausted, Task, WorkerEnd, connect, receive_tasks
-from ._private import ExceptionWrapper, set_worker_info
+from . import _streams
+from ._channel import Address, Header, Pipe, Task, receive_tasks
+from ._host import connect
+from ._packing import Packer
+from ._position import Samples
+from ._private import (
+    DatasetKind,
+    ExceptionWrapper,
+    apply_random_seed,
+    set_thread_name,
+    set_worker_info,
+    set_worker_signal_handlers,
+)
 
 # What a worker gets once the trainer has removed the channel, or has ended.
-SHUTDOWN_ERRORS = (libstage.NotFound, libstage.Removed, libstage.Disconnected)
+SHUTDOWN_ERRORS = (libstage.NotFound, libstage.Removed, libstage.Disconnected, libstage.LeaseEnded)
+_EXHAUSTED = object()
+
+# By process id, since the child of a worker is no worker.
+_packers: dict[int, Packer] = {}
+
+
+def empty(shape: int | Sequence[int], dtype: torch.dtype | None = None) -> torch.Tensor:
+    """Make an uninitialised tensor for a `collate_fn` to fill and return.
+
+    In a worker it lies in the pool, and reaches the trainer with no copy. Elsewhere it is ordinary.
+    """
+    like = torch.empty(shape, dtype=dtype, device="meta")
+    return _packers.get(os.getpid(), Packer(None)).empty(like.shape, like.dtype)
 
 
 @dataclass(frozen=True)
@@ -29,83 +51,117 @@ class Job:
     """What all the workers of a loader are told."""
 
     dataset: Any
-    iterable: bool
+    kind: int
     batched: bool
     collate_fn: Callable[[Any], Any]
     drop_last: bool
     base_seed: int
+    pipe_seed: int | None
     init_fn: Callable[[int], None] | None
     num_workers: int
+    dynamic: bool
+    restart: bool
+    handles: bool  # shared tensors may travel as PyTorch's handles
+    watching: bool  # a stateful dataset's state goes with each batch
+    first_epoch: int
+    saved: list[dict[str, Any]]  # where each worker is to begin that epoch
+
+
+def wrap_exception(where: str) -> ExceptionWrapper:
+    wrapper = ExceptionWrapper(where=where)
+    try:
+        pickle.dumps(wrapper.exc_type)
+    except (pickle.PicklingError, AttributeError):
+        # A local class cannot travel. The traceback's text still names it.
+        wrapper.exc_type = RuntimeError
+    return wrapper
 
 
 class BatchMaker:
-    """Turns each task into a reply: a batch, Exhausted, or a wrapped exception."""
+    """Turns each task into a batch, a wrapped exception, or the news that the dataset has ended."""
 
     def __init__(self, job: Job, worker: int) -> None:
+        self.where = f"in DataLoader worker process {worker}"
         self._job = job
-        self._worker = worker
+        self._saved = job.saved[worker]
         self._epoch: int | None = None
-        self._samples: Iterator[Any] | None = None
+        self._samples: Samples | None = None
+        self._news: dict[str, Any] = {}
         self._init_failure: ExceptionWrapper | None = None
-        self._seed()
+        _streams.seed_worker(job.base_seed, worker)
+        self._seed_pipe(job.pipe_seed)
+        seed = job.base_seed + worker
+        set_worker_info(id=worker, num_workers=job.num_workers, seed=seed, dataset=job.dataset)
         try:
             if job.init_fn is not None:
                 job.init_fn(worker)
         except Exception:
-            self._init_failure = self.wrap_exception()
+            self._init_failure = wrap_exception(self.where)
 
-    def _seed(self) -> None:
-        job, seed = self._job, self._job.base_seed + self._worker
-        random.seed(seed)
-        torch.manual_seed(seed)
-        high, low = divmod(job.base_seed, 1 << 32)
-        np.random.seed(np.random.SeedSequence([self._worker, low, high, 0]).generate_state(4))
-        set_worker_info(
-            id=self._worker, num_workers=job.num_workers, seed=seed, dataset=job.dataset
-        )
+    def _seed_pipe(self, seed: int | None) -> None:
+        if isinstance(self._job.dataset, data.IterDataPipe):
+            apply_random_seed(self._job.dataset, torch.Generator().manual_seed(seed))
 
-    def wrap_exception(self) -> ExceptionWrapper:
-        wrapper = ExceptionWrapper(where=f"in DataLoader worker process {self._worker}")
-        try:
-            pickle.dumps(wrapper.exc_type)
-        except (pickle.PicklingError, AttributeError):
-            # A local class cannot travel. The traceback's text still names it.
-            wrapper.exc_type = RuntimeError
-        return wrapper
+    def _begin_epoch(self, task: Task) -> Samples:
+        job, saved = self._job, self._saved if task.epoch == self._job.first_epoch else {}
+        if task.epoch > 1:
+            self._seed_pipe(task.pipe_seed)
+        if "streams" in saved:
+            _streams.restore(saved["streams"])
+        elif job.watching and job.kind == DatasetKind.Iterable:
+            # A replay has to draw what this pass draws.
+            self._news["streams"] = _streams.save()
+        samples = Samples(job.dataset, saved, job.watching)
+        arguments = job.kind, job.dataset, job.batched, job.collate_fn, job.drop_last
+        samples.start(DatasetKind.create_fetcher(*arguments), task.indices)
+        return samples
 
     def make(self, task: Task) -> Any:
         if self._init_failure is not None:
             return self._init_failure
         try:
-            return self._next_in_stream(task) if self._job.iterable else self._look_up(task.indices)
-        except Exception:
-            return self.wrap_exception()
+            if self._samples is None or task.epoch != self._epoch:
+                self._samples, self._epoch = self._begin_epoch(task), task.epoch
+            if self._job.dynamic:
+                _streams.seed_batch(self._job.base_seed, task.epoch, task.number)
+            return self._samples.fetch(task.indices)
+        except Exception as error:
+            if isinstance(error, StopIteration) and self._job.kind == DatasetKind.Iterable:
+                return _EXHAUSTED
+            return wrap_exception(self.where)
 
-    def _look_up(self, indices: Any) -> Any:
-        job, dataset = self._job, self._job.dataset
-        if not job.batched:
-            return job.collate_fn(dataset[indices])
-        if getattr(dataset, "__getitems__", None):
-            return job.collate_fn(dataset.__getitems__(indices))
-        return job.collate_fn([dataset[index] for index in indices])
+    def report(self) -> dict[str, Any]:
+        news, self._news = self._news, {}
+        return news | self._samples.report() if self._samples else news
 
-    def _next_in_stream(self, task: Task) -> Any:
-        job = self._job
-        if task.epoch != self._epoch:
-            self._samples, self._epoch = iter(job.dataset), task.epoch
-        if self._samples is None:
-            return Exhausted()
-        wanted = len(task.indices) if job.batched else 1
-        samples = list(itertools.islice(self._samples, wanted))
-        if len(samples) < wanted:
-            self._samples = None
-            if job.drop_last or not samples:
-                return Exhausted()
-        try:
-            return job.collate_fn(samples if job.batched else samples[0])
-        except StopIteration:
-            self._samples = None
-            return Exhausted()
+
+def answer(task: Task, worker: int, maker: BatchMaker, packer: Packer, replies: Pipe) -> None:
+    began = time.monotonic()
+    batch = maker.make(task)
+    exhausted, report = batch is _EXHAUSTED, maker.report()
+
+    def reply(value: Any) -> None:
+        parcel = packer.pack(value)
+        header = Header(task.ticket, worker, time.monotonic() - began, exhausted, report)
+        replies.put(tuple(header), parcel)
+
+    try:
+        reply(None if exhausted else batch)
+    except Exception:
+        # The batch could not be pickled, or the pool had no room for it.
+        del batch
+        reply(wrap_exception(maker.where))
+
+
+def serve(job: Job, address: Address, worker: int) -> None:
+    """A worker makes no CUDA call, whatever the device."""
+    with connect(address.endpoint) as session:
+        replies = Pipe(session, address.container, address.device, watched=True)
+        _packers[os.getpid()] = packer = Packer(session, address.device, job.handles)
+        packer.take_over_collation()
+        maker = BatchMaker(job, worker)
+        for task in receive_tasks(session, address, 0 if job.dynamic else worker, job.restart):
+            answer(task, worker, maker, packer, replies)
 
 
 def exit_with_trainer() -> None:
@@ -116,23 +172,11 @@ def exit_with_trainer() -> None:
     os._exit(1)
 
 
-def serve(job: Job, address: Address, worker: int) -> None:
-    with connect(address.endpoint) as session:
-        channel = WorkerEnd(session, address, watched=True)
-        channel.packer.take_over_collation()
-        maker = BatchMaker(job, worker)
-        for task in receive_tasks(session, address, worker):
-            try:
-                channel.reply(task.ticket, maker.make(task))
-            except Exception:
-                # The batch could not be pickled, or the pool had no room for it.
-                channel.reply(task.ticket, maker.wrap_exception())
-
-
 def main(job: Job, address: Address, worker: int) -> None:
     threading.Thread(target=exit_with_trainer, name="trainer watch", daemon=True).start()
-    # Drop the handler inherited from the trainer, which might save a checkpoint.
-    signal.signal(signal.SIGTERM, signal.SIG_DFL)
+    # This also drops the trainer's handler of SIGTERM, which might save a checkpoint.
+    set_worker_signal_handlers()
+    set_thread_name("pt_data_worker")
     torch.set_num_threads(1)
     # Ctrl-C reaches the whole process group, and the trainer reports it.
     with contextlib.suppress(KeyboardInterrupt, *SHUTDOWN_ERRORS):

@@ -2,125 +2,184 @@
 
 import math
 import signal
+import sys
 import time
+import warnings
+from collections.abc import Callable
+from multiprocessing import connection
 from multiprocessing.process import BaseProcess
 from typing import Any
 
 import libstage
 
 from . import _worker
-from ._channel import Task, TrainerEnd
+from ._channel import POLL_SECONDS, Pipe, Task, TrainerEnd
+from ._replies import Receiver, Reply
 
-# How often to check for a worker that died before it connected. Later deaths end a wait at once.
-POLL_SECONDS = 0.1
 # How long workers have to finish their current batch at a shutdown.
 GRACE_SECONDS = 5.0
 # How often a worker is replaced without delivering anything in between.
 MAX_RESTARTS = 3
 
 
-def describe_end(exitcode: int) -> str:
-    if exitcode >= 0:
-        return f"exit status {exitcode}"
-    return f"signal {-exitcode} ({signal.strsignal(-exitcode)})"
+def start_process(process: BaseProcess) -> None:
+    if sys.version_info < (3, 12):
+        process.start()
+        return
+    # The library's threads hold nothing that a child needs, but Python warns of any thread.
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "This process .* is multi-threaded", DeprecationWarning)
+        process.start()
+
+
+def has_ended(process: BaseProcess, timeout: float = 0) -> bool:
+    """Ask the sentinel too, since a process that other code has reaped never gets an exit code."""
+    if process.exitcode is not None:
+        return True
+    if not connection.wait([process.sentinel], timeout):
+        return False
+    process.join(POLL_SECONDS)
+    return True
+
+
+def death_of(worker: int, process: BaseProcess, addition: str) -> RuntimeError:
+    """Word a death as PyTorch does: in general, and caused by what its signal handler says."""
+    status, who = process.exitcode, f"DataLoader worker (pid {process.pid})"
+    if status is None:
+        how, cause = "an unknown status", f"{who} exited unexpectedly"
+    elif status >= 0:
+        how, cause = f"exit status {status}", f"{who} exited unexpectedly with exit code {status}."
+    else:
+        name = signal.strsignal(-status)
+        how, cause = f"signal {-status} ({name})", f"{who} is killed by signal: {name}. "
+    error = RuntimeError(
+        f"DataLoader worker (pid(s) {process.pid}) exited unexpectedly: "
+        f"worker {worker} ended with {how}{addition}"
+    )
+    error.__cause__ = RuntimeError(cause)
+    return error
 
 
 class WorkerPool:
-    """Worker processes, each of which answers every task that it is given, in order."""
+    """Worker processes, which answer every task that they are given."""
 
-    def __init__(self, job: _worker.Job, channel: TrainerEnd, context: Any, restart: bool) -> None:
+    def __init__(
+        self,
+        job: _worker.Job,
+        channel: TrainerEnd,
+        context: Any,
+        make_receiver: Callable[[Pipe], Receiver],
+    ) -> None:
         self.channel = channel
-        self.pending: dict[int, tuple[int, Task]] = {}  # by ticket, oldest first
-        self.failure: str | None = None
-        self._job = job
+        self.processes: list[BaseProcess] = []
+        self.pending: dict[int, tuple[int, int]] = {}  # queue and number by ticket, oldest first
+        self.arrived: dict[int, Reply] = {}  # for some of those
+        self.restarts = 0
+        self.ended = False
+        self._death: tuple[int, BaseProcess, str] | None = None
+        # The dataset may refer to the iterator, whose end is what shuts these workers down.
+        self._restart_job = job if job.restart else None
         self._context = context
-        self._restart = restart
         self._next_ticket = 0
-        self._processes: dict[int, BaseProcess] = {}
-        self._restarts = [0] * job.num_workers
+        self._checked_at = time.monotonic()
+        self._fruitless = [0] * job.num_workers
+        self.receiver = Receiver(channel.replies)
         try:
             for worker in range(job.num_workers):
-                self._start(worker)
+                self.processes.append(self._start(job, worker))
+            self.receiver = make_receiver(channel.replies)
         except BaseException:
             self.shut_down()
             raise
 
-    def _start(self, worker: int) -> None:
-        args = (self._job, self.channel.address, worker)
-        process = self._context.Process(target=_worker.main, args=args, daemon=True)
-        process.start()
-        self._processes[worker] = process
+    def _start(self, job: _worker.Job, worker: int) -> BaseProcess:
+        args = (job, self.channel.address, worker)
+        process: BaseProcess = self._context.Process(target=_worker.main, args=args, daemon=True)
+        start_process(process)
+        return process
 
-    def tasks_of(self, worker: int) -> list[Task]:
-        return [task for owner, task in self.pending.values() if owner == worker]
+    def load_of(self, queue: int) -> int:
+        return sum(owner == queue for owner, _ in self.pending.values())
 
-    def assign(self, worker: int, epoch: int, index: Any) -> None:
-        task = Task(self._next_ticket, epoch, index)
+    def assign(self, queue: int, epoch: int, number: int, seed: int | None, index: Any) -> None:
+        task = Task(self._next_ticket, epoch, number, seed, index)
         self._next_ticket += 1
-        self.channel.send(worker, task)
-        self.pending[task.ticket] = worker, task
+        self.channel.send(queue, task)
+        self.pending[task.ticket] = queue, number
 
-    def collect(self, in_order: bool, timeout: float) -> tuple[int, Any]:
-        """Wait for the oldest task's reply, or for any. Return its worker too."""
+    def take(self, in_order: bool) -> tuple[int, Reply] | None:
+        """Take the oldest task's reply, or any, with its number, if that has arrived."""
+        ticket = next(iter(self.pending if in_order else self.arrived), None)
+        if ticket is None or ticket not in self.arrived:
+            return None
+        return self.pending.pop(ticket)[1], self.arrived.pop(ticket)
+
+    def receive(self, timeout: float, waiting: Callable[[], None]) -> Reply:
+        """Wait until one more reply has arrived, and meanwhile call `waiting` now and then."""
         deadline = time.monotonic() + (timeout or math.inf)
-        wanted = next(iter(self.pending)) if in_order else None
         while (left := deadline - time.monotonic()) > 0:
             try:
-                ticket, reply = self.channel.take(wanted, min(left, POLL_SECONDS))
+                # A death ends the wait at once, unless the worker had yet to connect.
+                reply = self.receiver.get(min(left, POLL_SECONDS))
             except libstage.WriterDied as death:
-                self._await_exit(death.pid)
+                # The exit status comes a moment after the connection closes.
+                for process in self.processes:
+                    if process.pid == death.pid:
+                        has_ended(process, POLL_SECONDS)
             except libstage.Timeout:
-                pass
+                waiting()
             else:
-                # Around a restart, a task can be answered twice.
-                if ticket not in self.pending:
+                ticket, worker = reply.header.ticket, reply.header.worker
+                if reply.unreadable and has_ended(self.processes[worker], POLL_SECONDS):
+                    self._check_processes()
+                # A worker that dies just after replying leaves its task to be answered twice.
+                if ticket not in self.pending or ticket in self.arrived:
                     continue
-                worker, _ = self.pending.pop(ticket)
-                self._restarts[worker] = 0
-                return worker, reply
+                self.arrived[ticket] = reply
+                self._fruitless[worker] = 0
+                # The other workers' replies could hide a death for long.
+                if time.monotonic() > self._checked_at + POLL_SECONDS:
+                    self._check_processes()
+                return reply
             self._check_processes()
-        raise RuntimeError(f"DataLoader timed out after {timeout} seconds")
-
-    def _await_exit(self, pid: int) -> None:
-        """Wait briefly for a dead worker's exit status, which comes after its connection closes."""
-        for process in self._processes.values():
-            if process.pid == pid:
-                process.join(POLL_SECONDS)
+        raise RuntimeError(f"DataLoader timed out after {timeout:g} seconds")
 
     def _check_processes(self) -> None:
-        for worker, process in self._processes.items():
-            if process.exitcode is None:
+        self._checked_at = time.monotonic()
+        for worker, process in enumerate(self.processes):
+            if not has_ended(process):
                 continue
-            if self._restart and self._restarts[worker] < MAX_RESTARTS:
-                self._replace(worker)
+            if self._restart_job and self._fruitless[worker] < MAX_RESTARTS:
+                # The task that it had leased is back in its queue.
+                self._fruitless[worker] += 1
+                self.restarts += 1
+                self.processes[worker] = self._start(self._restart_job, worker)
                 continue
-            self.failure = (
-                f"DataLoader worker {worker} (pid {process.pid}) exited unexpectedly "
-                f"with {describe_end(process.exitcode)}"
-            )
-            if self._restart:
-                self.failure += f", after {MAX_RESTARTS} restarts that delivered nothing"
+            gave_up = f", after {MAX_RESTARTS} restarts that delivered nothing"
+            self._death = worker, process, gave_up if self._restart_job else ""
             self.shut_down(at_once=True)
-            raise RuntimeError(self.failure)
+            self.raise_any_death()
 
-    def _replace(self, worker: int) -> None:
-        self._restarts[worker] += 1
-        self.channel.forget_tasks(worker)
-        for task in self.tasks_of(worker):
-            if not self.channel.has_reply(task.ticket):
-                self.channel.send(worker, task)
-        self._start(worker)
+    def raise_any_death(self) -> None:
+        if self._death is not None:
+            raise death_of(*self._death)
 
     def shut_down(self, at_once: bool = False) -> None:
         """End the workers and free the batches that were not delivered."""
+        if self.ended:
+            return
+        self.ended = True
         self.pending.clear()
-        processes, self._processes = self._processes.values(), {}
+        self.arrived.clear()
         deadline = time.monotonic() + (0 if at_once else GRACE_SECONDS)
         try:
+            self.channel.remove()
+            self.receiver.join()
             self.channel.close()
-            for process in processes:
+            for process in self.processes:
                 process.join(max(0, deadline - time.monotonic()))
         finally:
-            for process in processes:
-                process.kill()
-                process.join()
+            for process in self.processes:
+                if not has_ended(process):
+                    process.kill()
+                    process.join()

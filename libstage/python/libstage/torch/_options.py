@@ -1,0 +1,67 @@
+"""The options that PyTorch's loader lacks, and how they survive a framework's rebuilding of it."""
+
+from dataclasses import dataclass
+from typing import Any, Self
+
+import torch
+from torch.utils import data
+
+from ._packing import CPU
+
+
+@dataclass(frozen=True)
+class Options:
+    device: torch.device = CPU
+    restart_workers: bool = False
+    schedule: str = "static"
+    share: str | None = None
+    trainers: int | None = None
+
+    @property
+    def dynamic(self) -> bool:
+        return self.schedule == "dynamic"
+
+    def check(self, loader: Any) -> None:
+        """Refuse what cannot go together. Most of a loader's arguments can be set at any time."""
+        iterable = isinstance(loader.dataset, data.IterableDataset)
+        if self.device.type not in ("cpu", "cuda"):
+            raise ValueError(f"device must be the CPU or a CUDA device, not {self.device}")
+        if self.device.type == "cuda" and loader.pin_memory:
+            raise ValueError("pin_memory cannot apply to batches that device puts on a GPU")
+        if self.restart_workers and loader.num_workers == 0:
+            raise ValueError("restart_workers needs num_workers > 0")
+        if self.restart_workers and iterable:
+            raise ValueError(
+                "restart_workers needs a map-style dataset: an iterable one's position "
+                "dies with its worker"
+            )
+        if self.schedule not in ("static", "dynamic"):
+            raise ValueError(f'schedule must be "static" or "dynamic", not {self.schedule!r}')
+        if self.dynamic and iterable:
+            raise ValueError('schedule "dynamic" needs a map-style dataset')
+        if self.share is None and self.trainers is not None:
+            raise ValueError("trainers needs share, the name under which they meet")
+        if self.share is not None and (self.trainers is None or self.trainers < 1):
+            raise ValueError("share needs trainers, the number of loaders that open the name")
+        if self.share is not None and loader.num_workers == 0:
+            raise ValueError("share needs num_workers > 0")
+        if loader.num_workers and not loader.prefetch_factor:
+            raise ValueError("prefetch_factor must be at least 1 when num_workers > 0")
+
+
+class Carrier(float):
+    """A loader's `timeout`, with its options attached.
+
+    accelerate and others build a new loader from the attributes of PyTorch's that the old one has.
+    Of those, the timeout is the one that programs neither compare by identity nor pass on by hand.
+    """
+
+    options: Options
+
+    def __new__(cls, seconds: float, options: Options) -> Self:
+        self = super().__new__(cls, seconds)
+        self.options = options
+        return self
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Carrier, (float(self), self.options)

@@ -1,0 +1,130 @@
+"""A server that several trainers share, in a process of its own so that it outlives any of them.
+
+The first to ask for an endpoint forks that process. Each member holds a lease on its seat, which
+the server takes back however the member ends. The process exits when no seat is held.
+"""
+
+import contextlib
+import multiprocessing
+import os
+import pickle
+import signal
+import time
+import traceback
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+import libstage
+
+from ._channel import POLL_SECONDS
+from ._host import clean_up_after, connect, host
+from ._worker_pool import start_process
+
+# How long a new process has to start its server, and its founder to take a seat.
+START_SECONDS = 30.0
+
+
+def encode(value: Any) -> Any:
+    return np.frombuffer(pickle.dumps(value), np.uint8)
+
+
+class Members:
+    """The service's view of those who have joined it."""
+
+    def __init__(self, session: libstage.Session) -> None:
+        self.session = session
+        self.joined = 0
+        self.messages: dict[int, list[Any]] = {}  # unread ones, by the seat of each present member
+        self._began = time.monotonic()
+        self._seats = session.map("seats", ["uint8"])
+        self._inbox = session.map("inbox", ["uint8"])
+
+    def update(self, timeout: float = POLL_SECONDS) -> bool:
+        """Wait for a message, forget those who have left, and say whether to go on."""
+        with contextlib.suppress(libstage.Timeout):
+            for _, (pickled,) in self._inbox.pop_many(64, timeout=timeout):
+                seat, message = pickle.loads(pickled.data)
+                if message is None:
+                    self.messages[seat] = []
+                    self.joined += 1
+                elif seat in self.messages:
+                    self.messages[seat].append(message)
+        for seat in list(self.messages):
+            # A key cannot be read while it is leased.
+            with contextlib.suppress(libstage.Timeout):
+                self._seats.pop(seat, timeout=0)
+                del self.messages[seat]
+        if not self.joined:
+            return time.monotonic() < self._began + START_SECONDS
+        return bool(self.messages) or self._seats.stats()["leased_keys"] > 0
+
+
+def _detach(endpoint: str, terms: Any, prepare: Callable[[], None], serve: "Serve") -> None:
+    # The second fork keeps the founder's exit from waiting for this process, or ending it.
+    if os.fork():
+        os._exit(0)
+    try:
+        os.setsid()
+        signal.set_wakeup_fd(-1)
+        for number in signal.valid_signals():
+            if callable(signal.getsignal(number)):
+                signal.signal(number, signal.SIG_DFL)
+        prepare()
+        # Of several candidates, one wins the endpoint.
+        with contextlib.suppress(libstage.AlreadyExists):
+            session = host(endpoint)
+            members = Members(session)
+            session.map("terms", ["uint8"]).put(0, encode(terms))
+            serve(members)
+    except BaseException:
+        traceback.print_exc()
+    finally:
+        os._exit(0)
+
+
+Serve = Callable[[Members], None]
+
+
+class Seat:
+    """Membership of a service, until it is closed or collected or the process ends."""
+
+    def __init__(
+        self, endpoint: str, terms: Any, serve: Serve, prepare: Callable[[], None] = lambda: None
+    ) -> None:
+        """Join the service, or first start one that calls `prepare` and `serve`.
+
+        All members must give equal `terms`.
+        """
+        deadline = time.monotonic() + START_SECONDS
+        founder_args, wait = (endpoint, terms, prepare, serve), False
+        while True:
+            try:
+                self._join(connect(endpoint, wait=wait, timeout=1 if wait else None), terms)
+                return
+            except (libstage.Disconnected, libstage.Timeout):
+                # There is none, or its last member has just left.
+                if time.monotonic() > deadline:
+                    raise
+            founder = multiprocessing.get_context("fork").Process(target=_detach, args=founder_args)
+            start_process(founder)
+            founder.join()
+            wait = True
+
+    def _join(self, session: libstage.Session, terms: Any) -> None:
+        with contextlib.ExitStack() as undo:
+            undo.enter_context(session)
+            agreed = pickle.loads(session.map("terms", wait=True).get(0)[0].data)
+            if agreed != terms:
+                raise ValueError(f"{session.endpoint} is in use with {agreed}, not {terms}")
+            self.session, self._inbox = session, session.map("inbox")
+            seats = session.map("seats")
+            self.number = seats.put(None, encode(None))
+            held = [session, seats, seats.lease(self.number)]
+            self.tell(None)
+            self.close = clean_up_after(self, lambda: held[0].close())  # type: ignore[attr-defined]
+            undo.pop_all()
+
+    def tell(self, message: Any) -> None:
+        self._inbox.put(None, encode((self.number, message)))
