@@ -93,6 +93,7 @@ struct server {
 	int poller_bell[2]; /* the sleeping poller's end, and the one that all clients share */
 	struct spin spin;
 	uint64_t next_tick, ticks;
+	uint32_t entries_unmapped; /* of the rings that this turn of the loop has closed */
 	struct listener listener;
 	struct watch arrivals;
 	int spare_fd;

@@ -6,10 +6,42 @@
 /* A client counts as alive for this long after it submitted: no death is noticed sooner. */
 #define SURELY_ALIVE (100 * USEC)
 
+static bool has_parked(const struct conn *conn)
+{
+	const struct server_ring *ring;
+
+	list_for_each(ring, &conn->rings, conn_link)
+		if (ring->nr_parked)
+			return true;
+	return false;
+}
+
+static bool nack_slice(struct conn *conn)
+{
+	struct map_lease *lease;
+
+	while ((lease = list_first(&conn->leases, struct map_lease, by_holder)) &&
+	       slice_step(&conn->server->slice))
+		map_nack(lease);
+	return !lease;
+}
+
+/* Its rings have chores of their own. */
+static void finish_closing(struct chore *chore)
+{
+	struct conn *conn = container_of(chore, struct conn, closing);
+
+	if (has_parked(conn) || !nack_slice(conn)) {
+		chore_add(conn->server, chore, finish_closing);
+		return;
+	}
+	handles_close_all(conn, conn->orderly);
+	shelves_take_back(conn);
+}
+
 void conn_close(struct conn *conn, bool orderly)
 {
 	struct server_ring *ring;
-	struct map_lease *lease;
 
 	server_assert_locked(conn->server);
 	if (conn->closed)
@@ -20,10 +52,8 @@ void conn_close(struct conn *conn, bool orderly)
 		ring->stopped = true;
 	list_for_each(ring, &conn->rings, conn_link)
 		ring_stop(ring);
-	while ((lease = list_first(&conn->leases, struct map_lease, by_holder)))
-		map_nack(lease);
-	handles_close_all(conn, orderly);
-	shelves_take_back(conn);
+	conn->orderly = orderly;
+	finish_closing(&conn->closing);
 }
 
 bool conn_died(struct conn *conn, bool asleep)

@@ -20,6 +20,8 @@ int conn_new(struct server *server, int sock, const struct peer *peer, struct co
 	list_init(&conn->broken_link);
 	list_init(&conn->rings);
 	list_init(&conn->leases);
+	chore_init(&conn->closing);
+	chore_init(&conn->releasing);
 	hash_init(&conn->exports);
 
 	server_lock(server);
@@ -48,13 +50,28 @@ int conn_share_memory(struct conn *conn)
 	return fd;
 }
 
-void conn_free(struct conn *conn)
+/* The server's thread frees those a few at a time, as their doorbells hang up. */
+static bool has_large_rings(const struct conn *conn)
+{
+	const struct server_ring *ring;
+	uint64_t entries = 0;
+
+	list_for_each(ring, &conn->rings, conn_link)
+		entries += ring->entries;
+	return entries > ENTRIES_PER_TURN && !conn_is_embedded(conn) && !conn->server->stopping;
+}
+
+bool conn_try_free(struct conn *conn)
 {
 	struct server *server = conn->server;
 	struct server_ring *ring, *next;
 
 	server_lock(server);
 	conn_close(conn, false);
+	if (chore_is_due(&conn->closing) || has_large_rings(conn)) {
+		server_unlock(server);
+		return false;
+	}
 	refs_drop_all(conn);
 	segments_forget(conn);
 	list_del(&conn->link);
@@ -72,4 +89,13 @@ void conn_free(struct conn *conn)
 	id_table_destroy(&conn->refs);
 	id_table_destroy(&conn->handles);
 	free(conn);
+	return true;
+}
+
+void conn_free(struct conn *conn)
+{
+	struct server *server = conn->server;
+
+	while (!conn_try_free(conn))
+		server_help(server);
 }

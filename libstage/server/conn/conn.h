@@ -2,7 +2,7 @@
 #pragma once
 
 #include "io/socket.h"
-#include "server/state.h"
+#include "server/sched/chore.h"
 
 /* The server's own record of a struct stage_shelf, which the client could overwrite. */
 struct shelf {
@@ -36,6 +36,9 @@ struct conn {
 	struct id_table handles;
 	uint32_t handle_serial;
 	struct list leases;
+	bool orderly; /* how it was closed */
+	struct chore closing, releasing;
+	uint32_t next_released; /* where @releasing goes on in the list of released references */
 
 	uint64_t stocked; /* a bit for each shelf with a depth */
 	uint64_t misses;
@@ -47,11 +50,13 @@ static inline bool conn_is_embedded(const struct conn *conn)
 	return conn->messages.fd < 0;
 }
 
-/* These three take the lock themselves. The connection owns the socket and the pidfd. */
+/* These four take the lock themselves. The connection owns the socket and the pidfd. */
 int conn_new(struct server *server, int sock, const struct peer *peer, struct conn **connp);
 /* Returns the descriptor of the connection's shared memory, for the caller to close. */
 int conn_share_memory(struct conn *conn);
 void conn_free(struct conn *conn);
+/* Frees it only if that takes no time. Its descriptors stay hung up, so the loop calls again. */
+bool conn_try_free(struct conn *conn);
 
 /* Marks a client that broke the protocol. It is closed when the lock is given up. */
 static inline void conn_break(struct conn *conn)

@@ -150,7 +150,7 @@ static void on_message(struct watch *watch)
 	struct conn *conn = container_of(watch, struct conn, messages);
 
 	if (!read_messages(conn))
-		conn_free(conn);
+		conn_try_free(conn);
 }
 
 static void on_death(struct watch *watch)
@@ -161,7 +161,7 @@ static void on_death(struct watch *watch)
 		return;
 	/* It may have said goodbye first. */
 	read_messages(conn);
-	conn_free(conn);
+	conn_try_free(conn);
 }
 
 int control_start(struct conn *conn)

@@ -61,7 +61,8 @@ static __cold int explain_shortage(struct server *server, int err, uint64_t size
 	char holders[NAMED_HOLDERS * (STAGE_MAX_NAME + 80)];
 	const struct pool *pool = &server->pool;
 
-	server->memory_refusals++;
+	/* While there are chores, -ENOMEM only makes the request try again. */
+	server->memory_refusals += err != -ENOMEM || list_empty(&server->chores);
 	return fail(err,
 		    "the pool cannot supply %" PRIu64 " bytes: %" PRIu64
 		    " are in use, of a limit of %" PRIu64 "%s%s",

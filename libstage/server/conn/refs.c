@@ -42,25 +42,84 @@ bool ref_drop(struct conn *conn, uint32_t ref)
 	return true;
 }
 
+/* True if it has left some for later. Each step ends a reference, so even a forged cycle ends. */
+static bool drop_released(struct conn *conn, uint32_t ref)
+{
+	uint32_t left = REFS_AT_ONCE;
+
+	for (; ref && left && ref_drop(conn, ref); left--)
+		ref = load_relaxed(&conn->mem->links[ref]);
+	if (unlikely(ref && left))
+		conn_break(conn);
+	conn->next_released = left ? 0 : ref;
+	return !left;
+}
+
+/* Acquires the links, and the client's last accesses to the buffers. */
+static uint32_t take_released(const struct conn *conn)
+{
+	return exchange(&conn->mem->header.released, 0);
+}
+
+static void go_on_releasing(struct chore *chore)
+{
+	struct conn *conn = container_of(chore, struct conn, releasing);
+
+	slice_spend(&conn->server->slice, REFS_AT_ONCE);
+	/* Nobody has collected what was released meanwhile. */
+	if (drop_released(conn, conn->next_released) || drop_released(conn, take_released(conn)))
+		chore_add(conn->server, chore, go_on_releasing);
+}
+
 void refs_collect_released(struct conn *conn)
 {
-	struct ctx_mem *mem = conn->mem;
-	uint32_t ref;
-
 	server_assert_locked(conn->server);
-	if (!mem || !load_relaxed(&mem->header.released))
+	if (!conn->mem || !load_relaxed(&conn->mem->header.released) ||
+	    chore_is_due(&conn->releasing))
 		return;
-	/* Acquires the links, and the client's last accesses to the buffers. */
-	ref = exchange(&mem->header.released, 0);
-	/* Each step ends a reference, so not even a forged cycle goes on for long. */
-	while (ref && ref_drop(conn, ref))
-		ref = load_relaxed(&mem->links[ref]);
-	if (unlikely(ref))
-		conn_break(conn);
+	if (unlikely(drop_released(conn, take_released(conn))))
+		chore_add(conn->server, &conn->releasing, go_on_releasing);
+}
+
+/* The references of a connection that is gone. */
+struct remains {
+	struct chore chore;
+	struct server *server;
+	struct id_table refs;
+	uint64_t cursor;
+};
+
+static void drop_remains(struct chore *chore)
+{
+	struct remains *remains = container_of(chore, struct remains, chore);
+
+	while (slice_step(&remains->server->slice)) {
+		struct buffer *buffer = id_table_get(&remains->refs, ++remains->cursor);
+
+		if (buffer)
+			buffer_unref(buffer);
+		if (remains->cursor == remains->refs.size) {
+			id_table_destroy(&remains->refs);
+			free(remains);
+			return;
+		}
+	}
+	chore_add(remains->server, chore, drop_remains);
 }
 
 void refs_drop_all(struct conn *conn)
 {
+	struct server *server = conn->server;
+	bool later = conn->refs.size > REFS_AT_ONCE && !server->stopping;
+	struct remains *remains = later ? malloc(sizeof(*remains)) : NULL;
+
+	chore_del(&conn->releasing);
+	if (remains) {
+		*remains = (struct remains){ .server = server, .refs = conn->refs };
+		conn->refs = (struct id_table){ 0 };
+		chore_init(&remains->chore);
+		chore_add(server, &remains->chore, drop_remains);
+	}
 	for (uint64_t ref = 0; id_table_next(&conn->refs, &ref);)
 		ref_drop(conn, ref);
 }

@@ -1,8 +1,21 @@
 /* Adding a ring to a connection, hearing its doorbell, and closing it. */
 #include "io/fd.h"
+#include "server/ring/complete.h"
 #include "server/ring/park.h"
 #include "server/sched/lock.h"
 #include "server/sched/poll.h"
+
+static bool try_close(struct server_ring *ring);
+
+/* The doorbell stays hung up, so this is called in each turn of the loop until the ring is gone. */
+static void on_hang_up(struct server_ring *ring)
+{
+	struct server *server = ring->server;
+	uint32_t entries = ring->entries;
+
+	if (server->entries_unmapped < ENTRIES_PER_TURN && try_close(ring))
+		server->entries_unmapped += entries;
+}
 
 static void on_doorbell(struct watch *watch)
 {
@@ -10,7 +23,7 @@ static void on_doorbell(struct watch *watch)
 	int rings = doorbell_drain(watch->fd);
 
 	if (rings < 0) {
-		server_close_ring(ring);
+		on_hang_up(ring);
 		return;
 	}
 	server_lock(ring->server);
@@ -68,15 +81,32 @@ int server_open_ring(struct conn *conn, uint32_t entries, struct server_ring **r
 	return fd;
 }
 
-void server_close_ring(struct server_ring *ring)
+/* False while its chore has requests to cancel. */
+static bool try_close(struct server_ring *ring)
 {
 	struct server *server = ring->server;
 
 	server_lock(server);
 	ring_stop(ring);
+	if (ring->nr_parked) {
+		server_unlock(server);
+		return false;
+	}
+	chore_del(&ring->chore);
+	/* A put may have been admitted, and offloaded, since the ring stopped. */
+	cq_discard_backlog(ring);
 	list_del(&ring->conn_link);
 	ring->conn->nr_rings--;
 	server_unlock(server);
 	loop_del(server->loop, &ring->doorbell);
 	ring_unref(ring);
+	return true;
+}
+
+void server_close_ring(struct server_ring *ring)
+{
+	struct server *server = ring->server;
+
+	while (!try_close(ring))
+		server_help(server);
 }

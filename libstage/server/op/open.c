@@ -4,6 +4,7 @@
 #include "server/gpu/cards.h"
 #include "server/op/opdef.h"
 #include "server/ring/complete.h"
+#include "server/ring/park.h"
 #include <string.h>
 
 static int no_such_map(int err, const char *name)
@@ -160,6 +161,9 @@ int op_open(struct request *req, const struct stage_sqe *sqe)
 
 int op_close(struct request *req, const struct stage_sqe *sqe)
 {
+	if (!cancel_slice(req->ring->server, &req->handle->requests,
+			  offsetof(struct request, by_handle)))
+		return OP_AGAIN;
 	if (sqe->flags & STAGE_SQE_WATCHED)
 		handle_report_failure(req->handle);
 	handle_close(req->handle);

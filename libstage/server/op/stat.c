@@ -292,6 +292,9 @@ int op_stat(struct request *req, const struct stage_sqe *sqe)
 
 	if (req->handle && (sqe->key != STAGE_STAT_MAP || cursor))
 		return fail(-EINVAL, "a map handle goes with STAGE_STAT_MAP and no cursor");
+	/* A client's own releases always show. */
+	if (chore_is_due(&req->ring->conn->releasing))
+		return OP_AGAIN;
 	ret = req->handle ? stat_map(req, req->handle->named) : stat_next(req, sqe->key, &cursor);
 	req->cqe.value = cursor;
 	return ret;

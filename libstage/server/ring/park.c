@@ -3,10 +3,23 @@
 #include "server/op/opdef.h"
 #include "server/ring/complete.h"
 
+/* A stopped ring cancels this many at once. A client may have a thousand rings. */
+#define FEW_PARKED 256
+
 void request_cancel(struct request *req, int res)
 {
 	server_assert_locked(req->ring->server);
 	req->ring->server->op_defs[req->cqe.opcode].cancel(req, res);
+}
+
+bool cancel_slice(struct server *server, struct list *requests, size_t link_offset)
+{
+	struct request *req;
+
+	while ((req = list_owner(requests, requests->prev, link_offset)) &&
+	       slice_step(&server->slice))
+		request_cancel(req, -ECANCELED);
+	return !req;
 }
 
 int ring_cancel_all(struct server_ring *ring)
@@ -20,16 +33,27 @@ int ring_cancel_all(struct server_ring *ring)
 	return nr;
 }
 
+static void cancel_slowly(struct chore *chore)
+{
+	struct server_ring *ring = container_of(chore, struct server_ring, chore);
+
+	if (!cancel_slice(ring->server, &ring->parked, offsetof(struct request, link)))
+		chore_add(ring->server, chore, cancel_slowly);
+}
+
 void ring_stop(struct server_ring *ring)
 {
 	server_assert_locked(ring->server);
 	if (!ring->id)
 		return;
 	ring->stopped = true;
-	ring_cancel_all(ring);
+	chore_del(&ring->chore);
+	if (ring->nr_parked > FEW_PARKED)
+		chore_add(ring->server, &ring->chore, cancel_slowly);
+	else
+		ring_cancel_all(ring);
 	cq_discard_backlog(ring);
 	ring_stop_polling(ring);
-	chore_del(&ring->offered_rest);
 	id_table_del(&ring->server->rings, ring->id);
 	ring->id = 0;
 	/* What was posted before now still counts, and must be there when the client wakes. */

@@ -7,7 +7,10 @@
 void request_cancel(struct request *req, int res);
 /* Returns how many there were. */
 int ring_cancel_all(struct server_ring *ring);
-/* Ends its requests without completions, and hangs up on its client. */
+/* Cancels a slice of those listed by the member at @link_offset, newest first. True if that is all.
+ */
+bool cancel_slice(struct server *server, struct list *requests, size_t link_offset);
+/* Hangs up on its client, and ends its requests without completions: in a chore, if many. */
 void ring_stop(struct server_ring *ring);
 /* Ends a slice of the requests that are overdue, and returns when to call again, or 0. */
 uint64_t deadlines_expire(struct server *server);

@@ -18,7 +18,7 @@ static struct server_ring *ring_alloc(struct conn *conn, uint32_t entries)
 	list_init(&ring->backlog);
 	list_init(&ring->unpublished_link);
 	list_init(&ring->polled_link);
-	chore_init(&ring->offered_rest);
+	chore_init(&ring->chore);
 	hash_init(&ring->by_user_data);
 	return ring;
 }

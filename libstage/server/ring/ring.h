@@ -10,6 +10,9 @@
 /* The smallest batch that is offered or deferred. For fewer requests, latency matters more. */
 #define MIN_BATCH 32
 
+/* How many entries of closed rings a turn of the loop unmaps, which takes about a millisecond. */
+#define ENTRIES_PER_TURN 8192
+
 /* The requests that were left in a ring for a full map, until the last has been started. */
 struct deferral {
 	uint32_t left;
@@ -44,7 +47,7 @@ struct server_ring {
 	uint64_t submitted_at_tick;
 	uint64_t drained_at; /* all that was submitted before this time has been started */
 	struct deferral deferral;
-	struct chore offered_rest;
+	struct chore chore; /* the rest of an offered batch or, once stopped, of its cancelling */
 	uint32_t id, entries;
 
 	uint32_t refs; /* atomic: a doorbell is rung after the lock is given up */

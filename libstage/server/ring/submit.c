@@ -53,7 +53,8 @@ static __noinline bool start_next(struct server_ring *ring)
 	ring->sq_head++;
 	req = request_new(ring, sqe.opcode, sqe.user_data, sqe.deadline);
 	ret = issue(req, &sqe);
-	if (unlikely(ret == OP_AGAIN)) {
+	/* A chore may be freeing what a clear has dropped, or what a client has left. */
+	if (unlikely(ret == OP_AGAIN || (ret == -ENOMEM && !list_empty(&ring->server->chores)))) {
 		request_free(ring, req);
 		ring->sq_head--;
 		return false;

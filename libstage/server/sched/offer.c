@@ -40,7 +40,7 @@ void offer_note_runner(struct server_ring *ring)
 /* The owner of an offered batch has gone on to wait, and will not start what is left of it. */
 static void serve_offered(struct chore *chore)
 {
-	struct server_ring *ring = container_of(chore, struct server_ring, offered_rest);
+	struct server_ring *ring = container_of(chore, struct server_ring, chore);
 
 	if (ring_serve(ring, UINT32_MAX, false))
 		chore_add(ring->server, chore, serve_offered);
@@ -55,7 +55,7 @@ void offer_take(struct server *server)
 	if (!ring)
 		return;
 	slice_begin(&server->slice);
-	serve_offered(&ring->offered_rest);
+	serve_offered(&ring->chore);
 	store_relaxed(&server->last_runner_seen, clock_now());
 }
 

@@ -87,6 +87,7 @@ static void *run(void *arg)
 	uint64_t deadline = 0;
 
 	while (do_due_work(server, &deadline)) {
+		server->entries_unmapped = 0;
 		/* It fails only while the kernel is short of memory, and loses no event then. */
 		loop_wait(server->loop, deadline);
 		deadline = poll_on_thread(server);

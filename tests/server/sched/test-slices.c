@@ -6,6 +6,8 @@
 
 #include "client/ring/ring.h"
 #include "map/staging.h"
+#include "server/conn/close.h"
+#include "server/conn/refs.h"
 #include "server/maps.h"
 #include "server/ring/park.h"
 #include "server/ring/submit.h"
@@ -261,6 +263,126 @@ TEST_F(slices, a_huge_batch_takes_many_holds_and_has_started_when_its_submit_ret
 	EXPECT_EQ(CROWD, self->crowd->server_ring->nr_parked);
 }
 
+TEST_F(slices, closing_a_handle_cancels_its_requests)
+{
+	struct stage_map *map = MAP();
+	uint32_t calls;
+
+	park_pops(_metadata, self, map, NULL);
+	ring_expect_parked(_metadata, self->crowd);
+	calls = self->server->embedded_calls;
+	stage_map_close(map);
+	EXPECT_LE(CROWD / MOST, self->server->embedded_calls - calls);
+	expect_crowd(_metadata, self, -ECANCELED);
+}
+
+TEST_F(slices, a_dead_clients_requests_end_and_its_leases_return)
+{
+	struct stage_map *map = MAP(), *its_map;
+	const struct map *engine = &((struct named_map *)id_table_get(&self->server->maps, 1))->map;
+	struct stage_tuple *tuple;
+	struct stage_ring *ring;
+	struct stage_ctx *proxy;
+
+	fill(_metadata, map);
+	ASSERT_OK(stage_open_proxy(self->rig.ctx, &proxy));
+	its_map = NUMBERS(proxy, "m");
+	ring = ring_new(_metadata, proxy, CROWD + 1);
+	for (int key = 0; key < CROWD; key++) {
+		ASSERT_OK(stage_lease(its_map, key, NULL, &tuple));
+		stage_tuple_release(tuple);
+		ASSERT_OK(stage_prep_pop(SQE(0), its_map, key, NULL));
+	}
+	PARKED();
+	server_lock(self->server);
+	conn_close(proxy->conn, false);
+	server_unlock(self->server);
+	for (uint64_t had = 2ULL * CROWD; had; run_slice(self)) {
+		uint64_t has = engine->counts.parked_reads + engine->leases.count;
+
+		ASSERT_GE(MOST, had - has);
+		had = has;
+	}
+	for (int key = 0; key < CROWD; key++)
+		ASSERT_EQ(key, POP_NEXT());
+	stage_close(proxy);
+}
+
+static void alloc_crowd(TH_CASE, struct stage_ctx *ctx, struct stage_buf **bufs)
+{
+	for (int i = 0; i < CROWD; i++)
+		ASSERT_OK(stage_buf_alloc(ctx, 64, NULL, &bufs[i]));
+}
+
+/* Runs the chores, which must leave no more than @kept buffers. */
+static void unref_in_slices(TH_CASE, SLICES, uint64_t had, uint64_t kept)
+{
+	for (bool more = true;; more = run_slice(self)) {
+		ASSERT_GE(MOST, had - self->server->pool.nr_buffers);
+		had = self->server->pool.nr_buffers;
+		if (!more)
+			break;
+	}
+	EXPECT_EQ(kept, had);
+}
+
+TEST_F(slices, released_references_are_collected)
+{
+	static struct stage_buf *bufs[CROWD];
+	uint64_t had;
+
+	alloc_crowd(_metadata, self->rig.ctx, bufs);
+	had = self->server->pool.nr_buffers;
+	for (int i = 0; i < CROWD; i++)
+		stage_buf_release(bufs[i]);
+	server_lock(self->server);
+	refs_collect_released(self->rig.ctx->conn);
+	server_unlock(self->server);
+	unref_in_slices(_metadata, self, had, had - CROWD);
+}
+
+TEST_F(slices, a_dead_clients_references_are_dropped)
+{
+	struct server *server = self->server;
+	struct buffer *buffer;
+	struct conn *conn;
+
+	server->stopping = false;
+	ASSERT_OK(conn_new(server, -1, &(struct peer){ .pidfd = -1 }, &conn));
+	server_lock(server);
+	ASSERT_OK(id_table_reserve(&conn->refs, CROWD));
+	for (int i = 0; i < CROWD; i++) {
+		ASSERT_OK(pool_alloc(&server->pool, 64, &buffer));
+		ref_grant(conn, buffer);
+	}
+	server_unlock(server);
+	conn_free(conn);
+	unref_in_slices(_metadata, self, CROWD, 0);
+}
+
+TEST(memory_that_a_clear_is_freeing_is_not_refused)
+{
+	struct stage_ring *ring;
+	struct stage_buf *buf;
+	struct stage_map *map;
+	struct rig rig;
+
+	rig_open(_metadata, &rig, false, STAGE_OPTS(stage_open_opts, .pool_limit = 8 << 20));
+	map = NUMBERS(rig.ctx, "m");
+	ring = ring_new(_metadata, rig.ctx, 1);
+	server_thread_stop(rig.ctx->conn->server);
+	fill(_metadata, map);
+	ASSERT_EQ(-ENOMEM, stage_buf_alloc(rig.ctx, 5 << 20, NULL, &buf));
+	ASSERT_OK(stage_prep_clear(SQE(0), map));
+	ASSERT_OK(stage_ring_submit(ring));
+	ASSERT_OK(stage_buf_alloc(rig.ctx, 5 << 20, NULL, &buf));
+	EXPECT_EQ(1, pool_stats(_metadata, rig.ctx).refusals);
+	stage_buf_release(buf);
+	while (!stage_ring_peek_cqe(ring))
+		server_help(rig.ctx->conn->server);
+	rig_close(_metadata, &rig);
+}
+
 static void *take_lock(void *arg)
 {
 	struct server *server = arg;
@@ -309,6 +431,36 @@ TEST_F(whole, the_servers_thread_finishes_what_is_postponed)
 	ASSERT_OK(stage_map_remove(self->rig.ctx, "m"));
 	for (int i = 0; i < CROWD; i++)
 		ASSERT_EQ(-EIDRM, ring_reap(_metadata, ring).res);
+}
+
+TEST_F(whole, a_killed_client_with_crowds_of_everything_leaves_nothing)
+{
+	struct stage_map *map = MAP();
+	pid_t child;
+
+	fill(_metadata, map);
+	child = child_fork(_metadata);
+	if (!child) {
+		static struct stage_buf *bufs[CROWD];
+		struct stage_ctx *ctx = rig_connect(_metadata, &self->rig);
+		struct stage_ring *ring = ring_new(_metadata, ctx, CROWD);
+
+		map = NUMBERS(ctx, "m");
+		alloc_crowd(_metadata, ctx, bufs);
+		for (int i = 0; i < 2 * CROWD; i++) {
+			ring = i == CROWD ? ring_new(_metadata, ctx, CROWD) : ring;
+			ASSERT_OK(stage_prep_leaseitem(SQE(0), map, NULL));
+			ASSERT_OK(stage_ring_submit(ring));
+		}
+		for (;;)
+			rig_pause();
+	}
+	WAIT_UNTIL(STATS().parked_reads == CROWD);
+	child_kill(_metadata, child);
+	for (int key = 0; key < CROWD; key++)
+		ASSERT_EQ(key, number_pop(_metadata, map, key, NULL));
+	WAIT_UNTIL(!pool_stats(_metadata, self->rig.ctx).in_use);
+	WAIT_UNTIL(STATS().handles == 1);
 }
 
 TEST_HARNESS_MAIN
