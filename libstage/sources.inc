@@ -93,6 +93,11 @@ LIBSTAGE_SOURCES = \
 	libstage/client/gpu/put.c \
 	libstage/client/gpu/release.c \
 	libstage/client/gpu/release.h \
+	libstage/client/hand/close.c \
+	libstage/client/hand/fork.c \
+	libstage/client/hand/hand.h \
+	libstage/client/hand/pages.c \
+	libstage/client/hand/table.c \
 	libstage/client/map.c \
 	libstage/client/map.h \
 	libstage/client/open.c \
@@ -172,6 +177,8 @@ LIBSTAGE_SOURCES = \
 	libstage/io/endpoint.h \
 	libstage/io/fd.c \
 	libstage/io/fd.h \
+	libstage/io/heir.c \
+	libstage/io/heir.h \
 	libstage/io/loop.c \
 	libstage/io/loop.h \
 	libstage/io/loop_epoll.c \
@@ -214,6 +221,8 @@ LIBSTAGE_SOURCES = \
 	libstage/server/conn/conn.h \
 	libstage/server/conn/control.c \
 	libstage/server/conn/control.h \
+	libstage/server/conn/heirs.c \
+	libstage/server/conn/heirs.h \
 	libstage/server/conn/memory.c \
 	libstage/server/conn/memory.h \
 	libstage/server/conn/refs.c \

@@ -52,6 +52,27 @@ static int ask_server(struct stage_ctx *ctx, uint32_t map, uint64_t size,
 	return ret;
 }
 
+/* A forked child must not wait for memory that it is itself keeping. */
+static __cold int ask_as_heir(struct stage_ctx *ctx, uint64_t size, const struct stage_opts *opts,
+			      struct stage_buffer_record *record)
+{
+	int ret = ask_server(ctx, 0, size, STAGE_OPTS(stage_opts, .deadline = opts->deadline),
+			     record);
+
+	if (ret != -ENOMEM)
+		return ret;
+	hands_copy_inherited();
+	return ask_server(ctx, 0, size, opts, record);
+}
+
+static int ask(struct stage_ctx *ctx, uint32_t map, uint64_t size, const struct stage_opts *opts,
+	       struct stage_buffer_record *record)
+{
+	if (opts && opts->flags & STAGE_WAIT && fork_generation && hands_have_inherited())
+		return ask_as_heir(ctx, size, opts, record);
+	return ask_server(ctx, map, size, opts, record);
+}
+
 static inline int buf_alloc(struct stage_ctx *ctx, uint32_t map, size_t size,
 			    const struct stage_opts *opts, struct stage_buffer_record *record,
 			    struct stage_buf **bufp)
@@ -62,7 +83,7 @@ static inline int buf_alloc(struct stage_ctx *ctx, uint32_t map, size_t size,
 	if (unlikely(!buf))
 		return fail_nomem();
 	if (unlikely(map || !take_shelved(ctx, size, record)))
-		ret = ask_server(ctx, map, size, opts, record);
+		ret = ask(ctx, map, size, opts, record);
 	if (unlikely(ret)) {
 		free(buf);
 		return ret;

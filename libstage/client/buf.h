@@ -15,11 +15,20 @@ struct stage_buf {
 	uint64_t refs; /* atomic */
 	uint32_t ref;
 	bool on_device;
+	bool unlisted;		     /* in its context's hand */
+	bool bequeathed;	     /* it was in hand at a fork */
+	bool deferred;		     /* it is released, but an heir holds it */
 	int ordinal;		     /* of its card */
 	char *origin;		     /* what the server's offsets count from */
 	struct block *block;	     /* NULL if it was allocated alone */
 	struct buf_streams *streams; /* that it was recorded on */
+	struct stage_buf *next_deferred;
 };
+
+static inline bool buf_is_heritable(const struct stage_buf *buf)
+{
+	return !buf->on_device && !buf->deferred;
+}
 
 /* Takes over the server's reference @ref. */
 void buf_init(struct stage_buf *buf, struct stage_ctx *ctx, uint32_t ref, uint64_t offset,

@@ -31,6 +31,7 @@ int ctx_new(const char *endpoint, int io, uint32_t flags, struct stage_ctx **ctx
 	pthread_mutex_init(&ctx->lock, NULL);
 	list_init(&ctx->rings);
 	list_init(&ctx->maps);
+	list_init(&ctx->hand.heirs);
 	list_init(&ctx->spare_rings);
 	ret = endpoint_parse(&ctx->endpoint, endpoint) ?: stage_thread_pool_new(0, &ctx->threads);
 	if (ret) {
@@ -46,6 +47,7 @@ void ctx_unref(struct stage_ctx *ctx)
 	if (add_fetch(&ctx->refs, -1))
 		return;
 	ctx_free_gpus(ctx);
+	hand_destroy(ctx);
 	ctx->transport->free(ctx);
 	ctx_free(ctx);
 }

@@ -4,6 +4,7 @@
 #include <pthread.h>
 #include <stage.h>
 
+#include "client/hand/hand.h"
 #include "core/containers/list.h"
 #include "core/error.h"
 #include "io/barrier.h"
@@ -22,7 +23,9 @@ struct transport {
 	/* NULL for an embedded client. The first returns a descriptor for fd_close(). */
 	int (*get_segment)(struct stage_ctx *ctx, uint32_t id, struct stage_segment_record *record);
 	int (*confirm_segment)(struct stage_ctx *ctx, uint32_t id);
-	/* At stage_close(), and then after the last release. */
+	/* Tells a server that may outlive this process of an heir. False if it could not. */
+	bool (*report_heir)(struct stage_ctx *ctx, int fd);
+	/* At stage_close(), and then once no buffer needs the transport. */
 	void (*close)(struct stage_ctx *ctx);
 	void (*free)(struct stage_ctx *ctx);
 };
@@ -44,7 +47,8 @@ struct stage_ctx {
 	struct stage_thread_pool *threads;
 	struct endpoint endpoint;
 
-	_Alignas(64) uint64_t refs;	   /* atomic: 1 until it is closed, and 1 for each buffer */
+	_Alignas(64) uint64_t refs; /* atomic: 1 until it is closed, and then 1 for each buffer */
+	struct hand hand;
 	_Alignas(64) pthread_mutex_t lock; /* guards the lists */
 	struct list rings, maps;
 	struct list spare_rings;

@@ -56,6 +56,7 @@ static int finish_opening(struct stage_ctx *ctx, int ret, struct stage_ctx **ctx
 		ctx_free(ctx);
 		return ret;
 	}
+	hand_open(ctx);
 	ret = calls_add_ring(ctx);
 	if (ret) {
 		stage_close(ctx);
@@ -91,6 +92,7 @@ int stage_open(const char *endpoint, const struct stage_open_opts *given, struct
 		      ctx_new(endpoint, loop_wanted_io(), opts.flags, &ctx);
 	if (ret)
 		return ret;
+	pages_shrink_inherited();
 	host = !endpoint || opts.flags & STAGE_OPEN_LISTEN;
 	ret = check_opts(&opts, &ctx->endpoint, host);
 	ret = ret ?: host ? start_server(ctx, &opts) : connect_with_retries(ctx, &opts);
@@ -113,5 +115,6 @@ void stage_close(struct stage_ctx *ctx)
 	ctx->transport->close(ctx);
 	stage_thread_pool_free(ctx->threads);
 	ctx->threads = NULL;
+	hand_close(ctx);
 	ctx_unref(ctx);
 }

@@ -1,6 +1,6 @@
 /*
  * The library's descriptors, which a forked child must not keep: they would hide the parent's
- * death and hold on to its endpoint. This registry is the library's only global state.
+ * death and hold on to its endpoint.
  */
 #pragma once
 

@@ -9,7 +9,7 @@
 #include "core/error.h"
 #include "io/fd.h"
 
-static int size_and_seal(int fd, uint64_t size)
+static int size_and_seal(int fd, uint64_t size, int seals)
 {
 	struct rlimit limit;
 
@@ -19,24 +19,34 @@ static int size_and_seal(int fd, uint64_t size)
 			    size);
 	/* Sealed, because shrinking it would raise SIGBUS in every other process. */
 	if (ftruncate(fd, (off_t)size) ||
-	    fcntl(fd, F_ADD_SEALS, F_SEAL_SHRINK | F_SEAL_GROW | F_SEAL_SEAL))
+	    fcntl(fd, F_ADD_SEALS, F_SEAL_SHRINK | F_SEAL_GROW | seals))
 		return fail_errno("cannot size shared memory to %" PRIu64 " bytes", size);
 	return 0;
 }
 
-int shm_create_partly_mapped(struct shm *shm, const char *label, uint64_t size, uint64_t mapped)
+int shm_create_file(const char *label, uint64_t size, int seals)
 {
 	int fd = fd_own(memfd_create(label, MFD_CLOEXEC | MFD_ALLOW_SEALING));
 	int ret;
 
 	if (fd < 0)
 		return fail_errno("cannot create shared memory");
-	ret = size_and_seal(fd, size) ?: shm_map(shm, fd, mapped);
-	if (ret) {
+	ret = size_and_seal(fd, size, seals);
+	if (ret)
 		fd_close(fd);
-		return ret;
-	}
-	return fd;
+	return ret ?: fd;
+}
+
+int shm_create_partly_mapped(struct shm *shm, const char *label, uint64_t size, uint64_t mapped)
+{
+	int fd = shm_create_file(label, size, F_SEAL_SEAL), ret;
+
+	if (fd < 0)
+		return fd;
+	ret = shm_map(shm, fd, mapped);
+	if (ret)
+		fd_close(fd);
+	return ret ?: fd;
 }
 
 int shm_create(struct shm *shm, const char *label, uint64_t size)
@@ -79,7 +89,7 @@ int shm_remap(struct shm *shm, uint64_t size)
 
 void shm_unmap(struct shm *shm)
 {
-	if (shm->base)
+	if (shm->base && !shm->given_away)
 		munmap(shm->base, shm->size);
 	shm->base = NULL;
 }

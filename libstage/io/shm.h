@@ -7,8 +7,11 @@
 struct shm {
 	char *base;
 	size_t size;
+	bool given_away; /* someone else unmaps it */
 };
 
+/* Returns the descriptor or a negative errno. @seals are those besides the ones of its size. */
+int shm_create_file(const char *label, uint64_t size, int seals);
 /* Creates and maps the memory. Returns its descriptor or a negative errno. */
 int shm_create(struct shm *shm, const char *label, uint64_t size);
 /* The same, but maps only the first @mapped bytes. */

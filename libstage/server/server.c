@@ -6,7 +6,9 @@
 #include "io/fd.h"
 #include "server/conn/accept.h"
 #include "server/conn/close.h"
+#include "server/conn/heirs.h"
 #include "server/conn/memory.h"
+#include "server/conn/refs.h"
 #include "server/devices.h"
 #include "server/gpu/cards.h"
 #include "server/op/opdef.h"
@@ -33,6 +35,7 @@ static struct server *server_new(const struct server_config *config)
 	list_init(&server->conns);
 	list_init(&server->broken);
 	list_init(&server->adopted);
+	list_init(&server->heirs);
 	list_init(&server->memory_waiters);
 	hash_init(&server->maps_by_name);
 	hash_init(&server->open_waiters);
@@ -66,7 +69,7 @@ int server_connect_embedded(struct server *server, const struct peer *peer,
 		return ret;
 	}
 	fd_close(ret);
-	*memory = (struct embedded_memory){ server->pool.shm.base, conn->mem, conn };
+	*memory = (struct embedded_memory){ &server->pool.shm, server->pool.fd, conn->mem, conn };
 	return 0;
 }
 
@@ -135,6 +138,28 @@ void server_deliver_backlog(struct server *server)
 	}
 }
 
+/* Whoever keeps a buffer may keep the pool's file, which should then hold nothing else. */
+static void leave_only_buffers_in_hand(struct server *server)
+{
+	struct conn *conn;
+
+	server_lock(server);
+	heirs_collect(server);
+	server->left_buffers = !list_empty(&server->heirs);
+	list_for_each(conn, &server->conns, link) {
+		refs_collect_released(conn);
+		server->left_buffers |= conn != server->owner && conn->refs.count;
+	}
+	chores_finish(server);
+	pool_trim(&server->pool);
+	server_unlock(server);
+}
+
+bool server_left_buffers(const struct server *server)
+{
+	return server->left_buffers;
+}
+
 static void server_stop(struct server *server)
 {
 	struct server_ring *ring;
@@ -155,14 +180,14 @@ static void server_stop(struct server *server)
 	chores_finish(server);
 	server_unlock(server);
 	gpus_stop(server);
-	/* Whoever keeps a buffer keeps the file, which should then hold little else. */
 	if (server->pool.shm.base)
-		pool_trim(&server->pool);
+		leave_only_buffers_in_hand(server);
 
 	/* Nothing allocates or discards from here on, so clients' buffers keep their bytes. */
 	list_for_each_safe(conn, next, &server->conns, link)
 		if (!conn_is_embedded(conn))
 			conn_free(conn);
+	heirs_drop_all(server);
 	loop_free(server->loop);
 	server->loop = NULL;
 }

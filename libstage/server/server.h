@@ -17,6 +17,7 @@ struct conn;
 struct peer;
 struct server;
 struct server_ring;
+struct shm;
 
 /* Another task of the server's cluster. */
 struct cluster_task {
@@ -34,7 +35,8 @@ struct server_config {
 
 /* The memory that an embedded client shares with the server. It lasts until server_free_conn(). */
 struct embedded_memory {
-	char *pool;
+	struct shm *pool;
+	int pool_fd;
 	struct ctx_mem *ctx;
 	struct conn *conn;
 };
@@ -49,6 +51,8 @@ int server_start(const struct server_config *config, struct embedded_memory *mem
  * closed its rings, takes the whole server with it. For a proxy's, only the first call counts.
  */
 void server_hang_up(struct conn *conn, bool orderly);
+/* Whether another process had a buffer when the owner hung up. */
+bool server_left_buffers(const struct server *server);
 void server_free_conn(struct conn *conn);
 /* Waits until the results that have left their maps are in their rings, or no longer move. */
 void server_deliver_backlog(struct server *server);

@@ -66,6 +66,8 @@ struct server {
 	struct list conns, broken;
 	unsigned int nr_conns; /* also read without the lock */
 	uint64_t last_conn_serial;
+	struct list heirs;   /* of clients, past and present */
+	bool left_buffers;   /* see server_left_buffers() */
 	struct list adopted; /* sockets for the server's thread to take in */
 	struct conn *owner;  /* of the context that started the server */
 	struct id_table rings, maps;

@@ -1,5 +1,7 @@
 C_TESTS += tests/client/test-buffers
 C_TESTS += tests/client/test-calls
+C_TESTS += tests/client/test-lifetimes
+tests_client_test_lifetimes_LDADD = $(TROUBLE_LDADD)
 C_TESTS += tests/client/test-memory-waits
 C_TESTS += tests/client/test-misuse
 C_TESTS += tests/client/test-proxy

@@ -172,13 +172,13 @@ TEST_F(buffers, tensor_outlives_its_tuple_map_and_context)
 	pthread_join(thread, NULL);
 }
 
-TEST_F(buffers, closed_context_keeps_them_from_reuse)
+TEST_F(buffers, closed_context_keeps_their_bytes_but_not_their_place)
 {
 	struct stage_ctx *leaver = rig_connect(_metadata, &self->rig);
 	struct stage_buf *kept = counting_buf(_metadata, leaver, 1000);
 
 	stage_close(leaver);
-	EXPECT_EQ(1, pool_stats(_metadata, self->rig.ctx).buffers);
+	WAIT_UNTIL(!pool_stats(_metadata, self->rig.ctx).buffers);
 	ASSERT_OK(stage_put(NUMBERS(self->rig.ctx, "m"), 1, &ZEROS(1000), 1, NULL));
 	EXPECT_EQ(999, ((int64_t *)stage_buf_data(kept))[999]);
 	stage_buf_release(kept);

@@ -152,3 +152,35 @@ def test_over_the_network(tmp_path):
         timeout=PATIENCE,
     )
     assert output == b"7 12497500 0\n8 9 ''\n"
+
+
+@pytest.mark.parametrize("closed", [True, False])
+def test_an_array_does_not_keep_its_session(session, closed):
+    data = session.map("data", ["int64"])
+    data.put(0, np.arange(5000))
+    descriptors = len(os.listdir("/proc/self/fd"))
+    clients = session.stats()["clients"]
+    other = libstage.open(session.endpoint)
+    (array,) = other.map("data").pop(0)
+    if closed:
+        other.close()
+    del other
+    gc.collect()
+    until(lambda: len(os.listdir("/proc/self/fd")) <= descriptors)
+    assert session.stats()["clients"] == clients
+    data.put(1, np.zeros(5000, "int64"))
+    assert array.tolist() == list(range(5000))
+
+
+def test_a_forked_child_keeps_the_arrays_that_it_inherited(session):
+    fork = multiprocessing.get_context("fork")
+    arrays, go = [session.empty(5000, "int64")], fork.Event()
+    arrays[0][:] = 7
+    child = fork.Process(target=lambda: sys.exit(not (go.wait(PATIENCE) and (arrays[0] == 7).all())))
+    child.start()
+    arrays.clear()
+    for _ in range(10):
+        session.empty(5000, "int64")[:] = 0
+    go.set()
+    child.join()
+    assert child.exitcode == 0

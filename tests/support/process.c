@@ -1,9 +1,12 @@
 #include "support/process.h"
 
 #include <dirent.h>
+#include <linux/filter.h>
+#include <linux/seccomp.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <sys/mman.h>
+#include <sys/prctl.h>
 #include <sys/syscall.h>
 #include <sys/wait.h>
 
@@ -126,4 +129,18 @@ uint64_t next_random(uint64_t *state)
 	mixed = (mixed ^ mixed >> 32) * 0xd6e8feb86659fd93;
 	mixed = (mixed ^ mixed >> 32) * 0xd6e8feb86659fd93;
 	return mixed ^ mixed >> 32;
+}
+
+void refuse_syscall(TH_CASE, int number, int err)
+{
+	struct sock_filter code[] = {
+		BPF_STMT(BPF_LD | BPF_W | BPF_ABS, offsetof(struct seccomp_data, nr)),
+		BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, number, 0, 1),
+		BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ERRNO | err),
+		BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ALLOW),
+	};
+
+	ASSERT_EQ(0, prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0));
+	ASSERT_EQ(0, prctl(PR_SET_SECCOMP, SECCOMP_MODE_FILTER,
+			   &(struct sock_fprog){ sizeof(code) / sizeof(*code), code }));
 }

@@ -18,6 +18,9 @@ void child_stop(TH_CASE, pid_t pid);
 /* As fork(), but no pthread_atfork() handler runs. The child only lingers. */
 pid_t clone_lingerer(TH_CASE);
 
+/* As container runtimes do. It binds this case's process and its children. */
+void refuse_syscall(TH_CASE, int number, int err);
+
 /* Makes a name that no other test has. */
 void endpoint_make_up(char *endpoint, size_t size);
 

@@ -27,6 +27,7 @@
 #define STAGE_FEAT_MAP_OPTIONS	   (1U << 2) /* see struct stage_option_record */
 #define STAGE_FEAT_CONTAINS	   (1U << 3) /* STAGE_OP_CONTAINS */
 #define STAGE_FEAT_ABANDON	   (1U << 4) /* STAGE_SQE_WATCHED on a close */
+#define STAGE_FEAT_HEIRS	   (1U << 6) /* STAGE_MSG_HEIR */
 
 /**
  * define STAGE_MAX_FIELDS - Limits. Text lengths leave out the terminating NUL.
@@ -431,6 +432,12 @@ enum stage_msg_type {
 	STAGE_MSG_SEGMENT = 5,
 	/* value: a segment's id, once the client has mapped it. See STAGE_SQE_IMPORT_FIRST. */
 	STAGE_MSG_IMPORTED = 6,
+	/*
+	 * No reply. Brings a memfd, sealed against shrinking, with a __u32 for each reference. Once
+	 * the client is gone, the server keeps the buffer of each that is not 0, for as long as
+	 * anyone has the memfd mapped for writing. That is for forked children.
+	 */
+	STAGE_MSG_HEIR = 7,
 };
 
 /* The same in every protocol version, so that any two can refuse each other by name. */

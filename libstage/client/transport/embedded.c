@@ -36,6 +36,7 @@ static void embedded_released(struct stage_ctx *ctx)
 static void embedded_close(struct stage_ctx *ctx)
 {
 	server_hang_up(ctx->conn, true);
+	ctx->hand.pool_is_private = ctx->hand.pool && !server_left_buffers(server_of(ctx->conn));
 }
 
 static void embedded_free(struct stage_ctx *ctx)
@@ -68,7 +69,7 @@ static int adopt_memory(struct stage_ctx *ctx, const struct embedded_memory *mem
 {
 	ctx->transport = &embedded_transport;
 	ctx->conn = memory->conn;
-	ctx->pool = memory->pool;
+	ctx->pool = memory->pool->base;
 	ctx->mem = memory->ctx;
 	ctx->features = server_features();
 	return 0;
@@ -77,8 +78,13 @@ static int adopt_memory(struct stage_ctx *ctx, const struct embedded_memory *mem
 int transport_embed(struct stage_ctx *ctx, const struct server_config *config)
 {
 	struct embedded_memory memory;
+	int ret = server_start(config, &memory);
 
-	return server_start(config, &memory) ?: adopt_memory(ctx, &memory);
+	if (ret)
+		return ret;
+	ctx->hand.pool = memory.pool;
+	ctx->hand.pool_fd = memory.pool_fd;
+	return adopt_memory(ctx, &memory);
 }
 
 int transport_proxy(struct stage_ctx *ctx, struct stage_ctx *host, const struct peer *peer)

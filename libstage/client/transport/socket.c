@@ -13,6 +13,7 @@
 struct socket_link {
 	int sock;
 	int poller_bell;
+	int pool_fd;
 	struct peer server;
 	struct shm pool, mem;
 	pthread_mutex_t lock; /* one question at a time */
@@ -162,6 +163,18 @@ static void socket_released(struct stage_ctx *ctx)
 	send_msg(ctx->link, STAGE_MSG_WAKE, 0);
 }
 
+static bool socket_report_heir(struct stage_ctx *ctx, int fd)
+{
+	const struct stage_msg msg = { STAGE_MAGIC, STAGE_PROTOCOL_VERSION, STAGE_MSG_HEIR };
+	const struct socket_link *link = ctx->link;
+	int ret = -EOPNOTSUPP;
+
+	if (ctx->features & STAGE_FEAT_HEIRS)
+		ret = socket_send(link->sock, &msg, sizeof(msg), (int[]){ fd, -1, -1 });
+	/* A server that has ended reuses nothing. */
+	return !ret || ret == -ECONNRESET;
+}
+
 static int socket_get_segment(struct stage_ctx *ctx, uint32_t id,
 			      struct stage_segment_record *record)
 {
@@ -198,6 +211,7 @@ static void socket_free(struct stage_ctx *ctx)
 	shm_unmap(&link->mem);
 	socket_close(link->sock);
 	fd_close(link->poller_bell);
+	fd_close(link->pool_fd);
 	fd_close(link->server.pidfd);
 	pthread_mutex_destroy(&link->lock);
 	free(link);
@@ -208,6 +222,7 @@ static const struct transport socket_transport = {
 	.close_ring = socket_close_ring,
 	.kick = socket_kick,
 	.released = socket_released,
+	.report_heir = socket_report_heir,
 	.get_segment = socket_get_segment,
 	.confirm_segment = socket_confirm_segment,
 	.close = socket_say_goodbye,
@@ -231,9 +246,9 @@ static int shake_hands(struct stage_ctx *ctx, const struct stage_open_opts *opts
 	if (ret)
 		return ret;
 	link->poller_bell = fds[2];
+	link->pool_fd = fds[0];
 	ret = shm_map(&link->pool, fds[0], reply.pool_size) ?:
 		      shm_map(&link->mem, fds[1], sizeof(struct ctx_mem));
-	fd_close(fds[0]);
 	fd_close(fds[1]);
 	if (ret)
 		return ret;
@@ -241,6 +256,8 @@ static int shake_hands(struct stage_ctx *ctx, const struct stage_open_opts *opts
 
 	ctx->transport = &socket_transport;
 	ctx->pool = link->pool.base;
+	ctx->hand.pool = &link->pool;
+	ctx->hand.pool_fd = link->pool_fd;
 	ctx->mem = (void *)link->mem.base;
 	ctx->server_pidfd = link->server.pidfd;
 	ctx->features = reply.features;
@@ -263,6 +280,7 @@ int transport_connect(struct stage_ctx *ctx, const struct stage_open_opts *opts)
 	}
 	link->sock = sock;
 	link->poller_bell = -1;
+	link->pool_fd = -1;
 	link->server.pidfd = -1;
 	pthread_mutex_init(&link->lock, NULL);
 	ctx->link = link;

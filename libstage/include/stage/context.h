@@ -16,8 +16,9 @@ extern "C" {
  * struct stage_ctx - A connection to a server, from stage_open().
  *
  * Any thread may use a context. A forked child may not: there its calls fail with -EBADF, and those
- * that close or release do nothing. The child opens stage_endpoint() anew. Do not pthread_cancel()
- * a thread that is in a call: give the call a deadline, or send a signal.
+ * that close do nothing. The child opens stage_endpoint() anew. It keeps the tuples and buffers that
+ * it inherited until it releases them. Do not pthread_cancel() a thread that is in a call: give the
+ * call a deadline, or send a signal.
  */
 struct stage_ctx;
 
@@ -99,7 +100,8 @@ STAGE_API int stage_open(const char *endpoint, const struct stage_open_opts *opt
  *
  * A hosted server ends, and its maps with it. If popped tuples still wait for room in another
  * process's ring, it first lingers until they are through, or none has moved for five seconds.
- * Tuples and buffers stay valid until released.
+ * Tuples and buffers stay valid until released, at the same addresses. Their bytes may be copied
+ * here, so no device may be reading or writing them.
  */
 STAGE_API void stage_close(struct stage_ctx *ctx);
 

@@ -177,7 +177,7 @@ STAGE_API int stage_buf_record_foreign_stream(struct stage_buf *buf, void *strea
 STAGE_API int stage_buf_copy(struct stage_buf *buf, struct stage_buf **copyp);
 
 /**
- * stage_buf_release() - Drop a reference, from any thread. Never waits.
+ * stage_buf_release() - Drop a reference, from any thread. Never waits for the server.
  * @buf: May be NULL.
  */
 STAGE_API void stage_buf_release(struct stage_buf *buf);

@@ -242,6 +242,8 @@ static void remote_close(struct stage_ctx *ctx)
 	remote->closing = true;
 	remote_unlock(remote, true);
 	pthread_join(remote->thread, NULL);
+	local_pool_collect(&remote->pool);
+	pool_trim(&remote->pool.pool);
 }
 
 static void remote_free(struct stage_ctx *ctx)
@@ -297,6 +299,8 @@ static int start_thread(struct remote *remote, const struct stage_open_opts *opt
 		return fail_errno("cannot create an eventfd");
 	ctx->transport = &remote_transport;
 	ctx->pool = remote->pool.pool.shm.base;
+	ctx->hand.pool = &remote->pool.pool.shm;
+	ctx->hand.pool_is_private = true;
 	ctx->mem = local_pool_mem(&remote->pool);
 	ret = loop_add(remote->link.loop, &remote->wakeup);
 	if (ret)

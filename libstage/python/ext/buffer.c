@@ -41,7 +41,7 @@ PyObject *buffer_new(struct context *context, struct stage_buf *buf, bool readon
 		stage_buf_release(buf);
 		return NULL;
 	}
-	self->context = (struct context *)Py_NewRef((PyObject *)context);
+	self->context = context;
 	self->buf = buf;
 	self->start = (uintptr_t)stage_buf_data(buf);
 	self->size = stage_buf_size(buf);
@@ -53,11 +53,31 @@ PyObject *buffer_new(struct context *context, struct stage_buf *buf, bool readon
 	return PyErr_NoMemory();
 }
 
+static void disown(void *buffer)
+{
+	((struct buffer *)buffer)->context = NULL;
+}
+
+bool buffers_let_go(struct context *context)
+{
+	/* A close copies the buffers in hand, which is wasted when they are all about to go. */
+	context->awaits_buffers = context->buffers && !Py_IsInitialized();
+	if (context->awaits_buffers)
+		return false;
+	tdestroy(context->buffers, disown);
+	context->buffers = NULL;
+	return true;
+}
+
 static void buffer_dealloc(struct buffer *self)
 {
-	tdelete(self, &self->context->buffers, order);
+	struct context *context = self->context;
+
+	if (context)
+		tdelete(self, &context->buffers, order);
 	stage_buf_release(self->buf);
-	Py_DECREF((PyObject *)self->context);
+	if (context && context->awaits_buffers && !context->buffers)
+		context_dealloc(context);
 	object_free(self);
 }
 

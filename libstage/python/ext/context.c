@@ -52,8 +52,10 @@ static PyObject *context_close(struct context *self, PyObject *unused)
 	return Py_NewRef(Py_None);
 }
 
-static void context_dealloc(struct context *self)
+void context_dealloc(struct context *self)
 {
+	if (!buffers_let_go(self))
+		return;
 	/* A user that is still counted is a thread that did not survive a fork. */
 	self->users = 0;
 	shut(self);

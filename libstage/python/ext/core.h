@@ -39,7 +39,8 @@ struct context {
 	PyObject ob_base;
 	struct stage_ctx *ctx; /* NULL once closed, which ends its handles and rings too */
 	users_t users;
-	void *buffers; /* a tsearch() tree of its live struct buffer */
+	void *buffers;	     /* a tsearch() tree of its live struct buffer */
+	bool awaits_buffers; /* it has no reference left, and the last of those frees it */
 	struct direct_call direct;
 };
 
@@ -56,7 +57,7 @@ struct handle {
 
 struct buffer {
 	PyObject ob_base;
-	struct context *context;
+	struct context *context; /* not a reference; NULL once that is gone */
 	struct stage_buf *buf;
 	uintptr_t start;
 	size_t size;
@@ -133,6 +134,9 @@ PyObject *context_open_map(struct context *context, PyObject *args);
 /* Takes over the reference to @buf, even if it fails. */
 PyObject *buffer_new(struct context *context, struct stage_buf *buf, bool readonly, bool on_device);
 struct stage_buf *buffer_around(struct context *context, const void *data, size_t size);
+void context_dealloc(struct context *self);
+/* For a context that is about to be freed. False if its last buffer is to do that instead. */
+bool buffers_let_go(struct context *context);
 
 /* device_names.c. The first is a converter for "O&". */
 int to_device_name(PyObject *text, void *name);

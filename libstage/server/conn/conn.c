@@ -3,6 +3,7 @@
 #include "io/barrier.h"
 #include "io/fd.h"
 #include "server/conn/close.h"
+#include "server/conn/heirs.h"
 #include "server/conn/memory.h"
 #include "server/conn/refs.h"
 #include "server/gpu/segments.h"
@@ -72,6 +73,7 @@ bool conn_try_free(struct conn *conn)
 		server_unlock(server);
 		return false;
 	}
+	heirs_bequeath(conn);
 	refs_drop_all(conn);
 	segments_forget(conn);
 	list_del(&conn->link);

@@ -4,6 +4,7 @@
 #include "io/fd.h"
 #include "server/conn/close.h"
 #include "server/conn/control.h"
+#include "server/conn/heirs.h"
 #include "server/conn/memory.h"
 #include "server/gpu/segments.h"
 #include "server/sched/lock.h"
@@ -82,24 +83,32 @@ static int grant_ring(struct conn *conn, uint32_t entries)
 
 static int check_message(const struct conn *conn, const struct stage_msg *msg, int len)
 {
-	bool has_value = msg->type == STAGE_MSG_RING || msg->type >= STAGE_MSG_SEGMENT;
+	bool has_value = msg->type == STAGE_MSG_RING || msg->type == STAGE_MSG_SEGMENT ||
+			 msg->type == STAGE_MSG_IMPORTED;
 
 	if (len != sizeof(*msg) || msg->magic != STAGE_MAGIC)
 		return fail(-EPROTO, "this is a libstage server, and that was no libstage message");
 	if (msg->version != STAGE_PROTOCOL_VERSION)
 		return fail(-EPROTO, "the server speaks protocol version %d, and the client %u",
 			    STAGE_PROTOCOL_VERSION, msg->version);
-	if (!msg->type || msg->type > STAGE_MSG_IMPORTED ||
+	if (!msg->type || msg->type > STAGE_MSG_HEIR ||
 	    (msg->type == STAGE_MSG_HELLO) == conn->greeted || (msg->value && !has_value))
 		return fail(-EPROTO, "message %u is unknown, malformed or out of turn", msg->type);
 	return 0;
 }
 
 /* An error means that the client has to be cut off. */
-static int handle_message(struct conn *conn, const struct stage_msg *msg, int len)
+static int handle_message(struct conn *conn, const struct stage_msg *msg, int len, const int *fds)
 {
 	int ret = check_message(conn, msg, len);
+	bool heir = !ret && msg->type == STAGE_MSG_HEIR;
 
+	for (int i = heir; i < SOCKET_NR_FDS; i++)
+		fd_close(fds[i]);
+	if (heir) {
+		heirs_add(conn, fds[0]);
+		return 0;
+	}
 	if (ret) {
 		reply_plainly(conn, ret);
 		return ret;
@@ -126,11 +135,12 @@ static bool read_messages(struct conn *conn)
 {
 	for (int i = 0; i < MESSAGES_PER_TURN; i++) {
 		struct stage_msg msg;
-		int ret = socket_recv(conn->messages.fd, &msg, sizeof(msg), NULL);
+		int fds[SOCKET_NR_FDS];
+		int ret = socket_recv(conn->messages.fd, &msg, sizeof(msg), fds);
 
 		if (ret < 0)
 			return ret != -ECONNRESET;
-		ret = handle_message(conn, &msg, ret);
+		ret = handle_message(conn, &msg, ret, fds);
 		if (!ret || ret == -ECONNRESET)
 			continue;
 		server_lock(conn->server);

@@ -3,6 +3,7 @@
 #include <stdio.h>
 
 #include "gpu/pool.h"
+#include "server/conn/heirs.h"
 #include "server/conn/memory.h"
 #include "server/conn/refs.h"
 #include "server/conn/shelf.h"
@@ -88,6 +89,7 @@ static __cold void reclaim(struct server *server)
 		memory_watch_releases(conn);
 		shelves_take_back(conn);
 	}
+	heirs_collect(server);
 }
 
 int memory_charge_slowly(struct server *server, uint64_t size)

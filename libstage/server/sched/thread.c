@@ -4,6 +4,7 @@
 
 #include "io/fd.h"
 #include "server/conn/accept.h"
+#include "server/conn/heirs.h"
 #include "server/conn/refs.h"
 #include "server/conn/shelf.h"
 #include "server/gpu/job.h"
@@ -37,6 +38,7 @@ static void tick(struct server *server)
 		if (aged)
 			shelves_take_back_idle(conn);
 	}
+	heirs_collect(server);
 	if (aged)
 		pool_age(&server->pool);
 	gpus_tick(server->gpus);

@@ -1,8 +1,5 @@
 /* A server that is short of descriptors, and processes that are refused io_uring or pidfds. */
-#include <linux/filter.h>
-#include <linux/seccomp.h>
 #include <stdlib.h>
-#include <sys/prctl.h>
 #include <sys/resource.h>
 #include <sys/syscall.h>
 
@@ -71,21 +68,6 @@ TEST(server_with_no_descriptor_at_all_does_not_spin)
 	EXPECT_EQ(0, raw_ask(&raw, &RAW_MSG(STAGE_MSG_HELLO, 0), sizeof(struct stage_msg)));
 	raw_close(&raw);
 	rig_close(_metadata, &rig);
-}
-
-/* As container runtimes do. It binds this case's process and its children. */
-static void refuse_syscall(TH_CASE, int number, int err)
-{
-	struct sock_filter code[] = {
-		BPF_STMT(BPF_LD | BPF_W | BPF_ABS, offsetof(struct seccomp_data, nr)),
-		BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, number, 0, 1),
-		BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ERRNO | err),
-		BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ALLOW),
-	};
-
-	ASSERT_EQ(0, prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0));
-	ASSERT_EQ(0, prctl(PR_SET_SECCOMP, SECCOMP_MODE_FILTER,
-			   &(struct sock_fprog){ ARRAY_SIZE(code), code }));
 }
 
 FIXTURE(filter)
