@@ -187,12 +187,15 @@ LIBSTAGE_SOURCES = \
 	libstage/io/ring_mem.h \
 	libstage/io/shm.c \
 	libstage/io/shm.h \
+	libstage/io/sleep.c \
+	libstage/io/sleep.h \
 	libstage/io/socket.c \
 	libstage/io/socket.h \
 	libstage/io/spin.c \
 	libstage/io/spin.h \
 	libstage/io/ticket.c \
 	libstage/io/ticket.h \
+	libstage/io/uring.h \
 	libstage/map/clear.c \
 	libstage/map/entry.c \
 	libstage/map/fastpath.h \

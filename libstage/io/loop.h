@@ -1,6 +1,7 @@
 /*
  * An event loop that sleeps until a descriptor is readable or a deadline passes. It runs on
- * io_uring, or on epoll where that is refused. One thread uses it at a time.
+ * io_uring, or on epoll where that is refused. Only the library's own threads may wait on it, one
+ * at a time: see io/sleep.h.
  */
 #pragma once
 

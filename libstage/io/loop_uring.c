@@ -2,10 +2,9 @@
  * The event loop on io_uring.
  *
  * Each watch has a one-shot poll, armed again by the system call that next sleeps. That makes it
- * level-triggered, and mends a poll that the kernel cancelled because its thread had exited.
+ * level-triggered.
  */
 #include <fcntl.h>
-#include <liburing.h>
 #include <poll.h>
 #include <stdlib.h>
 #include <sys/syscall.h>
@@ -15,7 +14,8 @@
 #include "core/containers/list.h"
 #include "core/error.h"
 #include "io/fd.h"
-#include "io/loop.h"
+#include "io/uring.h"
+#include "threads/thread.h"
 
 #define URING_ENTRIES	16
 #define NEEDED_FEATURES (IORING_FEAT_EXT_ARG | IORING_FEAT_NODROP)
@@ -86,20 +86,17 @@ static int queue_changes(struct uring_loop *ul)
 			continue;
 		}
 		if (poller->watch) {
-			io_uring_prep_poll_add(sqe, poller->watch->fd, POLLIN);
-			io_uring_sqe_set_data(sqe, poller);
+			uring_prep_poll(sqe, poller->watch->fd, POLLIN, poller);
 			poller->armed = true;
 		} else {
-			/* Spelled out, since liburing 2.2 changed its helper's argument. */
-			io_uring_prep_rw(IORING_OP_POLL_REMOVE, sqe, -1, poller, 0, 0);
-			io_uring_sqe_set_data(sqe, NULL);
+			uring_prep_poll_remove(sqe, poller);
 		}
 		move_poller(&ul->unchanged, poller);
 	}
 	return 0;
 }
 
-static int submit_and_sleep(struct io_uring *ring, uint64_t deadline)
+int uring_submit_and_sleep(struct io_uring *ring, uint64_t deadline)
 {
 	struct __kernel_timespec timeout;
 	struct io_uring_cqe *cqe;
@@ -143,7 +140,7 @@ static void dispatch(struct uring_loop *ul)
 static int uring_loop_wait(struct loop *loop, uint64_t deadline)
 {
 	struct uring_loop *ul = to_uring(loop);
-	int ret = queue_changes(ul) ?: submit_and_sleep(&ul->ring, deadline);
+	int ret = queue_changes(ul) ?: uring_submit_and_sleep(&ul->ring, deadline);
 
 	dispatch(ul);
 	/* EBUSY only asks for the completions to be reaped, as they now have been. */
@@ -165,10 +162,7 @@ static void uring_loop_free(struct loop *loop)
 {
 	struct uring_loop *ul = to_uring(loop);
 
-	fd_lock();
-	fd_unregister(ul->ring.ring_fd);
-	io_uring_queue_exit(&ul->ring);
-	fd_unlock();
+	uring_close(&ul->ring);
 	free_pollers(&ul->changed);
 	free_pollers(&ul->unchanged);
 	free(ul);
@@ -190,13 +184,14 @@ static int check_usable(struct io_uring *ring)
 	return syscall(SYS_io_uring_enter, ring->ring_fd, 0, 0, 0, NULL, 0) < 0 ? -errno : 0;
 }
 
-/* Under fd_lock(). */
-static int open_ring(struct io_uring *ring)
+int uring_open(struct io_uring *ring, unsigned int entries)
 {
-	int ret = io_uring_queue_init(URING_ENTRIES, ring, 0);
+	int ret;
 
+	fd_lock();
+	ret = io_uring_queue_init(entries, ring, 0);
 	if (ret)
-		return ret;
+		goto unlock;
 	ret = check_usable(ring) ?: io_uring_ring_dontfork(ring);
 	if (!ret && fd_register(ring->ring_fd) < 0) {
 		ring->ring_fd = -1;
@@ -204,7 +199,36 @@ static int open_ring(struct io_uring *ring)
 	}
 	if (ret)
 		io_uring_queue_exit(ring);
+unlock:
+	fd_unlock();
 	return ret;
+}
+
+void uring_close(struct io_uring *ring)
+{
+	fd_lock();
+	if (ring->ring_fd >= 0)
+		fd_unregister(ring->ring_fd);
+	io_uring_queue_exit(ring);
+	fd_unlock();
+}
+
+static void *open_on_thread(void *ring)
+{
+	return (void *)(intptr_t)uring_open(ring, URING_ENTRIES);
+}
+
+/* Whoever makes an io_uring is interrupted when it closes, so a passing thread makes it. */
+static int open_elsewhere(struct io_uring *ring)
+{
+	pthread_t thread;
+	void *result;
+	int ret = thread_start(&thread, "stage-setup", open_on_thread, ring);
+
+	if (ret)
+		return ret;
+	pthread_join(thread, &result);
+	return (int)(intptr_t)result;
 }
 
 int loop_new_uring(struct loop **loopp)
@@ -214,9 +238,7 @@ int loop_new_uring(struct loop **loopp)
 
 	if (!ul)
 		return fail_nomem();
-	fd_lock();
-	ret = open_ring(&ul->ring);
-	fd_unlock();
+	ret = open_elsewhere(&ul->ring);
 	if (ret) {
 		free(ul);
 		errno = -ret;

@@ -4,13 +4,14 @@
 #include <stdlib.h>
 
 #include "client/ring/holds.h"
+#include "io/sleep.h"
 #include "io/socket.h"
 
 static void ring_destroy(struct stage_ring *ring)
 {
-	ring_unwatch(ring);
+	fd_close(ring->poll_fd);
 	ring->ctx->transport->close_ring(ring);
-	socket_close(ring->doorbell.fd);
+	socket_close(ring->doorbell);
 	holds_destroy(ring);
 	arg_fifo_destroy(&ring->sq_args);
 	free(ring->reserve);
@@ -36,7 +37,9 @@ int stage_ring_new(struct stage_ctx *ctx, unsigned int entries, struct stage_rin
 		return ret;
 	}
 	ring_mem_init(&ring->mem, ring->shm.base, &ring->layout);
-	ret = arg_fifo_init(&ring->sq_args, &ring->mem) ?: ring_watch(ring);
+	ret = arg_fifo_init(&ring->sq_args, &ring->mem);
+	if (!ret && ctx->io == STAGE_IO_URING)
+		ret = sleep_check_uring();
 	if (ret) {
 		ring_destroy(ring);
 		return ret;

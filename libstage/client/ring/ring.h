@@ -28,8 +28,7 @@ struct stage_ring {
 	} holds;
 
 	struct spin spin;
-	struct loop *loop;
-	struct watch doorbell, death, poller_bell;
+	int doorbell;
 	bool rang, hung_up;
 	int poll_fd;
 
@@ -115,7 +114,3 @@ static inline const struct stage_cqe *ring_head(const struct stage_ring *ring)
 		return NULL;
 	return &ring->mem.cqes[ring->cq_head & ring->mem.mask];
 }
-
-/* wait.c */
-int ring_watch(struct stage_ring *ring);
-void ring_unwatch(struct stage_ring *ring);

@@ -1,40 +1,15 @@
 /* Waiting for completions: a short spin, then a flag in the ring, then sleep on the doorbell. */
 #include "client/ring/ring.h"
+#include "io/sleep.h"
 #include "io/socket.h"
 #include "server/server.h"
 
-/* Leaves the byte to be read before the next sleep, where that delays nobody. */
-static void on_doorbell(struct watch *watch)
+static void look_for_death(struct stage_ring *ring)
 {
-	container_of(watch, struct stage_ring, doorbell)->rang = true;
-}
+	int pidfd = ring->ctx->server_pidfd;
 
-/* The server reads the byte when it next makes a thread the sleeping poller. */
-static void on_poller_bell(struct watch *watch)
-{
-}
-
-static void on_death(struct watch *watch)
-{
-	if (peer_gone(&(struct peer){ .pidfd = watch->fd }, -1))
-		container_of(watch, struct stage_ring, death)->hung_up = true;
-}
-
-int ring_watch(struct stage_ring *ring)
-{
-	int ret = loop_new(ring->ctx->io, &ring->loop);
-
-	ring->doorbell.ready = on_doorbell;
-	ring->poller_bell.ready = on_poller_bell;
-	ring->death = (struct watch){ .fd = ring->ctx->server_pidfd, .ready = on_death };
-	ret = ret ?: loop_add(ring->loop, &ring->doorbell);
-	return ret || ring->death.fd < 0 ? ret : loop_add(ring->loop, &ring->death);
-}
-
-void ring_unwatch(struct stage_ring *ring)
-{
-	loop_free(ring->loop);
-	fd_close(ring->poll_fd);
+	if (pidfd >= 0 && peer_gone(&(struct peer){ .pidfd = pidfd }, -1))
+		ring->hung_up = true;
 }
 
 /* How many completions are ready, if that will do for a caller that wants @nr; otherwise 0. */
@@ -74,7 +49,7 @@ static int arm(struct stage_ring *ring, uint32_t nr)
 	if (ring->server_ring)
 		server_stop_polling(ring->server_ring, true);
 	/* Drain before setting the flag, or this could swallow the doorbell that it asks for. */
-	if (ring->rang && doorbell_drain(ring->doorbell.fd) < 0)
+	if (ring->rang && doorbell_drain(ring->doorbell) < 0)
 		ring->hung_up = true;
 	ring->rang = false;
 
@@ -90,10 +65,20 @@ static int arm(struct stage_ring *ring, uint32_t nr)
 	return 0;
 }
 
-static int sleep_once(struct stage_ring *ring, uint64_t deadline)
+/*
+ * Also wakes for @poller_bell, unless that is -1. A byte is left to be read before the next sleep,
+ * where that delays nobody.
+ */
+static int sleep_once(struct stage_ring *ring, int poller_bell, uint64_t deadline)
 {
-	int ret = loop_wait(ring->loop, deadline);
+	struct pollfd fds[SLEEP_MAX_FDS] = { { ring->doorbell, POLLIN },
+					     { ring->ctx->server_pidfd, POLLIN },
+					     { poller_bell, POLLIN } };
+	int ret = sleep_on(ring->ctx->io, fds, ARRAY_SIZE(fds), deadline);
 
+	ring->rang |= !!fds[0].revents;
+	if (fds[1].revents)
+		look_for_death(ring);
 	store_relaxed(&ring->mem.header->client_asleep, 0);
 	return ret == -EINTR && ring->ctx->flags & STAGE_OPEN_RESTART ? 0 : ret;
 }
@@ -101,15 +86,12 @@ static int sleep_once(struct stage_ring *ring, uint64_t deadline)
 /* Sleeps once as the sleeping poller, if the server lets this thread be that. 0 or an error. */
 static int sleep_as_poller(struct stage_ring *ring, uint32_t nr, uint64_t deadline)
 {
-	int ret = 0;
+	int poller_bell = server_poll_asleep(ring->server_ring), ret = 0;
 
-	ring->poller_bell.fd = server_poll_asleep(ring->server_ring);
-	if (ring->poller_bell.fd < 0)
+	if (poller_bell < 0)
 		return 0;
-	/* Without the watch this sleep is left out, and the next one is an ordinary one. */
-	if ((ring->poller_bell.backend || !loop_add(ring->loop, &ring->poller_bell)) &&
-	    !arm(ring, nr))
-		ret = sleep_once(ring, deadline);
+	if (!arm(ring, nr))
+		ret = sleep_once(ring, poller_bell, deadline);
 	server_end_poll_asleep(ring->server_ring);
 	return ret;
 }
@@ -126,9 +108,8 @@ static int sleep_for(struct stage_ring *ring, uint32_t nr, uint64_t deadline)
 		ret = ret ?: arm(ring, nr);
 		if (ret)
 			return ret;
-		loop_del(ring->loop, &ring->poller_bell);
 		/* Look at the sockets even when late, or a poller would miss a dead server. */
-		ret = sleep_once(ring, late ? LOOP_NO_SLEEP : deadline);
+		ret = sleep_once(ring, -1, late ? LOOP_NO_SLEEP : deadline);
 		if (late && !enough(ring, nr) && !ring->rang && !ring->hung_up)
 			return fail(-ETIMEDOUT, "timed out while waiting for a completion");
 	}
@@ -178,7 +159,7 @@ int stage_ring_fd(struct stage_ring *ring)
 
 	if (ret || ring->poll_fd >= 0)
 		return ret ?: ring->poll_fd;
-	ret = fd_group_new((int[]){ ring->doorbell.fd, ring->death.fd }, 2);
+	ret = fd_group_new((int[]){ ring->doorbell, ring->ctx->server_pidfd }, 2);
 	if (ret >= 0)
 		ring->poll_fd = ret;
 	return ret;
@@ -192,7 +173,6 @@ int stage_ring_arm(struct stage_ring *ring)
 		return ret;
 	/* The caller's own loop did the waiting, and there is no telling what woke it. */
 	ring->rang = true;
-	if (ring->death.fd >= 0)
-		on_death(&ring->death);
+	look_for_death(ring);
 	return arm(ring, 1);
 }

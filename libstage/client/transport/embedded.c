@@ -14,7 +14,7 @@ static int embedded_open_ring(struct stage_ring *ring, uint32_t entries)
 	ring->server_ring = server_ring;
 	ring->layout = grant.layout;
 	ring->shm.base = grant.base;
-	ring->doorbell.fd = grant.doorbell;
+	ring->doorbell = grant.doorbell;
 	return 0;
 }
 

@@ -136,7 +136,7 @@ static int socket_open_ring(struct stage_ring *ring, uint32_t entries)
 		return ret;
 	}
 	ring->layout = reply.ring;
-	ring->doorbell.fd = fds[1];
+	ring->doorbell = fds[1];
 	return 0;
 }
 
@@ -154,7 +154,7 @@ static void socket_kick(struct stage_ring *ring)
 	full_barrier();
 	sleeper = claim_wakeup(&ring->mem.header->server_asleep);
 	if (sleeper && !(sleeper == STAGE_HOST_ASLEEP && doorbell_try(link->poller_bell)))
-		doorbell_ring(ring->doorbell.fd);
+		doorbell_ring(ring->doorbell);
 }
 
 static void socket_released(struct stage_ctx *ctx)

@@ -40,7 +40,7 @@ static int ring_new(struct relay *relay, uint32_t id, uint32_t entries)
 	relay->rings_by_id[id] = ring;
 	ret = library->ring_new(relay->ctx, entries, &ring->ring);
 	if (!ret) {
-		ring->doorbell = (struct watch){ ring->ring->doorbell.fd, on_doorbell };
+		ring->doorbell = (struct watch){ ring->ring->doorbell, on_doorbell };
 		ret = loop_add(relay->link.loop, &ring->doorbell);
 	}
 	if (ret)

@@ -251,7 +251,7 @@ static int ring_new(struct stage_ring *client, uint32_t entries)
 		return ret;
 	}
 	ring->doorbell = socks[0];
-	client->doorbell.fd = socks[1];
+	client->doorbell = socks[1];
 	client->shm.base = ring->memory;
 	return 0;
 }
@@ -300,7 +300,7 @@ int remote_open_ring(struct stage_ring *client, uint32_t entries)
 	ret = ask_for_ring(remote, ring, entries);
 	pthread_mutex_unlock(&remote->lock);
 	if (ret) {
-		socket_close(client->doorbell.fd);
+		socket_close(client->doorbell);
 		ring_free(ring);
 		return ret;
 	}
