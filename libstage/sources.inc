@@ -23,6 +23,7 @@ NET_SOURCES = \
 	libstage/net/gateway/throttle.c \
 	libstage/net/module.c \
 	libstage/net/module.h \
+	libstage/net/remote/give_up.c \
 	libstage/net/remote/local_pool.c \
 	libstage/net/remote/local_pool.h \
 	libstage/net/remote/remote.c \
@@ -107,6 +108,7 @@ LIBSTAGE_SOURCES = \
 	libstage/client/prep/put.h \
 	libstage/client/prep/raw.c \
 	libstage/client/prep/small_put.h \
+	libstage/client/ring/give_up.c \
 	libstage/client/ring/holds.c \
 	libstage/client/ring/holds.h \
 	libstage/client/ring/queue.c \
@@ -195,6 +197,7 @@ LIBSTAGE_SOURCES = \
 	libstage/io/spin.h \
 	libstage/io/ticket.c \
 	libstage/io/ticket.h \
+	libstage/io/undo.h \
 	libstage/io/uring.h \
 	libstage/map/clear.c \
 	libstage/map/entry.c \
@@ -277,6 +280,8 @@ LIBSTAGE_SOURCES = \
 	libstage/server/ring/ring.h \
 	libstage/server/ring/submit.c \
 	libstage/server/ring/submit.h \
+	libstage/server/ring/undo.c \
+	libstage/server/ring/undo.h \
 	libstage/server/sched/call.c \
 	libstage/server/sched/call.h \
 	libstage/server/sched/chore.c \

@@ -2,6 +2,7 @@
 #include <stdlib.h>
 
 #include "client/call.h"
+#include "client/ring/result.h"
 
 /* Other threads take from the shelf too, and the server may clear it at any moment. */
 static bool take_from_shelf(struct stage_shelf *shelf, uint64_t size,
@@ -38,13 +39,18 @@ static int ask_server(struct stage_ctx *ctx, uint32_t map, uint64_t size,
 		      const struct stage_opts *opts, struct stage_buffer_record *record)
 {
 	struct call call;
-	int ret = call_begin(&call, ctx);
+	int ret;
 
+	if (opts->flags & STAGE_NO_ASK && ctx->peer_timeout && ctx->features & STAGE_FEAT_GIVE_UP)
+		return fail(-EAGAIN, "the server would have to be asked for a buffer");
+	ret = call_begin(&call, ctx, opts);
 	if (ret)
 		return ret;
 	call.sqe->map = map;
 	call.sqe->value = size;
-	prep_finish(call.sqe, STAGE_OP_ALLOC, opts);
+	call.sqe->flags = map ? 0 : opts->flags & STAGE_WAIT;
+	call.sqe->deadline = opts->deadline;
+	prep_finish(call.sqe, STAGE_OP_ALLOC, NULL);
 	ret = call_run(&call);
 	if (!ret)
 		*record = *(const struct stage_buffer_record *)cqe_args(call.ring, call.cqe);
@@ -93,18 +99,60 @@ static inline int buf_alloc(struct stage_ctx *ctx, uint32_t map, size_t size,
 	return 0;
 }
 
-int buf_alloc_in_map(struct stage_map *map, size_t size, struct stage_buffer_record *record,
-		     struct stage_buf **bufp)
+int buf_alloc_in_map(struct stage_map *map, size_t size, const struct stage_opts *opts,
+		     struct stage_buffer_record *record, struct stage_buf **bufp)
 {
-	return buf_alloc(map->ctx, map->id, size, NULL, record, bufp);
+	return buf_alloc(map->ctx, map->id, size, opts, record, bufp);
+}
+
+int buf_alloc_for(struct stage_ctx *ctx, size_t size, const struct stage_opts *opts,
+		  struct stage_buf **bufp)
+{
+	struct stage_buffer_record record;
+
+	return ctx_check(ctx) ?: buf_alloc(ctx, 0, size, opts, &record, bufp);
 }
 
 int stage_buf_alloc(struct stage_ctx *ctx, size_t size, const struct stage_opts *given,
 		    struct stage_buf **bufp)
 {
-	struct stage_buffer_record record;
 	struct stage_opts opts;
-	int ret = ctx_check(ctx) ?: opts_read(&opts, given, STAGE_WAIT, false);
+	int ret = opts_read(&opts, given, STAGE_WAIT | STAGE_NO_ASK, false);
 
-	return ret ?: buf_alloc(ctx, 0, size, &opts, &record, bufp);
+	if (ret)
+		return ret;
+	opts.flags |= nowait_unless_told(&opts);
+	return buf_alloc_for(ctx, size, &opts, bufp);
+}
+
+int stage_prep_buf_alloc(struct stage_sqe *sqe, size_t size)
+{
+	if (!claim_pending_sqe(sqe))
+		return prep_refuse(sqe);
+	if (!(pending_sqe_ring(sqe)->ctx->features & STAGE_FEAT_GIVE_UP))
+		return fail(-EOPNOTSUPP, "the server is too old to allocate on a ring");
+	sqe->value = size;
+	prep_finish(sqe, STAGE_OP_ALLOC, NULL);
+	return 0;
+}
+
+int stage_cqe_take_buf(struct stage_ring *ring, const struct stage_cqe *cqe,
+		       struct stage_buf **bufp)
+{
+	const struct stage_buffer_record *record;
+	int ret = cqe_check(ring, cqe);
+	struct stage_buf *buf;
+
+	if (ret)
+		return ret;
+	if (cqe->opcode != STAGE_OP_ALLOC)
+		return fail(-EINVAL, "the completion is not that of an allocation");
+	buf = malloc(sizeof(*buf));
+	if (!buf)
+		return fail_nomem();
+	record = cqe_args(ring, cqe);
+	buf_init(buf, ring->ctx, record->ref, record->offset, cqe->value);
+	ring_mark_taken(ring);
+	*bufp = buf;
+	return 0;
 }

@@ -21,7 +21,7 @@ static int put_once(struct stage_map *map, const int64_t *key, const struct stag
 		    enum shortage *shortage)
 {
 	struct call call;
-	int ret = call_begin_on(&call, map);
+	int ret = call_begin_on(&call, map, opts);
 
 	*shortage = NO_SHORTAGE;
 	if (unlikely(ret))
@@ -51,7 +51,7 @@ static __cold int put_when_memory_allows(struct stage_map *map, const int64_t *k
 	while (shortage == SHORT_IN_SERVER) {
 		struct stage_buf *room;
 
-		ret = put_alloc(map->ctx, size, opts, &room);
+		ret = buf_alloc_for(map->ctx, size, opts, &room);
 		if (ret)
 			break;
 		put_gather(map, tensors, nr, room, gathered);
@@ -120,7 +120,7 @@ static int read_once(struct stage_map *map, enum stage_op opcode, const int64_t 
 		     const struct stage_opts *opts, struct stage_tuple **tuplep)
 {
 	struct call call;
-	int ret = likely(tuplep) ? call_begin_on(&call, map) :
+	int ret = likely(tuplep) ? call_begin_on(&call, map, opts) :
 				   fail(-EINVAL, "the result has nowhere to go");
 
 	if (unlikely(ret))
@@ -129,6 +129,7 @@ static int read_once(struct stage_map *map, enum stage_op opcode, const int64_t 
 	ret = ring_reserve_tuple(call.ring) ?: prep_read(call.sqe, map, opcode, key, opts);
 	if (unlikely(map_needs_imports(map)))
 		call.sqe->flags |= STAGE_SQE_IMPORT_FIRST;
+	call.ring->last_map = map->id;
 	ret = ret ?: call_run(&call);
 	if (likely(!ret) || (ret == -EREMOTE && call.cqe))
 		ret = stage_cqe_take(call.ring, call.cqe, tuplep);
@@ -189,6 +190,18 @@ int stage_leaseitem(struct stage_map *map, const struct stage_opts *opts,
 		    struct stage_tuple **tuplep)
 {
 	return read_tuple(map, STAGE_OP_LEASE, NULL, opts, tuplep);
+}
+
+int stage_return(struct stage_map *map, const struct stage_tuple *tuple)
+{
+	struct call call;
+	int ret = map ? call_begin_posted(&call, map->ctx) : fail(-EINVAL, "the map is NULL");
+
+	if (ret)
+		return ret;
+	ret = stage_prep_return(call.sqe, map, tuple);
+	call_end_posted(&call);
+	return ret;
 }
 
 int stage_ack(struct stage_map *map, uint64_t token)

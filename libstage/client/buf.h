@@ -33,9 +33,12 @@ static inline bool buf_is_heritable(const struct stage_buf *buf)
 /* Takes over the server's reference @ref. */
 void buf_init(struct stage_buf *buf, struct stage_ctx *ctx, uint32_t ref, uint64_t offset,
 	      size_t size);
+/* A buffer for a put with @opts, which say how long to wait for it. */
+int buf_alloc_for(struct stage_ctx *ctx, size_t size, const struct stage_opts *opts,
+		  struct stage_buf **bufp);
 /* A buffer on a GPU map's card. The caller has yet to say where that lies in this process. */
-int buf_alloc_in_map(struct stage_map *map, size_t size, struct stage_buffer_record *record,
-		     struct stage_buf **bufp);
+int buf_alloc_in_map(struct stage_map *map, size_t size, const struct stage_opts *opts,
+		     struct stage_buffer_record *record, struct stage_buf **bufp);
 /* After the last release. The second first waits, on a thread, for the buffer's streams. */
 void buf_free(struct stage_buf *buf);
 void buf_release_after_streams(struct stage_buf *buf);

@@ -4,6 +4,12 @@
 #include <string.h>
 
 #include "client/gpu/cards.h"
+#include "core/clock.h"
+#include "core/opts.h"
+
+#define DEFAULT_GRACE (250 * STAGE_MSEC)
+
+const struct stage_opts no_wait = { sizeof(no_wait), STAGE_NOWAIT };
 
 void ctx_free(struct stage_ctx *ctx)
 {
@@ -27,12 +33,14 @@ int ctx_new(const char *endpoint, int io, uint32_t flags, struct stage_ctx **ctx
 	ctx->io = io;
 	ctx->flags = flags;
 	ctx->generation = fork_generation;
+	ctx->grace = DEFAULT_GRACE;
 	ctx->refs = 1;
 	pthread_mutex_init(&ctx->lock, NULL);
 	list_init(&ctx->rings);
 	list_init(&ctx->maps);
 	list_init(&ctx->hand.heirs);
 	list_init(&ctx->spare_rings);
+	list_init(&ctx->orphans);
 	ret = endpoint_parse(&ctx->endpoint, endpoint) ?: stage_thread_pool_new(0, &ctx->threads);
 	if (ret) {
 		ctx_free(ctx);
@@ -61,6 +69,33 @@ int ctx_lost(struct stage_ctx *ctx)
 		return fail(-ECONNRESET, "the link to \"%s\" is lost: %s", ctx->endpoint.text, why);
 	return fail(-ECONNRESET, "the server at \"%s\" has ended, or has closed this connection",
 		    ctx->endpoint.text);
+}
+
+int ctx_silent(const struct stage_ctx *ctx)
+{
+	return fail(-ETIMEDOUT, "timed out: the server at \"%s\" does not answer: is it stopped?",
+		    ctx->endpoint.text);
+}
+
+uint64_t stage_grace(const struct stage_ctx *ctx)
+{
+	return ctx->grace;
+}
+
+uint64_t stage_give_up_time(const struct stage_ctx *ctx, const struct stage_opts *given)
+{
+	uint64_t now = clock_now(), when = 0;
+	struct stage_opts opts;
+
+	if (opts_copy(&opts, sizeof(opts), given))
+		return 0;
+	if (opts.deadline) {
+		when = max_u64(opts.deadline, now);
+		when += min_u64(ctx->grace, UINT64_MAX - when);
+	}
+	if (opts.flags & STAGE_NOWAIT && ctx->peer_timeout)
+		when = earlier_deadline(when, now + ctx->peer_timeout);
+	return when;
 }
 
 const char *stage_endpoint(const struct stage_ctx *ctx)

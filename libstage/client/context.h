@@ -12,9 +12,15 @@
 #include "io/endpoint.h"
 #include "io/fd.h"
 
+/* How long to wait for the server's answer. */
+struct patience {
+	uint64_t until; /* 0 is for ever */
+	bool interruptible;
+};
+
 struct transport {
 	/* Sets the ring's layout, base and doorbell. */
-	int (*open_ring)(struct stage_ring *ring, uint32_t entries);
+	int (*open_ring)(struct stage_ring *ring, uint32_t entries, struct patience patience);
 	void (*close_ring)(struct stage_ring *ring);
 	/* Gets the server to see what has just been published on the ring. */
 	void (*kick)(struct stage_ring *ring);
@@ -42,8 +48,10 @@ struct stage_ctx {
 	int io;		  /* for loop_new() */
 	uint32_t flags, features;
 	unsigned int generation;
-	bool closing;
-	bool gone; /* atomic: the server is known to have ended */
+	uint64_t grace;
+	uint64_t peer_timeout; /* 0 if the server is in this process, or a link watches over it */
+	uint64_t close_by;     /* 0 until the context is closing */
+	bool gone;	       /* atomic: the server is known to have ended */
 	struct stage_thread_pool *threads;
 	struct endpoint endpoint;
 
@@ -52,6 +60,7 @@ struct stage_ctx {
 	_Alignas(64) pthread_mutex_t lock; /* guards the lists */
 	struct list rings, maps;
 	struct list spare_rings;
+	struct list orphans;	  /* rings that were freed before the server had answered */
 	struct client_gpus *gpus; /* set once, under the lock */
 
 	/* Idle rings of blocking calls, where a thread finds its own without taking the lock. */
@@ -80,6 +89,18 @@ void ctx_free(struct stage_ctx *ctx);
 void ctx_unref(struct stage_ctx *ctx);
 /* Records that the server is gone, and returns -ECONNRESET. */
 __cold int ctx_lost(struct stage_ctx *ctx);
+
+/* Returns -ETIMEDOUT. */
+__cold int ctx_silent(const struct stage_ctx *ctx);
+
+/* The options of a request that never parks, for stage_give_up_time(). */
+extern __internal const struct stage_opts no_wait;
+
+/* For a wait that signals end, unless the context restarts those. */
+static inline struct patience ctx_patience(const struct stage_ctx *ctx, uint64_t until)
+{
+	return (struct patience){ until, !(ctx->flags & STAGE_OPEN_RESTART) };
+}
 
 static inline bool ctx_is_embedded(const struct stage_ctx *ctx)
 {

@@ -200,14 +200,16 @@ int stage_cqe_take_map(struct stage_ring *ring, const struct stage_cqe *cqe,
 	if (!room)
 		return fail_nomem();
 	*mapp = map_new(room, ring, cqe);
-	ring->head_taken = true;
+	ring_mark_taken(ring);
 	return 0;
 }
 
 static int open_once(struct stage_ctx *ctx, const struct opening *opening, struct stage_map **mapp)
 {
+	const struct stage_opts limits = { sizeof(limits), nowait_unless_told(&opening->opts),
+					   .deadline = opening->opts.deadline };
 	struct call call;
-	int ret = call_begin(&call, ctx);
+	int ret = call_begin(&call, ctx, &limits);
 	void *room;
 
 	if (ret)
@@ -240,11 +242,10 @@ static void close_handle(struct stage_map *map, uint32_t flags)
 	if (!map || ctx_inherited(map->ctx))
 		return;
 	/* If this fails, the server closes the handle along with the context. */
-	if (!call_begin_on(&call, map)) {
+	if (!call_begin_posted(&call, map->ctx)) {
 		call.sqe->map = map->id;
 		prep_finish(call.sqe, STAGE_OP_CLOSE, &(struct stage_opts){ .flags = flags });
-		call_run(&call);
-		call_end(&call);
+		call_end_posted(&call);
 	}
 	pthread_mutex_lock(&map->ctx->lock);
 	list_del(&map->link);
@@ -279,7 +280,7 @@ static int remove_by_name(struct stage_ctx *ctx, const char *name, uint16_t flag
 {
 	char text[STAGE_MAX_NAME + 1] = "";
 	struct call call;
-	int ret = COPY_TEXT(text, name, STAGE_MAX_NAME, "name") ?: call_begin(&call, ctx);
+	int ret = COPY_TEXT(text, name, STAGE_MAX_NAME, "name") ?: call_begin(&call, ctx, &no_wait);
 
 	if (ret)
 		return ret;

@@ -11,6 +11,8 @@
 #define FIRST_PAUSE   (1 * STAGE_MSEC)
 #define LONGEST_PAUSE (50 * STAGE_MSEC)
 
+#define LONGEST_GRACE (UINT64_MAX / 2)
+
 #define OPEN_FLAGS (STAGE_OPEN_LISTEN | STAGE_OPEN_WAIT | STAGE_OPEN_NO_SPIN | STAGE_OPEN_RESTART)
 
 static int check_opts(const struct stage_open_opts *opts, const struct endpoint *endpoint,
@@ -50,18 +52,24 @@ static int connect_with_retries(struct stage_ctx *ctx, const struct stage_open_o
 }
 
 /* Makes the first ring at once, so that a shortage of descriptors fails the open. */
-static int finish_opening(struct stage_ctx *ctx, int ret, struct stage_ctx **ctxp)
+static int finish_opening(struct stage_ctx *ctx, int ret, const struct stage_opts *opts,
+			  struct stage_ctx **ctxp)
 {
+	uint64_t began = clock_now();
+
 	if (ret) {
 		ctx_free(ctx);
 		return ret;
 	}
 	hand_open(ctx);
-	ret = calls_add_ring(ctx);
+	ret = calls_add_ring(ctx, opts);
 	if (ret) {
 		stage_close(ctx);
 		return ret;
 	}
+	/* That took one round trip. */
+	if (!ctx_is_embedded(ctx) && ctx->endpoint.kind != ENDPOINT_LOCAL)
+		ctx->grace += clock_now() - began;
 	*ctxp = ctx;
 	return 0;
 }
@@ -71,7 +79,7 @@ int proxy_open(struct stage_ctx *host, const struct peer *peer, struct stage_ctx
 	struct stage_ctx *ctx;
 
 	return ctx_new(NULL, host->io, STAGE_OPEN_NO_SPIN, &ctx) ?:
-		       finish_opening(ctx, transport_proxy(ctx, host, peer), ctxp);
+		       finish_opening(ctx, transport_proxy(ctx, host, peer), NULL, ctxp);
 }
 
 static int start_server(struct stage_ctx *ctx, const struct stage_open_opts *opts)
@@ -81,8 +89,19 @@ static int start_server(struct stage_ctx *ctx, const struct stage_open_opts *opt
 	return transport_embed(ctx, &(struct server_config){ &ctx->endpoint, opts, ctx->io });
 }
 
+static void set_patience(struct stage_ctx *ctx, const struct stage_open_opts *opts, bool host)
+{
+	if (opts->grace)
+		ctx->grace = min_u64(opts->grace, LONGEST_GRACE);
+	/* A bad peer timeout is an error only for a link to another host. */
+	if (!host && ctx->endpoint.kind == ENDPOINT_LOCAL &&
+	    read_peer_timeout(&ctx->peer_timeout, opts->peer_timeout))
+		ctx->peer_timeout = DEFAULT_PEER_TIMEOUT;
+}
+
 int stage_open(const char *endpoint, const struct stage_open_opts *given, struct stage_ctx **ctxp)
 {
+	struct stage_opts limits = { sizeof(limits) };
 	struct stage_open_opts opts;
 	struct stage_ctx *ctx;
 	bool host;
@@ -95,20 +114,22 @@ int stage_open(const char *endpoint, const struct stage_open_opts *given, struct
 	pages_shrink_inherited();
 	host = !endpoint || opts.flags & STAGE_OPEN_LISTEN;
 	ret = check_opts(&opts, &ctx->endpoint, host);
+	set_patience(ctx, &opts, host);
 	ret = ret ?: host ? start_server(ctx, &opts) : connect_with_retries(ctx, &opts);
-	return finish_opening(ctx, ret, ctxp);
+	limits.deadline = opts.deadline;
+	if (!opts.deadline && !(opts.flags & STAGE_OPEN_WAIT))
+		limits.flags = STAGE_NOWAIT;
+	return finish_opening(ctx, ret, &limits, ctxp);
 }
 
 void stage_close(struct stage_ctx *ctx)
 {
-	struct stage_ring *ring, *next_ring;
 	struct stage_map *map, *next_map;
 
 	if (!ctx || ctx_inherited(ctx))
 		return;
-	ctx->closing = true;
-	list_for_each_safe(ring, next_ring, &ctx->rings, link)
-		stage_ring_free(ring);
+	ctx->close_by = stage_deadline(ctx->grace);
+	rings_free_all(ctx);
 	list_for_each_safe(map, next_map, &ctx->maps, link)
 		free(map);
 	net_stop(ctx);

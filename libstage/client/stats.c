@@ -15,7 +15,7 @@ static int fetch(struct stage_ctx *ctx, enum stage_stat_kind kind, uint32_t map,
 
 	if (size < 2 * sizeof(size) || size > MAX_STATS_SIZE)
 		return fail(-EINVAL, "the record's size is %u: set it to its sizeof", size);
-	ret = call_begin(&call, ctx);
+	ret = call_begin(&call, ctx, &no_wait);
 	if (ret)
 		return ret;
 	call.sqe->map = map;
@@ -110,7 +110,7 @@ int stage_contains(struct stage_map *map, int64_t key)
 
 	if (map && !(map->ctx->features & STAGE_FEAT_CONTAINS))
 		return fail(-EOPNOTSUPP, "the server is too old to say whether it has a key");
-	ret = call_begin_on(&call, map);
+	ret = call_begin_on(&call, map, &no_wait);
 	if (ret)
 		return ret;
 	call.sqe->map = map->id;

@@ -2,9 +2,12 @@
 #pragma once
 
 #include <stage/base.h>
+#include <stdbool.h>
 #include <time.h>
 
 #define USEC 1000ULL
+
+#define DEFAULT_PEER_TIMEOUT (10 * STAGE_SEC)
 
 static inline uint64_t clock_now(void)
 {
@@ -26,3 +29,7 @@ static inline bool deadline_passed(uint64_t deadline)
 
 /* The time left, or zero once @deadline has passed. */
 struct timespec time_until(uint64_t deadline);
+
+bool is_peer_timeout(uint64_t timeout);
+/* Finds @given, or else STAGE_PEER_TIMEOUT or the default. 0 or -EINVAL. */
+int read_peer_timeout(uint64_t *timeout, uint64_t given);

@@ -15,7 +15,7 @@ void ring_layout_init(struct stage_ring_layout *layout, uint32_t entries)
 
 	layout->slots = slots;
 	layout->arg_size = max_u64(MIN_ARG_SIZE, (uint64_t)entries * ARGS_PER_ENTRY);
-	layout->sqes_off = sizeof(struct stage_ring_header);
+	layout->sqes_off = sizeof(struct stage_ring_header) + sizeof(struct stage_ring_claims);
 	layout->cqes_off = layout->sqes_off + slots * sizeof(struct stage_sqe);
 	layout->sq_args_off =
 		align_up(layout->cqes_off + slots * sizeof(struct stage_cqe), SECTION_ALIGN);
@@ -26,6 +26,7 @@ void ring_layout_init(struct stage_ring_layout *layout, uint32_t entries)
 void ring_mem_init(struct ring_mem *mem, char *base, const struct stage_ring_layout *layout)
 {
 	mem->header = (void *)base;
+	mem->claims = (void *)(mem->header + 1);
 	mem->sqes = (void *)(base + layout->sqes_off);
 	mem->cqes = (void *)(base + layout->cqes_off);
 	mem->sq_args = base + layout->sq_args_off;

@@ -7,6 +7,7 @@
 
 struct ring_mem {
 	struct stage_ring_header *header;
+	struct stage_ring_claims *claims;
 	struct stage_sqe *sqes;
 	struct stage_cqe *cqes;
 	char *sq_args, *cq_args;

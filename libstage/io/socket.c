@@ -10,6 +10,7 @@
 #include <unistd.h>
 
 #include "core/error.h"
+#include "io/barrier.h"
 #include "io/fd.h"
 
 #define FDS_SIZE (SOCKET_NR_FDS * sizeof(int))
@@ -135,14 +136,17 @@ bool doorbell_try(int sock)
 	return send(sock, "", 1, MSG_DONTWAIT | MSG_NOSIGNAL) > 0;
 }
 
-void doorbell_ring(int sock)
+void doorbell_ring(int sock, uint32_t *undo_at_end)
 {
 	/*
 	 * Ignore a full socket, which has rung already. Hang up on other errors: if the kernel
 	 * lacks memory for the byte, that turns the peer's endless sleep into an error.
 	 */
-	if (!doorbell_try(sock) && errno != EAGAIN)
-		shutdown(sock, SHUT_RDWR);
+	if (doorbell_try(sock) || errno == EAGAIN || errno == EPIPE || errno == ECONNRESET)
+		return;
+	if (undo_at_end)
+		store_relaxed(undo_at_end, 0);
+	shutdown(sock, SHUT_RDWR);
 }
 
 int doorbell_drain(int sock)

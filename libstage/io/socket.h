@@ -29,7 +29,11 @@ void socket_close(int sock);
  */
 int doorbell_pair(int socks[2]);
 bool doorbell_try(int sock);
-void doorbell_ring(int sock);
+/*
+ * Hangs up if the byte is lost. That must not pass for the client's end, since it may still take
+ * its results, so it first clears the ring's @undo_at_end, which may be NULL.
+ */
+void doorbell_ring(int sock, uint32_t *undo_at_end);
 /* Returns how many times the doorbell had rung, or -ECONNRESET. */
 int doorbell_drain(int sock);
 

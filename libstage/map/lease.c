@@ -1,4 +1,7 @@
-/* Leases: a key stays in the map, hidden from readers, until its holder acks or nacks. */
+/*
+ * Leases: a key stays in the map, hidden from readers, until its holder acks or nacks. Also the
+ * undoing of a lease or a pop that never reached its reader.
+ */
 #include "map/internal.h"
 
 static void lease_free(struct map *map, struct map_lease *lease)
@@ -89,6 +92,49 @@ void map_nack(struct map_lease *lease)
 	requeue_key(map, entry);
 	run_parked_for_key(map, entry);
 	run_parked(map);
+}
+
+void map_undo_lease(struct map_lease *lease)
+{
+	lease->entry->deliveries--;
+	lease->map->counts.done[MAP_LEASE]--;
+	lease->map->counts.nacks--;
+	map_nack(lease);
+}
+
+int map_undo_pop(struct map *map, struct map_request *put, int64_t rank)
+{
+	struct mask_group *group;
+	struct map_entry *entry;
+
+	if (map->busy)
+		return -EBUSY;
+	entry = map_find(map, put->key) ?: entry_new(map, put->key);
+	if (!entry)
+		return -ENOMEM;
+	/* A pop of some fields leaves the key ready with the others. */
+	if (entry->state != ENTRY_ABSENT &&
+	    (entry->state != ENTRY_READY || entry->fields & put->fields))
+		return -EEXIST;
+	group = mask_group_join(&map->ready, entry->fields | put->fields);
+	if (!group) {
+		entry_free_if_unused(map, entry);
+		return -ENOMEM;
+	}
+	if (entry->state == ENTRY_READY) {
+		rank = entry->by_rank.rank;
+		rank_queue_del(&entry->group->queue, &entry->by_rank);
+		mask_group_leave(&map->ready, entry->group);
+	}
+	entry_store(map, entry, put);
+	map->counts.bytes_put -= put->bytes;
+	map->counts.done[MAP_POP] -= !!map->counts.done[MAP_POP];
+	entry->group = group;
+	entry->by_rank.rank = map->config.flags & STAGE_MAP_ORDERED ? put->key : rank;
+	requeue_key(map, entry);
+	run_parked_for_key(map, entry);
+	run_parked(map);
+	return 0;
 }
 
 void lease_void(struct hash_node *node, void *arg)

@@ -220,6 +220,14 @@ void map_copy_done(struct map *map, struct map_copy *copy, bool ok);
 struct map_lease *map_find_lease(const struct map *map, uint64_t token);
 void map_ack(struct map_lease *lease);
 void map_nack(struct map_lease *lease);
+/* Like map_nack(), for a lease that never reached its reader, and so counts for nothing. */
+void map_undo_lease(struct map_lease *lease);
+/*
+ * Undoes a pop of a key that had @rank, whatever the bounds and the stream's state. It takes the
+ * values of @put, and does not complete it. -EBUSY while the map is, -EEXIST while the key has been
+ * put anew, or -ENOMEM.
+ */
+int map_undo_pop(struct map *map, struct map_request *put, int64_t rank);
 
 void map_clear(struct map *map);
 void map_finish(struct map *map);

@@ -138,7 +138,8 @@ static inline bool pool_charge(struct pool *pool, uint64_t bytes)
 {
 	if (pool->used + bytes > pool->limit + pool->grace)
 		return false;
-	if (unlikely(pool_footprint(pool) > pool_ceiling(pool)) && !pool_make_room(pool, 0))
+	if (unlikely(pool_footprint(pool) > pool_ceiling(pool) + pool->grace) &&
+	    !pool_make_room(pool, 0))
 		return false;
 	pool_charge_anyway(pool, bytes);
 	return true;

@@ -38,6 +38,7 @@ int maps_create(struct server *server, struct description *desc, struct gpu *gpu
 	named->server = server;
 	named->desc = desc;
 	named->refs = 1;
+	named->epoch = ++server->last_epoch;
 	named->created = server_now(server);
 	named->entry_share = named->map.entry_size / config.nr_fields;
 	named->id = id_table_add(&server->maps, named);

@@ -32,6 +32,7 @@ struct named_map {
 	struct gpu *gpu;      /* NULL on the CPU */
 	bool fastpath;	      /* its device and its options allow the fast path */
 	uint32_t id;	      /* 0 once removed */
+	uint32_t epoch;	      /* unique in the server, and new whenever all keys are dropped */
 	uint32_t refs;	      /* one for its name, and one for each handle, copy and chore */
 	uint32_t entry_share; /* the size of a key's entry, over the number of fields */
 	struct hash_node by_name;

@@ -12,6 +12,7 @@
 #include "server/devices.h"
 #include "server/gpu/cards.h"
 #include "server/op/opdef.h"
+#include "server/ring/undo.h"
 #include "server/sched/lock.h"
 #include "server/sched/thread.h"
 #include "server/server.h"
@@ -37,6 +38,7 @@ static struct server *server_new(const struct server_config *config)
 	list_init(&server->adopted);
 	list_init(&server->heirs);
 	list_init(&server->memory_waiters);
+	list_init(&server->displaced);
 	hash_init(&server->maps_by_name);
 	hash_init(&server->open_waiters);
 	server->env = (struct map_env){ &tuple_ops, &server->records, .slice = &server->slice,
@@ -178,6 +180,7 @@ static void server_stop(struct server *server)
 		conn_close(conn, true);
 	maps_remove_all(server, "", NULL);
 	chores_finish(server);
+	undo_retry_displaced(server);
 	server_unlock(server);
 	gpus_stop(server);
 	if (server->pool.shm.base)

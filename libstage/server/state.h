@@ -39,6 +39,12 @@ struct polling {
 /* The most steps in a slice of work under the lock: a millisecond or so. */
 #define SLICE_STEPS 2048
 
+/* Where a popped key stood, in case the pop has to be undone. */
+struct receipt {
+	int64_t key, rank;
+	uint32_t map, epoch; /* those of its struct named_map */
+};
+
 struct server {
 	/* Alone in their cache line, which moves with every change of holder. */
 	_Alignas(64) pthread_mutex_t lock;
@@ -58,6 +64,7 @@ struct server {
 	struct list chores;
 	_Alignas(64) struct recycler records;
 	struct map_env env;
+	struct receipt last_direct_pop;
 	uint64_t wake_at; /* when the server's thread will next check the deadlines */
 	bool wake_thread; /* wake the server's thread once the lock is given up */
 	bool stopping;
@@ -74,6 +81,8 @@ struct server {
 	struct hash maps_by_name;
 	struct hash open_waiters; /* by the name's hash */
 	struct list memory_waiters;
+	struct list displaced; /* see undo.c */
+	uint32_t last_epoch;
 	uint64_t freed_when_served; /* pool.freed when those waiters were last tried */
 	uint64_t refused, evicted, memory_refusals, sleeps;
 	struct pool pool;

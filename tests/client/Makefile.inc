@@ -1,11 +1,15 @@
 C_TESTS += tests/client/test-buffers
 C_TESTS += tests/client/test-calls
+C_TESTS += tests/client/test-give-up
+tests_client_test_give_up_LDADD = $(TROUBLE_LDADD)
 C_TESTS += tests/client/test-lifetimes
 tests_client_test_lifetimes_LDADD = $(TROUBLE_LDADD)
 C_TESTS += tests/client/test-memory-waits
 C_TESTS += tests/client/test-misuse
 C_TESTS += tests/client/test-proxy
 C_TESTS += tests/client/test-ring
+C_TESTS += tests/client/test-sleep
+tests_client_test_sleep_LDADD = $(TROUBLE_LDADD)
 C_TESTS += tests/client/test-wakeups
 
 SH_TESTS += tests/client/test-readme.sh

@@ -10,6 +10,8 @@ C_TESTS += tests/net/test-deaths tests/net/gateway/test-holding tests/net/test-l
 	tests/net/wire/test-refusals tests/net/remote/test-remote tests/net/wire/test-results \
 	tests/net/test-ucx
 tests_net_test_ucx_LDADD = $(PAIR_LDADD)
+C_TESTS += tests/net/remote/test-give-up
+tests_net_remote_test_give_up_LDADD = tests/net/libpair.la $(TROUBLE_LDADD)
 tests_net_test_deaths_LDADD = $(PAIR_LDADD)
 tests_net_gateway_test_holding_LDADD = $(PAIR_LDADD)
 tests_net_test_loading_LDADD = $(PAIR_LDADD)

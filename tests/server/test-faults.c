@@ -4,6 +4,7 @@
  * A step that fails is made again, and must then succeed. Had it been half applied, a put would
  * find its field there, or a pop its key gone.
  */
+#include "io/sleep.h"
 #include "support/inject.h"
 #include "support/parcel.h"
 #include "support/site.h"
@@ -31,7 +32,8 @@ FIXTURE_VARIANT_ADD(faults, client){ CLIENT };
 FIXTURE_SETUP(faults)
 {
 	site_make(_metadata, &self->site, true);
-	/* The registry of descriptors is allocated once, and for good. */
+	/* The registry of descriptors and this thread's io_uring are made once, and for good. */
+	sleep_check_uring();
 	stage_close(site_host(_metadata, &self->site));
 }
 
@@ -187,6 +189,7 @@ static pid_t start_server(TH_CASE, struct run *run, const char *endpoint, bool v
 		WAIT_UNTIL(run->serving);
 		return pid;
 	}
+	sleep_check_uring();
 	inject_in_library_threads(victim ? &run->fault : NULL);
 	ASSERT_OK(stage_open(
 		endpoint,

@@ -215,7 +215,7 @@ TEST_F(server, stopping_it_loses_nothing_and_callers_keep_their_own_deadlines)
 	child_stop(_metadata, host->pid);
 	ASSERT_OK(stage_prep_put(ring_sqe(_metadata, ring, 1), map, 1, &NUMBER(10), 1, NULL));
 	EXPECT_EQ(-ETIMEDOUT, stage_ring_submit_and_wait(ring, 1, soon));
-	EXPECT_ERROR(-ETIMEDOUT, "did not answer",
+	EXPECT_ERROR(-ETIMEDOUT, "does not answer",
 		     stage_open(self->site.endpoint, STAGE_OPTS(stage_open_opts, .deadline = soon),
 				&late));
 	ASSERT_EQ(0, kill(host->pid, SIGCONT));

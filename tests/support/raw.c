@@ -101,7 +101,7 @@ void raw_push(struct raw *raw, const struct stage_sqe *sqe)
 void raw_submit(struct raw *raw)
 {
 	store_release(&raw->ring.header->sq_tail, raw->sq_tail);
-	doorbell_ring(raw->doorbell);
+	doorbell_ring(raw->doorbell, NULL);
 }
 
 int raw_reap(struct raw *raw)
@@ -113,7 +113,7 @@ int raw_reap(struct raw *raw)
 			return -ECONNRESET;
 		announce_sleep(&header->client_asleep);
 		if (load_relaxed(&header->cq_backlog))
-			doorbell_ring(raw->doorbell);
+			doorbell_ring(raw->doorbell, NULL);
 		if (load_acquire(&header->cq_tail) == raw->cq_head)
 			await_input(raw->doorbell);
 	}

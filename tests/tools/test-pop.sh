@@ -121,28 +121,49 @@ test_fields_without_a_file_stay() {
 	two_fields
 	stagectl pop m 1 y=y.out
 	assert_eq 6 "$(metric map_bytes)"
-	expect 1 'field "y" of key 1 was already popped' pop m 1 x=x.out y=again
+	expect 1 'key 1 .*field 1 \(y\) was already popped' pop m 1 x=x.out y=again
 	expect 0 '^1$' popitem m x=x.out
 	cmp x x.out
 	cmp y y.out
 	assert_eq 0 "$(metric map_keys)"
 }
 
-test_a_reader_that_was_waiting_gets_a_partly_saved_key_whole() {
+test_a_reader_that_was_waiting_gets_the_rest_of_a_partly_saved_key() {
 	local first
 
 	two_fields
 	mkfifo pipe
-	stagectl pop m 1 y=pipe 2>said &
+	stagectl pop m 1 y=pipe &
 	first=$!
 	exec 3<pipe
 	wait_until is_leased
-	park 1 pop m 1 x=x.kept y=y.kept
+	park 1 pop m 1 x=x.kept
 	cmp y - <&3
 	await "$first" 0
 	await $! 0
-	grep 'another reader has received key 1 too' said
-	cmp y y.kept
+	cmp x x.kept
+	assert_eq 0 "$(metric map_keys)"
+}
+
+test_popitem_passes_a_key_that_has_lost_the_field() {
+	two_fields
+	stagectl put m 2 x=x y=y
+	expect 0 '^1$' popitem m x=x.out
+	expect 0 '^2$' popitem m x=x.out
+}
+
+test_a_stopped_server_is_given_up_on_and_keeps_the_key() {
+	local waiter
+
+	two_fields
+	park 1 pop m 2 x=x.out y=y.out --timeout 1s
+	waiter=$!
+	kill -STOP "$server"
+	await "$waiter" 3
+	kill -CONT "$server"
+	stagectl put m 2 x=x y=y
+	assert_eq 2 "$(metric map_keys)"
+	assert_eq 0 "$(metric map_leases_total)"
 }
 
 test_a_key_that_is_put_anew_meanwhile_is_not_taken() {

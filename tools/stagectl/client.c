@@ -1,16 +1,14 @@
 #include "client.h"
 
 #include <errno.h>
-#include <signal.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/time.h>
-#include <unistd.h>
 
-#include "text.h"
-
-#define PATIENCE (30 * STAGE_SEC) /* for a silent server, without --timeout */
-#define GRACE	 (2 * STAGE_SEC)  /* past --timeout, for the server to report it */
+/* Past --timeout, for a server that is well to answer, and for a link to start. */
+#define SLACK	   (250 * STAGE_MSEC)
+#define LINK_SLACK (2 * STAGE_SEC)
+/* Somewhat less than the longest peer timeout. */
+#define LONGEST_TIMEOUT (86000 * STAGE_SEC)
 
 static const char *endpoint, *secret_file, *cluster_file;
 static uint64_t timeout = NOT_GIVEN, peer_timeout = NOT_GIVEN;
@@ -18,7 +16,6 @@ static bool wait_to_appear, no_wait;
 
 static struct stage_ctx *connection;
 static uint64_t deadline;
-static char *last_words;
 
 /* clang-format off */
 #define ENDPOINT_OPTIONS \
@@ -69,42 +66,22 @@ void client_add_host_opts(struct stage_open_opts *opts)
 	opts->peer_timeout = peer_timeout == NOT_GIVEN ? 0 : peer_timeout ?: 1;
 }
 
-void alarm_after(uint64_t nanoseconds)
+/* Makes --timeout bound the calls that take no deadline, and connecting. */
+static void add_timeout(struct stage_open_opts *opts)
 {
-	uint64_t micros = (nanoseconds + 999) / 1000;
-	const struct itimerval timer = { .it_value = { micros / 1000000, micros % 1000000 } };
+	bool remote = is_remote(client_endpoint());
+	uint64_t patience;
 
-	setitimer(ITIMER_REAL, &timer, NULL);
-}
-
-static void watchdog_bark(int signal)
-{
-	(void)!write(STDERR_FILENO, last_words, strlen(last_words));
-	_exit(STATUS_TIMED_OUT);
-}
-
-static void watchdog_init(void)
-{
-	char *name = text_escape(client_endpoint(), TEXT_TERMINAL);
-
-	last_words =
-		format("stagectl: the server at \"%s\" does not answer: is it stopped?\n", name);
-	free(name);
-	sigaction(SIGALRM, &(struct sigaction){ .sa_handler = watchdog_bark }, NULL);
-}
-
-void watchdog_start(bool may_park)
-{
-	if (timeout != NOT_GIVEN)
-		alarm_after(timeout + GRACE);
-	else if (!may_park)
-		alarm_after(PATIENCE);
-}
-
-int watchdog_stop(int ret)
-{
-	alarm_after(0);
-	return ret;
+	if (wait_to_appear)
+		opts->deadline = deadline;
+	if (timeout == NOT_GIVEN || !timeout || timeout > LONGEST_TIMEOUT)
+		return;
+	patience = timeout + (remote ? LINK_SLACK : SLACK);
+	if (!wait_to_appear)
+		opts->deadline = stage_deadline(patience);
+	/* On a link, a short peer timeout would also end a wait that is going well. */
+	if (!remote && peer_timeout == NOT_GIVEN)
+		opts->peer_timeout = patience;
 }
 
 int client_connect(struct stage_ctx **ctxp)
@@ -114,14 +91,11 @@ int client_connect(struct stage_ctx **ctxp)
 	int ret;
 
 	deadline = timeout == NOT_GIVEN ? 0 : stage_deadline(timeout);
-	if (wait_to_appear) {
+	if (wait_to_appear)
 		opts.flags |= STAGE_OPEN_WAIT;
-		opts.deadline = deadline;
-	}
 	client_add_host_opts(&opts);
-	watchdog_init();
-	watchdog_start(wait_to_appear);
-	ret = watchdog_stop(stage_open(client_endpoint(), &opts, &connection));
+	add_timeout(&opts);
+	ret = stage_open(client_endpoint(), &opts, &connection);
 	*ctxp = connection;
 	if (ret == -ECONNREFUSED && !is_remote(client_endpoint()))
 		return failure("%s; 'stagectl servers' lists yours", stage_last_error());
@@ -140,8 +114,7 @@ int client_open_map(const char *name, const struct stage_map_desc *desc, struct 
 		opts.flags = STAGE_WAIT;
 		opts.deadline = deadline;
 	}
-	watchdog_start(opts.flags);
-	return check(watchdog_stop(stage_map_open(ctx, name, desc, &opts, mapp)));
+	return check(stage_map_open(ctx, name, desc, &opts, mapp));
 }
 
 struct stage_ctx *client_ctx(void)

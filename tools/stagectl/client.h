@@ -21,15 +21,3 @@ void client_close(void);
 
 /* The deadline or the flag that the options give to a put or a read. */
 struct stage_opts client_request_opts(void);
-
-/*
- * These make a library call under a timer that ends the program, because the server keeps the
- * deadlines and a stopped one never answers. AWAIT() is for calls that may be parked.
- */
-#define ASK(call)   (watchdog_start(false), watchdog_stop(call))
-#define AWAIT(call) (watchdog_start(true), watchdog_stop(call))
-void watchdog_start(bool may_park);
-int watchdog_stop(int ret);
-
-/* Sends SIGALRM after @nanoseconds; 0 cancels the alarm. */
-void alarm_after(uint64_t nanoseconds);

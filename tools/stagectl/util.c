@@ -64,7 +64,7 @@ int check(int64_t ret)
 	if (ret >= 0)
 		return STATUS_DONE;
 	notice("%s", stage_last_error());
-	if (ret == -ETIMEDOUT || ret == -EAGAIN)
+	if (ret == -ETIMEDOUT || ret == -EINPROGRESS || ret == -EAGAIN)
 		return STATUS_TIMED_OUT;
 	return ret == -EPIPE ? STATUS_FINISHED : STATUS_FAILED;
 }

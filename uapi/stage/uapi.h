@@ -27,6 +27,7 @@
 #define STAGE_FEAT_MAP_OPTIONS	   (1U << 2) /* see struct stage_option_record */
 #define STAGE_FEAT_CONTAINS	   (1U << 3) /* STAGE_OP_CONTAINS */
 #define STAGE_FEAT_ABANDON	   (1U << 4) /* STAGE_SQE_WATCHED on a close */
+#define STAGE_FEAT_GIVE_UP	   (1U << 5) /* see struct stage_ring_claims */
 #define STAGE_FEAT_HEIRS	   (1U << 6) /* STAGE_MSG_HEIR */
 
 /**
@@ -127,7 +128,10 @@ enum stage_op {
 	STAGE_OP_ABORT = 13,
 	/* args: the name, without a NUL -> res: how many maps went */
 	STAGE_OP_REMOVE = 14,
-	/* value: bytes, map: a GPU map for its memory -> args: a struct stage_buffer_record */
+	/*
+	 * value: bytes, map: a GPU map for its memory -> args: a struct stage_buffer_record and,
+	 * under STAGE_FEAT_GIVE_UP, value: the bytes again
+	 */
 	STAGE_OP_ALLOC = 15,
 	/*
 	 * key: an enum stage_stat_kind, value: a cursor, 0 at first -> value: the next cursor,
@@ -136,6 +140,11 @@ enum stage_op {
 	STAGE_OP_STAT = 16,
 	/* map, key -> res: 1 if the key is complete, and otherwise 0 */
 	STAGE_OP_CONTAINS = 17,
+	/*
+	 * map, key, fields, args: the tensor records of a pop, which this undoes. With no map,
+	 * value is the index of that pop's completion on this ring.
+	 */
+	STAGE_OP_RETURN = 18,
 };
 
 /**
@@ -151,6 +160,9 @@ enum stage_op {
 #define STAGE_SQE_CONTAINER (1U << 10) /* REMOVE: the name is a container's */
 /* GET, POP, LEASE: if a tensor's segment is not imported, -EREMOTE and value: its id */
 #define STAGE_SQE_IMPORT_FIRST (1U << 11)
+#define STAGE_SQE_UNDELIVERED  (1U << 12) /* NACK: the lease does not count as a delivery */
+#define STAGE_SQE_GIVE_UP      (1U << 13) /* CANCEL: also undo the results that are not yet taken */
+#define STAGE_SQE_WITHDRAWN    (1U << 14) /* any: do nothing, and complete with -ECANCELED */
 
 /**
  * struct stage_sqe - A request.
@@ -361,6 +373,31 @@ struct stage_ring_header {
 	__u32 resv6[31];
 };
 STAGE_ASSERT_SIZE(stage_ring_header, 640);
+
+/*
+ * Follows the header under STAGE_FEAT_GIVE_UP, and lets a client give up without an answer.
+ *
+ * The server stores @sq_claimed and issues a full barrier before it reads the SQEs below that
+ * index. A client sets STAGE_SQE_WITHDRAWN, issues a full barrier and reads @sq_claimed: an SQE
+ * that is not below it will never be carried out.
+ *
+ * A cancel with STAGE_SQE_GIVE_UP undoes the reads, opens and allocations that it names, and turns
+ * their CQEs into -ECANCELED. The client must leave those CQEs alone until sq_head has passed the
+ * cancel. With @undo_at_end, the server undoes all that is not taken when the client goes.
+ */
+struct stage_ring_claims {
+	/* Written by the client. */
+	__u32 cq_taken; /* cq_head + 1 once the result at the head has reached the caller */
+	__u32 undo_at_end;
+	__u32 resv1[30];
+	__u32 give_up_end; /* the SQ index after the last cancel with STAGE_SQE_GIVE_UP */
+	__u32 resv2[31];
+
+	/* Written by the server. */
+	__u32 sq_claimed;
+	__u32 resv3[31];
+};
+STAGE_ASSERT_SIZE(stage_ring_claims, 384);
 
 /*
  * Where a ring's parts lie in its memory, which begins with the header. Each queue has @slots

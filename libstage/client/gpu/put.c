@@ -27,12 +27,13 @@ static int check_device(const struct stage_tensor *tensor)
 	return 0;
 }
 
-static int alloc_on_card(struct stage_map *map, int ordinal, uint64_t size, struct stage_buf **bufp)
+static int alloc_on_card(struct stage_map *map, int ordinal, uint64_t size,
+			 const struct stage_opts *opts, struct stage_buf **bufp)
 {
 	struct stage_buffer_record record;
 	struct device_place place;
 	struct stage_buf *buf;
-	int ret = buf_alloc_in_map(map, size, &record, &buf);
+	int ret = buf_alloc_in_map(map, size, opts, &record, &buf);
 
 	if (ret)
 		return ret;
@@ -114,9 +115,9 @@ static int make_referable(struct stage_map *map, struct stage_tensor *tensor, ui
 		return 0;
 
 	if (same_card)
-		ret = alloc_on_card(map, tensor->device_id, nbytes, copyp);
+		ret = alloc_on_card(map, tensor->device_id, nbytes, opts, copyp);
 	else
-		ret = put_alloc(ctx, nbytes, opts, copyp);
+		ret = buf_alloc_for(ctx, nbytes, opts, copyp);
 	ret = ret ?: copy_on_own_stream(card, *copyp, tensor->data);
 	if (ret)
 		return ret;

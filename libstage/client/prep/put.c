@@ -82,18 +82,10 @@ int put_check(const struct stage_map *map, uint64_t fields, const struct stage_t
 	return check_before_copying(map, fields, tensors, sizes);
 }
 
-int put_alloc(struct stage_ctx *ctx, uint64_t size, const struct stage_opts *opts,
-	      struct stage_buf **bufp)
-{
-	return stage_buf_alloc(ctx, size,
-			       STAGE_OPTS(stage_opts, .flags = opts->flags & STAGE_WAIT,
-					  .deadline = opts->deadline),
-			       bufp);
-}
-
 /* The record's head is written, but for where the payload is. */
 static int carry_payload(struct stage_ring *ring, struct stage_tensor_record *record,
-			 const struct stage_tensor *tensor, uint64_t nbytes)
+			 const struct stage_tensor *tensor, uint64_t nbytes,
+			 const struct stage_opts *opts)
 {
 	enum payload_mode payload_mode = payload_mode_of(ring->ctx, tensor, nbytes);
 	const char *data = tensor->data;
@@ -111,7 +103,7 @@ static int carry_payload(struct stage_ring *ring, struct stage_tensor_record *re
 	if (payload_mode == BY_REFERENCE) {
 		buf = stage_buf_ref(tensor->buf);
 	} else {
-		ret = stage_buf_alloc(ring->ctx, nbytes, NULL, &buf);
+		ret = buf_alloc_for(ring->ctx, nbytes, opts, &buf);
 		if (ret)
 			return ret;
 		stage_parallel_memcpy(ring->ctx->threads, buf->data, data, nbytes);
@@ -125,7 +117,7 @@ static int carry_payload(struct stage_ring *ring, struct stage_tensor_record *re
 
 static int write_records(struct stage_ring *ring, uint64_t fields,
 			 struct stage_tensor_record *record, const struct stage_tensor *tensor,
-			 const uint64_t *nbytes)
+			 const uint64_t *nbytes, const struct stage_opts *opts)
 {
 	for_each_bit(field, fields) {
 		int ret;
@@ -134,7 +126,7 @@ static int write_records(struct stage_ring *ring, uint64_t fields,
 							.nbytes = *nbytes };
 		for (uint32_t dim = 0; dim < tensor->ndim; dim++)
 			record_shape(record)[dim] = tensor->shape[dim];
-		ret = carry_payload(ring, record, tensor++, *nbytes++);
+		ret = carry_payload(ring, record, tensor++, *nbytes++, opts);
 		if (unlikely(ret)) {
 			holds_undo(ring);
 			return ret;
@@ -142,6 +134,25 @@ static int write_records(struct stage_ring *ring, uint64_t fields,
 		record = record_next(record);
 	}
 	return 0;
+}
+
+static size_t ring_bytes(const struct stage_tensor *tensor, enum payload_mode payload_mode,
+			 uint64_t nbytes)
+{
+	return record_head_size(tensor->ndim) +
+	       (payload_mode == IN_RING ? align_up(nbytes, STAGE_ARG_ALIGN) : 0);
+}
+
+/* Writes the pending SQE's @len bytes of records. */
+static int write_args(struct stage_sqe *sqe, uint32_t len, const struct stage_tensor *tensors,
+		      const uint64_t *sizes, const struct stage_opts *opts)
+{
+	void *args = ring_reserve_args(pending_sqe_ring(sqe), len);
+
+	if (unlikely(!args))
+		return fail(-ENOBUFS,
+			    "the ring's argument area is full: submit what is queued first");
+	return write_records(pending_sqe_ring(sqe), sqe->fields, args, tensors, sizes, opts);
 }
 
 /* Finds each payload's size, and returns that of all the records. */
@@ -159,8 +170,7 @@ static int measure(const struct stage_map *map, uint64_t fields, const struct st
 		if (unlikely(ret))
 			return field_blame(map->record, field, ret);
 		payload_mode = payload_mode_of(map->ctx, &tensors[i], sizes[i]);
-		len += record_head_size(tensors[i].ndim);
-		len += payload_mode == IN_RING ? align_up(sizes[i], STAGE_ARG_ALIGN) : 0;
+		len += ring_bytes(&tensors[i], payload_mode, sizes[i]);
 		copies |= payload_mode == BY_COPY;
 		i++;
 	}
@@ -171,25 +181,58 @@ static int measure(const struct stage_map *map, uint64_t fields, const struct st
 int prep_put_records(struct stage_sqe *sqe, struct stage_map *map, const int64_t *key,
 		     const struct stage_tensor *tensors, const struct stage_opts *opts)
 {
-	uint64_t sizes[STAGE_MAX_FIELDS], fields = sqe->fields;
-	void *args;
-	int ret;
+	uint64_t sizes[STAGE_MAX_FIELDS];
+	int ret = measure(map, sqe->fields, tensors, sizes);
 
-	ret = measure(map, fields, tensors, sizes);
 	if (unlikely(ret < 0))
 		return ret;
-	args = ring_reserve_args(pending_sqe_ring(sqe), ret);
-	if (unlikely(!args))
-		return fail(-ENOBUFS,
-			    "the ring's argument area is full: submit what is queued first");
-	ret = write_records(pending_sqe_ring(sqe), fields, args, tensors, sizes);
+	ret = write_args(sqe, ret, tensors, sizes, opts);
 	if (unlikely(ret))
 		return ret;
 
 	sqe->key = key ? *key : 0;
-	sqe->flags = (key ? 0 : STAGE_SQE_ANY_KEY) | opts->flags;
+	sqe->flags = (key ? 0 : STAGE_SQE_ANY_KEY) | (opts->flags & ~STAGE_NO_ASK);
 	sqe->deadline = opts->deadline;
 	prep_finish(sqe, STAGE_OP_PUT, NULL);
+	return 0;
+}
+
+int prep_popped_tuple(struct stage_sqe *sqe, const struct stage_tuple *tuple)
+{
+	struct stage_ctx *ctx = pending_sqe_ring(sqe)->ctx;
+	uint64_t sizes[STAGE_MAX_FIELDS];
+	size_t len = 0;
+	int ret;
+
+	for (uint32_t i = 0; i < tuple->nr_tensors; i++) {
+		const struct stage_tensor *tensor = &tuple->tensors[i];
+
+		sizes[i] = tensor->nbytes;
+		sqe->fields |= BIT(tensor->field);
+		len += ring_bytes(tensor, payload_mode_of(ctx, tensor, sizes[i]), sizes[i]);
+	}
+	ret = write_args(sqe, len, tuple->tensors, sizes, &no_wait);
+	if (ret)
+		return ret;
+	sqe->key = tuple->key;
+	if (ctx->features & STAGE_FEAT_GIVE_UP)
+		prep_finish(sqe, STAGE_OP_RETURN, NULL);
+	else
+		prep_finish(sqe, STAGE_OP_PUT, &no_wait);
+	return 0;
+}
+
+int stage_prep_return(struct stage_sqe *sqe, struct stage_map *map, const struct stage_tuple *tuple)
+{
+	int ret = tuple ? prep_begin(sqe, map, NULL) : fail(-EINVAL, "the tuple is NULL");
+
+	if (ret)
+		return ret;
+	if (!tuple->token)
+		return prep_popped_tuple(sqe, tuple);
+	sqe->value = tuple->token;
+	sqe->flags = map->ctx->features & STAGE_FEAT_GIVE_UP ? STAGE_SQE_UNDELIVERED : 0;
+	prep_finish(sqe, STAGE_OP_NACK, NULL);
 	return 0;
 }
 
@@ -214,7 +257,7 @@ static __noinline int prep_any_put(struct stage_sqe *sqe, struct stage_map *map,
 				   const struct stage_opts *given)
 {
 	struct stage_opts opts;
-	int ret = opts_read(&opts, given, STAGE_NOWAIT, true);
+	int ret = opts_read(&opts, given, STAGE_NOWAIT | STAGE_NO_ASK, true);
 
 	if (ret)
 		return ret;

@@ -6,6 +6,9 @@
 int prep_put(struct stage_sqe *sqe, struct stage_map *map, const int64_t *key,
 	     const struct stage_tensor *tensors, unsigned int nr, const struct stage_opts *opts);
 
+/* Queues the return of @tuple, or a put for an old server. The caller has set the map. */
+int prep_popped_tuple(struct stage_sqe *sqe, const struct stage_tuple *tuple);
+
 static inline bool tensor_names_device(const struct stage_tensor *tensor)
 {
 	return tensor->device_type || tensor->device_id || tensor->stream ||
@@ -20,8 +23,6 @@ int prep_device_put(struct stage_sqe *sqe, struct stage_map *map, const int64_t 
 /* The steps of prep_put(), for tensors in device memory. The first finds the payloads' sizes. */
 int put_check(const struct stage_map *map, uint64_t fields, const struct stage_tensor *tensors,
 	      uint64_t *sizes);
-int put_alloc(struct stage_ctx *ctx, uint64_t size, const struct stage_opts *opts,
-	      struct stage_buf **bufp);
 /* Any tensor that is still in device memory has a buffer of this context on the map's card. */
 int prep_put_records(struct stage_sqe *sqe, struct stage_map *map, const int64_t *key,
 		     const struct stage_tensor *tensors, const struct stage_opts *opts);

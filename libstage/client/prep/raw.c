@@ -49,7 +49,12 @@ static int copy_record(struct stage_ring *ring, struct stage_tensor_record *dst,
 	memcpy(dst, flat, goes_in_pool(flat) ? record_head_size(flat->ndim) : record_size(flat));
 	if (!goes_in_pool(flat))
 		return 0;
-	ret = holds_reserve(ring, 1) ?: stage_buf_alloc(ring->ctx, flat->nbytes, NULL, &buf);
+	ret = holds_reserve(ring, 1) ?:
+				       buf_alloc_for(
+					       ring->ctx, flat->nbytes,
+					       &(struct stage_opts){ sizeof(struct stage_opts),
+								     .deadline = ring_pending_sqe(ring)->deadline },
+					       &buf);
 	if (ret) {
 		holds_undo(ring);
 		return ret;
@@ -103,6 +108,8 @@ int stage_prep_raw(struct stage_sqe *sqe, const struct stage_sqe *raw, const voi
 		return fail(-EINVAL, "the request or its arguments are NULL, or max_payload is 0");
 	if (raw->opcode == STAGE_OP_ALLOC)
 		return fail(-EINVAL, "a request that is passed on cannot allocate shared memory");
+	if (raw->flags & STAGE_SQE_GIVE_UP)
+		return fail(-EINVAL, "only stage_ring_give_up() can give up a request");
 	if (raw->arg_off || raw->resv2)
 		return fail(-EINVAL, "the SQE's arg_off or a reserved member is not zero");
 	blank = *sqe;
@@ -162,7 +169,9 @@ int64_t stage_cqe_copy_args(struct stage_ring *ring, const struct stage_cqe *cqe
 	if (cqe->flags & STAGE_CQE_DEVICE)
 		return fail(-ENODEV, "the result is in device memory: read it with STAGE_TO_HOST");
 	len = flatten_args(ring, cqe, NULL);
-	if (len <= size)
+	if (len <= size) {
 		flatten_args(ring, cqe, dst);
+		ring_mark_delivered(ring);
+	}
 	return (int64_t)len;
 }

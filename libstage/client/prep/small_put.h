@@ -57,7 +57,7 @@ static __hot_inline bool prep_small_put(struct stage_sqe *sqe, struct stage_map 
 	struct stage_ring *ring = ring_for(sqe, map);
 	uint32_t off, len;
 
-	if (unlikely(!ring || !put_is_plain(map, tensors, nr, opts, STAGE_NOWAIT)))
+	if (unlikely(!ring || !put_is_plain(map, tensors, nr, opts, STAGE_NOWAIT | STAGE_NO_ASK)))
 		return false;
 	off = ring_find_args(ring, nr * MAX_RECORD_SIZE);
 	if (unlikely(off == ARG_FIFO_FULL))

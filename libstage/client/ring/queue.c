@@ -40,15 +40,19 @@ struct stage_sqe *stage_ring_get_sqe(struct stage_ring *ring)
 	return new_pending_sqe(ring, ring->entries);
 }
 
+struct stage_sqe *ring_get_any_sqe(struct stage_ring *ring)
+{
+	return new_pending_sqe(ring, 2 * ring->entries);
+}
+
 unsigned int stage_ring_in_flight(const struct stage_ring *ring)
 {
 	return ring->sq_tail - ring->cq_head;
 }
 
-static int queue_cancel(struct stage_ring *ring, uint16_t flags, uint64_t target,
-			uint64_t user_data)
+int ring_queue_cancel(struct stage_ring *ring, uint16_t flags, uint64_t target, uint64_t user_data)
 {
-	struct stage_sqe *sqe = new_pending_sqe(ring, 2 * ring->entries);
+	struct stage_sqe *sqe = ring_get_any_sqe(ring);
 
 	if (!sqe)
 		return ctx_check_owner(ring->ctx) ?:
@@ -62,17 +66,17 @@ static int queue_cancel(struct stage_ring *ring, uint16_t flags, uint64_t target
 
 int stage_ring_cancel(struct stage_ring *ring, uint64_t target, uint64_t user_data)
 {
-	return queue_cancel(ring, 0, target, user_data);
+	return ring_queue_cancel(ring, 0, target, user_data);
 }
 
 int stage_ring_cancel_all(struct stage_ring *ring, uint64_t user_data)
 {
-	return queue_cancel(ring, STAGE_SQE_ALL, 0, user_data);
+	return ring_queue_cancel(ring, STAGE_SQE_ALL, 0, user_data);
 }
 
 bool ring_queue_raw(struct stage_ring *ring, const struct stage_sqe *sqe, const void *args)
 {
-	struct stage_sqe *pending = new_pending_sqe(ring, 2 * ring->entries);
+	struct stage_sqe *pending = ring_get_any_sqe(ring);
 
 	if (!pending)
 		return false;

@@ -96,6 +96,7 @@ static inline int view_records(struct stage_ring *ring, const struct stage_cqe *
 	const struct stage_tensor_record *record = cqe_args(ring, cqe);
 	int nr = cqe->nr_tensors;
 
+	ring_mark_delivered(ring);
 	for (int i = 0; view_record(&tensors[i], ring->ctx->pool, record), ++i < nr;)
 		record = record_next(record);
 	return nr;
@@ -223,7 +224,7 @@ int stage_cqe_take(struct stage_ring *ring, const struct stage_cqe *cqe,
 	if (unlikely(cqe->flags & STAGE_CQE_DEVICE))
 		tensors_locate(ring->ctx, cqe_first_record(ring, cqe), result->tensors,
 			       cqe->nr_tensors);
-	ring->head_taken = true;
+	ring_mark_taken(ring);
 	*tuplep = &result->tuple;
 	return 0;
 }

@@ -3,6 +3,7 @@
 
 #include <stdlib.h>
 
+#include "client/prep/prep.h"
 #include "client/ring/holds.h"
 #include "io/sleep.h"
 #include "io/socket.h"
@@ -18,25 +19,64 @@ static void ring_destroy(struct stage_ring *ring)
 	free(ring);
 }
 
-int stage_ring_new(struct stage_ctx *ctx, unsigned int entries, struct stage_ring **ringp)
+static void unlist_and_destroy(struct stage_ring *ring)
+{
+	pthread_mutex_lock(&ring->ctx->lock);
+	list_del(&ring->link);
+	pthread_mutex_unlock(&ring->ctx->lock);
+	ring_destroy(ring);
+}
+
+/* Frees the ring once nothing is in flight. Until then it is an orphan, and its puts may start. */
+static bool free_when_settled(struct stage_ring *ring, uint64_t deadline)
+{
+	struct stage_ctx *ctx = ring->ctx;
+
+	if (ring_settle(ring, (struct patience){ deadline }) != -ETIMEDOUT) {
+		unlist_and_destroy(ring);
+		return true;
+	}
+	pthread_mutex_lock(&ctx->lock);
+	list_add_tail(&ctx->orphans, &ring->spare_link);
+	pthread_mutex_unlock(&ctx->lock);
+	return false;
+}
+
+static void free_orphans(struct stage_ctx *ctx)
 {
 	struct stage_ring *ring;
-	int ret = ctx_check(ctx);
 
-	if (ret)
-		return ret;
+	do {
+		pthread_mutex_lock(&ctx->lock);
+		ring = list_first(&ctx->orphans, struct stage_ring, spare_link);
+		if (ring)
+			list_del(&ring->spare_link);
+		pthread_mutex_unlock(&ctx->lock);
+	} while (ring && free_when_settled(ring, LOOP_NO_SLEEP));
+}
+
+int ring_make(struct stage_ctx *ctx, unsigned int entries, struct patience patience,
+	      struct stage_ring **ringp)
+{
+	struct stage_ring *ring;
+	int ret;
+
+	free_orphans(ctx);
 	/* Aligned, so that the rings of two threads share no cache line. */
 	ring = aligned_alloc(64, align_up(sizeof(*ring), 64));
 	if (!ring)
 		return fail_nomem();
 	*ring = (struct stage_ring){ .ctx = ctx, .entries = entries, .poll_fd = -1 };
 	ring->spin.disabled = ctx->flags & STAGE_OPEN_NO_SPIN;
-	ret = ctx->transport->open_ring(ring, entries);
+	ret = ctx->transport->open_ring(ring, entries, patience);
 	if (ret) {
 		free(ring);
 		return ret;
 	}
 	ring_mem_init(&ring->mem, ring->shm.base, &ring->layout);
+	if (!(ctx->features & STAGE_FEAT_GIVE_UP))
+		ring->mem.claims = &ring->unshared_claims;
+	store_relaxed(&ring->mem.claims->undo_at_end, 1);
 	ret = arg_fifo_init(&ring->sq_args, &ring->mem);
 	if (!ret && ctx->io == STAGE_IO_URING)
 		ret = sleep_check_uring();
@@ -52,49 +92,83 @@ int stage_ring_new(struct stage_ctx *ctx, unsigned int entries, struct stage_rin
 	return 0;
 }
 
-/* Nacks a lease whose token nobody has seen, since nothing else would end it. */
-static void return_unseen_lease(struct stage_ring *ring, const struct stage_cqe *cqe)
+int stage_ring_new(struct stage_ctx *ctx, unsigned int entries, struct stage_ring **ringp)
 {
-	const struct stage_lease_record *lease = cqe_args(ring, cqe);
-	struct stage_sqe nack = { STAGE_OP_NACK, .value = lease->token };
+	int ret = ctx_check(ctx);
 
-	stage_ring_cqe_seen(ring);
-	ring_queue_raw(ring, &nack, NULL);
+	if (ret)
+		return ret;
+	ret = ring_make(ctx, entries, (struct patience){ stage_give_up_time(ctx, &no_wait) },
+			ringp);
+	if (!ret)
+		(*ringp)->drops_pops = true;
+	return ret;
 }
 
-/* Drops what was never submitted. Completions can hold references, so it waits for the rest. */
-static void wind_down(struct stage_ring *ring)
+int stage_ring_open(struct stage_ctx *ctx, unsigned int entries, const struct stage_opts *given,
+		    struct stage_ring **ringp)
+{
+	struct stage_opts opts;
+	int ret = ctx_check(ctx) ?: opts_read(&opts, given, 0, false);
+
+	if (ret)
+		return ret;
+	return ring_make(
+		ctx, entries,
+		ctx_patience(ctx, stage_give_up_time(ctx, opts.deadline ? &opts : &no_wait)),
+		ringp);
+}
+
+static void drop_unwanted(struct stage_ring *ring)
 {
 	const struct stage_cqe *cqe;
-	bool cancelled = false;
 
 	ring->sq_tail = ring->sq_published;
-	while (stage_ring_in_flight(ring)) {
-		int ret;
-
-		cancelled = cancelled || !stage_ring_cancel_all(ring, 0);
-		stage_ring_submit(ring);
-		ret = stage_ring_wait_cqe(ring, 0, &cqe);
-		if (ret == -ECONNRESET)
-			return;
-		if (ret)
-			continue;
-		/* The server returns a closing context's leases, once all its rings are shut. */
-		if (cqe->opcode == STAGE_OP_LEASE && !cqe->res && !ring->head_taken &&
-		    !ring->ctx->closing)
-			return_unseen_lease(ring, cqe);
-		else
-			stage_ring_cqe_seen(ring);
+	while (ring->drops_pops && (cqe = stage_ring_peek_cqe(ring))) {
+		if (cqe->opcode == STAGE_OP_POP)
+			ring_mark_delivered(ring);
+		ring_discard_head(ring, cqe);
 	}
+}
+
+static void give_up_rest(struct stage_ring *ring, uint64_t deadline)
+{
+	const struct stage_cqe *cqe;
+
+	/* The caller's own cancels may have taken all the room. */
+	while (stage_ring_in_flight(ring) && ring_give_up_all(ring) == -EBUSY &&
+	       !ring_await(ring, (struct patience){ deadline }, &cqe))
+		ring_discard_head(ring, cqe);
 }
 
 void stage_ring_free(struct stage_ring *ring)
 {
+	struct stage_ctx *ctx;
+	uint64_t deadline;
+
 	if (!ring || ctx_inherited(ring->ctx))
 		return;
-	wind_down(ring);
-	pthread_mutex_lock(&ring->ctx->lock);
-	list_del(&ring->link);
-	pthread_mutex_unlock(&ring->ctx->lock);
-	ring_destroy(ring);
+	ctx = ring->ctx;
+	deadline = stage_deadline(ctx->grace);
+	drop_unwanted(ring);
+	give_up_rest(ring, deadline);
+	if (free_when_settled(ring, deadline))
+		free_orphans(ctx);
+}
+
+void rings_free_all(struct stage_ctx *ctx)
+{
+	struct stage_ring *ring, *next;
+
+	/* In this order, so that a key that one ring gives back is not dropped by the next. */
+	list_for_each(ring, &ctx->rings, link)
+		drop_unwanted(ring);
+	list_for_each(ring, &ctx->rings, link)
+		give_up_rest(ring, ctx->close_by);
+	list_for_each_safe(ring, next, &ctx->rings, link) {
+		/* The buffers of these puts are about to be released. */
+		if (ring_settle(ring, (struct patience){ ctx->close_by }) == -ETIMEDOUT)
+			ring_withdraw_puts(ring);
+		unlist_and_destroy(ring);
+	}
 }

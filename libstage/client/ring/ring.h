@@ -20,6 +20,7 @@ struct stage_ring {
 	uint32_t sq_tail, sq_published;
 	uint32_t cq_head, cq_tail; /* the tail as last read */
 	bool head_taken;	   /* the result at @cq_head */
+	bool giving_up;		   /* until the server has started the last give-up */
 	bool room_made;		   /* since the server was last told */
 	struct arg_fifo sq_args;
 	struct {
@@ -30,13 +31,16 @@ struct stage_ring {
 	struct spin spin;
 	int doorbell;
 	bool rang, hung_up;
+	bool drops_pops; /* that are ready and unseen when it is freed */
 	int poll_fd;
 
-	void *reserve; /* of a blocking read, for its tuple if malloc() fails */
+	void *reserve;	   /* of a blocking read, for its tuple if malloc() fails */
+	uint32_t last_map; /* of a blocking pop, for an old server, which keeps no receipt */
 	struct list link, spare_link;
 	struct stage_ring_layout layout;
 	struct shm shm;
-	struct server_ring *server_ring; /* if the server is in this process */
+	struct server_ring *server_ring;	  /* if the server is in this process */
+	struct stage_ring_claims unshared_claims; /* for a server without STAGE_FEAT_GIVE_UP */
 };
 
 /*
@@ -70,10 +74,22 @@ static inline void order_for_sanitizer(struct stage_ring *ring)
 		add_fetch(&ring->ctx->refs, 0);
 }
 
+/* Whether the server may still rewrite completions, which must stay out of sight meanwhile. */
+static inline bool ring_is_giving_up(struct stage_ring *ring)
+{
+	/* Pairs with the server's release, which follows the rewriting. */
+	if (unlikely(ring->giving_up))
+		ring->giving_up =
+			!ring->hung_up && (int32_t)(ring->mem.claims->give_up_end -
+						    load_acquire(&ring->mem.header->sq_head)) > 0;
+	return ring->giving_up;
+}
+
 static inline uint32_t ring_ready(struct stage_ring *ring)
 {
 	/* Pairs with the server's release, which follows its CQEs and their arguments. */
-	ring->cq_tail = load_acquire(&ring->mem.header->cq_tail);
+	if (likely(!ring_is_giving_up(ring)))
+		ring->cq_tail = load_acquire(&ring->mem.header->cq_tail);
 	order_for_sanitizer(ring);
 	return ring->cq_tail - ring->cq_head;
 }
@@ -83,11 +99,47 @@ static inline const void *cqe_args(const struct stage_ring *ring, const struct s
 	return ring->mem.cq_args + cqe->arg_off;
 }
 
+/* The result at the head has reached the caller, so the server must never undo it. */
+static inline void ring_mark_delivered(struct stage_ring *ring)
+{
+	store_relaxed(&ring->mem.claims->cq_taken, ring->cq_head + 1);
+}
+
+static inline void ring_mark_taken(struct stage_ring *ring)
+{
+	ring->head_taken = true;
+	ring_mark_delivered(ring);
+}
+
+/* ring.c */
+int ring_make(struct stage_ctx *ctx, unsigned int entries, struct patience patience,
+	      struct stage_ring **ringp);
+/* Waits no longer than until the context's @close_by. */
+void rings_free_all(struct stage_ctx *ctx);
+
+/* give_up.c */
+/* Gives up all reads, opens and allocations, and cancels all else that is parked. */
+int ring_give_up_all(struct stage_ring *ring);
+/* Withdraws the puts that the server has not begun. */
+void ring_withdraw_puts(struct stage_ring *ring);
+/* Marks the oldest completion seen, and undoes its result if nobody has taken that. */
+void ring_discard_head(struct stage_ring *ring, const struct stage_cqe *cqe);
+/* Discards completions until nothing is in flight. */
+int ring_settle(struct stage_ring *ring, struct patience patience);
+
+/* wait.c. Submits and spins for a completion. Unless one came, the caller must ring_await(). */
+bool ring_submit_and_spin(struct stage_ring *ring);
+/* Submits, and sleeps until there is a completion. */
+int ring_await(struct stage_ring *ring, struct patience patience, const struct stage_cqe **cqep);
+
 /* queue.c */
 int ring_submit(struct stage_ring *ring, bool to_wait);
 uint32_t ring_reclaim_args(struct stage_ring *ring, uint32_t len);
 /* Room for the pending SQE's arguments, or NULL if the area is full. */
 void *ring_reserve_args(struct stage_ring *ring, uint32_t len);
+/* The pending SQE, in the room kept for cancels too. NULL if that is full. */
+struct stage_sqe *ring_get_any_sqe(struct stage_ring *ring);
+int ring_queue_cancel(struct stage_ring *ring, uint16_t flags, uint64_t target, uint64_t user_data);
 /* Queues an SQE as it is, in the room kept for cancels too. False if it is full. */
 bool ring_queue_raw(struct stage_ring *ring, const struct stage_sqe *sqe, const void *args);
 /* Whether completions wait for room. Tells the server if some has been made. */

@@ -116,14 +116,39 @@ static int sleep_for(struct stage_ring *ring, uint32_t nr, uint64_t deadline)
 	return (int)ring_ready(ring);
 }
 
-static int wait_for(struct stage_ring *ring, uint32_t nr, uint64_t deadline)
+/* Needed after a spin that ran out too: the completion may have come before any sleep. */
+static int end_wait(struct stage_ring *ring, int ret)
 {
-	int ret = (int)spin_for(ring, nr, deadline) ?: sleep_for(ring, nr, deadline);
-
-	/* Needed after a spin that ran out too: the completion may have come before any sleep. */
 	if (ring->server_ring)
 		server_stop_polling(ring->server_ring, false);
 	return ret;
+}
+
+static int wait_for(struct stage_ring *ring, uint32_t nr, uint64_t deadline)
+{
+	return end_wait(ring, (int)spin_for(ring, nr, deadline) ?: sleep_for(ring, nr, deadline));
+}
+
+bool ring_submit_and_spin(struct stage_ring *ring)
+{
+	if (unlikely(ring_submit(ring, true) < 0))
+		return false;
+	return enough(ring, 1) || (spin_for(ring, 1, 0) && end_wait(ring, true));
+}
+
+int ring_await(struct stage_ring *ring, struct patience patience, const struct stage_cqe **cqep)
+{
+	int ret = ring_submit(ring, false);
+
+	while (!(*cqep = stage_ring_peek_cqe(ring))) {
+		if (ret == -ECONNRESET || ret == -ETIMEDOUT || (ret < 0 && patience.interruptible))
+			break;
+		ret = sleep_for(ring, 1, patience.until);
+	}
+	end_wait(ring, 0);
+	if (*cqep)
+		return 0;
+	return ret == -ETIMEDOUT ? ctx_silent(ring->ctx) : ret;
 }
 
 int stage_ring_submit_and_wait(struct stage_ring *ring, unsigned int nr, uint64_t deadline)

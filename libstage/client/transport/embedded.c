@@ -2,7 +2,7 @@
 #include "client/ring/ring.h"
 #include "server/server.h"
 
-static int embedded_open_ring(struct stage_ring *ring, uint32_t entries)
+static int embedded_open_ring(struct stage_ring *ring, uint32_t entries, struct patience patience)
 {
 	struct server_ring *server_ring;
 	struct ring_grant grant;

@@ -7,8 +7,8 @@
 #include "io/socket.h"
 #include "io/ticket.h"
 
-/* How long a close waits for an answer. A stopped server still finds the goodbye later. */
-#define GOODBYE_TIMEOUT STAGE_SEC
+/* Between tries to get the socket. A lock's own wait would ignore signals. */
+#define TURN_PAUSE (500 * USEC)
 
 struct socket_link {
 	int sock;
@@ -17,13 +17,12 @@ struct socket_link {
 	struct peer server;
 	struct shm pool, mem;
 	pthread_mutex_t lock; /* one question at a time */
-	bool out_of_step;
+	unsigned int owed;    /* answers to questions that were given up */
 };
 
 struct question {
 	uint32_t type, value;
-	uint64_t deadline;
-	bool interruptible;
+	struct patience patience;
 };
 
 static int send_msg(struct socket_link *link, uint32_t type, uint32_t value)
@@ -37,14 +36,13 @@ static int await_socket(struct stage_ctx *ctx, short events, const struct questi
 {
 	struct socket_link *link = ctx->link;
 	struct pollfd fds[] = { { link->sock, events }, { link->server.pidfd, POLLIN } };
-	struct timespec left = time_until(question->deadline);
-	int nr = ppoll(fds, ARRAY_SIZE(fds), question->deadline ? &left : NULL, NULL);
+	struct timespec left = time_until(question->patience.until);
+	int nr = ppoll(fds, ARRAY_SIZE(fds), question->patience.until ? &left : NULL, NULL);
 
 	if (!nr)
-		return fail(-ETIMEDOUT, "the server at \"%s\" did not answer in time",
-			    ctx->endpoint.text);
+		return ctx_silent(ctx);
 	if (nr < 0)
-		return errno == EINTR && !question->interruptible ?
+		return errno == EINTR && !question->patience.interruptible ?
 			       0 :
 			       fail_errno("cannot wait for the server");
 	return fds[0].revents ? 0 : -ECONNRESET;
@@ -68,27 +66,66 @@ static int check_reply(struct stage_ctx *ctx, struct stage_reply *reply, int len
 }
 
 /* Returns the reply's length. */
-static int exchange_msgs(struct stage_ctx *ctx, const struct question *question,
+static int receive_reply(struct stage_ctx *ctx, const struct question *question,
 			 struct stage_reply *reply, int *fds)
 {
 	struct socket_link *link = ctx->link;
 	int ret;
 
-	while ((ret = send_msg(link, question->type, question->value)) == -EAGAIN)
-		if ((ret = await_socket(ctx, POLLOUT, question)))
-			return ret;
-	if (ret && ret != -ECONNRESET)
-		return ret;
 	while ((ret = socket_recv(link->sock, reply, sizeof(*reply), fds)) == -EAGAIN)
 		if ((ret = await_socket(ctx, POLLIN, question)))
 			break;
 	/* A server that refuses hangs up at once, which the kernel reports before the reason. */
 	if (ret == -ECONNRESET)
 		ret = socket_recv(link->sock, reply, sizeof(*reply), fds);
-	/* An answer that is not read now would be taken for the next one's. */
-	if (ret < 0)
-		link->out_of_step = true;
+	link->owed -= ret >= 0;
 	return ret == -EAGAIN ? -ECONNRESET : ret;
+}
+
+/* A late answer's descriptors are never received, which closes the ring that it may bring. */
+static int discard_replies(struct stage_ctx *ctx, const struct question *question,
+			   unsigned int keep)
+{
+	const struct socket_link *link = ctx->link;
+	struct stage_reply reply;
+	int ret = 0;
+
+	while (ret >= 0 && link->owed > keep)
+		ret = receive_reply(ctx, question, &reply, NULL);
+	return ret < 0 ? ret : 0;
+}
+
+static int exchange_msgs(struct stage_ctx *ctx, const struct question *question,
+			 struct stage_reply *reply, int *fds)
+{
+	struct socket_link *link = ctx->link;
+	/* Questions do not pile up for a silent server, but a goodbye is always sent. */
+	int ret = question->type == STAGE_MSG_GOODBYE ? 0 : discard_replies(ctx, question, 0);
+
+	if (ret)
+		return ret;
+	while ((ret = send_msg(link, question->type, question->value)) == -EAGAIN)
+		if ((ret = await_socket(ctx, POLLOUT, question)))
+			return ret;
+	if (ret && ret != -ECONNRESET)
+		return ret;
+	link->owed++;
+	return discard_replies(ctx, question, 1) ?: receive_reply(ctx, question, reply, fds);
+}
+
+/* Another thread may be waiting for an answer with more patience. */
+static int take_turn(struct stage_ctx *ctx, struct patience patience)
+{
+	struct socket_link *link = ctx->link;
+	const struct timespec pause = { .tv_nsec = TURN_PAUSE };
+
+	while (pthread_mutex_trylock(&link->lock)) {
+		if (deadline_passed(patience.until))
+			return ctx_silent(ctx);
+		if (nanosleep(&pause, NULL) && patience.interruptible)
+			return fail_errno("cannot wait for the server");
+	}
+	return 0;
 }
 
 /* With @fds, a reply that succeeds brings some. */
@@ -96,14 +133,12 @@ static int ask(struct stage_ctx *ctx, const struct question *question, struct st
 	       int *fds)
 {
 	struct socket_link *link = ctx->link;
-	int got[SOCKET_NR_FDS] = NO_FDS, ret;
+	int got[SOCKET_NR_FDS] = NO_FDS, ret = take_turn(ctx, question->patience);
 
 	*reply = (struct stage_reply){ 0 };
-	pthread_mutex_lock(&link->lock);
-	if (link->out_of_step && question->type != STAGE_MSG_GOODBYE)
-		ret = -ECONNRESET;
-	else
-		ret = exchange_msgs(ctx, question, reply, got);
+	if (ret)
+		return ret;
+	ret = exchange_msgs(ctx, question, reply, got);
 	pthread_mutex_unlock(&link->lock);
 
 	if (ret == -ECONNRESET)
@@ -121,11 +156,12 @@ static int ask(struct stage_ctx *ctx, const struct question *question, struct st
 	return ret;
 }
 
-static int socket_open_ring(struct stage_ring *ring, uint32_t entries)
+static int socket_open_ring(struct stage_ring *ring, uint32_t entries, struct patience patience)
 {
 	struct stage_reply reply;
 	int fds[SOCKET_NR_FDS] = NO_FDS;
-	int ret = ask(ring->ctx, &(struct question){ STAGE_MSG_RING, entries }, &reply, fds);
+	int ret = ask(ring->ctx, &(struct question){ STAGE_MSG_RING, entries, patience }, &reply,
+		      fds);
 
 	if (ret)
 		return ret;
@@ -154,7 +190,7 @@ static void socket_kick(struct stage_ring *ring)
 	full_barrier();
 	sleeper = claim_wakeup(&ring->mem.header->server_asleep);
 	if (sleeper && !(sleeper == STAGE_HOST_ASLEEP && doorbell_try(link->poller_bell)))
-		doorbell_ring(ring->doorbell);
+		doorbell_ring(ring->doorbell, &ring->mem.claims->undo_at_end);
 }
 
 static void socket_released(struct stage_ctx *ctx)
@@ -180,7 +216,10 @@ static int socket_get_segment(struct stage_ctx *ctx, uint32_t id,
 {
 	struct stage_reply reply;
 	int fds[SOCKET_NR_FDS] = NO_FDS;
-	int ret = ask(ctx, &(struct question){ STAGE_MSG_SEGMENT, id }, &reply, fds);
+	int ret = ask(
+		ctx,
+		&(struct question){ STAGE_MSG_SEGMENT, id, { stage_give_up_time(ctx, &no_wait) } },
+		&reply, fds);
 
 	if (ret)
 		return ret;
@@ -192,12 +231,16 @@ static int socket_confirm_segment(struct stage_ctx *ctx, uint32_t id)
 {
 	struct stage_reply reply;
 
-	return ask(ctx, &(struct question){ STAGE_MSG_IMPORTED, id }, &reply, NULL);
+	return ask(
+		ctx,
+		&(struct question){ STAGE_MSG_IMPORTED, id, { stage_give_up_time(ctx, &no_wait) } },
+		&reply, NULL);
 }
 
+/* A stopped server still finds it later. */
 static void socket_say_goodbye(struct stage_ctx *ctx)
 {
-	const struct question goodbye = { STAGE_MSG_GOODBYE, 0, stage_deadline(GOODBYE_TIMEOUT) };
+	const struct question goodbye = { STAGE_MSG_GOODBYE, 0, { ctx->close_by } };
 	struct stage_reply reply;
 
 	ask(ctx, &goodbye, &reply, NULL);
@@ -231,8 +274,10 @@ static const struct transport socket_transport = {
 
 static int shake_hands(struct stage_ctx *ctx, const struct stage_open_opts *opts)
 {
-	const struct question hello = { STAGE_MSG_HELLO, 0, opts->deadline,
-					!(opts->flags & STAGE_OPEN_RESTART) };
+	uint64_t deadline = opts->deadline || opts->flags & STAGE_OPEN_WAIT ?
+				    opts->deadline :
+				    stage_give_up_time(ctx, &no_wait);
+	const struct question hello = { STAGE_MSG_HELLO, 0, ctx_patience(ctx, deadline) };
 	struct socket_link *link = ctx->link;
 	int fds[SOCKET_NR_FDS] = NO_FDS, ret = peer_identify(link->sock, &link->server);
 	struct stage_reply reply;

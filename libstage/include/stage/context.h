@@ -16,9 +16,9 @@ extern "C" {
  * struct stage_ctx - A connection to a server, from stage_open().
  *
  * Any thread may use a context. A forked child may not: there its calls fail with -EBADF, and those
- * that close do nothing. The child opens stage_endpoint() anew. It keeps the tuples and buffers that
- * it inherited until it releases them. Do not pthread_cancel() a thread that is in a call: give the
- * call a deadline, or send a signal.
+ * that close do nothing. The child opens stage_endpoint() anew. It keeps the tuples and buffers
+ * that it inherited until it releases them. Do not pthread_cancel() a thread that is in a call:
+ * give the call a deadline, or send a signal.
  */
 struct stage_ctx;
 
@@ -56,8 +56,11 @@ struct stage_ctx;
  * @cluster_file: Describes the cluster, in the format of TF_CONFIG. By default that is the file
  *	that STAGE_CLUSTER_FILE names, or else TF_CONFIG itself. It gives a server that is
  *	hosted under a name, or that listens, its job and task, unless these options do.
- * @peer_timeout: After how many nanoseconds of silence another host is dead, from 100 ms to a day.
- *	By default it is STAGE_PEER_TIMEOUT, or 10 seconds.
+ * @peer_timeout: After how many nanoseconds of silence another host is dead, and a call that does
+ *	not wait gives up on another process. From 100 ms to a day; by default it is
+ *	STAGE_PEER_TIMEOUT, or 10 seconds.
+ * @grace: For how many nanoseconds past its deadline a call waits for the server's answer, and a
+ *	close waits in all; 250 ms by default.
  */
 struct stage_open_opts {
 	size_t size;
@@ -73,6 +76,7 @@ struct stage_open_opts {
 	const char *secret_file;
 	const char *cluster_file;
 	uint64_t peer_timeout;
+	uint64_t grace;
 };
 
 /**
@@ -100,6 +104,8 @@ STAGE_API int stage_open(const char *endpoint, const struct stage_open_opts *opt
  *
  * A hosted server ends, and its maps with it. If popped tuples still wait for room in another
  * process's ring, it first lingers until they are through, or none has moved for five seconds.
+ * For another process's server it waits no longer than the grace.
+ *
  * Tuples and buffers stay valid until released, at the same addresses. Their bytes may be copied
  * here, so no device may be reading or writing them.
  */
@@ -168,6 +174,8 @@ STAGE_API struct stage_thread_pool *stage_threads(const struct stage_ctx *ctx);
  * @STAGE_AS_POP: A lease acts as a pop that can be undone. See stage_lease().
  * @STAGE_IMPORT_FIRST: A read on a ring takes nothing until this process has mapped the device
  *	memory that it lies in. See stage_cqe_take(). Blocking reads always do this.
+ * @STAGE_NO_ASK: stage_buf_alloc() and the prep of a put give -EAGAIN instead of asking another
+ *	process for a buffer. See stage_prep_buf_alloc().
  *
  * A call refuses a flag that does not apply to it with -EINVAL.
  */
@@ -177,6 +185,7 @@ STAGE_API struct stage_thread_pool *stage_threads(const struct stage_ctx *ctx);
 #define STAGE_TO_HOST	   STAGE_SQE_TO_HOST
 #define STAGE_AS_POP	   STAGE_SQE_AS_POP
 #define STAGE_IMPORT_FIRST STAGE_SQE_IMPORT_FIRST
+#define STAGE_NO_ASK	   (1U << 16)
 
 /**
  * struct stage_opts - Options of one request.
@@ -197,6 +206,26 @@ struct stage_opts {
 	uint64_t deadline;
 	uint64_t max_bytes;
 };
+
+/**
+ * stage_grace() - Tell how long past a deadline this context waits for an answer.
+ * @ctx: The context.
+ *
+ * Return: The nanoseconds that it was opened with, plus the round trip to another host.
+ */
+STAGE_API uint64_t stage_grace(const struct stage_ctx *ctx);
+
+/**
+ * stage_give_up_time() - Tell when a blocking call that began now would give up.
+ * @ctx: The context.
+ * @opts: The call's options. May be NULL.
+ *
+ * A program with its own ring calls stage_ring_give_up() at that time.
+ *
+ * Return: The deadline plus the grace, or the end of the peer timeout under STAGE_NOWAIT, or 0 for
+ * never.
+ */
+STAGE_API uint64_t stage_give_up_time(const struct stage_ctx *ctx, const struct stage_opts *opts);
 
 /**
  * define STAGE_FIELDS - Choose fields in the initializer of a struct stage_opts.

@@ -23,6 +23,11 @@ extern "C" {
  * One that waits can give -EAGAIN under STAGE_NOWAIT, -ETIMEDOUT at its deadline, and -EINTR when
  * the thread handles a signal or is stopped and continued. On a GPU map, a copy that fails gives
  * -EIO, and a read gives -ENODEV if this process cannot use the card.
+ *
+ * If the server is silent, any call gives -ETIMEDOUT once the grace after its deadline has passed,
+ * or the peer timeout if it does not wait, and a signal ends it too. One that changes something,
+ * and that the server may have begun, gives -EINPROGRESS instead: it takes effect whole or not at
+ * all.
  */
 
 /**
@@ -307,6 +312,19 @@ STAGE_API int stage_ack(struct stage_map *map, uint64_t token);
  * Return: As stage_ack().
  */
 STAGE_API int stage_nack(struct stage_map *map, uint64_t token);
+
+/**
+ * stage_return() - Undo a pop or a lease whose tuple has not been used.
+ * @map: The handle that it was read through.
+ * @tuple: The result of that read, which the caller still releases.
+ *
+ * A popped tuple goes back to its old position, even in a full or finished map. A lease ends, and
+ * is not counted as a delivery. This waits for the grace at most, and the request then stays
+ * queued.
+ *
+ * Return: 0 once the request is queued, or a common error.
+ */
+STAGE_API int stage_return(struct stage_map *map, const struct stage_tuple *tuple);
 
 /**
  * stage_size() - Count the complete keys, with those partly popped or leased.

@@ -35,18 +35,32 @@ struct stage_ring;
  * @ringp: Receives the ring.
  *
  * Return: 0, -EINVAL for no entries, -E2BIG past STAGE_MAX_ENTRIES or STAGE_MAX_RINGS, -ENOMEM,
- * -EMFILE, -EBADF in a forked child, or -ECONNRESET if the server is gone.
+ * -EMFILE, -EBADF in a forked child, -ETIMEDOUT after the peer timeout, or -ECONNRESET if the
+ * server is gone.
  */
 STAGE_API int stage_ring_new(struct stage_ctx *ctx, unsigned int entries,
 			     struct stage_ring **ringp);
 
 /**
+ * stage_ring_open() - Create a ring by a deadline, which loses no pop when it is freed.
+ * @ctx: The context.
+ * @entries: As for stage_ring_new().
+ * @opts: A deadline, which takes the place of the peer timeout. May be NULL.
+ * @ringp: Receives the ring.
+ *
+ * Return: As stage_ring_new(), or -EINTR after a signal.
+ */
+STAGE_API int stage_ring_open(struct stage_ctx *ctx, unsigned int entries,
+			      const struct stage_opts *opts, struct stage_ring **ringp);
+
+/**
  * stage_ring_free() - Cancel what is in flight and free a ring.
  * @ring: May be NULL.
  *
- * Requests that were never submitted do not run. Unseen leases are offered again, but the results
- * of unseen pops are dropped. To keep those, first call stage_ring_cancel_all() and reap until
- * stage_ring_in_flight() is 0.
+ * Requests that were never submitted do not run, and the rest are given up, as by
+ * stage_ring_give_up(). It waits for the server no longer than the grace. A ring from
+ * stage_ring_new() drops the pops that have completed and are unseen; one from stage_ring_open()
+ * puts those back too.
  */
 STAGE_API void stage_ring_free(struct stage_ring *ring);
 
@@ -70,9 +84,10 @@ STAGE_API struct stage_sqe *stage_ring_get_sqe(struct stage_ring *ring);
  * @tensors: Copied or referenced here, so the caller may reuse or release its own at once. For one
  *	in device memory, this waits for its stream.
  * @nr: How many.
- * @opts: The fields, a deadline, or STAGE_NOWAIT. May be NULL.
+ * @opts: The fields, a deadline, STAGE_NOWAIT or STAGE_NO_ASK. May be NULL.
  *
- * The CQE carries the key.
+ * The CQE carries the key. A copy may have to ask the server for a buffer, which waits, and gives
+ * -ETIMEDOUT or -EINTR, as a blocking call with these options does.
  *
  * Return: 0, -EINVAL for a bad tensor, -E2BIG for one that is too large, -ENOMEM if the pool has no
  * room for a copy, -EIO if a copy from a GPU fails, -ECONNRESET if the server is gone, or a common
@@ -188,6 +203,29 @@ STAGE_API int stage_prep_ack(struct stage_sqe *sqe, struct stage_map *map, uint6
 STAGE_API int stage_prep_nack(struct stage_sqe *sqe, struct stage_map *map, uint64_t token);
 
 /**
+ * stage_prep_return() - Prepare a stage_return().
+ * @sqe: From stage_ring_get_sqe().
+ * @map: A handle of the ring's context.
+ * @tuple: As for stage_return(). The caller may release it at once.
+ *
+ * Return: 0, -ENOMEM, -ENOBUFS as stage_prep_put(), or a common error.
+ */
+STAGE_API int stage_prep_return(struct stage_sqe *sqe, struct stage_map *map,
+				const struct stage_tuple *tuple);
+
+/**
+ * stage_prep_buf_alloc() - Prepare a stage_buf_alloc() that does not wait for memory.
+ * @sqe: From stage_ring_get_sqe().
+ * @size: Bytes.
+ *
+ * This is for an event loop, after -EAGAIN under STAGE_NO_ASK. Take the buffer with
+ * stage_cqe_take_buf(), or it stays allocated until the context closes.
+ *
+ * Return: 0, -EOPNOTSUPP if the server lacks STAGE_FEAT_GIVE_UP, or a common error.
+ */
+STAGE_API int stage_prep_buf_alloc(struct stage_sqe *sqe, size_t size);
+
+/**
  * stage_prep_clear() - Prepare a stage_clear().
  * @sqe: From stage_ring_get_sqe().
  * @map: A handle of the ring's context.
@@ -291,6 +329,25 @@ STAGE_API int stage_ring_cancel(struct stage_ring *ring, uint64_t target, uint64
 STAGE_API int stage_ring_cancel_all(struct stage_ring *ring, uint64_t user_data);
 
 /**
+ * stage_ring_give_up() - Give up a request without waiting for the server, and submit.
+ * @ring: The ring, which may be full.
+ * @target: The request's user_data, which no other in flight on this ring may have.
+ * @user_data: As for stage_ring_cancel().
+ *
+ * A read, an open or an allocation takes nothing, even if it has completed, unless its result is
+ * already taken or seen. The server puts a tuple back in its old position by itself, and does not
+ * count a lease as a delivery. The request still gets its CQE, which is -ECANCELED if it has
+ * changed nothing. The ring shows no new completion until the server has seen the give-up.
+ *
+ * If the server lacks STAGE_FEAT_GIVE_UP, or is copying the result from a GPU, a read can still
+ * succeed. Pass its tuple to stage_prep_return().
+ *
+ * Return: 1 if the server had not begun the request and never will, 0 if it may have, or an error
+ * of stage_ring_cancel() or stage_ring_submit().
+ */
+STAGE_API int stage_ring_give_up(struct stage_ring *ring, uint64_t target, uint64_t user_data);
+
+/**
  * stage_ring_submit() - Hand the queued requests to the server. Never waits for them.
  * @ring: The ring.
  *
@@ -374,6 +431,18 @@ STAGE_API int stage_cqe_take(struct stage_ring *ring, const struct stage_cqe *cq
  */
 STAGE_API int stage_cqe_take_map(struct stage_ring *ring, const struct stage_cqe *cqe,
 				 struct stage_map **mapp);
+
+/**
+ * stage_cqe_take_buf() - Take the result of an allocation.
+ * @ring: The ring.
+ * @cqe: Its oldest unseen completion.
+ * @bufp: Receives the buffer, for stage_buf_release().
+ *
+ * Return: 0, the request's own error with its message, -EINVAL if it was no allocation or is
+ * already taken, or -ENOMEM, after which the result is still there.
+ */
+STAGE_API int stage_cqe_take_buf(struct stage_ring *ring, const struct stage_cqe *cqe,
+				 struct stage_buf **bufp);
 
 /**
  * stage_cqe_view() - Look at the result of a read in place, allocating nothing.

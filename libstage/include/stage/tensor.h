@@ -107,7 +107,7 @@ STAGE_API void stage_tuple_release(struct stage_tuple *tuple);
  * @ctx: The context.
  * @size: Bytes. The buffer is aligned to 64 bytes, or to a page if it is as large as one, and is
  *	not cleared.
- * @opts: STAGE_WAIT waits for memory, until the deadline. May be NULL.
+ * @opts: STAGE_WAIT waits for memory, until the deadline. STAGE_NO_ASK. May be NULL.
  * @bufp: Receives the caller's reference. A put adds its own; write nothing after that.
  *
  * Return: 0, -ENOMEM if the pool is full, -E2BIG past STAGE_MAX_POOL or STAGE_MAX_REFS, -EINVAL for

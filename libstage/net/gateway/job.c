@@ -263,7 +263,7 @@ static struct message *result_of(struct relay *relay, const struct job *job,
 
 	entry.cqe = *cqe;
 	entry.cqe.user_data = job_sqe(job)->user_data;
-	entry.cqe.arg_off = 0;
+	entry.cqe.arg_off = job->ring->ring->cq_head;
 	if (entry_measure(&entry, args, &shape)) {
 		link_fail(&relay->link, -EPROTO);
 		return NULL;

@@ -156,6 +156,10 @@ static uint64_t run_locked_work(struct remote *remote, struct list *outbox)
 	deadline = give_back_pages(remote) ? LOOP_NO_SLEEP : remote->next_aging;
 	deadline = earlier_deadline(deadline, remote_serve_memory_waiters(remote));
 	remote_publish(remote);
+	/* Not on the round that sends the goodbye, which may be late already. */
+	if (!remote->closing && deadline_passed(remote->close_by))
+		link_fail(&remote->link, fail(-ETIMEDOUT, "the goodbye was not answered"));
+	deadline = earlier_deadline(deadline, remote->close_by);
 	if (remote->closing)
 		remote_queue(remote, message_plain(&(struct entry){ ENTRY_GOODBYE }, NULL));
 	remote->closing = false;
@@ -240,6 +244,7 @@ static void remote_close(struct stage_ctx *ctx)
 
 	pthread_mutex_lock(&remote->lock);
 	remote->closing = true;
+	remote->close_by = ctx->close_by;
 	remote_unlock(remote, true);
 	pthread_join(remote->thread, NULL);
 	local_pool_collect(&remote->pool);
@@ -253,7 +258,6 @@ static void remote_free(struct stage_ctx *ctx)
 	local_pool_destroy(&remote->pool);
 	id_table_destroy(&remote->rings);
 	fd_close(remote->wakeup.fd);
-	pthread_cond_destroy(&remote->answered);
 	pthread_mutex_destroy(&remote->lock);
 	free(remote);
 }
@@ -279,7 +283,6 @@ static struct remote *remote_new(struct stage_ctx *ctx, int sock)
 	remote->next_aging = stage_deadline(AGING_PERIOD);
 	link_init(&remote->link, sock, false);
 	pthread_mutex_init(&remote->lock, NULL);
-	pthread_cond_init(&remote->answered, NULL);
 	list_init(&remote->receiving);
 	list_init(&remote->outbox);
 	list_init(&remote->dirty);

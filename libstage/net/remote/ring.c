@@ -1,4 +1,5 @@
 /* The server's side of a remote context's rings, played in the client's process. */
+#include <poll.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -15,7 +16,7 @@ static void mark_dirty(struct remote *remote, struct remote_ring *ring)
 		list_add_tail(&remote->dirty, &ring->dirty);
 }
 
-static void complete(struct remote *remote, struct remote_ring *ring, struct message *result)
+void remote_complete(struct remote *remote, struct remote_ring *ring, struct message *result)
 {
 	if (result)
 		list_add_tail(&ring->backlog, &result->link);
@@ -30,17 +31,19 @@ static void answer(struct remote *remote, struct remote_ring *ring, const struct
 {
 	const struct stage_cqe cqe = { sqe->user_data, res, sqe->opcode };
 
-	complete(remote, ring, message_answer(ENTRY_RESULT, ring->id, cqe));
+	remote_complete(remote, ring, message_answer(ENTRY_RESULT, ring->id, cqe));
 }
 
 /* False if the argument area is full. The CQ itself has a slot for every request in flight. */
 static bool post(struct remote_ring *ring, struct message *result)
 {
 	struct stage_cqe *cqe = &result->entry.cqe;
+	uint32_t off = arg_fifo_find(&ring->cq_args, cqe->arg_len);
 
-	cqe->arg_off = arg_fifo_find(&ring->cq_args, cqe->arg_len);
-	if (cqe->arg_off == ARG_FIFO_FULL)
+	if (off == ARG_FIFO_FULL)
 		return false;
+	ring->origins[ring->cq_tail & ring->mem.mask] = cqe->arg_off;
+	cqe->arg_off = off;
 	memcpy(ring->mem.cq_args + cqe->arg_off, message_args(result), cqe->arg_len);
 	arg_fifo_commit(&ring->cq_args, ring->cq_tail, cqe->arg_off, cqe->arg_len);
 	ring->mem.cqes[ring->cq_tail++ & ring->mem.mask] = *cqe;
@@ -66,7 +69,7 @@ static void publish(struct remote_ring *ring)
 		full_barrier();
 	} while (result && load_relaxed(&header->cq_head) != head);
 	if (claim_wakeup(&header->client_asleep))
-		doorbell_ring(ring->doorbell);
+		doorbell_ring(ring->doorbell, NULL);
 }
 
 void remote_publish(struct remote *remote)
@@ -77,6 +80,39 @@ void remote_publish(struct remote *remote)
 		list_del(&ring->dirty);
 		publish(ring);
 	}
+}
+
+static void ring_free(struct remote_ring *ring)
+{
+	socket_close(ring->doorbell);
+	arg_fifo_destroy(&ring->cq_args);
+	messages_free(&ring->give_ups);
+	messages_free(&ring->undoing);
+	free(ring->origins);
+	free(ring->opened);
+	free(ring);
+}
+
+/* While the server owes it answers, a ring is only abandoned, and they are still undone. */
+static void close_ring(struct remote *remote, struct remote_ring *ring)
+{
+	struct message *result;
+
+	list_del(&ring->waits_for_memory);
+	ring->abandoned = (ring->opening || ring->awaited) && !remote->ended;
+	if (ring->abandoned)
+		return;
+	if (ring->opened && ring->opened->entry.cqe.res >= 0)
+		remote_queue(remote,
+			     message_plain(&(struct entry){ ENTRY_CLOSE_RING, ring->id }, NULL));
+	id_table_del(&remote->rings, ring->id);
+	list_del(&ring->dirty);
+	while ((result = message_pop(&ring->backlog))) {
+		for_each_payload(payload, result)
+			local_pool_drop(&remote->pool, payload->record->ref);
+		free(result);
+	}
+	ring_free(ring);
 }
 
 int remote_deliver(struct remote *remote, struct message *message)
@@ -90,12 +126,15 @@ int remote_deliver(struct remote *remote, struct message *message)
 	}
 	if (is_result) {
 		ring->awaited--;
-		complete(remote, ring, message);
+		if (!remote_intercept(remote, ring, message))
+			remote_complete(remote, ring, message);
 	} else {
 		ring->opening = false;
 		ring->opened = message;
-		pthread_cond_broadcast(&remote->answered);
+		doorbell_ring(ring->doorbell, NULL);
 	}
+	if (ring->abandoned && !ring->awaited)
+		close_ring(remote, ring);
 	return 0;
 }
 
@@ -114,11 +153,12 @@ static bool try_alloc(struct remote *remote, struct remote_ring *ring)
 			return false;
 		ret = -ETIMEDOUT;
 	}
-	entry.cqe = (struct stage_cqe){ sqe->user_data, 0, sqe->opcode, .arg_len = sizeof(record) };
+	entry.cqe = (struct stage_cqe){ sqe->user_data, 0, sqe->opcode, .value = sqe->value,
+					.arg_len = sizeof(record) };
 	if (ret)
 		answer(remote, ring, sqe, ret == -ENOSPC ? -ENOMEM : ret);
 	else
-		complete(remote, ring, message_plain(&entry, &record));
+		remote_complete(remote, ring, message_plain(&entry, &record));
 	return true;
 }
 
@@ -150,18 +190,13 @@ static bool ref_payloads(struct remote *remote, struct message *message)
 	return true;
 }
 
-/* Queues a request for the server. Checks the SQE, since the application can write to it. */
-static int forward(struct remote *remote, struct remote_ring *ring, const struct stage_sqe *sqe)
+int remote_forward(struct remote *remote, struct remote_ring *ring, const struct stage_sqe *sqe,
+		   const void *args)
 {
 	struct entry entry = { ENTRY_REQUEST, ring->id, .sqe = *sqe };
 	struct entry_shape shape;
 	struct message *message;
-	const char *args;
 
-	if (sqe->arg_off % STAGE_ARG_ALIGN ||
-	    (uint64_t)sqe->arg_off + sqe->arg_len > ring->mem.arg_size)
-		return fail(-EINVAL, "the request's arguments are misaligned or outside the ring");
-	args = ring->mem.sq_args + sqe->arg_off;
 	entry.sqe.arg_off = 0;
 	if (entry_measure(&entry, args, &shape))
 		return -EINVAL;
@@ -175,6 +210,23 @@ static int forward(struct remote *remote, struct remote_ring *ring, const struct
 	ring->awaited++;
 	remote_queue(remote, message);
 	return 0;
+}
+
+/* Checks the SQE, since the application can write to it. */
+static int forward(struct remote *remote, struct remote_ring *ring, const struct stage_sqe *sqe)
+{
+	struct stage_sqe copy = *sqe;
+
+	if (sqe->opcode == STAGE_OP_RETURN && !sqe->map)
+		copy.value = ring->origins[sqe->value & ring->mem.mask];
+	if (sqe->flags & STAGE_SQE_WITHDRAWN)
+		return -ECANCELED;
+	if (sqe->opcode == STAGE_OP_CANCEL && sqe->flags & STAGE_SQE_GIVE_UP)
+		return remote_give_up(remote, ring, sqe);
+	if (sqe->arg_off % STAGE_ARG_ALIGN ||
+	    (uint64_t)sqe->arg_off + sqe->arg_len > ring->mem.arg_size)
+		return fail(-EINVAL, "the request's arguments are misaligned or outside the ring");
+	return remote_forward(remote, ring, &copy, ring->mem.sq_args + sqe->arg_off);
 }
 
 static void start(struct remote *remote, struct remote_ring *ring, const struct stage_sqe *sqe)
@@ -204,6 +256,7 @@ void remote_kick(struct stage_ring *client)
 	pthread_mutex_lock(&remote->lock);
 	while (ring->sq_head != tail && !remote->ended)
 		start(remote, ring, &ring->mem.sqes[ring->sq_head++ & ring->mem.mask]);
+	store_relaxed(&ring->mem.claims->sq_claimed, ring->sq_head);
 	store_release(&ring->mem.header->sq_head, ring->sq_head);
 	if (!list_empty(&ring->backlog))
 		mark_dirty(remote, ring);
@@ -216,21 +269,15 @@ void remote_hang_up_rings(struct remote *remote)
 	struct remote_ring *ring;
 
 	remote_publish(remote);
-	for (uint64_t id = 0; (ring = id_table_next(&remote->rings, &id));)
+	for (uint64_t id = 0; (ring = id_table_next(&remote->rings, &id));) {
 		shutdown(ring->doorbell, SHUT_RDWR);
-	pthread_cond_broadcast(&remote->answered);
-}
-
-static void ring_free(struct remote_ring *ring)
-{
-	socket_close(ring->doorbell);
-	arg_fifo_destroy(&ring->cq_args);
-	free(ring->opened);
-	free(ring);
+		if (ring->abandoned)
+			close_ring(remote, ring);
+	}
 }
 
 /* Also sets up @client, whose doorbell the caller must close. */
-static int ring_new(struct stage_ring *client, uint32_t entries)
+static int make_ring(struct stage_ring *client, uint32_t entries)
 {
 	struct remote_ring *ring;
 	int socks[2], ret;
@@ -243,9 +290,13 @@ static int ring_new(struct stage_ring *client, uint32_t entries)
 	ring->doorbell = -1;
 	list_init(&ring->backlog);
 	list_init(&ring->dirty);
+	list_init(&ring->give_ups);
+	list_init(&ring->undoing);
 	list_init(&ring->waits_for_memory);
 	ring_mem_init(&ring->mem, ring->memory, &client->layout);
-	ret = arg_fifo_init(&ring->cq_args, &ring->mem) ?: doorbell_pair(socks);
+	ring->origins = calloc(client->layout.slots, sizeof(*ring->origins));
+	ret = ring->origins ? arg_fifo_init(&ring->cq_args, &ring->mem) : fail_nomem();
+	ret = ret ?: doorbell_pair(socks);
 	if (ret) {
 		ring_free(ring);
 		return ret;
@@ -256,75 +307,80 @@ static int ring_new(struct stage_ring *client, uint32_t entries)
 	return 0;
 }
 
-/* Under the lock, which it drops while it waits. */
-static int ask_for_ring(struct remote *remote, struct remote_ring *ring, uint32_t entries)
+/* Under the lock, which it drops meanwhile. Sleeps on the doorbell, so that a signal ends it. */
+static int await_opening(struct remote *remote, struct stage_ring *client, struct patience patience)
 {
+	const struct remote_ring *ring = remote_ring_of(client);
+	struct pollfd doorbell = { client->doorbell, POLLIN };
+	int nr = 1;
+
+	while (!ring->opened && !remote->ended) {
+		struct timespec left = time_until(patience.until);
+
+		if (!nr)
+			return fail(-ETIMEDOUT, "timed out: the server at \"%s\" does not answer",
+				    remote->ctx->endpoint.text);
+		if (nr < 0 && patience.interruptible)
+			return fail_errno("cannot wait for the server");
+		remote_unlock(remote, true);
+		nr = ppoll(&doorbell, 1, patience.until ? &left : NULL, NULL);
+		pthread_mutex_lock(&remote->lock);
+	}
+	return remote->ended ? library->ctx_lost(remote->ctx) : 0;
+}
+
+/* Under the lock. A failure frees the ring, or leaves that to the server's answer. */
+static int ask_for_ring(struct remote *remote, struct stage_ring *client, uint32_t entries,
+			struct patience patience)
+{
+	struct remote_ring *ring = remote_ring_of(client);
 	const struct stage_cqe *cqe;
 	int ret;
 
 	if (remote->rings.count == STAGE_MAX_RINGS)
-		return fail(-E2BIG, "a context is limited to %d rings (STAGE_MAX_RINGS)",
-			    STAGE_MAX_RINGS);
-	ret = id_table_reserve(&remote->rings, 1);
-	if (ret)
+		ret = fail(-E2BIG, "a context is limited to %d rings (STAGE_MAX_RINGS)",
+			   STAGE_MAX_RINGS);
+	else
+		ret = id_table_reserve(&remote->rings, 1);
+	if (ret) {
+		ring_free(ring);
 		return ret;
+	}
 	ring->id = id_table_add(&remote->rings, ring);
 	ring->opening = true;
 	remote_queue(remote, message_plain(&(struct entry){ ENTRY_OPEN_RING, ring->id,
 							    .sqe.value = entries },
 					   NULL));
-	remote_unlock(remote, true);
-
-	pthread_mutex_lock(&remote->lock);
-	while (!ring->opened && !remote->ended)
-		pthread_cond_wait(&remote->answered, &remote->lock);
-	if (remote->ended)
-		ret = library->ctx_lost(remote->ctx);
-	else if ((cqe = &ring->opened->entry.cqe)->res < 0)
+	ret = await_opening(remote, client, patience);
+	if (!ret && (cqe = &ring->opened->entry.cqe)->res < 0)
 		ret = fail(cqe->res, "%.*s", (int)cqe->arg_len, message_args(ring->opened));
 	if (ret)
-		id_table_del(&remote->rings, ring->id);
+		close_ring(remote, ring);
+	else
+		client->layout.id = ring->opened->entry.cqe.value;
 	return ret;
 }
 
-int remote_open_ring(struct stage_ring *client, uint32_t entries)
+int remote_open_ring(struct stage_ring *client, uint32_t entries, struct patience patience)
 {
 	struct remote *remote = client->ctx->link;
-	int ret = ring_new(client, entries);
-	struct remote_ring *ring;
+	int ret = make_ring(client, entries);
 
 	if (ret)
 		return ret;
-	ring = remote_ring_of(client);
 	pthread_mutex_lock(&remote->lock);
-	ret = ask_for_ring(remote, ring, entries);
-	pthread_mutex_unlock(&remote->lock);
-	if (ret) {
+	ret = ask_for_ring(remote, client, entries, patience);
+	remote_unlock(remote, false);
+	if (ret)
 		socket_close(client->doorbell);
-		ring_free(ring);
-		return ret;
-	}
-	client->layout.id = ring->opened->entry.cqe.value;
-	return 0;
+	return ret;
 }
 
-/* No request is in flight on the ring, unless the link has ended. */
 void remote_close_ring(struct stage_ring *client)
 {
 	struct remote *remote = client->ctx->link;
-	struct remote_ring *ring = remote_ring_of(client);
-	struct message *result;
 
 	pthread_mutex_lock(&remote->lock);
-	remote_queue(remote, message_plain(&(struct entry){ ENTRY_CLOSE_RING, ring->id }, NULL));
-	id_table_del(&remote->rings, ring->id);
-	list_del(&ring->waits_for_memory);
-	list_del(&ring->dirty);
-	while ((result = message_pop(&ring->backlog))) {
-		for_each_payload(payload, result)
-			local_pool_drop(&remote->pool, payload->record->ref);
-		free(result);
-	}
+	close_ring(remote, remote_ring_of(client));
 	remote_unlock(remote, false);
-	ring_free(ring);
 }

@@ -77,7 +77,8 @@ int entry_measure(const struct entry *entry, const void *args, struct entry_shap
 		return malformed("an entry's arguments are too long");
 	if (entry_has_cqe(entry))
 		return measure_result(&entry->cqe, args, shape);
-	if (entry->type != ENTRY_REQUEST || entry->sqe.opcode != STAGE_OP_PUT)
+	if (entry->type != ENTRY_REQUEST ||
+	    (entry->sqe.opcode != STAGE_OP_PUT && entry->sqe.opcode != STAGE_OP_RETURN))
 		return 0;
 	shape->first_record = 0;
 	return measure_records(args, entry->sqe.arg_len, shape) < 0 ? -EPROTO : 0;

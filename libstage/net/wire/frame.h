@@ -6,7 +6,8 @@
  * Its payload is an attachment if it is small, and otherwise a tagged message of its own.
  *
  * Frames, and such payloads, are numbered in the order that they are sent, and a tag is made from
- * the number. A request's deadline is the time that remains.
+ * the number. A request's deadline is the time that remains. A result's arg_off is the index of its
+ * completion on the server's ring, for STAGE_OP_RETURN.
  */
 #pragma once
 
@@ -52,7 +53,8 @@ int entry_measure(const struct entry *entry, const void *args, struct entry_shap
 /* Checks the entry that @data begins with, and returns its whole size or -EPROTO. */
 int entry_parse(const void *data, size_t len, struct entry_shape *shape);
 
-/* Only a put and the results of these opcodes carry tensors. All others are opaque here. */
+/* Only a put, a return and the results of these opcodes carry tensors. All others are opaque here.
+ */
 static inline bool opcode_reads_tensors(unsigned int opcode)
 {
 	return opcode == STAGE_OP_GET || opcode == STAGE_OP_POP || opcode == STAGE_OP_LEASE;

@@ -9,10 +9,6 @@
 #define MIN_SECRET 16
 #define MAX_SECRET 4096
 
-#define DEFAULT_PEER_TIMEOUT (10 * STAGE_SEC)
-#define MIN_PEER_TIMEOUT     (100 * STAGE_MSEC)
-#define MAX_PEER_TIMEOUT     (86400 * STAGE_SEC)
-
 /* White space at either end is left out, since editors and shells add and drop it. */
 static int hash_secret(unsigned char *key, const char *path, const unsigned char *bytes, size_t len)
 {
@@ -48,37 +44,6 @@ static int read_secret(unsigned char *key, const char *given)
 		ret = hash_secret(key, path, bytes, ret);
 	sodium_memzero(bytes, sizeof(bytes));
 	return ret;
-}
-
-/* Whole seconds or milliseconds, since a fraction's spelling would depend on the locale. */
-static uint64_t parse_time(const char *text)
-{
-	char *unit;
-	uint64_t count = min_u64(strtoull(text, &unit, 10), UINT32_MAX);
-
-	if (strcmp(unit, "ms") == 0)
-		return count * STAGE_MSEC;
-	return !*unit || strcmp(unit, "s") == 0 ? count * STAGE_SEC : 0;
-}
-
-static bool is_peer_timeout(uint64_t timeout)
-{
-	return timeout >= MIN_PEER_TIMEOUT && timeout <= MAX_PEER_TIMEOUT;
-}
-
-static int read_peer_timeout(uint64_t *timeout, uint64_t given)
-{
-	const char *text = given ? NULL : secure_getenv("STAGE_PEER_TIMEOUT");
-
-	*timeout = text && *text ? parse_time(text) : given ?: DEFAULT_PEER_TIMEOUT;
-	if (is_peer_timeout(*timeout))
-		return 0;
-	if (given)
-		return fail(-EINVAL, "the peer timeout must be from 100 ms to a day");
-	return fail(
-		-EINVAL,
-		"STAGE_PEER_TIMEOUT is \"%s\", and must be a whole number of s or ms, from 100ms to 86400s",
-		text);
 }
 
 int credentials_read(struct credentials *credentials, const struct stage_open_opts *opts)

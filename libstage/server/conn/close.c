@@ -2,6 +2,7 @@
 #include "server/conn/close.h"
 #include "server/conn/shelf.h"
 #include "server/ring/park.h"
+#include "server/ring/undo.h"
 
 /* A client counts as alive for this long after it submitted: no death is noticed sooner. */
 #define SURELY_ALIVE (100 * USEC)
@@ -50,8 +51,12 @@ void conn_close(struct conn *conn, bool orderly)
 	/* Stop all its rings first, so that no key that is freed below goes to this client. */
 	list_for_each(ring, &conn->rings, conn_link)
 		ring->stopped = true;
-	list_for_each(ring, &conn->rings, conn_link)
+	list_for_each(ring, &conn->rings, conn_link) {
+		/* A client that is cut off, or outlives the server, may yet take its results. */
+		if (!conn->broken && !conn->server->stopping)
+			undo_at_end(ring);
 		ring_stop(ring);
+	}
 	conn->orderly = orderly;
 	finish_closing(&conn->closing);
 }

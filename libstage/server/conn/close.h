@@ -8,7 +8,7 @@ void conn_close(struct conn *conn, bool orderly);
  */
 bool conn_died(struct conn *conn, bool asleep);
 
-/* A pop cannot be taken back, so it should not go to a process that is already dead. */
+/* A pop should not go to a process that is already dead: not every client lets it be undone. */
 static inline bool popper_is_gone(struct server_ring *ring)
 {
 	struct conn *conn = ring->conn;

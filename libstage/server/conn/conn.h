@@ -24,6 +24,7 @@ struct conn {
 	/* A closed connection serves nothing, but its references last until it hangs up. */
 	bool closed;
 	bool greeted; /* it has @mem; for the server's thread to read without the lock */
+	bool broken;  /* it is cut off, and its client may still be running */
 
 	struct shm shm;
 	struct ctx_mem *mem; /* NULL until the handshake. Moves with refs_reserve(). */
@@ -62,6 +63,7 @@ bool conn_try_free(struct conn *conn);
 static inline void conn_break(struct conn *conn)
 {
 	server_assert_locked(conn->server);
+	conn->broken = true;
 	if (!conn->closed && list_empty(&conn->broken_link))
 		list_add_tail(&conn->server->broken, &conn->broken_link);
 }

@@ -2,6 +2,7 @@
 #include "io/fd.h"
 #include "server/ring/complete.h"
 #include "server/ring/park.h"
+#include "server/ring/undo.h"
 #include "server/sched/lock.h"
 #include "server/sched/poll.h"
 
@@ -87,6 +88,8 @@ static bool try_close(struct server_ring *ring)
 	struct server *server = ring->server;
 
 	server_lock(server);
+	if (!ring->stopped)
+		undo_at_end(ring);
 	ring_stop(ring);
 	if (ring->nr_parked) {
 		server_unlock(server);

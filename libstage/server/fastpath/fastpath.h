@@ -14,6 +14,7 @@
 #include "server/op/opdef.h"
 #include "server/ring/complete.h"
 #include "server/ring/submit.h"
+#include "server/ring/undo.h"
 #include "server/value.h"
 
 /* The requests of a run agree in their first eight bytes: the opcode, the flags and the map. */

@@ -59,6 +59,7 @@ static __hot_inline bool serve_pop(const struct run *run, const struct stage_sqe
 		     !pop_values(run->ring, map->all_fields, entry->values, &cqe)))
 		return false;
 	cqe.key = entry_key(entry);
+	keep_receipt(run->ring, receipt_of(run->named, cqe.key, entry->by_rank.rank));
 	fastpath_popped(map, entry);
 	answer(run->ring, &cqe);
 	return true;
@@ -97,6 +98,7 @@ struct stage_tuple *server_pop_now(struct conn *conn, uint32_t handle, const int
 	if (entry && fastpath_is_whole(&run.named->map, entry))
 		tuple = copy_out(&run.named->map, entry, make);
 	if (tuple) {
+		server->last_direct_pop = receipt_of(run.named, tuple->key, entry->by_rank.rank);
 		values_free(server, entry->values, tuple->nr_tensors);
 		fastpath_popped(&run.named->map, entry);
 	}

@@ -151,7 +151,7 @@ static __hot_inline bool hand_over(const struct run *run, const struct put *put,
 	uint64_t bytes;
 
 	if (unlikely(pop->max_bytes || reader->stopped || !list_empty(&reader->backlog) ||
-		     popper_is_gone(reader)))
+		     give_up_is_pending(reader) || popper_is_gone(reader)))
 		return false;
 	if (unlikely(!relay_small(run, put, reader, &cqe, &bytes))) {
 		/* Copies, so that the compiler can keep the originals in registers. */
@@ -164,6 +164,7 @@ static __hot_inline bool hand_over(const struct run *run, const struct put *put,
 		bytes = its_bytes;
 	}
 	acknowledge(run, put);
+	keep_receipt(reader, receipt_of(run->named, put->key, (int64_t)map->clock++));
 	answer(reader, &cqe);
 	fastpath_handed_over(map, &pop->map, put->key, run->any_key, bytes);
 	request_unpark(pop);

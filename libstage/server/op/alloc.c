@@ -11,6 +11,7 @@ int op_alloc(struct request *req, const struct stage_sqe *sqe)
 
 	if (size > STAGE_MAX_POOL)
 		return fail(-E2BIG, "%" PRIu64 " bytes are past the limit of STAGE_MAX_POOL", size);
+	req->cqe.value = size;
 	if (req->handle)
 		return gpu_memory_request(req, size);
 	return memory_request(req, size, sqe->flags & STAGE_SQE_WAIT);

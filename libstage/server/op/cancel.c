@@ -1,8 +1,12 @@
-/* Requests that end other requests. */
+/* Requests that end or undo other requests. */
 #include "server/ring/park.h"
 #include <inttypes.h>
 
 #include "server/op/opdef.h"
+#include "server/ring/undo.h"
+
+/* How far back on each ring a return looks for its receipt. */
+#define RECEIPTS_SEARCHED 4096
 
 /* Few requests are ever cancelled, so none is indexed until a cancel comes. */
 static void index_parked(struct server_ring *ring)
@@ -30,9 +34,55 @@ static int cancel_matching(struct server_ring *ring, uint64_t user_data)
 
 int op_cancel(struct request *req, const struct stage_sqe *sqe)
 {
-	if (sqe->flags & STAGE_SQE_ALL)
-		return ring_cancel_all(req->ring) ?: fail(-ENOENT, "no request is parked");
-	return cancel_matching(req->ring, sqe->value) ?:
-		       fail(-ENOENT, "no parked request has user_data %#" PRIx64,
-			    (uint64_t)sqe->value);
+	bool all = sqe->flags & STAGE_SQE_ALL;
+	int nr = all ? ring_cancel_all(req->ring) : cancel_matching(req->ring, sqe->value);
+
+	if (sqe->flags & STAGE_SQE_GIVE_UP && (all || !nr))
+		undo_results(req->ring, sqe);
+	if (nr)
+		return nr;
+	if (all)
+		return fail(-ENOENT, "no request is parked");
+	return fail(-ENOENT, "no parked request has user_data %#" PRIx64, (uint64_t)sqe->value);
+}
+
+/* Keeps the later of two receipts for the same key. False if @receipt is for another. */
+static bool consider(struct receipt *best, const struct receipt *receipt)
+{
+	if (receipt->key != best->key || receipt->epoch != best->epoch)
+		return false;
+	if (receipt->rank > best->rank)
+		best->rank = receipt->rank;
+	return true;
+}
+
+/* A key whose receipt has been overwritten goes to the front. */
+static struct receipt find_receipt(const struct handle *handle, int64_t key)
+{
+	struct receipt best = receipt_of(handle->named, key, -1);
+	const struct server_ring *ring;
+
+	consider(&best, &handle->conn->server->last_direct_pop);
+	list_for_each(ring, &handle->conn->rings, conn_link) {
+		uint64_t nr = min_u64(ring->mem.mask + 1, RECEIPTS_SEARCHED);
+
+		for (uint64_t age = 1; age <= nr; age++)
+			if (consider(&best,
+				     &ring->receipts[(ring->completed - age) & ring->mem.mask]))
+				break;
+	}
+	return best;
+}
+
+int op_return(struct request *req, const struct stage_sqe *sqe)
+{
+	struct server_ring *ring = req->ring;
+	struct receipt receipt = req->handle ? find_receipt(req->handle, sqe->key) :
+					       ring->receipts[sqe->value & ring->mem.mask];
+
+	req->cqe.key = sqe->key;
+	if (!req->handle && (!receipt.map || receipt.key != sqe->key))
+		return fail(-ESTALE, "this ring has no record of a pop of key %" PRId64,
+			    (int64_t)sqe->key);
+	return undo_pop(ring->conn, &receipt, request_args(req, sqe), sqe->arg_len);
 }

@@ -54,13 +54,14 @@ const struct op_def op_defs[] = {
 	},
 	[STAGE_OP_NACK] = {
 		.name = "nack",
+		.flags = STAGE_SQE_UNDELIVERED,
 		.uses = USES_MAP | USES_VALUE,
 		.map_optional = true,
 		.issue = op_end_lease,
 	},
 	[STAGE_OP_CANCEL] = {
 		.name = "cancel",
-		.flags = STAGE_SQE_ALL,
+		.flags = STAGE_SQE_ALL | STAGE_SQE_GIVE_UP,
 		.uses = USES_VALUE,
 		.issue = op_cancel,
 	},
@@ -81,18 +82,21 @@ const struct op_def op_defs[] = {
 	[STAGE_OP_CLEAR] = {
 		.name = "clear",
 		.uses = USES_MAP,
+		.drops_keys = true,
 		.issue = op_clear,
 		.change = map_clear,
 	},
 	[STAGE_OP_FINISH] = {
 		.name = "finish",
 		.uses = USES_MAP,
+		.after_other_rings = true,
 		.issue = op_change,
 		.change = map_finish,
 	},
 	[STAGE_OP_RESET] = {
 		.name = "reset",
 		.uses = USES_MAP,
+		.drops_keys = true,
 		.issue = op_reset,
 		.change = map_reset,
 	},
@@ -129,6 +133,12 @@ const struct op_def op_defs[] = {
 		.uses = USES_MAP | USES_KEY,
 		.issue = op_contains,
 	},
+	[STAGE_OP_RETURN] = {
+		.name = "return",
+		.uses = USES_MAP | USES_KEY | USES_FIELDS | USES_VALUE | USES_ARGS,
+		.map_optional = true,
+		.issue = op_return,
+	},
 };
 
 const unsigned int nr_op_defs = ARRAY_SIZE(op_defs);
@@ -136,7 +146,7 @@ const unsigned int nr_op_defs = ARRAY_SIZE(op_defs);
 uint32_t server_features(void)
 {
 	return STAGE_FEAT_LEASES | STAGE_FEAT_WATCHED_WRITERS | STAGE_FEAT_CONTAINS |
-	       STAGE_FEAT_ABANDON | STAGE_FEAT_HEIRS | map_options_features();
+	       STAGE_FEAT_ABANDON | STAGE_FEAT_GIVE_UP | STAGE_FEAT_HEIRS | map_options_features();
 }
 
 bool op_is_control(unsigned int opcode)

@@ -28,6 +28,8 @@ struct op_def {
 	uint16_t flags;
 	uint8_t uses;
 	bool map_optional;
+	bool drops_keys;	/* all of its map's, so that no earlier pop can be undone */
+	bool after_other_rings; /* what its context has submitted elsewhere starts first */
 	op_issue_fn *issue;
 	op_cancel_fn *cancel;
 	op_resume_fn *resume;
@@ -72,7 +74,7 @@ op_cancel_fn op_open_cancel;
 op_resume_fn op_open_resume;
 
 /* map.c, alloc.c and cancel.c */
-op_issue_fn op_change, op_clear, op_abort, op_reset, op_alloc, op_cancel;
+op_issue_fn op_change, op_clear, op_abort, op_reset, op_alloc, op_cancel, op_return;
 
 /* stat.c */
 op_issue_fn op_stat;

@@ -3,11 +3,13 @@
 #include <string.h>
 
 #include "core/record.h"
+#include "io/undo.h"
 #include "server/conn/close.h"
 #include "server/gpu/upload.h"
 #include "server/op/explain.h"
 #include "server/op/opdef.h"
 #include "server/ring/complete.h"
+#include "server/ring/undo.h"
 #include "server/value.h"
 
 static void drop_value(struct map *map, struct map_value *head)
@@ -29,6 +31,22 @@ static inline bool reader_is_gone(struct request *req)
 {
 	return unlikely(req->ring->stopped) ||
 	       (req->map.op == MAP_POP && popper_is_gone(req->ring));
+}
+
+/* Looks ahead in the SQ, since a key that is delivered and then put back lets others pass it. */
+static __cold bool reader_has_given_up(const struct request *req)
+{
+	const struct server_ring *ring = req->ring;
+	uint32_t nr = load_acquire(&ring->mem.header->sq_tail) - ring->sq_head;
+
+	for (uint32_t i = 0; i < nr && i <= ring->mem.mask; i++) {
+		const struct stage_sqe *sqe = &ring->mem.sqes[(ring->sq_head + i) & ring->mem.mask];
+
+		if (sqe->opcode == STAGE_OP_CANCEL && sqe->flags & STAGE_SQE_GIVE_UP &&
+		    cancel_names(sqe, req->cqe.user_data))
+			return true;
+	}
+	return false;
 }
 
 static __cold int check_max_bytes(const struct request *req, const struct map_entry *entry)
@@ -55,6 +73,8 @@ static __hot_inline int write_reply(struct request *req, const struct map_entry 
 
 	if (unlikely(reader_is_gone(req)))
 		return fail(-ECONNRESET, "the reader is gone");
+	if (unlikely(give_up_is_pending(req->ring)) && reader_has_given_up(req))
+		return -ECANCELED;
 	if (unlikely(req->max_bytes) && check_max_bytes(req, entry))
 		return -E2BIG;
 	len += size.len;
@@ -70,6 +90,9 @@ static __hot_inline int write_reply(struct request *req, const struct map_entry 
 			(struct stage_lease_record){ read->token, entry->deliveries + 1 };
 		dst += sizeof(struct stage_lease_record);
 	}
+	if (read->op == MAP_POP)
+		keep_receipt(req->ring,
+			     receipt_of(req->handle->named, read->key, entry->by_rank.rank));
 	values_write(entry->values, read->fields, popped, req->ring->conn, &req->cqe, dst);
 	return 0;
 }
@@ -196,6 +219,11 @@ int op_read(struct request *req, const struct stage_sqe *sqe)
 		ret = fail(-EINVAL, "a lease chooses no fields without STAGE_AS_POP");
 	if (unlikely(ret))
 		return ret;
+	if (unlikely(!list_empty(&req->ring->server->displaced))) {
+		undo_retry_displaced(req->ring->server);
+		if (req->handle->named->map.busy)
+			return OP_AGAIN;
+	}
 	prepare(req, sqe, op);
 	req->max_bytes = sqe->value;
 	req->read_flags = sqe->flags;
@@ -209,27 +237,19 @@ void op_tuple_cancel(struct request *req, int res)
 	map_cancel(&req->handle->named->map, &req->map, res);
 }
 
-static struct map_lease *find_own_lease(const struct conn *conn, uint64_t token)
-{
-	struct map_lease *lease;
-
-	list_for_each(lease, &conn->leases, by_holder)
-		if (lease->by_token.key == token)
-			break;
-	return lease;
-}
-
 int op_end_lease(struct request *req, const struct stage_sqe *sqe)
 {
 	struct map_lease *lease = req->handle ?
 					  map_find_lease(&req->handle->named->map, sqe->value) :
-					  find_own_lease(req->ring->conn, sqe->value);
+					  conn_find_lease(req->ring->conn, sqe->value);
 
 	if (!lease)
 		return fail(-ESTALE, "lease %" PRIu64 " has ended or was voided",
 			    (uint64_t)sqe->value);
 	if (sqe->opcode == STAGE_OP_ACK)
 		map_ack(lease);
+	else if (sqe->flags & STAGE_SQE_UNDELIVERED)
+		map_undo_lease(lease);
 	else
 		map_nack(lease);
 	return 0;

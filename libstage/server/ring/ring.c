@@ -32,6 +32,7 @@ void ring_unref(struct server_ring *ring)
 	hash_destroy(&ring->by_user_data);
 	arg_fifo_destroy(&ring->cq_args);
 	free(ring->requests);
+	free(ring->receipts);
 	free(ring);
 }
 
@@ -44,7 +45,9 @@ static int ring_alloc_memory(struct server_ring *ring, struct ring_grant *grant)
 		return fd;
 	ring_mem_init(&ring->mem, ring->shm.base, &grant->layout);
 	ring->requests = aligned_alloc(64, grant->layout.slots * sizeof(*ring->requests));
-	ret = ring->requests ? arg_fifo_init(&ring->cq_args, &ring->mem) : fail_nomem();
+	ring->receipts = calloc(grant->layout.slots, sizeof(*ring->receipts));
+	ret = ring->requests && ring->receipts ? arg_fifo_init(&ring->cq_args, &ring->mem) :
+						 fail_nomem();
 	ret = ret ?: doorbell_pair(socks);
 	if (ret) {
 		fd_close(fd);

@@ -37,6 +37,7 @@ struct server_ring {
 	struct arg_fifo cq_args;
 
 	struct request *requests; /* one for each slot, so starting a request cannot fail */
+	struct receipt *receipts; /* for each slot of the CQ, of the last pop that it held */
 	uint32_t nr_touched, nr_parked;
 	struct request *free; /* a stack, through @next_free */
 	struct list parked, offloaded, backlog;
@@ -49,6 +50,9 @@ struct server_ring {
 	struct deferral deferral;
 	struct chore chore; /* the rest of an offered batch or, once stopped, of its cancelling */
 	uint32_t id, entries;
+	/* See start_other_rings(). */
+	uint32_t last_barrier, sq_awaited;
+	bool at_barrier;
 
 	uint32_t refs; /* atomic: a doorbell is rung after the lock is given up */
 	struct watch doorbell;

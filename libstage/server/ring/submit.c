@@ -21,17 +21,45 @@ static int check_sqe(const struct server_ring *ring, const struct stage_sqe *sqe
 	return 0;
 }
 
+/*
+ * Starts what the context had submitted on its other rings when this request was first tried. False
+ * if some is left. Another ring may hold a finish too, which then leaves this one alone.
+ */
+static __cold bool start_other_rings(struct server_ring *ring)
+{
+	bool first_try = ring->last_barrier != ring->sq_head, left = false;
+	struct server_ring *other;
+
+	ring->last_barrier = ring->sq_head;
+	ring->at_barrier = true;
+	list_for_each(other, &ring->conn->rings, conn_link) {
+		int32_t nr;
+
+		if (first_try)
+			other->sq_awaited = load_relaxed(&other->mem.header->sq_tail);
+		nr = (int32_t)(other->sq_awaited - other->sq_head);
+		if (nr > 0 && !other->at_barrier && ring_serve(other, nr, false))
+			left |= (int32_t)(other->sq_awaited - other->sq_head) > 0;
+	}
+	ring->at_barrier = false;
+	return !left;
+}
+
 static int issue(struct request *req, const struct stage_sqe *sqe)
 {
 	const struct op_def *def;
 	int ret;
 
+	if (unlikely(sqe->flags & STAGE_SQE_WITHDRAWN))
+		return -ECANCELED;
 	if (unlikely(sqe->opcode >= nr_op_defs))
 		return fail(-EINVAL, "%u is not an opcode", sqe->opcode);
 	def = &op_defs[sqe->opcode];
 	ret = check_sqe(req->ring, sqe, def);
 	if (unlikely(ret))
 		return ret;
+	if (unlikely(def->after_other_rings) && !start_other_rings(req->ring))
+		return OP_AGAIN;
 	if (def->uses & USES_MAP && (sqe->map || !def->map_optional)) {
 		req->handle = handle_find(req->ring->conn, sqe->map);
 		if (unlikely(!req->handle))
@@ -132,7 +160,7 @@ static void start_requests(struct server_ring *ring, uint32_t end, bool until_fu
 uint32_t ring_serve(struct server_ring *ring, uint32_t limit, bool until_full)
 {
 	struct conn *conn = ring->conn;
-	uint32_t tail, head = ring->sq_head;
+	uint32_t tail, end, head = ring->sq_head;
 
 	server_assert_locked(ring->server);
 	if (ring->stopped || !ring_has_work(ring))
@@ -146,8 +174,13 @@ uint32_t ring_serve(struct server_ring *ring, uint32_t limit, bool until_full)
 
 	refs_collect_released(conn);
 	ring->sq_tail = tail;
-	start_requests(ring, head + min_u64(tail - head, limit),
-		       until_full && tail - head >= MIN_BATCH);
+	end = head + min_u64(tail - head, limit);
+	/* From here on the client cannot withdraw these. See struct stage_ring_claims. */
+	store_relaxed(&ring->mem.claims->sq_claimed, end);
+	if (!conn_is_embedded(conn))
+		full_barrier();
+	start_requests(ring, end, until_full && tail - head >= MIN_BATCH);
+	store_relaxed(&ring->mem.claims->sq_claimed, ring->sq_head);
 	ring->submitted += ring->sq_head - head;
 	ring_mark_unpublished(ring);
 	if (conn->stocked)

@@ -36,13 +36,18 @@ static __cold void finish_deferred_work(struct server *server)
 	} while (!list_empty(&server->broken));
 }
 
+static void ring_bell(const struct server_ring *ring)
+{
+	doorbell_ring(ring->doorbell.fd, &ring->mem.claims->undo_at_end);
+}
+
 static void wake_client(struct server_ring *ring, struct doorbells *later)
 {
 	ring->wakeups++;
 	if (conn_is_embedded(ring->conn))
 		ring->server->polling.woke_embedded = true;
 	if (later->nr == ARRAY_SIZE(later->rings)) {
-		doorbell_ring(ring->doorbell.fd);
+		ring_bell(ring);
 		return;
 	}
 	add_fetch(&ring->refs, 1);
@@ -86,7 +91,7 @@ static __noinline void finish_and_unlock(struct server *server)
 
 	/* Ring after unlocking: it takes microseconds, and the woken thread needs the lock. */
 	for (unsigned int i = 0; i < later.nr; i++) {
-		doorbell_ring(later.rings[i]->doorbell.fd);
+		ring_bell(later.rings[i]);
 		ring_unref(later.rings[i]);
 	}
 	if (unlikely(wake_thread))

@@ -47,7 +47,7 @@ static void scribble_over_rings(TH_CASE, const char *endpoint)
 	for (uint64_t seed = 0, round = 0; round < 20; round++) {
 		ASSERT_OK(raw_open(&raw, endpoint, 8));
 		scribble(raw.ring_shm.base, raw.ring_shm.size, &seed);
-		doorbell_ring(raw.doorbell);
+		doorbell_ring(raw.doorbell, NULL);
 		await_eviction(&raw);
 		raw_close(&raw);
 	}

@@ -214,7 +214,7 @@ static int resolve(char **operands)
 				spec.name.task == STAGE_DEVICE_ANY ?
 			SAMPLE_CPU :
 			SAMPLE_DEVICES;
-	status = check(ASK(sample_take(&sample, ctx, parts)));
+	status = check(sample_take(&sample, ctx, parts));
 	status = status ?: resolve_among(&sample, operands[0], &spec);
 	sample_free(&sample);
 	return status;

@@ -29,7 +29,7 @@ static int get_into(struct stage_map *map, int64_t key, const struct bindings *b
 
 	bindings_select(bindings, &opts);
 	opts.flags |= STAGE_TO_HOST;
-	status = status ?: check(AWAIT(stage_get(map, key, &opts, &tuple)));
+	status = status ?: check(stage_get(map, key, &opts, &tuple));
 	if (tuple)
 		status = bindings->nr ? exporter_write(&exporter, tuple) :
 					describe_tuple(map, tuple);

@@ -26,7 +26,7 @@ static void add_fields(struct table *table, const char *name)
 	char *text = NULL;
 
 	/* The map may have gone since it was listed. */
-	if (!ASK(stage_map_open(client_ctx(), name, NULL, NULL, &map))) {
+	if (!stage_map_open(client_ctx(), name, NULL, NULL, &map)) {
 		const struct stage_map_desc *desc = stage_map_describe(map);
 
 		for (unsigned int i = 0; i < desc->nr_fields; i++)

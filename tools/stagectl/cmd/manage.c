@@ -12,7 +12,7 @@ static int control(const char *name, enum stage_op opcode)
 {
 	struct stage_map *map;
 
-	return client_open_map(name, NULL, &map) ?: check(ASK(stage_map_control(map, opcode)));
+	return client_open_map(name, NULL, &map) ?: check(stage_map_control(map, opcode));
 }
 
 static int clear(char **operands)
@@ -35,7 +35,7 @@ static int abort_map(char **operands)
 	const char *message = operands[1] ?: "the map was aborted by stagectl";
 	struct stage_map *map;
 
-	return client_open_map(operands[0], NULL, &map) ?: check(ASK(stage_abort(map, message)));
+	return client_open_map(operands[0], NULL, &map) ?: check(stage_abort(map, message));
 }
 
 /* Like rm(1), it carries on past a name that fails. */
@@ -48,7 +48,7 @@ static int rm(char **operands)
 		return status;
 	for (; *operands; operands++)
 		status =
-			check(ASK(containers ? stage_container_remove(ctx, *operands) : stage_map_remove(ctx, *operands))) ?:
+			check(containers ? stage_container_remove(ctx, *operands) : stage_map_remove(ctx, *operands)) ?:
 				status;
 	return status;
 }

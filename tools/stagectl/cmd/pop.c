@@ -1,9 +1,6 @@
 /* stagectl pop and popitem. The key is only leased until its files are safe. */
-#include <errno.h>
 #include <inttypes.h>
 #include <stdio.h>
-#include <stdlib.h>
-#include <string.h>
 
 #include "../client.h"
 #include "../files/export.h"
@@ -15,78 +12,6 @@ static const struct option_def options[] = {
 	  "drop the fields that have no file too" },
 	{ NULL },
 };
-
-static bool same_tensor(const struct stage_tensor *a, const struct stage_tensor *b)
-{
-	return a->ndim == b->ndim && a->nbytes == b->nbytes &&
-	       (!a->ndim || memcmp(a->shape, b->shape, a->ndim * sizeof(*a->shape)) == 0) &&
-	       (!a->nbytes || a->data == b->data || memcmp(a->data, b->data, a->nbytes) == 0);
-}
-
-static bool is_part_of(const struct stage_tuple *part, const struct stage_tuple *whole)
-{
-	for (uint32_t i = 0; i < part->nr_tensors; i++)
-		if (!same_tensor(&part->tensors[i], tuple_field(whole, part->tensors[i].field)))
-			return false;
-	return true;
-}
-
-/* Writes out tensors that were popped in place of the leased ones, and exist nowhere else. */
-static int rescue(const struct bindings *asked, const struct stage_tuple *tuple)
-{
-	struct bindings bindings = *asked;
-	char *paths[STAGE_MAX_FIELDS] = { NULL };
-	struct exporter exporter;
-
-	notice("key %" PRId64 " was put anew as it was popped; saving that to rescued-*",
-	       tuple->key);
-	for (unsigned int i = 0; i < bindings.nr; i++) {
-		struct binding *binding = &bindings.items[i];
-
-		paths[i] = format("rescued-%" PRIx64 "-%d%s", stage_deadline(0), binding->index,
-				  binding->raw ? "" : ".npy");
-		binding->path = paths[i];
-	}
-	if (!exporter_open(&exporter, &bindings))
-		exporter_write(&exporter, tuple);
-	exporter_close(&exporter);
-	for (unsigned int i = 0; i < STAGE_MAX_FIELDS; i++)
-		free(paths[i]);
-	return STATUS_FAILED;
-}
-
-/*
- * Removes only the exported fields, by a nack and a pop, since an ack would remove the whole key. A
- * reader that gets in between merely gets those fields too.
- */
-static int consume_some(struct stage_map *map, const struct bindings *bindings,
-			const struct stage_tuple *leased)
-{
-	struct stage_opts opts = { sizeof(opts), STAGE_NOWAIT | STAGE_TO_HOST };
-	struct stage_tuple *popped = NULL;
-	int ret = ASK(stage_nack(map, leased->token)), status;
-
-	bindings_select(bindings, &opts);
-	ret = ret ?: ASK(stage_pop(map, leased->key, &opts, &popped));
-	if (ret == -EAGAIN || ret == -ENODATA || ret == -EPIPE)
-		return complain(STATUS_DONE, "another reader has received key %" PRId64 " too",
-				leased->key);
-	if (!popped)
-		return failure("the output is written, but: %s", stage_last_error());
-	status = is_part_of(popped, leased) ? STATUS_DONE : rescue(bindings, popped);
-	stage_tuple_release(popped);
-	return status;
-}
-
-static int consume(struct stage_map *map, const struct bindings *bindings,
-		   const struct stage_tuple *leased)
-{
-	if (!discard_rest && bindings->nr < leased->nr_tensors)
-		return consume_some(map, bindings, leased);
-	if (ASK(stage_ack(map, leased->token)))
-		return failure("the output is written, but: %s", stage_last_error());
-	return STATUS_DONE;
-}
 
 static int print_key(const struct exporter *exporter, int64_t key)
 {
@@ -101,9 +26,9 @@ static int deliver(struct stage_map *map, struct exporter *exporter,
 
 	if (!status && tell_key)
 		status = print_key(exporter, leased->key);
-	if (!status)
-		return consume(map, exporter->bindings, leased);
-	if (!ASK(stage_nack(map, leased->token)))
+	if (!status && stage_ack(map, leased->token))
+		return failure("the output is written, but: %s", stage_last_error());
+	if (status && !stage_nack(map, leased->token))
 		notice("key %" PRId64 " stays in the map", leased->key);
 	return status;
 }
@@ -117,9 +42,13 @@ static int pop_into(struct stage_map *map, const int64_t *key, const struct bind
 	int status = exporter_open(&exporter, bindings);
 
 	opts.flags |= STAGE_TO_HOST;
+	if (!discard_rest) {
+		opts.flags |= STAGE_AS_POP;
+		bindings_select(bindings, &opts);
+	}
 	if (!status)
-		status = check(AWAIT(key ? stage_lease(map, *key, &opts, &leased) :
-					   stage_leaseitem(map, &opts, &leased)));
+		status = check(key ? stage_lease(map, *key, &opts, &leased) :
+				     stage_leaseitem(map, &opts, &leased));
 	if (leased)
 		status = deliver(map, &exporter, leased, !key);
 	stage_tuple_release(leased);

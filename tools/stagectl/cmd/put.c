@@ -20,8 +20,8 @@ static int submit(struct stage_map *map, const int64_t *key, const struct bindin
 	for (unsigned int i = 0; i < bindings->nr; i++)
 		tensors[i] = by_field[bindings->indices[i]].tensor;
 	if (key)
-		return check(AWAIT(stage_put(map, *key, tensors, bindings->nr, &opts)));
-	status = check(AWAIT(stage_append(map, tensors, bindings->nr, &opts, &picked)));
+		return check(stage_put(map, *key, tensors, bindings->nr, &opts));
+	status = check(stage_append(map, tensors, bindings->nr, &opts, &picked));
 	if (!status)
 		printf("%" PRId64 "\n", picked);
 	return status;

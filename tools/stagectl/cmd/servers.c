@@ -4,6 +4,7 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
+#include <sys/time.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -32,6 +33,14 @@ struct probe {
 	char message[256];
 };
 
+static void alarm_after(uint64_t nanoseconds)
+{
+	uint64_t micros = (nanoseconds + 999) / 1000;
+	const struct itimerval timer = { .it_value = { micros / 1000000, micros % 1000000 } };
+
+	setitimer(ITIMER_REAL, &timer, NULL);
+}
+
 static __attribute__((noreturn)) void run_probe(struct probe *probe, const char *endpoint)
 {
 	struct sample sample = { 0 };
@@ -51,7 +60,7 @@ static __attribute__((noreturn)) void run_probe(struct probe *probe, const char 
 	probe->server = sample.server;
 	for (size_t i = 0; i < sample.nr_pools; i++)
 		probe->in_use += sample.pools[i].in_use;
-	probe->answered = true;
+	probe->answered = probe->err != -ETIMEDOUT;
 	_exit(0);
 }
 

@@ -46,11 +46,11 @@ static int show_intervals(void)
 	unsigned int parts = json ? ALL_PARTS : DASHBOARD_PARTS;
 	struct sample before = { 0 }, after = { 0 };
 	struct stage_ctx *ctx;
-	int status = client_connect(&ctx) ?: check(ASK(sample_take(&before, ctx, parts)));
+	int status = client_connect(&ctx) ?: check(sample_take(&before, ctx, parts));
 
 	for (uint64_t i = 0; i < count && !status; i++) {
 		sleep_for(interval);
-		status = check(ASK(sample_take(&after, ctx, parts)));
+		status = check(sample_take(&after, ctx, parts));
 		status = status ?: show_interval(&before, &after) ?: flush_stdout();
 		sample_free(&before);
 		before = after;

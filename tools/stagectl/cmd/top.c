@@ -184,7 +184,7 @@ static int watch(struct stage_ctx *ctx)
 
 	if (ret)
 		return failure("cannot create an eventfd: %s", strerror(-ret));
-	status = check(ASK(sample_take(&view.after, ctx, DASHBOARD_PARTS))) ?: run_screen(&view);
+	status = check(sample_take(&view.after, ctx, DASHBOARD_PARTS)) ?: run_screen(&view);
 	if (!sampler_destroy(&view.sampler))
 		_exit(status);
 	sample_free(&view.before);

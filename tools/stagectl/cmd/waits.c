@@ -59,7 +59,7 @@ static char *missing_text(const struct stage_wait_stats *wait)
 	char *fields;
 
 	/* Open the map for its fields' names. If it has gone, show their indices. */
-	ASK(stage_map_open(client_ctx(), wait->map, NULL, NULL, &map));
+	stage_map_open(client_ctx(), wait->map, NULL, NULL, &map);
 	fields = fields_text(map ? stage_map_describe(map) : NULL, wait->missing);
 	stage_map_close(map);
 	return join(format("incomplete: missing"), " ", fields);

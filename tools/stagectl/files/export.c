@@ -9,7 +9,8 @@
 
 #define CHUNK_SIZE (1 << 16)
 
-const struct stage_tensor *tuple_field(const struct stage_tuple *tuple, int index)
+/* NULL if the tuple lacks that field. */
+static const struct stage_tensor *tuple_field(const struct stage_tuple *tuple, int index)
 {
 	for (uint32_t i = 0; i < tuple->nr_tensors; i++)
 		if (tuple->tensors[i].field == (uint32_t)index)

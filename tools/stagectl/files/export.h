@@ -19,6 +19,3 @@ int exporter_write(struct exporter *exporter, const struct stage_tuple *tuple);
 int exporter_await_readers(struct exporter *exporter);
 bool exporter_uses_stdout(const struct exporter *exporter);
 void exporter_close(struct exporter *exporter);
-
-/* NULL if the tuple lacks that field. */
-const struct stage_tensor *tuple_field(const struct stage_tuple *tuple, int index);

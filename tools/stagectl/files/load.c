@@ -12,7 +12,7 @@
 
 static int allocate(struct stage_tensor *tensor, const struct input *input, size_t nbytes)
 {
-	if (ASK(stage_buf_alloc(client_ctx(), nbytes ?: 1, NULL, &tensor->buf)))
+	if (stage_buf_alloc(client_ctx(), nbytes ?: 1, NULL, &tensor->buf))
 		return failure("%s: %s", input->name, stage_last_error());
 	tensor->data = stage_buf_data(tensor->buf);
 	tensor->nbytes = nbytes;

@@ -119,7 +119,7 @@ int sample_show(unsigned int parts, int (*show)(const struct sample *sample))
 {
 	struct sample sample = { 0 };
 	struct stage_ctx *ctx;
-	int status = client_connect(&ctx) ?: check(ASK(sample_take(&sample, ctx, parts)));
+	int status = client_connect(&ctx) ?: check(sample_take(&sample, ctx, parts));
 
 	status = status ?: show(&sample);
 	sample_free(&sample);

@@ -18,8 +18,13 @@ int sampler_init(struct sampler *sampler, struct stage_ctx *ctx, unsigned int pa
 static void *take_sample(void *arg)
 {
 	struct sampler *sampler = arg;
+	int ret;
 
-	if (sample_take(&sampler->sample, sampler->ctx, sampler->parts))
+	/* The screen says for how long the server has been silent, and the user decides. */
+	do
+		ret = sample_take(&sampler->sample, sampler->ctx, sampler->parts);
+	while (ret == -ETIMEDOUT);
+	if (ret)
 		sampler->error = format("%s", stage_last_error());
 	eventfd_write(sampler->fd, 1);
 	return NULL;

@@ -1,0 +1,136 @@
+/*
+ * Giving up requests across a link. The server's results have left its ring by the time that it
+ * hears of that, so this side sends each back, and the client sees -ECANCELED once that is done.
+ */
+#include <stdlib.h>
+
+#include "io/undo.h"
+#include "net/remote/remote.h"
+
+/* Drops the references that the client would have got. */
+static void drop_refs(struct remote *remote, const struct stage_cqe *cqe, const char *args)
+{
+	const struct stage_tensor_record *record = (const void *)args;
+
+	if (cqe->opcode == STAGE_OP_ALLOC)
+		local_pool_drop(&remote->pool, ((const struct stage_buffer_record *)args)->ref);
+	if (cqe->opcode == STAGE_OP_LEASE)
+		record = (const void *)(args + sizeof(struct stage_lease_record));
+	for (unsigned int i = 0; i < cqe->nr_tensors; i++, record = record_next(record))
+		if (record->ref)
+			local_pool_drop(&remote->pool, record->ref);
+}
+
+/* The request that undoes a result takes its place in flight, so no bound is passed. */
+static void undo(struct remote *remote, struct remote_ring *ring, const struct stage_cqe *cqe,
+		 const char *args, uint32_t origin)
+{
+	struct message *answer =
+		message_answer(ENTRY_RESULT, ring->id,
+			       (struct stage_cqe){ cqe->user_data, -ECANCELED, cqe->opcode });
+	struct stage_sqe sqe = undoing_request(cqe, args, origin);
+
+	sqe.user_data = (uintptr_t)answer;
+	if (answer && sqe.opcode != STAGE_OP_NOP && !remote_forward(remote, ring, &sqe, args))
+		list_add_tail(&ring->undoing, &answer->link);
+	else
+		remote_complete(remote, ring, answer);
+	drop_refs(remote, cqe, args);
+}
+
+/* Takes them out of the CQ, which the client does not read while it submits. */
+static void undo_posted(struct remote *remote, struct remote_ring *ring,
+			const struct stage_sqe *cancel)
+{
+	uint32_t mask = ring->mem.mask, head = load_relaxed(&ring->mem.header->cq_head);
+	uint32_t kept = head == ring->cq_tail ? head : first_untaken(&ring->mem, head);
+
+	for (uint32_t index = kept; index != ring->cq_tail; index++) {
+		const struct stage_cqe cqe = ring->mem.cqes[index & mask];
+
+		if (give_up_undoes(cancel, &cqe)) {
+			undo(remote, ring, &cqe, ring->mem.cq_args + cqe.arg_off,
+			     ring->origins[index & mask]);
+			continue;
+		}
+		if (kept != index) {
+			ring->mem.cqes[kept & mask] = cqe;
+			ring->origins[kept & mask] = ring->origins[index & mask];
+			ring->cq_args.starts[kept & mask] = ring->cq_args.starts[index & mask];
+		}
+		kept++;
+	}
+	ring->cq_tail = kept;
+	store_release(&ring->mem.header->cq_tail, kept);
+}
+
+static void undo_unposted(struct remote *remote, struct remote_ring *ring, struct message *result)
+{
+	list_del(&result->link);
+	undo(remote, ring, &result->entry.cqe, message_args(result), result->entry.cqe.arg_off);
+	free(result);
+}
+
+int remote_give_up(struct remote *remote, struct remote_ring *ring, const struct stage_sqe *cancel)
+{
+	struct entry entry = { ENTRY_REQUEST, ring->id, .sqe = *cancel };
+	struct message *result, *next, *record;
+	int ret;
+
+	undo_posted(remote, ring, cancel);
+	list_for_each_safe(result, next, &ring->backlog, link)
+		if (give_up_undoes(cancel, &result->entry.cqe))
+			undo_unposted(remote, ring, result);
+
+	entry.sqe.flags &= ~STAGE_SQE_GIVE_UP;
+	record = message_plain(&entry, NULL);
+	if (!record)
+		return fail_nomem();
+	/* The record's address tells this cancel's answer from all others. */
+	entry.sqe.user_data = (uintptr_t)record;
+	ret = remote_forward(remote, ring, &entry.sqe, NULL);
+	if (ret)
+		free(record);
+	else
+		list_add_tail(&ring->give_ups, &record->link);
+	return ret;
+}
+
+static struct message *take_by_address(struct list *list, uint64_t address)
+{
+	struct message *message;
+
+	list_for_each(message, list, link) {
+		if ((uintptr_t)message == address) {
+			list_del(&message->link);
+			break;
+		}
+	}
+	return message;
+}
+
+bool remote_intercept(struct remote *remote, struct remote_ring *ring, struct message *result)
+{
+	struct stage_cqe *cqe = &result->entry.cqe;
+	struct message *own = take_by_address(&ring->undoing, cqe->user_data);
+
+	if (own) {
+		remote_complete(remote, ring, own);
+		free(result);
+		return true;
+	}
+	/* A cancel is answered after all that it names. */
+	own = take_by_address(&ring->give_ups, cqe->user_data);
+	if (own) {
+		cqe->user_data = own->entry.sqe.user_data;
+		free(own);
+		return false;
+	}
+	list_for_each(own, &ring->give_ups, link) {
+		if (give_up_undoes(&own->entry.sqe, cqe)) {
+			undo_unposted(remote, ring, result);
+			return true;
+		}
+	}
+	return false;
+}

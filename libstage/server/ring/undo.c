@@ -1,0 +1,248 @@
+#include "server/ring/undo.h"
+
+#include "io/undo.h"
+#include "server/op/opdef.h"
+#include "server/value.h"
+
+/*
+ * A popped tuple on its way back. It is a chore while its map is busy, and displaced while its key
+ * has been put anew.
+ */
+struct returning {
+	struct server *server;
+	struct chore chore;
+	struct list link;
+	struct receipt receipt;
+	struct map_request put;
+};
+
+/* NULL if the map has since been cleared or removed, which would have dropped the key. */
+static struct named_map *map_of(struct server *server, const struct receipt *receipt)
+{
+	struct named_map *named = id_table_get(&server->maps, receipt->map);
+
+	return named && named->epoch == receipt->epoch ? named : NULL;
+}
+
+static void drop_values(struct server *server, struct map_request *put)
+{
+	for (struct map_value *head; (head = put->values);) {
+		put->values = head->next;
+		value_free(server, to_value(head));
+	}
+}
+
+/* Copies the record that starts the @len shared bytes at @args. Returns its size, or 0. */
+static uint32_t copy_head(struct stage_tensor_record *head, const char *args, uint32_t len)
+{
+	if (len < sizeof(*head))
+		return 0;
+	memcpy(head, args, sizeof(*head));
+	compiler_barrier();
+	return record_measure(head, len, STAGE_MAX_INLINE);
+}
+
+static int read_values(struct handle *handle, struct map_request *put, const char *args,
+		       uint32_t len)
+{
+	_Alignas(STAGE_ARG_ALIGN) char copy[MAX_RECORD_SIZE];
+	struct stage_tensor_record *record = (void *)copy;
+	struct map_value **last = &put->values;
+
+	do {
+		uint32_t size = copy_head(record, args, len);
+		struct value *value;
+		int ret;
+
+		if (!size || record->field >= handle->named->map.config.nr_fields ||
+		    put->fields >> record->field)
+			return fail(-EINVAL, "a returned tensor's record is malformed");
+		memcpy(record + 1, args + sizeof(*record), size - sizeof(*record));
+		record->flags = 0;
+		record->segment = 0;
+		record->cuda_ordinal = 0;
+		ret = value_read(handle, record->field, copy, size, &value);
+		if (ret)
+			return ret;
+		*last = &value->head;
+		last = &value->head.next;
+		put->fields |= BIT(record->field);
+		put->bytes += value->head.nbytes;
+		args += size;
+		len -= size;
+	} while (len);
+	return 0;
+}
+
+/* Returns as map_undo_pop(). */
+static int try_put_back(struct returning *tuple)
+{
+	struct named_map *named = map_of(tuple->server, &tuple->receipt);
+
+	if (named)
+		return map_undo_pop(&named->map, &tuple->put, tuple->receipt.rank);
+	drop_values(tuple->server, &tuple->put);
+	return 0;
+}
+
+/* Takes over the tuple. */
+static void put_back(struct chore *chore)
+{
+	struct returning *tuple = container_of(chore, struct returning, chore);
+	int ret = try_put_back(tuple);
+
+	slice_spend(&tuple->server->slice, 1);
+	if (ret == -EBUSY)
+		chore_add(tuple->server, chore, put_back);
+	else if (ret)
+		list_add_tail(&tuple->server->displaced, &tuple->link);
+	else
+		free(tuple);
+}
+
+int undo_pop(struct conn *conn, const struct receipt *receipt, const char *args, uint32_t len)
+{
+	struct server *server = conn->server;
+	struct handle handle = { .named = map_of(server, receipt), .conn = conn };
+	struct returning *tuple;
+	int ret;
+
+	if (!handle.named)
+		return 0;
+	tuple = malloc(sizeof(*tuple));
+	if (!tuple)
+		return fail_nomem();
+	*tuple = (struct returning){ server, .receipt = *receipt, .put.key = receipt->key };
+	chore_init(&tuple->chore);
+	/* The records were in the pool a moment ago, and others may have taken their room. */
+	server->pool.grace = server->pool.limit;
+	ret = read_values(&handle, &tuple->put, args, len);
+	server->pool.grace = 0;
+	if (ret) {
+		drop_values(server, &tuple->put);
+		free(tuple);
+		return ret;
+	}
+	put_back(&tuple->chore);
+	return 0;
+}
+
+void undo_retry_displaced(struct server *server)
+{
+	struct returning *tuple, *next;
+
+	list_for_each_safe(tuple, next, &server->displaced, link) {
+		if (!try_put_back(tuple)) {
+			list_del(&tuple->link);
+			free(tuple);
+		}
+	}
+}
+
+struct map_lease *conn_find_lease(const struct conn *conn, uint64_t token)
+{
+	struct map_lease *lease;
+
+	list_for_each(lease, &conn->leases, by_holder)
+		if (lease->by_token.key == token)
+			break;
+	return lease;
+}
+
+static void drop_refs(struct conn *conn, const char *args, uint32_t len)
+{
+	struct stage_tensor_record head;
+
+	for (uint32_t size; (size = copy_head(&head, args, len)); args += size, len -= size)
+		ref_drop(conn, head.ref);
+}
+
+/* @cqe is a private copy of the completion with that @index. Its arguments may be shared. */
+static void undo(struct server_ring *ring, uint32_t index, const struct stage_cqe *cqe,
+		 const char *args)
+{
+	union {
+		struct stage_buffer_record buffer;
+		struct stage_lease_record lease;
+	} lead;
+	struct conn *conn = ring->conn;
+	uint32_t skip = 0;
+
+	if (cqe->arg_len < sizeof(lead))
+		return;
+	memcpy(&lead, args, sizeof(lead));
+	if (cqe->opcode == STAGE_OP_POP) {
+		undo_pop(conn, &ring->receipts[index & ring->mem.mask], args, cqe->arg_len);
+	} else if (cqe->opcode == STAGE_OP_LEASE) {
+		struct map_lease *lease = conn_find_lease(conn, lead.lease.token);
+
+		if (lease)
+			map_undo_lease(lease);
+		skip = sizeof(lead.lease);
+	} else if (cqe->opcode == STAGE_OP_OPEN) {
+		struct handle *handle = handle_find(conn, cqe->value);
+
+		if (handle)
+			handle_close(handle);
+	} else if (cqe->opcode == STAGE_OP_ALLOC) {
+		ref_drop(conn, lead.buffer.ref);
+	}
+	if (cqe->nr_tensors)
+		drop_refs(conn, args + skip, cqe->arg_len - skip);
+}
+
+static struct stage_cqe cancelled(const struct stage_cqe *cqe)
+{
+	return (struct stage_cqe){ cqe->user_data, -ECANCELED, cqe->opcode };
+}
+
+static void undo_posted(struct server_ring *ring, const struct stage_sqe *cancel)
+{
+	uint32_t index = first_untaken(&ring->mem, load_acquire(&ring->mem.header->cq_head));
+	uint32_t end = ring->cq_tail;
+
+	if (index - ring->cq_head > end - ring->cq_head)
+		return;
+	for (; index != end; index++) {
+		struct stage_cqe *slot = &ring->mem.cqes[index & ring->mem.mask], cqe = *slot;
+
+		compiler_barrier();
+		if (!give_up_undoes(cancel, &cqe) ||
+		    !args_lie_in_ring(ring, cqe.arg_off, cqe.arg_len))
+			continue;
+		undo(ring, index, &cqe, ring->mem.cq_args + cqe.arg_off);
+		*slot = cancelled(&cqe);
+	}
+}
+
+/* One that still waits for a copy from a GPU is left to complete, and the client returns it. */
+static void undo_backlog(struct server_ring *ring, const struct stage_sqe *cancel)
+{
+	uint32_t index = ring->cq_tail;
+	struct request *req;
+
+	list_for_each(req, &ring->backlog, link) {
+		if (req->state == REQUEST_BACKLOGGED && give_up_undoes(cancel, &req->cqe)) {
+			undo(ring, index, &req->cqe, req->spilled_args);
+			req->cqe = cancelled(&req->cqe);
+			free(req->spilled_args);
+			req->spilled_args = NULL;
+		}
+		index++;
+	}
+}
+
+void undo_results(struct server_ring *ring, const struct stage_sqe *cancel)
+{
+	server_assert_locked(ring->server);
+	undo_posted(ring, cancel);
+	undo_backlog(ring, cancel);
+}
+
+void undo_at_end(struct server_ring *ring)
+{
+	/* First, so that no key that is put back goes to this ring again. */
+	ring->stopped = true;
+	if (load_relaxed(&ring->mem.claims->undo_at_end))
+		undo_results(ring, &(struct stage_sqe){ .flags = STAGE_SQE_ALL });
+}

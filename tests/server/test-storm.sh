@@ -1,0 +1,65 @@
+#!/usr/bin/env bash
+# Producers and consumers with short deadlines, while the server is stopped and continued and they
+# are interrupted. STAGE_TEST_SEED repeats the choices, and STAGE_STORM_SECONDS sets the length; a
+# long run also needs STAGE_TEST_TIMEOUT_SCALE.
+# shellcheck source=tests/tools/common.sh
+. "${top_srcdir:?}/tests/tools/common.sh"
+
+worker=${top_builddir:?}/tests/server/storm-worker
+keys_each=3000
+
+# Stops the server for up to 40 ms, a few times the workers' grace, and lets it run for up to 20.
+shake() {
+	kill -STOP "$server"
+	sleep "0.0$((RANDOM % 4))$((RANDOM % 10))"
+	kill -CONT "$server"
+	sleep "0.0$((RANDOM % 2))$((RANDOM % 10))"
+}
+
+keys_of() {
+	awk -v word="$1" '$1 == word { print $2 }' ./*.log | sort
+}
+
+round() {
+	local map=$1 producers=() consumers=() i pid
+
+	stagectl create "$map" --field x:int64 --capacity 8
+	for i in 0 1; do
+		"$worker" consume "$STAGE_ENDPOINT" "$map" $RANDOM >"consumer$i.log" &
+		consumers+=($!)
+		"$worker" produce "$STAGE_ENDPOINT" "$map" $((i * keys_each)) $keys_each $RANDOM 200 \
+			>"producer$i.log" &
+		producers+=($!)
+	done
+	for pid in "${producers[@]}"; do
+		while kill -0 "$pid" 2>/dev/null; do
+			shake
+		done
+		wait "$pid"
+	done
+	stagectl finish "$map"
+	for pid in "${consumers[@]}"; do
+		wait "$pid"
+	done
+
+	assert_eq $((2 * keys_each)) "$({ keys_of put && keys_of unanswered; } | wc -l)"
+	assert_eq '' "$(keys_of got | uniq -d)"
+	assert_eq '' "$(diff <(keys_of put) <(comm -23 <(keys_of got) <(keys_of unanswered)))"
+	cat ./*.log >>totals
+	stagectl rm "$map"
+}
+
+test_every_key_arrives_once() {
+	local end=$((SECONDS + ${STAGE_STORM_SECONDS:-2})) rounds=0
+
+	RANDOM=${STAGE_TEST_SEED:-1}
+	serve
+	until [ $rounds -gt 0 ] && [ $SECONDS -ge $end ]; do
+		round "m$((rounds++))"
+	done
+	awk '$1 == "late" && $2 > late { late = $2 } { n[$1]++ } END {
+		printf "%d keys, %d unanswered puts; the latest call ended %.1f ms past its deadline\n",
+			n["got"], n["unanswered"], late / 1e6 }' totals
+}
+
+tap_main "$@"
