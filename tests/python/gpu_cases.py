@@ -4,9 +4,11 @@ import asyncio
 import contextlib
 import ctypes
 import functools
+import gc
 import multiprocessing
 import sys
 from ctypes import byref, c_size_t, c_uint64, c_void_p
+from pathlib import Path
 from unittest.mock import Mock
 
 import numpy as np
@@ -66,6 +68,14 @@ def assert_not_reused(gpu, address):
     for _ in range(50):
         assert gpu.pop(gpu.put(None, WORDS[:4]))[0].data_ptr() != address
     assert gpu.session.pools()[1]["buffers"] == 1
+
+
+def thread_names():
+    names = []
+    for path in Path("/proc/self/task").glob("*/comm"):
+        with contextlib.suppress(OSError):
+            names.append(path.read_text().strip())
+    return names
 
 
 def download(tensor):
@@ -228,6 +238,21 @@ def an_export_can_copy(session, gpu):
         address = _core.dlpack_inspect(capsule)[0]
         assert address != holder[0].data_ptr()
     assert np.array_equal(gpu.pop(gpu.put(None, Foreign(address)), to_host=True)[0], WORDS + 1)
+
+
+@case
+def an_export_can_copy_after_its_session_has_gone(session, gpu):
+    with libstage.open() as other:
+        handle = other.map("m", ["int32"], device="cuda:0")
+        (tensor,) = handle.pop(handle.put(None, WORDS))
+    del other, handle
+    gc.collect()
+    capsule = tensor.__dlpack__(stream=-1, copy=True)
+    copy = Foreign(_core.dlpack_inspect(capsule)[0])
+    assert np.array_equal(gpu.pop(gpu.put(None, copy), to_host=True)[0], WORDS)
+    del tensor, capsule
+    # The copy is freed on a thread of the library's, which then ends.
+    until(lambda: "stage-gpu-free" not in thread_names())
 
 
 @case

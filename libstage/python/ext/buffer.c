@@ -47,7 +47,8 @@ PyObject *buffer_new(struct context *context, struct stage_buf *buf, bool readon
 	self->size = stage_buf_size(buf);
 	self->readonly = readonly;
 	self->on_device = on_device;
-	if (tsearch(self, &context->buffers, order))
+	/* The copy of a buffer that has outlived its session has no context either. */
+	if (!context || tsearch(self, &context->buffers, order))
 		return (PyObject *)self;
 	Py_DECREF((PyObject *)self);
 	return PyErr_NoMemory();

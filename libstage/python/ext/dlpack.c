@@ -182,7 +182,6 @@ static PyObject *dlpack_copy(PyObject *module, PyObject *args)
 
 	if (!PyArg_ParseTuple(args, "O!", buffer_type, &buffer))
 		return NULL;
-	/* A buffer keeps its context, so this works after the session's close too. */
 	thread = PyEval_SaveThread();
 	ret = stage_buf_copy(buffer->buf, &copy);
 	PyEval_RestoreThread(thread);
