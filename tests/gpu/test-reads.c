@@ -329,29 +329,95 @@ TEST_F(reads, a_failed_copy_to_the_host_gives_a_lease_back)
 	EXPECT_EQ(0, pool_stats(_metadata, self->rig.ctx).in_use);
 }
 
-TEST_F(reads, a_reader_may_die_during_its_copy_to_the_host)
+TEST_F(reads, a_pop_whose_copy_to_the_host_fails_keeps_its_tuple)
 {
+	const char *calls[] = { "cuMemcpyDtoHAsync", "cuEventRecord", "cuEventSynchronize" };
 	struct stage_ctx *ctx = self->rig.ctx;
-	struct stage_map *map;
+	struct stage_map *map = WORDS(ctx, "m", .nr_fields = 2, .capacity = 2);
 	struct stage_tuple *tuple;
-	pid_t child;
 
 	NEEDS_STANDIN();
-	child = child_fork(_metadata);
+	for (int key = 2; key > 0; key--) {
+		ASSERT_OK(words_put(map, key, PINNED_WORDS, OPTS(STAGE_FIELDS(0))));
+		ASSERT_OK(words_put(map, key, INLINE_WORDS, OPTS(STAGE_FIELDS(1))));
+	}
+	ASSERT_OK(stage_finish(map));
+	for (int i = 0; i < 3; i++) {
+		driver_fail(calls[i], CUDA_ERROR_UNKNOWN, 0, 1);
+		EXPECT_ERROR(-EIO, "cannot copy key 2", stage_popitem(map, TO_HOST, &tuple));
+		driver_fail(calls[i], CUDA_ERROR_UNKNOWN, 0, 1);
+		EXPECT_EQ(-EIO,
+			  stage_pop(map, 2, OPTS(STAGE_FIELDS(1), .flags = STAGE_TO_HOST), &tuple));
+	}
+	EXPECT_EQ(0, map_stats(_metadata, map).pops);
+	for (int key = 2; key > 0; key--) {
+		ASSERT_OK(stage_popitem(map, NOWAIT, &tuple));
+		EXPECT_EQ(key, tuple->key);
+		EXPECT_EQ(STAGE_ON_CUDA, tuple->tensors[1].device_type);
+		EXPECT_EQ(0, tuple->tensors[0].flags);
+		words_expect(_metadata, &tuple->tensors[0], PINNED_WORDS, key);
+		words_expect(_metadata, &tuple->tensors[1], INLINE_WORDS, key);
+		stage_tuple_release(tuple);
+	}
+	EXPECT_EQ(0, map_stats(_metadata, map).bytes);
+	EXPECT_EQ(0, pool_stats(_metadata, ctx).in_use);
+	EXPECT_EQ(0, gpu_pool_stats(_metadata, ctx).in_use);
+}
+
+TEST_F(reads, a_clear_drops_the_tuple_of_a_pop_that_then_fails)
+{
+	struct stage_map *map = map_with_key(_metadata, self->rig.ctx);
+	struct stage_ring *ring = ring_new(_metadata, self->rig.ctx, 4);
+
+	NEEDS_STANDIN();
+	copies_hold();
+	ASSERT_OK(stage_prep_pop(ring_sqe(_metadata, ring, 1), map, 1, TO_HOST));
+	ASSERT_OK(stage_ring_submit(ring));
+	WAIT_UNTIL(standin->waiting);
+	ASSERT_OK(stage_clear(map));
+	standin->fault_in = 1;
+	copies_resume();
+	EXPECT_CQE(ring, 1, -EIO);
+	EXPECT_EQ(0, stage_size(map));
+	EXPECT_EQ(0, gpu_pool_stats(_metadata, self->rig.ctx).in_use);
+}
+
+typedef int read_call(struct stage_map *map, int64_t key, const struct stage_opts *opts,
+		      struct stage_tuple **tuplep);
+
+static void die_during_copy(TH_CASE, const struct rig *rig, read_call *read)
+{
+	pid_t child = child_fork(_metadata);
+	struct stage_ctx *ctx = rig->ctx;
+	struct stage_tuple *tuple;
+
 	if (!child) {
-		map = map_with_key(_metadata, rig_connect(_metadata, &self->rig));
+		struct stage_map *map = map_with_key(_metadata, rig_connect(_metadata, rig));
+
 		copies_hold();
-		stage_lease(map, 1, TO_HOST, &tuple);
+		read(map, 1, TO_HOST, &tuple);
 		child_exit();
 	}
 	WAIT_UNTIL(standin->waiting);
 	child_kill(_metadata, child);
-	WAIT_UNTIL(server_stats(_metadata, ctx).clients == 1U + variant->remote);
+	WAIT_UNTIL(server_stats(_metadata, ctx).clients == 1U + !!rig->server);
 	EXPECT_EQ(1, pool_stats(_metadata, ctx).buffers);
 	copies_resume();
 	stage_tuple_release(words_pop(_metadata, WORDS(ctx, "m"), 1, PINNED_WORDS, TO_HOST));
 	EXPECT_EQ(0, pool_stats(_metadata, ctx).in_use);
 	EXPECT_EQ(0, gpu_pool_stats(_metadata, ctx).in_use);
+}
+
+TEST_F(reads, a_reader_may_die_during_the_copy_of_its_lease)
+{
+	NEEDS_STANDIN();
+	die_during_copy(_metadata, &self->rig, stage_lease);
+}
+
+TEST_F(reads, a_reader_may_die_during_the_copy_of_its_pop)
+{
+	NEEDS_STANDIN();
+	die_during_copy(_metadata, &self->rig, stage_pop);
 }
 
 TEST_F(reads, the_server_waits_for_its_copies_when_it_ends)

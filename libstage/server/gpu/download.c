@@ -3,6 +3,7 @@
  *
  * Such a read is answered like any other, with buffers that are not filled yet. Its completion
  * waits in its ring's backlog until they are, so that the end of a stream cannot pass its data.
+ * A pop's values leave the map at once, so it keeps copies of them, to put back if it fails.
  */
 #include <inttypes.h>
 #include <string.h>
@@ -13,13 +14,16 @@
 #include "server/gpu/job.h"
 #include "server/op/opdef.h"
 #include "server/ring/complete.h"
+#include "server/ring/undo.h"
 #include "server/sched/lock.h"
 #include "server/value.h"
 
 struct download {
 	struct gpu_job job;
 	struct named_map *named;
-	uint64_t token; /* of a lease */
+	uint64_t token;		/* of a lease */
+	struct receipt receipt; /* of a pop */
+	struct map_request popped;
 	unsigned int nr;
 	struct piece {
 		struct buffer *source, *target;
@@ -40,6 +44,50 @@ static void take_back_reply(struct request *req, const struct download *download
 		  (int64_t)req->cqe.key, download->named->desc->map.name, stage_last_error());
 }
 
+static void free_popped(struct download *download)
+{
+	for (struct map_value *head; (head = download->popped.values);) {
+		download->popped.values = head->next;
+		value_free(download->named->server, to_value(head));
+	}
+}
+
+/* Copies the values that a pop takes. They get their buffers and charges from hold_popped(). */
+static int copy_popped(struct download *download, const struct map_entry *entry, uint64_t fields)
+{
+	struct map_value **last = &download->popped.values;
+
+	download->popped.fields = fields;
+	for_each_bit(field, fields) {
+		const struct value *value = to_value(entry->values[field]);
+		struct value *copy =
+			value_new(download->named->server, value->record_size, value->head.nbytes);
+
+		if (!copy)
+			return fail_nomem();
+		memcpy(&copy->record, &value->record, value->record_size);
+		download->popped.bytes += value->head.nbytes;
+		*last = &copy->head;
+		last = &copy->head.next;
+	}
+	return 0;
+}
+
+/* Comes after the reply, in which a buffer with another reference would have counted as shared. */
+static void hold_popped(struct download *download, const struct map_entry *entry)
+{
+	for (struct map_value *head = download->popped.values; head; head = head->next) {
+		struct value *copy = to_value(head);
+		struct value *value = to_value(entry->values[copy->record.field]);
+
+		copy->buffer = value->buffer;
+		if (copy->buffer)
+			buffer_ref(copy->buffer);
+		copy->charge = value->charge;
+		value->charge = 0;
+	}
+}
+
 static void finish(struct download *download)
 {
 	struct map_lease *lease = map_find_lease(&download->named->map, download->token);
@@ -57,6 +105,10 @@ static void finish(struct download *download)
 		request_filled(req, ret);
 	if (lease && (ret || !req))
 		map_nack(lease);
+	if (download->popped.values && (ret || !req))
+		undo_values(download->named->server, &download->receipt, &download->popped);
+	else
+		free_popped(download);
 	named_map_unref(download->named);
 	free(download);
 }
@@ -154,17 +206,27 @@ int download_deliver(struct request *req, const struct map_entry *entry)
 	struct download *download =
 		calloc(1, sizeof(*download) + count_bits(req->map.fields) * sizeof(struct piece));
 	struct map_entry *cpu_copy = malloc(named->map.entry_size);
-	int ret = download && cpu_copy ? 0 : fail_nomem();
+	int ret = 0;
 
-	if (!ret) {
-		download->named = named;
-		download->token = req->map.op == MAP_LEASE ? req->map.token : 0;
-		ret = deliver_cpu_copy(req, download, entry, cpu_copy);
-	}
-	free(cpu_copy);
-	if (ret)
+	if (!download || !cpu_copy) {
 		free(download);
-	else
-		req->download = download;
-	return ret;
+		free(cpu_copy);
+		return fail_nomem();
+	}
+	download->named = named;
+	download->token = req->map.op == MAP_LEASE ? req->map.token : 0;
+	download->receipt = receipt_of(named, req->map.key, entry->by_rank.rank);
+	if (req->map.op == MAP_POP)
+		ret = copy_popped(download, entry, req->map.fields);
+	if (!ret)
+		ret = deliver_cpu_copy(req, download, entry, cpu_copy);
+	free(cpu_copy);
+	if (ret) {
+		free_popped(download);
+		free(download);
+		return ret;
+	}
+	hold_popped(download, entry);
+	req->download = download;
+	return 0;
 }

@@ -100,31 +100,39 @@ static void put_back(struct chore *chore)
 		free(tuple);
 }
 
+int undo_values(struct server *server, const struct receipt *receipt, struct map_request *put)
+{
+	struct returning *tuple = malloc(sizeof(*tuple));
+
+	if (!tuple) {
+		drop_values(server, put);
+		return fail_nomem();
+	}
+	*tuple = (struct returning){ server, .receipt = *receipt, .put = *put };
+	tuple->put.key = receipt->key;
+	chore_init(&tuple->chore);
+	put_back(&tuple->chore);
+	return 0;
+}
+
 int undo_pop(struct conn *conn, const struct receipt *receipt, const char *args, uint32_t len)
 {
 	struct server *server = conn->server;
 	struct handle handle = { .named = map_of(server, receipt), .conn = conn };
-	struct returning *tuple;
+	struct map_request put = { .values = NULL };
 	int ret;
 
 	if (!handle.named)
 		return 0;
-	tuple = malloc(sizeof(*tuple));
-	if (!tuple)
-		return fail_nomem();
-	*tuple = (struct returning){ server, .receipt = *receipt, .put.key = receipt->key };
-	chore_init(&tuple->chore);
 	/* The records were in the pool a moment ago, and others may have taken their room. */
 	server->pool.grace = server->pool.limit;
-	ret = read_values(&handle, &tuple->put, args, len);
+	ret = read_values(&handle, &put, args, len);
 	server->pool.grace = 0;
 	if (ret) {
-		drop_values(server, &tuple->put);
-		free(tuple);
+		drop_values(server, &put);
 		return ret;
 	}
-	put_back(&tuple->chore);
-	return 0;
+	return undo_values(server, receipt, &put);
 }
 
 void undo_retry_displaced(struct server *server)
