@@ -87,12 +87,12 @@ static void add_to_tree(struct fit_queue *queue, struct fit_node *node)
 
 void fit_queue_add(struct fit_queue *queue, struct fit_node *node, uint64_t arrival, uint64_t size)
 {
-	const struct fit_node *last = list_last(&queue->rising, struct fit_node, link);
+	const struct fit_node *last = container_of(queue->rising.prev, struct fit_node, link);
 
 	node->arrival = arrival;
 	node->size = size;
 	node->in_tree = false;
-	if (last && (last->arrival > arrival || last->size > size))
+	if (!list_empty(&queue->rising) && (last->arrival > arrival || last->size > size))
 		add_to_tree(queue, node);
 	else
 		list_add_tail(&queue->rising, &node->link);
