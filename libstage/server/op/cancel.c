@@ -21,24 +21,34 @@ static void index_parked(struct server_ring *ring)
 	}
 }
 
-static int cancel_matching(struct server_ring *ring, uint64_t user_data)
+/* For all, the newest: ending an older put could admit one that was queued behind it. */
+static struct request *next_to_cancel(struct server_ring *ring, bool all, uint64_t user_data)
 {
 	struct hash_node *node;
-	int nr = 0;
 
+	if (all)
+		return list_last(&ring->parked, struct request, link);
 	index_parked(ring);
-	for (; (node = hash_find(&ring->by_user_data, user_data)); nr++)
-		request_cancel(container_of(node, struct request, by_user_data), -ECANCELED);
-	return nr;
+	node = hash_find(&ring->by_user_data, user_data);
+	return node ? container_of(node, struct request, by_user_data) : NULL;
 }
 
 int op_cancel(struct request *req, const struct stage_sqe *sqe)
 {
+	struct server_ring *ring = req->ring;
 	bool all = sqe->flags & STAGE_SQE_ALL;
-	int nr = all ? ring_cancel_all(req->ring) : cancel_matching(req->ring, sqe->value);
+	struct request *parked;
+	int nr;
 
+	for (; (parked = next_to_cancel(ring, all, sqe->value)); ring->nr_cancelled++) {
+		if (!slice_step(&ring->server->slice))
+			return OP_AGAIN;
+		request_cancel(parked, -ECANCELED);
+	}
+	nr = ring->nr_cancelled;
+	ring->nr_cancelled = 0;
 	if (sqe->flags & STAGE_SQE_GIVE_UP && (all || !nr))
-		undo_results(req->ring, sqe);
+		undo_results(ring, sqe);
 	if (nr)
 		return nr;
 	if (all)

@@ -12,6 +12,7 @@ void request_cancel(struct request *req, int res)
 	req->ring->server->op_defs[req->cqe.opcode].cancel(req, res);
 }
 
+/* Newest first, or ending a put could admit one that was queued behind it. */
 bool cancel_slice(struct server *server, struct list *requests, size_t link_offset)
 {
 	struct request *req;
@@ -20,17 +21,6 @@ bool cancel_slice(struct server *server, struct list *requests, size_t link_offs
 	       slice_step(&server->slice))
 		request_cancel(req, -ECANCELED);
 	return !req;
-}
-
-int ring_cancel_all(struct server_ring *ring)
-{
-	struct request *req;
-	int nr = 0;
-
-	/* Newest first, or ending a put could admit one that was queued behind it. */
-	for (; (req = list_last(&ring->parked, struct request, link)); nr++)
-		request_cancel(req, -ECANCELED);
-	return nr;
 }
 
 static void cancel_slowly(struct chore *chore)
@@ -51,7 +41,7 @@ void ring_stop(struct server_ring *ring)
 	if (ring->nr_parked > FEW_PARKED)
 		chore_add(ring->server, &ring->chore, cancel_slowly);
 	else
-		ring_cancel_all(ring);
+		cancel_slowly(&ring->chore);
 	cq_discard_backlog(ring);
 	ring_stop_polling(ring);
 	id_table_del(&ring->server->rings, ring->id);

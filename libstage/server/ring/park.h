@@ -5,8 +5,6 @@
 
 /* Finishes a parked request with @res, as its opcode says. */
 void request_cancel(struct request *req, int res);
-/* Returns how many there were. */
-int ring_cancel_all(struct server_ring *ring);
 /* Cancels a slice of those listed by the member at @link_offset, newest first. True if that is all.
  */
 bool cancel_slice(struct server *server, struct list *requests, size_t link_offset);

@@ -42,6 +42,7 @@ struct server_ring {
 	struct request *free; /* a stack, through @next_free */
 	struct list parked, offloaded, backlog;
 	struct hash by_user_data;
+	int nr_cancelled; /* so far, by a cancel that takes several slices */
 
 	struct list unpublished_link, polled_link, conn_link;
 	uint64_t submitted, completed, errors, wakeups, doorbells;

@@ -276,6 +276,26 @@ TEST_F(slices, closing_a_handle_cancels_its_requests)
 	expect_crowd(_metadata, self, -ECANCELED);
 }
 
+TEST_F(slices, a_cancel_of_many_counts_them_all)
+{
+	struct stage_map *map = MAP();
+
+	for (int all = 0; all <= 1; all++) {
+		uint32_t calls;
+
+		for (int i = 0; i < CROWD; i++)
+			ASSERT_OK(stage_prep_pop(MEMBER(7), map, i, NULL));
+		ring_expect_parked(_metadata, self->crowd);
+		calls = self->server->embedded_calls;
+		ASSERT_OK(all ? stage_ring_cancel_all(self->crowd, 1) :
+				stage_ring_cancel(self->crowd, 7, 1));
+		ASSERT_OK(stage_ring_submit(self->crowd));
+		EXPECT_LE(CROWD / MOST, self->server->embedded_calls - calls);
+		expect_crowd(_metadata, self, -ECANCELED);
+		EXPECT_CQE(self->crowd, 1, CROWD);
+	}
+}
+
 TEST_F(slices, a_dead_clients_requests_end_and_its_leases_return)
 {
 	struct stage_map *map = MAP(), *its_map;
