@@ -90,7 +90,7 @@ static __hot_inline int write_reply(struct request *req, const struct map_entry 
 			(struct stage_lease_record){ read->token, entry->deliveries + 1 };
 		dst += sizeof(struct stage_lease_record);
 	}
-	if (read->op == MAP_POP)
+	if (read->op != MAP_GET)
 		keep_receipt(req->ring,
 			     receipt_of(req->handle->named, read->key, entry->by_rank.rank));
 	values_write(entry->values, read->fields, popped, req->ring->conn, &req->cqe, dst);
@@ -237,11 +237,23 @@ void op_tuple_cancel(struct request *req, int res)
 	map_cancel(&req->handle->named->map, &req->map, res);
 }
 
+/* Newest first, since a nack without a map is for a lease that has only just been granted. */
+static struct map_lease *find_own_lease(const struct conn *conn, uint64_t token)
+{
+	for (struct list *link = conn->leases.prev; link != &conn->leases; link = link->prev) {
+		struct map_lease *lease = container_of(link, struct map_lease, by_holder);
+
+		if (lease->by_token.key == token)
+			return lease;
+	}
+	return NULL;
+}
+
 int op_end_lease(struct request *req, const struct stage_sqe *sqe)
 {
 	struct map_lease *lease = req->handle ?
 					  map_find_lease(&req->handle->named->map, sqe->value) :
-					  conn_find_lease(req->ring->conn, sqe->value);
+					  find_own_lease(req->ring->conn, sqe->value);
 
 	if (!lease)
 		return fail(-ESTALE, "lease %" PRIu64 " has ended or was voided",

@@ -147,16 +147,6 @@ void undo_retry_displaced(struct server *server)
 	}
 }
 
-struct map_lease *conn_find_lease(const struct conn *conn, uint64_t token)
-{
-	struct map_lease *lease;
-
-	list_for_each(lease, &conn->leases, by_holder)
-		if (lease->by_token.key == token)
-			break;
-	return lease;
-}
-
 static void drop_refs(struct conn *conn, const char *args, uint32_t len)
 {
 	struct stage_tensor_record head;
@@ -173,6 +163,7 @@ static void undo(struct server_ring *ring, uint32_t index, const struct stage_cq
 		struct stage_buffer_record buffer;
 		struct stage_lease_record lease;
 	} lead;
+	const struct receipt *receipt = &ring->receipts[index & ring->mem.mask];
 	struct conn *conn = ring->conn;
 	uint32_t skip = 0;
 
@@ -180,9 +171,11 @@ static void undo(struct server_ring *ring, uint32_t index, const struct stage_cq
 		return;
 	memcpy(&lead, args, sizeof(lead));
 	if (cqe->opcode == STAGE_OP_POP) {
-		undo_pop(conn, &ring->receipts[index & ring->mem.mask], args, cqe->arg_len);
+		undo_pop(conn, receipt, args, cqe->arg_len);
 	} else if (cqe->opcode == STAGE_OP_LEASE) {
-		struct map_lease *lease = conn_find_lease(conn, lead.lease.token);
+		struct named_map *named = map_of(ring->server, receipt);
+		struct map_lease *lease =
+			named ? map_find_lease(&named->map, lead.lease.token) : NULL;
 
 		if (lease)
 			map_undo_lease(lease);

@@ -19,15 +19,13 @@ int undo_pop(struct conn *conn, const struct receipt *receipt, const char *args,
 int undo_values(struct server *server, const struct receipt *receipt, struct map_request *put);
 /* Tries again the tuples whose keys had been put anew, and drops those whose maps have gone. */
 void undo_retry_displaced(struct server *server);
-/* NULL unless @conn holds it. */
-struct map_lease *conn_find_lease(const struct conn *conn, uint64_t token);
 
 static inline struct receipt receipt_of(const struct named_map *named, int64_t key, int64_t rank)
 {
 	return (struct receipt){ key, rank, named->id, named->epoch };
 }
 
-/* Call just before a pop's completion is counted. */
+/* Call just before a pop's or a lease's completion is counted. */
 static inline void keep_receipt(struct server_ring *ring, struct receipt receipt)
 {
 	ring->receipts[ring->completed & ring->mem.mask] = receipt;
