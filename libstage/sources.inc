@@ -236,6 +236,8 @@ LIBSTAGE_SOURCES = \
 	libstage/server/conn/rings.c \
 	libstage/server/conn/shelf.c \
 	libstage/server/conn/shelf.h \
+	libstage/server/conn/turn.c \
+	libstage/server/conn/turn.h \
 	libstage/server/devices.c \
 	libstage/server/devices.h \
 	libstage/server/fastpath/fastpath.h \

@@ -63,6 +63,24 @@ static __cold int put_when_memory_allows(struct stage_map *map, const int64_t *k
 	return ret;
 }
 
+/* Whether a put that can wait must do so at once, since the server keeps memory for another. */
+static inline bool must_queue(const struct stage_map *map, const struct stage_opts *opts)
+{
+	return opts && unlikely(opts->flags & STAGE_WAIT) && map && !ctx_inherited(map->ctx) &&
+	       load_relaxed(&map->ctx->mem->header.memory_reserved);
+}
+
+/* A put of buffers takes little, and holds memory for as long as it waits. */
+static bool copies_all(const struct stage_tensor *tensors, unsigned int nr)
+{
+	if (!tensors || nr > STAGE_MAX_FIELDS)
+		return false;
+	for (unsigned int i = 0; i < nr; i++)
+		if (tensors[i].buf || tensor_names_device(&tensors[i]))
+			return false;
+	return true;
+}
+
 static __noinline int put_on_ring(struct stage_map *map, const int64_t *key,
 				  const struct stage_tensor *tensors, unsigned int nr,
 				  const struct stage_opts *given, int64_t *keyp)
@@ -72,6 +90,8 @@ static __noinline int put_on_ring(struct stage_map *map, const int64_t *key,
 	uint32_t flags = opts.flags;
 	enum shortage shortage = NO_SHORTAGE;
 
+	if (!ret && must_queue(map, &opts) && copies_all(tensors, nr))
+		return put_when_memory_allows(map, key, tensors, nr, &opts, keyp);
 	opts.flags &= ~STAGE_WAIT;
 	ret = ret ?: put_once(map, key, tensors, nr, &opts, keyp, &shortage);
 	if (likely(!shortage) || !(flags & STAGE_WAIT))
@@ -95,7 +115,8 @@ static int put(struct stage_map *map, const int64_t *key, const struct stage_ten
 
 	opts = opts_resize(opts, &copy);
 	if (may_call_directly(map) && nr <= MAX_DIRECT_FIELDS &&
-	    put_is_plain(map, tensors, nr, opts, STAGE_NOWAIT | STAGE_WAIT))
+	    put_is_plain(map, tensors, nr, opts, STAGE_NOWAIT | STAGE_WAIT) &&
+	    !must_queue(map, opts))
 		len = write_small_records(records, tensors, nr);
 	if (!len || !server_put_now(map->conn, map->id, !key, &chosen, records, len))
 		return put_on_ring(map, key, tensors, nr, opts, keyp);

@@ -308,6 +308,8 @@ int pool_alloc(struct pool *pool, uint64_t size, struct buffer **bufferp)
 		return ret;
 	}
 	(*bufferp)->refs = 1;
+	(*bufferp)->epoch = pool->epoch;
+	pool->new_bytes += size;
 	pool->nr_buffers++;
 	return 0;
 }
@@ -327,6 +329,7 @@ void buffer_free(struct buffer *buffer)
 	pool = buffer->zone->pool;
 	spares = &pool->spares;
 	pool_uncharge(pool, buffer->size);
+	*(buffer->epoch == pool->epoch ? &pool->new_bytes : &pool->old_bytes) -= buffer->size;
 	pool->nr_buffers--;
 	if (buffer->size == spares->size && spares->nr < ARRAY_SIZE(spares->buffers) &&
 	    (spares->nr + 1) * spares->size <= MAX_SPARE_BYTES)

@@ -20,6 +20,7 @@ struct buffer {
 	uint64_t refs;
 	struct extent *extent;
 	struct pool_zone *zone; /* NULL in a struct foreign_buffer */
+	uint64_t epoch;
 };
 
 /* Another allocator's memory, counted and passed around like the pool's. */
@@ -58,6 +59,8 @@ struct pool {
 	uint64_t grace;	     /* bytes allowed past the limit; set only around a call */
 	uint64_t file_bytes; /* in the file's pages, but for those that are cold */
 	uint64_t nr_buffers;
+	uint64_t epoch;
+	uint64_t old_bytes, new_bytes; /* of the buffers of earlier epochs, and of this one */
 	/* A GPU has pinned pages of large buffers, which therefore must not be discarded. */
 	bool pinned;
 	unsigned int nr_discarding; /* pieces that are taken and not yet returned */
@@ -149,6 +152,14 @@ static inline void pool_uncharge(struct pool *pool, uint64_t bytes)
 {
 	pool->used -= bytes;
 	pool->freed += bytes;
+}
+
+/* Counts all of today's buffers in old_bytes. */
+static inline void pool_mark_old(struct pool *pool)
+{
+	pool->epoch++;
+	pool->old_bytes += pool->new_bytes;
+	pool->new_bytes = 0;
 }
 
 static inline uint64_t pool_warm_bytes(const struct pool *pool)

@@ -18,6 +18,7 @@
 #include "io/spin.h"
 #include "map/map.h"
 #include "mem/pool.h"
+#include "server/conn/turn.h"
 #include "server/server.h"
 
 struct conn;
@@ -83,6 +84,7 @@ struct server {
 	struct list memory_waiters;
 	struct list displaced; /* see undo.c */
 	uint32_t last_epoch;
+	struct turn turn;
 	uint64_t freed_when_served; /* pool.freed when those waiters were last tried */
 	uint64_t refused, evicted, memory_refusals, sleeps;
 	struct pool pool;

@@ -5,6 +5,7 @@ tests_client_test_give_up_LDADD = $(TROUBLE_LDADD)
 C_TESTS += tests/client/test-lifetimes
 tests_client_test_lifetimes_LDADD = $(TROUBLE_LDADD)
 C_TESTS += tests/client/test-memory-waits
+tests_client_test_memory_waits_LDADD = $(TROUBLE_LDADD)
 C_TESTS += tests/client/test-misuse
 C_TESTS += tests/client/test-proxy
 C_TESTS += tests/client/test-ring

@@ -1,5 +1,5 @@
-/* Those that wait for pool memory never wait for each other. */
-#include "support/rig.h"
+/* Those that wait for pool memory neither starve nor wait for each other for ever. */
+#include "support/process.h"
 
 #define KIB(nr) ((nr) << 10)
 
@@ -87,6 +87,130 @@ TEST_F(pool, small_wait_passes_a_large_one)
 	child_wait(_metadata, waiters[1]);
 	stage_buf_release(first);
 	child_wait(_metadata, waiters[0]);
+}
+
+/* Small buffers, which a test renews one at a time, oldest first. */
+struct stream {
+	struct stage_buf *bufs[10];
+};
+
+static void stream_start(TH_CASE, struct stage_ctx *ctx, struct stream *stream, unsigned int nr)
+{
+	*stream = (struct stream){ 0 };
+	for (unsigned int i = 0; i < nr; i++)
+		stream->bufs[i] = hold(_metadata, ctx, KIB(16));
+}
+
+static void stream_stop(struct stream *stream)
+{
+	for (unsigned int i = 0; i < 10; i++)
+		stage_buf_release(stream->bufs[i]);
+}
+
+/* It asks at step 1, and sets step 2. With a @slice, it waits for that long at a time. */
+static pid_t start_large_waiter(TH_CASE, struct rig *rig, atomic_int *step, uint64_t slice)
+{
+	pid_t pid = child_fork(_metadata);
+	struct stage_ctx *ctx;
+	struct stage_buf *buf;
+	int ret;
+
+	if (pid)
+		return pid;
+	ctx = rig_connect(_metadata, rig);
+	WAIT_UNTIL(*step);
+	do
+		ret = stage_buf_alloc(
+			ctx, KIB(144),
+			OPTS(.flags = STAGE_WAIT, .deadline = slice ? stage_deadline(slice) : 0),
+			&buf);
+	while (ret == -ETIMEDOUT);
+	ASSERT_OK(ret);
+	*step = 2;
+	child_exit();
+}
+
+/* The stream would take each hole at once, so the pool would never have room. */
+static void renew_until_served(TH_CASE, struct rig *rig, uint32_t flags, uint64_t slice)
+{
+	atomic_int *step = SHARED(atomic_int);
+	pid_t pid = start_large_waiter(_metadata, rig, step, slice);
+	struct stream stream;
+	struct stage_buf *extra;
+
+	stream_start(_metadata, rig->ctx, &stream, 10);
+	*step = 1;
+	WAIT_UNTIL(count_waits(rig->ctx));
+	for (unsigned int i = 0; *step != 2; i = (i + 1) % 10) {
+		const struct stage_opts *opts =
+			OPTS(.flags = flags, .deadline = stage_deadline(STAGE_MSEC));
+
+		/* It asks for more than there is, as a producer that retries does. */
+		if (!flags && !stage_buf_alloc(rig->ctx, KIB(16), NULL, &extra))
+			stage_buf_release(extra);
+		stage_buf_release(stream.bufs[i]);
+		stream.bufs[i] = NULL;
+		stage_buf_alloc(rig->ctx, KIB(16), opts, &stream.bufs[i]);
+	}
+	child_wait(_metadata, pid);
+	stream_stop(&stream);
+}
+
+TEST_F(pool, large_wait_is_not_starved_by_small_waits)
+{
+	renew_until_served(_metadata, &self->rig, STAGE_WAIT, 0);
+}
+
+TEST_F(pool, large_wait_is_not_starved_by_a_client_that_retries)
+{
+	renew_until_served(_metadata, &self->rig, 0, 0);
+}
+
+TEST_F(pool, wait_in_slices_keeps_its_turn)
+{
+	renew_until_served(_metadata, &self->rig, STAGE_WAIT, 3 * STAGE_MSEC);
+}
+
+/* The map always holds three tensors, and a put never finds the pool full. */
+TEST_F(pool, large_wait_is_not_starved_by_puts_that_fit)
+{
+	struct stage_map *map = NUMBERS(self->rig.ctx, "m");
+	atomic_int *step = SHARED(atomic_int);
+	pid_t pid = start_large_waiter(_metadata, &self->rig, step, 0);
+	struct stage_tuple *tuple;
+
+	for (int i = 0; i < 3; i++)
+		ASSERT_OK(stage_append(map, &ZEROS(2048), 1, NULL, NULL));
+	*step = 1;
+	while (*step != 2) {
+		stage_append(map, &ZEROS(2048), 1,
+			     OPTS(.flags = STAGE_WAIT, .deadline = stage_deadline(STAGE_MSEC)),
+			     NULL);
+		if (!stage_popitem(map, NOWAIT, &tuple))
+			stage_tuple_release(tuple);
+	}
+	child_wait(_metadata, pid);
+}
+
+/* This stream frees a buffer only once it has got the next, so holding it up frees nothing. */
+TEST_F(pool, those_who_are_held_up_for_a_large_wait_go_on)
+{
+	atomic_int *step = SHARED(atomic_int);
+	pid_t pid = start_large_waiter(_metadata, &self->rig, step, 0);
+	struct stream stream;
+
+	stream_start(_metadata, self->rig.ctx, &stream, 2);
+	*step = 1;
+	WAIT_UNTIL(count_waits(self->rig.ctx));
+	for (unsigned int i = 0; i < 10; i++) {
+		struct stage_buf *next = hold(_metadata, self->rig.ctx, KIB(16));
+
+		stage_buf_release(stream.bufs[i % 2]);
+		stream.bufs[i % 2] = next;
+	}
+	EXPECT_EQ(1, *step);
+	stream_stop(&stream);
+	child_wait(_metadata, pid);
 }
 
 TEST_HARNESS_MAIN

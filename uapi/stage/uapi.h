@@ -443,12 +443,16 @@ STAGE_ASSERT_SIZE(stage_shelf, 2304);
  *
  * To release reference R, store the value of @released in links[R] and compare-and-swap R into
  * @released. Then, if @server_asleep can be swapped from 1 to 0, send STAGE_MSG_WAKE.
+ *
+ * @memory_reserved is 1 while freed memory is set aside for a request that waits for it. A put that
+ * can wait should then allocate with STAGE_SQE_WAIT, and so take its place in line.
  */
 struct stage_ctx_header {
 	__u32 released;
 	__u32 resv1[31];
 	__u32 server_asleep;
-	__u32 resv2[31];
+	__u32 memory_reserved;
+	__u32 resv2[30];
 	struct stage_shelf shelves[STAGE_NR_SHELVES];
 };
 STAGE_ASSERT_SIZE(stage_ctx_header, 18688);

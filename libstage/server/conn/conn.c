@@ -46,6 +46,7 @@ int conn_share_memory(struct conn *conn)
 	server_lock(conn->server);
 	conn->mem = (void *)conn->shm.base;
 	conn->greeted = true;
+	conn->mem->header.memory_reserved = conn->server->turn.reserving;
 	memory_watch_releases(conn);
 	server_unlock(conn->server);
 	return fd;

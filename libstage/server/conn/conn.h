@@ -32,6 +32,8 @@ struct conn {
 	uint64_t ref_bytes;  /* in CPU memory */
 	struct hash exports; /* segments of device memory */
 
+	uint64_t refused_in_turn, least_refused; /* see turn_refuses() */
+
 	struct list rings;
 	unsigned int nr_rings;
 	struct id_table handles;

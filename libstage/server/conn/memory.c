@@ -61,16 +61,17 @@ static __cold int explain_shortage(struct server *server, int err, uint64_t size
 {
 	char holders[NAMED_HOLDERS * (STAGE_MAX_NAME + 80)];
 	const struct pool *pool = &server->pool;
+	const char *why = "";
 
+	if (pool->used + pool_rounded_size(pool, size) <= pool->limit)
+		why = server->turn.reserving ? ", and the rest is kept for a request that waits" :
+					       ", but lie scattered";
 	/* While there are chores, -ENOMEM only makes the request try again. */
 	server->memory_refusals += err != -ENOMEM || list_empty(&server->chores);
 	return fail(err,
 		    "the pool cannot supply %" PRIu64 " bytes: %" PRIu64
 		    " are in use, of a limit of %" PRIu64 "%s%s",
-		    size, pool->used, pool->limit,
-		    pool->used + pool_rounded_size(pool, size) > pool->limit ?
-			    "" :
-			    ", but lie scattered",
+		    size, pool->used, pool->limit, why,
 		    format_holders(server, holders, sizeof(holders)));
 }
 
@@ -139,34 +140,54 @@ static int grant_buffer(struct request *req)
 	return memory_grant(req, buffer);
 }
 
+static int wait_for_memory(struct request *req)
+{
+	struct server *server = req->ring->server;
+
+	if (turn_is_for(&server->turn, req))
+		server->turn.req = req;
+	/* If reclaim() frees anything, server_unlock() tries the request again. */
+	list_add_tail(&server->memory_waiters, &req->alloc.link);
+	reclaim(server);
+	return OP_HANDLED;
+}
+
 int memory_request(struct request *req, uint64_t size, bool wait)
 {
 	struct server *server = req->ring->server;
+	struct conn *conn = req->ring->conn;
+	bool held;
 	int ret;
 
 	server_assert_locked(server);
 	req->alloc.size = size;
-	ret = grant_buffer(req);
+	/* Memory may have been freed since the lock was taken, and those who wait come first. */
+	memory_serve_waiters(server);
+	held = wait ? server->turn.reserving && !turn_is_for(&server->turn, req) :
+		      turn_refuses(conn, size);
+	ret = held ? -ENOSPC : grant_buffer(req);
 	if (!ret)
-		shelves_note_miss(req->ring->conn, size);
-	if (ret != -ENOSPC)
-		return ret;
-
+		shelves_note_miss(conn, size);
 	/* A request for more than the pool's limit fails at once. */
-	if (wait && pool_rounded_size(&server->pool, size) <= server->pool.limit) {
-		/* If reclaim() frees anything, server_unlock() tries the request again. */
-		list_add_tail(&server->memory_waiters, &req->alloc.link);
+	if (ret == -ENOSPC && wait && pool_rounded_size(&server->pool, size) <= server->pool.limit)
+		return wait_for_memory(req);
+	if (ret == -ENOSPC && !held) {
 		reclaim(server);
-		return OP_HANDLED;
+		memory_serve_waiters(server);
+		ret = turn_refuses(conn, size) ? -ENOSPC : grant_buffer(req);
 	}
-	reclaim(server);
-	ret = grant_buffer(req);
-	return ret == -ENOSPC ? explain_shortage(server, -ENOMEM, size) : ret;
+	if (ret != -ENOSPC) {
+		turn_leave(req, ret);
+		return ret;
+	}
+	turn_note_refusal(conn, size);
+	return explain_shortage(server, -ENOMEM, size);
 }
 
 static void end_wait(struct request *req, int res)
 {
 	list_del(&req->alloc.link);
+	turn_leave(req, res);
 	request_finish(req, res);
 }
 
@@ -177,19 +198,30 @@ void memory_cancel_wait(struct request *req, int res)
 	end_wait(req, res);
 }
 
-/* A small request passes a large one, as it would if it had come just now. */
+static void try_waiter(struct request *req)
+{
+	int ret = grant_buffer(req);
+
+	if (ret != -ENOSPC)
+		end_wait(req, ret);
+}
+
 void memory_serve_waiters(struct server *server)
 {
 	struct request *req, *next;
 
 	server_assert_locked(server);
-	if (server->pool.freed == server->freed_when_served)
+	if (!server->turn.size && list_empty(&server->memory_waiters))
 		return;
+	if (!turn_review(server) && server->pool.freed == server->freed_when_served)
+		return;
+	if (server->turn.req)
+		try_waiter(server->turn.req);
+	if (!server->turn.reserving)
+		list_for_each_safe(req, next, &server->memory_waiters, alloc.link)
+			try_waiter(req);
 	server->freed_when_served = server->pool.freed;
-	list_for_each_safe(req, next, &server->memory_waiters, alloc.link) {
-		int ret = grant_buffer(req);
-
-		if (ret != -ENOSPC)
-			end_wait(req, ret);
-	}
+	/* The turn may have ended. */
+	if (!server->turn.size)
+		turn_review(server);
 }

@@ -5,6 +5,7 @@
 #include "io/fd.h"
 #include "server/conn/accept.h"
 #include "server/conn/heirs.h"
+#include "server/conn/memory.h"
 #include "server/conn/refs.h"
 #include "server/conn/shelf.h"
 #include "server/gpu/job.h"
@@ -74,6 +75,8 @@ static bool do_due_work(struct server *server, uint64_t *deadline)
 	if (give_back_pages(server))
 		*deadline = LOOP_NO_SLEEP;
 	server->wake_at = earlier_deadline(deadlines_expire(server), server->next_tick);
+	memory_serve_waiters(server);
+	server->wake_at = earlier_deadline(server->wake_at, turn_deadline(&server->turn));
 	*deadline = earlier_deadline(*deadline, server->wake_at);
 	if (chores_run(server)) {
 		*deadline = LOOP_NO_SLEEP;
