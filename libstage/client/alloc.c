@@ -62,9 +62,12 @@ static int ask_server(struct stage_ctx *ctx, uint32_t map, uint64_t size,
 static __cold int ask_as_heir(struct stage_ctx *ctx, uint64_t size, const struct stage_opts *opts,
 			      struct stage_buffer_record *record)
 {
-	int ret = ask_server(ctx, 0, size, STAGE_OPTS(stage_opts, .deadline = opts->deadline),
-			     record);
+	struct stage_opts at_once = *opts;
+	int ret = -ENOMEM;
 
+	at_once.flags &= ~STAGE_WAIT;
+	if (!load_relaxed(&ctx->mem->header.memory_reserved))
+		ret = ask_server(ctx, 0, size, &at_once, record);
 	if (ret != -ENOMEM)
 		return ret;
 	hands_copy_inherited();
@@ -74,7 +77,7 @@ static __cold int ask_as_heir(struct stage_ctx *ctx, uint64_t size, const struct
 static int ask(struct stage_ctx *ctx, uint32_t map, uint64_t size, const struct stage_opts *opts,
 	       struct stage_buffer_record *record)
 {
-	if (opts && opts->flags & STAGE_WAIT && fork_generation && hands_have_inherited())
+	if (!map && opts->flags & STAGE_WAIT && fork_generation && hands_have_inherited())
 		return ask_as_heir(ctx, size, opts, record);
 	return ask_server(ctx, map, size, opts, record);
 }

@@ -15,19 +15,35 @@ struct stage_buf {
 	uint64_t refs; /* atomic */
 	uint32_t ref;
 	bool on_device;
-	bool unlisted;		     /* in its context's hand */
-	bool bequeathed;	     /* it was in hand at a fork */
-	bool deferred;		     /* it is released, but an heir holds it */
-	int ordinal;		     /* of its card */
-	char *origin;		     /* what the server's offsets count from */
-	struct block *block;	     /* NULL if it was allocated alone */
+	bool is_copy;	     /* atomic: it was made for a put, and the application never sees it */
+	bool unlisted;	     /* in its context's hand */
+	bool bequeathed;     /* it was in hand at a fork */
+	bool deferred;	     /* it is released, but an heir holds it */
+	int ordinal;	     /* of its card */
+	char *origin;	     /* what the server's offsets count from */
+	struct block *block; /* NULL if it was allocated alone */
 	struct buf_streams *streams; /* that it was recorded on */
 	struct stage_buf *next_deferred;
 };
 
 static inline bool buf_is_heritable(const struct stage_buf *buf)
 {
-	return !buf->on_device && !buf->deferred;
+	return !buf->on_device && !buf->deferred && !load_relaxed(&buf->is_copy);
+}
+
+static inline void buf_mark_copy(struct stage_buf *buf)
+{
+	store_relaxed(&buf->is_copy, true);
+}
+
+/* Makes a put's @record name the bytes at @data, in @buf. */
+static inline void buf_name_in_record(const struct stage_buf *buf, const void *data,
+				      struct stage_tensor_record *record)
+{
+	record->ref = buf->ref;
+	record->offset = (uintptr_t)data - (uintptr_t)buf->origin;
+	if (load_relaxed(&buf->is_copy) && buf->ctx->features & STAGE_FEAT_COPIES)
+		record->flags = STAGE_TENSOR_COPY;
 }
 
 /* Takes over the server's reference @ref. */

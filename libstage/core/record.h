@@ -51,8 +51,8 @@ static inline size_t record_measure(const struct stage_tensor_record *head, size
 /* Whether @head is for @field, and leaves zero all that only a completion or a buffer sets. */
 static inline bool record_suits_put(const struct stage_tensor_record *head, unsigned int field)
 {
-	return head->field == field && !head->flags && !head->segment && !head->cuda_ordinal &&
-	       (head->ref || !head->offset);
+	return head->field == field && !(head->flags & ~STAGE_TENSOR_COPY) && !head->segment &&
+	       !head->cuda_ordinal && (head->ref || !head->offset);
 }
 
 /* Checks that a measured record's dtype, shape and size agree. 0, -EINVAL or -E2BIG. */

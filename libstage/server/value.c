@@ -68,6 +68,8 @@ int value_read(struct handle *handle, unsigned int field, const char *args, uint
 	value = value_new(server, size, head.nbytes);
 	if (unlikely(!value))
 		return fail_nomem();
+	value->unseen = head.flags & STAGE_TENSOR_COPY;
+	head.flags = 0;
 	value->record = head;
 	memcpy(record_shape(&value->record), args + sizeof(head), size - sizeof(head));
 

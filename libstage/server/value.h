@@ -11,7 +11,8 @@
 struct value {
 	struct map_value head;
 	struct buffer *buffer; /* NULL if the payload follows the record */
-	uint32_t record_size;
+	uint16_t record_size;
+	bool unseen;	 /* no client can look at its part of the buffer, whoever has a reference */
 	uint32_t charge; /* against the pool's limit */
 	struct stage_tensor_record record;
 };
@@ -41,6 +42,7 @@ static inline struct value *value_new(struct server *server, uint32_t record_siz
 	value->head.next = NULL;
 	value->buffer = NULL;
 	value->record_size = record_size;
+	value->unseen = false;
 	value->charge = 0;
 	return value;
 }
@@ -78,17 +80,18 @@ static __hot_inline void values_write(struct map_value *const *values, uint64_t 
 				      struct conn *conn, struct stage_cqe *cqe, char *dst)
 {
 	for_each_bit(field, fields) {
-		const struct value *value = to_value(values[field]);
+		struct value *value = to_value(values[field]);
 		struct stage_tensor_record *record =
 			memcpy(dst, &value->record, value->record_size);
 		struct buffer *buffer = value->buffer;
 
 		dst += value->record_size;
 		cqe->nr_tensors++;
-		if (!popped || (buffer && buffer->refs > 1))
+		if (!popped || (buffer && buffer->refs > 1 && !value->unseen))
 			record->flags = STAGE_TENSOR_SHARED;
 		if (!buffer)
 			continue;
+		value->unseen = false;
 		buffer_ref(buffer);
 		record->ref = ref_grant(conn, buffer);
 		cqe->flags |= STAGE_CQE_REFS;

@@ -185,6 +185,31 @@ TEST_F(buffers, closed_context_keeps_their_bytes_but_not_their_place)
 	WAIT_UNTIL(pool_stats(_metadata, self->rig.ctx).buffers == 1);
 }
 
+/* The producer has not yet seen its completions, so it still has references to the copies. */
+TEST_F(buffers, what_a_put_copied_is_its_popper_s_to_write)
+{
+	struct stage_map *map = NUMBERS(self->rig.ctx, "m");
+	struct stage_ctx *producer = rig_connect(_metadata, &self->rig);
+	struct stage_ring *ring = ring_new(_metadata, producer, 2);
+	struct stage_tuple *popped, *got;
+
+	for (int key = 0; key < 2; key++)
+		ASSERT_OK(stage_prep_put(ring_sqe(_metadata, ring, key), NUMBERS(producer, "m"),
+					 key, &ZEROS(1000), 1, NULL));
+	ASSERT_OK(stage_ring_submit(ring));
+	ASSERT_OK(stage_pop(map, 0, NULL, &popped));
+	EXPECT_EQ(0, popped->tensors[0].flags);
+	stage_tuple_release(popped);
+
+	/* A get gives another view of it. */
+	ASSERT_OK(stage_get(map, 1, NULL, &got));
+	ASSERT_OK(stage_pop(map, 1, NULL, &popped));
+	EXPECT_EQ(STAGE_TENSOR_SHARED, popped->tensors[0].flags);
+	stage_tuple_release(popped);
+	stage_tuple_release(got);
+	stage_close(producer);
+}
+
 static uint64_t requests_so_far(TH_CASE, struct stage_ctx *ctx)
 {
 	struct stage_ring_stats stats = { sizeof(stats) };

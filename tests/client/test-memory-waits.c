@@ -49,8 +49,15 @@ TEST_F(pool, puts_of_several_fields_take_turns)
 	}
 	WAIT_UNTIL(count_waits(self->rig.ctx) == 2);
 	stage_buf_release(all);
-	for (int i = 0; i < 2; i++)
-		EXPECT_EQ(0, number_pop(_metadata, map, i, NULL));
+	for (int i = 0; i < 2; i++) {
+		struct stage_tuple *tuple;
+
+		/* Both fields lie in one buffer, and are the popper's all the same. */
+		ASSERT_OK(stage_pop(map, i, NULL, &tuple));
+		EXPECT_EQ(0, number_at(tuple, 0));
+		EXPECT_EQ(0, tuple->tensors[0].flags | tuple->tensors[1].flags);
+		stage_tuple_release(tuple);
+	}
 	for (int i = 0; i < 2; i++)
 		child_wait(_metadata, writers[i]);
 }

@@ -29,6 +29,7 @@
 #define STAGE_FEAT_ABANDON	   (1U << 4) /* STAGE_SQE_WATCHED on a close */
 #define STAGE_FEAT_GIVE_UP	   (1U << 5) /* see struct stage_ring_claims */
 #define STAGE_FEAT_HEIRS	   (1U << 6) /* STAGE_MSG_HEIR */
+#define STAGE_FEAT_COPIES	   (1U << 7) /* STAGE_TENSOR_COPY */
 
 /**
  * define STAGE_MAX_FIELDS - Limits. Text lengths leave out the terminating NUL.
@@ -220,9 +221,12 @@ STAGE_ASSERT_SIZE(stage_cqe, 32);
 #define STAGE_ARG_ALIGN 16
 
 /**
- * define STAGE_TENSOR_SHARED - The flags of a tensor that was read.
+ * define STAGE_TENSOR_SHARED - The flags of a tensor's record.
  */
-#define STAGE_TENSOR_SHARED (1U << 0) /* others may hold these bytes: do not write to them */
+/* In a read: others may hold these bytes, so do not write to them. */
+#define STAGE_TENSOR_SHARED (1U << 0)
+/* In a put: the bytes were copied for this tensor alone, and the client will not use them again. */
+#define STAGE_TENSOR_COPY (1U << 1)
 
 /**
  * struct stage_tensor_record - A tensor among the arguments of an entry.

@@ -121,6 +121,7 @@ static int make_referable(struct stage_map *map, struct stage_tensor *tensor, ui
 	ret = ret ?: copy_on_own_stream(card, *copyp, tensor->data);
 	if (ret)
 		return ret;
+	buf_mark_copy(*copyp);
 	tensor->buf = *copyp;
 	tensor->data = tensor->buf->data;
 	return 0;

@@ -106,12 +106,12 @@ static int carry_payload(struct stage_ring *ring, struct stage_tensor_record *re
 		ret = buf_alloc_for(ring->ctx, nbytes, opts, &buf);
 		if (ret)
 			return ret;
+		buf_mark_copy(buf);
 		stage_parallel_memcpy(ring->ctx->threads, buf->data, data, nbytes);
 		data = buf->data;
 	}
 	holds_add(ring, buf);
-	record->ref = buf->ref;
-	record->offset = (uintptr_t)data - (uintptr_t)buf->origin;
+	buf_name_in_record(buf, data, record);
 	return 0;
 }
 
@@ -300,6 +300,7 @@ uint64_t put_gather(const struct stage_map *map, const struct stage_tensor *tens
 			continue;
 		size = align_up(size, getpagesize());
 		if (room) {
+			buf_mark_copy(room);
 			gathered[i].buf = room;
 			gathered[i].data = room->data + size;
 			stage_parallel_memcpy(map->ctx->threads, gathered[i].data, tensor->data,

@@ -61,8 +61,8 @@ static int copy_record(struct stage_ring *ring, struct stage_tensor_record *dst,
 	}
 	memcpy(buf->data, record_payload(flat), flat->nbytes);
 	holds_add(ring, buf);
-	dst->ref = buf->ref;
-	dst->offset = buf->data - buf->origin;
+	buf_mark_copy(buf);
+	buf_name_in_record(buf, buf->data, dst);
 	return 0;
 }
 

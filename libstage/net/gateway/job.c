@@ -86,8 +86,8 @@ static int alloc_payloads(struct relay *relay, struct message *message)
 		}
 		payload->holder = buf;
 		payload->data = buf->data;
-		payload->record->ref = buf->ref;
-		payload->record->offset = buf->data - buf->origin;
+		buf_mark_copy(buf);
+		buf_name_in_record(buf, buf->data, payload->record);
 	}
 	return 0;
 }

@@ -94,5 +94,5 @@ int op_return(struct request *req, const struct stage_sqe *sqe)
 	if (!req->handle && (!receipt.map || receipt.key != sqe->key))
 		return fail(-ESTALE, "this ring has no record of a pop of key %" PRId64,
 			    (int64_t)sqe->key);
-	return undo_pop(ring->conn, &receipt, request_args(req, sqe), sqe->arg_len);
+	return undo_pop(ring->conn, &receipt, request_args(req, sqe), sqe->arg_len, true);
 }

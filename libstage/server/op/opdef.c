@@ -146,7 +146,8 @@ const unsigned int nr_op_defs = ARRAY_SIZE(op_defs);
 uint32_t server_features(void)
 {
 	return STAGE_FEAT_LEASES | STAGE_FEAT_WATCHED_WRITERS | STAGE_FEAT_CONTAINS |
-	       STAGE_FEAT_ABANDON | STAGE_FEAT_GIVE_UP | STAGE_FEAT_HEIRS | map_options_features();
+	       STAGE_FEAT_ABANDON | STAGE_FEAT_GIVE_UP | STAGE_FEAT_HEIRS | STAGE_FEAT_COPIES |
+	       map_options_features();
 }
 
 bool op_is_control(unsigned int opcode)

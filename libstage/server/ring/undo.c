@@ -43,7 +43,7 @@ static uint32_t copy_head(struct stage_tensor_record *head, const char *args, ui
 }
 
 static int read_values(struct handle *handle, struct map_request *put, const char *args,
-		       uint32_t len)
+		       uint32_t len, bool seen)
 {
 	_Alignas(STAGE_ARG_ALIGN) char copy[MAX_RECORD_SIZE];
 	struct stage_tensor_record *record = (void *)copy;
@@ -58,7 +58,7 @@ static int read_values(struct handle *handle, struct map_request *put, const cha
 		    put->fields >> record->field)
 			return fail(-EINVAL, "a returned tensor's record is malformed");
 		memcpy(record + 1, args + sizeof(*record), size - sizeof(*record));
-		record->flags = 0;
+		record->flags = seen || record->flags & STAGE_TENSOR_SHARED ? 0 : STAGE_TENSOR_COPY;
 		record->segment = 0;
 		record->cuda_ordinal = 0;
 		ret = value_read(handle, record->field, copy, size, &value);
@@ -115,7 +115,8 @@ int undo_values(struct server *server, const struct receipt *receipt, struct map
 	return 0;
 }
 
-int undo_pop(struct conn *conn, const struct receipt *receipt, const char *args, uint32_t len)
+int undo_pop(struct conn *conn, const struct receipt *receipt, const char *args, uint32_t len,
+	     bool seen)
 {
 	struct server *server = conn->server;
 	struct handle handle = { .named = map_of(server, receipt), .conn = conn };
@@ -126,7 +127,7 @@ int undo_pop(struct conn *conn, const struct receipt *receipt, const char *args,
 		return 0;
 	/* The records were in the pool a moment ago, and others may have taken their room. */
 	server->pool.grace = server->pool.limit;
-	ret = read_values(&handle, &put, args, len);
+	ret = read_values(&handle, &put, args, len, seen);
 	server->pool.grace = 0;
 	if (ret) {
 		drop_values(server, &put);
@@ -171,7 +172,7 @@ static void undo(struct server_ring *ring, uint32_t index, const struct stage_cq
 		return;
 	memcpy(&lead, args, sizeof(lead));
 	if (cqe->opcode == STAGE_OP_POP) {
-		undo_pop(conn, receipt, args, cqe->arg_len);
+		undo_pop(conn, receipt, args, cqe->arg_len, false);
 	} else if (cqe->opcode == STAGE_OP_LEASE) {
 		struct named_map *named = map_of(ring->server, receipt);
 		struct map_lease *lease =

@@ -13,8 +13,12 @@
 void undo_results(struct server_ring *ring, const struct stage_sqe *cancel);
 /* Undoes all of them, for a client that has gone. The caller stops the ring next. */
 void undo_at_end(struct server_ring *ring);
-/* Puts back the tensors whose records are the @len shared bytes at @args. */
-int undo_pop(struct conn *conn, const struct receipt *receipt, const char *args, uint32_t len);
+/*
+ * Puts back the tensors whose records are the @len shared bytes at @args. Unless @seen, the
+ * client never looked at them.
+ */
+int undo_pop(struct conn *conn, const struct receipt *receipt, const char *args, uint32_t len,
+	     bool seen);
 /* Puts back, and takes over, the values of @put. Its fields and bytes are set too. */
 int undo_values(struct server *server, const struct receipt *receipt, struct map_request *put);
 /* Tries again the tuples whose keys had been put anew, and drops those whose maps have gone. */
