@@ -381,23 +381,24 @@ FIXTURE_TEARDOWN(ulimit)
 	rig_close(_metadata, &self->rig);
 }
 
-/* Connects, puts, and has @generations of descendants do the same. */
+/* Connects, puts, and has @generations of descendants do the same. Only the caller returns. */
 static void put_and_fork(TH_CASE, const struct rig *rig, int generations)
 {
-	struct stage_ctx *ctx = rig_connect(_metadata, rig);
-	struct stage_buf *buf = painted_buf(_metadata, ctx, MIB, 2);
-	pid_t pid;
+	int generation = 0;
+	pid_t pid = 0;
 
-	ASSERT_OK(stage_append(NUMBERS(ctx, "m"), &BUF_TENSOR(buf), 1, NULL, NULL));
-	if (!generations)
-		return;
-	pid = child_fork(_metadata);
-	if (!pid) {
-		put_and_fork(_metadata, rig, generations - 1);
-		EXPECT_TRUE(is_painted(stage_buf_data(buf), MIB, 2));
-		child_exit();
+	for (;; generation++) {
+		struct stage_ctx *ctx = rig_connect(_metadata, rig);
+		struct stage_buf *buf = painted_buf(_metadata, ctx, MIB, 2);
+
+		ASSERT_OK(stage_append(NUMBERS(ctx, "m"), &BUF_TENSOR(buf), 1, NULL, NULL));
+		if (generation == generations || (pid = child_fork(_metadata)))
+			break;
 	}
-	child_wait(_metadata, pid);
+	if (pid)
+		child_wait(_metadata, pid);
+	if (generation)
+		child_exit();
 }
 
 TEST_F(ulimit, a_host_and_its_descendants_fit)

@@ -176,7 +176,9 @@ def test_a_forked_child_keeps_the_arrays_that_it_inherited(session):
     fork = multiprocessing.get_context("fork")
     arrays, go = [session.empty(5000, "int64")], fork.Event()
     arrays[0][:] = 7
-    child = fork.Process(target=lambda: sys.exit(not (go.wait(PATIENCE) and (arrays[0] == 7).all())))
+    child = fork.Process(
+        target=lambda: sys.exit(not (go.wait(PATIENCE) and (arrays[0] == 7).all()))
+    )
     child.start()
     arrays.clear()
     for _ in range(10):
