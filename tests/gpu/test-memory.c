@@ -196,7 +196,7 @@ TEST_F(pool, an_overgrown_pool_is_unpinned_while_its_map_lives)
 	struct stage_buf *larger;
 
 	ASSERT_OK(words_put(map, 1, 4 * PINNED_WORDS, NULL));
-	ASSERT_OK(stage_buf_alloc(ctx, 6 * MIB, NULL, &larger));
+	ASSERT_OK(stage_buf_alloc(ctx, 7 * MIB, NULL, &larger));
 	WAIT_UNTIL(!pool_stats(_metadata, ctx).resident);
 	if (standin)
 		EXPECT_EQ(0, (long long)standin->pinned_bytes);
