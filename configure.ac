@@ -60,8 +60,20 @@ STAGE_OPTIONAL([zlib], [ZLIB], [zlib], [the Fashion-MNIST example])
 STAGE_OPTIONAL([jansson], [JANSSON], [jansson], [JSON output in stagectl])
 STAGE_OPTIONAL([ncurses], [NCURSES], [ncursesw], [stagectl top])
 STAGE_OPTIONAL([fuse], [FUSE], [fuse3], [the character device])
-STAGE_OPTIONAL([net], [NET], [ucx >= 1.13 libsodium jansson], [the network module])
-AS_IF([test "$with_net" = yes], [NET_MODULE_LIBS=$($PKG_CONFIG --libs libsodium jansson)])
+
+dnl The network module needs Jansson, and at least one of its two carriers.
+AS_IF([test "$with_net" = no], [: "${with_openssl=no}" "${with_ucx=no}"])
+STAGE_OPTIONAL([openssl], [OPENSSL], [libssl >= 3.0 libcrypto], [tls:// endpoints])
+STAGE_OPTIONAL([ucx], [UCX], [ucx >= 1.13 libsodium], [ucx:// endpoints])
+AS_IF([test "$with_openssl$with_ucx" = nono], [
+	AS_IF([test "$with_net" = yes],
+		[AC_MSG_ERROR([the network module needs OpenSSL 3, or UCX and libsodium])])
+	with_net=no])
+STAGE_OPTIONAL([net], [NET], [jansson], [the network module])
+NET_CFLAGS="$NET_CFLAGS $OPENSSL_CFLAGS $UCX_CFLAGS"
+NET_MODULE_LIBS="$NET_LIBS $OPENSSL_LIBS"
+AS_IF([test "$with_ucx" = yes],
+	[NET_MODULE_LIBS="$NET_MODULE_LIBS $($PKG_CONFIG --libs libsodium)"])
 AC_SUBST([NET_MODULE_LIBS])
 
 AC_ARG_ENABLE([rdma-tests],
@@ -88,4 +100,6 @@ AC_MSG_NOTICE([
   ncurses:    $with_ncurses
   fuse:       $with_fuse
   net:        $with_net
+  openssl:    $with_openssl
+  ucx:        $with_ucx
 ])

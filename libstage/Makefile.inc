@@ -27,6 +27,12 @@ if HAVE_NET
 # The module loads UCX itself, so it takes only its headers from the build.
 noinst_LTLIBRARIES += libstage/libnet.la
 libstage_libnet_la_SOURCES = $(NET_SOURCES)
+if HAVE_OPENSSL
+libstage_libnet_la_SOURCES += $(NET_TLS_SOURCES)
+endif
+if HAVE_UCX
+libstage_libnet_la_SOURCES += $(NET_UCX_SOURCES)
+endif
 libstage_libnet_la_CPPFLAGS = $(INTERNAL_CPPFLAGS) $(NET_CFLAGS)
 libstage_libnet_la_CFLAGS = $(AM_CFLAGS) -fvisibility=hidden
 libstage_libnet_la_LIBADD = $(NET_MODULE_LIBS)

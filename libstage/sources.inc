@@ -20,6 +20,8 @@ NET_SOURCES = \
 	libstage/net/gateway/job.c \
 	libstage/net/gateway/relay.c \
 	libstage/net/gateway/relay.h \
+	libstage/net/gateway/runner.c \
+	libstage/net/gateway/runner.h \
 	libstage/net/gateway/throttle.c \
 	libstage/net/module.c \
 	libstage/net/module.h \
@@ -29,20 +31,35 @@ NET_SOURCES = \
 	libstage/net/remote/remote.c \
 	libstage/net/remote/remote.h \
 	libstage/net/remote/ring.c \
-	libstage/net/ucx/channel.c \
-	libstage/net/ucx/channel.h \
-	libstage/net/ucx/ucx.c \
-	libstage/net/ucx/ucx.h \
+	libstage/net/wire/carrier.c \
+	libstage/net/wire/carrier.h \
 	libstage/net/wire/control.c \
 	libstage/net/wire/control.h \
+	libstage/net/wire/credentials.c \
+	libstage/net/wire/credentials.h \
 	libstage/net/wire/frame.c \
 	libstage/net/wire/frame.h \
-	libstage/net/wire/handshake.c \
-	libstage/net/wire/handshake.h \
 	libstage/net/wire/link.c \
 	libstage/net/wire/link.h \
 	libstage/net/wire/message.c \
 	libstage/net/wire/message.h
+
+# The module has one of these two carriers, or both.
+NET_TLS_SOURCES = \
+	libstage/net/tls/carrier.c \
+	libstage/net/tls/guard.c \
+	libstage/net/tls/guard.h \
+	libstage/net/tls/tls.c \
+	libstage/net/tls/tls.h
+
+NET_UCX_SOURCES = \
+	libstage/net/ucx/carrier.c \
+	libstage/net/ucx/channel.c \
+	libstage/net/ucx/channel.h \
+	libstage/net/ucx/handshake.c \
+	libstage/net/ucx/handshake.h \
+	libstage/net/ucx/ucx.c \
+	libstage/net/ucx/ucx.h
 
 # The module also links its own copies of these helpers, which must keep no global state.
 NET_HELPER_SOURCES = \
@@ -50,6 +67,7 @@ NET_HELPER_SOURCES = \
 	libstage/core/clock.c \
 	libstage/core/containers/hash.c \
 	libstage/core/containers/id_table.c \
+	libstage/core/containers/rank_queue.c \
 	libstage/core/containers/recycler.c \
 	libstage/core/error.c \
 	libstage/core/tensor.c \
@@ -66,6 +84,7 @@ NET_HELPER_SOURCES = \
 	libstage/mem/pool.c \
 	libstage/mem/room.c \
 	libstage/net/forward.c \
+	libstage/threads/cpus.c \
 	libstage/threads/thread.c
 
 # A build takes one of these two.
@@ -227,6 +246,7 @@ LIBSTAGE_SOURCES = \
 	libstage/server/conn/conn.h \
 	libstage/server/conn/control.c \
 	libstage/server/conn/control.h \
+	libstage/server/conn/gateway.c \
 	libstage/server/conn/heirs.c \
 	libstage/server/conn/heirs.h \
 	libstage/server/conn/memory.c \

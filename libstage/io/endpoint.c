@@ -28,7 +28,7 @@ enum endpoint_kind endpoint_kind(const char *text)
 	if (starts_with(text, "/job:") || starts_with(text, "/replica:") ||
 	    starts_with(text, "/task:"))
 		return ENDPOINT_TASK;
-	return starts_with(text, "ucx://") ? ENDPOINT_URL : ENDPOINT_LOCAL;
+	return url_has_scheme(text) ? ENDPOINT_URL : ENDPOINT_LOCAL;
 }
 
 int endpoint_parse(struct endpoint *endpoint, const char *text)
@@ -46,9 +46,10 @@ int endpoint_parse(struct endpoint *endpoint, const char *text)
 		return fail(-EINVAL, "the endpoint is empty");
 	*endpoint = (struct endpoint){ endpoint_kind(text), .addr.sun_family = AF_UNIX };
 	if (endpoint->kind == ENDPOINT_LOCAL && strstr(text, "://"))
-		return fail(-EINVAL,
-			    "endpoint \"%s\" is not a name, a socket file or ucx://HOST:PORT",
-			    text);
+		return fail(
+			-EINVAL,
+			"endpoint \"%s\" is not a name, a socket file, tls://HOST:PORT or ucx://HOST:PORT",
+			text);
 
 	len = strlen(text);
 	limit = strchr(text, '/') ? STAGE_MAX_ENDPOINT : MAX_ENDPOINT_NAME;

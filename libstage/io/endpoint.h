@@ -2,6 +2,7 @@
 #pragma once
 
 #include <stage/uapi.h>
+#include <string.h>
 #include <sys/socket.h>
 #include <sys/un.h>
 
@@ -12,7 +13,7 @@ struct peer;
 
 enum endpoint_kind {
 	ENDPOINT_LOCAL,
-	ENDPOINT_URL,  /* ucx://host:port */
+	ENDPOINT_URL,  /* tls://host:port or ucx://host:port */
 	ENDPOINT_TASK, /* /job:worker/task:1 */
 };
 
@@ -23,6 +24,12 @@ struct endpoint {
 	socklen_t addr_len;
 	bool is_file;
 };
+
+static inline bool url_has_scheme(const char *text)
+{
+	return !strncmp(text, "tls://", strlen("tls://")) ||
+	       !strncmp(text, "ucx://", strlen("ucx://"));
+}
 
 enum endpoint_kind endpoint_kind(const char *text);
 /* NULL makes up a name that no other server has. */

@@ -13,7 +13,8 @@ struct watch {
 	int fd;
 	/* Called while @fd is readable or hung up, and sometimes when not. May remove any watch. */
 	void (*ready)(struct watch *watch);
-	void *backend; /* not NULL while the watch is in a loop */
+	void *backend;	  /* not NULL while the watch is in a loop */
+	bool or_writable; /* also called while @fd is writable. Set it before loop_add(). */
 };
 
 struct loop {

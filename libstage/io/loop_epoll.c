@@ -17,9 +17,9 @@ struct epoll_loop {
 
 #define to_epoll(ptr) container_of(ptr, struct epoll_loop, loop)
 
-static int watch_readable(int epoll_fd, int fd, void *tag)
+static int watch_for(int epoll_fd, int fd, uint32_t events, void *tag)
 {
-	struct epoll_event event = { .events = EPOLLIN, .data.ptr = tag };
+	struct epoll_event event = { .events = events, .data.ptr = tag };
 
 	if (epoll_ctl(epoll_fd, EPOLL_CTL_ADD, fd, &event))
 		return fail_errno("cannot watch a descriptor");
@@ -33,7 +33,7 @@ int fd_group_new(const int *fds, unsigned int nr)
 	if (group < 0)
 		return fail_errno("cannot create an epoll descriptor");
 	for (unsigned int i = 0; i < nr; i++) {
-		int ret = fds[i] < 0 ? 0 : watch_readable(group, fds[i], NULL);
+		int ret = fds[i] < 0 ? 0 : watch_for(group, fds[i], EPOLLIN, NULL);
 
 		if (ret) {
 			fd_close(group);
@@ -45,7 +45,8 @@ int fd_group_new(const int *fds, unsigned int nr)
 
 static int epoll_loop_add(struct loop *loop, struct watch *watch)
 {
-	int ret = watch_readable(to_epoll(loop)->fd, watch->fd, watch);
+	int ret = watch_for(to_epoll(loop)->fd, watch->fd,
+			    watch->or_writable ? EPOLLIN | EPOLLOUT : EPOLLIN, watch);
 
 	if (!ret)
 		watch->backend = loop;

@@ -86,7 +86,9 @@ static int queue_changes(struct uring_loop *ul)
 			continue;
 		}
 		if (poller->watch) {
-			uring_prep_poll(sqe, poller->watch->fd, POLLIN, poller);
+			short events = poller->watch->or_writable ? POLLIN | POLLOUT : POLLIN;
+
+			uring_prep_poll(sqe, poller->watch->fd, events, poller);
 			poller->armed = true;
 		} else {
 			uring_prep_poll_remove(sqe, poller);

@@ -21,10 +21,13 @@ static bool is_port(const char *text)
 
 int address_parse(struct address *address, const char *url)
 {
-	const char *node = url + strlen(URL_SCHEME), *colon = strrchr(node, ':');
+	bool has_scheme = url_has_scheme(url);
+	const char *node = has_scheme ? strchr(url, '/') + 2 : url, *colon = strrchr(node, ':');
 	size_t len = colon ? (size_t)(colon - node) : 0;
 	bool bracketed = len > 2 && node[0] == '[' && node[len - 1] == ']';
 
+	if (!has_scheme)
+		return fail(-EINVAL, "\"%s\" does not begin with tls:// or ucx://", url);
 	if (!colon || !is_port(colon + 1))
 		return fail(-EINVAL, "\"%s\" does not end in a port, from 0 to 65535", url);
 	if (bracketed) {
@@ -32,10 +35,10 @@ int address_parse(struct address *address, const char *url)
 		len -= 2;
 	}
 	if (!len || len >= sizeof(address->node) ||
-	    strcspn(node, bracketed ? " /[]" : " /[]:@") < len)
+	    strcspn(node, bracketed ? " ,/[]" : " ,/[]:@") < len)
 		return fail(-EINVAL,
-			    "\"%s\" does not name a host, as in ucx://node1:7000, "
-			    "ucx://10.0.0.1:7000 or ucx://[fd00::1]:7000",
+			    "\"%s\" does not name a host, as in tls://node1:7000, "
+			    "tls://10.0.0.1:7000 or tls://[fd00::1]:7000",
 			    url);
 	snprintf(address->node, sizeof(address->node), "%.*s", (int)len, node);
 	snprintf(address->port, sizeof(address->port), "%s", colon + 1);

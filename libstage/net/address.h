@@ -1,9 +1,7 @@
-/* The TCP sockets behind ucx:// endpoints, which carry the handshake and the heartbeats. */
+/* The TCP sockets behind tls:// and ucx:// endpoints. */
 #pragma once
 
 #include "net/module.h"
-
-#define URL_SCHEME "ucx://"
 
 struct address {
 	char node[STAGE_MAX_ENDPOINT + 1]; /* without brackets */

@@ -46,7 +46,7 @@ static int read_address(struct cluster_task *task, const json_t *value)
 	if (!text)
 		return fail(-EINVAL, "its address is not a string such as \"node1:7000\"");
 	len = snprintf(task->endpoint, sizeof(task->endpoint), "%s%s",
-		       strncmp(text, URL_SCHEME, strlen(URL_SCHEME)) ? URL_SCHEME : "", text);
+		       url_has_scheme(text) ? "" : "ucx://", text);
 	if (len >= sizeof(task->endpoint))
 		return fail(-EINVAL, "its address is too long (STAGE_MAX_ENDPOINT)");
 	return address_parse(&address, task->endpoint);

@@ -3,7 +3,6 @@
 #include <fcntl.h>
 #include <limits.h>
 #include <poll.h>
-#include <sodium.h>
 #include <sys/resource.h>
 #include <unistd.h>
 
@@ -28,12 +27,19 @@ int read_file(const char *path, void *bytes, size_t size)
 	return ret;
 }
 
+static int nr_promised; /* atomic */
+
+void descriptors_promise(int nr)
+{
+	add_fetch(&nr_promised, nr);
+}
+
 /* Looks from the limit downwards, where a process with descriptors to spare has them. */
 int descriptors_check(void)
 {
 	struct pollfd fds[2 * SPARE_DESCRIPTORS];
 	struct rlimit limit = { RLIM_INFINITY };
-	int next, nr_free = 0;
+	int next, nr_free = -load_relaxed(&nr_promised);
 
 	getrlimit(RLIMIT_NOFILE, &limit);
 	next = (int)min_u64(limit.rlim_cur, INT_MAX);
@@ -61,7 +67,7 @@ static const char *attach(const struct net_library *loader)
 		owner = loader;
 	if (owner != loader)
 		return "another copy of libstage in this process is using it";
-	return sodium_init() < 0 ? "libsodium cannot start" : NULL;
+	return NULL;
 }
 
 const struct net_module stage_net_module = {

@@ -17,6 +17,8 @@ int read_file(const char *path, void *bytes, size_t size);
  * without them, and for the program itself.
  */
 int descriptors_check(void);
+/* Raises those few by @nr, which UCX is yet to open, or lowers them again. */
+void descriptors_promise(int nr);
 
 /* cluster.c */
 int cluster_read(const char *file, const char *text, struct cluster *cluster);
@@ -24,7 +26,7 @@ int cluster_find_task(const struct cluster *cluster, const char *name,
 		      const struct cluster_task **taskp);
 
 /* gateway/gateway.c */
-int gateway_start(struct stage_ctx *owner, char *url, const struct stage_open_opts *opts,
+int gateway_start(struct stage_ctx *owner, char *urls, const struct stage_open_opts *opts,
 		  struct gateway **gatewayp);
 void gateway_stop(struct gateway *gateway);
 

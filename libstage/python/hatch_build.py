@@ -19,7 +19,12 @@ SOURCE_LISTS = ["libstage/sources.inc", "libstage/python/Makefile.inc"]
 INCLUDES = ["uapi", "libstage/include", "libstage"]
 FLAGS = ["-std=gnu11", "-pthread", "-fPIC", "-fvisibility=hidden", "-O2"]
 DEFINES = ["-D_GNU_SOURCE", "-D_FILE_OFFSET_BITS=64"]
-NET_PACKAGES = ["ucx >= 1.13", "libsodium", "jansson", "liburing"]
+NET_PACKAGES = ["jansson", "liburing"]
+# Each carrier's macro, its sources, the packages to link, and those of which only headers are used.
+CARRIERS = [
+    ("HAVE_OPENSSL", "NET_TLS_SOURCES", ["libssl >= 3.0", "libcrypto"], []),
+    ("HAVE_UCX", "NET_UCX_SOURCES", ["libsodium"], ["ucx >= 1.13"]),
+]
 
 
 def read_version():
@@ -81,13 +86,19 @@ def build_extension(root, folder):
 
 
 def build_net_module(root, folder):
-    """None without its dependencies. It loads UCX itself, so it is not linked to that."""
-    options = pkg_config("--cflags", *NET_PACKAGES)
-    if options is None:
+    """Has the carriers whose dependencies are found. None if there is none."""
+    options, lists, packages = [], [], [*NET_PACKAGES]
+    for macro, variable, linked, included in CARRIERS:
+        flags = pkg_config("--cflags", *NET_PACKAGES, *linked, *included)
+        if flags is not None:
+            options += [f"-D{macro}", *flags]
+            lists.append(variable)
+            packages += linked
+    if not lists:
         return None
-    sources = list_sources(root, "NET_SOURCES", "NET_HELPER_SOURCES")
+    sources = list_sources(root, "NET_SOURCES", "NET_HELPER_SOURCES", *lists)
     exports = "-Wl,--version-script=libstage/net/exports.map"
-    libraries = [exports, *pkg_config("--libs", *NET_PACKAGES[1:])]
+    libraries = [exports, *pkg_config("--libs", *packages)]
     return link_shared(root, folder / "libstage-net.so", sources, options, libraries)
 
 

@@ -116,7 +116,7 @@ test_hosts() {
 			stage_close(ctx);
 		}
 	EOF
-	assert_output '^ucx://.*:7000$'
+	assert_output '^tls://.*:7000$'
 }
 
 test_no_block_is_left_out() {

@@ -43,7 +43,7 @@ $(FUZZ_PROGS): $(FUZZ_DIR)/%: $(FUZZ_DIR)/tests/fuzz/%.o $(FUZZ_COMMON:%.c=$(FUZ
 FUZZ_FILEOPS = $(filter %.c,$(tools_stagectl_chardev_libfileops_la_SOURCES))
 $(FUZZ_DIR)/chardev: $(FUZZ_FILEOPS:%.c=$(FUZZ_DIR)/%.o)
 $(FUZZ_DIR)/npy-header: $(FUZZ_DIR)/tools/stagectl/files/npy_header.o
-FUZZ_NET = $(filter %.c,$(NET_SOURCES))
+FUZZ_NET = $(filter %.c,$(libstage_libnet_la_SOURCES))
 $(FUZZ_DIR)/cluster $(FUZZ_DIR)/frame: $(FUZZ_NET:%.c=$(FUZZ_DIR)/%.o)
 
 fuzz-programs: $(FUZZ_PROGS)

@@ -6,20 +6,28 @@ tests_net_libpair_la_SOURCES = tests/net/pair.c tests/net/pair.h tools/bench/hos
 tests_net_libpair_la_CPPFLAGS = $(TEST_CPPFLAGS)
 PAIR_LDADD = tests/net/libpair.la $(LDADD)
 
-C_TESTS += tests/net/test-deaths tests/net/gateway/test-holding tests/net/test-loading \
-	tests/net/wire/test-refusals tests/net/remote/test-remote tests/net/wire/test-results \
-	tests/net/test-ucx
-tests_net_test_ucx_LDADD = $(PAIR_LDADD)
-C_TESTS += tests/net/remote/test-give-up
+C_TESTS += tests/net/test-deaths tests/net/gateway/test-holding tests/net/remote/test-give-up \
+	tests/net/remote/test-remote tests/net/wire/test-results
 tests_net_remote_test_give_up_LDADD = tests/net/libpair.la $(TROUBLE_LDADD)
-tests_net_test_deaths_LDADD = $(PAIR_LDADD)
+tests_net_test_deaths_LDADD = tests/net/libpair.la $(TROUBLE_LDADD)
 tests_net_gateway_test_holding_LDADD = $(PAIR_LDADD)
-tests_net_test_loading_LDADD = $(PAIR_LDADD)
-tests_net_wire_test_refusals_LDADD = libstage/libnet.la $(PAIR_LDADD)
 tests_net_remote_test_remote_LDADD = $(PAIR_LDADD)
 tests_net_wire_test_results_LDADD = libstage/libnet.la $(LDADD)
-tests/net/wire/test-refusals.o: AM_CPPFLAGS := $(TEST_CPPFLAGS) $(NET_CFLAGS)
 SH_TESTS += tests/net/test-cluster.sh tests/net/test-programs.sh
+
+if HAVE_OPENSSL
+C_TESTS += tests/net/test-tls
+tests_net_test_tls_SOURCES = tests/net/test-tls.c tests/net/forwarder.c tests/net/forwarder.h
+tests_net_test_tls_LDADD = tests/net/libpair.la $(TROUBLE_LDADD)
+endif
+
+if HAVE_UCX
+C_TESTS += tests/net/test-loading tests/net/test-ucx tests/net/wire/test-refusals
+tests_net_test_loading_LDADD = $(PAIR_LDADD)
+tests_net_test_ucx_LDADD = $(PAIR_LDADD)
+tests_net_wire_test_refusals_LDADD = libstage/libnet.la $(PAIR_LDADD)
+tests/net/wire/test-refusals.o: AM_CPPFLAGS := $(TEST_CPPFLAGS) $(NET_CFLAGS)
+endif
 
 if RDMA_TESTS
 check_PROGRAMS += tests/net/rdma

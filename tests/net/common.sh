@@ -17,6 +17,22 @@ PATH=$PATH:/sbin
 export UCX_TLS=tcp STAGE_SECRET_FILE=secret
 unset TF_CONFIG STAGE_CLUSTER_FILE STAGE_PEER_TIMEOUT UCX_NET_DEVICES
 
+schemes=()
+! grep -q '^#define HAVE_OPENSSL ' "$top_builddir/config.h" || schemes+=(tls)
+! grep -q '^#define HAVE_UCX ' "$top_builddir/config.h" || schemes+=(ucx)
+scheme=${schemes[0]}
+
+# Makes a test of each function case_NAME for each carrier, which it finds in $scheme.
+on_each_carrier() {
+	local name each
+
+	for name in $(compgen -A function case_); do
+		for each in "${schemes[@]}"; do
+			eval "test_${name#case_}_over_$each() { scheme=$each && $name; }"
+		done
+	done
+}
+
 has_carrier() {
 	[[ $("$@") == *'state UP'* ]]
 }
@@ -69,11 +85,11 @@ listen() {
 
 	make_secret
 	mkfifo ready
-	stagectl serve --listen "ucx://$anywhere:0" >ready &
+	stagectl serve --listen "$scheme://$anywhere:0" >ready &
 	server=$!
 	read -r line <ready || fail "the server did not start"
 	rm ready
-	[[ $line =~ ^ready:.*\ ucx://$anywhere:([1-9][0-9]*)\  ]] || fail "the server said: $line"
+	[[ $line =~ ^ready:.*\ $scheme://$anywhere:([1-9][0-9]*)\  ]] || fail "the server said: $line"
 	port=${BASH_REMATCH[1]}
 }
 

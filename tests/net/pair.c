@@ -3,6 +3,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <sys/mman.h>
+#include <sys/resource.h>
 #include <sys/socket.h>
 #include <unistd.h>
 
@@ -18,17 +19,26 @@ const char *scratch_file(TH_CASE, char path[64], const char *text)
 	return path;
 }
 
+uint64_t limit_descriptors(TH_CASE, uint64_t nr)
+{
+	struct rlimit limit;
+
+	ASSERT_EQ(0, getrlimit(RLIMIT_NOFILE, &limit));
+	ASSERT_EQ(0, setrlimit(RLIMIT_NOFILE, &(struct rlimit){ nr, limit.rlim_max }));
+	return limit.rlim_cur;
+}
+
 uint64_t scaled(uint64_t nanoseconds)
 {
 	return (uint64_t)((double)nanoseconds *
 			  strtod(getenv("STAGE_TEST_TIMEOUT_SCALE") ?: "1", NULL));
 }
 
-void pair_begin(TH_CASE, struct pair *pair)
+void pair_begin(TH_CASE, struct pair *pair, const char *scheme)
 {
 	char path[64];
 
-	*pair = (struct pair){ pair_create(), NEAR_ADDRESS, FAR_ADDRESS };
+	*pair = (struct pair){ pair_create(), NEAR_ADDRESS, FAR_ADDRESS, scheme };
 	if (pair->far < 0) {
 		pair->near_address = pair->far_address = "127.0.0.1";
 		setenv("UCX_TLS", "tcp", 1);
@@ -57,7 +67,7 @@ static void host_at(TH_CASE, struct pair *pair, const char *address,
 	struct stage_open_opts opts = given ? *given : *OPEN();
 	char url[64];
 
-	snprintf(url, sizeof(url), "ucx://%s:0", address);
+	snprintf(url, sizeof(url), "%s://%s:0", pair->scheme, address);
 	opts.listen = url;
 	ASSERT_OK(stage_open(NULL, &opts, &pair->host));
 	snprintf(pair->url, sizeof(pair->url), "%s", stage_listening(pair->host));
@@ -130,7 +140,7 @@ void pair_expect_ucx_in_child(TH_CASE, const struct pair *pair)
 {
 	struct stage_ctx *ctx;
 
-	if (!HAVE_THREAD_SANITIZER)
+	if (!HAVE_THREAD_SANITIZER || strcmp(pair->scheme, "ucx") != 0)
 		return;
 	EXPECT_ERROR(-EPROTONOSUPPORT, "ThreadSanitizer", stage_open(pair->url, NULL, &ctx));
 	child_exit();

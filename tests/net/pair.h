@@ -9,9 +9,33 @@
 
 #define MIB (1 << 20)
 
+/* Runs each of the fixture's cases over each carrier that was built. */
+#define ON_EACH_CARRIER(fixture)    \
+	FIXTURE_VARIANT(fixture)    \
+	{                           \
+		const char *scheme; \
+	};                          \
+	ON_TLS(fixture)             \
+	ON_UCX(fixture)             \
+	FIXTURE_VARIANT(fixture)
+
+#ifdef HAVE_OPENSSL
+#define ON_TLS(fixture) FIXTURE_VARIANT_ADD(fixture, tls){ "tls" };
+#define ANY_SCHEME	"tls"
+#else
+#define ON_TLS(fixture)
+#define ANY_SCHEME "ucx"
+#endif
+#ifdef HAVE_UCX
+#define ON_UCX(fixture) FIXTURE_VARIANT_ADD(fixture, ucx){ "ucx" };
+#else
+#define ON_UCX(fixture)
+#endif
+
 struct pair {
 	int far; /* -1 on loopback */
 	const char *near_address, *far_address;
+	const char *scheme;
 	char url[STAGE_MAX_ENDPOINT + 1]; /* of the server */
 	struct stage_ctx *host;		  /* if this process hosts it */
 	struct stage_ctx *ctx;		  /* a remote one */
@@ -19,7 +43,7 @@ struct pair {
 };
 
 /* First of all, while the process has one thread. */
-void pair_begin(TH_CASE, struct pair *pair);
+void pair_begin(TH_CASE, struct pair *pair, const char *scheme);
 /* Closes the contexts, and kills a server in a child. */
 void pair_end(TH_CASE, struct pair *pair);
 
@@ -38,8 +62,11 @@ struct stage_ctx *pair_connect(TH_CASE, const struct pair *pair,
 pid_t pair_fork_far(TH_CASE, struct pair *pair, int *gate);
 void pair_invite(TH_CASE, const struct pair *pair, int gate);
 
-/* In a child whose parent has used UCX. Under ThreadSanitizer it expects the refusal, and ends. */
+/* In a child whose parent has connected. Where ThreadSanitizer rules UCX out, it ends the child. */
 void pair_expect_ucx_in_child(TH_CASE, const struct pair *pair);
+
+/* Sets this process's soft limit, and returns the old one. */
+uint64_t limit_descriptors(TH_CASE, uint64_t nr);
 
 /* A file in memory, whose path other processes can open for as long as this one lives. */
 const char *scratch_file(TH_CASE, char path[64], const char *text);

@@ -16,7 +16,7 @@ FIXTURE_SETUP(rdma)
 {
 	char path[64];
 
-	self->pair = (struct pair){ -1, "10.77.0.1", "10.77.0.1" };
+	self->pair = (struct pair){ -1, "10.77.0.1", "10.77.0.1", "ucx" };
 	setenv("STAGE_SECRET_FILE", scratch_file(_metadata, path, "the secret of these tests"), 1);
 	setenv("UCX_TLS", "\\rc_verbs,tcp", 1);
 	setenv("UCX_NET_DEVICES", "rxe0:1,veth0", 1);

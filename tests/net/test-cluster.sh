@@ -10,6 +10,7 @@ test_the_commands_of_the_page() {
 	local block
 
 	[ "$STAGE_TEST_HOSTS" = apart ] || skip "the page names hosts and ports"
+	need_built OPENSSL
 	unset STAGE_ENDPOINT STAGE_SECRET_FILE
 	awk '/^```/ { on = $0 == "```sh"; nr += on; next } on { print >("block" nr) }' \
 		"$top_srcdir/docs/hosts.md"
@@ -22,7 +23,7 @@ test_the_commands_of_the_page() {
 	run cat said
 	assert_output '^hello from node1$'
 	assert_output '^/job:chief/replica:0/task:0/device:CPU:0 .* local$'
-	assert_output '^/job:worker/replica:0/task:0/device:CPU:0 .* ucx://node1:7100$'
+	assert_output '^/job:worker/replica:0/task:0/device:CPU:0 .* tls://node1:7100$'
 	assert_eq 'shard 0 shard 1 shard 2 shard 3' "$(grep '^shard' said | xargs)"
 	run stagectl stat -e chief --prometheus
 	assert_output '^stage_map_puts_total.*shards.* 2$'
@@ -54,6 +55,7 @@ test_description_gives_a_server_its_task() {
 }
 
 test_names_of_tasks_are_endpoints() {
+	need_built UCX
 	find_port
 	echo "{\"cluster\": {\"ps\": [\"127.0.0.1:$port\"], \"w\": [\"127.0.0.1:1\", \"127.0.0.1:2\"]}}" >c.json
 	export TF_CONFIG='not read, since a file comes first' STAGE_CLUSTER_FILE=c.json

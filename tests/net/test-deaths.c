@@ -1,11 +1,11 @@
 /* Processes that die, and links that are cut, in the middle of things. */
-#include <dirent.h>
 #include <signal.h>
 #include <stdio.h>
 #include <unistd.h>
 
 #include "../../tools/bench/hosts-pair.h"
 #include "net/pair.h"
+#include "support/process.h"
 
 #define HOST  (self->pair.host)
 #define LARGE (64 * MIB)
@@ -17,9 +17,11 @@ FIXTURE(death)
 	const char *reason; /* that a consumer expects for the end of its link */
 };
 
+ON_EACH_CARRIER(death);
+
 FIXTURE_SETUP(death)
 {
-	pair_begin(_metadata, &self->pair);
+	pair_begin(_metadata, &self->pair, variant->scheme);
 	self->timeout = scaled(STAGE_SEC);
 	self->reason = "has been silent";
 }
@@ -27,19 +29,6 @@ FIXTURE_SETUP(death)
 FIXTURE_TEARDOWN(death)
 {
 	pair_end(_metadata, &self->pair);
-}
-
-static int count_entries(TH_CASE, const char *folder)
-{
-	DIR *dir = opendir(folder);
-	int nr = 0;
-
-	ASSERT_TRUE(dir);
-	while (dir && readdir(dir))
-		nr++;
-	if (dir)
-		closedir(dir);
-	return nr;
 }
 
 #define NR_FDS()     count_entries(_metadata, "/proc/self/fd")
@@ -50,7 +39,8 @@ TEST_F(death, producer_halfway_through_a_put)
 	struct pair *pair = &self->pair;
 	struct stage_tuple *tuple;
 	struct stage_map *map;
-	int gate, fds, threads;
+	unsigned int fds, threads;
+	int gate;
 	char wanted[128];
 	pid_t pid = pair_fork_far(_metadata, pair, &gate);
 
@@ -201,12 +191,15 @@ TEST_F(death, cut_link)
 	WAIT_UNTIL(server_stats(_metadata, HOST).clients == 1);
 }
 
-TEST_F(death, link_that_carries_only_heartbeats)
+#ifdef HAVE_UCX
+TEST(ucx_link_that_carries_only_heartbeats)
 {
+	FIXTURE_DATA(death) data = { .timeout = scaled(STAGE_SEC) }, *self = &data;
 	struct stage_map *map;
 	pid_t pid;
 	int gate;
 
+	pair_begin(_metadata, &self->pair, "ucx");
 	if (self->pair.far < 0)
 		SKIP(return, "loopback cannot be cut");
 	self->reason = "has stopped arriving";
@@ -217,7 +210,9 @@ TEST_F(death, link_that_carries_only_heartbeats)
 	expect_lease_offered_again(_metadata, map, self->timeout);
 	EXPECT_EQ(1, stage_size(map));
 	child_wait(_metadata, pid);
+	pair_end(_metadata, &self->pair);
 }
+#endif
 
 TEST_F(death, stopped_consumer_is_told_why_it_was_given_up)
 {

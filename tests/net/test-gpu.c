@@ -10,9 +10,11 @@ FIXTURE(gpu)
 	struct stage_map *local, *remote;
 };
 
+ON_EACH_CARRIER(gpu);
+
 FIXTURE_SETUP(gpu)
 {
-	pair_begin(_metadata, &self->pair);
+	pair_begin(_metadata, &self->pair, variant->scheme);
 	cuda_begin();
 	pair_host(_metadata, &self->pair, NULL);
 	self->pair.ctx = pair_connect(_metadata, &self->pair, NULL);

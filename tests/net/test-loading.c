@@ -16,7 +16,7 @@ FIXTURE(program)
 
 FIXTURE_SETUP(program)
 {
-	pair_begin(_metadata, &self->pair);
+	pair_begin(_metadata, &self->pair, "ucx");
 }
 
 FIXTURE_TEARDOWN(program)

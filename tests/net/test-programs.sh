@@ -3,13 +3,13 @@
 # shellcheck source=tests/net/common.sh
 . "${top_srcdir:-.}/tests/net/common.sh"
 
-test_map_traces() {
+case_map_traces() {
 	listen
 	on node1
 	run "${on[@]}" "$top_builddir/tests/conformance/replay-maps" \
-		--endpoint "ucx://${trainer_from[1]}:$port" "$top_srcdir/tests/conformance/map-traces.txt"
+		--endpoint "$scheme://${trainer_from[1]}:$port" "$top_srcdir/tests/conformance/map-traces.txt"
 	assert_status 0
-	assert_output '^ucx://.*: 120 cases passed'
+	assert_output "^$scheme://.*: 120 cases passed"
 	stop_server
 }
 
@@ -21,12 +21,12 @@ test_fashion_mnist_on_three_hosts() {
 		skip "the package dataset-fashion-mnist is not installed"
 	find_port
 	on node1
-	"${on[@]}" "$example" --images "ucx://${trainer_from[1]}:$port" &
+	"${on[@]}" "$example" --images "$scheme://${trainer_from[1]}:$port" &
 	images=$!
 	on node2
-	"${on[@]}" "$example" --labels "ucx://${trainer_from[2]}:$port" &
+	"${on[@]}" "$example" --labels "$scheme://${trainer_from[2]}:$port" &
 	labels=$!
-	run "$example" --listen "ucx://$anywhere:$port"
+	run "$example" --listen "$scheme://$anywhere:$port"
 	assert_status 0
 	assert_output '^correct: 6768 of 10000$'
 	grep '^rate' <<<"$output"
@@ -34,33 +34,34 @@ test_fashion_mnist_on_three_hosts() {
 	await "$labels" 0
 }
 
-# over_ucx PROGRAM OPTION...: runs those of its cases whose server is another process.
-over_ucx() {
+# over_the_network PROGRAM OPTION...: runs those of its cases whose server is another process.
+over_the_network() {
 	export STAGE_NET_MODULE=$top_builddir/libstage/.libs/libstage-net.so
-	STAGE_TEST_ENDPOINT=ucx://127.0.0.1:$port run "$top_builddir/tests/client/$1" -v remote "${@:2}"
+	STAGE_TEST_ENDPOINT=$scheme://127.0.0.1:$port run "$top_builddir/tests/client/$1" -v remote "${@:2}"
 	assert_status 0
 	assert_output '^ok [0-9]+ [a-z]+\.remote\.'
 }
 
 # Those that are left out count the rings, queues or buffers in the server.
-test_cases_of_the_client() {
+case_cases_of_the_client() {
 	local forking=()
 
 	# There a child cannot use UCX if its parent has.
-	[[ ${SANITIZER_CFLAGS-} != *thread* ]] || forking=(-T interrupted_pops_lose_nothing)
+	[[ ${SANITIZER_CFLAGS-} != *thread* || $scheme != ucx ]] ||
+		forking=(-T interrupted_pops_lose_nothing)
 	find_port
-	over_ucx test-ring -T result_is_taken_once_and_dropped_if_not -T counts_its_requests
-	over_ucx test-calls -T ring_passes_from_thread_to_thread "${forking[@]}"
-	over_ucx test-buffers -t are_aligned -t one_of_another_server_is_copied \
+	over_the_network test-ring -T result_is_taken_once_and_dropped_if_not -T counts_its_requests
+	over_the_network test-calls -T ring_passes_from_thread_to_thread "${forking[@]}"
+	over_the_network test-buffers -t are_aligned -t one_of_another_server_is_copied \
 		-t large_copy_arrives_whole -t tensor_outlives_its_tuple_map_and_context
 }
 
-test_stagectl() {
-	local there=(-e "ucx://127.0.0.1:0" --secret-file elsewhere)
+case_stagectl() {
+	local there=(-e "$scheme://127.0.0.1:0" --secret-file elsewhere)
 
 	listen
 	mv secret elsewhere
-	there[1]=ucx://127.0.0.1:$port
+	there[1]=$scheme://127.0.0.1:$port
 	expect 1 '^stagectl: .*"secret": .*No such file' ls -e "${there[1]}"
 	make_secret
 	expect 1 'refused: .*another secret' ls -e "${there[1]}" --wait
@@ -76,46 +77,48 @@ test_stagectl() {
 
 	# shellcheck source=tools/stagectl/completion/stagectl
 	. "$top_srcdir/tools/stagectl/completion/stagectl"
-	COMP_WORDS=(stagectl pop -e ucx : //127.0.0.1 : "$port" --secret-file elsewhere '')
+	COMP_WORDS=(stagectl pop -e "$scheme" : //127.0.0.1 : "$port" --secret-file elsewhere '')
 	COMP_CWORD=$((${#COMP_WORDS[@]} - 1))
 	_stagectl stagectl '' elsewhere
 	assert_eq m "${COMPREPLY[*]}"
 
 	stop_server
-	expect 1 '^stagectl: no server is at "ucx://[0-9.:]*"$' ls "${there[@]}"
+	expect 1 "^stagectl: no server is at \"${there[1]}\"$" ls "${there[@]}"
 	: >empty
-	expect 1 '"empty" is empty' serve --listen ucx://127.0.0.1:0 --secret-file empty
+	expect 1 '"empty" is empty' serve --listen "$scheme://127.0.0.1:0" --secret-file empty
 }
 
-test_ipv6() {
+case_ipv6() {
 	[ "$STAGE_TEST_HOSTS" = apart ] || skip "loopback may have no IPv6"
 	ip -6 address show lo | grep -q ::1 || skip "the kernel has no IPv6"
 	find_port
-	serve --listen "ucx://[::]:$port"
-	expect 0 '' create -e "ucx://[::1]:$port" m --field x:uint8
+	serve --listen "$scheme://[::]:$port"
+	expect 0 '' create -e "$scheme://[::1]:$port" m --field x:uint8
 	on node2
-	run "${on[@]}" stagectl ls --names -e "ucx://${trainer_from[2]}:$port"
+	run "${on[@]}" stagectl ls --names -e "$scheme://${trainer_from[2]}:$port"
 	assert_output '^m$'
 	stop_server
 }
 
 # The server's interface has an IPv4 address too.
-test_client_with_only_ipv6() {
+case_client_with_only_ipv6() {
 	[ "$STAGE_TEST_HOSTS" = apart ] || skip "loopback may have no IPv6"
 	ip -6 address show lo | grep -q ::1 || skip "the kernel has no IPv6"
+	trap 'ip link delete to3; ip netns delete node3' EXIT
 	add_node 3
 	ip address add fd77::1/64 dev to3 nodad
 	ip -n node3 address flush dev uplink
 	ip -n node3 address add fd77::2/64 dev uplink nodad
 	find_port
-	serve --listen "ucx://[fd77::1]:$port"
-	run ip netns exec node3 stagectl create -e "ucx://[fd77::1]:$port" m --field x:uint8
+	serve --listen "$scheme://[fd77::1]:$port"
+	run ip netns exec node3 stagectl create -e "$scheme://[fd77::1]:$port" m --field x:uint8
 	assert_status 0
 	stop_server
 }
 
-test_server_on_a_bridge() {
+case_server_on_a_bridge() {
 	[ "$STAGE_TEST_HOSTS" = apart ] || skip "there are no namespaces"
+	trap 'ip link delete span; ip link delete to4; ip netns delete node4' EXIT
 	add_node 4
 	ip -batch - <<-EOF
 		link add span type bridge
@@ -126,7 +129,7 @@ test_server_on_a_bridge() {
 	EOF
 	wait_until has_carrier ip link show span
 	listen
-	run ip netns exec node4 stagectl create -e "ucx://10.77.4.1:$port" m --field x:uint8
+	run ip netns exec node4 stagectl create -e "$scheme://10.77.4.1:$port" m --field x:uint8
 	assert_status 0
 	stop_server
 }
@@ -140,7 +143,7 @@ test_module_is_found_beside_the_library() {
 	listen
 	mkdir -p lib/libstage
 	cp "$libs/libstage.so.0" lib
-	replay+=("ucx://127.0.0.1:$port" "$top_srcdir/tests/conformance/map-traces.txt")
+	replay+=("$scheme://127.0.0.1:$port" "$top_srcdir/tests/conformance/map-traces.txt")
 	LD_LIBRARY_PATH=$PWD/lib run "${replay[@]}"
 	assert_status 1
 	assert_output "needs the network module: there is no libstage-net.so in $PWD/lib"
@@ -150,13 +153,14 @@ test_module_is_found_beside_the_library() {
 	stop_server
 
 	run readelf -d "$libs/libstage.so" "$libs/libstage-net.so"
-	assert_output 'NEEDED.*libsodium'
+	assert_output 'NEEDED.*libjansson'
 	refute_output 'NEEDED.*lib(uc[mpst]|stage)'
 	run readelf -d "$libs/libstage.so"
-	refute_output 'NEEDED.*lib(sodium|jansson)'
+	refute_output 'NEEDED.*lib(sodium|jansson|ssl|crypto)'
 	run nm -Dj --defined-only "$libs/libstage-net.so"
 	assert_output '^stage_net_module$'
 	refute_output '^(link|channel|lib|stage_[^n])'
 }
 
+on_each_carrier
 tap_main "$@"

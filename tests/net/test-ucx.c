@@ -3,7 +3,6 @@
 #include <pthread.h>
 #include <stdio.h>
 #include <stdlib.h>
-#include <sys/resource.h>
 #include <sys/socket.h>
 #include <unistd.h>
 
@@ -16,7 +15,7 @@ FIXTURE(ucx)
 
 FIXTURE_SETUP(ucx)
 {
-	pair_begin(_metadata, &self->pair);
+	pair_begin(_metadata, &self->pair, "ucx");
 }
 
 FIXTURE_TEARDOWN(ucx)
@@ -83,13 +82,11 @@ TEST_F(ucx, leaves_a_silent_link_to_the_peer_timeout)
 	EXPECT_LE(4, nr_connections);
 }
 
-static rlim_t limit_descriptors(TH_CASE, rlim_t nr)
+TEST_F(ucx, without_a_device_is_an_error)
 {
-	struct rlimit limit;
-
-	ASSERT_EQ(0, getrlimit(RLIMIT_NOFILE, &limit));
-	ASSERT_EQ(0, setrlimit(RLIMIT_NOFILE, &(struct rlimit){ nr, limit.rlim_max }));
-	return limit.rlim_cur;
+	pair_host(_metadata, &self->pair, NULL);
+	setenv("UCX_NET_DEVICES", "absent0", 1);
+	EXPECT_ERROR(-EIO, "UCX cannot", stage_open(self->pair.url, NULL, &self->pair.ctx));
 }
 
 struct caller {
@@ -109,7 +106,7 @@ static void *call(void *arg)
 
 TEST_F(ucx, server_that_is_short_of_descriptors_refuses)
 {
-	rlim_t usual = limit_descriptors(_metadata, 128);
+	uint64_t usual = limit_descriptors(_metadata, 128);
 	struct caller callers[12];
 	size_t nr_refused = 0;
 
@@ -139,7 +136,7 @@ TEST_F(ucx, client_that_is_short_of_descriptors_fails)
 	lowest = dup(STDERR_FILENO);
 	close(lowest);
 	for (int spare = 2; spare < 24; spare++) {
-		rlim_t usual = limit_descriptors(_metadata, lowest + spare);
+		uint64_t usual = limit_descriptors(_metadata, lowest + spare);
 
 		ret = stage_open(self->pair.url, NULL, &self->pair.ctx);
 		limit_descriptors(_metadata, usual);

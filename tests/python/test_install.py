@@ -21,8 +21,10 @@ ENVIRONMENT.update(STAGE_NET_MODULE="", UCX_TLS="tcp", UCX_NET_DEVICES="lo")
 OFFLINE = ["--quiet", "--no-index", "--no-deps", "--no-build-isolation", "--no-cache-dir"]
 OVER_THE_NETWORK = """
 import libstage
-with libstage.open("ucx://127.0.0.1:0", listen=True, secret_file="secret") as host:
-    with libstage.open(host.endpoint, secret_file="secret") as guest:
+with libstage.open(listen="tls://127.0.0.1:0,ucx://127.0.0.1:0", secret_file="secret") as host:
+    tls, ucx = host.listening.split(",")
+    libstage.open(ucx, secret_file="secret").close()
+    with libstage.open(tls, secret_file="secret") as guest:
         print(guest.stats()["clients"])
 """
 

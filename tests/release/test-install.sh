@@ -69,10 +69,10 @@ test_stagectl_serves_and_finds_the_network_module() {
 	local line listen=()
 
 	install_it
-	! is_built NET || listen=(--listen ucx://127.0.0.1:0)
+	! is_built OPENSSL || listen=(--listen tls://127.0.0.1:0)
 	(umask 077 && head -c 32 /dev/urandom | base64 >secret)
 	mkfifo ready
-	UCX_TLS=tcp STAGE_SECRET_FILE=secret \
+	STAGE_SECRET_FILE=secret \
 		"$bin/stagectl" serve -e ./server.sock "${listen[@]}" >ready &
 	read -r line <ready
 	[[ $line == ready:* ]] || fail "the server said: $line"

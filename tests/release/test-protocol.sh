@@ -53,14 +53,15 @@ refuse_on_one_host() {
 refuse_across_hosts() {
 	local flags url
 
-	read -ra flags < <(pkg-config --cflags --libs libsodium jansson liburing)
+	read -ra flags < <(pkg-config --cflags --libs libssl libcrypto jansson liburing)
+	! is_built UCX || flags+=(-lsodium)
 	build_next libstage-net.so libnet.a net \
 		"$top_builddir/libstage/.libs/libnethelpers.a" "${flags[@]}"
 	(umask 077 && head -c 32 /dev/urandom | base64 >secret)
-	export UCX_TLS=tcp STAGE_SECRET_FILE=secret
+	export STAGE_SECRET_FILE=secret
 	mkfifo said
-	as "$1" exec stagectl serve --listen ucx://127.0.0.1:0 >said &
-	url=$(head -n 1 said | grep -Eo 'ucx://[0-9.:]+')
+	as "$1" exec stagectl serve --listen tls://127.0.0.1:0 >said &
+	url=$(head -n 1 said | grep -Eo 'tls://[0-9.:]+')
 	as "$2" expect 1 "network protocol version $1[0-9]{2}, and the client $2[0-9]{2}" \
 		ls -e "$url"
 	as "$1" expect 0 '' ls -e "$url"
@@ -74,7 +75,7 @@ test_a_newer_server() {
 	refuse_on_one_host "$next" "$this"
 }
 
-if is_built NET; then
+if is_built NET && is_built OPENSSL; then
 	test_a_newer_client_on_another_host() {
 		refuse_across_hosts "$this" "$next"
 	}

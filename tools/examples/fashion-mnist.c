@@ -205,8 +205,8 @@ static int run(struct stage_ctx *ctx, const char *folder)
 static int usage(FILE *out, int status)
 {
 	fputs("usage: fashion-mnist [FOLDER]\n"
-	      "       fashion-mnist --listen ucx://ADDRESS:PORT\n"
-	      "       fashion-mnist --images|--labels ucx://ADDRESS:PORT [FOLDER]\n"
+	      "       fashion-mnist --listen tls://ADDRESS:PORT\n"
+	      "       fashion-mnist --images|--labels tls://ADDRESS:PORT [FOLDER]\n"
 	      "Stages Fashion-MNIST, by Zalando Research, from two processes to a third, which\n"
 	      "labels each test image by the nearest class mean. FOLDER holds the four gzipped\n"
 	      "IDX files, and is " DEFAULT_FOLDER " by default.\n"

@@ -32,6 +32,8 @@ struct gateway;
 int proxy_open(struct stage_ctx *host, const struct peer *peer, struct stage_ctx **ctxp);
 
 /* proxy.c: what a gateway needs beyond the public interface. */
+/* Like proxy_open(), but without a ring for blocking calls, which would cost descriptors. */
+int proxy_open_bare(struct stage_ctx *host, const struct peer *peer, struct stage_ctx **ctxp);
 /* Ends the proxy's connection, as a death unless @orderly. The context must still be closed. */
 void proxy_hang_up(struct stage_ctx *ctx, bool orderly);
 void gateway_count_refusal(struct stage_ctx *host, bool admitted);
@@ -65,11 +67,9 @@ struct net_library {
 	int (*ring_arm)(struct stage_ring *ring);
 	const struct stage_cqe *(*ring_peek_cqe)(struct stage_ring *ring);
 	void (*ring_seen_raw)(struct stage_ring *ring);
-	int (*buf_alloc)(struct stage_ctx *ctx, size_t size, const struct stage_opts *opts,
-			 struct stage_buf **bufp);
-	void (*buf_release)(struct stage_buf *buf);
+	int (*alloc_now)(struct conn *conn, uint64_t size, struct stage_buffer_record *record);
+	uint64_t (*pool_limit)(struct conn *conn);
 	void (*ref_release)(struct stage_ctx *ctx, uint32_t ref);
-	int (*next_pool)(struct stage_ctx *ctx, uint64_t *cursor, struct stage_pool_stats *stats);
 	int (*next_wait)(struct stage_ctx *ctx, uint64_t *cursor, struct stage_wait_stats *stats);
 	int (*handle_stat)(struct stage_ctx *ctx, uint32_t handle, struct stage_map_stats *stats);
 };
@@ -80,8 +80,8 @@ struct net_module {
 	const char *(*attach)(const struct net_library *loader);
 	/* Connects once, and sets the context's transport as transport_connect() does. */
 	int (*connect)(struct stage_ctx *ctx, const char *url, const struct stage_open_opts *opts);
-	/* @url has room for STAGE_MAX_ENDPOINT, and receives the port that was picked. */
-	int (*listen)(struct stage_ctx *owner, char *url, const struct stage_open_opts *opts,
+	/* @urls has commas between them and room for STAGE_MAX_ENDPOINT. It receives the ports. */
+	int (*listen)(struct stage_ctx *owner, char *urls, const struct stage_open_opts *opts,
 		      struct gateway **gatewayp);
 	void (*stop)(struct gateway *gateway);
 	/* Parses the description in @file or, if that is NULL, in @text. */

@@ -18,7 +18,7 @@ const struct net_library net_library = {
 	.fd_unregister = fd_unregister,
 	.fd_close = fd_close,
 	.ctx_lost = ctx_lost,
-	.proxy_open = proxy_open,
+	.proxy_open = proxy_open_bare,
 	.proxy_hang_up = proxy_hang_up,
 	.close = stage_close,
 	.count_refusal = gateway_count_refusal,
@@ -29,10 +29,9 @@ const struct net_library net_library = {
 	.ring_arm = stage_ring_arm,
 	.ring_peek_cqe = stage_ring_peek_cqe,
 	.ring_seen_raw = ring_seen_raw,
-	.buf_alloc = stage_buf_alloc,
-	.buf_release = stage_buf_release,
+	.alloc_now = server_alloc_now,
 	.ref_release = ref_release,
-	.next_pool = stage_next_pool,
+	.pool_limit = server_pool_limit,
 	.next_wait = stage_next_wait,
 	.handle_stat = handle_stat,
 };
@@ -61,8 +60,8 @@ static int find_module(char *path)
 			return 0;
 	}
 	return fail(-ENOENT,
-		    "there is no " NET_MODULE_FILE " in %.*s; it is built only where UCX, "
-		    "libsodium and Jansson are found",
+		    "there is no " NET_MODULE_FILE " in %.*s; it is built only where Jansson is "
+		    "found, with OpenSSL 3 or with UCX and libsodium",
 		    len, self.dli_fname);
 }
 

@@ -17,6 +17,21 @@ int stage_open_proxy(struct stage_ctx *host, struct stage_ctx **ctxp)
 	return proxy_open(host, &(struct peer){ getpid(), geteuid(), -1 }, ctxp);
 }
 
+int proxy_open_bare(struct stage_ctx *host, const struct peer *peer, struct stage_ctx **ctxp)
+{
+	struct stage_ctx *ctx;
+	int ret = ctx_new(NULL, host->io, STAGE_OPEN_NO_SPIN, &ctx);
+
+	if (ret)
+		return ret;
+	ret = transport_proxy(ctx, host, peer);
+	if (ret)
+		ctx_free(ctx);
+	else
+		*ctxp = ctx;
+	return ret;
+}
+
 void proxy_hang_up(struct stage_ctx *ctx, bool orderly)
 {
 	server_hang_up(ctx->conn, orderly);

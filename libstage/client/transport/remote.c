@@ -1,4 +1,4 @@
-/* Opening endpoints that involve other hosts: ucx:// addresses, and the tasks of a cluster. */
+/* Opening endpoints that involve other hosts: addresses, and the tasks of a cluster. */
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -114,7 +114,8 @@ static int check_listen(struct stage_ctx *ctx, const char *listen)
 		return ret;
 	if (parsed.kind == ENDPOINT_LOCAL && strcmp(listen, OWN_TASK) != 0)
 		return fail(-EINVAL,
-			    "cannot listen on \"%s\": give ucx://ADDRESS:PORT, /job:NAME/task:N "
+			    "cannot listen on \"%s\": give tls://ADDRESS:PORT, ucx://ADDRESS:PORT, "
+			    "/job:NAME/task:N "
 			    "or " OWN_TASK,
 			    listen);
 	memcpy(ctx->listening, parsed.text, sizeof(ctx->listening));

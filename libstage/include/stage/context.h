@@ -48,9 +48,9 @@ struct stage_ctx;
  * @task: Its task.
  * @visible_devices: The CUDA ordinals of a hosted server's GPU:0, GPU:1 and so on, such as "2,0".
  *	They are checked at once, which initialises CUDA. NULL is every card, and "" is none.
- * @listen: Where a hosted server also serves other hosts: "ucx://ADDRESS:PORT", a task of the
- *	cluster, or "self" for the one that the cluster's description names. Port 0 picks a
- *	free one.
+ * @listen: Where a hosted server also serves other hosts: "tls://ADDRESS:PORT" or
+ *	"ucx://ADDRESS:PORT", up to four of those with commas between them, a task of the cluster,
+ *	or "self" for the one that the cluster's description names. Port 0 picks a free one.
  * @secret_file: Holds the secret that both hosts must know, of 16 to 4096 bytes. By default it is
  *	the file that STAGE_SECRET_FILE names.
  * @cluster_file: Describes the cluster, in the format of TF_CONFIG. By default that is the file
@@ -82,18 +82,18 @@ struct stage_open_opts {
 /**
  * stage_open() - Host a server or connect to one.
  * @endpoint: NULL hosts a server under a generated name. A name such as "train" is private to
- *	this user and leaves no file. "ucx://HOST:PORT" is on another host, and so is a task of the
- *	cluster such as "/job:worker/task:1". Anything else with a slash is the path of a
- *	socket file, or of a server's character device.
+ *	this user and leaves no file. "tls://HOST:PORT" and "ucx://HOST:PORT" are on another host,
+ *	and so is a task of the cluster such as "/job:worker/task:1". Anything else with a slash is
+ *	the path of a socket file, or of a server's character device.
  * @opts: May be NULL.
  * @ctxp: Receives the context.
  *
  * Return: 0, -EINVAL for a bad endpoint or option, -E2BIG for one past its limit, -EADDRINUSE if
  * another server has the endpoint, -ECONNREFUSED if none has, -ECONNRESET if it ends meanwhile,
  * -EACCES without permission or the right secret, -EPROTO for another protocol version,
- * -EPROTONOSUPPORT without the network module or UCX, -EIO if UCX cannot start, -ENODEV for an
- * absent card, -ETIMEDOUT at the deadline, -EINTR after a signal, or the system's error for a file,
- * memory or descriptors.
+ * -EPROTONOSUPPORT without the network module or the carrier, -EIO if that cannot start,
+ * -ENODEV for an absent card, -ETIMEDOUT at the deadline, -EINTR after a signal, or the system's
+ * error for a file, memory or descriptors.
  */
 STAGE_API int stage_open(const char *endpoint, const struct stage_open_opts *opts,
 			 struct stage_ctx **ctxp);
@@ -123,8 +123,8 @@ STAGE_API const char *stage_endpoint(const struct stage_ctx *ctx);
  * stage_listening() - Tell where other hosts can reach the server that this context hosts.
  * @ctx: The context, which may be an inherited one.
  *
- * Return: "ucx://ADDRESS:PORT" with the port that was picked, which lasts as long as @ctx, or NULL
- * if it does not listen.
+ * Return: Its address, such as "tls://0.0.0.0:7000", with the port that was picked. Several have
+ * commas between them. The text lasts as long as @ctx. NULL if it does not listen.
  */
 STAGE_API const char *stage_listening(const struct stage_ctx *ctx);
 

@@ -1,23 +1,43 @@
-/* Listening for other hosts. Each connection gets a thread, which begins with the handshake. */
+/*
+ * Listening for other hosts. One thread accepts connections, and each becomes a task that begins
+ * with the handshake. Those of tls:// share a few runners. One of ucx:// has a runner to itself,
+ * since its start blocks.
+ */
 #include <dlfcn.h>
 #include <poll.h>
-#include <sodium.h>
+#include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
 #include <sys/eventfd.h>
-#include <unistd.h>
 
 #include "net/gateway/relay.h"
+#include "threads/cpus.h"
 #include "threads/thread.h"
 
 /* Beyond this many, the oldest is dropped, so that idle connections cannot lock others out. */
 #define MAX_UNVERIFIED	256
 #define ACCEPT_PAUSE_MS 100
+#define MAX_PORTS	4
+#define MAX_RUNNERS	8
+
+/* One address that the gateway listens on. */
+struct port {
+	const struct carrier *carrier;
+	struct credentials credentials;
+	int sock;
+};
 
 struct gateway {
 	struct stage_ctx *owner;
-	struct credentials credentials;
-	int listener, stop_fd;
+	struct port ports[MAX_PORTS];
+	unsigned int nr_ports;
+	int stop_fd;
 	pthread_t thread;
+	struct {
+		struct runner runner;
+		pthread_t thread;
+	} shared[MAX_RUNNERS];
+	unsigned int nr_shared;
 
 	pthread_mutex_t lock;
 	pthread_cond_t freed;
@@ -27,7 +47,10 @@ struct gateway {
 
 struct connection {
 	struct gateway *gateway;
+	const struct port *port;
 	struct list unverified;
+	uint64_t deadline; /* of the handshake */
+	bool verified;
 	struct relay relay;
 };
 
@@ -39,13 +62,10 @@ static void unlist_unverified(struct connection *connection)
 	list_del(&connection->unverified);
 }
 
-static int authenticate(struct connection *connection, struct session *session)
+/* Ends the handshake, whose result is @ret. Returns that, or why there is no room. */
+static int judge(struct connection *connection, int ret)
 {
 	struct gateway *gateway = connection->gateway;
-	const struct wait_limits limits = { stage_deadline(gateway->credentials.peer_timeout),
-					    false, gateway->stop_fd };
-	int ret =
-		handshake(&connection->relay.link.control, &gateway->credentials, &limits, session);
 
 	pthread_mutex_lock(&gateway->lock);
 	unlist_unverified(connection);
@@ -55,11 +75,22 @@ static int authenticate(struct connection *connection, struct session *session)
 	pthread_mutex_unlock(&gateway->lock);
 	if (ret)
 		library->count_refusal(gateway->owner, false);
+	connection->verified = !ret;
 	return ret;
 }
 
-static void refuse(struct link *link, int err)
+static int authenticate(struct connection *connection)
 {
+	const struct wait_limits limits = { connection->deadline, false,
+					    connection->gateway->stop_fd };
+
+	return link_authenticate(&connection->relay.link, &connection->port->credentials, &limits);
+}
+
+static void refuse(struct connection *connection, int err)
+{
+	struct link *link = &connection->relay.link;
+
 	link_fail(link, err);
 	link_close(link);
 	messages_free(&link->sent);
@@ -76,30 +107,87 @@ static void connection_free(struct connection *connection)
 	pthread_mutex_unlock(&gateway->lock);
 }
 
-static void *serve_connection(void *arg)
+static void wake_connection(struct link *link)
+{
+	task_wake(&container_of(link, struct relay, link)->task);
+}
+
+/* Takes the connection as far towards serving as it can go. -EAGAIN if it needs input. */
+static int set_up(struct connection *connection)
+{
+	struct gateway *gateway = connection->gateway;
+	struct relay *relay = &connection->relay;
+	struct runner *runner = relay->task.runner;
+	int ret = relay->link.loop ? 0 : link_watch(&relay->link, runner->loop);
+
+	if (!connection->verified) {
+		if (!ret)
+			ret = authenticate(connection);
+		if (ret == -EAGAIN && runner->stopping)
+			ret = fail(-ECONNRESET, "the server is ending");
+		if (ret == -EAGAIN && deadline_passed(connection->deadline))
+			ret = fail(-ETIMEDOUT, "no answer came in time");
+		if (ret != -EAGAIN)
+			ret = judge(connection, ret);
+	}
+	if (ret)
+		return ret;
+	ret = link_start(&relay->link, gateway->owner->flags,
+			 (struct wait_limits){ .stop_fd = gateway->stop_fd });
+	if (ret == -EPROTO)
+		library->count_refusal(gateway->owner, true);
+	if (!ret)
+		relay_start(relay, gateway->owner);
+	return ret;
+}
+
+/* Returns as a task's turn, but leaves the connection to be freed. */
+static uint64_t take_turn(struct task *task)
+{
+	struct connection *connection = container_of(task, struct connection, relay.task);
+	struct relay *relay = &connection->relay;
+	int ret = relay->owner ? 0 : set_up(connection);
+	uint64_t due = TASK_OVER;
+
+	if (ret == -EAGAIN)
+		return connection->deadline;
+	if (ret)
+		refuse(connection, ret);
+	else
+		due = relay_turn(relay);
+	if (due == TASK_OVER)
+		task_end(task);
+	return due;
+}
+
+static uint64_t take_shared_turn(struct task *task)
+{
+	uint64_t due = take_turn(task);
+
+	if (due == TASK_OVER)
+		connection_free(container_of(task, struct connection, relay.task));
+	return due;
+}
+
+/* An unverified caller gets no runner, which would cost descriptors. */
+static void *serve_alone(void *arg)
 {
 	struct connection *connection = arg;
 	struct gateway *gateway = connection->gateway;
-	struct link *link = &connection->relay.link;
-	struct session session = { 0 };
-	struct peer peer = { .uid = -1, .pidfd = -1 };
-	bool proved;
-	int ret;
+	int ret = judge(connection, authenticate(connection));
+	struct runner runner;
 
-	ret = authenticate(connection, &session);
-	proved = !ret;
-	if (!ret)
-		ret = link_start(link, &session, gateway->owner,
-				 (struct wait_limits){ .stop_fd = gateway->stop_fd });
-	peer.pid = (pid_t)session.peer.pid;
-	sodium_memzero(&session, sizeof(session));
-	socket_peer_node(link->control.sock, peer.host, sizeof(peer.host));
-	if (ret == -EPROTO && proved)
-		library->count_refusal(gateway->owner, true);
+	if (!ret) {
+		ret = runner_init(&runner, gateway->owner->io, gateway->stop_fd);
+		if (!ret) {
+			runner_add(&runner, &connection->relay.task, take_turn);
+			runner_close(&runner);
+			runner_run(&runner);
+		}
+		runner_destroy(&runner);
+	}
 	if (ret)
-		refuse(link, ret);
-	else
-		relay_run(&connection->relay, gateway->owner, &peer, gateway->stop_fd);
+		refuse(connection, ret);
 	/*
 	 * Free the dlerror() text that UCX's search for modules leaves. Nobody joins this thread,
 	 * so a leak check at the program's exit could run before the thread frees it.
@@ -110,10 +198,38 @@ static void *serve_connection(void *arg)
 	return NULL;
 }
 
-static void start_connection(struct gateway *gateway, int sock)
+static struct runner *least_busy(struct gateway *gateway)
+{
+	struct runner *best = &gateway->shared[0].runner;
+
+	for (unsigned int i = 1; i < gateway->nr_shared; i++) {
+		struct runner *runner = &gateway->shared[i].runner;
+
+		if (load_relaxed(&runner->nr_tasks) < load_relaxed(&best->nr_tasks))
+			best = runner;
+	}
+	return best;
+}
+
+static int hand_over(struct connection *connection)
+{
+	pthread_t thread;
+	int ret;
+
+	if (!connection->port->carrier->blocks) {
+		runner_add(least_busy(connection->gateway), &connection->relay.task,
+			   take_shared_turn);
+		return 0;
+	}
+	ret = thread_start(&thread, "stage-relay", serve_alone, connection);
+	if (!ret)
+		pthread_detach(thread);
+	return ret;
+}
+
+static void start_connection(struct gateway *gateway, const struct port *port, int sock)
 {
 	struct connection *connection = calloc(1, sizeof(*connection));
-	pthread_t thread;
 	int ret;
 
 	if (!connection) {
@@ -121,14 +237,10 @@ static void start_connection(struct gateway *gateway, int sock)
 		return;
 	}
 	connection->gateway = gateway;
-	link_init(&connection->relay.link, sock, true);
-	ret = descriptors_check();
-	if (ret) {
-		library->count_refusal(gateway->owner, false);
-		refuse(&connection->relay.link, ret);
-		free(connection);
-		return;
-	}
+	connection->port = port;
+	connection->deadline = stage_deadline(port->credentials.peer_timeout);
+	link_init(&connection->relay.link, port->carrier, sock, true);
+	connection->relay.link.wake = wake_connection;
 
 	pthread_mutex_lock(&gateway->lock);
 	if (gateway->nr_unverified == MAX_UNVERIFIED) {
@@ -141,14 +253,13 @@ static void start_connection(struct gateway *gateway, int sock)
 	list_add_tail(&gateway->unverified, &connection->unverified);
 	gateway->nr_unverified++;
 	gateway->nr_connections++;
-	ret = thread_start(&thread, "stage-relay", serve_connection, connection);
-	if (ret)
-		unlist_unverified(connection);
-	else
-		pthread_detach(thread);
 	pthread_mutex_unlock(&gateway->lock);
+
+	ret = descriptors_check();
+	if (!ret)
+		ret = hand_over(connection);
 	if (ret) {
-		refuse(&connection->relay.link, ret);
+		refuse(connection, judge(connection, ret));
 		connection_free(connection);
 	}
 }
@@ -156,49 +267,107 @@ static void start_connection(struct gateway *gateway, int sock)
 static void *accept_connections(void *arg)
 {
 	struct gateway *gateway = arg;
-	struct pollfd fds[] = { { gateway->stop_fd, POLLIN }, { gateway->listener, POLLIN } };
+	struct pollfd fds[1 + MAX_PORTS] = { { gateway->stop_fd, POLLIN } };
 
-	while (poll(fds, ARRAY_SIZE(fds), -1) < 0 || !fds[0].revents) {
-		int sock = address_accept(gateway->listener);
+	for (unsigned int i = 0; i < gateway->nr_ports; i++)
+		fds[1 + i] = (struct pollfd){ gateway->ports[i].sock, POLLIN };
+	while (poll(fds, 1 + gateway->nr_ports, -1) < 0 || !fds[0].revents) {
+		for (unsigned int i = 0; i < gateway->nr_ports; i++) {
+			int sock = address_accept(gateway->ports[i].sock);
 
-		/* Pause after EMFILE and the like, since the listener stays readable. */
-		if (sock >= 0)
-			start_connection(gateway, sock);
-		else if (errno != EAGAIN && errno != ECONNABORTED)
-			poll(fds, 1, ACCEPT_PAUSE_MS);
+			/* Pause after EMFILE and the like, since the socket stays readable. */
+			if (sock >= 0)
+				start_connection(gateway, &gateway->ports[i], sock);
+			else if (errno != EAGAIN && errno != ECONNABORTED)
+				poll(fds, 1, ACCEPT_PAUSE_MS);
+		}
 	}
 	return NULL;
 }
 
+static void *run_shared(void *runner)
+{
+	runner_run(runner);
+	return NULL;
+}
+
+static int start_shared_runners(struct gateway *gateway)
+{
+	unsigned int wanted = min_u64(cpus_usable(), MAX_RUNNERS);
+
+	for (; gateway->nr_shared < wanted; gateway->nr_shared++) {
+		struct runner *runner = &gateway->shared[gateway->nr_shared].runner;
+		int ret = runner_init(runner, gateway->owner->io, gateway->stop_fd);
+
+		if (!ret)
+			ret = thread_start(&gateway->shared[gateway->nr_shared].thread,
+					   "stage-relay", run_shared, runner);
+		if (ret) {
+			runner_destroy(runner);
+			return ret;
+		}
+	}
+	return 0;
+}
+
 static void gateway_free(struct gateway *gateway)
 {
-	fd_close(gateway->listener);
+	for (unsigned int i = 0; i < gateway->nr_shared; i++) {
+		runner_close(&gateway->shared[i].runner);
+		pthread_join(gateway->shared[i].thread, NULL);
+		runner_destroy(&gateway->shared[i].runner);
+	}
+	for (unsigned int i = 0; i < gateway->nr_ports; i++) {
+		fd_close(gateway->ports[i].sock);
+		carrier_release(gateway->ports[i].carrier, &gateway->ports[i].credentials);
+	}
 	fd_close(gateway->stop_fd);
 	pthread_cond_destroy(&gateway->freed);
 	pthread_mutex_destroy(&gateway->lock);
-	sodium_memzero(&gateway->credentials, sizeof(gateway->credentials));
 	free(gateway);
 }
 
-static int start_listening(struct gateway *gateway, char *url, const struct stage_open_opts *opts)
+/* Writes the port that was bound into @url. */
+static int add_port(struct gateway *gateway, char *url, const struct stage_open_opts *opts)
 {
-	const struct ucx *ucx;
-	/* Load UCX now, so that its absence fails the open and not the first connection. */
-	int ret = credentials_read(&gateway->credentials, opts) ?: ucx_load(&ucx);
+	struct port *port = &gateway->ports[gateway->nr_ports];
+	int ret;
 
+	if (gateway->nr_ports == MAX_PORTS)
+		return fail(-E2BIG, "a server listens on at most %d addresses", MAX_PORTS);
+	ret = carrier_prepare(url, opts, true, &port->carrier, &port->credentials);
 	if (ret)
 		return ret;
-	gateway->credentials.features = gateway->owner->features;
-	gateway->listener = address_listen(url);
-	if (gateway->listener < 0)
-		return gateway->listener;
-	gateway->stop_fd = fd_own(eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK));
-	if (gateway->stop_fd < 0)
-		return fail_errno("cannot create an eventfd");
-	return thread_start(&gateway->thread, "stage-gateway", accept_connections, gateway);
+	gateway->nr_ports++;
+	port->credentials.features = gateway->owner->features;
+	port->sock = address_listen(url);
+	if (port->sock < 0)
+		return port->sock;
+	return port->carrier->blocks ? 0 : start_shared_runners(gateway);
 }
 
-int gateway_start(struct stage_ctx *owner, char *url, const struct stage_open_opts *opts,
+static int add_ports(struct gateway *gateway, char *urls, const struct stage_open_opts *opts)
+{
+	char given[STAGE_MAX_ENDPOINT + 1], url[STAGE_MAX_ENDPOINT + 1], *rest = given;
+	size_t len = 0;
+
+	memcpy(given, urls, sizeof(given));
+	while (rest) {
+		int ret;
+
+		snprintf(url, sizeof(url), "%s", strsep(&rest, ","));
+		ret = add_port(gateway, url, opts);
+		if (ret)
+			return ret;
+		len += snprintf(urls + len, sizeof(given) - len, "%s%s", len ? "," : "", url);
+		if (len >= sizeof(given))
+			return fail(-E2BIG, "the addresses are too long to take their ports "
+					    "(STAGE_MAX_ENDPOINT)");
+	}
+	return 0;
+}
+
+int gateway_start(struct stage_ctx *owner, char *urls, const struct stage_open_opts *opts,
 		  struct gateway **gatewayp)
 {
 	struct gateway *gateway = calloc(1, sizeof(*gateway));
@@ -207,12 +376,16 @@ int gateway_start(struct stage_ctx *owner, char *url, const struct stage_open_op
 	if (!gateway)
 		return fail_nomem();
 	gateway->owner = owner;
-	gateway->listener = -1;
-	gateway->stop_fd = -1;
 	pthread_mutex_init(&gateway->lock, NULL);
 	pthread_cond_init(&gateway->freed, NULL);
 	list_init(&gateway->unverified);
-	ret = start_listening(gateway, url, opts);
+	gateway->stop_fd = fd_own(eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK));
+	if (gateway->stop_fd < 0)
+		ret = fail_errno("cannot create an eventfd");
+	else
+		ret = add_ports(gateway, urls, opts);
+	if (!ret)
+		ret = thread_start(&gateway->thread, "stage-gateway", accept_connections, gateway);
 	if (ret)
 		gateway_free(gateway);
 	else
@@ -225,7 +398,8 @@ void gateway_stop(struct gateway *gateway)
 	/* The eventfd is never read, so it stays readable for every thread. */
 	eventfd_write(gateway->stop_fd, 1);
 	pthread_join(gateway->thread, NULL);
-	shutdown(gateway->listener, SHUT_RDWR);
+	for (unsigned int i = 0; i < gateway->nr_ports; i++)
+		shutdown(gateway->ports[i].sock, SHUT_RDWR);
 	pthread_mutex_lock(&gateway->lock);
 	while (gateway->nr_connections)
 		pthread_cond_wait(&gateway->freed, &gateway->lock);

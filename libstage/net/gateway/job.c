@@ -24,10 +24,11 @@ int job_add(struct relay *relay, struct relay_ring *ring, struct message *messag
 	return 0;
 }
 
-static void release_payloads(struct message *message)
+static void release_payloads(struct relay *relay, struct message *message)
 {
 	for_each_payload(payload, message) {
-		library->buf_release(payload->holder);
+		if (payload->holder)
+			library->ref_release(relay->ctx, (uintptr_t)payload->holder);
 		payload->holder = NULL;
 		payload->data = NULL;
 	}
@@ -43,7 +44,7 @@ void job_free(struct job *job)
 		job->throttle->bytes -= job->bytes;
 		throttle_unref(job->throttle);
 	}
-	release_payloads(job->message);
+	release_payloads(job->ring->relay, job->message);
 	free(job->message);
 	free(job->answer);
 	free(job);
@@ -77,17 +78,18 @@ void job_refuse(struct relay *relay, struct job *job, int err)
 static int alloc_payloads(struct relay *relay, struct message *message)
 {
 	for_each_payload(payload, message) {
-		struct stage_buf *buf;
-		int ret = library->buf_alloc(relay->ctx, payload->record->nbytes, NULL, &buf);
+		struct stage_buffer_record buffer;
+		int ret = library->alloc_now(relay->ctx->conn, payload->record->nbytes, &buffer);
 
 		if (ret) {
-			release_payloads(message);
+			release_payloads(relay, message);
 			return ret;
 		}
-		payload->holder = buf;
-		payload->data = buf->data;
-		buf_mark_copy(buf);
-		buf_name_in_record(buf, buf->data, payload->record);
+		payload->holder = (void *)(uintptr_t)buffer.ref;
+		payload->data = relay->ctx->pool + buffer.offset;
+		payload->record->ref = buffer.ref;
+		payload->record->offset = buffer.offset;
+		payload->record->flags = STAGE_TENSOR_COPY;
 	}
 	return 0;
 }

@@ -5,7 +5,10 @@
 
 static void on_doorbell(struct watch *watch)
 {
-	container_of(watch, struct relay_ring, doorbell)->armed = false;
+	struct relay_ring *ring = container_of(watch, struct relay_ring, doorbell);
+
+	ring->armed = false;
+	task_wake(&ring->relay->task);
 }
 
 static void free_jobs(struct list *jobs)
@@ -18,6 +21,7 @@ static void free_jobs(struct list *jobs)
 
 static void ring_free(struct relay *relay, struct relay_ring *ring)
 {
+	loop_del(relay->link.loop, &ring->doorbell);
 	library->ring_free(ring->ring);
 	free_jobs(&ring->started);
 	hash_destroy(&ring->by_user_data);
@@ -33,6 +37,7 @@ static int ring_new(struct relay *relay, uint32_t id, uint32_t entries)
 
 	if (!ring)
 		return fail_nomem();
+	ring->relay = relay;
 	ring->id = id;
 	list_init(&ring->started);
 	hash_init(&ring->by_user_data);
@@ -66,7 +71,6 @@ static int run_command(struct relay *relay, const struct entry *entry)
 	if (entry->type == ENTRY_OPEN_RING && !ring) {
 		open_ring(relay, entry);
 	} else if (entry->type == ENTRY_CLOSE_RING && ring && !ring->in_flight) {
-		loop_del(relay->link.loop, &ring->doorbell);
 		ring_free(relay, ring);
 	} else if (entry->type == ENTRY_GOODBYE) {
 		relay->said_goodbye = true;
@@ -121,79 +125,70 @@ static bool arm_rings(struct relay *relay)
 	return true;
 }
 
-static void serve(struct relay *relay)
+static uint64_t serve(struct relay *relay)
 {
 	struct link *link = &relay->link;
 
-	while (!link->error && !relay->said_goodbye && !relay->stopping) {
-		link_receive(link);
-		process_inbox(relay);
-		throttles_poll(relay);
-		jobs_advance(relay);
-		link_flush(link);
-		release_sent(relay);
-		link_wait(link, link->busy || arm_rings(relay) ? relay->next_poll : LOOP_NO_SLEEP);
-	}
+	link_receive(link);
+	process_inbox(relay);
+	throttles_poll(relay);
+	jobs_advance(relay);
+	link_flush(link);
+	release_sent(relay);
+	return link_rest(link, link->busy || arm_rings(relay) ? relay->next_poll : LOOP_NO_SLEEP);
 }
 
 /* Sends the remaining results before the server ends, since their keys have left the maps. */
-static void linger(struct relay *relay)
+static uint64_t linger(struct relay *relay)
 {
 	struct link *link = &relay->link;
-	uint64_t deadline = 0, sent = 0;
 	struct relay_ring *ring;
 
-	loop_del(link->loop, &relay->stop);
-	list_for_each(ring, &relay->rings, link)
-		loop_del(link->loop, &ring->doorbell);
-	jobs_reap(relay);
-	link_send(link, message_plain(&(struct entry){ ENTRY_GOODBYE }, NULL));
-	link_flush(link);
-	while (!link->error) {
-		link_receive(link);
-		if (!sent++ || !list_empty(&link->sent))
-			deadline = stage_deadline(link->peer_timeout);
-		release_sent(relay);
-		if (deadline_passed(deadline))
-			return;
-		link_wait(link, deadline);
+	if (!relay->linger_until) {
+		list_for_each(ring, &relay->rings, link)
+			loop_del(link->loop, &ring->doorbell);
+		jobs_reap(relay);
+		link_send(link, message_plain(&(struct entry){ ENTRY_GOODBYE }, NULL));
+		link_flush(link);
 	}
+	link_receive(link);
+	if (!relay->linger_until || !list_empty(&link->sent))
+		relay->linger_until = stage_deadline(link->peer_timeout);
+	release_sent(relay);
+	return link_rest(link, relay->linger_until);
 }
 
-static void on_stop(struct watch *watch)
+void relay_start(struct relay *relay, struct stage_ctx *owner)
 {
-	container_of(watch, struct relay, stop)->stopping = true;
-}
-
-static int relay_start(struct relay *relay, struct stage_ctx *owner, const struct peer *peer,
-		       int stop_fd)
-{
-	struct stage_pool_stats pool = { sizeof(pool) };
+	struct peer peer = { (pid_t)relay->link.peer.pid, -1, -1 };
 	int ret;
 
+	relay->owner = owner;
 	list_init(&relay->rings);
 	list_init(&relay->incoming);
 	list_init(&relay->receiving);
 	list_init(&relay->active_throttles);
 	hash_init(&relay->throttles);
-	relay->stop = (struct watch){ stop_fd, on_stop };
+	socket_peer_node(relay->link.control.sock, peer.host, sizeof(peer.host));
 	relay->rings_by_id = calloc(STAGE_MAX_RINGS + 1, sizeof(struct relay_ring *));
-	ret = relay->rings_by_id ? library->proxy_open(owner, peer, &relay->ctx) : fail_nomem();
-	ret = ret ?: library->next_pool(relay->ctx, &(uint64_t){ 0 }, &pool);
-	relay->pool_limit = pool.limit;
-	return ret < 0 ? ret : loop_add(relay->link.loop, &relay->stop);
+	ret = relay->rings_by_id ? library->proxy_open(owner, &peer, &relay->ctx) : fail_nomem();
+	link_fail(&relay->link, ret);
+	relay->pool_limit = library->pool_limit(owner->conn);
 }
 
 /*
  * Hang up on the server first, so that leases go back at once and, after a goodbye, before the
- * client's close returns. Release buffers last, when UCX can no longer write to them.
+ * client's close returns. Release buffers last, when the carrier can no longer write to them.
  */
 static void relay_end(struct relay *relay)
 {
 	struct relay_ring *ring, *next;
 
+	if (relay->link.error == -EPROTO)
+		library->count_refusal(relay->owner, true);
 	if (relay->ctx)
-		library->proxy_hang_up(relay->ctx, relay->said_goodbye || relay->stopping);
+		library->proxy_hang_up(relay->ctx,
+				       relay->said_goodbye || relay->task.runner->stopping);
 	link_close(&relay->link);
 	release_sent(relay);
 	free_jobs(&relay->incoming);
@@ -205,13 +200,19 @@ static void relay_end(struct relay *relay)
 	library->close(relay->ctx);
 }
 
-void relay_run(struct relay *relay, struct stage_ctx *owner, const struct peer *peer, int stop_fd)
+static bool is_over(const struct relay *relay)
 {
-	link_fail(&relay->link, relay_start(relay, owner, peer, stop_fd));
-	serve(relay);
-	if (relay->stopping && !relay->link.error && !relay->said_goodbye)
-		linger(relay);
-	if (relay->link.error == -EPROTO)
-		library->count_refusal(owner, true);
+	return relay->link.error || relay->said_goodbye || deadline_passed(relay->linger_until);
+}
+
+uint64_t relay_turn(struct relay *relay)
+{
+	uint64_t due = TASK_OVER;
+
+	if (!relay->link.error)
+		due = relay->task.runner->stopping ? linger(relay) : serve(relay);
+	if (!is_over(relay))
+		return due;
 	relay_end(relay);
+	return TASK_OVER;
 }

@@ -1,7 +1,7 @@
 /*
- * The gateway's side of one link. It has a thread, and a proxy context on the server, with
- * a ring for each of the client's. Requests pass through as they are, but for their payloads,
- * deadlines and user_data. The engine runs on this thread when it submits.
+ * The gateway's side of one link. It is a task, and has a proxy context on the server with a ring
+ * for each of the client's. Requests pass through as they are, but for their payloads, deadlines
+ * and user_data. The engine runs on the task's thread when it submits.
  *
  * A request becomes a job, and moves through these lists in the order that it came:
  *
@@ -14,6 +14,7 @@
 #pragma once
 
 #include "core/containers/hash.h"
+#include "net/gateway/runner.h"
 #include "net/wire/link.h"
 
 /* Bounds the payload bytes being received on a link, and those parked through one handle. */
@@ -21,6 +22,7 @@
 
 struct relay_ring {
 	struct list link;
+	struct relay *relay;
 	uint32_t id;
 	struct stage_ring *ring;
 	struct watch doorbell;
@@ -57,10 +59,12 @@ struct job {
 
 struct relay {
 	struct link link;
+	struct task task;
+	struct stage_ctx *owner; /* NULL until it has started */
 	struct stage_ctx *ctx;
 	uint64_t pool_limit;
-	struct watch stop;
-	bool stopping, said_goodbye;
+	bool said_goodbye;
+	uint64_t linger_until; /* 0 unless the server is ending */
 
 	struct list rings;
 	struct relay_ring **rings_by_id;
@@ -72,8 +76,10 @@ struct relay {
 	uint64_t next_poll, poll_pause;
 };
 
-/* relay.c. Serves a started link until it ends or @stop_fd is readable, then closes it. */
-void relay_run(struct relay *relay, struct stage_ctx *owner, const struct peer *peer, int stop_fd);
+/* relay.c. Begins to serve a started link. A failure ends the first turn. */
+void relay_start(struct relay *relay, struct stage_ctx *owner);
+/* Returns as a task's turn. The last one closes the link. */
+uint64_t relay_turn(struct relay *relay);
 
 /* job.c */
 /* Takes over @message, unless it fails. */

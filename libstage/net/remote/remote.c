@@ -1,7 +1,7 @@
 /* A remote context's life, and its thread. */
 #include "net/remote/remote.h"
 
-#include <sodium.h>
+#include <poll.h>
 #include <stdlib.h>
 #include <sys/eventfd.h>
 
@@ -201,6 +201,7 @@ static void end(struct remote *remote)
 	pthread_mutex_unlock(&remote->lock);
 
 	link_close(&remote->link);
+	loop_free(remote->link.loop);
 	pthread_mutex_lock(&remote->lock);
 	free_requests(&remote->link.sent);
 	free_requests(&remote->outbox);
@@ -214,7 +215,8 @@ static void *run(void *arg)
 	struct list outbox;
 	bool last;
 
-	ucx_enter(remote->link.channel.ucx);
+	if (remote->link.carrier->enter)
+		remote->link.carrier->enter(&remote->link);
 	list_init(&outbox);
 	/* Loop once more after a hang-up, to deliver the results that came just before it. */
 	do {
@@ -272,7 +274,7 @@ static const struct transport remote_transport = {
 	.free = remote_free,
 };
 
-static struct remote *remote_new(struct stage_ctx *ctx, int sock)
+static struct remote *remote_new(struct stage_ctx *ctx, const struct carrier *carrier, int sock)
 {
 	struct remote *remote = calloc(1, sizeof(*remote));
 
@@ -281,7 +283,7 @@ static struct remote *remote_new(struct stage_ctx *ctx, int sock)
 	remote->ctx = ctx;
 	remote->wakeup = (struct watch){ -1, on_wakeup };
 	remote->next_aging = stage_deadline(AGING_PERIOD);
-	link_init(&remote->link, sock, false);
+	link_init(&remote->link, carrier, sock, false);
 	pthread_mutex_init(&remote->lock, NULL);
 	list_init(&remote->receiving);
 	list_init(&remote->outbox);
@@ -315,21 +317,27 @@ static int establish_link(struct remote *remote, const struct credentials *crede
 			  struct wait_limits limits, uint64_t deadline)
 {
 	struct link *link = &remote->link;
-	struct session session;
-	int ret = handshake(&link->control, credentials, &limits, &session);
+	struct loop *loop;
+	int ret;
 
+	while ((ret = link_authenticate(link, credentials, &limits)) == -EAGAIN)
+		if ((ret = socket_await(link->control.sock, POLLIN, -1, &limits)))
+			break;
+	if (!ret)
+		ret = loop_new(remote->ctx->io, &loop);
+	if (!ret)
+		ret = link_watch(link, loop);
 	if (ret)
 		return ret;
-	remote->ctx->features = session.peer.features;
+	remote->ctx->features = link->peer.features;
 	limits.deadline = deadline;
-	ret = link_start(link, &session, remote->ctx, limits);
-	sodium_memzero(&session, sizeof(session));
-	return ret;
+	return link_start(link, remote->ctx->flags, limits);
 }
 
 /* Sets *@tcp_only if an attempt without RDMA might do better. */
 static int connect_with(struct stage_ctx *ctx, const char *url, const struct stage_open_opts *opts,
-			const struct credentials *credentials, bool *tcp_only)
+			const struct carrier *carrier, const struct credentials *credentials,
+			bool *tcp_only)
 {
 	const struct wait_limits limits = {
 		earlier_deadline(opts->deadline, stage_deadline(credentials->peer_timeout)),
@@ -340,12 +348,12 @@ static int connect_with(struct stage_ctx *ctx, const char *url, const struct sta
 
 	if (sock < 0)
 		return sock;
-	ctx->link = remote = remote_new(ctx, sock);
+	ctx->link = remote = remote_new(ctx, carrier, sock);
 	if (!remote) {
 		socket_close(sock);
 		return fail_nomem();
 	}
-	remote->link.channel_flags = *tcp_only ? CHANNEL_TCP_ONLY : 0;
+	remote->link.tcp_only = *tcp_only;
 	ret = establish_link(remote, credentials, limits, opts->deadline);
 	if (!ret)
 		ret = start_thread(remote, opts);
@@ -353,6 +361,7 @@ static int connect_with(struct stage_ctx *ctx, const char *url, const struct sta
 		return 0;
 	*tcp_only = remote->link.rdma_failed;
 	link_close(&remote->link);
+	loop_free(remote->link.loop);
 	free_requests(&remote->link.sent);
 	remote_free(ctx);
 	return fail(ret, "cannot connect to \"%s\": %s", url, stage_last_error());
@@ -360,16 +369,18 @@ static int connect_with(struct stage_ctx *ctx, const char *url, const struct sta
 
 int remote_connect(struct stage_ctx *ctx, const char *url, const struct stage_open_opts *opts)
 {
+	const struct carrier *carrier;
 	struct credentials credentials;
-	struct address address;
 	bool tcp_only = false;
-	int ret = address_parse(&address, url) ?: credentials_read(&credentials, opts);
+	int ret = carrier_prepare(url, opts, false, &carrier, &credentials);
 
-	if (!ret)
-		ret = connect_with(ctx, url, opts, &credentials, &tcp_only);
+	if (ret)
+		return ret;
+	ret = connect_with(ctx, url, opts, carrier, &credentials, &tcp_only);
 	if (ret && tcp_only && !deadline_passed(opts->deadline))
-		ret = connect_with(ctx, url, opts, &credentials, &tcp_only);
-	ucx_leave();
-	sodium_memzero(&credentials, sizeof(credentials));
+		ret = connect_with(ctx, url, opts, carrier, &credentials, &tcp_only);
+	if (carrier->leave)
+		carrier->leave();
+	carrier_release(carrier, &credentials);
 	return ret;
 }

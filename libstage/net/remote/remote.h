@@ -4,7 +4,7 @@
  *
  * A submitting thread turns its own SQEs into messages, and answers allocations itself. One thread
  * for each context does the rest: only that thread uses the link, and it posts the results. The
- * lock is never held across a call to UCX.
+ * lock is never held across a call to the link's carrier.
  */
 #pragma once
 

@@ -217,16 +217,16 @@ static void end_part(struct transfer *transfer, ucs_status_t status)
 {
 	if (status != UCS_ERR_MESSAGE_TRUNCATED || !transfer->discard)
 		on_failure(transfer->channel, NULL, status);
-	if (!--transfer->pending && transfer->done)
-		transfer->done(transfer);
+	transfer_end_part(transfer);
 }
 
 static void on_sent(void *request, ucs_status_t status, void *arg)
 {
 	struct transfer *transfer = arg;
+	const struct channel *channel = transfer->channel;
 
 	transfer->request = NULL;
-	transfer->channel->ucx->ucp_request_free(request);
+	channel->ucx->ucp_request_free(request);
 	end_part(transfer, status);
 }
 
@@ -281,9 +281,10 @@ void channel_recv(struct channel *channel, uint64_t tag, void *data, size_t size
 
 void channel_cancel(struct transfer *transfer)
 {
+	const struct channel *channel = transfer->channel;
+
 	if (transfer->request)
-		transfer->channel->ucx->ucp_request_cancel(transfer->channel->worker,
-							   transfer->request);
+		channel->ucx->ucp_request_cancel(channel->worker, transfer->request);
 }
 
 bool channel_progress(struct channel *channel)

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "net/ucx/ucx.h"
+#include "net/wire/carrier.h"
 
 /* A larger message stays with its sender until the receiver has posted a buffer for it. */
 #define EAGER_LIMIT (32 << 10)
@@ -14,17 +15,6 @@ struct channel {
 	int fd;		      /* to sleep on, after channel_arm() */
 	ucs_status_t failure; /* the first error */
 	bool may_use_rdma;
-};
-
-/* A group of sends or receives. It must last until they end or the channel is closed. */
-struct transfer {
-	struct channel *channel;
-	unsigned int pending;
-	uint64_t received;
-	void *request; /* for channel_cancel(): the pending receive, if only one */
-	bool discard;  /* the data is unwanted, so truncation is no error */
-	/* Optional. Runs when the last part ends, perhaps inside channel_send() or _recv(). */
-	void (*done)(struct transfer *transfer);
 };
 
 #define CHANNEL_TCP_ONLY    BIT(0)

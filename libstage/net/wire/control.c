@@ -6,12 +6,7 @@
 
 #define MAX_ERRNO 4095
 
-struct refusal {
-	int32_t err;
-	char reason[512];
-};
-
-static int hung_up(const struct control *control)
+int control_hung_up(const struct control *control)
 {
 	return fail(-ECONNRESET, "the %s has ended, or has closed this connection",
 		    other_role(control));
@@ -27,19 +22,17 @@ int control_send(struct control *control, enum control_type type, const void *bo
 	if (sendmsg(control->sock, &message, MSG_DONTWAIT | MSG_NOSIGNAL) ==
 	    (ssize_t)(sizeof(head) + len))
 		return 0;
-	return hung_up(control);
+	return control_hung_up(control);
 }
 
-void control_refuse(struct control *control, int err)
+size_t refusal_make(struct refusal *refusal, int err)
 {
-	struct refusal refusal = { err };
-
-	snprintf(refusal.reason, sizeof(refusal.reason), "%s", stage_last_error());
-	control_send(control, CONTROL_REFUSAL, &refusal,
-		     sizeof(refusal.err) + strlen(refusal.reason));
+	refusal->err = err;
+	snprintf(refusal->reason, sizeof(refusal->reason), "%s", stage_last_error());
+	return sizeof(refusal->err) + strlen(refusal->reason);
 }
 
-static int read_refusal(struct control *control)
+int control_refusal(struct control *control)
 {
 	struct refusal refusal = { 0 };
 
@@ -55,10 +48,13 @@ static int read_refusal(struct control *control)
 	return fail(refusal.err, "the %s refused: %s", other_role(control), refusal.reason);
 }
 
-static int check_head(const struct control *control, enum control_type type)
+int control_check(const struct control *control, enum control_type type)
 {
 	const struct control_head *head = &control->head;
 
+	/* That is how a handshake of TLS begins. */
+	if (control->is_server && memcmp(head, "\x16\x03", 2) == 0)
+		return fail(-EPROTO, "this port speaks ucx://, and the client tls://");
 	if (head->magic != NET_MAGIC)
 		return fail(-EPROTO,
 			    "this is a libstage %s, and what it got is not libstage's "
@@ -80,7 +76,7 @@ static int read_part(struct control *control, void *part, size_t start, size_t l
 				   start + len - control->got, MSG_DONTWAIT);
 
 		if (got <= 0)
-			return got && errno == EAGAIN ? -EAGAIN : hung_up(control);
+			return got && errno == EAGAIN ? -EAGAIN : control_hung_up(control);
 		control->got += got;
 	}
 	return 0;
@@ -89,13 +85,13 @@ static int read_part(struct control *control, void *part, size_t start, size_t l
 int control_poll(struct control *control, enum control_type type)
 {
 	struct control_head *head = &control->head;
-	int ret = read_part(control, head, 0, sizeof(*head)) ?: check_head(control, type);
+	int ret = read_part(control, head, 0, sizeof(*head)) ?: control_check(control, type);
 
 	ret = ret ?: read_part(control, control->body, sizeof(*head), head->len);
 	if (ret)
 		return ret;
 	control->got = 0;
-	return head->type == CONTROL_REFUSAL ? read_refusal(control) : 0;
+	return head->type == CONTROL_REFUSAL ? control_refusal(control) : 0;
 }
 
 int control_await(struct control *control, enum control_type type, const struct wait_limits *limits)

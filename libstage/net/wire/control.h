@@ -1,7 +1,7 @@
 /*
- * The messages on a link's TCP socket: the handshake, then heartbeats, and at the end a reason.
- * They do not use UCX, so that an unverified peer reaches none of UCX's code, and so that a
- * heartbeat never queues behind a large payload.
+ * A link's own messages: the handshake, then heartbeats, and at the end a reason. The functions
+ * that send and read them do so in the clear, as ucx:// does. Under tls:// they are pieces of its
+ * stream.
  */
 #pragma once
 
@@ -19,11 +19,18 @@ enum control_type {
 	CONTROL_PROOF = 3,   /* a signature */
 	CONTROL_ADDRESS = 4, /* a signature, then the address of a UCX worker */
 	CONTROL_BEAT = 5,    /* how many frames have been sent, as a __u64 */
+	CONTROL_MORE = 6,    /* under tls://, a piece of a frame or of a payload */
+	CONTROL_LAST = 7,    /* its last piece */
 };
 
 /* Never changes, so that any two versions can name each other in a refusal. */
 struct control_head {
 	uint32_t magic, version, type, len;
+};
+
+struct refusal {
+	int32_t err;
+	char reason[512];
 };
 
 struct control {
@@ -35,9 +42,16 @@ struct control {
 	_Alignas(8) unsigned char body[CONTROL_MAX_BODY];
 };
 
+/* Fills in @err and this thread's message. Returns the length. */
+size_t refusal_make(struct refusal *refusal, int err);
+/* Checks that the head is that of a refusal or of a message of @type. 0 or -EPROTO. */
+int control_check(const struct control *control, enum control_type type);
+/* Fails as the refusal in the body says. */
+int control_refusal(struct control *control);
+/* Fails with -ECONNRESET. */
+int control_hung_up(const struct control *control);
+
 int control_send(struct control *control, enum control_type type, const void *body, size_t len);
-/* Tells the other end @err and this thread's message. */
-void control_refuse(struct control *control, int err);
 /*
  * Reads a message, which must be of @type, into the head and the body. Returns 0, -EAGAIN,
  * -ECONNRESET, -EPROTO, or the error of a refusal.

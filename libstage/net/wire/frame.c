@@ -91,9 +91,9 @@ int entry_parse(const void *data, size_t len, struct entry_shape *shape)
 
 	if (len < sizeof(*entry) || len < entry_size(entry))
 		return malformed("an entry is cut short");
-	if (!entry->type || entry->type > ENTRY_GOODBYE || entry->resv)
+	if (!entry->type || entry->type > ENTRY_DROP || entry->flags & ~ENTRY_WITHHELD)
 		return malformed("an entry is of no known type");
-	has_ring = entry->type != ENTRY_READY && entry->type != ENTRY_GOODBYE;
+	has_ring = entry->type >= ENTRY_REQUEST && entry->type <= ENTRY_CLOSE_RING;
 	if (has_ring ? entry->ring - 1 >= STAGE_MAX_RINGS : entry->ring)
 		return malformed("an entry's ring is out of range");
 	if (entry_measure(entry, entry + 1, shape))

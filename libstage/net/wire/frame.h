@@ -1,5 +1,5 @@
 /*
- * What travels over UCX. A frame is one tagged message that holds a batch of entries.
+ * What a link's carrier moves. A frame is one tagged message that holds a batch of entries.
  *
  * An entry is a struct entry, then its arguments as in a ring, then its attachments, each padded to
  * STAGE_ARG_ALIGN. A tensor that lies in a buffer has REF_PAYLOAD for its reference and no offset.
@@ -15,19 +15,24 @@
 #include "net/module.h"
 
 enum entry_type {
-	ENTRY_READY = 1,       /* the first entry in each direction */
+	ENTRY_READY = 1,       /* under ucx://, the first entry in each direction */
 	ENTRY_REQUEST = 2,     /* ring, sqe */
 	ENTRY_RESULT = 3,      /* ring, cqe */
 	ENTRY_OPEN_RING = 4,   /* ring: a number that is free, sqe.value: its entries */
 	ENTRY_RING_OPENED = 5, /* ring, cqe: res with a message, or value: its id in statistics */
 	ENTRY_CLOSE_RING = 6,  /* ring, which has nothing in flight */
 	ENTRY_GOODBYE = 7,     /* the last entry; its receiver hangs up */
+	ENTRY_SEND = 8, /* sqe.value: the number of the first payload that an entry withheld */
+	ENTRY_DROP = 9, /* the same, for payloads that are no longer wanted */
 };
+
+/* The entry's separate payloads stay with the sender until ENTRY_SEND asks for them. */
+#define ENTRY_WITHHELD BIT(0)
 
 struct entry {
 	uint32_t type;
 	uint32_t ring; /* from 1 to STAGE_MAX_RINGS */
-	uint64_t resv;
+	uint64_t flags;
 	union {
 		struct stage_sqe sqe;
 		struct stage_cqe cqe;

@@ -35,7 +35,10 @@ struct message *message_new(const struct entry *entry, const void *args,
 		if (!record->ref)
 			continue;
 		message->payloads[message->nr_payloads++] = (struct payload){ record };
-		message->separate_bytes += is_attached(record->nbytes) ? 0 : record->nbytes;
+		if (is_attached(record->nbytes))
+			continue;
+		message->nr_separate++;
+		message->separate_bytes += record->nbytes;
 	}
 	return message;
 }

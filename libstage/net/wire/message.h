@@ -1,7 +1,8 @@
 /* An entry in memory, with the payloads that belong to it. */
 #pragma once
 
-#include "net/ucx/channel.h"
+#include "core/containers/hash.h"
+#include "net/wire/carrier.h"
 #include "net/wire/frame.h"
 
 struct payload {
@@ -15,7 +16,10 @@ struct message {
 	struct transfer transfer;
 	uint64_t first_payload; /* the number of its first payload that is sent separately */
 	uint64_t separate_bytes;
-	uint32_t nr_payloads;
+	uint32_t nr_payloads, nr_separate;
+	bool withheld; /* its separate payloads wait to be asked for, or did */
+	bool moving;   /* they are being sent */
+	struct hash_node by_first_payload;
 	struct payload *payloads;
 	/* Followed by its arguments and, if it was received, by its attachments. */
 	_Alignas(STAGE_ARG_ALIGN) struct entry entry;

@@ -37,7 +37,7 @@ def open(
     """Host a server, or connect to one.
 
     With no `endpoint`, this hosts one under a generated name. Otherwise it connects, or with
-    `listen` hosts. If that is an address such as "ucx://0.0.0.0:7000", other hosts are served there
+    `listen` hosts. If that is an address such as "tls://0.0.0.0:7000", other hosts are served there
     too. `wait` waits for the server to appear, for `timeout` seconds. `spin=False` trades latency
     for CPU time. The rest are as in `struct stage_open_opts`, with `peer_timeout` in seconds.
     """

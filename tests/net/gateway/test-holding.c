@@ -13,9 +13,11 @@ FIXTURE(full)
 	struct stage_ring *ring;
 };
 
+ON_EACH_CARRIER(full);
+
 FIXTURE_SETUP(full)
 {
-	pair_begin(_metadata, &self->pair);
+	pair_begin(_metadata, &self->pair, variant->scheme);
 	pair_host(_metadata, &self->pair, NULL);
 	self->pair.ctx = pair_connect(_metadata, &self->pair, NULL);
 	self->local = BYTES(self->pair.host, "m", .capacity = 2);

@@ -12,12 +12,14 @@ FIXTURE(link)
 	struct stage_map *map, *watched;
 };
 
+ON_EACH_CARRIER(link);
+
 FIXTURE_SETUP(link)
 {
 	const struct stage_open_opts *opts =
 		OPEN(.peer_timeout = 600 * STAGE_SEC, .grace = 30 * STAGE_MSEC);
 
-	pair_begin(_metadata, &self->pair);
+	pair_begin(_metadata, &self->pair, variant->scheme);
 	pair_host_far(_metadata, &self->pair, opts);
 	self->pair.ctx = pair_connect(_metadata, &self->pair, NULL);
 	self->hasty = pair_connect(_metadata, &self->pair, opts);

@@ -15,9 +15,11 @@ FIXTURE(far)
 	struct pair pair;
 };
 
+ON_EACH_CARRIER(far);
+
 FIXTURE_SETUP(far)
 {
-	pair_begin(_metadata, &self->pair);
+	pair_begin(_metadata, &self->pair, variant->scheme);
 	pair_host_far(_metadata, &self->pair, OPEN(.pool_limit = 32 * MIB));
 	CTX = pair_connect(_metadata, &self->pair, OPEN(.pool_limit = 48 * MIB));
 }
@@ -263,11 +265,12 @@ static void put_from_descendants(TH_CASE, struct pair *pair, struct stage_map *m
 TEST_F(far, forked_children_connect_anew)
 {
 	struct stage_map *map = BYTES(CTX, "m");
+	bool children_connect = !HAVE_THREAD_SANITIZER || strcmp(variant->scheme, "ucx") != 0;
 
 	put_from_descendants(_metadata, &self->pair, map, 2);
-	for (int64_t key = 1; key <= 2 && !HAVE_THREAD_SANITIZER; key++)
+	for (int64_t key = 1; key <= 2 && children_connect; key++)
 		bytes_pop(_metadata, map, key, MIB);
-	/* UCX still accepts connections here, which it would not if a child had upset it. */
+	/* The carrier still works here, which it would not if a child had upset it. */
 	stage_close(pair_connect(_metadata, &self->pair, NULL));
 }
 
@@ -276,9 +279,11 @@ FIXTURE(near)
 	struct pair pair;
 };
 
+ON_EACH_CARRIER(near);
+
 FIXTURE_SETUP(near)
 {
-	pair_begin(_metadata, &self->pair);
+	pair_begin(_metadata, &self->pair, variant->scheme);
 }
 
 FIXTURE_TEARDOWN(near)
@@ -368,43 +373,38 @@ TEST_F(near, idle_link_outlasts_the_shorter_timeout)
 
 TEST_F(near, open_says_what_is_wrong)
 {
-	static const char *const bad[] = { "ucx://",
-					   "ucx://127.0.0.1",
-					   "ucx://127.0.0.1:",
-					   "ucx://:1",
-					   "ucx://127.0.0.1:65536",
-					   "ucx://127.0.0.1:-1",
-					   "ucx://127.0.0.1:1/",
-					   "ucx://::1:1",
-					   "ucx://[]:1",
+	static const char *const bad[] = { ANY_SCHEME "://",
+					   ANY_SCHEME "://127.0.0.1",
+					   ANY_SCHEME "://127.0.0.1:",
+					   ANY_SCHEME "://:1",
+					   ANY_SCHEME "://127.0.0.1:65536",
+					   ANY_SCHEME "://127.0.0.1:-1",
+					   ANY_SCHEME "://127.0.0.1:1/",
+					   ANY_SCHEME "://::1:1",
+					   ANY_SCHEME "://[]:1",
 					   "tcp://127.0.0.1:1" };
 
 	for (size_t i = 0; i < sizeof(bad) / sizeof(*bad); i++) {
 		EXPECT_ERROR(-EINVAL, bad[i], stage_open(bad[i], NULL, &CTX));
 		EXPECT_ERROR(-EINVAL, bad[i], stage_open(NULL, OPEN(.listen = bad[i]), &CTX));
 	}
-	EXPECT_ERROR(-EINVAL, "ucx://ADDRESS:PORT",
+	EXPECT_ERROR(-EINVAL, "tls://ADDRESS:PORT",
 		     stage_open(NULL, OPEN(.listen = "127.0.0.1:1"), &CTX));
 	EXPECT_ERROR(-EINVAL, "STAGE_OPEN_LISTEN",
-		     stage_open("name", OPEN(.listen = "ucx://127.0.0.1:0"), &CTX));
-	EXPECT_ERROR(-EINVAL, "both",
-		     stage_open("ucx://127.0.0.1:0",
-				OPEN(.flags = STAGE_OPEN_LISTEN, .listen = "ucx://127.0.0.1:0"),
-				&CTX));
+		     stage_open("name", OPEN(.listen = ANY_SCHEME "://127.0.0.1:0"), &CTX));
+	EXPECT_ERROR(
+		-EINVAL, "both",
+		stage_open(ANY_SCHEME "://127.0.0.1:0",
+			   OPEN(.flags = STAGE_OPEN_LISTEN, .listen = ANY_SCHEME "://127.0.0.1:0"),
+			   &CTX));
 	EXPECT_ERROR(-EINVAL, "peer timeout",
-		     stage_open("ucx://127.0.0.1:0", OPEN(.peer_timeout = 5), &CTX));
+		     stage_open(ANY_SCHEME "://127.0.0.1:0", OPEN(.peer_timeout = 5), &CTX));
 	setenv("STAGE_PEER_TIMEOUT", "1.5", 1);
-	EXPECT_ERROR(-EINVAL, "STAGE_PEER_TIMEOUT", stage_open("ucx://127.0.0.1:0", NULL, &CTX));
+	EXPECT_ERROR(-EINVAL, "STAGE_PEER_TIMEOUT",
+		     stage_open(ANY_SCHEME "://127.0.0.1:0", NULL, &CTX));
 
 	ASSERT_OK(stage_open(NULL, NULL, &self->pair.host));
 	EXPECT_NULL(stage_listening(self->pair.host));
-}
-
-TEST_F(near, ucx_without_a_device_is_an_error)
-{
-	pair_host(_metadata, &self->pair, NULL);
-	setenv("UCX_NET_DEVICES", "absent0", 1);
-	EXPECT_ERROR(-EIO, "UCX cannot", stage_open(self->pair.url, NULL, &CTX));
 }
 
 TEST_HARNESS_MAIN

@@ -4,6 +4,7 @@
 #include <unistd.h>
 
 #include "net/pair.h"
+#include "net/ucx/handshake.h"
 #include "net/wire/link.h"
 
 #define URL    (self->pair.url)
@@ -14,20 +15,20 @@ FIXTURE(gateway)
 	struct pair pair;
 	struct stage_map *map;
 	struct credentials credentials;
-	struct session session;
 	struct link link; /* driven by hand */
 	uint64_t refused, evicted;
 };
 
 FIXTURE_SETUP(gateway)
 {
-	pair_begin(_metadata, &self->pair);
+	pair_begin(_metadata, &self->pair, "ucx");
 	pair_host_far(_metadata, &self->pair, NULL);
 	self->pair.ctx = pair_connect(_metadata, &self->pair, NULL);
 	self->map = BYTES(self->pair.ctx, "m");
 	ASSERT_NULL(stage_net_module.attach(&net_library));
 	ASSERT_OK(credentials_read(&self->credentials, OPEN()));
-	link_init(&self->link, -1, false);
+	ASSERT_OK(ucx_carrier.prepare(&self->credentials, false));
+	link_init(&self->link, &ucx_carrier, -1, false);
 }
 
 static void hang_up(struct link *link)
@@ -35,9 +36,10 @@ static void hang_up(struct link *link)
 	struct message *message;
 
 	link_close(link);
+	loop_free(link->loop);
 	while ((message = message_pop(&link->sent)))
 		free(message);
-	link_init(link, -1, false);
+	link_init(link, &ucx_carrier, -1, false);
 }
 
 FIXTURE_TEARDOWN(gateway)
@@ -59,7 +61,7 @@ static struct control *call(TH_CASE, FIXTURE_DATA(gateway) *self)
 
 	ASSERT_OK(sock);
 	hang_up(&self->link);
-	link_init(&self->link, sock, false);
+	link_init(&self->link, &ucx_carrier, sock, false);
 	return &self->link.control;
 }
 
@@ -250,13 +252,17 @@ struct frame {
 static void expect_cut_off(TH_CASE, FIXTURE_DATA(gateway) *self, const void *frame, size_t len,
 			   size_t payload, const char *reason)
 {
-	struct transfer transfer = { .pending = 2 };
 	struct link *link = &self->link;
+	struct transfer transfer = { link, .pending = 2 };
+	struct loop *loop;
 
-	ASSERT_OK(handshake(CALL(), &self->credentials, LIMITS, &self->session));
-	ASSERT_OK(link_start(link, &self->session, self->pair.ctx, *LIMITS));
-	channel_send(&link->channel, link->tag + 2, frame, len, &transfer);
-	channel_send(&link->channel, link->tag + 1, rig_zeros, payload, &transfer);
+	CALL();
+	ASSERT_OK(link_authenticate(link, &self->credentials, LIMITS));
+	ASSERT_OK(loop_new(STAGE_IO_EPOLL, &loop));
+	ASSERT_OK(link_watch(link, loop));
+	ASSERT_OK(link_start(link, 0, *LIMITS));
+	link->carrier->send(link, 2, frame, len, &transfer);
+	link->carrier->send(link, 1, rig_zeros, payload, &transfer);
 	while (!link->error) {
 		link_receive(link);
 		link_wait(link, 0);

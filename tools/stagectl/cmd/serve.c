@@ -17,7 +17,7 @@ static const struct option_def options[] = {
 	  "most memory to use (half of what there is)" },
 	{ "mode", OPTION_MODE, &mode, "MODE", "permissions of a socket file (600)" },
 	{ "listen", OPTION_TEXT, &listen_at, "WHERE",
-	  "serve other hosts too, at ucx://ADDRESS:PORT" },
+	  "serve other hosts too, at tls://ADDRESS:PORT" },
 	{ "chardev", OPTION_TEXT, &chardev, "NAME", "also serve /dev/NAME, through CUSE" },
 	{ "visible-devices", OPTION_TEXT, &visible_devices, "LIST",
 	  "CUDA ordinals of GPU:0 and on, as in 2,0 (all)" },

@@ -95,9 +95,9 @@ int sample_take(struct sample *sample, struct stage_ctx *ctx, unsigned int parts
 		sample_free(sample);
 		return ret;
 	}
-	/* Leave out this program's own client and ring, and a gateway's ring for it. */
+	/* Leave out this program's own client and ring. */
 	sample->server.clients--;
-	sample->server.rings -= 1 + is_remote(stage_endpoint(ctx));
+	sample->server.rings--;
 	merge_holders(sample);
 	if (sample->maps)
 		qsort(sample->maps, sample->nr_maps, sizeof(*sample->maps), compare_maps);

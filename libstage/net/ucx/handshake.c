@@ -1,57 +1,7 @@
-#include "net/wire/handshake.h"
+#include "net/ucx/handshake.h"
 
-#include <ctype.h>
 #include <sodium.h>
-#include <stdlib.h>
 #include <string.h>
-#include <unistd.h>
-
-#define MIN_SECRET 16
-#define MAX_SECRET 4096
-
-/* White space at either end is left out, since editors and shells add and drop it. */
-static int hash_secret(unsigned char *key, const char *path, const unsigned char *bytes, size_t len)
-{
-	if (len > MAX_SECRET)
-		return fail(-EINVAL, "the secret file \"%s\" is longer than %d bytes", path,
-			    MAX_SECRET);
-	while (len && isascii(bytes[len - 1]) && isspace(bytes[len - 1]))
-		len--;
-	for (; len && isascii(*bytes) && isspace(*bytes); len--)
-		bytes++;
-	if (len < MIN_SECRET)
-		return fail(-EINVAL,
-			    "the secret file \"%s\" is %s: a secret has at least %d bytes, as from "
-			    "\"head -c 32 /dev/urandom | base64\"",
-			    path, len ? "too short" : "empty", MIN_SECRET);
-	crypto_generichash(key, KEY_SIZE, bytes, len, NULL, 0);
-	return 0;
-}
-
-static int read_secret(unsigned char *key, const char *given)
-{
-	const char *path = given ?: secure_getenv("STAGE_SECRET_FILE");
-	unsigned char bytes[MAX_SECRET + 1];
-	int ret;
-
-	if (!path || !*path)
-		return fail(-EACCES, "a link between hosts needs a shared secret: name its file in "
-				     "STAGE_SECRET_FILE, or with the secret file option");
-	ret = read_file(path, bytes, sizeof(bytes));
-	if (ret < 0)
-		error_set("the secret file \"%s\": %s", path, stage_last_error());
-	else
-		ret = hash_secret(key, path, bytes, ret);
-	sodium_memzero(bytes, sizeof(bytes));
-	return ret;
-}
-
-int credentials_read(struct credentials *credentials, const struct stage_open_opts *opts)
-{
-	*credentials = (struct credentials){ 0 };
-	return read_peer_timeout(&credentials->peer_timeout, opts->peer_timeout) ?:
-		       read_secret(credentials->key, opts->secret_file);
-}
 
 static void sign(const struct session *session, bool as_server, uint32_t type, const void *content,
 		 size_t len, unsigned char *signature)
@@ -111,12 +61,7 @@ static int await_hello(struct control *control, const struct wait_limits *limits
 {
 	int ret = control_await(control, CONTROL_HELLO, limits);
 
-	if (ret)
-		return ret;
-	memcpy(hello, control->body, sizeof(*hello));
-	if (control->head.len != sizeof(*hello) || !is_peer_timeout(hello->peer_timeout))
-		return fail(-EPROTO, "the %s's hello is malformed", other_role(control));
-	return 0;
+	return ret ? ret : hello_read(control, hello);
 }
 
 static int swap_hellos(struct control *control, const struct credentials *credentials,
@@ -124,9 +69,10 @@ static int swap_hellos(struct control *control, const struct credentials *creden
 {
 	struct hello hellos[2]; /* the client's, then the server's */
 	struct hello *own = &hellos[control->is_server], *other = &hellos[!control->is_server];
+	unsigned char key[KEY_SIZE];
 	int ret;
 
-	*own = (struct hello){ { 0 }, credentials->peer_timeout, credentials->features, getpid() };
+	*own = hello_make(credentials);
 	randombytes_buf(own->nonce, sizeof(own->nonce));
 	ret = control->is_server ? await_hello(control, limits, other) : 0;
 	ret = ret ?: control_send(control, CONTROL_HELLO, own, sizeof(*own));
@@ -135,9 +81,10 @@ static int swap_hellos(struct control *control, const struct credentials *creden
 		ret = await_hello(control, limits, other);
 	if (ret)
 		return ret;
-	crypto_generichash(session->key, KEY_SIZE, (const void *)hellos, sizeof(hellos),
-			   credentials->key, KEY_SIZE);
-	session->peer_timeout = credentials->peer_timeout;
+	crypto_generichash(key, KEY_SIZE, credentials->secret, credentials->secret_len, NULL, 0);
+	crypto_generichash(session->key, KEY_SIZE, (const void *)hellos, sizeof(hellos), key,
+			   KEY_SIZE);
+	sodium_memzero(key, sizeof(key));
 	session->peer = *other;
 	return 0;
 }
