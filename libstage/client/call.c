@@ -103,6 +103,7 @@ static __noinline int find_empty_ring(struct call *call, struct stage_ctx *ctx)
 	call->ring = call->ring ?: borrow_any(ctx);
 	ret = try_empty_ring(call, ctx, patience_of(call, ctx));
 	if (ret == -EINTR) {
+		call->signalled = true;
 		ret = try_empty_ring(call, ctx, last_chance(call, ctx));
 		ret = ret == -ETIMEDOUT ? interrupted(-EINTR) : ret;
 	}
@@ -234,6 +235,8 @@ static __noinline int sleep_for_answer(struct call *call)
 	unsigned int opcode = call->sqe->opcode;
 	int ret;
 
+	if (call->signalled)
+		return give_up(call, opcode, -EINTR);
 	while ((ret = await_answer(call, patience_of(call, call->ring->ctx))) == -ETIMEDOUT &&
 	       may_be_slow && server_is_busy(call))
 		call->give_up_time = 0;

@@ -14,6 +14,7 @@ struct call {
 	const struct stage_cqe *cqe;   /* from call_run() until call_end() */
 	const struct stage_opts *opts; /* which say when to give up */
 	uint64_t give_up_time;	       /* 0 until it is needed, since that reads the clock */
+	bool signalled;		       /* while it waited for a ring */
 };
 
 int calls_add_ring(struct stage_ctx *ctx, const struct stage_opts *opts);
