@@ -25,9 +25,9 @@ round() {
 
 	stagectl create "$map" --field x:int64 --capacity 8
 	for i in 0 1; do
-		"$worker" consume "$STAGE_ENDPOINT" "$map" $RANDOM >"consumer$i.log" &
+		"$worker" consume "$STAGE_ENDPOINT" "$map" "$RANDOM" >"consumer$i.log" &
 		consumers+=($!)
-		"$worker" produce "$STAGE_ENDPOINT" "$map" $((i * keys_each)) $keys_each $RANDOM 200 \
+		"$worker" produce "$STAGE_ENDPOINT" "$map" $((i * keys_each)) $keys_each "$RANDOM" 200 \
 			>"producer$i.log" &
 		producers+=($!)
 	done
@@ -53,7 +53,7 @@ test_every_key_arrives_once() {
 	local end=$((SECONDS + ${STAGE_STORM_SECONDS:-2})) rounds=0
 
 	RANDOM=${STAGE_TEST_SEED:-1}
-	serve
+	serve --pool-limit 64M
 	until [ $rounds -gt 0 ] && [ $SECONDS -ge $end ]; do
 		round "m$((rounds++))"
 	done

@@ -200,7 +200,7 @@ int prep_put_records(struct stage_sqe *sqe, struct stage_map *map, const int64_t
 int prep_popped_tuple(struct stage_sqe *sqe, const struct stage_tuple *tuple)
 {
 	struct stage_ctx *ctx = pending_sqe_ring(sqe)->ctx;
-	uint64_t sizes[STAGE_MAX_FIELDS];
+	uint64_t sizes[STAGE_MAX_FIELDS] = { 0 };
 	size_t len = 0;
 	int ret;
 
