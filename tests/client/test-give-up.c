@@ -475,4 +475,25 @@ TEST_F(stopped, a_finish_overtakes_no_put_of_another_ring)
 	EXPECT_EQ(1024, stage_size(map));
 }
 
+TEST_F(stopped, two_finishes_do_not_wait_for_each_other)
+{
+	struct stage_ring *rings[] = { ring_open(_metadata, self->rig.ctx, 2),
+				       ring_open(_metadata, self->rig.ctx, 2) };
+	struct stage_map *map = NUMBERS(self->rig.ctx, "two", .writers = 2);
+
+	STOP();
+	for (int i = 0; i < 2; i++) {
+		ASSERT_OK(stage_prep_put(ring_sqe(_metadata, rings[i], 1), map, i, &NUMBER(i), 1,
+					 NULL));
+		ASSERT_OK(stage_prep_finish(ring_sqe(_metadata, rings[i], 2), map));
+		ASSERT_OK(stage_ring_submit(rings[i]));
+	}
+	CONTINUE();
+	for (int i = 0; i < 2; i++) {
+		EXPECT_CQE(rings[i], 1, 0);
+		EXPECT_CQE(rings[i], 2, 0);
+	}
+	EXPECT_EQ(STAGE_STATE_FINISHED, map_stats(_metadata, map).state);
+}
+
 TEST_HARNESS_MAIN

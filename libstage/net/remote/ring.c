@@ -312,6 +312,7 @@ static int await_opening(struct remote *remote, struct stage_ring *client, struc
 {
 	const struct remote_ring *ring = remote_ring_of(client);
 	struct pollfd doorbell = { client->doorbell, POLLIN };
+	const struct stage_cqe *cqe;
 	int nr = 1;
 
 	while (!ring->opened && !remote->ended) {
@@ -326,7 +327,13 @@ static int await_opening(struct remote *remote, struct stage_ring *client, struc
 		nr = ppoll(&doorbell, 1, patience.until ? &left : NULL, NULL);
 		pthread_mutex_lock(&remote->lock);
 	}
-	return remote->ended ? library->ctx_lost(remote->ctx) : 0;
+	if (remote->ended || !ring->opened)
+		return library->ctx_lost(remote->ctx);
+	cqe = &ring->opened->entry.cqe;
+	if (cqe->res < 0)
+		return fail(cqe->res, "%.*s", (int)cqe->arg_len, message_args(ring->opened));
+	client->layout.id = cqe->value;
+	return 0;
 }
 
 /* Under the lock. A failure frees the ring, or leaves that to the server's answer. */
@@ -334,7 +341,6 @@ static int ask_for_ring(struct remote *remote, struct stage_ring *client, uint32
 			struct patience patience)
 {
 	struct remote_ring *ring = remote_ring_of(client);
-	const struct stage_cqe *cqe;
 	int ret;
 
 	if (remote->rings.count == STAGE_MAX_RINGS)
@@ -352,12 +358,8 @@ static int ask_for_ring(struct remote *remote, struct stage_ring *client, uint32
 							    .sqe.value = entries },
 					   NULL));
 	ret = await_opening(remote, client, patience);
-	if (!ret && (cqe = &ring->opened->entry.cqe)->res < 0)
-		ret = fail(cqe->res, "%.*s", (int)cqe->arg_len, message_args(ring->opened));
 	if (ret)
 		close_ring(remote, ring);
-	else
-		client->layout.id = ring->opened->entry.cqe.value;
 	return ret;
 }
 

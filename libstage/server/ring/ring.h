@@ -51,9 +51,8 @@ struct server_ring {
 	struct deferral deferral;
 	struct chore chore; /* the rest of an offered batch or, once stopped, of its cancelling */
 	uint32_t id, entries;
-	/* See start_other_rings(). */
-	uint32_t last_barrier, sq_awaited;
-	bool at_barrier;
+	uint32_t barrier_end; /* the SQ index after its last finish, which may still be waiting */
+	uint32_t sq_awaited;  /* how far a finish on another ring waits for this one */
 
 	uint32_t refs; /* atomic: a doorbell is rung after the lock is given up */
 	struct watch doorbell;

@@ -22,27 +22,24 @@ static int check_sqe(const struct server_ring *ring, const struct stage_sqe *sqe
 }
 
 /*
- * Starts what the context had submitted on its other rings when this request was first tried. False
- * if some is left. Another ring may hold a finish too, which then leaves this one alone.
+ * Whether the context's other rings have started all that they held when this request was first
+ * tried. One that is held up at a finish of its own does not count, or both would wait for ever.
  */
-static __cold bool start_other_rings(struct server_ring *ring)
+static __cold bool other_rings_have_started(struct server_ring *ring)
 {
-	bool first_try = ring->last_barrier != ring->sq_head, left = false;
+	bool first_try = ring->barrier_end != ring->sq_head, started = true;
 	struct server_ring *other;
 
-	ring->last_barrier = ring->sq_head;
-	ring->at_barrier = true;
+	ring->barrier_end = ring->sq_head;
 	list_for_each(other, &ring->conn->rings, conn_link) {
-		int32_t nr;
-
+		if (other == ring || other->stopped)
+			continue;
 		if (first_try)
 			other->sq_awaited = load_relaxed(&other->mem.header->sq_tail);
-		nr = (int32_t)(other->sq_awaited - other->sq_head);
-		if (nr > 0 && !other->at_barrier && ring_serve(other, nr, false))
-			left |= (int32_t)(other->sq_awaited - other->sq_head) > 0;
+		if (other->barrier_end != other->sq_head + 1)
+			started &= (int32_t)(other->sq_awaited - other->sq_head) <= 0;
 	}
-	ring->at_barrier = false;
-	return !left;
+	return started;
 }
 
 static int issue(struct request *req, const struct stage_sqe *sqe)
@@ -58,7 +55,7 @@ static int issue(struct request *req, const struct stage_sqe *sqe)
 	ret = check_sqe(req->ring, sqe, def);
 	if (unlikely(ret))
 		return ret;
-	if (unlikely(def->after_other_rings) && !start_other_rings(req->ring))
+	if (unlikely(def->after_other_rings) && !other_rings_have_started(req->ring))
 		return OP_AGAIN;
 	if (def->uses & USES_MAP && (sqe->map || !def->map_optional)) {
 		req->handle = handle_find(req->ring->conn, sqe->map);
