@@ -8,9 +8,12 @@ PYTHON_EXT_SOURCES = \
 	libstage/python/ext/direct.c \
 	libstage/python/ext/dlpack.c \
 	libstage/python/ext/handle.c \
+	libstage/python/ext/lane.c \
 	libstage/python/ext/module.c \
+	libstage/python/ext/request.c \
 	libstage/python/ext/result.c \
 	libstage/python/ext/ring.c \
+	libstage/python/ext/sigint.c \
 	libstage/python/ext/stats.c \
 	libstage/python/ext/tensors.c
 

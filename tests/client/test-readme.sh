@@ -9,4 +9,9 @@ test_program_prints_what_it_was_sent() {
 	assert_eq 'key 7 ends with 2.5' "$output"
 }
 
+test_program_ends_when_its_child_dies() {
+	run "$top_builddir/tests/client/readme-dying"
+	assert_status 1
+}
+
 tap_main "$@"

@@ -1,9 +1,11 @@
+import contextlib
 import gc
 import os
 
 import pytest
 
 import libstage
+from waiting import Server
 
 # PyTorch's threads spin, and on a small machine starve the workers.
 os.environ.setdefault("OMP_NUM_THREADS", "1")
@@ -26,3 +28,9 @@ def session():
 def numbers(session):
     """A map whose tuples are one int64."""
     return session.map("numbers", ["int64"])
+
+
+@pytest.fixture(scope="module")
+def server():
+    with contextlib.closing(Server()) as started:
+        yield started

@@ -13,6 +13,7 @@ Disconnected < Error < ConnectionError
 Error < Exception
 Error.errno
 Error.partial
+Error.unanswered
 Finished < Error < EOFError
 InvalidArgument < Error < ValueError
 Lease
@@ -25,6 +26,7 @@ Lease.nack()
 Lease.values
 LeaseEnded < Error < RuntimeError
 Map
+Map.__contains__(key)
 Map.__enter__()
 Map.__iter__()
 Map.abort(message='the map was aborted')
@@ -90,17 +92,25 @@ TooLarge < InvalidArgument
 Tuple
 Tuple.indices
 Tuple.names
+Unanswered < Timeout
 WriterDied < Error < RuntimeError
 WriterDied.pid
 open(endpoint=None, *, listen=False, wait=False, timeout=None, spin=True, mode=0, pool_limit=0,
     job=None, replica=0, task=0, visible_devices=None, secret_file=None, cluster_file=None,
-    peer_timeout=None)
+    peer_timeout=None, grace=None)
 """,
     "libstage.aio": """
 Map
 Map(sync)
+Map.__aenter__() async
 Map.__aiter__()
+Map.abort(message='the map was aborted') async
+Map.clear() async
+Map.close() async
+Map.contains(key) async
+Map.finish() async
 Map.get(key, indices=None, *, timeout, to_host, max_bytes) async
+Map.incomplete_size() async
 Map.items(start=0, *, timeout, to_host, max_bytes)
 Map.lease(key=None, *, timeout, to_host, max_bytes) async
 Map.pop(key, indices=None, *, timeout, to_host, max_bytes) async
@@ -108,13 +118,26 @@ Map.pop_many(keys, indices=None, *, timeout, to_host, max_bytes) async
 Map.popitem(indices=None, *, timeout, to_host, max_bytes) async
 Map.put(key, values, indices=None, *, wait=False, timeout=None) async
 Map.put_many(items, indices=None, *, timeout=None) async
+Map.reset() async
+Map.size() async
+Map.stats() async
 Map.sync
 Session
 Session(sync)
 Session.__aenter__() async
+Session.close() async
+Session.devices() async
 Session.empty(shape, dtype, *, wait=False, timeout=None) async
+Session.holders() async
 Session.map(name, dtypes=None, *, watched=False, wait=False, timeout=None, **description) async
+Session.maps() async
+Session.pools() async
+Session.remove(name) async
+Session.remove_container(name) async
+Session.rings() async
+Session.stats() async
 Session.sync
+Session.waits() async
 open(endpoint=None, *, wait=False, timeout=None, **options) async
 """,
     "libstage.device": """

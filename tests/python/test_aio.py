@@ -4,7 +4,6 @@ import asyncio
 import gc
 import os
 import random
-import signal
 import subprocess
 import sys
 import threading
@@ -58,7 +57,7 @@ def test_each_operation(numbers):
 )
 def test_many_awaits_share_one_thread(numbers, by_key, count, monkeypatch):
     if not by_key:
-        monkeypatch.setattr("libstage._driver._ENTRIES", 128)  # so that they fill several rings
+        monkeypatch.setattr("libstage._call.LARGE_RING", 128)  # so that they fill several rings
 
     async def main():
         threads = len(os.listdir("/proc/self/task"))
@@ -66,7 +65,7 @@ def test_many_awaits_share_one_thread(numbers, by_key, count, monkeypatch):
             *(numbers.pop(key) if by_key else numbers.popitem() for key in range(count))
         )
         await parked(numbers, count)
-        assert len(os.listdir("/proc/self/task")) <= threads
+        until(lambda: len(os.listdir("/proc/self/task")) <= threads)
         await asyncio.gather(*(numbers.put(key, key) for key in range(count)))
         return [int(read[0] if by_key else read[1][0]) for read in await reads]
 
@@ -198,29 +197,37 @@ def test_waiting_for_pool_memory():
     run(main())
 
 
-def test_a_stopped_server_does_not_stop_the_loop():
-    script = "import libstage; s = libstage.open(); print(s.endpoint, flush=True); input()"
+def test_the_calls_that_never_park(numbers):
+    async def main():
+        session = aio.Session(numbers.sync.session)
+        await numbers.put_many([(0, 0), (1, 1), (2, 2)])
+        with await numbers.lease():
+            pass
+        assert (await numbers.contains(1), await numbers.contains(0)) == (True, False)
+        with pytest.raises(libstage.LeaseEnded):
+            async with await numbers.lease():
+                await numbers.clear()
+        await numbers.finish()
+        assert (await numbers.size(), (await numbers.stats())["finished"]) == (0, True)
+        assert [each["name"] for each in await session.maps()] == ["numbers"]
+        with pytest.raises(ZeroDivisionError):
+            async with await session.map("numbers", watched=True):
+                await numbers.reset()
+                raise ZeroDivisionError
+        with pytest.raises(libstage.WriterDied):
+            await numbers.popitem()
 
-    async def main(server):
-        async with await aio.open(server.stdout.readline().strip()) as session:
-            handle = await session.map("m", ["int64"])
-            await handle.put(1, 10)
-            server.send_signal(signal.SIGSTOP)
-            os.waitpid(server.pid, os.WUNTRACED)
-            cancelled, served = (asyncio.create_task(handle.popitem()) for _ in range(2))
-            await asyncio.sleep(0)
-            cancelled.cancel()
-            for _ in range(5):
-                await asyncio.sleep(0)
-            server.send_signal(signal.SIGCONT)
-            assert (await served, cancelled.cancelled()) == ((1, (10,)), True)
+    run(main())
 
-    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
-    with subprocess.Popen([sys.executable, "-c", script], **pipes) as server:
-        try:
-            run(main(server))
-        finally:
-            server.kill()
+
+def test_puts_keep_their_order_while_one_awaits_a_buffer_or_a_ring(numbers):
+    async def main():
+        values = [np.full(1 if n % 7 else 100 * n + 100, n) for n in range(300)]
+        assert await asyncio.gather(*(numbers.put(None, v) for v in values)) == list(range(300))
+        for key, (value,) in await numbers.pop_many(range(300)):
+            assert np.array_equal(value, values[key])
+
+    run(main())
 
 
 def test_a_cancelled_put_is_withdrawn(session):

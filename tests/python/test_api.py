@@ -6,10 +6,12 @@ A line there may be added, or gain an optional argument at its end. Any other ch
 import importlib
 import inspect
 import re
+import types
 import typing
 
 import pytest
 
+from libstage import _core
 from public_api import MODULES
 
 # Only the package makes these.
@@ -31,20 +33,24 @@ def signature(function):
 
 def members(kind, constructor):
     own = {**vars(kind).get("__annotations__", {}), **vars(kind)}
+    if kind.__base__ is _core.LeaseBlock:
+        own.update(vars(kind.__base__))
     if constructor and "__init__" in own:
         yield signature(kind.__init__)
     # What the constructor sets on the instance.
     source = inspect.getsource(kind)
     for name in sorted({*own, *re.findall(r"self\.(\w+)(?=[\w., ]* = )", source)}):
         member = getattr(kind, name, None)
-        if inspect.isfunction(member) and (name[0] != "_" or name in PROTOCOLS):
+        is_method = isinstance(member, types.FunctionType | types.MethodDescriptorType)
+        if is_method and (name[0] != "_" or name in PROTOCOLS):
             yield f".{name}{signature(member)}"
         elif name[0] != "_":
             yield f".{name}"
 
 
 PROTOCOLS = {
-    f"__{name}__" for name in "aenter aiter dlpack dlpack_device enter getitem iter len".split()
+    f"__{name}__"
+    for name in "aenter aiter contains dlpack dlpack_device enter getitem iter len".split()
 }
 
 

@@ -235,11 +235,42 @@ def test_a_slow_source_of_puts_is_seen_as_it_goes(numbers):
     assert numbers.put_many(items()) == [0, 1, 2]
 
 
-def test_a_full_map_holds_up_put_many_before_it_fills_the_pool(monkeypatch):
-    monkeypatch.setattr("libstage._connection._WINDOW_BYTES", 2 << 20)
-    with libstage.open(pool_limit=16 << 20) as session, pytest.raises(libstage.Timeout):
-        one = session.map("one", ["uint8"], capacity=1)
+@pytest.mark.parametrize("bound", [{"capacity": 1}, {"memory_limit": 1 << 20}])
+def test_a_full_map_holds_up_put_many_before_it_fills_the_pool(session, bound):
+    with pytest.raises(libstage.Timeout):
+        one = session.map("one", ["uint8"], **bound)
         one.put_many([(None, np.zeros(1 << 20, "uint8"))] * 100, timeout=0.05)
+    assert session.pools()[0]["peak"] < 8 << 20
+
+
+@pytest.mark.parametrize("count", [129, 20_000])
+def test_a_pop_many_of_any_size_demands_all_its_keys(session, count):
+    small = session.map("small", ["int64"], capacity=8)
+    with libstage.open(session.endpoint) as client, ThreadPoolExecutor() as threads:
+        items = threads.submit(client.map("small").pop_many, range(count), timeout=60)
+        small.put_many(((key, np.array(key)) for key in reversed(range(count))), timeout=60)
+        assert plain(items.result()) == [(key, key) for key in range(count)]
+
+
+def test_membership_takes_nothing(pairs):
+    pairs.put(1, [0.5, 1])
+    pairs.put(2, {"x": 0.5})
+    pairs.finish()
+    keys = [1, np.int8(1), 2, 3, 2**64, "x", None]
+    assert [key in pairs for key in keys] == [True, True] + [False] * 5
+    with pytest.raises(TypeError, match="key in m"):
+        assert 1 in pairs.items()
+    with pairs.lease():
+        assert 1 in pairs
+    assert 1 not in pairs
+
+
+def test_a_stream_survives_a_timeout(numbers):
+    items = numbers.items(3, timeout=0)
+    with pytest.raises(libstage.Timeout):
+        next(items)
+    fill(numbers, [3])
+    assert next(items) == (3, (30,))
 
 
 def test_max_bytes_takes_nothing(numbers):

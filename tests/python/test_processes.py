@@ -72,7 +72,17 @@ def run_writer(session, code):
         return writer.pid
 
 
-@pytest.mark.parametrize("end", ["os.kill(os.getpid(), 9)", "1 / 0"])
+FAILURES = [
+    "os.kill(os.getpid(), 9)",
+    "1 / 0",
+    "\nwith m.session: 1 / 0",
+    "\nwith m: raise KeyboardInterrupt",
+    "\nwith m.session, m: raise SystemExit(3)",
+    "import atexit; atexit.register(m.session.close); 1 / 0",
+]
+
+
+@pytest.mark.parametrize("end", FAILURES)
 def test_the_death_of_a_watched_writer(session, numbers, end):
     pid = run_writer(session, end)
     with pytest.raises(libstage.WriterDied) as caught:
@@ -80,8 +90,9 @@ def test_the_death_of_a_watched_writer(session, numbers, end):
     assert caught.value.pid == pickle.loads(pickle.dumps(caught.value)).pid == pid
 
 
-def test_a_watched_writer_that_closes_is_no_death(session, numbers):
-    run_writer(session, "m.close()")
+@pytest.mark.parametrize("end", ["m.close()", "\nwith m.session: raise SystemExit(0)"])
+def test_a_watched_writer_that_closes_is_no_death(session, numbers, end):
+    run_writer(session, end)
     until(lambda: session.stats()["clients"] == 1)
     with pytest.raises(libstage.Timeout):
         numbers.popitem(timeout=0)

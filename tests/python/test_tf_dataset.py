@@ -1,6 +1,8 @@
 """Reading a map as a tf.data.Dataset."""
 
 import concurrent.futures
+import os
+import signal
 
 import numpy as np
 import pytest
@@ -77,3 +79,43 @@ def test_an_abort_reaches_the_reader(numbers):
     numbers.abort("the disk is on fire")
     with pytest.raises(tf.errors.OpError, match="the disk is on fire"):
         pairs(libstage.tf.dataset(numbers))
+
+
+@pytest.mark.parametrize("batch", [None, 2])
+def test_no_rewrite_reads_ahead(session, batch):
+    source = session.map("m", ["int64"], shapes=[()])
+    fill(source, range(20))
+    dataset = libstage.tf.dataset(source).map(lambda key, values: key + 1).filter(lambda n: n > 0)
+    iterator = iter(dataset.map(lambda n: n - 1).batch(batch) if batch else dataset)
+    for _ in range(3):
+        next(iterator)
+    del iterator
+    assert source.stats()["pops"] == 3 * (batch or 1)
+
+
+def test_an_iterator_that_prefetches_can_be_dropped_while_it_waits(numbers):
+    fill(numbers, [0])
+    iterator = iter(libstage.tf.dataset(numbers).prefetch(2))
+    assert next(iterator)[0] == 0
+    until_parked(numbers)
+    del iterator
+    assert numbers.stats()["parked_reads"] == 0
+
+
+@pytest.mark.parametrize("in_graph", [False, True])
+def test_ctrl_c_ends_the_wait(numbers, in_graph):
+    def interrupt():
+        until_parked(numbers)
+        os.kill(os.getpid(), signal.SIGINT)
+
+    iterator = iter(libstage.tf.dataset(numbers))
+    step = tf.function(lambda: next(iterator), autograph=False) if in_graph else iterator.get_next
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)
+    try:
+        with concurrent.futures.ThreadPoolExecutor() as pool, pytest.raises(KeyboardInterrupt):
+            pool.submit(interrupt)
+            step()
+    finally:
+        signal.signal(signal.SIGINT, before)
+    fill(numbers, [4])
+    assert pairs(libstage.tf.dataset(numbers).take(1)) == [(4, 40)]

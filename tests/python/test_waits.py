@@ -1,5 +1,6 @@
 """Waits against threads, signals and closes."""
 
+import gc
 import itertools
 import signal
 import subprocess
@@ -62,7 +63,8 @@ def test_ctrl_c_ends_a_wait(session, full, threads, on_interrupt, wait, main_thr
     with pytest.raises(KeyboardInterrupt):
         interrupt_when_parked(session, threads, main_thread)
         WAITS[wait](full)
-    assert (session.waits(), full.size()) == ([], 1)
+    until(lambda: not session.waits())
+    assert full.size() == 1
 
 
 def test_ctrl_c_on_another_thread_ends_the_wait_for_a_server(session, on_interrupt):
@@ -89,7 +91,7 @@ def test_a_handler_that_returns_leaves_the_wait_in_place(session, full, threads,
     assert full.pop(1) == (1,)
 
 
-@pytest.mark.parametrize("then", ["read", "close", "drop"])
+@pytest.mark.parametrize("then", ["read", "close"])
 @pytest.mark.parametrize("wait", ["pop", "pop_many", "lease"])
 def test_ctrl_c_as_the_tuple_arrives(session, full, threads, on_interrupt, wait, then):
     other = session.map("full")
@@ -105,31 +107,75 @@ def test_ctrl_c_as_the_tuple_arrives(session, full, threads, on_interrupt, wait,
         WAITS[wait](full)
     if then == "close":
         full.close()
-    elif then == "drop":
-        full.__del__()
-    assert (full if then == "read" else other).popitem(timeout=0) == (1, (10,))
+    assert (full if then == "read" else other).popitem(timeout=PATIENCE) == (1, (10,))
     assert other.size() == 0
 
 
-def test_an_interrupt_after_any_call_of_a_pop_loses_nothing(numbers):
+def lease_in_a_block(m):
+    with m.lease(timeout=0) as lease:
+        pass
+    return [(lease.key, lease.values)] * lease.deliveries
+
+
+READS = {
+    "popitem": lambda m: [m.popitem(timeout=0)],
+    "pop of fields": lambda m: [(0, m.pop(0, [0]))],
+    "iteration": lambda m: first_of(m),
+    "pop_many of a count": lambda m: m.pop_many(2),
+    "pop_many of keys": lambda m: m.pop_many([0, 1]),
+    "lease": lease_in_a_block,
+}
+
+
+def first_of(m):
+    for item in m:
+        return [item]
+
+
+@pytest.mark.parametrize("connected", [False, True])
+@pytest.mark.parametrize("dtype", ["int64", "string"])
+@pytest.mark.parametrize("read", READS)
+def test_an_interrupt_anywhere_in_a_read_takes_nothing(session, read, dtype, connected):
     """Python runs a signal's handler when a function begins, and when one in C returns."""
-    for point in itertools.count():
-        events = itertools.count()
+    value = 5 if dtype == "int64" else b"5"
+    made, tracebacks = session.map("m", [dtype], capacity=2), []
+    with libstage.open(session.endpoint) as client:
+        m = client.map("m") if connected else made
+        for point in itertools.count():
+            events = itertools.count()
 
-        def interrupt(frame, event, arg, events=events, point=point):
-            if event in ("call", "c_return") and next(events) == point:
-                raise KeyboardInterrupt
+            def interrupt(frame, event, arg, events=events, point=point):
+                inside = event == "call" or frame.f_code.co_filename != __file__
+                if event in ("call", "c_return") and inside and next(events) == point:
+                    raise KeyboardInterrupt
 
-        numbers.put(point, point)
-        sys.setprofile(interrupt)
-        try:
-            item = numbers.popitem(timeout=0)
-        except KeyboardInterrupt:
-            assert numbers.popitem(timeout=0) == (point, (point,))
-        else:
-            sys.setprofile(None)
-            break
-    assert point > 5 and item == (point, (point,))
+            made.reset()
+            made.put_many([(0, value), (1, value)])
+            made.finish()
+            gc.disable()
+            sys.setprofile(interrupt)
+            try:
+                items = READS[read](m)
+                sys.setprofile(None)
+                break
+            except KeyboardInterrupt as error:
+                tracebacks.append(error)  # as a notebook keeps them
+            finally:
+                gc.enable()
+            until(lambda: (made.size(), made.stats()["leased_keys"]) == (2, 0))
+            with made.lease(timeout=0) as lease:
+                assert (lease.key, lease.values, lease.deliveries) == (0, (value,), 1)
+    assert point > 5 and items == [(key, (value,)) for key in range(len(items))]
+    assert made.size() == 2 - len(items)
+
+
+def test_a_dropped_lease_is_offered_again(full):
+    key, _ = full.lease()
+    assert full.lease(key, timeout=PATIENCE).deliveries == 2
+    lease = full.lease(key, timeout=PATIENCE)
+    full.close()
+    del lease
+    assert full.session.map("full").pop(key, timeout=PATIENCE) == (0,)
 
 
 @pytest.mark.parametrize("wait", WAITS)
@@ -178,13 +224,30 @@ def test_a_close_among_busy_readers_loses_nothing(session, numbers, threads):
         assert sorted(seen) == list(range(500))
 
 
-def test_the_interpreter_exits_while_a_daemon_thread_waits():
-    script = """
-import threading, libstage
-m = libstage.open().map("m", ["int8"])
-threading.Thread(target=m.popitem, daemon=True).start()
-while not m.session.waits():
+EXITING = """
+import collections, itertools, sys, threading, libstage
+s = libstage.open(*sys.argv[1:])
+m = s.map("m", ["int8"], capacity=1, watched=True)
+m.put(0, 0)
+allocations = map(s.empty, itertools.repeat(1), itertools.repeat("int8"))
+for call, *args in [(m.pop, 9), (m.put_many, [(1, 1)]), (collections.deque, allocations, 0)]:
+    threading.Thread(target=call, args=args, daemon=True).start()
+while len(s.waits()) < 2:
     pass
+class Owner:
+    def __init__(self, close): self.close = close
+    def __del__(self): self.close()
+owner = Owner(%s)
 """
-    done = subprocess.run([sys.executable, "-c", script], capture_output=True, timeout=PATIENCE)
+
+
+@pytest.mark.parametrize("connected", [False, True])
+@pytest.mark.parametrize("close", ["m.close", "s.close", "int"])
+def test_the_interpreter_exits_while_daemon_threads_wait(session, close, connected):
+    command = [sys.executable, "-c", EXITING % close, *[session.endpoint] * connected]
+    reader = session.map("m", ["int8"], capacity=1)
+    done = subprocess.run(command, capture_output=True, timeout=PATIENCE)
     assert (done.returncode, done.stderr) == (0, b"")
+    until(lambda: session.stats()["clients"] == 1)
+    with pytest.raises(libstage.WriterDied if connected and close == "int" else libstage.Timeout):
+        reader.pop(9, timeout=0)

@@ -1,5 +1,10 @@
 """Waiting for a state, with a deadline that only a broken test meets."""
 
+import contextlib
+import os
+import signal
+import subprocess
+import sys
 import time
 
 PATIENCE = 60
@@ -18,3 +23,26 @@ def until_parked(handle, count=1):
         return stats["parked_reads"] + stats["parked_puts"]
 
     until(lambda: parked() == count)
+
+
+class Server:
+    """A server in a process of its own, which can be stopped."""
+
+    def __init__(self):
+        script = "import libstage; s = libstage.open(); print(s.endpoint, flush=True); input()"
+        pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
+        self.process = subprocess.Popen([sys.executable, "-c", script], **pipes)
+        self.endpoint = self.process.stdout.readline().strip()
+
+    @contextlib.contextmanager
+    def stopped(self):
+        self.process.send_signal(signal.SIGSTOP)
+        os.waitpid(self.process.pid, os.WUNTRACED)
+        try:
+            yield
+        finally:
+            self.process.send_signal(signal.SIGCONT)
+
+    def close(self):
+        self.process.kill()
+        self.process.communicate()

@@ -3,9 +3,24 @@
 
 bool context_is_open(const struct context *context)
 {
-	if (!context->ctx)
+	if (context->closed)
 		raise_closed("session");
-	return context->ctx;
+	return !context->closed;
+}
+
+uint64_t give_up_time(const struct context *context, uint64_t deadline)
+{
+	struct stage_opts opts = { sizeof(opts), .deadline = deadline };
+
+	if (deadline == AT_ONCE)
+		opts = (struct stage_opts){ sizeof(opts), STAGE_NOWAIT };
+	return deadline ? stage_give_up_time(context->ctx, &opts) : 0;
+}
+
+/* A wait leaves within a slice, but a question to a stopped server takes the peer timeout. */
+uint64_t close_deadline(const struct context *context, bool patient)
+{
+	return patient || context->hosts ? 0 : stage_deadline(SLICE + 2 * MOMENT);
 }
 
 static PyObject *context_new(PyTypeObject *type, PyObject *args, PyObject *keywords)
@@ -15,19 +30,23 @@ static PyObject *context_new(PyTypeObject *type, PyObject *args, PyObject *keywo
 	const char *endpoint;
 	int ret;
 
-	if (!PyArg_ParseTuple(args, "zK(IzzK)|IKziizz", &endpoint, &opts.deadline, &opts.flags,
-			      &opts.secret_file, &opts.cluster_file, &opts.peer_timeout, &opts.mode,
-			      &opts.pool_limit, &opts.job, &opts.replica, &opts.task,
-			      &opts.visible_devices, &opts.listen))
+	if (!PyArg_ParseTuple(args, "zK(IzzKK)|IKziizz", &endpoint, &opts.deadline, &opts.flags,
+			      &opts.secret_file, &opts.cluster_file, &opts.peer_timeout,
+			      &opts.grace, &opts.mode, &opts.pool_limit, &opts.job, &opts.replica,
+			      &opts.task, &opts.visible_devices, &opts.listen))
 		return NULL;
 	self = (struct context *)PyType_GenericAlloc(type, 0);
 	if (!self)
 		return NULL;
-	ret = UNLOCKED(self, stage_open(endpoint, &opts, &self->ctx));
-	if (ret) {
+	self->hosts = !endpoint || opts.flags & STAGE_OPEN_LISTEN;
+	ret = RESTARTING(self, UNLOCKED(self, stage_open(endpoint, &opts, &self->ctx)));
+	if (ret)
 		raise_last(ret);
+	/* Make the first lane while the server is known to answer, so that no call waits for it. */
+	else if (!self->hosts)
+		self->spare_lanes = lane_new(self, SMALL_RING, opts.deadline);
+	if (PyErr_Occurred())
 		Py_CLEAR(self);
-	}
 	return (PyObject *)self;
 }
 
@@ -36,30 +55,50 @@ static void shut(struct context *self)
 	struct stage_ctx *ctx = self->ctx;
 	PyThreadState *thread;
 
-	if (!ctx)
-		return;
 	self->ctx = NULL;
-	wait_for_users(&self->users);
 	thread = PyEval_SaveThread();
 	stage_close(ctx);
 	PyEval_RestoreThread(thread);
+	lanes_forget(self);
 }
 
-static PyObject *context_close(struct context *self, PyObject *unused)
+/* Returns False if other threads are still in the library. Then close it again, patiently. */
+static PyObject *context_close(struct context *self, PyObject *patient)
 {
-	direct_call_wait(self, NULL);
+	if (!self->closed && !self->hosts)
+		results_give_back(self);
+	self->closed = true;
+	if (!wait_for_users(&self->users, close_deadline(self, patient == Py_True)))
+		return Py_NewRef(Py_False);
 	shut(self);
-	return Py_NewRef(Py_None);
+	return Py_NewRef(Py_True);
 }
 
 void context_dealloc(struct context *self)
 {
 	if (!buffers_let_go(self))
 		return;
-	/* A user that is still counted is a thread that did not survive a fork. */
-	self->users = 0;
 	shut(self);
 	object_free(self);
+}
+
+static PyObject *context_check(struct context *self, PyObject *unused)
+{
+	return context_is_open(self) ? Py_NewRef(Py_None) : NULL;
+}
+
+static PyObject *context_hosts(struct context *self, PyObject *unused)
+{
+	return PyBool_FromLong(self->hosts);
+}
+
+static PyObject *context_give_up_time(struct context *self, PyObject *number)
+{
+	uint64_t deadline = PyLong_AsUnsignedLongLong(number);
+
+	if (PyErr_Occurred() || !context_is_open(self))
+		return NULL;
+	return PyLong_FromUnsignedLongLong(give_up_time(self, deadline));
 }
 
 static PyObject *context_endpoint(struct context *self, PyObject *unused)
@@ -87,6 +126,39 @@ static PyObject *context_alloc(struct context *self, PyObject *args)
 	return ret ? raise_last(ret) : buffer_new(self, buf, false, false);
 }
 
+/* Gives how many of the bytes of a Value's memory a put would have to copy into the pool. */
+static PyObject *context_bytes_to_copy(struct context *self, PyObject *memory)
+{
+	Py_ssize_t size;
+	Py_buffer view;
+
+	if (PyTuple_Check(memory))
+		return PyLong_FromLong(0);
+	if (PyObject_GetBuffer(memory, &view, PyBUF_SIMPLE))
+		return NULL;
+	size = view.len <= STAGE_MAX_INLINE || buffer_around(self, view.buf, view.len) ? 0 :
+											 view.len;
+	PyBuffer_Release(&view);
+	return PyLong_FromSsize_t(size);
+}
+
+static PyObject *context_copy(struct context *self, PyObject *args)
+{
+	struct stage_ctx *ctx = self->ctx;
+	Py_buffer to, from;
+
+	if (!PyArg_ParseTuple(args, "w*y*", &to, &from))
+		return NULL;
+	if (to.len != from.len)
+		PyErr_SetString(PyExc_ValueError, "the sizes differ");
+	else if (context_is_open(self))
+		UNLOCKED(self,
+			 (stage_parallel_memcpy(stage_threads(ctx), to.buf, from.buf, to.len), 0));
+	PyBuffer_Release(&to);
+	PyBuffer_Release(&from);
+	return PyErr_Occurred() ? NULL : Py_NewRef(Py_None);
+}
+
 static PyObject *context_remove(struct context *self, PyObject *args)
 {
 	struct stage_ctx *ctx = self->ctx;
@@ -95,12 +167,19 @@ static PyObject *context_remove(struct context *self, PyObject *args)
 
 	if (!PyArg_ParseTuple(args, "sp", &name, &container) || !context_is_open(self))
 		return NULL;
-	return int_or_raise(UNLOCKED(self, container ? stage_container_remove(ctx, name) :
-						       stage_map_remove(ctx, name)));
+	return int_or_raise(
+		RESTARTING(self, UNLOCKED(self, container ? stage_container_remove(ctx, name) :
+							    stage_map_remove(ctx, name))));
 }
 
 static PyMethodDef methods[] = {
-	{ "close", (PyCFunction)context_close, METH_NOARGS },
+	{ "close", (PyCFunction)context_close, METH_O },
+	{ "check", (PyCFunction)context_check, METH_NOARGS },
+	{ "hosts", (PyCFunction)context_hosts, METH_NOARGS },
+	{ "give_up_time", (PyCFunction)context_give_up_time, METH_O },
+	{ "ring", (PyCFunction)context_ring, METH_VARARGS },
+	{ "bytes_to_copy", (PyCFunction)context_bytes_to_copy, METH_O },
+	{ "copy", (PyCFunction)context_copy, METH_VARARGS },
 	{ "endpoint", (PyCFunction)context_endpoint, METH_NOARGS },
 	{ "listening", (PyCFunction)context_listening, METH_NOARGS },
 	{ "alloc", (PyCFunction)context_alloc, METH_VARARGS },

@@ -25,34 +25,69 @@ typedef unsigned int users_t;
 
 /* The longest sleep. A signal that another thread takes does not end one, so Python must look. */
 #define SLICE (100 * STAGE_MSEC)
-/* The user_data of cancels, whose completions nobody needs. */
-#define CANCEL_TAG UINT64_MAX
+/* How long to wait for an answer that is not needed, but keeps the next call from overtaking. */
+#define MOMENT (50 * STAGE_MSEC)
+/* The deadline of a call that does not wait. It gives up after the peer timeout. */
+#define AT_ONCE 1
+/* The user_data of requests whose completions nobody needs. */
+#define UNWANTED_TAG UINT64_MAX
+#define SMALL_RING   128
 
-/* The context's one ring for the calls of direct.c. */
-struct direct_call {
+/* A ring, with what is known of its requests. They can outlast the calls that made them. */
+struct lane {
 	struct stage_ring *ring;
-	struct handle *handle; /* of the call in progress, if any */
-	unsigned long thread;
+	unsigned int entries;
+	/* By tag: the arguments of a Ring's prep, or once that is given up only its handle. */
+	PyObject *requests;
+	struct lane *next_spare;
 };
 
 struct context {
 	PyObject ob_base;
-	struct stage_ctx *ctx; /* NULL once closed, which ends its handles and rings too */
+	struct stage_ctx *ctx; /* NULL once its handles and rings have ended with it */
+	bool closed;	       /* calls must leave, so that @ctx can end */
+	bool hosts;
 	users_t users;
 	void *buffers;	     /* a tsearch() tree of its live struct buffer */
 	bool awaits_buffers; /* it has no reference left, and the last of those frees it */
-	struct direct_call direct;
+	uint64_t last_tag;
+	struct lane *spare_lanes;
+	struct result *unkept;
 };
 
 struct handle {
 	PyObject ob_base;
 	struct context *context;
-	struct stage_map *map; /* NULL once closed */
+	struct stage_map *map; /* NULL once it has ended */
+	bool closed;	       /* calls must leave, so that @map can end */
 	users_t users;
+	PyObject *name;
 	bool on_gpu;
-	bool closing;	   /* its direct call is to end */
-	bool close_is_due; /* a signal's handler closed it during that call */
-	bool kept_alive;   /* it has a reference to itself, until it is closed */
+	bool kept_alive; /* it has a reference to itself, until it is closed */
+};
+
+/*
+ * What a read gives. It owns a popped tuple until it is kept, and a lease until that ends: one that
+ * is dropped before then goes back to the map. A struct sequence would add a tenth to a pop.
+ */
+struct result {
+	PyObject ob_base;
+	PyObject *tensors;
+	long long key;
+	unsigned long long mask, token;
+	unsigned int deliveries;
+	bool any_raw;
+	bool returned;
+	struct handle *handle;	      /* while it owns something */
+	struct stage_tuple *tuple;    /* until it is kept */
+	struct result *next, **pprev; /* in the context's list, while it has @tuple */
+};
+
+/* How a result can give up what it owns. */
+enum ending {
+	END_ACK,
+	END_NACK,
+	END_RETURN,
 };
 
 struct buffer {
@@ -66,8 +101,10 @@ struct buffer {
 };
 
 extern PyTypeObject *context_type, *handle_type, *buffer_type, *ring_type, *result_type;
-extern PyType_Spec context_spec, handle_spec, buffer_spec, ring_spec, fields_spec, result_spec;
-extern PyMethodDef dlpack_functions[], name_functions[], set_functions[], tensor_functions[];
+extern PyType_Spec context_spec, handle_spec, buffer_spec, ring_spec, fields_spec, result_spec,
+	lease_spec;
+extern PyMethodDef dlpack_functions[], name_functions[], set_functions[], tensor_functions[],
+	sigint_functions[];
 
 /* Evaluates @call without the GIL, while @owner, a context or a handle, cannot close. */
 #define UNLOCKED(owner, call)                  \
@@ -83,7 +120,31 @@ extern PyMethodDef dlpack_functions[], name_functions[], set_functions[], tensor
 		result_;                       \
 	})
 
-/* The same for a call on a handle, which needs its context too. */
+static inline bool context_closed(const struct context *context)
+{
+	return context->closed;
+}
+
+static inline bool handle_closed(const struct handle *handle)
+{
+	return handle->closed || handle->context->closed;
+}
+
+/* Evaluates @call again after a signal whose handler returns, unless that closes @owner. */
+#define RESTARTING(owner, call)                                    \
+	({                                                         \
+		int64_t last_;                                     \
+                                                                   \
+		do                                                 \
+			last_ = (call);                            \
+		while (last_ == -EINTR && !PyErr_CheckSignals() && \
+		       !_Generic(owner, struct handle *            \
+				 : handle_closed, default          \
+				 : context_closed)(owner));        \
+		last_;                                             \
+	})
+
+/* UNLOCKED() for a call on a handle, which needs its context too. */
 #define UNLOCKED_ON(handle, call)                            \
 	({                                                   \
 		int64_t status_;                             \
@@ -102,8 +163,8 @@ PyObject *raise_error(int err, const char *message);
 PyObject *raise_last(int err);
 PyObject *raise_closed(const char *what);
 PyObject *int_or_raise(int64_t ret);
-void sleep_briefly(void);
-void wait_for_users(const users_t *users);
+/* False if some are left at @deadline, which may be 0 for none. */
+bool wait_for_users(const users_t *users, uint64_t deadline);
 void object_free(void *object);
 /* Takes over @item, which may be NULL. Sets *@list to NULL if it fails. */
 void append_to(PyObject **list, PyObject *item);
@@ -115,6 +176,10 @@ int shape_parse(PyObject *tuple, int64_t shape[STAGE_MAX_DIMS]);
 /* Both raise Closed when they return false. */
 bool context_is_open(const struct context *context);
 bool handle_is_open(const struct handle *handle);
+/* When to give up a request that has @deadline. 0 is never. */
+uint64_t give_up_time(const struct context *context, uint64_t deadline);
+/* When a close that is not @patient stops waiting for the threads that are in the library. */
+uint64_t close_deadline(const struct context *context, bool patient);
 
 /* handle.c */
 struct description {
@@ -127,7 +192,8 @@ struct description {
 int to_description(PyObject *tuple, void *description);
 /* Takes over @map, even if it fails. */
 PyObject *handle_new(struct context *context, struct stage_map *map);
-void handle_shut(struct handle *handle);
+/* Gives @handle, or if that is closed a new one on its map. */
+struct handle *handle_reopen(struct handle *handle);
 PyObject *context_open_map(struct context *context, PyObject *args);
 
 /* buffer.c */
@@ -159,9 +225,33 @@ void put_tensors_release(struct put_tensors *put);
 PyObject *tensor_to_python(struct context *context, const struct stage_tensor *tensor, bool *raw);
 
 /* result.c */
-PyObject *tuple_to_python(struct context *context, const struct stage_tuple *tuple);
+/* Takes over @tuple, even if it fails. @handle is NULL for a get, which owns nothing. */
+PyObject *result_new(struct context *context, struct handle *handle, struct stage_tuple *tuple);
+int result_prep_end(const struct result *result, struct stage_sqe *sqe, struct stage_map *map,
+		    enum ending ending);
+/* For when the request that ends it is queued. */
+void result_ended(struct result *result, enum ending ending);
+/* Returns the tuples that have not reached their callers, before the context closes. */
+void results_give_back(struct context *context);
+int handle_set_kept(struct handle *handle, PyObject *results, void *unused);
 
-/* ring.c */
+/* lane.c */
+struct lane *lane_borrow(struct context *context); /* NULL if none is spare; raises nothing */
+struct lane *lane_new(struct context *context, unsigned int entries, uint64_t deadline);
+void lane_release(struct context *context, struct lane *lane);
+void lane_close(struct context *context, struct lane *lane);
+void lanes_forget(struct context *context);
+/* Sleeps for a slice at most, and not past @until unless that is 0. */
+int lane_sleep(struct context *context, struct lane *lane, uint64_t until);
+/* @handle is that of a read, or None. Returns as stage_ring_give_up(), and raises nothing. */
+int lane_give_up(struct lane *lane, uint64_t tag, PyObject *handle);
+/* Takes the oldest completion. With @raising an error is raised, and otherwise is the outcome. */
+PyObject *lane_take(struct context *context, struct lane *lane, struct handle *handle,
+		    bool raising);
+/* Drops the oldest completion, which nobody waits for. Raises nothing. */
+void lane_drop(struct context *context, struct lane *lane);
+
+/* request.c */
 /* What puts and reads have in common. */
 struct request {
 	unsigned long long tag, mask;
@@ -175,20 +265,21 @@ struct request {
 /* A converter for "O&". */
 int to_read_params(PyObject *params, void *out);
 bool request_parse(struct request *request);
-int queue_put(struct stage_ring *ring, struct stage_map *map, const struct request *request,
-	      const struct put_tensors *put);
-int queue_read(struct stage_ring *ring, struct stage_map *map, int op,
-	       const struct request *request);
-/* With @raising an error is raised, and otherwise it is the outcome. */
-PyObject *take_outcome(struct context *context, struct stage_ring *ring,
-		       const struct stage_cqe *head, bool raising);
+struct stage_sqe *sqe_begin(struct stage_ring *ring, uint64_t tag);
+int queue_put(struct stage_ring *ring, struct request *request, const struct put_tensors *put);
+int queue_read(struct stage_ring *ring, int op, struct request *request);
+/* Whether a prep that returned @ret can succeed if it is tried again. */
+bool prep_may_retry(int ret);
 PyObject *handle_put_waiting_for_memory(struct handle *handle, PyObject *args);
+
+/* ring.c */
+PyObject *context_ring(struct context *context, PyObject *args);
 
 /* direct.c */
 PyObject *handle_put(struct handle *handle, PyObject *const *args, Py_ssize_t nr);
 PyObject *handle_read(struct handle *handle, PyObject *const *args, Py_ssize_t nr);
-/* Waits for the call on @handle, or with NULL on any, to end. False if it is this thread's own. */
-bool direct_call_wait(struct context *context, const struct handle *handle);
+/* Unless @answer_needed, this waits only a moment for the server. False if it has raised. */
+bool result_end(struct result *result, enum ending ending, bool answer_needed);
 
 /* stats.c */
 PyObject *context_stats(struct context *context, PyObject *unused);

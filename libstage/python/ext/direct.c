@@ -1,137 +1,187 @@
-/*
- * Direct calls: a whole put or read in C, at a third of the cost of one that Python drives on a
- * Ring. They return None for anything unusual, and while the context's ring for them is in use.
- */
+/* Direct calls: a blocking put, read or end of a lease, as one request on a borrowed lane. */
 #include "core.h"
 
-static bool can_run(const struct handle *handle)
-{
-	return !handle->context->direct.handle && !handle->closing && handle->map &&
-	       handle->context->ctx;
-}
-
-static bool enter(struct handle *handle)
-{
-	struct direct_call *direct = &handle->context->direct;
-	struct stage_ctx *ctx = handle->context->ctx;
-	int ret = 0;
-
-	direct->handle = handle;
-	direct->thread = PyThread_get_thread_ident();
-	if (!direct->ring)
-		ret = UNLOCKED(handle->context, stage_ring_new(ctx, 4, &direct->ring));
-	if (ret)
-		raise_last(ret);
-	return !ret && handle_is_open(handle);
-}
-
-static void leave(struct handle *handle)
-{
-	handle->context->direct.handle = NULL;
-	if (handle->close_is_due)
-		handle_shut(handle);
-}
-
-bool direct_call_wait(struct context *context, const struct handle *handle)
-{
-	const struct direct_call *direct = &context->direct;
-
-	while (direct->handle && (!handle || direct->handle == handle)) {
-		if (direct->thread == PyThread_get_thread_ident())
-			return false;
-		sleep_briefly();
-	}
-	return true;
-}
-
-/* The exception of a signal's handler, kept aside while the request is withdrawn. */
-struct interruption {
-	PyObject *type, *value, *traceback;
+struct call {
+	struct context *context;
+	struct handle *handle;
+	struct lane *lane;
+	uint64_t tag, give_up;
 };
 
-/* Returns the completion, or NULL having raised. The request may win the race with its cancel. */
-static const struct stage_cqe *await(struct handle *handle, struct interruption *interruption)
+static bool call_begin(struct call *call, struct handle *handle, uint64_t deadline)
 {
 	struct context *context = handle->context;
-	struct stage_ring *ring = context->direct.ring;
-	const struct stage_cqe *cqe;
-	bool cancelled = false;
 
-	stage_ring_submit(ring);
-	while (!(cqe = stage_ring_peek_cqe(ring)) || cqe->user_data == CANCEL_TAG) {
-		int ret;
-
-		if (cqe) {
-			stage_ring_cqe_seen(ring);
-			continue;
-		}
-		ret = UNLOCKED(context, stage_ring_submit_and_wait(ring, 1, stage_deadline(SLICE)));
-		if (ret == -ECONNRESET)
-			return (void *)raise_last(ret);
-		if (ret < 0 && !interruption->type && PyErr_CheckSignals())
-			PyErr_Fetch(&interruption->type, &interruption->value,
-				    &interruption->traceback);
-		if (!context_is_open(context))
-			return NULL;
-		if (ret < 0 && !cancelled && (interruption->type || handle->closing))
-			cancelled = !stage_ring_cancel_all(ring, CANCEL_TAG);
+	if (!handle_is_open(handle))
+		return false;
+	*call = (struct call){ context, handle, lane_borrow(context), ++context->last_tag,
+			       give_up_time(context, deadline) };
+	if (call->lane)
+		return true;
+	call->lane = lane_new(context, SMALL_RING, deadline);
+	if (call->lane && !handle_is_open(handle)) {
+		lane_release(context, call->lane);
+		return false;
 	}
-	return cqe;
+	return call->lane;
 }
 
-/* Finishes a request whose prep returned @ret. A read's outcome goes to @outcomes too. */
-static PyObject *finish(struct handle *handle, int ret, PyObject *outcomes)
+/* Gives the call's completion if it has come. Those of calls that gave up are dropped. */
+static const struct stage_cqe *look(struct call *call)
 {
-	struct interruption interruption = {};
-	struct context *context = handle->context;
 	const struct stage_cqe *cqe;
-	PyObject *outcome, *tag;
 
-	if (ret || !context_is_open(context))
-		return ret ? raise_last(ret) : NULL;
-	cqe = await(handle, &interruption);
-	outcome = cqe ? take_outcome(context, context->direct.ring, cqe, true) : NULL;
-	if (outcome && outcomes) {
-		tag = PyLong_FromLong(0);
-		if (PyDict_SetItem(outcomes, tag, outcome))
-			Py_CLEAR(outcome);
-		Py_DECREF(tag);
+	while (call->context->ctx && (cqe = stage_ring_peek_cqe(call->lane->ring))) {
+		if (cqe->user_data == call->tag)
+			return cqe;
+		lane_drop(call->context, call->lane);
 	}
-	if (!interruption.type)
-		return outcome;
-	Py_XDECREF(outcome);
-	PyErr_Restore(interruption.type, interruption.value, interruption.traceback);
 	return NULL;
 }
 
+/* Returns 0, or why the call must stop. After -EINTR, a signal's handler has raised. */
+static int check_stop(struct call *call)
+{
+	if (PyErr_CheckSignals())
+		return -EINTR;
+	if (handle_closed(call->handle))
+		return -EBADF;
+	return call->give_up && stage_deadline(0) >= call->give_up ? -ETIMEDOUT : 0;
+}
+
+/* Sleeps once, and returns as check_stop(). */
+static int sleep_once(struct call *call)
+{
+	int ret = call->context->ctx ? lane_sleep(call->context, call->lane, call->give_up) : -1;
+
+	if (ret == -ECONNRESET)
+		return ret;
+	return ret >= 0 ? 0 : check_stop(call);
+}
+
+static PyObject *raise_stop(struct call *call, int why)
+{
+	if (why == -EBADF && !handle_is_open(call->handle))
+		return NULL;
+	if (why == -ETIMEDOUT)
+		return raise_error(why, "timed out: the server does not answer");
+	if (why == -EINPROGRESS)
+		return raise_error(why,
+				   "the server does not answer, and may yet do what was asked");
+	return raise_last(why);
+}
+
+/* For a prep that returned @ret. Returns whether to try it again, and otherwise has raised. */
+static bool retry_prep(struct call *call, int ret)
+{
+	if (!prep_may_retry(ret))
+		return raise_last(ret);
+	/* The ring is full of requests that were given up, and that the server has yet to see. */
+	ret = ret == -EBUSY || ret == -ENOBUFS ? sleep_once(call) : 0;
+	if (!ret) {
+		look(call);
+		ret = check_stop(call);
+	}
+	return !ret || raise_stop(call, ret);
+}
+
+/* Returns 0 once the completion is there, or why it stopped waiting. */
+static int await(struct call *call)
+{
+	int ret = 0;
+
+	if (call->context->ctx)
+		stage_ring_submit(call->lane->ring);
+	while (!ret && !look(call))
+		ret = sleep_once(call);
+	return ret;
+}
+
+/* Waits a moment for the completion, through signals and closes. */
+static const struct stage_cqe *linger(struct call *call)
+{
+	uint64_t until = stage_deadline(MOMENT);
+	const struct stage_cqe *cqe;
+
+	while (!(cqe = look(call)) && call->context->ctx && stage_deadline(0) < until)
+		if (lane_sleep(call->context, call->lane, until) == -ECONNRESET)
+			break;
+	return cqe;
+}
+
+/* An exception that is kept aside while other calls are made. */
+struct pending_error {
+	PyObject *type, *value, *traceback;
+};
+
+static PyObject *give_up(struct call *call, int why, bool is_put)
+{
+	struct pending_error error;
+	const struct stage_cqe *cqe;
+	int not_begun;
+
+	if (why == -ECONNRESET || !call->context->ctx)
+		return raise_stop(call, why);
+	if (why != -EINTR && look(call))
+		return lane_take(call->context, call->lane, call->handle, true);
+	PyErr_Fetch(&error.type, &error.value, &error.traceback);
+	not_begun = lane_give_up(call->lane, call->tag, (PyObject *)call->handle);
+	cqe = why == -ETIMEDOUT ? NULL : linger(call);
+	if (is_put && why != -EINTR && (cqe ? !cqe->res : not_begun <= 0))
+		why = cqe ? 0 : -EINPROGRESS;
+	if (!why)
+		return lane_take(call->context, call->lane, call->handle, true);
+	call->tag = 0;
+	look(call);
+	PyErr_Restore(error.type, error.value, error.traceback);
+	return raise_stop(call, why);
+}
+
+static PyObject *call_finish(struct call *call, bool is_put)
+{
+	int ret = await(call);
+
+	return ret ? give_up(call, ret, is_put) :
+		     lane_take(call->context, call->lane, call->handle, true);
+}
+
+static PyObject *run_put(struct request *request, const struct put_tensors *put)
+{
+	PyObject *key = NULL;
+	struct call call;
+	int ret;
+
+	if (!call_begin(&call, request->handle, request->opts.deadline))
+		return NULL;
+	request->tag = call.tag;
+	while ((ret = queue_put(call.lane->ring, request, put)) && retry_prep(&call, ret))
+		;
+	if (!ret)
+		key = call_finish(&call, true);
+	lane_release(call.context, call.lane);
+	return key;
+}
+
+/* With a mask the values are a list of Value. Otherwise, unless they are plain arrays: None. */
 PyObject *handle_put(struct handle *handle, PyObject *const *args, Py_ssize_t nr)
 {
 	struct request request = { .handle = handle };
-	struct stage_map *map = handle->map;
 	struct put_tensors put;
-	PyObject *key = NULL;
+	PyObject *key;
 
-	if (nr != 3)
-		return PyErr_Format(PyExc_TypeError, "put takes a key, values and a deadline");
+	if (nr != 3 && nr != 4)
+		return PyErr_Format(PyExc_TypeError,
+				    "put takes a key, values, a deadline and a mask");
 	request.key_object = args[0];
 	request.opts.deadline = PyLong_AsUnsignedLongLong(args[2]);
-	if (!request_parse(&request))
+	request.mask = nr == 4 ? PyLong_AsUnsignedLongLong(args[3]) : 0;
+	if (!request_parse(&request) || !handle_is_open(handle))
 		return NULL;
-	if (!can_run(handle))
-		return Py_NewRef(Py_None);
-	if (!put_tensors_of_arrays(&put, handle, args[1])) {
-		put_tensors_release(&put);
-		return Py_NewRef(Py_None);
-	}
-	if (enter(handle)) {
-		struct stage_ring *ring = handle->context->direct.ring;
-
-		key = finish(handle,
-			     put.slow ? UNLOCKED_ON(handle, queue_put(ring, map, &request, &put)) :
-					queue_put(ring, map, &request, &put),
-			     NULL);
-	}
-	leave(handle);
+	if (nr == 4 ? put_tensors_parse(&put, handle->context, args[1]) :
+		      put_tensors_of_arrays(&put, handle, args[1]))
+		key = run_put(&request, &put);
+	else
+		key = nr == 4 ? NULL : Py_NewRef(Py_None);
 	put_tensors_release(&put);
 	return key;
 }
@@ -140,22 +190,89 @@ PyObject *handle_read(struct handle *handle, PyObject *const *args, Py_ssize_t n
 {
 	struct request request = { .handle = handle };
 	PyObject *result = NULL;
-	int op;
+	struct call call;
+	int op, ret;
 
-	if (nr != 4)
-		return PyErr_Format(PyExc_TypeError,
-				    "read takes an op, a key, params and outcomes");
+	if (nr != 3)
+		return PyErr_Format(PyExc_TypeError, "read takes an op, a key and params");
 	op = PyLong_AsLong(args[0]);
 	request.key_object = args[1];
-	if (!to_read_params(args[2], &request) || !request_parse(&request))
+	if (!to_read_params(args[2], &request) || !request_parse(&request) ||
+	    !call_begin(&call, handle, request.opts.deadline))
 		return NULL;
-	/* A read of device memory may have to be made twice. */
-	if (handle->on_gpu || !can_run(handle))
-		return Py_NewRef(Py_None);
-	if (enter(handle))
-		result = finish(handle,
-				queue_read(handle->context->direct.ring, handle->map, op, &request),
-				args[3]);
-	leave(handle);
+	request.tag = call.tag;
+	while ((ret = queue_read(call.lane->ring, op, &request)) && retry_prep(&call, ret))
+		;
+	if (!ret)
+		result = call_finish(&call, false);
+	lane_release(call.context, call.lane);
 	return result;
+}
+
+/* For when no lane is spare or has room: making one would need an answer from the server. */
+static bool end_without_lane(struct result *result, struct handle *handle, enum ending ending)
+{
+	struct stage_tuple *tuple = result->tuple;
+	struct stage_map *map = handle->map;
+	uint64_t token = result->token;
+	int64_t ret;
+
+	/* First, so that no other thread ends it too. */
+	result->tuple = NULL;
+	result_ended(result, ending);
+	do
+		ret = UNLOCKED_ON(handle, ending == END_RETURN ? stage_return(map, tuple) :
+					  ending == END_ACK    ? stage_ack(map, token) :
+								 stage_nack(map, token));
+	while (ret == -EINTR && !handle_closed(handle));
+	stage_tuple_release(tuple);
+	return ret >= 0 || raise_last(ret);
+}
+
+/* The request is never given up: if no answer comes, the server finds it later. */
+static bool await_end(struct call *call, bool answer_needed)
+{
+	PyObject *outcome;
+	int ret;
+
+	stage_ring_submit(call->lane->ring);
+	if (!answer_needed) {
+		/* With earlier requests unanswered, the server has had its moment. */
+		if (stage_ring_in_flight(call->lane->ring) == 1 && linger(call))
+			lane_drop(call->context, call->lane);
+		return true;
+	}
+	ret = await(call);
+	if (ret && (ret == -EINTR || !linger(call)))
+		return raise_stop(call, ret == -ETIMEDOUT ? -EINPROGRESS : ret);
+	outcome = lane_take(call->context, call->lane, NULL, true);
+	Py_XDECREF(outcome);
+	return outcome;
+}
+
+bool result_end(struct result *result, enum ending ending, bool answer_needed)
+{
+	struct handle *handle = handle_reopen(result->handle);
+	struct call call = {};
+	bool done, queued = false;
+
+	if (!handle)
+		return false;
+	if (handle->context->spare_lanes && call_begin(&call, handle, AT_ONCE)) {
+		look(&call);
+		queued = result->handle && call.context->ctx &&
+			 !result_prep_end(result, sqe_begin(call.lane->ring, call.tag), handle->map,
+					  ending);
+	}
+	if (queued) {
+		result_ended(result, ending);
+		done = await_end(&call, answer_needed);
+	} else {
+		done = !result->handle ||
+		       (handle_is_open(handle) && end_without_lane(result, handle, ending));
+	}
+	if (call.lane)
+		lane_release(call.context, call.lane);
+	Py_DECREF((PyObject *)handle);
+	return done;
 }

@@ -5,9 +5,9 @@ bool handle_is_open(const struct handle *handle)
 {
 	if (!context_is_open(handle->context))
 		return false;
-	if (!handle->map)
+	if (handle->closed)
 		raise_closed("map handle");
-	return handle->map;
+	return !handle->closed;
 }
 
 int to_description(PyObject *tuple, void *description)
@@ -83,58 +83,75 @@ PyObject *context_open_map(struct context *context, PyObject *args)
 	return ret ? raise_last(ret) : handle_new(context, map);
 }
 
-/*
- * Keeps a watched handle alive until it is closed. The interpreter would otherwise close it while
- * exiting from a crash, and its readers would not be told.
- */
-static PyObject *handle_keep_alive(struct handle *self, PyObject *unused)
+struct handle *handle_reopen(struct handle *handle)
 {
-	if (!self->kept_alive)
-		Py_INCREF((PyObject *)self);
-	self->kept_alive = true;
+	struct context *context = handle->context;
+	PyObject *args, *other;
+
+	if (!handle_closed(handle))
+		return (struct handle *)Py_NewRef((PyObject *)handle);
+	args = Py_BuildValue("OOiK", handle->name ?: Py_None, Py_None, 0, stage_deadline(SLICE));
+	other = args ? context_open_map(context, args) : NULL;
+	Py_XDECREF(args);
+	return (struct handle *)other;
+}
+
+/*
+ * Gives the handle its map's name, and keeps a watched one alive until it is closed. The
+ * interpreter would otherwise close it while exiting from a crash, and its readers would not know.
+ */
+static PyObject *handle_adopt(struct handle *self, PyObject *args)
+{
+	PyObject *name;
+	int watched;
+
+	if (!PyArg_ParseTuple(args, "Up", &name, &watched))
+		return NULL;
+	if (!self->name) {
+		self->name = Py_NewRef(name);
+		self->kept_alive = watched;
+		if (watched)
+			Py_INCREF((PyObject *)self);
+	}
 	return Py_NewRef(Py_None);
 }
 
-static void shut(struct handle *self)
+static void shut(struct handle *self, bool failed)
 {
 	struct stage_map *map = self->map;
 
 	self->map = NULL;
-	wait_for_users(&self->users);
 	if (map && self->context->ctx)
-		UNLOCKED(self->context, (stage_map_close(map), 0));
+		UNLOCKED(self->context, ((failed ? stage_map_abandon : stage_map_close)(map), 0));
 }
 
-void handle_shut(struct handle *handle)
+/* Returns as Context.close(). */
+static PyObject *handle_close(struct handle *self, PyObject *args)
 {
-	shut(handle);
-	if (handle->kept_alive) {
-		handle->kept_alive = false;
-		Py_DECREF((PyObject *)handle);
+	int failed, patient;
+
+	if (!PyArg_ParseTuple(args, "pp", &failed, &patient))
+		return NULL;
+	self->closed = true;
+	if (!wait_for_users(&self->users, close_deadline(self->context, patient)))
+		return Py_NewRef(Py_False);
+	shut(self, failed);
+	if (self->kept_alive) {
+		self->kept_alive = false;
+		Py_DECREF((PyObject *)self);
 	}
+	return Py_NewRef(Py_True);
 }
 
-static PyObject *handle_begin_close(struct handle *self, PyObject *unused)
+static PyObject *handle_check(struct handle *self, PyObject *unused)
 {
-	self->closing = true;
-	return Py_NewRef(Py_None);
-}
-
-static PyObject *handle_close(struct handle *self, PyObject *unused)
-{
-	self->closing = true;
-	if (direct_call_wait(self->context, self))
-		handle_shut(self);
-	else
-		self->close_is_due = true;
-	return Py_NewRef(Py_None);
+	return handle_is_open(self) ? Py_NewRef(Py_None) : NULL;
 }
 
 static void handle_dealloc(struct handle *self)
 {
-	/* A user that is still counted is a thread that did not survive a fork. */
-	self->users = 0;
-	shut(self);
+	shut(self, false);
+	Py_XDECREF(self->name);
 	Py_DECREF((PyObject *)self->context);
 	object_free(self);
 }
@@ -169,11 +186,12 @@ static PyObject *handle_describe(struct handle *self, PyObject *unused)
 }
 
 /* @call may use the variable "map". */
-#define CALL(self, call)                                                             \
-	({                                                                           \
-		struct stage_map *map = (self)->map;                                 \
-                                                                                     \
-		handle_is_open(self) ? int_or_raise(UNLOCKED_ON(self, call)) : NULL; \
+#define CALL(self, call)                                                                         \
+	({                                                                                       \
+		struct stage_map *map = (self)->map;                                             \
+                                                                                                 \
+		handle_is_open(self) ? int_or_raise(RESTARTING(self, UNLOCKED_ON(self, call))) : \
+				       NULL;                                                     \
 	})
 
 #define PLAIN_METHOD(name)                                                    \
@@ -200,29 +218,31 @@ static PyObject *handle_abort(struct handle *self, PyObject *args)
 	return PyArg_ParseTuple(args, "y", &message) ? CALL(self, stage_abort(map, message)) : NULL;
 }
 
-static PyObject *handle_end_lease(struct handle *self, PyObject *args)
+static PyObject *handle_contains(struct handle *self, PyObject *args)
 {
-	unsigned long long token;
-	int ack;
+	long long key;
 
-	if (!PyArg_ParseTuple(args, "Kp", &token, &ack))
-		return NULL;
-	return CALL(self, ack ? stage_ack(map, token) : stage_nack(map, token));
+	return PyArg_ParseTuple(args, "L", &key) ? CALL(self, stage_contains(map, key)) : NULL;
 }
 
+static PyGetSetDef attributes[] = {
+	{ "kept", NULL, (setter)handle_set_kept },
+	{},
+};
+
 static PyMethodDef methods[] = {
-	{ "close", (PyCFunction)handle_close, METH_NOARGS },
-	{ "begin_close", (PyCFunction)handle_begin_close, METH_NOARGS },
+	{ "close", (PyCFunction)handle_close, METH_VARARGS },
+	{ "check", (PyCFunction)handle_check, METH_NOARGS },
 	{ "put", (PyCFunction)(void (*)(void))handle_put, METH_FASTCALL },
 	{ "read", (PyCFunction)(void (*)(void))handle_read, METH_FASTCALL },
-	{ "keep_alive", (PyCFunction)handle_keep_alive, METH_NOARGS },
+	{ "adopt", (PyCFunction)handle_adopt, METH_VARARGS },
 	{ "put_waiting_for_memory", (PyCFunction)handle_put_waiting_for_memory, METH_VARARGS },
 	{ "describe", (PyCFunction)handle_describe, METH_NOARGS },
 	{ "size", (PyCFunction)handle_size, METH_NOARGS },
 	{ "incomplete_size", (PyCFunction)handle_incomplete_size, METH_NOARGS },
 	{ "control", (PyCFunction)handle_control, METH_VARARGS },
 	{ "abort", (PyCFunction)handle_abort, METH_VARARGS },
-	{ "end_lease", (PyCFunction)handle_end_lease, METH_VARARGS },
+	{ "contains", (PyCFunction)handle_contains, METH_VARARGS },
 	{ "stats", (PyCFunction)handle_stats, METH_NOARGS },
 	{},
 };
@@ -230,6 +250,7 @@ static PyMethodDef methods[] = {
 static PyType_Slot slots[] = {
 	{ Py_tp_dealloc, handle_dealloc },
 	{ Py_tp_methods, methods },
+	{ Py_tp_getset, attributes },
 	{},
 };
 

@@ -9,17 +9,18 @@ PyObject *text_new(const char *text)
 	return PyUnicode_DecodeUTF8(text, strlen(text), "replace");
 }
 
+/* libstage._errors.from_errno, which cannot be imported while the interpreter exits. */
+static PyObject *from_errno;
+
+static PyObject *use_errors(PyObject *module, PyObject *function)
+{
+	from_errno = Py_NewRef(function);
+	return Py_NewRef(Py_None);
+}
+
 PyObject *error_new(int err, const char *message, long pid)
 {
-	/* First, since the import may run code that replaces the library's message. */
-	PyObject *text = text_new(message), *error = NULL;
-	PyObject *errors = text ? PyImport_ImportModule("libstage._errors") : NULL;
-
-	if (errors)
-		error = PyObject_CallMethod(errors, "from_errno", "iOl", -err, text, pid);
-	Py_XDECREF(errors);
-	Py_XDECREF(text);
-	return error;
+	return PyObject_CallFunction(from_errno, "iNl", -err, text_new(message), pid);
 }
 
 PyObject *raise_object(PyObject *error)
@@ -32,6 +33,9 @@ PyObject *raise_object(PyObject *error)
 
 PyObject *raise_error(int err, const char *message)
 {
+	/* The exception of a signal's handler comes first. */
+	if (PyErr_Occurred() || (err == -EINPROGRESS && PyErr_CheckSignals()))
+		return NULL;
 	return raise_object(error_new(err, message, 0));
 }
 
@@ -53,19 +57,16 @@ PyObject *int_or_raise(int64_t ret)
 	return ret < 0 ? raise_last(ret) : PyLong_FromLongLong(ret);
 }
 
-void sleep_briefly(void)
+bool wait_for_users(const users_t *users, uint64_t deadline)
 {
-	PyThreadState *thread = PyEval_SaveThread();
+	/* Once the interpreter has begun to exit, no other thread gets the GIL again. */
+	while (*users && Py_IsInitialized() && (!deadline || stage_deadline(0) < deadline)) {
+		PyThreadState *thread = PyEval_SaveThread();
 
-	usleep(200);
-	PyEval_RestoreThread(thread);
-}
-
-/* No call stays in the library for long: a wait returns to Python between its slices. */
-void wait_for_users(const users_t *users)
-{
-	while (*users)
-		sleep_briefly();
+		usleep(200);
+		PyEval_RestoreThread(thread);
+	}
+	return !*users;
 }
 
 void object_free(void *object)
@@ -134,6 +135,7 @@ static PyObject *map_options(PyObject *module, PyObject *unused)
 }
 
 static PyMethodDef functions[] = {
+	{ "use_errors", use_errors, METH_O },
 	{ "map_options", map_options, METH_NOARGS, "List the name and kind of each map option." },
 	{ "dtypes", dtypes, METH_NOARGS, "List each dtype's name, code and size." },
 	{},
@@ -148,14 +150,37 @@ static const struct {
 	const char *name;
 	long value;
 } constants[] = {
-	CONSTANT(OPEN_LISTEN),	 CONSTANT(OPEN_NO_SPIN), CONSTANT(WAIT),
-	CONSTANT(WATCHED),	 CONSTANT(TO_HOST),	 CONSTANT(NOWAIT),
-	CONSTANT(OPTION_FLAG),	 CONSTANT(OPTION_TIME),	 CONSTANT(STATE_FINISHED),
-	CONSTANT(STATE_ABORTED), CONSTANT(OP_GET),	 CONSTANT(OP_POP),
-	CONSTANT(OP_LEASE),	 CONSTANT(ANY_DIM),	 CONSTANT(STAT_RING),
-	CONSTANT(STAT_MAP),	 CONSTANT(STAT_POOL),	 CONSTANT(STAT_HOLDER),
-	CONSTANT(STAT_WAIT),	 CONSTANT(STAT_DEVICE),	 CONSTANT(AS_POP),
-	CONSTANT(OP_CLEAR),	 CONSTANT(OP_FINISH),	 CONSTANT(OP_RESET),
+	CONSTANT(OPEN_LISTEN),
+	CONSTANT(OPEN_NO_SPIN),
+	CONSTANT(WAIT),
+	CONSTANT(WATCHED),
+	CONSTANT(TO_HOST),
+	CONSTANT(NOWAIT),
+	CONSTANT(OPTION_FLAG),
+	CONSTANT(OPTION_TIME),
+	CONSTANT(STATE_FINISHED),
+	CONSTANT(STATE_ABORTED),
+	CONSTANT(OP_GET),
+	CONSTANT(OP_POP),
+	CONSTANT(OP_LEASE),
+	CONSTANT(ANY_DIM),
+	CONSTANT(STAT_RING),
+	CONSTANT(STAT_MAP),
+	CONSTANT(STAT_POOL),
+	CONSTANT(STAT_HOLDER),
+	CONSTANT(STAT_WAIT),
+	CONSTANT(STAT_DEVICE),
+	CONSTANT(NO_ASK),
+	CONSTANT(OP_CLEAR),
+	CONSTANT(OP_FINISH),
+	CONSTANT(OP_RESET),
+	{ "AT_ONCE", AT_ONCE },
+	{ "SLICE", SLICE },
+	{ "MOMENT", MOMENT },
+	{ "SMALL_RING", SMALL_RING },
+	{ "END_ACK", END_ACK },
+	{ "END_NACK", END_NACK },
+	{ "END_RETURN", END_RETURN },
 };
 
 static bool add_type(PyObject *module, PyType_Spec *spec, PyTypeObject **type)
@@ -166,7 +191,7 @@ static bool add_type(PyObject *module, PyType_Spec *spec, PyTypeObject **type)
 
 static bool fill_module(PyObject *module)
 {
-	static PyTypeObject *fields_type;
+	static PyTypeObject *fields_type, *lease_type;
 
 	for (size_t i = 0; i < sizeof(constants) / sizeof(*constants); i++)
 		if (PyModule_AddIntConstant(module, constants[i].name, constants[i].value))
@@ -176,6 +201,8 @@ static bool fill_module(PyObject *module)
 	       add_type(module, &handle_spec, &handle_type) &&
 	       add_type(module, &buffer_spec, &buffer_type) &&
 	       add_type(module, &fields_spec, &fields_type) &&
+	       add_type(module, &lease_spec, &lease_type) &&
+	       !PyModule_AddFunctions(module, sigint_functions) &&
 	       add_type(module, &ring_spec, &ring_type) &&
 	       !PyModule_AddFunctions(module, dlpack_functions) &&
 	       !PyModule_AddFunctions(module, name_functions) &&

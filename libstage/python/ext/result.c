@@ -1,24 +1,39 @@
-/* What a read gives. */
+/* Result: what a read gives, and the owner of its tuple or lease. */
 #include "core.h"
 
 #include <structmember.h>
 
-/* Result: what a read gives. A struct sequence would add a tenth to a put and a pop. */
-struct result {
-	PyObject ob_base;
-	PyObject *tensors;
-	long long key;
-	unsigned long long mask, token;
-	unsigned int deliveries;
-	bool any_raw;
-};
+static void drop_tuple(struct result *self)
+{
+	if (self->pprev) {
+		*self->pprev = self->next;
+		if (self->next)
+			self->next->pprev = self->pprev;
+		self->pprev = NULL;
+	}
+	stage_tuple_release(self->tuple);
+	self->tuple = NULL;
+}
 
-PyObject *tuple_to_python(struct context *context, const struct stage_tuple *tuple)
+static void own(struct result *self, struct handle *handle)
+{
+	self->handle = (struct handle *)Py_NewRef((PyObject *)handle);
+	self->pprev = &handle->context->unkept;
+	self->next = *self->pprev;
+	if (self->next)
+		self->next->pprev = &self->next;
+	*self->pprev = self;
+}
+
+PyObject *result_new(struct context *context, struct handle *handle, struct stage_tuple *tuple)
 {
 	struct result *result = (struct result *)PyType_GenericAlloc(result_type, 0);
 
-	if (!result)
+	if (!result) {
+		stage_tuple_release(tuple);
 		return NULL;
+	}
+	result->tuple = tuple;
 	result->key = tuple->key;
 	result->token = tuple->token;
 	result->deliveries = tuple->deliveries;
@@ -30,22 +45,136 @@ PyObject *tuple_to_python(struct context *context, const struct stage_tuple *tup
 		if (!tensor || PyTuple_SetItem(result->tensors, i, tensor))
 			Py_CLEAR(result->tensors);
 	}
+	if (handle)
+		own(result, handle);
+	else
+		drop_tuple(result);
 	if (!result->tensors)
 		Py_CLEAR(result);
 	return (PyObject *)result;
 }
 
+int result_prep_end(const struct result *result, struct stage_sqe *sqe, struct stage_map *map,
+		    enum ending ending)
+{
+	if (ending == END_RETURN)
+		return stage_prep_return(sqe, map, result->tuple);
+	return (ending == END_ACK ? stage_prep_ack : stage_prep_nack)(sqe, map, result->token);
+}
+
+void result_ended(struct result *result, enum ending ending)
+{
+	result->returned = ending == END_RETURN;
+	drop_tuple(result);
+	Py_CLEAR(result->handle);
+}
+
+/* Raises nothing. If the context has closed, its leases have gone back with it. */
+static void give_back(struct result *self)
+{
+	PyObject *type, *value, *traceback;
+
+	if (!self->handle || self->handle->context->closed)
+		return;
+	PyErr_Fetch(&type, &value, &traceback);
+	result_end(self, self->tuple ? END_RETURN : END_NACK, false);
+	PyErr_Restore(type, value, traceback);
+}
+
+void results_give_back(struct context *context)
+{
+	uint64_t until = stage_deadline(stage_grace(context->ctx));
+
+	while (context->unkept && stage_deadline(0) < until) {
+		struct result *result = (struct result *)Py_NewRef((PyObject *)context->unkept);
+
+		give_back(result);
+		drop_tuple(result);
+		if (!result->token)
+			Py_CLEAR(result->handle);
+		Py_DECREF((PyObject *)result);
+	}
+}
+
 static void result_dealloc(struct result *self)
 {
+	struct stage_tuple *tuple = self->tuple;
+
+	/* Leave the context's list first: giving back lets other threads run. */
+	self->tuple = NULL;
+	drop_tuple(self);
+	self->tuple = tuple;
+	give_back(self);
+	result_ended(self, END_NACK);
 	Py_XDECREF(self->tensors);
 	object_free(self);
 }
+
+static bool check_keepable(PyObject *result)
+{
+	if (Py_TYPE(result) != result_type)
+		return PyErr_Format(PyExc_TypeError, "only a Result can be kept");
+	return !((struct result *)result)->returned || raise_closed("session");
+}
+
+static void keep(struct result *self)
+{
+	drop_tuple(self);
+	if (!self->token)
+		Py_CLEAR(self->handle);
+}
+
+/*
+ * Hands a Result, or a dictionary of them, over to the caller. This is an assignment because Python
+ * looks for signals after a call, and an exception there would lose the tuples.
+ */
+int handle_set_kept(struct handle *handle, PyObject *results, void *unused)
+{
+	PyObject *result;
+
+	if (!results || !PyDict_CheckExact(results)) {
+		if (!check_keepable(results ?: Py_None))
+			return -1;
+		keep((struct result *)results);
+		return 0;
+	}
+	for (Py_ssize_t at = 0; PyDict_Next(results, &at, NULL, &result);)
+		if (!check_keepable(result))
+			return -1;
+	for (Py_ssize_t at = 0; PyDict_Next(results, &at, NULL, &result);)
+		keep((struct result *)result);
+	return 0;
+}
+
+static PyObject *result_give_back(struct result *self, PyObject *unused)
+{
+	give_back(self);
+	return Py_NewRef(Py_None);
+}
+
+static PyObject *result_end_lease(struct result *self, PyObject *ack)
+{
+	bool done = !self->handle || result_end(self, ack == Py_True ? END_ACK : END_NACK, true);
+
+	return done ? Py_NewRef(Py_None) : NULL;
+}
+
+static PyObject *result_owns(struct result *self, PyObject *unused)
+{
+	return PyBool_FromLong(!!self->handle);
+}
+
+static PyMethodDef result_methods[] = {
+	{ "give_back", (PyCFunction)result_give_back, METH_NOARGS },
+	{ "end_lease", (PyCFunction)result_end_lease, METH_O },
+	{ "owns", (PyCFunction)result_owns, METH_NOARGS },
+	{},
+};
 
 static PyMemberDef result_members[] = {
 	{ "tensors", T_OBJECT_EX, offsetof(struct result, tensors), READONLY },
 	{ "key", T_LONGLONG, offsetof(struct result, key), READONLY },
 	{ "mask", T_ULONGLONG, offsetof(struct result, mask), READONLY },
-	{ "token", T_ULONGLONG, offsetof(struct result, token), READONLY },
 	{ "deliveries", T_UINT, offsetof(struct result, deliveries), READONLY },
 	{ "any_raw", T_BOOL, offsetof(struct result, any_raw), READONLY },
 	{},
@@ -53,6 +182,7 @@ static PyMemberDef result_members[] = {
 
 static PyType_Slot result_slots[] = {
 	{ Py_tp_dealloc, result_dealloc },
+	{ Py_tp_methods, result_methods },
 	{ Py_tp_members, result_members },
 	{},
 };
@@ -63,4 +193,42 @@ PyType_Spec result_spec = {
 	0,
 	Py_TPFLAGS_DEFAULT | Py_TPFLAGS_DISALLOW_INSTANTIATION,
 	result_slots,
+};
+
+/*
+ * LeaseBlock: the "with" protocol for the lease in an object's _result. Written in Python, its
+ * methods could be interrupted before their first line.
+ */
+static PyObject *lease_enter(PyObject *self, PyObject *unused)
+{
+	return Py_NewRef(self);
+}
+
+static PyObject *lease_exit(PyObject *self, PyObject *args)
+{
+	PyObject *kind = PyTuple_GetItem(args, 0), *done = NULL;
+	PyObject *result = kind ? PyObject_GetAttrString(self, "_result") : NULL;
+
+	if (result && Py_TYPE(result) != result_type)
+		PyErr_SetString(PyExc_TypeError, "a lease needs a Result");
+	else if (result)
+		done = kind == Py_None ? result_end_lease((struct result *)result, Py_True) :
+					 result_give_back((struct result *)result, NULL);
+	Py_XDECREF(result);
+	return done;
+}
+
+static PyMethodDef lease_methods[] = {
+	{ "__enter__", lease_enter, METH_NOARGS, "__enter__($self, /)\n--\n\n" },
+	{ "__exit__", lease_exit, METH_VARARGS },
+	{},
+};
+
+static PyType_Slot lease_slots[] = {
+	{ Py_tp_methods, lease_methods },
+	{},
+};
+
+PyType_Spec lease_spec = {
+	"libstage._core.LeaseBlock", 0, 0, Py_TPFLAGS_DEFAULT | Py_TPFLAGS_BASETYPE, lease_slots,
 };

@@ -1,356 +1,356 @@
-/* Ring: a struct stage_ring, on which every put and read runs. One thread uses it at a time. */
+/*
+ * Ring: a lane on which Python keeps many requests in flight. One thread uses it at a time.
+ *
+ * Each prep takes a book and a position. A book is a tuple of three dictionaries by position: the
+ * tags of the requests that are pending, the outcomes of those that succeeded, and the errors of
+ * the rest. They are kept up here, because a signal's handler can raise between a function's return
+ * and the assignment of its result.
+ */
 #include "core.h"
+
+enum {
+	PENDING,
+	OUTCOMES,
+	ERRORS
+};
+/* The first arguments of every prep. The last may be None. */
+enum {
+	BOOK,
+	POSITION,
+	HANDLE
+};
 
 struct ring {
 	PyObject ob_base;
 	struct context *context;
-	struct stage_ring *ring;
+	struct lane *lane;
 };
 
-static PyObject *ring_new(PyTypeObject *type, PyObject *args, PyObject *keywords)
+/* With no entries, this gives a spare ring or None, and so does not ask the server. */
+PyObject *context_ring(struct context *context, PyObject *args)
 {
-	struct context *context;
-	struct stage_ctx *ctx;
+	unsigned long long deadline;
 	unsigned int entries;
+	struct lane *lane;
 	struct ring *self;
-	int ret;
 
-	if (!PyArg_ParseTuple(args, "O!I", context_type, &context, &entries) ||
-	    !context_is_open(context))
+	if (!PyArg_ParseTuple(args, "IK", &entries, &deadline) || !context_is_open(context))
 		return NULL;
-	self = (struct ring *)PyType_GenericAlloc(type, 0);
-	if (!self)
+	lane = entries ? lane_new(context, entries, deadline) : lane_borrow(context);
+	if (!lane)
+		return entries ? NULL : Py_NewRef(Py_None);
+	self = (struct ring *)PyType_GenericAlloc(ring_type, 0);
+	if (!self) {
+		lane_close(context, lane);
 		return NULL;
-	self->context = (struct context *)Py_NewRef((PyObject *)context);
-	ctx = context->ctx;
-	ret = UNLOCKED(context, stage_ring_new(ctx, entries, &self->ring));
-	if (ret) {
-		raise_last(ret);
-		Py_CLEAR(self);
 	}
+	self->context = (struct context *)Py_NewRef((PyObject *)context);
+	self->lane = lane;
 	return (PyObject *)self;
 }
 
+static PyObject *page_of(PyObject *args, int page)
+{
+	return PyTuple_GetItem(PyTuple_GetItem(args, BOOK), page);
+}
+
+/* Returns whether the request is sure to have no effect. Its position stays pending. */
+static bool give_up(struct ring *self, PyObject *tag, PyObject *args)
+{
+	PyObject *handle = PyTuple_GetItem(args, HANDLE);
+
+	return lane_give_up(self->lane, PyLong_AsUnsignedLongLong(tag), handle) > 0;
+}
+
+/* Gives up the puts and reads that an exception left behind. An ack stays queued. */
 static void ring_dealloc(struct ring *self)
 {
-	if (self->context->ctx)
-		UNLOCKED(self->context, (stage_ring_free(self->ring), 0));
+	PyObject *tag, *args;
+	Py_ssize_t at = 0;
+
+	while (self->context->ctx && PyDict_Next(self->lane->requests, &at, &tag, &args))
+		if (PyTuple_Check(args) && PyTuple_GetItem(args, HANDLE) != Py_None)
+			give_up(self, tag, args);
+	/* Freeing a ring with requests in flight would wait for the server. */
+	if (self->context->ctx && self->lane->entries == SMALL_RING &&
+	    (!self->context->spare_lanes || stage_ring_in_flight(self->lane->ring)))
+		lane_release(self->context, self->lane);
+	else
+		lane_close(self->context, self->lane);
 	Py_DECREF((PyObject *)self->context);
 	object_free(self);
 }
 
-int to_read_params(PyObject *params, void *out)
+/* Enters a request whose prep returned @ret in its book. False says to try again later. */
+static PyObject *queued(struct ring *self, PyObject *args, uint64_t number, int ret)
 {
-	struct request *request = out;
+	PyObject *tag;
+	bool done;
 
-	if (PyTuple_Size(params) != 4)
-		return !!PyErr_Format(PyExc_TypeError, "a read has four parameters");
-	request->mask = PyLong_AsUnsignedLongLong(PyTuple_GetItem(params, 0));
-	request->opts.deadline = PyLong_AsUnsignedLongLong(PyTuple_GetItem(params, 1));
-	request->opts.flags = PyLong_AsUnsignedLong(PyTuple_GetItem(params, 2));
-	request->opts.max_bytes = PyLong_AsUnsignedLongLong(PyTuple_GetItem(params, 3));
-	return !PyErr_Occurred();
-}
-
-bool request_parse(struct request *request)
-{
-	int overflow = 0;
-
-	request->opts.size = sizeof(request->opts);
-	for (uint64_t rest = request->mask; rest; rest &= rest - 1)
-		request->fields[request->opts.nr_fields++] = __builtin_ctzll(rest);
-	request->opts.fields = request->mask ? request->fields : NULL;
-	if (request->key_object != Py_None)
-		request->key = PyLong_AsLongLongAndOverflow(request->key_object, &overflow);
-	if (overflow)
-		raise_error(-EINVAL, "the key does not fit in 64 bits with a sign");
-	return !PyErr_Occurred();
-}
-
-static bool can_prep(const struct ring *self, const struct request *request)
-{
-	return context_is_open(self->context) && handle_is_open(request->handle);
-}
-
-static struct stage_sqe *begin(struct stage_ring *ring, uint64_t tag)
-{
-	struct stage_sqe *sqe = stage_ring_get_sqe(ring);
-
-	if (sqe)
-		sqe->user_data = tag;
-	return sqe;
-}
-
-/* False says that the ring has no room until something completes. */
-static PyObject *queued(int ret)
-{
-	if (ret && ret != -EBUSY && ret != -ENOBUFS)
-		return raise_last(ret);
-	return PyBool_FromLong(!ret);
-}
-
-int queue_put(struct stage_ring *ring, struct stage_map *map, const struct request *request,
-	      const struct put_tensors *put)
-{
-	struct stage_sqe *sqe = begin(ring, request->tag);
-	int ret;
-
-	if (request->key_object == Py_None)
-		ret = stage_prep_append(sqe, map, put->tensors, put->nr, &request->opts);
-	else
-		ret = stage_prep_put(sqe, map, request->key, put->tensors, put->nr, &request->opts);
-	/* Submit now, since the batch's next put may be slow to come. A failure shows in the reap.
-	 */
-	if (!ret)
-		stage_ring_submit(ring);
-	return ret;
+	if (ret)
+		return prep_may_retry(ret) || ret == -EAGAIN ? Py_NewRef(Py_False) :
+							       raise_last(ret);
+	tag = PyLong_FromUnsignedLongLong(number);
+	done = tag && !PyDict_SetItem(self->lane->requests, tag, args) &&
+	       !PyDict_SetItem(page_of(args, PENDING), PyTuple_GetItem(args, POSITION), tag);
+	Py_XDECREF(tag);
+	return done ? Py_NewRef(Py_True) : NULL;
 }
 
 static PyObject *ring_put(struct ring *self, PyObject *args)
 {
-	struct request request = {};
-	PyObject *values, *result = NULL;
+	struct request request = { .tag = ++self->context->last_tag };
+	PyObject *unused, *values, *result = NULL;
 	struct put_tensors put;
 
-	if (!PyArg_ParseTuple(args, "KO!OKKO", &request.tag, handle_type, &request.handle,
-			      &request.key_object, &request.mask, &request.opts.deadline,
-			      &values) ||
+	if (!PyArg_ParseTuple(args, "OOO!OKKOI", &unused, &unused, handle_type, &request.handle,
+			      &request.key_object, &request.mask, &request.opts.deadline, &values,
+			      &request.opts.flags) ||
 	    !request_parse(&request))
 		return NULL;
-	if (put_tensors_parse(&put, self->context, values) && can_prep(self, &request)) {
-		struct stage_map *map = request.handle->map;
-
-		result = queued(put.slow ? UNLOCKED_ON(request.handle,
-						       queue_put(self->ring, map, &request, &put)) :
-					   queue_put(self->ring, map, &request, &put));
-	}
+	if (put_tensors_parse(&put, self->context, values) && handle_is_open(request.handle))
+		result = queued(self, args, request.tag,
+				queue_put(self->lane->ring, &request, &put));
 	put_tensors_release(&put);
 	return result;
-}
-
-static int put_blocking(struct stage_map *map, struct request *request,
-			const struct put_tensors *put)
-{
-	if (request->key_object == Py_None)
-		return stage_append(map, put->tensors, put->nr, &request->opts, &request->key);
-	return stage_put(map, request->key, put->tensors, put->nr, &request->opts);
-}
-
-/* Makes a blocking call, because a request on a ring cannot wait for memory to copy into. */
-PyObject *handle_put_waiting_for_memory(struct handle *handle, PyObject *args)
-{
-	struct request request = { .opts.flags = STAGE_WAIT };
-	PyObject *values, *result = NULL;
-	struct put_tensors put;
-
-	if (!PyArg_ParseTuple(args, "OKKO", &request.key_object, &request.mask,
-			      &request.opts.deadline, &values) ||
-	    !request_parse(&request))
-		return NULL;
-	if (put_tensors_parse(&put, handle->context, values) && handle_is_open(handle)) {
-		struct stage_map *map = handle->map;
-		int ret = UNLOCKED_ON(handle, put_blocking(map, &request, &put));
-
-		result = ret ? raise_last(ret) : PyLong_FromLongLong(request.key);
-	}
-	put_tensors_release(&put);
-	return result;
-}
-
-int queue_read(struct stage_ring *ring, struct stage_map *map, int op,
-	       const struct request *request)
-{
-	const struct stage_opts *opts = &request->opts;
-	struct stage_sqe *sqe = begin(ring, request->tag);
-
-	if (request->key_object == Py_None)
-		return op == STAGE_OP_LEASE ? stage_prep_leaseitem(sqe, map, opts) :
-					      stage_prep_popitem(sqe, map, opts);
-	if (op == STAGE_OP_LEASE)
-		return stage_prep_lease(sqe, map, request->key, opts);
-	return op == STAGE_OP_GET ? stage_prep_get(sqe, map, request->key, opts) :
-				    stage_prep_pop(sqe, map, request->key, opts);
 }
 
 static PyObject *ring_read(struct ring *self, PyObject *args)
 {
-	struct request request = {};
-	struct stage_map *map;
+	struct request request = { .tag = ++self->context->last_tag };
+	PyObject *unused;
 	int op;
 
-	if (!PyArg_ParseTuple(args, "KO!iOO&", &request.tag, handle_type, &request.handle, &op,
+	if (!PyArg_ParseTuple(args, "OOO!iOO&", &unused, &unused, handle_type, &request.handle, &op,
 			      &request.key_object, to_read_params, &request) ||
-	    !request_parse(&request) || !can_prep(self, &request))
+	    !request_parse(&request) || !handle_is_open(request.handle))
 		return NULL;
-	map = request.handle->map;
-	if (!request.handle->on_gpu)
-		return queued(queue_read(self->ring, map, op, &request));
-	/* This may initialise CUDA. */
-	request.opts.flags |= STAGE_IMPORT_FIRST;
-	return queued(UNLOCKED_ON(request.handle, queue_read(self->ring, map, op, &request)));
+	return queued(self, args, request.tag, queue_read(self->lane->ring, op, &request));
 }
 
-static PyObject *ring_end_lease(struct ring *self, PyObject *args)
+/* Queues a read for each of a list of keys until one has to wait, and gives how many it queued. */
+static PyObject *ring_read_many(struct ring *self, PyObject *args)
 {
-	struct request request = {};
-	unsigned long long token;
-	struct stage_sqe *sqe;
-	int ack;
+	PyObject *book, *handle, *op, *keys, *params, *answer = Py_True;
+	Py_ssize_t first, nr;
 
-	if (!PyArg_ParseTuple(args, "KO!Kp", &request.tag, handle_type, &request.handle, &token,
-			      &ack) ||
-	    !can_prep(self, &request))
+	if (!PyArg_ParseTuple(args, "OnOOO!O", &book, &first, &handle, &op, &PyList_Type, &keys,
+			      &params))
 		return NULL;
-	sqe = begin(self->ring, request.tag);
-	return queued((ack ? stage_prep_ack : stage_prep_nack)(sqe, request.handle->map, token));
+	for (nr = 0; nr < PyList_Size(keys); nr++) {
+		PyObject *position = PyLong_FromSsize_t(first + nr), *read = NULL;
+
+		if (position)
+			read = PyTuple_Pack(6, book, position, handle, op, PyList_GetItem(keys, nr),
+					    params);
+		answer = read ? ring_read(self, read) : NULL;
+		Py_XDECREF(position);
+		Py_XDECREF(read);
+		Py_XDECREF(answer);
+		if (answer != Py_True)
+			break;
+	}
+	return answer ? PyLong_FromSsize_t(nr) : NULL;
+}
+
+static PyObject *ring_end(struct ring *self, PyObject *args)
+{
+	uint64_t tag = ++self->context->last_tag;
+	PyObject *unused, *answer;
+	struct handle *handle;
+	struct result *result;
+	int ending, ret;
+
+	if (!PyArg_ParseTuple(args, "OOOO!i", &unused, &unused, &unused, result_type, &result,
+			      &ending))
+		return NULL;
+	if (!result->handle)
+		return Py_NewRef(Py_True);
+	handle = handle_reopen(result->handle);
+	if (!handle)
+		return NULL;
+	ret = result_prep_end(result, sqe_begin(self->lane->ring, tag), handle->map, ending);
+	if (!ret)
+		stage_ring_submit(self->lane->ring);
+	answer = queued(self, args, tag, ret);
+	/* A handle that was opened for this closes now, and must not overtake the request. */
+	if (!ret && handle != result->handle)
+		lane_sleep(self->context, self->lane, stage_deadline(MOMENT));
+	if (!ret)
+		result_ended(result, ending);
+	Py_DECREF((PyObject *)handle);
+	return answer;
 }
 
 static PyObject *ring_open(struct ring *self, PyObject *args)
 {
 	struct stage_opts opts = { .size = sizeof(opts) };
+	uint64_t tag = ++self->context->last_tag;
 	struct description wanted;
-	unsigned long long tag;
+	struct stage_sqe *sqe;
 	const char *name;
+	PyObject *unused;
 
-	if (!PyArg_ParseTuple(args, "KsO&IK", &tag, &name, to_description, &wanted, &opts.flags,
-			      &opts.deadline) ||
+	if (!PyArg_ParseTuple(args, "OOOsO&IK", &unused, &unused, &unused, &name, to_description,
+			      &wanted, &opts.flags, &opts.deadline) ||
 	    !context_is_open(self->context))
 		return NULL;
-	return queued(UNLOCKED(self->context,
-			       stage_prep_map_open(begin(self->ring, tag), name,
+	sqe = sqe_begin(self->lane->ring, tag);
+	return queued(self, args, tag,
+		      UNLOCKED(self->context,
+			       stage_prep_map_open(sqe, name,
 						   wanted.desc.size ? &wanted.desc : NULL, &opts)));
+}
+
+static PyObject *ring_alloc(struct ring *self, PyObject *args)
+{
+	uint64_t tag = ++self->context->last_tag;
+	PyObject *unused;
+	Py_ssize_t size;
+
+	if (!PyArg_ParseTuple(args, "OOOn", &unused, &unused, &unused, &size) ||
+	    !context_is_open(self->context))
+		return NULL;
+	return queued(self, args, tag,
+		      stage_prep_buf_alloc(sqe_begin(self->lane->ring, tag), size));
+}
+
+static PyObject *ring_nop(struct ring *self, PyObject *args)
+{
+	uint64_t tag = ++self->context->last_tag;
+	PyObject *unused;
+
+	if (!PyArg_ParseTuple(args, "OOO", &unused, &unused, &unused) ||
+	    !context_is_open(self->context))
+		return NULL;
+	return queued(self, args, tag, stage_prep_nop(sqe_begin(self->lane->ring, tag)));
+}
+
+/* The arguments of a request of this ring that somebody still waits for, or NULL. */
+static PyObject *find_live(struct ring *self, PyObject *tag)
+{
+	PyObject *args = self->context->ctx ? PyDict_GetItem(self->lane->requests, tag) : NULL;
+
+	return args && PyTuple_Check(args) ? args : NULL;
 }
 
 static PyObject *ring_cancel(struct ring *self, PyObject *tag)
 {
-	uint64_t target = tag == Py_None ? 0 : PyLong_AsUnsignedLongLong(tag);
-
-	if (PyErr_Occurred() || !context_is_open(self->context))
-		return NULL;
-	return queued(tag == Py_None ? stage_ring_cancel_all(self->ring, CANCEL_TAG) :
-				       stage_ring_cancel(self->ring, target, CANCEL_TAG));
+	if (find_live(self, tag))
+		stage_ring_cancel(self->lane->ring, PyLong_AsUnsignedLongLong(tag), UNWANTED_TAG);
+	return Py_NewRef(Py_None);
 }
 
-/* What a request leaves to be taken: at most one of these. */
-struct taken {
-	struct stage_tuple *tuple;
-	struct stage_map *map;
-};
-
-static int take(struct context *context, struct stage_ring *ring, const struct stage_cqe *cqe,
-		struct taken *taken)
+static PyObject *ring_give_up(struct ring *self, PyObject *tag)
 {
-	switch (cqe->opcode) {
-	case STAGE_OP_GET:
-	case STAGE_OP_POP:
-	case STAGE_OP_LEASE:
-		/* This maps device memory, which is slow. */
-		if (cqe->res == -EREMOTE)
-			return UNLOCKED(context, stage_cqe_take(ring, cqe, &taken->tuple));
-		return stage_cqe_take(ring, cqe, &taken->tuple);
-	case STAGE_OP_OPEN:
-		return stage_cqe_take_map(ring, cqe, &taken->map);
-	default:
-		return stage_cqe_result(ring, cqe);
-	}
+	PyObject *args = find_live(self, tag);
+
+	return PyBool_FromLong(args && give_up(self, tag, args));
 }
 
-/* Is done with the ring before it makes any object: that can run code that closes the session. */
-PyObject *take_outcome(struct context *context, struct stage_ring *ring,
-		       const struct stage_cqe *head, bool raising)
-{
-	const struct stage_cqe cqe = *head;
-	struct taken taken = {};
-	int ret = take(context, ring, head, &taken);
-	PyObject *outcome;
-
-	stage_ring_cqe_seen(ring);
-	if (ret < 0) {
-		outcome = error_new(ret, stage_last_error(), ret == -EOWNERDEAD ? cqe.value : 0);
-		return raising ? raise_object(outcome) : outcome;
-	}
-	if (taken.map)
-		return handle_new(context, taken.map);
-	if (!taken.tuple)
-		return PyLong_FromLongLong(cqe.key);
-	outcome = tuple_to_python(context, taken.tuple);
-	stage_tuple_release(taken.tuple);
-	return outcome;
-}
-
-static bool deliver(struct ring *self, const struct stage_cqe *cqe, PyObject *outcomes,
-		    bool raising)
+/* Enters the oldest completion in its book, and that in @touched. */
+static bool deliver(struct ring *self, const struct stage_cqe *cqe, PyObject *touched)
 {
 	PyObject *tag = PyLong_FromUnsignedLongLong(cqe->user_data);
-	PyObject *outcome = tag ? take_outcome(self->context, self->ring, cqe, raising) : NULL;
-	bool done = outcome && !PyDict_SetItem(outcomes, tag, outcome);
+	PyObject *args = tag ? Py_XNewRef(find_live(self, tag)) : NULL, *outcome, *position;
+	bool done = tag;
 
+	if (args) {
+		position = PyTuple_GetItem(args, POSITION);
+		PyDict_DelItem(self->lane->requests, tag);
+		outcome = lane_take(self->context, self->lane,
+				    (void *)PyTuple_GetItem(args, HANDLE), false);
+		done = outcome &&
+		       !PyDict_SetItem(page_of(args, PyExceptionInstance_Check(outcome) ? ERRORS :
+											  OUTCOMES),
+				       position, outcome) &&
+		       !PyDict_DelItem(page_of(args, PENDING), position) &&
+		       (touched == Py_None || !PyList_Append(touched, PyTuple_GetItem(args, BOOK)));
+		Py_XDECREF(outcome);
+	} else if (tag) {
+		lane_drop(self->context, self->lane);
+	}
+	Py_XDECREF(args);
 	Py_XDECREF(tag);
-	Py_XDECREF(outcome);
 	return done;
 }
 
-/*
- * Fills the caller's dictionary, because a signal's handler can raise between a function's return
- * and the assignment of its result.
- */
 static PyObject *ring_reap(struct ring *self, PyObject *args)
 {
-	struct stage_ring *ring = self->ring;
+	struct stage_ring *ring = self->lane->ring;
 	const struct stage_cqe *cqe;
-	PyObject *outcomes;
-	int wait, raising, ret;
+	unsigned long long until;
+	PyObject *touched;
+	int ret;
 
-	if (!PyArg_ParseTuple(args, "O!pp", &PyDict_Type, &outcomes, &wait, &raising) ||
-	    !context_is_open(self->context))
+	if (!PyArg_ParseTuple(args, "KO", &until, &touched) || !context_is_open(self->context))
 		return NULL;
 	ret = stage_ring_submit(ring);
-	if (wait && !stage_ring_peek_cqe(ring))
-		ret = UNLOCKED(self->context,
-			       stage_ring_submit_and_wait(ring, 1, stage_deadline(SLICE)));
+	if (until != AT_ONCE && !stage_ring_peek_cqe(ring))
+		ret = lane_sleep(self->context, self->lane, until);
 	if (!context_is_open(self->context))
 		return NULL;
 	if (ret < 0 && ret != -ETIMEDOUT && ret != -EINTR && !stage_ring_peek_cqe(ring))
 		return raise_last(ret);
 
-	while ((cqe = stage_ring_peek_cqe(ring))) {
-		if (cqe->user_data == CANCEL_TAG)
-			stage_ring_cqe_seen(ring);
-		else if (!deliver(self, cqe, outcomes, raising) || !context_is_open(self->context))
+	while ((cqe = stage_ring_peek_cqe(ring)))
+		if (!deliver(self, cqe, touched) || !context_is_open(self->context))
 			return NULL;
-	}
-	return PyLong_FromLong(stage_ring_in_flight(ring));
+	return Py_NewRef(Py_None);
+}
+
+static PyObject *ring_in_flight(struct ring *self, PyObject *unused)
+{
+	return PyLong_FromLong(self->context->ctx ? stage_ring_in_flight(self->lane->ring) : 0);
+}
+
+static PyObject *ring_room(struct ring *self, PyObject *unused)
+{
+	long used = self->context->ctx ? stage_ring_in_flight(self->lane->ring) : 0;
+
+	return PyLong_FromLong((long)self->lane->entries - used);
 }
 
 static PyObject *ring_arm(struct ring *self, PyObject *unused)
 {
-	return context_is_open(self->context) ? int_or_raise(stage_ring_arm(self->ring)) : NULL;
+	return context_is_open(self->context) ? int_or_raise(stage_ring_arm(self->lane->ring)) :
+						NULL;
 }
 
 static PyObject *ring_fileno(struct ring *self, PyObject *unused)
 {
-	return context_is_open(self->context) ? int_or_raise(stage_ring_fd(self->ring)) : NULL;
+	return context_is_open(self->context) ? int_or_raise(stage_ring_fd(self->lane->ring)) :
+						NULL;
 }
 
 static PyMethodDef methods[] = {
 	{ "put", (PyCFunction)ring_put, METH_VARARGS },
 	{ "read", (PyCFunction)ring_read, METH_VARARGS },
-	{ "end_lease", (PyCFunction)ring_end_lease, METH_VARARGS },
+	{ "read_many", (PyCFunction)ring_read_many, METH_VARARGS },
+	{ "end", (PyCFunction)ring_end, METH_VARARGS },
 	{ "open", (PyCFunction)ring_open, METH_VARARGS },
+	{ "alloc", (PyCFunction)ring_alloc, METH_VARARGS },
+	{ "nop", (PyCFunction)ring_nop, METH_VARARGS },
 	{ "cancel", (PyCFunction)ring_cancel, METH_O },
+	{ "give_up", (PyCFunction)ring_give_up, METH_O },
 	{ "reap", (PyCFunction)ring_reap, METH_VARARGS },
+	{ "in_flight", (PyCFunction)ring_in_flight, METH_NOARGS },
+	{ "room", (PyCFunction)ring_room, METH_NOARGS },
 	{ "arm", (PyCFunction)ring_arm, METH_NOARGS },
 	{ "fileno", (PyCFunction)ring_fileno, METH_NOARGS },
 	{},
 };
 
 static PyType_Slot slots[] = {
-	{ Py_tp_new, ring_new },
 	{ Py_tp_dealloc, ring_dealloc },
 	{ Py_tp_methods, methods },
 	{},
 };
 
 PyType_Spec ring_spec = {
-	"libstage._core.Ring", sizeof(struct ring), 0, Py_TPFLAGS_DEFAULT, slots,
+	"libstage._core.Ring",
+	sizeof(struct ring),
+	0,
+	Py_TPFLAGS_DEFAULT | Py_TPFLAGS_DISALLOW_INSTANTIATION,
+	slots,
 };

@@ -89,7 +89,7 @@ PyObject *context_stats(struct context *context, PyObject *unused)
 
 	if (!context_is_open(context))
 		return NULL;
-	ret = UNLOCKED(context, stage_server_stat(ctx, &stats));
+	ret = RESTARTING(context, UNLOCKED(context, stage_server_stat(ctx, &stats)));
 	return ret ? raise_last(ret) : server_record(&stats);
 }
 
@@ -101,7 +101,7 @@ PyObject *handle_stats(struct handle *handle, PyObject *unused)
 
 	if (!handle_is_open(handle))
 		return NULL;
-	ret = UNLOCKED_ON(handle, stage_map_stat(map, &stats));
+	ret = RESTARTING(handle, UNLOCKED_ON(handle, stage_map_stat(map, &stats)));
 	return ret ? raise_last(ret) : map_record(&stats);
 }
 
@@ -112,11 +112,12 @@ static PyObject *next_record(struct context *context, int kind, uint64_t *cursor
 	union record record;
 	int ret;
 
-#define NEXT(name)                                                              \
-	(record.name.size = sizeof(record.name),                                \
-	 ret = UNLOCKED(context, stage_next_##name(ctx, cursor, &record.name)), \
-	 ret > 0 ? name##_record(&record.name) :                                \
-	 ret	 ? raise_last(ret) :                                            \
+#define NEXT(name)                                                                          \
+	(record.name.size = sizeof(record.name),                                            \
+	 ret = RESTARTING(context,                                                          \
+			  UNLOCKED(context, stage_next_##name(ctx, cursor, &record.name))), \
+	 ret > 0 ? name##_record(&record.name) :                                            \
+	 ret	 ? raise_last(ret) :                                                        \
 		   Py_NewRef(Py_None))
 
 	switch (kind) {

@@ -21,6 +21,7 @@ from ._errors import (
     Removed,
     Timeout,
     TooLarge,
+    Unanswered,
     WriterDied,
 )
 from ._map import Map
@@ -51,6 +52,7 @@ __all__ = [
     "Timeout",
     "TooLarge",
     "Tuple",
+    "Unanswered",
     "WriterDied",
     "open",
 ]

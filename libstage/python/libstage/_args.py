@@ -15,6 +15,7 @@ class ClientOptions(NamedTuple):
     secret_file: str | None
     cluster_file: str | None
     peer_timeout: int
+    grace: int = 0
 
 
 class Field(NamedTuple):

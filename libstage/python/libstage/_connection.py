@@ -1,43 +1,42 @@
-"""One process's connection to a server, and the blocking calls that run on its rings."""
+"""One process's connection to a server, its deadlines, and how it closes."""
 
+import _thread
 import contextlib
 import errno
-import itertools
 import operator
 import os
+import sys
 import threading
 import time
 import weakref
-from collections.abc import Callable, Iterable, Iterator
-from typing import TYPE_CHECKING, Any, TypeAlias, TypeVar
+from collections.abc import Callable
+from typing import TYPE_CHECKING, TypeVar
 
 from . import _core
-from ._errors import Closed, Disconnected, Error, InvalidArgument, Timeout
+from ._errors import Error, InvalidArgument, Timeout, Unanswered
 
 if TYPE_CHECKING:
-    from ._driver import Driver
-    from ._map import Map
+    from ._call import Driver
+    from ._driver import LoopDriver
 
-# A position, a method of Ring, and its arguments after the tag.
-Request: TypeAlias = tuple[int, Callable[..., bool], tuple[Any, ...]]
-# What the requests that succeeded gave, by their position, in order of completion.
-Outcomes: TypeAlias = dict[int, Any]
 T = TypeVar("T")
 
-RING_ENTRIES = 128
-SLICE = 100_000_000
 _PAUSE = 10_000_000
-_WINDOW_BYTES = 64 << 20
 _FOREVER = 2**32
 
 
 def deadline_after(timeout: float | None) -> int:
-    """Give the library's form of a timeout in seconds."""
+    """Give the extension's form of a timeout in seconds."""
     if timeout is None or timeout > _FOREVER:
         return 0
     if not timeout >= 0:
         raise InvalidArgument(f"a timeout is None or at least 0, not {timeout!r}")
-    return time.monotonic_ns() + int(timeout * 1e9)
+    return time.monotonic_ns() + int(timeout * 1e9) if timeout else _core.AT_ONCE
+
+
+def has_passed(deadline: int) -> bool:
+    """Say whether a deadline, which may be 0 for none, is over."""
+    return 0 < deadline <= time.monotonic_ns()
 
 
 def unsigned(name: str, value: int, bits: int) -> int:
@@ -53,12 +52,17 @@ def in_slices(call: Callable[[int], T], deadline: int, sliced: bool) -> T:
     If `sliced`, each try waits for at most `SLICE`, so that Python sees signals and closes.
     """
     while True:
-        end = time.monotonic_ns() + SLICE
+        end = time.monotonic_ns() + _core.SLICE
         last = not sliced or 0 < deadline <= end
         try:
             return call(deadline if last else end)
+        except Unanswered:
+            raise
+        except Timeout:
+            if last or has_passed(deadline):
+                raise
         except Error as error:
-            if error.errno != errno.EINTR and (last or not isinstance(error, Timeout)):
+            if error.errno != errno.EINTR:
                 raise
 
 
@@ -70,21 +74,22 @@ def pause_before(deadline: int, obstacle: Error) -> float:
     return min(left, _PAUSE) / 1e9
 
 
-def windows(puts: Iterator[Request]) -> Iterator[Iterator[Request]]:
-    """Split puts into bounded runs, so that a full map blocks before copies fill the pool."""
+def in_background(work: Callable[[], object]) -> None:
+    """Run `work` on a thread that nobody waits for. A finalizer may call this: it takes no lock."""
+    if not sys.is_finalizing():
+        with contextlib.suppress(RuntimeError):  # no thread can be started
+            _thread.start_new_thread(work, ())
 
-    def window(first: Request) -> Iterator[Request]:
-        size = 0
-        for put in itertools.chain([first], itertools.islice(puts, RING_ENTRIES - 1)):
-            yield put
-            _, _, (_, _, _, _, values) = put
-            for value in values:
-                memory = value.memory
-                size += len(memory) if type(memory) is bytes else getattr(memory, "nbytes", 0)
-            if size >= _WINDOW_BYTES:
-                return
 
-    return map(window, puts)
+def is_failure(error: object) -> bool:
+    """Say whether a writer has failed, given the exception that ends its `with` block or None."""
+    if isinstance(error, SystemExit):
+        return error.code not in (None, 0)
+    if error is not None and not isinstance(error, GeneratorExit):
+        return True
+    # An atexit function or a finalizer may be closing for a script that an exception has ended.
+    crashed = hasattr(sys, "last_value") and not hasattr(sys, "ps1")
+    return crashed and (sys.is_finalizing() or not threading.main_thread().is_alive())
 
 
 class Process:
@@ -93,7 +98,6 @@ class Process:
     current: "Process"
 
     def __init__(self) -> None:
-        self.lock = threading.RLock()
         Process.current = self
 
 
@@ -101,135 +105,83 @@ Process()
 os.register_at_fork(after_in_child=Process)
 
 
-class Connection:
-    """A context, with the rings, drivers and handles that this process has opened on it."""
+class _ClosedOffTheLoop:
+    """Dropping a handle or a context waits for the server, so an event loop has a thread do it."""
+
+    hosts = True
+
+    def __del__(self) -> None:
+        if self.hosts or sys.is_finalizing():
+            return
+        running_loop = getattr(sys.modules.get("asyncio"), "_get_running_loop", None)
+        if running_loop and running_loop():
+            members = vars(self).copy()
+            vars(self).clear()
+            in_background(members.clear)
+
+
+class Connection(_ClosedOffTheLoop):
+    """A context, with the drivers and handles that this process has opened on it.
+
+    There is no lock here: a thread that held one at the interpreter's exit would never release it.
+    """
 
     def __init__(self, context: _core.Context) -> None:
         self.process = Process.current
         self.context = context
-        self.spare_rings: list[_core.Ring] = []
-        self.drivers: weakref.WeakKeyDictionary[object, Driver] = weakref.WeakKeyDictionary()
-        """The `aio` driver of each event loop."""
-        self.unconfirmed: dict[int, tuple[_core.Handle, bool]] = {}
-        """The acks and nacks that `aio` has sent without waiting for the answer, by token."""
-        self.closables: weakref.WeakSet[Closable] = weakref.WeakSet()
-        self.maps: weakref.WeakSet[Map] = weakref.WeakSet()
+        self.hosts = context.hosts()
+        self.watched: set[_core.Handle] = set()
+        self.spare_drivers: list[Driver] = []
+        self.loop_drivers: weakref.WeakKeyDictionary[object, LoopDriver]
+        self.loop_drivers = weakref.WeakKeyDictionary()
+        self.awaited: set[LoopDriver] = set()
+        """The drivers on which a coroutine waits."""
+        self.unsettled: dict[int, LoopDriver] = {}
+        """By thread, one that has sent something, such as an ack, and not awaited the answer."""
 
-    def confirm(self) -> None:
-        """Repeat the unconfirmed acks and nacks, so that no blocking call overtakes them."""
-        for token, (handle, ack) in self.unconfirmed.copy().items():
+    def settle(self) -> None:
+        """Keep a blocking call from overtaking what this thread's event loop has sent."""
+        driver = self.unsettled.pop(threading.get_ident(), None)
+        if driver:
             with contextlib.suppress(Error):
-                handle.end_lease(token, ack)
-            self.unconfirmed.pop(token, None)
+                driver.settle()
 
-    def close(self) -> None:
-        with self.process.lock:
-            maps, closables = list(self.maps), list(self.closables)
-        for handle in maps:
-            handle._put_back()
-        for closable in closables:
-            closable.begin_close()
-        for closable in closables:
-            closable.close()
-        self.context.close()
+    def _settle_awaited(self) -> None:
+        for driver in self.awaited.copy():
+            if driver.thread == threading.get_ident():
+                self.unsettled[driver.thread] = driver
+        self.settle()
 
+    def close_handle(self, handle: _core.Handle, failed: bool) -> None:
+        self.watched.discard(handle)
+        self._settle_awaited()
+        if not handle.close(failed, False):
+            in_background(lambda: handle.close(failed, True))
+        self._wake_coroutines()
 
-class Closable:
-    """Something that coroutines wait on. Closing it wakes them all."""
+    def close(self, failed: bool) -> None:
+        self._settle_awaited()
+        if failed:
+            self._close_watched(True)
+        ended = self.context.close(False)
+        self._wake_coroutines()
+        self._close_watched(False)
+        if not ended:
+            in_background(lambda: self.context.close(True))
 
-    def __init__(self, connection: Connection) -> None:
-        self.connection = connection
-        self.closing = False
-        self.wakers: set[Callable[[], None]] = set()
-        """A callback for each waiting coroutine."""
-        with connection.process.lock:
-            connection.closables.add(self)
+    def _close_watched(self, failed: bool) -> None:
+        for handle in self.watched.copy():
+            self.close_handle(handle, failed)
 
-    def begin_close(self) -> None:
-        self.closing = True
-        for wake in self.wakers.copy():
-            wake()
-
-    def close(self) -> None:
-        self.begin_close()
-
-    def close_if_unused(self) -> None:
-        """Finish a close, if no call is left. Each call that ends while `closing` calls this."""
+    def _wake_coroutines(self) -> None:
+        for driver in self.awaited.copy():
+            driver.wake_all()
 
 
-class OpenHandle(Closable):
-    """An open handle, and the calls that have requests on it.
-
-    The server gives a closed handle's number to the next open, so a request that it had yet to
-    read would act on another map. The handle therefore closes only when its last user has left.
-    """
+class OpenHandle(_ClosedOffTheLoop):
+    """A handle that this process has opened."""
 
     def __init__(self, connection: Connection, handle: _core.Handle) -> None:
+        self.connection = connection
         self.handle = handle
-        self.threads: dict[_core.Ring, int] = {}
-        """The ring and thread of each blocking call. Each checks `closing` once a `SLICE`."""
-        super().__init__(connection)
-
-    def run(self, requests: Iterable[Request], outcomes: Outcomes) -> None:
-        """Run requests until all are done or one fails, and withdraw the rest.
-
-        However this ends, `outcomes` has all that succeeded.
-        """
-        spare = self.connection.spare_rings
-        try:
-            ring = spare.pop()
-        except IndexError:
-            ring = _core.Ring(self.connection.context, RING_ENTRIES)
-        idle = False
-        self.threads[ring] = threading.get_ident()
-        try:
-            for tag, prep, args in requests:
-                while not self.closing and not prep(ring, tag, *args):
-                    ring.reap(outcomes, True, True)
-                if self.closing:
-                    raise Closed("the map handle is closed")
-            while ring.reap(outcomes, True, True):
-                if self.closing:
-                    ring.cancel(None)
-            idle = True
-        except BaseException:
-            _withdraw(ring, outcomes)
-            idle = True
-            raise
-        finally:
-            del self.threads[ring]
-            if self.closing:
-                self.close_if_unused()
-            if idle:
-                spare.append(ring)
-
-    def begin_close(self) -> None:
-        self.handle.begin_close()
-        super().begin_close()
-
-    def close(self) -> None:
-        self.begin_close()
-        # Wait for the other threads' calls, which may be about to receive a tuple. This thread's
-        # own call cannot end here: a signal's handler has interrupted it.
-        while set(self.threads.copy().values()) - {threading.get_ident()}:
-            time.sleep(0.001)
-        self.close_if_unused()
-
-    def close_if_unused(self) -> None:
-        if not self.threads and not self.wakers:
-            self.connection.confirm()
-            self.handle.close()
-
-
-def _withdraw(ring: _core.Ring, outcomes: Outcomes) -> None:
-    """Cancel all that is in flight, and leave in `outcomes` only what succeeded."""
-    try:
-        if ring.reap(outcomes, False, False):
-            ring.cancel(None)
-            while ring.reap(outcomes, True, False):
-                pass
-    except (Closed, Disconnected):
-        pass
-    finally:
-        for tag in [tag for tag, outcome in outcomes.items() if isinstance(outcome, Error)]:
-            del outcomes[tag]
+        self.hosts = connection.hosts

@@ -1,251 +1,212 @@
 """Runs a connection's requests from an asyncio loop, which waits on the rings' descriptors."""
 
 import asyncio
+import collections
+import concurrent.futures
 import contextlib
-import itertools
 import os
-from collections.abc import Callable, Iterable
-from typing import Any, Self
+import threading
+import time
+from collections.abc import Callable
+from typing import Any, TypeVar
 
 from . import _core
-from ._connection import Closable, Connection, Outcomes, Process, Request
-from ._errors import Closed, Disconnected, Error, Imported
+from ._args import Value
+from ._call import PUT, Book, Call, Driver, Prep, Request
+from ._connection import Connection
+from ._errors import Closed, Disconnected, Error
 
-_ENTRIES = 16384
+T = TypeVar("T")
+
 _POLL_SECONDS = 0.01
 
 
-class Call:
-    """One coroutine's requests. Inside its `with` block, closing the `Closable` ends them."""
+def in_thread(work: Callable[[], T], daemon: bool = True) -> "asyncio.Future[T]":
+    """Make a blocking call on a thread of its own, since a loop waits for its executor to end."""
+    outcome: concurrent.futures.Future[T] = concurrent.futures.Future()
+    outcome.set_running_or_notify_cancel()
 
-    def __init__(self, closable: Closable) -> None:
-        self.outcomes: Outcomes = {}
-        self.driver = Driver.of(closable.connection)
-        self.loop = asyncio.get_running_loop()
-        self._closable = closable
-        self._pending: dict[int, tuple[_core.Ring, Request]] = {}
-        self._error: Error | None = None
-        self._withdrawing = False
-        self._waiter: asyncio.Future[None] | None = None
-
-    def __enter__(self) -> Self:
-        self._closable.wakers.add(self._wake_from_any_thread)
-        return self
-
-    def __exit__(self, *error: object) -> None:
-        self._closable.wakers.remove(self._wake_from_any_thread)
-        if self._closable.closing:
-            self._closable.close_if_unused()
-
-    async def run(self, requests: Iterable[Request]) -> None:
-        """Await requests, as `OpenHandle.run` waits for them."""
-        self._error, self._withdrawing = None, False
+    def run() -> None:
         try:
-            for request in requests:
-                self._start(request)
-            while self._pending and not self._error and not self._closable.closing:
-                await self._sleep()
-        except GeneratorExit:
-            self._withdraw_blocking()
-            raise
-        finally:
-            if self._pending:
-                await self._withdraw()
-        if self._error:
-            raise _copy_error(self._error)
+            outcome.set_result(work())
+        except BaseException as error:
+            outcome.set_exception(error)
 
-    def _start(self, request: Request) -> None:
-        if self._closable.closing:
-            raise Closed("the map handle or its session is closed")
-        tag, ring = self.driver.start(self, request)
-        self._pending[tag] = ring, request
-
-    def complete(self, tag: int, outcome: Any) -> None:
-        """Take a request's outcome from the driver."""
-        _, request = self._pending.pop(tag)
-        position, _, _ = request
-        if isinstance(outcome, Imported) and not self._withdrawing:
-            try:
-                return self._start(request)
-            except Error as error:
-                outcome = _copy_error(error)
-        if isinstance(outcome, Imported):
-            outcome = Closed("the read was withdrawn")
-        if not isinstance(outcome, Error):
-            self.outcomes[position] = outcome
-        elif not self._error:
-            self._error = outcome
-        if self._error or not self._pending:
-            self._wake()
-
-    def _sleep(self) -> "asyncio.Future[None]":
-        self._waiter = self.loop.create_future()
-        return self._waiter
-
-    def _wake(self) -> None:
-        if self._waiter and not self._waiter.done() and not self.loop.is_closed():
-            self._waiter.set_result(None)
-
-    def _wake_from_any_thread(self) -> None:
-        with contextlib.suppress(RuntimeError):  # the loop is closed
-            self.loop.call_soon_threadsafe(self._wake)
-
-    def _cancel_pending(self) -> None:
-        if not self._withdrawing:
-            self._withdrawing = True
-            for tag, (ring, _) in list(self._pending.items()):
-                self.driver.cancel(ring, tag)
-
-    async def _withdraw(self) -> None:
-        self._cancel_pending()
-        try:
-            while self._pending:
-                await self._sleep()
-        finally:
-            # If the task is cancelled a second time it may never run again, so finish here.
-            self._withdraw_blocking()
-
-    def _withdraw_blocking(self) -> None:
-        self._cancel_pending()
-        while self._pending:
-            ring, _ = next(iter(self._pending.values()))
-            self.driver.reap(ring, wait=True)
+    threading.Thread(target=run, name="libstage.aio", daemon=daemon).start()
+    return asyncio.wrap_future(outcome)
 
 
-class Driver:
+class LoopDriver(Driver):
     """Runs one loop's requests, on its thread. The loop watches it only while a call waits."""
 
+    put_flags = _core.NO_ASK
+    patience = 0
+
     def __init__(self, connection: Connection) -> None:
-        self._context = connection.context
-        self._unconfirmed = connection.unconfirmed
-        self._rings: list[_core.Ring] = []
-        self._tags = itertools.count()
-        self._calls: dict[int, Call] = {}
-        self._tokens: dict[int, int] = {}
+        super().__init__(connection)
+        self.thread = threading.get_ident()
+        self._awaited, self._unsettled = connection.awaited, connection.unsettled
+        self._hosts = connection.hosts
+        self._waiters: dict[int, asyncio.Future[None]] = {}
+        """By the id of the call's book."""
+        self._touched: list[Book] = []
+        self._line: collections.deque[Call] = collections.deque()
+        """The calls that wait for a ring or a buffer. Puts queue behind them, to stay in order."""
         self._loop: asyncio.AbstractEventLoop | None = None
-        self._descriptors: list[int] = []
+        self._descriptors: dict[_core.Ring, int] = {}
         self._pump_is_due = False
 
     @classmethod
-    def of(cls, connection: Connection) -> "Driver":
+    def of(cls, connection: Connection) -> "LoopDriver":
         """Give the connection's driver for the running loop."""
         loop = asyncio.get_running_loop()
-        with Process.current.lock:
-            if loop not in connection.drivers:
-                connection.drivers[loop] = cls(connection)
-            return connection.drivers[loop]
+        driver = connection.loop_drivers.get(loop)
+        if driver is None:
+            driver = connection.loop_drivers[loop] = cls(connection)
+        driver.thread = threading.get_ident()
+        return driver
 
-    def start(self, call: Call, request: Request) -> tuple[int, _core.Ring]:
-        """Queue a request whose outcome is to go to `call`. Return its tag and its ring."""
-        _, prep, args = request
-        tag, ring = self._queue(prep, args)
-        self._calls[tag] = call
-        self._loop = call.loop
-        self._pump_soon()
-        return tag, ring
+    def try_start(self, prep: Prep, book: Book, position: int, args: tuple[Any, ...]) -> bool:
+        return not (self._line and prep is PUT) and self.queue(prep, book, position, args)
 
-    def end_lease(self, handle: _core.Handle, tokens: Iterable[int], ack: bool) -> None:
-        """End leases without awaiting the answer, so that the task cannot be cancelled here."""
-        with contextlib.suppress(Disconnected):
-            for token in tokens:
-                tag, _ = self._queue(_core.Ring.end_lease, (handle, token, ack))
-                self._tokens[tag] = token
-                self._unconfirmed[token] = handle, ack
-        for ring in self._rings:
-            self.reap(ring)
-
-    def _queue(self, prep: Callable[..., bool], args: tuple[Any, ...]) -> tuple[int, _core.Ring]:
-        tag = next(self._tags)
-        for ring in self._rings:
-            if prep(ring, tag, *args):
-                return tag, ring
-        # Add a ring instead of waiting for room: the requests in flight may wait for this one.
-        self._rings.append(_core.Ring(self._context, _ENTRIES))
-        return self._queue(prep, args)
-
-    def cancel(self, ring: _core.Ring, tag: int) -> None:
-        """Cancel a request. Its outcome is still delivered."""
+    async def start_slowly(self, call: Call, request: Request) -> None:
+        position, prep, args = request
+        self._line.append(call)
         try:
-            while tag in self._calls and not ring.cancel(tag):
-                self.reap(ring, wait=True)
-        except Error as error:
-            self._fail_all(error)
-        self._pump_soon()
+            while self._line[0] is not call:
+                call.check_time()
+                await self.sleep(call, call.until)
+            if self.queue(prep, call.book, position, args):
+                return
+            if prep is PUT and not self._hosts:
+                *head, values, _ = args
+                args = (*head, [await self._into_pool(call, value) for value in values], 0)
+            await super().start_slowly(call, (position, prep, args))
+        finally:
+            self._line.remove(call)
+            if self._line:
+                self._wake(self._line[0].book)
 
-    def reap(self, ring: _core.Ring, wait: bool = False) -> None:
-        """Submit, and hand out what has completed."""
-        outcomes: Outcomes = {}
+    async def _into_pool(self, call: Call, value: Value) -> Value:
+        size = self.context.bytes_to_copy(value.memory)
+        if not size:
+            return value
+        # This call is at the head of the line, so its allocation must not join the tail.
+        allocation = Call(self, call.handle, call.deadline)
+        allocation.until = call.until
+        await super().start_slowly(allocation, (0, _core.Ring.alloc, (None, size)))
+        await allocation.run(())
+        self.context.copy(allocation.outcomes[0], value.memory)
+        return value._replace(memory=allocation.outcomes[0])
+
+    async def add_ring(self, call: Call, entries: int) -> None:
+        if self._hosts:
+            return await super().add_ring(call, entries)
+        making = in_thread(lambda: self.context.ring(entries, call.deadline))
+        making.add_done_callback(lambda _: self._wake(call.book))
         try:
-            try:
-                ring.reap(outcomes, wait, False)
-            finally:
-                self._deliver(outcomes)
-        except Error as error:
-            self._fail_all(error)
-        if outcomes:
+            while not making.done():
+                call.check_time()
+                await self.sleep(call, call.until)
+        finally:
+            making.cancel()
+        ring = making.result()
+        assert ring
+        self.rings.insert(0, ring)
+
+    async def sleep(self, call: Call, until: int) -> None:
+        loop = self._loop = asyncio.get_running_loop()
+        waiter = self._waiters[id(call.book)] = loop.create_future()
+        delay = (until - time.monotonic_ns()) / 1e9 if until else None
+        timer = None if delay is None else loop.call_later(delay, self._wake, call.book)
+        try:
+            # First say that a call waits, then look for a close: a closer does the reverse.
+            self._awaited.add(self)
+            call.check_open()
+            self._pump_soon()
+            await waiter
+        finally:
+            del self._waiters[id(call.book)]
+            if timer:
+                timer.cancel()
+            if not self._waiters:
+                self._leave_loop()
+        if call.pending and not call.errors:
+            # The loop may have been too busy to look, and a lost server shows here too.
+            self.reap(_core.AT_ONCE)
+
+    def reap(self, until: int, touched: list[Book] | None = None) -> None:
+        try:
+            super().reap(until, self._touched)
+        finally:
+            while self._touched:
+                pending, _, errors = book = self._touched[-1]
+                if errors or not pending:
+                    self._wake(book)
+                self._touched.pop()
+            # Reaping may have used up a wake-up that the rings were armed for.
             self._pump_soon()
 
-    def _deliver(self, outcomes: Outcomes) -> None:
-        for tag, outcome in outcomes.items():
-            if tag in self._calls:
-                self._calls.pop(tag).complete(tag, outcome)
-            elif tag in self._tokens:
-                self._unconfirmed.pop(self._tokens.pop(tag), None)
+    def sent_without_waiting(self) -> None:
+        if not self._hosts:
+            self._unsettled[self.thread] = self
+        self._pump_soon()
 
-    def _fail_all(self, error: Error) -> None:
-        self._deliver(dict.fromkeys(self._calls, _copy_error(error)))
-        self._leave_loop()
+    def _wake(self, book: Book) -> None:
+        waiter = self._waiters.get(id(book))
+        if waiter and not waiter.done() and not waiter.get_loop().is_closed():
+            waiter.set_result(None)
+
+    def _wake_all(self) -> None:
+        for waiter in self._waiters.values():
+            if not waiter.done():
+                waiter.set_result(None)
+
+    def wake_all(self) -> None:
+        """Make every waiting call look for a close. Any thread may call this."""
+        loop = self._loop
+        if loop:
+            with contextlib.suppress(RuntimeError):  # the loop is closed
+                loop.call_soon_threadsafe(self._wake_all)
 
     def _pump_soon(self) -> None:
-        if self._loop is None or self._pump_is_due:
-            return
-        if self._loop.is_closed() or not self._calls:
-            self._leave_loop()
-        else:
-            self._pump_is_due = True
+        if self._loop and not self._pump_is_due and not self._loop.is_closed():
             self._loop.call_soon(self._pump)
+            self._pump_is_due = True
 
     def _pump(self) -> None:
+        again = True
         self._pump_is_due = True
         try:
-            for ring in self._rings:
-                self.reap(ring)
-        finally:
-            self._pump_is_due = False
-        if not self._calls:
-            return self._leave_loop()
-        try:
-            self._watch()
-            if sum(ring.arm() for ring in self._rings):
-                self._pump_soon()
-        except (Closed, Disconnected) as error:
-            self._fail_all(error)
+            self.reap(_core.AT_ONCE)
+            again = self._arm()
+        except (Closed, Disconnected):
+            again = False
+            self._wake_all()
         except (Error, OSError):
             # No descriptor could be opened. The requests are still parked, so poll on a timer.
-            assert self._loop
-            self._pump_is_due = True
-            self._loop.call_later(_POLL_SECONDS, self._pump)
+            again = False
+            asyncio.get_running_loop().call_later(_POLL_SECONDS, self._pump_soon)
+        finally:
+            self._pump_is_due = False
+            if again:
+                self._pump_soon()
 
-    def _watch(self) -> None:
-        assert self._loop
-        for ring in self._rings[len(self._descriptors) :]:
-            # Watch a duplicate: if another thread closes the session, the number may be reused.
-            self._descriptors.append(os.dup(ring.fileno()))
-            self._loop.add_reader(self._descriptors[-1], self._pump)
+    def _arm(self) -> bool:
+        """Have the loop run the pump at the next completion. Say whether one is there already."""
+        if not self._loop or all(waiter.done() for waiter in reversed(self._waiters.values())):
+            return False
+        for ring in self.rings:
+            if ring not in self._descriptors:
+                # Watch a duplicate: if another thread closes the session, the number may be reused.
+                self._descriptors[ring] = os.dup(ring.fileno())
+                self._loop.add_reader(self._descriptors[ring], self._pump)
+        return any([ring.arm() for ring in self.rings])
 
     def _leave_loop(self) -> None:
         while self._loop and self._descriptors:
-            self._loop.remove_reader(self._descriptors[-1])
-            os.close(self._descriptors.pop())
-        self._loop = None
-
-
-def _copy_error(error: Error) -> Error:
-    """Give the exception to raise for an outcome.
-
-    A frame that holds the exception that it raises is a cycle, which would keep the caller's
-    arrays, and so the pool's memory, until a collection.
-    """
-    copy = type(error)(*error.args)
-    vars(copy).update(vars(error))
-    return copy
+            _, descriptor = self._descriptors.popitem()
+            self._loop.remove_reader(descriptor)
+            os.close(descriptor)
+        self._loop, self._pump_is_due = None, False
+        self._awaited.discard(self)

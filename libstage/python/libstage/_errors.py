@@ -4,6 +4,8 @@ import errno
 from collections.abc import Sequence
 from typing import Any
 
+from . import _core
+
 
 class Error(Exception):
     """The base of libstage's errors."""
@@ -12,6 +14,8 @@ class Error(Exception):
     """The C library's error number, if the error came from there."""
     partial: Sequence[Any] = ()
     """What `put_many` or `pop_many` had done when it failed."""
+    unanswered: Sequence[int] = ()
+    """The positions of a `put_many`'s puts whose fate is not known."""
 
     def __str__(self) -> str:
         return Exception.__str__(self)
@@ -19,6 +23,10 @@ class Error(Exception):
 
 class Timeout(Error, TimeoutError):
     """The call was still waiting when its time was up."""
+
+
+class Unanswered(Timeout):
+    """The server did not answer in time, and may yet do what was asked: all of it or nothing."""
 
 
 class Finished(Error, EOFError):
@@ -103,6 +111,7 @@ _CLASSES: dict[int, type[Error]] = {
     errno.ECONNRESET: Disconnected,
     errno.EEXIST: AlreadyExists,
     errno.EIDRM: Removed,
+    errno.EINPROGRESS: Unanswered,
     errno.EINVAL: InvalidArgument,
     errno.EIO: DeviceError,
     errno.ENODATA: AlreadyPopped,
@@ -124,3 +133,6 @@ def from_errno(number: int, message: str, pid: int) -> Error:
     if isinstance(error, WriterDied):
         error.pid = pid
     return error
+
+
+_core.use_errors(from_errno)

@@ -2,36 +2,25 @@
 
 import contextlib
 import errno
-import itertools
 import operator
 import time
-import warnings
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING, Any, Self, TypeAlias, Unpack
 
 from . import _core
-from ._args import Description, ReadParams, Value
+from ._args import Description, ReadParams
+from ._batches import Items, Keys, keys_to_pop, pop_ready, put_all, read_all
+from ._call import Call, Driver
 from ._connection import (
-    SLICE,
     Connection,
     OpenHandle,
-    Outcomes,
     Process,
-    Request,
     deadline_after,
-    windows,
+    has_passed,
+    in_slices,
+    is_failure,
 )
-from ._core import Result
-from ._errors import (
-    Closed,
-    Error,
-    Finished,
-    Imported,
-    InvalidArgument,
-    OutOfMemory,
-    Removed,
-    Timeout,
-)
+from ._errors import Closed, Error, Finished, Imported, OutOfMemory, Removed, Timeout
 from ._options import decode_options
 from ._results import Lease, Tuple
 from ._schema import Indices, ReadOptions, Schema
@@ -40,49 +29,17 @@ if TYPE_CHECKING:
     from ._session import Session
 
 Item: TypeAlias = tuple[int, Tuple]
-Items: TypeAlias = Iterable[tuple[int | None, Any]]
-Keys: TypeAlias = int | Iterable[int]
 
-PUT, READ = _core.Ring.put, _core.Ring.read
 _POP, _LEASE = _core.OP_POP, _core.OP_LEASE
 _PLAIN_READ = ReadParams()
 
 
-def keys_to_pop(keys: Keys) -> list[int | None]:
-    """Give the key of each read of a `pop_many`. None stands for the next."""
-    if isinstance(keys, Iterable):
-        wanted: list[int | None] = [operator.index(key) for key in keys]
-        if len(set(wanted)) < len(wanted):
-            raise InvalidArgument("pop_many was given a key twice")
-        return wanted
-    if keys < 0:
-        raise InvalidArgument(f"cannot pop {keys} keys")
-    return [None] * keys
-
-
-def stream_keys(start: int | None) -> Iterator[int | None]:
-    """Give the key of each read of `items`."""
-    return itertools.repeat(None) if start is None else itertools.count(start)
-
-
-def without_waiting(params: ReadParams) -> ReadParams:
-    """Give the parameters of the same read with no wait."""
-    return ReadParams(params.mask, 0, params.flags | _core.NOWAIT, params.max_bytes)
-
-
-def unanswered(requests: Sequence[Request], outcomes: Outcomes) -> list[Request]:
-    """Give the requests that have no outcome yet."""
-    return [(position, prep, args) for position, prep, args in requests if position not in outcomes]
-
-
-@contextlib.contextmanager
-def reporting_partial(outcomes: Outcomes) -> Iterator[None]:
-    """Set `partial` on any exception that ends a `put_many`, to the puts that were stored."""
+def _borrow_call(opened: OpenHandle, deadline: int) -> Call:
     try:
-        yield
-    except BaseException as error:
-        vars(error)["partial"] = sorted(outcomes.items())
-        raise
+        driver = opened.connection.spare_drivers.pop()
+    except IndexError:
+        driver = Driver(opened.connection)
+    return Call(driver, opened.handle, deadline)
 
 
 class Map:
@@ -104,8 +61,6 @@ class Map:
     writers: int
 
     def __init__(self, session: "Session", name: str, description: Description) -> None:
-        # Tuples that left the map just as their reader was interrupted.
-        self._rescued: list[Result] = []
         self.session = session
         self.name = name
         self._description = description
@@ -121,29 +76,30 @@ class Map:
         self._opened: OpenHandle | None = None
         self._closed = False
 
-    def _attach(self, connection: Connection, handle: _core.Handle) -> Self:
-        with Process.current.lock:
-            self._rescued = []
-            self._opened = OpenHandle(connection, handle)
-            connection.maps.add(self)
+    def _attach(self, connection: Connection, handle: _core.Handle, watched: bool) -> Self:
+        handle.adopt(self.name, watched)
+        if watched:
+            connection.watched.add(handle)
+        self._opened = OpenHandle(connection, handle)
         return self
 
-    def _open(self, blocking: bool = True) -> OpenHandle:
+    def _open(self, deadline: int = 0) -> OpenHandle:
         opened = self._opened
         if opened is not None and opened.connection.process is Process.current:
-            if opened.connection.unconfirmed and blocking:
-                opened.connection.confirm()
+            if opened.connection.unsettled:
+                opened.connection.settle()
             return opened
-        with Process.current.lock:
-            if self._closed:
-                raise Closed("the map handle is closed")
-            if self._opened is opened:
-                connection = self.session._connection()
-                handle = connection.context.open_map(self.name, None, 0, 0)
-                if Description.of(handle) != self._description:
-                    raise Removed(f'map "{self.name}" was removed, and another has its name')
-                self._attach(connection, handle)
-        return self._open(blocking)
+        if self._closed:
+            raise Closed("the map handle is closed")
+        connection = self.session._connection(deadline)
+        handle = in_slices(
+            lambda end: connection.context.open_map(self.name, None, 0, end), deadline, False
+        )
+        if Description.of(handle) != self._description:
+            raise Removed(f'map "{self.name}" was removed, and another has its name')
+        if self._opened is opened and not self._closed:
+            self._attach(connection, handle, False)
+        return self._open(deadline)
 
     def put(
         self,
@@ -161,55 +117,29 @@ class Map:
         the pool is not copied, so write nothing to it afterwards. If the pool is full this raises
         `OutOfMemory`, or with `wait` waits for memory too.
         """
-        opened = self._open()
         deadline = 0 if timeout is None else deadline_after(timeout)
+        handle = self._open(deadline).handle
         if indices is None and not wait:
-            stored = opened.handle.put(key, values, deadline)
+            stored = handle.put(key, values, deadline)
             if stored is not None:
                 return stored
-        return self._put(opened, key, *self._schema.pack(values, indices), deadline, wait)
-
-    def _put(
-        self,
-        opened: OpenHandle,
-        key: int | None,
-        mask: int,
-        tensors: list[Value],
-        deadline: int,
-        wait: bool,
-    ) -> int:
-        outcomes: Outcomes = {}
+        mask, tensors = self._schema.pack(values, indices)
         while True:
             try:
-                opened.run(((0, PUT, (opened.handle, key, mask, deadline, tensors)),), outcomes)
-                return int(outcomes[0])
+                return handle.put(key, tensors, deadline, mask)
             except OutOfMemory:
                 if not wait:
                     raise
             # Wait for memory for one slice only. Once it has some, this call may go on to wait
             # for room in the map, which is better done on a ring.
-            end = time.monotonic_ns() + SLICE
+            end = time.monotonic_ns() + _core.SLICE
             try:
-                return opened.handle.put_waiting_for_memory(
-                    key, mask, min(deadline or end, end), tensors
-                )
+                return handle.put_waiting_for_memory(key, mask, min(deadline or end, end), tensors)
             except Error as error:
                 if error.errno != errno.EINTR and (
-                    0 < deadline <= end or type(error) is not Timeout
+                    has_passed(deadline) or type(error) is not Timeout
                 ):
                     raise
-
-    def _puts(
-        self, opened: OpenHandle, items: Items, indices: Indices, timeout: float | None
-    ) -> Iterator[Iterator[Request]]:
-        deadline, order = deadline_after(timeout), self._schema.choose(indices)[1]
-
-        def request(position: int, item: tuple[int | None, Any]) -> Request:
-            key, values = item
-            mask, tensors = self._schema.pack(values, order)
-            return position, PUT, (opened.handle, key, mask, deadline, tensors)
-
-        return windows(itertools.starmap(request, enumerate(items)))
 
     def put_many(
         self, items: Items, indices: Indices = None, *, timeout: float | None = None
@@ -217,71 +147,65 @@ class Map:
         """Put pairs of a key and values with many in flight at once, and return their keys.
 
         If one fails, those that wait are withdrawn, and the exception's `partial` lists the
-        position in `items` and the key of each that was stored, which may include later ones.
+        position in `items` and the key of each that was stored, which may include later ones. Its
+        `unanswered` lists the positions of those whose fate the server did not tell in time.
         """
-        opened = self._open()
-        outcomes: Outcomes = {}
-        with reporting_partial(outcomes):
-            for window in self._puts(opened, items, indices, timeout):
-                opened.run(window, outcomes)
-        return [key for _, key in sorted(outcomes.items())]
+        deadline = deadline_after(timeout)
+        opened = self._open(deadline)
+        call = _borrow_call(opened, deadline)
+        try:
+            with contextlib.suppress(StopIteration):
+                put_all(call, self._schema, self._is_bounded(), items, indices).send(None)
+        finally:
+            opened.connection.spare_drivers.append(call.driver)
+        return [key for _, key in sorted(call.outcomes.items())]
+
+    def _is_bounded(self) -> bool:
+        return bool(self.capacity or self.memory_limit)
 
     def _read(self, op: int, key: int | None, indices: Indices, options: ReadOptions) -> Any:
-        """Return a `Lease` for a lease, and otherwise the key and the values."""
+        """Return a `Lease` for a lease, and otherwise the key and the values.
+
+        Python runs a signal's handler where a function begins, where a loop goes round, and after
+        a call into C. So from setting `kept` to the user's code there must be none of those.
+        """
+        if indices is None and not options:
+            params, order = _PLAIN_READ, None
+        else:
+            params, order = self._schema.params(indices, **options)
         # The common cases of `_open` and `unpack` are spelled out, to save their calls.
         opened = self._opened
         if (
             opened is None
             or opened.connection.process is not Process.current
-            or opened.connection.unconfirmed
+            or opened.connection.unsettled
         ):
-            opened = self._open()
-        if indices is None and not options:
-            params, order = _PLAIN_READ, None
-        else:
-            params, order = self._schema.params(indices, **options)
-        outcomes: Outcomes = {}
+            opened = self._open(params.deadline)
         try:
-            if self._rescued or not opened.handle.read(op, key, params, outcomes):
-                self._run_reads(opened, [(0, READ, (opened.handle, op, key, params))], outcomes)
-            result = outcomes[0]
+            result = opened.handle.read(op, key, params)
+        except Imported:
+            result = self._read_after_import(opened, op, key, params)
+        try:
             if op == _LEASE:
-                return self._lease_of(opened, result)
-            if order is None and not result.any_raw:
-                return result.key, self._schema.whole(result.tensors)
-            return result.key, self._schema.unpack(result, order)
+                made: Any = Lease(result, self._schema.unpack(result))
+            elif order is None and not result.any_raw:
+                made = result.key, self._schema.whole(result.tensors)
+            else:
+                made = result.key, self._schema.unpack(result, order)
         except BaseException:
-            self._rescue(op, opened, outcomes)
+            result.give_back()
             raise
+        opened.handle.kept = result
+        return made
 
-    def _run_reads(self, opened: OpenHandle, reads: Sequence[Request], outcomes: Outcomes) -> None:
-        if self._rescued:
-            reads = self._claim(reads, outcomes)
+    def _read_after_import(
+        self, opened: OpenHandle, op: int, key: int | None, params: ReadParams
+    ) -> _core.Result:
         while True:
             try:
-                return opened.run(reads, outcomes)
+                return opened.handle.read(op, key, params)
             except Imported:
-                reads = unanswered(reads, outcomes)
-
-    def _rescue(self, op: int, opened: OpenHandle, outcomes: Outcomes) -> None:
-        """After an interrupted read, keep what it popped for the next, and nack what it leased."""
-        if op == _POP:
-            self._rescued[:0] = outcomes.values()
-        elif op == _LEASE and outcomes:
-            with contextlib.suppress(Error):
-                self._lease_of(opened, outcomes[0]).nack()
-
-    def _claim(self, reads: Sequence[Request], outcomes: Outcomes) -> list[Request]:
-        """Answer pops from rescued tuples of exactly their fields. Return the other reads."""
-        with Process.current.lock:
-            for tag, _, (_, op, key, params) in reads:
-                mask = params.mask or self._schema.all_fields
-                for position, result in enumerate(self._rescued):
-                    if op == _POP and key in (None, result.key) and mask == result.mask:
-                        outcomes[tag] = result
-                        del self._rescued[position]
-                        break
-        return unanswered(reads, outcomes)
+                pass
 
     def get(self, key: int, indices: Indices = None, **options: Unpack[ReadOptions]) -> Tuple:
         """Wait for a key to be complete, and return read-only views. The map keeps the tuple."""
@@ -307,68 +231,72 @@ class Map:
         up to that many of those that are ready. If it fails, the `partial` of the `Error` has the
         pairs that were taken.
         """
-        opened = self._open()
         params, order = self._schema.params(indices, **options)
-        wanted = keys_to_pop(keys)
-        outcomes: Outcomes = {}
-
-        def pop(first: int, end: int, params: ReadParams) -> None:
-            reads = [(i, READ, (opened.handle, _POP, wanted[i], params)) for i in range(first, end)]
-            self._run_reads(opened, reads, outcomes)
-
+        opened, wanted = self._open(params.deadline), keys_to_pop(keys)
+        call = _borrow_call(opened, params.deadline)
         try:
             try:
-                if wanted[:1] == [None]:
-                    pop(0, 1, params)
-                    with contextlib.suppress(Timeout, Finished):
-                        pop(1, len(wanted), without_waiting(params))
+                if isinstance(wanted, int):
+                    pop_ready(call, wanted, params).send(None)
                 else:
-                    pop(0, len(wanted), params)
+                    read_all(call, _POP, wanted, params).send(None)
+            except StopIteration:
+                pass
             except Error as error:
-                error.partial = self._items(wanted, outcomes, order)
-                outcomes.clear()
+                partial = self._items(wanted, call.outcomes, order)
+                opened.handle.kept = call.outcomes
+                error.partial, call.outcomes = partial, {}
                 raise
-            return self._items(wanted, outcomes, order)
+            items = self._items(wanted, call.outcomes, order)
         except BaseException:
-            self._rescue(_POP, opened, outcomes)
+            if call.outcomes:
+                call.driver.give_back(call.outcomes.values())
+            opened.connection.spare_drivers += [call.driver]
             raise
+        # Unlike append(), this is no call: see `_read`.
+        opened.connection.spare_drivers += [call.driver]
+        opened.handle.kept = call.outcomes
+        return items
 
     def _items(
-        self, wanted: list[int | None], outcomes: Outcomes, order: Sequence[int] | None
+        self, wanted: list[int] | int, outcomes: dict[int, Any], order: Sequence[int] | None
     ) -> list[Item]:
         """Give the pairs that were read: named keys in the caller's order, others as they came."""
-        results = map(outcomes.__getitem__, outcomes if wanted[:1] == [None] else sorted(outcomes))
-        return [(result.key, self._schema.unpack(result, order)) for result in results]
+        positions = outcomes if isinstance(wanted, int) else sorted(outcomes)
+        results = map(outcomes.__getitem__, positions)
+        whole, unpack = self._schema.whole, self._schema.unpack
+        return [
+            (each.key, unpack(each, order) if order or each.any_raw else whole(each.tensors))
+            for each in results
+        ]
 
     def lease(self, key: int | None = None, **options: Unpack[ReadOptions]) -> Lease:
         """Borrow all that remains of a key, or of the next one, while other readers wait.
 
-        If the session closes or the process dies before `Lease.ack`, the key is offered again.
+        If the lease is dropped, the session closes or the process dies before `Lease.ack`, the key
+        is offered again.
         """
         lease: Lease = self._read(_LEASE, key, None, options)
         return lease
-
-    def _lease_of(self, opened: OpenHandle, result: Result) -> Lease:
-        token = result.token
-
-        def end_lease(ack: bool) -> None:
-            try:
-                opened.handle.end_lease(token, ack)
-            except Closed:
-                # The handle is closed, but the lease belongs to the session: use a new handle.
-                opened.connection.context.open_map(self.name, None, 0, 0).end_lease(token, ack)
-
-        return Lease(result.key, self._schema.unpack(result), result.deliveries, end_lease)
 
     def __iter__(self) -> Iterator[Item]:
         """Pop items as they come, until the map is finished."""
         return self.items(None)
 
     def items(self, start: int | None = 0, **options: Unpack[ReadOptions]) -> Iterator[Item]:
-        """Pop consecutive keys, or from None whichever are next, until the map is finished."""
-        with contextlib.suppress(Finished):
-            for key in stream_keys(start):
-                yield self._read(_POP, key, None, options)
+        """Pop consecutive keys, or from None whichever are next, until the map is finished.
+
+        A step that times out or is interrupted may be tried again.
+        """
+        return _Stream(self, start, options)
+
+    def __contains__(self, key: object) -> bool:
+        """Say whether a complete key is there, even if it is leased. This takes nothing."""
+        try:
+            number = operator.index(key)  # type: ignore[arg-type]
+        except TypeError:
+            return False
+        return -(2**63) <= number < 2**63 and bool(self._open().handle.contains(number))
 
     def size(self) -> int:
         """Count the complete keys, with those partly popped or leased."""
@@ -388,7 +316,6 @@ class Map:
     def clear(self) -> None:
         """Drop all keys. Waiting puts go ahead, and readers keep waiting."""
         self._open().handle.control(_core.OP_CLEAR)
-        self._rescued.clear()
 
     def finish(self) -> None:
         """Say that one writer is done. The last of the map's `writers` ends the stream."""
@@ -401,38 +328,53 @@ class Map:
     def reset(self) -> None:
         """Clear the map and undo `finish` and `abort`, for the next epoch."""
         self._open().handle.control(_core.OP_RESET)
-        self._rescued.clear()
 
     def close(self) -> None:
         """Close the handle. The map stays, and other threads' waits end with `Closed`."""
-        self._put_back()
-        with Process.current.lock:
-            opened, self._opened, self._closed = self._opened, None, True
-        if opened is not None and opened.connection.process is Process.current:
-            opened.close()
-
-    def _put_back(self) -> None:
-        """Return the rescued tuples to the map, since this handle will read no more."""
-        while self._rescued and self._opened and self._opened.connection.process is Process.current:
-            result = self._rescued.pop(0)
-            values = self._schema.unpack(result)
-            try:
-                self.put(result.key, values, values.indices, timeout=0)
-            except Error as error:
-                message = f"key {result.key}, of an interrupted pop, cannot be put back: {error}"
-                warnings.warn(message, RuntimeWarning, stacklevel=3)
-
-    def __del__(self) -> None:
-        self._put_back()
+        self.__exit__(None, None, None)
 
     def __enter__(self) -> Self:
         return self
 
-    def __exit__(self, *error: object) -> None:
-        self.close()
+    def __exit__(self, kind: object = None, error: object = None, traceback: object = None) -> None:
+        opened, self._opened, self._closed = self._opened, None, True
+        if opened is not None and opened.connection.process is Process.current:
+            opened.connection.close_handle(opened.handle, is_failure(error))
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Map, (self.session, self.name, self._description)
 
     def __repr__(self) -> str:
         return f"<libstage.Map {self.name!r} at {self.session.endpoint!r}>"
+
+
+class _Stream:
+    """The iterator of `Map.items`."""
+
+    def __init__(self, source: Map, start: int | None, options: ReadOptions) -> None:
+        self._source = source
+        self._key = None if start is None else operator.index(start)
+        self._options = options
+        self._ended = False
+
+    def __iter__(self) -> Self:
+        return self
+
+    def __next__(self) -> Item:
+        if self._ended:
+            raise StopIteration
+        try:
+            item: Item = self._source._read(_POP, self._key, None, self._options)
+        except Finished:
+            self._ended = True
+            raise StopIteration from None
+        if self._key is not None:
+            self._key += 1
+        return item
+
+    def __contains__(self, item: object) -> bool:
+        raise TypeError("searching a stream would pop it: use `key in m`")
+
+    def close(self) -> None:
+        """End the iteration, as for a generator."""
+        self._ended = True

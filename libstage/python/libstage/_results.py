@@ -1,12 +1,11 @@
 """What reads return."""
 
 import functools
-from collections.abc import Callable, Iterator
-from types import TracebackType
-from typing import Any, Self
+from collections.abc import Iterator
+from typing import Any
 
 from . import _core
-from ._errors import Error, LeaseEnded
+from ._errors import LeaseEnded
 
 
 class Tuple(_core.Fields):
@@ -38,21 +37,19 @@ def _restore(indices: tuple[int, ...], names: tuple[str | None, ...], values: An
     return tuple_type(indices, names)(values)
 
 
-class Lease:
+class Lease(_core.LeaseBlock):
     """A borrowed key, which unpacks as `key, values`.
 
-    A `with` block acknowledges it on a clean exit, and otherwise offers it again.
+    A `with` block acknowledges it on a clean exit. If the block raises, or the lease is dropped
+    before it has ended, the key is offered again.
     """
 
-    def __init__(
-        self, key: int, values: Tuple, deliveries: int, end_lease: Callable[[bool], None]
-    ) -> None:
-        self.key = key
+    def __init__(self, result: _core.Result, values: Tuple) -> None:
+        self.key = result.key
         self.values = values
-        self.deliveries = deliveries
+        self.deliveries = result.deliveries
         """How often the key has been leased, this time included."""
-        self._tell_server = end_lease
-        self._ended = False
+        self._result = result
 
     def ack(self) -> None:
         """End the lease and remove the key."""
@@ -63,27 +60,12 @@ class Lease:
         self._end(False)
 
     def _end(self, ack: bool) -> None:
-        if self._ended:
+        if not self._result.owns():
             raise LeaseEnded(f"the lease of key {self.key} has ended")
-        self._ended = True
         self._tell_server(ack)
+
+    def _tell_server(self, ack: bool) -> None:
+        self._result.end_lease(ack)
 
     def __iter__(self) -> Iterator[Any]:
         return iter((self.key, self.values))
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(
-        self,
-        kind: type[BaseException] | None,
-        error: BaseException | None,
-        traceback: TracebackType | None,
-    ) -> None:
-        try:
-            if not self._ended:
-                self._end(kind is None)
-        except Error:
-            # If the block raised, report its exception and not the failure of the nack.
-            if kind is None:
-                raise

@@ -4,6 +4,8 @@ import operator
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, TypeAlias, TypedDict
 
+import numpy as np
+
 from . import _core, _dtypes
 from ._args import Description, Field, ReadParams, Value, new_tuple
 from ._connection import deadline_after, unsigned
@@ -114,7 +116,9 @@ class Schema:
 
     def pack(self, values: Any, indices: Indices) -> tuple[int, list[Value]]:
         """Give the mask and the tensors of a put."""
-        if not isinstance(values, (list, tuple)):
+        if type(values) is np.ndarray:  # the common case, which need not ask Mapping
+            values = [values]
+        elif not isinstance(values, (list, tuple)):
             if isinstance(values, Mapping):
                 if indices is not None:
                     raise InvalidArgument("a dictionary names its fields, so it takes no indices")

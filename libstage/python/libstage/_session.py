@@ -10,7 +10,15 @@ from typing import Any, Self
 
 from . import _core, _dtypes
 from ._args import ClientOptions, Description
-from ._connection import Connection, Process, deadline_after, in_slices, pause_before, unsigned
+from ._connection import (
+    Connection,
+    Process,
+    deadline_after,
+    in_slices,
+    is_failure,
+    pause_before,
+    unsigned,
+)
 from ._convert import from_memory
 from ._errors import Closed, Disconnected, DTypeError, InvalidArgument
 from ._map import Map
@@ -33,13 +41,15 @@ def open(
     secret_file: str | os.PathLike[str] | None = None,
     cluster_file: str | os.PathLike[str] | None = None,
     peer_timeout: float | None = None,
+    grace: float | None = None,
 ) -> "Session":
     """Host a server, or connect to one.
 
     With no `endpoint`, this hosts one under a generated name. Otherwise it connects, or with
     `listen` hosts. If that is an address such as "tls://0.0.0.0:7000", other hosts are served there
     too. `wait` waits for the server to appear, for `timeout` seconds. `spin=False` trades latency
-    for CPU time. The rest are as in `struct stage_open_opts`, with `peer_timeout` in seconds.
+    for CPU time. `grace` is how long past its timeout a call waits for a server that does not
+    answer, by default 0.25 seconds. The rest are as in `struct stage_open_opts`, in seconds.
     """
     if isinstance(endpoint, os.PathLike):
         endpoint = os.path.abspath(endpoint)
@@ -47,7 +57,8 @@ def open(
         0 if spin else _core.OPEN_NO_SPIN,
         None if secret_file is None else os.path.abspath(secret_file),
         None if cluster_file is None else os.path.abspath(cluster_file),
-        0 if peer_timeout is None else unsigned("peer_timeout", int(peer_timeout * 1e9) or 1, 64),
+        _nanoseconds("peer_timeout", peer_timeout),
+        _nanoseconds("grace", grace),
     )
     options = (
         client._replace(flags=client.flags | (_core.OPEN_LISTEN if listen else 0)),
@@ -62,7 +73,7 @@ def open(
     deadline = deadline_after(timeout)
     while True:
         try:
-            context = _connect(endpoint, deadline, *options)
+            context = _core.Context(endpoint, deadline, *options)
         except Disconnected as absent:
             if not wait:
                 raise
@@ -71,8 +82,22 @@ def open(
             return Session(context.endpoint(), client, Connection(context))
 
 
-def _connect(endpoint: str | None, deadline: int, *options: Any) -> _core.Context:
-    return in_slices(lambda end: _core.Context(endpoint, end, *options), deadline, False)
+def _nanoseconds(name: str, seconds: float | None) -> int:
+    if seconds is not None and not 0 <= seconds < 2**32:
+        raise InvalidArgument(f"{name} is out of range: {seconds}")
+    return 0 if seconds is None else int(seconds * 1e9) or 1
+
+
+def layout(shape: int | Sequence[int], dtype: Any) -> tuple[_dtypes.DType, tuple[int, ...], int]:
+    """Give the dtype, the shape and the bytes to allocate for an array of `Session.empty`."""
+    kind = _dtypes.parse(dtype)
+    if kind is _dtypes.STRING:
+        raise DTypeError("strings have no fixed size, so they cannot be allocated ahead")
+    dims = tuple(map(operator.index, shape if hasattr(shape, "__iter__") else [shape]))
+    size = math.prod(dims) * kind.size
+    if min(dims, default=0) < 0 or size >= 1 << 63:
+        raise InvalidArgument(f"the shape {dims} is out of range")
+    return kind, dims, size or 1
 
 
 def open_flags(watched: bool, wait: bool) -> int:
@@ -94,16 +119,23 @@ class Session:
         self.listening = connection.context.listening() if connection else None
         """Where other hosts reach it, if this session hosts it and listens."""
         self._client = client
-        self._connected = connection
+        self._connections = {connection.process: connection} if connection else {}
         self._closed = False
 
-    def _connection(self) -> Connection:
-        with Process.current.lock:
-            if self._closed:
-                raise Closed("the session is closed")
-            if self._connected is None or self._connected.process is not Process.current:
-                self._connected = Connection(_connect(self.endpoint, 0, self._client))
-            return self._connected
+    def _connection(self, deadline: int = 0) -> Connection:
+        connection = self._connections.get(Process.current)
+        if connection is None and not self._closed:
+            made = Connection(_core.Context(self.endpoint, deadline, self._client))
+            # Of two threads that connect at once, the first wins.
+            connection = self._connections.setdefault(Process.current, made)
+            for process in self._connections.copy():
+                if process is not Process.current or self._closed:
+                    self._connections.pop(process, None)
+        if connection is None or self._closed:
+            raise Closed("the session is closed")
+        if connection.unsettled:
+            connection.settle()
+        return connection
 
     def map(
         self,
@@ -127,25 +159,25 @@ class Session:
 
         Without `dtypes` it only finds the map, or with `wait` waits `timeout` seconds for it. A
         shape, or one of its dimensions, may be None for any. `device` is a device string, or
-        prints as one. If this process ends without closing a `watched` handle, readers get
-        `WriterDied`. `options` are any others of `struct stage_map_desc`, with times in seconds.
+        prints as one. Readers get `WriterDied` if this process ends without closing a `watched`
+        handle, or if an exception ends its `with` block or its session's. `options` are
+        any others of `struct stage_map_desc`, with times in seconds.
         """
         options.update(ordered=ordered, capacity=capacity, memory_limit=memory_limit)
         options.update(writers=writers, soft_placement=soft_placement)
         description = describe(dtypes, names, shapes, device, **options)
         flags = open_flags(watched, wait)
-        connection = self._connection()
+        deadline = deadline_after(timeout)
+        connection = self._connection(deadline)
         handle = in_slices(
             lambda end: connection.context.open_map(name, description, flags, end),
-            deadline_after(timeout),
+            deadline,
             wait and description is None,
         )
         return self._adopt(connection, name, handle, watched)
 
     def _adopt(self, connection: Connection, name: str, handle: _core.Handle, watched: bool) -> Map:
-        if watched:
-            handle.keep_alive()
-        return Map(self, name, Description.of(handle))._attach(connection, handle)
+        return Map(self, name, Description.of(handle))._attach(connection, handle, watched)
 
     def empty(
         self,
@@ -160,16 +192,10 @@ class Session:
         Write nothing to it after the put. If the pool is full this raises `OutOfMemory`, or with
         `wait` waits `timeout` seconds. A dtype that NumPy lacks gives a `Tensor`.
         """
-        kind = _dtypes.parse(dtype)
-        if kind is _dtypes.STRING:
-            raise DTypeError("strings have no fixed size, so they cannot be allocated ahead")
-        dims = tuple(map(operator.index, shape if hasattr(shape, "__iter__") else [shape]))
-        size = math.prod(dims) * kind.size
-        if min(dims, default=0) < 0 or size >= 1 << 63:
-            raise InvalidArgument(f"the shape {dims} is out of range")
-        context, flags = self._connection().context, _core.WAIT if wait else 0
-        allocate = functools.partial(context.alloc, size or 1, flags)
-        memory = in_slices(allocate, deadline_after(timeout), wait)
+        kind, dims, size = layout(shape, dtype)
+        deadline = deadline_after(timeout)
+        context, flags = self._connection(deadline).context, _core.WAIT if wait else 0
+        memory = in_slices(functools.partial(context.alloc, size, flags), deadline, wait)
         return from_memory(kind, dims, memory, -1, False)
 
     def remove(self, name: str) -> None:
@@ -216,16 +242,17 @@ class Session:
 
         Other threads' waits end with `Closed`. Arrays that were read stay valid.
         """
-        with Process.current.lock:
-            connection, self._connected, self._closed = self._connected, None, True
-        if connection is not None and connection.process is Process.current:
-            connection.close()
+        self.__exit__(None, None, None)
 
     def __enter__(self) -> Self:
         return self
 
-    def __exit__(self, *error: object) -> None:
-        self.close()
+    def __exit__(self, kind: object = None, error: object = None, traceback: object = None) -> None:
+        self._closed = True
+        connection = self._connections.pop(Process.current, None)
+        self._connections.clear()
+        if connection is not None:
+            connection.close(is_failure(error))
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Session, (self.endpoint, self._client)

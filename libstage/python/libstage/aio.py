@@ -1,37 +1,42 @@
-"""Awaitable opens, puts and reads, with no thread for a wait.
+"""Awaitable calls. The event loop never waits for the server, and a wait costs no thread.
 
-A cancelled read takes nothing. A pop is made tentatively, and becomes final only once its task is
-running again. A put that is cancelled too late has been stored.
+Cancellation takes effect at once. A cancelled read takes nothing, and a put that is cancelled too
+late has been stored.
 """
 
 import asyncio
 import contextlib
+import errno
 import functools
 import operator
 import os
-from collections.abc import AsyncIterator, Iterator, Sequence
-from typing import Any, Self, Unpack
+import threading
+from collections.abc import AsyncIterator, Callable, Sequence
+from typing import Any, Self, TypeVar, Unpack
 
-from . import _core, _map, _session
+from . import _core, _map, _results, _session
 from ._args import ReadParams
-from ._connection import RING_ENTRIES, Closable, OpenHandle, deadline_after, pause_before
-from ._driver import Call
-from ._errors import Disconnected, Error, Finished, OutOfMemory, Timeout
-from ._map import (
-    PUT,
-    READ,
-    Item,
-    Items,
-    Keys,
-    keys_to_pop,
-    reporting_partial,
-    stream_keys,
-    without_waiting,
+from ._batches import Items, Keys, keys_to_pop, pop_ready, put_all, read_all, without_waiting
+from ._call import END, PUT, Book, Call, new_book
+from ._connection import (
+    Connection,
+    OpenHandle,
+    Process,
+    deadline_after,
+    has_passed,
+    in_background,
+    pause_before,
 )
-from ._results import Lease, Tuple
+from ._convert import from_memory
+from ._driver import LoopDriver, in_thread
+from ._errors import Disconnected, Error, Finished, OutOfMemory, Timeout, Unanswered
+from ._map import Item
+from ._results import Tuple
 from ._schema import Indices, ReadOptions, describe
 
 __all__ = ["Map", "Session", "open"]
+
+T = TypeVar("T")
 
 
 async def open(
@@ -41,23 +46,46 @@ async def open(
     timeout: float | None = None,
     **options: Any,
 ) -> "Session":
-    """As `libstage.open`. Each try at connecting takes a moment of the loop's executor."""
+    """As `libstage.open`. Each try at connecting takes a thread."""
     deadline = deadline_after(timeout)
     connect = functools.partial(_session.open, endpoint, timeout=timeout, **options)
     while True:
         try:
-            return Session(await asyncio.to_thread(connect))
+            return Session(await in_thread(connect))
         except Disconnected as absent:
             if not wait:
                 raise
             await asyncio.sleep(pause_before(deadline, absent))
 
 
+async def _ask(session: _session.Session, work: Callable[[], T], daemon: bool = True) -> T:
+    """Make a blocking call that never parks, after the acks that this loop has sent."""
+    if not asyncio._get_running_loop():
+        return work()  # The collector is closing a coroutine whose loop has gone.
+    connection = session._connections.get(Process.current)
+    driver = connection.unsettled.pop(threading.get_ident(), None) if connection else None
+    if driver:
+        with contextlib.suppress(Error):
+            call = Call(driver, None, 0)
+            call.until = deadline_after(_core.MOMENT / 1e9)
+            try:
+                await call.run([(0, _core.Ring.nop, (None,))])
+            except asyncio.CancelledError:
+                if not daemon:
+                    in_thread(work, daemon)
+                raise
+    return await in_thread(work, daemon)
+
+
 class Session:
-    """The calls of a `libstage.Session` that can wait, as coroutines. The others are on `sync`."""
+    """A `libstage.Session`, which is `sync`, with its calls as coroutines."""
 
     def __init__(self, sync: _session.Session) -> None:
         self.sync = sync
+
+    async def _connection(self, deadline: int) -> Connection:
+        connection = self.sync._connections.get(Process.current)
+        return connection or await in_thread(lambda: self.sync._connection(deadline))
 
     async def map(
         self,
@@ -70,11 +98,11 @@ class Session:
         **description: Any,
     ) -> "Map":
         """As `libstage.Session.map`."""
-        flags = _session.open_flags(watched, wait)
-        args = name, describe(dtypes, **description), flags, deadline_after(timeout)
-        connection = self.sync._connection()
-        with Call(Closable(connection)) as call:
-            await call.run([(0, _core.Ring.open, args)])
+        flags, deadline = _session.open_flags(watched, wait), deadline_after(timeout)
+        args = None, name, describe(dtypes, **description), flags, deadline
+        connection = await self._connection(deadline)
+        call = Call(LoopDriver.of(connection), None, deadline)
+        await call.run([(0, _core.Ring.open, args)])
         return Map(self.sync._adopt(connection, name, call.outcomes[0], watched))
 
     async def empty(
@@ -86,42 +114,145 @@ class Session:
         timeout: float | None = None,
     ) -> Any:
         """As `libstage.Session.empty`."""
+        kind, dims, size = _session.layout(shape, dtype)
         deadline = deadline_after(timeout)
+        connection = await self._connection(deadline)
+        try:
+            return from_memory(kind, dims, await _allocate(connection, size, deadline), -1, False)
+        except OutOfMemory:
+            if not wait:
+                raise
+        allocate = functools.partial(connection.context.alloc, size, _core.WAIT)
         while True:
+            end = deadline_after(_core.SLICE / 1e9)
             try:
-                return self.sync.empty(shape, dtype, wait=wait, timeout=0)
-            except Timeout as full:
-                await asyncio.sleep(pause_before(deadline, full))
+                memory = await in_thread(functools.partial(allocate, min(deadline or end, end)))
+                return from_memory(kind, dims, memory, -1, False)
+            except Timeout:
+                if has_passed(deadline):
+                    raise
+
+    async def remove(self, name: str) -> None:
+        """As `libstage.Session.remove`."""
+        return await _ask(self.sync, lambda: self.sync.remove(name))
+
+    async def remove_container(self, name: str) -> int:
+        """As `libstage.Session.remove_container`."""
+        return await _ask(self.sync, lambda: self.sync.remove_container(name))
+
+    async def stats(self) -> dict[str, Any]:
+        """As `libstage.Session.stats`."""
+        return await _ask(self.sync, self.sync.stats)
+
+    async def maps(self) -> list[dict[str, Any]]:
+        """As `libstage.Session.maps`."""
+        return await _ask(self.sync, self.sync.maps)
+
+    async def rings(self) -> list[dict[str, Any]]:
+        """As `libstage.Session.rings`."""
+        return await _ask(self.sync, self.sync.rings)
+
+    async def pools(self) -> list[dict[str, Any]]:
+        """As `libstage.Session.pools`."""
+        return await _ask(self.sync, self.sync.pools)
+
+    async def holders(self) -> list[dict[str, Any]]:
+        """As `libstage.Session.holders`."""
+        return await _ask(self.sync, self.sync.holders)
+
+    async def waits(self) -> list[dict[str, Any]]:
+        """As `libstage.Session.waits`."""
+        return await _ask(self.sync, self.sync.waits)
+
+    async def devices(self) -> list[dict[str, Any]]:
+        """As `libstage.Session.devices`."""
+        return await _ask(self.sync, self.sync.devices)
+
+    async def close(self) -> None:
+        """As `libstage.Session.close`."""
+        await self.__aexit__(None, None, None)
 
     async def __aenter__(self) -> Self:
         return self
 
     async def __aexit__(self, *error: object) -> None:
-        self.sync.close()
+        await _ask(self.sync, lambda: self.sync.__exit__(*error), daemon=False)
 
 
-def _end_leases(call: Call, opened: OpenHandle, ack: bool) -> None:
-    call.driver.end_lease(opened.handle, [result.token for result in call.outcomes.values()], ack)
-    call.outcomes.clear()
-
-
-@contextlib.contextmanager
-def _leasing(opened: OpenHandle) -> Iterator[Call]:
-    """Start a call, and nack its leases if the block raises."""
-    with Call(opened) as call:
-        try:
-            yield call
-        except BaseException:
-            with contextlib.suppress(Error):
-                _end_leases(call, opened, False)
+async def _allocate(connection: Connection, size: int, deadline: int) -> Any:
+    try:
+        return connection.context.alloc(size, _core.NO_ASK, 0)
+    except Timeout as error:
+        if error.errno != errno.EAGAIN:
             raise
+    call = Call(LoopDriver.of(connection), None, deadline)
+    await call.run([(0, _core.Ring.alloc, (None, size))])
+    return call.outcomes[0]
+
+
+class _Lease(_results.Lease):
+    """A lease that ends without a wait for the server, if that would hold up the event loop."""
+
+    def __init__(self, result: _core.Result, values: Tuple, connection: Connection) -> None:
+        super().__init__(result, values)
+        self._connection = connection
+
+    def _send(self, ack: bool) -> Book | None:
+        """Queue the ack or nack, and give its book. With None, it takes a blocking call."""
+        connection, book = self._connection, new_book()
+        if connection.hosts or not asyncio._get_running_loop():
+            return None
+        driver = LoopDriver.of(connection)
+        driver.reap(_core.AT_ONCE)
+        args = None, self._result, _core.END_ACK if ack else _core.END_NACK
+        if not driver.queue(END, book, 0, args):
+            in_thread(functools.partial(self._end_quietly, ack), daemon=False)
+        driver.sent_without_waiting()
+        return book
+
+    def _end_quietly(self, ack: bool) -> None:
+        with contextlib.suppress(Error):
+            self._result.end_lease(ack)
+
+    def _tell_server(self, ack: bool) -> None:
+        if self._send(ack) is None:
+            super()._tell_server(ack)
+
+    def __exit__(self, kind: object, error: object, traceback: object, /) -> None:
+        if self._result.owns():
+            with contextlib.suppress(*[] if kind is None else [Error]):
+                self._tell_server(kind is None)
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, kind: object, error: object, traceback: object) -> None:
+        book = self._send(True) if kind is None and self._result.owns() else None
+        if book is None:
+            return self.__exit__(kind, error, traceback)
+        call = Call(LoopDriver.of(self._connection), None, _core.AT_ONCE, book)
+        try:
+            await call.wait()
+        except Timeout as late:
+            raise Unanswered(*late.args) from None
+
+    def __del__(self) -> None:
+        # A collection can run this in the middle of the driver's own work, so a thread does it.
+        if self._result.owns() and not self._connection.hosts and asyncio._get_running_loop():
+            in_background(self._result.give_back)
 
 
 class Map:
-    """The calls of a `libstage.Map` that can wait, as coroutines. The others are on `sync`."""
+    """A `libstage.Map`, which is `sync`, with its calls as coroutines."""
 
     def __init__(self, sync: _map.Map) -> None:
         self.sync = sync
+
+    async def _begin(self, deadline: int) -> tuple[OpenHandle, Call]:
+        opened = self.sync._opened
+        if opened is None or opened.connection.process is not Process.current:
+            opened = await in_thread(lambda: self.sync._open(deadline))
+        return opened, Call(LoopDriver.of(opened.connection), opened.handle, deadline)
 
     async def put(
         self,
@@ -133,78 +264,143 @@ class Map:
         timeout: float | None = None,
     ) -> int:
         """As `libstage.Map.put`."""
-        opened = self.sync._open(blocking=False)
-        mask, tensors = self.sync._schema.pack(values, indices)
         deadline = deadline_after(timeout)
-        with Call(opened) as call:
-            while not call.outcomes:
+        mask, tensors = self.sync._schema.pack(values, indices)
+        opened, call = await self._begin(deadline)
+        args = opened.handle, key, mask, deadline, tensors, _core.NO_ASK
+        while not call.outcomes:
+            try:
+                await call.run([(0, PUT, args)])
+            except OutOfMemory as full:
+                if not wait:
+                    raise
+                await asyncio.sleep(pause_before(deadline, full))
+                # Try the blocking put once. It raises if the tuple can never fit the pool.
+                put = opened.handle.put_waiting_for_memory
                 try:
-                    await call.run([(0, PUT, (opened.handle, key, mask, deadline, tensors))])
-                except OutOfMemory as full:
-                    if not wait:
+                    return await in_thread(
+                        functools.partial(put, key, mask, _core.AT_ONCE, tensors)
+                    )
+                except Timeout as error:
+                    if isinstance(error, Unanswered) or has_passed(deadline):
                         raise
-                    await asyncio.sleep(pause_before(deadline, full))
-                    # Try the blocking put once. It raises if the tuple can never fit the pool.
-                    with contextlib.suppress(Timeout):
-                        return opened.handle.put_waiting_for_memory(
-                            key, mask, deadline_after(0), tensors
-                        )
+            except Error as error:
+                # A close can come just after the put has been stored.
+                if not call.outcomes:
+                    call.raise_if_unanswered(error)
+                    raise
         return int(call.outcomes[0])
 
     async def put_many(
         self, items: Items, indices: Indices = None, *, timeout: float | None = None
     ) -> list[int]:
         """As `libstage.Map.put_many`."""
-        opened = self.sync._open(blocking=False)
-        with Call(opened) as call, reporting_partial(call.outcomes):
-            for window in self.sync._puts(opened, items, indices, timeout):
-                await call.run(window)
+        _, call = await self._begin(deadline_after(timeout))
+        await put_all(call, self.sync._schema, self.sync._is_bounded(), items, indices)
         return [key for _, key in sorted(call.outcomes.items())]
+
+    async def _read(self, op: int, key: int | None, indices: Indices, options: ReadOptions) -> Any:
+        """As `libstage.Map._read`. The tuple is kept only once the task is running again."""
+        params, order = self.sync._schema.params(indices, **options)
+        opened, call = await self._begin(params.deadline)
+        try:
+            await read_all(call, op, [key], params)
+            result = call.outcomes[0]
+            values = self.sync._schema.unpack(result, order)
+            made = (
+                _Lease(result, values, opened.connection)
+                if op == _core.OP_LEASE
+                else (result.key, values)
+            )
+        except BaseException:
+            call.driver.give_back(call.outcomes.values())
+            raise
+        opened.handle.kept = result
+        return made
 
     async def get(self, key: int, indices: Indices = None, **options: Unpack[ReadOptions]) -> Tuple:
         """As `libstage.Map.get`."""
-        opened = self.sync._open(blocking=False)
-        params, order = self.sync._schema.params(indices, **options)
-        with Call(opened) as call:
-            await call.run([(0, READ, (opened.handle, _core.OP_GET, operator.index(key), params))])
-        return self.sync._schema.unpack(call.outcomes[0], order)
+        values: Tuple = (await self._read(_core.OP_GET, operator.index(key), indices, options))[1]
+        return values
 
     async def pop(self, key: int, indices: Indices = None, **options: Unpack[ReadOptions]) -> Tuple:
         """As `libstage.Map.pop`."""
-        [(_, values)] = await self._pop([operator.index(key)], indices, options)
+        values: Tuple = (await self._read(_core.OP_POP, operator.index(key), indices, options))[1]
         return values
 
     async def popitem(self, indices: Indices = None, **options: Unpack[ReadOptions]) -> Item:
         """As `libstage.Map.popitem`."""
-        return (await self._pop([None], indices, options))[0]
+        item: Item = await self._read(_core.OP_POP, None, indices, options)
+        return item
 
     async def pop_many(
         self, keys: Keys, indices: Indices = None, **options: Unpack[ReadOptions]
     ) -> list[Item]:
         """As `libstage.Map.pop_many`, except that one that fails has taken nothing."""
-        return await self._pop(keys_to_pop(keys), indices, options)
-
-    async def _pop(
-        self, keys: list[int | None], indices: Indices, options: ReadOptions
-    ) -> list[Item]:
-        opened = self.sync._open(blocking=False)
         params, order = self.sync._schema.params(indices, **options)
-        with _leasing(opened) as call:
-            if len(keys) < 2 or keys[0] is None:
-                await _take_ready(call, opened, keys, params)
+        wanted = keys_to_pop(keys)
+        opened, call = await self._begin(params.deadline)
+        try:
+            if isinstance(wanted, int):
+                await pop_ready(call, wanted, params)
             else:
-                await _take_all(call, opened, keys, params)
-            items = self.sync._items(keys, call.outcomes, order)
-            _end_leases(call, opened, True)
+                await _pop_together(call, wanted, params)
+            items = self.sync._items(wanted, call.outcomes, order)
+        except BaseException:
+            call.driver.give_back(call.outcomes.values())
+            raise
+        opened.handle.kept = call.outcomes
         return items
 
-    async def lease(self, key: int | None = None, **options: Unpack[ReadOptions]) -> Lease:
-        """As `libstage.Map.lease`: `with await m.lease() as (key, values)`."""
-        opened = self.sync._open(blocking=False)
-        params, _ = self.sync._schema.params(None, **options)
-        with _leasing(opened) as call:
-            await call.run([(0, READ, (opened.handle, _core.OP_LEASE, key, params))])
-            return self.sync._lease_of(opened, call.outcomes[0])
+    async def lease(self, key: int | None = None, **options: Unpack[ReadOptions]) -> _Lease:
+        """As `libstage.Map.lease`: `async with await m.lease() as (key, values)`.
+
+        That block awaits the answer to its ack. A plain `with`, `ack` and `nack` only send theirs.
+        """
+        lease: _Lease = await self._read(_core.OP_LEASE, key, None, options)
+        return lease
+
+    async def contains(self, key: int) -> bool:
+        """As `key in m` for a `libstage.Map`."""
+        return await _ask(self.sync.session, lambda: key in self.sync)
+
+    async def size(self) -> int:
+        """As `libstage.Map.size`."""
+        return await _ask(self.sync.session, self.sync.size)
+
+    async def incomplete_size(self) -> int:
+        """As `libstage.Map.incomplete_size`."""
+        return await _ask(self.sync.session, self.sync.incomplete_size)
+
+    async def stats(self) -> dict[str, Any]:
+        """As `libstage.Map.stats`."""
+        return await _ask(self.sync.session, self.sync.stats)
+
+    async def clear(self) -> None:
+        """As `libstage.Map.clear`."""
+        return await _ask(self.sync.session, self.sync.clear)
+
+    async def finish(self) -> None:
+        """As `libstage.Map.finish`."""
+        return await _ask(self.sync.session, self.sync.finish)
+
+    async def abort(self, message: str = "the map was aborted") -> None:
+        """As `libstage.Map.abort`."""
+        return await _ask(self.sync.session, lambda: self.sync.abort(message))
+
+    async def reset(self) -> None:
+        """As `libstage.Map.reset`."""
+        return await _ask(self.sync.session, self.sync.reset)
+
+    async def close(self) -> None:
+        """As `libstage.Map.close`."""
+        await self.__aexit__(None, None, None)
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *error: object) -> None:
+        await _ask(self.sync.session, lambda: self.sync.__exit__(*error), daemon=False)
 
     def __aiter__(self) -> AsyncIterator[Item]:
         """Pop items as they come, until the map is finished."""
@@ -221,56 +417,30 @@ class _Stream:
     def __init__(self, source: Map, start: int | None, options: ReadOptions) -> None:
         self._source = source
         self._options = options
-        self._keys = stream_keys(start)
-        self._key = next(self._keys)
+        self._key = None if start is None else operator.index(start)
 
     def __aiter__(self) -> Self:
         return self
 
     async def __anext__(self) -> Item:
         try:
-            (item,) = await self._source._pop([self._key], None, self._options)
+            item: Item = await self._source._read(_core.OP_POP, self._key, None, self._options)
         except Finished:
             raise StopAsyncIteration from None
-        self._key = next(self._keys)
+        if self._key is not None:
+            self._key += 1
         return item
 
 
-async def _take(
-    call: Call, opened: OpenHandle, keys: list[int | None], first: int, params: ReadParams
-) -> None:
-    params = ReadParams(params.mask, params.deadline, params.flags | _core.AS_POP, params.max_bytes)
-    await call.run(
-        (position, READ, (opened.handle, _core.OP_LEASE, key, params))
-        for position, key in enumerate(keys, first)
-    )
-
-
-async def _take_ready(
-    call: Call, opened: OpenHandle, keys: list[int | None], params: ReadParams
-) -> None:
-    """Wait for the first, and take those of the others that need no wait."""
-    await _take(call, opened, keys[:1], 0, params)
-    for first in range(1, len(keys), RING_ENTRIES):
-        try:
-            await _take(
-                call, opened, keys[first : first + RING_ENTRIES], first, without_waiting(params)
-            )
-        except (Timeout, Finished):
-            return
-
-
-async def _take_all(
-    call: Call, opened: OpenHandle, keys: list[int | None], params: ReadParams
-) -> None:
-    """Lease all the keys at once. It waits holding none, since two such calls could deadlock."""
+async def _pop_together(call: Call, keys: list[int], params: ReadParams) -> None:
+    """Pop all the keys at once. It waits holding none, since two such calls could deadlock."""
     while True:
+        await read_all(Call(call.driver, call.handle, call.deadline), _core.OP_GET, keys, params)
         try:
-            return await _take(call, opened, keys, 0, without_waiting(params))
+            call.renew()
+            return await read_all(call, _core.OP_POP, keys, without_waiting(params))
         except Timeout:
-            _end_leases(call, opened, False)
-        with Call(opened) as gets:
-            await gets.run(
-                (position, READ, (opened.handle, _core.OP_GET, key, params))
-                for position, key in enumerate(keys)
-            )
+            if has_passed(call.deadline):
+                raise
+        call.driver.give_back(call.outcomes.values())
+        call.outcomes.clear()

@@ -1,0 +1,134 @@
+/* Preparing puts and reads, for direct calls and for Rings alike. */
+#include "core.h"
+
+int to_read_params(PyObject *params, void *out)
+{
+	struct request *request = out;
+
+	if (PyTuple_Size(params) != 4)
+		return !!PyErr_Format(PyExc_TypeError, "a read has four parameters");
+	request->mask = PyLong_AsUnsignedLongLong(PyTuple_GetItem(params, 0));
+	request->opts.deadline = PyLong_AsUnsignedLongLong(PyTuple_GetItem(params, 1));
+	request->opts.flags = PyLong_AsUnsignedLong(PyTuple_GetItem(params, 2));
+	request->opts.max_bytes = PyLong_AsUnsignedLongLong(PyTuple_GetItem(params, 3));
+	return !PyErr_Occurred();
+}
+
+bool request_parse(struct request *request)
+{
+	int overflow = 0;
+
+	request->opts.size = sizeof(request->opts);
+	for (uint64_t rest = request->mask; rest; rest &= rest - 1)
+		request->fields[request->opts.nr_fields++] = __builtin_ctzll(rest);
+	request->opts.fields = request->mask ? request->fields : NULL;
+	if (request->key_object != Py_None)
+		request->key = PyLong_AsLongLongAndOverflow(request->key_object, &overflow);
+	if (overflow)
+		raise_error(-EINVAL, "the key does not fit in 64 bits with a sign");
+	return !PyErr_Occurred();
+}
+
+struct stage_sqe *sqe_begin(struct stage_ring *ring, uint64_t tag)
+{
+	struct stage_sqe *sqe = stage_ring_get_sqe(ring);
+
+	if (sqe)
+		sqe->user_data = tag;
+	return sqe;
+}
+
+bool prep_may_retry(int ret)
+{
+	return ret == -EBUSY || ret == -ENOBUFS || ret == -ETIMEDOUT || ret == -EINTR;
+}
+
+static int submit_put(struct stage_ring *ring, struct stage_map *map, const struct request *request,
+		      const struct put_tensors *put, uint64_t deadline)
+{
+	struct stage_sqe *sqe = sqe_begin(ring, request->tag);
+	int ret;
+
+	if (request->key_object == Py_None)
+		ret = stage_prep_append(sqe, map, put->tensors, put->nr, &request->opts);
+	else
+		ret = stage_prep_put(sqe, map, request->key, put->tensors, put->nr, &request->opts);
+	if (ret)
+		return ret;
+	sqe->deadline = deadline;
+	/* Submit now, since a batch's next put may be slow to come. The wait reports a failure. */
+	stage_ring_submit(ring);
+	return 0;
+}
+
+int queue_put(struct stage_ring *ring, struct request *request, const struct put_tensors *put)
+{
+	struct stage_map *map = request->handle->map;
+	uint64_t deadline = request->opts.deadline, slice_end;
+	int ret;
+
+	if (!put->slow)
+		return submit_put(ring, map, request, put, deadline);
+	/* The prep may ask the server for a buffer. Like any wait here, that one goes in slices. */
+	slice_end = stage_deadline(SLICE);
+	if (deadline <= AT_ONCE || deadline > slice_end)
+		request->opts.deadline = slice_end;
+	ret = UNLOCKED_ON(request->handle, submit_put(ring, map, request, put, deadline));
+	request->opts.deadline = deadline;
+	return ret;
+}
+
+static int put_blocking(struct stage_map *map, struct request *request,
+			const struct put_tensors *put)
+{
+	if (request->key_object == Py_None)
+		return stage_append(map, put->tensors, put->nr, &request->opts, &request->key);
+	return stage_put(map, request->key, put->tensors, put->nr, &request->opts);
+}
+
+/* Makes a blocking call, because a request on a ring cannot wait for memory to copy into. */
+PyObject *handle_put_waiting_for_memory(struct handle *handle, PyObject *args)
+{
+	struct request request = { .opts.flags = STAGE_WAIT };
+	PyObject *values, *result = NULL;
+	struct put_tensors put;
+
+	if (!PyArg_ParseTuple(args, "OKKO", &request.key_object, &request.mask,
+			      &request.opts.deadline, &values) ||
+	    !request_parse(&request))
+		return NULL;
+	if (put_tensors_parse(&put, handle->context, values) && handle_is_open(handle)) {
+		struct stage_map *map = handle->map;
+		int ret = UNLOCKED_ON(handle, put_blocking(map, &request, &put));
+
+		result = ret ? raise_last(ret) : PyLong_FromLongLong(request.key);
+	}
+	put_tensors_release(&put);
+	return result;
+}
+
+static int prep_read(struct stage_ring *ring, struct stage_map *map, int op,
+		     const struct request *request)
+{
+	const struct stage_opts *opts = &request->opts;
+	struct stage_sqe *sqe = sqe_begin(ring, request->tag);
+
+	if (request->key_object == Py_None)
+		return op == STAGE_OP_LEASE ? stage_prep_leaseitem(sqe, map, opts) :
+					      stage_prep_popitem(sqe, map, opts);
+	if (op == STAGE_OP_LEASE)
+		return stage_prep_lease(sqe, map, request->key, opts);
+	return op == STAGE_OP_GET ? stage_prep_get(sqe, map, request->key, opts) :
+				    stage_prep_pop(sqe, map, request->key, opts);
+}
+
+int queue_read(struct stage_ring *ring, int op, struct request *request)
+{
+	struct stage_map *map = request->handle->map;
+
+	if (!request->handle->on_gpu)
+		return prep_read(ring, map, op, request);
+	/* This may initialise CUDA. */
+	request->opts.flags |= STAGE_IMPORT_FIRST;
+	return UNLOCKED_ON(request->handle, prep_read(ring, map, op, request));
+}

@@ -1,0 +1,111 @@
+"""Batches of puts and reads, for blocking calls and asyncio alike."""
+
+import contextlib
+import itertools
+import operator
+import time
+from collections.abc import Iterable, Iterator
+from typing import Any, TypeAlias
+
+from . import _core
+from ._args import ReadParams
+from ._call import LARGE_RING, PUT, READ, Call, Request
+from ._errors import Closed, Error, Finished, Imported, InvalidArgument, Timeout
+from ._schema import Indices, Schema
+
+Items: TypeAlias = Iterable[tuple[int | None, Any]]
+Keys: TypeAlias = int | Iterable[int]
+
+# The payload that a put_many may have in flight. A put that waits for room keeps its copy in the
+# pool, so on a bounded map there must be few of them.
+_BOUNDED_WINDOW = 1 << 20
+_UNBOUNDED_WINDOW = 64 << 20
+
+
+async def put_all(
+    call: Call, schema: Schema, bounded: bool, items: Items, indices: Indices
+) -> None:
+    """Put `items`, a window at a time. Any exception says what was done."""
+    order = schema.choose(indices)[1]
+    numbered = enumerate(items)
+
+    def window(first: tuple[int, tuple[int | None, Any]]) -> Iterator[Request]:
+        room = _BOUNDED_WINDOW if bounded else _UNBOUNDED_WINDOW
+        rest = itertools.islice(numbered, _core.SMALL_RING - 1)
+        for position, (key, values) in itertools.chain([first], rest):
+            mask, tensors = schema.pack(values, order)
+            args = call.handle, key, mask, call.deadline, tensors, call.driver.put_flags
+            yield position, PUT, args
+            for _, _, memory in tensors:
+                room -= len(memory) if type(memory) is bytes else getattr(memory, "nbytes", 0)
+            if room <= 0:
+                return
+
+    call.patience = _core.MOMENT
+    try:
+        try:
+            for first in numbered:
+                call.renew()
+                await call.run(window(first))
+        except Error as error:
+            call.raise_if_unanswered(error)
+            raise
+    except BaseException as error:
+        vars(error).update(partial=sorted(call.outcomes.items()), unanswered=call.unanswered)
+        raise
+
+
+def keys_to_pop(keys: Keys) -> list[int] | int:
+    """Check the argument of a `pop_many`."""
+    if isinstance(keys, Iterable):
+        wanted = [operator.index(key) for key in keys]
+        if len(set(wanted)) < len(wanted):
+            raise InvalidArgument("pop_many was given a key twice")
+        return wanted
+    if operator.index(keys) < 0:
+        raise InvalidArgument(f"cannot pop {keys} keys")
+    return operator.index(keys)
+
+
+def without_waiting(params: ReadParams) -> ReadParams:
+    """Give the parameters of the same read with no wait."""
+    return ReadParams(params.mask, 0, params.flags | _core.NOWAIT, params.max_bytes)
+
+
+async def read_all(
+    call: Call, op: int, keys: list[Any], params: ReadParams, first: int = 0
+) -> None:
+    """Read `keys`, of which None is the next. All wait at once, so each demands its put."""
+    if len(keys) > _core.SMALL_RING and len(call.driver.rings) < 2:
+        # A thread can sleep on only one ring, so keep the batch off the small one.
+        if not call.driver.rings:
+            await call.driver.add_ring(call, _core.SMALL_RING)
+        await call.driver.add_ring(call, LARGE_RING)
+
+    def reads() -> Iterator[Request]:
+        """Queue what fits on the newest ring in one go, and give the rest."""
+        done, handle = 0, call.handle
+        if call.driver.rings:
+            done = call.driver.rings[0].read_many(call.book, first, handle, op, keys, params)
+        for i in range(done, len(keys)):
+            yield first + i, READ, (handle, op, keys[i], params)
+
+    requests: Iterable[Request] = reads()
+    while True:
+        try:
+            return await call.run(requests)
+        except Imported:
+            rest = [(i, key) for i, key in enumerate(keys, first) if i not in call.outcomes]
+            requests = [(i, READ, (call.handle, op, key, params)) for i, key in rest]
+
+
+async def pop_ready(call: Call, count: int, params: ReadParams) -> None:
+    """Wait for the next key, and take up to `count` of those that are ready."""
+    await read_all(call, _core.OP_POP, [None] * min(count, 1), params)
+    # With a tuple in hand, the call waits for no more than the grace.
+    call.deadline, params = time.monotonic_ns(), without_waiting(params)
+    with contextlib.suppress(Timeout, Finished, Closed):
+        for first in range(1, count, _core.SMALL_RING):
+            call.renew()
+            keys = [None] * min(count - first, _core.SMALL_RING)
+            await read_all(call, _core.OP_POP, keys, params, first)

@@ -1,0 +1,171 @@
+"""Calls that end while the server is stopped. One that waited for it would hang its test."""
+
+import asyncio
+import gc
+import signal
+import threading
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+
+import libstage
+from libstage import aio
+from waiting import PATIENCE, until, until_parked
+
+SOON = 0.01
+LARGE = np.arange(5000)
+CALLS = {
+    "pop": lambda m, **soon: m.pop(0, **soon),
+    "lease": lambda m, **soon: m.lease(**soon),
+    "pop_many of a count": lambda m, **soon: m.pop_many(5, **soon),
+    "pop_many of keys": lambda m, **soon: m.pop_many([0, 1], **soon),
+    "pop_many that needs a ring": lambda m, **soon: m.pop_many(range(500), **soon),
+    "put": lambda m, **soon: m.put(1, 1, **soon),
+    "put that needs a buffer": lambda m, **soon: m.put(1, LARGE, **soon),
+    "put_many": lambda m, **soon: m.put_many([(1, 1), (2, LARGE)], **soon),
+    "empty": lambda m, **soon: session_of(m).empty(5000, "int8", wait=True, **soon),
+    "map": lambda m, **soon: session_of(m).map("absent", wait=True, **soon),
+}
+
+
+def session_of(m):
+    return aio.Session(m.sync.session) if isinstance(m, aio.Map) else m.session
+
+
+@pytest.fixture
+def watcher(server):
+    """A handle of another session on a map that holds key 0."""
+    with libstage.open(server.endpoint) as session:
+        made = session.map("m", ["int64"], capacity=3)
+        made.put(0, 0)
+        yield made
+        session.remove("m")
+
+
+@pytest.fixture
+def m(server, watcher):
+    with libstage.open(server.endpoint, grace=0.05, peer_timeout=10 * PATIENCE) as session:
+        yield session.map("m")
+
+
+def assert_nothing_changed(m, watcher):
+    with watcher.lease(timeout=PATIENCE) as lease:
+        assert (lease.key, lease.deliveries) == (0, 1)
+    m.session.close()
+    until(lambda: watcher.session.stats()["clients"] == 2)  # the host and the watcher
+    assert watcher.size() == 0
+
+
+@pytest.mark.parametrize("awaited", [False, True])
+@pytest.mark.parametrize("call", CALLS)
+def test_a_timeout_holds(server, m, watcher, call, awaited):
+    with server.stopped(), pytest.raises(libstage.Timeout) as caught:
+        if awaited:
+            asyncio.run(CALLS[call](aio.Map(m), timeout=SOON))
+        else:
+            CALLS[call](m, timeout=SOON)
+    assert caught.type is libstage.Timeout
+    assert_nothing_changed(m, watcher)
+
+
+@pytest.mark.parametrize("call", CALLS)
+def test_ctrl_c_needs_no_answer(server, m, watcher, call):
+    before = signal.signal(signal.SIGALRM, signal.default_int_handler)
+    try:
+        with server.stopped(), pytest.raises(KeyboardInterrupt):
+            signal.setitimer(signal.ITIMER_REAL, SOON)
+            CALLS[call](m)
+    finally:
+        signal.signal(signal.SIGALRM, before)
+    assert_nothing_changed(m, watcher)
+
+
+@pytest.mark.parametrize("call", CALLS)
+def test_a_cancel_needs_no_answer(server, m, watcher, call):
+    async def main():
+        with pytest.raises(TimeoutError) as caught:
+            await asyncio.wait_for(CALLS[call](aio.Map(m)), SOON)
+        assert caught.type is TimeoutError
+
+    with server.stopped():
+        asyncio.run(main())
+    assert_nothing_changed(m, watcher)
+
+
+def test_a_call_that_does_not_wait_gives_up_after_the_peer_timeout(server, watcher):
+    with libstage.open(server.endpoint, grace=PATIENCE, peer_timeout=0.5) as session:
+        m = session.map("m")
+        with server.stopped(), pytest.raises(libstage.Timeout):
+            m.pop(0, timeout=0)
+
+
+@pytest.mark.parametrize("awaited", [False, True])
+@pytest.mark.parametrize("many", [False, True])
+def test_a_put_that_the_server_has_begun_is_unanswered(server, m, watcher, awaited, many):
+    def put(target):
+        return target.put_many([(3, 3)], timeout=0.5) if many else target.put(3, 3, timeout=0.5)
+
+    watcher.put_many([(1, 1), (2, 2)])
+    with ThreadPoolExecutor() as threads:
+        ending = threads.submit(lambda: asyncio.run(put(aio.Map(m))) if awaited else put(m))
+        until_parked(watcher)
+        with server.stopped():
+            error = ending.exception(PATIENCE)
+    assert isinstance(error, libstage.Unanswered) and list(error.unanswered) == [0] * many
+
+
+def test_an_interrupted_batch_returns_all_that_it_had_taken(server, m, watcher):
+    def interrupt():
+        watcher.put_many((key, np.full(64, key)) for key in range(1, 999))
+        until(lambda: (watcher.size(), watcher.stats()["parked_reads"]) == (0, 1))
+        with server.stopped():
+            signal.pthread_kill(threading.main_thread().ident, signal.SIGALRM)
+            assert ended.wait(PATIENCE)
+
+    ended, before = threading.Event(), signal.signal(signal.SIGALRM, signal.default_int_handler)
+    with ThreadPoolExecutor() as threads:
+        with pytest.raises(KeyboardInterrupt):
+            interrupter = threads.submit(interrupt)
+            m.pop_many(range(1000))
+        ended.set()
+        signal.signal(signal.SIGALRM, before)
+        interrupter.result()
+    until(lambda: watcher.size() == 999)
+    assert [key for key, _ in watcher.pop_many(999)] == list(range(999))
+
+
+@pytest.mark.parametrize("closing", ["handle", "session"])
+def test_a_close_on_another_thread_ends_the_awaits(server, m, watcher, closing):
+    async def main():
+        task = asyncio.create_task(aio.Map(m).pop(0))
+        await asyncio.sleep(SOON)
+        await asyncio.to_thread((m if closing == "handle" else m.session).close)
+        with pytest.raises(libstage.Closed):
+            await task
+
+    with server.stopped():
+        asyncio.run(main())
+    assert_nothing_changed(m, watcher)
+
+
+def test_the_loop_waits_for_no_ack_statistics_or_close(server, m, watcher):
+    async def main():
+        source = aio.Map(m)
+        await source.put_many([(1, 1), (2, 2)])
+        acked, nacked, dropped = [await source.lease() for _ in range(3)]
+        with server.stopped():
+            acked.ack()
+            nacked.nack()
+            del dropped
+            gc.collect()
+            opening = aio.open(server.endpoint)
+            for call in (source.stats(), source.contains(0), session_of(source).pools(), opening):
+                with pytest.raises(TimeoutError):
+                    await asyncio.wait_for(call, SOON)
+        items = [await source.popitem(timeout=PATIENCE) for _ in range(2)]
+        assert sorted(key for key, _ in items) == [1, 2] and not await source.size()
+        with server.stopped():
+            await session_of(source).close()
+
+    asyncio.run(main())

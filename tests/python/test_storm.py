@@ -1,0 +1,82 @@
+"""Producers and consumers in C, Python and asyncio, with short deadlines, while the server is
+stopped and continued and they are interrupted and cancelled.
+
+STAGE_STORM_SECONDS sets the length, and STAGE_TEST_SEED the choices.
+"""
+
+import collections
+import contextlib
+import itertools
+import os
+import random
+import subprocess
+import sys
+import time
+
+import libstage
+from trees import BUILD, SOURCE
+from waiting import PATIENCE, until
+
+PYTHON_WORKER = [sys.executable, SOURCE / "tests/python/storm_worker.py"]
+WORKERS = {
+    "C": [BUILD / "tests/server/storm-worker"],
+    "Python": [*PYTHON_WORKER, "blocking"],
+    "asyncio": [*PYTHON_WORKER, "asyncio"],
+}
+GRACE = 0.01  # the workers'
+KEYS_EACH = 1500
+
+
+def run_round(server, m, dice, folder):
+    """Give the lines that each kind of worker printed."""
+
+    def start(kind, role, *numbers):
+        command = [*WORKERS[kind], role, server.endpoint, m.name, *numbers, dice.getrandbits(32)]
+        with open(folder / f"{kind}.{role}", "w") as log:
+            worker = stack.enter_context(subprocess.Popen(list(map(str, command)), stdout=log))
+        stack.callback(worker.kill)
+        return worker
+
+    with contextlib.ExitStack() as stack:
+        consumers = [start(kind, "consume") for kind in WORKERS]
+        producers = [
+            start(kind, "produce", n * KEYS_EACH, KEYS_EACH) for n, kind in enumerate(WORKERS)
+        ]
+        deadline = time.monotonic() + 2 * PATIENCE
+        while any(producer.poll() is None for producer in producers):
+            assert time.monotonic() < deadline and not any(each.poll() for each in consumers)
+            with server.stopped():
+                time.sleep(dice.uniform(0, 4 * GRACE))
+            time.sleep(dice.uniform(0, 4 * GRACE))
+        m.finish()
+        assert [worker.wait(PATIENCE) for worker in producers + consumers] == [0] * 6
+    return [(log.stem, *line.split()) for log in folder.iterdir() for line in log.open()]
+
+
+def test_every_key_arrives_exactly_once(server, tmp_path, capsys):
+    dice = random.Random(int(os.environ.get("STAGE_TEST_SEED", "1"), 0))
+    end = time.monotonic() + float(os.environ.get("STAGE_STORM_SECONDS", "0"))
+    totals, worst = collections.Counter(), dict.fromkeys(WORKERS, 0)
+    with libstage.open(server.endpoint) as session:
+        for number in itertools.count():
+            m = session.map(f"storm-{number}", ["int64"], capacity=8)
+            keys = collections.defaultdict(list)
+            for kind, word, value in run_round(server, m, dice, tmp_path):
+                keys[word].append(int(value))
+                if word == "late":
+                    worst[kind] = max(worst[kind], int(value))
+            # A tuple that was on its way back at the end of the stream is in the map by now.
+            until(lambda: session.stats()["clients"] == 2)
+            assert m.stats()["leased_keys"] == 0
+            got = keys["got"] + [key for key, _ in m]
+            assert sorted(keys["put"] + keys["unanswered"]) == list(range(3 * KEYS_EACH))
+            assert len(got) == len(set(got))
+            assert set(got) - set(keys["unanswered"]) == set(keys["put"])
+            totals.update(arrived=len(got), unanswered=len(keys["unanswered"]))
+            session.remove(m.name)
+            if time.monotonic() >= end:
+                break
+    lateness = ", ".join(f"{kind} {ns / 1e6 - GRACE * 1e3:.1f} ms" for kind, ns in worst.items())
+    with capsys.disabled():
+        print(f"\n{totals['arrived']} keys arrived, and {totals['unanswered']} puts had no answer.")
+        print(f"The worst lateness past a deadline and its grace: {lateness}.")
