@@ -252,6 +252,14 @@ def test_a_pop_many_of_any_size_demands_all_its_keys(session, count):
         assert plain(items.result()) == [(key, key) for key in range(count)]
 
 
+def test_put_many_goes_further_for_a_reader_that_wants_a_later_key(session):
+    two = session.map("two", ["uint8"], capacity=2)
+    with ThreadPoolExecutor() as threads:
+        read = threads.submit(lambda: [two.pop(key, timeout=60)[0][0] for key in range(8)])
+        two.put_many((key, np.full(1 << 20, key, "uint8")) for key in reversed(range(8)))
+        assert read.result() == list(range(8))
+
+
 def test_membership_takes_nothing(pairs):
     pairs.put(1, [0.5, 1])
     pairs.put(2, {"x": 0.5})

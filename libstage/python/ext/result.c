@@ -86,8 +86,9 @@ void results_give_back(struct context *context)
 	uint64_t until = stage_deadline(stage_grace(context->ctx));
 
 	while (context->unkept && stage_deadline(0) < until) {
-		struct result *result = (struct result *)Py_NewRef((PyObject *)context->unkept);
+		struct result *result = context->unkept;
 
+		Py_INCREF((PyObject *)result);
 		give_back(result);
 		drop_tuple(result);
 		if (!result->token)
@@ -132,8 +133,10 @@ int handle_set_kept(struct handle *handle, PyObject *results, void *unused)
 {
 	PyObject *result;
 
-	if (!results || !PyDict_CheckExact(results)) {
-		if (!check_keepable(results ?: Py_None))
+	if (!results)
+		return 0;
+	if (!PyDict_CheckExact(results)) {
+		if (!check_keepable(results))
 			return -1;
 		keep((struct result *)results);
 		return 0;

@@ -1,6 +1,7 @@
 """Batches of puts and reads, for blocking calls and asyncio alike."""
 
 import contextlib
+import functools
 import itertools
 import operator
 import time
@@ -10,6 +11,7 @@ from typing import Any, TypeAlias
 from . import _core
 from ._args import ReadParams
 from ._call import LARGE_RING, PUT, READ, Call, Request
+from ._connection import in_background
 from ._errors import Closed, Error, Finished, Imported, InvalidArgument, Timeout
 from ._schema import Indices, Schema
 
@@ -17,42 +19,84 @@ Items: TypeAlias = Iterable[tuple[int | None, Any]]
 Keys: TypeAlias = int | Iterable[int]
 
 # The payload that a put_many may have in flight. A put that waits for room keeps its copy in the
-# pool, so on a bounded map there must be few of them.
-_BOUNDED_WINDOW = 1 << 20
-_UNBOUNDED_WINDOW = 64 << 20
+# pool, so on a bounded map there should be few of them.
+_NARROW_WINDOW = 1 << 20
+_WIDE_WINDOW = 64 << 20
+
+
+class _Windows:
+    """Cuts the items of a `put_many` into runs that are in flight together."""
+
+    def __init__(self, call: Call, schema: Schema, bounded: bool, indices: Indices) -> None:
+        self._call = call
+        self._schema = schema
+        self._order = schema.choose(indices)[1]
+        self._limit = _NARROW_WINDOW if bounded else _WIDE_WINDOW
+        self._bytes = 0
+        self._rest: Iterator[tuple[int, tuple[int | None, Any]]] = iter(())
+        self._readers: list[int] | None = None
+        """Receives how many reads are parked, while a thread asks the server."""
+
+    def cut(self, items: Items) -> Iterator[Iterator[Request]]:
+        numbered = enumerate(items)
+        for first in numbered:
+            self._bytes, self._readers = 0, None
+            self._rest = itertools.chain([first], itertools.islice(numbered, _core.SMALL_RING - 1))
+            yield self._fill()
+
+    def _fill(self) -> Iterator[Request]:
+        call, pack, order = self._call, self._schema.pack, self._order
+        handle, deadline, flags = call.handle, call.deadline, call.driver.put_flags
+        call.when_stalled = None
+        for position, (key, values) in self._rest:
+            mask, tensors = pack(values, order)
+            yield position, PUT, (handle, key, mask, deadline, tensors, flags)
+            for _, _, memory in tensors:
+                self._bytes += (
+                    len(memory) if type(memory) is bytes else getattr(memory, "nbytes", 0)
+                )
+            if self._bytes >= self._limit:
+                call.when_stalled = self._widen if self._bytes < _WIDE_WINDOW else None
+                return
+
+    def _widen(self) -> Iterable[Request]:
+        """If a reader waits while these puts do, the key that it wants may be a later one."""
+        if self._readers is None:
+            self._readers = []
+            in_background(functools.partial(_count_readers, self._call.handle, self._readers))
+        elif self._readers:
+            starving, self._readers = self._readers[0], None
+            if starving:
+                self._limit = min(2 * self._bytes, _WIDE_WINDOW)
+                return self._fill()
+        return ()
+
+
+def _count_readers(handle: _core.Handle | None, answer: list[int]) -> None:
+    try:
+        answer.append(handle.stats()["parked_reads"] if handle else 0)
+    except Error:
+        answer.append(0)
 
 
 async def put_all(
     call: Call, schema: Schema, bounded: bool, items: Items, indices: Indices
 ) -> None:
     """Put `items`, a window at a time. Any exception says what was done."""
-    order = schema.choose(indices)[1]
-    numbered = enumerate(items)
-
-    def window(first: tuple[int, tuple[int | None, Any]]) -> Iterator[Request]:
-        room = _BOUNDED_WINDOW if bounded else _UNBOUNDED_WINDOW
-        rest = itertools.islice(numbered, _core.SMALL_RING - 1)
-        for position, (key, values) in itertools.chain([first], rest):
-            mask, tensors = schema.pack(values, order)
-            args = call.handle, key, mask, call.deadline, tensors, call.driver.put_flags
-            yield position, PUT, args
-            for _, _, memory in tensors:
-                room -= len(memory) if type(memory) is bytes else getattr(memory, "nbytes", 0)
-            if room <= 0:
-                return
-
     call.patience = _core.MOMENT
     try:
         try:
-            for first in numbered:
+            for window in _Windows(call, schema, bounded, indices).cut(items):
                 call.renew()
-                await call.run(window(first))
+                await call.run(window)
         except Error as error:
             call.raise_if_unanswered(error)
             raise
     except BaseException as error:
         vars(error).update(partial=sorted(call.outcomes.items()), unanswered=call.unanswered)
         raise
+    finally:
+        call.when_stalled = None  # a cycle, which would keep the caller's arrays
 
 
 def keys_to_pop(keys: Keys) -> list[int] | int:

@@ -21,6 +21,7 @@ Book: TypeAlias = tuple[dict[int, int], dict[int, Any], dict[int, Error]]
 PUT, READ, END = _core.Ring.put, _core.Ring.read, _core.Ring.end
 LARGE_RING = 16384
 POLL = 1_000_000
+_STALL = 20_000_000
 
 
 def new_book() -> Book:
@@ -127,6 +128,8 @@ class Call:
         self.pending, self.outcomes, self.errors = self.book
         self.unanswered: list[int] = []
         """The positions of requests that were given up after the server may have begun them."""
+        self.when_stalled: Callable[[], Iterable[Request]] | None = None
+        """Gives more requests, when those that are pending have made no progress for a while."""
 
     def renew(self) -> None:
         """Give the server its grace anew, for requests that are made after a long time's work."""
@@ -147,14 +150,9 @@ class Call:
 
         However this ends, `outcomes` has all that are known to have succeeded.
         """
-        book, try_start = self.book, self.driver.try_start
         self.errors.clear()
         try:
-            for position, prep, args in requests:
-                if not try_start(prep, book, position, args):
-                    if self.pending:
-                        self.renew()
-                    await self.driver.start_slowly(self, (position, prep, args))
+            await self._start(requests)
             if len(self.pending) > 1:
                 self.renew()
             await self.wait()
@@ -168,13 +166,25 @@ class Call:
             if self.pending:
                 self._give_up()
 
+    async def _start(self, requests: Iterable[Request]) -> None:
+        book, try_start = self.book, self.driver.try_start
+        for position, prep, args in requests:
+            if not try_start(prep, book, position, args):
+                if self.pending:
+                    self.renew()
+                await self.driver.start_slowly(self, (position, prep, args))
+
     async def wait(self) -> None:
         """Wait for the pending requests, and raise the first error."""
         while self.pending and not self.errors:
-            before = len(self.pending)
-            await self.driver.sleep(self, self.until)
+            before, until = len(self.pending), self.until
+            if self.when_stalled:
+                until = min(until or 2**63, time.monotonic_ns() + _STALL)
+            await self.driver.sleep(self, until)
             if len(self.pending) == before:
                 self.check_time()
+                if self.when_stalled and has_passed(until):
+                    await self._start(self.when_stalled())
             elif self.pending and has_passed(self.until):
                 self.renew()
         if self.errors:

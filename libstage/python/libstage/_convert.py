@@ -32,6 +32,10 @@ def to_value(value: Any, dtype: DType, label: str) -> Value:
     """Make `value` ready for a put in the field that messages call `label`."""
     if type(value) is np.ndarray and value.dtype is dtype.numpy and value.flags.c_contiguous:
         return new_tuple(Value, (dtype.code, value.shape, value))
+    if dtype.numpy is not None and type(value) is dtype.numpy.type:
+        return new_tuple(Value, (dtype.code, (), np.asarray(value)))
+    if type(value) is int and dtype.name == "int64" and -(2**63) <= value < 2**63:
+        return new_tuple(Value, (dtype.code, (), np.array(value, np.int64)))
     try:
         return _pack_strings(value) if dtype is STRING else _to_numbers(value, dtype)
     except InvalidArgument as error:

@@ -118,7 +118,15 @@ class Map:
         `OutOfMemory`, or with `wait` waits for memory too.
         """
         deadline = 0 if timeout is None else deadline_after(timeout)
-        handle = self._open(deadline).handle
+        # The common case of `_open` is spelled out, to save its call.
+        opened = self._opened
+        if (
+            opened is None
+            or opened.connection.process is not Process.current
+            or opened.connection.unsettled
+        ):
+            opened = self._open(deadline)
+        handle = opened.handle
         if indices is None and not wait:
             stored = handle.put(key, values, deadline)
             if stored is not None:
@@ -214,7 +222,8 @@ class Map:
 
     def pop(self, key: int, indices: Indices = None, **options: Unpack[ReadOptions]) -> Tuple:
         """Wait for a key to be complete, and take fields of it. The last frees its slot."""
-        values: Tuple = self._read(_POP, operator.index(key), indices, options)[1]
+        number = key if type(key) is int else operator.index(key)
+        values: Tuple = self._read(_POP, number, indices, options)[1]
         return values
 
     def popitem(self, indices: Indices = None, **options: Unpack[ReadOptions]) -> Item:
