@@ -74,9 +74,9 @@ NET_HELPER_SOURCES = \
 	libstage/device/name.c \
 	libstage/device/parse.c \
 	libstage/device/scan.c \
-	libstage/io/loop.c \
-	libstage/io/loop_epoll.c \
-	libstage/io/loop_uring.c \
+	libstage/io/wait/loop.c \
+	libstage/io/wait/loop_epoll.c \
+	libstage/io/wait/loop_uring.c \
 	libstage/io/ring_mem.c \
 	libstage/io/shm.c \
 	libstage/io/socket.c \
@@ -200,24 +200,24 @@ LIBSTAGE_SOURCES = \
 	libstage/io/fd.h \
 	libstage/io/heir.c \
 	libstage/io/heir.h \
-	libstage/io/loop.c \
-	libstage/io/loop.h \
-	libstage/io/loop_epoll.c \
-	libstage/io/loop_uring.c \
 	libstage/io/ring_mem.c \
 	libstage/io/ring_mem.h \
 	libstage/io/shm.c \
 	libstage/io/shm.h \
-	libstage/io/sleep.c \
-	libstage/io/sleep.h \
 	libstage/io/socket.c \
 	libstage/io/socket.h \
-	libstage/io/spin.c \
-	libstage/io/spin.h \
 	libstage/io/ticket.c \
 	libstage/io/ticket.h \
 	libstage/io/undo.h \
-	libstage/io/uring.h \
+	libstage/io/wait/loop.c \
+	libstage/io/wait/loop.h \
+	libstage/io/wait/loop_epoll.c \
+	libstage/io/wait/loop_uring.c \
+	libstage/io/wait/sleep.c \
+	libstage/io/wait/sleep.h \
+	libstage/io/wait/spin.c \
+	libstage/io/wait/spin.h \
+	libstage/io/wait/uring.h \
 	libstage/map/clear.c \
 	libstage/map/entry.c \
 	libstage/map/fastpath.h \

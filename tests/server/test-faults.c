@@ -4,7 +4,7 @@
  * A step that fails is made again, and must then succeed. Had it been half applied, a put would
  * find its field there, or a pop its key gone.
  */
-#include "io/sleep.h"
+#include "io/wait/sleep.h"
 #include "support/inject.h"
 #include "support/parcel.h"
 #include "support/site.h"

@@ -5,8 +5,8 @@
 
 #include "client/prep/prep.h"
 #include "client/ring/holds.h"
-#include "io/sleep.h"
 #include "io/socket.h"
+#include "io/wait/sleep.h"
 
 static void ring_destroy(struct stage_ring *ring)
 {

@@ -2,10 +2,10 @@
 #pragma once
 
 #include "client/context.h"
-#include "io/loop.h"
 #include "io/ring_mem.h"
 #include "io/shm.h"
-#include "io/spin.h"
+#include "io/wait/loop.h"
+#include "io/wait/spin.h"
 
 /* See holds.c. */
 struct hold {

@@ -1,7 +1,7 @@
 /* Waiting for completions: a short spin, then a flag in the ring, then sleep on the doorbell. */
 #include "client/ring/ring.h"
-#include "io/sleep.h"
 #include "io/socket.h"
+#include "io/wait/sleep.h"
 #include "server/server.h"
 
 static void look_for_death(struct stage_ring *ring)

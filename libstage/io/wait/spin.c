@@ -1,4 +1,4 @@
-#include "io/spin.h"
+#include "io/wait/spin.h"
 
 #include <sched.h>
 

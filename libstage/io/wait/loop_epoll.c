@@ -6,7 +6,7 @@
 #include "core/clock.h"
 #include "core/error.h"
 #include "io/fd.h"
-#include "io/loop.h"
+#include "io/wait/loop.h"
 
 struct epoll_loop {
 	struct loop loop;

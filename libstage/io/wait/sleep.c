@@ -1,4 +1,4 @@
-#include "io/sleep.h"
+#include "io/wait/sleep.h"
 
 #include <pthread.h>
 #include <unistd.h>
@@ -6,7 +6,7 @@
 #include "core/clock.h"
 #include "core/error.h"
 #include "io/fd.h"
-#include "io/uring.h"
+#include "io/wait/uring.h"
 
 /* Each poll may need a request to remove it. */
 #define SLEEP_ENTRIES (2 * SLEEP_MAX_FDS)

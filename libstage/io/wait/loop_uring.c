@@ -14,7 +14,7 @@
 #include "core/containers/list.h"
 #include "core/error.h"
 #include "io/fd.h"
-#include "io/uring.h"
+#include "io/wait/uring.h"
 #include "threads/thread.h"
 
 #define URING_ENTRIES	16

@@ -1,4 +1,4 @@
-#include "io/loop.h"
+#include "io/wait/loop.h"
 
 #include <stdlib.h>
 #include <string.h>

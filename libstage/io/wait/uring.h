@@ -3,7 +3,7 @@
 
 #include <liburing.h>
 
-#include "io/loop.h"
+#include "io/wait/loop.h"
 
 int uring_open(struct io_uring *ring, unsigned int entries);
 void uring_close(struct io_uring *ring);
