@@ -69,7 +69,8 @@ struct server {
 	uint64_t wake_at; /* when the server's thread will next check the deadlines */
 	bool wake_thread; /* wake the server's thread once the lock is given up */
 	bool stopping;
-	pthread_t holder; /* of the lock, if CHECK_LOCKING */
+	bool now_is_stale; /* requests have been taken off a ring since @now was read */
+	pthread_t holder;  /* of the lock, if CHECK_LOCKING */
 
 	struct list conns, broken;
 	unsigned int nr_conns; /* also read without the lock */

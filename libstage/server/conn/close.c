@@ -63,8 +63,14 @@ void conn_close(struct conn *conn, bool orderly)
 
 bool conn_died(struct conn *conn, bool asleep)
 {
-	uint64_t now = server_now(conn->server);
+	struct server *server = conn->server;
+	uint64_t now;
 
+	/* The lock's holder may have lost its CPU since, for long enough that the client died. */
+	if (server->now_is_stale)
+		server->now = max_u64(server->now, clock_now());
+	server->now_is_stale = false;
+	now = server_now(server);
 	if (now == conn->seen_alive || (!asleep && now - conn->seen_alive < SURELY_ALIVE))
 		return false;
 	if (peer_gone(&conn->peer, conn->messages.fd))

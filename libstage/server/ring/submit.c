@@ -174,8 +174,10 @@ uint32_t ring_serve(struct server_ring *ring, uint32_t limit, bool until_full)
 	end = head + min_u64(tail - head, limit);
 	/* From here on the client cannot withdraw these. See struct stage_ring_claims. */
 	store_relaxed(&ring->mem.claims->sq_claimed, end);
-	if (!conn_is_embedded(conn))
+	if (!conn_is_embedded(conn)) {
 		full_barrier();
+		ring->server->now_is_stale = true;
+	}
 	start_requests(ring, end, until_full && tail - head >= MIN_BATCH);
 	store_relaxed(&ring->mem.claims->sq_claimed, ring->sq_head);
 	ring->submitted += ring->sq_head - head;

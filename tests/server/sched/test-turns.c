@@ -162,6 +162,41 @@ TEST(a_slow_steady_host_does_not_hold_up_what_is_behind_a_batch)
 	stage_close(ctx);
 }
 
+/* The thread that holds the lock last read the clock while the reader was alive. */
+TEST(a_put_passes_a_reader_that_died_during_the_hold)
+{
+	struct stage_ring *ring;
+	struct stage_map *map;
+	struct server *server;
+	struct stage_ctx *ctx;
+	struct conn *conn;
+	struct rig rig;
+	pid_t reader;
+
+	rig_open(_metadata, &rig, false, NULL);
+	server = rig.ctx->conn->server;
+	map = NUMBERS(rig.ctx, "m");
+	reader = child_fork(_metadata);
+	if (!reader)
+		number_pop(_metadata, NUMBERS(rig_connect(_metadata, &rig), "m"), 1, NULL);
+	WAIT_UNTIL(map_stats(_metadata, map).parked_reads);
+	ctx = rig_connect(_metadata, &rig);
+	ring = ring_new(_metadata, ctx, 1);
+	ASSERT_OK(stage_prep_put(ring_sqe(_metadata, ring, 0), NUMBERS(ctx, "m"), 1, &NUMBER(7), 1,
+				 NULL));
+
+	server_lock(server);
+	list_for_each(conn, &server->conns, link)
+		conn->seen_alive = server_now(server);
+	child_kill(_metadata, reader);
+	ASSERT_OK(stage_ring_submit(ring));
+	ring_serve(id_table_get(&server->rings, ring->layout.id), 1, false);
+	EXPECT_EQ(1, maps_find(server, "m")->map.counts.slots);
+	server_unlock(server);
+	stage_close(ctx);
+	rig_close(_metadata, &rig);
+}
+
 /* While it is set, this thread's next yield lasts past @deadline, and puts key 0 at its end. */
 static __thread struct {
 	struct stage_map *map;
