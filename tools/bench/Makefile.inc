@@ -36,7 +36,7 @@ EXTRA_DIST += tools/bench/bench.py tools/bench/cases.py tools/bench/chart.py \
 	tools/bench/machine.py tools/bench/results.py tools/bench/runner.py tools/bench/tables.py \
 	tools/bench/python/arrays.py tools/bench/python/loaders.py tools/bench/python/mapstage.py \
 	tools/bench/python/gpu_training.py \
-	tools/bench/python/sampling.py tools/bench/peers/roudi.toml
+	tools/bench/python/sampling.py tools/bench/python/workloads.py tools/bench/peers/roudi.toml
 
 .PHONY: bench bench-programs
 bench-programs: all
