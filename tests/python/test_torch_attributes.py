@@ -61,6 +61,25 @@ def test_the_iterator_is_pytorchs():
     assert batches._shutdown and list(batches) == []
 
 
+def test_the_batch_size_can_change_within_an_epoch():
+    def sizes(kind):
+        loader = kind(range(12), 2)
+        for batch in loader:
+            loader.batch_sampler.batch_size += 1
+            yield len(batch)
+
+    assert list(sizes(DataLoader)) == list(sizes(data.DataLoader))
+
+
+def test_a_profiler_sees_each_batch():
+    def events(kind):
+        with torch.autograd.profiler.profile() as profile:
+            list(kind(range(2), num_workers=1))
+        return [each.name for each in profile.function_events if "DataLoader" in each.name]
+
+    assert events(DataLoader) == events(data.DataLoader) != []
+
+
 def test_dropping_the_iterator_ends_persistent_workers():
     loader = DataLoader(Filled(1), num_workers=1, persistent_workers=True)
     list(loader)
@@ -102,7 +121,7 @@ class TooLong(data.IterableDataset):
 
 
 @pytest.mark.parametrize("workers", [0, 3])
-def test_the_same_warnings_and_profiler_events(workers, monkeypatch):
+def test_the_same_warnings(workers, monkeypatch):
     monkeypatch.setattr("os.sched_getaffinity", lambda pid: {0, 1})
     dataset = TooLong()
 
@@ -111,11 +130,9 @@ def test_the_same_warnings_and_profiler_events(workers, monkeypatch):
             warnings.simplefilter("always", UserWarning)
             loader = kind(dataset, num_workers=workers, pin_memory=not torch.cuda.device_count())
             len(loader)
-            batches = iter(loader)
-            list(batches)
-        said = [str(each.message) for each in caught if each.category is UserWarning]
-        return said, batches._profile_name
+            list(loader)
+        return [str(each.message) for each in caught if each.category is UserWarning]
 
     ours = observe(DataLoader)
     assert ours == observe(data.DataLoader)
-    assert "was reported to be 1" in ours[0][-1]
+    assert "was reported to be 1" in ours[-1]

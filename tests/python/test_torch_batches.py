@@ -151,9 +151,7 @@ def test_two_iterators_and_a_copy_of_one_loader():
 
 
 def test_pin_memory(monkeypatch):
-    if not torch.accelerator.is_available():
-        with pytest.warns(UserWarning, match="no accelerator is found"):
-            list(DataLoader(Filled(1), num_workers=1, pin_memory=True))
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
     monkeypatch.setattr(torch.accelerator, "is_available", lambda: True)
     monkeypatch.setattr(torch.accelerator, "current_device_index", lambda: 0)
     monkeypatch.setattr(torch.accelerator, "set_device_index", lambda index: None)

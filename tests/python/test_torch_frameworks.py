@@ -183,6 +183,14 @@ def test_lightning_resumes(every, steps, options, fit):
         assert fit(make(), checkpoint=step, **options) == (weight, seen[step:])
 
 
+def test_our_options_survive_lightnings_change_of_sampler():
+    utilities = pytest.importorskip("lightning.pytorch.utilities.data")
+    loader = DataLoader(range(8), 2, num_workers=1, restart_workers=True, schedule="dynamic")
+    rebuilt = utilities._update_dataloader(loader, data.DistributedSampler(range(8), 2, 1, False))
+    assert (rebuilt.restart_workers, rebuilt.schedule) == (True, "dynamic")
+    assert [batch.tolist() for batch in rebuilt] == [[1, 3], [5, 7]]
+
+
 def test_webdataset(tmp_path):
     webdataset = pytest.importorskip("webdataset")
     shards = [str(tmp_path / f"{number}.tar") for number in range(2)]

@@ -57,6 +57,8 @@ def check_tensors(session, dtype):
     gpu = session.map(str(dtype), [dtype], device="cuda:0")
     for value in (torch.arange(6000).reshape(3, -1).to(dtype), torch.tensor(7, dtype=dtype)):
         (result,) = gpu.get(gpu.put(None, value))
+        # Before 2.9, PyTorch cannot import what is read-only.
+        result.readonly &= torch.__version__ >= "2.9"
         tensor = torch.from_dlpack(result)
         assert (tensor.dtype, tensor.data_ptr()) == (dtype, result.data_ptr())
         assert_same(download(session, tensor), value)

@@ -21,12 +21,18 @@ import libstage
 
 from ._gpu import DeviceBuffers
 from ._host import host, unique_name
-from ._packing import CPU, Packer, Parcel, unpack
+from ._packing import CPU, Bytes, Packer, Parcel, unpack
 
 # How often a wait looks up, to see whether the other side is still there.
 POLL_SECONDS = 0.1
 REPLY_BUFFERS = 3
 _UNUSED = [np.empty(0, np.uint8)] * REPLY_BUFFERS
+_PLAIN_INDICES = {int, type(None)}
+
+
+def encode(value: Any) -> Bytes:
+    """Pack a value that holds no tensor."""
+    return np.frombuffer(pickle.dumps(value), np.uint8)
 
 
 class Task(NamedTuple):
@@ -82,8 +88,7 @@ class Pipe:
         room = REPLY_BUFFERS if self._on_host else 0
         first, rest = parcel.buffers[:room], parcel.buffers[room:]
         keys = self._storages.put_many((None, each) for each in rest) if rest else []
-        pickled = np.frombuffer(pickle.dumps((header, keys)), np.uint8)
-        fields = [pickled, parcel.skeleton, *first, *_UNUSED[len(first) :]]
+        fields = [encode((header, keys)), parcel.skeleton, *first, *_UNUSED[len(first) :]]
         while True:
             with contextlib.suppress(libstage.Timeout):
                 self._replies.put(None, fields, timeout=POLL_SECONDS)
@@ -92,7 +97,7 @@ class Pipe:
 
     def get(self, timeout: float | None) -> tuple[Any, Parcel]:
         _, (pickled, skeleton, *first) = self._replies.popitem(timeout=timeout)
-        header, keys = pickle.loads(pickled.data)
+        header, keys = unpack(pickled)
         buffers = [each for each in first if len(each)]
         if keys:
             buffers += [each for _, (each,) in self._storages.pop_many(keys)]
@@ -115,7 +120,10 @@ class TrainerEnd:
         self._packer = Packer(None, handles=handles)
 
     def send(self, queue: int, task: Task) -> None:
-        self._tasks[queue].put(None, self._packer.pack(tuple(task)).skeleton)
+        indices = task.indices if type(task.indices) is list else [task.indices]
+        plain = _PLAIN_INDICES.issuperset(map(type, indices))
+        packed = encode(tuple(task)) if plain else self._packer.pack(tuple(task)).skeleton
+        self._tasks[queue].put(None, packed)
 
     def remove(self) -> None:
         """Remove the maps, which frees what they hold and tells the workers to exit."""

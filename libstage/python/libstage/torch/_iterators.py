@@ -29,6 +29,7 @@ from ._private import (
     StockInlineIterator,
     StockWorkerIterator,
     pin_memory,
+    profiler_enabled,
     shard_and_init,
 )
 from ._replies import PinningReceiver, Receiver, Reply
@@ -334,6 +335,14 @@ class WorkerIterator(StockWorkerIterator):
         if reply.header.exhausted:
             self._active.discard(worker)
         return reply
+
+    def __next__(self) -> Any:
+        # PyTorch's adds only a profiler's event, which is slow, and a warning about the length.
+        if profiler_enabled() or self._IterableDataset_len_called is not None:
+            return super().__next__()
+        batch = self._next_data()
+        self._num_yielded += 1
+        return batch
 
     def _next_data(self) -> Any:
         asked_at = time.monotonic()

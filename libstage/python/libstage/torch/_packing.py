@@ -248,7 +248,8 @@ class Packer:
 
     def _reduce_dense(self, tensor: torch.Tensor) -> tuple[Any, ...]:
         on_cpu, requires_grad = hasattr(tensor, _ON_CPU), tensor.requires_grad
-        tensor = (tensor.detach() if requires_grad else tensor).resolve_conj().resolve_neg()
+        if requires_grad or tensor.is_conj() or tensor.is_neg():
+            tensor = tensor.detach().resolve_conj().resolve_neg()
         storage, offset = tensor.untyped_storage(), tensor.storage_offset()
         address, nbytes = storage.data_ptr(), storage.nbytes()
         source: object
@@ -262,7 +263,7 @@ class Packer:
             source = storage if recurs else self._block(storage, address, nbytes, on_cpu)
         else:
             # A small view leaves the rest of its storage behind, which may be a whole dataset.
-            if _span(tensor) > 2 * _distinct(tensor).nbytes:
+            if not tensor.is_contiguous() and _span(tensor) > 2 * _distinct(tensor).nbytes:
                 tensor = self._compact(tensor)
             source, offset = self._block(tensor, tensor.data_ptr(), _span(tensor), on_cpu), 0
         dtype = str(tensor.dtype).removeprefix("torch.")
@@ -328,8 +329,8 @@ def _distinct(tensor: torch.Tensor) -> torch.Tensor:
 
 def _span(tensor: torch.Tensor) -> int:
     """Count the bytes from a tensor's first element to the end of its last."""
-    if not tensor.numel():
-        return 0
+    if tensor.is_contiguous():
+        return int(tensor.nbytes)
     last = sum((n - 1) * stride for n, stride in zip(tensor.shape, tensor.stride(), strict=True))
     return int((last + 1) * tensor.element_size())
 

@@ -7,7 +7,7 @@ load_state_dict(), as in torchdata. What is not is replayed from the random stre
 import contextlib
 import copy
 import pickle
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from typing import Any, TypeAlias
 
@@ -146,11 +146,8 @@ class Indices(Iterator[Any]):
         if started is None and position.at_start is not None:
             _streams.restore(position.at_start, self._generators)
         if type(sampler) is data.BatchSampler:
-            # Its iterator would hide that of the sampler inside.
             self._parts.add("sampler", sampler.sampler)
-            batches = copy.copy(sampler)
-            batches.sampler = _watched(sampler.sampler, self._parts)
-            self._indices = iter(batches)
+            self._indices = data.BatchSampler.__iter__(_Watched(sampler, self._parts))
         else:
             self._parts.add("sampler", sampler)
             self._indices = iter(sampler) if started is None else started
@@ -186,12 +183,23 @@ class Indices(Iterator[Any]):
         return index
 
 
-def _watched(sampler: Iterable[Any], parts: Parts) -> Iterator[Any]:
-    indices = iter(sampler)
-    parts.add("iterator", indices)
-    yield from indices
-    # A sampler that has ended may have rewound itself, so a short last batch gets no snapshot.
-    parts.freeze()
+class _Watched:
+    """Stands for a BatchSampler, whose iterator would hide that of the sampler inside."""
+
+    def __init__(self, batches: Any, parts: Parts) -> None:
+        self._batches = batches
+        self._parts = parts
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._batches, name)
+
+    @property
+    def sampler(self) -> Iterator[Any]:
+        indices = iter(self._batches.sampler)
+        self._parts.add("iterator", indices)
+        yield from indices
+        # A sampler that has ended may have rewound itself, so a short last batch gets no snapshot.
+        self._parts.freeze()
 
 
 class Samples:

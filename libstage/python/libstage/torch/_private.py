@@ -11,6 +11,7 @@ try:
     from torch._C import _set_worker_signal_handlers as set_worker_signal_handlers
     from torch._tensor import _rebuild_from_type_v2 as rebuild_subclass
     from torch._utils import ExceptionWrapper, _rebuild_tensor_v2, _rebuild_tensor_v3
+    from torch.autograd import _profiler_enabled as profiler_enabled
     from torch.multiprocessing import _set_thread_name as set_thread_name
     from torch.multiprocessing.reductions import rebuild_tensor, reduce_tensor
     from torch.utils.data._utils import worker
@@ -39,6 +40,7 @@ __all__ = [
     "collate_tensor_fn",
     "default_collate_fn_map",
     "pin_memory",
+    "profiler_enabled",
     "rebuild_dense",
     "rebuild_subclass",
     "reduce_tensor",

@@ -7,27 +7,21 @@ the server takes back however the member ends. The process exits when no seat is
 import contextlib
 import multiprocessing
 import os
-import pickle
 import signal
 import time
 import traceback
 from collections.abc import Callable
 from typing import Any
 
-import numpy as np
-
 import libstage
 
-from ._channel import POLL_SECONDS
+from ._channel import POLL_SECONDS, encode
 from ._host import clean_up_after, connect, host
+from ._packing import unpack
 from ._worker_pool import start_process
 
 # How long a new process has to start its server, and its founder to take a seat.
 START_SECONDS = 30.0
-
-
-def encode(value: Any) -> Any:
-    return np.frombuffer(pickle.dumps(value), np.uint8)
 
 
 class Members:
@@ -45,7 +39,7 @@ class Members:
         """Wait for a message, forget those who have left, and say whether to go on."""
         with contextlib.suppress(libstage.Timeout):
             for _, (pickled,) in self._inbox.pop_many(64, timeout=timeout):
-                seat, message = pickle.loads(pickled.data)
+                seat, message = unpack(pickled)
                 if message is None:
                     self.messages[seat] = []
                     self.joined += 1
@@ -115,7 +109,7 @@ class Seat:
     def _join(self, session: libstage.Session, terms: Any) -> None:
         with contextlib.ExitStack() as undo:
             undo.enter_context(session)
-            agreed = pickle.loads(session.map("terms", wait=True).get(0)[0].data)
+            agreed = unpack(session.map("terms", wait=True).get(0)[0])
             if agreed != terms:
                 raise ValueError(f"{session.endpoint} is in use with {agreed}, not {terms}")
             self.session, self._inbox = session, session.map("inbox")
