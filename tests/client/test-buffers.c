@@ -253,4 +253,21 @@ TEST_F(buffers, steady_stream_never_asks_the_server)
 	expect_steady_stream(_metadata, self->rig.ctx);
 }
 
+RIG_FIXTURE(without_spinning, .flags = STAGE_OPEN_NO_SPIN);
+
+TEST_F(without_spinning, large_buffers_take_no_more_than_is_in_hand)
+{
+	const size_t size = 8 << 20;
+	struct stage_ctx *contexts[] = { self->rig.ctx, rig_connect(_metadata, &self->rig) };
+
+	for (int round = 0; round < 8; round++) {
+		struct stage_buf *buf;
+
+		ASSERT_OK(stage_buf_alloc(contexts[round % 2], size, NULL, &buf));
+		stage_buf_release(buf);
+	}
+	EXPECT_GT(2 * size, pool_stats(_metadata, self->rig.ctx).peak);
+	stage_close(contexts[1]);
+}
+
 TEST_HARNESS_MAIN

@@ -152,21 +152,32 @@ static int wait_for_memory(struct request *req)
 	return OP_HANDLED;
 }
 
+static void collect_all_released(struct server *server)
+{
+	struct conn *conn;
+
+	list_for_each(conn, &server->conns, link)
+		refs_collect_released(conn);
+}
+
 int memory_request(struct request *req, uint64_t size, bool wait)
 {
 	struct server *server = req->ring->server;
 	struct conn *conn = req->ring->conn;
-	bool held;
+	bool shelved = shelves_may_stock(server, size), held;
 	int ret;
 
 	server_assert_locked(server);
 	req->alloc.size = size;
+	/* A consumer that is busy with its next buffer has not yet told of releasing the last. */
+	if (!shelved)
+		collect_all_released(server);
 	/* Memory may have been freed since the lock was taken, and those who wait come first. */
 	memory_serve_waiters(server);
 	held = wait ? server->turn.reserving && !turn_is_for(&server->turn, req) :
 		      turn_refuses(conn, size);
 	ret = held ? -ENOSPC : grant_buffer(req);
-	if (!ret)
+	if (!ret && shelved)
 		shelves_note_miss(conn, size);
 	/* A request for more than the pool's limit fails at once. */
 	if (ret == -ENOSPC && wait && pool_rounded_size(&server->pool, size) <= server->pool.limit)

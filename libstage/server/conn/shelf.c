@@ -9,6 +9,7 @@
 
 #define SHELF_BYTES (16 << 20)
 #define MIN_DEPTH   4 /* that even the largest buffers may reach */
+#define LARGE_BYTES (2 << 20)
 
 static struct stage_shelf *shared_shelf(const struct conn *conn, size_t index)
 {
@@ -71,6 +72,11 @@ static size_t least_needed(const struct conn *conn)
 			victim = index;
 	}
 	return victim;
+}
+
+bool shelves_may_stock(const struct server *server, uint64_t size)
+{
+	return size < LARGE_BYTES || !server->spin.disabled;
 }
 
 void shelves_note_miss(struct conn *conn, uint64_t size)
