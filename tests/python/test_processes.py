@@ -197,3 +197,12 @@ def test_a_forked_child_keeps_the_arrays_that_it_inherited(session):
     go.set()
     child.join()
     assert child.exitcode == 0
+
+
+def test_a_childs_first_call_need_not_wait(numbers):
+    fork = multiprocessing.get_context("fork")
+    for key in range(10):
+        child = fork.Process(target=numbers.put, args=(key, key), kwargs={"timeout": 0})
+        child.start()
+        child.join()
+    assert numbers.size() == 10

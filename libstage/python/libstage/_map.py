@@ -91,6 +91,9 @@ class Map:
             return opened
         if self._closed:
             raise Closed("the map handle is closed")
+        if deadline == _core.AT_ONCE:
+            # A call that does not wait for the map must still wait for the server's answers.
+            deadline = 0
         connection = self.session._connection(deadline)
         handle = in_slices(
             lambda end: connection.context.open_map(self.name, None, 0, end), deadline, False
