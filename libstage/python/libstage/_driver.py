@@ -4,6 +4,7 @@ import asyncio
 import collections
 import concurrent.futures
 import contextlib
+import errno
 import os
 import threading
 import time
@@ -91,13 +92,26 @@ class LoopDriver(Driver):
         size = self.context.bytes_to_copy(value.memory)
         if not size:
             return value
-        # This call is at the head of the line, so its allocation must not join the tail.
+        buffer = await self.allocate(call, size)
+        self.context.copy(buffer, value.memory)
+        return value._replace(memory=buffer)
+
+    async def allocate(self, call: Call, size: int) -> _core.Buffer:
+        """Ask the server for a buffer, within the time that `call` has."""
         allocation = Call(self, call.handle, call.deadline)
         allocation.until = call.until
-        await super().start_slowly(allocation, (0, _core.Ring.alloc, (None, size)))
+        # A call that is at the head of the line must not join its tail.
+        start = super().start_slowly if self._line and self._line[0] is call else self.start_slowly
+        try:
+            await start(allocation, (0, _core.Ring.alloc, (None, size)))
+        except Error as error:
+            if error.errno != errno.EOPNOTSUPP:
+                raise
+            # A server of 0.1.0 allocates only for a blocking call.
+            return await in_thread(lambda: self.context.alloc(size, 0, call.deadline))
         await allocation.run(())
-        self.context.copy(allocation.outcomes[0], value.memory)
-        return value._replace(memory=allocation.outcomes[0])
+        buffer: _core.Buffer = allocation.outcomes[0]
+        return buffer
 
     async def add_ring(self, call: Call, entries: int) -> None:
         if self._hosts:

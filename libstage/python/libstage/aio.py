@@ -181,13 +181,12 @@ class Session:
 
 async def _allocate(connection: Connection, size: int, deadline: int) -> Any:
     try:
-        return connection.context.alloc(size, _core.NO_ASK, 0)
+        return connection.context.alloc(size, _core.NO_ASK, deadline)
     except Timeout as error:
         if error.errno != errno.EAGAIN:
             raise
-    call = Call(LoopDriver.of(connection), None, deadline)
-    await call.run([(0, _core.Ring.alloc, (None, size))])
-    return call.outcomes[0]
+    driver = LoopDriver.of(connection)
+    return await driver.allocate(Call(driver, None, deadline), size)
 
 
 class _Lease(_results.Lease):
