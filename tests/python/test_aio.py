@@ -284,9 +284,19 @@ def test_the_end_of_the_server_ends_the_awaits(session):
 
 
 def test_loops_leave_no_descriptor_behind(numbers):
+    async def wait_and_give_up():
+        """The session keeps one spare ring, which gets its descriptor at its first real wait."""
+        with pytest.raises(TimeoutError):
+            await asyncio.wait_for(numbers.get(0), 0.001)
+        task = asyncio.create_task(numbers.get(0))
+        await parked(numbers, 1)
+        await asyncio.sleep(0)
+        await numbers.put(0, 0)
+        await task
+        await numbers.pop(0)
+
     def one_loop():
-        with pytest.raises(libstage.Timeout):
-            run(numbers.get(0, timeout=0.001))
+        run(wait_and_give_up())
 
     def descriptors():
         gc.collect()

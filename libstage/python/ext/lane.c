@@ -141,6 +141,11 @@ void lane_drop(struct context *context, struct lane *lane)
 
 	if (handle)
 		PyDict_DelItem(lane->requests, tag);
+	/* A Ring that is dropped leaves the arguments of an ack or an open, which has no handle. */
+	if (handle && PyTuple_Check(handle)) {
+		Py_DECREF(handle);
+		handle = Py_NewRef(Py_None);
+	}
 	/* An outcome that is dropped undoes its request. */
 	if (handle && cqe->res >= 0)
 		Py_XDECREF(

@@ -65,18 +65,22 @@ static bool give_up(struct ring *self, PyObject *tag, PyObject *args)
 /* Gives up the puts and reads that an exception left behind. An ack stays queued. */
 static void ring_dealloc(struct ring *self)
 {
-	PyObject *tag, *args;
+	PyObject *tag, *args, *type, *value, *traceback;
 	Py_ssize_t at = 0;
 
+	PyErr_Fetch(&type, &value, &traceback);
 	while (self->context->ctx && PyDict_Next(self->lane->requests, &at, &tag, &args))
 		if (PyTuple_Check(args) && PyTuple_GetItem(args, HANDLE) != Py_None)
 			give_up(self, tag, args);
+	while (self->context->ctx && stage_ring_peek_cqe(self->lane->ring))
+		lane_drop(self->context, self->lane);
 	/* Freeing a ring with requests in flight would wait for the server. */
 	if (self->context->ctx && self->lane->entries == SMALL_RING &&
 	    (!self->context->spare_lanes || stage_ring_in_flight(self->lane->ring)))
 		lane_release(self->context, self->lane);
 	else
 		lane_close(self->context, self->lane);
+	PyErr_Restore(type, value, traceback);
 	Py_DECREF((PyObject *)self->context);
 	object_free(self);
 }
