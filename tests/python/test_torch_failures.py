@@ -4,6 +4,7 @@ import multiprocessing
 import os
 import select
 import signal
+import threading
 
 import pytest
 
@@ -160,6 +161,21 @@ def test_restart_makes_the_missing_batches(in_order, tmp_path):
 def test_restart_gives_up_on_a_batch_that_always_kills():
     with pytest.raises(RuntimeError, match=r"worker 0 .* after 3 restarts"):
         list(DataLoader(Filled(4, hook=at(2, die)), num_workers=1, restart_workers=True))
+
+
+def test_a_trainer_that_is_stopped_gets_each_batch_once():
+    def stop_trainer():
+        os.kill(os.getppid(), signal.SIGSTOP)
+        threading.Timer(0.6, os.kill, (os.getppid(), signal.SIGCONT)).start()
+
+    def train():
+        loader = DataLoader(Filled(4, (2,), at(1, stop_trainer)), num_workers=1)
+        assert outcomes(loader) == [0, 1, 2, 3]
+
+    trainer = multiprocessing.get_context("fork").Process(target=train)
+    trainer.start()
+    trainer.join()
+    assert trainer.exitcode == 0
 
 
 def test_workers_exit_when_the_trainer_dies():

@@ -83,17 +83,21 @@ class Pipe:
         session.map(f"{container}/replies", fields, capacity=capacity).close()
         return cls(session, container, device)
 
-    def put(self, header: Any, parcel: Parcel, stalled: Callable[[], None] = lambda: None) -> None:
-        """Send a parcel. While the queue is full, `stalled` is called now and then."""
+    def put(self, header: Any, parcel: Parcel, stalled: Callable[[], None] | None = None) -> None:
+        """Send a parcel. While the queue is full, `stalled` is called now and then.
+
+        Only the server's host may give one: another's put that times out may have been stored.
+        """
         room = REPLY_BUFFERS if self._on_host else 0
         first, rest = parcel.buffers[:room], parcel.buffers[room:]
         keys = self._storages.put_many((None, each) for each in rest) if rest else []
         fields = [encode((header, keys)), parcel.skeleton, *first, *_UNUSED[len(first) :]]
-        while True:
+        while stalled is not None:
             with contextlib.suppress(libstage.Timeout):
                 self._replies.put(None, fields, timeout=POLL_SECONDS)
                 return
             stalled()
+        self._replies.put(None, fields)
 
     def get(self, timeout: float | None) -> tuple[Any, Parcel]:
         _, (pickled, skeleton, *first) = self._replies.popitem(timeout=timeout)

@@ -8,6 +8,9 @@ from typing import Any
 
 import libstage
 
+# A trainer may be stopped for long, as by Ctrl-Z or a debugger. Its death is seen at once.
+PEER_TIMEOUT = 7 * 24 * 3600
+
 # By process id, since a forked child starts a server of its own.
 _sessions: dict[int, libstage.Session] = {}
 _serials = itertools.count(1)
@@ -15,7 +18,7 @@ _serials = itertools.count(1)
 
 def connect(endpoint: str | None, **options: Any) -> libstage.Session:
     """Open a session that does not spin, since a spinning wait would take a CPU from a worker."""
-    return libstage.open(endpoint, spin=False, **options)
+    return libstage.open(endpoint, spin=False, peer_timeout=PEER_TIMEOUT, **options)
 
 
 def host(endpoint: str | None = None) -> libstage.Session:
