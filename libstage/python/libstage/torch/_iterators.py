@@ -70,6 +70,16 @@ class Uploader:
         return unpack(*parcel)
 
 
+def deliver(iterator: Any, batch: Any, asked_at: float) -> Any:
+    """Pin or upload a batch for an iterator that could not do so ahead of time."""
+    if iterator._pin_memory:
+        batch = pin_memory(batch, iterator._pin_memory_device)
+    if iterator._uploader is not None:
+        batch = iterator._uploader.upload(batch)
+    iterator._stats.count_batch(asked_at)
+    return batch
+
+
 def _take_loaded(loader: Any, state: State) -> Position | None:
     """Take the position that load_state_dict() has left, and return to its random streams."""
     loaded, state.loaded = state.loaded, None
@@ -143,12 +153,7 @@ class InlineIterator(StockInlineIterator):
         except StopIteration:
             self._position.finished = True
             raise
-        if self._pin_memory:
-            batch = pin_memory(batch, self._pin_memory_device)
-        if self._uploader is not None:
-            batch = self._uploader.upload(batch)
-        self._stats.count_batch(asked_at)
-        return batch
+        return deliver(self, batch, asked_at)
 
     def _fetch(self, index: Any) -> Any:
         position, number = self._position, self._sampler_iter.number

@@ -19,9 +19,9 @@ import libstage
 
 from ._channel import POLL_SECONDS, Pipe
 from ._host import clean_up_after
-from ._iterators import Uploader, WorkerIterator, reraise
+from ._iterators import Uploader, WorkerIterator, deliver, reraise
 from ._packing import CPU, Packer, Parcel, unpack
-from ._private import BaseIterator, ExceptionWrapper, pin_memory
+from ._private import BaseIterator, ExceptionWrapper
 from ._service import Members, Seat
 from ._state import ATTRIBUTE, State, state_of
 from ._stats import Stats
@@ -200,9 +200,4 @@ class SharedIterator(BaseIterator):
             reraise(batch)
         if last:
             raise StopIteration
-        if self._pin_memory:
-            batch = pin_memory(batch, self._pin_memory_device)
-        if self._uploader is not None:
-            batch = self._uploader.upload(batch)
-        self._stats.count_batch(asked_at)
-        return batch
+        return deliver(self, batch, asked_at)
