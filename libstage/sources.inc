@@ -18,6 +18,7 @@ NET_SOURCES = \
 	libstage/net/cluster.c \
 	libstage/net/gateway/gateway.c \
 	libstage/net/gateway/job.c \
+	libstage/net/gateway/order.c \
 	libstage/net/gateway/relay.c \
 	libstage/net/gateway/relay.h \
 	libstage/net/gateway/runner.c \
@@ -247,6 +248,7 @@ LIBSTAGE_SOURCES = \
 	libstage/server/conn/control.c \
 	libstage/server/conn/control.h \
 	libstage/server/conn/gateway.c \
+	libstage/server/conn/gateway.h \
 	libstage/server/conn/heirs.c \
 	libstage/server/conn/heirs.h \
 	libstage/server/conn/memory.c \
@@ -265,6 +267,7 @@ LIBSTAGE_SOURCES = \
 	libstage/server/fastpath/prefetch.c \
 	libstage/server/fastpath/put.c \
 	libstage/server/fastpath/small_record.h \
+	libstage/server/gateway.h \
 	libstage/server/gpu/cards.c \
 	libstage/server/gpu/cards.h \
 	libstage/server/gpu/download.c \

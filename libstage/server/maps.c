@@ -44,6 +44,7 @@ int maps_create(struct server *server, struct description *desc, struct gpu *gpu
 	named->id = id_table_add(&server->maps, named);
 	hash_add(&server->maps_by_name, &named->by_name, hash_string(desc->map.name));
 	list_init(&named->handles);
+	list_init(&named->demand_watches);
 	chore_init(&named->chore);
 	*namedp = named;
 	return 0;

@@ -109,8 +109,5 @@ struct server *server_of(const struct conn *conn);
 /* Connects the owner or a proxy. All proxies are freed before the owner is. */
 int server_connect_embedded(struct server *server, const struct peer *peer,
 			    struct embedded_memory *memory);
-/* Gives a proxy a reference to a new buffer, with no ring. Never waits for memory. */
-int server_alloc_now(struct conn *conn, uint64_t size, struct stage_buffer_record *record);
-uint64_t server_pool_limit(struct conn *conn);
 /* Counts a client that a gateway turned away or, if it had been @admitted, cut off. */
 void server_count_refusal(struct server *server, bool admitted);

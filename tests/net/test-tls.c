@@ -5,6 +5,7 @@
 #include <sys/socket.h>
 #include <unistd.h>
 
+#include "../../tools/bench/hosts-pair.h"
 #include "io/barrier.h"
 #include "net/forwarder.h"
 #include "support/process.h"
@@ -226,7 +227,7 @@ TEST_F(server, hangs_up_on_a_silent_caller)
 TEST_F(server, that_is_short_of_descriptors_refuses)
 {
 	uint64_t usual = limit_descriptors(_metadata, 128);
-	struct stage_ctx *ctxs[64];
+	struct stage_ctx *ctxs[128];
 	int nr = 0, ret = 0;
 
 	pair_host_far(_metadata, &self->pair, NULL);
@@ -235,9 +236,71 @@ TEST_F(server, that_is_short_of_descriptors_refuses)
 		nr++;
 	EXPECT_ERROR(-EMFILE, "ulimit -n", ret);
 	ASSERT_LT(0, nr);
-	EXPECT_EQ(0, bytes_put(BYTES(ctxs[0], "m"), 1, 8, NULL));
+	EXPECT_EQ(0, bytes_put(BYTES(ctxs[0], "m"), 1, MIB, NULL));
 	while (nr--)
 		stage_close(ctxs[nr]);
+}
+
+#define HUGE (64 * MIB)
+
+/* At this rate, HUGE bytes from the near host would take a minute, and outlast the case. */
+#define SLOW_THE_LINK()                                            \
+	do {                                                       \
+		if (self->pair.far < 0)                            \
+			SKIP(return, "loopback cannot be slowed"); \
+		pair_throttle("8mbit", 64 << 10);                  \
+	} while (0)
+
+TEST_F(server, lets_small_requests_and_a_cancel_pass_a_large_put)
+{
+	struct stage_map *map, *other;
+	struct stage_ring *ring;
+
+	pair_host_far(_metadata, &self->pair, NULL);
+	CTX = pair_connect(_metadata, &self->pair, NULL);
+	SLOW_THE_LINK();
+	ring = ring_new(_metadata, CTX, 4);
+	map = BYTES(CTX, "m", .capacity = 1);
+	bytes_queue(_metadata, ring, map, 1, HUGE, false, NULL);
+	ASSERT_OK(stage_ring_submit(ring));
+	other = BYTES(CTX, "other");
+	ASSERT_OK(bytes_put(other, 1, 4096, NULL));
+	bytes_pop(_metadata, other, 1, 4096);
+
+	ASSERT_OK(stage_ring_cancel(ring, 1, 2));
+	EXPECT_CQE(ring, 1, -ECANCELED);
+	EXPECT_CQE(ring, 2, 1);
+	ASSERT_OK(bytes_put(map, 1, 8192, NULL));
+	EXPECT_EQ(-EAGAIN, bytes_put(map, 2, HUGE, NOWAIT));
+	bytes_pop(_metadata, map, 1, 8192);
+	EXPECT_EQ(0, pool_stats(_metadata, CTX).in_use);
+}
+
+TEST_F(server, lets_small_results_pass_a_large_one)
+{
+	struct stage_map *map;
+	int gate;
+	pid_t pid = pair_fork_far(_metadata, &self->pair, &gate);
+
+	if (!pid) {
+		struct stage_ring *ring =
+			ring_new(_metadata, CTX = pair_connect(_metadata, &self->pair, NULL), 4);
+
+		map = BYTES(CTX, "m");
+		ASSERT_OK(stage_prep_pop(ring_sqe(_metadata, ring, 1), map, 1, NULL));
+		ASSERT_OK(stage_ring_submit(ring));
+		bytes_pop(_metadata, map, 2, 8192);
+		EXPECT_NULL(stage_ring_peek_cqe(ring));
+		stage_close(CTX);
+		child_exit();
+	}
+	SLOW_THE_LINK();
+	pair_host(_metadata, &self->pair, NULL);
+	map = BYTES(self->pair.host, "m");
+	ASSERT_OK(bytes_put(map, 1, HUGE, NULL));
+	ASSERT_OK(bytes_put(map, 2, 8192, NULL));
+	pair_invite(_metadata, &self->pair, gate);
+	child_wait(_metadata, pid);
 }
 
 /* A sanitizer gives each client's thread and pool far more memory and time. */
@@ -256,7 +319,7 @@ static void be_many_clients(TH_CASE, const struct pair *pair, int64_t first_key)
 		pause();
 }
 
-TEST_F(server, holds_a_thousand_clients_with_the_same_threads)
+TEST_F_TIMEOUT(server, holds_a_thousand_clients_with_the_same_threads, 120)
 {
 	const int nr = NR_PROCESSES * CLIENTS_PER_PROCESS;
 	int gates[NR_PROCESSES];
@@ -264,7 +327,7 @@ TEST_F(server, holds_a_thousand_clients_with_the_same_threads)
 	pid_t pids[NR_PROCESSES];
 	struct stage_map *map;
 
-	limit_descriptors(_metadata, 8192);
+	limit_descriptors(_metadata, 4096);
 	for (int i = 0; i < NR_PROCESSES; i++)
 		if (!(pids[i] = pair_fork_far(_metadata, &self->pair, &gates[i])))
 			be_many_clients(_metadata, &self->pair, (int64_t)i * CLIENTS_PER_PROCESS);

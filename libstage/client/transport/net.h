@@ -9,6 +9,7 @@
 #include "client/buf.h"
 #include "client/ring/ring.h"
 #include "io/socket.h"
+#include "server/gateway.h"
 #include "server/server.h"
 
 #define NET_MODULE_FILE	  "libstage-net.so"
@@ -16,7 +17,7 @@
 
 /* Raise the first number with any change to what the two share. The sizes are a safety net. */
 #define NET_ABI                                                                           \
-	(3ULL << 56 | sizeof(struct net_library) << 42 | sizeof(struct stage_ctx) << 28 | \
+	(4ULL << 56 | sizeof(struct net_library) << 42 | sizeof(struct stage_ctx) << 28 | \
 	 sizeof(struct stage_ring))
 
 /* What a description in TF_CONFIG's format says. The caller frees @tasks. */
@@ -39,7 +40,6 @@ void proxy_hang_up(struct stage_ctx *ctx, bool orderly);
 void gateway_count_refusal(struct stage_ctx *host, bool admitted);
 /* Marks the oldest completion seen, and leaves its references to the caller. */
 void ring_seen_raw(struct stage_ring *ring);
-int handle_stat(struct stage_ctx *ctx, uint32_t handle, struct stage_map_stats *stats);
 
 /* What the module needs of the library's state, and so cannot link a copy of. */
 struct net_library {
@@ -67,11 +67,18 @@ struct net_library {
 	int (*ring_arm)(struct stage_ring *ring);
 	const struct stage_cqe *(*ring_peek_cqe)(struct stage_ring *ring);
 	void (*ring_seen_raw)(struct stage_ring *ring);
-	int (*alloc_now)(struct conn *conn, uint64_t size, struct stage_buffer_record *record);
-	uint64_t (*pool_limit)(struct conn *conn);
 	void (*ref_release)(struct stage_ctx *ctx, uint32_t ref);
-	int (*next_wait)(struct stage_ctx *ctx, uint64_t *cursor, struct stage_wait_stats *stats);
-	int (*handle_stat)(struct stage_ctx *ctx, uint32_t handle, struct stage_map_stats *stats);
+
+	/* Those of server/gateway.h. */
+	typeof(server_set_waker) *set_waker;
+	typeof(server_alloc_now) *alloc_now;
+	typeof(server_charge) *charge;
+	typeof(server_pool_limit) *pool_limit;
+	typeof(server_watch_demand) *watch_demand;
+	typeof(server_unwatch_demand) *unwatch_demand;
+	typeof(server_take_demand) *take_demand;
+	typeof(server_is_demanded) *is_demanded;
+	typeof(server_put_must_wait) *put_must_wait;
 };
 
 struct net_module {

@@ -29,11 +29,16 @@ const struct net_library net_library = {
 	.ring_arm = stage_ring_arm,
 	.ring_peek_cqe = stage_ring_peek_cqe,
 	.ring_seen_raw = ring_seen_raw,
-	.alloc_now = server_alloc_now,
 	.ref_release = ref_release,
+	.set_waker = server_set_waker,
+	.alloc_now = server_alloc_now,
+	.charge = server_charge,
 	.pool_limit = server_pool_limit,
-	.next_wait = stage_next_wait,
-	.handle_stat = handle_stat,
+	.watch_demand = server_watch_demand,
+	.unwatch_demand = server_unwatch_demand,
+	.take_demand = server_take_demand,
+	.is_demanded = server_is_demanded,
+	.put_must_wait = server_put_must_wait,
 };
 
 /* The module is beside the library in a build tree or a wheel, and in libstage/ once installed. */

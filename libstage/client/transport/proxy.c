@@ -1,7 +1,6 @@
 /* Contexts that stand for other clients, and what the network gateway needs of them. */
 #include <unistd.h>
 
-#include "client/map.h"
 #include "client/transport/net.h"
 
 int stage_open_proxy(struct stage_ctx *host, struct stage_ctx **ctxp)
@@ -34,7 +33,10 @@ int proxy_open_bare(struct stage_ctx *host, const struct peer *peer, struct stag
 
 void proxy_hang_up(struct stage_ctx *ctx, bool orderly)
 {
+	server_set_waker(ctx->conn, NULL);
 	server_hang_up(ctx->conn, orderly);
+	/* Its rings have no doorbells to tell them so. */
+	store_relaxed(&ctx->gone, true);
 }
 
 void gateway_count_refusal(struct stage_ctx *host, bool admitted)
@@ -46,9 +48,4 @@ void ring_seen_raw(struct stage_ring *ring)
 {
 	ring->head_taken = true;
 	stage_ring_cqe_seen(ring);
-}
-
-int handle_stat(struct stage_ctx *ctx, uint32_t handle, struct stage_map_stats *stats)
-{
-	return stage_map_stat(&(struct stage_map){ .ctx = ctx, .id = handle }, stats);
 }

@@ -5,6 +5,32 @@
 
 #include "net/gateway/relay.h"
 
+/* A put of at least this size that may not wait is refused by a full map before its bytes move. */
+#define LARGE_PUT (1 << 20)
+
+/* Moves the job to @table, or out of any if that is NULL. */
+static void index_job(struct job *job, struct hash *table)
+{
+	if (job->table)
+		hash_del(job->table, &job->by_user_data);
+	job->table = table;
+	if (table)
+		hash_add(table, &job->by_user_data, job_sqe(job)->user_data);
+}
+
+/* A cancel of all does not, since a program may submit its puts and then close at once. */
+static void cancel_puts_on_their_way(struct relay *relay, struct job *cancel)
+{
+	struct hash_node *node = hash_find(&cancel->ring->unstarted_puts, job_sqe(cancel)->value);
+
+	while (node) {
+		struct job *put = container_of(node, struct job, by_user_data);
+
+		node = hash_match(node->next, node->key);
+		cancel->nr_cancelled += !put->throttled && job_abandon(relay, put);
+	}
+}
+
 int job_add(struct relay *relay, struct relay_ring *ring, struct message *message)
 {
 	struct stage_sqe *sqe = &message->entry.sqe;
@@ -20,7 +46,17 @@ int job_add(struct relay *relay, struct relay_ring *ring, struct message *messag
 	ring->in_flight++;
 	if (sqe->deadline)
 		sqe->deadline = stage_deadline(sqe->deadline);
+	if (sqe->opcode == STAGE_OP_PUT)
+		index_job(job, &ring->unstarted_puts);
+	if (sqe->opcode == STAGE_OP_CANCEL && !(sqe->flags & STAGE_SQE_ALL))
+		cancel_puts_on_their_way(relay, job);
+	job->passing = (!list_empty(&relay->incoming) || !list_empty(&relay->receiving)) &&
+		       line_may_pass(relay, job);
 	list_add_tail(&relay->incoming, &job->link);
+	if (job->passing && throttles_admit(relay, job))
+		return 0;
+	job->passing = false;
+	line_join(relay, job);
 	return 0;
 }
 
@@ -37,8 +73,8 @@ static void release_payloads(struct relay *relay, struct message *message)
 void job_free(struct job *job)
 {
 	list_del(&job->link);
-	if (job->started && job_sqe(job)->opcode != STAGE_OP_CANCEL)
-		hash_del(&job->ring->by_user_data, &job->by_user_data);
+	line_leave(job);
+	index_job(job, NULL);
 	job->ring->in_flight--;
 	if (job->throttle) {
 		job->throttle->bytes -= job->bytes;
@@ -62,24 +98,64 @@ static struct message *answer_to(const struct job *job, int res)
 static void move_to_receiving(struct relay *relay, struct job *job)
 {
 	list_del(&job->link);
-	list_add_tail(&relay->receiving, &job->link);
+	list_add_tail(job->passing ? &relay->passing : &relay->receiving, &job->link);
+	if (job->passing)
+		line_leave(job);
+	else
+		line_join(relay, job);
 	relay->receiving_bytes += job->bytes;
 }
 
-void job_refuse(struct relay *relay, struct job *job, int err)
+static void set_answer(struct relay *relay, struct job *job, int err)
 {
 	job->answer = answer_to(job, err);
 	if (!job->answer)
 		link_fail(&relay->link, fail_nomem());
-	link_receive_payloads(&relay->link, job->message, true);
+	index_job(job, NULL);
 	move_to_receiving(relay, job);
 }
 
-static int alloc_payloads(struct relay *relay, struct message *message)
+void job_refuse(struct relay *relay, struct job *job, int err)
 {
+	set_answer(relay, job, err);
+	link_receive_payloads(&relay->link, job->message, true);
+}
+
+bool job_abandon(struct relay *relay, struct job *job)
+{
+	struct message *message = job->message;
+	bool asked = message->transfer.link;
+
+	if (!message->nr_separate || (asked && (!message->transfer.pending ||
+						!link_abandon_payloads(&relay->link, message))))
+		return false;
+	job->passing = true;
+	if (!asked) {
+		job_refuse(relay, job, -ECANCELED);
+		return true;
+	}
+	if (job->throttle) {
+		job->throttle->bytes -= job->bytes;
+		job->throttle->nr_receiving--;
+		job->throttle->may_be_demanded = true;
+	}
+	relay->receiving_bytes -= job->bytes;
+	job->bytes = 0;
+	set_answer(relay, job, -ECANCELED);
+	return true;
+}
+
+/* With @watch, the relay is woken when a failure may have passed. */
+static int alloc_payloads(struct relay *relay, struct message *message, bool watch)
+{
+	uint64_t wanted = 0;
+
+	for_each_payload(payload, message)
+		wanted += watch ? payload->record->nbytes : 0;
 	for_each_payload(payload, message) {
 		struct stage_buffer_record buffer;
-		int ret = library->alloc_now(relay->ctx->conn, payload->record->nbytes, &buffer);
+		int ret = library->alloc_now(relay->ctx->conn, payload->record->nbytes, wanted,
+					     &buffer);
 
 		if (ret) {
 			release_payloads(relay, message);
@@ -117,12 +193,41 @@ static int check_supported(const struct relay *relay, const struct stage_sqe *sq
 	return 0;
 }
 
+/* Spares a slow link the payloads of a put that would only be turned away. */
+static int check_room(const struct relay *relay, const struct job *job)
+{
+	const struct stage_sqe *sqe = job_sqe(job);
+	const char *args = message_args(job->message);
+	bool nowait = sqe->flags & STAGE_SQE_NOWAIT;
+	unsigned int nr = 0;
+
+	if (!job->throttle || job->message->separate_bytes < LARGE_PUT ||
+	    !(nowait || deadline_passed(sqe->deadline)) || !list_empty(&relay->receiving) ||
+	    !list_empty(&relay->passing))
+		return 0;
+	for (uint32_t at = 0; at < sqe->arg_len; nr++)
+		at += record_size((const void *)(args + at));
+	if (!library->put_must_wait(
+		    relay->ctx->conn, sqe->map,
+		    sqe->flags & STAGE_SQE_ANY_KEY ? NULL : (const int64_t *)&sqe->key, nr))
+		return 0;
+	if (nowait)
+		return fail(-EAGAIN, "the request would have to wait");
+	return fail(-ETIMEDOUT, "put in map \"%s\": timed out: the map is full",
+		    job->throttle->map);
+}
+
 bool job_receive(struct relay *relay, struct job *job)
 {
 	const struct stage_sqe *sqe = job_sqe(job);
-	int ret = check_supported(relay, sqe) ?: alloc_payloads(relay, job->message);
-	bool may_wait = ret == -ENOMEM && job->throttle && sqe->flags & STAGE_SQE_WAIT;
+	bool may_wait = job->throttle && sqe->flags & STAGE_SQE_WAIT;
+	int ret = check_supported(relay, sqe);
 
+	if (!ret)
+		ret = check_room(relay, job);
+	if (!ret)
+		ret = alloc_payloads(relay, job->message, may_wait);
+	may_wait &= ret == -ENOMEM;
 	if (may_wait && could_ever_fit(relay, job->message))
 		return false;
 	if (ret) {
@@ -210,13 +315,16 @@ static bool start(struct relay *relay, struct job *job)
 	if (!(is_cancel ? queue_cancels(job) : queue(job, *job_sqe(job))))
 		return false;
 	relay->receiving_bytes -= job->bytes;
-	if (job->throttle)
+	if (job->throttle) {
 		job->throttle->nr_receiving--;
+		job->throttle->may_be_demanded = true;
+	}
+	line_leave(job);
 	list_del(&job->link);
 	list_add_tail(&ring->started, &job->link);
 	job->started = true;
 	if (!is_cancel)
-		hash_add(&ring->by_user_data, &job->by_user_data, job_sqe(job)->user_data);
+		index_job(job, &ring->by_user_data);
 	else if (!job->awaited)
 		finish_cancel(relay, job);
 	return true;
@@ -228,9 +336,14 @@ static void submit(struct relay *relay, struct relay_ring *ring)
 
 	/* Clear the flag, so that this call's own completions ring no doorbell. */
 	store_relaxed(&ring->ring->mem.header->client_asleep, 0);
-	ring->armed = false;
 	ret = library->ring_submit(ring->ring);
 	link_fail(&relay->link, ret < 0 ? ret : 0);
+}
+
+static struct job *next_to_start(struct relay *relay)
+{
+	return list_first(list_empty(&relay->passing) ? &relay->receiving : &relay->passing,
+			  struct job, link);
 }
 
 /* Submits whenever the ring changes, which keeps the requests of all rings in order. */
@@ -240,7 +353,7 @@ static bool start_received(struct relay *relay)
 	bool any = false;
 	struct job *job;
 
-	while (!relay->link.error && (job = list_first(&relay->receiving, struct job, link)) &&
+	while (!relay->link.error && (job = next_to_start(relay)) &&
 	       link_payloads_arrived(&relay->link, job->message)) {
 		if (ring && ring != job->ring)
 			submit(relay, ring);
@@ -338,6 +451,7 @@ void jobs_advance(struct relay *relay)
 	do {
 		moved = start_received(relay);
 		moved |= jobs_reap(relay);
+		moved |= throttles_attend(relay);
 		moved |= throttles_refill(relay);
 		while ((job = list_first(&relay->incoming, struct job, link)) &&
 		       throttles_admit(relay, job))

@@ -3,12 +3,9 @@
 
 #include <stdlib.h>
 
-static void on_doorbell(struct watch *watch)
+static void wake_relay(struct waker *waker)
 {
-	struct relay_ring *ring = container_of(watch, struct relay_ring, doorbell);
-
-	ring->armed = false;
-	task_wake(&ring->relay->task);
+	task_post(&container_of(waker, struct relay, waker)->task);
 }
 
 static void free_jobs(struct list *jobs)
@@ -21,10 +18,10 @@ static void free_jobs(struct list *jobs)
 
 static void ring_free(struct relay *relay, struct relay_ring *ring)
 {
-	loop_del(relay->link.loop, &ring->doorbell);
 	library->ring_free(ring->ring);
 	free_jobs(&ring->started);
 	hash_destroy(&ring->by_user_data);
+	hash_destroy(&ring->unstarted_puts);
 	relay->rings_by_id[ring->id] = NULL;
 	list_del(&ring->link);
 	free(ring);
@@ -41,13 +38,10 @@ static int ring_new(struct relay *relay, uint32_t id, uint32_t entries)
 	ring->id = id;
 	list_init(&ring->started);
 	hash_init(&ring->by_user_data);
+	hash_init(&ring->unstarted_puts);
 	list_add_tail(&relay->rings, &ring->link);
 	relay->rings_by_id[id] = ring;
 	ret = library->ring_new(relay->ctx, entries, &ring->ring);
-	if (!ret) {
-		ring->doorbell = (struct watch){ ring->ring->doorbell, on_doorbell };
-		ret = loop_add(relay->link.loop, &ring->doorbell);
-	}
 	if (ret)
 		ring_free(relay, ring);
 	return ret;
@@ -55,10 +49,8 @@ static int ring_new(struct relay *relay, uint32_t id, uint32_t entries)
 
 static void open_ring(struct relay *relay, const struct entry *entry)
 {
-	struct stage_cqe cqe = { .res = descriptors_check() };
+	struct stage_cqe cqe = { .res = ring_new(relay, entry->ring, entry->sqe.value) };
 
-	if (!cqe.res)
-		cqe.res = ring_new(relay, entry->ring, entry->sqe.value);
 	if (!cqe.res)
 		cqe.value = relay->rings_by_id[entry->ring]->ring->layout.id;
 	link_send(&relay->link, message_answer(ENTRY_RING_OPENED, entry->ring, cqe));
@@ -115,12 +107,12 @@ static bool arm_rings(struct relay *relay)
 	struct relay_ring *ring;
 
 	list_for_each(ring, &relay->rings, link) {
-		int ret = ring->armed ? 0 : library->ring_arm(ring->ring);
+		bool armed = load_relaxed(&ring->ring->mem.header->client_asleep);
+		int ret = armed ? 0 : library->ring_arm(ring->ring);
 
 		link_fail(&relay->link, ret < 0 ? ret : 0);
 		if (ret)
 			return false;
-		ring->armed = true;
 	}
 	return true;
 }
@@ -129,24 +121,23 @@ static uint64_t serve(struct relay *relay)
 {
 	struct link *link = &relay->link;
 
+	if (load_relaxed(&relay->waker.lost))
+		link_fail(link, library->ctx_lost(relay->ctx));
 	link_receive(link);
 	process_inbox(relay);
-	throttles_poll(relay);
 	jobs_advance(relay);
 	link_flush(link);
 	release_sent(relay);
-	return link_rest(link, link->busy || arm_rings(relay) ? relay->next_poll : LOOP_NO_SLEEP);
+	return link_rest(link, link->busy || arm_rings(relay) ? throttles_deadline(relay) :
+								LOOP_NO_SLEEP);
 }
 
 /* Sends the remaining results before the server ends, since their keys have left the maps. */
 static uint64_t linger(struct relay *relay)
 {
 	struct link *link = &relay->link;
-	struct relay_ring *ring;
 
 	if (!relay->linger_until) {
-		list_for_each(ring, &relay->rings, link)
-			loop_del(link->loop, &ring->doorbell);
 		jobs_reap(relay);
 		link_send(link, message_plain(&(struct entry){ ENTRY_GOODBYE }, NULL));
 		link_flush(link);
@@ -167,11 +158,15 @@ void relay_start(struct relay *relay, struct stage_ctx *owner)
 	list_init(&relay->rings);
 	list_init(&relay->incoming);
 	list_init(&relay->receiving);
+	list_init(&relay->passing);
 	list_init(&relay->active_throttles);
 	hash_init(&relay->throttles);
 	socket_peer_node(relay->link.control.sock, peer.host, sizeof(peer.host));
 	relay->rings_by_id = calloc(STAGE_MAX_RINGS + 1, sizeof(struct relay_ring *));
 	ret = relay->rings_by_id ? library->proxy_open(owner, &peer, &relay->ctx) : fail_nomem();
+	relay->waker.wake = wake_relay;
+	if (!ret)
+		library->set_waker(relay->ctx->conn, &relay->waker);
 	link_fail(&relay->link, ret);
 	relay->pool_limit = library->pool_limit(owner->conn);
 }
@@ -193,6 +188,7 @@ static void relay_end(struct relay *relay)
 	release_sent(relay);
 	free_jobs(&relay->incoming);
 	free_jobs(&relay->receiving);
+	free_jobs(&relay->passing);
 	throttles_destroy(relay);
 	list_for_each_safe(ring, next, &relay->rings, link)
 		ring_free(relay, ring);

@@ -9,7 +9,8 @@
  *	    |              ^
  *	    +-> throttled -+
  *
- * Only puts are throttled: see throttle.c.
+ * Only puts are throttled: see throttle.c. A job that need not wait for those ahead of it goes from
+ * incoming to passing instead of receiving: see order.c.
  */
 #pragma once
 
@@ -19,17 +20,19 @@
 
 /* Bounds the payload bytes being received on a link, and those parked through one handle. */
 #define WINDOW (8 << 20)
+/* Maps whose names hash alike share a lane, and so keep their requests in one order. */
+#define NR_LANES 256
 
 struct relay_ring {
 	struct list link;
 	struct relay *relay;
 	uint32_t id;
 	struct stage_ring *ring;
-	struct watch doorbell;
-	bool armed;
 	uint32_t in_flight;  /* jobs, on any list */
 	struct list started; /* jobs */
 	struct hash by_user_data;
+	struct hash unstarted_puts; /* by user_data, while a cancel can end them here */
+	uint32_t nr_in_line;
 };
 
 /* Limits the parked puts of one map handle. */
@@ -39,14 +42,30 @@ struct put_throttle {
 	struct list throttled; /* jobs */
 	uint64_t bytes;	       /* of the puts that are being received or have started */
 	unsigned int nr_receiving, refs;
+	struct hash by_key;	   /* throttled jobs that name one */
+	struct demand_watch watch; /* while it is active */
+	bool may_be_demanded;	   /* by a read of any key */
+	unsigned int lane;
 	bool on_gpu;
-	bool pool_full; /* the first throttled put waits for pool memory */
+	bool pool_full;	    /* the first throttled put waits for pool memory */
+	bool lacked_memory; /* some put has, since the pool last had more */
+	uint64_t nr_ever_throttled;
 	char map[STAGE_MAX_NAME + 1];
 };
 
 struct job {
 	struct list link;
-	struct hash_node by_user_data; /* once started, unless it is a cancel */
+	struct hash_node by_user_data; /* in one of its ring's two tables, or in none */
+	struct hash *table;
+	uint32_t *lane; /* the count of its lane, while it is in line */
+	bool passing;
+
+	/* While it is throttled. */
+	bool throttled;
+	uint64_t number;
+	struct hash_node by_key;
+	struct rank_node by_deadline;
+
 	struct message *message;
 	struct relay_ring *ring;
 	struct put_throttle *throttle; /* of a put */
@@ -60,6 +79,7 @@ struct job {
 struct relay {
 	struct link link;
 	struct task task;
+	struct waker waker;
 	struct stage_ctx *owner; /* NULL until it has started */
 	struct stage_ctx *ctx;
 	uint64_t pool_limit;
@@ -68,12 +88,15 @@ struct relay {
 
 	struct list rings;
 	struct relay_ring **rings_by_id;
-	struct list incoming, receiving;
+	struct list incoming, receiving, passing;
+	uint32_t nr_in_lane[NR_LANES], nr_without_map, nr_cancels; /* jobs in line */
 	uint64_t receiving_bytes;
 
 	struct hash throttles;
 	struct list active_throttles; /* those with throttled jobs */
-	uint64_t next_poll, poll_pause;
+	struct rank_queue deadlines;  /* of throttled jobs */
+	uint64_t throttled_bytes;     /* what those take in this process */
+	uint64_t charged;	      /* the part of that which counts against the pool's limit */
 };
 
 /* relay.c. Begins to serve a started link. A failure ends the first turn. */
@@ -93,6 +116,15 @@ bool jobs_reap(struct relay *relay);
 bool job_receive(struct relay *relay, struct job *job);
 /* Discards the job's payloads, and answers with @err and this thread's error message. */
 void job_refuse(struct relay *relay, struct job *job, int err);
+/* Cancels a put whose payloads have not arrived. False if they have, or cannot be stopped. */
+bool job_abandon(struct relay *relay, struct job *job);
+
+/* order.c. A job is in line while it is on incoming or receiving. */
+void line_join(struct relay *relay, struct job *job);
+/* Harmless for a job that is not in line. */
+void line_leave(struct job *job);
+/* Whether a new job may start before those in line. */
+bool line_may_pass(const struct relay *relay, const struct job *job);
 
 /* throttle.c */
 int throttle_open(struct relay *relay, uint32_t handle, const struct stage_map_record *map);
@@ -104,8 +136,10 @@ void throttles_destroy(struct relay *relay);
 bool throttles_admit(struct relay *relay, struct job *job);
 /* Starts to receive the throttled puts that now have room. Returns whether there were any. */
 bool throttles_refill(struct relay *relay);
-/* Once @next_poll has come, checks the throttled puts for deadlines and waiting readers. */
-void throttles_poll(struct relay *relay);
+/* Ends the throttled puts that are overdue, and lets in those that readers wait for. */
+bool throttles_attend(struct relay *relay);
+/* The earliest deadline of a throttled put, or 0. */
+uint64_t throttles_deadline(const struct relay *relay);
 
 static inline struct stage_sqe *job_sqe(const struct job *job)
 {

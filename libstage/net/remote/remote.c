@@ -9,6 +9,8 @@
 
 /* Memory that goes unused for this long returns to the system. */
 #define AGING_PERIOD (2 * STAGE_SEC)
+/* A result passes at most this many others, which bounds the search for it. */
+#define MAX_PASSED 256
 
 void remote_unlock(struct remote *remote, bool wake)
 {
@@ -106,16 +108,27 @@ static void receive(struct remote *remote)
 	}
 }
 
-/* Under the lock. */
+/* Under the lock. Results keep their order within a ring, and pass those of other rings. */
 static void deliver_received(struct remote *remote)
 {
+	uint64_t blocked[STAGE_MAX_RINGS / 64 + 1] = { 0 };
 	struct link *link = &remote->link;
-	struct message *message;
+	struct message *message, *next;
+	unsigned int nr_passed = 0;
 
-	while ((message = list_first(&remote->receiving, struct message, link)) &&
-	       link_payloads_arrived(link, message)) {
+	list_for_each_safe(message, next, &remote->receiving, link) {
+		uint32_t ring = message->entry.ring;
+		bool is_goodbye = message->entry.type == ENTRY_GOODBYE;
+
+		if (blocked[ring / 64] & BIT(ring % 64) || (is_goodbye && nr_passed) ||
+		    !link_payloads_arrived(link, message)) {
+			blocked[ring / 64] |= BIT(ring % 64);
+			if (++nr_passed > MAX_PASSED)
+				return;
+			continue;
+		}
 		list_del(&message->link);
-		if (message->entry.type == ENTRY_GOODBYE) {
+		if (is_goodbye) {
 			free(message);
 			link_fail(link, fail(-ECONNRESET, "the server has ended"));
 		} else {

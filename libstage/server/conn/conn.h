@@ -43,6 +43,8 @@ struct conn {
 	struct chore closing, releasing;
 	uint32_t next_released; /* where @releasing goes on in the list of released references */
 
+	struct waker *waker; /* of the network gateway's proxy */
+
 	uint64_t stocked; /* a bit for each shelf with a depth */
 	uint64_t misses;
 	struct shelf shelves[STAGE_NR_SHELVES];

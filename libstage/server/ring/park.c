@@ -48,7 +48,12 @@ void ring_stop(struct server_ring *ring)
 	ring->id = 0;
 	/* What was posted before now still counts, and must be there when the client wakes. */
 	cq_publish(ring);
-	shutdown(ring->doorbell.fd, SHUT_RDWR);
+	if (!ring->conn->waker) {
+		shutdown(ring->doorbell.fd, SHUT_RDWR);
+	} else if (ring->conn->closed) {
+		store_relaxed(&ring->conn->waker->lost, true);
+		ring->conn->waker->wake(ring->conn->waker);
+	}
 }
 
 uint64_t deadlines_expire(struct server *server)

@@ -1,5 +1,6 @@
 #pragma once
 
+#include "server/conn/gateway.h"
 #include "server/handle.h"
 #include "server/ring/request.h"
 
@@ -68,6 +69,9 @@ static __hot_inline void request_park(struct request *req)
 	if (req->handle) {
 		list_add_tail(&req->handle->requests, &req->by_handle);
 		wait_begins(waits_of(req), req->parked_at);
+		if (unlikely(!list_empty(&req->handle->named->demand_watches)) &&
+		    req->cqe.opcode != STAGE_OP_PUT)
+			demand_announce(req);
 	}
 	if (req->deadline.due)
 		deadline_add(ring->server, &req->deadline);

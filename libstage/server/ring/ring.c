@@ -39,7 +39,8 @@ void ring_unref(struct server_ring *ring)
 /* Returns the memory's descriptor. */
 static int ring_alloc_memory(struct server_ring *ring, struct ring_grant *grant)
 {
-	int fd = shm_create(&ring->shm, "libstage-ring", grant->layout.size), socks[2], ret;
+	int fd = shm_create(&ring->shm, "libstage-ring", grant->layout.size), ret;
+	int socks[2] = { -1, -1 };
 
 	if (fd < 0)
 		return fd;
@@ -48,7 +49,8 @@ static int ring_alloc_memory(struct server_ring *ring, struct ring_grant *grant)
 	ring->receipts = calloc(grant->layout.slots, sizeof(*ring->receipts));
 	ret = ring->requests && ring->receipts ? arg_fifo_init(&ring->cq_args, &ring->mem) :
 						 fail_nomem();
-	ret = ret ?: doorbell_pair(socks);
+	if (!ret && !ring->conn->waker)
+		ret = doorbell_pair(socks);
 	if (ret) {
 		fd_close(fd);
 		return ret;

@@ -3,6 +3,7 @@
  * serving those that wait for memory, and publishing completions.
  */
 #include "server/conn/close.h"
+#include "server/conn/gateway.h"
 #include "server/conn/memory.h"
 #include "server/ring/complete.h"
 #include "server/sched/lock.h"
@@ -46,6 +47,10 @@ static void wake_client(struct server_ring *ring, struct doorbells *later)
 	ring->wakeups++;
 	if (conn_is_embedded(ring->conn))
 		ring->server->polling.woke_embedded = true;
+	if (ring->conn->waker) {
+		ring->conn->waker->wake(ring->conn->waker);
+		return;
+	}
 	if (later->nr == ARRAY_SIZE(later->rings)) {
 		ring_bell(ring);
 		return;
@@ -84,6 +89,8 @@ static __noinline void finish_and_unlock(struct server *server)
 		if (!list_empty(&server->unpublished))
 			publish(server, &later);
 	} while (unlikely(!list_empty(&server->broken)));
+	if (unlikely(!list_empty(&server->memory_watches)))
+		memory_watches_serve(server);
 	wake_thread = server->wake_thread;
 	if (unlikely(wake_thread))
 		server->wake_thread = false;
@@ -101,7 +108,8 @@ static __noinline void finish_and_unlock(struct server *server)
 void server_unlock(struct server *server)
 {
 	if (list_empty(&server->unpublished) && list_empty(&server->broken) &&
-	    list_empty(&server->memory_waiters) && !server->wake_thread)
+	    list_empty(&server->memory_waiters) && list_empty(&server->memory_watches) &&
+	    !server->wake_thread)
 		end_hold(server);
 	else
 		finish_and_unlock(server);

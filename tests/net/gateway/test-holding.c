@@ -99,6 +99,34 @@ TEST_F(full, demand_reaches_a_held_put_and_no_other)
 	EXPECT_GE(BOUND, pool_stats(_metadata, self->pair.host).in_use);
 }
 
+/* More than the server lists for the gateway between two looks. */
+TEST_F(full, demand_reaches_a_held_put_among_many_reads)
+{
+	struct stage_ring *reads = ring_new(_metadata, self->pair.host, 256);
+
+	FLOOD(false, NULL);
+	for (int64_t key = NR + 200; key >= NR - 1; key--)
+		ASSERT_OK(stage_prep_pop(ring_sqe(_metadata, reads, key), self->local, key, NULL));
+	EXPECT_CQE(reads, NR - 1, 0);
+	EXPECT_CQE(self->ring, NR - 1, 0);
+	stage_ring_free(reads);
+}
+
+TEST_F(full, held_puts_count_against_the_pool)
+{
+	struct stage_ring *ring = ring_new(_metadata, self->pair.ctx, 4096);
+	uint64_t before;
+
+	FLOOD(false, NULL);
+	before = pool_stats(_metadata, self->pair.host).in_use;
+	for (int64_t key = NR; key < NR + 4096; key++)
+		bytes_queue(_metadata, ring, self->remote, key, 4096, false, NULL);
+	ASSERT_OK(stage_ring_submit(ring));
+	EXPECT_EQ(2, stage_size(self->remote));
+	/* All but the link's first 4 MiB. */
+	EXPECT_LE(before + 12 * MIB, pool_stats(_metadata, self->pair.host).in_use);
+}
+
 TEST_F(full, cancel_reaches_held_puts)
 {
 	struct stage_cqe cqe;

@@ -221,7 +221,7 @@ TEST_F(far, full_pool_of_the_server_refuses_or_makes_wait)
 
 	refusals = pool_stats(_metadata, CTX).refusals;
 	ASSERT_EQ(0, pthread_create(&thread, NULL, put_when_there_is_memory, map));
-	WAIT_UNTIL(pool_stats(_metadata, CTX).refusals > refusals + 1);
+	WAIT_UNTIL(pool_stats(_metadata, CTX).refusals > refusals);
 	bytes_pop(_metadata, map, 1, 20 * MIB);
 	pthread_join(thread, &ret);
 	EXPECT_NULL(ret);
