@@ -112,6 +112,8 @@ SIDES = (
     Side("ucx_1m", "hosts", ("ucx",), peer=True, length=2),
     Side("hosts_1m", "hosts", ("ours",), length=2, needs="ucx_1m"),
     Side("ucx_tuned_1m", "hosts", ("ucx-tuned",), peer=True, length=2),
+    Side("openssl_1m", "hosts", ("openssl",), peer=True, length=2),
+    Side("hosts_tls_1m", "hosts", ("ours-tls",), length=2, needs="openssl_1m"),
     Side("neighbour", "ours", ("neighbour",), once=True),
     Side("neighbour_ordered", "ours", ("neighbour_ordered",), once=True),
     Side("idle", "ours", ("idle",), length=10, once=True),
@@ -151,6 +153,7 @@ RATIOS = (
     Ratio("loader_stragglers_vs_torch", 1.7, "loader_stragglers", ("torch_stragglers",)),
     Ratio("loader_shared_vs_torch", 3, "loader_shared", ("torch_unshared",)),
     Ratio("hosts_1m_vs_ucx", 0.8, "hosts_1m", ("ucx_1m", "ucx_tuned_1m"), "bytes_per_s"),
+    Ratio("hosts_tls_1m_vs_openssl", 0.8, "hosts_tls_1m", ("openssl_1m",), "bytes_per_s"),
 )
 
 FIGURES = (

@@ -36,7 +36,7 @@ static void make_secret(struct invitation *invitation)
 		 getpid(), fd);
 }
 
-static double receive(int sock)
+static double receive_at(const char *listen, int sock)
 {
 	const struct stage_field field = { .dtype = STAGE_UINT8 };
 	struct invitation invitation = { 0 };
@@ -48,8 +48,7 @@ static double receive(int sock)
 
 	make_secret(&invitation);
 	check(stage_open(NULL,
-			 STAGE_OPTS(stage_open_opts, .flags = STAGE_OPEN_RESTART,
-				    .listen = "ucx://" NEAR_ADDRESS ":0",
+			 STAGE_OPTS(stage_open_opts, .flags = STAGE_OPEN_RESTART, .listen = listen,
 				    .secret_file = invitation.secret_file),
 			 &ctx));
 	check(stage_map_open(
@@ -69,6 +68,16 @@ static double receive(int sock)
 		err(1, "cannot hear from the sender");
 	stage_close(ctx);
 	return meter_rate(&meter);
+}
+
+static double receive(int sock)
+{
+	return receive_at("ucx://" NEAR_ADDRESS ":0", sock);
+}
+
+static double receive_tls(int sock)
+{
+	return receive_at("tls://" NEAR_ADDRESS ":0", sock);
 }
 
 static void reap(struct stage_ring *ring)
@@ -123,3 +132,4 @@ static void send_puts(int sock, uint64_t duration)
 }
 
 const struct side our_side = { "ours", receive, send_puts };
+const struct side our_tls_side = { "ours-tls", receive_tls, send_puts };

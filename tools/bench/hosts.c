@@ -1,4 +1,4 @@
-/* Measures puts from another host, or bare UCX to compare them with. */
+/* Measures puts from another host, or bare UCX or OpenSSL to compare them with. */
 #include "hosts.h"
 
 #include <err.h>
@@ -98,7 +98,8 @@ static double measure(const struct side *side, double seconds)
 
 static const struct side *find_side(const char *name)
 {
-	const struct side *sides[] = { &our_side, &ucx_side, &tuned_ucx_side, NULL },
+	const struct side *sides[] = { &our_side, &our_tls_side,   &openssl_side,
+				       &ucx_side, &tuned_ucx_side, NULL },
 			  **side = sides;
 
 	while (*side && strcmp((*side)->name, name) != 0)
@@ -113,9 +114,9 @@ int main(int argc, char **argv)
 	double seconds = argc == 3 ? strtod(argv[2], &end) : 0;
 
 	if (!side || *end || !(seconds > 0 && seconds < 3600)) {
-		fputs("usage: hosts ours|ucx|ucx-tuned SECONDS\n"
+		fputs("usage: hosts ours|ours-tls|openssl|ucx|ucx-tuned SECONDS\n"
 		      "Streams 1 MiB payloads between two network namespaces over TCP, as puts or as\n"
-		      "bare tagged messages, and prints the rate as JSON.\n",
+		      "bare tagged messages or a bare TLS stream, and prints the rate as JSON.\n",
 		      stderr);
 		return 2;
 	}

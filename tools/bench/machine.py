@@ -15,6 +15,7 @@ VERSION_COMMANDS = {
     "Redis": "redis-server --version",
     "hiredis": "pkg-config --modversion hiredis",
     "iceoryx": "iox-roudi --version",
+    "OpenSSL": "pkg-config --modversion libssl",
     "UCX": "pkg-config --modversion ucx",
 }
 PYTHON_PACKAGES = {
