@@ -272,6 +272,9 @@ TEST_F(server, lets_small_requests_and_a_cancel_pass_a_large_put)
 	EXPECT_CQE(ring, 2, 1);
 	ASSERT_OK(bytes_put(map, 1, 8192, NULL));
 	EXPECT_EQ(-EAGAIN, bytes_put(map, 2, HUGE, NOWAIT));
+	bytes_queue(_metadata, ring, map, 2, HUGE, false,
+		    OPTS(.deadline = stage_deadline(500 * STAGE_MSEC)));
+	EXPECT_CQE(ring, 2, -ETIMEDOUT);
 	bytes_pop(_metadata, map, 1, 8192);
 	EXPECT_EQ(0, pool_stats(_metadata, CTX).in_use);
 }

@@ -18,48 +18,6 @@ static void index_job(struct job *job, struct hash *table)
 		hash_add(table, &job->by_user_data, job_sqe(job)->user_data);
 }
 
-/* A cancel of all does not, since a program may submit its puts and then close at once. */
-static void cancel_puts_on_their_way(struct relay *relay, struct job *cancel)
-{
-	struct hash_node *node = hash_find(&cancel->ring->unstarted_puts, job_sqe(cancel)->value);
-
-	while (node) {
-		struct job *put = container_of(node, struct job, by_user_data);
-
-		node = hash_match(node->next, node->key);
-		cancel->nr_cancelled += !put->throttled && job_abandon(relay, put);
-	}
-}
-
-int job_add(struct relay *relay, struct relay_ring *ring, struct message *message)
-{
-	struct stage_sqe *sqe = &message->entry.sqe;
-	struct job *job;
-
-	if (ring->in_flight == 2 * ring->ring->entries)
-		return fail(-EPROTO, "more requests are in flight than the ring admits");
-	job = calloc(1, sizeof(*job));
-	if (!job)
-		return fail_nomem();
-	job->message = message;
-	job->ring = ring;
-	ring->in_flight++;
-	if (sqe->deadline)
-		sqe->deadline = stage_deadline(sqe->deadline);
-	if (sqe->opcode == STAGE_OP_PUT)
-		index_job(job, &ring->unstarted_puts);
-	if (sqe->opcode == STAGE_OP_CANCEL && !(sqe->flags & STAGE_SQE_ALL))
-		cancel_puts_on_their_way(relay, job);
-	job->passing = (!list_empty(&relay->incoming) || !list_empty(&relay->receiving)) &&
-		       line_may_pass(relay, job);
-	list_add_tail(&relay->incoming, &job->link);
-	if (job->passing && throttles_admit(relay, job))
-		return 0;
-	job->passing = false;
-	line_join(relay, job);
-	return 0;
-}
-
 static void release_payloads(struct relay *relay, struct message *message)
 {
 	for_each_payload(payload, message) {
@@ -121,7 +79,8 @@ void job_refuse(struct relay *relay, struct job *job, int err)
 	link_receive_payloads(&relay->link, job->message, true);
 }
 
-bool job_abandon(struct relay *relay, struct job *job)
+/* Ends a put whose payloads have not arrived. False if they have, or cannot be stopped. */
+static bool abandon(struct relay *relay, struct job *job, int err)
 {
 	struct message *message = job->message;
 	bool asked = message->transfer.link;
@@ -131,7 +90,7 @@ bool job_abandon(struct relay *relay, struct job *job)
 		return false;
 	job->passing = true;
 	if (!asked) {
-		job_refuse(relay, job, -ECANCELED);
+		job_refuse(relay, job, err);
 		return true;
 	}
 	if (job->throttle) {
@@ -141,8 +100,50 @@ bool job_abandon(struct relay *relay, struct job *job)
 	}
 	relay->receiving_bytes -= job->bytes;
 	job->bytes = 0;
-	set_answer(relay, job, -ECANCELED);
+	set_answer(relay, job, err);
 	return true;
+}
+
+/* A cancel of all does not, since a program may submit its puts and then close at once. */
+static void cancel_puts_on_their_way(struct relay *relay, struct job *cancel)
+{
+	struct hash_node *node = hash_find(&cancel->ring->unstarted_puts, job_sqe(cancel)->value);
+
+	while (node) {
+		struct job *put = container_of(node, struct job, by_user_data);
+
+		node = hash_match(node->next, node->key);
+		cancel->nr_cancelled += !put->throttled && abandon(relay, put, -ECANCELED);
+	}
+}
+
+int job_add(struct relay *relay, struct relay_ring *ring, struct message *message)
+{
+	struct stage_sqe *sqe = &message->entry.sqe;
+	struct job *job;
+
+	if (ring->in_flight == 2 * ring->ring->entries)
+		return fail(-EPROTO, "more requests are in flight than the ring admits");
+	job = calloc(1, sizeof(*job));
+	if (!job)
+		return fail_nomem();
+	job->message = message;
+	job->ring = ring;
+	ring->in_flight++;
+	if (sqe->deadline)
+		sqe->deadline = stage_deadline(sqe->deadline);
+	if (sqe->opcode == STAGE_OP_PUT)
+		index_job(job, &ring->unstarted_puts);
+	if (sqe->opcode == STAGE_OP_CANCEL && !(sqe->flags & STAGE_SQE_ALL))
+		cancel_puts_on_their_way(relay, job);
+	job->passing = (!list_empty(&relay->incoming) || !list_empty(&relay->receiving)) &&
+		       line_may_pass(relay, job);
+	list_add_tail(&relay->incoming, &job->link);
+	if (job->passing && throttles_admit(relay, job))
+		return 0;
+	job->passing = false;
+	line_join(relay, job);
+	return 0;
 }
 
 /* With @watch, the relay is woken when a failure may have passed. */
@@ -197,12 +198,13 @@ static int check_supported(const struct relay *relay, const struct stage_sqe *sq
 static int check_room(const struct relay *relay, const struct job *job)
 {
 	const struct stage_sqe *sqe = job_sqe(job);
+	const struct job *first = list_first(&relay->receiving, struct job, link);
 	const char *args = message_args(job->message);
 	bool nowait = sqe->flags & STAGE_SQE_NOWAIT;
 	unsigned int nr = 0;
 
 	if (!job->throttle || job->message->separate_bytes < LARGE_PUT ||
-	    !(nowait || deadline_passed(sqe->deadline)) || !list_empty(&relay->receiving) ||
+	    !(nowait || deadline_passed(sqe->deadline)) || (first && first != job) ||
 	    !list_empty(&relay->passing))
 		return 0;
 	for (uint32_t at = 0; at < sqe->arg_len; nr++)
@@ -443,6 +445,36 @@ bool jobs_reap(struct relay *relay)
 	return any;
 }
 
+/* The next put to start, while its payloads are on their way and its deadline is to come. */
+static struct job *timed_arrival(const struct relay *relay)
+{
+	struct job *job = list_first(&relay->receiving, struct job, link);
+
+	if (!job || job->answer || job->overdue || !job->message->transfer.pending)
+		return NULL;
+	return job_sqe(job)->deadline ? job : NULL;
+}
+
+uint64_t jobs_deadline(const struct relay *relay)
+{
+	const struct job *job = timed_arrival(relay);
+
+	return earlier_deadline(throttles_deadline(relay), job ? job_sqe(job)->deadline : 0);
+}
+
+/* A deadline bounds the wait for room, so a put that has room goes on arriving. */
+static bool expire_arrival(struct relay *relay)
+{
+	struct job *job = timed_arrival(relay);
+	int ret;
+
+	if (!job || !deadline_passed(job_sqe(job)->deadline))
+		return false;
+	job->overdue = true;
+	ret = check_room(relay, job);
+	return ret && abandon(relay, job, ret);
+}
+
 void jobs_advance(struct relay *relay)
 {
 	struct job *job;
@@ -451,6 +483,7 @@ void jobs_advance(struct relay *relay)
 	do {
 		moved = start_received(relay);
 		moved |= jobs_reap(relay);
+		moved |= expire_arrival(relay);
 		moved |= throttles_attend(relay);
 		moved |= throttles_refill(relay);
 		while ((job = list_first(&relay->incoming, struct job, link)) &&

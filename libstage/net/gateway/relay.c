@@ -128,8 +128,8 @@ static uint64_t serve(struct relay *relay)
 	jobs_advance(relay);
 	link_flush(link);
 	release_sent(relay);
-	return link_rest(link, link->busy || arm_rings(relay) ? throttles_deadline(relay) :
-								LOOP_NO_SLEEP);
+	return link_rest(link,
+			 link->busy || arm_rings(relay) ? jobs_deadline(relay) : LOOP_NO_SLEEP);
 }
 
 /* Sends the remaining results before the server ends, since their keys have left the maps. */

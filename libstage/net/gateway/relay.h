@@ -59,6 +59,7 @@ struct job {
 	struct hash *table;
 	uint32_t *lane; /* the count of its lane, while it is in line */
 	bool passing;
+	bool overdue; /* its deadline has passed on its way, and the map had room */
 
 	/* While it is throttled. */
 	bool throttled;
@@ -116,8 +117,8 @@ bool jobs_reap(struct relay *relay);
 bool job_receive(struct relay *relay, struct job *job);
 /* Discards the job's payloads, and answers with @err and this thread's error message. */
 void job_refuse(struct relay *relay, struct job *job, int err);
-/* Cancels a put whose payloads have not arrived. False if they have, or cannot be stopped. */
-bool job_abandon(struct relay *relay, struct job *job);
+/* When a deadline next calls for jobs_advance(), or 0. */
+uint64_t jobs_deadline(const struct relay *relay);
 
 /* order.c. A job is in line while it is on incoming or receiving. */
 void line_join(struct relay *relay, struct job *job);
