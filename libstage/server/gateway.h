@@ -51,8 +51,8 @@ struct demand_watch {
 	struct demand demand;
 };
 
-/* Does nothing if the handle is closed. */
-void server_watch_demand(struct conn *conn, uint32_t handle, struct demand_watch *watch);
+/* Does nothing if the handle @id is closed. */
+void server_watch_demand(struct conn *conn, uint32_t id, struct demand_watch *watch);
 void server_unwatch_demand(struct demand_watch *watch);
 /* Moves what has been collected to @demand. */
 void server_take_demand(struct demand_watch *watch, struct demand *demand);
@@ -60,5 +60,5 @@ void server_take_demand(struct demand_watch *watch, struct demand *demand);
 bool server_is_demanded(const struct demand_watch *watch, const int64_t *key);
 
 /* Whether a put of @nr_tensors is sure to have to wait. A NULL @key lets the map pick. */
-bool server_put_must_wait(struct conn *conn, uint32_t handle, const int64_t *key,
+bool server_put_must_wait(struct conn *conn, uint32_t id, const int64_t *key,
 			  unsigned int nr_tensors);

@@ -227,18 +227,18 @@ TEST_F(server, hangs_up_on_a_silent_caller)
 TEST_F(server, that_is_short_of_descriptors_refuses)
 {
 	uint64_t usual = limit_descriptors(_metadata, 128);
-	struct stage_ctx *ctxs[128];
-	int nr = 0, ret = 0;
+	struct stage_ctx *ctx;
+	int socks[128];
 
-	pair_host_far(_metadata, &self->pair, NULL);
+	pair_host_far(_metadata, &self->pair, OPEN(.peer_timeout = 600 * STAGE_SEC));
 	limit_descriptors(_metadata, usual);
-	while (nr < (int)ARRAY_SIZE(ctxs) && !(ret = stage_open(URL, NULL, &ctxs[nr])))
-		nr++;
-	EXPECT_ERROR(-EMFILE, "ulimit -n", ret);
-	ASSERT_LT(0, nr);
-	EXPECT_EQ(0, bytes_put(BYTES(ctxs[0], "m"), 1, MIB, NULL));
-	while (nr--)
-		stage_close(ctxs[nr]);
+	CTX = pair_connect(_metadata, &self->pair, NULL);
+	for (size_t i = 0; i < ARRAY_SIZE(socks); i++)
+		socks[i] = connect_to_url(_metadata, URL);
+	EXPECT_ERROR(-EMFILE, "ulimit -n", stage_open(URL, NULL, &ctx));
+	EXPECT_EQ(0, bytes_put(BYTES(CTX, "m"), 1, MIB, NULL));
+	for (size_t i = 0; i < ARRAY_SIZE(socks); i++)
+		close(socks[i]);
 }
 
 #define HUGE (64 * MIB)
