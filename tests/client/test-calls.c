@@ -298,4 +298,20 @@ TEST(control_takes_only_the_opcodes_that_act_on_a_whole_map)
 	rig_close(_metadata, &rig);
 }
 
+TEST(an_open_whose_deadline_has_passed_still_reaches_a_live_server)
+{
+	struct rig rig;
+
+	rig_open(_metadata, &rig, true, NULL);
+	for (int i = 0; i < 20; i++) {
+		struct stage_ctx *ctx;
+
+		ASSERT_OK(stage_open(
+			rig.endpoint,
+			STAGE_OPTS(stage_open_opts, .deadline = 1, .grace = 20 * STAGE_SEC), &ctx));
+		stage_close(ctx);
+	}
+	rig_close(_metadata, &rig);
+}
+
 TEST_HARNESS_MAIN

@@ -26,13 +26,19 @@ static bool withdraw(struct stage_ring *ring, uint32_t index)
 	return server_undoes(ring) && !is_claimed(ring, index);
 }
 
+/* Looks on from the last that it found, so that giving up a batch in order takes linear time. */
 static bool withdraw_named(struct stage_ring *ring, uint64_t user_data, uint32_t end)
 {
-	for (uint32_t index = load_acquire(&ring->mem.header->sq_head); index != end; index++) {
+	uint32_t head = load_acquire(&ring->mem.header->sq_head), nr = end - head;
+	uint32_t index = ring->withdraw_from - head < nr ? ring->withdraw_from : head;
+
+	for (; nr; nr--, index = index + 1 == end ? head : index + 1) {
 		const struct stage_sqe *sqe = &ring->mem.sqes[index & ring->mem.mask];
 
-		if (sqe->user_data == user_data && sqe->opcode != STAGE_OP_CANCEL)
+		if (sqe->user_data == user_data && sqe->opcode != STAGE_OP_CANCEL) {
+			ring->withdraw_from = index + 1;
 			return withdraw(ring, index);
+		}
 	}
 	return false;
 }

@@ -20,6 +20,7 @@ struct stage_ring {
 	uint32_t sq_tail, sq_published;
 	uint32_t cq_head, cq_tail; /* the tail as last read */
 	bool head_taken;	   /* the result at @cq_head */
+	uint32_t withdraw_from;	   /* the SQ index after that of the last request given up */
 	bool giving_up;		   /* until the server has started the last give-up */
 	bool room_made;		   /* since the server was last told */
 	struct arg_fifo sq_args;

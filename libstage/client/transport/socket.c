@@ -274,9 +274,9 @@ static const struct transport socket_transport = {
 
 static int shake_hands(struct stage_ctx *ctx, const struct stage_open_opts *opts)
 {
-	uint64_t deadline = opts->deadline || opts->flags & STAGE_OPEN_WAIT ?
-				    opts->deadline :
-				    stage_give_up_time(ctx, &no_wait);
+	const struct stage_opts limit = { sizeof(limit), .deadline = opts->deadline };
+	bool may_wait = opts->deadline || opts->flags & STAGE_OPEN_WAIT;
+	uint64_t deadline = stage_give_up_time(ctx, may_wait ? &limit : &no_wait);
 	const struct question hello = { STAGE_MSG_HELLO, 0, ctx_patience(ctx, deadline) };
 	struct socket_link *link = ctx->link;
 	int fds[SOCKET_NR_FDS] = NO_FDS, ret = peer_identify(link->sock, &link->server);
