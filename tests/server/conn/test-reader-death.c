@@ -142,14 +142,16 @@ TEST_F(reader, lease_returns_to_its_place_and_counts_the_delivery)
 	ASSERT_OK(stage_put(map, 9, &ZEROS(8192), 1, NULL));
 	ASSERT_OK(stage_put(map, 1, &NUMBER(1), 1, NULL));
 	for (int deaths = 0; deaths < 3; deaths++) {
+		atomic_int *delivered = SHARED(atomic_int);
 		pid_t reader = child_fork(_metadata);
 
 		if (!reader) {
 			map = NUMBERS(rig_connect(_metadata, &self->rig), "m");
 			ASSERT_OK(stage_leaseitem(map, NULL, &tuple));
-			child_linger(NULL);
+			child_linger(delivered);
 		}
-		WAIT_UNTIL(map_stats(_metadata, map).leased_keys);
+		/* A lease that is granted, but has not reached its caller, would not count. */
+		WAIT_UNTIL(*delivered);
 		child_kill(_metadata, reader);
 		WAIT_UNTIL(!map_stats(_metadata, map).leased_keys);
 	}
