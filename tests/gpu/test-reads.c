@@ -1,4 +1,5 @@
 /* Reading a GPU map: device pointers and their streams, and copies to the host. */
+#include "client/ring/ring.h"
 #include "gpu/gpu-rig.h"
 
 GPU_FIXTURE(reads);
@@ -380,6 +381,36 @@ TEST_F(reads, a_clear_drops_the_tuple_of_a_pop_that_then_fails)
 	EXPECT_CQE(ring, 1, -EIO);
 	EXPECT_EQ(0, stage_size(map));
 	EXPECT_EQ(0, gpu_pool_stats(_metadata, self->rig.ctx).in_use);
+}
+
+/* The client makes no call for it, so the server alone has to put the key back. */
+TEST_F(reads, a_read_that_is_given_up_during_its_copy_takes_nothing)
+{
+	struct stage_map *map = map_with_key(_metadata, self->rig.ctx);
+	struct stage_ring *ring = ring_new(_metadata, self->rig.ctx, 4);
+	struct stage_tuple *tuple;
+
+	NEEDS_STANDIN();
+	for (int leases = 0; leases < 2; leases++) {
+		struct stage_sqe *sqe = ring_sqe(_metadata, ring, 1);
+
+		copies_hold();
+		ASSERT_OK((leases ? stage_prep_lease : stage_prep_pop)(sqe, map, 1, TO_HOST));
+		ASSERT_OK(stage_ring_submit(ring));
+		WAIT_UNTIL(standin->waiting);
+		ASSERT_EQ(0, stage_ring_give_up(ring, 1, 2));
+		WAIT_UNTIL(load_acquire(&ring->mem.header->sq_head) == ring->sq_tail);
+		copies_resume();
+		EXPECT_CQE(ring, 1, -ECANCELED);
+		ring_reap(_metadata, ring);
+		ASSERT_EQ(1, stage_size(map));
+	}
+	ASSERT_OK(stage_lease(map, 1, NOWAIT, &tuple));
+	EXPECT_EQ(1, tuple->deliveries);
+	EXPECT_EQ(STAGE_ON_CUDA, tuple->tensors[0].device_type);
+	words_expect(_metadata, &tuple->tensors[0], PINNED_WORDS, 1);
+	stage_tuple_release(tuple);
+	EXPECT_EQ(0, pool_stats(_metadata, self->rig.ctx).buffers);
 }
 
 typedef int read_call(struct stage_map *map, int64_t key, const struct stage_opts *opts,

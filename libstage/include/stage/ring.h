@@ -339,8 +339,8 @@ STAGE_API int stage_ring_cancel_all(struct stage_ring *ring, uint64_t user_data)
  * count a lease as a delivery. The request still gets its CQE, which is -ECANCELED if it has
  * changed nothing. The ring shows no new completion until the server has seen the give-up.
  *
- * If the server lacks STAGE_FEAT_GIVE_UP, or is copying the result from a GPU, a read can still
- * succeed. Pass its tuple to stage_prep_return().
+ * If the server lacks STAGE_FEAT_GIVE_UP, a read can still succeed. Pass its tuple to
+ * stage_prep_return().
  *
  * Return: 1 if the server had not begun the request and never will, 0 if it may have, or an error
  * of stage_ring_cancel() or stage_ring_submit().

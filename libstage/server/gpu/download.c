@@ -3,7 +3,8 @@
  *
  * Such a read is answered like any other, with buffers that are not filled yet. Its completion
  * waits in its ring's backlog until they are, so that the end of a stream cannot pass its data.
- * A pop's values leave the map at once, so it keeps copies of them, to put back if it fails.
+ * A pop's values leave the map at once, so it keeps copies of them, to put back if it fails or is
+ * given up.
  */
 #include <inttypes.h>
 #include <string.h>
@@ -92,8 +93,11 @@ static void finish(struct download *download)
 {
 	struct map_lease *lease = map_find_lease(&download->named->map, download->token);
 	struct request *req = download->job.req;
+	bool given_up = req && req->cqe.res == -ECANCELED;
 	int ret = job_end(&download->job);
 
+	if (given_up)
+		ret = -ECANCELED;
 	for (unsigned int i = 0; i < download->nr; i++) {
 		buffer_unref(download->pieces[i].source);
 		buffer_unref(download->pieces[i].target);
@@ -103,7 +107,9 @@ static void finish(struct download *download)
 		take_back_reply(req, download);
 	if (req)
 		request_filled(req, ret);
-	if (lease && (ret || !req))
+	if (lease && given_up)
+		map_undo_lease(lease);
+	else if (lease && (ret || !req))
 		map_nack(lease);
 	if (download->popped.values && (ret || !req))
 		undo_values(download->named->server, &download->receipt, &download->popped);

@@ -217,14 +217,18 @@ static void undo_posted(struct server_ring *ring, const struct stage_sqe *cancel
 	}
 }
 
-/* One that still waits for a copy from a GPU is left to complete, and the client returns it. */
 static void undo_backlog(struct server_ring *ring, const struct stage_sqe *cancel)
 {
 	uint32_t index = ring->cq_tail;
 	struct request *req;
 
 	list_for_each(req, &ring->backlog, link) {
-		if (req->state == REQUEST_BACKLOGGED && give_up_undoes(cancel, &req->cqe)) {
+		bool undoes = give_up_undoes(cancel, &req->cqe);
+
+		if (undoes && req->state == REQUEST_UNFILLED) {
+			/* Its copy from a GPU undoes it on ending. */
+			req->cqe.res = -ECANCELED;
+		} else if (undoes && req->state == REQUEST_BACKLOGGED) {
 			undo(ring, index, &req->cqe, req->spilled_args);
 			req->cqe = cancelled(&req->cqe);
 			free(req->spilled_args);
