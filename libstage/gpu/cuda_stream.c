@@ -1,13 +1,9 @@
 /* Streams, events and copies. */
-#include <unistd.h>
-
 #include "gpu/cuda_calls.h"
 
-void gpu_card_drain(struct gpu_card *card)
+bool gpu_card_drain(struct gpu_card *card)
 {
-	/* During a capture it fails without having waited. */
-	while (card_call_quietly(card, CtxSynchronize) == CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED)
-		usleep(GPU_POLL_USEC);
+	return card_call_quietly(card, CtxSynchronize) != CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED;
 }
 
 int gpu_stream_new(struct gpu_card *card, CUstream *streamp)

@@ -32,8 +32,11 @@ const struct gpu_info *gpu_driver_info(const struct gpu_driver *driver, int ordi
 
 int gpu_card_open(struct gpu_driver *driver, int ordinal, struct gpu_card **cardp);
 void gpu_card_close(struct gpu_card *card);
-/* Waits for all of this process's work on the card. A last resort: it invalidates captures. */
-void gpu_card_drain(struct gpu_card *card);
+/*
+ * Waits for all of this process's work on the card. It is a last resort: during a capture it
+ * invalidates that, and returns false without having waited.
+ */
+bool gpu_card_drain(struct gpu_card *card);
 
 /* One allocation of device memory, as this process sees it. */
 struct gpu_mapping {

@@ -30,8 +30,9 @@ void gpu_card_close(struct gpu_card *card)
 {
 }
 
-void gpu_card_drain(struct gpu_card *card)
+bool gpu_card_drain(struct gpu_card *card)
 {
+	return true;
 }
 
 int gpu_map_new(struct gpu_card *card, uint64_t size, struct gpu_mapping *mapping, int *fd)

@@ -146,6 +146,26 @@ TEST_F(sharing, nothing_is_recorded_on_a_capturing_stream)
 	WAIT_UNTIL(!gpu_pool_stats(_metadata, self->rig.ctx).buffers);
 }
 
+TEST_F(sharing, a_put_never_waits_for_the_end_of_its_own_threads_capture)
+{
+	struct stage_map *map = WORDS(self->rig.ctx, "m");
+	CUstream stream = side_stream(_metadata, 0);
+	struct stage_tuple *tuple;
+	struct stage_buf *copy;
+	CUgraph graph;
+
+	ASSERT_OK(words_put(map, 1, MIB_WORDS, NULL));
+	ASSERT_OK(stage_pop(map, 1, NULL, &tuple));
+	ASSERT_OK(stage_buf_record_foreign_stream(tuple->tensors[0].buf, stream));
+	ASSERT_CUDA(cuStreamBeginCapture(stream, CU_STREAM_CAPTURE_MODE_GLOBAL));
+	EXPECT_ERROR(-EINVAL, "capture", stage_put(map, 1, tuple->tensors, 1, NULL));
+	EXPECT_ERROR(-EINVAL, "capture", stage_buf_copy(tuple->tensors[0].buf, &copy));
+	EXPECT_EQ(CUDA_ERROR_STREAM_CAPTURE_INVALIDATED, cuStreamEndCapture(stream, &graph));
+	ASSERT_OK(stage_put(map, 1, tuple->tensors, 1, NULL));
+	stage_tuple_release(tuple);
+	stage_tuple_release(words_pop(_metadata, map, 1, MIB_WORDS, NULL));
+}
+
 TEST_F(sharing, a_consumer_that_runs_ahead_takes_bounded_memory)
 {
 	struct stage_buf *buf = pool_buffer(_metadata, self->rig.ctx, 4 * MIB);

@@ -141,8 +141,10 @@ int buf_await_streams(struct stage_buf *buf)
 	pthread_mutex_unlock(&gpus->lock);
 	for (const struct stream_use *use = streams.uses; use && !ret; use = use->next)
 		ret = await_callers_stream(streams.card, use->stream);
-	if (!ret && streams.whole_card)
-		gpu_card_drain(streams.card);
+	/* Do not wait for a capture to end, since it may be this thread's own. */
+	if (!ret && streams.whole_card && !gpu_card_drain(streams.card))
+		return fail(-EINVAL, "cannot wait for the whole card during a stream capture, as a "
+				     "buffer with a non-blocking foreign stream needs");
 	return ret;
 }
 
@@ -210,8 +212,8 @@ static void reap(struct task *task)
 			streams->whole_card = true;
 		gpu_event_free(card, use->event);
 	}
-	if (streams->whole_card)
-		gpu_card_drain(card);
+	while (streams->whole_card && !gpu_card_drain(card))
+		usleep(GPU_POLL_USEC);
 	free(streams);
 	if (buf->ref)
 		buf_free(buf);
