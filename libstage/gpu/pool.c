@@ -49,6 +49,7 @@ static void fill_buffer(struct gpu_pool *pool, struct gpu_buffer *buffer, struct
 	buffer->base = (struct foreign_buffer){ { address, extent->size, 1, extent }, free_buffer };
 	buffer->segment = segment;
 	buffer->pending = false;
+	buffer->scan = 0;
 	segment->users++;
 	pool->usage.in_use += extent->size;
 	pool->usage.peak = max_u64(pool->usage.peak, pool->usage.in_use);
@@ -76,11 +77,15 @@ int gpu_pool_alloc(struct gpu_pool *pool, uint64_t size, struct buffer **bufferp
 	return ret;
 }
 
-void gpu_buffer_set_pending(struct buffer *base)
+void gpu_buffer_note_pending(struct buffer *base, uint64_t scan)
 {
 	struct gpu_buffer *buffer = container_of(base, struct gpu_buffer, base.buffer);
 	struct gpu_pool *pool = buffer->segment->pool;
 
+	buffer->pending_refs = buffer->scan == scan ? buffer->pending_refs + 1 : 1;
+	buffer->scan = scan;
+	if (buffer->pending_refs < base->refs)
+		return;
 	pthread_mutex_lock(&pool->lock);
 	pool->usage.pending += buffer->pending ? 0 : base->size;
 	buffer->pending = true;

@@ -29,6 +29,8 @@ struct gpu_buffer {
 	struct foreign_buffer base;
 	struct gpu_segment *segment;
 	bool pending;
+	/* How many of its references the server's scan with that number has found pending. */
+	uint64_t scan, pending_refs;
 };
 
 struct gpu_usage {
@@ -51,8 +53,8 @@ void gpu_pool_destroy(struct gpu_pool *pool, struct gpu_card *card);
 
 /* Gives one reference. -ENOSPC, without a message, if no segment has room; or 0 or -ENOMEM. */
 int gpu_pool_alloc(struct gpu_pool *pool, uint64_t size, struct buffer **bufferp);
-/* Counts a buffer as pending until it is freed. Harmless if repeated. */
-void gpu_buffer_set_pending(struct buffer *base);
+/* Once one @scan has noted all of a buffer's references, it is pending until it is freed. */
+void gpu_buffer_note_pending(struct buffer *base, uint64_t scan);
 /* Adds a segment, to be known as @id, with room for @size bytes at least. */
 int gpu_pool_grow(struct gpu_pool *pool, struct gpu_card *card, uint64_t size, uint32_t id);
 /* Gives the unused segments back to the driver. */

@@ -194,6 +194,24 @@ TEST_F(sharing, a_full_card_waits_for_pending_releases)
 	stage_buf_release(buf);
 }
 
+TEST_F(sharing, a_full_card_waits_for_a_tensor_that_two_readers_release)
+{
+	struct stage_tuple *got, *popped;
+	struct stage_map *map;
+
+	NEEDS_STANDIN();
+	standin->card_memory = 8 * MIB;
+	map = WORDS(self->rig.ctx, "m");
+	for (int step = 0; step < 4; step++) {
+		ASSERT_OK(words_put(map, 1, 4 * MIB_WORDS, NULL));
+		ASSERT_OK(stage_get(map, 1, NULL, &got));
+		ASSERT_OK(stage_pop(map, 1, NULL, &popped));
+		queue_step(_metadata, got, LONG_KERNEL);
+		queue_step(_metadata, popped, LONG_KERNEL);
+	}
+	EXPECT_EQ(0, gpu_pool_stats(_metadata, self->rig.ctx).refusals);
+}
+
 TEST_F(sharing, a_put_waits_for_the_streams_that_its_buffer_was_recorded_on)
 {
 	struct stage_map *map = WORDS(self->rig.ctx, "m");

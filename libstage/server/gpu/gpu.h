@@ -72,6 +72,7 @@ struct gpus {
 	bool must_unpin;
 	unsigned int nr_maps, nr_jobs, nr_pinning_jobs;
 	const struct gpu_job *ending; /* the upload whose key is becoming visible */
+	uint64_t last_scan;	      /* for pending releases */
 	uint32_t last_segment;	      /* atomic */
 };
 

@@ -26,17 +26,17 @@ static int explain_shortage(struct gpu *gpu, uint64_t size)
 		    stage_last_error());
 }
 
-/* Finds the buffers whose last holder has released them behind a stream. */
-static void find_pending(struct conn *conn)
+/* Finds the buffers that a client has released behind a stream. */
+static void find_pending(struct conn *conn, uint64_t scan)
 {
 	struct buffer *buffer;
 
 	if (!conn->mem || (!conn_is_embedded(conn) && !conn->exports.count))
 		return;
 	for (uint64_t ref = 0; (buffer = id_table_next(&conn->refs, &ref));)
-		if (buffer_segment(buffer) && buffer->refs == 1 &&
+		if (buffer_segment(buffer) &&
 		    load_relaxed(&conn->mem->links[ref]) == STAGE_LINK_PENDING)
-			gpu_buffer_set_pending(buffer);
+			gpu_buffer_note_pending(buffer, scan);
 }
 
 /* Returns how many of the card's bytes are still pending. */
@@ -46,9 +46,14 @@ static uint64_t collect_releases(struct gpu *gpu)
 	struct conn *conn;
 
 	server_lock(server);
-	list_for_each(conn, &server->conns, link) {
-		find_pending(conn);
-		refs_collect_released(conn);
+	/* Twice, since a reference that is released but not collected hides a pending one. */
+	for (int round = 0; round < 2; round++) {
+		uint64_t scan = ++gpu->gpus->last_scan;
+
+		list_for_each(conn, &server->conns, link)
+			find_pending(conn, scan);
+		list_for_each(conn, &server->conns, link)
+			refs_collect_released(conn);
 	}
 	server_unlock(server);
 	return gpu_pool_usage(&gpu->pool).pending;
