@@ -112,6 +112,9 @@ int map_undo_pop(struct map *map, struct map_request *put, int64_t rank)
 	entry = map_find(map, put->key) ?: entry_new(map, put->key);
 	if (!entry)
 		return -ENOMEM;
+	/* The end of the stream has left these fields unreadable, and they would never leave. */
+	if (map_finished(map) && entry->state == ENTRY_INCOMPLETE && !entry->nr_copies)
+		entry_empty(map, entry);
 	/* A pop of some fields leaves the key ready with the others. */
 	if (entry->state != ENTRY_ABSENT &&
 	    (entry->state != ENTRY_READY || entry->fields & put->fields))

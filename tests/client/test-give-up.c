@@ -107,6 +107,23 @@ TEST_F(undo, a_key_that_was_put_anew_keeps_both_tuples)
 	EXPECT_EQ(1, number_pop(_metadata, map, 1, NOWAIT));
 }
 
+TEST_F(undo, a_key_that_can_never_be_completed_makes_way)
+{
+	const struct stage_tensor tensors[] = { NUMBER(1), NUMBER(2) };
+	struct stage_map *map = NUMBERS(self->rig.ctx, "m", .nr_fields = 2);
+	struct stage_ring *ring = ring_open(_metadata, self->rig.ctx, 1);
+
+	ASSERT_OK(stage_put(map, 1, tensors, 2, NULL));
+	ASSERT_OK(stage_prep_pop(ring_sqe(_metadata, ring, 1), map, 1, NULL));
+	ASSERT_EQ(1, stage_ring_submit_and_wait(ring, 1, 0));
+	ASSERT_OK(stage_put(map, 1, &NUMBER(100), 1, OPTS(STAGE_FIELDS(0))));
+	give_up_completed(_metadata, ring);
+	EXPECT_EQ(1, stage_incomplete_size(map));
+	ASSERT_OK(stage_finish(map));
+	EXPECT_KEYS(map, 1);
+	EXPECT_EQ(0, pool_stats(_metadata, self->rig.ctx).in_use);
+}
+
 TEST_F(undo, nothing_comes_back_after_a_clear)
 {
 	struct stage_map *map = NUMBERS(self->rig.ctx, "m");
