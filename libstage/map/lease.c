@@ -102,6 +102,19 @@ void map_undo_lease(struct map_lease *lease)
 	map_nack(lease);
 }
 
+/*
+ * A pop of some fields leaves the key ready with the others. Its rank tells it from a key that was
+ * put anew, unless the rank is the key or has been forgotten.
+ */
+static bool is_rest_of(const struct map *map, const struct map_entry *entry,
+		       const struct map_request *put, int64_t rank)
+{
+	if (entry->state != ENTRY_READY || entry->fields & put->fields)
+		return false;
+	return map->config.flags & STAGE_MAP_ORDERED || rank < 0 || entry->by_rank.rank < 0 ||
+	       entry->by_rank.rank == rank;
+}
+
 int map_undo_pop(struct map *map, struct map_request *put, int64_t rank)
 {
 	struct mask_group *group;
@@ -115,9 +128,7 @@ int map_undo_pop(struct map *map, struct map_request *put, int64_t rank)
 	/* The end of the stream has left these fields unreadable, and they would never leave. */
 	if (map_finished(map) && entry->state == ENTRY_INCOMPLETE && !entry->nr_copies)
 		entry_empty(map, entry);
-	/* A pop of some fields leaves the key ready with the others. */
-	if (entry->state != ENTRY_ABSENT &&
-	    (entry->state != ENTRY_READY || entry->fields & put->fields))
+	if (entry->state != ENTRY_ABSENT && !is_rest_of(map, entry, put, rank))
 		return -EEXIST;
 	group = mask_group_join(&map->ready, entry->fields | put->fields);
 	if (!group) {

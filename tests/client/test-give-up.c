@@ -124,6 +124,26 @@ TEST_F(undo, a_key_that_can_never_be_completed_makes_way)
 	EXPECT_EQ(0, pool_stats(_metadata, self->rig.ctx).in_use);
 }
 
+TEST_F(undo, some_fields_do_not_join_a_key_that_was_put_anew)
+{
+	const struct stage_tensor old[] = { NUMBER(10), NUMBER(11) };
+	const struct stage_tensor new[] = { NUMBER(20), NUMBER(21) };
+	struct stage_map *map = NUMBERS(self->rig.ctx, "m", .nr_fields = 2);
+	struct stage_ring *ring = ring_open(_metadata, self->rig.ctx, 1);
+	struct stage_tuple *tuple;
+
+	ASSERT_OK(stage_put(map, 1, old, 2, NULL));
+	ASSERT_OK(stage_prep_pop(ring_sqe(_metadata, ring, 1), map, 1, OPTS(STAGE_FIELDS(0))));
+	ASSERT_EQ(1, stage_ring_submit_and_wait(ring, 1, 0));
+	EXPECT_EQ(11, number_pop(_metadata, map, 1, OPTS(STAGE_FIELDS(1))));
+	ASSERT_OK(stage_put(map, 1, new, 2, NULL));
+	EXPECT_EQ(20, number_pop(_metadata, map, 1, OPTS(STAGE_FIELDS(0))));
+	give_up_completed(_metadata, ring);
+	EXPECT_EQ(-EAGAIN, stage_popitem(map, NOWAIT, &tuple));
+	EXPECT_EQ(21, number_pop(_metadata, map, 1, OPTS(STAGE_FIELDS(1))));
+	EXPECT_EQ(10, number_pop(_metadata, map, 1, OPTS(STAGE_FIELDS(0))));
+}
+
 TEST_F(undo, nothing_comes_back_after_a_clear)
 {
 	struct stage_map *map = NUMBERS(self->rig.ctx, "m");
