@@ -144,6 +144,19 @@ TEST_F(undo, some_fields_do_not_join_a_key_that_was_put_anew)
 	EXPECT_EQ(10, number_pop(_metadata, map, 1, OPTS(STAGE_FIELDS(0))));
 }
 
+TEST_F(undo, the_result_of_a_get_cannot_be_returned)
+{
+	struct stage_map *map = NUMBERS(self->rig.ctx, "m");
+	struct stage_tuple *tuple;
+
+	PUT_KEYS(map, 1);
+	ASSERT_OK(stage_get(map, 1, NULL, &tuple));
+	EXPECT_EQ(-EINVAL, stage_return(map, tuple));
+	stage_tuple_release(tuple);
+	EXPECT_KEYS(map, 1);
+	EXPECT_EQ(-EAGAIN, stage_popitem(map, NOWAIT, &tuple));
+}
+
 TEST_F(undo, nothing_comes_back_after_a_clear)
 {
 	struct stage_map *map = NUMBERS(self->rig.ctx, "m");

@@ -5,6 +5,7 @@
 
 #include "client/prep/small_put.h"
 #include "client/ring/holds.h"
+#include "client/ring/result.h"
 #include "core/record.h"
 
 enum payload_mode {
@@ -228,6 +229,8 @@ int stage_prep_return(struct stage_sqe *sqe, struct stage_map *map, const struct
 
 	if (ret)
 		return ret;
+	if (tuple_is_from_get(tuple))
+		return fail(-EINVAL, "a get takes nothing, so its tuple cannot be returned");
 	if (!tuple->token)
 		return prep_popped_tuple(sqe, tuple);
 	sqe->value = tuple->token;

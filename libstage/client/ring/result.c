@@ -11,6 +11,7 @@
 /* Followed by the buffers, and then by copies of the shapes and the small payloads. */
 struct tuple_block {
 	struct block block;
+	bool from_get;
 	struct stage_tuple tuple;
 	struct stage_tensor tensors[];
 };
@@ -133,6 +134,7 @@ int stage_cqe_view(struct stage_ring *ring, const struct stage_cqe *cqe,
 static inline char *tuple_begin(struct tuple_block *result, int64_t key, unsigned int nr)
 {
 	result->block.users = 1;
+	result->from_get = false;
 	result->tuple = (struct stage_tuple){ key, result->tensors, nr };
 	return (char *)&result->tensors[nr];
 }
@@ -208,6 +210,7 @@ int stage_cqe_take(struct stage_ring *ring, const struct stage_cqe *cqe,
 		return fail_nomem();
 
 	room = tuple_begin(result, cqe->key, cqe->nr_tensors);
+	result->from_get = cqe->opcode == STAGE_OP_GET;
 	if (cqe->opcode == STAGE_OP_LEASE) {
 		const struct stage_lease_record *lease = cqe_args(ring, cqe);
 
@@ -227,6 +230,11 @@ int stage_cqe_take(struct stage_ring *ring, const struct stage_cqe *cqe,
 	ring_mark_taken(ring);
 	*tuplep = &result->tuple;
 	return 0;
+}
+
+bool tuple_is_from_get(const struct stage_tuple *tuple)
+{
+	return container_of(tuple, struct tuple_block, tuple)->from_get;
 }
 
 void stage_tuple_release(struct stage_tuple *tuple)

@@ -8,6 +8,7 @@ const struct stage_tensor_record *cqe_first_record(const struct stage_ring *ring
 void cqe_drop_refs(struct stage_ring *ring, const struct stage_cqe *cqe);
 /* Makes sure that the ring's next stage_cqe_take() cannot run out of memory. */
 int ring_reserve_tuple(struct stage_ring *ring);
+bool tuple_is_from_get(const struct stage_tuple *tuple);
 /* A tuple_maker. */
 struct stage_tuple *tuple_from_small_records(int64_t key,
 					     const struct stage_tensor_record *const *records,

@@ -320,9 +320,10 @@ STAGE_API int stage_nack(struct stage_map *map, uint64_t token);
  *
  * A popped tuple goes back to its old position, even in a full or finished map. A lease ends, and
  * is not counted as a delivery. This waits for the grace at most, and the request then stays
- * queued.
+ * queued. Each call puts a popped tuple back, even if the map has been cleared or reset since, so
+ * make only one.
  *
- * Return: 0 once the request is queued, or a common error.
+ * Return: 0 once the request is queued, -EINVAL for the result of a get, or a common error.
  */
 STAGE_API int stage_return(struct stage_map *map, const struct stage_tuple *tuple);
 
