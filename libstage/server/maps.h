@@ -42,6 +42,7 @@ struct named_map {
 	uint64_t copy_waits, copy_wait_time;
 	uint64_t created;
 	uint32_t nr_handles;
+	uint32_t nr_displaced; /* of this epoch; see undo.c */
 	char *abort_message;
 	struct peer *dead_writers; /* a circular log, there once a watched handle has been opened */
 	uint64_t nr_deaths;

@@ -157,6 +157,25 @@ TEST_F(undo, the_result_of_a_get_cannot_be_returned)
 	EXPECT_EQ(-EAGAIN, stage_popitem(map, NOWAIT, &tuple));
 }
 
+TEST_F(undo, a_clear_drops_only_the_tuples_that_were_waiting_for_their_keys)
+{
+	struct stage_map *map = NUMBERS(self->rig.ctx, "m");
+	struct stage_ring *ring = ring_open(_metadata, self->rig.ctx, 1);
+
+	for (int64_t epoch = 0; epoch < 2; epoch++) {
+		ASSERT_OK(stage_clear(map));
+		ASSERT_OK(stage_put(map, 1, &NUMBER(epoch), 1, NULL));
+		ASSERT_OK(stage_prep_pop(ring_sqe(_metadata, ring, 1), map, 1, NULL));
+		ASSERT_EQ(1, stage_ring_submit_and_wait(ring, 1, 0));
+		ASSERT_OK(stage_put(map, 1, &NUMBER(100), 1, NULL));
+		give_up_completed(_metadata, ring);
+	}
+	ASSERT_OK(stage_finish(map));
+	EXPECT_EQ(100, number_pop(_metadata, map, 1, NOWAIT));
+	EXPECT_KEYS(map, 1);
+	EXPECT_EQ(0, pool_stats(_metadata, self->rig.ctx).in_use);
+}
+
 TEST_F(undo, nothing_comes_back_after_a_clear)
 {
 	struct stage_map *map = NUMBERS(self->rig.ctx, "m");

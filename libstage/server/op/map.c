@@ -9,8 +9,10 @@ int op_change(struct request *req, const struct stage_sqe *sqe)
 
 	if (!named->id)
 		return explain_removed(named);
-	if (named->server->op_defs[sqe->opcode].drops_keys)
+	if (named->server->op_defs[sqe->opcode].drops_keys) {
 		named->epoch = ++named->server->last_epoch;
+		named->nr_displaced = 0;
+	}
 	named->server->op_defs[sqe->opcode].change(&named->map);
 	return 0;
 }

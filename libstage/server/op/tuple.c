@@ -219,7 +219,7 @@ int op_read(struct request *req, const struct stage_sqe *sqe)
 		ret = fail(-EINVAL, "a lease chooses no fields without STAGE_AS_POP");
 	if (unlikely(ret))
 		return ret;
-	if (unlikely(!list_empty(&req->ring->server->displaced))) {
+	if (unlikely(req->handle->named->nr_displaced)) {
 		undo_retry_displaced(req->ring->server);
 		if (req->handle->named->map.busy)
 			return OP_AGAIN;

@@ -92,12 +92,14 @@ static void put_back(struct chore *chore)
 	int ret = try_put_back(tuple);
 
 	slice_spend(&tuple->server->slice, 1);
-	if (ret == -EBUSY)
+	if (ret == -EBUSY) {
 		chore_add(tuple->server, chore, put_back);
-	else if (ret)
+	} else if (ret) {
 		list_add_tail(&tuple->server->displaced, &tuple->link);
-	else
+		map_of(tuple->server, &tuple->receipt)->nr_displaced++;
+	} else {
 		free(tuple);
+	}
 }
 
 int undo_values(struct server *server, const struct receipt *receipt, struct map_request *put)
@@ -139,13 +141,20 @@ int undo_pop(struct conn *conn, const struct receipt *receipt, const char *args,
 void undo_retry_displaced(struct server *server)
 {
 	struct returning *tuple, *next;
+	uint32_t steps = 0;
 
 	list_for_each_safe(tuple, next, &server->displaced, link) {
-		if (!try_put_back(tuple)) {
-			list_del(&tuple->link);
-			free(tuple);
-		}
+		struct named_map *named = map_of(server, &tuple->receipt);
+
+		steps++;
+		if (try_put_back(tuple))
+			continue;
+		if (named)
+			named->nr_displaced--;
+		list_del(&tuple->link);
+		free(tuple);
 	}
+	slice_spend(&server->slice, steps);
 }
 
 static void drop_refs(struct conn *conn, const char *args, uint32_t len)
