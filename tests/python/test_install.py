@@ -23,9 +23,9 @@ OVER_THE_NETWORK = """
 import libstage
 with libstage.open(listen="tls://127.0.0.1:0,ucx://127.0.0.1:0", secret_file="secret") as host:
     tls, ucx = host.listening.split(",")
-    libstage.open(ucx, secret_file="secret").close()
     with libstage.open(tls, secret_file="secret") as guest:
         print(guest.stats()["clients"])
+    libstage.open(ucx, secret_file="secret").close()
 """
 
 

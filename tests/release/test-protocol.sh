@@ -62,7 +62,8 @@ refuse_across_hosts() {
 	mkfifo said
 	as "$1" exec stagectl serve --listen tls://127.0.0.1:0 >said &
 	url=$(head -n 1 said | grep -Eo 'tls://[0-9.:]+')
-	as "$2" expect 1 "network protocol version $1[0-9]{2}, and the client $2[0-9]{2}" \
+	as "$2" expect 1 \
+		"client speaks network protocol version $2[0-9]{2}, and the server $1[0-9]{2}" \
 		ls -e "$url"
 	as "$1" expect 0 '' ls -e "$url"
 }
