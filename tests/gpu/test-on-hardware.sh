@@ -69,6 +69,11 @@ test_nothing_less_passes() {
 	expect_failure gpu-bench 'printf "(target 1: met)\n(target 1: missed)\n"' 'gpu-bench: a target'
 	expect_failure python3 'echo "(target 1: missed)"' 'training: a target'
 	expect_failure python3 'printf "ok 1 a\nok 2 b # SKIP no torch\n1..2\n" >&3' 'pytorch: it skipped'
+	expect_failure probe 'echo cuda:0 is GPU-1; kill -TERM $$' 'probe: it exited with 143'
+	expect_failure probe 'exit 1' 'probe: it exited with 1'
+	# With that variable, Python would leave out the assertions of the tests' helpers.
+	PYTHONOPTIMIZE=1 expect_failure python3 '! printenv PYTHONOPTIMIZE || exit 8; exit 7' \
+		'pytorch: it exited with 7'
 }
 
 test_a_hang_ends_at_its_limit() {
@@ -78,6 +83,11 @@ test_a_hang_ends_at_its_limit() {
 	run bundle/on-hardware
 	assert_status 1
 	assert_output '^FAILED: test-kernel: it did not end'
+	sed -i 's/^PROBE_SECONDS=.*/PROBE_SECONDS=1/' bundle/on-hardware
+	fake probe 'exec sleep 100'
+	run bundle/on-hardware
+	assert_status 1
+	assert_output '^FAILED: probe: it exited with 124'
 }
 
 test_a_bundle_is_small_and_whole_and_stands_alone() {
