@@ -13,6 +13,8 @@ import torch
 from torch.utils import data
 
 from libstage.torch import DataLoader
+from libstage.torch._host import host as loaders_server
+from torch_datasets import Filled
 from waiting import until
 
 pytestmark = pytest.mark.skipif(torch.cuda.device_count() == 0, reason="needs a real GPU")
@@ -93,6 +95,34 @@ def test_a_consumer_that_runs_ahead_takes_bounded_memory_on_a_card(session, gpu)
         firsts.append(batch[0].clone())
     assert [first.item() for first in firsts] == list(range(100))
     assert session.pools()[1]["resident"] <= 48 << 20
+
+
+@pytest.mark.parametrize("workers", [0, 2])
+def test_a_trainer_that_runs_ahead_keeps_the_same_memory_on_a_card(workers):
+    loader = DataLoader(Filled(40, (SIZE,)), None, num_workers=workers, device="cuda")
+    for _ in range(2):
+        firsts = []
+        for batch in loader:
+            torch.cuda._sleep(LONG // 10)
+            firsts.append(batch[0].clone())
+        del batch
+        assert [first.item() for first in firsts] == list(range(40))
+        assert any("GPU" in each["device"] for each in loaders_server().maps())
+        assert 0 < loaders_server().pools()[1]["resident"] <= 96 << 20
+    loader.close()
+
+
+def test_a_batch_that_is_fetched_on_a_side_stream_outlasts_its_step_on_a_card(gpu):
+    batches = iter(DataLoader(Filled(12, (SIZE,)), None, device="cuda"))
+    with torch.cuda.stream(torch.cuda.Stream()):
+        next(batches)
+        batch = next(batches)
+    torch.cuda._sleep(2 * LONG)
+    result = batch.clone()
+    del batch
+    # Held, so that each takes other memory, and one of them would take the first batch's.
+    rest = list(batches)
+    assert (values_in(result), values_in(rest[-1])) == ([1], [11])
 
 
 @pytest.mark.parametrize("side", [False, True])
