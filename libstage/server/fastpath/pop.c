@@ -74,13 +74,18 @@ static inline struct stage_tuple *copy_out(struct map *map, struct map_entry *en
 					   tuple_maker *make)
 {
 	const struct stage_tensor_record *records[STAGE_MAX_FIELDS];
-	struct reply_size size = values_measure(entry->values, map->all_fields);
+	unsigned int nr = map->config.nr_fields;
+	uint32_t len = 0;
 
-	if (size.nr_refs)
-		return NULL;
-	for (unsigned int i = 0; i < map->config.nr_fields; i++)
-		records[i] = &to_value(entry->values[i])->record;
-	return make(entry_key(entry), records, map->config.nr_fields, size.len);
+	for (unsigned int i = 0; i < nr; i++) {
+		const struct value *value = to_value(entry->values[i]);
+
+		if (value->buffer)
+			return NULL;
+		records[i] = &value->record;
+		len += value->record_size;
+	}
+	return make(entry_key(entry), records, nr, len);
 }
 
 struct stage_tuple *server_pop_now(struct conn *conn, uint32_t handle, const int64_t *key,
