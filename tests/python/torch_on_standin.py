@@ -26,7 +26,7 @@ from waiting import until
 
 HOSTED = []
 LIBC = ctypes.CDLL(None)
-STREAMS = types.SimpleNamespace(current=0)
+STREAMS = types.SimpleNamespace(current=0, capturing=False)
 
 
 def play_the_runtime():
@@ -44,6 +44,7 @@ def play_the_runtime():
     torch.cuda.default_stream = lambda _=None: types.SimpleNamespace(cuda_stream=0)
     torch.cuda.current_device = lambda: current[-1]
     torch.cuda.device = device
+    torch.cuda.is_current_stream_capturing = lambda: STREAMS.capturing
 
 
 def download(session, tensor):
@@ -139,6 +140,20 @@ def check_a_prefetcher(workers):
         assert time.monotonic() >= step_ends
 
 
+def check_batches_inside_a_capture(workers):
+    """No release ends until the capture does, so a trainer that waited for one would hang."""
+    batches = iter(DataLoader(Filled(6), None, num_workers=workers, device="cuda:0"))
+    graph = ctypes.c_void_p()
+    with side_stream() as side:
+        cuda("cuStreamBeginCapture_v2", side, 0)
+        STREAMS.current, STREAMS.capturing = side.value, True
+        assert sum(1 for _ in batches) == 6
+        STREAMS.current, STREAMS.capturing = 0, False
+        cuda("cuStreamEndCapture", side, ctypes.byref(graph))
+        cuda("cuGraphDestroy", graph)
+        until(lambda: card()["buffers"] == 0)
+
+
 def check_tensors_that_stay_on_the_cpu(workers):
     def collate(samples):
         packed = rnn.pack_sequence(samples)
@@ -169,6 +184,7 @@ CASES = {
     "a trainer far ahead": check_a_trainer_far_ahead,
     "between epochs": check_between_epochs,
     "a prefetcher": check_a_prefetcher,
+    "batches inside a capture": check_batches_inside_a_capture,
     "tensors that stay on the CPU": check_tensors_that_stay_on_the_cpu,
 }
 

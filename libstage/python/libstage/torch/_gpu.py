@@ -58,6 +58,9 @@ class Card:
         buffers.record_streams(self.device)
         self._batch_buffers = max(self._batch_buffers, len(buffers))
         while self._releasing() > RELEASING_BATCHES * max(self._batch_buffers, 1):
+            # Releases wait for the end of a capture, so this thread must not wait inside its own.
+            if torch.cuda.is_current_stream_capturing():
+                break
             time.sleep(_POLL_SECONDS)
 
     def _releasing(self) -> int:
