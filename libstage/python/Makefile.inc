@@ -7,6 +7,7 @@ PYTHON_EXT_SOURCES = \
 	libstage/python/ext/device_sets.c \
 	libstage/python/ext/direct.c \
 	libstage/python/ext/dlpack.c \
+	libstage/python/ext/errand.c \
 	libstage/python/ext/handle.c \
 	libstage/python/ext/lane.c \
 	libstage/python/ext/module.c \

@@ -169,3 +169,33 @@ def test_the_loop_waits_for_no_ack_statistics_or_close(server, m, watcher):
             await session_of(source).close()
 
     asyncio.run(main())
+
+
+def lease_with_no_ring_to_spare(m):
+    lease = m.lease()
+    m.put_many([])  # A batch keeps the ring that the lease came on.
+    return lease
+
+
+@pytest.mark.parametrize("how", ["timeout", "ctrl-c"])
+def test_an_ack_that_gives_up_is_still_applied(server, watcher, how):
+    peer_timeout = 0.5 if how == "timeout" else 10 * PATIENCE
+    before = signal.signal(signal.SIGALRM, signal.default_int_handler)
+    with libstage.open(server.endpoint, grace=0.05, peer_timeout=peer_timeout) as session:
+        lease = lease_with_no_ring_to_spare(session.map("m"))
+        with server.stopped(), pytest.raises((libstage.Unanswered, KeyboardInterrupt)) as caught:
+            signal.setitimer(signal.ITIMER_REAL, 0.2 if how == "ctrl-c" else 0)
+            lease.ack()
+        signal.signal(signal.SIGALRM, before)
+        assert (caught.type is KeyboardInterrupt) == (how == "ctrl-c")
+        until(lambda: watcher.size() == 0)
+
+
+@pytest.mark.parametrize("closed", [False, True])
+def test_a_lease_that_is_dropped_needs_no_answer(server, m, watcher, closed):
+    lease = lease_with_no_ring_to_spare(m)
+    if closed:
+        m.close()
+    with server.stopped():
+        del lease
+    assert watcher.lease(timeout=PATIENCE).deliveries == 2

@@ -53,6 +53,8 @@ struct context {
 	uint64_t last_tag;
 	struct lane *spare_lanes;
 	struct result *unkept;
+	struct errand *errands; /* those that their thread has not begun */
+	users_t nr_errands;	/* with the one that it has */
 };
 
 struct handle {
@@ -155,6 +157,11 @@ static inline bool handle_closed(const struct handle *handle)
 		status_;                                     \
 	})
 
+/* An exception that is kept aside while other calls are made. */
+struct pending_error {
+	PyObject *type, *value, *traceback;
+};
+
 /* module.c */
 PyObject *error_new(int err, const char *message, long pid);
 /* These raise, and return NULL. */
@@ -162,6 +169,7 @@ PyObject *raise_object(PyObject *error); /* takes over the reference, which may 
 PyObject *raise_error(int err, const char *message);
 PyObject *raise_last(int err);
 PyObject *raise_closed(const char *what);
+PyObject *raise_unanswered(void);
 PyObject *int_or_raise(int64_t ret);
 /* False if some are left at @deadline, which may be 0 for none. */
 bool wait_for_users(const users_t *users, uint64_t deadline);
@@ -280,6 +288,13 @@ PyObject *handle_put(struct handle *handle, PyObject *const *args, Py_ssize_t nr
 PyObject *handle_read(struct handle *handle, PyObject *const *args, Py_ssize_t nr);
 /* Unless @answer_needed, this waits only a moment for the server. False if it has raised. */
 bool result_end(struct result *result, enum ending ending, bool answer_needed);
+
+/* errand.c. Both take over what @result owns, and return false if they have raised. */
+/* Makes the call on @handle, which is open, and leaves it to a thread if it gives up. */
+bool errand_now(struct result *result, struct handle *handle, enum ending ending,
+		bool handle_signals);
+/* Leaves the call to a thread, and waits a moment for it. */
+bool errand_later(struct result *result, enum ending ending);
 
 /* stats.c */
 PyObject *context_stats(struct context *context, PyObject *unused);

@@ -66,8 +66,7 @@ static PyObject *raise_stop(struct call *call, int why)
 	if (why == -ETIMEDOUT)
 		return raise_error(why, "timed out: the server does not answer");
 	if (why == -EINPROGRESS)
-		return raise_error(why,
-				   "the server does not answer, and may yet do what was asked");
+		return raise_unanswered();
 	return raise_last(why);
 }
 
@@ -108,11 +107,6 @@ static const struct stage_cqe *linger(struct call *call)
 			break;
 	return cqe;
 }
-
-/* An exception that is kept aside while other calls are made. */
-struct pending_error {
-	PyObject *type, *value, *traceback;
-};
 
 static PyObject *give_up(struct call *call, int why, bool is_put)
 {
@@ -209,26 +203,6 @@ PyObject *handle_read(struct handle *handle, PyObject *const *args, Py_ssize_t n
 	return result;
 }
 
-/* For when no lane is spare or has room: making one would need an answer from the server. */
-static bool end_without_lane(struct result *result, struct handle *handle, enum ending ending)
-{
-	struct stage_tuple *tuple = result->tuple;
-	struct stage_map *map = handle->map;
-	uint64_t token = result->token;
-	int64_t ret;
-
-	/* First, so that no other thread ends it too. */
-	result->tuple = NULL;
-	result_ended(result, ending);
-	do
-		ret = UNLOCKED_ON(handle, ending == END_RETURN ? stage_return(map, tuple) :
-					  ending == END_ACK    ? stage_ack(map, token) :
-								 stage_nack(map, token));
-	while (ret == -EINTR && !handle_closed(handle));
-	stage_tuple_release(tuple);
-	return ret >= 0 || raise_last(ret);
-}
-
 /* The request is never given up: if no answer comes, the server finds it later. */
 static bool await_end(struct call *call, bool answer_needed)
 {
@@ -256,8 +230,12 @@ bool result_end(struct result *result, enum ending ending, bool answer_needed)
 	struct call call = {};
 	bool done, queued = false;
 
-	if (!handle)
-		return false;
+	if (!handle) {
+		if (answer_needed || !result->handle || !PyErr_ExceptionMatches(PyExc_TimeoutError))
+			return false;
+		PyErr_Clear();
+		return errand_later(result, ending);
+	}
 	if (handle->context->spare_lanes && call_begin(&call, handle, AT_ONCE)) {
 		look(&call);
 		queued = result->handle && call.context->ctx &&
@@ -267,9 +245,13 @@ bool result_end(struct result *result, enum ending ending, bool answer_needed)
 	if (queued) {
 		result_ended(result, ending);
 		done = await_end(&call, answer_needed);
+	} else if (!result->handle) {
+		done = true;
+	} else if (ending == END_NACK && !answer_needed && !handle->context->hosts) {
+		/* Unlike a return, a nack would wait for a stopped server past the grace. */
+		done = errand_later(result, ending);
 	} else {
-		done = !result->handle ||
-		       (handle_is_open(handle) && end_without_lane(result, handle, ending));
+		done = handle_is_open(handle) && errand_now(result, handle, ending, answer_needed);
 	}
 	if (call.lane)
 		lane_release(call.context, call.lane);

@@ -52,6 +52,12 @@ PyObject *raise_closed(const char *what)
 	return raise_error(-EBADF, message);
 }
 
+PyObject *raise_unanswered(void)
+{
+	return raise_error(-EINPROGRESS,
+			   "the server does not answer, and may yet do what was asked");
+}
+
 PyObject *int_or_raise(int64_t ret)
 {
 	return ret < 0 ? raise_last(ret) : PyLong_FromLongLong(ret);

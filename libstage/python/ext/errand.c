@@ -1,0 +1,146 @@
+/*
+ * Errands: ends of leases, and returns, that no lane could take. The blocking call that stands in
+ * is withdrawn if it gives up, which would leave the lease with no owner. So a thread repeats it.
+ */
+#include "core.h"
+
+struct errand {
+	struct handle *handle;
+	struct stage_tuple *tuple;
+	uint64_t token;
+	enum ending ending;
+	struct errand *next;
+};
+
+static struct errand *errand_new(struct result *result, enum ending ending)
+{
+	struct errand *errand = malloc(sizeof(*errand));
+
+	if (!errand)
+		return (void *)PyErr_NoMemory();
+	*errand = (struct errand){ result->handle, result->tuple, result->token, ending };
+	result->handle = NULL;
+	result->tuple = NULL;
+	result_ended(result, ending);
+	return errand;
+}
+
+static void errand_free(struct errand *errand)
+{
+	stage_tuple_release(errand->tuple);
+	Py_DECREF((PyObject *)errand->handle);
+	free(errand);
+}
+
+static int errand_call(const struct errand *errand, struct stage_map *map)
+{
+	if (errand->ending == END_RETURN)
+		return stage_return(map, errand->tuple);
+	return (errand->ending == END_ACK ? stage_ack : stage_nack)(map, errand->token);
+}
+
+/* Returns whether it is over: the server has it, or never will. Raises nothing. */
+static bool errand_try(const struct errand *errand)
+{
+	struct handle *handle = handle_reopen(errand->handle);
+	struct stage_map *map;
+	int ret;
+
+	if (!handle) {
+		bool over = !PyErr_ExceptionMatches(PyExc_TimeoutError);
+
+		PyErr_Clear();
+		return over;
+	}
+	map = handle->map;
+	ret = UNLOCKED_ON(handle, errand_call(errand, map));
+	Py_DECREF((PyObject *)handle);
+	return ret != -ETIMEDOUT && ret != -EINTR;
+}
+
+static void run(struct context *context, bool patient)
+{
+	/* The count falls last, so that no second thread starts while this one may go on. */
+	for (; context->nr_errands; context->nr_errands--) {
+		struct errand *errand = context->errands;
+
+		context->errands = errand->next;
+		while (!errand_try(errand) && patient)
+			;
+		errand_free(errand);
+	}
+}
+
+static PyObject *run_errands(struct context *context, PyObject *unused)
+{
+	run(context, true);
+	return Py_NewRef(Py_None);
+}
+
+/* Runs no Python code, in which a signal's handler could raise. Raises nothing. */
+static bool start_thread(struct context *context)
+{
+	static PyMethodDef method = { "run_errands", (PyCFunction)run_errands, METH_NOARGS };
+	PyObject *module = NULL, *id = NULL;
+
+	if (Py_IsInitialized())
+		module = PyDict_GetItemString(PyImport_GetModuleDict(), "_thread");
+	if (module)
+		id = PyObject_CallMethod(module, "start_new_thread", "N()",
+					 PyCFunction_New(&method, (PyObject *)context));
+	PyErr_Clear();
+	Py_XDECREF(id);
+	return id;
+}
+
+/* Takes over @errand, and raises nothing. The caller has a reference to @context. */
+static void defer(struct context *context, struct errand *errand)
+{
+	errand->next = context->errands;
+	context->errands = errand;
+	/* With earlier errands unfinished, the server has had its moment. */
+	if (context->nr_errands++)
+		return;
+	if (start_thread(context))
+		wait_for_users(&context->nr_errands, stage_deadline(MOMENT));
+	else
+		run(context, false);
+}
+
+bool errand_now(struct result *result, struct handle *handle, enum ending ending,
+		bool handle_signals)
+{
+	struct errand *errand = errand_new(result, ending);
+	struct stage_map *map = handle->map;
+	struct pending_error error;
+	int ret;
+
+	if (!errand)
+		return false;
+	do
+		ret = UNLOCKED_ON(handle, errand_call(errand, map));
+	while (ret == -EINTR && handle_signals && !PyErr_CheckSignals() && !handle_closed(handle));
+	if (ret != -ETIMEDOUT && ret != -EINTR) {
+		if (ret < 0)
+			raise_last(ret);
+		errand_free(errand);
+		return ret >= 0;
+	}
+	PyErr_Fetch(&error.type, &error.value, &error.traceback);
+	defer(handle->context, errand);
+	PyErr_Restore(error.type, error.value, error.traceback);
+	return !error.type && raise_unanswered();
+}
+
+bool errand_later(struct result *result, enum ending ending)
+{
+	struct context *context = result->handle->context;
+	struct errand *errand = errand_new(result, ending);
+
+	if (!errand)
+		return false;
+	Py_INCREF((PyObject *)context);
+	defer(context, errand);
+	Py_DECREF((PyObject *)context);
+	return true;
+}
