@@ -4,7 +4,7 @@ import asyncio
 import gc
 import signal
 import threading
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor, wait
 
 import numpy as np
 import pytest
@@ -199,3 +199,15 @@ def test_a_lease_that_is_dropped_needs_no_answer(server, m, watcher, closed):
     with server.stopped():
         del lease
     assert watcher.lease(timeout=PATIENCE).deliveries == 2
+
+
+def test_a_failed_writer_is_reported_though_a_thread_is_using_its_handle(server, m, watcher):
+    session = m.session
+    writer = session.map("m", watched=True)
+    with ThreadPoolExecutor() as threads, server.stopped():
+        asking = threads.submit(writer.size)
+        assert not wait([asking], 10 * SOON).done
+        with pytest.raises(ZeroDivisionError), session:
+            raise ZeroDivisionError
+    with pytest.raises(libstage.WriterDied):
+        watcher.pop(1, timeout=PATIENCE)

@@ -133,9 +133,14 @@ static PyObject *handle_close(struct handle *self, PyObject *args)
 	if (!PyArg_ParseTuple(args, "pp", &failed, &patient))
 		return NULL;
 	self->closed = true;
+	/* The context must not end first, which would close the handle cleanly. */
+	if (failed && !patient)
+		self->context->users++;
 	if (!wait_for_users(&self->users, close_deadline(self->context, patient)))
 		return Py_NewRef(Py_False);
 	shut(self, failed);
+	if (failed)
+		self->context->users--;
 	if (self->kept_alive) {
 		self->kept_alive = false;
 		Py_DECREF((PyObject *)self);
