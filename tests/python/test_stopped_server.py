@@ -211,3 +211,11 @@ def test_a_failed_writer_is_reported_though_a_thread_is_using_its_handle(server,
             raise ZeroDivisionError
     with pytest.raises(libstage.WriterDied):
         watcher.pop(1, timeout=PATIENCE)
+
+
+@pytest.mark.parametrize("call", [("map", "m"), ("empty", 1 << 20, "int8")])
+def test_an_await_that_never_parks_gives_up_after_the_peer_timeout(server, watcher, call):
+    with libstage.open(server.endpoint, peer_timeout=0.5) as session:
+        awaited = getattr(aio.Session(session), call[0])(*call[1:])
+        with server.stopped(), pytest.raises(libstage.Timeout):
+            asyncio.run(asyncio.wait_for(awaited, PATIENCE))

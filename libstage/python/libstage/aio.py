@@ -101,7 +101,7 @@ class Session:
         flags, deadline = _session.open_flags(watched, wait), deadline_after(timeout)
         args = None, name, describe(dtypes, **description), flags, deadline
         connection = await self._connection(deadline)
-        call = Call(LoopDriver.of(connection), None, deadline)
+        call = _session_call(connection, deadline, wait)
         await call.run([(0, _core.Ring.open, args)])
         return Map(self.sync._adopt(connection, name, call.outcomes[0], watched))
 
@@ -118,7 +118,8 @@ class Session:
         deadline = deadline_after(timeout)
         connection = await self._connection(deadline)
         try:
-            return from_memory(kind, dims, await _allocate(connection, size, deadline), -1, False)
+            memory = await _allocate(connection, size, deadline, wait)
+            return from_memory(kind, dims, memory, -1, False)
         except OutOfMemory:
             if not wait:
                 raise
@@ -179,14 +180,21 @@ class Session:
         await _ask(self.sync, lambda: self.sync.__exit__(*error), daemon=False)
 
 
-async def _allocate(connection: Connection, size: int, deadline: int) -> Any:
+def _session_call(connection: Connection, deadline: int, wait: bool) -> Call:
+    """Begin an open or an allocation. Without `wait` it never parks, and has the peer timeout."""
+    call = Call(LoopDriver.of(connection), None, deadline)
+    if not wait and not deadline:
+        call.until = connection.context.give_up_time(_core.AT_ONCE)
+    return call
+
+
+async def _allocate(connection: Connection, size: int, deadline: int, wait: bool) -> Any:
     try:
         return connection.context.alloc(size, _core.NO_ASK, deadline)
     except Timeout as error:
         if error.errno != errno.EAGAIN:
             raise
-    driver = LoopDriver.of(connection)
-    return await driver.allocate(Call(driver, None, deadline), size)
+    return await LoopDriver.of(connection).allocate(_session_call(connection, deadline, wait), size)
 
 
 class _Lease(_results.Lease):
