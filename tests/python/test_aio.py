@@ -314,3 +314,12 @@ def test_the_example():
     total = sum(n * (n % 7) for n in range(300))
     output = subprocess.check_output(command, text=True, timeout=60)
     assert output == f"joined 300 requests, whose scores add up to {total}\n"
+
+
+def test_a_read_that_a_closed_loop_leaves_behind_takes_nothing(numbers):
+    loop = asyncio.new_event_loop()
+    task = loop.create_task(numbers.popitem())
+    loop.run_until_complete(parked(numbers, 1))
+    loop.close()
+    numbers.sync.put(1, 1)
+    assert numbers.sync.popitem(timeout=60)[0] == 1 and not task.done()

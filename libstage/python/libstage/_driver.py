@@ -4,10 +4,12 @@ import asyncio
 import collections
 import concurrent.futures
 import contextlib
+import contextvars
 import errno
 import os
 import threading
 import time
+import weakref
 from collections.abc import Callable
 from typing import Any, TypeVar
 
@@ -20,6 +22,10 @@ from ._errors import Closed, Disconnected, Error
 T = TypeVar("T")
 
 _POLL_SECONDS = 0.01
+_NEVER_SECONDS = 1e9
+
+_drivers_by_loop: "weakref.WeakKeyDictionary[object, weakref.WeakSet[LoopDriver]]"
+_drivers_by_loop = weakref.WeakKeyDictionary()
 
 
 def in_thread(work: Callable[[], T], daemon: bool = True) -> "asyncio.Future[T]":
@@ -35,6 +41,25 @@ def in_thread(work: Callable[[], T], daemon: bool = True) -> "asyncio.Future[T]"
 
     threading.Thread(target=run, name="libstage.aio", daemon=daemon).start()
     return asyncio.wrap_future(outcome)
+
+
+def _drivers_of(loop: asyncio.AbstractEventLoop) -> "weakref.WeakSet[LoopDriver]":
+    """Give the set of drivers that are told when the loop closes."""
+    drivers = _drivers_by_loop.get(loop)
+    if drivers is None:
+        drivers = _drivers_by_loop[loop] = weakref.WeakSet()
+
+        def never() -> None:
+            """A loop has no hook for its close, but it drops its timers then."""
+
+        loop.call_later(_NEVER_SECONDS, never, context=contextvars.Context())
+        weakref.finalize(never, _abandon_all, drivers).atexit = False
+    return drivers
+
+
+def _abandon_all(drivers: "weakref.WeakSet[LoopDriver]") -> None:
+    for driver in drivers:
+        driver.abandon()
 
 
 class LoopDriver(Driver):
@@ -64,6 +89,7 @@ class LoopDriver(Driver):
         driver = connection.loop_drivers.get(loop)
         if driver is None:
             driver = connection.loop_drivers[loop] = cls(connection)
+            _drivers_of(loop).add(driver)
         driver.thread = threading.get_ident()
         return driver
 
@@ -140,7 +166,7 @@ class LoopDriver(Driver):
             self._pump_soon()
             await waiter
         finally:
-            del self._waiters[id(call.book)]
+            self._waiters.pop(id(call.book), None)
             if timer:
                 timer.cancel()
             if not self._waiters:
@@ -216,6 +242,13 @@ class LoopDriver(Driver):
                 self._descriptors[ring] = os.dup(ring.fileno())
                 self._loop.add_reader(self._descriptors[ring], self._pump)
         return any([ring.arm() for ring in self.rings])
+
+    def abandon(self) -> None:
+        """Give up the requests of tasks that a closed loop will never run again."""
+        if self._loop and self._loop.is_closed():
+            self._waiters.clear()
+            self._leave_loop()
+            self.rings = []
 
     def _leave_loop(self) -> None:
         while self._loop and self._descriptors:
