@@ -224,6 +224,27 @@ def test_a_close_among_busy_readers_loses_nothing(session, numbers, threads):
         assert sorted(seen) == list(range(500))
 
 
+def test_a_handles_close_ends_busy_batches_with_closed(session, numbers, threads):
+    def drain(handle, seen):
+        with pytest.raises(libstage.Closed) as caught:
+            while True:
+                seen += [key for key, _ in handle.pop_many(3)]
+        seen += [key for key, _ in caught.value.partial]
+
+    with libstage.open(session.endpoint) as client:
+        for _ in range(20):
+            numbers.put_many((key, key) for key in range(400))
+            seen = []
+            with client.map("numbers") as handle:
+                readers = [threads.submit(drain, handle, seen) for _ in range(3)]
+                until(seen.copy)
+            for reader in readers:
+                reader.result(PATIENCE)
+            while len(seen) < 400:
+                seen += [key for key, _ in numbers.pop_many(400, timeout=PATIENCE)]
+            assert sorted(seen) == list(range(400))
+
+
 EXITING = """
 import collections, itertools, sys, threading, libstage
 s = libstage.open(*sys.argv[1:])

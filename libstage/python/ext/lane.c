@@ -121,7 +121,12 @@ PyObject *lane_take(struct context *context, struct lane *lane, struct handle *h
 
 	stage_ring_cqe_seen(lane->ring);
 	if (ret < 0) {
-		error = error_new(ret, stage_last_error(), ret == -EOWNERDEAD ? cqe.value : 0);
+		/* A close goes on another ring, and can overtake a request that was queued. */
+		if (ret == -EINVAL && handle && (PyObject *)handle != Py_None && handle->closed)
+			error = error_new(-EBADF, "the map handle is closed", 0);
+		else
+			error = error_new(ret, stage_last_error(),
+					  ret == -EOWNERDEAD ? cqe.value : 0);
 		return raising ? raise_object(error) : error;
 	}
 	if (taken.tuple)
