@@ -1,6 +1,7 @@
 """libstage.aio."""
 
 import asyncio
+import contextlib
 import gc
 import os
 import random
@@ -323,3 +324,22 @@ def test_a_read_that_a_closed_loop_leaves_behind_takes_nothing(numbers):
     loop.close()
     numbers.sync.put(1, 1)
     assert numbers.sync.popitem(timeout=60)[0] == 1 and not task.done()
+
+
+def test_a_loop_works_on_after_ctrl_c_inside_its_driver(numbers, monkeypatch):
+    def interrupted(self):
+        raise KeyboardInterrupt
+
+    with contextlib.closing(asyncio.new_event_loop()) as loop:
+        loop.run_until_complete(numbers.put(0, 0))
+        task = loop.create_task(numbers.pop(1))
+        with monkeypatch.context() as patch:
+            for step in ("_pump", "_leave_loop"):
+                patch.setattr(f"libstage._driver.LoopDriver.{step}", interrupted)
+            for _ in range(2):
+                with pytest.raises(KeyboardInterrupt):
+                    loop.run_until_complete(asyncio.wait([task]))
+                task.cancel()
+        assert isinstance(task.exception(), KeyboardInterrupt)
+        loop.run_until_complete(asyncio.sleep(0))
+        assert loop.run_until_complete(asyncio.wait_for(numbers.pop(0), 60))[0] == 0

@@ -155,18 +155,21 @@ class LoopDriver(Driver):
         self.rings.insert(0, ring)
 
     async def sleep(self, call: Call, until: int) -> None:
+        if self._loop and not self._waiters:
+            self._leave_loop()  # A signal's handler kept the last waiter from it.
         loop = self._loop = asyncio.get_running_loop()
-        waiter = self._waiters[id(call.book)] = loop.create_future()
+        waiter, key = loop.create_future(), id(call.book)
         delay = (until - time.monotonic_ns()) / 1e9 if until else None
         timer = None if delay is None else loop.call_later(delay, self._wake, call.book)
         try:
+            self._waiters[key] = waiter
             # First say that a call waits, then look for a close: a closer does the reverse.
             self._awaited.add(self)
             call.check_open()
             self._pump_soon()
             await waiter
         finally:
-            self._waiters.pop(id(call.book), None)
+            self._waiters.pop(key, None)
             if timer:
                 timer.cancel()
             if not self._waiters:
