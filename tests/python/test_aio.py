@@ -324,6 +324,8 @@ def test_a_read_that_a_closed_loop_leaves_behind_takes_nothing(numbers):
     loop.close()
     numbers.sync.put(1, 1)
     assert numbers.sync.popitem(timeout=60)[0] == 1 and not task.done()
+    del task
+    gc.collect()
 
 
 def test_a_loop_works_on_after_ctrl_c_inside_its_driver(numbers, monkeypatch):
