@@ -47,4 +47,5 @@ def test_the_readme_example_ends_when_its_producer_dies(tmp_path, before, death,
     done = subprocess.run(
         [sys.executable, script], capture_output=True, text=True, timeout=PATIENCE
     )
-    assert done.returncode == 1 and f".{error}: " in done.stderr.splitlines()[-1]
+    # The producer's traceback may come before the reader's, after it, or in its middle.
+    assert done.returncode == 1 and error in done.stderr
