@@ -173,12 +173,12 @@ static int report(const struct model *model, struct stage_ring *ring, double sec
 static int run_with_producers(struct stage_ctx *ctx, const char *folder, struct stage_ring *ring,
 			      struct stage_map **maps, struct model *model)
 {
-	pid_t images = producer_start(stage_endpoint(ctx), folder, IMAGE);
-	pid_t labels = images < 0 ? -1 : producer_start(stage_endpoint(ctx), folder, LABEL);
-	int ret = labels < 0 ? -1 : train_and_test(ring, maps, model);
+	pid_t pids[NR_FIELDS];
+	int ret = producers_start(stage_endpoint(ctx), folder, pids) ?:
+			  train_and_test(ring, maps, model);
 
-	ret = end_producer(images, ret);
-	return end_producer(labels, ret);
+	ret = end_producer(pids[IMAGE], ret);
+	return end_producer(pids[LABEL], ret);
 }
 
 /* A server that listens has its producers elsewhere. */

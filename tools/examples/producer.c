@@ -8,7 +8,7 @@
 #include <stdio.h>
 #include <sys/param.h>
 #include <sys/prctl.h>
-#include <sys/wait.h>
+#include <sys/socket.h>
 #include <unistd.h>
 
 #include "idx.h"
@@ -183,6 +183,8 @@ __attribute__((noreturn)) static void produce(const char *endpoint, const char *
 	/* A dead consumer ends any wait in libstage, but not a read of a file that is stuck. */
 	if (ready_fd >= 0)
 		prctl(PR_SET_PDEATHSIG, SIGKILL);
+	if (ready_fd >= 0 && read(ready_fd, &(char){ 0 }, 1) != 1)
+		_exit(1);
 	check(p, stage_open(endpoint, STAGE_OPTS(stage_open_opts, .flags = flags), &p->ctx));
 	for (enum set set = 0; set < NR_SETS; set++)
 		check(p, stage_map_open(p->ctx, set_names[set], NULL,
@@ -205,28 +207,55 @@ void producer_run(const char *endpoint, const char *folder, enum field field)
 	produce(endpoint, folder, field, -1);
 }
 
-/* STAGE_WATCHED reports a death once the maps are open. Until then, a pipe does. */
-pid_t producer_start(const char *endpoint, const char *folder, enum field field)
+/* Returns the process id, and in *@fd a socket on which the child waits to be told to begin. */
+static pid_t fork_producer(const char *endpoint, const char *folder, enum field field, int *fd)
 {
-	int ready[2];
+	int ends[2];
 	pid_t pid;
-	char byte;
 
-	if (pipe(ready)) {
-		warn("pipe");
+	*fd = -1;
+	if (socketpair(AF_UNIX, SOCK_STREAM, 0, ends)) {
+		warn("socketpair");
 		return -1;
 	}
 	pid = fork();
-	if (pid == 0)
-		produce(endpoint, folder, field, ready[1]);
+	if (pid == 0) {
+		close(ends[0]);
+		produce(endpoint, folder, field, ends[1]);
+	}
 	if (pid < 0)
 		warn("fork");
-	close(ready[1]);
-	if (pid > 0 && read(ready[0], &byte, 1) != 1) {
-		warnx("the %s producer died while starting", field_names[field]);
-		waitpid(pid, NULL, 0);
-		pid = -1;
-	}
-	close(ready[0]);
+	close(ends[1]);
+	*fd = ends[0];
 	return pid;
+}
+
+/* STAGE_WATCHED reports a death once the maps are open. Until then, the socket does. */
+static int begin_producer(enum field field, int fd)
+{
+	char byte = 0;
+
+	if (send(fd, &byte, 1, MSG_NOSIGNAL) == 1 && read(fd, &byte, 1) == 1)
+		return 0;
+	warnx("the %s producer died while starting", field_names[field]);
+	return -1;
+}
+
+/*
+ * No producer connects until all are forked. The server's thread allocates for a new client, and an
+ * allocator that is not safe across fork(), such as AddressSanitizer's, would stay locked.
+ */
+int producers_start(const char *endpoint, const char *folder, pid_t pids[NR_FIELDS])
+{
+	int fds[NR_FIELDS], ret = 0;
+
+	for (enum field field = 0; field < NR_FIELDS; field++)
+		pids[field] = fork_producer(endpoint, folder, field, &fds[field]);
+	for (enum field field = 0; field < NR_FIELDS; field++) {
+		if (!ret)
+			ret = pids[field] < 0 ? -1 : begin_producer(field, fds[field]);
+		if (fds[field] >= 0)
+			close(fds[field]);
+	}
+	return ret;
 }

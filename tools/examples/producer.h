@@ -23,10 +23,10 @@ static const char *const set_names[NR_SETS] = { "train", "test" };
 static const char *const field_names[NR_FIELDS] = { "image", "label" };
 
 /*
- * Forks the producer of @field, for the maps of the server at @endpoint. Returns its process id
- * once the server watches it, or -1 after printing why it did not get that far.
+ * Forks a producer for each field, for the maps of the server at @endpoint. Returns 0 once the
+ * server watches them all, or -1 after printing why not. One that was not forked has a pid of -1.
  */
-pid_t producer_start(const char *endpoint, const char *folder, enum field field);
-/* Becomes that producer, for a consumer that may be on another host, and ends with its status. */
+int producers_start(const char *endpoint, const char *folder, pid_t pids[NR_FIELDS]);
+/* Becomes one producer, for a consumer that may be on another host, and ends with its status. */
 __attribute__((noreturn)) void producer_run(const char *endpoint, const char *folder,
 					    enum field field);
