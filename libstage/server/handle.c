@@ -72,7 +72,6 @@ static void report_death(struct named_map *named, const struct conn *conn)
 {
 	struct handle *handle;
 
-	named->last_dead = conn;
 	named->dead_writers[named->nr_deaths++ % REMEMBERED_DEATHS] = conn->peer;
 	list_for_each(handle, &named->handles, link) {
 		struct request *req = first_parked_read(handle);
@@ -84,21 +83,30 @@ static void report_death(struct named_map *named, const struct conn *conn)
 
 void handle_report_failure(struct handle *handle)
 {
-	if (!handle->watched)
-		return;
-	report_death(handle->named, handle->conn);
-	handle->named->last_dead = NULL;
+	if (handle->watched)
+		report_death(handle->named, handle->conn);
 }
 
-void handles_close_all(struct conn *conn, bool orderly)
+/* A process dies only once, however many watched handles it has of the map. */
+static void unwatch_all(struct named_map *named, const struct conn *conn)
 {
 	struct handle *handle;
 
-	for (uint64_t id = 0; !orderly && (handle = id_table_next(&conn->handles, &id));)
-		if (handle->watched && handle->named->last_dead != conn)
+	list_for_each(handle, &named->handles, link)
+		if (handle->conn == conn)
+			handle->watched = false;
+}
+
+bool handles_close_slice(struct conn *conn)
+{
+	while (conn->handles.count && slice_step(&conn->server->slice)) {
+		struct handle *handle = id_table_next(&conn->handles, &conn->next_closed);
+
+		if (handle->watched && !conn->orderly) {
 			report_death(handle->named, conn);
-	for (uint64_t id = 0; (handle = id_table_next(&conn->handles, &id));) {
-		handle->named->last_dead = NULL;
+			unwatch_all(handle->named, conn);
+		}
 		handle_close(handle);
 	}
+	return !conn->handles.count;
 }

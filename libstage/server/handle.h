@@ -16,7 +16,8 @@ int handle_open(struct conn *conn, struct named_map *named, bool watched, struct
 void handle_close(struct handle *handle);
 /* If the handle is watched, tells the map's readers that its writer has died. */
 void handle_report_failure(struct handle *handle);
-void handles_close_all(struct conn *conn, bool orderly);
+/* Closes the handles of a closed connection. False if the slice ends first. */
+bool handles_close_slice(struct conn *conn);
 /* Counts one unreported death as reported, and returns the process. */
 const struct peer *handle_take_death(struct handle *handle);
 

@@ -5,6 +5,15 @@
 #include "server/ring/complete.h"
 #include <string.h>
 
+/* The removal of a container. A server does one at a time. */
+struct removal {
+	struct server *server;
+	struct chore chore;
+	uint64_t cursor;
+	struct late_reply *reply;
+	char prefix[];
+};
+
 struct named_map *maps_find(struct server *server, const char *name)
 {
 	struct hash_node *node;
@@ -127,16 +136,59 @@ void maps_remove(struct named_map *named, struct late_reply **replyp)
 	named_map_unref(named);
 }
 
-int maps_remove_all(struct server *server, const char *prefix, struct late_reply **replyp)
+bool maps_removing(const struct server *server, const char *name)
 {
-	struct named_map *named;
-	int nr = 0;
+	const struct removal *removal = server->removal;
 
-	for (uint64_t id = 0; (named = id_table_next(&server->maps, &id));) {
-		if (strncmp(named->desc->map.name, prefix, strlen(prefix)) == 0) {
-			maps_remove(named, replyp);
-			nr++;
+	return removal && strncmp(name, removal->prefix, strlen(removal->prefix)) == 0;
+}
+
+static void remove_slice(struct chore *chore)
+{
+	struct removal *removal = container_of(chore, struct removal, chore);
+	struct server *server = removal->server;
+	struct named_map *named;
+
+	while ((named = id_table_next(&server->maps, &removal->cursor))) {
+		if (maps_removing(server, named->desc->map.name)) {
+			maps_remove(named, &removal->reply);
+			removal->reply->res++;
+		}
+		if (!slice_step(&server->slice)) {
+			chore_add(server, chore, remove_slice);
+			return;
 		}
 	}
-	return nr;
+	if (!removal->reply->res)
+		removal->reply->res = fail(-ENOENT, "there is no map in \"%s\"", removal->prefix);
+	server->removal = NULL;
+	end_await(&removal->reply);
+	free(removal);
+}
+
+int maps_remove_container(struct request *req, const char *prefix)
+{
+	struct server *server = req->ring->server;
+	size_t size = strlen(prefix) + 1;
+	struct late_reply *reply;
+	struct removal *removal;
+
+	if (server->removal)
+		return OP_AGAIN;
+	removal = malloc(sizeof(*removal) + size);
+	reply = malloc(sizeof(*reply));
+	if (!removal || !reply) {
+		free(removal);
+		free(reply);
+		return fail_nomem();
+	}
+	/* The search counts as a map, so that the reply waits for its end too. */
+	*reply = (struct late_reply){ .nr_maps = 1 };
+	request_offload(req, &reply->req);
+	*removal = (struct removal){ server, .reply = reply };
+	memcpy(removal->prefix, prefix, size);
+	chore_init(&removal->chore);
+	server->removal = removal;
+	remove_slice(&removal->chore);
+	return OP_HANDLED;
 }

@@ -30,6 +30,7 @@ struct named_map {
 	struct server *server;
 	struct description *desc;
 	struct gpu *gpu;      /* NULL on the CPU */
+	uint64_t held_until;  /* the server's undo_rounds has reached this */
 	bool fastpath;	      /* its device and its options allow the fast path */
 	uint32_t id;	      /* 0 once removed */
 	uint32_t epoch;	      /* unique in the server, and new whenever all keys are dropped */
@@ -46,7 +47,6 @@ struct named_map {
 	char *abort_message;
 	struct peer *dead_writers; /* a circular log, there once a watched handle has been opened */
 	uint64_t nr_deaths;
-	const struct conn *last_dead; /* during conn_close(), so that a process dies only once */
 	struct chore chore;
 	struct late_reply *cleared, *removed;
 };
@@ -55,10 +55,12 @@ struct named_map *maps_find(struct server *server, const char *name);
 /* Takes over @desc if it succeeds. */
 int maps_create(struct server *server, struct description *desc, struct gpu *gpu,
 		struct named_map **namedp);
-/* These two add the maps to *@replyp as maps_await() does, unless @replyp is NULL. */
+/* Adds the map to *@replyp as maps_await() does, unless @replyp is NULL. */
 void maps_remove(struct named_map *named, struct late_reply **replyp);
-/* Removes those whose names start with @prefix, and returns how many. */
-int maps_remove_all(struct server *server, const char *prefix, struct late_reply **replyp);
+/* Removes those whose names start with @prefix, and counts them. Returns as an opcode's handler. */
+int maps_remove_container(struct request *req, const char *prefix);
+/* Whether @name is in a container that is partly removed. */
+bool maps_removing(const struct server *server, const char *name);
 void named_map_unref(struct named_map *named);
 
 /* The engine's env->postpone(). */
@@ -71,4 +73,16 @@ int late_reply_result(struct late_reply *reply, struct request *req, int res);
 static inline struct named_map *to_named(struct map *map)
 {
 	return container_of(map, struct named_map, map);
+}
+
+/*
+ * Whether the map is part of a removal or an undoing that takes several slices. New requests for it
+ * wait as for a busy map, so that they see all of that change or none.
+ */
+static inline bool named_map_is_held(const struct named_map *named)
+{
+	const struct server *server = named->server;
+
+	return unlikely(named->held_until > server->undo_rounds) ||
+	       (unlikely(server->removal) && maps_removing(server, named->desc->map.name));
 }

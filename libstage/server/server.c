@@ -166,6 +166,7 @@ bool server_left_buffers(const struct server *server)
 static void server_stop(struct server *server)
 {
 	struct server_ring *ring;
+	struct named_map *named;
 	struct conn *conn, *next;
 
 	server_deliver_backlog(server);
@@ -179,7 +180,8 @@ static void server_stop(struct server *server)
 		ring->stopped = true;
 	list_for_each(conn, &server->conns, link)
 		conn_close(conn, true);
-	maps_remove_all(server, "", NULL);
+	for (uint64_t id = 0; (named = id_table_next(&server->maps, &id));)
+		maps_remove(named, NULL);
 	chores_finish(server);
 	undo_retry_displaced(server);
 	server_unlock(server);

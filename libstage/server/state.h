@@ -23,6 +23,7 @@
 
 struct conn;
 struct gpu;
+struct removal;
 
 /* Who looks at the other processes' rings. See poll.c. */
 struct polling {
@@ -63,6 +64,10 @@ struct server {
 	_Alignas(64) struct polling polling;
 	_Alignas(64) struct slice slice;
 	struct list chores;
+	/* See named_map_is_held(). */
+	struct removal *removal; /* of a container, until its last map has gone */
+	unsigned int nr_undoing; /* rings whose results a chore is undoing */
+	uint64_t undo_rounds;	 /* how often that number has fallen to 0 */
 	_Alignas(64) struct recycler records;
 	struct map_env env;
 	struct receipt last_direct_pop;

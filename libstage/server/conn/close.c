@@ -7,12 +7,12 @@
 /* A client counts as alive for this long after it submitted: no death is noticed sooner. */
 #define SURELY_ALIVE (100 * USEC)
 
-static bool has_parked(const struct conn *conn)
+static bool rings_have_chores(const struct conn *conn)
 {
 	const struct server_ring *ring;
 
 	list_for_each(ring, &conn->rings, conn_link)
-		if (ring->nr_parked)
+		if (ring_is_ending(ring))
 			return true;
 	return false;
 }
@@ -27,16 +27,14 @@ static bool nack_slice(struct conn *conn)
 	return !lease;
 }
 
-/* Its rings have chores of their own. */
 static void finish_closing(struct chore *chore)
 {
 	struct conn *conn = container_of(chore, struct conn, closing);
 
-	if (has_parked(conn) || !nack_slice(conn)) {
+	if (rings_have_chores(conn) || !nack_slice(conn) || !handles_close_slice(conn)) {
 		chore_add(conn->server, chore, finish_closing);
 		return;
 	}
-	handles_close_all(conn, conn->orderly);
 	shelves_take_back(conn);
 }
 

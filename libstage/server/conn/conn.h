@@ -41,6 +41,7 @@ struct conn {
 	struct list leases;
 	bool orderly; /* how it was closed */
 	struct chore closing, releasing;
+	uint64_t next_closed;	/* where @closing goes on in @handles */
 	uint32_t next_released; /* where @releasing goes on in the list of released references */
 
 	struct waker *waker; /* of the network gateway's proxy */

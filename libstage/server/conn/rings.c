@@ -82,7 +82,7 @@ int server_open_ring(struct conn *conn, uint32_t entries, struct server_ring **r
 	return fd;
 }
 
-/* False while its chore has requests to cancel. */
+/* False until its chores are done. */
 static bool try_close(struct server_ring *ring)
 {
 	struct server *server = ring->server;
@@ -91,7 +91,7 @@ static bool try_close(struct server_ring *ring)
 	if (!ring->stopped)
 		undo_at_end(ring);
 	ring_stop(ring);
-	if (ring->nr_parked) {
+	if (ring_is_ending(ring)) {
 		server_unlock(server);
 		return false;
 	}

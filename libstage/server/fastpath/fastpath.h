@@ -44,7 +44,8 @@ static inline bool run_begin(struct run *run, struct conn *conn, uint32_t handle
 	if (unlikely(!run->handle))
 		return false;
 	run->named = run->handle->named;
-	return run->named->fastpath && map_allows_fastpath(&run->named->map);
+	return run->named->fastpath && map_allows_fastpath(&run->named->map) &&
+	       !named_map_is_held(run->named);
 }
 
 static inline void fastpath_serve(struct server_ring *ring, uint32_t end)

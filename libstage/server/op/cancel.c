@@ -46,9 +46,9 @@ int op_cancel(struct request *req, const struct stage_sqe *sqe)
 		request_cancel(parked, -ECANCELED);
 	}
 	nr = ring->nr_cancelled;
+	if (sqe->flags & STAGE_SQE_GIVE_UP && (all || !nr) && !undo_results(ring, sqe))
+		return OP_AGAIN;
 	ring->nr_cancelled = 0;
-	if (sqe->flags & STAGE_SQE_GIVE_UP && (all || !nr))
-		undo_results(ring, sqe);
 	if (nr)
 		return nr;
 	if (all)

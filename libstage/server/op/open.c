@@ -153,6 +153,8 @@ int op_open(struct request *req, const struct stage_sqe *sqe)
 	req->open.watched = sqe->flags & STAGE_SQE_WATCHED;
 	req->open.features = sqe->value;
 	ret = description_check(desc, sqe->arg_len);
+	if (!ret && maps_removing(req->ring->server, desc->map.name))
+		ret = OP_AGAIN;
 	if (!ret)
 		return try_open(req, desc, sqe->flags & STAGE_SQE_WAIT);
 	free(desc);
@@ -190,11 +192,10 @@ int op_remove(struct request *req, const struct stage_sqe *sqe)
 		return ret;
 	if (container) {
 		name[sqe->arg_len] = '/';
-		ret = maps_remove_all(server, name, &reply);
-		if (!ret)
-			return fail(-ENOENT, "there is no map in \"%s\"", name);
-		return late_reply_result(reply, req, ret);
+		return maps_remove_container(req, name);
 	}
+	if (maps_removing(server, name))
+		return OP_AGAIN;
 	named = maps_find(server, name);
 	if (!named)
 		return no_such_map(-ENOENT, name);

@@ -295,6 +295,9 @@ int op_stat(struct request *req, const struct stage_sqe *sqe)
 	/* A client's own releases always show. */
 	if (chore_is_due(&req->ring->conn->releasing))
 		return OP_AGAIN;
+	/* A list of maps waits for the end of a container's removal. */
+	if (!req->handle && sqe->key == STAGE_STAT_MAP && req->ring->server->removal)
+		return OP_AGAIN;
 	ret = req->handle ? stat_map(req, req->handle->named) : stat_next(req, sqe->key, &cursor);
 	req->cqe.value = cursor;
 	return ret;

@@ -42,7 +42,8 @@ void ring_stop(struct server_ring *ring)
 		chore_add(ring->server, &ring->chore, cancel_slowly);
 	else
 		cancel_slowly(&ring->chore);
-	cq_discard_backlog(ring);
+	if (!chore_is_due(&ring->undoing))
+		cq_discard_backlog(ring);
 	ring_stop_polling(ring);
 	id_table_del(&ring->server->rings, ring->id);
 	ring->id = 0;

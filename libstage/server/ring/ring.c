@@ -19,6 +19,7 @@ static struct server_ring *ring_alloc(struct conn *conn, uint32_t entries)
 	list_init(&ring->unpublished_link);
 	list_init(&ring->polled_link);
 	chore_init(&ring->chore);
+	chore_init(&ring->undoing);
 	hash_init(&ring->by_user_data);
 	return ring;
 }

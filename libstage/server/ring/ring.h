@@ -49,7 +49,10 @@ struct server_ring {
 	uint64_t submitted_at_tick;
 	uint64_t drained_at; /* all that was submitted before this time has been started */
 	struct deferral deferral;
-	struct chore chore; /* the rest of an offered batch or, once stopped, of its cancelling */
+	struct chore chore;   /* the rest of an offered batch or, once stopped, of its cancelling */
+	struct chore undoing; /* of its untaken results, if they are many */
+	uint32_t next_undone; /* the CQ index where @undoing goes on */
+	bool undo_postponed;  /* the give-up at the head of the SQ has started @undoing */
 	uint32_t id, entries;
 	uint32_t barrier_end; /* the SQ index after its last finish, which may still be waiting */
 	uint32_t sq_awaited;  /* how far a finish on another ring waits for this one */
@@ -63,6 +66,12 @@ struct server_ring {
 int ring_create(struct conn *conn, uint32_t entries, struct server_ring **ringp,
 		struct ring_grant *grant);
 void ring_unref(struct server_ring *ring);
+
+/* Whether a stopped ring still has requests to cancel or results to undo. */
+static inline bool ring_is_ending(const struct server_ring *ring)
+{
+	return ring->nr_parked || chore_is_due(&ring->undoing);
+}
 
 static inline void ring_stop_polling(struct server_ring *ring)
 {

@@ -61,7 +61,7 @@ static int issue(struct request *req, const struct stage_sqe *sqe)
 		req->handle = handle_find(req->ring->conn, sqe->map);
 		if (unlikely(!req->handle))
 			return fail(-EINVAL, "%#x is not an open map handle", sqe->map);
-		if (unlikely(req->handle->named->map.busy))
+		if (unlikely(req->handle->named->map.busy) || named_map_is_held(req->handle->named))
 			return OP_AGAIN;
 	}
 	return def->issue(req, sqe);

@@ -2,6 +2,7 @@
 
 #include "io/undo.h"
 #include "server/op/opdef.h"
+#include "server/ring/complete.h"
 #include "server/value.h"
 
 /*
@@ -207,26 +208,50 @@ static struct stage_cqe cancelled(const struct stage_cqe *cqe)
 	return (struct stage_cqe){ cqe->user_data, -ECANCELED, cqe->opcode };
 }
 
-static void undo_posted(struct server_ring *ring, const struct stage_sqe *cancel)
+/*
+ * Takes a step of the chore for the result with that @index, if the slice has one left. The
+ * result's map is held from here on, so that no reader finds only some of its keys back.
+ */
+static bool chore_step(struct server_ring *ring, uint32_t index, const struct stage_cqe *cqe)
+{
+	struct server *server = ring->server;
+	struct named_map *named = map_of(server, &ring->receipts[index & ring->mem.mask]);
+
+	if (!slice_step(&server->slice))
+		return false;
+	if (named && (cqe->opcode == STAGE_OP_POP || cqe->opcode == STAGE_OP_LEASE))
+		named->held_until = server->undo_rounds + 1;
+	ring->next_undone = index + 1;
+	return true;
+}
+
+/* These two return false if they are @in_chore and its slice is over. */
+static bool undo_posted(struct server_ring *ring, const struct stage_sqe *cancel, bool in_chore)
 {
 	uint32_t index = first_untaken(&ring->mem, load_acquire(&ring->mem.header->cq_head));
 	uint32_t end = ring->cq_tail;
 
 	if (index - ring->cq_head > end - ring->cq_head)
-		return;
+		return true;
 	for (; index != end; index++) {
-		struct stage_cqe *slot = &ring->mem.cqes[index & ring->mem.mask], cqe = *slot;
+		struct stage_cqe *slot = &ring->mem.cqes[index & ring->mem.mask], cqe;
 
+		if (in_chore && (int32_t)(index - ring->next_undone) < 0)
+			continue;
+		cqe = *slot;
 		compiler_barrier();
 		if (!give_up_undoes(cancel, &cqe) ||
 		    !args_lie_in_ring(ring, cqe.arg_off, cqe.arg_len))
 			continue;
+		if (in_chore && !chore_step(ring, index, &cqe))
+			return false;
 		undo(ring, index, &cqe, ring->mem.cq_args + cqe.arg_off);
 		*slot = cancelled(&cqe);
 	}
+	return true;
 }
 
-static void undo_backlog(struct server_ring *ring, const struct stage_sqe *cancel)
+static bool undo_backlog(struct server_ring *ring, const struct stage_sqe *cancel, bool in_chore)
 {
 	uint32_t index = ring->cq_tail;
 	struct request *req;
@@ -238,6 +263,8 @@ static void undo_backlog(struct server_ring *ring, const struct stage_sqe *cance
 			/* Its copy from a GPU undoes it on ending. */
 			req->cqe.res = -ECANCELED;
 		} else if (undoes && req->state == REQUEST_BACKLOGGED) {
+			if (in_chore && !chore_step(ring, index, &req->cqe))
+				return false;
 			undo(ring, index, &req->cqe, req->spilled_args);
 			req->cqe = cancelled(&req->cqe);
 			free(req->spilled_args);
@@ -245,13 +272,55 @@ static void undo_backlog(struct server_ring *ring, const struct stage_sqe *cance
 		}
 		index++;
 	}
+	return true;
 }
 
-void undo_results(struct server_ring *ring, const struct stage_sqe *cancel)
+static const struct stage_sqe cancel_all = { .flags = STAGE_SQE_ALL };
+
+static void undo_slice(struct chore *chore)
+{
+	struct server_ring *ring = container_of(chore, struct server_ring, undoing);
+	struct server *server = ring->server;
+
+	if (!undo_posted(ring, &cancel_all, true) || !undo_backlog(ring, &cancel_all, true)) {
+		chore_add(server, chore, undo_slice);
+		return;
+	}
+	if (!--server->nr_undoing)
+		server->undo_rounds++;
+	if (ring->stopped)
+		cq_discard_backlog(ring);
+}
+
+/* Spends a step for each untaken result. False, and none is spent, if the slice has too few. */
+static bool spend_on_all(struct server_ring *ring)
+{
+	struct slice *slice = &ring->server->slice;
+	uint32_t nr = (uint32_t)ring->completed - load_relaxed(&ring->mem.header->cq_head);
+
+	if (nr && (uint64_t)slice->spent + nr > slice->size)
+		return false;
+	slice_spend(slice, nr);
+	return true;
+}
+
+bool undo_results(struct server_ring *ring, const struct stage_sqe *cancel)
 {
 	server_assert_locked(ring->server);
-	undo_posted(ring, cancel);
-	undo_backlog(ring, cancel);
+	if (chore_is_due(&ring->undoing))
+		return false;
+	if (cancel->flags & STAGE_SQE_ALL && !ring->undo_postponed && !spend_on_all(ring)) {
+		ring->undo_postponed = true;
+		ring->next_undone = ring->cq_head;
+		ring->server->nr_undoing++;
+		chore_add(ring->server, &ring->undoing, undo_slice);
+		return false;
+	}
+	/* After the chore, this finds only what has completed since. */
+	ring->undo_postponed = false;
+	undo_posted(ring, cancel, false);
+	undo_backlog(ring, cancel, false);
+	return true;
 }
 
 void undo_at_end(struct server_ring *ring)
@@ -259,5 +328,5 @@ void undo_at_end(struct server_ring *ring)
 	/* First, so that no key that is put back goes to this ring again. */
 	ring->stopped = true;
 	if (load_relaxed(&ring->mem.claims->undo_at_end))
-		undo_results(ring, &(struct stage_sqe){ .flags = STAGE_SQE_ALL });
+		undo_results(ring, &cancel_all);
 }

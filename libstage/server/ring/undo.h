@@ -9,8 +9,11 @@
 #include "server/maps.h"
 #include "server/ring/request.h"
 
-/* Undoes the untaken results that @cancel names, and turns their CQEs into -ECANCELED. */
-void undo_results(struct server_ring *ring, const struct stage_sqe *cancel);
+/*
+ * Undoes the untaken results that @cancel names, and turns their CQEs into -ECANCELED. False if
+ * that takes a chore: call again until it is done.
+ */
+bool undo_results(struct server_ring *ring, const struct stage_sqe *cancel);
 /* Undoes all of them, for a client that has gone. The caller stops the ring next. */
 void undo_at_end(struct server_ring *ring);
 /*

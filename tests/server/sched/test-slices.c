@@ -3,6 +3,7 @@
  * case does its job by hand and counts what every slice achieves.
  */
 #include <pthread.h>
+#include <stdio.h>
 
 #include "client/ring/ring.h"
 #include "map/staging.h"
@@ -219,22 +220,85 @@ TEST_F(slices, a_reset_voids_leases_and_keeps_their_readers)
 	EXPECT_EQ(0, stage_size(map));
 }
 
+/* Submits on self->ring what stage_container_remove() would wait for. */
+static void start_removal(TH_CASE, SLICES, const char *container)
+{
+	struct stage_sqe sqe = { STAGE_OP_REMOVE, .flags = STAGE_SQE_CONTAINER, .user_data = 1,
+				 .arg_len = strlen(container) };
+
+	ASSERT_OK(stage_prep_raw(NEXT(1), &sqe, container, UINT64_MAX));
+	ASSERT_OK(stage_ring_submit(self->ring));
+}
+
 TEST_F(slices, a_container_goes_at_once_and_its_memory_later)
 {
-	struct late_reply *reply = NULL;
 	struct stage_map *map;
 	uint64_t used;
 
 	fill(_metadata, NUMBERS(self->rig.ctx, "c/a"));
 	fill(_metadata, map = NUMBERS(self->rig.ctx, "c/b"));
 	used = self->server->pool.used;
-	server_lock(self->server);
-	ASSERT_EQ(2, maps_remove_all(self->server, "c/", &reply));
-	server_unlock(self->server);
-	ASSERT_TRUE(reply && reply->nr_maps == 2);
-	EXPECT_EQ(0, stage_size(NUMBERS(self->rig.ctx, "c/a")));
+	start_removal(_metadata, self, "c");
 	free_in_slices(_metadata, self, used, used / CROWD / 2);
+	EXPECT_CQE(self->ring, 1, 2);
 	EXPECT_EQ(-EIDRM, stage_size(map));
+}
+
+/* Returns the last, which is named "c/0". */
+static struct stage_map *open_crowd(TH_CASE, struct stage_ctx *ctx)
+{
+	struct stage_map *map = NULL;
+
+	for (int i = CROWD; i--;) {
+		char name[16];
+
+		snprintf(name, sizeof(name), "c/%d", i);
+		map = NUMBERS(ctx, name);
+	}
+	return map;
+}
+
+TEST_F(slices, a_crowded_container_goes_in_slices)
+{
+	struct stage_map *map = MAP();
+	uint32_t had = CROWD + 1;
+
+	open_crowd(_metadata, self->rig.ctx);
+	start_removal(_metadata, self, "c");
+	PUT(1, NUMBER(1));
+	for (bool more = true;; more = run_slice(self)) {
+		ASSERT_GE(MOST, had - self->server->maps.count);
+		had = self->server->maps.count;
+		if (!more)
+			break;
+	}
+	EXPECT_CQE(self->ring, 1, CROWD);
+	EXPECT_EQ(1, POP(1));
+}
+
+TEST_F(slices, a_handle_sees_a_containers_removal_whole)
+{
+	struct stage_map *map = open_crowd(_metadata, self->rig.ctx);
+
+	start_removal(_metadata, self, "c");
+	EXPECT_EQ(-EIDRM, stage_put(map, 1, &NUMBER(1), 1, NULL));
+}
+
+TEST_F(slices, a_name_sees_a_containers_removal_whole)
+{
+	struct stage_map *map = open_crowd(_metadata, self->rig.ctx);
+
+	PUT(1, NUMBER(1));
+	start_removal(_metadata, self, "c");
+	map = NUMBERS(self->rig.ctx, "c/0");
+	EXPECT_EQ(0, stage_size(map));
+	EXPECT_EQ(1, self->server->maps.count);
+	open_crowd(_metadata, self->rig.ctx);
+	while (run_slice(self))
+		;
+	EXPECT_CQE(self->ring, 1, CROWD);
+	start_removal(_metadata, self, "c");
+	EXPECT_EQ(-ENOENT, stage_map_remove(self->rig.ctx, "c/0"));
 }
 
 TEST_F(slices, an_append_steps_over_live_keys)
@@ -325,6 +389,110 @@ TEST_F(slices, a_dead_clients_requests_end_and_its_leases_return)
 	}
 	for (int key = 0; key < CROWD; key++)
 		ASSERT_EQ(key, POP_NEXT());
+	stage_close(proxy);
+}
+
+static void kill_proxy(SLICES, struct stage_ctx *proxy)
+{
+	/* A server that is ending undoes nothing. */
+	self->server->stopping = false;
+	server_lock(self->server);
+	conn_close(proxy->conn, false);
+	server_unlock(self->server);
+}
+
+/* Pops a crowd of keys, and looks at no result. */
+static void pop_unseen(TH_CASE, struct stage_ring *ring, struct stage_map *map)
+{
+	for (int i = 0; i < CROWD; i++)
+		ASSERT_OK(stage_prep_popitem(SQE(i), map, NULL));
+	ASSERT_OK(stage_ring_submit(ring));
+	ASSERT_EQ(0, stage_size(map));
+}
+
+TEST_F(slices, a_dead_clients_pops_are_undone)
+{
+	struct stage_map *map = MAP(.nr_fields = 2);
+	const struct map *engine = &((struct named_map *)id_table_get(&self->server->maps, 1))->map;
+	struct stage_ring *ring;
+	struct stage_ctx *proxy;
+
+	/* So large that the ring holds only some of them, and the rest are in its backlog. */
+	for (int key = 0; key < CROWD; key++)
+		PUT(key, ZEROS(STAGE_MAX_INLINE / 8), ZEROS(STAGE_MAX_INLINE / 8));
+	ASSERT_OK(stage_open_proxy(self->rig.ctx, &proxy));
+	ring = ring_new(_metadata, proxy, CROWD);
+	pop_unseen(_metadata, ring, NUMBERS(proxy, "m", .nr_fields = 2));
+	ASSERT_LT(MOST, ring->server_ring->cq_tail);
+	ASSERT_LT(MOST, CROWD - ring->server_ring->cq_tail);
+	PUT(CROWD, NUMBER(0), NUMBER(0));
+	kill_proxy(self, proxy);
+	for (uint64_t had = 1, more = true;; more = run_slice(self)) {
+		ASSERT_GE(MOST, engine->counts.slots - had);
+		had = engine->counts.slots;
+		if (!more)
+			break;
+	}
+	for (int key = 0; key <= CROWD; key++)
+		ASSERT_EQ(key, POP_NEXT());
+	stage_close(proxy);
+}
+
+TEST_F(slices, a_reader_sees_an_undoing_whole_and_other_maps_go_on)
+{
+	struct stage_map *map = MAP(), *other = NUMBERS(self->rig.ctx, "other");
+	struct stage_ctx *proxy;
+
+	fill(_metadata, map);
+	ASSERT_OK(stage_open_proxy(self->rig.ctx, &proxy));
+	pop_unseen(_metadata, ring_new(_metadata, proxy, CROWD), NUMBERS(proxy, "m"));
+	ASSERT_OK(stage_finish(map));
+	kill_proxy(self, proxy);
+	run_slice(self);
+	EXPECT_EQ(0, stage_size(other));
+	EXPECT_EQ(1, self->server->nr_undoing);
+	for (int key = 0; key < CROWD; key++)
+		ASSERT_EQ(key, POP_NEXT());
+	stage_close(proxy);
+}
+
+TEST_F(slices, a_give_up_of_all_undoes_its_pops)
+{
+	struct stage_map *map = MAP();
+
+	for (int round = 0; round < 2; round++) {
+		uint32_t calls;
+
+		fill(_metadata, map);
+		pop_unseen(_metadata, self->crowd, map);
+		calls = self->server->embedded_calls;
+		ASSERT_OK(ring_give_up_all(self->crowd));
+		EXPECT_LE(CROWD / MOST, self->server->embedded_calls - calls);
+		expect_crowd(_metadata, self, -ECANCELED);
+		EXPECT_CQE(self->crowd, 0, -ENOENT);
+		for (int key = 0; key < CROWD; key++)
+			ASSERT_EQ(key, POP_NEXT());
+	}
+}
+
+TEST_F(slices, a_dead_clients_handles_close_and_it_dies_once)
+{
+	struct stage_map *map = MAP();
+	const struct named_map *named = id_table_get(&self->server->maps, 1);
+	struct stage_ctx *proxy;
+
+	ASSERT_OK(stage_open_proxy(self->rig.ctx, &proxy));
+	for (int i = 0; i < CROWD; i++)
+		ASSERT_OK(stage_map_open(proxy, "m", NULL, OPTS(.flags = STAGE_WATCHED), &map));
+	kill_proxy(self, proxy);
+	for (uint32_t had = CROWD + 1, more = true;; more = run_slice(self)) {
+		ASSERT_GE(MOST, had - named->nr_handles);
+		had = named->nr_handles;
+		if (!more)
+			break;
+	}
+	EXPECT_EQ(1, named->nr_handles);
+	EXPECT_EQ(1, named->nr_deaths);
 	stage_close(proxy);
 }
 
@@ -480,6 +648,32 @@ TEST_F(whole, a_killed_client_with_crowds_of_everything_leaves_nothing)
 	for (int key = 0; key < CROWD; key++)
 		ASSERT_EQ(key, number_pop(_metadata, map, key, NULL));
 	WAIT_UNTIL(!pool_stats(_metadata, self->rig.ctx).in_use);
+	WAIT_UNTIL(STATS().handles == 1);
+}
+
+TEST_F(whole, a_killed_clients_crowd_of_unseen_pops_goes_back_in_order)
+{
+	struct stage_map *map = MAP();
+	pid_t child;
+
+	fill(_metadata, map);
+	child = child_fork(_metadata);
+	if (!child) {
+		struct stage_ctx *ctx = rig_connect(_metadata, &self->rig);
+		struct stage_ring *ring = ring_new(_metadata, ctx, CROWD);
+
+		map = NUMBERS(ctx, "m");
+		for (int i = 0; i < CROWD; i++)
+			ASSERT_OK(stage_prep_popitem(SQE(0), map, NULL));
+		ASSERT_OK(stage_ring_submit(ring));
+		for (;;)
+			rig_pause();
+	}
+	WAIT_UNTIL(!stage_size(map));
+	child_kill(_metadata, child);
+	WAIT_UNTIL(stage_size(map));
+	for (int key = 0; key < CROWD; key++)
+		ASSERT_EQ(key, POP_NEXT());
 	WAIT_UNTIL(STATS().handles == 1);
 }
 
