@@ -1,6 +1,8 @@
 /* Processes that die, and links that are cut, in the middle of things. */
 #include <signal.h>
 #include <stdio.h>
+#include <stdlib.h>
+#include <sys/wait.h>
 #include <unistd.h>
 
 #include "../../tools/bench/hosts-pair.h"
@@ -118,6 +120,91 @@ TEST_F(death, orderly_close_is_none)
 	/* By the time that it returns, the server has taken the lease back. */
 	EXPECT_EQ(0, map_stats(_metadata, map).leased_keys);
 	EXPECT_EQ(-EAGAIN, stage_pop(map, 2, NOWAIT, &tuple));
+}
+
+/* Takes key 1. Once the server is stopped, it asks for keys 2 and 3, and stops for good. */
+static void read_from_stopped_server(TH_CASE, struct pair *pair, bool give_up)
+{
+	struct stage_ctx *ctx = pair_connect(_metadata, pair, OPEN(.grace = 30 * STAGE_MSEC));
+	struct stage_ring *ring = ring_new(_metadata, ctx, 4);
+	struct stage_map *map = BYTES(ctx, "m");
+	struct stage_tuple *tuple;
+
+	bytes_pop(_metadata, map, 1, 8);
+	ASSERT_EQ(0, raise(SIGSTOP));
+	ASSERT_OK(stage_prep_pop(ring_sqe(_metadata, ring, 2), map, 2, NULL));
+	ASSERT_OK(stage_ring_submit(ring));
+	EXPECT_EQ(-ETIMEDOUT, stage_pop(map, 3, OPTS(.deadline = stage_deadline(1)), &tuple));
+	if (give_up)
+		ASSERT_EQ(0, stage_ring_give_up(ring, 2, 3));
+	/* This shows when the server has run the rest. */
+	ASSERT_OK(stage_prep_finish(ring_sqe(_metadata, ring, 4), map));
+	EXPECT_EQ(-ETIMEDOUT,
+		  stage_ring_submit_and_wait(ring, 1, stage_deadline(stage_grace(ctx))));
+	raise(SIGSTOP);
+	child_exit();
+}
+
+static void await_stop(TH_CASE, pid_t pid)
+{
+	int status;
+
+	ASSERT_EQ(pid, waitpid(pid, &status, WUNTRACED));
+	ASSERT_TRUE(WIFSTOPPED(status));
+}
+
+/* Leaves both the server and the reader stopped. */
+static struct stage_map *strand_reader(TH_CASE, struct pair *pair, bool give_up, pid_t *pid)
+{
+	struct stage_map *map;
+	int gate;
+
+	*pid = pair_fork_far(_metadata, pair, &gate);
+	if (!*pid) {
+		/* io_uring would keep its socket open for a moment after its death. */
+		setenv("STAGE_IO", "epoll", 1);
+		read_from_stopped_server(_metadata, pair, give_up);
+	}
+	pair_host_far(_metadata, pair, NULL);
+	pair->ctx = pair_connect(_metadata, pair, NULL);
+	map = BYTES(pair->ctx, "m");
+	for (int64_t key = 1; key <= 3; key++)
+		ASSERT_OK(bytes_put(map, key, key == 2 ? MIB : 8, NULL));
+	pair_invite(_metadata, pair, gate);
+	await_stop(_metadata, *pid);
+	child_stop(_metadata, pair->server);
+	ASSERT_EQ(0, kill(*pid, SIGCONT));
+	await_stop(_metadata, *pid);
+	return map;
+}
+
+static void expect_only_key_1_gone(TH_CASE, struct pair *pair, struct stage_map *map)
+{
+	WAIT_UNTIL(server_stats(_metadata, pair->ctx).clients == 2);
+	ASSERT_EQ(2, stage_size(map));
+	bytes_pop(_metadata, map, 2, MIB);
+	bytes_pop(_metadata, map, 3, 8);
+}
+
+TEST_F(death, waiter_takes_nothing_more)
+{
+	pid_t pid;
+	struct stage_map *map = strand_reader(_metadata, &self->pair, false, &pid);
+
+	child_kill(_metadata, pid);
+	ASSERT_EQ(0, kill(self->pair.server, SIGCONT));
+	expect_only_key_1_gone(_metadata, &self->pair, map);
+}
+
+TEST_F(death, reader_that_had_given_up_takes_nothing)
+{
+	pid_t pid;
+	struct stage_map *map = strand_reader(_metadata, &self->pair, true, &pid);
+
+	ASSERT_EQ(0, kill(self->pair.server, SIGCONT));
+	WAIT_UNTIL(map_stats(_metadata, map).state);
+	child_kill(_metadata, pid);
+	expect_only_key_1_gone(_metadata, &self->pair, map);
 }
 
 /* Holds a lease of key 1 and waits for key 2, until the link ends. Reports when that was. */

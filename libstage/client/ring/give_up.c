@@ -66,8 +66,7 @@ static void hide_results(struct stage_ring *ring, const struct stage_sqe *cancel
 	store_relaxed(&ring->mem.claims->give_up_end, ring->sq_tail);
 }
 
-static int queue_give_up(struct stage_ring *ring, uint16_t flags, uint64_t target,
-			 uint64_t user_data)
+int ring_queue_give_up(struct stage_ring *ring, uint16_t flags, uint64_t target, uint64_t user_data)
 {
 	int ret = ring_queue_cancel(ring, flags | (server_undoes(ring) ? STAGE_SQE_GIVE_UP : 0),
 				    target, user_data);
@@ -80,7 +79,7 @@ static int queue_give_up(struct stage_ring *ring, uint16_t flags, uint64_t targe
 int stage_ring_give_up(struct stage_ring *ring, uint64_t target, uint64_t user_data)
 {
 	uint32_t end = ring->sq_tail;
-	int ret = ctx_check(ring->ctx) ?: queue_give_up(ring, 0, target, user_data);
+	int ret = ctx_check(ring->ctx) ?: ring_queue_give_up(ring, 0, target, user_data);
 	bool withdrawn;
 
 	if (ret)
@@ -92,7 +91,7 @@ int stage_ring_give_up(struct stage_ring *ring, uint64_t target, uint64_t user_d
 
 int ring_give_up_all(struct stage_ring *ring)
 {
-	int ret = ctx_check(ring->ctx) ?: queue_give_up(ring, STAGE_SQE_ALL, 0, 0);
+	int ret = ctx_check(ring->ctx) ?: ring_queue_give_up(ring, STAGE_SQE_ALL, 0, 0);
 
 	if (!ret)
 		stage_ring_submit(ring);

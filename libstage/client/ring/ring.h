@@ -119,6 +119,9 @@ int ring_make(struct stage_ctx *ctx, unsigned int entries, struct patience patie
 void rings_free_all(struct stage_ctx *ctx);
 
 /* give_up.c */
+/* As ring_queue_cancel(), but what it names is undone, and stays out of sight until then. */
+int ring_queue_give_up(struct stage_ring *ring, uint16_t flags, uint64_t target,
+		       uint64_t user_data);
 /* Gives up all reads, opens and allocations, and cancels all else that is parked. */
 int ring_give_up_all(struct stage_ring *ring);
 /* Withdraws the puts that the server has not begun. */

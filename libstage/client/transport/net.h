@@ -63,6 +63,8 @@ struct net_library {
 	void (*ring_free)(struct stage_ring *ring);
 	bool (*ring_queue_raw)(struct stage_ring *ring, const struct stage_sqe *sqe,
 			       const void *args);
+	int (*ring_queue_give_up)(struct stage_ring *ring, uint16_t flags, uint64_t target,
+				  uint64_t user_data);
 	int (*ring_submit)(struct stage_ring *ring);
 	int (*ring_arm)(struct stage_ring *ring);
 	const struct stage_cqe *(*ring_peek_cqe)(struct stage_ring *ring);

@@ -25,6 +25,7 @@ const struct net_library net_library = {
 	.ring_new = stage_ring_new,
 	.ring_free = stage_ring_free,
 	.ring_queue_raw = ring_queue_raw,
+	.ring_queue_give_up = ring_queue_give_up,
 	.ring_submit = stage_ring_submit,
 	.ring_arm = stage_ring_arm,
 	.ring_peek_cqe = stage_ring_peek_cqe,

@@ -252,11 +252,16 @@ bool job_receive(struct relay *relay, struct job *job)
 /* The server sees the job's address as the user_data, since the client's need not be unique. */
 static bool queue(struct job *job, struct stage_sqe sqe)
 {
+	struct stage_ring *ring = job->ring->ring;
+	bool queued;
+
 	sqe.user_data = (uintptr_t)job;
-	if (!library->ring_queue_raw(job->ring->ring, &sqe, message_args(job->message)))
-		return false;
-	job->awaited++;
-	return true;
+	if (sqe.opcode == STAGE_OP_CANCEL && sqe.flags & STAGE_SQE_GIVE_UP)
+		queued = !library->ring_queue_give_up(ring, sqe.flags, sqe.value, sqe.user_data);
+	else
+		queued = library->ring_queue_raw(ring, &sqe, message_args(job->message));
+	job->awaited += queued;
+	return queued;
 }
 
 /* Returns the newest match first: cancelling an older put could admit one queued behind it. */
@@ -430,14 +435,28 @@ static void collect(struct relay *relay, const struct stage_cqe *cqe)
 	finish(relay, job, result);
 }
 
+static bool took_a_key(const struct stage_cqe *cqe)
+{
+	return !cqe->res && (cqe->opcode == STAGE_OP_POP || cqe->opcode == STAGE_OP_LEASE);
+}
+
+/*
+ * A key that was taken for a client that has left stays on the ring, so the server puts it back
+ * when the relay ends. Asking the link costs a system call, so that is done once for a batch.
+ */
 bool jobs_reap(struct relay *relay)
 {
 	const struct stage_cqe *cqe;
 	struct relay_ring *ring;
-	bool any = false;
+	bool any = false, client_is_there = false;
 
 	list_for_each(ring, &relay->rings, link) {
 		for (; (cqe = library->ring_peek_cqe(ring->ring)); any = true) {
+			if (took_a_key(cqe) && !client_is_there) {
+				if (relay->said_goodbye || link_is_ending(&relay->link))
+					break;
+				client_is_there = true;
+			}
 			collect(relay, cqe);
 			library->ring_seen_raw(ring->ring);
 		}
@@ -475,19 +494,30 @@ static bool expire_arrival(struct relay *relay)
 	return ret && abandon(relay, job, ret);
 }
 
-void jobs_advance(struct relay *relay)
+static bool admit_incoming(struct relay *relay)
 {
 	struct job *job;
+	bool any = false;
+
+	while ((job = list_first(&relay->incoming, struct job, link)) &&
+	       throttles_admit(relay, job))
+		any = true;
+	return any;
+}
+
+void jobs_advance(struct relay *relay)
+{
 	bool moved;
 
+	/* A give-up has to start before the result that it undoes is reaped. */
+	if (relay->nr_cancels)
+		admit_incoming(relay);
 	do {
 		moved = start_received(relay);
 		moved |= jobs_reap(relay);
 		moved |= expire_arrival(relay);
 		moved |= throttles_attend(relay);
 		moved |= throttles_refill(relay);
-		while ((job = list_first(&relay->incoming, struct job, link)) &&
-		       throttles_admit(relay, job))
-			moved = true;
+		moved |= admit_incoming(relay);
 	} while (moved && !relay->link.error);
 }

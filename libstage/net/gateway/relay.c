@@ -3,6 +3,9 @@
 
 #include <stdlib.h>
 
+/* The most that a turn receives after a pause. */
+#define CATCH_UP_ROUNDS 64
+
 static void wake_relay(struct waker *waker)
 {
 	task_post(&container_of(waker, struct relay, waker)->task);
@@ -90,6 +93,23 @@ static void process_inbox(struct relay *relay)
 	}
 }
 
+/*
+ * After a pause, as when this process was stopped, a read and its give-up may both be waiting, so
+ * all are taken in before any starts. But reading up to a hang-up would end the link before that.
+ */
+static void receive(struct relay *relay)
+{
+	struct link *link = &relay->link;
+	int rounds = link_has_paused(link) && !link_is_ending(link) ? CATCH_UP_ROUNDS : 1;
+	uint64_t frames;
+
+	do {
+		frames = link->frames_in;
+		link_receive(link);
+		process_inbox(relay);
+	} while (--rounds && link->frames_in != frames && !relay->said_goodbye);
+}
+
 static void release_sent(struct relay *relay)
 {
 	struct message *message;
@@ -123,8 +143,7 @@ static uint64_t serve(struct relay *relay)
 
 	if (load_relaxed(&relay->waker.lost))
 		link_fail(link, library->ctx_lost(relay->ctx));
-	link_receive(link);
-	process_inbox(relay);
+	receive(relay);
 	jobs_advance(relay);
 	link_flush(link);
 	release_sent(relay);

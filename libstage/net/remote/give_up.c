@@ -1,6 +1,6 @@
 /*
- * Giving up requests across a link. The server's results have left its ring by the time that it
- * hears of that, so this side sends each back, and the client sees -ECANCELED once that is done.
+ * Giving up requests across a link. The server undoes the results that it has not sent when it
+ * hears of that. This side sends the others back, and the client sees -ECANCELED once that is done.
  */
 #include <stdlib.h>
 
@@ -82,7 +82,6 @@ int remote_give_up(struct remote *remote, struct remote_ring *ring, const struct
 		if (give_up_undoes(cancel, &result->entry.cqe))
 			undo_unposted(remote, ring, result);
 
-	entry.sqe.flags &= ~STAGE_SQE_GIVE_UP;
 	record = message_plain(&entry, NULL);
 	if (!record)
 		return fail_nomem();

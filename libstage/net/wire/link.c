@@ -1,6 +1,7 @@
 #include "net/wire/link.h"
 
 #include <inttypes.h>
+#include <poll.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -54,6 +55,21 @@ void link_fail(struct link *link, int err)
 	snprintf(link->reason, sizeof(link->reason), "%s", stage_last_error());
 	if (err != -ECONNRESET && !link->control.refused)
 		link->carrier->tell(link, CONTROL_REFUSAL, &refusal, refusal_make(&refusal, err));
+}
+
+bool link_is_ending(struct link *link)
+{
+	struct pollfd sock = { link->control.sock, POLLRDHUP };
+
+	if (!link->error && poll(&sock, 1, 0) <= 0)
+		return false;
+	link->sock_ready = true;
+	return true;
+}
+
+bool link_has_paused(const struct link *link)
+{
+	return deadline_passed(link->spin_end + STAGE_MSEC);
 }
 
 static void expect_frame(struct link *link)

@@ -64,6 +64,11 @@ void link_close(struct link *link);
 /* Records the first error, with this thread's message, and tells the other end. Ignores 0. */
 void link_fail(struct link *link, int err);
 
+/* Whether nothing that is sent now could arrive. There may still be input to read. */
+bool link_is_ending(struct link *link);
+/* Whether it has moved nothing for a millisecond or more. */
+bool link_has_paused(const struct link *link);
+
 /* Makes progress, fills the inbox, and keeps the heartbeats going. */
 void link_receive(struct link *link);
 /*

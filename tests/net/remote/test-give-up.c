@@ -94,6 +94,45 @@ TEST_F(link, results_that_have_arrived_go_back_from_among_others)
 	expect_untouched(_metadata, self->watched);
 }
 
+/* Returns once the server has run again, and has let the context go. */
+static void close_while_stopped(TH_CASE, FIXTURE_DATA(link) *self, uint32_t clients)
+{
+	stage_close(self->hasty);
+	self->hasty = NULL;
+	kill(self->pair.server, SIGCONT);
+	WAIT_UNTIL(server_stats(_metadata, self->pair.ctx).clients == clients - 1);
+}
+
+TEST_F(link, reads_take_nothing_for_a_context_that_has_closed)
+{
+	uint32_t clients = server_stats(_metadata, self->pair.ctx).clients;
+	struct stage_ring *ring = ring_new(_metadata, self->hasty, 2);
+	struct stage_tuple *tuple;
+
+	child_stop(_metadata, self->pair.server);
+	EXPECT_EQ(-ETIMEDOUT, stage_pop(self->map, 2, SOON, &tuple));
+	ASSERT_OK(stage_prep_lease(ring_sqe(_metadata, ring, 1), self->map, 1, NULL));
+	ASSERT_OK(stage_prep_pop(ring_sqe(_metadata, ring, 2), self->map, 3, NULL));
+	ASSERT_OK(stage_ring_submit(ring));
+	close_while_stopped(_metadata, self, clients);
+	ASSERT_EQ(3, stage_size(self->watched));
+	expect_untouched(_metadata, self->watched);
+}
+
+TEST_F(link, a_close_returns_no_tuple_that_was_taken)
+{
+	uint32_t clients = server_stats(_metadata, self->pair.ctx).clients;
+	struct stage_tuple *tuple;
+
+	bytes_pop(_metadata, self->map, 2, MIB);
+	bytes_pop(_metadata, self->map, 3, 8);
+	child_stop(_metadata, self->pair.server);
+	EXPECT_EQ(-ETIMEDOUT, stage_pop(self->map, 1, SOON, &tuple));
+	close_while_stopped(_metadata, self, clients);
+	ASSERT_EQ(1, stage_size(self->watched));
+	bytes_pop(_metadata, self->watched, 1, 8);
+}
+
 TEST_F(link, a_ring_that_opens_too_late_is_closed)
 {
 	uint32_t rings = server_stats(_metadata, self->pair.ctx).rings;
