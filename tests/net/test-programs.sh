@@ -71,7 +71,7 @@ case_stagectl() {
 	expect 0 '' put "${there[@]}" m 1 x=data
 	expect 0 '' pop "${there[@]}" m 1 x=copy
 	cmp data copy
-	expect 3 'timed out' pop "${there[@]}" m 1 x=copy --timeout 10ms
+	expect 3 'timed out' pop "${there[@]}" m 1 x=copy --timeout 300ms
 	expect 0 '^stage_server_refused_total.* 1$' stat "${there[@]}" --prometheus
 	assert_output '^stage_server_rings.* 1$'
 

@@ -4,9 +4,9 @@
 #include <stdlib.h>
 #include <string.h>
 
-/* Past --timeout, for a server that is well to answer, and for a link to start. */
-#define SLACK	   (250 * STAGE_MSEC)
-#define LINK_SLACK (2 * STAGE_SEC)
+/* Past --timeout, for a server that is well to answer, and for UCX to start. */
+#define SLACK	  (250 * STAGE_MSEC)
+#define UCX_SLACK (2 * STAGE_SEC)
 /* Somewhat less than the longest peer timeout. */
 #define LONGEST_TIMEOUT (86000 * STAGE_SEC)
 
@@ -70,13 +70,14 @@ void client_add_host_opts(struct stage_open_opts *opts)
 static void add_timeout(struct stage_open_opts *opts)
 {
 	bool remote = is_remote(client_endpoint());
+	bool may_use_ucx = remote && !strstr(client_endpoint(), "tls://");
 	uint64_t patience;
 
 	if (wait_to_appear)
 		opts->deadline = deadline;
 	if (timeout == NOT_GIVEN || !timeout || timeout > LONGEST_TIMEOUT)
 		return;
-	patience = timeout + (remote ? LINK_SLACK : SLACK);
+	patience = timeout + (may_use_ucx ? UCX_SLACK : SLACK);
 	if (!wait_to_appear)
 		opts->deadline = stage_deadline(patience);
 	/* On a link, a short peer timeout would also end a wait that is going well. */
