@@ -122,16 +122,37 @@ TEST_F(death, orderly_close_is_none)
 	EXPECT_EQ(-EAGAIN, stage_pop(map, 2, NOWAIT, &tuple));
 }
 
+/* So many that the server undoes their pops in slices. */
+#define NR_MANY 4000
+
+/* The puts also widen the connection's window, so that a stopped server gets all the pops. */
+static struct stage_ring *put_many(TH_CASE, struct stage_ctx *ctx, struct stage_map *many)
+{
+	struct stage_ring *ring = ring_new(_metadata, ctx, NR_MANY);
+
+	for (int64_t key = 0; key < NR_MANY; key++)
+		bytes_queue(_metadata, ring, many, key, 1000, false, NULL);
+	for (int64_t key = 0; key < NR_MANY; key++)
+		EXPECT_CQE(ring, key, 0);
+	return ring;
+}
+
 /* Takes key 1. Once the server is stopped, it asks for keys 2 and 3, and stops for good. */
 static void read_from_stopped_server(TH_CASE, struct pair *pair, bool give_up)
 {
 	struct stage_ctx *ctx = pair_connect(_metadata, pair, OPEN(.grace = 30 * STAGE_MSEC));
 	struct stage_ring *ring = ring_new(_metadata, ctx, 4);
-	struct stage_map *map = BYTES(ctx, "m");
+	struct stage_map *map = BYTES(ctx, "m"), *many = BYTES(ctx, "many");
+	struct stage_ring *deep = give_up ? NULL : put_many(_metadata, ctx, many);
 	struct stage_tuple *tuple;
 
 	bytes_pop(_metadata, map, 1, 8);
 	ASSERT_EQ(0, raise(SIGSTOP));
+	if (deep) {
+		for (int i = 0; i < NR_MANY; i++)
+			ASSERT_OK(stage_prep_popitem(ring_sqe(_metadata, deep, i), many, NULL));
+		ASSERT_OK(stage_ring_submit(deep));
+	}
 	ASSERT_OK(stage_prep_pop(ring_sqe(_metadata, ring, 2), map, 2, NULL));
 	ASSERT_OK(stage_ring_submit(ring));
 	EXPECT_EQ(-ETIMEDOUT, stage_pop(map, 3, OPTS(.deadline = stage_deadline(1)), &tuple));
@@ -194,6 +215,7 @@ TEST_F(death, waiter_takes_nothing_more)
 	child_kill(_metadata, pid);
 	ASSERT_EQ(0, kill(self->pair.server, SIGCONT));
 	expect_only_key_1_gone(_metadata, &self->pair, map);
+	EXPECT_EQ(NR_MANY, stage_size(BYTES(self->pair.ctx, "many")));
 }
 
 TEST_F(death, reader_that_had_given_up_takes_nothing)
