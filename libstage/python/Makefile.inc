@@ -9,7 +9,7 @@ PYTHON_EXT_SOURCES = \
 	libstage/python/ext/dlpack.c \
 	libstage/python/ext/errand.c \
 	libstage/python/ext/handle.c \
-	libstage/python/ext/lane.c \
+	libstage/python/ext/call_ring.c \
 	libstage/python/ext/module.c \
 	libstage/python/ext/request.c \
 	libstage/python/ext/result.c \

@@ -42,9 +42,10 @@ static PyObject *context_new(PyTypeObject *type, PyObject *args, PyObject *keywo
 	ret = RESTARTING(self, UNLOCKED(self, stage_open(endpoint, &opts, &self->ctx)));
 	if (ret)
 		raise_last(ret);
-	/* Make the first lane while the server is known to answer, so that no call waits for it. */
+	/* Make the first call ring while the server is known to answer, so that no call waits for
+	 * it. */
 	else if (!self->hosts)
-		self->spare_lanes = lane_new(self, SMALL_RING, opts.deadline);
+		self->spare_call_rings = call_ring_new(self, SMALL_RING, opts.deadline);
 	if (PyErr_Occurred())
 		Py_CLEAR(self);
 	return (PyObject *)self;
@@ -59,7 +60,7 @@ static void shut(struct context *self)
 	thread = PyEval_SaveThread();
 	stage_close(ctx);
 	PyEval_RestoreThread(thread);
-	lanes_forget(self);
+	call_rings_forget(self);
 }
 
 /* Returns False if other threads are still in the library. Then close it again, patiently. */

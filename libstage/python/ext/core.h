@@ -34,12 +34,12 @@ typedef unsigned int users_t;
 #define SMALL_RING   128
 
 /* A ring, with what is known of its requests. They can outlast the calls that made them. */
-struct lane {
+struct call_ring {
 	struct stage_ring *ring;
 	unsigned int entries;
 	/* By tag: the arguments of a Ring's prep, or once that is given up only its handle. */
 	PyObject *requests;
-	struct lane *next_spare;
+	struct call_ring *next_spare;
 };
 
 struct context {
@@ -51,7 +51,7 @@ struct context {
 	void *buffers;	     /* a tsearch() tree of its live struct buffer */
 	bool awaits_buffers; /* it has no reference left, and the last of those frees it */
 	uint64_t last_tag;
-	struct lane *spare_lanes;
+	struct call_ring *spare_call_rings;
 	struct result *unkept;
 	struct errand *errands; /* those that their thread has not begun */
 	users_t nr_errands;	/* with the one that it has */
@@ -243,21 +243,22 @@ void result_ended(struct result *result, enum ending ending);
 void results_give_back(struct context *context);
 int handle_set_kept(struct handle *handle, PyObject *results, void *unused);
 
-/* lane.c */
-struct lane *lane_borrow(struct context *context); /* NULL if none is spare; raises nothing */
-struct lane *lane_new(struct context *context, unsigned int entries, uint64_t deadline);
-void lane_release(struct context *context, struct lane *lane);
-void lane_close(struct context *context, struct lane *lane);
-void lanes_forget(struct context *context);
+/* call_ring.c */
+struct call_ring *
+call_ring_borrow(struct context *context); /* NULL if none is spare; raises nothing */
+struct call_ring *call_ring_new(struct context *context, unsigned int entries, uint64_t deadline);
+void call_ring_release(struct context *context, struct call_ring *call_ring);
+void call_ring_close(struct context *context, struct call_ring *call_ring);
+void call_rings_forget(struct context *context);
 /* Sleeps for a slice at most, and not past @until unless that is 0. */
-int lane_sleep(struct context *context, struct lane *lane, uint64_t until);
+int call_ring_sleep(struct context *context, struct call_ring *call_ring, uint64_t until);
 /* @handle is that of a read, or None. Returns as stage_ring_give_up(), and raises nothing. */
-int lane_give_up(struct lane *lane, uint64_t tag, PyObject *handle);
+int call_ring_give_up(struct call_ring *call_ring, uint64_t tag, PyObject *handle);
 /* Takes the oldest completion. With @raising an error is raised, and otherwise is the outcome. */
-PyObject *lane_take(struct context *context, struct lane *lane, struct handle *handle,
-		    bool raising);
+PyObject *call_ring_take(struct context *context, struct call_ring *call_ring,
+			 struct handle *handle, bool raising);
 /* Drops the oldest completion, which nobody waits for. Raises nothing. */
-void lane_drop(struct context *context, struct lane *lane);
+void call_ring_drop(struct context *context, struct call_ring *call_ring);
 
 /* request.c */
 /* What puts and reads have in common. */

@@ -1,10 +1,10 @@
-/* Direct calls: a blocking put, read or end of a lease, as one request on a borrowed lane. */
+/* Direct calls: a blocking put, read or end of a lease, as one request on a borrowed call ring. */
 #include "core.h"
 
 struct call {
 	struct context *context;
 	struct handle *handle;
-	struct lane *lane;
+	struct call_ring *call_ring;
 	uint64_t tag, give_up;
 };
 
@@ -14,16 +14,16 @@ static bool call_begin(struct call *call, struct handle *handle, uint64_t deadli
 
 	if (!handle_is_open(handle))
 		return false;
-	*call = (struct call){ context, handle, lane_borrow(context), ++context->last_tag,
+	*call = (struct call){ context, handle, call_ring_borrow(context), ++context->last_tag,
 			       give_up_time(context, deadline) };
-	if (call->lane)
+	if (call->call_ring)
 		return true;
-	call->lane = lane_new(context, SMALL_RING, deadline);
-	if (call->lane && !handle_is_open(handle)) {
-		lane_release(context, call->lane);
+	call->call_ring = call_ring_new(context, SMALL_RING, deadline);
+	if (call->call_ring && !handle_is_open(handle)) {
+		call_ring_release(context, call->call_ring);
 		return false;
 	}
-	return call->lane;
+	return call->call_ring;
 }
 
 /* Gives the call's completion if it has come. Those of calls that gave up are dropped. */
@@ -31,10 +31,10 @@ static const struct stage_cqe *look(struct call *call)
 {
 	const struct stage_cqe *cqe;
 
-	while (call->context->ctx && (cqe = stage_ring_peek_cqe(call->lane->ring))) {
+	while (call->context->ctx && (cqe = stage_ring_peek_cqe(call->call_ring->ring))) {
 		if (cqe->user_data == call->tag)
 			return cqe;
-		lane_drop(call->context, call->lane);
+		call_ring_drop(call->context, call->call_ring);
 	}
 	return NULL;
 }
@@ -52,7 +52,9 @@ static int check_stop(struct call *call)
 /* Sleeps once, and returns as check_stop(). */
 static int sleep_once(struct call *call)
 {
-	int ret = call->context->ctx ? lane_sleep(call->context, call->lane, call->give_up) : -1;
+	int ret = call->context->ctx ?
+			  call_ring_sleep(call->context, call->call_ring, call->give_up) :
+			  -1;
 
 	if (ret == -ECONNRESET)
 		return ret;
@@ -90,7 +92,7 @@ static int await(struct call *call)
 	int ret = 0;
 
 	if (call->context->ctx)
-		stage_ring_submit(call->lane->ring);
+		stage_ring_submit(call->call_ring->ring);
 	while (!ret && !look(call))
 		ret = sleep_once(call);
 	return ret;
@@ -103,7 +105,7 @@ static const struct stage_cqe *linger(struct call *call)
 	const struct stage_cqe *cqe;
 
 	while (!(cqe = look(call)) && call->context->ctx && stage_deadline(0) < until)
-		if (lane_sleep(call->context, call->lane, until) == -ECONNRESET)
+		if (call_ring_sleep(call->context, call->call_ring, until) == -ECONNRESET)
 			break;
 	return cqe;
 }
@@ -117,14 +119,14 @@ static PyObject *give_up(struct call *call, int why, bool is_put)
 	if (why == -ECONNRESET || !call->context->ctx)
 		return raise_stop(call, why);
 	if (why != -EINTR && look(call))
-		return lane_take(call->context, call->lane, call->handle, true);
+		return call_ring_take(call->context, call->call_ring, call->handle, true);
 	PyErr_Fetch(&error.type, &error.value, &error.traceback);
-	not_begun = lane_give_up(call->lane, call->tag, (PyObject *)call->handle);
+	not_begun = call_ring_give_up(call->call_ring, call->tag, (PyObject *)call->handle);
 	cqe = why == -ETIMEDOUT ? NULL : linger(call);
 	if (is_put && why != -EINTR && (cqe ? !cqe->res : not_begun <= 0))
 		why = cqe ? 0 : -EINPROGRESS;
 	if (!why)
-		return lane_take(call->context, call->lane, call->handle, true);
+		return call_ring_take(call->context, call->call_ring, call->handle, true);
 	call->tag = 0;
 	look(call);
 	PyErr_Restore(error.type, error.value, error.traceback);
@@ -136,7 +138,7 @@ static PyObject *call_finish(struct call *call, bool is_put)
 	int ret = await(call);
 
 	return ret ? give_up(call, ret, is_put) :
-		     lane_take(call->context, call->lane, call->handle, true);
+		     call_ring_take(call->context, call->call_ring, call->handle, true);
 }
 
 static PyObject *run_put(struct request *request, const struct put_tensors *put)
@@ -148,11 +150,11 @@ static PyObject *run_put(struct request *request, const struct put_tensors *put)
 	if (!call_begin(&call, request->handle, request->opts.deadline))
 		return NULL;
 	request->tag = call.tag;
-	while ((ret = queue_put(call.lane->ring, request, put)) && retry_prep(&call, ret))
+	while ((ret = queue_put(call.call_ring->ring, request, put)) && retry_prep(&call, ret))
 		;
 	if (!ret)
 		key = call_finish(&call, true);
-	lane_release(call.context, call.lane);
+	call_ring_release(call.context, call.call_ring);
 	return key;
 }
 
@@ -195,11 +197,11 @@ PyObject *handle_read(struct handle *handle, PyObject *const *args, Py_ssize_t n
 	    !call_begin(&call, handle, request.opts.deadline))
 		return NULL;
 	request.tag = call.tag;
-	while ((ret = queue_read(call.lane->ring, op, &request)) && retry_prep(&call, ret))
+	while ((ret = queue_read(call.call_ring->ring, op, &request)) && retry_prep(&call, ret))
 		;
 	if (!ret)
 		result = call_finish(&call, false);
-	lane_release(call.context, call.lane);
+	call_ring_release(call.context, call.call_ring);
 	return result;
 }
 
@@ -209,17 +211,17 @@ static bool await_end(struct call *call, bool answer_needed)
 	PyObject *outcome;
 	int ret;
 
-	stage_ring_submit(call->lane->ring);
+	stage_ring_submit(call->call_ring->ring);
 	if (!answer_needed) {
 		/* With earlier requests unanswered, the server has had its moment. */
-		if (stage_ring_in_flight(call->lane->ring) == 1 && linger(call))
-			lane_drop(call->context, call->lane);
+		if (stage_ring_in_flight(call->call_ring->ring) == 1 && linger(call))
+			call_ring_drop(call->context, call->call_ring);
 		return true;
 	}
 	ret = await(call);
 	if (ret && (ret == -EINTR || !linger(call)))
 		return raise_stop(call, ret == -ETIMEDOUT ? -EINPROGRESS : ret);
-	outcome = lane_take(call->context, call->lane, NULL, true);
+	outcome = call_ring_take(call->context, call->call_ring, NULL, true);
 	Py_XDECREF(outcome);
 	return outcome;
 }
@@ -236,11 +238,11 @@ bool result_end(struct result *result, enum ending ending, bool answer_needed)
 		PyErr_Clear();
 		return errand_later(result, ending);
 	}
-	if (handle->context->spare_lanes && call_begin(&call, handle, AT_ONCE)) {
+	if (handle->context->spare_call_rings && call_begin(&call, handle, AT_ONCE)) {
 		look(&call);
 		queued = result->handle && call.context->ctx &&
-			 !result_prep_end(result, sqe_begin(call.lane->ring, call.tag), handle->map,
-					  ending);
+			 !result_prep_end(result, sqe_begin(call.call_ring->ring, call.tag),
+					  handle->map, ending);
 	}
 	if (queued) {
 		result_ended(result, ending);
@@ -253,8 +255,8 @@ bool result_end(struct result *result, enum ending ending, bool answer_needed)
 	} else {
 		done = handle_is_open(handle) && errand_now(result, handle, ending, answer_needed);
 	}
-	if (call.lane)
-		lane_release(call.context, call.lane);
+	if (call.call_ring)
+		call_ring_release(call.context, call.call_ring);
 	Py_DECREF((PyObject *)handle);
 	return done;
 }

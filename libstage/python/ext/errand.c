@@ -1,6 +1,7 @@
 /*
- * Errands: ends of leases, and returns, that no lane could take. The blocking call that stands in
- * is withdrawn if it gives up, which would leave the lease with no owner. So a thread repeats it.
+ * Errands: ends of leases, and returns, that no call ring could take. The blocking call that stands
+ * in is withdrawn if it gives up, which would leave the lease with no owner. So a thread repeats
+ * it.
  */
 #include "core.h"
 

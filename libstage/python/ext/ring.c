@@ -1,5 +1,5 @@
 /*
- * Ring: a lane on which Python keeps many requests in flight. One thread uses it at a time.
+ * Ring: a call ring on which Python keeps many requests in flight. One thread uses it at a time.
  *
  * Each prep takes a book and a position. A book is a tuple of three dictionaries by position: the
  * tags of the requests that are pending, the outcomes of those that succeeded, and the errors of
@@ -23,7 +23,7 @@ enum {
 struct ring {
 	PyObject ob_base;
 	struct context *context;
-	struct lane *lane;
+	struct call_ring *call_ring;
 };
 
 /* With no entries, this gives a spare ring or None, and so does not ask the server. */
@@ -31,21 +31,21 @@ PyObject *context_ring(struct context *context, PyObject *args)
 {
 	unsigned long long deadline;
 	unsigned int entries;
-	struct lane *lane;
+	struct call_ring *call_ring;
 	struct ring *self;
 
 	if (!PyArg_ParseTuple(args, "IK", &entries, &deadline) || !context_is_open(context))
 		return NULL;
-	lane = entries ? lane_new(context, entries, deadline) : lane_borrow(context);
-	if (!lane)
+	call_ring = entries ? call_ring_new(context, entries, deadline) : call_ring_borrow(context);
+	if (!call_ring)
 		return entries ? NULL : Py_NewRef(Py_None);
 	self = (struct ring *)PyType_GenericAlloc(ring_type, 0);
 	if (!self) {
-		lane_close(context, lane);
+		call_ring_close(context, call_ring);
 		return NULL;
 	}
 	self->context = (struct context *)Py_NewRef((PyObject *)context);
-	self->lane = lane;
+	self->call_ring = call_ring;
 	return (PyObject *)self;
 }
 
@@ -59,7 +59,7 @@ static bool give_up(struct ring *self, PyObject *tag, PyObject *args)
 {
 	PyObject *handle = PyTuple_GetItem(args, HANDLE);
 
-	return lane_give_up(self->lane, PyLong_AsUnsignedLongLong(tag), handle) > 0;
+	return call_ring_give_up(self->call_ring, PyLong_AsUnsignedLongLong(tag), handle) > 0;
 }
 
 /* Gives up the puts and reads that an exception left behind. An ack stays queued. */
@@ -69,17 +69,17 @@ static void ring_dealloc(struct ring *self)
 	Py_ssize_t at = 0;
 
 	PyErr_Fetch(&type, &value, &traceback);
-	while (self->context->ctx && PyDict_Next(self->lane->requests, &at, &tag, &args))
+	while (self->context->ctx && PyDict_Next(self->call_ring->requests, &at, &tag, &args))
 		if (PyTuple_Check(args) && PyTuple_GetItem(args, HANDLE) != Py_None)
 			give_up(self, tag, args);
-	while (self->context->ctx && stage_ring_peek_cqe(self->lane->ring))
-		lane_drop(self->context, self->lane);
+	while (self->context->ctx && stage_ring_peek_cqe(self->call_ring->ring))
+		call_ring_drop(self->context, self->call_ring);
 	/* Freeing a ring with requests in flight would wait for the server. */
-	if (self->context->ctx && self->lane->entries == SMALL_RING &&
-	    (!self->context->spare_lanes || stage_ring_in_flight(self->lane->ring)))
-		lane_release(self->context, self->lane);
+	if (self->context->ctx && self->call_ring->entries == SMALL_RING &&
+	    (!self->context->spare_call_rings || stage_ring_in_flight(self->call_ring->ring)))
+		call_ring_release(self->context, self->call_ring);
 	else
-		lane_close(self->context, self->lane);
+		call_ring_close(self->context, self->call_ring);
 	PyErr_Restore(type, value, traceback);
 	Py_DECREF((PyObject *)self->context);
 	object_free(self);
@@ -95,7 +95,7 @@ static PyObject *queued(struct ring *self, PyObject *args, uint64_t number, int 
 		return prep_may_retry(ret) || ret == -EAGAIN ? Py_NewRef(Py_False) :
 							       raise_last(ret);
 	tag = PyLong_FromUnsignedLongLong(number);
-	done = tag && !PyDict_SetItem(self->lane->requests, tag, args) &&
+	done = tag && !PyDict_SetItem(self->call_ring->requests, tag, args) &&
 	       !PyDict_SetItem(page_of(args, PENDING), PyTuple_GetItem(args, POSITION), tag);
 	Py_XDECREF(tag);
 	return done ? Py_NewRef(Py_True) : NULL;
@@ -114,7 +114,7 @@ static PyObject *ring_put(struct ring *self, PyObject *args)
 		return NULL;
 	if (put_tensors_parse(&put, self->context, values) && handle_is_open(request.handle))
 		result = queued(self, args, request.tag,
-				queue_put(self->lane->ring, &request, &put));
+				queue_put(self->call_ring->ring, &request, &put));
 	put_tensors_release(&put);
 	return result;
 }
@@ -129,7 +129,7 @@ static PyObject *ring_read(struct ring *self, PyObject *args)
 			      &request.key_object, to_read_params, &request) ||
 	    !request_parse(&request) || !handle_is_open(request.handle))
 		return NULL;
-	return queued(self, args, request.tag, queue_read(self->lane->ring, op, &request));
+	return queued(self, args, request.tag, queue_read(self->call_ring->ring, op, &request));
 }
 
 /* Queues a read for each of a list of keys until one has to wait, and gives how many it queued. */
@@ -173,13 +173,13 @@ static PyObject *ring_end(struct ring *self, PyObject *args)
 	handle = handle_reopen(result->handle);
 	if (!handle)
 		return NULL;
-	ret = result_prep_end(result, sqe_begin(self->lane->ring, tag), handle->map, ending);
+	ret = result_prep_end(result, sqe_begin(self->call_ring->ring, tag), handle->map, ending);
 	if (!ret)
-		stage_ring_submit(self->lane->ring);
+		stage_ring_submit(self->call_ring->ring);
 	answer = queued(self, args, tag, ret);
 	/* A handle that was opened for this closes now, and must not overtake the request. */
 	if (!ret && handle != result->handle)
-		lane_sleep(self->context, self->lane, stage_deadline(MOMENT));
+		call_ring_sleep(self->context, self->call_ring, stage_deadline(MOMENT));
 	if (!ret)
 		result_ended(result, ending);
 	Py_DECREF((PyObject *)handle);
@@ -199,7 +199,7 @@ static PyObject *ring_open(struct ring *self, PyObject *args)
 			      &wanted, &opts.flags, &opts.deadline) ||
 	    !context_is_open(self->context))
 		return NULL;
-	sqe = sqe_begin(self->lane->ring, tag);
+	sqe = sqe_begin(self->call_ring->ring, tag);
 	return queued(self, args, tag,
 		      UNLOCKED(self->context,
 			       stage_prep_map_open(sqe, name,
@@ -216,7 +216,7 @@ static PyObject *ring_alloc(struct ring *self, PyObject *args)
 	    !context_is_open(self->context))
 		return NULL;
 	return queued(self, args, tag,
-		      stage_prep_buf_alloc(sqe_begin(self->lane->ring, tag), size));
+		      stage_prep_buf_alloc(sqe_begin(self->call_ring->ring, tag), size));
 }
 
 static PyObject *ring_nop(struct ring *self, PyObject *args)
@@ -227,13 +227,13 @@ static PyObject *ring_nop(struct ring *self, PyObject *args)
 	if (!PyArg_ParseTuple(args, "OOO", &unused, &unused, &unused) ||
 	    !context_is_open(self->context))
 		return NULL;
-	return queued(self, args, tag, stage_prep_nop(sqe_begin(self->lane->ring, tag)));
+	return queued(self, args, tag, stage_prep_nop(sqe_begin(self->call_ring->ring, tag)));
 }
 
 /* The arguments of a request of this ring that somebody still waits for, or NULL. */
 static PyObject *find_live(struct ring *self, PyObject *tag)
 {
-	PyObject *args = self->context->ctx ? PyDict_GetItem(self->lane->requests, tag) : NULL;
+	PyObject *args = self->context->ctx ? PyDict_GetItem(self->call_ring->requests, tag) : NULL;
 
 	return args && PyTuple_Check(args) ? args : NULL;
 }
@@ -241,7 +241,8 @@ static PyObject *find_live(struct ring *self, PyObject *tag)
 static PyObject *ring_cancel(struct ring *self, PyObject *tag)
 {
 	if (find_live(self, tag))
-		stage_ring_cancel(self->lane->ring, PyLong_AsUnsignedLongLong(tag), UNWANTED_TAG);
+		stage_ring_cancel(self->call_ring->ring, PyLong_AsUnsignedLongLong(tag),
+				  UNWANTED_TAG);
 	return Py_NewRef(Py_None);
 }
 
@@ -261,9 +262,9 @@ static bool deliver(struct ring *self, const struct stage_cqe *cqe, PyObject *to
 
 	if (args) {
 		position = PyTuple_GetItem(args, POSITION);
-		PyDict_DelItem(self->lane->requests, tag);
-		outcome = lane_take(self->context, self->lane,
-				    (void *)PyTuple_GetItem(args, HANDLE), false);
+		PyDict_DelItem(self->call_ring->requests, tag);
+		outcome = call_ring_take(self->context, self->call_ring,
+					 (void *)PyTuple_GetItem(args, HANDLE), false);
 		done = outcome &&
 		       !PyDict_SetItem(page_of(args, PyExceptionInstance_Check(outcome) ? ERRORS :
 											  OUTCOMES),
@@ -272,7 +273,7 @@ static bool deliver(struct ring *self, const struct stage_cqe *cqe, PyObject *to
 		       (touched == Py_None || !PyList_Append(touched, PyTuple_GetItem(args, BOOK)));
 		Py_XDECREF(outcome);
 	} else if (tag) {
-		lane_drop(self->context, self->lane);
+		call_ring_drop(self->context, self->call_ring);
 	}
 	Py_XDECREF(args);
 	Py_XDECREF(tag);
@@ -281,7 +282,7 @@ static bool deliver(struct ring *self, const struct stage_cqe *cqe, PyObject *to
 
 static PyObject *ring_reap(struct ring *self, PyObject *args)
 {
-	struct stage_ring *ring = self->lane->ring;
+	struct stage_ring *ring = self->call_ring->ring;
 	const struct stage_cqe *cqe;
 	unsigned long long until;
 	PyObject *touched;
@@ -291,7 +292,7 @@ static PyObject *ring_reap(struct ring *self, PyObject *args)
 		return NULL;
 	ret = stage_ring_submit(ring);
 	if (until != AT_ONCE && !stage_ring_peek_cqe(ring))
-		ret = lane_sleep(self->context, self->lane, until);
+		ret = call_ring_sleep(self->context, self->call_ring, until);
 	if (!context_is_open(self->context))
 		return NULL;
 	if (ret < 0 && ret != -ETIMEDOUT && ret != -EINTR && !stage_ring_peek_cqe(ring))
@@ -305,25 +306,27 @@ static PyObject *ring_reap(struct ring *self, PyObject *args)
 
 static PyObject *ring_in_flight(struct ring *self, PyObject *unused)
 {
-	return PyLong_FromLong(self->context->ctx ? stage_ring_in_flight(self->lane->ring) : 0);
+	return PyLong_FromLong(self->context->ctx ? stage_ring_in_flight(self->call_ring->ring) :
+						    0);
 }
 
 static PyObject *ring_room(struct ring *self, PyObject *unused)
 {
-	long used = self->context->ctx ? stage_ring_in_flight(self->lane->ring) : 0;
+	long used = self->context->ctx ? stage_ring_in_flight(self->call_ring->ring) : 0;
 
-	return PyLong_FromLong((long)self->lane->entries - used);
+	return PyLong_FromLong((long)self->call_ring->entries - used);
 }
 
 static PyObject *ring_arm(struct ring *self, PyObject *unused)
 {
-	return context_is_open(self->context) ? int_or_raise(stage_ring_arm(self->lane->ring)) :
-						NULL;
+	return context_is_open(self->context) ?
+		       int_or_raise(stage_ring_arm(self->call_ring->ring)) :
+		       NULL;
 }
 
 static PyObject *ring_fileno(struct ring *self, PyObject *unused)
 {
-	return context_is_open(self->context) ? int_or_raise(stage_ring_fd(self->lane->ring)) :
+	return context_is_open(self->context) ? int_or_raise(stage_ring_fd(self->call_ring->ring)) :
 						NULL;
 }
 

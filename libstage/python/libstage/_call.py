@@ -86,7 +86,7 @@ class Driver:
     def sent_without_waiting(self) -> None:
         """Note that the server has yet to see something that later calls should not overtake."""
 
-    def settle(self) -> None:
+    def drain(self) -> None:
         """Wait a moment at most, until the server has seen all that was sent."""
         book, until = new_book(), time.monotonic_ns() + _core.MOMENT
         for position, ring in enumerate(self.rings):
@@ -107,7 +107,7 @@ class Driver:
                         break
                 rest.pop()
                 if not rest:
-                    self.settle() if self.patience else self.sent_without_waiting()
+                    self.drain() if self.patience else self.sent_without_waiting()
         if rest:
             in_background(lambda: list(map(_core.Result.give_back, rest)))
 

@@ -136,31 +136,31 @@ class Connection(_ClosedOffTheLoop):
         self.loop_drivers = weakref.WeakKeyDictionary()
         self.awaited: set[LoopDriver] = set()
         """The drivers on which a coroutine waits."""
-        self.unsettled: dict[int, LoopDriver] = {}
+        self.undrained: dict[int, LoopDriver] = {}
         """By thread, one that has sent something, such as an ack, and not awaited the answer."""
 
-    def settle(self) -> None:
+    def drain(self) -> None:
         """Keep a blocking call from overtaking what this thread's event loop has sent."""
-        driver = self.unsettled.pop(threading.get_ident(), None)
+        driver = self.undrained.pop(threading.get_ident(), None)
         if driver:
             with contextlib.suppress(Error):
-                driver.settle()
+                driver.drain()
 
-    def _settle_awaited(self) -> None:
+    def _drain_awaited(self) -> None:
         for driver in self.awaited.copy():
             if driver.thread == threading.get_ident():
-                self.unsettled[driver.thread] = driver
-        self.settle()
+                self.undrained[driver.thread] = driver
+        self.drain()
 
     def close_handle(self, handle: _core.Handle, failed: bool) -> None:
         self.watched.discard(handle)
-        self._settle_awaited()
+        self._drain_awaited()
         if not handle.close(failed, False):
             in_background(lambda: handle.close(failed, True))
         self._wake_coroutines()
 
     def close(self, failed: bool) -> None:
-        self._settle_awaited()
+        self._drain_awaited()
         if failed:
             self._close_watched(True)
         ended = self.context.close(False)

@@ -71,7 +71,7 @@ class LoopDriver(Driver):
     def __init__(self, connection: Connection) -> None:
         super().__init__(connection)
         self.thread = threading.get_ident()
-        self._awaited, self._unsettled = connection.awaited, connection.unsettled
+        self._awaited, self._undrained = connection.awaited, connection.undrained
         self._hosts = connection.hosts
         self._waiters: dict[int, asyncio.Future[None]] = {}
         """By the id of the call's book."""
@@ -192,7 +192,7 @@ class LoopDriver(Driver):
 
     def sent_without_waiting(self) -> None:
         if not self._hosts:
-            self._unsettled[self.thread] = self
+            self._undrained[self.thread] = self
         self._pump_soon()
 
     def _wake(self, book: Book) -> None:

@@ -86,8 +86,8 @@ class Map:
     def _open(self, deadline: int = 0) -> OpenHandle:
         opened = self._opened
         if opened is not None and opened.connection.process is Process.current:
-            if opened.connection.unsettled:
-                opened.connection.settle()
+            if opened.connection.undrained:
+                opened.connection.drain()
             return opened
         if self._closed:
             raise Closed("the map handle is closed")
@@ -126,7 +126,7 @@ class Map:
         if (
             opened is None
             or opened.connection.process is not Process.current
-            or opened.connection.unsettled
+            or opened.connection.undrained
         ):
             opened = self._open(deadline)
         handle = opened.handle
@@ -189,7 +189,7 @@ class Map:
         if (
             opened is None
             or opened.connection.process is not Process.current
-            or opened.connection.unsettled
+            or opened.connection.undrained
         ):
             opened = self._open(params.deadline)
         try:

@@ -133,8 +133,8 @@ class Session:
                     self._connections.pop(process, None)
         if connection is None or self._closed:
             raise Closed("the session is closed")
-        if connection.unsettled:
-            connection.settle()
+        if connection.undrained:
+            connection.drain()
         return connection
 
     def map(

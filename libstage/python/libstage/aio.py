@@ -63,7 +63,7 @@ async def _ask(session: _session.Session, work: Callable[[], T], daemon: bool = 
     if not asyncio._get_running_loop():
         return work()  # The collector is closing a coroutine whose loop has gone.
     connection = session._connections.get(Process.current)
-    driver = connection.unsettled.pop(threading.get_ident(), None) if connection else None
+    driver = connection.undrained.pop(threading.get_ident(), None) if connection else None
     if driver:
         with contextlib.suppress(Error):
             call = Call(driver, None, 0)

@@ -144,7 +144,7 @@ class InlineIterator(StockInlineIterator):
     def __del__(self) -> None:
         # The loader keeps the position, which must not keep the dataset's iterator and its files.
         if position := vars(self).get("_position"):
-            position.settle()
+            position.take_last_report()
 
     def _next_data(self) -> Any:
         asked_at = time.monotonic()

@@ -102,7 +102,7 @@ class Position:
             if self.done in self.sampler_after:
                 self.sampler, self.sampler_at = self.sampler_after.pop(self.done), self.done
 
-    def settle(self) -> None:
+    def take_last_report(self) -> None:
         """Take the last report of `samples`, and let go of it."""
         if self.samples is not None:
             self.workers[0].update(self.samples.report())

@@ -1,84 +1,84 @@
-/* Lanes: the rings that calls borrow, and what becomes of each completion on them. */
+/* Call rings: the rings that calls borrow, and what becomes of each completion on them. */
 #include "core.h"
 
-struct lane *lane_borrow(struct context *context)
+struct call_ring *call_ring_borrow(struct context *context)
 {
-	struct lane *lane = context->spare_lanes;
+	struct call_ring *call_ring = context->spare_call_rings;
 
-	if (lane)
-		context->spare_lanes = lane->next_spare;
-	return lane;
+	if (call_ring)
+		context->spare_call_rings = call_ring->next_spare;
+	return call_ring;
 }
 
-static void lane_free(struct lane *lane)
+static void call_ring_free(struct call_ring *call_ring)
 {
-	Py_XDECREF(lane->requests);
-	free(lane);
+	Py_XDECREF(call_ring->requests);
+	free(call_ring);
 }
 
-struct lane *lane_new(struct context *context, unsigned int entries, uint64_t deadline)
+struct call_ring *call_ring_new(struct context *context, unsigned int entries, uint64_t deadline)
 {
 	struct stage_opts opts = { sizeof(opts), .deadline = deadline == AT_ONCE ? 0 : deadline };
-	struct lane *lane = calloc(1, sizeof(*lane));
+	struct call_ring *call_ring = calloc(1, sizeof(*call_ring));
 	struct stage_ctx *ctx = context->ctx;
 	int ret;
 
-	if (!lane)
+	if (!call_ring)
 		return (void *)PyErr_NoMemory();
-	lane->entries = entries;
+	call_ring->entries = entries;
 	do
 		ret = RESTARTING(context, UNLOCKED(context, stage_ring_open(ctx, entries, &opts,
-									    &lane->ring)));
+									    &call_ring->ring)));
 	while (ret == -ETIMEDOUT && !deadline && !context->closed);
 	if (ret)
 		raise_last(ret);
 	else
-		lane->requests = PyDict_New();
-	if (lane->requests && context_is_open(context))
-		return lane;
-	lane_free(lane);
+		call_ring->requests = PyDict_New();
+	if (call_ring->requests && context_is_open(context))
+		return call_ring;
+	call_ring_free(call_ring);
 	return NULL;
 }
 
-void lane_release(struct context *context, struct lane *lane)
+void call_ring_release(struct context *context, struct call_ring *call_ring)
 {
 	if (!context->ctx)
-		return lane_free(lane);
-	lane->next_spare = context->spare_lanes;
-	context->spare_lanes = lane;
+		return call_ring_free(call_ring);
+	call_ring->next_spare = context->spare_call_rings;
+	context->spare_call_rings = call_ring;
 }
 
-void lane_close(struct context *context, struct lane *lane)
+void call_ring_close(struct context *context, struct call_ring *call_ring)
 {
 	if (context->ctx)
-		UNLOCKED(context, (stage_ring_free(lane->ring), 0));
-	lane_free(lane);
+		UNLOCKED(context, (stage_ring_free(call_ring->ring), 0));
+	call_ring_free(call_ring);
 }
 
-void lanes_forget(struct context *context)
+void call_rings_forget(struct context *context)
 {
-	struct lane *lane;
+	struct call_ring *call_ring;
 
-	while ((lane = lane_borrow(context)))
-		lane_free(lane);
+	while ((call_ring = call_ring_borrow(context)))
+		call_ring_free(call_ring);
 }
 
-int lane_sleep(struct context *context, struct lane *lane, uint64_t until)
+int call_ring_sleep(struct context *context, struct call_ring *call_ring, uint64_t until)
 {
 	uint64_t end = stage_deadline(SLICE);
 
 	if (until && until < end)
 		end = until;
-	return UNLOCKED(context, stage_ring_submit_and_wait(lane->ring, 1, end));
+	return UNLOCKED(context, stage_ring_submit_and_wait(call_ring->ring, 1, end));
 }
 
-int lane_give_up(struct lane *lane, uint64_t tag, PyObject *handle)
+int call_ring_give_up(struct call_ring *call_ring, uint64_t tag, PyObject *handle)
 {
-	int ret = stage_ring_give_up(lane->ring, tag, UNWANTED_TAG);
+	int ret = stage_ring_give_up(call_ring->ring, tag, UNWANTED_TAG);
 	PyObject *key = PyLong_FromUnsignedLongLong(tag);
 
 	/* A read can still succeed, on an old server or a GPU map. Its handle then returns it. */
-	if (!key || PyDict_SetItem(lane->requests, key, handle))
+	if (!key || PyDict_SetItem(call_ring->requests, key, handle))
 		PyErr_Clear();
 	Py_XDECREF(key);
 	return ret;
@@ -112,14 +112,15 @@ static int take(struct context *context, struct stage_ring *ring, const struct s
 }
 
 /* Is done with the ring before it makes any object: that can run code that closes the session. */
-PyObject *lane_take(struct context *context, struct lane *lane, struct handle *handle, bool raising)
+PyObject *call_ring_take(struct context *context, struct call_ring *call_ring,
+			 struct handle *handle, bool raising)
 {
-	const struct stage_cqe *head = stage_ring_peek_cqe(lane->ring), cqe = *head;
+	const struct stage_cqe *head = stage_ring_peek_cqe(call_ring->ring), cqe = *head;
 	struct taken taken = {};
-	int ret = take(context, lane->ring, head, &taken);
+	int ret = take(context, call_ring->ring, head, &taken);
 	PyObject *error;
 
-	stage_ring_cqe_seen(lane->ring);
+	stage_ring_cqe_seen(call_ring->ring);
 	if (ret < 0) {
 		/* A close goes on another ring, and can overtake a request that was queued. */
 		if (ret == -EINVAL && handle && (PyObject *)handle != Py_None && handle->closed)
@@ -138,14 +139,14 @@ PyObject *lane_take(struct context *context, struct lane *lane, struct handle *h
 	return PyLong_FromLongLong(cqe.key);
 }
 
-void lane_drop(struct context *context, struct lane *lane)
+void call_ring_drop(struct context *context, struct call_ring *call_ring)
 {
-	const struct stage_cqe *cqe = stage_ring_peek_cqe(lane->ring);
+	const struct stage_cqe *cqe = stage_ring_peek_cqe(call_ring->ring);
 	PyObject *tag = PyLong_FromUnsignedLongLong(cqe->user_data);
-	PyObject *handle = tag ? Py_XNewRef(PyDict_GetItem(lane->requests, tag)) : NULL;
+	PyObject *handle = tag ? Py_XNewRef(PyDict_GetItem(call_ring->requests, tag)) : NULL;
 
 	if (handle)
-		PyDict_DelItem(lane->requests, tag);
+		PyDict_DelItem(call_ring->requests, tag);
 	/* A Ring that is dropped leaves the arguments of an ack or an open, which has no handle. */
 	if (handle && PyTuple_Check(handle)) {
 		Py_DECREF(handle);
@@ -153,10 +154,10 @@ void lane_drop(struct context *context, struct lane *lane)
 	}
 	/* An outcome that is dropped undoes its request. */
 	if (handle && cqe->res >= 0)
-		Py_XDECREF(
-			lane_take(context, lane, handle == Py_None ? NULL : (void *)handle, false));
+		Py_XDECREF(call_ring_take(context, call_ring,
+					  handle == Py_None ? NULL : (void *)handle, false));
 	else
-		stage_ring_cqe_seen(lane->ring);
+		stage_ring_cqe_seen(call_ring->ring);
 	Py_XDECREF(handle);
 	Py_XDECREF(tag);
 	PyErr_Clear();
