@@ -70,6 +70,8 @@ TEST_F(gpu, cancel_is_too_late_for_a_copy)
 	NEEDS_STANDIN();
 	copies_hold();
 	words_submit(_metadata, ring, self->remote, 1, PINNED_WORDS, NULL);
+	/* Until its payload has arrived and it is admitted, a cancel would still be in time. */
+	WAIT_UNTIL(map_stats(_metadata, self->local).bytes);
 	ASSERT_OK(stage_ring_cancel(ring, 1, 2));
 	EXPECT_CQE(ring, 2, -ENOENT);
 	copies_resume();

@@ -69,7 +69,8 @@ def train(workers, checkpoint, killed_at=None):
 def test_a_killed_run_ends_with_the_same_weights(tmp_path):
     checkpoint = tmp_path / "checkpoint"
     expected = train(2, checkpoint)
-    killed = multiprocessing.get_context("fork").Process(target=train, args=(2, checkpoint, 8))
+    # Not forked, since autograd refuses a child once it has started its threads.
+    killed = multiprocessing.get_context("spawn").Process(target=train, args=(2, checkpoint, 8))
     killed.start()
     killed.join()
     assert killed.exitcode == -9
