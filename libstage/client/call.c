@@ -92,7 +92,7 @@ int calls_add_ring(struct stage_ctx *ctx, const struct stage_opts *opts)
 static int try_empty_ring(struct call *call, struct stage_ctx *ctx, struct patience patience)
 {
 	if (call->ring)
-		return ring_settle(call->ring, patience);
+		return ring_drain(call->ring, patience);
 	return ring_make(ctx, CALL_RING_ENTRIES, patience, &call->ring);
 }
 
@@ -150,7 +150,7 @@ void call_end_posted(struct call *call)
 {
 	if (stage_ring_in_flight(call->ring))
 		ring_submit_and_spin(call->ring);
-	ring_settle(call->ring, (struct patience){ call->give_up_time });
+	ring_drain(call->ring, (struct patience){ call->give_up_time });
 	give_back(call->ring);
 }
 

@@ -64,7 +64,7 @@ static void drop_table(struct map *map)
 	map->counts.incomplete = 0;
 	map->counts.bytes = 0;
 	map->auto_skip = map->auto_key;
-	map->unsettled = NULL;
+	map->unfinished = NULL;
 	list_splice_tail(&map->unvisited, &map->reads);
 	list_splice_tail(&map->unvisited, &map->puts);
 }

@@ -45,21 +45,21 @@ static void serve_key(struct map *map, struct map_entry *entry)
 	}
 }
 
-static __cold void leave_unsettled(struct map *map, struct map_entry *entry)
+static __cold void leave_unfinished(struct map *map, struct map_entry *entry)
 {
-	if (entry->unsettled)
+	if (entry->unfinished)
 		return;
-	entry->unsettled = true;
-	entry->next_unsettled = NULL;
-	*(map->unsettled ? &map->last_unsettled->next_unsettled : &map->unsettled) = entry;
-	map->last_unsettled = entry;
+	entry->unfinished = true;
+	entry->next_unfinished = NULL;
+	*(map->unfinished ? &map->last_unfinished->next_unfinished : &map->unfinished) = entry;
+	map->last_unfinished = entry;
 }
 
 void run_parked_for_key(struct map *map, struct map_entry *entry)
 {
 	serve_key(map, entry);
 	if (unlikely(map->busy))
-		leave_unsettled(map, entry);
+		leave_unfinished(map, entry);
 	else
 		entry_free_if_unused(map, entry);
 }
@@ -124,16 +124,16 @@ static void fail_all(struct map *map, struct list *parked)
 		fail_parked(map, req, map->failure);
 }
 
-static void run_unsettled(struct map *map)
+static void run_unfinished(struct map *map)
 {
 	struct map_entry *entry;
 
-	while (!map->busy && (entry = map->unsettled)) {
+	while (!map->busy && (entry = map->unfinished)) {
 		serve_key(map, entry);
 		if (map->busy)
 			return;
-		map->unsettled = entry->next_unsettled;
-		entry->unsettled = false;
+		map->unfinished = entry->next_unfinished;
+		entry->unfinished = false;
 		entry_free_if_unused(map, entry);
 		may_step(map);
 	}
@@ -161,7 +161,7 @@ static void revisit_reads(struct map *map)
 }
 
 /* Does all that is left, in the order that the operations would have kept with time enough. */
-static void settle(struct map *map)
+static void finish_change(struct map *map)
 {
 	if (map->failure) {
 		fail_all(map, &map->puts);
@@ -169,7 +169,7 @@ static void settle(struct map *map)
 	}
 	if (!map->busy)
 		clear_continue(map);
-	run_unsettled(map);
+	run_unfinished(map);
 	revisit_reads(map);
 	run_parked(map);
 	end_polling_read(map);
@@ -178,11 +178,11 @@ static void settle(struct map *map)
 void map_resume(struct map *map)
 {
 	map->busy = false;
-	settle(map);
+	finish_change(map);
 	if (!map->busy && map->removed && map->failure != -EIDRM) {
 		map->failure = -EIDRM;
 		clear_begin(map);
-		settle(map);
+		finish_change(map);
 	}
 	if (!map->busy && !clear_free_dropped(map))
 		map->env->postpone(map);
@@ -199,13 +199,13 @@ void map_finish(struct map *map)
 	if (map_finished(map) || ++map->finished_writers < map->config.writers)
 		return;
 	map->phase = PHASE_ADMIT;
-	settle(map);
+	finish_change(map);
 }
 
 void map_abort(struct map *map)
 {
 	map->failure = -ECONNABORTED;
-	settle(map);
+	finish_change(map);
 }
 
 void map_reset(struct map *map)

@@ -45,13 +45,13 @@ struct map_entry {
 	uint64_t fields, bytes;
 	uint8_t state;
 	uint8_t nr_copies;
-	bool unsettled; /* the slice ended before all its parked requests had been run */
+	bool unfinished; /* the slice ended before all its parked requests had been run */
 	uint32_t deliveries;
 	struct list readers, puts; /* parked, oldest first */
 	/* Set while ready or leased. A leased key leaves the group's queue, and keeps its rank. */
 	struct mask_group *group;
 	struct rank_node by_rank;
-	struct map_entry *next_unsettled;
+	struct map_entry *next_unfinished;
 	struct map_value *values[];
 };
 
@@ -186,7 +186,7 @@ struct map {
 	int64_t auto_skip; /* keys from @auto_key up to here are known to be live */
 
 	/* The work that is left. */
-	struct map_entry *unsettled, *last_unsettled;
+	struct map_entry *unfinished, *last_unfinished;
 	enum map_phase phase;
 	bool hid_keys;	       /* the clear found keys that were leased or arriving */
 	bool removed;	       /* or is to be, once it is no longer busy */

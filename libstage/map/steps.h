@@ -19,7 +19,7 @@ static inline void entry_blank(struct map_entry *entry)
 	entry->bytes = 0;
 	entry->state = ENTRY_ABSENT;
 	entry->nr_copies = 0;
-	entry->unsettled = false;
+	entry->unfinished = false;
 	entry->deliveries = 0;
 }
 
@@ -52,7 +52,7 @@ static inline void entry_free(struct map *map, struct map_entry *entry)
 static inline void entry_free_if_unused(struct map *map, struct map_entry *entry)
 {
 	if (entry->state == ENTRY_ABSENT && list_empty(&entry->readers) &&
-	    list_empty(&entry->puts) && !entry->unsettled)
+	    list_empty(&entry->puts) && !entry->unfinished)
 		entry_free(map, entry);
 }
 

@@ -143,7 +143,7 @@ void ring_discard_head(struct stage_ring *ring, const struct stage_cqe *cqe)
 		stage_ring_cqe_seen(ring);
 }
 
-int ring_settle(struct stage_ring *ring, struct patience patience)
+int ring_drain(struct stage_ring *ring, struct patience patience)
 {
 	while (stage_ring_in_flight(ring)) {
 		const struct stage_cqe *cqe;

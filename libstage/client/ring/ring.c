@@ -28,11 +28,11 @@ static void unlist_and_destroy(struct stage_ring *ring)
 }
 
 /* Frees the ring once nothing is in flight. Until then it is an orphan, and its puts may start. */
-static bool free_when_settled(struct stage_ring *ring, uint64_t deadline)
+static bool free_when_drained(struct stage_ring *ring, uint64_t deadline)
 {
 	struct stage_ctx *ctx = ring->ctx;
 
-	if (ring_settle(ring, (struct patience){ deadline }) != -ETIMEDOUT) {
+	if (ring_drain(ring, (struct patience){ deadline }) != -ETIMEDOUT) {
 		unlist_and_destroy(ring);
 		return true;
 	}
@@ -52,7 +52,7 @@ static void free_orphans(struct stage_ctx *ctx)
 		if (ring)
 			list_del(&ring->spare_link);
 		pthread_mutex_unlock(&ctx->lock);
-	} while (ring && free_when_settled(ring, LOOP_NO_SLEEP));
+	} while (ring && free_when_drained(ring, LOOP_NO_SLEEP));
 }
 
 int ring_make(struct stage_ctx *ctx, unsigned int entries, struct patience patience,
@@ -152,7 +152,7 @@ void stage_ring_free(struct stage_ring *ring)
 	deadline = stage_deadline(ctx->grace);
 	drop_unwanted(ring);
 	give_up_rest(ring, deadline);
-	if (free_when_settled(ring, deadline))
+	if (free_when_drained(ring, deadline))
 		free_orphans(ctx);
 }
 
@@ -167,7 +167,7 @@ void rings_free_all(struct stage_ctx *ctx)
 		give_up_rest(ring, ctx->close_by);
 	list_for_each_safe(ring, next, &ctx->rings, link) {
 		/* The buffers of these puts are about to be released. */
-		if (ring_settle(ring, (struct patience){ ctx->close_by }) == -ETIMEDOUT)
+		if (ring_drain(ring, (struct patience){ ctx->close_by }) == -ETIMEDOUT)
 			ring_withdraw_puts(ring);
 		unlist_and_destroy(ring);
 	}

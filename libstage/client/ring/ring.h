@@ -129,7 +129,7 @@ void ring_withdraw_puts(struct stage_ring *ring);
 /* Marks the oldest completion seen, and undoes its result if nobody has taken that. */
 void ring_discard_head(struct stage_ring *ring, const struct stage_cqe *cqe);
 /* Discards completions until nothing is in flight. */
-int ring_settle(struct stage_ring *ring, struct patience patience);
+int ring_drain(struct stage_ring *ring, struct patience patience);
 
 /* wait.c. Submits and spins for a completion. Unless one came, the caller must ring_await(). */
 bool ring_submit_and_spin(struct stage_ring *ring);

@@ -8,37 +8,37 @@
 #include "net/gateway/relay.h"
 
 /* Where the job is counted while it is in line. */
-static const uint32_t *lane_of(const struct relay *relay, const struct job *job)
+static const uint32_t *line_of(const struct relay *relay, const struct job *job)
 {
 	const struct stage_sqe *sqe = job_sqe(job);
 	const struct put_throttle *throttle = throttle_find(relay, sqe->map);
 
 	if (sqe->opcode == STAGE_OP_CANCEL)
 		return &relay->nr_cancels;
-	return throttle ? &relay->nr_in_lane[throttle->lane] : &relay->nr_without_map;
+	return throttle ? &relay->nr_in_line[throttle->line] : &relay->nr_without_map;
 }
 
 void line_join(struct relay *relay, struct job *job)
 {
-	if (job->lane)
+	if (job->line)
 		return;
-	job->lane = (uint32_t *)lane_of(relay, job);
-	++*job->lane;
+	job->line = (uint32_t *)line_of(relay, job);
+	++*job->line;
 	job->ring->nr_in_line++;
 }
 
 void line_leave(struct job *job)
 {
-	if (!job->lane)
+	if (!job->line)
 		return;
-	--*job->lane;
+	--*job->line;
 	job->ring->nr_in_line--;
-	job->lane = NULL;
+	job->line = NULL;
 }
 
 bool line_may_pass(const struct relay *relay, const struct job *job)
 {
-	const uint32_t *lane = lane_of(relay, job);
+	const uint32_t *line = line_of(relay, job);
 	unsigned int opcode = job_sqe(job)->opcode;
 
 	if (job->ring->nr_in_line || job->message->nr_separate || opcode == STAGE_OP_ACK)
@@ -47,5 +47,5 @@ bool line_may_pass(const struct relay *relay, const struct job *job)
 		return true;
 	if (relay->nr_without_map)
 		return false;
-	return lane == &relay->nr_without_map ? opcode == STAGE_OP_OPEN : !*lane;
+	return line == &relay->nr_without_map ? opcode == STAGE_OP_OPEN : !*line;
 }

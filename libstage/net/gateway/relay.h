@@ -20,8 +20,8 @@
 
 /* Bounds the payload bytes being received on a link, and those parked through one handle. */
 #define WINDOW (8 << 20)
-/* Maps whose names hash alike share a lane, and so keep their requests in one order. */
-#define NR_LANES 256
+/* Maps whose names hash alike share a line, and so keep their requests in one order. */
+#define NR_LINES 256
 
 struct relay_ring {
 	struct list link;
@@ -45,7 +45,7 @@ struct put_throttle {
 	struct hash by_key;	   /* throttled jobs that name one */
 	struct demand_watch watch; /* while it is active */
 	bool may_be_demanded;	   /* by a read of any key */
-	unsigned int lane;
+	unsigned int line;
 	bool on_gpu;
 	bool pool_full;	    /* the first throttled put waits for pool memory */
 	bool lacked_memory; /* some put has, since the pool last had more */
@@ -57,7 +57,7 @@ struct job {
 	struct list link;
 	struct hash_node by_user_data; /* in one of its ring's two tables, or in none */
 	struct hash *table;
-	uint32_t *lane; /* the count of its lane, while it is in line */
+	uint32_t *line; /* the count of its line, while it waits there */
 	bool passing;
 	bool overdue; /* its deadline has passed on its way, and the map had room */
 
@@ -90,7 +90,7 @@ struct relay {
 	struct list rings;
 	struct relay_ring **rings_by_id;
 	struct list incoming, receiving, passing;
-	uint32_t nr_in_lane[NR_LANES], nr_without_map, nr_cancels; /* jobs in line */
+	uint32_t nr_in_line[NR_LINES], nr_without_map, nr_cancels; /* jobs in line */
 	uint64_t receiving_bytes;
 
 	struct hash throttles;

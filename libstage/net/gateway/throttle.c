@@ -34,7 +34,7 @@ int throttle_open(struct relay *relay, uint32_t handle, const struct stage_map_r
 	throttle->refs = 1;
 	throttle->on_gpu = !all_zero(map->uuid, sizeof(map->uuid));
 	memcpy(throttle->map, map->name, STAGE_MAX_NAME);
-	throttle->lane = hash_string(throttle->map) % NR_LANES;
+	throttle->line = hash_string(throttle->map) % NR_LINES;
 	hash_add(&relay->throttles, &throttle->by_handle, handle);
 	return 0;
 }
