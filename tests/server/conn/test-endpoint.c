@@ -7,6 +7,7 @@
 #include <sys/prctl.h>
 #include <sys/stat.h>
 
+#include "core/util.h"
 #include "io/endpoint.h"
 #include "io/socket.h"
 #include "support/raw.h"
@@ -124,6 +125,8 @@ static bool namespaces_are_allowed(TH_CASE)
 	return *allowed;
 }
 
+/* ThreadSanitizer has a thread of its own, and a process with threads cannot unshare its users. */
+#if !HAVE_THREAD_SANITIZER
 /* The child is user @uid, and sees itself and all other users as STRANGER. */
 static pid_t fork_into_namespace(TH_CASE, uid_t uid)
 {
@@ -174,6 +177,7 @@ TEST_F(endpoint, users_who_are_both_nobody_in_their_namespaces_are_told_apart)
 	}
 	child_wait(_metadata, pid);
 }
+#endif
 
 TEST_F(endpoint, mode_of_a_file_decides_who_connects)
 {
