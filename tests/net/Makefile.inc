@@ -31,6 +31,7 @@ tests_net_wire_test_refusals_LDADD = libstage/libnet.la $(PAIR_LDADD)
 tests/net/wire/test-refusals.o: AM_CPPFLAGS := $(TEST_CPPFLAGS) $(NET_CFLAGS)
 endif
 
+EXTRA_DIST += tests/net/test-rdma.sh
 if RDMA_TESTS
 SH_TESTS += tests/net/test-rdma.sh
 endif

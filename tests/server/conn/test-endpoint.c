@@ -112,6 +112,8 @@ TEST_F(endpoint, another_user_cannot_pose_as_the_server_of_a_name)
 	EXPECT_ERROR(-EACCES, "another user (uid 65534)", stage_open(self->name, NULL, &ctx));
 }
 
+/* ThreadSanitizer has a thread of its own, and a process with threads cannot unshare its users. */
+#if !HAVE_THREAD_SANITIZER
 static bool namespaces_are_allowed(TH_CASE)
 {
 	atomic_bool *allowed = SHARED(atomic_bool);
@@ -125,8 +127,6 @@ static bool namespaces_are_allowed(TH_CASE)
 	return *allowed;
 }
 
-/* ThreadSanitizer has a thread of its own, and a process with threads cannot unshare its users. */
-#if !HAVE_THREAD_SANITIZER
 /* The child is user @uid, and sees itself and all other users as STRANGER. */
 static pid_t fork_into_namespace(TH_CASE, uid_t uid)
 {
