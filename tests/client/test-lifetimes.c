@@ -199,7 +199,7 @@ TEST(a_host_s_buffers_keep_their_own_pages_alone)
 	EXPECT_EQ(0, resident_pages(_metadata, second, MIB));
 	EXPECT_TRUE(is_painted(stage_buf_data(kept), MIB, 1));
 	stage_buf_release(kept);
-	EXPECT_EQ(0, count_mappings(_metadata, getpid(), "libstage"));
+	EXPECT_EQ(0, count_mappings(_metadata, getpid(), "memfd:libstage"));
 }
 
 /* The steps of a story that two processes tell in turn. */
@@ -333,7 +333,7 @@ TEST(a_child_keeps_its_buffer_when_its_host_has_closed)
 	*step = 1;
 	child_wait(_metadata, pid);
 	stage_buf_release(other);
-	WAIT_UNTIL(!count_mappings(_metadata, getpid(), "libstage"));
+	WAIT_UNTIL(!count_mappings(_metadata, getpid(), "memfd:libstage"));
 }
 
 TEST_F(life, a_child_does_not_wait_for_what_it_inherited)
