@@ -1,5 +1,6 @@
 """The dynamic schedule, and stats()."""
 
+import ctypes
 import multiprocessing
 import threading
 import time
@@ -117,8 +118,9 @@ def test_a_death_is_an_error_without_restart_workers():
 
 @pytest.mark.parametrize("slow", ["loader", "trainer"])
 def test_stats_name_the_bottleneck(slow, monkeypatch):
-    # A clock that all processes share, and that moves only while the slow side works.
-    clock = multiprocessing.Value("d", lock=False)
+    # A clock that moves only while the slow side works. The worker must not see the trainer's
+    # steps, which may fall in the middle of a batch that it loads ahead.
+    clock = multiprocessing.Value("d", lock=False) if slow == "loader" else ctypes.c_double()
     monkeypatch.setattr(time, "monotonic", lambda real=time.monotonic: real() + clock.value)
     asked = multiprocessing.Semaphore(0)
 
