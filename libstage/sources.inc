@@ -70,7 +70,9 @@ NET_HELPER_SOURCES = \
 	libstage/core/containers/id_table.c \
 	libstage/core/containers/rank_queue.c \
 	libstage/core/containers/recycler.c \
+	libstage/core/description.c \
 	libstage/core/error.c \
+	libstage/core/map_options.c \
 	libstage/core/tensor.c \
 	libstage/device/name.c \
 	libstage/device/parse.c \

@@ -1,6 +1,7 @@
 /* Opening, closing and removing maps. */
 #include "client/map.h"
 
+#include <inttypes.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -75,6 +76,12 @@ static int read_desc(struct stage_map_desc *desc, const struct stage_map_desc *g
 			    desc->nr_fields, STAGE_MAX_FIELDS);
 	if (!desc->nr_fields || !desc->fields)
 		return fail(-EINVAL, "a map needs at least one field");
+	if (desc->nr_groups > STAGE_MAX_GROUPS)
+		return fail(-E2BIG,
+			    "%" PRIu64 " groups are past the limit of %d (STAGE_MAX_GROUPS)",
+			    desc->nr_groups, STAGE_MAX_GROUPS);
+	if (desc->nr_groups && !desc->groups)
+		return fail(-EINVAL, "the description counts groups but lists none");
 	return desc->resv ? fail(-EINVAL, "the description sets what is reserved") : 0;
 }
 

@@ -24,8 +24,7 @@ int name_check(const char *name, bool container)
 	return 0;
 }
 
-/* With nothing after the text's end, equal descriptions are equal byte for byte. */
-static bool text_is_padded(const char *text, size_t size)
+bool text_is_padded(const char *text, size_t size)
 {
 	size_t len = strnlen(text, size);
 
@@ -149,11 +148,37 @@ static void append_option(char *text, const struct map_option *option, uint64_t 
 			append(text, "%s, ", value ? option->info.name : option->if_unset);
 	} else if (value && option->info.kind == STAGE_OPTION_TIME) {
 		append(text, "%s %.12g s, ", option->info.name, (double)value / 1e9);
-	} else if (value || !option->type) {
+	} else if (value && option->info.kind == STAGE_OPTION_CHOICE) {
+		append(text, "%s %s, ", option->info.name, option->info.choices[value]);
+	} else if (option->info.kind != STAGE_OPTION_GROUPS && (value || !option->type)) {
 		append(text, "%s %" PRIu64 ", ", option->info.name, value);
 	}
 	while ((name = strchr(name, '_')))
 		*name = ' ';
+}
+
+static void append_groups(char *text, const struct stage_map_desc *config)
+{
+	for (uint64_t i = 0; i < config->nr_groups; i++) {
+		append(text, "group %s [", config->groups[i].name);
+		for (uint64_t left = config->groups[i].fields; left; left &= left - 1)
+			append(text, "%d%s", __builtin_ctzll(left),
+			       left & (left - 1) ? " " : "], ");
+	}
+}
+
+/* Whether @live has every group of @given, in any order. */
+static bool has_groups(const struct description *live, const struct description *given)
+{
+	const struct stage_map_desc has = options_decode(live), wants = options_decode(given);
+
+	for (uint64_t i = 0; i < wants.nr_groups; i++) {
+		int index = group_find(has.groups, has.nr_groups, wants.groups[i].name);
+
+		if (index < 0 || has.groups[index].fields != wants.groups[i].fields)
+			return false;
+	}
+	return true;
 }
 
 /* Starts at field @first, so that a long description is not cut off before the difference. */
@@ -161,11 +186,13 @@ static const char *description_format(char *text, const struct description *desc
 				      unsigned int first)
 {
 	const struct stage_map_record *map = &desc->map;
+	const struct stage_map_desc config = options_decode(desc);
 	char shape[SHAPE_TEXT_SIZE];
 
 	text[0] = '\0';
 	for_each_map_option(option)
 		append_option(text, option, option_value(desc, option));
+	append_groups(text, &config);
 	append(text, "device %s, fields {%s", map->device, first ? "..." : "");
 	for (unsigned int i = first; i < map->nr_fields; i++) {
 		const struct stage_field_record *field = &desc->fields[i];
@@ -191,7 +218,7 @@ int description_compare(const struct description *live, const struct description
 	while (same < common &&
 	       memcmp(&live->fields[same], &given->fields[same], sizeof(live->fields[0])) == 0)
 		same++;
-	if (equal && same == common)
+	if (equal && same == common && has_groups(live, given))
 		return 0;
 	same = same > 8 ? same - 1 : 0;
 	return fail(-EINVAL, "map \"%s\" exists as: %s; it was asked for as: %s", live->map.name,

@@ -20,6 +20,8 @@ static inline size_t description_size(uint32_t nr_fields)
 	return sizeof(struct description) + nr_fields * sizeof(struct stage_field_record);
 }
 
+/* With nothing after the text's end, equal descriptions are equal byte for byte. */
+bool text_is_padded(const char *text, size_t size);
 int name_check(const char *name, bool container);
 /* Checks a private copy of @len bytes, and fills in its defaults. */
 int description_check(struct description *desc, size_t len);

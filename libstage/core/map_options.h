@@ -21,7 +21,7 @@ struct map_option {
 	const char *if_unset;	 /* what messages say of a map without this flag */
 };
 
-/* Every kind of option so far is one number, and so has this record. */
+/* The record of any option but the groups, whose list lies in the place of @value. */
 struct number_record {
 	struct stage_option_record head;
 	uint64_t value;
@@ -44,15 +44,18 @@ size_t options_size(const struct stage_map_desc *config);
 void options_encode(struct description *desc, const struct stage_map_desc *config);
 
 /* Checks the options of @len bytes, which hold at least the fields' records. */
-int options_check(const struct description *desc, size_t len);
+int options_check(struct description *desc, size_t len);
 
 /* These four take a private copy, whose trailer is whole records and then DESCRIPTION_END. */
 uint64_t option_value(const struct description *desc, const struct map_option *option);
 /* With the trailer. */
 size_t description_len(const struct description *desc);
-/* Gives the options and the number of fields. */
+/* Gives the options and the number of fields. The groups point into @desc. */
 struct stage_map_desc options_decode(const struct description *desc);
 bool description_allows_fastpath(const struct description *desc);
+
+/* The index of the group with that name, or -1. */
+int group_find(const struct stage_group *groups, uint64_t nr, const char *name);
 
 /* Refuses an option that needs more than @features, which are those of @peer, as in "server". */
 int options_check_peer(const struct stage_map_desc *config, const char *map_name, uint32_t features,

@@ -30,6 +30,7 @@
 #define STAGE_FEAT_GIVE_UP	   (1U << 5) /* see struct stage_ring_claims */
 #define STAGE_FEAT_HEIRS	   (1U << 6) /* STAGE_MSG_HEIR */
 #define STAGE_FEAT_COPIES	   (1U << 7) /* STAGE_TENSOR_COPY */
+#define STAGE_FEAT_PIPELINES	   (1U << 8) /* groups, batches, expiry and lease terms */
 
 /**
  * define STAGE_MAX_FIELDS - Limits. Text lengths leave out the terminating NUL.
@@ -38,6 +39,8 @@
 #define STAGE_MAX_DIMS	      32
 #define STAGE_MAX_NAME	      255 /* of a map, with its container */
 #define STAGE_MAX_FIELD_NAME  63
+#define STAGE_MAX_GROUPS      32
+#define STAGE_MAX_GROUP_NAME  63
 #define STAGE_MAX_DEVICE_NAME 255
 #define STAGE_MAX_ENDPOINT    107
 #define STAGE_MAX_MESSAGE     4095
@@ -332,13 +335,44 @@ STAGE_ASSERT_SIZE(stage_map_record, 576);
  *
  * Followed by @len bytes of value, padded with zeros to a multiple of 8. A number is a __u64, and
  * an option that is 0 has no record. Each @type may come once, in any order. Types count from 1,
- * and each comes with a STAGE_FEAT_* bit. This version defines none.
+ * and each comes with a STAGE_FEAT_* bit.
  */
 struct stage_option_record {
 	__u32 type;
 	__u32 len;
 };
 STAGE_ASSERT_SIZE(stage_option_record, 8);
+
+/**
+ * enum stage_option_type - The types of option records, all under STAGE_FEAT_PIPELINES.
+ *
+ * Each stands for the member of struct stage_map_desc that has its name.
+ */
+enum stage_option_type {
+	STAGE_OPT_TTL = 1,
+	STAGE_OPT_JOIN_TIMEOUT = 2,
+	STAGE_OPT_LEASE_TIMEOUT = 3,
+	STAGE_OPT_MAX_DELIVERIES = 4,
+	STAGE_OPT_OVERFLOW = 5,
+	STAGE_OPT_GROUPS = 6, /* not a number, but a struct stage_group for each group */
+};
+
+/**
+ * enum stage_overflow - What a put does when it does not fit the map's bounds.
+ */
+enum stage_overflow {
+	STAGE_OVERFLOW_WAIT = 0,
+	STAGE_OVERFLOW_DROP_OLDEST = 1, /* drops the keys that a popitem would take first */
+};
+
+/**
+ * struct stage_group - Readers that share a map's keys. Each group is offered each key once.
+ */
+struct stage_group {
+	char name[STAGE_MAX_GROUP_NAME + 1]; /* padded with NULs; not empty */
+	__aligned_u64 fields;		     /* those that it needs; 0 is all */
+};
+STAGE_ASSERT_SIZE(stage_group, 72);
 
 /*
  * Shared memory

@@ -28,6 +28,8 @@ extern "C" {
  * or the peer timeout if it does not wait, and a signal ends it too. One that changes something,
  * and that the server may have begun, gives -EINPROGRESS instead: it takes effect whole or not at
  * all.
+ *
+ * A put or a read of a key below the map's floor gives -ERANGE.
  */
 
 /**
@@ -63,6 +65,16 @@ struct stage_field {
  * @resv: Zero.
  * @device: Where the tensors live, as for stage_device_spec_parse(); the CPU by default. A live
  *	map's is the full name of the device where it landed.
+ * @ttl: Nanoseconds after its first field at which a key is dropped; 0 is never. A lease holds
+ *	that off until it ends.
+ * @join_timeout: Nanoseconds after its first field at which an incomplete key counts as complete;
+ *	0 is never. The end of the stream then does the same.
+ * @lease_timeout: Nanoseconds after which a lease is void and its key offered again; 0 is never.
+ * @max_deliveries: A key is set aside once this many of its leases have ended without an ack; 0 is
+ *	never.
+ * @overflow: An enum stage_overflow.
+ * @groups: The groups of readers, in any order. May be NULL.
+ * @nr_groups: Up to STAGE_MAX_GROUPS.
  */
 struct stage_map_desc {
 	size_t size;
@@ -74,6 +86,13 @@ struct stage_map_desc {
 	uint32_t writers;
 	uint32_t resv;
 	const char *device;
+	uint64_t ttl;
+	uint64_t join_timeout;
+	uint64_t lease_timeout;
+	uint32_t max_deliveries;
+	uint32_t overflow;
+	const struct stage_group *groups;
+	uint64_t nr_groups;
 };
 
 /**
@@ -82,12 +101,16 @@ struct stage_map_desc {
  * @STAGE_OPTION_COUNT: A number.
  * @STAGE_OPTION_SIZE: Bytes.
  * @STAGE_OPTION_TIME: Nanoseconds.
+ * @STAGE_OPTION_CHOICE: An index into the option's choices.
+ * @STAGE_OPTION_GROUPS: How many groups there are. Only the description's members can set them.
  */
 enum stage_option_kind {
 	STAGE_OPTION_FLAG = 1,
 	STAGE_OPTION_COUNT = 2,
 	STAGE_OPTION_SIZE = 3,
 	STAGE_OPTION_TIME = 4,
+	STAGE_OPTION_CHOICE = 5,
+	STAGE_OPTION_GROUPS = 6,
 };
 
 /**
@@ -95,11 +118,13 @@ enum stage_option_kind {
  * @name: Such as "memory_limit".
  * @help: A few words, with the default in parentheses.
  * @kind: An enum stage_option_kind. Skip an option of a kind that you do not know.
+ * @choices: For STAGE_OPTION_CHOICE, the name of each value, and then NULL.
  */
 struct stage_map_option {
 	const char *name;
 	const char *help;
 	uint32_t kind;
+	const char *const *choices;
 };
 
 /**
@@ -138,7 +163,8 @@ STAGE_API int stage_map_option_set(struct stage_map_desc *desc, unsigned int ind
  *	closing the handle, each other handle gets -EOWNERDEAD once. May be NULL.
  * @mapp: Receives the handle.
  *
- * Return: 0, -ENOENT if there is no such map to find, -EINVAL if @desc differs from the live map's,
+ * Return: 0, -ENOENT if there is no such map to find, -EINVAL if @desc differs from the live map's
+ * or its options make no sense together,
  * -E2BIG past a limit such as STAGE_MAX_NAME, -ENODEV if no device matches, -EOPNOTSUPP if the map
  * has an option that the server or this library is too old to know, or a common error.
  */

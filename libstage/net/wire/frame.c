@@ -1,6 +1,8 @@
 #include "net/wire/frame.h"
 
-#include "core/map_options.h"
+#include <stdlib.h>
+
+#include "core/description.h"
 
 _Static_assert(sizeof(struct entry) % STAGE_ARG_ALIGN == 0, "arguments follow an entry");
 
@@ -32,11 +34,15 @@ static int measure_records(const char *args, uint32_t len, struct entry_shape *s
 
 static bool is_description(const struct description *desc, uint32_t len)
 {
-	if (len < description_size(0) || desc->map.nr_fields - 1 >= STAGE_MAX_FIELDS ||
-	    len < description_size(desc->map.nr_fields))
+	struct description *copy;
+	bool valid;
+
+	if (len < description_size(1) || len > MAX_DESCRIPTION || !desc->map.nr_fields)
 		return false;
-	len -= description_size(desc->map.nr_fields);
-	return len <= STAGE_MAX_TRAILER && len % sizeof(struct number_record) == 0;
+	copy = calloc(1, len + DESCRIPTION_END);
+	valid = copy && !description_check(memcpy(copy, desc, len), len);
+	free(copy);
+	return valid;
 }
 
 /* Results get the full checks here, because the client trusts what is in its CQ. */
