@@ -57,6 +57,15 @@ Map.stats()
 Map.writers
 NotFound < Error < LookupError
 OutOfMemory < Error < MemoryError
+Ragged
+Ragged(values, offsets)
+Ragged.__getitem__(index)
+Ragged.__iter__()
+Ragged.__len__()
+Ragged.lengths
+Ragged.offsets
+Ragged.padded(fill=0)
+Ragged.values
 Removed < Error < LookupError
 Session
 Session.__enter__()
@@ -70,6 +79,7 @@ Session.map(name, dtypes=None, *, names=None, shapes=None, ordered=False, capaci
     memory_limit=0, writers=1, device=None, soft_placement=False, watched=False, wait=False,
     timeout=None, **options)
 Session.maps()
+Session.pack(tree, *, wait=False, timeout=None)
 Session.pools()
 Session.remove(name)
 Session.remove_container(name)
@@ -98,6 +108,7 @@ WriterDied.pid
 open(endpoint=None, *, listen=False, wait=False, timeout=None, spin=True, mode=0, pool_limit=0,
     job=None, replica=0, task=0, visible_devices=None, secret_file=None, cluster_file=None,
     peer_timeout=None, grace=None)
+unpack(packed)
 """,
     "libstage.aio": """
 Map
@@ -131,6 +142,7 @@ Session.empty(shape, dtype, *, wait=False, timeout=None) async
 Session.holders() async
 Session.map(name, dtypes=None, *, watched=False, wait=False, timeout=None, **description) async
 Session.maps() async
+Session.pack(tree, *, wait=False, timeout=None) async
 Session.pools() async
 Session.remove(name) async
 Session.remove_container(name) async

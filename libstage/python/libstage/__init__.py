@@ -25,6 +25,8 @@ from ._errors import (
     WriterDied,
 )
 from ._map import Map
+from ._pack import unpack
+from ._ragged import Ragged
 from ._results import Lease, Tuple
 from ._session import Session, open
 from ._tensor import Tensor
@@ -46,6 +48,7 @@ __all__ = [
     "Map",
     "NotFound",
     "OutOfMemory",
+    "Ragged",
     "Removed",
     "Session",
     "Tensor",
@@ -55,4 +58,5 @@ __all__ = [
     "Unanswered",
     "WriterDied",
     "open",
+    "unpack",
 ]

@@ -22,6 +22,7 @@ from ._connection import (
 from ._convert import from_memory
 from ._errors import Closed, Disconnected, DTypeError, InvalidArgument
 from ._map import Map
+from ._pack import Packing
 from ._schema import Shapes, describe
 
 
@@ -197,6 +198,16 @@ class Session:
         context, flags = self._connection(deadline).context, _core.WAIT if wait else 0
         memory = in_slices(functools.partial(context.alloc, size, flags), deadline, wait)
         return from_memory(kind, dims, memory, -1, False)
+
+    def pack(self, tree: Any, *, wait: bool = False, timeout: float | None = None) -> Any:
+        """Copy a tree into one `uint8` array in the pool, for a put and then `libstage.unpack`.
+
+        A tree is made of dictionaries, lists and tuples, whose leaves are arrays, tensors, numbers,
+        strings, bytes and None. `wait` and `timeout` are as for `empty`.
+        """
+        packing = Packing(tree)
+        out = self.empty(packing.size, "uint8", wait=wait, timeout=timeout)
+        return packing.write(out, self._connection().context.copy)
 
     def remove(self, name: str) -> None:
         """Remove a map with its keys. Its handles and their waits get `Removed`."""

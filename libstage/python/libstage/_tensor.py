@@ -40,13 +40,15 @@ class Tensor:
     It speaks DLPack: `torch.from_dlpack(tensor)` is a view. Reads and `Session.empty` make these.
     """
 
-    __slots__ = ("_dtype", "_memory", "_ordinal", "readonly", "shape")
+    __slots__ = ("_dtype", "_memory", "_offset", "_ordinal", "readonly", "shape")
 
     def __init__(
         self, dtype: DType, shape: tuple[int, ...], memory: Any, ordinal: int, readonly: bool
     ) -> None:
         self._dtype = dtype
         self._memory = memory
+        self._offset = 0
+        """Of the first element in `_memory`, in bytes."""
         self._ordinal = ordinal
         self.shape = shape
         self.readonly = readonly
@@ -70,13 +72,13 @@ class Tensor:
         """Give the address of the first element, on the tensor's device."""
         if self._ordinal < 0:
             return self.bits().ctypes.data
-        return int(self._memory.address()) if self.nbytes else 0
+        return int(self._memory.address()) + self._offset if self.nbytes else 0
 
     def bits(self) -> NDArray[Any]:
         """View a tensor on the host as unsigned integers of its dtype's size."""
         if self._ordinal >= 0:
             raise TypeError(f"the tensor is on {self.device}: read it with to_host=True")
-        return np.ndarray(self.shape, self._dtype.storage, self._memory)
+        return np.ndarray(self.shape, self._dtype.storage, self._memory, self._offset)
 
     def record_stream(self, stream: Any) -> None:
         """Keep the memory from reuse until a CUDA stream has done what it holds at the release.
@@ -105,12 +107,20 @@ class Tensor:
             return self.bits()
         return DeviceMemory(self.data_ptr(), self.nbytes, self._ordinal, NO_STREAM, self._memory)
 
+    def _rows(self, rows: slice) -> "Tensor":
+        """View a range of the first dimension, which is within bounds."""
+        shape = (rows.stop - rows.start, *self.shape[1:])
+        view = Tensor(self._dtype, shape, self._memory, self._ordinal, self.readonly)
+        view._offset = self._offset + rows.start * math.prod(shape[1:]) * self._dtype.size
+        return view
+
     def _copy(self) -> "Tensor":
         if self._ordinal < 0:
-            memory: Any = self.bits().copy()
-        else:
-            memory = _core.dlpack_copy(self._memory) if self.nbytes else self._memory
-        return Tensor(self._dtype, self.shape, memory, self._ordinal, False)
+            return Tensor(self._dtype, self.shape, self.bits().copy(), -1, False)
+        memory = _core.dlpack_copy(self._memory) if self.nbytes else self._memory
+        copy = Tensor(self._dtype, self.shape, memory, self._ordinal, False)
+        copy._offset = self._offset
+        return copy
 
     def __dlpack_device__(self) -> tuple[int, int]:
         return (DL_CPU, 0) if self._ordinal < 0 else (DL_CUDA, self._ordinal)

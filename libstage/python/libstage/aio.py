@@ -31,6 +31,7 @@ from ._convert import from_memory
 from ._driver import LoopDriver, in_thread
 from ._errors import Disconnected, Error, Finished, OutOfMemory, Timeout, Unanswered
 from ._map import Item
+from ._pack import Packing
 from ._results import Tuple
 from ._schema import Indices, ReadOptions, describe
 
@@ -132,6 +133,12 @@ class Session:
             except Timeout:
                 if has_passed(deadline):
                     raise
+
+    async def pack(self, tree: Any, *, wait: bool = False, timeout: float | None = None) -> Any:
+        """As `libstage.Session.pack`."""
+        packing = Packing(tree)
+        out = await self.empty(packing.size, "uint8", wait=wait, timeout=timeout)
+        return packing.write(out, (await self._connection(0)).context.copy)
 
     async def remove(self, name: str) -> None:
         """As `libstage.Session.remove`."""
