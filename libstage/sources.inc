@@ -1,9 +1,11 @@
 # Every source of the library. The wheel's build reads this file too, so it holds plain lists only.
 LIBSTAGE_SUBHEADERS = \
 	libstage/include/stage/base.h \
+	libstage/include/stage/batch.h \
 	libstage/include/stage/context.h \
 	libstage/include/stage/device.h \
 	libstage/include/stage/map.h \
+	libstage/include/stage/pipeline.h \
 	libstage/include/stage/ring.h \
 	libstage/include/stage/stats.h \
 	libstage/include/stage/tensor.h \
@@ -124,6 +126,7 @@ LIBSTAGE_SOURCES = \
 	libstage/client/map.c \
 	libstage/client/map.h \
 	libstage/client/open.c \
+	libstage/client/pipeline.c \
 	libstage/client/prep/prep.c \
 	libstage/client/prep/prep.h \
 	libstage/client/prep/put.c \

@@ -137,6 +137,9 @@ int stage_append(struct stage_map *map, const struct stage_tensor *tensors, unsi
 	return put(map, NULL, tensors, nr, opts, keyp);
 }
 
+/* Stands for a get with STAGE_SQE_LATEST. */
+#define OP_LATEST STAGE_OP_NOP
+
 static int read_once(struct stage_map *map, enum stage_op opcode, const int64_t *key,
 		     const struct stage_opts *opts, struct stage_tuple **tuplep)
 {
@@ -147,7 +150,10 @@ static int read_once(struct stage_map *map, enum stage_op opcode, const int64_t 
 	if (unlikely(ret))
 		return ret;
 	/* Get memory and imports first: once the tuple has left the map, a failure loses it. */
-	ret = ring_reserve_tuple(call.ring) ?: prep_read(call.sqe, map, opcode, key, opts);
+	ret = ring_reserve_tuple(call.ring);
+	if (likely(!ret))
+		ret = opcode == OP_LATEST ? stage_prep_latest(call.sqe, map, *key, opts) :
+					    prep_read(call.sqe, map, opcode, key, opts);
 	if (unlikely(map_needs_imports(map)))
 		call.sqe->flags |= STAGE_SQE_IMPORT_FIRST;
 	call.ring->last_map = map->id;
@@ -188,6 +194,12 @@ int stage_get(struct stage_map *map, int64_t key, const struct stage_opts *opts,
 	      struct stage_tuple **tuplep)
 {
 	return read_tuple(map, STAGE_OP_GET, &key, opts, tuplep);
+}
+
+int stage_latest(struct stage_map *map, int64_t min_key, const struct stage_opts *opts,
+		 struct stage_tuple **tuplep)
+{
+	return read_tuple(map, OP_LATEST, &min_key, opts, tuplep);
 }
 
 int stage_pop(struct stage_map *map, int64_t key, const struct stage_opts *opts,

@@ -217,7 +217,7 @@ static __cold int give_up(struct call *call, unsigned int opcode, int cause)
 	if (ret < 0)
 		return ret;
 	if (ret || opcode_only_takes(opcode) || opcode == STAGE_OP_STAT ||
-	    opcode == STAGE_OP_CONTAINS)
+	    opcode == STAGE_OP_CONTAINS || opcode == STAGE_OP_KEYS)
 		return why_given_up(call, cause);
 	ret = await_answer(call, for_fate);
 	if (ret != -ETIMEDOUT)

@@ -46,5 +46,14 @@ static inline uint32_t nowait_unless_told(const struct stage_opts *opts)
 	return opts->deadline || opts->flags & STAGE_WAIT ? 0 : STAGE_NOWAIT;
 }
 
+/* Runs the request unless its prep has failed with @prepared, and ends the call. */
+static inline int call_finish(struct call *call, int prepared)
+{
+	int ret = prepared ?: call_run(call);
+
+	call_end(call);
+	return ret;
+}
+
 /* A whole call that returns nothing but its result. @text may be NULL. */
 int call_on_map(struct stage_map *map, enum stage_op opcode, uint64_t value, const char *text);

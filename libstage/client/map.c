@@ -85,11 +85,33 @@ static int read_desc(struct stage_map_desc *desc, const struct stage_map_desc *g
 	return desc->resv ? fail(-EINVAL, "the description sets what is reserved") : 0;
 }
 
-/* @len is that of the description. */
-static size_t map_size(uint32_t nr_fields, size_t len)
+/* A handle is followed by its fields, its description of @len bytes, and its views. */
+static size_t views_offset(uint32_t nr_fields, size_t len)
 {
 	return sizeof(struct stage_map) + nr_fields * sizeof(struct stage_field) + len +
 	       DESCRIPTION_END;
+}
+
+/* Has room for as many groups as @len bytes could describe. */
+static size_t map_size(uint32_t nr_fields, size_t len)
+{
+	size_t trailer = len - description_size(nr_fields);
+	size_t nr_views = trailer ? trailer / sizeof(struct stage_group) + 1 : 0;
+
+	return views_offset(nr_fields, len) + nr_views * sizeof(struct stage_map);
+}
+
+static void make_views(struct stage_map *map, size_t len)
+{
+	uint64_t nr_groups = map->desc.nr_groups;
+
+	map->group = 0;
+	map->views = (void *)((char *)map + views_offset(map->desc.nr_fields, len));
+	for (uint64_t i = 0; i < nr_groups + !!map->desc.max_deliveries; i++) {
+		memcpy(&map->views[i], map, sizeof(*map));
+		map->views[i].conn = NULL;
+		map->views[i].group = i < nr_groups ? i + 1 : STAGE_GROUP_DEAD;
+	}
 }
 
 /* Takes over @room, which is large enough for any map, and trims it. */
@@ -122,6 +144,7 @@ static struct stage_map *map_new(void *room, struct stage_ring *ring, const stru
 			.dtype = field->dtype,
 		};
 	}
+	make_views(map, cqe->arg_len);
 	pthread_mutex_lock(&ctx->lock);
 	list_add_tail(&ctx->maps, &map->link);
 	pthread_mutex_unlock(&ctx->lock);
@@ -246,7 +269,7 @@ static void close_handle(struct stage_map *map, uint32_t flags)
 {
 	struct call call;
 
-	if (!map || ctx_inherited(map->ctx))
+	if (!map || map->group || ctx_inherited(map->ctx))
 		return;
 	/* If this fails, the server closes the handle along with the context. */
 	if (!call_begin_posted(&call, map->ctx)) {
@@ -278,9 +301,33 @@ const struct stage_map_desc *stage_map_describe(const struct stage_map *map)
 int stage_map_field(const struct stage_map *map, const char *name)
 {
 	for (uint32_t i = 0; name && i < map->desc.nr_fields; i++)
-		if (map->fields[i].name && strcmp(map->fields[i].name, name) == 0)
+		if (map->desc.fields[i].name && strcmp(map->desc.fields[i].name, name) == 0)
 			return (int)i;
 	return fail(-EINVAL, "map \"%s\" has no field \"%s\"", map_name(map), name ?: "");
+}
+
+int stage_map_group(struct stage_map *map, const char *name, struct stage_map **groupp)
+{
+	int index;
+
+	if (!map || !name || !groupp)
+		return fail(-EINVAL, "the map, the name or the place for the result is NULL");
+	index = group_find(map->desc.groups, map->desc.nr_groups, name);
+	if (index < 0)
+		return fail(-EINVAL, "map \"%s\" has no group \"%s\"", map_name(map), name);
+	*groupp = &map->views[index];
+	return 0;
+}
+
+int stage_map_dead(struct stage_map *map, struct stage_map **deadp)
+{
+	if (!map || !deadp)
+		return fail(-EINVAL, "the map or the place for the result is NULL");
+	if (!map->desc.max_deliveries)
+		return fail(-EINVAL, "map \"%s\" sets no key aside, since it has no max_deliveries",
+			    map_name(map));
+	*deadp = &map->views[map->desc.nr_groups];
+	return 0;
 }
 
 static int remove_by_name(struct stage_ctx *ctx, const char *name, uint16_t flags)

@@ -1,6 +1,9 @@
 /* A handle on a map. */
 #pragma once
 
+#include <stage/batch.h>
+#include <stage/pipeline.h>
+
 #include "client/context.h"
 #include "core/description.h"
 
@@ -9,6 +12,8 @@ struct stage_map {
 	struct conn *conn; /* if the server is in this process, and the map is on the CPU */
 	uint32_t id;
 	bool on_gpu;
+	uint8_t group; /* as in an SQE; if it is set, this is one of another handle's @views */
+	struct stage_map *views; /* one for each group, and then one for the dead keys */
 	uint64_t all_fields;
 	struct list link;
 	/* The live description, as it came and as the caller sees it. */

@@ -102,21 +102,3 @@ int64_t stage_incomplete_size(struct stage_map *map)
 
 	return stage_map_stat(map, &stats) ?: (int64_t)stats.incomplete_keys;
 }
-
-int stage_contains(struct stage_map *map, int64_t key)
-{
-	struct call call;
-	int ret;
-
-	if (map && !(map->ctx->features & STAGE_FEAT_CONTAINS))
-		return fail(-EOPNOTSUPP, "the server is too old to say whether it has a key");
-	ret = call_begin_on(&call, map, &no_wait);
-	if (ret)
-		return ret;
-	call.sqe->map = map->id;
-	call.sqe->key = key;
-	prep_finish(call.sqe, STAGE_OP_CONTAINS, NULL);
-	ret = call_run(&call);
-	call_end(&call);
-	return ret;
-}

@@ -8,9 +8,11 @@
 #define STAGE_H
 
 #include <stage/base.h>
+#include <stage/batch.h>
 #include <stage/context.h>
 #include <stage/device.h>
 #include <stage/map.h>
+#include <stage/pipeline.h>
 #include <stage/ring.h>
 #include <stage/stats.h>
 #include <stage/tensor.h>

@@ -47,6 +47,7 @@
 #define STAGE_MAX_TRAILER     4096	   /* bytes of option records in a description */
 #define STAGE_MAX_INLINE      512	   /* payload bytes of one tensor in an argument area */
 #define STAGE_MAX_ENTRIES     65536	   /* requests in flight on one ring */
+#define STAGE_MAX_BATCH	      65536	   /* keys that one read takes */
 #define STAGE_MAX_RINGS	      1024	   /* of one context */
 #define STAGE_MAX_CLIENTS     4096	   /* contexts of one server */
 #define STAGE_MAX_MAPS	      65536	   /* of one server */
@@ -91,6 +92,7 @@ enum stage_dtype {
  *
  * Each opcode lists the members of struct stage_sqe that it reads, then what its struct stage_cqe
  * carries. The others must be zero, except @user_data and @deadline, which any request may have.
+ * Reads, contains and returns may also set @group.
  */
 enum stage_op {
 	STAGE_OP_NOP = 0,
@@ -111,7 +113,10 @@ enum stage_op {
 	 * the tensor records.
 	 */
 	STAGE_OP_LEASE = 4,
-	/* map, value: the lease's token. A nack of the context's own lease needs no map. */
+	/*
+	 * map, value: the lease's token. An ack may add fields, with args as in a put. A nack's key
+	 * is its delay in nanoseconds, and one of the context's own lease needs no map.
+	 */
 	STAGE_OP_ACK = 5,
 	STAGE_OP_NACK = 6,
 	/* value: the user_data of requests on this ring -> res: how many it ended, or -ENOENT */
@@ -149,6 +154,27 @@ enum stage_op {
 	 * value is the index of that pop's completion on this ring.
 	 */
 	STAGE_OP_RETURN = 18,
+
+	/* The rest need STAGE_FEAT_PIPELINES. */
+
+	/* map, key -> res: how many keys went */
+	STAGE_OP_DROP = 19,
+	STAGE_OP_DROP_BELOW = 20,
+	/* map, value: the lease's token */
+	STAGE_OP_RENEW = 21,
+	/* map, value: a cursor, 0 at first -> res: how many, value: the next or 0, args: key infos
+	 */
+	STAGE_OP_KEYS = 22,
+	/* map, fields, args: a batch -> value: how many keys were stored, also after an error */
+	STAGE_OP_PUT_BATCH = 23,
+	/*
+	 * map, fields and value as for one key, args: a struct stage_batch_terms -> value: how many
+	 * keys, args: a batch
+	 */
+	STAGE_OP_POP_BATCH = 24,
+	STAGE_OP_LEASE_BATCH = 25,
+	/* args: a batch that was read, whose pops or leases this undoes */
+	STAGE_OP_RETURN_BATCH = 26,
 };
 
 /**
@@ -159,6 +185,8 @@ enum stage_op {
 #define STAGE_SQE_WATCHED   (1U << 2)  /* OPEN: tell readers if this process dies; see CLOSE */
 #define STAGE_SQE_TO_HOST   (1U << 3)  /* GET, POP, LEASE: copy device tensors to the host's pool */
 #define STAGE_SQE_AS_POP    (1U << 4)  /* LEASE: a pop of the fields, which a nack can undo */
+#define STAGE_SQE_LATEST    (1U << 5)  /* GET: the largest complete key that is at least key */
+#define STAGE_SQE_COLUMNS   (1U << 6)  /* POP_BATCH: -EINVAL unless the rows make columns */
 #define STAGE_SQE_ANY_KEY   (1U << 8)  /* PUT, POP, LEASE: the map picks the key */
 #define STAGE_SQE_ALL	    (1U << 9)  /* CANCEL: every parked request of this ring */
 #define STAGE_SQE_CONTAINER (1U << 10) /* REMOVE: the name is a container's */
@@ -168,6 +196,8 @@ enum stage_op {
 #define STAGE_SQE_GIVE_UP      (1U << 13) /* CANCEL: also undo the results that are not yet taken */
 #define STAGE_SQE_WITHDRAWN    (1U << 14) /* any: do nothing, and complete with -ECANCELED */
 
+#define STAGE_GROUP_DEAD 255 /* the keys that were set aside */
+
 /**
  * struct stage_sqe - A request.
  *
@@ -176,7 +206,10 @@ enum stage_op {
  */
 struct stage_sqe {
 	__u8 opcode;
-	__u8 resv1;
+	union {
+		__u8 group; /* 0, or 1 more than a group's index, or STAGE_GROUP_DEAD */
+		__u8 resv1; /* its name in 0.1.0 */
+	};
 	__u16 flags;
 	__u32 map; /* a handle from STAGE_OP_OPEN */
 	__aligned_u64 user_data;
@@ -230,6 +263,8 @@ STAGE_ASSERT_SIZE(stage_cqe, 32);
 #define STAGE_TENSOR_SHARED (1U << 0)
 /* In a put: the bytes were copied for this tensor alone, and the client will not use them again. */
 #define STAGE_TENSOR_COPY (1U << 1)
+/* In a read: the field never came. An empty tensor of STAGE_UINT8 holds its place. */
+#define STAGE_TENSOR_MISSING (1U << 2)
 
 /**
  * struct stage_tensor_record - A tensor among the arguments of an entry.
@@ -260,6 +295,100 @@ struct stage_lease_record {
 	__u32 resv;
 };
 STAGE_ASSERT_SIZE(stage_lease_record, 16);
+
+/**
+ * struct stage_batch_terms - When a read of several keys ends.
+ *
+ * It ends when @count keys are ready, or when @min_count have been ready for @linger. A finished
+ * stream gives what is left. No read takes more than STAGE_MAX_BATCH keys.
+ */
+struct stage_batch_terms {
+	__u32 count;
+	__u32 min_count;      /* 0 is 1 */
+	__aligned_u64 linger; /* in nanoseconds */
+	__aligned_u64 ragged; /* for columns, the fields that may differ in their first dimension */
+	__aligned_u64 resv;
+};
+STAGE_ASSERT_SIZE(stage_batch_terms, 32);
+
+/**
+ * define STAGE_MAX_INLINE_BATCH - The most bytes of a batch that lie in an argument area.
+ */
+#define STAGE_MAX_INLINE_BATCH (48 << 10)
+
+/**
+ * struct stage_batch_record - Several keys with their tensors, which are its rows.
+ *
+ * A batch travels as the payload of one tensor record, for field 0, of STAGE_UINT8 with one
+ * dimension. It begins with this record. Then come @nr_arrays arrays with a __s64 for each key: the
+ * keys, which a put may leave to the map; for a read, the tokens of leases or where popped keys
+ * stood; and for leases, their deliveries. The runs follow at the next multiple of STAGE_ARG_ALIGN,
+ * in the order of their fields and then of their rows. Payloads that lie in the batch come last.
+ */
+struct stage_batch_record {
+	__u32 nr_keys;
+	__u32 nr_runs;
+	__u32 nr_arrays;
+	__u32 group;	      /* in a read, as in its SQE */
+	__aligned_u64 fields; /* in a read, a row that no run covers is missing */
+	__aligned_u64 origin; /* in a read, tells the server which map a return is for */
+};
+STAGE_ASSERT_SIZE(stage_batch_record, 32);
+
+/* Its rows follow those of the run before it in the same buffer, and share that run's reference. */
+#define STAGE_RUN_CONTINUES (1U << 0)
+
+/**
+ * struct stage_run_record - Rows of one field that have one shape, and lie side by side.
+ *
+ * @tensor is the first, and its shape follows as in any record. With no @ref, its @offset counts
+ * from the start of the batch.
+ */
+struct stage_run_record {
+	__u32 first; /* the index of its first key */
+	__u32 nr_rows;
+	__u32 flags;
+	__u32 resv;
+	struct stage_tensor_record tensor;
+};
+STAGE_ASSERT_SIZE(stage_run_record, 48);
+
+/**
+ * enum stage_key_state - Where a key stands.
+ */
+enum stage_key_state {
+	STAGE_KEY_INCOMPLETE = 1,
+	STAGE_KEY_COPYING = 2, /* to its GPU */
+	STAGE_KEY_READY = 3,
+	STAGE_KEY_LEASED = 4,
+	STAGE_KEY_DELAYED = 5, /* by a nack */
+	STAGE_KEY_DEAD = 6,    /* set aside */
+};
+
+/**
+ * define STAGE_KEYS_PER_PAGE - The most keys that one request lists.
+ */
+#define STAGE_KEYS_PER_PAGE 256
+
+/**
+ * struct stage_key_info - A key of a map, from stage_list_keys().
+ *
+ * If several groups hold leases of it, the holder is that of the oldest lease.
+ */
+struct stage_key_info {
+	__s64 key;
+	__aligned_u64 fields; /* those that it holds */
+	__aligned_u64 bytes;
+	__aligned_u64 age;	/* nanoseconds since its first field */
+	__aligned_u64 held_for; /* nanoseconds since it was leased */
+	__u32 state;		/* an enum stage_key_state */
+	__u32 deliveries;
+	__u32 groups; /* bit N: group N has yet to take it */
+	__u32 pid;    /* of the lease's holder */
+	__u32 resv[6];
+	char host[48]; /* of the holder; empty for the server's own */
+};
+STAGE_ASSERT_SIZE(stage_key_info, 128);
 
 struct stage_buffer_record {
 	__aligned_u64 offset; /* as in a tensor's record, like @segment */

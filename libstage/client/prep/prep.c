@@ -50,14 +50,29 @@ int prep_refuse(struct stage_sqe *sqe)
 	return fail(-EINVAL, "the map is not a handle of the ring's context");
 }
 
-int prep_any_read(struct stage_sqe *sqe, struct stage_map *map, enum stage_op opcode, int64_t key,
-		  uint16_t flags, const struct stage_opts *given)
+static int check_pipelines(const struct stage_ctx *ctx)
 {
-	bool lease = opcode == STAGE_OP_LEASE;
-	uint32_t allowed =
-		STAGE_NOWAIT | STAGE_TO_HOST | STAGE_IMPORT_FIRST | (lease ? STAGE_AS_POP : 0);
+	if (ctx->features & STAGE_FEAT_PIPELINES)
+		return 0;
+	return fail(
+		-EOPNOTSUPP,
+		"the server is too old for batches, drops, latest, lease terms and listing keys");
+}
+
+int prep_begin_pipeline(struct stage_sqe *sqe, const struct stage_map *map,
+			const struct stage_opts *opts)
+{
+	int ret = prep_begin(sqe, map, opts);
+
+	return ret ?: check_pipelines(map->ctx);
+}
+
+int prep_begin_read(struct stage_sqe *sqe, struct stage_map *map, bool lease, uint32_t allowed,
+		    const struct stage_opts *given)
+{
 	struct stage_opts opts;
-	int ret = opts_read(&opts, given, allowed, true);
+	int ret = opts_read(&opts, given,
+			    allowed | STAGE_NOWAIT | STAGE_TO_HOST | STAGE_IMPORT_FIRST, true);
 	bool has_fields = !lease || opts.flags & STAGE_AS_POP;
 
 	if (!ret && !has_fields && (opts.fields || opts.nr_fields))
@@ -69,10 +84,29 @@ int prep_any_read(struct stage_sqe *sqe, struct stage_map *map, enum stage_op op
 		return ret;
 	if (likely(!map_needs_imports(map)))
 		opts.flags &= ~STAGE_IMPORT_FIRST;
-	sqe->key = key;
+	/* The server knows a group's fields, and what a key that was set aside still holds. */
+	if (map->group && !opts.fields)
+		sqe->fields = 0;
 	sqe->value = opts.max_bytes;
-	sqe->flags = flags;
-	prep_finish(sqe, opcode, &opts);
+	sqe->flags = opts.flags;
+	sqe->deadline = opts.deadline;
+	return 0;
+}
+
+int prep_any_read(struct stage_sqe *sqe, struct stage_map *map, enum stage_op opcode, int64_t key,
+		  uint16_t flags, const struct stage_opts *given)
+{
+	bool lease = opcode == STAGE_OP_LEASE;
+	int ret = prep_begin_read(sqe, map, lease, lease ? STAGE_AS_POP : 0, given);
+
+	if (!ret && flags & STAGE_SQE_LATEST)
+		ret = check_pipelines(map->ctx);
+	if (unlikely(ret))
+		return ret;
+	sqe->key = key;
+	sqe->flags |= flags;
+	sqe->group = map->group;
+	prep_finish(sqe, opcode, NULL);
 	return 0;
 }
 
@@ -99,6 +133,12 @@ int stage_prep_get(struct stage_sqe *sqe, struct stage_map *map, int64_t key,
 		   const struct stage_opts *opts)
 {
 	return prep_read(sqe, map, STAGE_OP_GET, &key, opts);
+}
+
+int stage_prep_latest(struct stage_sqe *sqe, struct stage_map *map, int64_t min_key,
+		      const struct stage_opts *opts)
+{
+	return prep_any_read(sqe, map, STAGE_OP_GET, min_key, STAGE_SQE_LATEST, opts);
 }
 
 int stage_prep_pop(struct stage_sqe *sqe, struct stage_map *map, int64_t key,

@@ -99,6 +99,10 @@ static inline int prep_begin(struct stage_sqe *sqe, const struct stage_map *map,
 	return opts->fields || opts->nr_fields ? prep_choose_fields(map, opts, &sqe->fields) : 0;
 }
 
+/* The same, for a request that needs STAGE_FEAT_PIPELINES. */
+int prep_begin_pipeline(struct stage_sqe *sqe, const struct stage_map *map,
+			const struct stage_opts *opts);
+
 static inline void prep_finish(struct stage_sqe *sqe, enum stage_op opcode,
 			       const struct stage_opts *opts)
 {
@@ -115,6 +119,9 @@ static inline bool map_needs_imports(const struct stage_map *map)
 	return map->on_gpu && !ctx_is_embedded(map->ctx);
 }
 
+/* Sets all that a read has in common with any other. @allowed are its own flags of @given. */
+int prep_begin_read(struct stage_sqe *sqe, struct stage_map *map, bool lease, uint32_t allowed,
+		    const struct stage_opts *given);
 int prep_any_read(struct stage_sqe *sqe, struct stage_map *map, enum stage_op opcode, int64_t key,
 		  uint16_t flags, const struct stage_opts *given);
 
@@ -124,7 +131,7 @@ static inline int prep_read(struct stage_sqe *sqe, struct stage_map *map, enum s
 {
 	struct stage_ring *ring = ring_for(sqe, map);
 
-	if (unlikely(!ring || map->on_gpu || !opts_are_plain(given, STAGE_NOWAIT)))
+	if (unlikely(!ring || map->on_gpu || map->group || !opts_are_plain(given, STAGE_NOWAIT)))
 		return prep_any_read(sqe, map, opcode, key ? *key : 0, key ? 0 : STAGE_SQE_ANY_KEY,
 				     given);
 	sqe->arg_off = 0;

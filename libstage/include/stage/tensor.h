@@ -45,7 +45,8 @@ enum stage_device_type {
  * @ndim: 0 for a scalar, at most STAGE_MAX_DIMS.
  * @dtype: An enum stage_dtype.
  * @field: In results, the field that it came from. A put ignores it.
- * @flags: In results, STAGE_TENSOR_SHARED if it must not be written to. A put ignores it.
+ * @flags: In results, STAGE_TENSOR_SHARED if it must not be written to, and
+ *	STAGE_TENSOR_MISSING if it only stands for a field that never came. A put ignores it.
  * @device_type: An enum stage_device_type. On the host, @device_id and @stream are zero.
  * @device_id: The card's CUDA ordinal in this process.
  * @stream: The CUstream or cudaStream_t that writes the elements, which a put waits for. Results
