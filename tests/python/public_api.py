@@ -37,13 +37,18 @@ Map.device
 Map.dtypes
 Map.finish()
 Map.get(key, indices=None, *, timeout, to_host, max_bytes)
+Map.groups
 Map.incomplete_size()
 Map.items(start=0, *, timeout, to_host, max_bytes)
+Map.join_timeout
 Map.lease(key=None, *, timeout, to_host, max_bytes)
+Map.lease_timeout
+Map.max_deliveries
 Map.memory_limit
 Map.name
 Map.names
 Map.ordered
+Map.overflow
 Map.pop(key, indices=None, *, timeout, to_host, max_bytes)
 Map.pop_many(keys, indices=None, *, timeout, to_host, max_bytes)
 Map.popitem(indices=None, *, timeout, to_host, max_bytes)
@@ -54,6 +59,7 @@ Map.session
 Map.shapes
 Map.size()
 Map.stats()
+Map.ttl
 Map.writers
 NotFound < Error < LookupError
 OutOfMemory < Error < MemoryError
@@ -77,7 +83,7 @@ Session.holders()
 Session.listening
 Session.map(name, dtypes=None, *, names=None, shapes=None, ordered=False, capacity=0,
     memory_limit=0, writers=1, device=None, soft_placement=False, watched=False, wait=False,
-    timeout=None, **options)
+    timeout=None, groups=None, **options)
 Session.maps()
 Session.pack(tree, *, wait=False, timeout=None)
 Session.pools()
@@ -86,6 +92,7 @@ Session.remove_container(name)
 Session.rings()
 Session.stats()
 Session.waits()
+Stale < Error < LookupError
 Tensor
 Tensor.__dlpack__(*, stream=None, max_version=None, dl_device=None, copy=None)
 Tensor.__dlpack_device__()

@@ -101,7 +101,7 @@ def test_options_are_checked_by_name(session):
 
 
 def test_an_option_follows_its_row_in_the_table(session, monkeypatch):
-    kinds = {"pause" if name == "capacity" else name: kind for name, kind in _core.map_options()}
+    kinds = {"pause" if name == "capacity" else name: kind for name, kind, _ in _core.map_options()}
     monkeypatch.setattr("libstage._options._KINDS", {**kinds, "pause": _core.OPTION_TIME})
     for seconds, nanoseconds in [(1.5, 1_500_000_000), (1e-12, 1), (None, 0)]:
         description = describe(["int64"], pause=seconds)

@@ -194,6 +194,7 @@ struct description {
 	struct stage_map_desc desc;
 	struct stage_field fields[STAGE_MAX_FIELDS];
 	int64_t shapes[STAGE_MAX_FIELDS][STAGE_MAX_DIMS];
+	struct stage_group groups[STAGE_MAX_GROUPS];
 };
 
 /* A converter for "O&". The result points into @tuple, and has no size if that is None. */

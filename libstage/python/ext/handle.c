@@ -10,17 +10,35 @@ bool handle_is_open(const struct handle *handle)
 	return !handle->closed;
 }
 
+static bool parse_groups(struct description *out, PyObject *groups)
+{
+	/* As with the fields, the library refuses a count past the limit. */
+	out->desc.nr_groups = PyTuple_Size(groups);
+	out->desc.groups = out->desc.nr_groups ? out->groups : NULL;
+	for (uint32_t i = 0; i < out->desc.nr_groups && i < STAGE_MAX_GROUPS; i++) {
+		struct stage_group *group = &out->groups[i];
+		const char *name;
+
+		*group = (struct stage_group){};
+		if (!PyArg_ParseTuple(PyTuple_GetItem(groups, i), "sK", &name, &group->fields))
+			return false;
+		/* It refuses a name that is too long too, which has no NUL here. */
+		memcpy(group->name, name, strnlen(name, sizeof(group->name)));
+	}
+	return true;
+}
+
 int to_description(PyObject *tuple, void *description)
 {
 	struct description *out = description;
 	struct stage_map_desc *desc = &out->desc;
-	PyObject *fields, *options, *shape;
+	PyObject *fields, *options, *groups, *shape;
 
 	*desc = (struct stage_map_desc){ tuple == Py_None ? 0 : sizeof(*desc), out->fields };
 	if (tuple == Py_None)
 		return true;
-	if (!PyArg_ParseTuple(tuple, "O!O!z", &PyTuple_Type, &fields, &PyTuple_Type, &options,
-			      &desc->device))
+	if (!PyArg_ParseTuple(tuple, "O!O!zO!", &PyTuple_Type, &fields, &PyTuple_Type, &options,
+			      &desc->device, &PyTuple_Type, &groups))
 		return false;
 	for (Py_ssize_t i = 0; i < PyTuple_Size(options); i++) {
 		uint64_t value = PyLong_AsUnsignedLongLong(PyTuple_GetItem(options, i));
@@ -48,7 +66,7 @@ int to_description(PyObject *tuple, void *description)
 		field->shape = out->shapes[i];
 		field->ndim = ndim;
 	}
-	return true;
+	return parse_groups(out, groups);
 }
 
 PyObject *handle_new(struct context *context, struct stage_map *map)
@@ -164,7 +182,7 @@ static void handle_dealloc(struct handle *self)
 static PyObject *handle_describe(struct handle *self, PyObject *unused)
 {
 	const struct stage_map_desc *desc;
-	PyObject *fields, *options, *result;
+	PyObject *fields, *options, *groups, *result;
 
 	if (!handle_is_open(self))
 		return NULL;
@@ -184,7 +202,11 @@ static PyObject *handle_describe(struct handle *self, PyObject *unused)
 	options = fields ? PyList_New(0) : NULL;
 	for (unsigned int i = 0; options && stage_map_option_at(i); i++)
 		append_to(&options, PyLong_FromUnsignedLongLong(stage_map_option_get(desc, i)));
-	result = Py_BuildValue("NNs", fields, options, desc->device);
+	groups = options ? PyList_New(0) : NULL;
+	for (uint32_t i = 0; groups && i < desc->nr_groups; i++)
+		append_to(&groups, Py_BuildValue("NK", text_new(desc->groups[i].name),
+						 desc->groups[i].fields));
+	result = Py_BuildValue("NNsN", fields, options, desc->device, groups);
 	self->context->users--;
 	self->users--;
 	return result;

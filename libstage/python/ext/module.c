@@ -130,19 +130,28 @@ static PyObject *dtypes(PyObject *module, PyObject *unused)
 	return list;
 }
 
+static PyObject *choices_of(const struct stage_map_option *option)
+{
+	PyObject *list = PyList_New(0);
+
+	for (const char *const *choice = option->choices; list && choice && *choice; choice++)
+		append_to(&list, text_new(*choice));
+	return list;
+}
+
 static PyObject *map_options(PyObject *module, PyObject *unused)
 {
 	const struct stage_map_option *option;
 	PyObject *list = PyList_New(0);
 
 	for (unsigned int i = 0; list && (option = stage_map_option_at(i)); i++)
-		append_to(&list, Py_BuildValue("sI", option->name, option->kind));
+		append_to(&list, Py_BuildValue("sIN", option->name, option->kind, choices_of(option)));
 	return list;
 }
 
 static PyMethodDef functions[] = {
 	{ "use_errors", use_errors, METH_O },
-	{ "map_options", map_options, METH_NOARGS, "List the name and kind of each map option." },
+	{ "map_options", map_options, METH_NOARGS, "List each option's name, kind and choices." },
 	{ "dtypes", dtypes, METH_NOARGS, "List each dtype's name, code and size." },
 	{},
 };
@@ -164,6 +173,8 @@ static const struct {
 	CONSTANT(NOWAIT),
 	CONSTANT(OPTION_FLAG),
 	CONSTANT(OPTION_TIME),
+	CONSTANT(OPTION_CHOICE),
+	CONSTANT(OPTION_GROUPS),
 	CONSTANT(STATE_FINISHED),
 	CONSTANT(STATE_ABORTED),
 	CONSTANT(OP_GET),

@@ -29,12 +29,14 @@ class Description(NamedTuple):
     options: tuple[int, ...]
     """A value for each of `_core.map_options()`."""
     device: str | None
+    groups: tuple[tuple[str, int], ...] = ()
+    """The name of each, and the mask of its fields."""
 
     @classmethod
     def of(cls, handle: _core.Handle) -> Self:
         """Give the description of a live map."""
-        fields, options, device = handle.describe()
-        return cls(tuple(map(Field._make, fields)), tuple(options), device)
+        fields, options, device, groups = handle.describe()
+        return cls(tuple(map(Field._make, fields)), tuple(options), device, tuple(groups))
 
 
 class DeviceMemory(NamedTuple):

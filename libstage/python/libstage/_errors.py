@@ -72,7 +72,11 @@ class Removed(Error, LookupError):
 
 
 class LeaseEnded(Error, RuntimeError):
-    """The lease had ended already, or its map was cleared."""
+    """The lease had ended or timed out, or its key was dropped or cleared."""
+
+
+class Stale(Error, LookupError):
+    """The key is below the floor that `Map.drop(below=)` has set."""
 
 
 class OutOfMemory(Error, MemoryError):
@@ -120,6 +124,7 @@ _CLASSES: dict[int, type[Error]] = {
     errno.ENOMEM: OutOfMemory,
     errno.EOWNERDEAD: WriterDied,
     errno.EPIPE: Finished,
+    errno.ERANGE: Stale,
     errno.EREMOTE: Imported,
     errno.ESTALE: LeaseEnded,
     errno.ETIMEDOUT: Timeout,

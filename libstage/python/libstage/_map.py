@@ -59,6 +59,11 @@ class Map:
     capacity: int
     memory_limit: int
     writers: int
+    ttl: float | None
+    join_timeout: float | None
+    lease_timeout: float | None
+    max_deliveries: int
+    overflow: str
 
     def __init__(self, session: "Session", name: str, description: Description) -> None:
         self.session = session
@@ -73,6 +78,7 @@ class Map:
         self.names = schema.names
         self.shapes = schema.shapes
         self.dtypes = tuple(dtype.name for dtype in schema.dtypes)
+        self.groups = {group: schema.fields_in(mask) for group, mask in description.groups}
         self._opened: OpenHandle | None = None
         self._closed = False
 

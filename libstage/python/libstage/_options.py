@@ -7,7 +7,8 @@ from . import _core
 from ._connection import unsigned
 from ._errors import InvalidArgument
 
-_KINDS = dict(_core.map_options())
+_KINDS = {name: kind for name, kind, _ in _core.map_options()}
+_CHOICES = {name: choices for name, _, choices in _core.map_options()}
 
 
 def encode_options(given: Mapping[str, Any]) -> tuple[int, ...]:
@@ -15,7 +16,7 @@ def encode_options(given: Mapping[str, Any]) -> tuple[int, ...]:
     for name in given:
         if name not in _KINDS:
             raise TypeError(f"map() got an unexpected keyword argument {name!r}")
-    return tuple(_encode(name, kind, given.get(name, 0)) for name, kind in _KINDS.items())
+    return tuple(_encode(name, kind, given.get(name)) for name, kind in _KINDS.items())
 
 
 def _encode(name: str, kind: int, value: Any) -> int:
@@ -23,6 +24,10 @@ def _encode(name: str, kind: int, value: Any) -> int:
         return int(bool(value))
     if value is None:
         return 0
+    if kind == _core.OPTION_CHOICE:
+        if value not in _CHOICES[name]:
+            raise InvalidArgument(f"{name} is one of {_CHOICES[name]}, not {value!r}")
+        return _CHOICES[name].index(value)
     if kind != _core.OPTION_TIME:
         return unsigned(name, value, 64)
     if not 0 <= value * 1e9 < 1 << 64:
@@ -38,4 +43,8 @@ def decode_options(numbers: Sequence[int]) -> dict[str, Any]:
             options[name] = bool(options[name])
         elif kind == _core.OPTION_TIME:
             options[name] = options[name] / 1e9 or None
+        elif kind == _core.OPTION_CHOICE:
+            options[name] = _CHOICES[name][options[name]]
+        elif kind == _core.OPTION_GROUPS:
+            del options[name]  # only their number: the description has them
     return options

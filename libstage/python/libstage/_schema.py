@@ -17,6 +17,7 @@ from ._results import Tuple, tuple_type
 
 Indices: TypeAlias = Iterable[int | str] | None
 Shapes: TypeAlias = Sequence[Sequence[int | None] | None] | None
+Groups: TypeAlias = Mapping[str, Indices] | None
 
 
 class ReadOptions(TypedDict, total=False):
@@ -32,14 +33,16 @@ def describe(
     names: Sequence[str | None] | None = None,
     shapes: Shapes = None,
     device: Any = None,
+    groups: Groups = None,
     **options: Any,
 ) -> Description | None:
     """Turn the arguments of `Session.map` into a description, or into None if they only find."""
     numbers = encode_options({"writers": 1, **options})
     if dtypes is not None:
         fields = _describe_fields(dtypes, names, shapes)
-        return Description(fields, numbers, None if device is None else str(device))
-    if names or shapes or device is not None or numbers != encode_options({"writers": 1}):
+        plain = Description(fields, numbers, None if device is None else str(device))
+        return plain._replace(groups=_describe_groups(groups, plain)) if groups else plain
+    if names or shapes or groups or device is not None or numbers != encode_options({"writers": 1}):
         raise InvalidArgument("a map's description needs its dtypes")
     return None
 
@@ -65,10 +68,22 @@ def _describe_fields(
     )
 
 
+def _describe_groups(groups: Groups, plain: Description) -> tuple[tuple[str, int], ...]:
+    if not isinstance(groups, Mapping) or not all(isinstance(name, str) for name in groups):
+        raise InvalidArgument("groups is a dictionary from each name to a list of fields, or None")
+    schema, described = Schema(None, plain), []
+    for name, fields in groups.items():
+        try:
+            described.append((name, schema.choose(fields)[0]))
+        except InvalidArgument as error:
+            raise InvalidArgument(f'group "{name}": {error}') from None
+    return tuple(described)
+
+
 class Schema:
-    def __init__(self, map_name: str, description: Description) -> None:
+    def __init__(self, map_name: str | None, description: Description) -> None:
         fields = description.fields
-        self._map = f'map "{map_name}"'
+        self._map = "the map" if map_name is None else f'map "{map_name}"'
         self.names = tuple(field.name or None for field in fields)
         self.dtypes = tuple(_dtypes.BY_CODE[field.dtype] for field in fields)
         self.shapes = tuple(
@@ -105,6 +120,10 @@ class Schema:
         flags = _core.TO_HOST if to_host else 0
         max_bytes = max_bytes and unsigned("max_bytes", max_bytes, 64)
         return new_tuple(ReadParams, (mask, deadline_after(timeout), flags, max_bytes)), order
+
+    def fields_in(self, mask: int) -> tuple[int | str, ...]:
+        """Give the fields of a mask by name, or by position those that have none."""
+        return tuple(name or i for i, name in enumerate(self.names) if mask >> i & 1)
 
     def _index(self, field: int | str) -> int:
         if isinstance(field, str):

@@ -23,7 +23,7 @@ from ._convert import from_memory
 from ._errors import Closed, Disconnected, DTypeError, InvalidArgument
 from ._map import Map
 from ._pack import Packing
-from ._schema import Shapes, describe
+from ._schema import Groups, Shapes, describe
 
 
 def open(
@@ -154,6 +154,7 @@ class Session:
         watched: bool = False,
         wait: bool = False,
         timeout: float | None = None,
+        groups: Groups = None,
         **options: Any,
     ) -> Map:
         """Create a map, or open the one that has this name and description.
@@ -161,12 +162,15 @@ class Session:
         Without `dtypes` it only finds the map, or with `wait` waits `timeout` seconds for it. A
         shape, or one of its dimensions, may be None for any. `device` is a device string, or
         prints as one. Readers get `WriterDied` if this process ends without closing a `watched`
-        handle, or if an exception ends its `with` block or its session's. `options` are
-        any others of `struct stage_map_desc`, with times in seconds.
+        handle, or if an exception ends its `with` block or its session's.
+
+        `groups` gives each group of readers the fields that it needs, or None for all. `options`
+        are the others of `struct stage_map_desc`, with times in seconds: `ttl`, `join_timeout`,
+        `lease_timeout`, `max_deliveries`, and `overflow="drop_oldest"`.
         """
         options.update(ordered=ordered, capacity=capacity, memory_limit=memory_limit)
         options.update(writers=writers, soft_placement=soft_placement)
-        description = describe(dtypes, names, shapes, device, **options)
+        description = describe(dtypes, names, shapes, device, groups, **options)
         flags = open_flags(watched, wait)
         deadline = deadline_after(timeout)
         connection = self._connection(deadline)
