@@ -61,9 +61,9 @@ void entry_drop_fields(struct map *map, struct map_entry *entry, uint64_t fields
 void entry_empty(struct map *map, struct map_entry *entry)
 {
 	if (entry->state == ENTRY_READY)
-		rank_queue_del(&entry->group->queue, &entry->by_rank);
+		rank_queue_del(&mask_group_of(&map->ready, entry->fields)->queue, &entry->by_rank);
 	if (entry->state >= ENTRY_READY)
-		mask_group_leave(&map->ready, entry->group);
+		mask_group_leave(&map->ready, mask_group_of(&map->ready, entry->fields));
 	entry_drop_fields(map, entry, entry->fields);
 	entry->nr_copies = 0;
 	entry->deliveries = 0;

@@ -12,7 +12,8 @@
 
 static inline bool map_allows_fastpath(const struct map *map)
 {
-	return !map->busy && !map->failure && !map_finished(map) && !map->counts.parked_puts;
+	return !map->busy && !map->extras && !map->failure && !map_finished(map) &&
+	       !map->counts.parked_puts;
 }
 
 static inline bool fastpath_has_room(const struct map *map, uint64_t bytes)
@@ -87,6 +88,7 @@ static inline void fastpath_stored(struct map *map, struct map_entry *entry, boo
 	entry->fields = map->all_fields;
 	entry->bytes = bytes;
 	entry->state = ENTRY_READY;
+	entry_stamp(map, entry);
 	entry_queue_as_ready(map, entry);
 }
 

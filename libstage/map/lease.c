@@ -33,7 +33,7 @@ int lease_grant(struct map *map, struct map_entry *entry, struct map_request *re
 	hash_add(&map->leases, &lease->by_token, read->token);
 	list_add_tail(read->holder, &lease->by_holder);
 
-	rank_queue_del(&entry->group->queue, &entry->by_rank);
+	rank_queue_del(&mask_group_of(&map->ready, entry->fields)->queue, &entry->by_rank);
 	entry->deliveries++;
 	entry_set_state(map, entry, ENTRY_LEASED);
 	return 0;
@@ -59,7 +59,7 @@ static struct map_entry *end_lease(struct map *map, struct map_lease *lease)
 static void requeue_key(struct map *map, struct map_entry *entry)
 {
 	entry_set_state(map, entry, ENTRY_READY);
-	rank_queue_add(&entry->group->queue, &entry->by_rank, entry->by_rank.rank);
+	rank_queue_add(&mask_group_of(&map->ready, entry->fields)->queue, &entry->by_rank, entry->by_rank.rank);
 }
 
 void map_ack(struct map_lease *lease)
@@ -70,10 +70,9 @@ void map_ack(struct map_lease *lease)
 
 	map->counts.acks++;
 	if (rest) {
-		entry_drop_fields(map, entry, entry->fields & ~group_mask(rest));
 		/* Swap the groups, so that end_lease() leaves the old one. */
-		lease->rest = entry->group;
-		entry->group = rest;
+		lease->rest = mask_group_of(&map->ready, entry->fields);
+		entry_drop_fields(map, entry, entry->fields & ~group_mask(rest));
 		entry->deliveries = 0;
 		requeue_key(map, end_lease(map, lease));
 	} else {
@@ -115,8 +114,9 @@ static bool is_rest_of(const struct map *map, const struct map_entry *entry,
 	       entry->by_rank.rank == rank;
 }
 
-int map_undo_pop(struct map *map, struct map_request *put, int64_t rank)
+int map_undo_pop(struct map *map, struct map_request *put, const struct map_receipt *receipt)
 {
+	int64_t rank = receipt->rank;
 	struct mask_group *group;
 	struct map_entry *entry;
 
@@ -137,13 +137,12 @@ int map_undo_pop(struct map *map, struct map_request *put, int64_t rank)
 	}
 	if (entry->state == ENTRY_READY) {
 		rank = entry->by_rank.rank;
-		rank_queue_del(&entry->group->queue, &entry->by_rank);
-		mask_group_leave(&map->ready, entry->group);
+		rank_queue_del(&mask_group_of(&map->ready, entry->fields)->queue, &entry->by_rank);
+		mask_group_leave(&map->ready, mask_group_of(&map->ready, entry->fields));
 	}
 	entry_store(map, entry, put);
 	map->counts.bytes_put -= put->bytes;
 	map->counts.done[MAP_POP] -= !!map->counts.done[MAP_POP];
-	entry->group = group;
 	entry->by_rank.rank = map->config.flags & STAGE_MAP_ORDERED ? put->key : rank;
 	requeue_key(map, entry);
 	run_parked_for_key(map, entry);

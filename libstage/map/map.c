@@ -1,7 +1,7 @@
 /* A map as a whole: running parked requests after a change, and the operations on all keys. */
 #include "map/internal.h"
 
-void map_init(struct map *map, struct map_env *env, const struct stage_map_desc *config)
+int map_init(struct map *map, struct map_env *env, const struct stage_map_desc *config)
 {
 	*map = (struct map){ env, *config, low_bits(config->nr_fields) };
 	map->entry_size = sizeof(struct map_entry) + config->nr_fields * sizeof(struct map_value *);
@@ -16,6 +16,9 @@ void map_init(struct map *map, struct map_env *env, const struct stage_map_desc 
 	list_init(&map->unvisited);
 	for (int kind = 0; kind < NR_PUT_KINDS; kind++)
 		fit_queue_init(&map->queued[kind]);
+	list_init(&map->leases_by_age);
+	map->owner = map;
+	return 0;
 }
 
 void map_destroy(struct map *map)

@@ -3,20 +3,18 @@
  *
  * The caller owns the requests and checks their fields and values. Each request that it submits
  * ends in exactly one call of ops->complete(), during that submission or a later call, and until
- * then is parked. The callbacks must not call into the engine.
+ * then is parked. The callbacks must not call into the engine, except for the calls that only look.
  *
  * No call does more than the caller's slice allows. A map that has work left calls env->postpone(),
  * and goes on in map_resume(). If that work could still end a request, the map is busy: the caller
- * may then only cancel requests, end leases and copies, and remove the map. So the slices of one
- * operation look like a single step to all who come after it.
+ * may then only cancel or hurry requests, end leases and copies, run the timer and remove the map.
+ * So the slices of one operation look like a single step to all who come after it.
+ *
+ * The caller supplies the time, and keeps one timer for each map: see struct map_env.
  */
 #pragma once
 
-#include <stage/map.h>
-
-#include "core/containers/slice.h"
-#include "map/fit_queue.h"
-#include "map/mask_queue.h"
+#include "map/state.h"
 
 /* How often the oldest parked put may be passed before newer keys queue behind it. */
 #define MAP_MAX_PASSES 64
@@ -25,218 +23,143 @@
 /* How many of one key's parked puts may be admitted. No more than these could all succeed. */
 #define MAP_QUEUED_PER_KEY STAGE_MAX_FIELDS
 
-/* The head of whatever the caller stores for one field. */
-struct map_value {
-	struct map_value *next; /* of a put's values */
-	uint64_t nbytes;
-};
-
-enum entry_state {
-	ENTRY_ABSENT, /* only parked requests name the key */
-	ENTRY_INCOMPLETE,
-	/* Keys in the following states count against the capacity. */
-	ENTRY_ARRIVING, /* has all its fields, but one is still being copied */
-	ENTRY_READY,
-	ENTRY_LEASED,
-};
-
-struct map_entry {
-	struct hash_node by_key;
-	uint64_t fields, bytes;
-	uint8_t state;
-	uint8_t nr_copies;
-	bool unfinished; /* the slice ended before all its parked requests had been run */
-	uint32_t deliveries;
-	struct list readers, puts; /* parked, oldest first */
-	/* Set while ready or leased. A leased key leaves the group's queue, and keeps its rank. */
-	struct mask_group *group;
-	struct rank_node by_rank;
-	struct map_entry *next_unfinished;
-	struct map_value *values[];
-};
-
-enum map_op {
-	MAP_PUT,
-	MAP_GET,
-	MAP_POP,
-	MAP_LEASE,
-};
-
-/* What a put would do to its key. */
-enum put_kind {
-	PUT_EXTENDS = 0,
-	PUT_BEGINS = 1 << 0,
-	PUT_COMPLETES = 1 << 1,
-	PUT_WHOLE = PUT_BEGINS | PUT_COMPLETES,
-	NR_PUT_KINDS,
-	PUT_UNQUEUED = NR_PUT_KINDS, /* behind an older append, or behind many puts of its key */
-};
-
-/* An admitted put whose values are not yet where readers need them. */
-struct map_copy {
-	struct map_entry *entry; /* NULL once its key has been cleared */
-	uint64_t fields;
-	struct list link;
-};
-
-struct map_request {
-	struct list by_age; /* used by the engine */
-
-	/* Set by the caller. */
-	uint8_t op;
-	bool any_key; /* the map picks @key, and sets it */
-	bool nowait;
+/* A key as a listing shows it. */
+struct map_key_info {
 	int64_t key;
-	uint64_t fields; /* for a lease, 0 is all that remains */
-	union {
-		struct {
-			uint64_t bytes;
-			struct map_value *values; /* in field order; NULL once the map has them */
-			struct map_copy *copy;	  /* NULL unless the values need copying */
-		};
-		struct {
-			struct list *holder; /* where a lease is to be listed */
-			uint64_t token;	     /* set for ops->deliver() */
-		};
-	};
-
-	/* Used by the engine while the request is parked. */
-	bool parked;
-	uint8_t kind;
-	uint64_t arrival;
-	struct map_entry *entry;
-	struct list by_key;
-	union {
-		struct fit_node by_size;
-		struct {
-			struct mask_group *group;
-			struct rank_node by_rank;
-		};
-	};
+	/* Of the group's offer, if one was named. Else a key is leased if any group holds it. */
+	enum entry_state state;
+	uint64_t fields; /* that have values */
+	uint64_t bytes;
+	uint64_t born;
+	uint32_t deliveries;	       /* for the plain handle, the most of any group */
+	const struct map_lease *lease; /* likewise the oldest; NULL unless leased or delayed */
+	uint32_t untaken;	       /* a bit for each group that has yet to take it */
 };
 
-struct map_lease {
-	struct hash_node by_token;
-	struct list by_holder;
-	struct map *map;
-	struct map_entry *entry;
-	struct mask_group *rest; /* the group of the fields that an ack would leave, or NULL */
-};
-
-struct map_ops {
-	/* Hands req->fields of @entry to a reader. An error fails the read, and changes nothing. */
-	int (*deliver)(struct map *map, struct map_request *req, const struct map_entry *entry);
-	/* For a put with a copy, 0 means that it was admitted and that the copy may start. */
-	void (*complete)(struct map *map, struct map_request *req, int res);
-	void (*drop)(struct map *map, struct map_value *value);
-};
-
-/* What all maps of a server share. */
-struct map_env {
-	const struct map_ops *ops;
-	struct recycler *records;
-	uint64_t last_token;
-	struct slice *slice;
-	/* Asks for a call of map_resume(), in a later slice. It may ask again before that. */
-	void (*postpone)(struct map *map);
-};
-
-/* How far a clear or a finish has come. A finish begins at PHASE_ADMIT. */
-enum map_phase {
-	PHASE_NONE,
-	PHASE_VOID_LEASES,
-	PHASE_KEEP_PARKED, /* the entries that parked requests name move to the new table */
-	PHASE_ADMIT,	   /* the parked puts that can go ahead do so */
-	PHASE_REVISIT,	   /* each parked read looks at its key again */
-};
-
-struct map_counts {
-	uint64_t slots, arriving, incomplete, bytes;
-	uint64_t peak_slots, peak_bytes, overshoots;
-	uint64_t parked_puts, parked_bytes, parked_reads, parked_any_reads;
-	uint64_t done[MAP_LEASE + 1], acks, nacks, bytes_put;
-};
-
-struct map {
-	struct map_env *env;
-	struct stage_map_desc config; /* the options and the number of fields; no pointer is set */
-	uint64_t all_fields;
-	size_t entry_size;
-	struct map_counts counts;
-	unsigned int finished_writers;
-	bool busy;
-	int failure;	/* the error of every put and read, once aborted or removed */
-	uint64_t clock; /* numbers arrivals and completions */
-
-	struct hash entries;
-	struct mask_queue ready;
-	struct hash leases;
-	struct list copies;
-
-	struct list reads, puts; /* all that are parked, oldest first */
-	struct mask_queue any_reads;
-	struct fit_queue queued[NR_PUT_KINDS];
-	unsigned int passes; /* how often the oldest parked put has been passed */
-	int64_t passer;	     /* the key of a put that passed it */
-	int64_t starved_key; /* of the last put that was admitted for starving, if @any_starved */
-	bool any_starved;
-
-	struct list auto_puts;
-	int64_t auto_key;  /* the lowest that may be given out */
-	int64_t auto_skip; /* keys from @auto_key up to here are known to be live */
-
-	/* The work that is left. */
-	struct map_entry *unfinished, *last_unfinished;
-	enum map_phase phase;
-	bool hid_keys;	       /* the clear found keys that were leased or arriving */
-	bool removed;	       /* or is to be, once it is no longer busy */
-	struct list unvisited; /* parked requests that the phase has yet to reach */
-	size_t cursor;	       /* in the table that is being walked */
-	bool dropping;	       /* @dropped has yet to be freed */
-	struct hash dropped;   /* what @entries was before the last clear */
-};
-
-void map_init(struct map *map, struct map_env *env, const struct stage_map_desc *config);
+/* 0 or -ENOMEM. */
+int map_init(struct map *map, struct map_env *env, const struct stage_map_desc *config);
 /* Fails what is parked with -EIDRM, and drops all keys. Later puts and reads get -EIDRM too. */
 void map_remove(struct map *map);
-/* After map_remove(), and once no work is left and no copy is in flight. */
+/* After map_remove(), and once no work is left and no copy is in flight. Stop its timer too. */
 void map_destroy(struct map *map);
 void map_resume(struct map *map);
+/* Call once the time that env->set_timer() asked for has come. It sets the timer again. */
+void map_expire(struct map *map);
 
 /* Steps over the live keys in an append's way. Until this is true, the append has to wait. */
 bool map_prepare_append(struct map *map);
 void map_put(struct map *map, struct map_request *req);
+/*
+ * Any op but MAP_PUT. The caller has checked req->group, and in a map with groups has refused a pop
+ * or a lease through the plain handle. MAP_LATEST needs map_prepare_order() first.
+ */
 void map_read(struct map *map, struct map_request *req);
 /* Whether the capacity keeps @put out. @entry is its key's, or NULL. */
 bool map_put_lacks_slot(const struct map *map, const struct map_request *put,
 			const struct map_entry *entry);
-/* Ends a parked request with @res. */
+/* Ends a parked request with @res, or with 0 if it is a batch that has begun to take keys. */
 void map_cancel(struct map *map, struct map_request *req, int res);
+/*
+ * For a parked batch whose deadline has come. It stops lingering, and takes what is ready or else
+ * ends with @res. If the map is or becomes busy, that happens in a later call.
+ */
+void map_hurry(struct map *map, struct map_request *req, int res);
 
-/* Copies must end in the order of their admission. A failed copy undoes its put. */
+/* Keys become ready in the order in which their copies end. A failed copy undoes its put. */
 void map_copy_done(struct map *map, struct map_copy *copy, bool ok);
+/* Before that, swaps the copy's placeholders for @values, of the same sizes, and takes them over. */
+void map_copy_fill(struct map *map, struct map_copy *copy, struct map_value *values);
 
 /* NULL if the token is unknown, or its lease has ended. */
 struct map_lease *map_find_lease(const struct map *map, uint64_t token);
 void map_ack(struct map_lease *lease);
+/*
+ * Adds the fields of @put to the leased key, past the bounds, and acks. The map has groups, and is
+ * not busy. It completes @put at once, and after an error the lease is still open.
+ */
+void map_ack_with(struct map_lease *lease, struct map_request *put);
 void map_nack(struct map_lease *lease);
+/* Holds the key back for @delay, which may be 0. */
+void map_nack_after(struct map_lease *lease, uint64_t delay);
+/* Starts the lease_timeout anew, if there is one. */
+void map_renew(struct map_lease *lease);
 /* Like map_nack(), for a lease that never reached its reader, and so counts for nothing. */
 void map_undo_lease(struct map_lease *lease);
 /*
- * Undoes a pop of a key that had @rank, whatever the bounds and the stream's state. It takes the
- * values of @put, and does not complete it. -EBUSY while the map is, -EEXIST while the key has been
- * put anew, or -ENOMEM.
+ * Undoes a pop, whatever the bounds and the stream's state. If the key has been put anew, the tuple
+ * waits inside the map for it to leave. It takes the values of @put, and does not complete it.
+ * -EBUSY while the map is, or -ENOMEM. A batch is undone key by key.
  */
-int map_undo_pop(struct map *map, struct map_request *put, int64_t rank);
+int map_undo_pop(struct map *map, struct map_request *put, const struct map_receipt *receipt);
+
+/*
+ * The order of the keys is worked out, in slices, when it is first needed. These two return 0 once
+ * it is there, -EBUSY if the request has to come again, or -ENOMEM. After the first the map keeps
+ * the order for good, and after the second for a few seconds.
+ */
+int map_prepare_order(struct map *map, unsigned int group);
+int map_prepare_listing(struct map *map, unsigned int group);
+/* Describes the lowest key from @from on. False if there is none. */
+bool map_list(const struct map *map, unsigned int group, int64_t from, struct map_key_info *info);
+
+/* These drop keys for all groups. @group only says whether they are those of MAP_DEAD. */
+bool map_drop(struct map *map, unsigned int group, int64_t key);
+/* After map_prepare_order(). Returns how many keys go, which may leave the map busy. */
+uint64_t map_drop_below(struct map *map, unsigned int group, int64_t floor);
 
 void map_clear(struct map *map);
 void map_finish(struct map *map);
 void map_abort(struct map *map);
 void map_reset(struct map *map);
 
+/*
+ * The calls that only look
+ */
+
+/* Which of @fields have no value, after a join_timeout or in a key that was set aside. */
+uint64_t map_missing(const struct map_entry *entry, uint64_t fields);
+/* For ops->deliver(). Its @deliveries leaves out the one that is being made. */
+struct map_receipt map_receipt_of(const struct map *map, const struct map_request *read,
+				  const struct map_entry *entry);
+/* Describes a live key. It needs no preparation. */
+void map_describe(const struct map *map, unsigned int group, const struct map_entry *entry,
+		  struct map_key_info *info);
+/* Whether @key is complete. For a group: has the group's fields, and has yet to be taken by it. */
+bool map_contains(const struct map *map, unsigned int group, int64_t key);
+/* How many such keys there are. */
+uint64_t map_nr_keys(const struct map *map, unsigned int group);
+
+/* The map that holds the keys and counts that @group sees. */
+static inline struct map *map_seen_by(const struct map *map, unsigned int group)
+{
+	return unlikely(map->dead) && group == MAP_DEAD ? map->dead : (struct map *)map;
+}
+
+/* @group counts from 1. */
+static inline struct map_group *map_group(const struct map *map, unsigned int group)
+{
+	return &map->groups[group - 1];
+}
+
+/* How many keys have left because their readers took them. */
+static inline uint64_t map_keys_taken(const struct map *map)
+{
+	uint64_t takes = map->counts.done[MAP_POP] + map->counts.acks;
+
+	return takes - min_u64(takes, map->counts.partial_takes);
+}
+
+static inline const struct map_entry *map_oldest_incomplete(const struct map *map)
+{
+	struct rank_node *first = rank_queue_first(&map->incomplete);
+
+	return first ? container_of(first, struct map_entry, by_rank) : NULL;
+}
+
+/* Whether env->postpone() has been called for work that a clear or a removal should wait for. */
 static inline bool map_has_work(const struct map *map)
 {
-	return map->busy || map->dropping;
+	return map->busy || map->dropping || (map->dead && map->dead->dropping);
 }
 
 static inline bool map_finished(const struct map *map)

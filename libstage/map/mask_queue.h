@@ -17,6 +17,7 @@ struct mask_group {
 	struct list link;
 	struct rank_queue queue;
 	size_t users; /* nodes that are in @queue, or will be again */
+	size_t hidden; /* how many of them are not in it now, if the owner counts those */
 };
 
 struct mask_queue {
@@ -30,6 +31,14 @@ void mask_queue_init(struct mask_queue *queue, uint64_t all_fields, struct recyc
 void mask_queue_destroy(struct mask_queue *queue);
 /* Forgets all nodes and users, without visiting them. */
 void mask_queue_clear(struct mask_queue *queue);
+
+/* The group of a mask that has users. */
+static inline struct mask_group *mask_group_of(struct mask_queue *queue, uint64_t mask)
+{
+	if (likely(mask == queue->whole.by_mask.key))
+		return &queue->whole;
+	return container_of(hash_find(&queue->others, mask), struct mask_group, by_mask);
+}
 
 /* NULL without memory. */
 struct mask_group *mask_group_join(struct mask_queue *queue, uint64_t mask);

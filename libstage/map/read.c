@@ -13,10 +13,9 @@ static int pop_part(struct map *map, struct map_entry *entry, struct map_request
 		mask_group_leave(&map->ready, rest);
 		return ret;
 	}
+	rank_queue_del(&mask_group_of(&map->ready, entry->fields)->queue, &entry->by_rank);
+	mask_group_leave(&map->ready, mask_group_of(&map->ready, entry->fields));
 	entry_drop_fields(map, entry, read->fields);
-	rank_queue_del(&entry->group->queue, &entry->by_rank);
-	mask_group_leave(&map->ready, entry->group);
-	entry->group = rest;
 	rank_queue_add(&rest->queue, &entry->by_rank, entry->by_rank.rank);
 	return 0;
 }

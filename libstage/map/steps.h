@@ -20,6 +20,7 @@ static inline void entry_blank(struct map_entry *entry)
 	entry->state = ENTRY_ABSENT;
 	entry->nr_copies = 0;
 	entry->unfinished = false;
+	entry->queues = 0;
 	entry->deliveries = 0;
 }
 
@@ -58,11 +59,15 @@ static inline void entry_free_if_unused(struct map *map, struct map_entry *entry
 
 static inline void entry_queue_as_ready(struct map *map, struct map_entry *entry)
 {
-	entry->group = &map->ready.whole;
-	entry->group->users++;
-	rank_queue_add(&entry->group->queue, &entry->by_rank,
+	map->ready.whole.users++;
+	rank_queue_add(&map->ready.whole.queue, &entry->by_rank,
 		       map->config.flags & STAGE_MAP_ORDERED ? entry_key(entry) :
 							       (int64_t)map->clock++);
+}
+
+static inline void entry_stamp(struct map *map, struct map_entry *entry)
+{
+	entry->born = ++map->env->recently;
 }
 
 static inline void count_bytes_put(struct map *map, uint64_t bytes)
@@ -105,7 +110,7 @@ static inline void read_park_for_any(struct map *map, struct map_request *read,
 				     struct mask_group *group)
 {
 	read_park(map, read, NULL);
-	read->group = group;
+	read->alike = group;
 	rank_queue_add(&group->queue, &read->by_rank, (int64_t)read->arrival);
 	map->counts.parked_any_reads++;
 }
@@ -113,8 +118,8 @@ static inline void read_park_for_any(struct map *map, struct map_request *read,
 static inline void read_unpark(struct map *map, struct map_request *read)
 {
 	if (read->any_key) {
-		rank_queue_del(&read->group->queue, &read->by_rank);
-		mask_group_leave(&map->any_reads, read->group);
+		rank_queue_del(&read->alike->queue, &read->by_rank);
+		mask_group_leave(&map->any_reads, read->alike);
 		map->counts.parked_any_reads--;
 	} else {
 		list_unlink(&read->by_key);

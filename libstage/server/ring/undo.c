@@ -81,7 +81,8 @@ static int try_put_back(struct returning *tuple)
 	struct named_map *named = map_of(tuple->server, &tuple->receipt);
 
 	if (named)
-		return map_undo_pop(&named->map, &tuple->put, tuple->receipt.rank);
+		return map_undo_pop(&named->map, &tuple->put,
+				    &(struct map_receipt){ tuple->receipt.rank });
 	drop_values(tuple->server, &tuple->put);
 	return 0;
 }
