@@ -16,6 +16,7 @@ PYTHON_EXT_SOURCES = \
 	libstage/python/ext/ring.c \
 	libstage/python/ext/sigint.c \
 	libstage/python/ext/stats.c \
+	libstage/python/ext/stream.c \
 	libstage/python/ext/tensors.c
 
 EXTRA_DIST += pyproject.toml libstage/python/hatch_build.py libstage/python/ext/exports.map

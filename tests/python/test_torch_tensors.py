@@ -8,7 +8,7 @@ pytest.importorskip("torch")
 import torch
 from torch.utils import data
 
-from libstage.torch import DataLoader
+from libstage.torch import DataLoader, _packing
 from torch_datasets import Tagged, assert_same
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
@@ -113,6 +113,32 @@ def test_default_collate_keeps_a_subclass():
     samples = [labelled(row) for row in TABLE[:4]]
     ours, theirs = (list(kind(samples, 4, num_workers=1)) for kind in (DataLoader, data.DataLoader))
     assert_same(ours, theirs)
+
+
+def large_samples():
+    """Each list is stacked into a batch that is large enough to be written past the caches."""
+    rows = [torch.randint(256, (4 << 20,), dtype=torch.uint8)[n:][: 3 << 20 | 9] for n in (0, 1, 7)]
+    square, wave = TABLE + 1, torch.randn(1 << 20, dtype=torch.complex64)
+    return {
+        "unaligned": rows,
+        "transposed": [square, square.T],
+        "promoted": [square, TABLE.int()],
+        "conjugated": [wave, wave.conj()],
+        "subclass": [square, labelled(TABLE)],
+    }
+
+
+def test_large_batches_are_stacked_as_by_pytorch():
+    samples = large_samples()
+    assert all(torch.stack(each).nbytes >= _packing.STREAM_BYTES for each in samples.values())
+
+    def stack():
+        copied = torch.cat(samples["unaligned"])[5:]
+        return {name: data.default_collate(each) for name, each in samples.items()}, copied
+
+    assert_same(first_batch(DataLoader, stack), first_batch(data.DataLoader, stack))
+    with pytest.raises(RuntimeError, match="each tensor to be equal size"):
+        first_batch(DataLoader, lambda: data.default_collate([TABLE, TABLE.view(-1)]))
 
 
 def test_a_subclass_of_a_dtype_that_pytorch_cannot_carry():

@@ -106,7 +106,7 @@ extern PyTypeObject *context_type, *handle_type, *buffer_type, *ring_type, *resu
 extern PyType_Spec context_spec, handle_spec, buffer_spec, ring_spec, fields_spec, result_spec,
 	lease_spec;
 extern PyMethodDef dlpack_functions[], name_functions[], set_functions[], tensor_functions[],
-	sigint_functions[];
+	sigint_functions[], stream_functions[];
 
 /* Evaluates @call without the GIL, while @owner, a context or a handle, cannot close. */
 #define UNLOCKED(owner, call)                  \

@@ -224,6 +224,7 @@ static bool fill_module(PyObject *module)
 	       !PyModule_AddFunctions(module, dlpack_functions) &&
 	       !PyModule_AddFunctions(module, name_functions) &&
 	       !PyModule_AddFunctions(module, set_functions) &&
+	       !PyModule_AddFunctions(module, stream_functions) &&
 	       !PyModule_AddFunctions(module, tensor_functions);
 }
 

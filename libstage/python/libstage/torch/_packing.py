@@ -20,6 +20,7 @@ from torch.nn.utils.rnn import PackedSequence
 
 import libstage
 
+from .._core import stream_copy
 from ._private import (
     DENSE_REBUILDERS,
     collate_tensor_fn,
@@ -38,6 +39,10 @@ INLINE_BYTES = 4096
 RECURRING_BYTES = 1 << 20
 # A read that faults maps this much of the pool at once. A write maps one page.
 FAULT_AROUND_BYTES = 64 << 10
+# A batch of this size will have left the caches before it is read, so it is written past them.
+STREAM_BYTES = 8 << 20
+# For smaller samples, a call for each costs more than that saves.
+STREAM_SAMPLE_BYTES = 32 << 10
 _ON_CPU = "_libstage_on_cpu"
 
 
@@ -66,6 +71,21 @@ def is_dense_on_host(tensor: torch.Tensor) -> bool:
         and not tensor.is_quantized
         # A subclass that dispatches for itself may have no storage.
         and type(tensor).__torch_dispatch__ is torch.Tensor.__torch_dispatch__
+    )
+
+
+def _are_rows(samples: Sequence[torch.Tensor]) -> bool:
+    """Say whether stacking these tensors is no more than joining their bytes."""
+    shape, dtype = samples[0].shape, samples[0].dtype
+    return all(
+        type(each) is torch.Tensor
+        and is_dense_on_host(each)
+        and each.shape == shape
+        and each.dtype == dtype
+        and each.is_contiguous()
+        and not (each.requires_grad or each.is_conj() or each.is_neg())
+        and each.data_ptr()  # A tensor whose storage was freed keeps its shape.
+        for each in samples
     )
 
 
@@ -171,6 +191,11 @@ class Packer:
         if not is_dense_on_host(first):
             return collate_tensor_fn(batch, **options)
         out = self.empty((len(batch), *first.shape), first.dtype)
+        size = first.nbytes
+        if size >= STREAM_SAMPLE_BYTES and out.nbytes >= STREAM_BYTES and _are_rows(batch):
+            for row, sample in enumerate(batch):
+                stream_copy(out.data_ptr() + row * size, sample.data_ptr(), size)
+            return out
         if type(first) is not torch.Tensor:
             # As in PyTorch, the subclass decides the type of the batch.
             out = first.new_empty(0).set_(out.untyped_storage(), 0, out.shape)
@@ -311,7 +336,10 @@ class Packer:
     def copy(self, memory: Bytes) -> Bytes:
         """Copy bytes into a new buffer of the pool."""
         buffer = self._allocate(memory.nbytes)
-        buffer[:] = memory
+        if memory.nbytes < STREAM_BYTES:
+            buffer[:] = memory
+        else:
+            stream_copy(buffer.ctypes.data, memory.ctypes.data, memory.nbytes)
         return buffer
 
 
