@@ -4,7 +4,7 @@ ACLOCAL_AMFLAGS = -I m4
 
 # CUDA is not required, since no distribution's main archive has it.
 AM_DISTCHECK_CONFIGURE_FLAGS = --enable-werror --with-zlib --with-jansson --with-ncurses \
-	--with-fuse --with-net --with-python
+	--with-libzip --with-microhttpd --with-fuse --with-net --with-python
 
 AM_CPPFLAGS = -include $(top_builddir)/config.h -I$(top_srcdir)/uapi \
 	-I$(top_srcdir)/libstage/include

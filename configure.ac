@@ -59,6 +59,8 @@ AS_IF([test "$with_sanitizer" = no], [AC_SUBST([NO_UNDEFINED], [-Wl,--no-undefin
 STAGE_OPTIONAL([zlib], [ZLIB], [zlib], [the Fashion-MNIST example])
 STAGE_OPTIONAL([jansson], [JANSSON], [jansson], [JSON output in stagectl])
 STAGE_OPTIONAL([ncurses], [NCURSES], [ncursesw], [stagectl top])
+STAGE_OPTIONAL([libzip], [LIBZIP], [libzip], [.npz files in stagectl])
+STAGE_OPTIONAL([microhttpd], [MICROHTTPD], [libmicrohttpd >= 0.9.71], [stagectl --metrics])
 STAGE_OPTIONAL([fuse], [FUSE], [fuse3], [the character device])
 
 dnl The network module needs Jansson, and at least one of its two carriers.
@@ -98,6 +100,8 @@ AC_MSG_NOTICE([
   zlib:       $with_zlib
   jansson:    $with_jansson
   ncurses:    $with_ncurses
+  libzip:     $with_libzip
+  microhttpd: $with_microhttpd
   fuse:       $with_fuse
   net:        $with_net
   openssl:    $with_openssl
