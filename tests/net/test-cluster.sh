@@ -122,7 +122,21 @@ test_bad_descriptions_say_what_is_wrong() {
 		{"task": {"type": "w", "index": -1}}|"-1" is not the number
 		{"task": {"type": "w", "index": 1.5}}|"1.5" is not the number
 	EOF
-	TF_CONFIG='{' expect 1 '^stagectl: TF_CONFIG: line 1' serve
+	TF_CONFIG='{' expect 1 '^stagectl: TF_CONFIG: line 1' serve --listen self
+	expect 1 '"c.json": .*is not the number' serve --cluster-file c.json
+}
+
+test_a_description_that_is_not_needed_stops_no_server() {
+	local text
+
+	for text in '{' '{"cluster": {"worker": ["grpc://127.0.0.1:1"]}, "task": {"type": "worker"}}' \
+		'{"cluster": {"data-worker": ["localhost"]}}' '{"task": {"index": 0}}'; do
+		TF_CONFIG=$text serve
+		expect 0 '^/job:localhost/replica:0/task:0/device:CPU:0 .* local$' devices
+		stop_server
+	done
+	STAGE_CLUSTER_FILE=absent serve
+	stop_server
 }
 
 tap_main "$@"

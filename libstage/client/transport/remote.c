@@ -92,7 +92,10 @@ bool net_is_wanted(const struct stage_ctx *ctx, const struct stage_open_opts *op
 	       (opts->flags & STAGE_OPEN_LISTEN && cluster_is_described(opts));
 }
 
-/* A missing module is no error if only the environment asks for a cluster. */
+/*
+ * A description that only the environment offers is passed over if it cannot be read, unless the
+ * server is to listen as a task. TensorFlow accepts many a TF_CONFIG that has no meaning here.
+ */
 static int find_cluster(struct stage_ctx *ctx, const struct stage_open_opts *opts,
 			const char *listen, struct cluster *cluster)
 {
@@ -100,9 +103,8 @@ static int find_cluster(struct stage_ctx *ctx, const struct stage_open_opts *opt
 
 	if (ret)
 		return listen || opts->cluster_file ? ret : 0;
-	if (listen && endpoint_kind(listen) == ENDPOINT_URL && !cluster_is_described(opts))
-		return 0;
-	return read_cluster(ctx->net, opts, cluster);
+	ret = read_cluster(ctx->net, opts, cluster);
+	return opts->cluster_file || (listen && endpoint_kind(listen) != ENDPOINT_URL) ? ret : 0;
 }
 
 static int check_listen(struct stage_ctx *ctx, const char *listen)
