@@ -132,7 +132,7 @@ test_a_description_that_is_not_needed_stops_no_server() {
 	for text in '{' '{"cluster": {"worker": ["grpc://127.0.0.1:1"]}, "task": {"type": "worker"}}' \
 		'{"cluster": {"data-worker": ["localhost"]}}' '{"task": {"index": 0}}'; do
 		TF_CONFIG=$text serve
-		expect 0 '^/job:localhost/replica:0/task:0/device:CPU:0 .* local$' devices
+		expect 0 '^/job:localhost/replica:0/task:0/device:CPU:0 ' devices
 		stop_server
 	done
 	STAGE_CLUSTER_FILE=absent serve

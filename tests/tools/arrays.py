@@ -2,6 +2,7 @@
 
 import io
 import itertools
+import json
 import subprocess
 import sys
 from pathlib import Path
@@ -135,6 +136,98 @@ def refusals():
     assert b"more than one array" in stagectl("put", "m", "1", "x=bad.npy", status=1).stderr
     # No refusal left a field behind, or this would put it twice.
     stagectl("put", "m", "1", "first=/dev/null", "x=-", stdin=good)
+
+
+def assert_key(name, key, arrays):
+    stream = io.BytesIO(stagectl("pop", name, key, *(f"{field}=-" for field in arrays)).stdout)
+    for array in arrays.values():
+        assert_same(array, np.load(stream))
+
+
+def assert_refused(name, path, cause):
+    said = stagectl("put", name, "9", path, status=1).stderr.decode()
+    assert said.startswith(f"stagectl: {path}: ") and cause in said, (cause, said)
+
+
+def npz():
+    arrays = {
+        "image": random_array("uint8", (4, 4)),
+        "größe.x": random_array(">f8", (300, 500)).T,
+        "text": random_array("S5", (3,)),
+    }
+    stagectl("create", "m", "-f", "image:uint8", "-f", "größe.x:float64", "-f", "text:string")
+    for save in np.savez, np.savez_compressed:
+        save("all.npz", **dict(reversed(arrays.items())))
+        assert not stagectl("put", "m", "1", "all.npz").stderr
+        assert_key("m", "1", arrays)
+    np.savez("first=two.npz", *list(arrays.values())[:2])
+    np.save("text.npy", arrays["text"])
+    stagectl("put", "m", "1", "text=text.npy", "first=two.npz")
+    assert_key("m", "1", arrays)
+    assert b"given twice" in stagectl("put", "m", "1", "all.npz", "all.npz", status=2).stderr
+
+    stagectl("create", "blobs", "-f", "blob:uint8")
+    for operands, says in (["blob=all.npz"], 1), (["all.npz"], 1), (["all.npz", "--raw"], 0):
+        assert stagectl("put", "blobs", "1", *operands).stderr.count(b"file's bytes") == says
+        assert_key("blobs", "1", {"blob": np.fromfile("all.npz", "uint8")})
+
+    for wrong, cause in (
+        ({"image": arrays["image"], "label": 3}, 'array "label" matches no field'),
+        ({"image": np.ones(2)}, 'array "image": its dtype is float64'),
+        ({"image": arrays["image"], **{f"a{i}": i for i in range(64)}}, "holds 65 arrays"),
+    ):
+        np.savez("bad.npz", **wrong)
+        assert_refused("m", "bad.npz", cause)
+    np.savez("bad.npz", image=np.full(64, 7, "uint8"))
+    good = Path("bad.npz").read_bytes()
+    for content, cause in (good.replace(b"\7" * 64, b"\6" * 64), "CRC"), (good[:-9], "cut off"):
+        Path("bad.npz").write_bytes(content)
+        assert_refused("m", "bad.npz", cause)
+    assert_refused("m", "absent.npz", "No such file")
+    stagectl("put", "m", "9", "all.npz")
+
+
+def write_safetensors(path, header, data):
+    text = json.dumps(header).encode() + b"  "
+    Path(path).write_bytes(len(text).to_bytes(8, "little") + text + data)
+
+
+def safetensors():
+    x, y = random_array("<f4", (2, 3)), random_array("<i8", ())
+    header = {
+        "__metadata__": {"format": "pt"},
+        "x": {"dtype": "F32", "shape": [2, 3], "data_offsets": [8, 32]},
+        "y": {"dtype": "I64", "shape": [], "data_offsets": [0, 8]},
+        "w": {"dtype": "BF16", "shape": [2], "data_offsets": [32, 36]},
+    }
+    data = y.tobytes() + x.tobytes() + b"abcd"
+    stagectl("create", "m", "-f", "w:bfloat16", "-f", "x:float32", "-f", "y:int64")
+    write_safetensors("a.safetensors", header, data)
+    stagectl("put", "m", "1", "a.safetensors")
+    assert_key("m", "1", {"x": x, "y": y})
+    assert stagectl("pop", "m", "1", "w=-", "--raw").stdout == b"abcd"
+
+    for change, cause in (
+        ({"dtype": "F4"}, "F4, is none of libstage's"),
+        ({"dtype": "I32"}, "its dtype is int32"),
+        ({"shape": [3, 3]}, "does not fit"),
+        ({"shape": [-2, -3]}, "does not fit"),
+        ({"shape": [2**62, 2**62]}, "does not fit"),
+        ({"data_offsets": [-8, 16]}, "does not fit"),
+        ({"data_offsets": [16, 40]}, "cut off"),
+        ({"data_offsets": [8]}, "lacks"),
+    ):
+        write_safetensors("bad.safetensors", {**header, "x": {**header["x"], **change}}, data)
+        assert_refused("m", "bad.safetensors", cause)
+    good = Path("a.safetensors").read_bytes()
+    for content, cause in (
+        (b"version https://git-lfs", "not a .safetensors file"),
+        (good.replace(b"{", b"[", 1), "damaged"),
+        *((good[:length], "cut off") for length in (0, 5, 50, len(good) - 1)),
+    ):
+        Path("bad.safetensors").write_bytes(content)
+        assert_refused("m", "bad.safetensors", cause)
+    stagectl("put", "m", "9", "a.safetensors")
 
 
 if __name__ == "__main__":

@@ -26,6 +26,16 @@ test_refusals() {
 	arrays refusals
 }
 
+test_an_npz_file_fills_the_fields_of_its_names() {
+	need_built LIBZIP
+	arrays npz
+}
+
+test_a_safetensors_file_fills_the_fields_of_its_names() {
+	need_built JANSSON
+	arrays safetensors
+}
+
 test_a_dtype_that_npy_lacks_is_not_written_as_another() {
 	local dtype
 

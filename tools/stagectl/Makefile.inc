@@ -21,6 +21,8 @@ tools_stagectl_stagectl_SOURCES = \
 	tools/stagectl/describe.h \
 	tools/stagectl/discover.c \
 	tools/stagectl/discover.h \
+	tools/stagectl/files/archive.c \
+	tools/stagectl/files/archive.h \
 	tools/stagectl/files/binding.c \
 	tools/stagectl/files/binding.h \
 	tools/stagectl/files/export.c \
@@ -31,13 +33,17 @@ tools_stagectl_stagectl_SOURCES = \
 	tools/stagectl/files/load.h \
 	tools/stagectl/files/npy_header.c \
 	tools/stagectl/files/npy_header.h \
+	tools/stagectl/files/npz.c \
 	tools/stagectl/files/output.c \
 	tools/stagectl/files/output.h \
+	tools/stagectl/files/safetensors.c \
 	tools/stagectl/main.c \
 	tools/stagectl/monitor/counters.c \
 	tools/stagectl/monitor/counters.h \
 	tools/stagectl/monitor/dashboard.c \
 	tools/stagectl/monitor/dashboard.h \
+	tools/stagectl/monitor/metrics.c \
+	tools/stagectl/monitor/metrics.h \
 	tools/stagectl/monitor/sample.c \
 	tools/stagectl/monitor/sample.h \
 	tools/stagectl/monitor/sampler.c \

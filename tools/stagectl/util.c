@@ -96,3 +96,17 @@ int flush_stdout(void)
 		return failure("standard output: %s", strerror(errno));
 	return ferror(stdout) ? failure("standard output: a write failed") : STATUS_DONE;
 }
+
+void block_ending_signals(sigset_t *signals)
+{
+	struct sigaction hangup;
+
+	sigemptyset(signals);
+	sigaddset(signals, SIGINT);
+	sigaddset(signals, SIGTERM);
+	/* Leave SIGHUP out under nohup: sigwait() would get it even though it is ignored. */
+	if (!sigaction(SIGHUP, NULL, &hangup) && hangup.sa_handler != SIG_IGN)
+		sigaddset(signals, SIGHUP);
+	sigprocmask(SIG_BLOCK, signals, NULL);
+	signal(SIGPIPE, SIG_IGN);
+}

@@ -1,6 +1,7 @@
 /* Exit statuses, complaints and memory: what every part of stagectl uses. */
 #pragma once
 
+#include <signal.h>
 #include <stage.h>
 #include <stdarg.h>
 #include <time.h>
@@ -33,6 +34,8 @@ int flush_stdout(void);
 
 struct timespec to_timespec(uint64_t nanoseconds);
 void sleep_for(uint64_t nanoseconds);
+/* Call before any thread starts, so that only sigwait() receives these signals. */
+void block_ending_signals(sigset_t *signals);
 
 /* These end the program when memory runs out. */
 void *must(void *allocated);

@@ -6,10 +6,11 @@
 
 #include "../chardev/chardev.h"
 #include "../client.h"
+#include "../monitor/metrics.h"
 #include "../table.h"
 
 static uint64_t pool_limit, mode, replica, task;
-static const char *job, *chardev, *listen_at, *visible_devices;
+static const char *job, *chardev, *listen_at, *metrics_at, *visible_devices;
 static bool no_spin;
 
 static const struct option_def options[] = {
@@ -18,6 +19,8 @@ static const struct option_def options[] = {
 	{ "mode", OPTION_MODE, &mode, "MODE", "permissions of a socket file (600)" },
 	{ "listen", OPTION_TEXT, &listen_at, "WHERE",
 	  "serve other hosts too, at tls://ADDRESS:PORT" },
+	{ "metrics", OPTION_TEXT, &metrics_at, "ADDRESS:PORT",
+	  "serve /metrics there, for Prometheus" },
 	{ "chardev", OPTION_TEXT, &chardev, "NAME", "also serve /dev/NAME, through CUSE" },
 	{ "visible-devices", OPTION_TEXT, &visible_devices, "LIST",
 	  "CUDA ordinals of GPU:0 and on, as in 2,0 (all)" },
@@ -28,19 +31,29 @@ static const struct option_def options[] = {
 	{ NULL },
 };
 
+static int announce(struct stage_ctx *ctx, const struct metrics *metrics)
+{
+	print_line(stdout, "ready: serving \"%s\"%s%s as process %d%s%s", stage_endpoint(ctx),
+		   listen_at ? " and " : "", listen_at ? stage_listening(ctx) : "", getpid(),
+		   metrics->url ? ", with metrics at " : "", metrics->url ?: "");
+	return flush_stdout();
+}
+
 static int run_until_signalled(struct stage_ctx *ctx, const sigset_t *signals)
 {
-	int status, received;
+	struct metrics metrics = { 0 };
+	struct stage_ctx *watcher = NULL;
+	int status = STATUS_DONE, received;
 
-	if (listen_at)
-		print_line(stdout, "ready: serving \"%s\" and %s as process %d",
-			   stage_endpoint(ctx), stage_listening(ctx), getpid());
-	else
-		print_line(stdout, "ready: serving \"%s\" as process %d", stage_endpoint(ctx),
-			   getpid());
-	status = flush_stdout();
+	if (metrics_at)
+		status = check(stage_open_proxy(ctx, &watcher)) ?:
+				 metrics_start(&metrics, watcher, metrics_at);
+	if (!status)
+		status = announce(ctx, &metrics);
 	if (!status)
 		sigwait(signals, &received);
+	metrics_stop(&metrics);
+	stage_close(watcher);
 	return status;
 }
 
@@ -62,21 +75,6 @@ static int run_with_chardev(struct stage_ctx *ctx, const sigset_t *signals)
 	return built_without("--chardev", "libfuse3", "libfuse3-dev");
 }
 #endif
-
-/* Call before any thread starts, so that only sigwait() receives these signals. */
-static void block_ending_signals(sigset_t *signals)
-{
-	struct sigaction hangup;
-
-	sigemptyset(signals);
-	sigaddset(signals, SIGINT);
-	sigaddset(signals, SIGTERM);
-	/* Leave SIGHUP out under nohup: sigwait() would get it even though it is ignored. */
-	if (!sigaction(SIGHUP, NULL, &hangup) && hangup.sa_handler != SIG_IGN)
-		sigaddset(signals, SIGHUP);
-	sigprocmask(SIG_BLOCK, signals, NULL);
-	signal(SIGPIPE, SIG_IGN);
-}
 
 /* Raises the soft limit, usually 1024, because each client costs several descriptors. */
 static void raise_descriptor_limit(void)

@@ -26,42 +26,50 @@ bool binding_is_pipe(const struct binding *binding)
 	return strcmp(binding->path, "-") == 0;
 }
 
-static int find_field(const struct stage_map *map, const char *text, size_t len)
+bool all_files_are_raw(void)
 {
-	char *name = must(strndup(text, len));
+	return all_raw;
+}
+
+int field_find(const struct stage_map *map, const char *name)
+{
 	int64_t index = stage_map_field(map, name);
 
 	if (index < 0 && !parse_int(name, 10, 0, stage_map_describe(map)->nr_fields - 1, &index))
-		index = -1;
-	free(name);
-	return index;
+		return -1;
+	return (int)index;
 }
 
-static int no_such_field(const struct stage_map_desc *desc, const char *operand)
+int no_such_field(const struct stage_map *map, const char *path, const char *name)
 {
+	const struct stage_map_desc *desc = stage_map_describe(map);
 	char *names = fields_text(desc, UINT64_MAX >> (STAGE_MAX_FIELDS - desc->nr_fields));
 
-	notice("\"%s\" matches no field of the map, which has %s", operand, names);
+	notice("%s%s\"%s\" matches no field of the map, which has %s", path ?: "",
+	       path ? ": array " : "", name, names);
 	free(names);
 	return STATUS_FAILED;
 }
 
 /* Both a field's name and a path may hold '=', so each one is tried as the divider. */
-static int split(struct binding *binding, const struct stage_map *map, const char *operand,
-		 unsigned int position)
+static struct binding split(const struct stage_map *map, const char *operand)
 {
-	const struct stage_map_desc *desc = stage_map_describe(map);
-	const char *divider = strchr(operand, '=');
+	struct binding binding = { .index = -1, .path = operand };
 
-	binding->path = operand;
-	binding->index = !divider && position < desc->nr_fields ? (int)position : -1;
-	for (; divider && binding->index < 0; divider = strchr(divider + 1, '=')) {
-		binding->index = find_field(map, operand, divider - operand);
-		binding->path = divider + 1;
+	for (const char *at = strchr(operand, '='); at && binding.index < 0;
+	     at = strchr(at + 1, '=')) {
+		char *name = must(strndup(operand, at - operand));
+
+		binding.index = field_find(map, name);
+		binding.path = at + 1;
+		free(name);
 	}
-	if (binding->index < 0)
-		return no_such_field(desc, operand);
-	return *binding->path ? STATUS_DONE : misuse("\"%s\" names no file", operand);
+	return binding;
+}
+
+bool operand_names_field(const struct stage_map *map, const char *operand)
+{
+	return split(map, operand).index >= 0;
 }
 
 static int choose_format(struct binding *binding)
@@ -76,25 +84,38 @@ static int choose_format(struct binding *binding)
 	return STATUS_DONE;
 }
 
-static int add(struct bindings *bindings, const struct stage_map *map, const char *operand)
+int bindings_add(struct bindings *bindings, const struct stage_map *map, struct binding binding)
 {
 	const struct stage_map_desc *desc = stage_map_describe(map);
-	struct binding binding;
-	int status = split(&binding, map, operand, bindings->nr);
-	char *label;
+	char *label = field_label(desc, binding.index);
+	int status;
 
-	if (status)
-		return status;
 	binding.field = &desc->fields[binding.index];
-	label = field_label(desc, binding.index);
 	snprintf(binding.label, sizeof(binding.label), "%s", label);
 	free(label);
 	if (bindings->mask & 1ULL << binding.index)
 		return misuse("field \"%s\" is given twice", binding.label);
-	status = choose_format(&binding);
+	status = binding.archive ? STATUS_DONE : choose_format(&binding);
 	bindings->mask |= 1ULL << binding.index;
 	bindings->items[bindings->nr++] = binding;
+	for (int index = 0, nr = 0; index < STAGE_MAX_FIELDS; index++)
+		if (bindings->mask & 1ULL << index)
+			bindings->indices[nr++] = index;
 	return status;
+}
+
+int bindings_add_operand(struct bindings *bindings, const struct stage_map *map,
+			 const char *operand)
+{
+	struct binding binding = split(map, operand);
+
+	if (!strchr(operand, '=') && bindings->nr < stage_map_describe(map)->nr_fields)
+		binding.index = (int)bindings->nr;
+	if (binding.index < 0)
+		return no_such_field(map, NULL, operand);
+	if (!*binding.path)
+		return misuse("\"%s\" names no file", operand);
+	return bindings_add(bindings, map, binding);
 }
 
 int bindings_parse(struct bindings *bindings, const struct stage_map *map, char **operands)
@@ -103,10 +124,7 @@ int bindings_parse(struct bindings *bindings, const struct stage_map *map, char 
 
 	*bindings = (struct bindings){ 0 };
 	for (; *operands && !status; operands++)
-		status = add(bindings, map, *operands);
-	for (int index = 0, nr = 0; index < STAGE_MAX_FIELDS; index++)
-		if (bindings->mask & 1ULL << index)
-			bindings->indices[nr++] = index;
+		status = bindings_add_operand(bindings, map, *operands);
 	return status;
 }
 

@@ -9,6 +9,9 @@ struct binding {
 	char label[STAGE_MAX_FIELD_NAME + 1];
 	const char *path;
 	bool raw; /* bare bytes, not .npy */
+	/* Set if the array is one of several in its file. */
+	struct archive *archive;
+	unsigned int member;
 };
 
 struct bindings {
@@ -28,6 +31,18 @@ extern const struct option_def binding_options[];
 /* These return an enum status. */
 int parse_key(const char *text, int64_t *key);
 int bindings_parse(struct bindings *bindings, const struct stage_map *map, char **operands);
+/* These add to bindings that start as zeros. @binding has its index and its file. */
+int bindings_add(struct bindings *bindings, const struct stage_map *map, struct binding binding);
+int bindings_add_operand(struct bindings *bindings, const struct stage_map *map,
+			 const char *operand);
+/* Says that @name, which is from @path unless that is NULL, is no field's. */
+int no_such_field(const struct stage_map *map, const char *path, const char *name);
+
+/* The field with this name, or else this index. Negative if there is none. */
+int field_find(const struct stage_map *map, const char *name);
+/* Whether the operand starts with FIELD=. */
+bool operand_names_field(const struct stage_map *map, const char *operand);
+bool all_files_are_raw(void);
 
 /* Narrows a request to the bound fields, if there are any. */
 void bindings_select(const struct bindings *bindings, struct stage_opts *opts);

@@ -10,11 +10,25 @@
 
 #include "../util.h"
 
+static int read_fd(struct input *input, void *dst, size_t len, size_t *got)
+{
+	ssize_t nr;
+
+	while ((nr = read(input->fd, dst, len)) < 0) {
+		if (errno == EAGAIN)
+			poll(&(struct pollfd){ input->fd, POLLIN }, 1, -1);
+		else if (errno != EINTR)
+			return failure("%s: %s", input->name, strerror(errno));
+	}
+	*got = nr;
+	return STATUS_DONE;
+}
+
 int input_open(struct input *input, const char *path)
 {
 	struct stat st;
 
-	*input = (struct input){ .name = "standard input", .fd = STDIN_FILENO, .left = -1 };
+	*input = (struct input){ "standard input", STDIN_FILENO, .left = -1, .read_some = read_fd };
 	if (strcmp(path, "-") == 0)
 		return STATUS_DONE;
 	input->name = path;
@@ -41,17 +55,11 @@ int input_read(struct input *input, void *dst, size_t len, size_t *got)
 		input->nr_peeked -= *got;
 		memmove(input->peeked, input->peeked + *got, input->nr_peeked);
 	}
-	while (*got < len) {
-		ssize_t nr = read(input->fd, (char *)dst + *got, len - *got);
+	for (size_t nr = 1; nr && *got < len; *got += nr) {
+		int status = input->read_some(input, (char *)dst + *got, len - *got, &nr);
 
-		if (!nr)
-			break;
-		if (nr > 0)
-			*got += nr;
-		else if (errno == EAGAIN)
-			poll(&(struct pollfd){ input->fd, POLLIN }, 1, -1);
-		else if (errno != EINTR)
-			return failure("%s: %s", input->name, strerror(errno));
+		if (status)
+			return status;
 	}
 	input->left -= (int64_t)*got;
 	return STATUS_DONE;

@@ -9,6 +9,9 @@ struct input {
 	int64_t left; /* bytes, in a regular file; otherwise negative */
 	char peeked[NPY_MAGIC_LEN];
 	size_t nr_peeked;
+	/* Reads from @fd, or from an archive's @source. *@got is 0 only at the end. */
+	int (*read_some)(struct input *input, void *dst, size_t len, size_t *got);
+	void *source;
 };
 
 /* All that return an int return an enum status. The path "-" is standard input. */

@@ -6,7 +6,6 @@
 
 #include "../client.h"
 #include "../describe.h"
-#include "input.h"
 
 #define CHUNK_SIZE (1 << 20)
 
@@ -160,10 +159,10 @@ static int check_header(const struct binding *binding, const struct input *input
 	uint32_t dtype = binding->field->dtype;
 
 	if (header->dtype != dtype)
-		return failure("%s: its dtype is %s, but field \"%s\" takes %s%s", input->name,
-			       stage_dtype_name(header->dtype), binding->label,
-			       stage_dtype_name(dtype),
-			       npy_can_express(dtype) ? "" : ", which needs --raw");
+		return failure(
+			"%s: its dtype is %s, but field \"%s\" takes %s%s", input->name,
+			stage_dtype_name(header->dtype), binding->label, stage_dtype_name(dtype),
+			npy_can_express(dtype) || binding->archive ? "" : ", which needs --raw");
 	if (input->left >= 0 && (uint64_t)input->left != header->nbytes)
 		return failure("%s: it %s: the header calls for %zu bytes of data, and %" PRId64
 			       " follow",
@@ -174,21 +173,30 @@ static int check_header(const struct binding *binding, const struct input *input
 	return STATUS_DONE;
 }
 
-static int load_npy(const struct binding *binding, struct input *input, struct loaded *loaded)
+int load_array(const struct binding *binding, struct input *input, const struct npy_header *header,
+	       struct loaded *loaded)
 {
 	struct stage_tensor *tensor = &loaded->tensor;
-	struct npy_header header;
-	int status = read_header(input, &header) ?: check_header(binding, input, &header);
+	int status = check_header(binding, input, header);
 
 	if (status)
 		return status;
-	memcpy(loaded->shape, header.shape, sizeof(loaded->shape));
-	tensor->ndim = header.ndim;
+	memcpy(loaded->shape, header->shape, sizeof(loaded->shape));
+	*tensor = (struct stage_tensor){ .shape = loaded->shape,
+					 .ndim = header->ndim,
+					 .dtype = header->dtype };
 	status = check_shape(binding, input, tensor);
-	if (!status && header.dtype == STAGE_STRING)
-		return read_strings(input, &header, tensor);
-	status = status ?: allocate(tensor, input, header.nbytes);
-	return status ?: read_elements(input, &header, tensor->data);
+	if (!status && header->dtype == STAGE_STRING)
+		return read_strings(input, header, tensor);
+	status = status ?: allocate(tensor, input, header->nbytes);
+	return status ?: read_elements(input, header, tensor->data);
+}
+
+int load_npy(const struct binding *binding, struct input *input, struct loaded *loaded)
+{
+	struct npy_header header;
+
+	return read_header(input, &header) ?: load_array(binding, input, &header, loaded);
 }
 
 /* Raw bytes take the field's shape, with its one wildcard worked out, or else make a vector. */

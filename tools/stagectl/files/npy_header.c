@@ -226,7 +226,7 @@ static bool check_preamble(const unsigned char *bytes, size_t len, char *why)
 	const unsigned char *version = bytes + NPY_MAGIC_LEN;
 
 	if (len >= 4 && memcmp(bytes, "PK\3\4", 4) == 0)
-		return refuse(why, "it is an .npz archive, not a .npy file");
+		return refuse(why, "it is an .npz archive: give it as NAME.npz, without a field");
 	if (memcmp(bytes, NPY_MAGIC, len < NPY_MAGIC_LEN ? len : NPY_MAGIC_LEN) != 0)
 		return refuse(why, "it is not a .npy file");
 	if (len >= VERSION_END && (version[0] < 1 || version[0] > 3 || version[1]))

@@ -47,90 +47,91 @@ static void series_free(struct series *series)
 	free(series->members);
 }
 
-static void print_family(const char *kind, const char *metric, const char *type, const char *help)
+static void print_family(FILE *out, const char *kind, const char *metric, const char *type,
+			 const char *help)
 {
-	printf("# HELP stage_%s_%s %s\n# TYPE stage_%s_%s %s\n", kind, metric, help, kind, metric,
-	       type);
+	fprintf(out, "# HELP stage_%s_%s %s\n# TYPE stage_%s_%s %s\n", kind, metric, help, kind,
+		metric, type);
 }
 
-static void print_seconds(uint64_t nanoseconds)
+static void print_seconds(FILE *out, uint64_t nanoseconds)
 {
-	printf("%llu.%09llu", nanoseconds / STAGE_SEC, nanoseconds % STAGE_SEC);
+	fprintf(out, "%llu.%09llu", nanoseconds / STAGE_SEC, nanoseconds % STAGE_SEC);
 }
 
-static void print_counters(const struct series *series, const struct counter *counter)
+static void print_counters(FILE *out, const struct series *series, const struct counter *counter)
 {
 	for (; counter->key && series->nr; counter++) {
-		print_family(series->kind, counter->metric,
+		print_family(out, series->kind, counter->metric,
 			     strstr(counter->metric, "_total") ? "counter" : "gauge",
 			     counter->help);
 		for (size_t i = 0; i < series->nr; i++) {
 			uint64_t value = counter_value(counter, series->members[i].record);
 
-			printf("stage_%s_%s{%s} ", series->kind, counter->metric,
-			       series->members[i].labels);
+			fprintf(out, "stage_%s_%s{%s} ", series->kind, counter->metric,
+				series->members[i].labels);
 			if (counter->is_time)
-				print_seconds(value);
+				print_seconds(out, value);
 			else
-				printf("%" PRIu64, value);
-			putchar('\n');
+				fprintf(out, "%" PRIu64, value);
+			fputc('\n', out);
 		}
 	}
 }
 
-static void print_histogram(const char *metric, const char *labels,
+static void print_histogram(FILE *out, const char *metric, const char *labels,
 			    const struct stage_wait_times *times)
 {
 	uint64_t count = 0;
 
 	for (unsigned int i = 0; i < STAGE_WAIT_BUCKETS; i++) {
 		count += times->buckets[i];
-		printf("stage_map_%s_bucket{%s,le=\"", metric, labels);
+		fprintf(out, "stage_map_%s_bucket{%s,le=\"", metric, labels);
 		if (i < STAGE_WAIT_BUCKETS - 1)
-			print_seconds(wait_bucket_bound(i));
+			print_seconds(out, wait_bucket_bound(i));
 		else
-			fputs("+Inf", stdout);
-		printf("\"} %" PRIu64 "\n", count);
+			fputs("+Inf", out);
+		fprintf(out, "\"} %" PRIu64 "\n", count);
 	}
-	printf("stage_map_%s_sum{%s} ", metric, labels);
-	print_seconds(times->total);
-	printf("\nstage_map_%s_count{%s} %" PRIu64 "\n", metric, labels, count);
+	fprintf(out, "stage_map_%s_sum{%s} ", metric, labels);
+	print_seconds(out, times->total);
+	fprintf(out, "\nstage_map_%s_count{%s} %" PRIu64 "\n", metric, labels, count);
 }
 
-static void print_map_extras(const struct sample *sample, const struct member *members)
+static void print_map_extras(FILE *out, const struct sample *sample, const struct member *members)
 {
 	const struct stage_map_stats *maps = sample->maps;
 
-	print_family("map", "info", "gauge", "The map's device and state.");
+	print_family(out, "map", "info", "gauge", "The map's device and state.");
 	for (size_t i = 0; i < sample->nr_maps; i++) {
 		char *device = label("device", maps[i].device);
 
-		printf("stage_map_info{%s,%s,state=\"%s\"} 1\n", members[i].labels, device,
-		       map_state_name(&maps[i]));
+		fprintf(out, "stage_map_info{%s,%s,state=\"%s\"} 1\n", members[i].labels, device,
+			map_state_name(&maps[i]));
 		free(device);
 	}
-	print_family("map", "put_wait_seconds", "histogram", "How long parked puts waited.");
+	print_family(out, "map", "put_wait_seconds", "histogram", "How long parked puts waited.");
 	for (size_t i = 0; i < sample->nr_maps; i++)
-		print_histogram("put_wait_seconds", members[i].labels, &maps[i].put_waits);
-	print_family("map", "read_wait_seconds", "histogram", "How long parked reads waited.");
+		print_histogram(out, "put_wait_seconds", members[i].labels, &maps[i].put_waits);
+	print_family(out, "map", "read_wait_seconds", "histogram", "How long parked reads waited.");
 	for (size_t i = 0; i < sample->nr_maps; i++)
-		print_histogram("read_wait_seconds", members[i].labels, &maps[i].read_waits);
+		print_histogram(out, "read_wait_seconds", members[i].labels, &maps[i].read_waits);
 }
 
-static void print_server(const struct sample *sample)
+static void print_server(FILE *out, const struct sample *sample)
 {
 	const struct stage_server_stats *server = &sample->server;
 	struct series series = { "server" };
 
 	series_add(&series, server, labels_of(sample, NULL));
-	print_family("server", "info", "gauge", "The server's process and event loop.");
-	printf("stage_server_info{%s,pid=\"%u\",io=\"%s\"} 1\n", series.members[0].labels,
-	       server->pid, io_name(server->io));
-	print_counters(&series, server_counters);
+	print_family(out, "server", "info", "gauge", "The server's process and event loop.");
+	fprintf(out, "stage_server_info{%s,pid=\"%u\",io=\"%s\"} 1\n", series.members[0].labels,
+		server->pid, io_name(server->io));
+	print_counters(out, &series, server_counters);
 	series_free(&series);
 }
 
-static void print_rings(const struct sample *sample)
+static void print_rings(FILE *out, const struct sample *sample)
 {
 	struct series series = { "ring" };
 
@@ -141,24 +142,24 @@ static void print_rings(const struct sample *sample)
 			&series, ring,
 			labels_of(sample, format("ring=\"%u\",pid=\"%u\"", ring->id, ring->pid)));
 	}
-	print_counters(&series, ring_counters);
+	print_counters(out, &series, ring_counters);
 	series_free(&series);
 }
 
-static void print_maps(const struct sample *sample)
+static void print_maps(FILE *out, const struct sample *sample)
 {
 	struct series series = { "map" };
 
 	for (size_t i = 0; i < sample->nr_maps; i++)
 		series_add(&series, &sample->maps[i],
 			   labels_of(sample, label("map", sample->maps[i].name)));
-	print_counters(&series, map_counters);
+	print_counters(out, &series, map_counters);
 	if (series.nr)
-		print_map_extras(sample, series.members);
+		print_map_extras(out, sample, series.members);
 	series_free(&series);
 }
 
-static void print_pools(const struct sample *sample)
+static void print_pools(FILE *out, const struct sample *sample)
 {
 	struct series series = { "pool" };
 
@@ -169,14 +170,15 @@ static void print_pools(const struct sample *sample)
 
 		series_add(&series, pool, labels_of(sample, own));
 	}
-	print_counters(&series, pool_counters);
+	print_counters(out, &series, pool_counters);
 	series_free(&series);
 }
 
-static void print_holders(const struct sample *sample)
+static void print_holders(FILE *out, const struct sample *sample)
 {
 	if (sample->nr_holders)
-		print_family("pool", "held_bytes", "gauge", "What one map or one process holds.");
+		print_family(out, "pool", "held_bytes", "gauge",
+			     "What one map or one process holds.");
 	for (size_t i = 0; i < sample->nr_holders; i++) {
 		const struct stage_holder_stats *holder = &sample->holders[i];
 		char *who = holder->map[0] ? label("map", holder->map) :
@@ -184,18 +186,17 @@ static void print_holders(const struct sample *sample)
 		char *labels =
 			labels_of(sample, join(format("pool=\"%u\"", holder->pool), ",", who));
 
-		printf("stage_pool_held_bytes{%s} %llu\n", labels,
-		       (unsigned long long)holder->bytes);
+		fprintf(out, "stage_pool_held_bytes{%s} %llu\n", labels,
+			(unsigned long long)holder->bytes);
 		free(labels);
 	}
 }
 
-int stat_print_prometheus(const struct sample *sample)
+void stat_write_prometheus(FILE *out, const struct sample *sample)
 {
-	print_server(sample);
-	print_rings(sample);
-	print_maps(sample);
-	print_pools(sample);
-	print_holders(sample);
-	return STATUS_DONE;
+	print_server(out, sample);
+	print_rings(out, sample);
+	print_maps(out, sample);
+	print_pools(out, sample);
+	print_holders(out, sample);
 }
