@@ -10,7 +10,9 @@ PYTHON_EXT_SOURCES = \
 	libstage/python/ext/errand.c \
 	libstage/python/ext/handle.c \
 	libstage/python/ext/call_ring.c \
+	libstage/python/ext/lease.c \
 	libstage/python/ext/module.c \
+	libstage/python/ext/pipeline.c \
 	libstage/python/ext/request.c \
 	libstage/python/ext/result.c \
 	libstage/python/ext/ring.c \

@@ -19,10 +19,11 @@ InvalidArgument < Error < ValueError
 Lease
 Lease.__enter__()
 Lease.__iter__()
-Lease.ack()
+Lease.ack(fields=None)
 Lease.deliveries
 Lease.key
-Lease.nack()
+Lease.nack(delay=0)
+Lease.renew()
 Lease.values
 LeaseEnded < Error < RuntimeError
 Map
@@ -33,14 +34,19 @@ Map.abort(message='the map was aborted')
 Map.capacity
 Map.clear()
 Map.close()
+Map.dead
 Map.device
+Map.drop(key=None, *, below=None)
 Map.dtypes
+Map.entries()
 Map.finish()
 Map.get(key, indices=None, *, timeout, to_host, max_bytes)
+Map.group(name)
 Map.groups
 Map.incomplete_size()
 Map.items(start=0, *, timeout, to_host, max_bytes)
 Map.join_timeout
+Map.latest(after=None, indices=None, *, timeout, to_host, max_bytes)
 Map.lease(key=None, *, timeout, to_host, max_bytes)
 Map.lease_timeout
 Map.max_deliveries
@@ -126,10 +132,15 @@ Map.abort(message='the map was aborted') async
 Map.clear() async
 Map.close() async
 Map.contains(key) async
+Map.dead
+Map.drop(key=None, *, below=None) async
+Map.entries() async
 Map.finish() async
 Map.get(key, indices=None, *, timeout, to_host, max_bytes) async
+Map.group(name)
 Map.incomplete_size() async
 Map.items(start=0, *, timeout, to_host, max_bytes)
+Map.latest(after=None, indices=None, *, timeout, to_host, max_bytes) async
 Map.lease(key=None, *, timeout, to_host, max_bytes) async
 Map.pop(key, indices=None, *, timeout, to_host, max_bytes) async
 Map.pop_many(keys, indices=None, *, timeout, to_host, max_bytes) async

@@ -123,7 +123,8 @@ PyObject *call_ring_take(struct context *context, struct call_ring *call_ring,
 	stage_ring_cqe_seen(call_ring->ring);
 	if (ret < 0) {
 		/* A close goes on another ring, and can overtake a request that was queued. */
-		if (ret == -EINVAL && handle && (PyObject *)handle != Py_None && handle->closed)
+		if (ret == -EINVAL && handle && (PyObject *)handle != Py_None &&
+		    handle->whole->closed)
 			error = error_new(-EBADF, "the map handle is closed", 0);
 		else
 			error = error_new(ret, stage_last_error(),

@@ -32,6 +32,8 @@ typedef unsigned int users_t;
 /* The user_data of requests whose completions nobody needs. */
 #define UNWANTED_TAG UINT64_MAX
 #define SMALL_RING   128
+/* A read that has no opcode of its own. Its key is the least that will do. */
+#define OP_LATEST 256
 
 /* A ring, with what is known of its requests. They can outlast the calls that made them. */
 struct call_ring {
@@ -62,7 +64,10 @@ struct handle {
 	struct context *context;
 	struct stage_map *map; /* NULL once it has ended */
 	bool closed;	       /* calls must leave, so that @map can end */
-	users_t users;
+	users_t users;	       /* with those of its views */
+	struct handle
+		*whole; /* itself, or for a view a reference to the handle that it is part of */
+	PyObject *view; /* a view's group, or None for the keys that were set aside */
 	PyObject *name;
 	bool on_gpu;
 	bool kept_alive; /* it has a reference to itself, until it is closed */
@@ -77,6 +82,7 @@ struct result {
 	PyObject *tensors;
 	long long key;
 	unsigned long long mask, token;
+	unsigned long long delay; /* of its nack */
 	unsigned int deliveries;
 	bool any_raw;
 	bool returned;
@@ -90,6 +96,7 @@ enum ending {
 	END_ACK,
 	END_NACK,
 	END_RETURN,
+	END_RENEW, /* only for a Ring: it keeps the lease */
 };
 
 struct buffer {
@@ -102,9 +109,10 @@ struct buffer {
 	bool on_device;
 };
 
-extern PyTypeObject *context_type, *handle_type, *buffer_type, *ring_type, *result_type;
+extern PyTypeObject *context_type, *handle_type, *buffer_type, *ring_type, *result_type,
+	*lease_type;
 extern PyType_Spec context_spec, handle_spec, buffer_spec, ring_spec, fields_spec, result_spec,
-	lease_spec;
+	lease_spec, leases_spec;
 extern PyMethodDef dlpack_functions[], name_functions[], set_functions[], tensor_functions[],
 	sigint_functions[], stream_functions[];
 
@@ -129,7 +137,7 @@ static inline bool context_closed(const struct context *context)
 
 static inline bool handle_closed(const struct handle *handle)
 {
-	return handle->closed || handle->context->closed;
+	return handle->closed || handle->whole->closed || handle->context->closed;
 }
 
 /* Evaluates @call again after a signal whose handler returns, unless that closes @owner. */
@@ -151,10 +159,19 @@ static inline bool handle_closed(const struct handle *handle)
 	({                                                   \
 		int64_t status_;                             \
                                                              \
-		(handle)->users++;                           \
+		(handle)->whole->users++;                    \
 		status_ = UNLOCKED((handle)->context, call); \
-		(handle)->users--;                           \
+		(handle)->whole->users--;                    \
 		status_;                                     \
+	})
+
+/* Gives the number that @call returns, or raises. @call may use the variable "map". */
+#define CALL_ON(self, call)                                                                      \
+	({                                                                                       \
+		struct stage_map *map = (self)->map;                                             \
+                                                                                                 \
+		handle_is_open(self) ? int_or_raise(RESTARTING(self, UNLOCKED_ON(self, call))) : \
+				       NULL;                                                     \
 	})
 
 /* An exception that is kept aside while other calls are made. */
@@ -204,6 +221,13 @@ PyObject *handle_new(struct context *context, struct stage_map *map);
 /* Gives @handle, or if that is closed a new one on its map. */
 struct handle *handle_reopen(struct handle *handle);
 PyObject *context_open_map(struct context *context, PyObject *args);
+
+/* pipeline.c */
+PyObject *handle_has_pipelines(struct handle *handle, PyObject *unused);
+PyObject *handle_view(struct handle *handle, PyObject *name);
+PyObject *handle_drop(struct handle *handle, PyObject *args);
+PyObject *handle_entries(struct handle *handle, PyObject *cursor);
+PyObject *result_renew(struct result *result, PyObject *unused);
 
 /* buffer.c */
 /* Takes over the reference to @buf, even if it fails. */
@@ -266,8 +290,10 @@ void call_ring_drop(struct context *context, struct call_ring *call_ring);
 struct request {
 	unsigned long long tag, mask;
 	struct handle *handle;
-	PyObject *key_object;
+	PyObject
+		*key_object; /* None for the next key; in a put, a lease's Result makes it an ack */
 	int64_t key;
+	uint64_t token;
 	struct stage_opts opts;
 	int fields[STAGE_MAX_FIELDS];
 };
@@ -290,6 +316,8 @@ PyObject *handle_put(struct handle *handle, PyObject *const *args, Py_ssize_t nr
 PyObject *handle_read(struct handle *handle, PyObject *const *args, Py_ssize_t nr);
 /* Unless @answer_needed, this waits only a moment for the server. False if it has raised. */
 bool result_end(struct result *result, enum ending ending, bool answer_needed);
+/* The same for leases of one handle, with many in flight. It ends them all, even if it raises. */
+bool results_end(struct result *const *results, size_t nr, enum ending ending, bool answer_needed);
 
 /* errand.c. Both take over what @result owns, and return false if they have raised. */
 /* Makes the call on @handle, which is open, and leaves it to a thread if it gives up. */

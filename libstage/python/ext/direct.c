@@ -260,3 +260,91 @@ bool result_end(struct result *result, enum ending ending, bool answer_needed)
 	Py_DECREF((PyObject *)handle);
 	return done;
 }
+
+/* Keeps the exception that has just been raised in @first, unless that has one already. */
+static void keep_first(struct pending_error *first)
+{
+	if (first->type)
+		PyErr_Clear();
+	else
+		PyErr_Fetch(&first->type, &first->value, &first->traceback);
+}
+
+/* Queues the ends of as many of @results as fit the call's ring, and gives how many it passed. */
+static size_t queue_ends(struct call *call, struct result *const *results, size_t nr,
+			 enum ending ending, size_t *queued)
+{
+	size_t i;
+
+	look(call);
+	for (i = 0; i < nr && call->context->ctx; i++) {
+		if (!results[i]->handle)
+			continue;
+		if (result_prep_end(results[i], sqe_begin(call->call_ring->ring, call->tag),
+				    call->handle->map, ending))
+			break;
+		result_ended(results[i], ending);
+		++*queued;
+	}
+	return i;
+}
+
+/* Returns whether all were answered. An answer that is an error stops nothing. */
+static bool await_ends(struct call *call, size_t nr, bool answer_needed,
+		       struct pending_error *first)
+{
+	for (; nr; nr--) {
+		PyObject *outcome;
+		int ret = 0;
+
+		if (answer_needed)
+			ret = await(call);
+		else if (!linger(call))
+			return false;
+		if (ret && (ret == -EINTR || !linger(call))) {
+			struct pending_error earlier = *first;
+
+			/* This comes first, since it may be a KeyboardInterrupt. */
+			raise_stop(call, ret == -ETIMEDOUT ? -EINPROGRESS : ret);
+			PyErr_Fetch(&first->type, &first->value, &first->traceback);
+			Py_XDECREF(earlier.type);
+			Py_XDECREF(earlier.value);
+			Py_XDECREF(earlier.traceback);
+			return false;
+		}
+		outcome = call_ring_take(call->context, call->call_ring, NULL, true);
+		if (!outcome)
+			keep_first(first);
+		Py_XDECREF(outcome);
+	}
+	return true;
+}
+
+bool results_end(struct result *const *results, size_t nr, enum ending ending, bool answer_needed)
+{
+	struct pending_error first = {};
+	bool answers = true;
+
+	for (size_t i = 0; i < nr;) {
+		struct handle *handle = (void *)Py_XNewRef((PyObject *)results[i]->handle);
+		size_t queued = 0;
+		struct call call;
+
+		if (handle && nr > 1 && answers && !handle_closed(handle) &&
+		    handle->context->spare_call_rings && call_begin(&call, handle, AT_ONCE)) {
+			i += queue_ends(&call, results + i, nr - i, ending, &queued);
+			answers = await_ends(&call, queued, answer_needed, &first);
+			call_ring_release(call.context, call.call_ring);
+		}
+		Py_XDECREF((PyObject *)handle);
+		if (queued || i == nr)
+			continue;
+		if (results[i]->handle &&
+		    !(answers ? result_end(results[i], ending, answer_needed) :
+				errand_later(results[i], ending)))
+			keep_first(&first);
+		i++;
+	}
+	PyErr_Restore(first.type, first.value, first.traceback);
+	return !first.type;
+}

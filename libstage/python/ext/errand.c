@@ -8,7 +8,7 @@
 struct errand {
 	struct handle *handle;
 	struct stage_tuple *tuple;
-	uint64_t token;
+	uint64_t token, delay;
 	enum ending ending;
 	struct errand *next;
 };
@@ -19,7 +19,8 @@ static struct errand *errand_new(struct result *result, enum ending ending)
 
 	if (!errand)
 		return (void *)PyErr_NoMemory();
-	*errand = (struct errand){ result->handle, result->tuple, result->token, ending };
+	*errand = (struct errand){ result->handle, result->tuple, result->token, result->delay,
+				   ending };
 	result->handle = NULL;
 	result->tuple = NULL;
 	result_ended(result, ending);
@@ -37,6 +38,8 @@ static int errand_call(const struct errand *errand, struct stage_map *map)
 {
 	if (errand->ending == END_RETURN)
 		return stage_return(map, errand->tuple);
+	if (errand->ending == END_NACK && errand->delay)
+		return stage_nack_after(map, errand->token, errand->delay);
 	return (errand->ending == END_ACK ? stage_ack : stage_nack)(map, errand->token);
 }
 

@@ -5,9 +5,9 @@ bool handle_is_open(const struct handle *handle)
 {
 	if (!context_is_open(handle->context))
 		return false;
-	if (handle->closed)
+	if (handle_closed(handle))
 		raise_closed("map handle");
-	return !handle->closed;
+	return !handle_closed(handle);
 }
 
 static bool parse_groups(struct description *out, PyObject *groups)
@@ -79,6 +79,7 @@ PyObject *handle_new(struct context *context, struct stage_map *map)
 	}
 	self->context = (struct context *)Py_NewRef((PyObject *)context);
 	self->map = map;
+	self->whole = self;
 	self->on_gpu = strstr(stage_map_describe(map)->device, "/device:GPU:");
 	return (PyObject *)self;
 }
@@ -108,6 +109,13 @@ struct handle *handle_reopen(struct handle *handle)
 
 	if (!handle_closed(handle))
 		return (struct handle *)Py_NewRef((PyObject *)handle);
+	if (handle->view) {
+		struct handle *whole = handle_reopen(handle->whole);
+
+		other = whole ? handle_view(whole, handle->view) : NULL;
+		Py_XDECREF((PyObject *)whole);
+		return (struct handle *)other;
+	}
 	args = Py_BuildValue("OOiK", handle->name ?: Py_None, Py_None, 0, stage_deadline(SLICE));
 	other = args ? context_open_map(context, args) : NULL;
 	Py_XDECREF(args);
@@ -139,7 +147,7 @@ static void shut(struct handle *self, bool failed)
 	struct stage_map *map = self->map;
 
 	self->map = NULL;
-	if (map && self->context->ctx)
+	if (map && !self->view && self->context->ctx)
 		UNLOCKED(self->context, ((failed ? stage_map_abandon : stage_map_close)(map), 0));
 }
 
@@ -175,6 +183,9 @@ static void handle_dealloc(struct handle *self)
 {
 	shut(self, false);
 	Py_XDECREF(self->name);
+	if (self->view)
+		Py_DECREF((PyObject *)self->whole);
+	Py_XDECREF(self->view);
 	Py_DECREF((PyObject *)self->context);
 	object_free(self);
 }
@@ -187,7 +198,7 @@ static PyObject *handle_describe(struct handle *self, PyObject *unused)
 	if (!handle_is_open(self))
 		return NULL;
 	/* An allocation can run a finalizer, and so let in a thread that closes. */
-	self->users++;
+	self->whole->users++;
 	self->context->users++;
 	desc = stage_map_describe(self->map);
 	fields = PyList_New(0);
@@ -208,23 +219,14 @@ static PyObject *handle_describe(struct handle *self, PyObject *unused)
 						 desc->groups[i].fields));
 	result = Py_BuildValue("NNsN", fields, options, desc->device, groups);
 	self->context->users--;
-	self->users--;
+	self->whole->users--;
 	return result;
 }
-
-/* @call may use the variable "map". */
-#define CALL(self, call)                                                                         \
-	({                                                                                       \
-		struct stage_map *map = (self)->map;                                             \
-                                                                                                 \
-		handle_is_open(self) ? int_or_raise(RESTARTING(self, UNLOCKED_ON(self, call))) : \
-				       NULL;                                                     \
-	})
 
 #define PLAIN_METHOD(name)                                                    \
 	static PyObject *handle_##name(struct handle *self, PyObject *unused) \
 	{                                                                     \
-		return CALL(self, stage_##name(map));                         \
+		return CALL_ON(self, stage_##name(map));                      \
 	}
 
 PLAIN_METHOD(size)
@@ -234,22 +236,24 @@ static PyObject *handle_control(struct handle *self, PyObject *args)
 {
 	int opcode;
 
-	return PyArg_ParseTuple(args, "i", &opcode) ? CALL(self, stage_map_control(map, opcode)) :
-						      NULL;
+	return PyArg_ParseTuple(args, "i", &opcode) ?
+		       CALL_ON(self, stage_map_control(map, opcode)) :
+		       NULL;
 }
 
 static PyObject *handle_abort(struct handle *self, PyObject *args)
 {
 	const char *message;
 
-	return PyArg_ParseTuple(args, "y", &message) ? CALL(self, stage_abort(map, message)) : NULL;
+	return PyArg_ParseTuple(args, "y", &message) ? CALL_ON(self, stage_abort(map, message)) :
+						       NULL;
 }
 
 static PyObject *handle_contains(struct handle *self, PyObject *args)
 {
 	long long key;
 
-	return PyArg_ParseTuple(args, "L", &key) ? CALL(self, stage_contains(map, key)) : NULL;
+	return PyArg_ParseTuple(args, "L", &key) ? CALL_ON(self, stage_contains(map, key)) : NULL;
 }
 
 static PyGetSetDef attributes[] = {
@@ -270,6 +274,10 @@ static PyMethodDef methods[] = {
 	{ "control", (PyCFunction)handle_control, METH_VARARGS },
 	{ "abort", (PyCFunction)handle_abort, METH_VARARGS },
 	{ "contains", (PyCFunction)handle_contains, METH_VARARGS },
+	{ "has_pipelines", (PyCFunction)handle_has_pipelines, METH_NOARGS },
+	{ "view", (PyCFunction)handle_view, METH_O },
+	{ "drop", (PyCFunction)handle_drop, METH_VARARGS },
+	{ "entries", (PyCFunction)handle_entries, METH_O },
 	{ "stats", (PyCFunction)handle_stats, METH_NOARGS },
 	{},
 };

@@ -1,7 +1,7 @@
 /* The module itself, and what its parts share. */
 #include "core.h"
 
-PyTypeObject *context_type, *handle_type, *buffer_type, *ring_type, *result_type;
+PyTypeObject *context_type, *handle_type, *buffer_type, *ring_type, *result_type, *lease_type;
 
 /* A message may have been cut in the middle of a character. */
 PyObject *text_new(const char *text)
@@ -145,7 +145,8 @@ static PyObject *map_options(PyObject *module, PyObject *unused)
 	PyObject *list = PyList_New(0);
 
 	for (unsigned int i = 0; list && (option = stage_map_option_at(i)); i++)
-		append_to(&list, Py_BuildValue("sIN", option->name, option->kind, choices_of(option)));
+		append_to(&list,
+			  Py_BuildValue("sIN", option->name, option->kind, choices_of(option)));
 	return list;
 }
 
@@ -191,6 +192,8 @@ static const struct {
 	CONSTANT(OP_CLEAR),
 	CONSTANT(OP_FINISH),
 	CONSTANT(OP_RESET),
+	CONSTANT(MAX_BATCH),
+	{ "OP_LATEST", OP_LATEST },
 	{ "AT_ONCE", AT_ONCE },
 	{ "SLICE", SLICE },
 	{ "MOMENT", MOMENT },
@@ -198,6 +201,7 @@ static const struct {
 	{ "END_ACK", END_ACK },
 	{ "END_NACK", END_NACK },
 	{ "END_RETURN", END_RETURN },
+	{ "END_RENEW", END_RENEW },
 };
 
 static bool add_type(PyObject *module, PyType_Spec *spec, PyTypeObject **type)
@@ -208,7 +212,7 @@ static bool add_type(PyObject *module, PyType_Spec *spec, PyTypeObject **type)
 
 static bool fill_module(PyObject *module)
 {
-	static PyTypeObject *fields_type, *lease_type;
+	static PyTypeObject *fields_type, *leases_type;
 
 	for (size_t i = 0; i < sizeof(constants) / sizeof(*constants); i++)
 		if (PyModule_AddIntConstant(module, constants[i].name, constants[i].value))
@@ -219,6 +223,7 @@ static bool fill_module(PyObject *module)
 	       add_type(module, &buffer_spec, &buffer_type) &&
 	       add_type(module, &fields_spec, &fields_type) &&
 	       add_type(module, &lease_spec, &lease_type) &&
+	       add_type(module, &leases_spec, &leases_type) &&
 	       !PyModule_AddFunctions(module, sigint_functions) &&
 	       add_type(module, &ring_spec, &ring_type) &&
 	       !PyModule_AddFunctions(module, dlpack_functions) &&

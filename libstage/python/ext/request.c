@@ -22,7 +22,9 @@ bool request_parse(struct request *request)
 	for (uint64_t rest = request->mask; rest; rest &= rest - 1)
 		request->fields[request->opts.nr_fields++] = __builtin_ctzll(rest);
 	request->opts.fields = request->mask ? request->fields : NULL;
-	if (request->key_object != Py_None)
+	if (Py_TYPE(request->key_object) == result_type)
+		request->token = ((struct result *)request->key_object)->token;
+	else if (request->key_object != Py_None)
 		request->key = PyLong_AsLongLongAndOverflow(request->key_object, &overflow);
 	if (overflow)
 		raise_error(-EINVAL, "the key does not fit in 64 bits with a sign");
@@ -51,11 +53,15 @@ static int submit_put(struct stage_ring *ring, struct stage_map *map, const stru
 
 	if (request->key_object == Py_None)
 		ret = stage_prep_append(sqe, map, put->tensors, put->nr, &request->opts);
+	else if (request->token)
+		ret = stage_prep_ack_with(sqe, map, request->token, put->tensors, put->nr,
+					  &request->opts);
 	else
 		ret = stage_prep_put(sqe, map, request->key, put->tensors, put->nr, &request->opts);
 	if (ret)
 		return ret;
-	sqe->deadline = deadline;
+	/* An ack never parks. Its deadline only says when to give up. */
+	sqe->deadline = request->token ? 0 : deadline;
 	/* Submit now, since a batch's next put may be slow to come. The wait reports a failure. */
 	stage_ring_submit(ring);
 	return 0;
@@ -116,6 +122,8 @@ static int prep_read(struct stage_ring *ring, struct stage_map *map, int op,
 	if (request->key_object == Py_None)
 		return op == STAGE_OP_LEASE ? stage_prep_leaseitem(sqe, map, opts) :
 					      stage_prep_popitem(sqe, map, opts);
+	if (op == OP_LATEST)
+		return stage_prep_latest(sqe, map, request->key, opts);
 	if (op == STAGE_OP_LEASE)
 		return stage_prep_lease(sqe, map, request->key, opts);
 	return op == STAGE_OP_GET ? stage_prep_get(sqe, map, request->key, opts) :

@@ -59,6 +59,10 @@ int result_prep_end(const struct result *result, struct stage_sqe *sqe, struct s
 {
 	if (ending == END_RETURN)
 		return stage_prep_return(sqe, map, result->tuple);
+	if (ending == END_RENEW)
+		return stage_prep_renew(sqe, map, result->token);
+	if (ending == END_NACK && result->delay)
+		return stage_prep_nack_after(sqe, map, result->token, result->delay);
 	return (ending == END_ACK ? stage_prep_ack : stage_prep_nack)(sqe, map, result->token);
 }
 
@@ -162,6 +166,19 @@ static PyObject *result_end_lease(struct result *self, PyObject *ack)
 	return done ? Py_NewRef(Py_None) : NULL;
 }
 
+/* For a lease that has ended in some other way. */
+static PyObject *result_forget(struct result *self, PyObject *unused)
+{
+	result_ended(self, END_ACK);
+	return Py_NewRef(Py_None);
+}
+
+/* Gives an open handle through which to end the lease, or None if that has ended. */
+static PyObject *result_handle(struct result *self, PyObject *unused)
+{
+	return self->handle ? (PyObject *)handle_reopen(self->handle) : Py_NewRef(Py_None);
+}
+
 static PyObject *result_owns(struct result *self, PyObject *unused)
 {
 	return PyBool_FromLong(!!self->handle);
@@ -170,6 +187,9 @@ static PyObject *result_owns(struct result *self, PyObject *unused)
 static PyMethodDef result_methods[] = {
 	{ "give_back", (PyCFunction)result_give_back, METH_NOARGS },
 	{ "end_lease", (PyCFunction)result_end_lease, METH_O },
+	{ "renew", (PyCFunction)result_renew, METH_NOARGS },
+	{ "forget", (PyCFunction)result_forget, METH_NOARGS },
+	{ "handle", (PyCFunction)result_handle, METH_NOARGS },
 	{ "owns", (PyCFunction)result_owns, METH_NOARGS },
 	{},
 };
@@ -179,6 +199,7 @@ static PyMemberDef result_members[] = {
 	{ "key", T_LONGLONG, offsetof(struct result, key), READONLY },
 	{ "mask", T_ULONGLONG, offsetof(struct result, mask), READONLY },
 	{ "deliveries", T_UINT, offsetof(struct result, deliveries), READONLY },
+	{ "delay", T_ULONGLONG, offsetof(struct result, delay) },
 	{ "any_raw", T_BOOL, offsetof(struct result, any_raw), READONLY },
 	{},
 };
@@ -196,42 +217,4 @@ PyType_Spec result_spec = {
 	0,
 	Py_TPFLAGS_DEFAULT | Py_TPFLAGS_DISALLOW_INSTANTIATION,
 	result_slots,
-};
-
-/*
- * LeaseBlock: the "with" protocol for the lease in an object's _result. Written in Python, its
- * methods could be interrupted before their first line.
- */
-static PyObject *lease_enter(PyObject *self, PyObject *unused)
-{
-	return Py_NewRef(self);
-}
-
-static PyObject *lease_exit(PyObject *self, PyObject *args)
-{
-	PyObject *kind = PyTuple_GetItem(args, 0), *done = NULL;
-	PyObject *result = kind ? PyObject_GetAttrString(self, "_result") : NULL;
-
-	if (result && Py_TYPE(result) != result_type)
-		PyErr_SetString(PyExc_TypeError, "a lease needs a Result");
-	else if (result)
-		done = kind == Py_None ? result_end_lease((struct result *)result, Py_True) :
-					 result_give_back((struct result *)result, NULL);
-	Py_XDECREF(result);
-	return done;
-}
-
-static PyMethodDef lease_methods[] = {
-	{ "__enter__", lease_enter, METH_NOARGS, "__enter__($self, /)\n--\n\n" },
-	{ "__exit__", lease_exit, METH_VARARGS },
-	{},
-};
-
-static PyType_Slot lease_slots[] = {
-	{ Py_tp_methods, lease_methods },
-	{},
-};
-
-PyType_Spec lease_spec = {
-	"libstage._core.LeaseBlock", 0, 0, Py_TPFLAGS_DEFAULT | Py_TPFLAGS_BASETYPE, lease_slots,
 };

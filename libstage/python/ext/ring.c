@@ -180,7 +180,7 @@ static PyObject *ring_end(struct ring *self, PyObject *args)
 	/* A handle that was opened for this closes now, and must not overtake the request. */
 	if (!ret && handle != result->handle)
 		call_ring_sleep(self->context, self->call_ring, stage_deadline(MOMENT));
-	if (!ret)
+	if (!ret && ending != END_RENEW)
 		result_ended(result, ending);
 	Py_DECREF((PyObject *)handle);
 	return answer;

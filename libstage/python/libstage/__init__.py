@@ -25,10 +25,11 @@ from ._errors import (
     Unanswered,
     WriterDied,
 )
+from ._lease import Lease
 from ._map import Map
 from ._pack import unpack
 from ._ragged import Ragged
-from ._results import Lease, Tuple
+from ._results import Tuple
 from ._session import Session, open
 from ._tensor import Tensor
 

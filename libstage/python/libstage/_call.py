@@ -152,7 +152,7 @@ class Call:
         """
         self.errors.clear()
         try:
-            await self._start(requests)
+            await self.start(requests)
             if len(self.pending) > 1:
                 self.renew()
             await self.wait()
@@ -166,7 +166,8 @@ class Call:
             if self.pending:
                 self._give_up()
 
-    async def _start(self, requests: Iterable[Request]) -> None:
+    async def start(self, requests: Iterable[Request]) -> None:
+        """Queue requests, which may wait for a ring or a buffer."""
         book, try_start = self.book, self.driver.try_start
         for position, prep, args in requests:
             if not try_start(prep, book, position, args):
@@ -184,7 +185,7 @@ class Call:
             if len(self.pending) == before:
                 self.check_time()
                 if self.when_stalled and has_passed(until):
-                    await self._start(self.when_stalled())
+                    await self.start(self.when_stalled())
             elif self.pending and has_passed(self.until):
                 self.renew()
         if self.errors:

@@ -46,6 +46,13 @@ def unsigned(name: str, value: int, bits: int) -> int:
     return operator.index(value)
 
 
+def nanoseconds(name: str, seconds: float | None) -> int:
+    """Convert a time that is not a timeout. Only None gives 0."""
+    if seconds is not None and not 0 <= seconds < 2**32:
+        raise InvalidArgument(f"{name} is out of range: {seconds}")
+    return 0 if seconds is None else int(seconds * 1e9) or 1
+
+
 def in_slices(call: Callable[[int], T], deadline: int, sliced: bool) -> T:
     """Make a call that takes a deadline, and repeat it after a signal whose handler returns.
 

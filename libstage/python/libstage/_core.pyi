@@ -1,8 +1,9 @@
 from collections.abc import Callable
-from typing import Any, Self, TypeAlias, overload
+from typing import Any, Self, TypeAlias, TypeVar, overload
 
 from ._args import ClientOptions, Description, ReadParams, Value
 from ._call import Book
+from ._results import Tuple
 
 OPEN_LISTEN: int
 OPEN_NO_SPIN: int
@@ -19,6 +20,7 @@ STATE_ABORTED: int
 OP_GET: int
 OP_POP: int
 OP_LEASE: int
+OP_LATEST: int
 OP_CLEAR: int
 OP_FINISH: int
 OP_RESET: int
@@ -30,6 +32,7 @@ STAT_HOLDER: int
 STAT_WAIT: int
 STAT_DEVICE: int
 NO_ASK: int
+MAX_BATCH: int
 # Deadlines and times in ns, and a number of entries: see ext/core.h.
 AT_ONCE: int
 SLICE: int
@@ -38,8 +41,10 @@ SMALL_RING: int
 END_ACK: int
 END_NACK: int
 END_RETURN: int
+END_RENEW: int
 
 Shape: TypeAlias = tuple[int, ...]
+T = TypeVar("T")
 
 class Result:
     key: int
@@ -48,12 +53,30 @@ class Result:
     tensors: tuple[Any, ...]
     any_raw: bool
     deliveries: int
+    # Of its nack, in ns.
+    delay: int
     # Whether it still owns a tuple that is not kept, or a lease. Dropping it gives that back.
     def owns(self) -> bool: ...
     def give_back(self) -> None: ...
     def end_lease(self, ack: bool, /) -> None: ...
+    def renew(self) -> int: ...
+    # For a lease that has ended in some other way.
+    def forget(self) -> None: ...
+    # An open one through which to end the lease, or None if that has ended.
+    def handle(self) -> Handle | None: ...
 
 class LeaseBlock:
+    key: int
+    values: Tuple
+    deliveries: int
+    _result: Result
+    # The map's Schema, or for asyncio a pair of that and the Connection.
+    _origin: Any
+    def __new__(cls, result: Result, values: Tuple, origin: Any, /) -> Self: ...
+    def __enter__(self) -> Self: ...
+    def __exit__(self, kind: object, error: object, traceback: object, /) -> None: ...
+
+class LeasesBlock(tuple[T, ...]):
     def __enter__(self) -> Self: ...
     def __exit__(self, kind: object, error: object, traceback: object, /) -> None: ...
 
@@ -75,8 +98,11 @@ class Handle:
     # None says that the values are not plain arrays, and need `Schema.pack`.
     @overload
     def put(self, key: int | None, values: Any, deadline: int, /) -> int | None: ...
+    # With a lease's Result for the key, it is an ack that adds the values.
     @overload
-    def put(self, key: int | None, values: list[Value], deadline: int, mask: int, /) -> int: ...
+    def put(
+        self, key: int | Result | None, values: list[Value], deadline: int, mask: int, /
+    ) -> int: ...
     def read(self, op: int, key: int | None, params: ReadParams, /) -> Result: ...
     def put_waiting_for_memory(
         self, key: int | None, mask: int, deadline: int, values: list[Value], /
@@ -88,6 +114,12 @@ class Handle:
     def control(self, opcode: int, /) -> int: ...
     def abort(self, message: bytes, /) -> int: ...
     def contains(self, key: int, /) -> int: ...
+    # The handle of a group, or with None of the keys that were set aside. It closes with this one.
+    def view(self, group: str | None, /) -> Handle: ...
+    def has_pipelines(self) -> bool: ...
+    def drop(self, key: int, below: bool, /) -> int: ...
+    # A page of `struct stage_key_info`, and the next cursor.
+    def entries(self, cursor: int, /) -> tuple[list[dict[str, Any]], int]: ...
     def stats(self) -> dict[str, Any]: ...
 
 class Context:

@@ -5,7 +5,7 @@ import errno
 import operator
 import time
 from collections.abc import Iterator, Sequence
-from typing import TYPE_CHECKING, Any, Self, TypeAlias, Unpack
+from typing import TYPE_CHECKING, Any, Self, TypeAlias, Unpack, overload
 
 from . import _core
 from ._args import Description, ReadParams
@@ -20,9 +20,19 @@ from ._connection import (
     in_slices,
     is_failure,
 )
-from ._errors import Closed, Error, Finished, Imported, OutOfMemory, Removed, Timeout
+from ._errors import (
+    Closed,
+    Error,
+    Finished,
+    Imported,
+    InvalidArgument,
+    OutOfMemory,
+    Removed,
+    Timeout,
+)
+from ._lease import Lease
 from ._options import decode_options
-from ._results import Lease, Tuple
+from ._results import Tuple
 from ._schema import Indices, ReadOptions, Schema
 
 if TYPE_CHECKING:
@@ -32,6 +42,20 @@ Item: TypeAlias = tuple[int, Tuple]
 
 _POP, _LEASE = _core.OP_POP, _core.OP_LEASE
 _PLAIN_READ = ReadParams()
+# The view of the keys that were set aside. No group can have this name.
+_DEAD = ""
+
+
+def checked_key(key: int) -> int:
+    """Give a key as a Python integer."""
+    if not -(2**63) <= operator.index(key) < 2**63:
+        raise InvalidArgument("the key does not fit in 64 bits with a sign")
+    return operator.index(key)
+
+
+def least_after(after: int | None) -> int:
+    """Give the least key that will do for a `Map.latest`."""
+    return -(2**63) if after is None else operator.index(after) + 1
 
 
 def _borrow_call(opened: OpenHandle, deadline: int) -> Call:
@@ -65,7 +89,9 @@ class Map:
     max_deliveries: int
     overflow: str
 
-    def __init__(self, session: "Session", name: str, description: Description) -> None:
+    def __init__(
+        self, session: "Session", name: str, description: Description, view: str | None = None
+    ) -> None:
         self.session = session
         self.name = name
         self._description = description
@@ -81,9 +107,13 @@ class Map:
         self.groups = {group: schema.fields_in(mask) for group, mask in description.groups}
         self._opened: OpenHandle | None = None
         self._closed = False
+        self._view = view
+        self._views: dict[str, Map] = {}
 
     def _attach(self, connection: Connection, handle: _core.Handle, watched: bool) -> Self:
         handle.adopt(self.name, watched)
+        if self._view is not None:
+            handle = handle.view(self._view or None)
         if watched:
             connection.watched.add(handle)
         self._opened = OpenHandle(connection, handle)
@@ -109,6 +139,34 @@ class Map:
         if self._opened is opened and not self._closed:
             self._attach(connection, handle, False)
         return self._open(deadline)
+
+    def group(self, name: str) -> "Map":
+        """Give the handle through which a group reads. Every read on it gives the group's fields.
+
+        This asks nothing of the server. The handle closes with this one.
+        """
+        if name not in self.groups:
+            has = f"only {', '.join(map(repr, self.groups))}" if self.groups else "none"
+            raise InvalidArgument(f'map "{self.name}" has no group {name!r}: it has {has}')
+        return self._part(name)
+
+    @property
+    def dead(self) -> "Map":
+        """The handle that reads the keys that `max_deliveries` has set aside."""
+        if not self.max_deliveries:
+            raise InvalidArgument(f'map "{self.name}" has no max_deliveries, so sets no key aside')
+        return self._part(_DEAD)
+
+    def _part(self, view: str) -> "Map":
+        part, opened = self._views.get(view), self._opened
+        if self._closed:
+            raise Closed("the map handle is closed")
+        if part is None or part._closed:
+            part = Map(self.session, self.name, self._description, view)
+            if opened is not None and opened.connection.process is Process.current:
+                part._attach(opened.connection, opened.handle, False)
+            self._views[view] = part
+        return part
 
     def put(
         self,
@@ -204,7 +262,7 @@ class Map:
             result = self._read_after_import(opened, op, key, params)
         try:
             if op == _LEASE:
-                made: Any = Lease(result, self._schema.unpack(result))
+                made: Any = Lease(result, self._schema.unpack(result), self._schema)
             elif order is None and not result.any_raw:
                 made = result.key, self._schema.whole(result.tensors)
             else:
@@ -238,6 +296,13 @@ class Map:
     def popitem(self, indices: Indices = None, **options: Unpack[ReadOptions]) -> Item:
         """Pop the next key: the smallest if the map is ordered, and otherwise the oldest."""
         item: Item = self._read(_POP, None, indices, options)
+        return item
+
+    def latest(
+        self, after: int | None = None, indices: Indices = None, **options: Unpack[ReadOptions]
+    ) -> Item:
+        """Wait for a complete key above `after`, and return the largest. The map keeps it."""
+        item: Item = self._read(_core.OP_LATEST, least_after(after), indices, options)
         return item
 
     def pop_many(
@@ -316,6 +381,35 @@ class Map:
             return False
         return -(2**63) <= number < 2**63 and bool(self._open().handle.contains(number))
 
+    @overload
+    def drop(self, key: int) -> bool: ...
+    @overload
+    def drop(self, *, below: int) -> int: ...
+    def drop(self, key: int | None = None, *, below: int | None = None) -> int:
+        """Remove a key in any state, void its leases, and say whether it was there.
+
+        With `below`, do so for every lower key and return how many. Until a reset, puts and reads
+        of such keys then raise `Stale`.
+        """
+        if key is not None and below is None:
+            return bool(self._open().handle.drop(checked_key(key), False))
+        if key is None and below is not None:
+            return self._open().handle.drop(checked_key(below), True)
+        raise InvalidArgument("drop takes either a key or below=")
+
+    def entries(self) -> list[dict[str, Any]]:
+        """List the keys, each with the members of `struct stage_key_info`. Times are in ns.
+
+        `state`, `fields` and `groups` are given by name. The server is asked a page at a time, so
+        a key that comes or goes meanwhile may be left out.
+        """
+        handle = self._open().handle
+        records, cursor = handle.entries(0)
+        while cursor:
+            page, cursor = handle.entries(cursor)
+            records += page
+        return list(map(self._schema.entry, records))
+
     def size(self) -> int:
         """Count the complete keys, with those partly popped or leased."""
         return self._open().handle.size()
@@ -356,14 +450,17 @@ class Map:
 
     def __exit__(self, kind: object = None, error: object = None, traceback: object = None) -> None:
         opened, self._opened, self._closed = self._opened, None, True
+        while self._views:
+            self._views.popitem()[1].close()
         if opened is not None and opened.connection.process is Process.current:
             opened.connection.close_handle(opened.handle, is_failure(error))
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Map, (self.session, self.name, self._description)
+        return Map, (self.session, self.name, self._description, self._view)
 
     def __repr__(self) -> str:
-        return f"<libstage.Map {self.name!r} at {self.session.endpoint!r}>"
+        part = {None: "", _DEAD: ", set aside,"}.get(self._view, f", group {self._view!r},")
+        return f"<libstage.Map {self.name!r}{part} at {self.session.endpoint!r}>"
 
 
 class _Stream:

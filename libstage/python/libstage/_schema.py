@@ -19,6 +19,9 @@ Indices: TypeAlias = Iterable[int | str] | None
 Shapes: TypeAlias = Sequence[Sequence[int | None] | None] | None
 Groups: TypeAlias = Mapping[str, Indices] | None
 
+# enum stage_key_state
+_KEY_STATES = dict(enumerate(["incomplete", "copying", "ready", "leased", "delayed", "dead"], 1))
+
 
 class ReadOptions(TypedDict, total=False):
     """The keywords that every read takes."""
@@ -90,6 +93,7 @@ class Schema:
             None if shape is None else tuple(None if n == _core.ANY_DIM else n for n in shape)
             for _, _, shape in fields
         )
+        self._groups = tuple(name for name, _ in description.groups)
         self.all_fields = (1 << len(fields)) - 1
         self.whole = tuple_type(tuple(range(len(fields))), self.names)
         self._labels = tuple(
@@ -124,6 +128,14 @@ class Schema:
     def fields_in(self, mask: int) -> tuple[int | str, ...]:
         """Give the fields of a mask by name, or by position those that have none."""
         return tuple(name or i for i, name in enumerate(self.names) if mask >> i & 1)
+
+    def entry(self, record: dict[str, Any]) -> dict[str, Any]:
+        """Put names in the place of the numbers of a `struct stage_key_info`."""
+        waiting = record["groups"]
+        record["state"] = _KEY_STATES.get(record["state"], "unknown")
+        record["fields"] = self.fields_in(record["fields"])
+        record["groups"] = tuple(name for i, name in enumerate(self._groups) if waiting >> i & 1)
+        return record
 
     def _index(self, field: int | str) -> int:
         if isinstance(field, str):

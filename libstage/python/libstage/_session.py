@@ -16,6 +16,7 @@ from ._connection import (
     deadline_after,
     in_slices,
     is_failure,
+    nanoseconds,
     pause_before,
     unsigned,
 )
@@ -58,8 +59,8 @@ def open(
         0 if spin else _core.OPEN_NO_SPIN,
         None if secret_file is None else os.path.abspath(secret_file),
         None if cluster_file is None else os.path.abspath(cluster_file),
-        _nanoseconds("peer_timeout", peer_timeout),
-        _nanoseconds("grace", grace),
+        nanoseconds("peer_timeout", peer_timeout),
+        nanoseconds("grace", grace),
     )
     options = (
         client._replace(flags=client.flags | (_core.OPEN_LISTEN if listen else 0)),
@@ -81,12 +82,6 @@ def open(
             time.sleep(pause_before(deadline, absent))
         else:
             return Session(context.endpoint(), client, Connection(context))
-
-
-def _nanoseconds(name: str, seconds: float | None) -> int:
-    if seconds is not None and not 0 <= seconds < 2**32:
-        raise InvalidArgument(f"{name} is out of range: {seconds}")
-    return 0 if seconds is None else int(seconds * 1e9) or 1
 
 
 def layout(shape: int | Sequence[int], dtype: Any) -> tuple[_dtypes.DType, tuple[int, ...], int]:

@@ -14,17 +14,17 @@ import threading
 from collections.abc import AsyncIterator, Callable, Sequence
 from typing import Any, Self, TypeVar, Unpack
 
-from . import _core, _map, _results, _session
+from . import _core, _map, _session
+from ._aio_lease import AsyncLease
 from ._args import ReadParams
 from ._batches import Items, Keys, keys_to_pop, pop_ready, put_all, read_all, without_waiting
-from ._call import END, PUT, Book, Call, new_book
+from ._call import PUT, Call
 from ._connection import (
     Connection,
     OpenHandle,
     Process,
     deadline_after,
     has_passed,
-    in_background,
     pause_before,
 )
 from ._convert import from_memory
@@ -204,63 +204,20 @@ async def _allocate(connection: Connection, size: int, deadline: int, wait: bool
     return await LoopDriver.of(connection).allocate(_session_call(connection, deadline, wait), size)
 
 
-class _Lease(_results.Lease):
-    """A lease that ends without a wait for the server, if that would hold up the event loop."""
-
-    def __init__(self, result: _core.Result, values: Tuple, connection: Connection) -> None:
-        super().__init__(result, values)
-        self._connection = connection
-
-    def _send(self, ack: bool) -> Book | None:
-        """Queue the ack or nack, and give its book. With None, it takes a blocking call."""
-        connection, book = self._connection, new_book()
-        if connection.hosts or not asyncio._get_running_loop():
-            return None
-        driver = LoopDriver.of(connection)
-        driver.reap(_core.AT_ONCE)
-        args = None, self._result, _core.END_ACK if ack else _core.END_NACK
-        if not driver.queue(END, book, 0, args):
-            in_thread(functools.partial(self._end_quietly, ack), daemon=False)
-        driver.sent_without_waiting()
-        return book
-
-    def _end_quietly(self, ack: bool) -> None:
-        with contextlib.suppress(Error):
-            self._result.end_lease(ack)
-
-    def _tell_server(self, ack: bool) -> None:
-        if self._send(ack) is None:
-            super()._tell_server(ack)
-
-    def __exit__(self, kind: object, error: object, traceback: object, /) -> None:
-        if self._result.owns():
-            with contextlib.suppress(*[] if kind is None else [Error]):
-                self._tell_server(kind is None)
-
-    async def __aenter__(self) -> Self:
-        return self
-
-    async def __aexit__(self, kind: object, error: object, traceback: object) -> None:
-        book = self._send(True) if kind is None and self._result.owns() else None
-        if book is None:
-            return self.__exit__(kind, error, traceback)
-        call = Call(LoopDriver.of(self._connection), None, _core.AT_ONCE, book)
-        try:
-            await call.wait()
-        except Timeout as late:
-            raise Unanswered(*late.args) from None
-
-    def __del__(self) -> None:
-        # A collection can run this in the middle of the driver's own work, so a thread does it.
-        if self._result.owns() and not self._connection.hosts and asyncio._get_running_loop():
-            in_background(self._result.give_back)
-
-
 class Map:
     """A `libstage.Map`, which is `sync`, with its calls as coroutines."""
 
     def __init__(self, sync: _map.Map) -> None:
         self.sync = sync
+
+    def group(self, name: str) -> "Map":
+        """As `libstage.Map.group`."""
+        return Map(self.sync.group(name))
+
+    @property
+    def dead(self) -> "Map":
+        """As `libstage.Map.dead`."""
+        return Map(self.sync.dead)
 
     async def _begin(self, deadline: int) -> tuple[OpenHandle, Call]:
         opened = self.sync._opened
@@ -322,7 +279,7 @@ class Map:
             result = call.outcomes[0]
             values = self.sync._schema.unpack(result, order)
             made = (
-                _Lease(result, values, opened.connection)
+                AsyncLease(result, values, (self.sync._schema, opened.connection))
                 if op == _core.OP_LEASE
                 else (result.key, values)
             )
@@ -347,6 +304,13 @@ class Map:
         item: Item = await self._read(_core.OP_POP, None, indices, options)
         return item
 
+    async def latest(
+        self, after: int | None = None, indices: Indices = None, **options: Unpack[ReadOptions]
+    ) -> Item:
+        """As `libstage.Map.latest`."""
+        item: Item = await self._read(_core.OP_LATEST, _map.least_after(after), indices, options)
+        return item
+
     async def pop_many(
         self, keys: Keys, indices: Indices = None, **options: Unpack[ReadOptions]
     ) -> list[Item]:
@@ -366,17 +330,27 @@ class Map:
         opened.handle.kept = call.outcomes
         return items
 
-    async def lease(self, key: int | None = None, **options: Unpack[ReadOptions]) -> _Lease:
+    async def lease(self, key: int | None = None, **options: Unpack[ReadOptions]) -> AsyncLease:
         """As `libstage.Map.lease`: `async with await m.lease() as (key, values)`.
 
-        That block awaits the answer to its ack. A plain `with`, `ack` and `nack` only send theirs.
+        That block awaits the answer to its ack. `ack`, `nack` and `renew` send at once, and give an
+        answer that may be awaited. A plain `with` only sends.
         """
-        lease: _Lease = await self._read(_core.OP_LEASE, key, None, options)
+        lease: AsyncLease = await self._read(_core.OP_LEASE, key, None, options)
         return lease
 
     async def contains(self, key: int) -> bool:
         """As `key in m` for a `libstage.Map`."""
         return await _ask(self.sync.session, lambda: key in self.sync)
+
+    async def drop(self, key: int | None = None, *, below: int | None = None) -> int:
+        """As `libstage.Map.drop`. It goes ahead even if it is cancelled."""
+        drop: Callable[..., int] = self.sync.drop
+        return await _ask(self.sync.session, lambda: drop(key, below=below), daemon=False)
+
+    async def entries(self) -> list[dict[str, Any]]:
+        """As `libstage.Map.entries`."""
+        return await _ask(self.sync.session, self.sync.entries)
 
     async def size(self) -> int:
         """As `libstage.Map.size`."""
