@@ -1,16 +1,22 @@
 # pip builds the package that users install. This copy of its extension is for the tests.
 PYTHON_EXT_SOURCES = \
+	libstage/python/ext/arrays/arrays.c \
+	libstage/python/ext/arrays/arrays.h \
+	libstage/python/ext/arrays/dlpack.c \
+	libstage/python/ext/arrays/dlpack.h \
+	libstage/python/ext/arrays/torch.c \
+	libstage/python/ext/arrays/values.c \
 	libstage/python/ext/buffer.c \
 	libstage/python/ext/context.c \
 	libstage/python/ext/core.h \
 	libstage/python/ext/device_names.c \
 	libstage/python/ext/device_sets.c \
 	libstage/python/ext/direct.c \
-	libstage/python/ext/dlpack.c \
 	libstage/python/ext/errand.c \
 	libstage/python/ext/handle.c \
 	libstage/python/ext/call_ring.c \
 	libstage/python/ext/lease.c \
+	libstage/python/ext/many.c \
 	libstage/python/ext/module.c \
 	libstage/python/ext/pipeline.c \
 	libstage/python/ext/request.c \
@@ -19,7 +25,8 @@ PYTHON_EXT_SOURCES = \
 	libstage/python/ext/sigint.c \
 	libstage/python/ext/stats.c \
 	libstage/python/ext/stream.c \
-	libstage/python/ext/tensors.c
+	libstage/python/ext/tensors.c \
+	libstage/python/ext/usual.c
 
 EXTRA_DIST += pyproject.toml libstage/python/hatch_build.py libstage/python/ext/exports.map
 

@@ -98,8 +98,11 @@ def test_no_number_converts_itself(session):
 
 
 @pytest.fixture
-def torch():
-    return pytest.importorskip("torch")
+def torch(session):
+    module = pytest.importorskip("torch")
+    # After the first, the extension takes the tensors that it can.
+    assert through(session, "float32", module.ones(1)) == [1]
+    return module
 
 
 def test_pytorchs_tensors_without_their_elements(session, torch):
@@ -130,6 +133,25 @@ def test_pytorchs_tensors_without_their_elements(session, torch):
     ):
         assert_refused(session, "float32", value, reason)
         assert_refused(session, "float32", [value], reason)
+
+
+def test_a_subclass_that_dispatches_gives_its_own_elements(session, torch):
+    class Doubled(torch.Tensor):
+        """Its elements are twice those in its storage."""
+
+        __torch_function__ = torch._C._disabled_torch_function_impl
+
+        @classmethod
+        def __torch_dispatch__(cls, operation, types, args, kwargs=None):
+            if operation is torch.ops.aten.detach.default:
+                return doubled(stored)
+            return operation(*[2 * stored if type(arg) is cls else arg for arg in args])
+
+    def doubled(tensor):
+        return torch.Tensor._make_subclass(Doubled, tensor)
+
+    stored = torch.arange(3.0)
+    assert through(session, "float32", doubled(stored)) == [0, 2, 4]
 
 
 def test_the_wrappers_of_torch_func(session, torch):

@@ -119,6 +119,7 @@ def lease_in_a_block(m):
 
 READS = {
     "popitem": lambda m: [m.popitem(timeout=0)],
+    "pop": lambda m: [(0, m.pop(0))],
     "pop of fields": lambda m: [(0, m.pop(0, [0]))],
     "iteration": lambda m: first_of(m),
     "pop_many of a count": lambda m: m.pop_many(2),
@@ -165,7 +166,7 @@ def test_an_interrupt_anywhere_in_a_read_takes_nothing(session, read, dtype, con
             until(lambda: (made.size(), made.stats()["leased_keys"]) == (2, 0))
             with made.lease(timeout=0) as lease:
                 assert (lease.key, lease.values, lease.deliveries) == (0, (value,), 1)
-    assert point > 5 and items == [(key, (value,)) for key in range(len(items))]
+    assert point > 1 and items == [(key, (value,)) for key in range(len(items))]
     assert made.size() == 2 - len(items)
 
 

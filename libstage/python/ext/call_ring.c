@@ -132,7 +132,8 @@ PyObject *call_ring_take(struct context *context, struct call_ring *call_ring,
 		return raising ? raise_object(error) : error;
 	}
 	if (taken.tuple)
-		return result_new(context, cqe.opcode == STAGE_OP_GET ? NULL : handle, taken.tuple);
+		return result_of_read(context, handle, handle && cqe.opcode != STAGE_OP_GET,
+				      taken.tuple);
 	if (taken.map)
 		return handle_new(context, taken.map);
 	if (taken.buf)

@@ -38,6 +38,7 @@ static PyObject *context_new(PyTypeObject *type, PyObject *args, PyObject *keywo
 	self = (struct context *)PyType_GenericAlloc(type, 0);
 	if (!self)
 		return NULL;
+	self->nr_forks = nr_forks;
 	self->hosts = !endpoint || opts.flags & STAGE_OPEN_LISTEN;
 	ret = RESTARTING(self, UNLOCKED(self, stage_open(endpoint, &opts, &self->ctx)));
 	if (ret)
@@ -184,6 +185,7 @@ static PyMethodDef methods[] = {
 	{ "endpoint", (PyCFunction)context_endpoint, METH_NOARGS },
 	{ "listening", (PyCFunction)context_listening, METH_NOARGS },
 	{ "alloc", (PyCFunction)context_alloc, METH_VARARGS },
+	{ "empty_usual", (PyCFunction)(void (*)(void))context_empty_usual, METH_FASTCALL },
 	{ "remove", (PyCFunction)context_remove, METH_VARARGS },
 	{ "open_map", (PyCFunction)context_open_map, METH_VARARGS },
 	{ "stats", (PyCFunction)context_stats, METH_NOARGS },

@@ -57,6 +57,7 @@ struct context {
 	struct result *unkept;
 	struct errand *errands; /* those that their thread has not begun */
 	users_t nr_errands;	/* with the one that it has */
+	unsigned int nr_forks;	/* when it was made */
 };
 
 struct handle {
@@ -71,6 +72,12 @@ struct handle {
 	PyObject *name;
 	bool on_gpu;
 	bool kept_alive; /* it has a reference to itself, until it is closed */
+	/* For the usual calls, from learn(). Until then they decline. */
+	PyObject *field_names;
+	unsigned int nr_fields;
+	uint8_t dtypes[STAGE_MAX_FIELDS];
+	PyTypeObject *tuple_type; /* for a read of the fields in @tuple_mask, if all are NumPy's */
+	uint64_t tuple_mask;
 };
 
 /*
@@ -85,6 +92,7 @@ struct result {
 	unsigned long long delay; /* of its nack */
 	unsigned int deliveries;
 	bool any_raw;
+	bool named; /* @tensors is the Tuple that the user gets, if no order was asked for */
 	bool returned;
 	struct handle *handle;	      /* while it owns something */
 	struct stage_tuple *tuple;    /* until it is kept */
@@ -113,8 +121,8 @@ extern PyTypeObject *context_type, *handle_type, *buffer_type, *ring_type, *resu
 	*lease_type;
 extern PyType_Spec context_spec, handle_spec, buffer_spec, ring_spec, fields_spec, result_spec,
 	lease_spec, leases_spec;
-extern PyMethodDef dlpack_functions[], name_functions[], set_functions[], tensor_functions[],
-	sigint_functions[], stream_functions[];
+extern PyMethodDef dlpack_functions[], name_functions[], set_functions[], array_functions[],
+	value_functions[], torch_functions[], sigint_functions[], stream_functions[];
 
 /* Evaluates @call without the GIL, while @owner, a context or a handle, cannot close. */
 #define UNLOCKED(owner, call)                  \
@@ -242,24 +250,31 @@ int to_device_name(PyObject *text, void *name);
 PyObject *device_name_new(const struct stage_device_name *name);
 
 /* tensors.c */
+struct request;
+
 struct put_tensors {
 	unsigned int nr;
+	size_t nbytes;
 	bool slow; /* the prep may copy a lot, or wait for a stream */
 	struct stage_tensor tensors[STAGE_MAX_FIELDS];
+	PyObject *arrays[STAGE_MAX_FIELDS]; /* or where one is NULL, the view keeps the memory */
 	Py_buffer views[STAGE_MAX_FIELDS];
 	int64_t shapes[STAGE_MAX_FIELDS][STAGE_MAX_DIMS];
 };
 
 /* Call put_tensors_release() whatever this returns. */
 bool put_tensors_parse(struct put_tensors *put, struct context *context, PyObject *values);
-/* The same for NumPy arrays that need no conversion, one for each field. It never raises. */
-bool put_tensors_of_arrays(struct put_tensors *put, struct handle *handle, PyObject *values);
+/* The same for a user's values, if all are usual. It chooses the fields that a dictionary names. */
+bool put_tensors_of_usual(struct put_tensors *put, struct request *request, PyObject *values);
 void put_tensors_release(struct put_tensors *put);
 PyObject *tensor_to_python(struct context *context, const struct stage_tensor *tensor, bool *raw);
 
 /* result.c */
 /* Takes over @tuple, even if it fails. @handle is NULL for a get, which owns nothing. */
 PyObject *result_new(struct context *context, struct handle *handle, struct stage_tuple *tuple);
+/* The same for any read on @handle, which gives the class of its values. */
+PyObject *result_of_read(struct context *context, struct handle *handle, bool owns,
+			 struct stage_tuple *tuple);
 int result_prep_end(const struct result *result, struct stage_sqe *sqe, struct stage_map *map,
 		    enum ending ending);
 /* For when the request that ends it is queued. */
@@ -295,6 +310,7 @@ struct request {
 	int64_t key;
 	uint64_t token;
 	struct stage_opts opts;
+	bool batched; /* a quick put is left for the caller to submit */
 	int fields[STAGE_MAX_FIELDS];
 };
 
@@ -309,9 +325,34 @@ bool prep_may_retry(int ret);
 PyObject *handle_put_waiting_for_memory(struct handle *handle, PyObject *args);
 
 /* ring.c */
+struct ring {
+	PyObject ob_base;
+	struct context *context;
+	struct call_ring *call_ring;
+};
+
+/* Enters a request as pending. @args begins with its book, its position and its handle. */
+bool ring_enter(struct ring *ring, PyObject *args, uint64_t tag);
+/* Enters what became of a request among a book's outcomes or errors. */
+bool book_enter(PyObject *book, PyObject *position, PyObject *outcome);
 PyObject *context_ring(struct context *context, PyObject *args);
 
+/* many.c */
+PyObject *ring_read_many(struct ring *ring, PyObject *args);
+PyObject *ring_put_many(struct ring *ring, PyObject *args);
+
+/* usual.c */
+extern unsigned int nr_forks; /* between the interpreter's start and this process */
+bool usual_init(void);
+/* Begins a request with no options. False, with nothing raised, unless @key is None or an int64. */
+bool request_of_usual_key(struct request *request, struct handle *handle, PyObject *key);
+PyObject *handle_put_usual(struct handle *handle, PyObject *const *args, Py_ssize_t nr);
+PyObject *handle_read_usual(struct handle *handle, PyObject *const *args, Py_ssize_t nr);
+PyObject *context_empty_usual(struct context *context, PyObject *const *args, Py_ssize_t nr);
+
 /* direct.c */
+PyObject *run_put(struct request *request, const struct put_tensors *put);
+PyObject *run_read(struct request *request, int op);
 PyObject *handle_put(struct handle *handle, PyObject *const *args, Py_ssize_t nr);
 PyObject *handle_read(struct handle *handle, PyObject *const *args, Py_ssize_t nr);
 /* Unless @answer_needed, this waits only a moment for the server. False if it has raised. */

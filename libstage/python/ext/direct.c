@@ -141,7 +141,7 @@ static PyObject *call_finish(struct call *call, bool is_put)
 		     call_ring_take(call->context, call->call_ring, call->handle, true);
 }
 
-static PyObject *run_put(struct request *request, const struct put_tensors *put)
+PyObject *run_put(struct request *request, const struct put_tensors *put)
 {
 	PyObject *key = NULL;
 	struct call call;
@@ -158,26 +158,38 @@ static PyObject *run_put(struct request *request, const struct put_tensors *put)
 	return key;
 }
 
-/* With a mask the values are a list of Value. Otherwise, unless they are plain arrays: None. */
+PyObject *run_read(struct request *request, int op)
+{
+	PyObject *result = NULL;
+	struct call call;
+	int ret;
+
+	if (!call_begin(&call, request->handle, request->opts.deadline))
+		return NULL;
+	request->tag = call.tag;
+	while ((ret = queue_read(call.call_ring->ring, op, request)) && retry_prep(&call, ret))
+		;
+	if (!ret)
+		result = call_finish(&call, false);
+	call_ring_release(call.context, call.call_ring);
+	return result;
+}
+
 PyObject *handle_put(struct handle *handle, PyObject *const *args, Py_ssize_t nr)
 {
 	struct request request = { .handle = handle };
 	struct put_tensors put;
 	PyObject *key;
 
-	if (nr != 3 && nr != 4)
+	if (nr != 4)
 		return PyErr_Format(PyExc_TypeError,
 				    "put takes a key, values, a deadline and a mask");
 	request.key_object = args[0];
 	request.opts.deadline = PyLong_AsUnsignedLongLong(args[2]);
-	request.mask = nr == 4 ? PyLong_AsUnsignedLongLong(args[3]) : 0;
+	request.mask = PyLong_AsUnsignedLongLong(args[3]);
 	if (!request_parse(&request) || !handle_is_open(handle))
 		return NULL;
-	if (nr == 4 ? put_tensors_parse(&put, handle->context, args[1]) :
-		      put_tensors_of_arrays(&put, handle, args[1]))
-		key = run_put(&request, &put);
-	else
-		key = nr == 4 ? NULL : Py_NewRef(Py_None);
+	key = put_tensors_parse(&put, handle->context, args[1]) ? run_put(&request, &put) : NULL;
 	put_tensors_release(&put);
 	return key;
 }
@@ -185,24 +197,15 @@ PyObject *handle_put(struct handle *handle, PyObject *const *args, Py_ssize_t nr
 PyObject *handle_read(struct handle *handle, PyObject *const *args, Py_ssize_t nr)
 {
 	struct request request = { .handle = handle };
-	PyObject *result = NULL;
-	struct call call;
-	int op, ret;
+	int op;
 
 	if (nr != 3)
 		return PyErr_Format(PyExc_TypeError, "read takes an op, a key and params");
 	op = PyLong_AsLong(args[0]);
 	request.key_object = args[1];
-	if (!to_read_params(args[2], &request) || !request_parse(&request) ||
-	    !call_begin(&call, handle, request.opts.deadline))
+	if (!to_read_params(args[2], &request) || !request_parse(&request))
 		return NULL;
-	request.tag = call.tag;
-	while ((ret = queue_read(call.call_ring->ring, op, &request)) && retry_prep(&call, ret))
-		;
-	if (!ret)
-		result = call_finish(&call, false);
-	call_ring_release(call.context, call.call_ring);
-	return result;
+	return run_read(&request, op);
 }
 
 /* The request is never given up: if no answer comes, the server finds it later. */

@@ -142,6 +142,29 @@ static PyObject *handle_adopt(struct handle *self, PyObject *args)
 	return Py_NewRef(Py_None);
 }
 
+/* Takes the fields' names, and the class and the mask of a read that chooses no fields. */
+static PyObject *handle_learn(struct handle *self, PyObject *args)
+{
+	const struct stage_map_desc *desc;
+	unsigned long long mask;
+	PyObject *names, *type;
+
+	if (!PyArg_ParseTuple(args, "O!OK", &PyTuple_Type, &names, &type, &mask) ||
+	    !handle_is_open(self))
+		return NULL;
+	desc = stage_map_describe(self->map);
+	if (self->field_names || PyTuple_Size(names) != desc->nr_fields)
+		return PyErr_Format(PyExc_ValueError, "a handle learns its own fields, once");
+	self->field_names = Py_NewRef(names);
+	self->nr_fields = desc->nr_fields;
+	for (uint32_t i = 0; i < desc->nr_fields; i++)
+		self->dtypes[i] = desc->fields[i].dtype;
+	self->tuple_mask = mask;
+	if (type != Py_None && !self->on_gpu)
+		self->tuple_type = (PyTypeObject *)Py_NewRef(type);
+	return Py_NewRef(Py_None);
+}
+
 static void shut(struct handle *self, bool failed)
 {
 	struct stage_map *map = self->map;
@@ -183,6 +206,8 @@ static void handle_dealloc(struct handle *self)
 {
 	shut(self, false);
 	Py_XDECREF(self->name);
+	Py_XDECREF(self->field_names);
+	Py_XDECREF((PyObject *)self->tuple_type);
 	if (self->view)
 		Py_DECREF((PyObject *)self->whole);
 	Py_XDECREF(self->view);
@@ -266,6 +291,9 @@ static PyMethodDef methods[] = {
 	{ "check", (PyCFunction)handle_check, METH_NOARGS },
 	{ "put", (PyCFunction)(void (*)(void))handle_put, METH_FASTCALL },
 	{ "read", (PyCFunction)(void (*)(void))handle_read, METH_FASTCALL },
+	{ "put_usual", (PyCFunction)(void (*)(void))handle_put_usual, METH_FASTCALL },
+	{ "read_usual", (PyCFunction)(void (*)(void))handle_read_usual, METH_FASTCALL },
+	{ "learn", (PyCFunction)handle_learn, METH_VARARGS },
 	{ "adopt", (PyCFunction)handle_adopt, METH_VARARGS },
 	{ "put_waiting_for_memory", (PyCFunction)handle_put_waiting_for_memory, METH_VARARGS },
 	{ "describe", (PyCFunction)handle_describe, METH_NOARGS },

@@ -230,7 +230,9 @@ static bool fill_module(PyObject *module)
 	       !PyModule_AddFunctions(module, name_functions) &&
 	       !PyModule_AddFunctions(module, set_functions) &&
 	       !PyModule_AddFunctions(module, stream_functions) &&
-	       !PyModule_AddFunctions(module, tensor_functions);
+	       !PyModule_AddFunctions(module, array_functions) &&
+	       !PyModule_AddFunctions(module, value_functions) &&
+	       !PyModule_AddFunctions(module, torch_functions) && usual_init();
 }
 
 static struct PyModuleDef definition = {

@@ -63,7 +63,8 @@ static int submit_put(struct stage_ring *ring, struct stage_map *map, const stru
 	/* An ack never parks. Its deadline only says when to give up. */
 	sqe->deadline = request->token ? 0 : deadline;
 	/* Submit now, since a batch's next put may be slow to come. The wait reports a failure. */
-	stage_ring_submit(ring);
+	if (!request->batched || put->slow)
+		stage_ring_submit(ring);
 	return 0;
 }
 

@@ -25,7 +25,8 @@ static void own(struct result *self, struct handle *handle)
 	*self->pprev = self;
 }
 
-PyObject *result_new(struct context *context, struct handle *handle, struct stage_tuple *tuple)
+PyObject *result_of_read(struct context *context, struct handle *handle, bool owns,
+			 struct stage_tuple *tuple)
 {
 	struct result *result = (struct result *)PyType_GenericAlloc(result_type, 0);
 
@@ -37,21 +38,31 @@ PyObject *result_new(struct context *context, struct handle *handle, struct stag
 	result->key = tuple->key;
 	result->token = tuple->token;
 	result->deliveries = tuple->deliveries;
-	result->tensors = PyTuple_New(tuple->nr_tensors);
+	for (uint32_t i = 0; i < tuple->nr_tensors; i++)
+		result->mask |= 1ULL << tuple->tensors[i].field;
+	result->named = handle && handle->tuple_type && result->mask == handle->tuple_mask;
+	if (result->named)
+		result->tensors = PyType_GenericAlloc(handle->tuple_type, tuple->nr_tensors);
+	else
+		result->tensors = PyTuple_New(tuple->nr_tensors);
 	for (uint32_t i = 0; result->tensors && i < tuple->nr_tensors; i++) {
 		PyObject *tensor = tensor_to_python(context, &tuple->tensors[i], &result->any_raw);
 
-		result->mask |= 1ULL << tuple->tensors[i].field;
 		if (!tensor || PyTuple_SetItem(result->tensors, i, tensor))
 			Py_CLEAR(result->tensors);
 	}
-	if (handle)
+	if (owns)
 		own(result, handle);
 	else
 		drop_tuple(result);
 	if (!result->tensors)
 		Py_CLEAR(result);
 	return (PyObject *)result;
+}
+
+PyObject *result_new(struct context *context, struct handle *handle, struct stage_tuple *tuple)
+{
+	return result_of_read(context, handle, handle, tuple);
 }
 
 int result_prep_end(const struct result *result, struct stage_sqe *sqe, struct stage_map *map,
@@ -153,6 +164,28 @@ int handle_set_kept(struct handle *handle, PyObject *results, void *unused)
 	return 0;
 }
 
+/* These two hand the tuple over as they give it. Like an assignment, they are no call. */
+static PyObject *result_kept_values(struct result *self, void *unused)
+{
+	if (!check_keepable((PyObject *)self))
+		return NULL;
+	keep(self);
+	return Py_NewRef(self->tensors);
+}
+
+static PyObject *result_kept_item(struct result *self, void *unused)
+{
+	PyObject *key = PyLong_FromLongLong(self->key);
+	PyObject *item = key ? PyTuple_Pack(2, key, self->tensors) : NULL;
+
+	Py_XDECREF(key);
+	if (item && check_keepable((PyObject *)self))
+		keep(self);
+	else
+		Py_CLEAR(item);
+	return item;
+}
+
 static PyObject *result_give_back(struct result *self, PyObject *unused)
 {
 	give_back(self);
@@ -200,11 +233,19 @@ static PyMemberDef result_members[] = {
 	{ "mask", T_ULONGLONG, offsetof(struct result, mask), READONLY },
 	{ "deliveries", T_UINT, offsetof(struct result, deliveries), READONLY },
 	{ "delay", T_ULONGLONG, offsetof(struct result, delay) },
+	{ "named", T_BOOL, offsetof(struct result, named), READONLY },
 	{ "any_raw", T_BOOL, offsetof(struct result, any_raw), READONLY },
 	{},
 };
 
+static PyGetSetDef result_attributes[] = {
+	{ "kept_values", (getter)result_kept_values },
+	{ "kept_item", (getter)result_kept_item },
+	{},
+};
+
 static PyType_Slot result_slots[] = {
+	{ Py_tp_getset, result_attributes },
 	{ Py_tp_dealloc, result_dealloc },
 	{ Py_tp_methods, result_methods },
 	{ Py_tp_members, result_members },

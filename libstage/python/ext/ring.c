@@ -20,12 +20,6 @@ enum {
 	HANDLE
 };
 
-struct ring {
-	PyObject ob_base;
-	struct context *context;
-	struct call_ring *call_ring;
-};
-
 /* With no entries, this gives a spare ring or None, and so does not ask the server. */
 PyObject *context_ring(struct context *context, PyObject *args)
 {
@@ -85,20 +79,30 @@ static void ring_dealloc(struct ring *self)
 	object_free(self);
 }
 
-/* Enters a request whose prep returned @ret in its book. False says to try again later. */
-static PyObject *queued(struct ring *self, PyObject *args, uint64_t number, int ret)
+bool ring_enter(struct ring *self, PyObject *args, uint64_t number)
 {
-	PyObject *tag;
-	bool done;
+	PyObject *tag = PyLong_FromUnsignedLongLong(number);
+	bool done = tag && !PyDict_SetItem(self->call_ring->requests, tag, args) &&
+		    !PyDict_SetItem(page_of(args, PENDING), PyTuple_GetItem(args, POSITION), tag);
 
+	Py_XDECREF(tag);
+	return done;
+}
+
+bool book_enter(PyObject *book, PyObject *position, PyObject *outcome)
+{
+	int page = PyExceptionInstance_Check(outcome) ? ERRORS : OUTCOMES;
+
+	return !PyDict_SetItem(PyTuple_GetItem(book, page), position, outcome);
+}
+
+/* Enters a request whose prep returned @ret in its book. False says to try again later. */
+static PyObject *queued(struct ring *self, PyObject *args, uint64_t tag, int ret)
+{
 	if (ret)
 		return prep_may_retry(ret) || ret == -EAGAIN ? Py_NewRef(Py_False) :
 							       raise_last(ret);
-	tag = PyLong_FromUnsignedLongLong(number);
-	done = tag && !PyDict_SetItem(self->call_ring->requests, tag, args) &&
-	       !PyDict_SetItem(page_of(args, PENDING), PyTuple_GetItem(args, POSITION), tag);
-	Py_XDECREF(tag);
-	return done ? Py_NewRef(Py_True) : NULL;
+	return ring_enter(self, args, tag) ? Py_NewRef(Py_True) : NULL;
 }
 
 static PyObject *ring_put(struct ring *self, PyObject *args)
@@ -130,31 +134,6 @@ static PyObject *ring_read(struct ring *self, PyObject *args)
 	    !request_parse(&request) || !handle_is_open(request.handle))
 		return NULL;
 	return queued(self, args, request.tag, queue_read(self->call_ring->ring, op, &request));
-}
-
-/* Queues a read for each of a list of keys until one has to wait, and gives how many it queued. */
-static PyObject *ring_read_many(struct ring *self, PyObject *args)
-{
-	PyObject *book, *handle, *op, *keys, *params, *answer = Py_True;
-	Py_ssize_t first, nr;
-
-	if (!PyArg_ParseTuple(args, "OnOOO!O", &book, &first, &handle, &op, &PyList_Type, &keys,
-			      &params))
-		return NULL;
-	for (nr = 0; nr < PyList_Size(keys); nr++) {
-		PyObject *position = PyLong_FromSsize_t(first + nr), *read = NULL;
-
-		if (position)
-			read = PyTuple_Pack(6, book, position, handle, op, PyList_GetItem(keys, nr),
-					    params);
-		answer = read ? ring_read(self, read) : NULL;
-		Py_XDECREF(position);
-		Py_XDECREF(read);
-		Py_XDECREF(answer);
-		if (answer != Py_True)
-			break;
-	}
-	return answer ? PyLong_FromSsize_t(nr) : NULL;
 }
 
 static PyObject *ring_end(struct ring *self, PyObject *args)
@@ -265,10 +244,7 @@ static bool deliver(struct ring *self, const struct stage_cqe *cqe, PyObject *to
 		PyDict_DelItem(self->call_ring->requests, tag);
 		outcome = call_ring_take(self->context, self->call_ring,
 					 (void *)PyTuple_GetItem(args, HANDLE), false);
-		done = outcome &&
-		       !PyDict_SetItem(page_of(args, PyExceptionInstance_Check(outcome) ? ERRORS :
-											  OUTCOMES),
-				       position, outcome) &&
+		done = outcome && book_enter(PyTuple_GetItem(args, BOOK), position, outcome) &&
 		       !PyDict_DelItem(page_of(args, PENDING), position) &&
 		       (touched == Py_None || !PyList_Append(touched, PyTuple_GetItem(args, BOOK)));
 		Py_XDECREF(outcome);
@@ -332,6 +308,7 @@ static PyObject *ring_fileno(struct ring *self, PyObject *unused)
 
 static PyMethodDef methods[] = {
 	{ "put", (PyCFunction)ring_put, METH_VARARGS },
+	{ "put_many", (PyCFunction)ring_put_many, METH_VARARGS },
 	{ "read", (PyCFunction)ring_read, METH_VARARGS },
 	{ "read_many", (PyCFunction)ring_read_many, METH_VARARGS },
 	{ "end", (PyCFunction)ring_end, METH_VARARGS },

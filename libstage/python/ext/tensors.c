@@ -1,8 +1,5 @@
 /* Tensors on their way in and out. Their Python forms are _args.Value and _core.Result. */
-#include "core.h"
-
-/* NumPy's array type, and its dtype or None for each of ours. The package gives them at import. */
-static PyObject *ndarray, *numpy_dtypes, *dtype_attribute;
+#include "arrays/arrays.h"
 
 static bool locate_on_host(struct stage_tensor *tensor, Py_buffer *view, PyObject *memory)
 {
@@ -37,6 +34,7 @@ static void finish_tensor(struct put_tensors *put, struct context *context)
 {
 	struct stage_tensor *tensor = &put->tensors[put->nr++];
 
+	put->nbytes += tensor->nbytes;
 	if (!tensor->buf)
 		tensor->buf = buffer_around(context, tensor->data, tensor->nbytes);
 	if (tensor->buf)
@@ -52,7 +50,7 @@ static bool add_value(struct put_tensors *put, struct context *context, PyObject
 	int ndim;
 
 	*tensor = (struct stage_tensor){ .shape = put->shapes[put->nr] };
-	view->obj = NULL;
+	view->obj = put->arrays[put->nr] = NULL;
 	if (!PyArg_ParseTuple(value, "IOO", &tensor->dtype, &shape, &memory))
 		return false;
 	ndim = shape_parse(shape, put->shapes[put->nr]);
@@ -64,12 +62,18 @@ static bool add_value(struct put_tensors *put, struct context *context, PyObject
 	return true;
 }
 
+static void put_tensors_init(struct put_tensors *put)
+{
+	put->nr = 0;
+	put->nbytes = 0;
+	put->slow = false;
+}
+
 bool put_tensors_parse(struct put_tensors *put, struct context *context, PyObject *values)
 {
 	Py_ssize_t nr = PyList_Size(values);
 
-	put->nr = 0;
-	put->slow = false;
+	put_tensors_init(put);
 	if (nr > STAGE_MAX_FIELDS)
 		PyErr_SetString(PyExc_ValueError, "there are more values than a map has fields");
 	if (nr < 0 || nr > STAGE_MAX_FIELDS)
@@ -80,58 +84,77 @@ bool put_tensors_parse(struct put_tensors *put, struct context *context, PyObjec
 	return true;
 }
 
-static bool add_array(struct put_tensors *put, struct context *context, uint32_t code,
-		      PyObject *array)
+static bool add_usual(struct put_tensors *put, const struct handle *handle, unsigned int field,
+		      PyObject *value)
 {
-	Py_buffer *view = &put->views[put->nr];
-	int64_t *shape = put->shapes[put->nr];
-	PyObject *dtype;
-	bool fits;
+	uint32_t dtype = handle->dtypes[field];
+	PyObject *array;
 
-	if ((PyObject *)Py_TYPE(array) != ndarray)
+	if (!value)
 		return false;
-	dtype = PyObject_GetAttr(array, dtype_attribute);
-	fits = dtype && dtype == PyTuple_GetItem(numpy_dtypes, code);
-	Py_XDECREF(dtype);
-	if (!fits || PyObject_GetBuffer(array, view, PyBUF_ND)) {
-		PyErr_Clear();
+	/* A conversion can run Python code, which may take the value out of its container. */
+	Py_INCREF(value);
+	array = value_as_array(value, dtype);
+	Py_DECREF(value);
+	if (!array)
 		return false;
-	}
-	for (int i = 0; i < view->ndim && i < STAGE_MAX_DIMS; i++)
-		shape[i] = view->shape[i];
-	put->tensors[put->nr] = (struct stage_tensor){
-		.data = view->buf,
-		.shape = shape,
-		.nbytes = view->len,
-		.ndim = view->ndim,
-		.dtype = code,
-	};
-	finish_tensor(put, context);
-	return view->ndim <= STAGE_MAX_DIMS;
+	put->arrays[put->nr] = array;
+	array_describe(array, dtype, &put->tensors[put->nr], put->shapes[put->nr]);
+	finish_tensor(put, handle->context);
+	return true;
 }
 
-bool put_tensors_of_arrays(struct put_tensors *put, struct handle *handle, PyObject *values)
+static bool add_by_name(struct put_tensors *put, struct request *request, PyObject *values)
 {
-	const struct stage_map_desc *desc = stage_map_describe(handle->map);
-	bool list = PyList_CheckExact(values), tuple = PyTuple_Check(values);
-	Py_ssize_t nr = list ? PyList_Size(values) : tuple ? PyTuple_Size(values) : 1;
-	bool fits = nr == desc->nr_fields;
+	const struct handle *handle = request->handle;
+	Py_ssize_t nr = PyDict_Size(values);
 
-	put->nr = 0;
-	put->slow = false;
-	for (Py_ssize_t i = 0; fits && i < nr; i++)
-		fits = add_array(put, handle->context, desc->fields[i].dtype,
-				 list  ? PyList_GetItem(values, i) :
-				 tuple ? PyTuple_GetItem(values, i) :
-					 values);
-	return fits;
+	for (unsigned int i = 0; i < handle->nr_fields && put->nr < nr; i++) {
+		PyObject *name = PyTuple_GetItem(handle->field_names, i);
+		PyObject *value = name == Py_None ? NULL : PyDict_GetItemWithError(values, name);
+
+		request->fields[put->nr] = (int)i;
+		if (value ? !add_usual(put, handle, i, value) : !!PyErr_Occurred())
+			return false;
+	}
+	if (nr < handle->nr_fields) {
+		request->opts.fields = request->fields;
+		request->opts.nr_fields = nr;
+	}
+	return nr && put->nr == nr;
+}
+
+bool put_tensors_of_usual(struct put_tensors *put, struct request *request, PyObject *values)
+{
+	const struct handle *handle = request->handle;
+	PyObject *(*item)(PyObject * sequence, Py_ssize_t index);
+
+	put_tensors_init(put);
+	if (!handle->field_names)
+		return false;
+	if (PyDict_CheckExact(values))
+		return add_by_name(put, request, values);
+	if (PyList_CheckExact(values))
+		item = PyList_GetItem;
+	else if (Py_TYPE(values) != array_type && PyTuple_Check(values))
+		item = PyTuple_GetItem;
+	else
+		return handle->nr_fields == 1 && add_usual(put, handle, 0, values);
+	for (unsigned int i = 0; i < handle->nr_fields; i++)
+		if (Py_SIZE(values) != handle->nr_fields ||
+		    !add_usual(put, handle, i, item(values, i)))
+			return false;
+	return true;
 }
 
 void put_tensors_release(struct put_tensors *put)
 {
 	for (unsigned int i = 0; i < put->nr; i++) {
 		stage_buf_release(put->tensors[i].buf);
-		PyBuffer_Release(&put->views[i]);
+		if (put->arrays[i])
+			Py_DECREF(put->arrays[i]);
+		else
+			PyBuffer_Release(&put->views[i]);
 	}
 }
 
@@ -145,45 +168,67 @@ static PyObject *memory_of(struct context *context, const struct stage_tensor *t
 	return PyByteArray_FromStringAndSize(tensor->data, tensor->nbytes);
 }
 
-static PyObject *use_numpy(PyObject *module, PyObject *args)
+static PyObject *array_of(struct context *context, const struct stage_tensor *tensor, bool shared)
 {
-	if (!PyArg_ParseTuple(args, "OO!", &ndarray, &PyTuple_Type, &numpy_dtypes))
+	PyObject *memory, *view;
+
+	if (!tensor->buf && !shared) {
+		struct array *copy = array_new(tensor->dtype, tensor->ndim, tensor->shape);
+
+		if (copy && tensor->nbytes)
+			memcpy(copy->data, tensor->data, tensor->nbytes);
+		return (PyObject *)copy;
+	}
+	memory = memory_of(context, tensor, shared);
+	if (!memory)
 		return NULL;
-	Py_INCREF(args);
-	dtype_attribute = PyUnicode_InternFromString("dtype");
-	return dtype_attribute ? Py_NewRef(Py_None) : NULL;
+	view = array_over(tensor->dtype, tensor->ndim, tensor->shape,
+			  tensor->buf ? tensor->data : PyBytes_AsString(memory), memory, shared);
+	Py_DECREF(memory);
+	return view;
 }
 
 /* Runs no Python code, in which a signal's handler could raise and lose the tuple. */
 PyObject *tensor_to_python(struct context *context, const struct stage_tensor *tensor, bool *raw)
 {
-	PyObject *dtype = PyTuple_GetItem(numpy_dtypes, tensor->dtype), *result;
-	PyObject *shape = dtype ? shape_new(tensor->shape, tensor->ndim) : NULL;
 	bool shared = tensor->flags & STAGE_TENSOR_SHARED;
-	PyObject *memory = shape ? memory_of(context, tensor, shared) : NULL;
 
-	if (!memory) {
-		result = NULL;
-	} else if (dtype != Py_None && !tensor->device_type) {
-		result = PyObject_CallFunctionObjArgs(ndarray, shape, dtype, memory, NULL);
-	} else {
-		*raw = true;
-		result = Py_BuildValue("OOiO", shape, memory,
-				       tensor->device_type ? tensor->device_id : -1,
-				       shared ? Py_True : Py_False);
-	}
-	Py_XDECREF(shape);
-	Py_XDECREF(memory);
-	return result;
+	if (tensor->flags & STAGE_TENSOR_MISSING)
+		return Py_NewRef(Py_None);
+	if (dtype_table[tensor->dtype].scalar && !tensor->device_type)
+		return array_of(context, tensor, shared);
+	*raw = true;
+	return Py_BuildValue(
+		"NNiO", shape_new(tensor->shape, tensor->ndim), memory_of(context, tensor, shared),
+		tensor->device_type ? tensor->device_id : -1, shared ? Py_True : Py_False);
 }
 
-/* Fields: a tuple that a name indexes too. It is in C because every result is indexed. */
+static PyObject *field_by_name(PyObject *self, PyObject *name)
+{
+	static PyObject *attribute;
+	PyObject *positions, *value;
+
+	attribute = attribute ?: PyUnicode_InternFromString("_positions");
+	positions = attribute ? PyObject_GetAttr(self, attribute) : NULL;
+	if (!positions)
+		return NULL;
+	value = PyDict_GetItemWithError(positions, name);
+	if (value)
+		value = Py_XNewRef(PyTuple_GetItem(self, PyLong_AsSsize_t(value)));
+	else if (!PyErr_Occurred())
+		PyErr_SetObject(PyExc_KeyError, name);
+	Py_DECREF(positions);
+	return value;
+}
+
+/* Fields: a tuple that a name indexes too, through the dictionary in its class's _positions. */
 static PyObject *fields_subscript(PyObject *self, PyObject *index)
 {
-	binaryfunc subscript = (binaryfunc)PyType_GetSlot(&PyTuple_Type, Py_mp_subscript);
+	static binaryfunc subscript;
 
-	if (PyUnicode_Check(index))
-		return PyObject_CallMethod(self, "_by_name", "O", index);
+	if (!PyLong_CheckExact(index) && PyUnicode_Check(index))
+		return field_by_name(self, index);
+	subscript = subscript ?: (binaryfunc)PyType_GetSlot(&PyTuple_Type, Py_mp_subscript);
 	return subscript(self, index);
 }
 
@@ -195,9 +240,4 @@ static PyType_Slot fields_slots[] = {
 
 PyType_Spec fields_spec = {
 	"libstage._core.Fields", 0, 0, Py_TPFLAGS_DEFAULT | Py_TPFLAGS_BASETYPE, fields_slots,
-};
-
-PyMethodDef tensor_functions[] = {
-	{ "use_numpy", use_numpy, METH_VARARGS },
-	{},
 };

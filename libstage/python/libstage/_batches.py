@@ -24,31 +24,30 @@ _NARROW_WINDOW = 1 << 20
 _WIDE_WINDOW = 64 << 20
 
 
-class _Windows:
-    """Cuts the items of a `put_many` into runs that are in flight together."""
+class _Window:
+    """Fills up a window of a `put_many` that the extension has left, or has not begun."""
 
-    def __init__(self, call: Call, schema: Schema, bounded: bool, indices: Indices) -> None:
+    def __init__(self, call: Call, schema: Schema, order: Indices, limit: int, nbytes: int) -> None:
         self._call = call
         self._schema = schema
-        self._order = schema.choose(indices)[1]
-        self._limit = _NARROW_WINDOW if bounded else _WIDE_WINDOW
-        self._bytes = 0
+        self._order = order
+        self._limit = limit
+        self._bytes = nbytes
         self._rest: Iterator[tuple[int, tuple[int | None, Any]]] = iter(())
         self._readers: list[int] | None = None
         """Receives how many reads are parked, while a thread asks the server."""
 
-    def cut(self, items: Items) -> Iterator[Iterator[Request]]:
-        numbered = enumerate(items)
-        for first in numbered:
-            self._bytes, self._readers = 0, None
-            self._rest = itertools.chain([first], itertools.islice(numbered, _core.SMALL_RING - 1))
-            yield self._fill()
+    def fill(self, first: int, items: Iterator[tuple[int | None, Any]]) -> Iterator[Request]:
+        """Give the requests to add to those in the book, whose positions begin at `first`."""
+        count = sum(map(len, self._call.book))
+        self._rest = enumerate(itertools.islice(items, _core.SMALL_RING - count), first + count)
+        return self._fill()
 
     def _fill(self) -> Iterator[Request]:
         call, pack, order = self._call, self._schema.pack, self._order
         handle, deadline, flags = call.handle, call.deadline, call.driver.put_flags
         call.when_stalled = None
-        for position, (key, values) in self._rest:
+        for position, (key, values) in self._rest if self._bytes < self._limit else ():
             mask, tensors = pack(values, order)
             yield position, PUT, (handle, key, mask, deadline, tensors, flags)
             for _, _, memory in tensors:
@@ -56,8 +55,9 @@ class _Windows:
                     len(memory) if type(memory) is bytes else getattr(memory, "nbytes", 0)
                 )
             if self._bytes >= self._limit:
-                call.when_stalled = self._widen if self._bytes < _WIDE_WINDOW else None
-                return
+                break
+        if self._limit <= self._bytes < _WIDE_WINDOW:
+            call.when_stalled = self._widen
 
     def _widen(self) -> Iterable[Request]:
         """If a reader waits while these puts do, the key that it wants may be a later one."""
@@ -81,19 +81,36 @@ def _count_readers(handle: _core.Handle | None, answer: list[int]) -> None:
 
 async def put_all(
     call: Call, schema: Schema, bounded: bool, items: Items, indices: Indices
-) -> None:
-    """Put `items`, a window at a time. Any exception says what was done."""
+) -> list[int]:
+    """Put `items`, a window at a time, and give their keys. Any exception says what was done."""
     call.patience = _core.MOMENT
+    keys: list[int] = []
     try:
         try:
-            for window in _Windows(call, schema, bounded, indices).cut(items):
+            driver, limit = call.driver, _NARROW_WINDOW if bounded else _WIDE_WINDOW
+            order = None if indices is None else schema.choose(indices)[1]
+            rest, lazy = iter(items), type(items) not in (list, tuple)
+            terms = lazy, call.deadline, limit, driver.put_flags, driver.blocks
+            while True:
+                ring = None if order else driver.ring_for_puts()
+                if ring:
+                    left = ring.put_many(call.book, keys, call.handle, rest, *terms)
+                else:
+                    left = next(((0, [item]) for item in rest), None)
+                if not left:
+                    return keys
+                window = _Window(call, schema, order, limit, left[0])
                 call.renew()
-                await call.run(window)
-        except Error as error:
+                await call.run(window.fill(len(keys), itertools.chain(left[1], rest)))
+                keys += [key for _, key in sorted(call.outcomes.items())]
+                call.outcomes.clear()
+        except BaseException as error:
+            await call.stop(error)
             call.raise_if_unanswered(error)
             raise
     except BaseException as error:
-        vars(error).update(partial=sorted(call.outcomes.items()), unanswered=call.unanswered)
+        stored = dict(enumerate(keys)) | call.outcomes
+        vars(error).update(partial=sorted(stored.items()), unanswered=call.unanswered)
         raise
     finally:
         call.when_stalled = None  # a cycle, which would keep the caller's arrays
@@ -102,7 +119,7 @@ async def put_all(
 def keys_to_pop(keys: Keys) -> list[int] | int:
     """Check the argument of a `pop_many`."""
     if isinstance(keys, Iterable):
-        wanted = [operator.index(key) for key in keys]
+        wanted = list(map(operator.index, keys))
         if len(set(wanted)) < len(wanted):
             raise InvalidArgument("pop_many was given a key twice")
         return wanted
@@ -128,9 +145,10 @@ async def read_all(
 
     def reads() -> Iterator[Request]:
         """Queue what fits on the newest ring in one go, and give the rest."""
-        done, handle = 0, call.handle
-        if call.driver.rings:
-            done = call.driver.rings[0].read_many(call.book, first, handle, op, keys, params)
+        done, handle, driver = 0, call.handle, call.driver
+        if driver.rings:
+            ring = driver.rings[0]
+            done = ring.read_many(call.book, first, handle, op, keys, params, driver.blocks)
         for i in range(done, len(keys)):
             yield first + i, READ, (handle, op, keys[i], params)
 

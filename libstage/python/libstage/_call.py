@@ -32,6 +32,8 @@ class Driver:
     """The rings of one thread's calls."""
 
     put_flags = 0
+    blocks = True
+    """Whether the extension may wait for the server."""
     patience = _core.MOMENT
     """How long an interrupted call waits to learn what its requests did."""
 
@@ -51,6 +53,10 @@ class Driver:
         return False
 
     try_start = queue
+
+    def ring_for_puts(self) -> _core.Ring | None:
+        """Give the ring on which a put may be queued at once."""
+        return self.rings[0] if self.rings else None
 
     async def start_slowly(self, call: "Call", request: Request) -> None:
         """Queue a request that found no room."""
@@ -156,12 +162,18 @@ class Call:
             if len(self.pending) > 1:
                 self.renew()
             await self.wait()
-        except GeneratorExit:
-            raise
         except BaseException as error:
-            if self.pending:
-                await self._withdraw(error)
+            await self.stop(error)
             raise
+        finally:
+            if self.pending:
+                self._give_up()
+
+    async def stop(self, cause: BaseException) -> None:
+        """Withdraw the requests that are pending, and give up those that get no answer."""
+        try:
+            if self.pending and not isinstance(cause, GeneratorExit):
+                await self._withdraw(cause)
         finally:
             if self.pending:
                 self._give_up()

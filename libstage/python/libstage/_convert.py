@@ -1,11 +1,11 @@
 """Converts users' values to dense tensors and back, refusing what would change a value."""
 
 import contextlib
+import functools
 import itertools
 import math
 import sys
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -15,7 +15,14 @@ from . import _core
 from ._args import DeviceMemory, Value, new_tuple
 from ._dtypes import BY_DLPACK, STRING, DType
 from ._errors import DTypeError, InvalidArgument
-from ._refusals import columns_of, refuse_cast, refuse_inexact, refuse_missing, refuse_storageless
+from ._refusals import (
+    columns_of,
+    plain_tensor,
+    refuse_cast,
+    refuse_inexact,
+    refuse_missing,
+    refuse_storageless,
+)
 from ._tensor import DL_CPU, DL_CUDA, DL_CUDA_HOST, LEGACY_STREAM, NO_STREAM, Tensor
 
 _NUMBERS = (bool, int, float, complex)
@@ -30,12 +37,9 @@ _ARRAY_PROTOCOLS = ("__dlpack__", "__array__", "__array_interface__", "__array_s
 
 def to_value(value: Any, dtype: DType, label: str) -> Value:
     """Make `value` ready for a put in the field that messages call `label`."""
-    if type(value) is np.ndarray and value.dtype is dtype.numpy and value.flags.c_contiguous:
-        return new_tuple(Value, (dtype.code, value.shape, value))
-    if dtype.numpy is not None and type(value) is dtype.numpy.type:
-        return new_tuple(Value, (dtype.code, (), np.asarray(value)))
-    if type(value) is int and dtype.name == "int64" and -(2**63) <= value < 2**63:
-        return new_tuple(Value, (dtype.code, (), np.array(value, np.int64)))
+    array = _core.as_array(value, dtype.code)
+    if array is not None:
+        return new_tuple(Value, (dtype.code, array.shape, array))
     try:
         return _pack_strings(value) if dtype is STRING else _to_numbers(value, dtype)
     except InvalidArgument as error:
@@ -160,7 +164,18 @@ def _from_python(value: Any, dtype: DType) -> NDArray[Any]:
     return array
 
 
+@functools.cache
+def _tell_the_extension(torch: Any) -> None:
+    """From now on the extension takes PyTorch's usual tensors, if this release has the C API."""
+    plain = torch.Tensor
+    methods = plain.is_neg, plain.is_conj, plain.storage_offset, plain.untyped_storage
+    exchange = getattr(plain, "__dlpack_c_exchange_api__", None)
+    _core.use_torch(exchange, plain, torch.nn.Parameter, *methods, torch.UntypedStorage.nbytes)
+
+
 def _from_torch(torch: Any, value: Any, dtype: DType) -> Value:
+    _tell_the_extension(torch)
+    value = plain_tensor(torch, value)
     refuse_storageless(torch, value)
     _require(str(value.dtype).removeprefix("torch."), dtype)
     # DLPack has no place for a gradient, or for a conjugation or negation that is pending.
@@ -184,14 +199,6 @@ def _export(value: Any, stream: int | None) -> Any:
         return value.__dlpack__(**arguments)
 
 
-@dataclass
-class _Foreign:
-    """Lets NumPy view a capsule's memory, and keep the capsule meanwhile."""
-
-    capsule: object
-    __array_interface__: dict[str, Any]
-
-
 def _is_dense(shape: tuple[int, ...], strides: tuple[int, ...]) -> bool:
     return all(n == 1 or strides[i] == math.prod(shape[i + 1 :]) for i, n in enumerate(shape))
 
@@ -211,17 +218,8 @@ def _from_capsule(capsule: object, dtype: DType, stream: int) -> Value:
         return Value(dtype.code, shape, memory)
     if kind not in (DL_CPU, DL_CUDA_HOST):
         raise InvalidArgument(f"the value is on DLPack's device type {kind}, not the CPU or CUDA")
-    interface = {
-        "version": 3,
-        "data": (address, True),
-        "typestr": dtype.storage.str,
-        "shape": shape,
-        "strides": tuple(stride * dtype.size for stride in strides) if strides else None,
-    }
-    array = np.asarray(_Foreign(capsule, interface))
-    reaches = [(n - 1) * stride for n, stride in zip(shape, array.strides, strict=True)]
-    first = address + sum(reach for reach in reaches if reach < 0)
-    if not _core.is_mapped(first, sum(map(abs, reaches)) + dtype.size):
+    array = _core.dlpack_view(capsule, dtype.code)
+    if array is None:
         raise InvalidArgument(f"the value has no storage at its address, {address:#x}")
     return Value(dtype.code, shape, np.asarray(array, order="C"))
 

@@ -66,6 +66,7 @@ class LoopDriver(Driver):
     """Runs one loop's requests, on its thread. The loop watches it only while a call waits."""
 
     put_flags = _core.NO_ASK
+    blocks = False
     patience = 0
 
     def __init__(self, connection: Connection) -> None:
@@ -95,6 +96,9 @@ class LoopDriver(Driver):
 
     def try_start(self, prep: Prep, book: Book, position: int, args: tuple[Any, ...]) -> bool:
         return not (self._line and prep is PUT) and self.queue(prep, book, position, args)
+
+    def ring_for_puts(self) -> _core.Ring | None:
+        return None if self._line else super().ring_for_puts()
 
     async def start_slowly(self, call: Call, request: Request) -> None:
         position, prep, args = request

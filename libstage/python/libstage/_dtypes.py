@@ -45,13 +45,28 @@ BY_NAME = {entry[0]: _describe(*entry) for entry in _core.dtypes()}
 BY_CODE = {dtype.code: dtype for dtype in BY_NAME.values()}
 BY_DLPACK = {(dtype.dlpack, dtype.size * 8, 1): dtype for dtype in BY_NAME.values()}
 STRING = BY_NAME["string"]
-_core.use_numpy(np.ndarray, (None, *(dtype.numpy for dtype in BY_CODE.values())))
+_BY_NUMPY = {dtype.numpy: dtype for dtype in BY_NAME.values() if dtype.numpy is not None}
+_BY_SPEC: dict[Any, DType] = {**BY_NAME, **{key.type: dtype for key, dtype in _BY_NUMPY.items()}}
+
+
+def _tell_the_extension() -> None:
+    # np.empty is one of the functions of the module that has NumPy's C API.
+    _core.use_numpy(np.empty.__self__._ARRAY_API)  # type: ignore[attr-defined]
+    for dtype in BY_NAME.values():
+        if dtype.dlpack is not None:
+            scalar = None if dtype.numpy is None else dtype.numpy.type
+            _core.use_dtype(dtype.code, dtype.storage, scalar, dtype.dlpack)
+
+
+_tell_the_extension()
 
 
 def parse(spec: Any) -> DType:
     """Find a dtype from its name, or from NumPy's, PyTorch's or TensorFlow's object for it."""
-    if type(spec) is str and spec in BY_NAME:
-        return BY_NAME[spec]
+    if type(spec) in (str, type) and spec in _BY_SPEC:
+        return _BY_SPEC[spec]
+    if isinstance(spec, np.dtype) and spec in _BY_NUMPY:
+        return _BY_NUMPY[spec]
     name = str(getattr(spec, "name", spec)).removeprefix("torch.")
     if name not in BY_NAME and spec is not None:
         try:

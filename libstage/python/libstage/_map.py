@@ -1,6 +1,5 @@
 """Map handles, and the blocking calls on them."""
 
-import contextlib
 import errno
 import operator
 import time
@@ -41,7 +40,6 @@ if TYPE_CHECKING:
 Item: TypeAlias = tuple[int, Tuple]
 
 _POP, _LEASE = _core.OP_POP, _core.OP_LEASE
-_PLAIN_READ = ReadParams()
 # The view of the keys that were set aside. No group can have this name.
 _DEAD = ""
 
@@ -114,6 +112,7 @@ class Map:
         handle.adopt(self.name, watched)
         if self._view is not None:
             handle = handle.view(self._view or None)
+        self._schema.teach(handle, dict(self._description.groups).get(self._view or "", 0))
         if watched:
             connection.watched.add(handle)
         self._opened = OpenHandle(connection, handle)
@@ -184,20 +183,17 @@ class Map:
         the pool is not copied, so write nothing to it afterwards. If the pool is full this raises
         `OutOfMemory`, or with `wait` waits for memory too.
         """
-        deadline = 0 if timeout is None else deadline_after(timeout)
-        # The common case of `_open` is spelled out, to save its call.
         opened = self._opened
-        if (
-            opened is None
-            or opened.connection.process is not Process.current
-            or opened.connection.undrained
-        ):
-            opened = self._open(deadline)
-        handle = opened.handle
-        if indices is None and not wait:
-            stored = handle.put(key, values, deadline)
-            if stored is not None:
-                return stored
+        if opened and indices is None and not opened.connection.undrained:
+            try:
+                stored = opened.handle.put_usual(key, values, timeout)
+                if stored is not None:
+                    return stored
+            except OutOfMemory:
+                if not wait:
+                    raise
+        deadline = deadline_after(timeout)
+        handle = self._open(deadline).handle
         mask, tensors = self._schema.pack(values, indices)
         while True:
             try:
@@ -229,11 +225,12 @@ class Map:
         opened = self._open(deadline)
         call = _borrow_call(opened, deadline)
         try:
-            with contextlib.suppress(StopIteration):
-                put_all(call, self._schema, self._is_bounded(), items, indices).send(None)
+            put_all(call, self._schema, self._is_bounded(), items, indices).send(None)
+        except StopIteration as done:
+            keys: list[int] = done.value
         finally:
             opened.connection.spare_drivers.append(call.driver)
-        return [key for _, key in sorted(call.outcomes.items())]
+        return keys
 
     def _is_bounded(self) -> bool:
         return bool(self.capacity or self.memory_limit)
@@ -244,27 +241,21 @@ class Map:
         Python runs a signal's handler where a function begins, where a loop goes round, and after
         a call into C. So from setting `kept` to the user's code there must be none of those.
         """
-        if indices is None and not options:
-            params, order = _PLAIN_READ, None
-        else:
+        opened, result, order = self._opened, None, None
+        if opened and indices is None and not opened.connection.undrained:
+            result = opened.handle.read_usual(op, key, options)
+            if result and result.named and op != _LEASE:
+                return result.kept_item
+        if not (opened and result):
             params, order = self._schema.params(indices, **options)
-        # The common cases of `_open` and `unpack` are spelled out, to save their calls.
-        opened = self._opened
-        if (
-            opened is None
-            or opened.connection.process is not Process.current
-            or opened.connection.undrained
-        ):
             opened = self._open(params.deadline)
-        try:
-            result = opened.handle.read(op, key, params)
-        except Imported:
-            result = self._read_after_import(opened, op, key, params)
+            try:
+                result = opened.handle.read(op, key, params)
+            except Imported:
+                result = self._read_after_import(opened, op, key, params)
         try:
             if op == _LEASE:
                 made: Any = Lease(result, self._schema.unpack(result), self._schema)
-            elif order is None and not result.any_raw:
-                made = result.key, self._schema.whole(result.tensors)
             else:
                 made = result.key, self._schema.unpack(result, order)
         except BaseException:
@@ -289,8 +280,13 @@ class Map:
 
     def pop(self, key: int, indices: Indices = None, **options: Unpack[ReadOptions]) -> Tuple:
         """Wait for a key to be complete, and take fields of it. The last frees its slot."""
-        number = key if type(key) is int else operator.index(key)
-        values: Tuple = self._read(_POP, number, indices, options)[1]
+        opened = self._opened
+        # The usual case of `_read` is spelled out, to save its call.
+        if opened and indices is None and key is not None and not opened.connection.undrained:
+            result = opened.handle.read_usual(_POP, key, options)
+            if result:
+                return result.kept_values
+        values: Tuple = self._read(_POP, operator.index(key), indices, options)[1]
         return values
 
     def popitem(self, indices: Indices = None, **options: Unpack[ReadOptions]) -> Item:
@@ -347,9 +343,11 @@ class Map:
         """Give the pairs that were read: named keys in the caller's order, others as they came."""
         positions = outcomes if isinstance(wanted, int) else sorted(outcomes)
         results = map(outcomes.__getitem__, positions)
-        whole, unpack = self._schema.whole, self._schema.unpack
         return [
-            (each.key, unpack(each, order) if order or each.any_raw else whole(each.tensors))
+            (
+                each.key,
+                each.tensors if each.named and not order else self._schema.unpack(each, order),
+            )
             for each in results
         ]
 

@@ -1,5 +1,6 @@
 """Refuses the values of other libraries whose own conversion to an array would change them."""
 
+import contextlib
 import re
 import sys
 from collections.abc import Iterable
@@ -69,9 +70,30 @@ def _storage_holds(tensor: Any) -> bool:
     return not tensor.numel() or (tensor.storage_offset() + last + 1) * tensor.itemsize <= size
 
 
+def _dispatches(torch: Any, tensor: Any) -> bool:
+    return type(tensor).__torch_dispatch__ is not torch.Tensor.__torch_dispatch__
+
+
+def plain_tensor(torch: Any, tensor: Any) -> Any:
+    """Have a subclass with __torch_dispatch__ give its elements, which may not be its storage's.
+
+    One that has no storage and does not detach to a plain tensor comes back as it is.
+    """
+    if _dispatches(torch, tensor):
+        with contextlib.suppress(Exception):  # whatever the subclass raises for what it lacks
+            detached = tensor.detach()
+            if not _dispatches(torch, detached):
+                return detached
+            if _storage_holds(detached):
+                plain = torch.empty(tensor.shape, dtype=tensor.dtype, device=tensor.device)
+                plain.copy_(detached)
+                return plain
+    return tensor
+
+
 def refuse_storageless(torch: Any, tensor: Any) -> None:
     """Refuse a tensor of PyTorch's unless its storage holds its elements as they are."""
-    if type(tensor).__torch_dispatch__ is not torch.Tensor.__torch_dispatch__:
+    if _dispatches(torch, tensor):
         kind = f"a {type(tensor).__name__}, whose elements are not in a storage of its own"
     elif tensor.is_nested:
         kind = "a nested tensor"

@@ -1,7 +1,7 @@
 """What reads return."""
 
 import functools
-from typing import Any
+from typing import Any, ClassVar
 
 from . import _core
 
@@ -15,11 +15,7 @@ class Tuple(_core.Fields):
     """The field that each value came from."""
     names: tuple[str | None, ...] = ()
     """The name of each value's field."""
-
-    def _by_name(self, name: str) -> Any:
-        if name not in self.names:
-            raise KeyError(name)
-        return self[self.names.index(name)]
+    _positions: ClassVar[dict[str, int]] = {}
 
     def __reduce__(self) -> tuple[Any, ...]:
         return _restore, (self.indices, self.names, tuple(self))
@@ -28,7 +24,9 @@ class Tuple(_core.Fields):
 @functools.lru_cache(1024)
 def tuple_type(indices: tuple[int, ...], names: tuple[str | None, ...]) -> type[Tuple]:
     """Give the class for one choice of fields. It holds their names, so instances need not."""
-    return type("Tuple", (Tuple,), {"__slots__": (), "indices": indices, "names": names})
+    positions = {name: position for position, name in enumerate(names) if name}
+    members = {"__slots__": (), "indices": indices, "names": names, "_positions": positions}
+    return type("Tuple", (Tuple,), members)
 
 
 def _restore(indices: tuple[int, ...], names: tuple[str | None, ...], values: Any) -> Tuple:

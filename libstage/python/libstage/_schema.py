@@ -1,6 +1,7 @@
 """A map's fields: choosing them, and converting their values."""
 
 import operator
+import sys
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, TypeAlias, TypedDict
 
@@ -87,19 +88,30 @@ class Schema:
     def __init__(self, map_name: str | None, description: Description) -> None:
         fields = description.fields
         self._map = "the map" if map_name is None else f'map "{map_name}"'
-        self.names = tuple(field.name or None for field in fields)
+        self.names = tuple(sys.intern(field.name) if field.name else None for field in fields)
         self.dtypes = tuple(_dtypes.BY_CODE[field.dtype] for field in fields)
         self.shapes = tuple(
             None if shape is None else tuple(None if n == _core.ANY_DIM else n for n in shape)
             for _, _, shape in fields
         )
         self._groups = tuple(name for name, _ in description.groups)
-        self.all_fields = (1 << len(fields)) - 1
-        self.whole = tuple_type(tuple(range(len(fields))), self.names)
         self._labels = tuple(
             f'field "{name}" of {self._map}' if name else f"field {index} of {self._map}"
             for index, name in enumerate(self.names)
         )
+
+    def teach(self, handle: _core.Handle, mask: int) -> None:
+        """Let the extension make a handle's usual calls, whose reads give these fields or all."""
+        indices = self._indices_in(mask or -1)
+        plain = all(self.dtypes[index].numpy is not None for index in indices)
+        kind = self._tuple_type(indices) if plain else None
+        handle.learn(self.names, kind, sum(1 << index for index in indices))
+
+    def _indices_in(self, mask: int) -> tuple[int, ...]:
+        return tuple([index for index in range(len(self.names)) if mask >> index & 1])
+
+    def _tuple_type(self, indices: tuple[int, ...]) -> type[Tuple]:
+        return tuple_type(indices, tuple([self.names[index] for index in indices]))
 
     def choose(self, indices: Indices) -> tuple[int, Sequence[int] | None]:
         """Give the mask of some fields, and their indices in the caller's order."""
@@ -167,12 +179,11 @@ class Schema:
 
     def unpack(self, result: Result, order: Sequence[int] | None = None) -> Tuple:
         """Give a read's tensors their Python form."""
-        mask, tensors = result.mask, result.tensors
-        if mask == self.all_fields and order is None and not result.any_raw:
-            return self.whole(tensors)
-        values = dict(zip([i for i in self.whole.indices if mask >> i & 1], tensors, strict=True))
+        if order is None and result.named:
+            return result.tensors
+        values = dict(zip(self._indices_in(result.mask), result.tensors, strict=True))
         indices = tuple(order or values)
-        made = tuple_type(indices, tuple([self.names[index] for index in indices]))
+        made = self._tuple_type(indices)
         return made([self._finish(index, values[index]) for index in indices])
 
     def _finish(self, index: int, tensor: Any) -> Any:

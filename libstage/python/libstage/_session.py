@@ -192,6 +192,11 @@ class Session:
         Write nothing to it after the put. If the pool is full this raises `OutOfMemory`, or with
         `wait` waits `timeout` seconds. A dtype that NumPy lacks gives a `Tensor`.
         """
+        if not wait and timeout is None:
+            code = _dtypes.parse(dtype).code
+            array = self._connection().context.empty_usual(shape, code)
+            if array is not None:
+                return array
         kind, dims, size = layout(shape, dtype)
         deadline = deadline_after(timeout)
         context, flags = self._connection(deadline).context, _core.WAIT if wait else 0

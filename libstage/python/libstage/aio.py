@@ -267,8 +267,7 @@ class Map:
     ) -> list[int]:
         """As `libstage.Map.put_many`."""
         _, call = await self._begin(deadline_after(timeout))
-        await put_all(call, self.sync._schema, self.sync._is_bounded(), items, indices)
-        return [key for _, key in sorted(call.outcomes.items())]
+        return await put_all(call, self.sync._schema, self.sync._is_bounded(), items, indices)
 
     async def _read(self, op: int, key: int | None, indices: Indices, options: ReadOptions) -> Any:
         """As `libstage.Map._read`. The tuple is kept only once the task is running again."""

@@ -1,25 +1,10 @@
-/* DLPack's capsules. The structs follow version 1 of its specification. */
-#include "core.h"
+/* DLPack's capsules. */
+#include "dlpack.h"
 
 #include <sys/mman.h>
 
 #define LEGACY_NAME    "dltensor"
 #define VERSIONED_NAME "dltensor_versioned"
-#define DL_MAJOR       1
-#define DL_MINOR       1
-
-struct dl_tensor {
-	void *data;
-	int32_t device_type;
-	int32_t device_id;
-	int32_t ndim;
-	uint8_t code;
-	uint8_t bits;
-	uint16_t lanes;
-	int64_t *shape;
-	int64_t *strides; /* in elements; NULL for row-major */
-	uint64_t byte_offset;
-};
 
 struct dl_legacy {
 	struct dl_tensor tensor;
@@ -149,17 +134,37 @@ static PyObject *dlpack_inspect(PyObject *module, PyObject *capsule)
 			     t->strides ? shape_new(t->strides, t->ndim) : Py_NewRef(Py_None));
 }
 
-/* Whether host memory lies behind a capsule's pointer. msync() fails at a hole, and does no more.
- */
-static PyObject *is_mapped(PyObject *module, PyObject *args)
+/* msync() fails at a hole, and does no more. */
+static bool is_mapped(uintptr_t first, uintptr_t end)
 {
-	unsigned long long address, size, skew;
+	first -= first % getpagesize();
+	return !msync((void *)first, end - first, MS_ASYNC) || errno != ENOMEM;
+}
 
-	if (!PyArg_ParseTuple(args, "KK", &address, &size))
+/* Views a capsule's elements, which are on the host. Gives None if no memory lies behind them. */
+static PyObject *dlpack_view(PyObject *module, PyObject *args)
+{
+	int64_t strides[STAGE_MAX_DIMS];
+	const struct dl_tensor *t;
+	uintptr_t data, first, end;
+	unsigned char dtype;
+	PyObject *capsule;
+	int64_t size, step;
+
+	if (!PyArg_ParseTuple(args, "Ob", &capsule, &dtype) || !(t = tensor_in(capsule)))
 		return NULL;
-	skew = address % getpagesize();
-	return PyBool_FromLong(!msync((void *)(uintptr_t)(address - skew), size + skew, MS_ASYNC) ||
-			       errno != ENOMEM);
+	if (t->ndim > STAGE_MAX_DIMS || dtype >= STAGE_STRING || !dtype_table[dtype].size)
+		return raise_error(-EINVAL, "the value has too many dimensions");
+	step = size = dtype_table[dtype].size;
+	first = data = (uintptr_t)t->data + t->byte_offset;
+	end = first + size;
+	for (int i = t->ndim - 1; i >= 0; step *= t->shape[i--]) {
+		strides[i] = t->strides ? t->strides[i] * size : step;
+		*(strides[i] < 0 ? &first : &end) += (t->shape[i] - 1) * strides[i];
+	}
+	if (!is_mapped(first, end))
+		return Py_NewRef(Py_None);
+	return array_strided(dtype, t->ndim, t->shape, strides, (void *)data, capsule, true);
 }
 
 static PyObject *dlpack_record_stream(PyObject *module, PyObject *args)
@@ -191,7 +196,7 @@ static PyObject *dlpack_copy(PyObject *module, PyObject *args)
 PyMethodDef dlpack_functions[] = {
 	{ "dlpack_copy", dlpack_copy, METH_VARARGS },
 	{ "dlpack_record_stream", dlpack_record_stream, METH_VARARGS },
-	{ "is_mapped", is_mapped, METH_VARARGS },
+	{ "dlpack_view", dlpack_view, METH_VARARGS },
 	{ "dlpack_export", dlpack_export, METH_VARARGS },
 	{ "dlpack_inspect", dlpack_inspect, METH_O },
 	{},

@@ -1,0 +1,158 @@
+/*
+ * The usual puts, reads and allocations, with their arguments as the user gave them. Each gives
+ * None for any other call, mistakes included, and leaves that to the general path in Python.
+ */
+#include "arrays/arrays.h"
+
+#include <pthread.h>
+
+#define LONGEST_TIMEOUT 4294967296.0
+
+static PyObject *timeout_name;
+unsigned int nr_forks;
+
+static void count_fork(void)
+{
+	nr_forks++;
+}
+
+bool usual_init(void)
+{
+	timeout_name = PyUnicode_InternFromString("timeout");
+	if (timeout_name && pthread_atfork(NULL, NULL, count_fork))
+		return PyErr_NoMemory();
+	return timeout_name;
+}
+
+/* A forked child, and a handle that is closed, must go through Map._open(). */
+static bool is_usable(const struct handle *handle)
+{
+	return handle->context->nr_forks == nr_forks && !handle_closed(handle);
+}
+
+/* As _connection.deadline_after(). */
+static bool parse_timeout(PyObject *timeout, uint64_t *deadline)
+{
+	double seconds;
+	int overflow;
+
+	if (timeout == Py_None)
+		return true;
+	if (PyFloat_CheckExact(timeout))
+		seconds = PyFloat_AsDouble(timeout);
+	else if (PyLong_CheckExact(timeout))
+		seconds = (double)PyLong_AsLongAndOverflow(timeout, &overflow);
+	else
+		return false;
+	if (!(seconds >= 0 && seconds <= LONGEST_TIMEOUT))
+		return false;
+	*deadline = seconds ? stage_deadline((uint64_t)(seconds * 1e9)) : AT_ONCE;
+	return true;
+}
+
+bool request_of_usual_key(struct request *request, struct handle *handle, PyObject *key)
+{
+	int overflow = 0;
+
+	/* Its list of fields is long, and is read only as far as it is filled. */
+	memset(request, 0, offsetof(struct request, fields));
+	request->opts.size = sizeof(request->opts);
+	request->handle = handle;
+	request->key_object = key;
+	if (PyLong_CheckExact(key))
+		request->key = PyLong_AsLongLongAndOverflow(key, &overflow);
+	else if (key != Py_None)
+		return false;
+	return !overflow;
+}
+
+static PyObject *declined(void)
+{
+	return PyErr_Occurred() ? NULL : Py_NewRef(Py_None);
+}
+
+PyObject *handle_put_usual(struct handle *handle, PyObject *const *args, Py_ssize_t nr)
+{
+	struct request request;
+	struct put_tensors put;
+	PyObject *key;
+
+	if (nr != 3)
+		return PyErr_Format(PyExc_TypeError, "put_usual takes a key, values and a timeout");
+	if (!is_usable(handle) || !request_of_usual_key(&request, handle, args[0]) ||
+	    !parse_timeout(args[2], &request.opts.deadline))
+		return declined();
+	key = put_tensors_of_usual(&put, &request, args[1]) ? run_put(&request, &put) : declined();
+	put_tensors_release(&put);
+	return key;
+}
+
+static bool parse_options(PyObject *options, uint64_t *deadline)
+{
+	Py_ssize_t nr = PyDict_Size(options);
+	PyObject *timeout = nr == 1 ? PyDict_GetItemWithError(options, timeout_name) : NULL;
+
+	return !nr || (timeout && parse_timeout(timeout, deadline));
+}
+
+PyObject *handle_read_usual(struct handle *handle, PyObject *const *args, Py_ssize_t nr)
+{
+	struct request request;
+
+	if (nr != 3)
+		return PyErr_Format(PyExc_TypeError, "read_usual takes an op, a key and options");
+	if (!handle->tuple_type || !is_usable(handle) ||
+	    !request_of_usual_key(&request, handle, args[1]) ||
+	    !parse_options(args[2], &request.opts.deadline))
+		return declined();
+	return run_read(&request, (int)PyLong_AsLong(args[0]));
+}
+
+/* Gives the number of dimensions, or -1. */
+static int parse_shape(PyObject *given, int64_t *shape, int64_t *size)
+{
+	bool tuple = PyTuple_Check(given), list = PyList_CheckExact(given);
+	Py_ssize_t ndim = tuple || list ? Py_SIZE(given) : 1;
+	int overflow;
+
+	for (Py_ssize_t i = 0; i < ndim; i++) {
+		PyObject *dim = tuple ? PyTuple_GetItem(given, i) :
+				list  ? PyList_GetItem(given, i) :
+					given;
+
+		if (i == STAGE_MAX_DIMS || !PyLong_CheckExact(dim))
+			return -1;
+		shape[i] = PyLong_AsLongLongAndOverflow(dim, &overflow);
+		if (shape[i] <= 0 || __builtin_mul_overflow(*size, shape[i], size))
+			return -1;
+	}
+	return (int)ndim;
+}
+
+PyObject *context_empty_usual(struct context *context, PyObject *const *args, Py_ssize_t nr)
+{
+	int64_t shape[STAGE_MAX_DIMS], size;
+	struct stage_ctx *ctx = context->ctx;
+	PyObject *buffer, *array;
+	struct stage_buf *buf;
+	unsigned long dtype;
+	int ndim, ret;
+
+	if (nr != 2)
+		return PyErr_Format(PyExc_TypeError,
+				    "empty_usual takes a shape and a dtype's code");
+	dtype = PyLong_AsUnsignedLong(args[1]);
+	if (dtype >= STAGE_STRING || !dtype_table[dtype].scalar || context->closed)
+		return declined();
+	size = (int64_t)dtype_table[dtype].size;
+	ndim = parse_shape(args[0], shape, &size);
+	if (ndim < 0)
+		return declined();
+	ret = RESTARTING(context, UNLOCKED(context, stage_buf_alloc(ctx, size, NULL, &buf)));
+	if (ret)
+		return raise_last(ret);
+	buffer = buffer_new(context, buf, false, false);
+	array = buffer ? array_over(dtype, ndim, shape, stage_buf_data(buf), buffer, false) : NULL;
+	Py_XDECREF(buffer);
+	return array;
+}
