@@ -6,6 +6,7 @@ LIBSTAGE_SUBHEADERS = \
 	libstage/include/stage/device.h \
 	libstage/include/stage/map.h \
 	libstage/include/stage/pipeline.h \
+	libstage/include/stage/posted.h \
 	libstage/include/stage/ring.h \
 	libstage/include/stage/stats.h \
 	libstage/include/stage/tensor.h \
@@ -127,6 +128,8 @@ LIBSTAGE_SOURCES = \
 	libstage/client/map.h \
 	libstage/client/open.c \
 	libstage/client/pipeline.c \
+	libstage/client/posted.c \
+	libstage/client/posted.h \
 	libstage/client/prep/prep.c \
 	libstage/client/prep/prep.h \
 	libstage/client/prep/put.c \
@@ -219,6 +222,7 @@ LIBSTAGE_SOURCES = \
 	libstage/io/wait/loop.h \
 	libstage/io/wait/loop_epoll.c \
 	libstage/io/wait/loop_uring.c \
+	libstage/io/wait/mutex.h \
 	libstage/io/wait/sleep.c \
 	libstage/io/wait/sleep.h \
 	libstage/io/wait/spin.c \

@@ -114,6 +114,12 @@ static int put(struct stage_map *map, const int64_t *key, const struct stage_ten
 	uint32_t len = 0;
 
 	opts = opts_resize(opts, &copy);
+	if (map && map->posted) {
+		int ret = posted_put(map, key, tensors, nr, opts, keyp);
+
+		if (likely(ret != PUT_NOT_POSTED))
+			return ret;
+	}
 	if (may_call_directly(map) && nr <= MAX_DIRECT_FIELDS &&
 	    put_is_plain(map, tensors, nr, opts, STAGE_NOWAIT | STAGE_WAIT) &&
 	    !must_queue(map, opts))
@@ -182,7 +188,8 @@ static inline int pop(struct stage_map *map, const int64_t *key, const struct st
 	struct stage_opts copy;
 
 	opts = opts_resize(opts, &copy);
-	if (may_call_directly(map) && tuplep && opts_are_plain(opts, STAGE_NOWAIT))
+	if (may_call_directly(map) && tuplep && opts_are_plain(opts, STAGE_NOWAIT) &&
+	    !map_catch_up(map, opts))
 		tuple = server_pop_now(map->conn, map->id, key, tuple_from_small_records);
 	if (!tuple)
 		return read_tuple(map, STAGE_OP_POP, key, opts, tuplep);

@@ -217,7 +217,7 @@ static __cold int give_up(struct call *call, unsigned int opcode, int cause)
 	if (ret < 0)
 		return ret;
 	if (ret || opcode_only_takes(opcode) || opcode == STAGE_OP_STAT ||
-	    opcode == STAGE_OP_CONTAINS || opcode == STAGE_OP_KEYS)
+	    opcode == STAGE_OP_CONTAINS || opcode == STAGE_OP_KEYS || opcode == STAGE_OP_CATCH_UP)
 		return why_given_up(call, cause);
 	ret = await_answer(call, for_fate);
 	if (ret != -ETIMEDOUT)
@@ -263,8 +263,10 @@ void call_end(struct call *call)
 int call_on_map(struct stage_map *map, enum stage_op opcode, uint64_t value, const char *text)
 {
 	struct call call;
-	int ret = call_begin_on(&call, map, &no_wait);
+	int ret = map && map->posted ? posted_before_control(map, opcode) : 0;
 
+	if (likely(!ret))
+		ret = call_begin_on(&call, map, &no_wait);
 	if (unlikely(ret))
 		return ret;
 	call.sqe->map = map->id;

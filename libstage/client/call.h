@@ -6,6 +6,7 @@
  */
 #pragma once
 
+#include "client/posted.h"
 #include "client/prep/prep.h"
 
 struct call {
@@ -37,7 +38,9 @@ void call_end_posted(struct call *call);
 static inline int call_begin_on(struct call *call, const struct stage_map *map,
 				const struct stage_opts *opts)
 {
-	return likely(map) ? call_begin(call, map->ctx, opts) : fail(-EINVAL, "the map is NULL");
+	int ret = likely(map) ? map_catch_up(map, opts) : fail(-EINVAL, "the map is NULL");
+
+	return ret ?: call_begin(call, map->ctx, opts);
 }
 
 /* For call_begin(), from the options of an open or an allocation. */

@@ -125,6 +125,7 @@ static struct stage_map *map_new(void *room, struct stage_ring *ring, const stru
 
 	memset(mempcpy(&map->fields[nr], reply, cqe->arg_len), 0, DESCRIPTION_END);
 	map->ctx = ctx;
+	map->posted = NULL;
 	map->id = cqe->value;
 	map->on_gpu = !all_zero(record->map.uuid, sizeof(record->map.uuid));
 	map->conn = map->on_gpu ? NULL : ctx->conn;
@@ -271,6 +272,7 @@ static void close_handle(struct stage_map *map, uint32_t flags)
 
 	if (!map || map->group || ctx_inherited(map->ctx))
 		return;
+	posted_close(map->posted);
 	/* If this fails, the server closes the handle along with the context. */
 	if (!call_begin_posted(&call, map->ctx)) {
 		call.sqe->map = map->id;

@@ -10,6 +10,7 @@
 struct stage_map {
 	struct stage_ctx *ctx;
 	struct conn *conn; /* if the server is in this process, and the map is on the CPU */
+	struct posted *posted; /* NULL unless its puts are */
 	uint32_t id;
 	bool on_gpu;
 	uint8_t group; /* as in an SQE; if it is set, this is one of another handle's @views */

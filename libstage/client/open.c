@@ -128,6 +128,8 @@ void stage_close(struct stage_ctx *ctx)
 
 	if (!ctx || ctx_inherited(ctx))
 		return;
+	list_for_each(map, &ctx->maps, link)
+		posted_close(map->posted);
 	ctx->close_by = stage_deadline(ctx->grace);
 	rings_free_all(ctx);
 	list_for_each_safe(map, next_map, &ctx->maps, link)

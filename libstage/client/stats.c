@@ -49,9 +49,9 @@ int stage_server_stat(struct stage_ctx *ctx, struct stage_server_stats *stats)
 
 int stage_map_stat(struct stage_map *map, struct stage_map_stats *stats)
 {
-	if (!map)
-		return fail(-EINVAL, "the map is NULL");
-	return fetch_one(map->ctx, STAGE_STAT_MAP, map->id, 0, stats);
+	int ret = map ? map_catch_up(map, &no_wait) : fail(-EINVAL, "the map is NULL");
+
+	return ret ?: fetch_one(map->ctx, STAGE_STAT_MAP, map->id, 0, stats);
 }
 
 int stage_ring_stat(struct stage_ring *ring, struct stage_ring_stats *stats)

@@ -24,6 +24,7 @@ static __printf(2, 0) void format_message(int err, const char *fmt, va_list args
 			 strerror_r(err, cause, sizeof(cause)));
 	else
 		memcpy(message, text, strlen(text) + 1);
+	per_thread()->late = 0;
 	errno = saved_errno;
 }
 

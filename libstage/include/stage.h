@@ -13,6 +13,7 @@
 #include <stage/device.h>
 #include <stage/map.h>
 #include <stage/pipeline.h>
+#include <stage/posted.h>
 #include <stage/ring.h>
 #include <stage/stats.h>
 #include <stage/tensor.h>

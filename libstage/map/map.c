@@ -103,6 +103,18 @@ void map_cancel(struct map *map, struct map_request *req, int res)
 	run_parked(map);
 }
 
+void map_admit(struct map *map, struct map_request *put)
+{
+	struct map_entry *entry;
+
+	if (put->any_key && !map_prepare_append(map))
+		return;
+	entry = put_force(map, put);
+	if (entry)
+		run_parked_for_key(map, entry);
+	run_parked(map);
+}
+
 void map_copy_done(struct map *map, struct map_copy *copy, bool ok)
 {
 	struct map_entry *entry = copy->entry;

@@ -59,6 +59,8 @@ bool map_put_lacks_slot(const struct map *map, const struct map_request *put,
 			const struct map_entry *entry);
 /* Ends a parked request with @res, or with 0 if it is a batch that has begun to take keys. */
 void map_cancel(struct map *map, struct map_request *req, int res);
+/* Admits a parked put past the bounds. The map is not busy. If the slice ends, it stays parked. */
+void map_admit(struct map *map, struct map_request *put);
 /*
  * For a parked batch whose deadline has come. It stops lingering, and takes what is ready or else
  * ends with @res. If the map is or becomes busy, that happens in a later call.

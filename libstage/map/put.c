@@ -97,10 +97,16 @@ static struct map_request *first_auto_put(const struct map *map)
 	return list_first(&map->auto_puts, struct map_request, by_key);
 }
 
+/* The room that @put needs in order to pass a parked put. */
+static uint64_t room_to_pass(const struct map_request *put)
+{
+	return put->in_order ? UINT64_MAX : put->bytes;
+}
+
 static void enqueue(struct map *map, struct map_request *put)
 {
 	put->kind = kind_of(map, put, put->entry);
-	fit_queue_add(&map->queued[put->kind], &put->by_size, put->arrival, put->bytes);
+	fit_queue_add(&map->queued[put->kind], &put->by_size, put->arrival, room_to_pass(put));
 }
 
 /* The oldest of the key's parked puts that is not queued, if there is a place for it. */
@@ -318,7 +324,8 @@ static bool may_enter(const struct map *map, const struct map_request *put,
 
 	if (put->any_key && first_auto_put(map))
 		return false;
-	if (fits(map, put, kind) && KIND(kind) & kinds_that_may_pass(map))
+	if (fits(map, put, kind) && KIND(kind) & kinds_that_may_pass(map) &&
+	    (!map->counts.parked_puts || room_to_pass(put) <= map_room(map)))
 		return true;
 	return key_in_demand(entry) || KIND(kind) & kinds_in_demand(map);
 }

@@ -88,6 +88,7 @@ struct map_request {
 	uint8_t op;
 	bool any_key; /* the map picks @key, and sets it */
 	bool nowait;
+	bool in_order; /* of a put: it passes no parked put by being smaller */
 	/* Of a read. Ignored by a map that has neither groups nor max_deliveries. */
 	uint8_t group;
 	int64_t key;

@@ -35,6 +35,7 @@ struct polling {
 	bool standing_by;
 	bool wanted;	    /* the server's thread must poll */
 	bool woke_embedded; /* since the server's thread last polled */
+	uint32_t calls_unpolled; /* since the rings were last served */
 	uint64_t calls, calls_since;
 };
 

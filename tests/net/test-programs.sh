@@ -56,6 +56,16 @@ case_cases_of_the_client() {
 		-t large_copy_arrives_whole -t tensor_outlives_its_tuple_map_and_context
 }
 
+case_posted_puts() {
+	local forking=()
+
+	[[ ${SANITIZER_CFLAGS-} != *thread* || $scheme != ucx ]] ||
+		forking=(-T no_orderly_end_loses_a_put_even_to_a_stopped_server
+			-T a_stopped_or_killed_producer_leaves_no_gap)
+	find_port
+	over_the_network test-posted "${forking[@]}"
+}
+
 case_stagectl() {
 	local there=(-e "$scheme://127.0.0.1:0" --secret-file elsewhere)
 

@@ -31,6 +31,7 @@
 #define STAGE_FEAT_HEIRS	   (1U << 6) /* STAGE_MSG_HEIR */
 #define STAGE_FEAT_COPIES	   (1U << 7) /* STAGE_TENSOR_COPY */
 #define STAGE_FEAT_PIPELINES	   (1U << 8) /* groups, batches, expiry and lease terms */
+#define STAGE_FEAT_POSTED	   (1U << 9) /* STAGE_SQE_POSTED and STAGE_OP_CATCH_UP */
 
 /**
  * define STAGE_MAX_FIELDS - Limits. Text lengths leave out the terminating NUL.
@@ -155,7 +156,7 @@ enum stage_op {
 	 */
 	STAGE_OP_RETURN = 18,
 
-	/* The rest need STAGE_FEAT_PIPELINES. */
+	/* These need STAGE_FEAT_PIPELINES. */
 
 	/* map, key -> res: how many keys went */
 	STAGE_OP_DROP = 19,
@@ -175,6 +176,12 @@ enum stage_op {
 	STAGE_OP_LEASE_BATCH = 25,
 	/* args: a batch that was read, whose pops or leases this undoes */
 	STAGE_OP_RETURN_BATCH = 26,
+
+	/*
+	 * Needs STAGE_FEAT_POSTED. map. Starts after all that its context has submitted, on any
+	 * ring. With STAGE_SQE_ALL, the handle's parked posted puts are admitted past the bounds.
+	 */
+	STAGE_OP_CATCH_UP = 27,
 };
 
 /**
@@ -187,6 +194,7 @@ enum stage_op {
 #define STAGE_SQE_AS_POP    (1U << 4)  /* LEASE: a pop of the fields, which a nack can undo */
 #define STAGE_SQE_LATEST    (1U << 5)  /* GET: the largest complete key that is at least key */
 #define STAGE_SQE_COLUMNS   (1U << 6)  /* POP_BATCH: -EINVAL unless the rows make columns */
+#define STAGE_SQE_POSTED    (1U << 7) /* PUT: passes no parked put, and nobody waits for its start */
 #define STAGE_SQE_ANY_KEY   (1U << 8)  /* PUT, POP, LEASE: the map picks the key */
 #define STAGE_SQE_ALL	    (1U << 9)  /* CANCEL: every parked request of this ring */
 #define STAGE_SQE_CONTAINER (1U << 10) /* REMOVE: the name is a container's */
@@ -229,6 +237,8 @@ STAGE_ASSERT_SIZE(stage_sqe, 64);
 #define STAGE_CQE_REFS	 (1U << 0) /* the tensor records hold references to release */
 #define STAGE_CQE_DEVICE (1U << 1) /* they may lie in device memory */
 #define STAGE_CQE_UNDONE (1U << 2) /* the put was admitted, but its copy to a GPU failed */
+/* The put is posted and has STAGE_SQE_WAIT, and the pool is past its limit: post no more such. */
+#define STAGE_CQE_OVERDRAWN (1U << 3)
 
 /**
  * struct stage_cqe - A completion.

@@ -23,26 +23,14 @@ void *ring_reserve_args(struct stage_ring *ring, uint32_t len)
 	return ring->mem.sq_args + off;
 }
 
-/* No more requests are in flight than there are slots, so this slot's last SQE has been read. */
-static inline struct stage_sqe *new_pending_sqe(struct stage_ring *ring, uint32_t limit)
-{
-	struct stage_sqe *sqe = ring_pending_sqe(ring);
-
-	if (unlikely(ctx_inherited(ring->ctx) || ring->sq_tail - ring->cq_head >= limit))
-		return NULL;
-	fetch_to_write(&ring->mem.sqes[(ring->sq_tail + AHEAD_ENTRIES) & ring->mem.mask]);
-	*sqe = (struct stage_sqe){ .resv2 = (uintptr_t)ring };
-	return sqe;
-}
-
 struct stage_sqe *stage_ring_get_sqe(struct stage_ring *ring)
 {
-	return new_pending_sqe(ring, ring->entries);
+	return ring_new_sqe(ring, ring->entries);
 }
 
 struct stage_sqe *ring_get_any_sqe(struct stage_ring *ring)
 {
-	return new_pending_sqe(ring, 2 * ring->entries);
+	return ring_new_sqe(ring, 2 * ring->entries);
 }
 
 unsigned int stage_ring_in_flight(const struct stage_ring *ring)

@@ -41,6 +41,7 @@ struct stage_ring {
 	struct stage_ring_layout layout;
 	struct shm shm;
 	struct server_ring *server_ring;	  /* if the server is in this process */
+	struct server_ring *polled_ring; /* in its place, if it is left to the server's pollers */
 	struct stage_ring_claims unshared_claims; /* for a server without STAGE_FEAT_GIVE_UP */
 };
 
@@ -57,6 +58,18 @@ static inline struct stage_sqe *ring_pending_sqe(const struct stage_ring *ring)
 static inline struct stage_ring *pending_sqe_ring(const struct stage_sqe *sqe)
 {
 	return (struct stage_ring *)(uintptr_t)sqe->resv2;
+}
+
+/* No more requests are in flight than there are slots, so this slot's last SQE has been read. */
+static inline struct stage_sqe *ring_new_sqe(struct stage_ring *ring, uint32_t limit)
+{
+	struct stage_sqe *sqe = ring_pending_sqe(ring);
+
+	if (unlikely(ctx_inherited(ring->ctx) || ring->sq_tail - ring->cq_head >= limit))
+		return NULL;
+	fetch_to_write(&ring->mem.sqes[(ring->sq_tail + AHEAD_ENTRIES) & ring->mem.mask]);
+	*sqe = (struct stage_sqe){ .resv2 = (uintptr_t)ring };
+	return sqe;
 }
 
 static inline void queue_pending_sqe(struct stage_ring *ring, struct stage_sqe *sqe)

@@ -20,12 +20,19 @@ static int embedded_open_ring(struct stage_ring *ring, uint32_t entries, struct 
 
 static void embedded_close_ring(struct stage_ring *ring)
 {
-	server_close_ring(ring->server_ring);
+	server_close_ring(ring->server_ring ?: ring->polled_ring);
 }
 
 static void embedded_kick(struct stage_ring *ring)
 {
-	server_submit(ring->server_ring);
+	if (ring->server_ring) {
+		server_submit(ring->server_ring);
+		return;
+	}
+	/* The waker's half of announce_sleep(). */
+	full_barrier();
+	if (claim_wakeup(&ring->mem.header->server_asleep))
+		server_submit_polled(ring->polled_ring);
 }
 
 static void embedded_released(struct stage_ctx *ctx)

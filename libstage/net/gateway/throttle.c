@@ -200,6 +200,15 @@ static bool cancels(const struct job *job, const struct job *put)
 	return sqe->opcode == STAGE_OP_CANCEL && put->ring == job->ring;
 }
 
+static bool admits(const struct job *job, const struct job *put, bool same_map)
+{
+	const struct stage_sqe *sqe = job_sqe(job);
+
+	if (sqe->opcode == STAGE_OP_CATCH_UP)
+		return sqe->map == job_sqe(put)->map;
+	return sqe->opcode == STAGE_OP_FINISH && same_map;
+}
+
 static void cancel_by_user_data(struct relay *relay, struct job *cancel)
 {
 	struct hash_node *node = hash_find(&cancel->ring->unstarted_puts, job_sqe(cancel)->value);
@@ -215,8 +224,7 @@ static void cancel_by_user_data(struct relay *relay, struct job *cancel)
 	}
 }
 
-/* Applies a cancel of all, a close or a finish to the throttled puts, which the server cannot see.
- */
+/* Applies a request that ends or admits parked puts to those that the server cannot see. */
 static void apply_to_throttled(struct relay *relay, struct job *job)
 {
 	const struct stage_sqe *sqe = job_sqe(job);
@@ -231,8 +239,7 @@ static void apply_to_throttled(struct relay *relay, struct job *job)
 			if (cancels(job, put)) {
 				refuse_throttled(relay, put, -ECANCELED);
 				job->nr_cancelled++;
-			} else if (same_map && sqe->opcode == STAGE_OP_FINISH &&
-				   !unthrottle(relay, put)) {
+			} else if (admits(job, put, same_map) && !unthrottle(relay, put)) {
 				break;
 			}
 		}
@@ -267,7 +274,8 @@ bool throttles_admit(struct relay *relay, struct job *job)
 	if (sqe->opcode == STAGE_OP_CANCEL && !(sqe->flags & STAGE_SQE_ALL))
 		cancel_by_user_data(relay, job);
 	else if (sqe->opcode == STAGE_OP_CANCEL || sqe->opcode == STAGE_OP_CLOSE ||
-		 sqe->opcode == STAGE_OP_FINISH)
+		 sqe->opcode == STAGE_OP_FINISH ||
+		 (sqe->opcode == STAGE_OP_CATCH_UP && sqe->flags & STAGE_SQE_ALL))
 		apply_to_throttled(relay, job);
 	if (!throttle)
 		return job_receive(relay, job);

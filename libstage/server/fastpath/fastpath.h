@@ -56,6 +56,7 @@ static inline void fastpath_serve(struct server_ring *ring, uint32_t end)
 	struct stage_sqe sqe;
 
 	memcpy(&sqe, &run.lead, sizeof(run.lead));
+	ring->posts = sqe.flags & STAGE_SQE_POSTED;
 	run.flags = sqe.flags;
 	run.any_key = sqe.flags & STAGE_SQE_ANY_KEY;
 	if (unlikely(sqe.opcode >= nr_op_defs))

@@ -4,6 +4,7 @@
 #include "server/ring/park.h"
 #include "server/sched/call.h"
 #include "server/sched/lock.h"
+#include "server/sched/poll.h"
 
 /* Sets *@bucket, if the pop names its key. */
 static __hot_inline struct map_entry *find_entry(const struct run *run, int64_t key,
@@ -88,18 +89,26 @@ static inline struct stage_tuple *copy_out(struct map *map, struct map_entry *en
 	return make(entry_key(entry), records, nr, len);
 }
 
+static __hot_inline struct map_entry *find_directly(struct run *run, struct conn *conn,
+						    uint32_t handle, const int64_t *key)
+{
+	struct hash_node **bucket;
+
+	return run_begin(run, conn, handle) ? find_entry(run, key ? *key : 0, &bucket) : NULL;
+}
+
 struct stage_tuple *server_pop_now(struct conn *conn, uint32_t handle, const int64_t *key,
 				   tuple_maker *make)
 {
 	struct server *server = conn->server;
 	struct run run = { .any_key = !key };
 	struct stage_tuple *tuple = NULL;
-	struct map_entry *entry = NULL;
-	struct hash_node **bucket;
+	struct map_entry *entry;
 
 	server_lock(server);
-	if (run_begin(&run, conn, handle))
-		entry = find_entry(&run, key ? *key : 0, &bucket);
+	entry = find_directly(&run, conn, handle, key);
+	if (!entry && poll_for_pop(server))
+		entry = find_directly(&run, conn, handle, key);
 	if (entry && fastpath_is_whole(&run.named->map, entry))
 		tuple = copy_out(&run.named->map, entry, make);
 	if (tuple) {
@@ -107,6 +116,6 @@ struct stage_tuple *server_pop_now(struct conn *conn, uint32_t handle, const int
 		values_free(server, entry->values, tuple->nr_tensors);
 		fastpath_popped(&run.named->map, entry);
 	}
-	server_end_call(server);
+	server_end_call(server, tuple);
 	return tuple;
 }

@@ -216,7 +216,7 @@ bool server_put_now(struct conn *conn, uint32_t handle, bool any_key, int64_t *k
 
 	server_lock(conn->server);
 	done = run_begin(&run, conn, handle) && put_now(&run, &put);
-	server_end_call(conn->server);
+	server_end_call(conn->server, false);
 	*key = put.key;
 	return done;
 }

@@ -56,6 +56,35 @@ int op_cancel(struct request *req, const struct stage_sqe *sqe)
 	return fail(-ENOENT, "no parked request has user_data %#" PRIx64, (uint64_t)sqe->value);
 }
 
+/* Posted puts have a ring to themselves, so only the oldest request of each needs a look. */
+static struct request *oldest_posted(const struct server_ring *ring, const struct handle *handle)
+{
+	struct request *req = list_first(&ring->parked, struct request, link);
+
+	return req && req->handle == handle && req->cqe.opcode == STAGE_OP_PUT &&
+			       req->map.in_order ?
+		       req :
+		       NULL;
+}
+
+int op_catch_up(struct request *req, const struct stage_sqe *sqe)
+{
+	struct map *map = &req->handle->named->map;
+	struct server_ring *ring;
+	struct request *put;
+
+	if (!(sqe->flags & STAGE_SQE_ALL))
+		return 0;
+	list_for_each(ring, &req->ring->conn->rings, conn_link) {
+		while ((put = oldest_posted(ring, req->handle))) {
+			if (map->busy || !slice_step(&ring->server->slice))
+				return OP_AGAIN;
+			map_admit(map, &put->map);
+		}
+	}
+	return 0;
+}
+
 /* Keeps the later of two receipts for the same key. False if @receipt is for another. */
 static bool consider(struct receipt *best, const struct receipt *receipt)
 {

@@ -3,6 +3,7 @@
 #include "server/conn/memory.h"
 #include "server/fastpath/fastpath.h"
 
+#define PUT_FLAGS  (STAGE_SQE_NOWAIT | STAGE_SQE_WAIT | STAGE_SQE_ANY_KEY | STAGE_SQE_POSTED)
 #define READ_FLAGS (STAGE_SQE_NOWAIT | STAGE_SQE_TO_HOST | STAGE_SQE_IMPORT_FIRST)
 
 static int op_nop(struct request *req, const struct stage_sqe *sqe)
@@ -17,12 +18,12 @@ const struct op_def op_defs[] = {
 	},
 	[STAGE_OP_PUT] = {
 		.name = "put",
-		.flags = STAGE_SQE_NOWAIT | STAGE_SQE_WAIT | STAGE_SQE_ANY_KEY,
+		.flags = PUT_FLAGS,
 		.uses = USES_MAP | USES_KEY | USES_FIELDS | USES_ARGS,
 		.issue = op_put,
 		.cancel = op_tuple_cancel,
 		.fastpath = fastpath_puts,
-		.fastpath_flags = STAGE_SQE_NOWAIT | STAGE_SQE_ANY_KEY,
+		.fastpath_flags = PUT_FLAGS,
 	},
 	[STAGE_OP_GET] = {
 		.name = "get",
@@ -139,6 +140,13 @@ const struct op_def op_defs[] = {
 		.map_optional = true,
 		.issue = op_return,
 	},
+	[STAGE_OP_CATCH_UP] = {
+		.name = "catch-up",
+		.flags = STAGE_SQE_ALL,
+		.uses = USES_MAP,
+		.after_other_rings = true,
+		.issue = op_catch_up,
+	},
 };
 
 const unsigned int nr_op_defs = ARRAY_SIZE(op_defs);
@@ -147,7 +155,7 @@ uint32_t server_features(void)
 {
 	return STAGE_FEAT_LEASES | STAGE_FEAT_WATCHED_WRITERS | STAGE_FEAT_CONTAINS |
 	       STAGE_FEAT_ABANDON | STAGE_FEAT_GIVE_UP | STAGE_FEAT_HEIRS | STAGE_FEAT_COPIES |
-	       map_options_features();
+	       STAGE_FEAT_POSTED | map_options_features();
 }
 
 bool op_is_control(unsigned int opcode)

@@ -75,6 +75,7 @@ op_resume_fn op_open_resume;
 
 /* map.c, alloc.c and cancel.c */
 op_issue_fn op_change, op_clear, op_abort, op_reset, op_alloc, op_cancel, op_return;
+op_issue_fn op_catch_up;
 
 /* stat.c */
 op_issue_fn op_stat;

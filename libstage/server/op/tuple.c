@@ -12,6 +12,8 @@
 #include "server/ring/undo.h"
 #include "server/value.h"
 
+#define MIN_OVERDRAFT (2 << 20)
+
 static void drop_value(struct map *map, struct map_value *head)
 {
 	value_free(to_named(map)->server, to_value(head));
@@ -179,6 +181,17 @@ static int read_values(struct request *req, const struct stage_sqe *sqe)
 	return left ? fail(-EINVAL, "the put has %u bytes of arguments too many", left) : 0;
 }
 
+/*
+ * How far a put that waits for memory may take the pool past its limit. A posted one cannot be
+ * tried again, and its client learns of the shortage only a window of puts later.
+ */
+static uint64_t grace_of_put(const struct pool *pool, bool posted)
+{
+	if (posted)
+		return pool->limit / 8 + MIN_OVERDRAFT;
+	return pool->used <= pool->limit ? MAX_RECORDS_SIZE : 0;
+}
+
 int op_put(struct request *req, const struct stage_sqe *sqe)
 {
 	struct map *map = &req->handle->named->map;
@@ -191,10 +204,13 @@ int op_put(struct request *req, const struct stage_sqe *sqe)
 	req->map.bytes = 0;
 	req->map.values = NULL;
 	req->map.copy = NULL;
+	req->map.in_order = sqe->flags & STAGE_SQE_POSTED;
 	req->cqe.key = sqe->key;
-	if (unlikely(sqe->flags & STAGE_SQE_WAIT) && pool->used <= pool->limit)
-		pool->grace = MAX_RECORDS_SIZE;
+	if (unlikely(sqe->flags & STAGE_SQE_WAIT))
+		pool->grace = grace_of_put(pool, req->map.in_order);
 	ret = check_fields(req->handle->named, sqe->fields) ?: read_values(req, sqe);
+	if (unlikely(pool->grace) && req->map.in_order && pool->used > pool->limit)
+		req->cqe.flags |= STAGE_CQE_OVERDRAWN;
 	pool->grace = 0;
 	if (unlikely(req->handle->named->gpu) && !ret)
 		ret = upload_prepare(req);

@@ -33,6 +33,7 @@ struct server_ring {
 	uint32_t sq_prefetched;	 /* the requests before it have been through prefetch_keys() */
 	uint32_t announced_tail; /* the last that a sleeping client would have been woken for */
 	bool stopped;		 /* its completions are discarded */
+	bool posts;		 /* its last request was a posted put */
 	uint8_t armed;		 /* as server_asleep, unless a doorbell is on its way */
 	struct arg_fifo cq_args;
 

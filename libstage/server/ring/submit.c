@@ -49,7 +49,7 @@ static int issue(struct request *req, const struct stage_sqe *sqe)
 
 	if (unlikely(sqe->flags & STAGE_SQE_WITHDRAWN))
 		return -ECANCELED;
-	if (unlikely(sqe->opcode >= nr_op_defs))
+	if (unlikely(sqe->opcode >= nr_op_defs || !op_defs[sqe->opcode].issue))
 		return fail(-EINVAL, "%u is not an opcode", sqe->opcode);
 	def = &op_defs[sqe->opcode];
 	ret = check_sqe(req->ring, sqe, def);
@@ -178,7 +178,7 @@ uint32_t ring_serve(struct server_ring *ring, uint32_t limit, bool until_full)
 		full_barrier();
 		ring->server->now_is_stale = true;
 	}
-	start_requests(ring, end, until_full && tail - head >= MIN_BATCH);
+	start_requests(ring, end, until_full && (ring->posts || tail - head >= MIN_BATCH));
 	store_relaxed(&ring->mem.claims->sq_claimed, ring->sq_head);
 	ring->submitted += ring->sq_head - head;
 	ring_mark_unpublished(ring);

@@ -6,27 +6,41 @@
 #include "server/sched/offer.h"
 #include "server/sched/poll.h"
 
-void server_end_call(struct server *server)
+void server_end_call(struct server *server, bool satisfied)
 {
 	store_relaxed(&server->embedded_calls, server->embedded_calls + 1);
 	if (unlikely(load_relaxed(&server->offered)))
 		offer_take(server);
 	if (server->polling.nr_rings)
-		poll_after_call(server);
+		poll_after_call(server, satisfied);
 	server_unlock(server);
+}
+
+static inline void serve_all(struct server_ring *ring)
+{
+	struct server *server = ring->server;
+
+	while (unlikely(ring_serve(ring, UINT32_MAX, false))) {
+		/* The next request may be waiting for a busy map. */
+		chores_run(server);
+		server_end_call(server, false);
+		server_lock(server);
+	}
 }
 
 void server_submit(struct server_ring *ring)
 {
-	struct server *server = ring->server;
-
-	server_lock(server);
+	server_lock(ring->server);
 	offer_note_runner(ring);
-	while (unlikely(ring_serve(ring, UINT32_MAX, false))) {
-		/* The next request may be waiting for a busy map. */
-		chores_run(server);
-		server_end_call(server);
-		server_lock(server);
-	}
-	server_end_call(server);
+	serve_all(ring);
+	server_end_call(ring->server, false);
+}
+
+/* Not counted as a call, since this thread would not be back to poll during a standby. */
+void server_submit_polled(struct server_ring *ring)
+{
+	server_lock(ring->server);
+	serve_all(ring);
+	poll_ring_served(ring);
+	server_unlock(ring->server);
 }

@@ -34,20 +34,30 @@
 #define MAX_DEFERRAL_STALL (2000 * USEC)
 /* The limit even with progress, so that cancels and deadlines behind those puts are seen. */
 #define MAX_DEFERRAL (10000 * USEC)
+/*
+ * During standby, posted puts gather in their rings for this many direct pops that find their keys,
+ * or until the period ends. Each look takes the ring's tail out of its producer's cache.
+ */
+#define GATHERING_CALLS 256
 /* How long the server's thread polls before it looks at its sockets and deadlines. */
 #define POLL_SLICE (200 * USEC)
 
-void poll_ring_rang(struct server_ring *ring)
+static void start_polling(struct server_ring *ring)
 {
 	struct polling *polling = &ring->server->polling;
 
 	server_assert_locked(ring->server);
 	ring->armed = 0;
-	polling->wanted = true;
 	if (!list_empty(&ring->polled_link))
 		return;
 	list_add_tail(&polling->rings, &ring->polled_link);
 	store_relaxed(&polling->nr_rings, polling->nr_rings + 1);
+}
+
+void poll_ring_rang(struct server_ring *ring)
+{
+	start_polling(ring);
+	ring->server->polling.wanted = true;
 }
 
 static bool deferral_is_overdue(const struct deferral *deferral, uint64_t now)
@@ -98,6 +108,7 @@ static __hot_inline struct round serve_rings(struct server *server, bool disarm,
 
 	server_assert_locked(server);
 	slice_begin(&server->slice);
+	polling->calls_unpolled = 0;
 	for (unsigned int nr = polling->nr_rings; nr; nr--) {
 		uint32_t head;
 
@@ -181,11 +192,30 @@ static void note_call(struct polling *polling)
 	store_relaxed(&polling->embedded_awake, true);
 }
 
-void poll_after_call(struct server *server)
+/* Whether a ring has to be disarmed, or has requests that somebody is waiting for. */
+static bool any_ring_is_urgent(const struct polling *polling)
 {
-	note_call(&server->polling);
-	if (server->polling.standing_by)
+	const struct server_ring *ring;
+
+	list_for_each(ring, &polling->rings, polled_link)
+		if (ring->armed || (!ring->posts && ring_has_work(ring)))
+			return true;
+	return false;
+}
+
+void poll_after_call(struct server *server, bool satisfied)
+{
+	struct polling *polling = &server->polling;
+
+	note_call(polling);
+	if (polling->standing_by && (!satisfied || ++polling->calls_unpolled > GATHERING_CALLS ||
+				     any_ring_is_urgent(polling)))
 		poll_rings(server, true);
+}
+
+bool poll_for_pop(struct server *server)
+{
+	return server->polling.standing_by && poll_rings(server, true);
 }
 
 void server_poll_others(struct server_ring *ring)
@@ -302,6 +332,26 @@ static void review_standby(struct server *server)
 	polling->standing_by = busy;
 	polling->calls = 0;
 	polling->calls_since = server_now(server);
+	polling->calls_unpolled = GATHERING_CALLS;
+}
+
+void poll_ring_served(struct server_ring *ring)
+{
+	struct server *server = ring->server;
+	struct polling *polling = &server->polling;
+	bool stood_by = polling->standing_by;
+
+	if (ring->stopped)
+		return;
+	start_polling(ring);
+	/* The server's thread would do this after a doorbell. It keeps the timer of a standby. */
+	if (!stood_by)
+		review_standby(server);
+	server->wake_thread |= polling->standing_by != stood_by;
+	if (embedded_is_polling(polling))
+		return;
+	ring->armed = SERVER_ASLEEP;
+	store_relaxed(&ring->mem.header->server_asleep, SERVER_ASLEEP);
 }
 
 /* Under the lock, which it drops between looks. True if it stopped only for lack of time. */

@@ -8,5 +8,12 @@ void poll_ring_rang(struct server_ring *ring);
 void poll_tick(struct server *server);
 /* Takes the lock, and does the server's thread's share. Returns when that must look again. */
 uint64_t poll_on_thread(struct server *server);
-/* Counts an embedded client's call and, during standby, serves the polled rings. */
-void poll_after_call(struct server *server);
+/*
+ * Counts an embedded client's call and, during standby, serves the polled rings. After a call that
+ * was @satisfied at once, posted puts may be left to gather.
+ */
+void poll_after_call(struct server *server, bool satisfied);
+/* For a direct pop that has found nothing. True if it should look again. */
+bool poll_for_pop(struct server *server);
+/* An embedded ring has been served, in place of its doorbell. Arms it unless it will be polled. */
+void poll_ring_served(struct server_ring *ring);

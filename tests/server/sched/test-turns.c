@@ -130,7 +130,7 @@ static void play_steady_host(struct server *server, uint32_t ring_id)
 		server->polling.standing_by = true;
 		poll_ring_rang(ring);
 		map_clear(&maps_find(server, "m")->map);
-		server_end_call(server);
+		server_end_call(server, false);
 	}
 }
 

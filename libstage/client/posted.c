@@ -1,0 +1,587 @@
+/*
+ * Posted puts: a handle queues them on a ring of its own, and reads their completions later.
+ *
+ * The server starts and parks them like any others. So a later call only has to start after them,
+ * which it asks for on its own ring, and it never waits for the thread that holds the window.
+ */
+#include "client/posted.h"
+
+#include <inttypes.h>
+#include <stdlib.h>
+
+#include "client/call.h"
+#include "client/prep/small_put.h"
+#include "client/ring/holds.h"
+#include "core/per_thread.h"
+#include "io/wait/mutex.h"
+#include "server/server.h"
+
+#define WINDOW_BYTES (8 << 20)
+/* An idle handle keeps the buffers of its last puts, so its window is a small part of the pool. */
+#define POOL_SHARE 8
+
+#define PUT_FLAGS (STAGE_NOWAIT | STAGE_WAIT | STAGE_NO_ASK)
+
+struct late_error {
+	struct list link;
+	int res;
+	bool appended;
+	int64_t key;
+	char message[];
+};
+
+struct posted {
+	struct stage_map *map;
+	struct stage_ring *ring; /* NULL if the server is too old */
+	uint64_t window_bytes;
+	struct list link; /* in @all */
+
+	_Alignas(64) struct mutex lock; /* guards the ring and all that follows */
+	bool stalled;			/* atomic: the lock's holder sleeps */
+	bool paused;			/* atomic: puts wait for their answers */
+	bool overdrawn;			/* the pool was past its limit at a put */
+	struct list errors;
+	/* Payload bytes in buffers: of all puts so far, and of those before each in the window. */
+	uint64_t bytes, bytes_before[STAGE_MAX_POSTED];
+};
+
+/* The handles that exit() flushes. */
+static struct list all = { &all, &all };
+static pthread_mutex_t all_lock = PTHREAD_MUTEX_INITIALIZER;
+
+/* The user_data of an append. A put's is its key, which its completion repeats. */
+#define APPENDED ((uint64_t)INT64_MIN)
+
+static int fail_late(int res, bool appended, int64_t key)
+{
+	per_thread()->late = appended ? STAGE_LATE_APPEND : STAGE_LATE_PUT;
+	per_thread()->late_key = key;
+	return res;
+}
+
+int stage_late_error(int64_t *keyp)
+{
+	const struct per_thread *own = per_thread();
+
+	if (keyp && own->late == STAGE_LATE_PUT)
+		*keyp = own->late_key;
+	return own->late;
+}
+
+static __cold int take_late_error(struct posted *posted)
+{
+	struct late_error *late = list_first(&posted->errors, struct late_error, link);
+	int res = late->res;
+
+	if (late->appended)
+		error_set("an earlier posted append failed: %s", late->message);
+	else
+		error_set("the earlier posted put of key %" PRId64 " failed: %s", late->key,
+			  late->message);
+	fail_late(res, late->appended, late->key);
+	list_del(&late->link);
+	free(late);
+	return res;
+}
+
+/* Without memory this fails, and the completion stays for the next call. */
+static __cold int keep_late_error(struct posted *posted, const struct stage_cqe *cqe)
+{
+	int res = stage_cqe_result(posted->ring, cqe);
+	size_t size = strlen(stage_last_error()) + 1;
+	struct late_error *late = malloc(sizeof(*late) + size);
+
+	if (!late)
+		return fail_nomem();
+	late->res = res;
+	late->appended = cqe->user_data == APPENDED && cqe->key != INT64_MIN;
+	late->key = (int64_t)cqe->user_data;
+	memcpy(late->message, stage_last_error(), size);
+	list_add_tail(&posted->errors, &late->link);
+	return 0;
+}
+
+/* Sees the completions that have come, and returns the oldest late error. */
+static __noinline int reap(struct posted *posted)
+{
+	struct stage_ring *ring = posted->ring;
+	const struct stage_cqe *cqe;
+	int ret = 0;
+
+	while (!ret && (cqe = stage_ring_peek_cqe(ring))) {
+		posted->overdrawn |= !!(cqe->flags & STAGE_CQE_OVERDRAWN);
+		if (unlikely(cqe->res < 0))
+			ret = keep_late_error(posted, cqe);
+		if (likely(!ret))
+			stage_ring_cqe_seen(ring);
+	}
+	return list_empty(&posted->errors) ? ret : take_late_error(posted);
+}
+
+/* Adds to the message that the server is gone. */
+static __cold int blame_unanswered(struct posted *posted, int res)
+{
+	const struct stage_ring *ring = posted->ring;
+	const struct stage_sqe *oldest = &ring->mem.sqes[ring->cq_head & ring->mem.mask];
+	unsigned int nr = stage_ring_in_flight(ring);
+	bool appended = oldest->flags & STAGE_SQE_ANY_KEY;
+
+	if (res != -ECONNRESET || !nr)
+		return res;
+	if (appended)
+		error_set("%s, with %u posted puts unanswered", stage_last_error(), nr);
+	else
+		error_set("%s, with %u posted puts unanswered, from key %" PRId64 " on",
+			  stage_last_error(), nr, (int64_t)oldest->key);
+	return fail_late(res, appended, oldest->key);
+}
+
+static int ask_to_catch_up(struct stage_map *map, uint16_t flags, const struct stage_opts *opts)
+{
+	struct call call;
+	int ret = call_begin(&call, map->ctx, opts);
+
+	if (ret)
+		return ret;
+	call.sqe->map = map->id;
+	call.sqe->flags = flags;
+	prep_finish(call.sqe, STAGE_OP_CATCH_UP, NULL);
+	return call_finish(&call, 0);
+}
+
+/* These two need no lock. */
+static bool all_have_started(const struct stage_ring *ring)
+{
+	return load_relaxed(&ring->mem.header->sq_tail) == load_acquire(&ring->mem.header->sq_head);
+}
+
+static bool all_have_ended(const struct stage_ring *ring)
+{
+	return load_relaxed(&ring->mem.header->sq_tail) == load_acquire(&ring->mem.header->cq_tail);
+}
+
+int posted_catch_up(struct posted *posted, const struct stage_opts *opts)
+{
+	struct stage_ring *ring = posted->ring;
+
+	if (!ring || ctx_inherited(ring->ctx) || all_have_started(ring))
+		return 0;
+	if (!ring->polled_ring)
+		return ask_to_catch_up(posted->map, 0, opts);
+	server_submit(ring->polled_ring);
+	return 0;
+}
+
+static int admit_all(struct posted *posted, const struct stage_opts *opts)
+{
+	if (!posted->ring || all_have_ended(posted->ring))
+		return 0;
+	return ask_to_catch_up(posted->map, STAGE_SQE_ALL, opts);
+}
+
+static bool may_wait(const struct stage_opts *opts)
+{
+	return !(opts->flags & STAGE_NOWAIT) && !deadline_passed(opts->deadline);
+}
+
+static int would_wait(const struct posted *posted, const struct stage_opts *opts)
+{
+	if (opts->flags & (STAGE_NOWAIT | STAGE_NO_ASK))
+		return fail(-EAGAIN, "the request would have to wait");
+	return fail(-ETIMEDOUT, "map \"%s\": timed out: earlier posted puts have not ended",
+		    map_name(posted->map));
+}
+
+/* A call that may not wait still outlasts a holder that is only queueing its put. */
+static __noinline int wait_for_lock(struct posted *posted, const struct stage_opts *opts)
+{
+	const struct stage_ctx *ctx = posted->map->ctx;
+	uint64_t give_up = stage_give_up_time(ctx, opts);
+
+	while (!(opts->flags & STAGE_NO_ASK)) {
+		bool patient = may_wait(opts);
+		int ret;
+
+		if (!patient && (load_relaxed(&posted->stalled) || deadline_passed(give_up)))
+			break;
+		ret = mutex_lock(&posted->lock,
+				 patient ? opts->deadline : stage_deadline(STAGE_MSEC));
+		if (!ret)
+			return 0;
+		if (ret == -EINTR && patient && !(ctx->flags & STAGE_OPEN_RESTART))
+			return fail(ret, "a signal ended the wait");
+	}
+	return would_wait(posted, opts);
+}
+
+static int lock(struct posted *posted, const struct stage_opts *opts)
+{
+	return likely(mutex_trylock(&posted->lock)) ? 0 : wait_for_lock(posted, opts);
+}
+
+/* Whether no more than @nr puts are in flight, and the window has room for @bytes. */
+static bool has_room(const struct posted *posted, unsigned int nr, uint64_t bytes)
+{
+	const struct stage_ring *ring = posted->ring;
+	uint64_t held = posted->bytes - posted->bytes_before[ring->cq_head % STAGE_MAX_POSTED];
+
+	return ring->sq_tail == ring->cq_head || (ring->sq_tail - ring->cq_head <= nr &&
+						  (!bytes || held + bytes <= posted->window_bytes));
+}
+
+static int await_completion(struct posted *posted, uint64_t deadline)
+{
+	const struct stage_cqe *cqe;
+	int ret;
+
+	if (ring_submit_and_spin(posted->ring))
+		return 0;
+	store_relaxed(&posted->stalled, true);
+	ret = ring_await(posted->ring, ctx_patience(posted->map->ctx, deadline), &cqe);
+	store_relaxed(&posted->stalled, false);
+	return ret == -ETIMEDOUT ? 0 : ret;
+}
+
+/* A call that may not wait fails for a full map, and not for a server that has yet to look. */
+static int wait_for_room(struct posted *posted, unsigned int nr, uint64_t bytes,
+			 const struct stage_opts *opts)
+{
+	bool patient = may_wait(opts), caught_up = false;
+	int ret;
+
+	while (!(ret = reap(posted)) && !has_room(posted, nr, bytes)) {
+		if (opts->flags & STAGE_NO_ASK || (patient ? !may_wait(opts) : caught_up))
+			return would_wait(posted, opts);
+		ret = patient ? await_completion(posted, opts->deadline) :
+				ask_to_catch_up(posted->map, 0, opts);
+		caught_up = true;
+		if (ret)
+			return blame_unanswered(posted, ret);
+	}
+	return ret;
+}
+
+/* Sends the put that has just been prepared, which from now on has no deadline. */
+static __hot_inline int post(struct posted *posted, struct stage_sqe *sqe, uint64_t bytes,
+			     uint32_t flags)
+{
+	struct stage_ring *ring = posted->ring;
+	int ret;
+
+	sqe->user_data = sqe->flags & STAGE_SQE_ANY_KEY ? APPENDED : (uint64_t)sqe->key;
+	sqe->flags = (sqe->flags & STAGE_SQE_ANY_KEY) | (flags & STAGE_WAIT) | STAGE_SQE_POSTED;
+	sqe->deadline = 0;
+	posted->bytes_before[(ring->sq_tail - 1) % STAGE_MAX_POSTED] = posted->bytes;
+	posted->bytes += bytes;
+	ret = ring_submit(ring, false);
+	return ret < 0 ? ret : 0;
+}
+
+/* A pool that is short of memory is waited for as on any other handle. */
+static inline bool may_post(const struct posted *posted, uint32_t flags)
+{
+	return !load_relaxed(&posted->paused) &&
+	       !(flags & STAGE_WAIT &&
+		 (posted->overdrawn ||
+		  load_relaxed(&posted->map->ctx->mem->header.memory_reserved)));
+}
+
+static inline bool suit_their_fields(const struct stage_map *map,
+				     const struct stage_tensor *tensors, unsigned int nr)
+{
+	for (unsigned int i = 0; i < nr; i++) {
+		const struct stage_field_record *field = &map->record->fields[i];
+
+		if (unlikely(field->dtype != tensors[i].dtype) ||
+		    (field->flags && ((tensors[i].ndim && !tensors[i].shape) ||
+				      field_check_tensor(field, tensors[i].dtype, tensors[i].shape,
+							 tensors[i].ndim))))
+			return false;
+	}
+	return true;
+}
+
+/* The commonest put, in one pass. False if it has not been queued. */
+static __hot_inline bool post_small(struct posted *posted, const int64_t *key,
+				    const struct stage_tensor *tensors, unsigned int nr,
+				    const struct stage_opts *opts)
+{
+	struct stage_ring *ring = posted->ring;
+	struct stage_map *map = posted->map;
+	uint32_t flags = opts ? opts->flags : 0;
+	struct stage_sqe *sqe;
+
+	if (!put_is_plain(map, tensors, nr, opts, PUT_FLAGS) || !may_post(posted, flags) ||
+	    !suit_their_fields(map, tensors, nr) || load_relaxed(&map->ctx->gone))
+		return false;
+	sqe = ring_new_sqe(ring, STAGE_MAX_POSTED);
+	return prep_small_put(sqe, map, key, tensors, nr, NULL) && !post(posted, sqe, 0, flags);
+}
+
+/* Finds the put's mistakes now, and how many bytes it will hold in buffers. */
+static int measure_put(struct stage_map *map, const struct stage_tensor *tensors, unsigned int nr,
+		       const struct stage_opts *opts, uint64_t *bytes)
+{
+	uint64_t sizes[STAGE_MAX_FIELDS];
+	__u64 fields = map->all_fields;
+	int ret = opts->fields || opts->nr_fields ? prep_choose_fields(map, opts, &fields) : 0;
+
+	if (ret)
+		return ret;
+	if (!tensors || nr != count_bits(fields))
+		return PUT_NOT_POSTED;
+	for (unsigned int i = 0; i < nr; i++)
+		if (tensor_names_device(&tensors[i]))
+			return PUT_NOT_POSTED;
+	ret = put_check(map, fields, tensors, sizes);
+	for (unsigned int i = 0; !ret && i < nr; i++)
+		if (tensors[i].buf || sizes[i] > STAGE_MAX_INLINE)
+			*bytes += min_u64(sizes[i], STAGE_MAX_POOL);
+	return ret;
+}
+
+static int prep_any_put(struct posted *posted, const int64_t *key,
+			const struct stage_tensor *tensors, unsigned int nr,
+			const struct stage_opts *given)
+{
+	struct stage_opts opts = *given;
+	int ret;
+
+	opts.flags &= ~STAGE_WAIT;
+	while ((ret = prep_put(stage_ring_get_sqe(posted->ring), posted->map, key, tensors, nr,
+			       &opts)) == -ENOBUFS) {
+		ret = opts.flags & STAGE_NO_ASK ? would_wait(posted, &opts) :
+						  posted_catch_up(posted, &opts);
+		if (ret)
+			break;
+	}
+	return ret == -ENOMEM && given->flags & STAGE_WAIT ? PUT_NOT_POSTED : ret;
+}
+
+static int post_any(struct posted *posted, const int64_t *key, const struct stage_tensor *tensors,
+		    unsigned int nr, const struct stage_opts *opts)
+{
+	struct stage_ring *ring = posted->ring;
+	struct stage_sqe *sqe = ring_pending_sqe(ring);
+	uint64_t bytes = 0;
+	int ret = measure_put(posted->map, tensors, nr, opts, &bytes);
+
+	if (!ret)
+		ret = wait_for_room(posted, STAGE_MAX_POSTED - 1, bytes, opts);
+	if (!ret)
+		ret = blame_unanswered(posted, ctx_check(ring->ctx));
+	if (ret)
+		return ret;
+	if (!may_post(posted, opts->flags))
+		return PUT_NOT_POSTED;
+	if (bytes > posted->window_bytes && opts->flags & STAGE_NO_ASK)
+		return would_wait(posted, opts);
+	ret = prep_any_put(posted, key, tensors, nr, opts);
+	if (!ret)
+		ret = post(posted, sqe, bytes, opts->flags);
+	if (ret)
+		return ret;
+	/* The put is queued whatever becomes of this wait, which only lets go of its buffers. */
+	if (bytes > posted->window_bytes)
+		posted_catch_up(posted, opts->deadline ? opts : &no_wait);
+	if (bytes)
+		holds_drop_started(ring);
+	return 0;
+}
+
+static __noinline int put_slowly(struct posted *posted, const int64_t *key,
+				 const struct stage_tensor *tensors, unsigned int nr,
+				 const struct stage_opts *given, bool wants_key)
+{
+	struct stage_opts opts;
+	int ret = opts_read(&opts, given, PUT_FLAGS, true);
+
+	if (!ret)
+		ret = ctx_check_owner(posted->map->ctx);
+	if (!ret && !posted->ring)
+		return opts.flags & STAGE_NO_ASK ? would_wait(posted, &opts) : PUT_NOT_POSTED;
+	if (!ret)
+		ret = lock(posted, &opts);
+	if (ret)
+		return ret;
+	ret = wants_key ? PUT_NOT_POSTED : post_any(posted, key, tensors, nr, &opts);
+	if (ret == PUT_NOT_POSTED) {
+		int waited = opts.flags & STAGE_NO_ASK ? would_wait(posted, &opts) :
+							 wait_for_room(posted, 0, 0, &opts);
+
+		ret = waited ?: ret;
+		posted->overdrawn &= !!waited;
+	}
+	mutex_unlock(&posted->lock);
+	return ret;
+}
+
+int posted_put(struct stage_map *map, const int64_t *key, const struct stage_tensor *tensors,
+	       unsigned int nr, const struct stage_opts *opts, bool wants_key)
+{
+	struct posted *posted = map->posted;
+	struct stage_ring *ring = posted->ring;
+
+	if (likely(ring && !wants_key && !ctx_inherited(map->ctx) &&
+		   mutex_trylock(&posted->lock))) {
+		int ret = ring_ready(ring) || !list_empty(&posted->errors) ? reap(posted) : 0;
+		bool done = ret || post_small(posted, key, tensors, nr, opts);
+
+		mutex_unlock(&posted->lock);
+		if (likely(done))
+			return ret;
+	}
+	return put_slowly(posted, key, tensors, nr, opts, wants_key);
+}
+
+static int flush(struct posted *posted, const struct stage_opts *opts)
+{
+	bool past_bounds = opts->flags & STAGE_PAST_BOUNDS;
+	const struct stage_opts *limit = opts->deadline ? opts : &no_wait;
+	int ret;
+
+	/* This frees a thread that waits for room with the lock. It may then post some more. */
+	if (past_bounds && load_relaxed(&posted->stalled))
+		admit_all(posted, limit);
+	ret = lock(posted, opts);
+	if (ret)
+		return ret;
+	ret = reap(posted);
+	if (!ret && past_bounds)
+		ret = blame_unanswered(posted, admit_all(posted, limit));
+	if (!ret)
+		ret = wait_for_room(posted, 0, 0, opts);
+	mutex_unlock(&posted->lock);
+	return ret;
+}
+
+static int read_arguments(const struct stage_map *map, struct stage_opts *opts,
+			  const struct stage_opts *given, uint32_t flags)
+{
+	int ret = map ? ctx_check_owner(map->ctx) : fail(-EINVAL, "the map is NULL");
+
+	return ret ?: opts_read(opts, given, flags, false);
+}
+
+int stage_flush(struct stage_map *map, const struct stage_opts *given)
+{
+	struct stage_opts opts;
+	int ret = read_arguments(map, &opts, given, STAGE_NOWAIT | STAGE_PAST_BOUNDS);
+
+	return ret || !map->posted || !map->posted->ring ? ret : flush(map->posted, &opts);
+}
+
+int stage_catch_up(struct stage_map *map, const struct stage_opts *given)
+{
+	struct stage_opts opts;
+	int ret =
+		read_arguments(map, &opts, given, STAGE_NOWAIT | STAGE_NO_ASK | STAGE_PAST_BOUNDS);
+	struct posted *posted = ret ? NULL : map->posted;
+	bool past_bounds;
+
+	if (!posted || !posted->ring)
+		return ret;
+	past_bounds = opts.flags & STAGE_PAST_BOUNDS;
+	if (opts.flags & STAGE_NO_ASK && !ctx_is_embedded(map->ctx) &&
+	    !(past_bounds ? all_have_ended : all_have_started)(posted->ring))
+		return would_wait(posted, &opts);
+	return past_bounds ? admit_all(posted, &opts) : posted_catch_up(posted, &opts);
+}
+
+int posted_before_control(struct stage_map *map, enum stage_op opcode)
+{
+	if (opcode == STAGE_OP_FINISH)
+		return stage_flush(map, STAGE_OPTS(stage_opts, .flags = STAGE_PAST_BOUNDS));
+	if (opcode == STAGE_OP_CLEAR || opcode == STAGE_OP_RESET)
+		return stage_catch_up(
+			map, STAGE_OPTS(stage_opts, .flags = STAGE_NOWAIT | STAGE_PAST_BOUNDS));
+	return 0;
+}
+
+/* For a close or an exit, which cannot fail and so carries on after a signal. */
+static void flush_for_good(struct posted *posted)
+{
+	uint64_t give_up = stage_give_up_time(posted->map->ctx, &no_wait);
+
+	while (admit_all(posted, &no_wait) == -EINTR && !deadline_passed(give_up))
+		;
+}
+
+static void flush_at_exit(void)
+{
+	struct posted *posted;
+
+	pthread_mutex_lock(&all_lock);
+	list_for_each(posted, &all, link) {
+		/* An exit handler that runs after this one may put too. */
+		store_relaxed(&posted->paused, true);
+		flush_for_good(posted);
+	}
+	pthread_mutex_unlock(&all_lock);
+}
+
+static void forget_inherited(void)
+{
+	pthread_mutex_init(&all_lock, NULL);
+	list_init(&all);
+}
+
+static void install_handlers(void)
+{
+	pthread_atfork(NULL, NULL, forget_inherited);
+	atexit(flush_at_exit);
+}
+
+int stage_post_puts(struct stage_map *map, const struct stage_opts *given)
+{
+	static pthread_once_t once = PTHREAD_ONCE_INIT;
+	struct stage_opts opts;
+	int ret = read_arguments(map, &opts, given, 0);
+	struct stage_pool_stats pool = { sizeof(pool) };
+	struct stage_ring *ring = NULL;
+	struct posted *posted;
+
+	if (ret || map->posted)
+		return ret;
+	if (map->group)
+		return fail(-EINVAL, "only a map's plain handle can post its puts");
+	if (map->ctx->features & STAGE_FEAT_POSTED)
+		ret = stage_ring_open(map->ctx, STAGE_MAX_POSTED, &opts, &ring);
+	if (ring)
+		ret = stage_next_pool(map->ctx, &(uint64_t){ 0 }, &pool);
+	posted = ret < 0 ? NULL : aligned_alloc(_Alignof(struct posted), sizeof(*posted));
+	if (!posted) {
+		stage_ring_free(ring);
+		return ret < 0 ? ret : fail_nomem();
+	}
+	*posted = (struct posted){ map, ring, min_u64(WINDOW_BYTES, pool.limit / POOL_SHARE) };
+	list_init(&posted->errors);
+	if (ring) {
+		ring->polled_ring = ring->server_ring;
+		ring->server_ring = NULL;
+	}
+	pthread_once(&once, install_handlers);
+	pthread_mutex_lock(&all_lock);
+	list_add_tail(&all, &posted->link);
+	pthread_mutex_unlock(&all_lock);
+	map->posted = posted;
+	for (uint64_t i = 0; i < map->desc.nr_groups + !!map->desc.max_deliveries; i++)
+		map->views[i].posted = posted;
+	return 0;
+}
+
+void posted_close(struct posted *posted)
+{
+	struct late_error *late, *next;
+
+	if (!posted)
+		return;
+	flush_for_good(posted);
+	pthread_mutex_lock(&all_lock);
+	list_del(&posted->link);
+	pthread_mutex_unlock(&all_lock);
+	stage_ring_free(posted->ring);
+	list_for_each_safe(late, next, &posted->errors, link)
+		free(late);
+	free(posted);
+}

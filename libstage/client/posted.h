@@ -1,0 +1,24 @@
+/* A handle's posted puts, as the other calls on it see them. */
+#pragma once
+
+#include <stage/posted.h>
+
+#include "client/map.h"
+
+/* From posted_put(): earlier puts have ended, and this one must wait for its own answer. */
+#define PUT_NOT_POSTED 1
+
+/* @opts have been resized. A NULL @key lets the map pick. */
+int posted_put(struct stage_map *map, const int64_t *key, const struct stage_tensor *tensors,
+	       unsigned int nr, const struct stage_opts *opts, bool wants_key);
+/* Waits until the server has started the puts. @opts are those of the call that comes next. */
+int posted_catch_up(struct posted *posted, const struct stage_opts *opts);
+/* What has to happen before a request with that @opcode acts on the whole map. */
+int posted_before_control(struct stage_map *map, enum stage_op opcode);
+/* Flushes and frees. */
+void posted_close(struct posted *posted);
+
+static inline int map_catch_up(const struct stage_map *map, const struct stage_opts *opts)
+{
+	return unlikely(map->posted) ? posted_catch_up(map->posted, opts) : 0;
+}
