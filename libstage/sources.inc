@@ -228,20 +228,39 @@ LIBSTAGE_SOURCES = \
 	libstage/io/wait/spin.c \
 	libstage/io/wait/spin.h \
 	libstage/io/wait/uring.h \
+	libstage/map/batch.c \
 	libstage/map/clear.c \
+	libstage/map/copy.c \
+	libstage/map/demand.c \
+	libstage/map/describe.c \
+	libstage/map/drop.c \
 	libstage/map/entry.c \
+	libstage/map/extras.h \
 	libstage/map/fastpath.h \
 	libstage/map/fit_queue.c \
 	libstage/map/fit_queue.h \
+	libstage/map/group.c \
 	libstage/map/internal.h \
+	libstage/map/key_index.c \
+	libstage/map/key_index.h \
+	libstage/map/latest.c \
 	libstage/map/lease.c \
 	libstage/map/map.c \
 	libstage/map/map.h \
 	libstage/map/mask_queue.c \
 	libstage/map/mask_queue.h \
+	libstage/map/order.c \
+	libstage/map/overflow.c \
 	libstage/map/put.c \
+	libstage/map/put.h \
 	libstage/map/read.c \
+	libstage/map/request.h \
+	libstage/map/return.c \
+	libstage/map/run.c \
+	libstage/map/state.h \
 	libstage/map/steps.h \
+	libstage/map/stream.c \
+	libstage/map/timer.c \
 	libstage/mem/heap.c \
 	libstage/mem/heap.h \
 	libstage/mem/pool.c \

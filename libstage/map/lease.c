@@ -1,159 +1,305 @@
 /*
- * Leases: a key stays in the map, hidden from readers, until its holder acks or nacks. Also the
- * undoing of a lease or a pop that never reached its reader.
+ * Leases: a key stays in the map, hidden from readers, until its holder acks or nacks or its time
+ * is over. A nack with a delay keeps the lease's record, without a token or a holder, as the timer.
  */
 #include "map/internal.h"
 
-static void lease_free(struct map *map, struct map_lease *lease)
+static void set_due(struct map *map, struct map_lease *lease, uint64_t due)
 {
+	if (lease->by_due.rank)
+		rank_queue_del(&map->lease_timers, &lease->by_due);
+	rank_queue_add(&map->lease_timers, &lease->by_due, (int64_t)due);
+	timer_at(map, due);
+}
+
+static void hide(struct map *map, unsigned int group, struct map_entry *entry,
+		 struct map_lease *lease)
+{
+	if (group) {
+		offer_set_state(map, group, entry, ENTRY_LEASED);
+	} else {
+		struct mask_group *alike = mask_group_of(&map->ready, entry->fields);
+
+		rank_queue_del(&alike->queue, &entry->by_rank);
+		alike->hidden++;
+		entry->state = ENTRY_LEASED;
+	}
 	if (lease->rest)
-		mask_group_leave(&map->ready, lease->rest);
-	recycler_free(map->env->records, lease, sizeof(*lease));
+		lease->rest->hidden++;
+	place_for(map, group, entry)->lease = lease;
+	++*deliveries_for(map, group, entry);
 }
 
 int lease_grant(struct map *map, struct map_entry *entry, struct map_request *read)
 {
 	struct map_lease *lease = recycler_alloc(map->env->records, sizeof(*lease));
+	unsigned int group = group_of(map, read);
 	uint64_t rest;
 	int ret;
 
 	if (!lease)
 		return -ENOMEM;
-	read->fields = read->fields ?: entry->fields;
-	rest = entry->fields & ~read->fields;
+	lease->as_pop = read->fields;
+	read->fields = group ? fields_for(map, group) : read->fields ?: entry->fields;
+	rest = group ? 0 : entry->fields & ~read->fields;
 	lease->rest = rest ? mask_group_join(&map->ready, rest) : NULL;
 	read->token = ++map->env->last_token;
-	ret = rest && !lease->rest ? -ENOMEM : map->env->ops->deliver(map, read, entry);
+	ret = rest && !lease->rest ? -ENOMEM : deliver(map, read, entry);
 	if (ret) {
-		lease_free(map, lease);
+		if (lease->rest)
+			mask_group_leave(&map->ready, lease->rest);
+		recycler_free(map->env->records, lease, sizeof(*lease));
 		return ret;
 	}
 	lease->map = map;
 	lease->entry = entry;
+	lease->holder = read->holder;
+	lease->group = map == map->owner ? group : MAP_DEAD;
+	lease->delayed = false;
+	lease->by_due.rank = 0;
 	hash_add(&map->leases, &lease->by_token, read->token);
 	list_add_tail(read->holder, &lease->by_holder);
-
-	rank_queue_del(&mask_group_of(&map->ready, entry->fields)->queue, &entry->by_rank);
-	entry->deliveries++;
-	entry_set_state(map, entry, ENTRY_LEASED);
+	list_add_tail(&map->leases_by_age, &lease->by_age);
+	hide(map, group, entry, lease);
+	if (unlikely(map->config.lease_timeout))
+		map_renew(lease);
+	lease->granted = map->env->recently;
 	return 0;
+}
+
+void map_renew(struct map_lease *lease)
+{
+	struct map *map = lease->map;
+	uint64_t now;
+
+	if (!map->config.lease_timeout || lease->as_pop)
+		return;
+	now = map_now(map);
+	map_env_tick(map->env, now);
+	set_due(map, lease, time_after(now, map->config.lease_timeout));
 }
 
 struct map_lease *map_find_lease(const struct map *map, uint64_t token)
 {
 	struct hash_node *node = hash_find(&map->leases, token);
+	struct map_lease *lease;
 
-	return node ? container_of(node, struct map_lease, by_token) : NULL;
+	if (!node && map->dead)
+		node = hash_find(&map->dead->leases, token);
+	lease = node ? container_of(node, struct map_lease, by_token) : NULL;
+	return lease && !lease->delayed ? lease : NULL;
 }
 
-static struct map_entry *end_lease(struct map *map, struct map_lease *lease)
+static void count_delayed(struct map *map, const struct map_lease *lease, uint64_t step)
 {
-	struct map_entry *entry = lease->entry;
+	map->counts.delayed += step;
+	if (map->groups)
+		map_group(map, lease->group)->delayed += step;
+}
+
+void lease_end(struct map *map, struct map_lease *lease)
+{
+	unsigned int group = group_of(map, lease);
 
 	hash_del(&map->leases, &lease->by_token);
-	list_del(&lease->by_holder);
-	lease_free(map, lease);
-	return entry;
+	list_unlink(&lease->by_holder);
+	list_unlink(&lease->by_age);
+	if (unlikely(lease->by_due.rank))
+		rank_queue_del(&map->lease_timers, &lease->by_due);
+	if (unlikely(lease->delayed))
+		count_delayed(map, lease, -1);
+	if (!group)
+		mask_group_of(&map->ready, lease->entry->fields)->hidden--;
+	if (lease->rest) {
+		lease->rest->hidden--;
+		mask_group_leave(&map->ready, lease->rest);
+	}
+	place_for(map, group, lease->entry)->lease = NULL;
+	recycler_free(map->env->records, lease, sizeof(*lease));
 }
 
-static void requeue_key(struct map *map, struct map_entry *entry)
+/* Visits the groups, or else MAP_PLAIN, from which a live key is hidden. */
+#define for_each_lessee(id, map, entry)                                                 \
+	for_each_bit(id, (map)->groups ? (uint64_t)offers_of(map, entry)->leased << 1 : \
+					 (entry)->state == ENTRY_LEASED)
+
+/* In these two, a lease is NULL if a clear that is under way has voided it. */
+void leases_void(struct map *map, struct map_entry *entry)
 {
-	entry_set_state(map, entry, ENTRY_READY);
-	rank_queue_add(&mask_group_of(&map->ready, entry->fields)->queue, &entry->by_rank, entry->by_rank.rank);
+	for_each_lessee(id, map, entry)
+		if (place_for(map, id, entry)->lease)
+			lease_end(map, place_for(map, id, entry)->lease);
+}
+
+bool entry_is_held(const struct map *map, const struct map_entry *entry)
+{
+	for_each_lessee(id, map, entry) {
+		const struct map_lease *lease = place_for(map, id, entry)->lease;
+
+		if (lease && !lease->delayed)
+			return true;
+	}
+	return false;
+}
+
+/* The last step of ending a lease, which may have been holding off its key's ttl. */
+static void run_after_lease(struct map *map, struct map_entry *entry)
+{
+	if (unlikely(map->config.ttl) && entry->state != ENTRY_ABSENT &&
+	    !(entry->queues & IN_EXPIRIES) && !entry_is_held(map, entry))
+		entry_drop(map, entry, MAP_EXPIRED);
+	run_parked_for_key(map, entry);
+	run_parked(map);
+}
+
+static void ack_part(struct map *map, struct map_lease *lease)
+{
+	struct map_entry *entry = lease->entry;
+	struct mask_group *alike = mask_group_of(&map->ready, entry->fields), *rest = lease->rest;
+
+	rest->users++;
+	lease_end(map, lease);
+	mask_group_leave(&map->ready, alike);
+	entry_drop_fields(map, entry, entry->fields & ~group_mask(rest));
+	entry->deliveries = 0;
+	entry_requeue(map, MAP_PLAIN, entry);
+	map->counts.partial_takes++;
 }
 
 void map_ack(struct map_lease *lease)
 {
 	struct map *map = lease->map;
 	struct map_entry *entry = lease->entry;
-	struct mask_group *rest = lease->rest;
+	unsigned int group = group_of(map, lease);
 
 	map->counts.acks++;
-	if (rest) {
-		/* Swap the groups, so that end_lease() leaves the old one. */
-		lease->rest = mask_group_of(&map->ready, entry->fields);
-		entry_drop_fields(map, entry, entry->fields & ~group_mask(rest));
-		entry->deliveries = 0;
-		requeue_key(map, end_lease(map, lease));
+	if (lease->rest) {
+		ack_part(map, lease);
 	} else {
-		entry_empty(map, end_lease(map, lease));
+		lease_end(map, lease);
+		if (group)
+			group_take(map, group, entry);
+		else
+			entry_empty(map, entry);
 	}
-	run_parked_for_key(map, entry);
-	run_parked(map);
+	run_after_lease(map, entry);
+}
+
+static int check_ack(const struct map *map, const struct map_entry *entry,
+		     const struct map_request *put, uint64_t late)
+{
+	uint64_t limit = map->config.memory_limit;
+
+	if (map->failure)
+		return map->failure;
+	if (!map->groups)
+		return -EINVAL;
+	if (put->fields & entry->fields & ~late)
+		return -EEXIST;
+	return limit && !late && put->bytes + entry->bytes > limit ? -E2BIG : 0;
+}
+
+void map_ack_with(struct map_lease *lease, struct map_request *put)
+{
+	struct map *map = lease->map;
+	struct map_entry *entry = lease->entry;
+	/* A key with missing fields counts as complete, so one late field means that all are. */
+	uint64_t late = map_missing(entry, put->fields);
+	int ret = check_ack(map, entry, put, late);
+	struct map_value *unused = NULL;
+
+	put->parked = false;
+	put->key = entry_key(entry);
+	if (ret) {
+		request_complete(map, put, ret);
+		return;
+	}
+	if (late) {
+		unused = put->values;
+		put->values = NULL;
+		if (put->copy)
+			*put->copy = (struct map_copy){ .fields = put->fields };
+	} else {
+		map->counts.overshoots += put->bytes > map_room(map);
+		entry_store(map, entry, put);
+		if (put->copy) {
+			copy_begin(map, entry, put->copy, put->fields);
+			put->copy->acked_by = lease->group;
+			map_group(map, lease->group)->acks_in_flight++;
+		}
+		entry_update(map, entry);
+	}
+	/* The copy starts here, so its values have to last until now. */
+	request_complete(map, put, 0);
+	values_drop(map, unused);
+	map_ack(lease);
+}
+
+static void offer_again(struct map *map, struct map_lease *lease)
+{
+	struct map_entry *entry = lease->entry;
+	unsigned int group = group_of(map, lease);
+
+	lease_end(map, lease);
+	entry_requeue(map, group, entry);
+}
+
+static void hold_back(struct map *map, struct map_lease *lease, uint64_t delay)
+{
+	lease->delayed = true;
+	count_delayed(map, lease, 1);
+	list_del(&lease->by_holder);
+	list_del(&lease->by_age);
+	set_due(map, lease, time_after(map_now(map), delay));
+}
+
+/* Ends a lease that counts as a delivery and got no ack. */
+static void give_back(struct map *map, struct map_lease *lease, uint64_t delay)
+{
+	struct map_entry *entry = lease->entry;
+	uint32_t most = lease->as_pop ? 0 : map->config.max_deliveries;
+
+	if (unlikely(most) && *deliveries_for(map, group_of(map, lease), entry) >= most &&
+	    set_aside(map, entry))
+		run_parked_slowly(map->dead);
+	else if (delay && !lease->as_pop)
+		hold_back(map, lease, delay);
+	else
+		offer_again(map, lease);
+	run_after_lease(map, entry);
+}
+
+void map_nack_after(struct map_lease *lease, uint64_t delay)
+{
+	lease->map->counts.nacks++;
+	give_back(lease->map, lease, delay);
 }
 
 void map_nack(struct map_lease *lease)
 {
-	struct map *map = lease->map;
-	struct map_entry *entry = end_lease(map, lease);
+	map_nack_after(lease, 0);
+}
 
-	map->counts.nacks++;
-	requeue_key(map, entry);
-	run_parked_for_key(map, entry);
-	run_parked(map);
+void lease_expire(struct map *map, struct map_lease *lease)
+{
+	struct map_entry *entry = lease->entry;
+
+	if (lease->delayed) {
+		offer_again(map, lease);
+		run_after_lease(map, entry);
+	} else {
+		map->counts.lease_timeouts++;
+		give_back(map, lease, 0);
+	}
 }
 
 void map_undo_lease(struct map_lease *lease)
 {
-	lease->entry->deliveries--;
-	lease->map->counts.done[MAP_LEASE]--;
-	lease->map->counts.nacks--;
-	map_nack(lease);
-}
+	struct map *map = lease->map;
+	struct map_entry *entry = lease->entry;
 
-/*
- * A pop of some fields leaves the key ready with the others. Its rank tells it from a key that was
- * put anew, unless the rank is the key or has been forgotten.
- */
-static bool is_rest_of(const struct map *map, const struct map_entry *entry,
-		       const struct map_request *put, int64_t rank)
-{
-	if (entry->state != ENTRY_READY || entry->fields & put->fields)
-		return false;
-	return map->config.flags & STAGE_MAP_ORDERED || rank < 0 || entry->by_rank.rank < 0 ||
-	       entry->by_rank.rank == rank;
-}
-
-int map_undo_pop(struct map *map, struct map_request *put, const struct map_receipt *receipt)
-{
-	int64_t rank = receipt->rank;
-	struct mask_group *group;
-	struct map_entry *entry;
-
-	if (map->busy)
-		return -EBUSY;
-	entry = map_find(map, put->key) ?: entry_new(map, put->key);
-	if (!entry)
-		return -ENOMEM;
-	/* The end of the stream has left these fields unreadable, and they would never leave. */
-	if (map_finished(map) && entry->state == ENTRY_INCOMPLETE && !entry->nr_copies)
-		entry_empty(map, entry);
-	if (entry->state != ENTRY_ABSENT && !is_rest_of(map, entry, put, rank))
-		return -EEXIST;
-	group = mask_group_join(&map->ready, entry->fields | put->fields);
-	if (!group) {
-		entry_free_if_unused(map, entry);
-		return -ENOMEM;
-	}
-	if (entry->state == ENTRY_READY) {
-		rank = entry->by_rank.rank;
-		rank_queue_del(&mask_group_of(&map->ready, entry->fields)->queue, &entry->by_rank);
-		mask_group_leave(&map->ready, mask_group_of(&map->ready, entry->fields));
-	}
-	entry_store(map, entry, put);
-	map->counts.bytes_put -= put->bytes;
-	map->counts.done[MAP_POP] -= !!map->counts.done[MAP_POP];
-	entry->by_rank.rank = map->config.flags & STAGE_MAP_ORDERED ? put->key : rank;
-	requeue_key(map, entry);
-	run_parked_for_key(map, entry);
-	run_parked(map);
-	return 0;
-}
-
-void lease_void(struct hash_node *node, void *arg)
-{
-	struct map *map = arg;
-
-	slice_spend(map->env->slice, 1);
-	end_lease(map, container_of(node, struct map_lease, by_token));
+	--*deliveries_for(map, group_of(map, lease), entry);
+	map->counts.done[MAP_LEASE]--;
+	offer_again(map, lease);
+	run_after_lease(map, entry);
 }

@@ -49,6 +49,8 @@ void map_expire(struct map *map);
 /* Steps over the live keys in an append's way. Until this is true, the append has to wait. */
 bool map_prepare_append(struct map *map);
 void map_put(struct map *map, struct map_request *req);
+/* Likewise, but past the bounds and the parked puts, so that it ends at once. */
+void map_put_forced(struct map *map, struct map_request *req);
 /*
  * Any op but MAP_PUT. The caller has checked req->group, and in a map with groups has refused a pop
  * or a lease through the plain handle. MAP_LATEST needs map_prepare_order() first.
@@ -69,10 +71,11 @@ void map_hurry(struct map *map, struct map_request *req, int res);
 
 /* Keys become ready in the order in which their copies end. A failed copy undoes its put. */
 void map_copy_done(struct map *map, struct map_copy *copy, bool ok);
-/* Before that, swaps the copy's placeholders for @values, of the same sizes, and takes them over. */
+/* Before that, swaps the copy's placeholders for @values, of the same sizes, and takes them over.
+ */
 void map_copy_fill(struct map *map, struct map_copy *copy, struct map_value *values);
 
-/* NULL if the token is unknown, or its lease has ended. */
+/* Finds those of MAP_DEAD too. NULL if the token is unknown, or its lease has ended. */
 struct map_lease *map_find_lease(const struct map *map, uint64_t token);
 void map_ack(struct map_lease *lease);
 /*
@@ -90,7 +93,7 @@ void map_undo_lease(struct map_lease *lease);
 /*
  * Undoes a pop, whatever the bounds and the stream's state. If the key has been put anew, the tuple
  * waits inside the map for it to leave. It takes the values of @put, and does not complete it.
- * -EBUSY while the map is, or -ENOMEM. A batch is undone key by key.
+ * -EBUSY while the map is, or -ENOMEM, and then @put keeps them. A batch is undone key by key.
  */
 int map_undo_pop(struct map *map, struct map_request *put, const struct map_receipt *receipt);
 
@@ -186,7 +189,8 @@ static inline uint64_t map_room(const struct map *map)
 /* Whether a put of a new key is likely to wait, with no reader to let it through. */
 static inline bool map_is_backed_up(const struct map *map)
 {
-	return !map->counts.parked_reads && (map->counts.parked_puts || !map_has_slot(map));
+	return !map->counts.parked_reads && !map->nr_victims &&
+	       (map->counts.parked_puts || !map_has_slot(map));
 }
 
 static __hot_inline struct hash_node **map_bucket(const struct map *map, int64_t key)

@@ -56,6 +56,7 @@ void mask_queue_clear(struct mask_queue *queue)
 	list_for_each_safe(group, next, &queue->groups, link) {
 		group->queue = (struct rank_queue){ 0 };
 		group->users = 1;
+		group->hidden = 0;
 		mask_group_leave(queue, group);
 	}
 }
@@ -80,6 +81,16 @@ struct rank_node *mask_queue_first_within(const struct mask_queue *queue, uint64
 		if (!(group_mask(group) & ~mask))
 			first = rank_lower(first, rank_queue_first(&group->queue));
 	return first;
+}
+
+size_t mask_queue_count_covering(const struct mask_queue *queue, uint64_t mask)
+{
+	struct mask_group *group;
+	size_t nr = 0;
+
+	list_for_each(group, &queue->groups, link)
+		nr += mask & ~group_mask(group) ? 0 : group->users - group->hidden;
+	return nr;
 }
 
 bool mask_queue_covers(const struct mask_queue *queue, uint64_t mask)

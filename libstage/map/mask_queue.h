@@ -16,7 +16,7 @@ struct mask_group {
 	struct hash_node by_mask;
 	struct list link;
 	struct rank_queue queue;
-	size_t users; /* nodes that are in @queue, or will be again */
+	size_t users;  /* nodes that are in @queue, or will be again */
 	size_t hidden; /* how many of them are not in it now, if the owner counts those */
 };
 
@@ -47,6 +47,8 @@ void mask_group_leave(struct mask_queue *queue, struct mask_group *group);
 /* The lowest node among groups whose fields include @mask, or (the second) lie within it. */
 struct rank_node *mask_queue_first_covering(const struct mask_queue *queue, uint64_t mask);
 struct rank_node *mask_queue_first_within(const struct mask_queue *queue, uint64_t mask);
+/* How many nodes are queued in the groups whose fields include @mask. It relies on @hidden. */
+size_t mask_queue_count_covering(const struct mask_queue *queue, uint64_t mask);
 /* Whether a group that has all of @mask has users, queued or not. */
 bool mask_queue_covers(const struct mask_queue *queue, uint64_t mask);
 

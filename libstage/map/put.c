@@ -1,10 +1,5 @@
-/* Puts: the bounds, the queue of those that wait for room, and the demand that overrides both. */
-#include "map/internal.h"
-
-#define KIND(kind)     (1U << (kind))
-#define ALL_KINDS      (KIND(NR_PUT_KINDS) - 1)
-#define KINDS_BEGIN    (KIND(PUT_BEGINS) | KIND(PUT_WHOLE))
-#define KINDS_COMPLETE (KIND(PUT_COMPLETES) | KIND(PUT_WHOLE))
+/* Puts: the bounds, and the queue of those that wait for room. Demand overrides both. */
+#include "map/put.h"
 
 /* @entry may be NULL, here and below. A put of a complete key waits as if the key were new. */
 static uint64_t fields_so_far(const struct map_entry *entry)
@@ -12,8 +7,8 @@ static uint64_t fields_so_far(const struct map_entry *entry)
 	return entry && entry->state == ENTRY_INCOMPLETE ? entry->fields : 0;
 }
 
-static enum put_kind kind_of(const struct map *map, const struct map_request *put,
-			     const struct map_entry *entry)
+enum put_kind kind_of(const struct map *map, const struct map_request *put,
+		      const struct map_entry *entry)
 {
 	uint64_t held = fields_so_far(entry);
 
@@ -21,21 +16,25 @@ static enum put_kind kind_of(const struct map *map, const struct map_request *pu
 	       ((held | put->fields) == map->all_fields ? PUT_COMPLETES : 0);
 }
 
-static int check_put(const struct map *map, const struct map_request *put,
-		     const struct map_entry *entry)
+int check_put(const struct map *map, const struct map_request *put, const struct map_entry *entry)
 {
 	uint64_t limit = map->config.memory_limit;
 
-	if (entry && (entry_has_slot(entry) || entry->fields & put->fields))
+	if (entry && (entry_is_complete(entry) || entry->fields & put->fields))
 		return -EEXIST;
 	if (limit && put->bytes + (entry ? entry->bytes : 0) > limit)
 		return -E2BIG;
 	return 0;
 }
 
+unsigned int kinds_that_take_a_slot(const struct map *map)
+{
+	return map->groups ? KINDS_BEGIN : KINDS_COMPLETE;
+}
+
 static unsigned int kinds_within_capacity(const struct map *map)
 {
-	return map_has_slot(map) ? ALL_KINDS : ALL_KINDS & ~KINDS_COMPLETE;
+	return map_has_slot(map) ? ALL_KINDS : ALL_KINDS & ~kinds_that_take_a_slot(map);
 }
 
 bool map_put_lacks_slot(const struct map *map, const struct map_request *put,
@@ -50,21 +49,9 @@ static bool fits(const struct map *map, const struct map_request *put, enum put_
 }
 
 /* While a put starves, only puts that add to a key may pass: it may need that key to leave. */
-static unsigned int kinds_that_may_pass(const struct map *map)
+unsigned int kinds_that_may_pass(const struct map *map)
 {
 	return map->passes >= MAP_MAX_PASSES ? ALL_KINDS & ~KINDS_BEGIN : ALL_KINDS;
-}
-
-static unsigned int kinds_in_demand(const struct map *map)
-{
-	bool unserved = map->counts.parked_any_reads > map->counts.arriving;
-
-	return unserved ? ALL_KINDS & ~KIND(PUT_BEGINS) : 0;
-}
-
-static bool key_in_demand(const struct map_entry *entry)
-{
-	return entry && !list_empty(&entry->readers);
 }
 
 static bool is_live(const struct map *map, int64_t key)
@@ -86,15 +73,10 @@ bool map_prepare_append(struct map *map)
  * Finds the key that an automatic put would get now, and its entry if it has one. Since
  * map_prepare_append(), no key has been admitted.
  */
-static struct map_entry *find_auto_key(const struct map *map, int64_t *key)
+struct map_entry *find_auto_key(const struct map *map, int64_t *key)
 {
 	*key = map->auto_skip;
 	return map_find(map, *key);
-}
-
-static struct map_request *first_auto_put(const struct map *map)
-{
-	return list_first(&map->auto_puts, struct map_request, by_key);
 }
 
 /* The room that @put needs in order to pass a parked put. */
@@ -148,6 +130,8 @@ void put_unpark(struct map *map, struct map_request *put)
 {
 	if (map->puts.next == &put->by_age)
 		map->passes = 0;
+	if (unlikely(map->overflowing == put))
+		map->overflowing = NULL;
 	put->parked = false;
 	map->counts.parked_puts--;
 	map->counts.parked_bytes -= put->bytes;
@@ -197,7 +181,7 @@ static bool oldest_has_starved(const struct map *map)
 	if (likely(map->passes < MAP_STARVED))
 		return false;
 	last = map->any_starved ? map_find(map, map->starved_key) : NULL;
-	return !last || !entry_has_slot(last);
+	return !last || !entry_is_complete(last);
 }
 
 static void admit(struct map *map, struct map_request *put, struct map_entry *entry, bool passing)
@@ -207,12 +191,11 @@ static void admit(struct map *map, struct map_request *put, struct map_entry *en
 		count_pass(map, put->key);
 	if (put->any_key)
 		auto_key_given(map, put->key);
+	if (entry->state == ENTRY_ABSENT)
+		entry_begin(map, entry, 0);
 	entry_store(map, entry, put);
-	if (put->copy) {
-		*put->copy = (struct map_copy){ entry, put->fields };
-		list_add_tail(&map->copies, &put->copy->link);
-		entry->nr_copies++;
-	}
+	if (put->copy)
+		copy_begin(map, entry, put->copy, put->fields);
 	entry_update(map, entry);
 	request_complete(map, put, 0);
 }
@@ -239,7 +222,19 @@ struct map_entry *put_force(struct map *map, struct map_request *put)
 	return entry;
 }
 
-static struct map_request *find_queued(struct map *map, unsigned int kinds, uint64_t space)
+void map_admit(struct map *map, struct map_request *put)
+{
+	struct map_entry *entry;
+
+	if (put->any_key && !map_prepare_append(map))
+		return;
+	entry = put_force(map, put);
+	if (entry)
+		run_parked_for_key(map, entry);
+	run_parked(map);
+}
+
+struct map_request *find_queued(struct map *map, unsigned int kinds, uint64_t space)
 {
 	struct fit_node *oldest = NULL;
 
@@ -266,55 +261,16 @@ struct map_request *put_next_due(struct map *map)
 	if (put || !map->counts.parked_reads)
 		return put;
 	put = find_queued(map, kinds_in_demand(map), UINT64_MAX);
-	if (!put && first_auto_put(map) && key_in_demand(find_auto_key(map, &key)))
+	if (!put && first_auto_put(map) && key_in_demand(map, find_auto_key(map, &key)))
 		put = first_auto_put(map);
 	return put;
 }
 
-/* What the key would hold after its parked puts, leaving out those that would be refused. */
-static uint64_t fields_promised(const struct map *map, const struct map_entry *entry)
+/* Whether the parked puts let a new one go first, if it fits. */
+static bool may_pass(const struct map *map, const struct map_request *put, enum put_kind kind)
 {
-	uint64_t limit = map->config.memory_limit ?: UINT64_MAX;
-	uint64_t fields = entry->fields, bytes = entry->bytes;
-	struct map_request *put;
-
-	list_for_each(put, &entry->puts, by_key) {
-		slice_spend(map->env->slice, 1);
-		if (put->copy)
-			return 0;
-		if (fields & put->fields || bytes + put->bytes > limit)
-			continue;
-		fields |= put->fields;
-		bytes += put->bytes;
-		if (fields == map->all_fields)
-			break;
-	}
-	return fields;
-}
-
-struct map_request *put_sure_to_serve(struct map *map, const struct map_request *read,
-				      const struct map_entry *entry)
-{
-	struct map_request *put;
-	int64_t key;
-
-	/* Give up if a popitem is parked: it came first, and would take the key. */
-	if (!map->counts.parked_puts || map->counts.parked_any_reads ||
-	    (entry && entry_has_slot(entry)))
-		return NULL;
-	if (read->any_key) {
-		put = find_queued(map, KINDS_COMPLETE, UINT64_MAX);
-		return put && !put->copy && !check_put(map, put, put->entry) ? put : NULL;
-	}
-	if (entry && (entry->fields || !list_empty(&entry->puts)))
-		return fields_promised(map, entry) == map->all_fields ?
-			       list_first(&entry->puts, struct map_request, by_key) :
-			       NULL;
-	put = first_auto_put(map);
-	if (!put || put->copy || put->fields != map->all_fields)
-		return NULL;
-	find_auto_key(map, &key);
-	return key == read->key ? put : NULL;
+	return !map->counts.parked_puts || (KIND(kind) & kinds_that_may_pass(map) &&
+					    !(put->in_order && map->config.memory_limit));
 }
 
 static bool may_enter(const struct map *map, const struct map_request *put,
@@ -324,51 +280,85 @@ static bool may_enter(const struct map *map, const struct map_request *put,
 
 	if (put->any_key && first_auto_put(map))
 		return false;
-	if (fits(map, put, kind) && KIND(kind) & kinds_that_may_pass(map) &&
-	    (!map->counts.parked_puts || room_to_pass(put) <= map_room(map)))
+	if (fits(map, put, kind) && may_pass(map, put, kind))
 		return true;
-	return key_in_demand(entry) || KIND(kind) & kinds_in_demand(map);
+	return key_in_demand(map, entry) || KIND(kind) & kinds_in_demand(map);
 }
 
-static int try_put(struct map *map, struct map_request *put)
+/* The error of a put that the map's state or its floor refuses, or 0. */
+static int check_stream(const struct map *map, int64_t key)
+{
+	if (map->failure)
+		return map->failure;
+	if (key < map->floor)
+		return MAP_STALE;
+	return map_finished(map) && !(map->groups && is_live(map, key)) ? -EPIPE : 0;
+}
+
+static int wait_for_room(struct map *map, struct map_request *put, struct map_entry *entry)
+{
+	bool overflows = unlikely(map->nr_victims) && !(put->any_key && first_auto_put(map)) &&
+			 may_pass(map, put, kind_of(map, put, entry)) &&
+			 overflow_makes_room(map, put, entry);
+
+	if (put->nowait && !overflows)
+		return -EAGAIN;
+	if (put->any_key)
+		entry = NULL;
+	else if (!entry && !(entry = entry_new(map, put->key)))
+		return -ENOMEM;
+	park(map, put, entry);
+	if (overflows) {
+		map->overflowing = put;
+		run_parked(map);
+	}
+	return 0;
+}
+
+static __hot_inline int try_put(struct map *map, struct map_request *put, bool forced)
 {
 	struct map_entry *entry;
-	bool enters;
 	int ret;
 
-	if (unlikely(map->failure || map_finished(map)))
-		return map->failure ?: -EPIPE;
 	entry = put->any_key ? find_auto_key(map, &put->key) : map_find(map, put->key);
+	if (unlikely(map->failure || map_finished(map) || put->key < map->floor)) {
+		ret = check_stream(map, put->key);
+		if (ret)
+			return ret;
+		/* It adds to a key, and nothing parks once the stream has ended. */
+		forced = true;
+	}
 	ret = check_put(map, put, entry);
 	if (unlikely(ret))
 		return ret;
-	enters = may_enter(map, put, entry);
-	if (!enters && put->nowait)
-		return -EAGAIN;
-	if (!enters && put->any_key) {
-		park(map, put, NULL);
-		return 0;
-	}
+	if (!forced && !may_enter(map, put, entry))
+		return wait_for_room(map, put, entry);
 
 	entry = entry ?: entry_new(map, put->key);
 	if (unlikely(!entry))
 		return -ENOMEM;
-	if (!enters) {
-		park(map, put, entry);
-		return 0;
-	}
 	admit(map, put, entry, map->counts.parked_puts);
 	run_parked_for_key(map, entry);
 	run_parked(map);
 	return 0;
 }
 
-void map_put(struct map *map, struct map_request *req)
+static __hot_inline void submit(struct map *map, struct map_request *put, bool forced)
 {
 	int ret;
 
-	req->parked = false;
-	ret = try_put(map, req);
+	put->parked = false;
+	ret = try_put(map, put, forced);
 	if (unlikely(ret))
-		request_complete(map, req, ret);
+		request_complete(map, put, ret);
+}
+
+void map_put(struct map *map, struct map_request *req)
+{
+	submit(map, req, false);
+}
+
+void map_put_forced(struct map *map, struct map_request *req)
+{
+	submit(map, req, true);
 }

@@ -1,128 +1,136 @@
-/* Reads: get, pop and lease, of a named key or of whichever is next. */
+/* Reads of one key: get, pop and lease, of a named key or of whichever is next. */
 #include "map/internal.h"
 
 static int pop_part(struct map *map, struct map_entry *entry, struct map_request *read)
 {
 	struct mask_group *rest = mask_group_join(&map->ready, entry->fields & ~read->fields);
+	struct mask_group *alike = mask_group_of(&map->ready, entry->fields);
 	int ret;
 
 	if (!rest)
 		return -ENOMEM;
-	ret = map->env->ops->deliver(map, read, entry);
+	ret = deliver(map, read, entry);
 	if (ret) {
 		mask_group_leave(&map->ready, rest);
 		return ret;
 	}
-	rank_queue_del(&mask_group_of(&map->ready, entry->fields)->queue, &entry->by_rank);
-	mask_group_leave(&map->ready, mask_group_of(&map->ready, entry->fields));
+	rank_queue_del(&alike->queue, &entry->by_rank);
+	mask_group_leave(&map->ready, alike);
 	entry_drop_fields(map, entry, read->fields);
 	rank_queue_add(&rest->queue, &entry->by_rank, entry->by_rank.rank);
+	map->counts.partial_takes++;
 	return 0;
 }
 
-/* @entry is ready. */
-static int serve(struct map *map, struct map_entry *entry, struct map_request *read)
+static int serve_group(struct map *map, struct map_entry *entry, struct map_request *read,
+		       enum map_op op)
+{
+	int ret;
+
+	if (unlikely(offer_of(map, read->group, entry)->state == ENTRY_TAKEN))
+		return -ENODATA;
+	if (op == MAP_LEASE)
+		return lease_grant(map, entry, read);
+	if (op == MAP_POP || !read->fields)
+		read->fields = map_group(map, read->group)->fields;
+	ret = deliver(map, read, entry);
+	if (likely(!ret) && op == MAP_POP)
+		group_take(map, read->group, entry);
+	return ret;
+}
+
+int read_serve(struct map *map, struct map_entry *entry, struct map_request *read, enum map_op op)
 {
 	int ret;
 
 	read->key = entry_key(entry);
+	if (group_of(map, read))
+		return serve_group(map, entry, read, op);
 	if (unlikely(read->fields & ~entry->fields))
 		return -ENODATA;
-	if (read->op == MAP_LEASE)
+	if (op == MAP_LEASE)
 		return lease_grant(map, entry, read);
-	if (read->op == MAP_POP && read->fields != entry->fields)
+	if (op == MAP_POP && read->fields != entry->fields)
 		return pop_part(map, entry, read);
-	ret = map->env->ops->deliver(map, read, entry);
-	if (likely(!ret) && read->op == MAP_POP)
+	ret = deliver(map, read, entry);
+	if (likely(!ret) && op == MAP_POP)
 		entry_empty(map, entry);
 	return ret;
 }
 
 static int park(struct map *map, struct map_request *read, struct map_entry *entry)
 {
-	struct mask_group *group;
+	struct mask_group *alike;
 
-	if (read->any_key) {
-		group = mask_group_join(&map->any_reads, read->fields);
-		if (!group)
-			return -ENOMEM;
-		read_park_for_any(map, read, group);
-		return 0;
-	}
-	entry = entry ?: entry_new(map, read->key);
-	if (!entry)
+	if (!read->any_key && !entry && !(entry = entry_new(map, read->key)))
 		return -ENOMEM;
-	read_park_for_key(map, read, entry);
+	if (group_of(map, read))
+		group_park(map, read, entry);
+	else if (entry)
+		read_park_for_key(map, read, entry);
+	else if ((alike = mask_group_join(&map->any_reads, read->fields)))
+		read_park_for_any(map, read, alike);
+	else
+		return -ENOMEM;
 	return 0;
 }
 
-/* The oldest parked reader of @entry, whether it names the key or would take any. */
+void read_leave(struct map *map, struct map_request *read)
+{
+	unsigned int group = group_of(map, read);
+
+	if (likely(!group && read->op < MAP_LATEST)) {
+		read_unpark(map, read);
+		return;
+	}
+	if (read->op < MAP_LATEST)
+		group_unpark(map, read);
+	else if (read->op == MAP_LATEST)
+		latest_unpark(map, read);
+	else
+		batch_unpark(map, read->batch);
+	if (group)
+		map_group(map, group)->parked_reads--;
+	read_unlist(map, read);
+}
+
+struct map_request *first_reader(const struct map *map, const struct map_entry *entry)
+{
+	const struct list *readers = &entry->readers;
+
+	if (list_empty(readers) && map->groups && entry->awaited)
+		readers = &offer_of(map, __builtin_ctz(entry->awaited) + 1, entry)->readers;
+	return list_first(readers, struct map_request, by_key);
+}
+
+/* The oldest parked reader that @entry would end, whether it names the key or would take any. */
 static struct map_request *next_reader(const struct map *map, const struct map_entry *entry)
 {
-	struct map_request *named = list_first(&entry->readers, struct map_request, by_key);
+	struct map_request *named;
 	struct rank_node *any;
 
+	if (unlikely(map->groups))
+		return groups_next_reader(map, entry);
+	if (entry->state != ENTRY_READY)
+		return NULL;
+	named = list_first(&entry->readers, struct map_request, by_key);
 	if (!map->counts.parked_any_reads)
 		return named;
 	any = mask_queue_first_within(&map->any_reads, entry->fields);
-	if (!any || (named && (int64_t)named->arrival < any->rank))
-		return named;
-	return container_of(any, struct map_request, by_rank);
+	return !any || (named && (int64_t)named->arrival < any->rank) ? named : read_at(any);
 }
 
 void reads_serve(struct map *map, struct map_entry *entry)
 {
 	struct map_request *read;
 
-	while (entry->state == ENTRY_READY && (read = next_reader(map, entry)) && may_step(map)) {
-		read_unpark(map, read);
-		request_complete(map, read, serve(map, entry, read));
-	}
-}
-
-static void end_read(struct map *map, struct map_request *read)
-{
-	read_unpark(map, read);
-	request_complete(map, read, -EPIPE);
-}
-
-void reads_end_key(struct map *map, struct map_entry *entry)
-{
-	struct map_request *read;
-
-	while (!entry_has_slot(entry) &&
-	       (read = list_first(&entry->readers, struct map_request, by_key)) && may_step(map))
-		end_read(map, read);
-}
-
-/* Whether a finished map may yet offer @fields, after a nack or at the end of a copy. */
-static bool any_key_may_come(const struct map *map, uint64_t fields)
-{
-	return map->counts.arriving || mask_queue_covers(&map->ready, fields);
-}
-
-void reads_end_any(struct map *map)
-{
-	struct mask_group *group, *next;
-
-	list_for_each_safe(group, next, &map->any_reads.groups, link) {
-		if (!group->users || any_key_may_come(map, group_mask(group)))
+	while ((read = next_reader(map, entry)) && may_step(map)) {
+		if (unlikely(map->extras & EXTRA_BATCHES) &&
+		    batches_end_one_before(map, read, entry))
 			continue;
-		/* The last reader frees the group. */
-		for (size_t left = group->users; left && may_step(map); left--)
-			end_read(map, container_of(rank_queue_first(&group->queue),
-						   struct map_request, by_rank));
+		read_leave(map, read);
+		request_complete(map, read, read_serve(map, entry, read, read->op));
 	}
-}
-
-static struct map_entry *find_entry(const struct map *map, const struct map_request *read)
-{
-	struct rank_node *first;
-
-	if (!read->any_key)
-		return map_find(map, read->key);
-	first = mask_queue_first_covering(&map->ready, read->fields);
-	return first ? container_of(first, struct map_entry, by_rank) : NULL;
 }
 
 /* That happens if one failed for lack of memory, or was cancelled while the map was busy. */
@@ -130,8 +138,10 @@ void end_polling_read(struct map *map)
 {
 	struct map_request *newest = list_last(&map->reads, struct map_request, by_age);
 
-	if (!map->busy && newest && newest->nowait)
-		map_cancel(map, newest, -EAGAIN);
+	if (map->busy || !newest || !newest->nowait || newest->op >= MAP_LATEST)
+		return;
+	end_parked(map, newest, -EAGAIN);
+	run_parked(map);
 }
 
 /* Returns 0 if the read was parked, even if its demand then served it at once. */
@@ -141,7 +151,9 @@ static int wait_for_key(struct map *map, struct map_request *read, struct map_en
 	int ret;
 
 	if (unlikely(map_finished(map)) &&
-	    !(read->any_key ? any_key_may_come(map, read->fields) : entry && entry_has_slot(entry)))
+	    !(read->any_key ? any_key_may_come(map, group_of(map, read), read->fields) :
+			      key_may_come(map, entry)) &&
+	    stream_has_ended(map))
 		return -EPIPE;
 	/* A read that cannot wait still admits a parked put that is sure to serve it. */
 	if (read->nowait && !(put = put_sure_to_serve(map, read, entry)))
@@ -158,19 +170,43 @@ static int wait_for_key(struct map *map, struct map_request *read, struct map_en
 	return 0;
 }
 
-void map_read(struct map *map, struct map_request *req)
+static __hot_inline void read_one(struct map *map, struct map_request *read, unsigned int group)
 {
-	struct map_entry *entry = find_entry(map, req);
-	int ret = map->failure;
+	struct map_entry *entry =
+		read->any_key ? next_ready(map, group, read->fields) : map_find(map, read->key);
+	enum entry_state state = entry ? state_for(map, group, entry) : ENTRY_ABSENT;
+	int ret;
 
-	req->parked = false;
-	if (likely(!ret) && entry && entry->state == ENTRY_READY) {
-		request_complete(map, req, serve(map, entry, req));
+	if (state == ENTRY_READY || (group && state == ENTRY_TAKEN)) {
+		request_complete(map, read, read_serve(map, entry, read, read->op));
 		run_parked_for_key(map, entry);
 		run_parked(map);
 		return;
 	}
-	ret = ret ?: wait_for_key(map, req, entry);
+	ret = wait_for_key(map, read, entry);
 	if (ret)
-		request_complete(map, req, ret);
+		request_complete(map, read, ret);
+}
+
+static __noinline void read_with_extras(struct map *map, struct map_request *read)
+{
+	if (unlikely(map->failure))
+		request_complete(map, read, map->failure);
+	else if (read->op == MAP_LATEST)
+		latest_submit(map, read);
+	else if (read->op > MAP_LATEST)
+		batch_submit(map, read);
+	else if (unlikely(read->key < map->floor) && !read->any_key)
+		request_complete(map, read, MAP_STALE);
+	else
+		read_one(map, read, group_of(map, read));
+}
+
+void map_read(struct map *map, struct map_request *req)
+{
+	req->parked = false;
+	if (likely(!map->extras && !map->failure && req->op < MAP_LATEST))
+		read_one(map, req, MAP_PLAIN);
+	else
+		read_with_extras(map_seen_by(map, req->group), req);
 }

@@ -55,7 +55,7 @@ enum put_kind {
 struct map_copy {
 	struct map_entry *entry; /* NULL once its key has been dropped */
 	uint64_t fields;
-	struct list link;
+	struct hash_node by_key;
 	uint8_t acked_by; /* the group whose ack brought it, or 0 */
 };
 
@@ -77,7 +77,7 @@ struct map_batch {
 	int too_few;	      /* the error that it gets instead of waiting, or 0 */
 	uint64_t began;	      /* if it lingers */
 	struct list alike;    /* a ring of the parked batches that have the same terms */
-	struct list by_terms; /* the oldest of each ring is on the map's list */
+	struct list by_terms; /* the oldest of each ring is on one of the map's two lists */
 	uint64_t enough_at;   /* of that one: since when @min_count keys have been ready, or 0 */
 };
 
@@ -93,9 +93,9 @@ struct map_request {
 	uint8_t group;
 	int64_t key;
 	/*
-	 * For a lease, 0 is all that remains, and any other value makes it a pop that can be undone,
-	 * to which the lease terms do not apply. A group's pop or lease takes all the group's fields,
-	 * and its get must stay within them.
+	 * For a lease, 0 is all that remains, and any other value makes it a pop that can be
+	 * undone, to which the lease terms do not apply. A group's pop or lease takes all the
+	 * group's fields, and its get must stay within them.
 	 */
 	uint64_t fields;
 	union {
@@ -120,7 +120,10 @@ struct map_request {
 	union {
 		struct fit_node by_size;
 		struct {
-			struct mask_group *alike;
+			union {
+				struct mask_group *alike;
+				struct rank_node *by_falling_key; /* of MAP_LATEST */
+			};
 			struct rank_node by_rank;
 		};
 	};
@@ -145,8 +148,8 @@ struct map_ops {
 	void (*complete)(struct map *map, struct map_request *req, int res);
 	void (*drop)(struct map *map, struct map_value *value);
 	/*
-	 * Checks and measures req->fields of the next key of a batch. An error fails the batch, with
-	 * nothing taken. MAP_BATCH_FULL closes it without this key, and is not for the first.
+	 * Checks and measures req->fields of the next key of a batch. An error fails the batch,
+	 * with nothing taken. MAP_BATCH_FULL closes it without this key, and is not for the first.
 	 */
 	int (*gather)(struct map *map, struct map_request *req, const struct map_entry *entry);
 };
@@ -164,7 +167,8 @@ struct map_env {
 
 	/* The time. Only an option or a request that names a duration makes the engine ask. */
 	uint64_t (*now)(struct map *map);
-	/* Asks for a call of map_expire() at @due, instead of any later one that it had asked for. */
+	/* Asks for a call of map_expire() at @due, instead of any later one that it had asked for.
+	 */
 	void (*set_timer)(struct map *map, uint64_t due);
 	/*
 	 * Whether a pop of this finished map may yet be undone, as its reader has not seen it. The

@@ -31,7 +31,11 @@ struct map_entry {
 	uint8_t nr_copies;
 	bool unfinished; /* its parked requests have yet to be run */
 	uint8_t queues;	 /* which of the options' queues it is in */
-	uint32_t deliveries;
+	union {
+		uint32_t deliveries;
+		uint32_t awaited; /* with groups: a bit for each that has parked readers of the key
+				   */
+	};
 	struct list readers, puts; /* parked, oldest first */
 	uint64_t born;		   /* when its first field was admitted */
 	union {
@@ -93,7 +97,8 @@ struct map_group {
 	uint64_t keys[ENTRY_TAKEN + 1];
 	uint64_t delayed, displaced;
 	uint64_t taken; /* since the map was created */
-	uint64_t parked_reads;
+	uint64_t parked_reads, parked_any_reads;
+	uint64_t acks_in_flight; /* copies whose failure would offer a key to it again */
 	struct rank_queue ready, any_reads, latest_reads;
 };
 
@@ -130,15 +135,16 @@ struct map {
 	unsigned int finished_writers;
 	bool busy;
 	uint8_t extras;
-	int failure;	/* the error of every put and read, once aborted or removed */
-	uint64_t clock; /* numbers arrivals and completions */
+	uint8_t slot_from; /* the first entry_state in which a key takes a slot */
+	int failure;	   /* the error of every put and read, once aborted or removed */
+	uint64_t clock;	   /* numbers arrivals and completions */
 
 	struct hash entries;
 	struct mask_queue ready;
 	struct rank_queue incomplete; /* by age */
 	struct hash leases;
 	struct list leases_by_age; /* oldest first, and none that is delayed */
-	struct list copies;
+	struct hash copies;
 
 	struct list reads, puts; /* all that are parked, oldest first */
 	struct mask_queue any_reads;
@@ -178,20 +184,24 @@ struct map {
 	/* The keys that an overflow may drop. */
 	struct rank_queue victims;
 	uint64_t nr_victims, victim_bytes;
+	struct map_request *overflowing; /* the parked put for which they are being dropped */
 
 	struct key_index index;
 	uint64_t index_until; /* when it is given up, if only listings have used it, or 0 */
 	size_t index_cursor;
-	bool index_failed;
+	bool index_failed; /* it lacks a key, for want of memory */
+	bool index_stale;  /* likewise, and a request has been told so: the next one mends it */
 	int64_t floor, floor_reached;
-	struct rank_queue latest_reads; /* of the plain handle */
+	struct rank_queue latest_reads;	  /* of the plain handle */
+	struct rank_queue latest_falling; /* those of all handles, the highest key first */
 
 	struct list batches;	    /* one for each set of terms */
+	struct list hurried;	    /* those that have to end now */
 	struct map_batch *serving;  /* the batch whose keys are being gathered or taken */
 	bool taking;		    /* and which of the two */
 	struct rank_queue gathered; /* its keys; with no batch, keys that have to go back */
 	uint8_t gathered_for;	    /* the group */
 
 	struct hash displaced; /* the first in line for each key */
-	struct list all_displaced;
+	struct list all_displaced, unvisited_displaced;
 };

@@ -8,11 +8,6 @@ static inline int64_t entry_key(const struct map_entry *entry)
 	return (int64_t)entry->by_key.key;
 }
 
-static inline bool entry_has_slot(const struct map_entry *entry)
-{
-	return entry->state >= ENTRY_ARRIVING;
-}
-
 static inline void entry_blank(struct map_entry *entry)
 {
 	entry->fields = 0;
@@ -39,22 +34,10 @@ static __hot_inline struct map_entry *entry_new_in(struct map *map, struct hash_
 	return entry;
 }
 
-static inline struct map_entry *entry_new(struct map *map, int64_t key)
-{
-	return entry_new_in(map, map_bucket(map, key), key);
-}
-
 static inline void entry_free(struct map *map, struct map_entry *entry)
 {
 	hash_del(&map->entries, &entry->by_key);
 	recycler_free(map->env->records, entry, map->entry_size);
-}
-
-static inline void entry_free_if_unused(struct map *map, struct map_entry *entry)
-{
-	if (entry->state == ENTRY_ABSENT && list_empty(&entry->readers) &&
-	    list_empty(&entry->puts) && !entry->unfinished)
-		entry_free(map, entry);
 }
 
 static inline void entry_queue_as_ready(struct map *map, struct map_entry *entry)
@@ -79,8 +62,8 @@ static inline void count_bytes_put(struct map *map, uint64_t bytes)
 
 static inline void auto_key_given(struct map *map, int64_t key)
 {
-	map->auto_key = key + 1;
-	map->auto_skip = key + 1;
+	map->auto_key = (int64_t)((uint64_t)key + 1);
+	map->auto_skip = map->auto_key;
 }
 
 static inline void key_left(struct map *map, int64_t key)
@@ -115,6 +98,14 @@ static inline void read_park_for_any(struct map *map, struct map_request *read,
 	map->counts.parked_any_reads++;
 }
 
+static inline void read_unlist(struct map *map, struct map_request *read)
+{
+	read->parked = false;
+	list_unlink(&read->by_age);
+	map->counts.parked_reads--;
+}
+
+/* For a read of one key through the plain handle. */
 static inline void read_unpark(struct map *map, struct map_request *read)
 {
 	if (read->any_key) {
@@ -124,7 +115,5 @@ static inline void read_unpark(struct map *map, struct map_request *read)
 	} else {
 		list_unlink(&read->by_key);
 	}
-	read->parked = false;
-	list_unlink(&read->by_age);
-	map->counts.parked_reads--;
+	read_unlist(map, read);
 }
