@@ -323,7 +323,11 @@ LIBSTAGE_SOURCES = \
 	libstage/server/op/opdef.h \
 	libstage/server/op/open.c \
 	libstage/server/op/stat.c \
+	libstage/server/op/stat.h \
+	libstage/server/op/stat_map.c \
 	libstage/server/op/tuple.c \
+	libstage/server/quota.c \
+	libstage/server/quota.h \
 	libstage/server/ring/complete.c \
 	libstage/server/ring/complete.h \
 	libstage/server/ring/park.c \

@@ -24,8 +24,9 @@ static int check_opts(const struct stage_open_opts *opts, const struct endpoint 
 	if (opts->mode && (!host || !endpoint->is_file || opts->mode & ~0777U))
 		return fail(-EINVAL,
 			    "a mode is the permission bits of a socket file that is hosted");
-	if (!host && (opts->job || opts->replica || opts->task || opts->visible_devices ||
-		      opts->listen || (opts->pool_limit && endpoint->kind == ENDPOINT_LOCAL)))
+	if (!host &&
+	    (opts->job || opts->replica || opts->task || opts->visible_devices || opts->listen ||
+	     opts->nr_quotas || (opts->pool_limit && endpoint->kind == ENDPOINT_LOCAL)))
 		return fail(-EINVAL, "a server's options need STAGE_OPEN_LISTEN");
 	if (opts->listen && endpoint->kind != ENDPOINT_LOCAL)
 		return fail(-EINVAL, "a server cannot listen on both \"%s\" and \"%s\"",

@@ -64,6 +64,27 @@ int stage_next_map(struct stage_ctx *ctx, uint64_t *cursor, struct stage_map_sta
 	return fetch(ctx, STAGE_STAT_MAP, 0, cursor, stats);
 }
 
+/* An older server has neither groups nor quotas. */
+static int fetch_if_known(struct stage_ctx *ctx, enum stage_stat_kind kind, uint64_t *cursor,
+			  void *record)
+{
+	int ret = ctx_check(ctx);
+
+	if (ret || !(ctx->features & STAGE_FEAT_PIPELINES))
+		return ret;
+	return fetch(ctx, kind, 0, cursor, record);
+}
+
+int stage_next_group(struct stage_ctx *ctx, uint64_t *cursor, struct stage_group_stats *stats)
+{
+	return fetch_if_known(ctx, STAGE_STAT_GROUP, cursor, stats);
+}
+
+int stage_next_quota(struct stage_ctx *ctx, uint64_t *cursor, struct stage_quota_stats *stats)
+{
+	return fetch_if_known(ctx, STAGE_STAT_QUOTA, cursor, stats);
+}
+
 int stage_next_ring(struct stage_ctx *ctx, uint64_t *cursor, struct stage_ring_stats *stats)
 {
 	return fetch(ctx, STAGE_STAT_RING, 0, cursor, stats);

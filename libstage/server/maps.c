@@ -2,6 +2,7 @@
 #include "server/maps.h"
 #include "core/map_options.h"
 #include "server/gpu/gpu.h"
+#include "server/quota.h"
 #include "server/ring/complete.h"
 #include <string.h>
 
@@ -43,7 +44,8 @@ int maps_create(struct server *server, struct description *desc, struct gpu *gpu
 	map_init(&named->map, gpu ? &server->gpus->env : &server->env, &config);
 	server->gpus->nr_maps += !!gpu;
 	named->gpu = gpu;
-	named->fastpath = !gpu && description_allows_fastpath(desc);
+	named->quota = quota_of_map(server, desc->map.name);
+	named->fastpath = !gpu && !named->quota && description_allows_fastpath(desc);
 	named->server = server;
 	named->desc = desc;
 	named->refs = 1;

@@ -32,6 +32,7 @@ struct named_map {
 	struct gpu *gpu;      /* NULL on the CPU */
 	uint64_t held_until;  /* the server's undo_rounds has reached this */
 	bool fastpath;	      /* its device and its options allow the fast path */
+	uint8_t quota;	      /* see quota_of_map() */
 	uint32_t id;	      /* 0 once removed */
 	uint32_t epoch;	      /* unique in the server, and new whenever all keys are dropped */
 	uint32_t refs;	      /* one for its name, and one for each handle, copy and chore */

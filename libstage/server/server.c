@@ -12,6 +12,7 @@
 #include "server/devices.h"
 #include "server/gpu/cards.h"
 #include "server/op/opdef.h"
+#include "server/quota.h"
 #include "server/ring/undo.h"
 #include "server/sched/lock.h"
 #include "server/sched/thread.h"
@@ -207,6 +208,7 @@ static void server_free(struct server *server)
 	fd_close(server->poller_bell[0]);
 	fd_close(server->poller_bell[1]);
 	devices_destroy(server);
+	quotas_destroy(server);
 	pool_destroy(&server->pool);
 	id_table_destroy(&server->rings);
 	id_table_destroy(&server->maps);
@@ -227,6 +229,7 @@ int server_start(const struct server_config *config, struct embedded_memory *mem
 	if (!server)
 		return fail_nomem();
 	ret = open_pool(server, config->opts->pool_limit);
+	ret = ret ?: quotas_init(server, config->opts);
 	ret = ret ?: devices_init(server, config);
 	ret = ret ?: loop_new(config->io, &server->loop);
 	ret = ret ?: doorbell_pair(server->poller_bell);

@@ -96,6 +96,8 @@ struct server {
 	uint64_t freed_when_served; /* pool.freed when those waiters were last tried */
 	uint64_t refused, evicted, memory_refusals, sleeps;
 	struct pool pool;
+	struct quota *quotas;
+	unsigned int nr_quotas;
 	struct timers deadlines;
 	struct stage_device_name own_name;
 	struct stage_device_set *devices;

@@ -87,11 +87,14 @@ int value_read(struct handle *handle, unsigned int field, const char *args, uint
 
 	/* Each value pays its share of its key's entry, so that readers need never pay. */
 	ret = memory_charge(server, value_size(size) + named->entry_share);
+	if (likely(!ret))
+		value->charge = value_size(size) + named->entry_share;
+	if (unlikely(named->quota) && !ret)
+		ret = quota_charge(server, named->quota, value);
 	if (unlikely(ret)) {
 		value_free(server, value);
 		return ret;
 	}
-	value->charge = value_size(size) + named->entry_share;
 	*valuep = value;
 	return 0;
 }

@@ -4,6 +4,7 @@
 #include "core/record.h"
 #include "server/conn/refs.h"
 #include "server/handle.h"
+#include "server/quota.h"
 
 /* More than the server's records of any one put. */
 #define MAX_RECORDS_SIZE (128 << 10)
@@ -13,6 +14,7 @@ struct value {
 	struct buffer *buffer; /* NULL if the payload follows the record */
 	uint16_t record_size;
 	bool unseen;	 /* no client can look at its part of the buffer, whoever has a reference */
+	uint8_t quota;	 /* that it counts against, or 0 */
 	uint32_t charge; /* against the pool's limit */
 	struct stage_tensor_record record;
 };
@@ -43,12 +45,15 @@ static inline struct value *value_new(struct server *server, uint32_t record_siz
 	value->buffer = NULL;
 	value->record_size = record_size;
 	value->unseen = false;
+	value->quota = 0;
 	value->charge = 0;
 	return value;
 }
 
 static inline void value_free(struct server *server, struct value *value)
 {
+	if (unlikely(value->quota))
+		quota_uncharge(server, value);
 	if (value->buffer)
 		buffer_unref(value->buffer);
 	pool_uncharge(&server->pool, value->charge);

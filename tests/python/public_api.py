@@ -85,6 +85,7 @@ Session.close()
 Session.devices()
 Session.empty(shape, dtype, *, wait=False, timeout=None)
 Session.endpoint
+Session.groups()
 Session.holders()
 Session.listening
 Session.map(name, dtypes=None, *, names=None, shapes=None, ordered=False, capacity=0,
@@ -93,6 +94,7 @@ Session.map(name, dtypes=None, *, names=None, shapes=None, ordered=False, capaci
 Session.maps()
 Session.pack(tree, *, wait=False, timeout=None)
 Session.pools()
+Session.quotas()
 Session.remove(name)
 Session.remove_container(name)
 Session.rings()
@@ -157,11 +159,13 @@ Session.__aenter__() async
 Session.close() async
 Session.devices() async
 Session.empty(shape, dtype, *, wait=False, timeout=None) async
+Session.groups() async
 Session.holders() async
 Session.map(name, dtypes=None, *, watched=False, wait=False, timeout=None, **description) async
 Session.maps() async
 Session.pack(tree, *, wait=False, timeout=None) async
 Session.pools() async
+Session.quotas() async
 Session.remove(name) async
 Session.remove_container(name) async
 Session.rings() async

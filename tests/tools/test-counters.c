@@ -100,7 +100,9 @@ TEST_F(counters, of_a_map)
 		      .capacity = 5, .memory_limit = 1000, .keys = 3, .incomplete_keys = 1,
 		      .leased_keys = 1, .bytes = 8 + 2 * 88 + 24, .peak_keys = 5,
 		      .peak_bytes = 5 * 88 + 24, .puts = 6, .gets = 7, .pops = 2, .leases = 5,
-		      .acks = 1, .nacks = 3, .bytes_put = 5 * 88 + 24, .age = stats.age);
+		      .acks = 1, .nacks = 3, .bytes_put = 5 * 88 + 24, .age = stats.age, .slots = 3,
+		      .taken = stats.taken, .oldest_lease = stats.oldest_lease,
+		      .oldest_incomplete = stats.oldest_incomplete);
 
 	ASSERT_OK(stage_finish(map));
 	ASSERT_OK(stage_finish(map));

@@ -60,7 +60,7 @@ test_waits_names_missing_fields_and_bytes() {
 }
 
 known_workload() {
-	serve --pool-limit 1G
+	serve --pool-limit 1G "$@"
 	bytes_map m --capacity 2 --memory-limit 1K --ordered
 	stagectl put m 1 x=data
 	stagectl put m 2 x=data
@@ -112,7 +112,7 @@ test_tables_and_metrics_have_the_counters() {
 test_every_metric_is_documented() {
 	local name
 
-	known_workload
+	known_workload --quota a=1M
 	for name in $(stagectl stat --prometheus | awk '$2 == "TYPE" { print $3 }'); do
 		grep -q "\`$name\`" "$top_srcdir/docs/statistics.md" || fail "$name is not"
 	done

@@ -40,6 +40,8 @@ tools_stagectl_stagectl_SOURCES = \
 	tools/stagectl/main.c \
 	tools/stagectl/monitor/counters.c \
 	tools/stagectl/monitor/counters.h \
+	tools/stagectl/monitor/culprit.c \
+	tools/stagectl/monitor/culprit.h \
 	tools/stagectl/monitor/dashboard.c \
 	tools/stagectl/monitor/dashboard.h \
 	tools/stagectl/monitor/metrics.c \

@@ -4,6 +4,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "monitor/verdict.h"
 #include "units.h"
 
 const char *io_name(uint32_t io)
@@ -63,13 +64,23 @@ char *shape_text(const int64_t *shape, uint32_t ndim)
 	return text ?: format("scalar");
 }
 
+char *process_text(uint32_t pid, const char *host)
+{
+	return format("process %u%s%s", pid, *host ? " on " : "", host);
+}
+
+char *holder_text(const struct stage_holder_stats *holder)
+{
+	return holder->map[0] ? format("map %s", holder->map) :
+				process_text(holder->pid, holder->host);
+}
+
 void table_add_keys(struct table *table, const struct stage_map_stats *map)
 {
 	if (map->capacity)
-		table_add(table, "%" PRIu64 "/%" PRIu64, (uint64_t)map->keys,
-			  (uint64_t)map->capacity);
+		table_add(table, "%" PRIu64 "/%" PRIu64, map_level(map), (uint64_t)map->capacity);
 	else
-		table_add_count(table, map->keys);
+		table_add_count(table, map_level(map));
 }
 
 void table_add_bytes(struct table *table, uint64_t bytes, uint64_t limit)

@@ -13,6 +13,9 @@ const char *device_short_name(const char *name);
 char *field_label(const struct stage_map_desc *desc, unsigned int index);
 char *fields_text(const struct stage_map_desc *desc, uint64_t mask);
 char *shape_text(const int64_t *shape, uint32_t ndim);
+/* Such as "process 7", or with a host that is not empty "process 7 on 10.0.0.2". */
+char *process_text(uint32_t pid, const char *host);
+char *holder_text(const struct stage_holder_stats *holder);
 /* Adds @word, which it frees, to a list that starts as NULL. */
 char *join(char *list, const char *separator, char *word);
 

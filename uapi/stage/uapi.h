@@ -685,7 +685,8 @@ STAGE_ASSERT_SIZE(stage_reply, 296);
 /**
  * enum stage_stat_kind - Which statistics to fetch.
  *
- * Each record starts with its size and only ever grows at the end. Times are nanoseconds.
+ * Each record starts with its size and only ever grows at the end. Times are nanoseconds. A host is
+ * the address of the machine where a process runs, and is empty for the server's own.
  */
 enum stage_stat_kind {
 	STAGE_STAT_SERVER = 0,
@@ -695,6 +696,9 @@ enum stage_stat_kind {
 	STAGE_STAT_HOLDER = 4,
 	STAGE_STAT_WAIT = 5,
 	STAGE_STAT_DEVICE = 6,
+	/* These two need STAGE_FEAT_PIPELINES. */
+	STAGE_STAT_GROUP = 7,
+	STAGE_STAT_QUOTA = 8,
 };
 
 /**
@@ -743,8 +747,9 @@ struct stage_ring_stats {
 	__aligned_u64 sleeps;	 /* times that the owner prepared to sleep and found no work */
 	__aligned_u64 wakeups;	 /* doorbells sent to the owner */
 	__aligned_u64 doorbells; /* doorbells received from the owner */
+	char host[48];
 };
-STAGE_ASSERT_SIZE(stage_ring_stats, 80);
+STAGE_ASSERT_SIZE(stage_ring_stats, 128);
 
 #define STAGE_WAIT_BUCKETS 16
 
@@ -766,6 +771,28 @@ STAGE_ASSERT_SIZE(stage_wait_times, 144);
  */
 #define STAGE_STATE_FINISHED (1U << 0)
 #define STAGE_STATE_ABORTED  (1U << 1)
+
+/**
+ * struct stage_lease_stats - A lease and its holder. All is zero if there is none.
+ */
+struct stage_lease_stats {
+	__s64 key;
+	__aligned_u64 age; /* since it was granted; at least 1 */
+	__u32 group;	   /* as in an SQE */
+	__u32 pid;
+	char host[48];
+};
+STAGE_ASSERT_SIZE(stage_lease_stats, 72);
+
+/**
+ * struct stage_join_stats - A key that waits for some of its fields. All is zero if there is none.
+ */
+struct stage_join_stats {
+	__s64 key;
+	__aligned_u64 age;     /* since its first field */
+	__aligned_u64 missing; /* bit N stands for field N */
+};
+STAGE_ASSERT_SIZE(stage_join_stats, 24);
 
 /**
  * struct stage_map_stats - A map's counters, from stage_map_stat() or stage_next_map().
@@ -806,8 +833,44 @@ struct stage_map_stats {
 	/* Waits of reads for a copy to or from a GPU, and the nanoseconds of them all. */
 	__aligned_u64 copy_waits;
 	__aligned_u64 copy_wait_time;
+
+	__aligned_u64 slots;	    /* what counts against the capacity */
+	__aligned_u64 delayed_keys; /* held back by a nack */
+	__aligned_u64 dead_keys;    /* set aside, and not yet read */
+	__aligned_u64 dead_bytes;
+	/* The keys that have left. Each is counted in one of these. */
+	__aligned_u64 taken; /* by its readers, whole */
+	__aligned_u64 dropped;
+	__aligned_u64 dropped_below;
+	__aligned_u64 expired;
+	__aligned_u64 overflowed;
+	__aligned_u64 set_aside;
+	__aligned_u64 cleared;
+	__aligned_u64 join_timeouts;  /* keys that counted as complete with fields missing */
+	__aligned_u64 lease_timeouts; /* which are not among the nacks */
+	struct stage_lease_stats oldest_lease;
+	struct stage_join_stats oldest_incomplete;
 };
-STAGE_ASSERT_SIZE(stage_map_stats, 1000);
+STAGE_ASSERT_SIZE(stage_map_stats, 1200);
+
+/**
+ * struct stage_group_stats - How far a group of readers has come, from stage_next_group().
+ */
+struct stage_group_stats {
+	__u32 size;
+	__u32 group; /* as in an SQE */
+	__aligned_u64 fields;
+	/* The keys that it has yet to take. */
+	__aligned_u64 incomplete_keys; /* they lack one of its fields */
+	__aligned_u64 ready_keys;
+	__aligned_u64 leased_keys;
+	__aligned_u64 delayed_keys;
+	__aligned_u64 parked_reads;
+	__aligned_u64 taken;
+	char name[STAGE_MAX_GROUP_NAME + 1];
+	char map[STAGE_MAX_NAME + 1];
+};
+STAGE_ASSERT_SIZE(stage_group_stats, 384);
 
 /**
  * struct stage_pool_stats - A pool's bytes and counters, from stage_next_pool().
@@ -830,8 +893,22 @@ struct stage_pool_stats {
 	 */
 	__aligned_u64 copied;
 	__aligned_u64 bounced;
+	__aligned_u64 parked; /* requests that wait for memory */
 };
-STAGE_ASSERT_SIZE(stage_pool_stats, 352);
+STAGE_ASSERT_SIZE(stage_pool_stats, 360);
+
+/**
+ * struct stage_quota_stats - A container's share of the host's pool, from stage_next_quota().
+ */
+struct stage_quota_stats {
+	__u32 size;
+	__u32 resv;
+	__aligned_u64 limit;
+	__aligned_u64 in_use; /* by the tensors of its maps, stored or in parked puts */
+	__aligned_u64 refusals;
+	char container[STAGE_MAX_NAME + 1];
+};
+STAGE_ASSERT_SIZE(stage_quota_stats, 288);
 
 /**
  * struct stage_holder_stats - What a map or a context holds of a pool, from stage_next_holder().
@@ -845,8 +922,9 @@ struct stage_holder_stats {
 	__u32 resv;
 	__aligned_u64 bytes; /* a map's payload, stored or in parked puts; a context's buffers */
 	char map[STAGE_MAX_NAME + 1]; /* empty for a context */
+	char host[48];
 };
-STAGE_ASSERT_SIZE(stage_holder_stats, 280);
+STAGE_ASSERT_SIZE(stage_holder_stats, 328);
 
 /**
  * enum stage_wait_reason - Why the request of a struct stage_wait_stats is parked.
@@ -874,7 +952,7 @@ struct stage_wait_stats {
 	__u32 pid;
 	__u8 opcode;
 	__u8 reason; /* an enum stage_wait_reason */
-	__u16 flags; /* STAGE_SQE_ANY_KEY, if it names no key */
+	__u16 flags; /* STAGE_SQE_ANY_KEY if it names no key, or STAGE_SQE_LATEST */
 	__s64 key;
 	__aligned_u64 fields;
 	__aligned_u64 missing;	 /* like @fields, bit N stands for field N */
@@ -882,8 +960,12 @@ struct stage_wait_stats {
 	__aligned_u64 age;	 /* in nanoseconds */
 	__aligned_u64 time_left; /* 0 without a deadline */
 	char map[STAGE_MAX_NAME + 1];
+	char host[48];
+	__u32 group;			/* as in its SQE */
+	__u32 min_count;		/* of a read of several keys */
+	struct stage_lease_stats lease; /* under STAGE_WAIT_LEASED, the one that it waits for */
 };
-STAGE_ASSERT_SIZE(stage_wait_stats, 320);
+STAGE_ASSERT_SIZE(stage_wait_stats, 448);
 
 /**
  * struct stage_device_stats - A server's device, from stage_next_device().

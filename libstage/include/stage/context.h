@@ -35,6 +35,19 @@ struct stage_ctx;
 #define STAGE_OPEN_RESTART (1U << 3)
 
 /**
+ * struct stage_quota - A bound on what the maps of one container may hold of a server's pool.
+ * @container: Its name, without a slash.
+ * @limit: Bytes, as the pool counts them: whole buffers, and the server's records.
+ *
+ * A put that would pass it fails at once with -EDQUOT. Fields that come with an ack may pass it,
+ * and so may a pop that is undone.
+ */
+struct stage_quota {
+	const char *container;
+	uint64_t limit;
+};
+
+/**
  * struct stage_open_opts - How to open a context.
  * @size: sizeof(struct stage_open_opts).
  * @flags: STAGE_OPEN_LISTEN, STAGE_OPEN_WAIT, STAGE_OPEN_NO_SPIN or STAGE_OPEN_RESTART.
@@ -61,6 +74,8 @@ struct stage_ctx;
  *	STAGE_PEER_TIMEOUT, or 10 seconds.
  * @grace: For how many nanoseconds past its deadline a call waits for the server's answer, and a
  *	close waits in all; 250 ms by default.
+ * @quotas: Those of a hosted server. May be NULL.
+ * @nr_quotas: Up to 255.
  */
 struct stage_open_opts {
 	size_t size;
@@ -77,6 +92,8 @@ struct stage_open_opts {
 	const char *cluster_file;
 	uint64_t peer_timeout;
 	uint64_t grace;
+	const struct stage_quota *quotas;
+	uint64_t nr_quotas;
 };
 
 /**

@@ -29,7 +29,8 @@ extern "C" {
  * and that the server may have begun, gives -EINPROGRESS instead: it takes effect whole or not at
  * all.
  *
- * A put or a read of a key below the map's floor gives -ERANGE.
+ * A put or a read of a key below the map's floor gives -ERANGE, and a put past its container's
+ * quota -EDQUOT.
  */
 
 /**

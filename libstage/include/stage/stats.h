@@ -61,6 +61,19 @@ STAGE_API int stage_next_map(struct stage_ctx *ctx, uint64_t *cursor,
 			     struct stage_map_stats *stats);
 
 /**
+ * stage_next_group() - Walk the groups of all of a server's maps.
+ * @ctx: The context.
+ * @cursor: 0 at first. Each call advances it.
+ * @stats: Receives the record. Set its size to its sizeof first.
+ *
+ * What exists throughout a walk is seen exactly once.
+ *
+ * Return: 1 for a record, 0 past the last, or a common error.
+ */
+STAGE_API int stage_next_group(struct stage_ctx *ctx, uint64_t *cursor,
+			       struct stage_group_stats *stats);
+
+/**
  * stage_next_ring() - Walk the rings of all of a server's clients.
  * @ctx: The context.
  * @cursor: 0 at first. Each call advances it.
@@ -86,6 +99,19 @@ STAGE_API int stage_next_ring(struct stage_ctx *ctx, uint64_t *cursor,
  */
 STAGE_API int stage_next_pool(struct stage_ctx *ctx, uint64_t *cursor,
 			      struct stage_pool_stats *stats);
+
+/**
+ * stage_next_quota() - Walk a server's quotas.
+ * @ctx: The context.
+ * @cursor: 0 at first. Each call advances it.
+ * @stats: Receives the record. Set its size to its sizeof first.
+ *
+ * What exists throughout a walk is seen exactly once.
+ *
+ * Return: 1 for a record, 0 past the last, or a common error.
+ */
+STAGE_API int stage_next_quota(struct stage_ctx *ctx, uint64_t *cursor,
+			       struct stage_quota_stats *stats);
 
 /**
  * stage_next_holder() - Walk what each map and each context holds of the pools.

@@ -34,6 +34,8 @@ STAT_POOL: int
 STAT_HOLDER: int
 STAT_WAIT: int
 STAT_DEVICE: int
+STAT_GROUP: int
+STAT_QUOTA: int
 NO_ASK: int
 MAX_BATCH: int
 # Deadlines and times in ns, and a number of entries: see ext/core.h.

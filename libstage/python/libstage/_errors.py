@@ -113,6 +113,7 @@ _CLASSES: dict[int, type[Error]] = {
     errno.ECONNABORTED: Aborted,
     errno.ECONNREFUSED: Disconnected,
     errno.ECONNRESET: Disconnected,
+    errno.EDQUOT: OutOfMemory,
     errno.EEXIST: AlreadyExists,
     errno.EIDRM: Removed,
     errno.EINPROGRESS: Unanswered,

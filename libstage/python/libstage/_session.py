@@ -229,6 +229,10 @@ class Session:
         """List the statistics of every map."""
         return self._connection().context.records(_core.STAT_MAP)
 
+    def groups(self) -> list[dict[str, Any]]:
+        """List how far each group of each map has come."""
+        return self._connection().context.records(_core.STAT_GROUP)
+
     def rings(self) -> list[dict[str, Any]]:
         """List the statistics of every client's rings."""
         return self._connection().context.records(_core.STAT_RING)
@@ -236,6 +240,10 @@ class Session:
     def pools(self) -> list[dict[str, Any]]:
         """List the host's pool, then that of each GPU in use."""
         return self._connection().context.records(_core.STAT_POOL)
+
+    def quotas(self) -> list[dict[str, Any]]:
+        """List the containers whose share of the pool is bounded."""
+        return self._connection().context.records(_core.STAT_QUOTA)
 
     def holders(self) -> list[dict[str, Any]]:
         """List the maps and processes that hold pool memory."""

@@ -156,6 +156,10 @@ class Session:
         """As `libstage.Session.maps`."""
         return await _ask(self.sync, self.sync.maps)
 
+    async def groups(self) -> list[dict[str, Any]]:
+        """As `libstage.Session.groups`."""
+        return await _ask(self.sync, self.sync.groups)
+
     async def rings(self) -> list[dict[str, Any]]:
         """As `libstage.Session.rings`."""
         return await _ask(self.sync, self.sync.rings)
@@ -163,6 +167,10 @@ class Session:
     async def pools(self) -> list[dict[str, Any]]:
         """As `libstage.Session.pools`."""
         return await _ask(self.sync, self.sync.pools)
+
+    async def quotas(self) -> list[dict[str, Any]]:
+        """As `libstage.Session.quotas`."""
+        return await _ask(self.sync, self.sync.quotas)
 
     async def holders(self) -> list[dict[str, Any]]:
         """As `libstage.Session.holders`."""

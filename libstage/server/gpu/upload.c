@@ -70,15 +70,19 @@ void upload_abandon(struct request *req)
 }
 
 /* A smaller record still goes back to the recycler, which only needs blocks to be large enough. */
-static void move_value(struct value *value, struct buffer *target, const struct gpu *gpu)
+static void move_value(struct value *value, struct buffer *target, const struct named_map *named)
 {
+	if (named->quota)
+		quota_uncharge(named->server, value);
 	if (value->buffer)
 		buffer_unref(value->buffer);
 	value->buffer = target;
 	value->record_size = record_head_size(value->record.ndim);
 	value->record.offset = target->offset;
 	value->record.segment = buffer_segment(target)->id;
-	value->record.cuda_ordinal = gpu->ordinal;
+	value->record.cuda_ordinal = named->gpu->ordinal;
+	if (named->quota)
+		quota_charge(named->server, named->quota, value);
 }
 
 static void finish(struct upload *upload)
@@ -91,7 +95,7 @@ static void finish(struct upload *upload)
 		if (piece->source)
 			buffer_unref(piece->source);
 		if (!ret && upload->copy.entry)
-			move_value(piece->value, piece->target, named->gpu);
+			move_value(piece->value, piece->target, named);
 		else if (piece->target)
 			buffer_unref(piece->target);
 	}

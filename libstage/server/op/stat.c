@@ -1,28 +1,17 @@
 /* Statistics, gathered on request from counters that are always kept. */
+#include "server/op/stat.h"
 #include "server/conn/refs.h"
 #include "server/conn/shelf.h"
 #include "server/devices.h"
 #include "server/gpu/cards.h"
 #include "server/gpu/memory.h"
 #include "server/op/explain.h"
-#include "server/ring/complete.h"
+#include "server/quota.h"
 #include <inttypes.h>
 #include <stdio.h>
 #include <string.h>
 
 #include "server/op/opdef.h"
-
-/* The first member of each record is its size. */
-static int send_record(struct request *req, void *record, uint32_t size)
-{
-	void *reply = reply_reserve(req, size);
-
-	if (!reply)
-		return fail_nomem();
-	memcpy(record, &size, sizeof(size));
-	memcpy(reply, record, size);
-	return 0;
-}
 
 static int stat_server(struct request *req, const struct server *server)
 {
@@ -63,60 +52,7 @@ static int stat_ring(struct request *req, const struct server_ring *ring)
 		.doorbells = ring->doorbells,
 	};
 
-	return send_record(req, &stats, sizeof(stats));
-}
-
-static struct stage_wait_times times_so_far(const struct waits *waits, uint64_t now)
-{
-	struct stage_wait_times times = waits->times;
-
-	times.stalled += waits->nr_parked ? now - waits->since : 0;
-	return times;
-}
-
-static int stat_map(struct request *req, const struct named_map *named)
-{
-	const struct stage_map_record *record = &named->desc->map;
-	const struct map *map = &named->map;
-	const struct map_counts *counts = &map->counts;
-	uint64_t now = server_now(named->server);
-	struct stage_map_stats stats = {
-		.flags = record->flags,
-		.state = (map_finished(map) ? STAGE_STATE_FINISHED : 0) |
-			 (map->failure ? STAGE_STATE_ABORTED : 0),
-		.nr_fields = record->nr_fields,
-		.writers = record->writers,
-		.finished_writers = map->finished_writers,
-		.handles = named->nr_handles,
-		.capacity = record->capacity,
-		.memory_limit = record->memory_limit,
-		.keys = counts->slots - counts->arriving,
-		.incomplete_keys = counts->incomplete,
-		.leased_keys = map->leases.count,
-		.bytes = counts->bytes,
-		.peak_keys = counts->peak_slots,
-		.peak_bytes = counts->peak_bytes,
-		.overshoots = counts->overshoots,
-		.parked_puts = counts->parked_puts,
-		.parked_reads = counts->parked_reads,
-		.puts = counts->done[MAP_PUT],
-		.gets = counts->done[MAP_GET],
-		.pops = counts->done[MAP_POP],
-		.leases = counts->done[MAP_LEASE],
-		.acks = counts->acks,
-		.nacks = counts->nacks,
-		.age = now - named->created,
-		.bytes_put = counts->bytes_put,
-		.put_waits = times_so_far(&named->put_waits, now),
-		.read_waits = times_so_far(&named->read_waits, now),
-		.copy_waits = named->copy_waits,
-		.copy_wait_time = named->copy_wait_time,
-	};
-
-	if (!named->id)
-		return explain_removed(named);
-	memcpy(stats.name, record->name, sizeof(stats.name));
-	memcpy(stats.device, record->device, sizeof(stats.device));
+	memcpy(stats.host, ring->conn->peer.host, sizeof(ring->conn->peer.host));
 	return send_record(req, &stats, sizeof(stats));
 }
 
@@ -132,8 +68,11 @@ static int stat_pool(struct request *req, struct server *server)
 		.pin_failures = load_relaxed(&server->gpus->pins.failures),
 	};
 	uint64_t shelved_buffers = 0;
+	const struct request *waiter;
 	struct conn *conn;
 
+	list_for_each(waiter, &server->memory_waiters, alloc.link)
+		stats.parked++;
 	list_for_each(conn, &server->conns, link) {
 		struct shelved shelved;
 
@@ -165,6 +104,16 @@ static int stat_next_pool(struct request *req, struct server *server, uint64_t *
 	return send_record(req, &stats, sizeof(stats));
 }
 
+static int stat_quota(struct request *req, const struct quota *quota)
+{
+	struct stage_quota_stats stats = { .limit = quota->limit,
+					   .in_use = quota->used,
+					   .refusals = quota->refusals };
+
+	memcpy(stats.container, quota->container, sizeof(stats.container));
+	return send_record(req, &stats, sizeof(stats));
+}
+
 /* The cursor runs through the maps' ids, and from here on through the connections' serials. */
 #define CONN_CURSORS BIT(32)
 
@@ -177,6 +126,7 @@ static int stat_next_holder(struct request *req, struct server *server, uint64_t
 	while ((named = id_table_next(&server->maps, cursor))) {
 		stats.pool = named->gpu ? named->gpu->id + 1 : 0;
 		stats.bytes = named->map.counts.bytes + named->map.counts.parked_bytes;
+		stats.bytes += named->map.dead ? named->map.dead->counts.bytes : 0;
 		memcpy(stats.map, named->desc->map.name, sizeof(stats.map));
 		if (stats.bytes)
 			return send_record(req, &stats, sizeof(stats));
@@ -186,46 +136,13 @@ static int stat_next_holder(struct request *req, struct server *server, uint64_t
 			continue;
 		refs_collect_released(conn);
 		stats = (struct stage_holder_stats){ .pid = conn->peer.pid };
+		memcpy(stats.host, conn->peer.host, sizeof(conn->peer.host));
 		stats.bytes = conn->ref_bytes - min_u64(shelves_count(conn).bytes, conn->ref_bytes);
 		*cursor = CONN_CURSORS + conn->serial;
 		if (stats.bytes)
 			return send_record(req, &stats, sizeof(stats));
 	}
 	return 0;
-}
-
-static int stat_wait(struct request *req, const struct request *parked)
-{
-	uint64_t now = server_now(req->ring->server), missing = 0;
-	const char *map = "";
-	struct stage_wait_stats stats = {
-		.ring = parked->ring->id,
-		.pid = parked->ring->conn->peer.pid,
-		.opcode = parked->cqe.opcode,
-		.age = now - parked->parked_at,
-		.time_left =
-			parked->deadline.due ? max_u64(parked->deadline.due, now + 1) - now : 0,
-	};
-
-	if (parked->cqe.opcode == STAGE_OP_ALLOC) {
-		stats.reason = STAGE_WAIT_POOL;
-		stats.bytes = parked->alloc.size;
-	} else if (parked->cqe.opcode == STAGE_OP_OPEN) {
-		stats.reason = parked->open.desc ? STAGE_WAIT_DEVICE : STAGE_WAIT_MAP;
-		map = parked->open.desc ? parked->open.desc->map.name : parked->open.name;
-	} else if (parked->cqe.opcode == STAGE_OP_STAT) {
-		stats.reason = STAGE_WAIT_DEVICE;
-	} else if (parked->handle) {
-		stats.reason = explain_wait(parked, &missing);
-		stats.flags = parked->map.any_key ? STAGE_SQE_ANY_KEY : 0;
-		stats.key = parked->map.any_key ? 0 : parked->map.key;
-		stats.fields = parked->map.fields;
-		stats.missing = missing;
-		stats.bytes = parked->map.op == MAP_PUT ? parked->map.bytes : 0;
-		map = parked->handle->named->desc->map.name;
-	}
-	snprintf(stats.map, sizeof(stats.map), "%s", map);
-	return send_record(req, &stats, sizeof(stats));
 }
 
 /* The cursor's high half is the last ring that is done, and its low half the next record. */
@@ -280,6 +197,11 @@ static int stat_next(struct request *req, int64_t kind, uint64_t *cursor)
 		return stat_next_wait(req, server, cursor);
 	case STAGE_STAT_DEVICE:
 		return stat_next_device(req, server, cursor);
+	case STAGE_STAT_GROUP:
+		return stat_next_group(req, server, cursor);
+	case STAGE_STAT_QUOTA:
+		return *cursor < server->nr_quotas ? stat_quota(req, &server->quotas[(*cursor)++]) :
+						     0;
 	default:
 		return fail(-EINVAL, "%" PRId64 " is no kind of statistics", kind);
 	}

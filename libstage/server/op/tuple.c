@@ -212,6 +212,8 @@ int op_put(struct request *req, const struct stage_sqe *sqe)
 	if (unlikely(pool->grace) && req->map.in_order && pool->used > pool->limit)
 		req->cqe.flags |= STAGE_CQE_OVERDRAWN;
 	pool->grace = 0;
+	if (likely(!ret))
+		ret = quota_check(req->handle->named);
 	if (unlikely(req->handle->named->gpu) && !ret)
 		ret = upload_prepare(req);
 	if (unlikely(ret)) {

@@ -1,6 +1,7 @@
 /* stagectl serve: a server in a process of its own. */
 #include <signal.h>
 #include <stdlib.h>
+#include <string.h>
 #include <sys/resource.h>
 #include <unistd.h>
 
@@ -8,14 +9,18 @@
 #include "../client.h"
 #include "../monitor/metrics.h"
 #include "../table.h"
+#include "../units.h"
 
 static uint64_t pool_limit, mode, replica, task;
 static const char *job, *chardev, *listen_at, *metrics_at, *visible_devices;
+static struct text_list quota_specs;
 static bool no_spin;
 
 static const struct option_def options[] = {
 	{ "pool-limit", OPTION_SIZE, &pool_limit, "SIZE",
 	  "most memory to use (half of what there is)" },
+	{ "quota", OPTION_LIST, &quota_specs, "CONTAINER=SIZE",
+	  "most of that for one container's maps" },
 	{ "mode", OPTION_MODE, &mode, "MODE", "permissions of a socket file (600)" },
 	{ "listen", OPTION_TEXT, &listen_at, "WHERE",
 	  "serve other hosts too, at tls://ADDRESS:PORT" },
@@ -87,7 +92,7 @@ static void raise_descriptor_limit(void)
 	setrlimit(RLIMIT_NOFILE, &limit);
 }
 
-static int serve(char **operands)
+static int open_and_run(const struct stage_quota *quotas)
 {
 	struct stage_open_opts opts = {
 		.size = sizeof(opts),
@@ -99,6 +104,8 @@ static int serve(char **operands)
 		.task = task,
 		.visible_devices = visible_devices,
 		.listen = listen_at,
+		.quotas = quotas,
+		.nr_quotas = quota_specs.nr,
 	};
 	struct stage_ctx *ctx;
 	sigset_t signals;
@@ -112,6 +119,31 @@ static int serve(char **operands)
 		return status;
 	status = chardev ? run_with_chardev(ctx, &signals) : run_until_signalled(ctx, &signals);
 	stage_close(ctx);
+	return status;
+}
+
+/* From the right, since a name may hold '='. The caller frees the container's name. */
+static int parse_quota(const char *spec, struct stage_quota *quota)
+{
+	const char *equals = strrchr(spec, '=');
+
+	if (!equals || !parse_size(equals + 1, &quota->limit))
+		return misuse("--quota: \"%s\" is not such as team=2G", spec);
+	quota->container = must(strndup(spec, equals - spec));
+	return STATUS_DONE;
+}
+
+static int serve(char **operands)
+{
+	struct stage_quota quotas[ARRAY_SIZE(quota_specs.items)] = { 0 };
+	int status = STATUS_DONE;
+
+	for (unsigned int i = 0; i < quota_specs.nr && !status; i++)
+		status = parse_quota(quota_specs.items[i], &quotas[i]);
+	if (!status)
+		status = open_and_run(quotas);
+	for (unsigned int i = 0; i < quota_specs.nr; i++)
+		free((char *)quotas[i].container);
 	return status;
 }
 

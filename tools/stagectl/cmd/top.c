@@ -215,7 +215,8 @@ const struct command top_command = {
 	.summary = "watch each map's rates and fill, and its bottleneck",
 	.details =
 		"BLOCKED is the share of the time for which a put was parked, and STARVED a read.\n"
-		"BOTTLENECK names the slower side. A wider terminal shows more columns.\n",
+		"BOTTLENECK says what holds a map back, and the lines below name the culprit.\n"
+		"A wider terminal shows more columns.\n",
 	.options = { client_options, options },
 	.run = top,
 };

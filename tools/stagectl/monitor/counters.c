@@ -68,7 +68,7 @@ const struct counter map_counters[] = {
 	TOTAL(gets, "Gets that succeeded."),
 	TOTAL(pops, "Pops that succeeded."),
 	TOTAL(leases, "Leases granted."),
-	TOTAL(acks, "Leases that removed their key."),
+	TOTAL(acks, "Leases that ended with an ack."),
 	TOTAL(nacks, "Leases given back, or ended by their holder's exit."),
 	{ "bytes_put", MEMBER(bytes_put), "put_bytes_total",
 	  "Payload of the puts that succeeded." },
@@ -76,6 +76,34 @@ const struct counter map_counters[] = {
 	TIME("starved", read_waits.stalled, "_total", "Time with at least one read parked."),
 	TOTAL(copy_waits, "Waits of reads for a copy to or from a GPU."),
 	TIME("copy_wait", copy_wait_time, "_total", "The length of all those waits."),
+	GAUGE(slots, "Keys that count against the capacity."),
+	GAUGE(delayed_keys, "Keys that a nack holds back."),
+	GAUGE(dead_keys, "Keys that are set aside, and not yet read."),
+	GAUGE(dead_bytes, "Their payload."),
+	TOTAL(taken, "Keys that left because their readers took them."),
+	TOTAL(dropped, "Keys that were dropped one by one."),
+	TOTAL(dropped_below, "Keys that were dropped as below a floor."),
+	TOTAL(expired, "Keys whose ttl ran out."),
+	TOTAL(overflowed, "Keys that were dropped to make room."),
+	TOTAL(set_aside, "Keys that used up their deliveries."),
+	TOTAL(cleared, "Keys that a clear or a reset dropped."),
+	TOTAL(join_timeouts, "Keys that counted as complete with fields missing."),
+	TOTAL(lease_timeouts, "Leases that ran out of time."),
+	TIME("oldest_lease", oldest_lease.age, "", "Age of the oldest lease; 0 is none."),
+	TIME("oldest_incomplete", oldest_incomplete.age, "",
+	     "Age of the oldest incomplete key; 0 is none."),
+	{ NULL },
+};
+#undef RECORD
+
+#define RECORD struct stage_group_stats
+const struct counter group_counters[] = {
+	GAUGE(incomplete_keys, "Keys that lack one of the group's fields."),
+	GAUGE(ready_keys, "Keys that the group could take now."),
+	GAUGE(leased_keys, "Keys out on lease to the group."),
+	GAUGE(delayed_keys, "Keys that a nack holds back from the group."),
+	GAUGE(parked_reads, "Reads of the group that wait for a key."),
+	TOTAL(taken, "Keys that the group has taken."),
 	{ NULL },
 };
 #undef RECORD
@@ -95,6 +123,16 @@ const struct counter pool_counters[] = {
 	  "What the server has copied between the host and this GPU." },
 	{ "bounced", MEMBER(bounced), "bounced_bytes_total",
 	  "The part of that which was not pinned, and so was copied twice." },
+	GAUGE(parked, "Requests that wait for memory."),
+	{ NULL },
+};
+#undef RECORD
+
+#define RECORD struct stage_quota_stats
+const struct counter quota_counters[] = {
+	BYTES(limit, "Most of the pool that the container's maps may hold."),
+	BYTES(in_use, "What they hold."),
+	TOTAL(refusals, "Puts refused because of the quota."),
 	{ NULL },
 };
 #undef RECORD

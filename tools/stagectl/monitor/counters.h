@@ -12,7 +12,8 @@ struct counter {
 	bool is_time;
 };
 
-extern const struct counter server_counters[], ring_counters[], map_counters[], pool_counters[];
+extern const struct counter server_counters[], ring_counters[], map_counters[], group_counters[],
+	pool_counters[], quota_counters[];
 
 uint64_t counter_value(const struct counter *counter, const void *record);
 

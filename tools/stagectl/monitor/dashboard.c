@@ -5,9 +5,10 @@
 
 #include "../describe.h"
 #include "../units.h"
-#include "verdict.h"
 
 #define BAR_CELLS 8
+/* A lease or an incomplete key of this age is noted even while other keys flow. */
+#define OLD (10 * STAGE_SEC)
 
 /* The widths from which more columns are shown. */
 enum {
@@ -72,15 +73,44 @@ static void add_row(struct table *table, const struct stage_map_stats *map,
 		table_add(table, "%.0f%%", 100 * verdict->blocked);
 		table_add(table, "%.0f%%", 100 * verdict->starved);
 	}
-	table_add(table, "%s", verdict->bottleneck);
+	table_add(table, "%s", bottleneck_name(verdict->bottleneck));
 	if (width >= WITH_WHY)
 		table_add(table, "%s", verdict->why);
+}
+
+static void note_of_map(struct notes *notes, const struct stage_map_stats *map, char *clause)
+{
+	note(notes, join(format("%s", map->name), ": ", clause));
+}
+
+static void name_culprits(struct notes *notes, const struct sample *sample,
+			  const struct stage_map_stats *map, enum bottleneck bottleneck)
+{
+	if (bottleneck == BOTTLENECK_HOLDER || map->oldest_lease.age >= OLD)
+		note_of_map(notes, map, blame_holder(sample, map));
+	if (bottleneck == BOTTLENECK_GROUP)
+		note_of_map(notes, map, blame_group(slowest_group(sample, map)));
+	/* A key may lack a field only because the group that adds it lags. */
+	if (bottleneck == BOTTLENECK_JOIN ||
+	    (map->oldest_incomplete.age >= OLD && !slowest_group(sample, map)))
+		note_of_map(notes, map, blame_join(sample, map));
+	if (bottleneck == BOTTLENECK_STALLED)
+		note_of_map(notes, map, format("both sides wait; 'stagectl waits' shows for what"));
+}
+
+static struct verdict judge(const struct sample *before, const struct sample *after,
+			    const struct stage_map_stats *map)
+{
+	struct surroundings around = { slowest_group(after, map),
+				       shortage_of_map(before, after, map) };
+
+	return verdict_between(sample_find_map(before, map->name), map, around);
 }
 
 void dashboard_print(FILE *out, const struct sample *before, const struct sample *after,
 		     size_t width)
 {
-	bool stalled = false;
+	struct notes notes = { out };
 	struct table table;
 
 	width = width ?: SIZE_MAX;
@@ -90,16 +120,15 @@ void dashboard_print(FILE *out, const struct sample *before, const struct sample
 	fputc('\n', out);
 	begin_table(&table, width);
 	for (size_t i = 0; i < after->nr_maps; i++) {
-		const struct stage_map_stats *map = &after->maps[i];
-		struct verdict verdict = verdict_between(sample_find_map(before, map->name), map);
+		struct verdict verdict = judge(before, after, &after->maps[i]);
 
-		add_row(&table, map, &verdict, width);
-		stalled |= verdict.stalled;
+		add_row(&table, &after->maps[i], &verdict, width);
 	}
 	table_finish(&table, out);
-	if (stalled)
-		fputs("\nBoth sides of a stalled map wait: 'stagectl waits' shows for what.\n",
-		      out);
+	blame_memory(&notes, before, after);
+	for (size_t i = 0; i < after->nr_maps; i++)
+		name_culprits(&notes, after, &after->maps[i],
+			      judge(before, after, &after->maps[i]).bottleneck);
 }
 
 int dashboard_check_interval(uint64_t interval)

@@ -3,9 +3,9 @@
 
 #include <stdio.h>
 
-#include "sample.h"
+#include "culprit.h"
 
-#define DASHBOARD_PARTS (SAMPLE_MAPS | SAMPLE_POOLS)
+#define DASHBOARD_PARTS CULPRIT_PARTS
 
 /* Leaves out the columns that @width has no room for; 0 is any width. */
 void dashboard_print(FILE *out, const struct sample *before, const struct sample *after,

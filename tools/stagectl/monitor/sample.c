@@ -5,6 +5,7 @@
 #include <unistd.h>
 
 #include "../client.h"
+#include "../describe.h"
 
 /* Appends every record of one kind to sample->ARRAY, and gives 0 or a negative errno. */
 #define COLLECT(array, next)                                                                      \
@@ -36,7 +37,8 @@ static int first_device(struct stage_ctx *ctx, uint64_t *cursor, struct stage_de
 
 static bool same_process(const struct stage_holder_stats *a, const struct stage_holder_stats *b)
 {
-	return !a->map[0] && !b->map[0] && a->pool == b->pool && a->pid == b->pid;
+	return !a->map[0] && !b->map[0] && a->pool == b->pool && a->pid == b->pid &&
+	       strcmp(a->host, b->host) == 0;
 }
 
 /* Merges the holders of each process: the server counts by context, which has no name. */
@@ -64,16 +66,47 @@ static int compare_maps(const void *a, const void *b)
 		      ((const struct stage_map_stats *)b)->name);
 }
 
+static int compare_groups(const void *first, const void *second)
+{
+	const struct stage_group_stats *a = first, *b = second;
+
+	return strcmp(a->map, b->map) ?: (int)a->group - (int)b->group;
+}
+
+char *fetch_fields_text(struct stage_ctx *ctx, const char *map, uint64_t fields)
+{
+	struct stage_map *handle = NULL;
+	char *text;
+
+	if (fields)
+		stage_map_open(ctx, map, NULL, NULL, &handle);
+	text = fields_text(handle ? stage_map_describe(handle) : NULL, fields);
+	stage_map_close(handle);
+	return text;
+}
+
+static void name_missing_fields(struct sample *sample, struct stage_ctx *ctx)
+{
+	sample->missing = must(calloc(sample->nr_maps + 1, sizeof(*sample->missing)));
+	for (size_t i = 0; i < sample->nr_maps; i++)
+		sample->missing[i] = fetch_fields_text(ctx, sample->maps[i].name,
+						       sample->maps[i].oldest_incomplete.missing);
+}
+
 static int collect(struct sample *sample, struct stage_ctx *ctx, unsigned int parts)
 {
 	int ret = stage_server_stat(ctx, &sample->server);
 
 	if (!ret && parts & SAMPLE_MAPS)
 		ret = COLLECT(maps, stage_next_map);
+	if (!ret && parts & SAMPLE_GROUPS)
+		ret = COLLECT(groups, stage_next_group);
 	if (!ret && parts & SAMPLE_RINGS)
 		ret = COLLECT(rings, next_foreign_ring);
 	if (!ret && parts & SAMPLE_POOLS)
 		ret = COLLECT(pools, stage_next_pool);
+	if (!ret && parts & SAMPLE_QUOTAS)
+		ret = COLLECT(quotas, stage_next_quota);
 	if (!ret && parts & SAMPLE_HOLDERS)
 		ret = COLLECT(holders, stage_next_holder);
 	if (!ret && parts & SAMPLE_WAITS)
@@ -101,12 +134,21 @@ int sample_take(struct sample *sample, struct stage_ctx *ctx, unsigned int parts
 	merge_holders(sample);
 	if (sample->maps)
 		qsort(sample->maps, sample->nr_maps, sizeof(*sample->maps), compare_maps);
+	if (sample->groups)
+		qsort(sample->groups, sample->nr_groups, sizeof(*sample->groups), compare_groups);
+	if (parts & SAMPLE_MISSING)
+		name_missing_fields(sample, ctx);
 	return 0;
 }
 
 void sample_free(struct sample *sample)
 {
+	for (size_t i = 0; sample->missing && i < sample->nr_maps; i++)
+		free(sample->missing[i]);
+	free(sample->missing);
 	free(sample->maps);
+	free(sample->groups);
+	free(sample->quotas);
 	free(sample->rings);
 	free(sample->pools);
 	free(sample->holders);
@@ -137,4 +179,25 @@ const struct stage_map_stats *sample_find_map(const struct sample *sample, const
 		return NULL;
 	return bsearch(name, sample->maps, sample->nr_maps, sizeof(*sample->maps),
 		       compare_name_to_map);
+}
+
+const struct stage_group_stats *sample_groups_of(const struct sample *sample, const char *map,
+						 size_t *nr)
+{
+	size_t first = 0;
+
+	while (first < sample->nr_groups && strcmp(sample->groups[first].map, map) != 0)
+		first++;
+	*nr = 0;
+	while (first + *nr < sample->nr_groups && strcmp(sample->groups[first + *nr].map, map) == 0)
+		++*nr;
+	return *nr ? &sample->groups[first] : NULL;
+}
+
+const char *sample_group_name(const struct sample *sample, const char *map, uint32_t group)
+{
+	size_t nr;
+	const struct stage_group_stats *groups = sample_groups_of(sample, map, &nr);
+
+	return group && group <= nr ? groups[group - 1].name : NULL;
 }

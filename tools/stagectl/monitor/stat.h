@@ -5,7 +5,8 @@
 
 #include "sample.h"
 
-#define STAT_PARTS (SAMPLE_MAPS | SAMPLE_RINGS | SAMPLE_POOLS | SAMPLE_HOLDERS)
+#define STAT_PARTS \
+	(SAMPLE_MAPS | SAMPLE_GROUPS | SAMPLE_RINGS | SAMPLE_POOLS | SAMPLE_QUOTAS | SAMPLE_HOLDERS)
 
 /* These print a sample on stdout, and return an enum status. */
 int stat_print_tables(const struct sample *sample);

@@ -52,7 +52,8 @@ static json_t *server_json(const struct stage_server_stats *server)
 
 static json_t *ring_json(const struct stage_ring_stats *ring)
 {
-	return with_counters(json_pack("{so so}", "id", number(ring->id), "pid", number(ring->pid)),
+	return with_counters(json_pack("{so so so}", "id", number(ring->id), "pid",
+				       number(ring->pid), "host", text(ring->host)),
 			     ring_counters, ring);
 }
 
@@ -69,7 +70,42 @@ static json_t *waits_json(const struct stage_wait_times *times)
 			 "buckets", buckets);
 }
 
-static json_t *map_json(const struct stage_map_stats *map)
+static json_t *lease_json(const struct sample *sample, const struct stage_map_stats *map)
+{
+	const struct stage_lease_stats *lease = &map->oldest_lease;
+	const char *group = sample_group_name(sample, map->name, lease->group);
+
+	if (!lease->age)
+		return json_null();
+	return json_pack("{sI so so so}", "key", (json_int_t)lease->key, "pid", number(lease->pid),
+			 "host", text(lease->host), "group", text(group ?: ""));
+}
+
+static json_t *join_json(const struct stage_join_stats *join)
+{
+	json_t *missing;
+
+	if (!join->age)
+		return json_null();
+	missing = json_array();
+	for (uint64_t mask = join->missing; mask; mask &= mask - 1)
+		append(missing, number(__builtin_ctzll(mask)));
+	return json_pack("{sI so}", "key", (json_int_t)join->key, "missing", missing);
+}
+
+static json_t *groups_json(const struct sample *sample, const struct stage_map_stats *map)
+{
+	json_t *array = json_array();
+	size_t nr;
+	const struct stage_group_stats *groups = sample_groups_of(sample, map->name, &nr);
+
+	for (size_t i = 0; i < nr; i++)
+		append(array, with_counters(json_pack("{so}", "name", text(groups[i].name)),
+					    group_counters, &groups[i]));
+	return array;
+}
+
+static json_t *map_json(const struct sample *sample, const struct stage_map_stats *map)
 {
 	json_t *object =
 		json_pack("{so so ss sb so}", "name", text(map->name), "device", text(map->device),
@@ -79,6 +115,9 @@ static json_t *map_json(const struct stage_map_stats *map)
 	with_counters(object, map_counters, map);
 	set(object, "put_waits", waits_json(&map->put_waits));
 	set(object, "read_waits", waits_json(&map->read_waits));
+	set(object, "oldest_lease", lease_json(sample, map));
+	set(object, "oldest_incomplete", join_json(&map->oldest_incomplete));
+	set(object, "groups", groups_json(sample, map));
 	return object;
 }
 
@@ -87,18 +126,28 @@ static json_t *holder_json(const struct stage_holder_stats *holder)
 	if (holder->map[0])
 		return json_pack("{so so}", "map", text(holder->map), "bytes",
 				 number(holder->bytes));
-	return json_pack("{so so}", "pid", number(holder->pid), "bytes", number(holder->bytes));
+	return json_pack("{so so so}", "pid", number(holder->pid), "host", text(holder->host),
+			 "bytes", number(holder->bytes));
+}
+
+static json_t *quota_json(const struct stage_quota_stats *quota)
+{
+	return with_counters(json_pack("{so}", "container", text(quota->container)), quota_counters,
+			     quota);
 }
 
 static json_t *pool_json(const struct sample *sample, const struct stage_pool_stats *pool)
 {
 	json_t *object = json_pack("{so so}", "id", number(pool->id), "device", text(pool->device));
-	json_t *holders = json_array();
+	json_t *holders = json_array(), *quotas = json_array();
 
 	for (size_t i = 0; i < sample->nr_holders; i++)
 		if (sample->holders[i].pool == pool->id)
 			append(holders, holder_json(&sample->holders[i]));
 	set(with_counters(object, pool_counters, pool), "holders", holders);
+	for (size_t i = 0; !pool->id && i < sample->nr_quotas; i++)
+		append(quotas, quota_json(&sample->quotas[i]));
+	set(object, "quotas", quotas);
 	return object;
 }
 
@@ -120,7 +169,7 @@ int stat_print_json(const struct sample *sample, bool one_line)
 	for (size_t i = 0; i < sample->nr_rings; i++)
 		append(rings, ring_json(&sample->rings[i]));
 	for (size_t i = 0; i < sample->nr_maps; i++)
-		append(maps, map_json(&sample->maps[i]));
+		append(maps, map_json(sample, &sample->maps[i]));
 	for (size_t i = 0; i < sample->nr_pools; i++)
 		append(pools, pool_json(sample, &sample->pools[i]));
 	all = must(json_pack("{so so so so}", "server", server_json(&sample->server), "rings",

@@ -131,6 +131,13 @@ static void print_server(FILE *out, const struct sample *sample)
 	series_free(&series);
 }
 
+static char *process_labels(uint32_t pid, const char *host)
+{
+	char *labels = format("pid=\"%u\"", pid);
+
+	return *host ? join(labels, ",", label("host", host)) : labels;
+}
+
 static void print_rings(FILE *out, const struct sample *sample)
 {
 	struct series series = { "ring" };
@@ -138,9 +145,9 @@ static void print_rings(FILE *out, const struct sample *sample)
 	for (size_t i = 0; i < sample->nr_rings; i++) {
 		const struct stage_ring_stats *ring = &sample->rings[i];
 
-		series_add(
-			&series, ring,
-			labels_of(sample, format("ring=\"%u\",pid=\"%u\"", ring->id, ring->pid)));
+		series_add(&series, ring,
+			   labels_of(sample, join(format("ring=\"%u\"", ring->id), ",",
+						  process_labels(ring->pid, ring->host))));
 	}
 	print_counters(out, &series, ring_counters);
 	series_free(&series);
@@ -156,6 +163,31 @@ static void print_maps(FILE *out, const struct sample *sample)
 	print_counters(out, &series, map_counters);
 	if (series.nr)
 		print_map_extras(out, sample, series.members);
+	series_free(&series);
+}
+
+static void print_groups(FILE *out, const struct sample *sample)
+{
+	struct series series = { "group" };
+
+	for (size_t i = 0; i < sample->nr_groups; i++) {
+		const struct stage_group_stats *group = &sample->groups[i];
+		char *own = join(label("map", group->map), ",", label("group", group->name));
+
+		series_add(&series, group, labels_of(sample, own));
+	}
+	print_counters(out, &series, group_counters);
+	series_free(&series);
+}
+
+static void print_quotas(FILE *out, const struct sample *sample)
+{
+	struct series series = { "quota" };
+
+	for (size_t i = 0; i < sample->nr_quotas; i++)
+		series_add(&series, &sample->quotas[i],
+			   labels_of(sample, label("container", sample->quotas[i].container)));
+	print_counters(out, &series, quota_counters);
 	series_free(&series);
 }
 
@@ -182,7 +214,7 @@ static void print_holders(FILE *out, const struct sample *sample)
 	for (size_t i = 0; i < sample->nr_holders; i++) {
 		const struct stage_holder_stats *holder = &sample->holders[i];
 		char *who = holder->map[0] ? label("map", holder->map) :
-					     format("pid=\"%u\"", holder->pid);
+					     process_labels(holder->pid, holder->host);
 		char *labels =
 			labels_of(sample, join(format("pool=\"%u\"", holder->pool), ",", who));
 
@@ -197,6 +229,8 @@ void stat_write_prometheus(FILE *out, const struct sample *sample)
 	print_server(out, sample);
 	print_rings(out, sample);
 	print_maps(out, sample);
+	print_groups(out, sample);
 	print_pools(out, sample);
+	print_quotas(out, sample);
 	print_holders(out, sample);
 }

@@ -45,12 +45,58 @@ static void print_traffic(const struct sample *sample)
 	table_finish(&table, stdout);
 }
 
-static void print_rings(const struct sample *sample)
+static void add_counts(struct table *table, const uint64_t *counts, size_t nr)
+{
+	for (size_t i = 0; i < nr; i++)
+		table_add_count(table, counts[i]);
+}
+
+static void print_exits(const struct sample *sample)
 {
 	struct table table;
 
-	table_init(&table,
-		   ">RING >PID >SQ >CQ >PARKED >SUBMITTED >COMPLETED >ERRORS >SLEEPS >WAKEUPS");
+	table_init(&table, "MAP >TAKEN >DROPPED >BELOW >EXPIRED >OVERFLOWED >SET-ASIDE >CLEARED "
+			   ">JOIN-TIMEOUTS >LEASE-TIMEOUTS");
+	for (size_t i = 0; i < sample->nr_maps; i++) {
+		const struct stage_map_stats *map = &sample->maps[i];
+		const uint64_t row[] = { map->taken,   map->dropped,	   map->dropped_below,
+					 map->expired, map->overflowed,	   map->set_aside,
+					 map->cleared, map->join_timeouts, map->lease_timeouts };
+
+		table_add(&table, "%s", map->name);
+		add_counts(&table, row, ARRAY_SIZE(row));
+	}
+	table_finish(&table, stdout);
+}
+
+static void print_groups(const struct sample *sample)
+{
+	struct table table;
+
+	table_init(&table, "MAP GROUP >INCOMPLETE >READY >LEASED >DELAYED >TAKEN >PARKED");
+	for (size_t i = 0; i < sample->nr_groups; i++) {
+		const struct stage_group_stats *group = &sample->groups[i];
+		const uint64_t row[] = { group->incomplete_keys, group->ready_keys,
+					 group->leased_keys,	 group->delayed_keys,
+					 group->taken,		 group->parked_reads };
+
+		table_add(&table, "%s", group->map);
+		table_add(&table, "%s", group->name);
+		add_counts(&table, row, ARRAY_SIZE(row));
+	}
+	table_finish(&table, stdout);
+}
+
+#define RING_HEADINGS ">RING >PID >SQ >CQ >PARKED >SUBMITTED >COMPLETED >ERRORS >SLEEPS >WAKEUPS"
+
+static void print_rings(const struct sample *sample)
+{
+	bool with_hosts = false;
+	struct table table;
+
+	for (size_t i = 0; i < sample->nr_rings; i++)
+		with_hosts |= sample->rings[i].host[0];
+	table_init(&table, with_hosts ? RING_HEADINGS " HOST" : RING_HEADINGS);
 	for (size_t i = 0; i < sample->nr_rings; i++) {
 		const struct stage_ring_stats *ring = &sample->rings[i];
 		const uint64_t row[] = { ring->id,	  ring->pid,	ring->sq_depth,
@@ -58,8 +104,9 @@ static void print_rings(const struct sample *sample)
 					 ring->completed, ring->errors, ring->sleeps,
 					 ring->wakeups };
 
-		for (size_t column = 0; column < ARRAY_SIZE(row); column++)
-			table_add_count(&table, row[column]);
+		add_counts(&table, row, ARRAY_SIZE(row));
+		if (with_hosts)
+			table_add(&table, "%s", ring->host[0] ? ring->host : "-");
 	}
 	table_finish(&table, stdout);
 }
@@ -86,6 +133,22 @@ static void print_pools(const struct sample *sample)
 	table_finish(&table, stdout);
 }
 
+static void print_quotas(const struct sample *sample)
+{
+	struct table table;
+
+	table_init(&table, "CONTAINER >QUOTA >IN-USE >REFUSALS");
+	for (size_t i = 0; i < sample->nr_quotas; i++) {
+		const struct stage_quota_stats *quota = &sample->quotas[i];
+
+		table_add(&table, "%s", quota->container);
+		table_add_size(&table, quota->limit);
+		table_add_size(&table, quota->in_use);
+		table_add_count(&table, quota->refusals);
+	}
+	table_finish(&table, stdout);
+}
+
 static void print_holders(const struct sample *sample)
 {
 	struct table table;
@@ -96,10 +159,7 @@ static void print_holders(const struct sample *sample)
 
 		table_add_count(&table, holder->pool);
 		table_add_size(&table, holder->bytes);
-		if (holder->map[0])
-			table_add(&table, "map %s", holder->map);
-		else
-			table_add(&table, "process %u", holder->pid);
+		table_give(&table, holder_text(holder));
 	}
 	table_finish(&table, stdout);
 }
@@ -110,9 +170,10 @@ int stat_print_tables(const struct sample *sample)
 		size_t nr_rows;
 		void (*print)(const struct sample *sample);
 	} tables[] = {
-		{ sample->nr_maps, print_contents },   { sample->nr_maps, print_traffic },
-		{ sample->nr_rings, print_rings },     { sample->nr_pools, print_pools },
-		{ sample->nr_holders, print_holders },
+		{ sample->nr_maps, print_contents }, { sample->nr_maps, print_traffic },
+		{ sample->nr_maps, print_exits },    { sample->nr_groups, print_groups },
+		{ sample->nr_rings, print_rings },   { sample->nr_pools, print_pools },
+		{ sample->nr_quotas, print_quotas }, { sample->nr_holders, print_holders },
 	};
 
 	print_server_line(stdout, &sample->server);
