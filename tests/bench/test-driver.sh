@@ -39,18 +39,17 @@ print(json.dumps(functools.reduce(dict.get, sys.argv[1:], json.load(sys.stdin)))
 }
 
 test_alternates_and_takes_the_ratio_of_medians() {
-	recites ours threads_batched items_per_s 9e6 1e6 6e6 8e6 5e6
-	recites ours threads_blocking items_per_s 1e6 1e6 1e6 1e6 1e6
-	recites limits condvar items_per_s 3e6 2e6 1e6 2e6 50e6
-	driver threads_
+	recites ours rings items_per_s 9e6 1.2e6 6e6 8e6 5e6
+	recites peers/zeromq zeromq items_per_s 1e6 1e6 1e6 1e6 1e6
+	recites peers/boost spsc items_per_s 30e6 12e6 1e6 12e6 50e6
+	driver ring_vs_
 	assert_status 0
-	assert_eq "$(printf 'threads_blocking threads_batched condvar %.0s' {1..5})" \
-		"$(tr '\n' ' ' <calls)"
-	assert_json '{"threads_batched_vs_condvar": 3.0, "threads_blocking_vs_condvar": 0.5}' ratios
-	assert_json '[0.1, 6.0]' ranges threads_batched_vs_condvar
-	assert_json 50000000.0 sides condvar items_per_s most
-	assert_output 'batched_vs_condvar +\| 6.00 M/s \(1.00-9.00\) .*\| 3.00 .*\| 2 +\| met'
-	assert_output 'blocking_vs_condvar .*\| 0.500 .*\| 1 +\| short'
+	assert_eq "$(printf 'zeromq spsc rings %.0s' {1..5})" "$(tr '\n' ' ' <calls)"
+	assert_json '{"ring_vs_spsc": 0.5, "ring_vs_zeromq": 6.0}' ratios
+	assert_json '[0.1, 6.0]' ranges ring_vs_spsc
+	assert_json 50000000.0 sides spsc items_per_s most
+	assert_output 'ring_vs_zeromq +\| 6.00 M/s \(1.20-9.00\) .*\| 6.00 .*\| 4 +\| met'
+	assert_output 'ring_vs_spsc .*\| 0.500 .*\| 1 +\| short'
 }
 
 test_less_latency_is_better() {
@@ -61,57 +60,64 @@ test_less_latency_is_better() {
 	assert_output '10.0 µs .*p99 77.0 .*met'
 }
 
-test_the_faster_peer_counts_and_its_server_ends() {
-	recites ours zero_copy_64k items_per_s 12
-	recites peers/iceoryx polling_64k items_per_s 2
-	recites peers/iceoryx waitset_64k items_per_s 3
+test_the_faster_peer_counts() {
+	recites hosts ours bytes_per_s 12
+	recites hosts ucx bytes_per_s 2
+	recites hosts ucx-tuned bytes_per_s 3
+	driver --rounds 1 1m_vs_ucx
+	assert_json '{"hosts_1m_vs_ucx": 4.0}' ratios
+}
+
+test_a_peers_server_ends() {
+	recites ours standalone items_per_s 12
+	recites peers/redis redis items_per_s 3
 	mkdir bin
-	cat >bin/iox-roudi <<-EOF
+	cat >bin/redis-server <<-EOF
 		#!/bin/bash
-		[ \$1 = -c ] && echo \$\$ >>'$PWD/pid' && echo RouDi is ready for clients && exec sleep 60
+		[ \$1 = --port ] && echo \$\$ >>'$PWD/pid' && echo Ready to accept connections && exec sleep 60
 	EOF
-	chmod +x bin/iox-roudi
-	driver --rounds 1 64k_vs_iceoryx
-	assert_json '{"zero_copy_64k_vs_iceoryx": 4.0}' ratios
+	chmod +x bin/redis-server
+	driver --rounds 1 _vs_redis
+	assert_json '{"standalone_vs_redis": 4.0}' ratios
 	assert_eq 1 "$(wc -l <pid)"
 	[ ! -e "/proc/$(<pid)" ] || fail "the server still runs"
 }
 
 test_missing_peers_are_reported() {
-	recites ours processes_batched items_per_s 8
-	recites ours standalone_batched items_per_s 8
-	recites peers/redis stream_64 items_per_s 1
-	recites limits condvar items_per_s 2
-	driver --rounds 1 processes_batched_vs_{condvar,zeromq} redis ucx
+	recites ours rings items_per_s 8
+	recites ours standalone items_per_s 8
+	recites peers/redis redis items_per_s 1
+	recites peers/boost spsc items_per_s 2
+	driver --rounds 1 ring_vs_ _vs_redis ucx
 	assert_status 0
-	assert_json '{"processes_batched_vs_condvar": 4.0}' ratios
-	assert_json '"tools/bench/peers/zeromq is not built"' missing processes_batched_vs_zeromq
-	assert_json '"redis-server is not installed"' missing standalone_batched_vs_redis
+	assert_json 4.0 ratios ring_vs_spsc
+	assert_json '"tools/bench/peers/zeromq is not built"' missing ring_vs_zeromq
+	assert_json '"redis-server is not installed"' missing standalone_vs_redis
 	assert_output 'hosts_1m_vs_ucx .*\| missing'
 }
 
 test_a_failure_of_ours_fails_the_run() {
-	recites ours threads_batched items_per_s 8
+	recites ours threads_posted items_per_s 8
 	recites limits condvar items_per_s 2 2
-	driver --rounds 2 threads_batched_vs
+	driver --rounds 2 _vs_condvar
 	assert_status 1
-	assert_output 'threads_batched: bench: an item was lost'
+	assert_output 'threads_posted: bench: an item was lost'
 	assert_json '{}' ratios
 }
 
 test_merges_runs_into_the_docs() {
 	recites limits condvar items_per_s 2
 	for rate in 18 2 6; do
-		recites ours threads_batched items_per_s $rate
-		driver --rounds 1 threads_batched_vs
+		recites ours threads_posted items_per_s $rate
+		driver --rounds 1 _vs_condvar
 		mv run.json $rate.json
 	done
 	cp "$top_srcdir/docs/performance.md" page.md
 	chmod +w page.md
 	driver --merge {18,2,6}.json --docs page.md
 	assert_status 0
-	assert_json '{"threads_batched_vs_condvar": 3.0}' ratios
-	assert_eq 1 "$(grep -c '_vs_condvar .*| 3.00 (1.00-9.00) | 2 *| met' page.md)"
+	assert_json '{"threads_blocking_vs_condvar": 3.0}' ratios
+	assert_eq 1 "$(grep -c '_vs_condvar .*| 3.00 (1.00-9.00) | 1 *| met' page.md)"
 	assert_eq "$(grep '^#' "$top_srcdir/docs/performance.md")" "$(grep '^#' page.md)"
 	"$python" -c 'import xml.dom.minidom as dom; dom.parse("page.svg")'
 	grep -q '>3.00<' page.svg

@@ -16,15 +16,19 @@ assert_runs() {
 }
 
 test_streams() {
-	for name in {threads,processes}_{batched,blocking} standalone_batched one_producer \
-		eight_producers zero_copy_{64k,64k_depth_4}; do
+	for name in {,threads_}{rings,posted,blocking} rings_taking standalone one_producer \
+		eight_producers {whole,copied}_64k; do
 		assert_runs ours "$name" 3000 items_per_s
 	done
 }
 
 test_large_items() {
-	assert_runs ours zero_copy_64m 8 items_per_s
-	assert_runs ours copy_in_64m 1 bytes_per_s
+	assert_runs ours copied_4m 8 bytes_per_s
+}
+
+test_low_rates() {
+	assert_runs ours low_rate 20 cpu_us
+	assert_runs ours low_rate_no_spin 20 cpu_us
 }
 
 test_latencies() {
@@ -42,12 +46,13 @@ test_neighbour() {
 	assert_runs ours neighbour_ordered 20000 worst_late_ms
 }
 
-test_condvar() {
+test_limits() {
+	assert_runs limits bare_ring 100 items_per_s
 	assert_runs limits condvar 3000 items_per_s
 }
 
 test_runs_against_the_clock() {
-	run "$bench/ours" processes_batched --seconds 0.01 --one-cpu
+	run "$bench/ours" rings --seconds 0.01 --one-cpu --crowded
 	assert_status 0
 	assert_output '"items_per_s": [1-9]'
 	run "$bench/ours" idle --seconds 0.01
@@ -71,7 +76,7 @@ test_notices_the_wrong_size() {
 
 test_notices_the_wrong_key() {
 	head -c 64 /dev/zero >item
-	assert_notices item 'an item arrived under the wrong key'
+	assert_notices item 'an item arrived damaged, or under the wrong key'
 }
 
 test_bad_usage() {

@@ -242,12 +242,11 @@ test_commands_configure_once_then_run() {
 
 test_bench_gets_the_peers_and_starts_no_daemon() {
 	machine_with_archive
-	fake bin/dpkg-query <<<"[[ \${!#} != @(libzmq3-dev|iceoryx|redis*) ]] && echo installed"
-	package iceoryx libc6
+	fake bin/dpkg-query <<<"[[ \${!#} != @(libzmq3-dev|libboost-dev|redis*) ]] && echo installed"
 	package redis-tools libc6 usr/bin/redis-check-rdb usr/bin/redis-cli
 	bootstrap bench
 	assert_status 0
-	assert_calls "$(printf 'apt-get %s,' update 'install -y libzmq3-dev iceoryx' \
+	assert_calls "$(printf 'apt-get %s,' update 'install -y libzmq3-dev libboost-dev' \
 		'download redis-tools')autoreconf -i,configure,make,make bench"
 	assert_unpacked usr/bin/redis-server:redis-tools
 	grep -q '^uv pip install .* torch==' calls

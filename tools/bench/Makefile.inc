@@ -1,4 +1,4 @@
-BENCH_MEASURE = tools/bench/measure.c tools/bench/measure.h
+BENCH_MEASURE = tools/bench/item.h tools/bench/measure.c tools/bench/measure.h
 
 noinst_PROGRAMS += tools/bench/ours tools/bench/limits
 tools_bench_ours_SOURCES = $(BENCH_MEASURE) tools/bench/crowd.c tools/bench/echo.c \
@@ -11,23 +11,23 @@ tools_bench_limits_CPPFLAGS = $(AM_CPPFLAGS) $(URING_CFLAGS)
 tools_bench_limits_LDADD = $(URING_LIBS)
 
 # Peers may be installed after configure has run, so `make bench` looks for their headers itself.
-EXTRA_PROGRAMS = tools/bench/peers/iceoryx tools/bench/peers/redis tools/bench/peers/zeromq
-CLEANFILES += $(EXTRA_PROGRAMS)
-BENCH_LINK = $(BENCH_MEASURE) tools/bench/peers/link.c tools/bench/peers/link.h
-ICEORYX_CPPFLAGS = $(addprefix -isystem ,$(lastword $(wildcard /usr/include/iceoryx/v*)))
-tools_bench_peers_iceoryx_SOURCES = $(BENCH_LINK) tools/bench/peers/iceoryx.c
-tools_bench_peers_iceoryx_CPPFLAGS = $(AM_CPPFLAGS) $(ICEORYX_CPPFLAGS)
-tools_bench_peers_iceoryx_LDADD = -liceoryx_binding_c
-tools_bench_peers_redis_SOURCES = $(BENCH_LINK) tools/bench/peers/redis.c
+EXTRA_PROGRAMS = tools/bench/peers/redis tools/bench/peers/zeromq
+CLEANFILES += $(EXTRA_PROGRAMS) tools/bench/peers/boost
+tools_bench_peers_redis_SOURCES = $(BENCH_MEASURE) tools/bench/peers/redis.c
 tools_bench_peers_redis_LDADD = -lhiredis
-tools_bench_peers_zeromq_SOURCES = $(BENCH_LINK) tools/bench/peers/zeromq.c
+tools_bench_peers_zeromq_SOURCES = $(BENCH_MEASURE) tools/bench/peers/zeromq.c
 tools_bench_peers_zeromq_LDADD = -lzmq
 
-# $(call bench_peer,NAME,HEADER): the peer's program, if its header is there.
-bench_peer = $(shell $(CC) $(CPPFLAGS) $(ICEORYX_CPPFLAGS) -M -include $(2) -x c /dev/null \
-	>/dev/null 2>&1 && echo tools/bench/peers/$(1))
-BENCH_OPTIONAL = $(call bench_peer,iceoryx,iceoryx_binding_c/enums.h) \
-	$(call bench_peer,redis,hiredis/hiredis.h) $(call bench_peer,zeromq,zmq.h)
+# A rule of its own, so that configure needs no C++ compiler.
+tools/bench/peers/boost: tools/bench/peers/boost.cpp tools/bench/item.h tools/bench/measure.$(OBJEXT)
+	$(AM_V_GEN)$(MKDIR_P) $(@D) && $(CXX) -O3 -DNDEBUG -std=gnu++17 $(SANITIZER_CFLAGS) -o $@ $< \
+		tools/bench/measure.$(OBJEXT) -pthread -lrt
+
+# $(call bench_peer,NAME,HEADER,COMPILER): the peer's program, if its header is there.
+bench_peer = $(shell $(3) $(CPPFLAGS) -M -include $(2) /dev/null >/dev/null 2>&1 && \
+	echo tools/bench/peers/$(1))
+BENCH_OPTIONAL = $(call bench_peer,boost,boost/version.hpp,$(CXX) -x c++) \
+	$(call bench_peer,redis,hiredis/hiredis.h,$(CC) -x c) $(call bench_peer,zeromq,zmq.h,$(CC) -x c)
 if HAVE_PYTHON
 BENCH_OPTIONAL += libstage/python/libstage/_core.abi3.so
 endif
@@ -36,7 +36,7 @@ EXTRA_DIST += tools/bench/bench.py tools/bench/cases.py tools/bench/chart.py \
 	tools/bench/machine.py tools/bench/results.py tools/bench/runner.py tools/bench/tables.py \
 	tools/bench/python/arrays.py tools/bench/python/loaders.py tools/bench/python/mapstage.py \
 	tools/bench/python/gpu_training.py \
-	tools/bench/python/sampling.py tools/bench/python/workloads.py tools/bench/peers/roudi.toml
+	tools/bench/python/sampling.py tools/bench/python/workloads.py tools/bench/peers/boost.cpp
 
 .PHONY: bench bench-programs
 bench-programs: all

@@ -1,6 +1,6 @@
 """What the benchmark measures, and the targets."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 
 @dataclass(frozen=True)
@@ -46,8 +46,14 @@ def limit(name: str) -> Side:
     return Side(name, "limits", (name,), peer=True)
 
 
-def iceoryx(case: str) -> Side:
-    return Side(f"iceoryx_{case}", "peers/iceoryx", (case,), peer=True, server="roudi")
+def peer(program: str, name: str, server: str | None = None) -> Side:
+    return Side(name, f"peers/{program}", (name,), peer=True, server=server)
+
+
+def under(side: Side, condition: str) -> Side:
+    """The same side with the option `--condition`."""
+    name = f"{side.name}_{condition.replace('-', '_')}"
+    return replace(side, name=name, args=(*side.args, f"--{condition}"))
 
 
 def python(module: str, name: str, peer: bool = False, length: float = 1) -> Side:
@@ -56,31 +62,31 @@ def python(module: str, name: str, peer: bool = False, length: float = 1) -> Sid
 
 # A round runs each once, in this order, which keeps ours close to those that it is held against.
 SIDES = (
-    ours("threads_blocking"),
-    ours("threads_batched"),
+    peer("zeromq", "zeromq"),
+    peer("boost", "spsc"),
+    ours("rings"),
+    ours("rings_taking"),
+    ours("standalone"),
+    peer("redis", "redis", server="redis"),
+    ours("blocking"),
+    ours("posted"),
+    peer("boost", "boost_queue"),
+    under(ours("posted"), "one-cpu"),
+    under(peer("boost", "boost_queue"), "one-cpu"),
+    under(ours("posted"), "crowded"),
+    under(peer("boost", "boost_queue"), "crowded"),
+    ours("threads_posted"),
     limit("condvar"),
-    python("mapstage", "tensorflow_64", peer=True),
-    ours("processes_batched"),
-    Side("zeromq_64", "peers/zeromq", ("stream_64",), peer=True),
-    iceoryx("polling_64"),
-    ours("processes_blocking"),
-    iceoryx("waitset_64"),
-    ours("standalone_batched"),
-    Side("redis_64", "peers/redis", ("stream_64",), peer=True, server="redis"),
-    iceoryx("polling_64k"),
-    ours("zero_copy_64k"),
-    iceoryx("waitset_64k"),
-    ours("zero_copy_64m"),
-    ours("zero_copy_64k_depth_4"),
-    ours("copy_in_64m"),
-    limit("memcpy_64m"),
-    ours("latency_busy"),
-    iceoryx("latency"),
+    ours("copied_64k"),
+    ours("whole_64k"),
+    limit("bare_ring"),
+    ours("low_rate"),
+    ours("low_rate_no_spin"),
     ours("latency_blocking"),
+    ours("latency_busy"),
+    peer("boost", "spsc_latency"),
     ours("latency_asleep"),
     limit("wake"),
-    Side("one_cpu_batched", "ours", ("processes_batched", "--one-cpu")),
-    Side("one_cpu_condvar", "limits", ("condvar", "--one-cpu"), peer=True),
     ours("eight_producers"),
     ours("one_producer"),
     ours("keys_1m"),
@@ -117,30 +123,24 @@ SIDES = (
     Side("neighbour", "ours", ("neighbour",), once=True),
     Side("neighbour_ordered", "ours", ("neighbour_ordered",), once=True),
     Side("idle", "ours", ("idle",), length=10, once=True),
-    Side("system_calls", "ours", ("processes_batched",), length=4, once=True),
+    Side("system_calls", "ours", ("rings",), length=4, once=True),
 )
 
-ICEORYX_64 = "iceoryx_polling_64", "iceoryx_waitset_64"
-ICEORYX_64K = "iceoryx_polling_64k", "iceoryx_waitset_64k"
-
 RATIOS = (
-    Ratio("threads_batched_vs_condvar", 2, "threads_batched", ("condvar",)),
-    Ratio("threads_blocking_vs_condvar", 1, "threads_blocking", ("condvar",)),
-    Ratio("processes_batched_vs_condvar", 2, "processes_batched", ("condvar",)),
-    Ratio("processes_batched_vs_iceoryx", 10, "processes_batched", ICEORYX_64),
-    Ratio("processes_batched_vs_zeromq", 3, "processes_batched", ("zeromq_64",)),
-    Ratio("processes_batched_vs_tensorflow", 30, "processes_batched", ("tensorflow_64",)),
-    Ratio("processes_blocking_vs_iceoryx", 1.5, "processes_blocking", ICEORYX_64),
-    Ratio("standalone_batched_vs_redis", 15, "standalone_batched", ("redis_64",)),
-    Ratio("zero_copy_64k_vs_iceoryx", 3, "zero_copy_64k", ICEORYX_64K),
-    Ratio("zero_copy_64m_vs_64k", 0.5, "zero_copy_64m", ("zero_copy_64k_depth_4",)),
-    Ratio("copy_in_64m_vs_memcpy", 0.9, "copy_in_64m", ("memcpy_64m",), "bytes_per_s"),
-    Ratio("latency_busy_vs_iceoryx", 3, "latency_busy", ("iceoryx_latency",), "p50_us"),
-    Ratio("latency_asleep_vs_wake", 0.67, "latency_asleep", ("wake",), "p50_us"),
-    Ratio("one_cpu_batched_vs_condvar", 1, "one_cpu_batched", ("one_cpu_condvar",)),
-    Ratio("eight_producers_vs_one", 0.5, "eight_producers", ("one_producer",)),
-    Ratio("keys_1m_vs_100k", 0.5, "keys_1m", ("keys_100k",)),
-    Ratio("waiters_50k_vs_5k", 0.5, "waiters_50k", ("waiters_5k",)),
+    Ratio("ring_vs_spsc", 1, "rings", ("spsc",)),
+    Ratio("ring_vs_zeromq", 4, "rings", ("zeromq",)),
+    Ratio("standalone_vs_redis", 4, "standalone", ("redis",)),
+    Ratio("calls_vs_boost_queue", 1.5, "posted", ("boost_queue",)),
+    Ratio("calls_one_cpu_vs_boost_queue", 0.5, "posted_one_cpu", ("boost_queue_one_cpu",)),
+    Ratio("calls_crowded_vs_boost_queue", 1, "posted_crowded", ("boost_queue_crowded",)),
+    Ratio("threads_blocking_vs_condvar", 1, "threads_posted", ("condvar",)),
+    Ratio("latency_vs_spsc", 0.6, "latency_busy", ("spsc_latency",), "p50_us"),
+    Ratio("whole_64k_vs_bare_ring", 0.95, "whole_64k", ("bare_ring",)),
+    Ratio("low_rate_cpu_vs_no_spin", 0.8, "low_rate", ("low_rate_no_spin",), "cpu_us"),
+    Ratio("eight_producers_vs_one", 0.8, "eight_producers", ("one_producer",)),
+    Ratio("keys_1m_vs_100k", 0.7, "keys_1m", ("keys_100k",)),
+    Ratio("waiters_50k_vs_5k", 0.7, "waiters_50k", ("waiters_5k",)),
+    Ratio("latency_asleep_vs_wake", 0.8, "latency_asleep", ("wake",), "p50_us"),
     Ratio("python_64_vs_queue", 10, "python_64", ("queue_64",)),
     Ratio("python_4m_vs_queue", 30, "python_4m", ("queue_4m",)),
     Ratio("loader_images_vs_torch", 4, "loader_images", ("torch_images",)),
@@ -154,6 +154,11 @@ RATIOS = (
     Ratio("loader_shared_vs_torch", 3, "loader_shared", ("torch_unshared",)),
     Ratio("hosts_1m_vs_ucx", 0.8, "hosts_1m", ("ucx_1m", "ucx_tuned_1m"), "bytes_per_s"),
     Ratio("hosts_tls_1m_vs_openssl", 0.8, "hosts_tls_1m", ("openssl_1m",), "bytes_per_s"),
+    # Each piece of the manual's advice, over going without.
+    Ratio("advice_hosting", 1.1, "rings", ("standalone",)),
+    Ratio("advice_posting", 1.1, "posted", ("blocking",)),
+    Ratio("advice_buffers", 1.1, "whole_64k", ("copied_64k",)),
+    Ratio("advice_views", 1.1, "rings", ("rings_taking",)),
 )
 
 FIGURES = (

@@ -26,10 +26,10 @@ static struct end end_open(const struct echo *echo, bool host)
 static void send_item(const struct end *end, int64_t key)
 {
 	static const int64_t bytes = ITEM_BYTES;
-	char item[ITEM_BYTES] = "";
+	char item[ITEM_BYTES];
 	const struct stage_tensor tensor = item_tensor(item, &bytes);
 
-	item_stamp(item, ITEM_BYTES, key);
+	item_write(item, ITEM_BYTES, key);
 	must(stage_put(end->out, key, &tensor, 1, NULL));
 }
 
@@ -38,7 +38,7 @@ static void receive_item(const struct end *end, int64_t key)
 	struct stage_tuple *tuple;
 
 	must(stage_pop(end->in, key, NULL, &tuple));
-	item_check(tuple->tensors, ITEM_BYTES, key);
+	tensor_check(tuple->tensors, ITEM_BYTES, key);
 	stage_tuple_release(tuple);
 }
 

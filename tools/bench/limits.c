@@ -1,19 +1,13 @@
-/* What the machine allows: a bare locked table, the kernel's wake-up, and memcpy(). */
+/* What the machine allows: a bare locked table, the kernel's wake-up, and a bare ring. */
 #include <liburing.h>
 #include <pthread.h>
 #include <stdlib.h>
-#include <string.h>
 #include <sys/eventfd.h>
 #include <unistd.h>
 
-#include "measure.h"
+#include "item.h"
 
-#define CAPACITY 1024
-#define SLOTS	 4096
-#define END_KEY	 (-1)
-
-#define COPY_BYTES   (64 * MiB)
-#define COPY_BUFFERS 4
+#define SLOTS 4096
 
 /* It has no dtypes, shapes, deadlines or hashing, so it is a ceiling for maps of its design. */
 static struct {
@@ -29,9 +23,9 @@ static void table_put(int64_t key, int64_t stamp)
 
 	if (!item)
 		die("out of memory");
-	memcpy(item, &stamp, sizeof(stamp));
+	item_write(item, ITEM_BYTES, stamp);
 	pthread_mutex_lock(&table.lock);
-	while (table.size >= CAPACITY)
+	while (table.size >= DEPTH)
 		pthread_cond_wait(&table.not_full, &table.lock);
 	table.slots[key % SLOTS] = item;
 	table.size++;
@@ -39,9 +33,8 @@ static void table_put(int64_t key, int64_t stamp)
 	pthread_mutex_unlock(&table.lock);
 }
 
-static int64_t table_pop(int64_t key)
+static char *table_pop(int64_t key)
 {
-	int64_t stamp;
 	char *item;
 
 	pthread_mutex_lock(&table.lock);
@@ -51,9 +44,7 @@ static int64_t table_pop(int64_t key)
 	table.size--;
 	pthread_cond_broadcast(&table.not_full);
 	pthread_mutex_unlock(&table.lock);
-	memcpy(&stamp, item, sizeof(stamp));
-	free(item);
-	return stamp;
+	return item;
 }
 
 static void *table_fill(void *unused)
@@ -72,9 +63,11 @@ static void run_condvar(const void *unused)
 	pthread_t producer;
 
 	require(!pthread_create(&producer, NULL, table_fill, NULL), "cannot start a thread");
-	for (int64_t key = 0, stamp; (stamp = table_pop(key)) != END_KEY; key++) {
-		require(stamp == key, "an item arrived under the wrong key");
-		meter_add(&meter, 1);
+	for (bool more = true; more;) {
+		char *item = table_pop(meter.items);
+
+		more = items_take(item, 1, &meter);
+		free(item);
 	}
 	pthread_join(producer, NULL);
 	meter_report(&meter, ITEM_BYTES);
@@ -145,28 +138,49 @@ static void run_wake(const void *unused)
 	io_uring_queue_exit(&sleeper.uring);
 }
 
-static void run_memcpy(const void *unused)
+/* Slots in shared memory that two polling processes write and read in place. */
+struct bare_ring {
+	_Alignas(128) _Atomic int64_t written;
+	_Alignas(128) _Atomic int64_t read;
+	_Alignas(4096) char slots[LARGE_DEPTH][LARGE_BYTES];
+};
+
+static void bare_ring_fill(struct bare_ring *ring)
 {
-	char *from = warm_alloc(COPY_BUFFERS * COPY_BYTES);
-	char *to = warm_alloc(COPY_BUFFERS * COPY_BYTES);
+	for (int64_t key = 0; meter_running(); key++) {
+		while (key - ring->read == LARGE_DEPTH && meter_running())
+			relax();
+		if (!meter_running())
+			break;
+		item_write(ring->slots[key % LARGE_DEPTH], LARGE_BYTES, key);
+		ring->written = key + 1;
+	}
+}
+
+static void run_bare_ring(const void *unused)
+{
+	struct bare_ring *ring = shared_alloc(sizeof(*ring));
+	pid_t child = child_start();
 	struct meter meter = meter_start();
 
-	while (meter_running()) {
-		size_t offset = meter.items % COPY_BUFFERS * COPY_BYTES;
-
-		memcpy(to + offset, from + offset, COPY_BYTES);
-		/* Nothing reads the copy, so the compiler could otherwise drop it. */
-		__asm__ volatile("" : : "r"(to) : "memory");
+	if (!child) {
+		bare_ring_fill(ring);
+		_exit(0);
+	}
+	for (int64_t key = 0; meter_running(); key++) {
+		while (ring->written == key)
+			relax();
+		item_check(ring->slots[key % LARGE_DEPTH], LARGE_BYTES, key);
+		ring->read = key + 1;
 		meter_add(&meter, 1);
 	}
-	meter_report(&meter, COPY_BYTES);
-	free(from);
-	free(to);
+	child_wait(child);
+	meter_report(&meter, LARGE_BYTES);
 }
 
 const struct bench_case bench_cases[] = {
 	{ "condvar", run_condvar },
 	{ "wake", run_wake },
-	{ "memcpy_64m", run_memcpy },
+	{ "bare_ring", run_bare_ring },
 	{ NULL },
 };

@@ -14,7 +14,6 @@ VERSION_COMMANDS = {
     "ZeroMQ": "pkg-config --modversion libzmq",
     "Redis": "redis-server --version",
     "hiredis": "pkg-config --modversion hiredis",
-    "iceoryx": "iox-roudi --version",
     "OpenSSL": "pkg-config --modversion libssl",
     "UCX": "pkg-config --modversion ucx",
 }
@@ -52,6 +51,9 @@ def versions() -> dict[str, str]:
     compiler = (os.environ.get("CC") or "cc").split()
     found[Path(compiler[0]).name] = version_from(*compiler, "--version")
     found |= {name: version_from(*command.split()) for name, command in VERSION_COMMANDS.items()}
+    with suppress(OSError):
+        header = Path("/usr/include/boost/version.hpp").read_text()
+        found["Boost"] = ".".join(re.findall(r'LIB_VERSION "(\d+)_(\d+)', header)[0])
     found["Python"] = version_from(find_python(), "--version")
     for package, name in PYTHON_PACKAGES.items():
         code = f"import importlib.metadata as m; print(m.version('{package}'))"

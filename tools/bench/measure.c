@@ -18,7 +18,7 @@
 #define WARM_TRIPS    1000
 #define MAX_TRIPS     1000000
 
-atomic_bool *meter_full;
+bool *meter_full;
 
 static double span = 1;
 static int64_t fixed_items;
@@ -44,6 +44,16 @@ double seconds_now(void)
 
 	clock_gettime(CLOCK_MONOTONIC, &now);
 	return (double)now.tv_sec + (double)now.tv_nsec * 1e-9;
+}
+
+double cpu_seconds(pid_t pid)
+{
+	struct timespec used;
+	clockid_t clock;
+
+	if (clock_getcpuclockid(pid, &clock) || clock_gettime(clock, &used))
+		die("cannot read a process's CPU time");
+	return (double)used.tv_sec + (double)used.tv_nsec * 1e-9;
 }
 
 int64_t items_wanted(void)
@@ -122,6 +132,21 @@ void child_wait(pid_t pid)
 	require(waitpid(pid, &status, 0) == pid && !status, "another process of the run failed");
 }
 
+/* The loops end when the meter is full, or with this process. */
+static void start_busy_loops(void)
+{
+	cpu_set_t set;
+
+	require(!sched_getaffinity(0, sizeof(set), &set), "cannot list the CPUs");
+	for (int i = 0; i < CPU_COUNT(&set); i++) {
+		if (child_start())
+			continue;
+		while (meter_running())
+			;
+		_exit(0);
+	}
+}
+
 struct meter meter_start(void)
 {
 	double now = seconds_now();
@@ -149,7 +174,7 @@ void meter_look(struct meter *meter)
 		meter->items_per_s =
 			(double)(meter->items - meter->first_item) / (now - meter->start);
 		meter->next_look = INT64_MAX;
-		atomic_store(meter_full, true);
+		__atomic_store_n(meter_full, true, __ATOMIC_RELAXED);
 	}
 }
 
@@ -194,10 +219,11 @@ void measure_latency(void (*round_trip)(void *arg), void *arg)
 static int usage(FILE *out, const char *program, int status)
 {
 	fprintf(out,
-		"usage: %s CASE [--seconds S | --items N] [--one-cpu]\n"
+		"usage: %s CASE [--seconds S | --items N] [--one-cpu] [--crowded]\n"
 		"  --seconds S  how long to measure, after a warm-up (1)\n"
 		"  --items N    stop at N items instead, with no warm-up, as for callgrind\n"
 		"  --one-cpu    confine every thread and process to one CPU\n"
+		"  --crowded    run beside a busy process for each CPU\n"
 		"cases:\n",
 		program);
 	for (const struct bench_case *bench = bench_cases; bench->name; bench++)
@@ -220,10 +246,12 @@ int main(int argc, char **argv)
 		{ "seconds", required_argument, NULL, 's' },
 		{ "items", required_argument, NULL, 'i' },
 		{ "one-cpu", no_argument, NULL, '1' },
+		{ "crowded", no_argument, NULL, 'c' },
 		{ "help", no_argument, NULL, 'h' },
 		{ 0 },
 	};
 	const struct bench_case *bench = bench_cases;
+	bool crowded = false;
 
 	for (int option; (option = getopt_long(argc, argv, "h", options, NULL)) != -1;) {
 		if (option == 's' && parse_positive(optarg) > 0)
@@ -232,6 +260,8 @@ int main(int argc, char **argv)
 			fixed_items = (int64_t)parse_positive(optarg);
 		else if (option == '1')
 			pin_to_cpu(0);
+		else if (option == 'c')
+			crowded = true;
 		else
 			return option == 'h' ? usage(stdout, *argv, 0) : usage(stderr, *argv, 2);
 	}
@@ -243,6 +273,8 @@ int main(int argc, char **argv)
 		return usage(stderr, *argv, 2);
 
 	meter_full = shared_alloc(sizeof(*meter_full));
+	if (crowded)
+		start_busy_loops();
 	bench->run(bench->arg);
 	printf("{%s}\n", figures);
 	return 0;

@@ -2,11 +2,10 @@
  * What the measuring programs share. Each runs one side of one case once, and prints one line of
  * JSON:
  *
- *	PROGRAM CASE [--seconds S | --items N] [--one-cpu]
+ *	PROGRAM CASE [--seconds S | --items N] [--one-cpu] [--crowded]
  */
 #pragma once
 
-#include <stdatomic.h>
 #include <stdbool.h>
 #include <stddef.h>
 #include <stdint.h>
@@ -14,8 +13,6 @@
 
 #define KiB ((size_t)1 << 10)
 #define MiB ((size_t)1 << 20)
-
-#define ITEM_BYTES 64
 
 struct bench_case {
 	const char *name;
@@ -39,6 +36,8 @@ static inline void require(bool ok, const char *message)
 void report(const char *name, double value);
 
 double seconds_now(void);
+/* The CPU time of a process so far, or with 0 of this one. */
+double cpu_seconds(pid_t pid);
 double seconds_wanted(void);
 /* 0 unless --items was given. */
 int64_t items_wanted(void);
@@ -65,11 +64,11 @@ struct meter {
 };
 
 /* Set when the meter has seen enough. Every process of the run sees it, and producers then end. */
-extern atomic_bool *meter_full;
+extern bool *meter_full;
 
 static inline bool meter_running(void)
 {
-	return !atomic_load_explicit(meter_full, memory_order_relaxed);
+	return !__atomic_load_n(meter_full, __ATOMIC_RELAXED);
 }
 
 struct meter meter_start(void);

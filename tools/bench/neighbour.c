@@ -3,12 +3,13 @@
  * another process waits on a map of its own, over and over, with a deadline of a millisecond.
  */
 #include <errno.h>
+#include <stdatomic.h>
 #include <unistd.h>
 
 #include "ours.h"
 
 #define KEYS  10000000
-#define BATCH 1024
+#define PUTS_AT_ONCE 1024
 
 struct watcher {
 	atomic_bool began, stop;
@@ -40,11 +41,11 @@ static void grow_and_clear(struct stage_ctx *ctx, uint32_t flags, int64_t nr_key
 	struct stage_tuple *first;
 	struct stage_ring *ring;
 
-	must(stage_ring_new(ctx, BATCH, &ring));
+	must(stage_ring_new(ctx, PUTS_AT_ONCE, &ring));
 	for (int64_t done = 0; done < nr_keys;) {
 		unsigned int nr = 0;
 
-		for (; nr < BATCH && done < nr_keys; nr++)
+		for (; nr < PUTS_AT_ONCE && done < nr_keys; nr++)
 			queue_small_put(ring, map, scatter(done++));
 		reap_small(ring, nr);
 	}

@@ -8,19 +8,23 @@
 #define ECHO(...)   run_echo, (&(const struct echo){ __VA_ARGS__ })
 #define CROWD(...)  run_crowd, (&(const struct crowd){ __VA_ARGS__ })
 
-/* A capacity of 1024 is the condvar table's. The others are the peers' depth at that size. */
 const struct bench_case bench_cases[] = {
-	{ "threads_batched", STREAM(THREADS, BATCHED, ITEM_BYTES, 1024, WINDOW) },
-	{ "threads_blocking", STREAM(THREADS, BLOCKING, ITEM_BYTES, 1024) },
-	{ "processes_batched", STREAM(PROCESSES, BATCHED, ITEM_BYTES, 1024, WINDOW) },
-	{ "processes_blocking", STREAM(PROCESSES, BLOCKING, ITEM_BYTES, 256) },
-	{ "standalone_batched", STREAM(STANDALONE, BATCHED, ITEM_BYTES, 1024, WINDOW) },
-	{ "one_producer", STREAM(PROCESSES, BATCHED, ITEM_BYTES, 1024, WINDOW, 1) },
-	{ "eight_producers", STREAM(PROCESSES, BATCHED, ITEM_BYTES, 1024, WINDOW, 8) },
-	{ "zero_copy_64k", STREAM(PROCESSES, ZERO_COPY, 64 * KiB, 64, 64) },
-	{ "zero_copy_64k_depth_4", STREAM(PROCESSES, ZERO_COPY, 64 * KiB, 4, 4) },
-	{ "zero_copy_64m", STREAM(PROCESSES, ZERO_COPY, 64 * MiB, 4, 4) },
-	{ "copy_in_64m", STREAM(PROCESSES, BLOCKING, 64 * MiB, 4) },
+	{ "rings", STREAM(PROCESSES, RINGS, ITEM_BYTES, DEPTH, WINDOW) },
+	{ "rings_taking", STREAM(PROCESSES, RINGS_TAKING, ITEM_BYTES, DEPTH, WINDOW) },
+	{ "standalone", STREAM(STANDALONE, RINGS, ITEM_BYTES, DEPTH, WINDOW) },
+	{ "posted", STREAM(PROCESSES, POSTED, ITEM_BYTES, DEPTH) },
+	{ "blocking", STREAM(PROCESSES, BLOCKING, ITEM_BYTES, DEPTH) },
+	{ "threads_rings", STREAM(THREADS, RINGS, ITEM_BYTES, DEPTH, WINDOW) },
+	{ "threads_posted", STREAM(THREADS, POSTED, ITEM_BYTES, DEPTH) },
+	{ "threads_blocking", STREAM(THREADS, BLOCKING, ITEM_BYTES, DEPTH) },
+	{ "one_producer", STREAM(PROCESSES, RINGS, ITEM_BYTES, DEPTH, WINDOW, 1) },
+	{ "eight_producers", STREAM(PROCESSES, RINGS, ITEM_BYTES, DEPTH, WINDOW, 8) },
+	{ "whole_64k", STREAM(PROCESSES, IN_PLACE, LARGE_BYTES, LARGE_DEPTH, LARGE_DEPTH) },
+	{ "copied_64k", STREAM(PROCESSES, RINGS, LARGE_BYTES, LARGE_DEPTH, LARGE_DEPTH) },
+	{ "copied_4m", STREAM(PROCESSES, BLOCKING, 4 * MiB, 8) },
+	{ "low_rate", STREAM(PROCESSES, BLOCKING, ITEM_BYTES, DEPTH, .rate = 10000) },
+	{ "low_rate_no_spin", STREAM(PROCESSES, BLOCKING, ITEM_BYTES, DEPTH, .rate = 10000,
+				     .open_flags = STAGE_OPEN_NO_SPIN) },
 	{ "latency_busy", ECHO(0) },
 	{ "latency_asleep", ECHO(STAGE_OPEN_NO_SPIN) },
 	{ "latency_blocking", ECHO(.blocking = true) },
@@ -70,10 +74,10 @@ struct stage_map *items_open(struct stage_ctx *ctx, const char *name, struct sta
 void queue_small_put(struct stage_ring *ring, struct stage_map *map, int64_t key)
 {
 	static const int64_t bytes = ITEM_BYTES;
-	char item[ITEM_BYTES] = "";
+	char item[ITEM_BYTES];
 	const struct stage_tensor tensor = item_tensor(item, &bytes);
 
-	item_stamp(item, ITEM_BYTES, key);
+	item_write(item, ITEM_BYTES, key);
 	must(stage_prep_put(stage_ring_get_sqe(ring), map, key, &tensor, 1, NULL));
 }
 
@@ -99,7 +103,7 @@ unsigned int reap_small(struct stage_ring *ring, unsigned int nr)
 		must(stage_ring_wait_cqe(ring, 0, &cqe));
 		if (cqe->user_data) {
 			must(stage_cqe_view(ring, cqe, &tensor, 1));
-			item_check(&tensor, ITEM_BYTES, (int64_t)~cqe->user_data);
+			tensor_check(&tensor, ITEM_BYTES, (int64_t)~cqe->user_data);
 			pops++;
 		} else {
 			must(stage_cqe_result(ring, cqe));

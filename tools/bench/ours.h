@@ -4,7 +4,7 @@
 #include <stage.h>
 #include <string.h>
 
-#include "measure.h"
+#include "item.h"
 
 #define WINDOW	      256 /* requests in flight on a ring */
 #define MAX_PRODUCERS 8
@@ -17,14 +17,18 @@ struct stream {
 		STANDALONE
 	} layout; /* the consumer hosts, unless standalone */
 	enum {
-		BATCHED,
+		RINGS,
+		RINGS_TAKING, /* each result as a tuple, where RINGS views it in place */
 		BLOCKING,
-		ZERO_COPY
+		POSTED,
+		IN_PLACE, /* on rings, written straight into pool buffers */
 	} calls;
 	size_t bytes;
 	unsigned int capacity;
 	unsigned int window;
 	unsigned int producers; /* if given, the consumer takes whichever item is next */
+	unsigned int rate;	/* if given, the items a second of blocking calls */
+	uint32_t open_flags;
 };
 
 /* An item goes to a hosting process and comes back. */
@@ -84,19 +88,10 @@ static inline int64_t scatter(uint64_t x)
 	return (int64_t)(x ^ x >> 29);
 }
 
-/* An item begins with its key, and ends with the key's low byte. */
-static inline void item_stamp(void *item, size_t bytes, int64_t key)
-{
-	memcpy(item, &key, sizeof(key));
-	((uint8_t *)item)[bytes - 1] = (uint8_t)key;
-}
-
-static inline void item_check(const struct stage_tensor *item, size_t bytes, int64_t key)
+static inline void tensor_check(const struct stage_tensor *item, size_t bytes, int64_t key)
 {
 	require(item->nbytes == bytes, "an item arrived with the wrong size");
-	require(memcmp(item->data, &key, sizeof(key)) == 0 &&
-			((const uint8_t *)item->data)[bytes - 1] == (uint8_t)key,
-		"an item arrived under the wrong key");
+	item_check(item->data, bytes, key);
 }
 
 /* Queue a put of a small item, and a pop whose item reap_small() will check. */

@@ -21,15 +21,11 @@ PACKAGE = "libstage/python/libstage"
 PATIENCE = 120  # seconds beyond a sample's own, which cover a first import of a framework
 
 # The command of each server, and what it prints once clients may come. Redis listens only in the
-# scratch folder. RouDi's names are fixed, but it refuses to start beside another.
+# scratch folder.
 SERVERS = {
     "redis": (
         ["redis-server", "--port", "0", "--unixsocket", "redis.sock", "--save", ""],
         "ready to accept connections",
-    ),
-    "roudi": (
-        ["iox-roudi", "-c", str(HERE / "peers/roudi.toml"), "-l", "warning"],
-        "ready for clients",
     ),
 }
 

@@ -5,7 +5,6 @@
 #include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
-#include <time.h>
 #include <unistd.h>
 
 #include "ours.h"
@@ -52,16 +51,6 @@ static double memory_of(pid_t pid, const char *label)
 double own_memory(void)
 {
 	return memory_of(getpid(), "Pss_Anon:") + memory_of(getpid(), "Pss_Shmem:");
-}
-
-static double cpu_seconds(pid_t pid)
-{
-	struct timespec used;
-	clockid_t clock;
-
-	if (clock_getcpuclockid(pid, &clock) || clock_gettime(clock, &used))
-		die("cannot read a process's CPU time");
-	return (double)used.tv_sec + (double)used.tv_nsec * 1e-9;
 }
 
 static void wait_in_vain(struct stage_map *map, double seconds)

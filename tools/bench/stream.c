@@ -2,11 +2,10 @@
 #include <errno.h>
 #include <pthread.h>
 #include <stdlib.h>
+#include <time.h>
 #include <unistd.h>
 
 #include "ours.h"
-
-#define LARGE_SOURCES 4 /* as many as the memcpy case copies from */
 
 /* With each item checked against its key, equal tallies show that none was lost or repeated. */
 struct tally {
@@ -17,6 +16,7 @@ struct tally {
 struct shared {
 	pthread_barrier_t connected;
 	struct tally sent[MAX_PRODUCERS];
+	double producer_cpu; /* seconds, of a producer that keeps a rate */
 };
 
 struct side {
@@ -40,7 +40,7 @@ static void side_open(struct side *side, uint32_t flags)
 		.writers = side->producers,
 	};
 
-	side->ctx = context_open(flags);
+	side->ctx = context_open(flags | side->stream->open_flags);
 	side->map = items_open(side->ctx, "items", desc);
 }
 
@@ -49,11 +49,11 @@ static void prep_item(const struct side *side, struct stage_sqe *sqe, struct sta
 {
 	const struct stream *stream = side->stream;
 
-	if (stream->calls == ZERO_COPY) {
+	if (stream->calls == IN_PLACE) {
 		must(stage_buf_alloc(side->ctx, stream->bytes, NULL, &tensor->buf));
 		tensor->data = stage_buf_data(tensor->buf);
 	}
-	item_stamp(tensor->data, stream->bytes, key);
+	item_write(tensor->data, stream->bytes, key);
 	must(stage_prep_put(sqe, side->map, key, tensor, 1, NULL));
 	if (tensor->buf)
 		stage_buf_release(tensor->buf);
@@ -62,7 +62,7 @@ static void prep_item(const struct side *side, struct stage_sqe *sqe, struct sta
 static struct tally produce_on_ring(const struct side *side)
 {
 	const int64_t bytes = (int64_t)side->stream->bytes;
-	char item[ITEM_BYTES] = "";
+	char *item = warm_alloc(bytes);
 	struct stage_tensor tensor = item_tensor(item, &bytes);
 	struct tally sent = { 0 };
 	int64_t key = side->index;
@@ -75,6 +75,9 @@ static struct tally produce_on_ring(const struct side *side)
 		for (; more && (sqe = stage_ring_get_sqe(ring)); key += side->producers) {
 			prep_item(side, sqe, &tensor, key);
 			tally_add(&sent, key);
+			/* A large item goes at once, while it is still in the cache. */
+			if (bytes > ITEM_BYTES)
+				must(stage_ring_submit(ring));
 		}
 		must(stage_ring_submit_and_wait(ring, 1, 0));
 		while ((cqe = stage_ring_peek_cqe(ring))) {
@@ -83,24 +86,42 @@ static struct tally produce_on_ring(const struct side *side)
 		}
 	}
 	stage_ring_free(ring);
+	free(item);
 	return sent;
 }
 
-static struct tally produce_blocking(const struct side *side)
+static void sleep_until(uint64_t time)
 {
-	const int64_t bytes = (int64_t)side->stream->bytes;
-	const int64_t last_source = bytes > ITEM_BYTES ? LARGE_SOURCES - 1 : 0;
-	char *sources = warm_alloc(bytes * (last_source + 1));
-	struct stage_tensor tensor = item_tensor(NULL, &bytes);
-	struct tally sent = { 0 };
+	const struct timespec until = { (time_t)(time / STAGE_SEC), (long)(time % STAGE_SEC) };
 
+	clock_nanosleep(CLOCK_MONOTONIC, TIMER_ABSTIME, &until, NULL);
+}
+
+static struct tally produce_by_calls(const struct side *side)
+{
+	const struct stream *stream = side->stream;
+	const int64_t bytes = (int64_t)stream->bytes;
+	const struct stage_tensor tensor = item_tensor(warm_alloc(bytes), &bytes);
+	const uint64_t start = stage_deadline(0);
+	const double cpu = cpu_seconds(0);
+	struct tally sent = { 0 };
+	struct stage_map *map = side->map;
+
+	/* Posting is a property of a handle, which the consumer's thread should not share. */
+	if (stream->calls == POSTED) {
+		must(stage_map_open(side->ctx, "items", NULL, NULL, &map));
+		must(stage_post_puts(map, NULL));
+	}
 	for (int64_t key = 0; meter_running(); key++) {
-		tensor.data = sources + (key & last_source) * bytes;
-		item_stamp(tensor.data, bytes, key);
-		must(stage_put(side->map, key, &tensor, 1, NULL));
+		if (stream->rate)
+			sleep_until(start + key * (STAGE_SEC / stream->rate));
+		item_write(tensor.data, bytes, key);
+		must(stage_put(map, key, &tensor, 1, NULL));
 		tally_add(&sent, key);
 	}
-	free(sources);
+	must(stage_flush(map, NULL));
+	side->shared->producer_cpu = cpu_seconds(0) - cpu;
+	free(tensor.data);
 	return sent;
 }
 
@@ -110,9 +131,25 @@ static void *produce(void *arg)
 
 	pthread_barrier_wait(&side->shared->connected);
 	side->shared->sent[side->index] =
-		side->stream->calls == BLOCKING ? produce_blocking(side) : produce_on_ring(side);
+		side->stream->window ? produce_on_ring(side) : produce_by_calls(side);
 	must(stage_finish(side->map));
 	return NULL;
+}
+
+static inline void check_result(const struct stream *stream, struct stage_ring *ring,
+				const struct stage_cqe *cqe)
+{
+	struct stage_tensor tensor;
+	struct stage_tuple *tuple;
+
+	if (stream->calls == RINGS_TAKING) {
+		must(stage_cqe_take(ring, cqe, &tuple));
+		tensor_check(tuple->tensors, stream->bytes, cqe->key);
+		stage_tuple_release(tuple);
+	} else {
+		must(stage_cqe_view(ring, cqe, &tensor, 1));
+		tensor_check(&tensor, stream->bytes, cqe->key);
+	}
 }
 
 static struct tally consume_on_ring(const struct side *side, struct meter *meter)
@@ -120,7 +157,6 @@ static struct tally consume_on_ring(const struct side *side, struct meter *meter
 	const struct stream stream = *side->stream;
 	struct tally received = { 0 };
 	const struct stage_cqe *cqe;
-	struct stage_tensor tensor;
 	struct stage_ring *ring;
 	struct stage_sqe *sqe;
 	bool more = true;
@@ -136,8 +172,7 @@ static struct tally consume_on_ring(const struct side *side, struct meter *meter
 				more = false;
 				continue;
 			}
-			must(stage_cqe_view(ring, cqe, &tensor, 1));
-			item_check(&tensor, stream.bytes, cqe->key);
+			check_result(&stream, ring, cqe);
 			tally_add(&received, cqe->key);
 			meter_add(meter, 1);
 		}
@@ -157,7 +192,7 @@ static struct tally consume_blocking(const struct side *side, struct meter *mete
 		if (ret == -EPIPE)
 			return received;
 		must(ret);
-		item_check(tuple->tensors, side->stream->bytes, key);
+		tensor_check(tuple->tensors, side->stream->bytes, key);
 		stage_tuple_release(tuple);
 		tally_add(&received, key);
 		meter_add(meter, 1);
@@ -166,14 +201,19 @@ static struct tally consume_blocking(const struct side *side, struct meter *mete
 
 static struct tally consume(const struct side *side)
 {
+	const struct stream *stream = side->stream;
 	struct tally received;
 	struct meter meter;
+	double cpu;
 
 	pthread_barrier_wait(&side->shared->connected);
+	cpu = cpu_seconds(0);
 	meter = meter_start();
-	received = side->stream->calls == BLOCKING ? consume_blocking(side, &meter) :
-						     consume_on_ring(side, &meter);
-	meter_report(&meter, side->stream->bytes);
+	received = (stream->window ? consume_on_ring : consume_blocking)(side, &meter);
+	cpu = cpu_seconds(0) - cpu + side->shared->producer_cpu;
+	if (stream->rate)
+		report("cpu_us", cpu * 1e6 / (double)received.items);
+	meter_report(&meter, stream->bytes);
 	return received;
 }
 

@@ -18,7 +18,8 @@ def measured(side: Record, metric: str) -> str:
     if metric in UNITS:
         scale, unit, tail = scale or 1, prefix + UNITS[metric], ""
     else:
-        scale, unit, tail = 1, "µs", f", p99 {number(side['p99_us']['median'])}"
+        scale, unit = 1, "µs"
+        tail = f", p99 {number(side['p99_us']['median'])}" if metric == "p50_us" else ""
     return f"{number(median / scale)} {unit} ({number(least / scale)}-{number(most / scale)}){tail}"
 
 

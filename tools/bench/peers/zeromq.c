@@ -1,14 +1,10 @@
-/* ZeroMQ's PUSH and PULL, over ipc sockets in the current folder. Each end queues the depth. */
+/* ZeroMQ's PUSH and PULL at their defaults, over an ipc socket in the current folder. */
+#include <unistd.h>
 #include <zmq.h>
 
-#include "link.h"
+#include "../item.h"
 
-const struct bench_case bench_cases[] = {
-	{ "stream_64", LINK(ITEM_BYTES, 256) },
-	{ NULL },
-};
-
-static void *context, *out, *in;
+#define PATH "ipc://zeromq.sock"
 
 static int must(int ret)
 {
@@ -17,43 +13,58 @@ static int must(int ret)
 	return ret;
 }
 
-void link_open(const struct link *link)
+static void produce(void *context)
 {
-	static const char *const paths[] = { "ipc://zeromq-0.sock", "ipc://zeromq-1.sock" };
-	const int linger = 0;
+	void *out = zmq_socket(context, ZMQ_PUSH);
+	char item[ITEM_BYTES];
+	int64_t key = 0;
 
-	context = zmq_ctx_new();
-	out = zmq_socket(context, ZMQ_PUSH);
-	in = zmq_socket(context, ZMQ_PULL);
-	must(zmq_setsockopt(out, ZMQ_SNDHWM, &link->spec.depth, sizeof(link->spec.depth)));
-	must(zmq_setsockopt(out, ZMQ_LINGER, &linger, sizeof(linger)));
-	must(zmq_setsockopt(in, ZMQ_RCVHWM, &link->spec.depth, sizeof(link->spec.depth)));
-	must(zmq_bind(in, paths[link->consumer]));
-	must(zmq_connect(out, paths[!link->consumer]));
-}
-
-void link_send(struct link *link, enum link_tag tag)
-{
-	must(zmq_send(out, link->payloads[tag], link->spec.bytes, 0));
-	link->sent++;
-}
-
-enum link_tag link_receive(struct link *link)
-{
-	enum link_tag tag;
-	zmq_msg_t message;
-
-	zmq_msg_init(&message);
-	require((size_t)must(zmq_msg_recv(&message, in, 0)) == link->spec.bytes,
-		"an item arrived with the wrong size");
-	tag = link_touch(link, zmq_msg_data(&message));
-	zmq_msg_close(&message);
-	return tag;
-}
-
-void link_close(const struct link *link)
-{
+	must(zmq_connect(out, PATH));
+	for (bool more = true; more;) {
+		more = items_make(item, 1, &key);
+		must(zmq_send(out, item, sizeof(item), 0));
+	}
 	zmq_close(out);
-	zmq_close(in);
-	zmq_ctx_term(context);
 }
+
+static void receive(void *in, char *item)
+{
+	int ret;
+
+	/* The end of the producer is a signal. */
+	while ((ret = zmq_recv(in, item, ITEM_BYTES, 0)) < 0 && zmq_errno() == EINTR)
+		;
+	require(must(ret) == ITEM_BYTES, "an item arrived with the wrong size");
+}
+
+static void consume(void *context)
+{
+	void *in = zmq_socket(context, ZMQ_PULL);
+	char item[ITEM_BYTES];
+	struct meter meter;
+
+	must(zmq_bind(in, PATH));
+	receive(in, item);
+	meter = meter_start();
+	while (items_take(item, 1, &meter))
+		receive(in, item);
+	meter_report(&meter, ITEM_BYTES);
+	zmq_close(in);
+}
+
+static void run_zeromq(const void *unused)
+{
+	pid_t child = child_start();
+	void *context = zmq_ctx_new();
+
+	(child ? consume : produce)(context);
+	zmq_ctx_term(context);
+	if (!child)
+		_exit(0);
+	child_wait(child);
+}
+
+const struct bench_case bench_cases[] = {
+	{ "zeromq", run_zeromq },
+	{ NULL },
+};
