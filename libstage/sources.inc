@@ -67,6 +67,7 @@ NET_UCX_SOURCES = \
 
 # The module also links its own copies of these helpers, which must keep no global state.
 NET_HELPER_SOURCES = \
+	libstage/core/batch.c \
 	libstage/core/cgroup.c \
 	libstage/core/clock.c \
 	libstage/core/containers/hash.c \
@@ -103,6 +104,11 @@ LIBSTAGE_NO_CUDA_SOURCES = libstage/gpu/no_cuda.c
 
 LIBSTAGE_SOURCES = \
 	libstage/client/alloc.c \
+	libstage/client/batch/calls.c \
+	libstage/client/batch/prep_put.c \
+	libstage/client/batch/prep_put.h \
+	libstage/client/batch/result.c \
+	libstage/client/batch/result.h \
 	libstage/client/blocking.c \
 	libstage/client/buf.c \
 	libstage/client/buf.h \
@@ -112,6 +118,7 @@ LIBSTAGE_SOURCES = \
 	libstage/client/context.h \
 	libstage/client/gpu/cards.c \
 	libstage/client/gpu/cards.h \
+	libstage/client/gpu/copy.h \
 	libstage/client/gpu/import.c \
 	libstage/client/gpu/import.h \
 	libstage/client/gpu/ordinal.c \
@@ -153,6 +160,8 @@ LIBSTAGE_SOURCES = \
 	libstage/client/transport/remote.c \
 	libstage/client/transport/socket.c \
 	libstage/client/whole_map.c \
+	libstage/core/batch.c \
+	libstage/core/batch.h \
 	libstage/core/cgroup.c \
 	libstage/core/cgroup.h \
 	libstage/core/clock.c \
@@ -267,6 +276,12 @@ LIBSTAGE_SOURCES = \
 	libstage/mem/pool.h \
 	libstage/mem/room.c \
 	libstage/mem/room.h \
+	libstage/server/batch/put.c \
+	libstage/server/batch/put.h \
+	libstage/server/batch/read.c \
+	libstage/server/batch/read.h \
+	libstage/server/batch/rows.c \
+	libstage/server/batch/rows.h \
 	libstage/server/conn/accept.c \
 	libstage/server/conn/accept.h \
 	libstage/server/conn/close.c \
@@ -318,6 +333,8 @@ LIBSTAGE_SOURCES = \
 	libstage/server/op/cancel.c \
 	libstage/server/op/explain.c \
 	libstage/server/op/explain.h \
+	libstage/server/op/keys.c \
+	libstage/server/op/lease.c \
 	libstage/server/op/map.c \
 	libstage/server/op/opdef.c \
 	libstage/server/op/opdef.h \
@@ -326,6 +343,7 @@ LIBSTAGE_SOURCES = \
 	libstage/server/op/stat.h \
 	libstage/server/op/stat_map.c \
 	libstage/server/op/tuple.c \
+	libstage/server/op/tuple.h \
 	libstage/server/quota.c \
 	libstage/server/quota.h \
 	libstage/server/ring/complete.c \
@@ -333,6 +351,8 @@ LIBSTAGE_SOURCES = \
 	libstage/server/ring/park.c \
 	libstage/server/ring/park.h \
 	libstage/server/ring/request.h \
+	libstage/server/ring/returns.c \
+	libstage/server/ring/returns.h \
 	libstage/server/ring/ring.c \
 	libstage/server/ring/ring.h \
 	libstage/server/ring/submit.c \

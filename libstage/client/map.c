@@ -196,8 +196,7 @@ static int prep_open(struct stage_sqe *sqe, const struct opening *opening)
 		sqe->value = map_options_features();
 	record = ring_reserve_args(ring, description_size(desc->nr_fields) + options_size(desc));
 	if (!record)
-		return fail(-ENOBUFS,
-			    "the ring's argument area is full: submit what is queued first");
+		return fail_args_full();
 	ret = encode_description(record, opening->name, desc, opening->ordinal_tag);
 	if (!ret)
 		prep_finish(sqe, STAGE_OP_OPEN, &opening->opts);

@@ -9,7 +9,7 @@
 
 struct stage_map {
 	struct stage_ctx *ctx;
-	struct conn *conn; /* if the server is in this process, and the map is on the CPU */
+	struct conn *conn;     /* if the server is in this process, and the map is on the CPU */
 	struct posted *posted; /* NULL unless its puts are */
 	uint32_t id;
 	bool on_gpu;
@@ -22,6 +22,9 @@ struct stage_map {
 	struct stage_map_desc desc;
 	struct stage_field fields[];
 };
+
+/* stage_size(), for a group's or the dead handle. */
+int64_t view_size(struct stage_map *view);
 
 static inline const char *map_name(const struct stage_map *map)
 {

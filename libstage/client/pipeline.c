@@ -13,6 +13,8 @@ static int prep_keyed(struct stage_sqe *sqe, struct stage_map *map, enum stage_o
 		return ret;
 	sqe->key = key;
 	sqe->value = value;
+	if (opcode != STAGE_OP_NACK && opcode != STAGE_OP_RENEW)
+		sqe->group = map->group;
 	prep_finish(sqe, opcode, NULL);
 	return 0;
 }
@@ -123,6 +125,24 @@ int stage_contains(struct stage_map *map, int64_t key)
 	return call_finish(&call, stage_prep_contains(call.sqe, map, key));
 }
 
+int64_t view_size(struct stage_map *view)
+{
+	struct call call;
+	int64_t ret = call_begin_on(&call, view, &no_wait);
+
+	if (ret)
+		return ret;
+	call.sqe->map = view->id;
+	call.sqe->group = view->group;
+	call.sqe->flags = STAGE_SQE_ALL;
+	prep_finish(call.sqe, STAGE_OP_CONTAINS, NULL);
+	ret = call_run(&call);
+	if (!ret)
+		ret = (int64_t)call.cqe->value;
+	call_end(&call);
+	return ret;
+}
+
 int stage_prep_list_keys(struct stage_sqe *sqe, struct stage_map *map, uint64_t cursor)
 {
 	return prep_keyed(sqe, map, STAGE_OP_KEYS, 0, cursor);
@@ -139,6 +159,8 @@ int stage_list_keys(struct stage_map *map, uint64_t *cursor, struct stage_key_in
 	ret = stage_prep_list_keys(call.sqe, map, *cursor);
 	if (!ret)
 		ret = call_run(&call);
+	if (ret > STAGE_KEYS_PER_PAGE || (ret >= 0 && call.cqe->arg_len != ret * sizeof(*keys)))
+		ret = fail(-EPROTO, "the server's page of keys is malformed");
 	if (ret >= 0) {
 		memcpy(keys, cqe_args(call.ring, call.cqe), ret * sizeof(*keys));
 		*cursor = call.cqe->value;

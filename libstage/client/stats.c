@@ -114,6 +114,8 @@ int64_t stage_size(struct stage_map *map)
 {
 	struct stage_map_stats stats = { sizeof(stats) };
 
+	if (map && map->group)
+		return view_size(map);
 	return stage_map_stat(map, &stats) ?: (int64_t)stats.keys;
 }
 

@@ -1,13 +1,28 @@
-/* Which results a give-up undoes, and the request that undoes each. */
+/* The kinds of opcodes, which results a give-up undoes, and the request that undoes each. */
 #pragma once
 
 #include "io/ring_mem.h"
 
+static inline bool opcode_reads_batch(unsigned int opcode)
+{
+	return opcode == STAGE_OP_POP_BATCH || opcode == STAGE_OP_LEASE_BATCH;
+}
+
+/* Whether it pops or leases. */
+static inline bool opcode_takes_keys(unsigned int opcode)
+{
+	return opcode == STAGE_OP_POP || opcode == STAGE_OP_LEASE || opcode_reads_batch(opcode);
+}
+
+static inline bool opcode_is_read(unsigned int opcode)
+{
+	return opcode == STAGE_OP_GET || opcode_takes_keys(opcode);
+}
+
 /* Whether all that such a request does is to give its caller something, which can be taken back. */
 static inline bool opcode_only_takes(unsigned int opcode)
 {
-	return opcode == STAGE_OP_GET || opcode == STAGE_OP_POP || opcode == STAGE_OP_LEASE ||
-	       opcode == STAGE_OP_OPEN || opcode == STAGE_OP_ALLOC;
+	return opcode_is_read(opcode) || opcode == STAGE_OP_OPEN || opcode == STAGE_OP_ALLOC;
 }
 
 static inline bool cancel_names(const struct stage_sqe *cancel, uint64_t user_data)
@@ -38,6 +53,8 @@ static inline struct stage_sqe undoing_request(const struct stage_cqe *cqe, cons
 	if (cqe->opcode == STAGE_OP_LEASE)
 		return (struct stage_sqe){ STAGE_OP_NACK, .flags = STAGE_SQE_UNDELIVERED,
 					   .value = lease->token };
+	if (opcode_reads_batch(cqe->opcode))
+		return (struct stage_sqe){ STAGE_OP_RETURN_BATCH, .arg_len = cqe->arg_len };
 	if (cqe->opcode == STAGE_OP_OPEN)
 		return (struct stage_sqe){ STAGE_OP_CLOSE, .map = cqe->value };
 	return (struct stage_sqe){ STAGE_OP_NOP };

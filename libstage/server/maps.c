@@ -41,12 +41,16 @@ int maps_create(struct server *server, struct description *desc, struct gpu *gpu
 	named = id_table_reserve(&server->maps, 1) ? NULL : calloc(1, sizeof(*named));
 	if (!named)
 		return fail_nomem();
-	map_init(&named->map, gpu ? &server->gpus->env : &server->env, &config);
+	named->server = server;
+	if (map_init(&named->map, gpu ? &server->gpus->env : &server->env, &config)) {
+		free(named);
+		return fail_nomem();
+	}
 	server->gpus->nr_maps += !!gpu;
 	named->gpu = gpu;
 	named->quota = quota_of_map(server, desc->map.name);
 	named->fastpath = !gpu && !named->quota && description_allows_fastpath(desc);
-	named->server = server;
+	named->may_miss = config.join_timeout || config.max_deliveries || config.nr_groups;
 	named->desc = desc;
 	named->refs = 1;
 	named->epoch = ++server->last_epoch;
@@ -55,10 +59,53 @@ int maps_create(struct server *server, struct description *desc, struct gpu *gpu
 	named->id = id_table_add(&server->maps, named);
 	hash_add(&server->maps_by_name, &named->by_name, hash_string(desc->map.name));
 	list_init(&named->handles);
+	list_init(&named->put_batches);
 	list_init(&named->demand_watches);
 	chore_init(&named->chore);
 	*namedp = named;
 	return 0;
+}
+
+static void stop_timer(struct named_map *named)
+{
+	if (named->timer.due)
+		timer_del(&named->server->map_timers, &named->timer);
+	named->timer.due = 0;
+}
+
+uint64_t maps_now(struct map *map)
+{
+	uint64_t now = server_now(to_named(map)->server);
+
+	map_env_tick(map->env, now);
+	return now;
+}
+
+void maps_set_timer(struct map *map, uint64_t due)
+{
+	struct named_map *named = to_named(map);
+
+	stop_timer(named);
+	named->timer.due = min_u64(due, INT64_MAX);
+	server_add_timer(named->server, &named->server->map_timers, &named->timer);
+}
+
+void maps_expire(struct timer *timer)
+{
+	struct named_map *named = container_of(timer, struct named_map, timer);
+
+	stop_timer(named);
+	map_expire(&named->map);
+}
+
+int check_group(const struct named_map *named, unsigned int given, uint8_t *group)
+{
+	const struct stage_map_desc *config = &named->map.config;
+
+	*group = given == STAGE_GROUP_DEAD ? MAP_DEAD : given;
+	if (given == STAGE_GROUP_DEAD ? config->max_deliveries : given <= config->nr_groups)
+		return 0;
+	return fail(-EINVAL, "map \"%s\" has no group %u", named->desc->map.name, given);
 }
 
 void named_map_unref(struct named_map *named)
@@ -66,6 +113,7 @@ void named_map_unref(struct named_map *named)
 	server_assert_locked(named->server);
 	if (--named->refs)
 		return;
+	stop_timer(named);
 	map_destroy(&named->map);
 	free(named->abort_message);
 	free(named->dead_writers);

@@ -33,6 +33,8 @@ struct named_map {
 	uint64_t held_until;  /* the server's undo_rounds has reached this */
 	bool fastpath;	      /* its device and its options allow the fast path */
 	uint8_t quota;	      /* see quota_of_map() */
+	bool may_miss;	      /* its options can leave a field of a complete key missing */
+	uint32_t nr_holds;    /* batches that are partly put or returned, and can go on */
 	uint32_t id;	      /* 0 once removed */
 	uint32_t epoch;	      /* unique in the server, and new whenever all keys are dropped */
 	uint32_t refs;	      /* one for its name, and one for each handle, copy and chore */
@@ -44,7 +46,9 @@ struct named_map {
 	uint64_t copy_waits, copy_wait_time;
 	uint64_t created;
 	uint32_t nr_handles;
-	uint32_t nr_displaced; /* of this epoch; see undo.c */
+	uint32_t nr_returning; /* tuples and batches; see returns.c */
+	struct list put_batches;
+	struct timer timer; /* the engine's; due at 0 if it is not set */
 	char *abort_message;
 	struct peer *dead_writers; /* a circular log, there once a watched handle has been opened */
 	uint64_t nr_deaths;
@@ -64,8 +68,15 @@ int maps_remove_container(struct request *req, const char *prefix);
 bool maps_removing(const struct server *server, const char *name);
 void named_map_unref(struct named_map *named);
 
-/* The engine's env->postpone(). */
+/* Turns the group of an SQE into the engine's. */
+int check_group(const struct named_map *named, unsigned int given, uint8_t *group);
+
+/* The callbacks of struct map_env. */
 void maps_postpone(struct map *map);
+uint64_t maps_now(struct map *map);
+void maps_set_timer(struct map *map, uint64_t due);
+/* Runs a map's timer. */
+void maps_expire(struct timer *timer);
 /* If the map has work left, makes *@replyp wait for it, in *@slot. *@replyp starts as NULL. */
 void maps_await(struct named_map *named, struct late_reply **slot, struct late_reply **replyp);
 /* What an opcode's handler returns for the result @res. @reply may be NULL. */
@@ -73,17 +84,17 @@ int late_reply_result(struct late_reply *reply, struct request *req, int res);
 
 static inline struct named_map *to_named(struct map *map)
 {
-	return container_of(map, struct named_map, map);
+	return container_of(map->owner, struct named_map, map);
 }
 
 /*
- * Whether the map is part of a removal or an undoing that takes several slices. New requests for it
- * wait as for a busy map, so that they see all of that change or none.
+ * Whether the map is part of a removal, an undoing or a batch that takes several slices. New
+ * requests for it wait as for a busy map, so that they see all of that change or none.
  */
 static inline bool named_map_is_held(const struct named_map *named)
 {
 	const struct server *server = named->server;
 
-	return unlikely(named->held_until > server->undo_rounds) ||
+	return unlikely(named->held_until > server->undo_rounds || named->nr_holds) ||
 	       (unlikely(server->removal) && maps_removing(server, named->desc->map.name));
 }

@@ -11,7 +11,7 @@
 #include "server/conn/refs.h"
 #include "server/devices.h"
 #include "server/gpu/cards.h"
-#include "server/op/opdef.h"
+#include "server/op/tuple.h"
 #include "server/quota.h"
 #include "server/ring/undo.h"
 #include "server/sched/lock.h"
@@ -40,15 +40,24 @@ static struct server *server_new(const struct server_config *config)
 	list_init(&server->heirs);
 	list_init(&server->memory_waiters);
 	list_init(&server->memory_watches);
-	list_init(&server->displaced);
+	list_init(&server->urgent_chores);
 	hash_init(&server->maps_by_name);
 	hash_init(&server->open_waiters);
-	server->env = (struct map_env){ &tuple_ops, &server->records, .slice = &server->slice,
-					.postpone = maps_postpone };
+	server->env = (struct map_env){ &tuple_ops,
+					&server->records,
+					.slice = &server->slice,
+					.postpone = maps_postpone,
+					.now = maps_now,
+					.set_timer = maps_set_timer,
+					.may_return = returns_are_pending };
 	server->op_defs = op_defs;
 	server->endpoint = *config->endpoint;
 	server->started = clock_now();
+	map_env_tick(&server->env, server->started);
+	/* So that no token of an earlier server is one of this one's. */
+	server->env.last_token = server->started;
 	timers_init(&server->deadlines, server->started);
+	timers_init(&server->map_timers, server->started);
 	server->spin.disabled = config->opts->flags & STAGE_OPEN_NO_SPIN;
 	server->wakeup.fd = -1;
 	server->poller_bell[0] = -1;
@@ -184,7 +193,6 @@ static void server_stop(struct server *server)
 	for (uint64_t id = 0; (named = id_table_next(&server->maps, &id));)
 		maps_remove(named, NULL);
 	chores_finish(server);
-	undo_retry_displaced(server);
 	server_unlock(server);
 	gpus_stop(server);
 	if (server->pool.shm.base)

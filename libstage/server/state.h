@@ -33,8 +33,8 @@ struct polling {
 	struct server_ring *sleeping_poller; /* its thread sleeps on poller_bell */
 	bool embedded_awake;		     /* also read without the lock */
 	bool standing_by;
-	bool wanted;	    /* the server's thread must poll */
-	bool woke_embedded; /* since the server's thread last polled */
+	bool wanted;		 /* the server's thread must poll */
+	bool woke_embedded;	 /* since the server's thread last polled */
 	uint32_t calls_unpolled; /* since the rings were last served */
 	uint64_t calls, calls_since;
 };
@@ -46,6 +46,10 @@ struct polling {
 struct receipt {
 	int64_t key, rank;
 	uint32_t map, epoch; /* those of its struct named_map */
+	/* As in struct map_receipt. */
+	uint64_t born;
+	uint32_t deliveries;
+	uint8_t group;
 };
 
 struct server {
@@ -64,7 +68,7 @@ struct server {
 	pthread_mutex_t gate;
 	_Alignas(64) struct polling polling;
 	_Alignas(64) struct slice slice;
-	struct list chores;
+	struct list chores, urgent_chores;
 	/* See named_map_is_held(). */
 	struct removal *removal; /* of a container, until its last map has gone */
 	unsigned int nr_undoing; /* rings whose results a chore is undoing */
@@ -90,7 +94,6 @@ struct server {
 	struct hash open_waiters; /* by the name's hash */
 	struct list memory_waiters;
 	struct list memory_watches; /* struct waker */
-	struct list displaced;	    /* see undo.c */
 	uint32_t last_epoch;
 	struct turn turn;
 	uint64_t freed_when_served; /* pool.freed when those waiters were last tried */
@@ -98,7 +101,7 @@ struct server {
 	struct pool pool;
 	struct quota *quotas;
 	unsigned int nr_quotas;
-	struct timers deadlines;
+	struct timers deadlines, map_timers;
 	struct stage_device_name own_name;
 	struct stage_device_set *devices;
 	struct gpus *gpus;
@@ -132,7 +135,19 @@ static inline void server_assert_locked(const struct server *server)
 static inline uint64_t server_now(struct server *server)
 {
 	server_assert_locked(server);
-	if (!server->now)
+	if (!server->now) {
 		server->now = clock_now();
+		map_env_tick(&server->env, server->now);
+	}
 	return server->now;
+}
+
+static inline void server_add_timer(struct server *server, struct timers *timers,
+				    struct timer *timer)
+{
+	timer_add(timers, timer);
+	if (timer->due < server->wake_at) {
+		server->wake_at = timer->due;
+		server->wake_thread = true;
+	}
 }

@@ -28,6 +28,40 @@ static inline struct value *to_value(struct map_value *head)
 int value_read(struct handle *handle, unsigned int field, const char *args, uint32_t len,
 	       struct value **valuep);
 
+/*
+ * Finds the buffer in which @nbytes lie from the record's offset on. If that is on the GPU of
+ * @named, which may be NULL, it says so in the record.
+ */
+int record_find_buffer(const struct conn *conn, const struct named_map *named,
+		       struct stage_tensor_record *record, uint64_t nbytes,
+		       struct buffer **bufferp);
+/* Counts a new value against the pool. */
+int value_charge(struct named_map *named, struct value *value);
+
+/* Room for a key's values with empty ones among them. */
+struct stand_ins {
+	struct map_value *values[STAGE_MAX_FIELDS];
+	struct {
+		struct value value;
+		int64_t shape[2];
+	} empty[STAGE_MAX_FIELDS];
+};
+
+__cold struct map_value *const *values_stand_in(struct stand_ins *room,
+						struct map_value *const *values, uint64_t fields,
+						uint64_t missing);
+
+/* Copies the record that starts the @len shared bytes at @args. Returns its size, or 0. */
+static inline uint32_t record_copy_head(struct stage_tensor_record *head, const char *args,
+					uint32_t len)
+{
+	if (len < sizeof(*head))
+		return 0;
+	memcpy(head, args, sizeof(*head));
+	compiler_barrier();
+	return record_measure(head, len, STAGE_MAX_INLINE);
+}
+
 static inline size_t value_size(uint32_t record_size)
 {
 	return offsetof(struct value, record) + record_size;
@@ -58,6 +92,20 @@ static inline void value_free(struct server *server, struct value *value)
 		buffer_unref(value->buffer);
 	pool_uncharge(&server->pool, value->charge);
 	recycler_free(&server->records, value, value_size(value->record_size));
+}
+
+static inline void put_drop_values(struct server *server, struct map_request *put)
+{
+	for (struct map_value *head; (head = put->values);) {
+		put->values = head->next;
+		value_free(server, to_value(head));
+	}
+}
+
+/* Whether others may hold the bytes that a read is about to give. */
+static inline bool value_is_shared(const struct value *value, bool popped)
+{
+	return !popped || (value->buffer && value->buffer->refs > 1 && !value->unseen);
 }
 
 /* What the records of some values take: bytes of a reply, and references to buffers. */
@@ -92,8 +140,8 @@ static __hot_inline void values_write(struct map_value *const *values, uint64_t 
 
 		dst += value->record_size;
 		cqe->nr_tensors++;
-		if (!popped || (buffer && buffer->refs > 1 && !value->unseen))
-			record->flags = STAGE_TENSOR_SHARED;
+		if (value_is_shared(value, popped))
+			record->flags = value->record.flags | STAGE_TENSOR_SHARED;
 		if (!buffer)
 			continue;
 		value->unseen = false;

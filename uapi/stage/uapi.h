@@ -49,6 +49,8 @@
 #define STAGE_MAX_INLINE      512	   /* payload bytes of one tensor in an argument area */
 #define STAGE_MAX_ENTRIES     65536	   /* requests in flight on one ring */
 #define STAGE_MAX_BATCH	      65536	   /* keys that one read takes */
+#define STAGE_MAX_PUT_BATCH   16777216	   /* keys that one request puts */
+#define STAGE_MAX_RUNS	      262144	   /* of a batch; see struct stage_run_record */
 #define STAGE_MAX_RINGS	      1024	   /* of one context */
 #define STAGE_MAX_CLIENTS     4096	   /* contexts of one server */
 #define STAGE_MAX_MAPS	      65536	   /* of one server */
@@ -93,7 +95,7 @@ enum stage_dtype {
  *
  * Each opcode lists the members of struct stage_sqe that it reads, then what its struct stage_cqe
  * carries. The others must be zero, except @user_data and @deadline, which any request may have.
- * Reads, contains and returns may also set @group.
+ * Reads, contains, drops, listings and returns of one key may also set @group.
  */
 enum stage_op {
 	STAGE_OP_NOP = 0,
@@ -148,11 +150,15 @@ enum stage_op {
 	 * args: one record, or none past the last. With @map set instead, that map's record.
 	 */
 	STAGE_OP_STAT = 16,
-	/* map, key -> res: 1 if the key is complete, and otherwise 0 */
+	/*
+	 * map, key -> res: 1 if the key is complete, and otherwise 0. With STAGE_SQE_ALL and no key
+	 * -> value: how many are.
+	 */
 	STAGE_OP_CONTAINS = 17,
 	/*
 	 * map, key, fields, args: the tensor records of a pop, which this undoes. With no map,
-	 * value is the index of that pop's completion on this ring.
+	 * value is the index of that pop's completion on this ring. With STAGE_SQE_RECEIPT, a
+	 * struct stage_receipt_record leads the tensor records.
 	 */
 	STAGE_OP_RETURN = 18,
 
@@ -163,10 +169,15 @@ enum stage_op {
 	STAGE_OP_DROP_BELOW = 20,
 	/* map, value: the lease's token */
 	STAGE_OP_RENEW = 21,
-	/* map, value: a cursor, 0 at first -> res: how many, value: the next or 0, args: key infos
+	/*
+	 * map, value: a cursor, 0 at first -> res: how many keys, value: the next cursor or 0,
+	 * args: a struct stage_key_info for each
 	 */
 	STAGE_OP_KEYS = 22,
-	/* map, fields, args: a batch -> value: how many keys were stored, also after an error */
+	/*
+	 * map, fields, args: a batch -> value: how many keys were stored, also after an error. If
+	 * the map picked them, args: a tensor of __s64 pairs, each a first key and a count.
+	 */
 	STAGE_OP_PUT_BATCH = 23,
 	/*
 	 * map, fields and value as for one key, args: a struct stage_batch_terms -> value: how many
@@ -174,7 +185,7 @@ enum stage_op {
 	 */
 	STAGE_OP_POP_BATCH = 24,
 	STAGE_OP_LEASE_BATCH = 25,
-	/* args: a batch that was read, whose pops or leases this undoes */
+	/* args: a batch that was read, whose pops or leases this undoes; map: its map, or 0 */
 	STAGE_OP_RETURN_BATCH = 26,
 
 	/*
@@ -187,22 +198,23 @@ enum stage_op {
 /**
  * define STAGE_SQE_NOWAIT - The flags of struct stage_sqe, and the opcodes that take each.
  */
-#define STAGE_SQE_NOWAIT    (1U << 0)  /* PUT, GET, POP, LEASE: -EAGAIN instead of parking */
-#define STAGE_SQE_WAIT	    (1U << 1)  /* OPEN, ALLOC: park instead of failing; see PUT too */
-#define STAGE_SQE_WATCHED   (1U << 2)  /* OPEN: tell readers if this process dies; see CLOSE */
-#define STAGE_SQE_TO_HOST   (1U << 3)  /* GET, POP, LEASE: copy device tensors to the host's pool */
-#define STAGE_SQE_AS_POP    (1U << 4)  /* LEASE: a pop of the fields, which a nack can undo */
-#define STAGE_SQE_LATEST    (1U << 5)  /* GET: the largest complete key that is at least key */
-#define STAGE_SQE_COLUMNS   (1U << 6)  /* POP_BATCH: -EINVAL unless the rows make columns */
+#define STAGE_SQE_NOWAIT    (1U << 0) /* PUT, GET, POP, LEASE: -EAGAIN instead of parking */
+#define STAGE_SQE_WAIT	    (1U << 1) /* OPEN, ALLOC: park instead of failing; see PUT too */
+#define STAGE_SQE_WATCHED   (1U << 2) /* OPEN: tell readers if this process dies; see CLOSE */
+#define STAGE_SQE_TO_HOST   (1U << 3) /* GET, POP, LEASE: copy device tensors to the host's pool */
+#define STAGE_SQE_AS_POP    (1U << 4) /* LEASE: a pop of the fields, which a nack can undo */
+#define STAGE_SQE_LATEST    (1U << 5) /* GET: the largest complete key that is at least key */
+#define STAGE_SQE_COLUMNS   (1U << 6) /* POP_BATCH: -EINVAL unless the rows make columns */
 #define STAGE_SQE_POSTED    (1U << 7) /* PUT: passes no parked put, and nobody waits for its start */
 #define STAGE_SQE_ANY_KEY   (1U << 8)  /* PUT, POP, LEASE: the map picks the key */
-#define STAGE_SQE_ALL	    (1U << 9)  /* CANCEL: every parked request of this ring */
+#define STAGE_SQE_ALL	    (1U << 9)  /* CANCEL: all that this ring has parked; see CONTAINS */
 #define STAGE_SQE_CONTAINER (1U << 10) /* REMOVE: the name is a container's */
 /* GET, POP, LEASE: if a tensor's segment is not imported, -EREMOTE and value: its id */
 #define STAGE_SQE_IMPORT_FIRST (1U << 11)
 #define STAGE_SQE_UNDELIVERED  (1U << 12) /* NACK: the lease does not count as a delivery */
 #define STAGE_SQE_GIVE_UP      (1U << 13) /* CANCEL: also undo the results that are not yet taken */
 #define STAGE_SQE_WITHDRAWN    (1U << 14) /* any: do nothing, and complete with -ECANCELED */
+#define STAGE_SQE_RECEIPT      (1U << 15) /* RETURN: the arguments say where the key stood */
 
 #define STAGE_GROUP_DEAD 255 /* the keys that were set aside */
 
@@ -324,35 +336,55 @@ STAGE_ASSERT_SIZE(stage_batch_terms, 32);
 /**
  * define STAGE_MAX_INLINE_BATCH - The most bytes of a batch that lie in an argument area.
  */
-#define STAGE_MAX_INLINE_BATCH (48 << 10)
+#define STAGE_MAX_INLINE_BATCH (32 << 10)
 
 /**
  * struct stage_batch_record - Several keys with their tensors, which are its rows.
  *
  * A batch travels as the payload of one tensor record, for field 0, of STAGE_UINT8 with one
- * dimension. It begins with this record. Then come @nr_arrays arrays with a __s64 for each key: the
- * keys, which a put may leave to the map; for a read, the tokens of leases or where popped keys
- * stood; and for leases, their deliveries. The runs follow at the next multiple of STAGE_ARG_ALIGN,
- * in the order of their fields and then of their rows. Payloads that lie in the batch come last.
+ * dimension. It begins with this record, whose offsets count from that beginning and are multiples
+ * of STAGE_ARG_ALIGN. In a put, a row that lies in an argument area is at most STAGE_MAX_INLINE.
  */
 struct stage_batch_record {
 	__u32 nr_keys;
-	__u32 nr_runs;
-	__u32 nr_arrays;
-	__u32 group;	      /* in a read, as in its SQE */
-	__aligned_u64 fields; /* in a read, a row that no run covers is missing */
-	__aligned_u64 origin; /* in a read, tells the server which map a return is for */
+	__u32 keys_off;	    /* a __s64 for each; 0 in a put lets the map pick them */
+	__u32 receipts_off; /* a struct stage_receipt_record for each; 0 in a put */
+	__u32 runs_off;	    /* a struct stage_run_record for each run, by their first rows */
+	__u32 runs_len;
+	__u32 map;  /* in a read, tells the server which map a return is for */
+	__u8 group; /* in a read, as in its SQE */
+	__u8 resv1;
+	__u16 flags; /* in a read, STAGE_SQE_COLUMNS if its SQE had that */
+	__u32 resv2;
+	__aligned_u64 ragged; /* in a read, as in its terms */
+	__aligned_u64 resv3;
 };
-STAGE_ASSERT_SIZE(stage_batch_record, 32);
+STAGE_ASSERT_SIZE(stage_batch_record, 48);
 
-/* Its rows follow those of the run before it in the same buffer, and share that run's reference. */
+/**
+ * struct stage_receipt_record - What the read of a batch did with one of its keys.
+ *
+ * @token and @deliveries are those of a lease. For a pop, @token is 0, and the rest lets the server
+ * put the key back where it stood.
+ */
+struct stage_receipt_record {
+	__aligned_u64 token;
+	__s64 rank;
+	__aligned_u64 born;
+	__u32 deliveries;
+	__u32 epoch;
+};
+STAGE_ASSERT_SIZE(stage_receipt_record, 32);
+
+/* It follows its field's last run that has a reference, in that buffer, and shares the reference.
+ */
 #define STAGE_RUN_CONTINUES (1U << 0)
 
 /**
  * struct stage_run_record - Rows of one field that have one shape, and lie side by side.
  *
- * @tensor is the first, and its shape follows as in any record. With no @ref, its @offset counts
- * from the start of the batch.
+ * @tensor is the first, and its shape follows as in any record. With no @ref, its payload lies in
+ * the batch, at @offset. A batch that crosses hosts or the character device has no @ref.
  */
 struct stage_run_record {
 	__u32 first; /* the index of its first key */
@@ -373,6 +405,7 @@ enum stage_key_state {
 	STAGE_KEY_LEASED = 4,
 	STAGE_KEY_DELAYED = 5, /* by a nack */
 	STAGE_KEY_DEAD = 6,    /* set aside */
+	STAGE_KEY_TAKEN = 7,   /* by the group whose handle lists it */
 };
 
 /**

@@ -6,11 +6,12 @@
 #include <string.h>
 
 #include "client/gpu/cards.h"
+#include "client/gpu/copy.h"
 #include "client/gpu/import.h"
 #include "client/gpu/release.h"
 #include "client/prep/put.h"
 
-static int check_device(const struct stage_tensor *tensor)
+int check_device_tensor(const struct stage_tensor *tensor)
 {
 	const struct stage_buf *buf = tensor->buf;
 
@@ -48,7 +49,8 @@ static int alloc_on_card(struct stage_map *map, int ordinal, uint64_t size,
 }
 
 /* Copies on the library's own stream, once the tensor's has been waited for. */
-static int copy_on_own_stream(struct client_card *card, struct stage_buf *dst, const void *src)
+static int copy_and_wait(struct client_card *card, enum gpu_direction direction, void *dst,
+			 const void *src, size_t size)
 {
 	struct gpu_copier *copier = &card->copier;
 	int ret;
@@ -57,12 +59,26 @@ static int copy_on_own_stream(struct client_card *card, struct stage_buf *dst, c
 	ret = copier->card ? 0 : gpu_copier_open(copier, card->card, false);
 	/* The pool is not pinned for this, since unpinning would wait for the whole card. */
 	if (!ret)
-		ret = gpu_copy(card->card, dst->on_device ? GPU_WITHIN : GPU_DOWNLOAD,
-			       (uintptr_t)dst->data, (uintptr_t)src, dst->size, copier->stream);
+		ret = gpu_copy(card->card, direction, (uintptr_t)dst, (uintptr_t)src, size,
+			       copier->stream);
 	if (!ret)
 		ret = gpu_stream_await(card->card, copier->stream);
 	pthread_mutex_unlock(&card->copier_lock);
 	return ret;
+}
+
+static int copy_on_own_stream(struct client_card *card, struct stage_buf *dst, const void *src)
+{
+	return copy_and_wait(card, dst->on_device ? GPU_WITHIN : GPU_DOWNLOAD, dst->data, src,
+			     dst->size);
+}
+
+int copy_to_card(struct stage_buf *buf, void *dst, const void *src, size_t size, bool from_card)
+{
+	struct client_card *card;
+	int ret = ctx_open_card(buf->ctx, buf->ordinal, &card);
+
+	return ret ?: copy_and_wait(card, from_card ? GPU_WITHIN : GPU_UPLOAD, dst, src, size);
 }
 
 int stage_buf_copy(struct stage_buf *buf, struct stage_buf **copyp)
@@ -96,9 +112,8 @@ static int await_tensor(struct client_card *card, const struct stage_tensor *ten
 	return tensor->buf ? buf_await_streams(tensor->buf) : 0;
 }
 
-/* Makes @tensor one that prep_put_records() takes. *@copyp is set if that needed a new buffer. */
-static int make_referable(struct stage_map *map, struct stage_tensor *tensor, uint64_t nbytes,
-			  const struct stage_opts *opts, struct stage_buf **copyp)
+int make_referable(struct stage_map *map, struct stage_tensor *tensor, uint64_t nbytes,
+		   const struct stage_opts *opts, struct stage_buf **copyp)
 {
 	struct stage_ctx *ctx = map->ctx;
 	struct client_card *card;
@@ -138,7 +153,7 @@ int prep_device_put(struct stage_sqe *sqe, struct stage_map *map, const int64_t 
 	int ret = 0;
 
 	for_each_bit(field, sqe->fields) {
-		if (tensor_names_device(&tensors[i]) && check_device(&tensors[i]))
+		if (tensor_names_device(&tensors[i]) && check_device_tensor(&tensors[i]))
 			return field_blame(map->record, field, -EINVAL);
 		i++;
 	}

@@ -50,7 +50,7 @@ int prep_refuse(struct stage_sqe *sqe)
 	return fail(-EINVAL, "the map is not a handle of the ring's context");
 }
 
-static int check_pipelines(const struct stage_ctx *ctx)
+int check_pipelines(const struct stage_ctx *ctx)
 {
 	if (ctx->features & STAGE_FEAT_PIPELINES)
 		return 0;

@@ -99,7 +99,11 @@ static inline int prep_begin(struct stage_sqe *sqe, const struct stage_map *map,
 	return opts->fields || opts->nr_fields ? prep_choose_fields(map, opts, &sqe->fields) : 0;
 }
 
-/* The same, for a request that needs STAGE_FEAT_PIPELINES. */
+#define fail_args_full() \
+	fail(-ENOBUFS, "the ring's argument area is full: submit what is queued first")
+
+int check_pipelines(const struct stage_ctx *ctx);
+/* As prep_begin(), for a request that needs STAGE_FEAT_PIPELINES. */
 int prep_begin_pipeline(struct stage_sqe *sqe, const struct stage_map *map,
 			const struct stage_opts *opts);
 

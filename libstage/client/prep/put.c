@@ -45,6 +45,11 @@ static inline int check_tensor(const struct stage_tensor *tensor, uint64_t *nbyt
 	return 0;
 }
 
+int put_check_tensor(const struct stage_tensor *tensor, uint64_t *nbytes)
+{
+	return check_tensor(tensor, nbytes);
+}
+
 /* The server checks these too, but only after a copy that may wait for memory, or fail for it. */
 static int check_before_copying(const struct stage_map *map, uint64_t fields,
 				const struct stage_tensor *tensors, const uint64_t *sizes)
@@ -118,12 +123,13 @@ static int carry_payload(struct stage_ring *ring, struct stage_tensor_record *re
 
 static int write_records(struct stage_ring *ring, uint64_t fields,
 			 struct stage_tensor_record *record, const struct stage_tensor *tensor,
-			 const uint64_t *nbytes, const struct stage_opts *opts)
+			 const uint64_t *nbytes, uint8_t kept_flags, const struct stage_opts *opts)
 {
 	for_each_bit(field, fields) {
 		int ret;
 
 		*record = (struct stage_tensor_record){ tensor->dtype, tensor->ndim, field,
+							tensor->flags & kept_flags,
 							.nbytes = *nbytes };
 		for (uint32_t dim = 0; dim < tensor->ndim; dim++)
 			record_shape(record)[dim] = tensor->shape[dim];
@@ -151,9 +157,8 @@ static int write_args(struct stage_sqe *sqe, uint32_t len, const struct stage_te
 	void *args = ring_reserve_args(pending_sqe_ring(sqe), len);
 
 	if (unlikely(!args))
-		return fail(-ENOBUFS,
-			    "the ring's argument area is full: submit what is queued first");
-	return write_records(pending_sqe_ring(sqe), sqe->fields, args, tensors, sizes, opts);
+		return fail_args_full();
+	return write_records(pending_sqe_ring(sqe), sqe->fields, args, tensors, sizes, 0, opts);
 }
 
 /* Finds each payload's size, and returns that of all the records. */
@@ -200,9 +205,11 @@ int prep_put_records(struct stage_sqe *sqe, struct stage_map *map, const int64_t
 
 int prep_popped_tuple(struct stage_sqe *sqe, const struct stage_tuple *tuple)
 {
-	struct stage_ctx *ctx = pending_sqe_ring(sqe)->ctx;
+	const struct stage_receipt_record *receipt = tuple_origin(tuple)->receipt;
+	struct stage_ring *ring = pending_sqe_ring(sqe);
 	uint64_t sizes[STAGE_MAX_FIELDS] = { 0 };
-	size_t len = 0;
+	size_t lead = receipt ? sizeof(*receipt) : 0, len = lead;
+	char *args;
 	int ret;
 
 	for (uint32_t i = 0; i < tuple->nr_tensors; i++) {
@@ -210,13 +217,22 @@ int prep_popped_tuple(struct stage_sqe *sqe, const struct stage_tuple *tuple)
 
 		sizes[i] = tensor->nbytes;
 		sqe->fields |= BIT(tensor->field);
-		len += ring_bytes(tensor, payload_mode_of(ctx, tensor, sizes[i]), sizes[i]);
+		len += ring_bytes(tensor, payload_mode_of(ring->ctx, tensor, sizes[i]), sizes[i]);
 	}
-	ret = write_args(sqe, len, tuple->tensors, sizes, &no_wait);
+	args = ring_reserve_args(ring, len);
+	if (!args)
+		return fail_args_full();
+	ret = write_records(ring, sqe->fields, (void *)(args + lead), tuple->tensors, sizes,
+			    STAGE_TENSOR_MISSING, &no_wait);
 	if (ret)
 		return ret;
+	if (receipt) {
+		memcpy(args, receipt, lead);
+		sqe->flags = STAGE_SQE_RECEIPT;
+	}
 	sqe->key = tuple->key;
-	if (ctx->features & STAGE_FEAT_GIVE_UP)
+	tuple_origin(tuple)->returned = true;
+	if (ring->ctx->features & STAGE_FEAT_GIVE_UP)
 		prep_finish(sqe, STAGE_OP_RETURN, NULL);
 	else
 		prep_finish(sqe, STAGE_OP_PUT, &no_wait);
@@ -229,10 +245,14 @@ int stage_prep_return(struct stage_sqe *sqe, struct stage_map *map, const struct
 
 	if (ret)
 		return ret;
-	if (tuple_is_from_get(tuple))
+	if (tuple_origin(tuple)->from_get)
 		return fail(-EINVAL, "a get takes nothing, so its tuple cannot be returned");
-	if (!tuple->token)
+	if (tuple_origin(tuple)->returned)
+		return stage_prep_nop(sqe);
+	if (!tuple->token) {
+		sqe->group = map->group;
 		return prep_popped_tuple(sqe, tuple);
+	}
 	sqe->value = tuple->token;
 	sqe->flags = map->ctx->features & STAGE_FEAT_GIVE_UP ? STAGE_SQE_UNDELIVERED : 0;
 	prep_finish(sqe, STAGE_OP_NACK, NULL);

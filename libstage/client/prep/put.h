@@ -20,6 +20,8 @@ int prep_device_put(struct stage_sqe *sqe, struct stage_map *map, const int64_t 
 		    const struct stage_tensor *tensors, unsigned int nr,
 		    const struct stage_opts *opts);
 
+/* Checks one tensor by itself, and finds its payload's size. */
+int put_check_tensor(const struct stage_tensor *tensor, uint64_t *nbytes);
 /* The steps of prep_put(), for tensors in device memory. The first finds the payloads' sizes. */
 int put_check(const struct stage_map *map, uint64_t fields, const struct stage_tensor *tensors,
 	      uint64_t *sizes);

@@ -5,7 +5,8 @@
 #include "client/prep/prep.h"
 #include "client/ring/holds.h"
 #include "client/ring/result.h"
-#include "core/record.h"
+#include "core/batch.h"
+#include "io/undo.h"
 
 static bool goes_in_pool(const struct stage_tensor_record *flat)
 {
@@ -66,23 +67,49 @@ static int copy_record(struct stage_ring *ring, struct stage_tensor_record *dst,
 	return 0;
 }
 
+/* Its runs could name buffers too. */
+static int check_flat_batch(const struct stage_tensor_record *flat, size_t len)
+{
+	const struct stage_batch_record *head = record_payload(flat);
+	int ret;
+
+	if (record_size(flat) != len || flat->nbytes < sizeof(*head))
+		return fail(-EINVAL, "the record that carries the batch is malformed");
+	ret = batch_check_head(head, flat->nbytes);
+	if (!ret)
+		ret = batch_check_runs(head, (const char *)head + head->runs_off, flat->nbytes);
+	if (ret < 0)
+		return ret;
+	for_each_run(
+		run, (const char *)head + head->runs_off,
+		head->runs_len) if (run->tensor
+					    .ref) return fail(-EINVAL,
+							      "a run of the batch names a buffer");
+	return 0;
+}
+
 static int copy_args(struct stage_ring *ring, const struct stage_sqe *raw, const char *args,
 		     uint64_t max_payload)
 {
-	/* Any opcode that chooses fields has records, so a new one cannot let a reference in. */
-	int64_t len = raw->fields ? measure_records((const void *)args, raw->arg_len, max_payload) :
+	bool is_batch = raw->opcode == STAGE_OP_PUT_BATCH || raw->opcode == STAGE_OP_RETURN_BATCH;
+	/* Any other opcode that chooses fields has records, so a new one cannot let a reference in.
+	 */
+	bool has_records = is_batch || raw->opcode == STAGE_OP_RETURN ||
+			   (raw->fields && !opcode_reads_batch(raw->opcode));
+	int64_t len = has_records ? measure_records((const void *)args, raw->arg_len, max_payload) :
 				    raw->arg_len;
 	void *dst;
 
 	if (len < 0)
 		return (int)len;
+	if (is_batch && check_flat_batch((const void *)args, raw->arg_len))
+		return -EINVAL;
 	if (len >= ring->mem.arg_size)
 		return fail(-E2BIG, "the arguments are larger than the ring's argument area");
 	dst = ring_reserve_args(ring, len);
 	if (!dst)
-		return fail(-ENOBUFS,
-			    "the ring's argument area is full: submit what is queued first");
-	if (!raw->fields) {
+		return fail_args_full();
+	if (!has_records) {
 		memcpy(dst, args, len);
 		return 0;
 	}
@@ -110,14 +137,17 @@ int stage_prep_raw(struct stage_sqe *sqe, const struct stage_sqe *raw, const voi
 		return fail(-EINVAL, "a request that is passed on cannot allocate shared memory");
 	if (raw->flags & STAGE_SQE_GIVE_UP)
 		return fail(-EINVAL, "only stage_ring_give_up() can give up a request");
+	if (raw->flags & STAGE_SQE_RECEIPT || (raw->opcode == STAGE_OP_RETURN_BATCH && !raw->map))
+		return fail(
+			-EINVAL,
+			"a return that is passed on has no receipt, and a batch's needs its map");
 	if (raw->arg_off || raw->resv2)
 		return fail(-EINVAL, "the SQE's arg_off or a reserved member is not zero");
 	blank = *sqe;
 	*sqe = *raw;
 	sqe->user_data = blank.user_data;
 	sqe->resv2 = blank.resv2;
-	if (raw->opcode == STAGE_OP_GET || raw->opcode == STAGE_OP_POP ||
-	    raw->opcode == STAGE_OP_LEASE) {
+	if (opcode_is_read(raw->opcode)) {
 		sqe->flags |= STAGE_SQE_TO_HOST;
 		sqe->value = min_u64(raw->value ?: UINT64_MAX, max_payload);
 	}
@@ -127,6 +157,19 @@ int stage_prep_raw(struct stage_sqe *sqe, const struct stage_sqe *raw, const voi
 	return ret;
 }
 
+/* Returns as flatten_args(). */
+static size_t flatten_batch(const struct stage_ring *ring, const struct stage_cqe *cqe, char *dst)
+{
+	const struct stage_tensor_record *record = cqe_args(ring, cqe);
+	const char *batch = record->ref ? ring->ctx->pool + record->offset : record_payload(record);
+	uint64_t size =
+		batch_flatten(dst ? dst + record_head_size(1) : NULL, batch, ring->ctx->pool);
+
+	if (dst)
+		carrier_init((void *)dst, size);
+	return record_head_size(1) + size;
+}
+
 /* Returns the size of @cqe's arguments in flat form, and writes them unless @dst is NULL. */
 static size_t flatten_args(const struct stage_ring *ring, const struct stage_cqe *cqe, char *dst)
 {
@@ -134,11 +177,15 @@ static size_t flatten_args(const struct stage_ring *ring, const struct stage_cqe
 	const struct stage_tensor_record *record = cqe_first_record(ring, cqe);
 	size_t len = cqe->nr_tensors ? (size_t)((const char *)record - args) : cqe->arg_len;
 
+	if (cqe->nr_tensors && opcode_reads_batch(cqe->opcode))
+		return flatten_batch(ring, cqe, dst);
 	if (dst)
 		memcpy(dst, args, len);
 	for (unsigned int i = 0; i < cqe->nr_tensors; i++, record = record_next(record)) {
 		const struct stage_tensor_record head = { record->dtype, record->ndim,
-							  record->field, .nbytes = record->nbytes };
+							  record->field,
+							  record->flags & STAGE_TENSOR_MISSING,
+							  .nbytes = record->nbytes };
 
 		if (dst) {
 			/* The padding is zeroed, since the ring's may hold another client's bytes.

@@ -1,4 +1,5 @@
 /* Giving up requests without an answer. See struct stage_ring_claims for the server's part. */
+#include "client/batch/result.h"
 #include "client/prep/put.h"
 #include "client/ring/result.h"
 #include "io/undo.h"
@@ -46,9 +47,12 @@ static bool withdraw_named(struct stage_ring *ring, uint64_t user_data, uint32_t
 void ring_withdraw_puts(struct stage_ring *ring)
 {
 	for (uint32_t index = load_acquire(&ring->mem.header->sq_head); index != ring->sq_tail;
-	     index++)
-		if (ring->mem.sqes[index & ring->mem.mask].opcode == STAGE_OP_PUT)
+	     index++) {
+		unsigned int opcode = ring->mem.sqes[index & ring->mem.mask].opcode;
+
+		if (opcode == STAGE_OP_PUT || opcode == STAGE_OP_PUT_BATCH)
 			withdraw(ring, index);
+	}
 }
 
 /* Hides the completions from the first that @cancel will undo, until the server has started it. */
@@ -116,6 +120,7 @@ static void undo_result(struct stage_ring *ring, const struct stage_cqe *cqe)
 	struct stage_sqe undo = undoing_request(cqe, cqe_args(ring, cqe), ring->cq_head), *sqe;
 	const struct stage_buffer_record *buffer = cqe_args(ring, cqe);
 	struct stage_tuple *tuple = NULL;
+	struct stage_batch *batch = NULL;
 
 	if (!server_undoes(ring))
 		suit_old_server(ring, &undo);
@@ -123,6 +128,8 @@ static void undo_result(struct stage_ring *ring, const struct stage_cqe *cqe)
 		ref_release(ring->ctx, buffer->ref);
 	if (undo.opcode == STAGE_OP_RETURN)
 		stage_cqe_take(ring, cqe, &tuple);
+	if (undo.opcode == STAGE_OP_RETURN_BATCH)
+		batch_take_rows(ring, cqe, &batch);
 	stage_ring_cqe_seen(ring);
 	if (undo.opcode == STAGE_OP_NACK || undo.opcode == STAGE_OP_CLOSE)
 		ring_queue_raw(ring, &undo, NULL);
@@ -131,7 +138,10 @@ static void undo_result(struct stage_ring *ring, const struct stage_cqe *cqe)
 		sqe->value = undo.value;
 		prep_popped_tuple(sqe, tuple);
 	}
+	if (batch && (sqe = ring_get_any_sqe(ring)))
+		prep_returned_batch(sqe, batch);
 	stage_tuple_release(tuple);
+	stage_batch_release(batch);
 }
 
 void ring_discard_head(struct stage_ring *ring, const struct stage_cqe *cqe)

@@ -2,16 +2,18 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "client/batch/result.h"
 #include "client/gpu/import.h"
 #include "client/ring/result.h"
 #include "core/record.h"
+#include "io/undo.h"
 
 #define PAYLOAD_ALIGN 64
 
 /* Followed by the buffers, and then by copies of the shapes and the small payloads. */
 struct tuple_block {
 	struct block block;
-	bool from_get;
+	struct tuple_origin origin;
 	struct stage_tuple tuple;
 	struct stage_tensor tensors[];
 };
@@ -48,6 +50,8 @@ void cqe_drop_refs(struct stage_ring *ring, const struct stage_cqe *cqe)
 {
 	const struct stage_tensor_record *record = cqe_first_record(ring, cqe);
 
+	if (opcode_reads_batch(cqe->opcode))
+		batch_drop_unseen(ring, cqe);
 	for (unsigned int i = 0; i < cqe->nr_tensors; i++, record = record_next(record))
 		if (record->ref)
 			ref_release(ring->ctx, record->ref);
@@ -64,14 +68,19 @@ static __cold int import_for_retry(struct stage_ring *ring, const struct stage_c
 	return fail(-EREMOTE, "the read had to map device memory first: prepare it again");
 }
 
-static inline int check_readable(struct stage_ring *ring, const struct stage_cqe *cqe)
+int cqe_check_read(struct stage_ring *ring, const struct stage_cqe *cqe)
 {
 	int ret = cqe_check(ring, cqe);
 
-	if (unlikely(ret == -EREMOTE))
-		return import_for_retry(ring, cqe);
-	if (likely(!ret) && unlikely(!cqe->nr_tensors))
-		return fail(-EINVAL, "the completion is not that of a read");
+	return unlikely(ret == -EREMOTE) ? import_for_retry(ring, cqe) : ret;
+}
+
+static inline int check_readable(struct stage_ring *ring, const struct stage_cqe *cqe)
+{
+	int ret = cqe_check_read(ring, cqe);
+
+	if (likely(!ret) && unlikely(!cqe->nr_tensors || cqe->opcode > STAGE_OP_LEASE))
+		return fail(-EINVAL, "the completion is not that of a read of one key");
 	if (likely(!ret) && unlikely(cqe->flags & STAGE_CQE_DEVICE))
 		return records_import(ring->ctx, cqe_first_record(ring, cqe), cqe->nr_tensors);
 	return ret;
@@ -125,7 +134,7 @@ int stage_cqe_view(struct stage_ring *ring, const struct stage_cqe *cqe,
 		   struct stage_tensor *tensors, unsigned int nr)
 {
 	if (unlikely(!cqe || cqe != ring_head(ring) || cqe->res || ring->head_taken ||
-		     cqe->nr_tensors - 1U >= nr || cqe->opcode == STAGE_OP_LEASE ||
+		     cqe->nr_tensors - 1U >= nr || cqe->opcode >= STAGE_OP_LEASE ||
 		     cqe->flags & STAGE_CQE_DEVICE))
 		return view_any(ring, cqe, tensors, nr);
 	return view_records(ring, cqe, tensors);
@@ -134,7 +143,7 @@ int stage_cqe_view(struct stage_ring *ring, const struct stage_cqe *cqe,
 static inline char *tuple_begin(struct tuple_block *result, int64_t key, unsigned int nr)
 {
 	result->block.users = 1;
-	result->from_get = false;
+	result->origin = (struct tuple_origin){ 0 };
 	result->tuple = (struct stage_tuple){ key, result->tensors, nr };
 	return (char *)&result->tensors[nr];
 }
@@ -210,7 +219,7 @@ int stage_cqe_take(struct stage_ring *ring, const struct stage_cqe *cqe,
 		return fail_nomem();
 
 	room = tuple_begin(result, cqe->key, cqe->nr_tensors);
-	result->from_get = cqe->opcode == STAGE_OP_GET;
+	result->origin.from_get = cqe->opcode == STAGE_OP_GET;
 	if (cqe->opcode == STAGE_OP_LEASE) {
 		const struct stage_lease_record *lease = cqe_args(ring, cqe);
 
@@ -232,9 +241,44 @@ int stage_cqe_take(struct stage_ring *ring, const struct stage_cqe *cqe,
 	return 0;
 }
 
-bool tuple_is_from_get(const struct stage_tuple *tuple)
+struct stage_tuple *tuple_from_row(int64_t key, const struct stage_tensor *tensors, unsigned int nr,
+				   const struct stage_receipt_record *receipt)
 {
-	return container_of(tuple, struct tuple_block, tuple)->from_get;
+	size_t len = sizeof(*receipt);
+	struct tuple_block *result;
+	char *room;
+
+	for (unsigned int i = 0; i < nr; i++)
+		len += tensors[i].ndim * sizeof(int64_t) +
+		       (tensors[i].buf ? 0 : align_up(tensors[i].nbytes, sizeof(int64_t)));
+	result = malloc(block_size(nr, len));
+	if (!result)
+		return NULL;
+	room = tuple_begin(result, key, nr);
+	result->origin.receipt = memcpy(room, receipt, sizeof(*receipt));
+	room += sizeof(*receipt);
+	result->tuple.token = receipt->token;
+	result->tuple.deliveries = receipt->token ? receipt->deliveries : 0;
+	for (unsigned int i = 0; i < nr; i++) {
+		struct stage_tensor *tensor = &result->tensors[i];
+
+		*tensor = tensors[i];
+		tensor->shape = memcpy(room, tensor->shape, tensor->ndim * sizeof(int64_t));
+		room += tensor->ndim * sizeof(int64_t);
+		if (tensor->buf) {
+			stage_buf_ref(tensor->buf);
+			continue;
+		}
+		room += -(uintptr_t)room % PAYLOAD_ALIGN;
+		tensor->data = memcpy(room, tensor->data, tensor->nbytes);
+		room += align_up(tensor->nbytes, sizeof(int64_t));
+	}
+	return &result->tuple;
+}
+
+struct tuple_origin *tuple_origin(const struct stage_tuple *tuple)
+{
+	return &container_of(tuple, struct tuple_block, tuple)->origin;
 }
 
 void stage_tuple_release(struct stage_tuple *tuple)

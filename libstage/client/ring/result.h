@@ -8,7 +8,19 @@ const struct stage_tensor_record *cqe_first_record(const struct stage_ring *ring
 void cqe_drop_refs(struct stage_ring *ring, const struct stage_cqe *cqe);
 /* Makes sure that the ring's next stage_cqe_take() cannot run out of memory. */
 int ring_reserve_tuple(struct stage_ring *ring);
-bool tuple_is_from_get(const struct stage_tuple *tuple);
+/* As cqe_check(), for a read. It imports what one under STAGE_IMPORT_FIRST has asked for. */
+int cqe_check_read(struct stage_ring *ring, const struct stage_cqe *cqe);
+
+/* What a return needs to know of a tuple. */
+struct tuple_origin {
+	bool from_get, returned;
+	const struct stage_receipt_record *receipt; /* NULL unless it is a row of a batch */
+};
+
+struct tuple_origin *tuple_origin(const struct stage_tuple *tuple);
+/* Copies those of @tensors that have no buffer, and references the others'. NULL without memory. */
+struct stage_tuple *tuple_from_row(int64_t key, const struct stage_tensor *tensors, unsigned int nr,
+				   const struct stage_receipt_record *receipt);
 /* A tuple_maker. */
 struct stage_tuple *tuple_from_small_records(int64_t key,
 					     const struct stage_tensor_record *const *records,

@@ -46,10 +46,10 @@ struct stage_batch {
 /**
  * stage_put_batch() - Put a key for each row of some columns.
  * @map: The handle.
- * @keys: One for each row, or NULL to let the map pick them as stage_append() does.
+ * @keys: One for each row, or NULL to let the map pick them.
  * @nr_keys: How many rows each column has.
  * @columns: One for each chosen field. Each is copied once, unless it is in a buffer of this
- * context.
+ *	context. Strings are given as rows.
  * @nr: How many.
  * @opts: As for stage_put().
  * @storedp: Receives how many keys were stored, also after an error. May be NULL.
@@ -62,6 +62,22 @@ struct stage_batch {
 STAGE_API int stage_put_batch(struct stage_map *map, const int64_t *keys, uint32_t nr_keys,
 			      const struct stage_column *columns, unsigned int nr,
 			      const struct stage_opts *opts, uint32_t *storedp);
+
+/**
+ * stage_append_batch() - Put a batch under keys that the map picks, as stage_append() does.
+ * @map: The handle.
+ * @nr_keys: As for stage_put_batch().
+ * @columns: As for stage_put_batch().
+ * @nr: As for stage_put_batch().
+ * @opts: As for stage_put_batch().
+ * @keys: Receives the key of each row, if all were stored. May be NULL.
+ * @storedp: As for stage_put_batch().
+ *
+ * Return: As stage_put_batch().
+ */
+STAGE_API int stage_append_batch(struct stage_map *map, uint32_t nr_keys,
+				 const struct stage_column *columns, unsigned int nr,
+				 const struct stage_opts *opts, int64_t *keys, uint32_t *storedp);
 
 /**
  * stage_pop_many() - Pop several keys, each as stage_popitem() would.
@@ -101,7 +117,8 @@ STAGE_API int stage_lease_many(struct stage_map *map, const struct stage_batch_t
  *
  * Rows that lie side by side, as stage_put_batch() leaves them, are not copied. Others are, once.
  *
- * Return: As stage_popitem(). Rows that are missing or differ in shape give -EINVAL, and stay.
+ * Return: As stage_popitem(). Rows that are missing, are strings or differ in shape give -EINVAL,
+ * and stay in the map.
  */
 STAGE_API int stage_pop_batch(struct stage_map *map, const struct stage_batch_terms *terms,
 			      const struct stage_opts *opts, struct stage_batch **batchp);
@@ -128,6 +145,14 @@ STAGE_API int stage_batch_tuple(const struct stage_batch *batch, uint32_t index,
 STAGE_API int stage_return_batch(struct stage_map *map, const struct stage_batch *batch);
 
 /**
+ * stage_batch_keep() - Let go of all but a batch's keys and columns.
+ * @batch: The batch, which afterwards gives no tuples and cannot be returned.
+ *
+ * A column that was copied together would otherwise keep its rows in the pool too.
+ */
+STAGE_API void stage_batch_keep(struct stage_batch *batch);
+
+/**
  * stage_batch_release() - Free a batch and drop its references, from any thread.
  * @batch: May be NULL.
  */
@@ -141,17 +166,29 @@ STAGE_API void stage_batch_release(struct stage_batch *batch);
  * @nr_keys: As for stage_put_batch().
  * @columns: As for stage_put_batch().
  * @nr: As for stage_put_batch().
+ * @room: NULL, or a buffer for the copies, which the caller releases after this call.
  * @opts: As for stage_put_batch().
  *
  * The options are those of stage_prep_put(). The CQE's value is how many keys were stored. After
- * -EAGAIN under STAGE_NO_ASK, the SQE's value is the size of the buffer that it wants.
+ * -EAGAIN under STAGE_NO_ASK, the SQE's value is the size of the @room that it wants.
  *
  * Return: As stage_prep_put().
  */
 STAGE_API int stage_prep_put_batch(struct stage_sqe *sqe, struct stage_map *map,
 				   const int64_t *keys, uint32_t nr_keys,
 				   const struct stage_column *columns, unsigned int nr,
-				   const struct stage_opts *opts);
+				   struct stage_buf *room, const struct stage_opts *opts);
+
+/**
+ * stage_cqe_copy_keys() - Get the keys that the map picked for a batch.
+ * @ring: The ring.
+ * @cqe: Its oldest unseen completion, of a stage_prep_put_batch() without keys.
+ * @keys: Room for one for each row.
+ *
+ * Return: 0, the put's error, or -EINVAL for another completion.
+ */
+STAGE_API int stage_cqe_copy_keys(struct stage_ring *ring, const struct stage_cqe *cqe,
+				  int64_t *keys);
 
 /**
  * stage_prep_pop_many() - Prepare a stage_pop_many().

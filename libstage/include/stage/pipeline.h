@@ -99,14 +99,14 @@ STAGE_API int stage_nack_after(struct stage_map *map, uint64_t token, uint64_t d
 STAGE_API int stage_renew(struct stage_map *map, uint64_t token);
 
 /**
- * stage_list_keys() - List a page of a map's keys, in no order.
+ * stage_list_keys() - List a page of a map's keys, in rising order.
  * @map: The handle.
  * @cursor: 0 at first. It is advanced, and is 0 again after the last page.
  * @keys: Room for STAGE_KEYS_PER_PAGE.
  *
- * A key that comes or goes between the pages may be left out.
+ * A key that stays throughout is listed once. Through a group's handle, its state is the group's.
  *
- * Return: How many the page has, which may be 0 before the last, or a common error.
+ * Return: How many the page has, or a common error.
  */
 STAGE_API int stage_list_keys(struct stage_map *map, uint64_t *cursor, struct stage_key_info *keys);
 

@@ -128,6 +128,24 @@ int memory_grant(struct request *req, struct buffer *buffer)
 	return 0;
 }
 
+int memory_grant_reply(struct conn *conn, struct stage_tensor_record *record)
+{
+	struct pool *pool = &conn->server->pool;
+	struct buffer *buffer;
+	int ret = refs_reserve(conn, 1);
+
+	if (ret)
+		return ret;
+	pool->grace = pool->limit;
+	ret = memory_alloc(conn->server, record->nbytes, &buffer);
+	pool->grace = 0;
+	if (ret)
+		return ret;
+	record->offset = buffer->offset;
+	record->ref = ref_grant(conn, buffer);
+	return 0;
+}
+
 /* Returns as pool_alloc(), and on success leaves the reply ready to send. */
 static int grant_buffer(struct request *req)
 {

@@ -7,6 +7,11 @@ int memory_alloc(struct server *server, uint64_t size, struct buffer **bufferp);
 int memory_charge_slowly(struct server *server, uint64_t size);
 /* Takes over a reference, and leaves the reply that passes it on ready to send. */
 int memory_grant(struct request *req, struct buffer *buffer);
+/*
+ * Gives a reply's @record a buffer for its payload, even in a full pool: the read that needs it is
+ * what makes room.
+ */
+int memory_grant_reply(struct conn *conn, struct stage_tensor_record *record);
 /* Allocates and grants a buffer. With @wait it returns OP_HANDLED if the request must be parked. */
 int memory_request(struct request *req, uint64_t size, bool wait);
 void memory_cancel_wait(struct request *req, int res);

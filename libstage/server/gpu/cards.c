@@ -173,7 +173,7 @@ int gpus_init(struct server *server, const char *visible)
 	gpus->server = server;
 	gpus->env = server->env;
 	gpus->env.ops = &gpu_tuple_ops;
-	gpus->env.last_token = FIRST_TOKEN;
+	gpus->env.last_token += FIRST_TOKEN;
 	list_init(&gpus->waiters);
 	gpu_pins_init(&gpus->pins, &server->pool);
 	server->gpus = gpus;

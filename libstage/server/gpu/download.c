@@ -10,20 +10,24 @@
 #include <string.h>
 
 #include "core/record.h"
+#include "io/undo.h"
+#include "server/batch/read.h"
 #include "server/conn/memory.h"
 #include "server/gpu/download.h"
 #include "server/gpu/job.h"
-#include "server/op/opdef.h"
+#include "server/op/tuple.h"
 #include "server/ring/complete.h"
 #include "server/ring/undo.h"
 #include "server/sched/lock.h"
 #include "server/value.h"
 
-struct download {
-	struct gpu_job job;
-	struct named_map *named;
+/* What the read gives of one key. */
+struct part {
+	struct part *next;
 	uint64_t token;		/* of a lease */
 	struct receipt receipt; /* of a pop */
+	bool is_popped;
+	uint64_t missing;
 	struct map_request popped;
 	unsigned int nr;
 	struct piece {
@@ -32,42 +36,41 @@ struct download {
 	} pieces[];
 };
 
+struct download {
+	struct gpu_job job;
+	struct named_map *named;
+	struct part *parts, **last;
+	uint64_t largest; /* of the pieces */
+};
+
 /* Drops the references in a reply that the client will never see. */
 static void take_back_reply(struct request *req, const struct download *download)
 {
-	const char *args = req->spilled_args;
-	const struct stage_tensor_record *record =
-		(const void *)(args + (download->token ? sizeof(struct stage_lease_record) : 0));
-
-	for (unsigned int i = 0; i < req->cqe.nr_tensors; i++, record = record_next(record))
-		ref_drop(req->ring->conn, record->ref);
+	if (opcode_reads_batch(req->cqe.opcode))
+		batch_drop_refs(req->ring->conn, req->spilled_args, req->cqe.arg_len);
+	reply_drop_refs(req->ring->conn, &req->cqe, req->spilled_args);
 	error_set("cannot copy key %" PRId64 " of map \"%s\" to the host: %s",
-		  (int64_t)req->cqe.key, download->named->desc->map.name, stage_last_error());
-}
-
-static void free_popped(struct download *download)
-{
-	for (struct map_value *head; (head = download->popped.values);) {
-		download->popped.values = head->next;
-		value_free(download->named->server, to_value(head));
-	}
+		  download->parts->receipt.key, download->named->desc->map.name,
+		  stage_last_error());
 }
 
 /* Copies the values that a pop takes. They get their buffers and charges from hold_popped(). */
-static int copy_popped(struct download *download, const struct map_entry *entry, uint64_t fields)
+static int copy_popped(struct server *server, struct part *part, const struct map_entry *entry,
+		       uint64_t fields)
 {
-	struct map_value **last = &download->popped.values;
+	struct map_value **last = &part->popped.values;
 
-	download->popped.fields = fields;
-	for_each_bit(field, fields) {
+	part->is_popped = true;
+	part->missing = map_missing(entry, fields);
+	part->popped.fields = fields & ~part->missing;
+	for_each_bit(field, part->popped.fields) {
 		const struct value *value = to_value(entry->values[field]);
-		struct value *copy =
-			value_new(download->named->server, value->record_size, value->head.nbytes);
+		struct value *copy = value_new(server, value->record_size, value->head.nbytes);
 
 		if (!copy)
 			return fail_nomem();
 		memcpy(&copy->record, &value->record, value->record_size);
-		download->popped.bytes += value->head.nbytes;
+		part->popped.bytes += value->head.nbytes;
 		*last = &copy->head;
 		last = &copy->head.next;
 	}
@@ -75,47 +78,65 @@ static int copy_popped(struct download *download, const struct map_entry *entry,
 }
 
 /* Comes after the reply, in which a buffer with another reference would have counted as shared. */
-static void hold_popped(struct download *download, const struct map_entry *entry)
+static void hold_popped(struct server *server, struct part *part, const struct map_entry *entry)
 {
-	for (struct map_value *head = download->popped.values; head; head = head->next) {
+	for (struct map_value *head = part->popped.values; head; head = head->next) {
 		struct value *copy = to_value(head);
-		struct value *value = to_value(entry->values[copy->record.field]);
+		const struct value *value = to_value(entry->values[copy->record.field]);
 
 		copy->buffer = value->buffer;
 		if (copy->buffer)
 			buffer_ref(copy->buffer);
 		copy->charge = value->charge;
-		value->charge = 0;
+		pool_charge_anyway(&server->pool, copy->charge);
 	}
+}
+
+static void part_free(struct server *server, struct part *part)
+{
+	for (unsigned int i = 0; i < part->nr; i++) {
+		buffer_unref(part->pieces[i].source);
+		buffer_unref(part->pieces[i].target);
+	}
+	put_drop_values(server, &part->popped);
+	free(part);
+}
+
+static void undo_part(struct named_map *named, struct part *part, bool given_up)
+{
+	struct map_lease *lease = map_find_lease(&named->map, part->token);
+
+	if (lease && given_up)
+		map_undo_lease(lease);
+	else if (lease)
+		map_nack(lease);
+	if (part->is_popped)
+		return_values(named->server, &part->receipt, part->missing, &part->popped);
+	part->popped.values = NULL;
 }
 
 static void finish(struct download *download)
 {
-	struct map_lease *lease = map_find_lease(&download->named->map, download->token);
+	struct named_map *named = download->named;
 	struct request *req = download->job.req;
 	bool given_up = req && req->cqe.res == -ECANCELED;
 	int ret = job_end(&download->job);
+	struct part *part;
 
 	if (given_up)
 		ret = -ECANCELED;
-	for (unsigned int i = 0; i < download->nr; i++) {
-		buffer_unref(download->pieces[i].source);
-		buffer_unref(download->pieces[i].target);
-	}
-	job_count_wait(&download->job, download->named, 0);
+	job_count_wait(&download->job, named, 0);
 	if (req && ret)
 		take_back_reply(req, download);
 	if (req)
 		request_filled(req, ret);
-	if (lease && given_up)
-		map_undo_lease(lease);
-	else if (lease && (ret || !req))
-		map_nack(lease);
-	if (download->popped.values && (ret || !req))
-		undo_values(download->named->server, &download->receipt, &download->popped);
-	else
-		free_popped(download);
-	named_map_unref(download->named);
+	while ((part = download->parts)) {
+		download->parts = part->next;
+		if (ret || !req)
+			undo_part(named, part, given_up);
+		part_free(named->server, part);
+	}
+	named_map_unref(named);
 	free(download);
 }
 
@@ -127,13 +148,12 @@ static void copy_down(struct task *task)
 	struct server *server = gpu->gpus->server;
 	int ret = 0;
 
-	for (unsigned int i = 0; !ret && i < download->nr; i++) {
-		const struct piece *piece = &download->pieces[i];
-
-		ret = gpu_copier_download(&gpu->down, job_pins(job, piece->size),
-					  server->pool.shm.base + piece->target->offset,
-					  piece->address, piece->size);
-	}
+	for (const struct part *part = download->parts; part; part = part->next)
+		for (const struct piece *piece = part->pieces;
+		     !ret && piece < part->pieces + part->nr; piece++)
+			ret = gpu_copier_download(&gpu->down, job_pins(job, piece->size),
+						  server->pool.shm.base + piece->target->offset,
+						  piece->address, piece->size);
 	outcome_set(&job->outcome, ret);
 	outcome_set(&job->outcome, gpu_stream_await(gpu->card, gpu->down.stream));
 	server_lock(server);
@@ -144,29 +164,34 @@ static void copy_down(struct task *task)
 void download_start(struct request *req)
 {
 	struct download *download = req->download;
-	uint64_t largest = 0;
 
-	for (unsigned int i = 0; i < download->nr; i++)
-		largest = max_u64(largest, download->pieces[i].size);
 	download->named->refs++;
-	job_begin(&download->job, download->named->gpu, largest);
-	req->cqe.key = req->map.key;
-	request_finish_unfilled(req, &download->job.req);
+	job_begin(&download->job, download->named->gpu, download->largest);
+	if (is_batch_read(&req->map))
+		batch_reply(req);
+	else
+		req->cqe.key = req->map.key;
+	/* A ring can end between two slices of a batch's delivery. */
+	if (req->ring->stopped)
+		request_finish(req, 0);
+	else
+		request_finish_unfilled(req, &download->job.req);
 	worker_add(download->job.gpu->downloader, &download->job.task, copy_down);
 }
 
 /* Makes a value like @value, but with a new buffer in the pool, and a piece to fill that. */
-static int add_piece(struct download *download, const struct value *value, struct map_value **copyp)
+static int add_piece(struct server *server, struct part *part, const struct value *value,
+		     struct map_value **copyp)
 {
-	struct piece *piece = &download->pieces[download->nr];
-	size_t size = offsetof(struct value, record) + value->record_size;
+	struct piece *piece = &part->pieces[part->nr];
+	size_t size = value_size(value->record_size);
 	struct value *cpu_copy = malloc(size);
 	int ret;
 
 	if (!cpu_copy)
 		return fail_nomem();
 	*piece = (struct piece){ value->buffer, NULL, value->record.offset, value->record.nbytes };
-	ret = memory_alloc(download->named->server, piece->size, &piece->target);
+	ret = memory_alloc(server, piece->size, &piece->target);
 	if (ret) {
 		free(cpu_copy);
 		return ret;
@@ -177,62 +202,78 @@ static int add_piece(struct download *download, const struct value *value, struc
 	cpu_copy->record.segment = 0;
 	cpu_copy->record.cuda_ordinal = 0;
 	buffer_ref(piece->source);
-	download->nr++;
+	part->nr++;
 	*copyp = &cpu_copy->head;
 	return 0;
 }
 
-/* @cpu_copy is room for an entry, which is to show the reader the key as it will be in the pool. */
-static int deliver_cpu_copy(struct request *req, struct download *download,
-			    const struct map_entry *entry, struct map_entry *cpu_copy)
+/* Shows the reader the key as it will be in the pool. */
+static int deliver_cpu_copy(struct request *req, struct part *part, const struct map_entry *entry)
 {
+	struct stand_ins stand_ins;
+	struct map_value *const *values = values_of(req, entry, &stand_ins);
+	struct map_value *copies[STAGE_MAX_FIELDS];
 	int ret = 0;
 
-	memcpy(cpu_copy, entry, download->named->map.entry_size);
 	for_each_bit(field, req->map.fields) {
-		const struct value *value = to_value(entry->values[field]);
-
-		if (!ret && value->record.segment)
-			ret = add_piece(download, value, &cpu_copy->values[field]);
+		copies[field] = values[field];
+		if (!ret && to_value(values[field])->record.segment)
+			ret = add_piece(req->ring->server, part, to_value(values[field]),
+					&copies[field]);
 	}
-	ret = ret ?: tuple_deliver_aside(req, cpu_copy);
+	if (!ret)
+		ret = tuple_deliver_aside(req, entry, copies);
 	for_each_bit(field, req->map.fields)
-		if (cpu_copy->values[field] != entry->values[field])
-			free(to_value(cpu_copy->values[field]));
-	for (unsigned int i = 0; ret && i < download->nr; i++) {
-		buffer_unref(download->pieces[i].source);
-		buffer_unref(download->pieces[i].target);
-	}
+		if (copies[field] != values[field])
+			free(to_value(copies[field]));
 	return ret;
+}
+
+static int add_part(struct request *req, struct download *download, const struct map_entry *entry)
+{
+	const struct map_request *read = &req->map;
+	struct server *server = req->ring->server;
+	struct part *part =
+		calloc(1, sizeof(*part) + count_bits(read->fields) * sizeof(struct piece));
+	int ret = 0;
+
+	if (!part)
+		return fail_nomem();
+	part->token = read->op == MAP_LEASE || read->op == MAP_LEASE_MANY ? read->token : 0;
+	part->receipt.key = (int64_t)entry->by_key.key;
+	if (read->op == MAP_POP || read->op == MAP_POP_MANY) {
+		part->receipt = receipt_for(req, entry);
+		ret = copy_popped(server, part, entry, read->fields);
+	}
+	if (!ret)
+		ret = deliver_cpu_copy(req, part, entry);
+	if (ret) {
+		part_free(server, part);
+		return ret;
+	}
+	hold_popped(server, part, entry);
+	for (unsigned int i = 0; i < part->nr; i++)
+		download->largest = max_u64(download->largest, part->pieces[i].size);
+	*download->last = part;
+	download->last = &part->next;
+	return 0;
 }
 
 int download_deliver(struct request *req, const struct map_entry *entry)
 {
-	struct named_map *named = req->handle->named;
-	struct download *download =
-		calloc(1, sizeof(*download) + count_bits(req->map.fields) * sizeof(struct piece));
-	struct map_entry *cpu_copy = malloc(named->map.entry_size);
-	int ret = 0;
+	struct download *download;
+	int ret;
 
-	if (!download || !cpu_copy) {
-		free(download);
-		free(cpu_copy);
+	if (req->download)
+		return add_part(req, req->download, entry);
+	download = malloc(sizeof(*download));
+	if (!download)
 		return fail_nomem();
-	}
-	download->named = named;
-	download->token = req->map.op == MAP_LEASE ? req->map.token : 0;
-	download->receipt = receipt_of(named, req->map.key, entry->by_rank.rank);
-	if (req->map.op == MAP_POP)
-		ret = copy_popped(download, entry, req->map.fields);
-	if (!ret)
-		ret = deliver_cpu_copy(req, download, entry, cpu_copy);
-	free(cpu_copy);
-	if (ret) {
-		free_popped(download);
+	*download = (struct download){ .named = req->handle->named, .last = &download->parts };
+	ret = add_part(req, download, entry);
+	if (ret)
 		free(download);
-		return ret;
-	}
-	hold_popped(download, entry);
-	req->download = download;
-	return 0;
+	else
+		req->download = download;
+	return ret;
 }

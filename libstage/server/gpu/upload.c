@@ -27,14 +27,17 @@ struct upload {
 	struct map_copy copy;
 	struct named_map *named;
 	int64_t key;
+	bool returned; /* its values are not in the map, and stay until it is done */
+	upload_done_fn *done;
+	void *owner;
 	struct CUevent_st *mark;
 	unsigned int nr;
 	struct piece pieces[];
 };
 
-static struct upload *upload_of(const struct request *req)
+static struct upload *upload_of(const struct map_request *put)
 {
-	return container_of(req->map.copy, struct upload, copy);
+	return container_of(put->copy, struct upload, copy);
 }
 
 /* Strings stay in CPU memory, since no kernel could use their offsets and bytes. */
@@ -43,13 +46,12 @@ static bool must_move(const struct value *value)
 	return value->record.dtype != STAGE_STRING && !value->record.segment;
 }
 
-int upload_prepare(struct request *req)
+int upload_prepare(struct named_map *named, struct map_request *put)
 {
-	struct named_map *named = req->handle->named;
 	size_t nr = 0, inline_bytes = 0;
 	struct upload *upload;
 
-	for (struct map_value *head = req->map.values; head; head = head->next) {
+	for (struct map_value *head = put->values; head; head = head->next) {
 		nr++;
 		inline_bytes += to_value(head)->buffer ? 0 : head->nbytes;
 	}
@@ -57,16 +59,17 @@ int upload_prepare(struct request *req)
 	if (!upload)
 		return fail_nomem();
 	*upload = (struct upload){ .named = named };
-	for (struct map_value *head = req->map.values; head; head = head->next)
+	for (struct map_value *head = put->values; head; head = head->next)
 		if (must_move(to_value(head)))
 			upload->pieces[upload->nr++] = (struct piece){ to_value(head) };
-	req->map.copy = &upload->copy;
+	put->copy = &upload->copy;
+	map_env_tick(named->map.env, server_now(named->server));
 	return 0;
 }
 
-void upload_abandon(struct request *req)
+void upload_abandon(struct map_request *put)
 {
-	free(upload_of(req));
+	free(upload_of(put));
 }
 
 /* A smaller record still goes back to the recycler, which only needs blocks to be large enough. */
@@ -88,13 +91,12 @@ static void move_value(struct value *value, struct buffer *target, const struct 
 static void finish(struct upload *upload)
 {
 	struct named_map *named = upload->named;
-	struct request *req = upload->job.req;
 	int ret = job_end(&upload->job);
 
 	for (struct piece *piece = upload->pieces; piece < upload->pieces + upload->nr; piece++) {
 		if (piece->source)
 			buffer_unref(piece->source);
-		if (!ret && upload->copy.entry)
+		if (!ret && (upload->returned || upload->copy.entry))
 			move_value(piece->value, piece->target, named);
 		else if (piece->target)
 			buffer_unref(piece->target);
@@ -102,13 +104,12 @@ static void finish(struct upload *upload)
 	if (ret)
 		error_set("put of key %" PRId64 " in map \"%s\" was undone: %s", upload->key,
 			  named->desc->map.name, stage_last_error());
-	if (req) {
-		req->cqe.flags = ret ? STAGE_CQE_UNDONE : 0;
-		request_finish_offloaded(req, ret);
+	upload->done(upload->owner, ret);
+	if (!upload->returned) {
+		named->gpu->gpus->ending = &upload->job;
+		map_copy_done(&named->map, &upload->copy, !ret);
+		named->gpu->gpus->ending = NULL;
 	}
-	named->gpu->gpus->ending = &upload->job;
-	map_copy_done(&named->map, &upload->copy, !ret);
-	named->gpu->gpus->ending = NULL;
 	named_map_unref(named);
 	free(upload);
 }
@@ -173,15 +174,51 @@ static uint64_t hold_sources(struct upload *upload, const struct pool *pool)
 	return largest;
 }
 
-void upload_start(struct request *req)
+void upload_start_for(struct map_request *put, upload_done_fn *done, void *owner)
 {
-	struct upload *upload = upload_of(req);
+	struct upload *upload = upload_of(put);
 	struct named_map *named = upload->named;
 
 	named->refs++;
-	upload->key = req->map.key;
-	req->cqe.key = req->map.key;
+	upload->key = put->key;
+	upload->done = done;
+	upload->owner = owner;
 	job_begin(&upload->job, named->gpu, hold_sources(upload, &named->server->pool));
-	request_offload(req, &upload->job.req);
 	worker_add(named->gpu->uploader, &upload->job.task, queue_copies);
+}
+
+static void finish_request(void *job, int res)
+{
+	struct request *req = ((struct gpu_job *)job)->req;
+
+	if (!req)
+		return;
+	req->cqe.flags = res ? STAGE_CQE_UNDONE : 0;
+	request_finish_offloaded(req, res);
+}
+
+void upload_start(struct request *req)
+{
+	struct gpu_job *job = &upload_of(&req->map)->job;
+
+	req->cqe.key = req->map.key;
+	request_offload(req, &job->req);
+	upload_start_for(&req->map, finish_request, job);
+}
+
+bool upload_returned(struct named_map *named, struct map_request *put, upload_done_fn *done,
+		     void *owner)
+{
+	bool begins;
+
+	if (named->server->stopping || upload_prepare(named, put))
+		return false;
+	begins = upload_of(put)->nr;
+	upload_of(put)->returned = true;
+	if (begins)
+		upload_start_for(put, done, owner);
+	else
+		upload_abandon(put);
+	put->copy = NULL;
+	return begins;
 }

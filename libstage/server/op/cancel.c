@@ -2,7 +2,8 @@
 #include "server/ring/park.h"
 #include <inttypes.h>
 
-#include "server/op/opdef.h"
+#include "server/op/tuple.h"
+#include "server/ring/complete.h"
 #include "server/ring/undo.h"
 
 /* How far back on each ring a return looks for its receipt. */
@@ -33,6 +34,12 @@ static struct request *next_to_cancel(struct server_ring *ring, bool all, uint64
 	return node ? container_of(node, struct request, by_user_data) : NULL;
 }
 
+/* Such a batch ends with the keys that it has, like a read that wins the race with its cancel. */
+static bool has_begun_to_take(const struct request *req)
+{
+	return req->handle && is_batch_read(&req->map) && req->map.batch->taken;
+}
+
 int op_cancel(struct request *req, const struct stage_sqe *sqe)
 {
 	struct server_ring *ring = req->ring;
@@ -40,9 +47,10 @@ int op_cancel(struct request *req, const struct stage_sqe *sqe)
 	struct request *parked;
 	int nr;
 
-	for (; (parked = next_to_cancel(ring, all, sqe->value)); ring->nr_cancelled++) {
+	while ((parked = next_to_cancel(ring, all, sqe->value))) {
 		if (!slice_step(&ring->server->slice))
 			return OP_AGAIN;
+		ring->nr_cancelled += !has_begun_to_take(parked);
 		request_cancel(parked, -ECANCELED);
 	}
 	nr = ring->nr_cancelled;
@@ -88,40 +96,71 @@ int op_catch_up(struct request *req, const struct stage_sqe *sqe)
 /* Keeps the later of two receipts for the same key. False if @receipt is for another. */
 static bool consider(struct receipt *best, const struct receipt *receipt)
 {
-	if (receipt->key != best->key || receipt->epoch != best->epoch)
+	if (receipt->key != best->key || receipt->epoch != best->epoch ||
+	    receipt->group != best->group)
 		return false;
-	if (receipt->rank > best->rank)
-		best->rank = receipt->rank;
+	if (receipt->rank > best->rank || best->rank == -1)
+		*best = *receipt;
 	return true;
 }
 
 /* A key whose receipt has been overwritten goes to the front. */
-static struct receipt find_receipt(const struct handle *handle, int64_t key)
+static void find_receipt(const struct conn *conn, struct receipt *best)
 {
-	struct receipt best = receipt_of(handle->named, key, -1);
 	const struct server_ring *ring;
 
-	consider(&best, &handle->conn->server->last_direct_pop);
-	list_for_each(ring, &handle->conn->rings, conn_link) {
+	consider(best, &conn->server->last_direct_pop);
+	list_for_each(ring, &conn->rings, conn_link) {
 		uint64_t nr = min_u64(ring->mem.mask + 1, RECEIPTS_SEARCHED);
 
 		for (uint64_t age = 1; age <= nr; age++)
-			if (consider(&best,
+			if (consider(best,
 				     &ring->receipts[(ring->completed - age) & ring->mem.mask]))
 				break;
 	}
-	return best;
+}
+
+static int return_through_handle(struct request *req, const struct stage_sqe *sqe)
+{
+	const struct named_map *named = req->handle->named;
+	struct receipt receipt = receipt_of(named, sqe->key, -1);
+	const char *args = request_args(req, sqe);
+	struct stage_receipt_record record;
+	uint32_t skip = sqe->flags & STAGE_SQE_RECEIPT ? sizeof(record) : 0;
+	int ret = check_group(named, sqe->group, &receipt.group);
+
+	if (ret)
+		return ret;
+	if (sqe->arg_len < skip)
+		return fail(-EINVAL, "the return lacks its receipt");
+	if (skip) {
+		memcpy(&record, args, sizeof(record));
+		receipt = receipt_from_record(named, receipt.group, sqe->key, &record);
+	} else {
+		find_receipt(req->ring->conn, &receipt);
+	}
+	return return_pop(req->ring->conn, &receipt, args + skip, sqe->arg_len - skip, true);
 }
 
 int op_return(struct request *req, const struct stage_sqe *sqe)
 {
-	struct server_ring *ring = req->ring;
-	struct receipt receipt = req->handle ? find_receipt(req->handle, sqe->key) :
-					       ring->receipts[sqe->value & ring->mem.mask];
+	const struct receipt receipt = req->ring->receipts[sqe->value & req->ring->mem.mask];
 
 	req->cqe.key = sqe->key;
-	if (!req->handle && (!receipt.map || receipt.key != sqe->key))
+	if (req->handle)
+		return return_through_handle(req, sqe);
+	if (sqe->group || sqe->flags)
+		return fail(-EINVAL, "a return with a group or a receipt needs its map");
+	if (!receipt.map || receipt.key != sqe->key)
 		return fail(-ESTALE, "this ring has no record of a pop of key %" PRId64,
 			    (int64_t)sqe->key);
-	return undo_pop(ring->conn, &receipt, request_args(req, sqe), sqe->arg_len, true);
+	return return_pop(req->ring->conn, &receipt, request_args(req, sqe), sqe->arg_len, true);
+}
+
+int op_return_batch(struct request *req, const struct stage_sqe *sqe)
+{
+	/* Not as a result, since a request that lacks memory may be issued again. */
+	request_finish(req, return_batch(req->ring->conn, req->handle ? req->handle->named : NULL,
+					 request_args(req, sqe), sqe->arg_len, true));
+	return OP_HANDLED;
 }

@@ -4,6 +4,8 @@
 #include <stdio.h>
 #include <string.h>
 
+#include "server/op/tuple.h"
+
 #define REASON_SIZE 256
 
 int explain_removed(const struct named_map *named)
@@ -28,10 +30,24 @@ static int why_put_waits(const struct map *map, const struct map_request *put,
 	return put->bytes > map_room(map) ? STAGE_WAIT_MEMORY_LIMIT : STAGE_WAIT_QUEUED;
 }
 
+static uint64_t fields_wanted(const struct map *map, unsigned int group)
+{
+	return group == MAP_PLAIN || group == MAP_DEAD ? map->all_fields :
+							 map_group(map, group)->fields;
+}
+
+static const struct map_entry *entry_of(const struct request *req)
+{
+	const struct map *map = map_seen_by(&req->handle->named->map, req->map.group);
+
+	return req->map.any_key ? NULL : map_find(map, req->map.key);
+}
+
 int explain_wait(const struct request *req, uint64_t *missing)
 {
 	const struct map *map = &req->handle->named->map;
-	const struct map_entry *entry = req->map.any_key ? NULL : map_find(map, req->map.key);
+	const struct map_entry *entry = entry_of(req);
+	struct map_key_info key;
 
 	*missing = 0;
 	if (req->map.op == MAP_PUT)
@@ -40,10 +56,12 @@ int explain_wait(const struct request *req, uint64_t *missing)
 		return map->counts.arriving ? STAGE_WAIT_COPYING : STAGE_WAIT_EMPTY;
 	if (!entry || entry->state == ENTRY_ABSENT)
 		return STAGE_WAIT_ABSENT;
-	if (entry->state != ENTRY_INCOMPLETE)
-		return entry->state == ENTRY_LEASED ? STAGE_WAIT_LEASED : STAGE_WAIT_COPYING;
-	*missing = map->all_fields & ~entry->fields;
-	return STAGE_WAIT_INCOMPLETE;
+	map_describe(map, req->map.group, entry, &key);
+	*missing = fields_wanted(map, req->map.group) & ~entry->fields;
+	if (*missing && entry->state == ENTRY_INCOMPLETE)
+		return STAGE_WAIT_INCOMPLETE;
+	*missing = 0;
+	return key.lease && !entry->nr_copies ? STAGE_WAIT_LEASED : STAGE_WAIT_COPYING;
 }
 
 static const char *why_timed_out(char *reason, const struct request *req)
@@ -54,7 +72,13 @@ static const char *why_timed_out(char *reason, const struct request *req)
 
 	switch (explain_wait(req, &missing)) {
 	case STAGE_WAIT_EMPTY:
-		return "timed out: no key was ready";
+		if (req->map.op == MAP_LATEST)
+			return "timed out: no key that new was ready";
+		if (!is_batch_read(&req->map) || req->map.batch->min_count == 1)
+			return "timed out: no key was ready";
+		snprintf(reason, REASON_SIZE, "timed out: fewer than %u keys were ready",
+			 req->map.batch->min_count);
+		return reason;
 	case STAGE_WAIT_ABSENT:
 		return "timed out: the key is absent";
 	case STAGE_WAIT_LEASED:
@@ -82,8 +106,7 @@ static const char *find_reason(char *reason, const struct request *req, int res,
 {
 	const struct named_map *named = req->handle->named;
 	const struct map_request *map_req = &req->map;
-	const struct map_entry *entry =
-		map_req->any_key ? NULL : map_find(&named->map, map_req->key);
+	const struct map_entry *entry = entry_of(req);
 	uint64_t held = entry ? entry->fields : 0;
 	bool put = map_req->op == MAP_PUT;
 
@@ -93,7 +116,16 @@ static const char *find_reason(char *reason, const struct request *req, int res,
 			return "the key is already complete";
 		say_of_field(reason, named, map_req->fields & held, "was already put");
 		return reason;
+	case MAP_STALE:
+		snprintf(reason, REASON_SIZE,
+			 "the key is stale: all below %" PRId64 " were dropped",
+			 map_seen_by(&named->map, map_req->group)->floor);
+		return reason;
 	case -ENODATA:
+		if (map_req->group != MAP_PLAIN && map_req->group != MAP_DEAD)
+			return "the group has already taken the key";
+		if (!entry)
+			return "a field of the key was already popped";
 		say_of_field(reason, named, map_req->fields & ~held, "was already popped");
 		return reason;
 	case -E2BIG:
@@ -121,11 +153,20 @@ static const char *find_reason(char *reason, const struct request *req, int res,
 	}
 }
 
+static const char *which_keys(const struct map_request *req)
+{
+	if (is_batch_read(req))
+		return "a batch";
+	return req->op == MAP_LATEST ? "the latest key" : "the next key";
+}
+
 void explain_failure(const struct request *req, int res, const struct peer *dead)
 {
-	static const char *const verbs[] = { "put", "get", "pop", "lease" };
+	static const char *const verbs[NR_MAP_OPS] = { "put", "get", "pop",  "lease",
+						       "get", "pop", "lease" };
 	const struct named_map *named = req->handle->named;
-	const char *verb = verbs[req->map.op], *name = named->desc->map.name, *why;
+	const char *verb = req->cqe.opcode == STAGE_OP_ACK ? "ack" : verbs[req->map.op];
+	const char *name = named->desc->map.name, *why;
 	char reason[REASON_SIZE];
 
 	if (res == -EIDRM) {
@@ -138,7 +179,7 @@ void explain_failure(const struct request *req, int res, const struct peer *dead
 	}
 	why = find_reason(reason, req, res, dead);
 	if (why && req->map.any_key)
-		error_set("%s of the next key in map \"%s\": %s", verb, name, why);
+		error_set("%s of %s in map \"%s\": %s", verb, which_keys(&req->map), name, why);
 	else if (why)
 		error_set("%s of key %" PRId64 " in map \"%s\": %s", verb, req->map.key, name, why);
 }

@@ -1,4 +1,5 @@
 /* Requests that act on a whole map. */
+#include "server/batch/put.h"
 #include "server/op/explain.h"
 #include "server/op/opdef.h"
 #include <string.h>
@@ -9,12 +10,23 @@ int op_change(struct request *req, const struct stage_sqe *sqe)
 
 	if (!named->id)
 		return explain_removed(named);
-	if (named->server->op_defs[sqe->opcode].drops_keys) {
+	if (named->server->op_defs[sqe->opcode].drops_keys)
 		named->epoch = ++named->server->last_epoch;
-		named->nr_displaced = 0;
-	}
 	named->server->op_defs[sqe->opcode].change(&named->map);
 	return 0;
+}
+
+int op_finish(struct request *req, const struct stage_sqe *sqe)
+{
+	struct named_map *named = req->handle->named;
+
+	/* The end of a stream admits all parked puts, and the engine sees only one row of a batch.
+	 */
+	if (list_empty(&named->put_batches) ||
+	    named->map.finished_writers + 1 != named->map.config.writers)
+		return op_change(req, sqe);
+	put_batches_force(named);
+	return OP_AGAIN;
 }
 
 int op_clear(struct request *req, const struct stage_sqe *sqe)

@@ -5,6 +5,7 @@
 
 #define PUT_FLAGS  (STAGE_SQE_NOWAIT | STAGE_SQE_WAIT | STAGE_SQE_ANY_KEY | STAGE_SQE_POSTED)
 #define READ_FLAGS (STAGE_SQE_NOWAIT | STAGE_SQE_TO_HOST | STAGE_SQE_IMPORT_FIRST)
+#define USES_READ  (USES_MAP | USES_GROUP | USES_FIELDS | USES_VALUE)
 
 static int op_nop(struct request *req, const struct stage_sqe *sqe)
 {
@@ -27,15 +28,15 @@ const struct op_def op_defs[] = {
 	},
 	[STAGE_OP_GET] = {
 		.name = "get",
-		.flags = READ_FLAGS,
-		.uses = USES_MAP | USES_KEY | USES_FIELDS | USES_VALUE,
+		.flags = READ_FLAGS | STAGE_SQE_LATEST,
+		.uses = USES_READ | USES_KEY,
 		.issue = op_read,
 		.cancel = op_tuple_cancel,
 	},
 	[STAGE_OP_POP] = {
 		.name = "pop",
 		.flags = READ_FLAGS | STAGE_SQE_ANY_KEY,
-		.uses = USES_MAP | USES_KEY | USES_FIELDS | USES_VALUE,
+		.uses = USES_READ | USES_KEY,
 		.issue = op_read,
 		.cancel = op_tuple_cancel,
 		.fastpath = fastpath_pops,
@@ -44,21 +45,21 @@ const struct op_def op_defs[] = {
 	[STAGE_OP_LEASE] = {
 		.name = "lease",
 		.flags = READ_FLAGS | STAGE_SQE_ANY_KEY | STAGE_SQE_AS_POP,
-		.uses = USES_MAP | USES_KEY | USES_FIELDS | USES_VALUE,
+		.uses = USES_READ | USES_KEY,
 		.issue = op_read,
 		.cancel = op_tuple_cancel,
 	},
 	[STAGE_OP_ACK] = {
 		.name = "ack",
-		.uses = USES_MAP | USES_VALUE,
-		.issue = op_end_lease,
+		.uses = USES_MAP | USES_FIELDS | USES_VALUE | USES_ARGS,
+		.issue = op_ack,
 	},
 	[STAGE_OP_NACK] = {
 		.name = "nack",
 		.flags = STAGE_SQE_UNDELIVERED,
-		.uses = USES_MAP | USES_VALUE,
+		.uses = USES_MAP | USES_KEY | USES_VALUE,
 		.map_optional = true,
-		.issue = op_end_lease,
+		.issue = op_nack,
 	},
 	[STAGE_OP_CANCEL] = {
 		.name = "cancel",
@@ -91,7 +92,7 @@ const struct op_def op_defs[] = {
 		.name = "finish",
 		.uses = USES_MAP,
 		.after_other_rings = true,
-		.issue = op_change,
+		.issue = op_finish,
 		.change = map_finish,
 	},
 	[STAGE_OP_RESET] = {
@@ -131,14 +132,63 @@ const struct op_def op_defs[] = {
 	},
 	[STAGE_OP_CONTAINS] = {
 		.name = "contains",
-		.uses = USES_MAP | USES_KEY,
+		.flags = STAGE_SQE_ALL,
+		.uses = USES_MAP | USES_GROUP | USES_KEY,
 		.issue = op_contains,
 	},
 	[STAGE_OP_RETURN] = {
 		.name = "return",
-		.uses = USES_MAP | USES_KEY | USES_FIELDS | USES_VALUE | USES_ARGS,
+		.flags = STAGE_SQE_RECEIPT,
+		.uses = USES_READ | USES_KEY | USES_ARGS,
 		.map_optional = true,
 		.issue = op_return,
+	},
+	[STAGE_OP_DROP] = {
+		.name = "drop",
+		.uses = USES_MAP | USES_GROUP | USES_KEY,
+		.issue = op_drop,
+	},
+	[STAGE_OP_DROP_BELOW] = {
+		.name = "drop_below",
+		.uses = USES_MAP | USES_GROUP | USES_KEY,
+		.issue = op_drop_below,
+	},
+	[STAGE_OP_RENEW] = {
+		.name = "renew",
+		.uses = USES_MAP | USES_VALUE,
+		.issue = op_renew,
+	},
+	[STAGE_OP_KEYS] = {
+		.name = "keys",
+		.uses = USES_MAP | USES_GROUP | USES_VALUE,
+		.issue = op_keys,
+	},
+	[STAGE_OP_PUT_BATCH] = {
+		.name = "put_batch",
+		.flags = STAGE_SQE_NOWAIT | STAGE_SQE_WAIT,
+		.uses = USES_MAP | USES_FIELDS | USES_ARGS,
+		.issue = op_put_batch,
+		.cancel = op_put_batch_cancel,
+	},
+	[STAGE_OP_POP_BATCH] = {
+		.name = "pop_batch",
+		.flags = READ_FLAGS | STAGE_SQE_COLUMNS,
+		.uses = USES_READ | USES_ARGS,
+		.issue = op_read_batch,
+		.cancel = op_read_batch_cancel,
+	},
+	[STAGE_OP_LEASE_BATCH] = {
+		.name = "lease_batch",
+		.flags = READ_FLAGS,
+		.uses = USES_READ | USES_ARGS,
+		.issue = op_read_batch,
+		.cancel = op_read_batch_cancel,
+	},
+	[STAGE_OP_RETURN_BATCH] = {
+		.name = "return_batch",
+		.uses = USES_MAP | USES_ARGS,
+		.map_optional = true,
+		.issue = op_return_batch,
 	},
 	[STAGE_OP_CATCH_UP] = {
 		.name = "catch-up",

@@ -10,6 +10,7 @@
 #define USES_FIELDS (1U << 2)
 #define USES_VALUE  (1U << 3)
 #define USES_ARGS   (1U << 4)
+#define USES_GROUP  (1U << 5)
 
 /*
  * @sqe is a private copy that has passed the common checks. Its arguments lie within the ring, but
@@ -61,12 +62,14 @@ static inline const char *request_args(const struct request *req, const struct s
 	return req->ring->mem.sq_args + sqe->arg_off;
 }
 
-/* tuple.c */
-extern const struct map_ops tuple_ops;
-/* Delivers a read with its reply set aside. */
-int tuple_deliver_aside(struct request *req, const struct map_entry *entry);
-op_issue_fn op_put, op_read, op_end_lease;
+/* tuple.c, lease.c and keys.c */
+op_issue_fn op_put, op_read, op_ack, op_nack, op_renew;
+op_issue_fn op_contains, op_drop, op_drop_below, op_keys;
 op_cancel_fn op_tuple_cancel;
+
+/* In batch/. */
+op_issue_fn op_put_batch, op_read_batch;
+op_cancel_fn op_put_batch_cancel, op_read_batch_cancel;
 
 /* open.c */
 op_issue_fn op_open, op_close, op_remove;
@@ -75,10 +78,9 @@ op_resume_fn op_open_resume;
 
 /* map.c, alloc.c and cancel.c */
 op_issue_fn op_change, op_clear, op_abort, op_reset, op_alloc, op_cancel, op_return;
-op_issue_fn op_catch_up;
+op_issue_fn op_return_batch, op_catch_up, op_finish;
 
 /* stat.c */
 op_issue_fn op_stat;
 op_cancel_fn op_stat_cancel;
 op_resume_fn op_stat_resume;
-op_issue_fn op_contains;

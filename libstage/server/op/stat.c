@@ -225,17 +225,6 @@ int op_stat(struct request *req, const struct stage_sqe *sqe)
 	return ret;
 }
 
-int op_contains(struct request *req, const struct stage_sqe *sqe)
-{
-	const struct named_map *named = req->handle->named;
-	const struct map_entry *entry;
-
-	if (!named->id)
-		return explain_removed(named);
-	entry = map_find(&named->map, sqe->key);
-	return entry && (entry->state == ENTRY_READY || entry->state == ENTRY_LEASED);
-}
-
 /* Only the walk of devices ever waits. */
 void op_stat_resume(struct request *req)
 {

@@ -1,13 +1,17 @@
-/* Puts, reads and leases: the requests that go to the engine, and its answers. */
+/* Puts and reads: the requests that wait in the engine, and its answers. */
+#include "server/op/tuple.h"
+
 #include <inttypes.h>
+#include <stdio.h>
 #include <string.h>
 
 #include "core/record.h"
 #include "io/undo.h"
+#include "server/batch/put.h"
+#include "server/batch/read.h"
 #include "server/conn/close.h"
 #include "server/gpu/upload.h"
 #include "server/op/explain.h"
-#include "server/op/opdef.h"
 #include "server/ring/complete.h"
 #include "server/ring/undo.h"
 #include "server/value.h"
@@ -19,20 +23,11 @@ static void drop_value(struct map *map, struct map_value *head)
 	value_free(to_named(map)->server, to_value(head));
 }
 
-static void drop_values(struct map *map, struct map_request *put)
-{
-	while (put->values) {
-		struct map_value *head = put->values;
-
-		put->values = head->next;
-		drop_value(map, head);
-	}
-}
-
 static inline bool reader_is_gone(struct request *req)
 {
 	return unlikely(req->ring->stopped) ||
-	       (req->map.op == MAP_POP && popper_is_gone(req->ring));
+	       ((req->map.op == MAP_POP || req->map.op == MAP_POP_MANY) &&
+		popper_is_gone(req->ring));
 }
 
 /* Looks ahead in the SQ, since a key that is delivered and then put back lets others pass it. */
@@ -51,33 +46,43 @@ static __cold bool reader_has_given_up(const struct request *req)
 	return false;
 }
 
-static __cold int check_max_bytes(const struct request *req, const struct map_entry *entry)
+int tuple_check_reader(struct request *req)
 {
-	uint64_t bytes = 0;
+	if (unlikely(reader_is_gone(req)))
+		return fail(-ECONNRESET, "the reader is gone");
+	if (unlikely(give_up_is_pending(req->ring)) && reader_has_given_up(req))
+		return -ECANCELED;
+	return 0;
+}
 
-	for_each_bit(field, req->map.fields)
-		bytes += entry->values[field]->nbytes;
-	if (bytes <= req->max_bytes)
-		return 0;
+int tuple_too_large(const struct request *req, uint64_t bytes)
+{
 	return fail(-E2BIG,
 		    "key %" PRId64 " has %" PRIu64 " bytes, and the reader takes at most %" PRIu64,
 		    req->map.key, bytes, req->max_bytes);
 }
 
-static __hot_inline int write_reply(struct request *req, const struct map_entry *entry, bool aside)
+static __cold int check_max_bytes(const struct request *req, struct map_value *const *values)
+{
+	uint64_t bytes = 0;
+
+	for_each_bit(field, req->map.fields)
+		bytes += values[field]->nbytes;
+	return bytes <= req->max_bytes ? 0 : tuple_too_large(req, bytes);
+}
+
+static __hot_inline int write_reply(struct request *req, const struct map_entry *entry,
+				    struct map_value *const *values, bool aside)
 {
 	const struct map_request *read = &req->map;
 	uint32_t len = read->op == MAP_LEASE ? sizeof(struct stage_lease_record) : 0;
-	bool popped = read->op == MAP_POP || req->read_flags & STAGE_SQE_AS_POP;
-	struct reply_size size = values_measure(entry->values, read->fields);
+	struct reply_size size = values_measure(values, read->fields);
+	int ret = tuple_check_reader(req);
 	char *dst;
-	int ret;
 
-	if (unlikely(reader_is_gone(req)))
-		return fail(-ECONNRESET, "the reader is gone");
-	if (unlikely(give_up_is_pending(req->ring)) && reader_has_given_up(req))
-		return -ECANCELED;
-	if (unlikely(req->max_bytes) && check_max_bytes(req, entry))
+	if (unlikely(ret))
+		return ret;
+	if (unlikely(req->max_bytes) && check_max_bytes(req, values))
 		return -E2BIG;
 	len += size.len;
 	ret = size.nr_refs ? refs_reserve(req->ring->conn, size.nr_refs) : 0;
@@ -87,29 +92,40 @@ static __hot_inline int write_reply(struct request *req, const struct map_entry 
 	if (unlikely(!dst))
 		return -ENOMEM;
 
-	if (read->op == MAP_LEASE) {
-		*(struct stage_lease_record *)dst =
-			(struct stage_lease_record){ read->token, entry->deliveries + 1 };
-		dst += sizeof(struct stage_lease_record);
+	if (read->op == MAP_POP || read->op == MAP_LEASE) {
+		struct receipt receipt = receipt_for(req, entry);
+
+		keep_receipt(req->ring, receipt);
+		if (read->op == MAP_LEASE) {
+			*(struct stage_lease_record *)dst =
+				(struct stage_lease_record){ read->token, receipt.deliveries + 1 };
+			dst += sizeof(struct stage_lease_record);
+		}
 	}
-	if (read->op != MAP_GET)
-		keep_receipt(req->ring,
-			     receipt_of(req->handle->named, read->key, entry->by_rank.rank));
-	values_write(entry->values, read->fields, popped, req->ring->conn, &req->cqe, dst);
+	values_write(values, read->fields, tuple_is_popped(req), req->ring->conn, &req->cqe, dst);
 	return 0;
 }
 
 static int deliver(struct map *map, struct map_request *read, const struct map_entry *entry)
 {
-	return write_reply(to_request(read), entry, false);
+	struct request *req = to_request(read);
+	struct stand_ins stand_ins;
+	struct map_value *const *values = values_of(req, entry, &stand_ins);
+
+	if (is_batch_read(read))
+		return batch_deliver(req, entry, values);
+	return write_reply(req, entry, values, false);
 }
 
-int tuple_deliver_aside(struct request *req, const struct map_entry *entry)
+int tuple_deliver_aside(struct request *req, const struct map_entry *entry,
+			struct map_value *const *values)
 {
-	return write_reply(req, entry, true);
+	if (is_batch_read(&req->map))
+		return batch_deliver(req, entry, values);
+	return write_reply(req, entry, values, true);
 }
 
-static __cold int fail_request(struct map *map, struct request *req, int res)
+int tuple_fail(struct request *req, int res)
 {
 	const struct peer *dead = NULL;
 
@@ -119,22 +135,42 @@ static __cold int fail_request(struct map *map, struct request *req, int res)
 		req->cqe.value = dead->pid;
 	}
 	explain_failure(req, res, dead);
-	if (req->map.op == MAP_PUT)
-		drop_values(map, &req->map);
+	if (is_batch_read(&req->map))
+		batch_abandon(req);
+	if (req->map.op != MAP_PUT)
+		return res;
+	if (req->map.copy)
+		upload_abandon(&req->map);
+	put_drop_values(req->ring->server, &req->map);
 	return res;
+}
+
+static __noinline void complete_batch_read(struct request *req)
+{
+	batch_reply(req);
+	/* Its ring ended between two slices of the delivery, and posts nothing more. */
+	if (unlikely(req->ring->stopped))
+		return_batch_later(req->ring->conn, req->spilled_args, req->cqe.arg_len);
+	request_finish(req, 0);
 }
 
 static void complete(struct map *map, struct map_request *map_req, int res)
 {
 	struct request *req = to_request(map_req);
 
-	req->cqe.key = map_req->key;
-	request_finish(req, unlikely(res) ? fail_request(map, req, res) : 0);
+	if (req->cqe.opcode == STAGE_OP_PUT_BATCH) {
+		put_batch_row_ended(req, res);
+	} else if (is_batch_read(map_req) && !res) {
+		complete_batch_read(req);
+	} else {
+		req->cqe.key = map_req->key;
+		request_finish(req, unlikely(res) ? tuple_fail(req, res) : 0);
+	}
 }
 
-const struct map_ops tuple_ops = { deliver, complete, drop_value };
+const struct map_ops tuple_ops = { deliver, complete, drop_value, batch_gather };
 
-static inline void prepare(struct request *req, const struct stage_sqe *sqe, enum map_op op)
+void tuple_prepare(struct request *req, const struct stage_sqe *sqe, enum map_op op)
 {
 	if (unlikely(op != MAP_PUT && handle_has_unreported_deaths(req->handle)))
 		req->instead_of_waiting = -EOWNERDEAD;
@@ -148,11 +184,12 @@ static inline void prepare(struct request *req, const struct stage_sqe *sqe, enu
 	req->map.op = op;
 	req->map.any_key = sqe->flags & STAGE_SQE_ANY_KEY;
 	req->map.nowait = req->instead_of_waiting;
+	req->map.group = MAP_PLAIN;
 	req->map.key = sqe->key;
 	req->map.fields = sqe->fields;
 }
 
-static int check_fields(const struct named_map *named, uint64_t fields)
+int check_fields(const struct named_map *named, uint64_t fields)
 {
 	if (likely(fields && !(fields & ~named->map.all_fields)))
 		return 0;
@@ -192,15 +229,13 @@ static uint64_t grace_of_put(const struct pool *pool, bool posted)
 	return pool->used <= pool->limit ? MAX_RECORDS_SIZE : 0;
 }
 
-int op_put(struct request *req, const struct stage_sqe *sqe)
+int tuple_prepare_put(struct request *req, const struct stage_sqe *sqe)
 {
-	struct map *map = &req->handle->named->map;
-	struct pool *pool = &req->ring->server->pool;
-	int ret;
+	struct named_map *named = req->handle->named;
+	struct pool *pool = &named->server->pool;
+	int ret = check_fields(named, sqe->fields);
 
-	if (sqe->flags & STAGE_SQE_ANY_KEY && unlikely(!map_prepare_append(map)))
-		return OP_AGAIN;
-	prepare(req, sqe, MAP_PUT);
+	tuple_prepare(req, sqe, MAP_PUT);
 	req->map.bytes = 0;
 	req->map.values = NULL;
 	req->map.copy = NULL;
@@ -208,79 +243,113 @@ int op_put(struct request *req, const struct stage_sqe *sqe)
 	req->cqe.key = sqe->key;
 	if (unlikely(sqe->flags & STAGE_SQE_WAIT))
 		pool->grace = grace_of_put(pool, req->map.in_order);
-	ret = check_fields(req->handle->named, sqe->fields) ?: read_values(req, sqe);
+	if (likely(!ret))
+		ret = read_values(req, sqe);
 	if (unlikely(pool->grace) && req->map.in_order && pool->used > pool->limit)
 		req->cqe.flags |= STAGE_CQE_OVERDRAWN;
 	pool->grace = 0;
-	if (likely(!ret))
-		ret = quota_check(req->handle->named);
-	if (unlikely(req->handle->named->gpu) && !ret)
-		ret = upload_prepare(req);
-	if (unlikely(ret)) {
-		drop_values(map, &req->map);
+	if (likely(!ret) && sqe->opcode != STAGE_OP_ACK)
+		ret = quota_check(named);
+	if (unlikely(named->gpu) && !ret)
+		ret = upload_prepare(named, &req->map);
+	if (unlikely(ret))
+		put_drop_values(named->server, &req->map);
+	return ret;
+}
+
+int op_put(struct request *req, const struct stage_sqe *sqe)
+{
+	struct map *map = &req->handle->named->map;
+	int ret;
+
+	if (sqe->flags & STAGE_SQE_ANY_KEY && unlikely(!map_prepare_append(map)))
+		return OP_AGAIN;
+	ret = tuple_prepare_put(req, sqe);
+	if (unlikely(ret))
 		return ret;
-	}
 	map_put(map, &req->map);
 	return OP_HANDLED;
 }
 
-int op_read(struct request *req, const struct stage_sqe *sqe)
+static __cold int refuse_plain_handle(const struct named_map *named)
 {
-	enum map_op op = sqe->opcode == STAGE_OP_POP ? MAP_POP :
-			 sqe->opcode == STAGE_OP_GET ? MAP_GET :
-						       MAP_LEASE;
+	char list[STAGE_MAX_GROUPS * (STAGE_MAX_GROUP_NAME + 4) + 1];
+	const struct stage_map_desc *config = &named->map.config;
+	size_t len = 0;
+
+	for (uint64_t i = 0; i < config->nr_groups; i++)
+		len += snprintf(list + len, sizeof(list) - len, "%s\"%s\"", i ? ", " : "",
+				config->groups[i].name);
+	return fail(-EINVAL, "map \"%s\" has groups, so pop or lease through one of them: %s",
+		    named->desc->map.name, list);
+}
+
+/* Through a group's or the dead handle, a read that chooses no fields gets all that are its. */
+static __noinline int choose_group(struct request *req, const struct stage_sqe *sqe, bool chooses)
+{
+	const struct named_map *named = req->handle->named;
+	struct map_request *read = &req->map;
+	bool takes = read->op != MAP_GET && read->op != MAP_LATEST;
+	int ret = check_group(named, sqe->group, &read->group);
+	uint64_t own;
+
+	if (ret)
+		return ret;
+	if (read->group == MAP_PLAIN)
+		return takes ? refuse_plain_handle(named) : 0;
+	own = read->group == MAP_DEAD ? named->map.all_fields :
+					map_group(&named->map, read->group)->fields;
+	if (chooses && !read->fields)
+		read->fields = own;
+	if (!chooses || read->group == MAP_DEAD || read->fields == own ||
+	    (!takes && !(read->fields & ~own)))
+		return 0;
+	return fail(-EINVAL, "group \"%s\" of map \"%s\" %s",
+		    named->map.config.groups[read->group - 1].name, named->desc->map.name,
+		    takes ? "takes all its fields at once, and no others" :
+			    "reads only its own fields");
+}
+
+int tuple_prepare_read(struct request *req, const struct stage_sqe *sqe, enum map_op op)
+{
+	const struct named_map *named = req->handle->named;
+	bool chooses = (op != MAP_LEASE && op != MAP_LEASE_MANY) || sqe->flags & STAGE_SQE_AS_POP;
 	int ret = 0;
 
-	if (op != MAP_LEASE || sqe->flags & STAGE_SQE_AS_POP)
-		ret = check_fields(req->handle->named, sqe->fields);
-	else if (sqe->fields)
-		ret = fail(-EINVAL, "a lease chooses no fields without STAGE_AS_POP");
-	if (unlikely(ret))
-		return ret;
-	if (unlikely(req->handle->named->nr_displaced)) {
-		undo_retry_displaced(req->ring->server);
-		if (req->handle->named->map.busy)
-			return OP_AGAIN;
-	}
-	prepare(req, sqe, op);
+	tuple_prepare(req, sqe, op);
 	req->max_bytes = sqe->value;
 	req->read_flags = sqe->flags;
+	req->download = NULL;
 	req->map.holder = &req->ring->conn->leases;
-	map_read(&req->handle->named->map, &req->map);
+	if (unlikely(sqe->group || named->map.config.nr_groups))
+		ret = choose_group(req, sqe, chooses);
+	if (unlikely(ret))
+		return ret;
+	if (chooses)
+		return check_fields(named, req->map.fields);
+	return sqe->fields ? fail(-EINVAL, "a lease chooses no fields without STAGE_AS_POP") : 0;
+}
+
+int op_read(struct request *req, const struct stage_sqe *sqe)
+{
+	struct map *map = &req->handle->named->map;
+	enum map_op op = sqe->opcode == STAGE_OP_POP   ? MAP_POP :
+			 sqe->opcode == STAGE_OP_LEASE ? MAP_LEASE :
+			 sqe->flags & STAGE_SQE_LATEST ? MAP_LATEST :
+							 MAP_GET;
+	int ret = tuple_prepare_read(req, sqe, op);
+
+	if (unlikely(op == MAP_LATEST) && !ret) {
+		req->map.any_key = true;
+		ret = once_in_order(map_prepare_order(map, req->map.group));
+	}
+	if (unlikely(ret))
+		return ret;
+	map_read(map, &req->map);
 	return OP_HANDLED;
 }
 
 void op_tuple_cancel(struct request *req, int res)
 {
 	map_cancel(&req->handle->named->map, &req->map, res);
-}
-
-/* Newest first, since a nack without a map is for a lease that has only just been granted. */
-static struct map_lease *find_own_lease(const struct conn *conn, uint64_t token)
-{
-	for (struct list *link = conn->leases.prev; link != &conn->leases; link = link->prev) {
-		struct map_lease *lease = container_of(link, struct map_lease, by_holder);
-
-		if (lease->by_token.key == token)
-			return lease;
-	}
-	return NULL;
-}
-
-int op_end_lease(struct request *req, const struct stage_sqe *sqe)
-{
-	struct map_lease *lease = req->handle ?
-					  map_find_lease(&req->handle->named->map, sqe->value) :
-					  find_own_lease(req->ring->conn, sqe->value);
-
-	if (!lease)
-		return fail(-ESTALE, "lease %" PRIu64 " has ended or was voided",
-			    (uint64_t)sqe->value);
-	if (sqe->opcode == STAGE_OP_ACK)
-		map_ack(lease);
-	else if (sqe->flags & STAGE_SQE_UNDELIVERED)
-		map_undo_lease(lease);
-	else
-		map_nack(lease);
-	return 0;
 }

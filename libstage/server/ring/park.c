@@ -57,19 +57,41 @@ void ring_stop(struct server_ring *ring)
 	}
 }
 
-uint64_t deadlines_expire(struct server *server)
+/* @expire takes the timer out. False if the slice was too short to put all in order. */
+static bool run_timers(struct server *server, struct timers *timers,
+		       void (*expire)(struct timer *timer))
 {
 	uint64_t now = server_now(server);
 	struct timer *first;
 	bool sorted;
 
 	slice_begin(&server->slice);
-	sorted = timers_sort(&server->deadlines, now, &server->slice);
+	sorted = timers_sort(timers, now, &server->slice);
 	slice_begin(&server->slice);
-	while ((first = timers_first(&server->deadlines)) && first->due <= now &&
-	       slice_step(&server->slice))
-		request_cancel(container_of(first, struct request, deadline), -ETIMEDOUT);
-	if (!sorted)
-		return now;
+	while ((first = timers_first(timers)) && first->due <= now && slice_step(&server->slice))
+		expire(first);
+	return sorted;
+}
+
+static void time_out(struct timer *deadline)
+{
+	request_cancel(container_of(deadline, struct request, deadline), -ETIMEDOUT);
+}
+
+static uint64_t first_due(const struct timers *timers)
+{
+	const struct timer *first = timers_first(timers);
+
 	return first ? first->due : 0;
+}
+
+uint64_t deadlines_expire(struct server *server)
+{
+	/* The maps first, so that a key that is due goes to a reader that is about to give up. */
+	bool sorted = run_timers(server, &server->map_timers, maps_expire);
+
+	sorted &= run_timers(server, &server->deadlines, time_out);
+	if (!sorted)
+		return server_now(server);
+	return earlier_deadline(first_due(&server->map_timers), first_due(&server->deadlines));
 }

@@ -11,7 +11,7 @@ void request_cancel(struct request *req, int res);
 bool cancel_slice(struct server *server, struct list *requests, size_t link_offset);
 /* Hangs up on its client, and ends its requests without completions: in a chore, if many. */
 void ring_stop(struct server_ring *ring);
-/* Ends a slice of the requests that are overdue, and returns when to call again, or 0. */
+/* Runs a slice of the deadlines and the maps' timers that are due. Returns when to call again. */
 uint64_t deadlines_expire(struct server *server);
 
 /* Only puts and reads park with a handle. */
@@ -19,7 +19,7 @@ static inline struct waits *waits_of(const struct request *req)
 {
 	struct named_map *named = req->handle->named;
 
-	return req->cqe.opcode == STAGE_OP_PUT ? &named->put_waits : &named->read_waits;
+	return req->map.op == MAP_PUT ? &named->put_waits : &named->read_waits;
 }
 
 static inline void wait_begins(struct waits *waits, uint64_t now)
@@ -48,15 +48,6 @@ static inline void wait_deferred(struct waits *waits, uint64_t now)
 	waits->deferred_at = waits->nr_parked ? 0 : now;
 }
 
-static inline void deadline_add(struct server *server, struct timer *deadline)
-{
-	timer_add(&server->deadlines, deadline);
-	if (deadline->due < server->wake_at) {
-		server->wake_at = deadline->due;
-		server->wake_thread = true;
-	}
-}
-
 static __hot_inline void request_park(struct request *req)
 {
 	struct server_ring *ring = req->ring;
@@ -70,11 +61,11 @@ static __hot_inline void request_park(struct request *req)
 		list_add_tail(&req->handle->requests, &req->by_handle);
 		wait_begins(waits_of(req), req->parked_at);
 		if (unlikely(!list_empty(&req->handle->named->demand_watches)) &&
-		    req->cqe.opcode != STAGE_OP_PUT)
+		    req->map.op != MAP_PUT)
 			demand_announce(req);
 	}
 	if (req->deadline.due)
-		deadline_add(ring->server, &req->deadline);
+		server_add_timer(ring->server, &ring->server->deadlines, &req->deadline);
 }
 
 static __hot_inline void request_unpark(struct request *req)
@@ -91,4 +82,11 @@ static __hot_inline void request_unpark(struct request *req)
 		hash_del(&ring->by_user_data, &req->by_user_data);
 	if (req->deadline.due)
 		timer_del(&ring->server->deadlines, &req->deadline);
+}
+
+/* For a request that goes on past its deadline, since it no longer waits. */
+static inline void request_drop_deadline(struct request *req)
+{
+	timer_del(&req->ring->server->deadlines, &req->deadline);
+	req->deadline.due = 0;
 }

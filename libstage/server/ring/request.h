@@ -57,6 +57,7 @@ struct request {
 	union {
 		struct list by_devices;	   /* while it waits for a GPU */
 		struct download *download; /* from its delivery to its completion */
+		struct put_batch *put_batch;
 		struct request *
 			*job_slot; /* if offloaded or held; cleared if its ring ends first */
 	};

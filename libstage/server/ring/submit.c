@@ -11,7 +11,8 @@ static int check_sqe(const struct server_ring *ring, const struct stage_sqe *sqe
 	if (unlikely(sqe->flags & ~def->flags))
 		return fail(-EINVAL, "%s does not take flags %#x", def->name,
 			    sqe->flags & ~def->flags);
-	if (unlikely(sqe->resv1 || (sqe->map && !(def->uses & USES_MAP)) ||
+	if (unlikely((sqe->group && !(def->uses & USES_GROUP)) ||
+		     (sqe->map && !(def->uses & USES_MAP)) ||
 		     sqe_sets_unused(sqe, sqe->flags & STAGE_SQE_ANY_KEY, def->uses)))
 		return fail(-EINVAL, "a member of the SQE that %s does not use is not zero",
 			    def->name);
@@ -88,6 +89,8 @@ static __noinline bool start_next(struct server_ring *ring)
 		request_finish(req, ret);
 	else if (req->state == REQUEST_STARTING)
 		request_park(req);
+	if (unlikely(!list_empty(&ring->server->urgent_chores)))
+		chores_run_urgent(ring->server);
 	return true;
 }
 

@@ -5,165 +5,13 @@
 #include "server/ring/complete.h"
 #include "server/value.h"
 
-/*
- * A popped tuple on its way back. It is a chore while its map is busy, and displaced while its key
- * has been put anew.
- */
-struct returning {
-	struct server *server;
-	struct chore chore;
-	struct list link;
-	struct receipt receipt;
-	struct map_request put;
-};
-
-/* NULL if the map has since been cleared or removed, which would have dropped the key. */
-static struct named_map *map_of(struct server *server, const struct receipt *receipt)
+void reply_drop_refs(struct conn *conn, const struct stage_cqe *cqe, const char *args)
 {
-	struct named_map *named = id_table_get(&server->maps, receipt->map);
-
-	return named && named->epoch == receipt->epoch ? named : NULL;
-}
-
-static void drop_values(struct server *server, struct map_request *put)
-{
-	for (struct map_value *head; (head = put->values);) {
-		put->values = head->next;
-		value_free(server, to_value(head));
-	}
-}
-
-/* Copies the record that starts the @len shared bytes at @args. Returns its size, or 0. */
-static uint32_t copy_head(struct stage_tensor_record *head, const char *args, uint32_t len)
-{
-	if (len < sizeof(*head))
-		return 0;
-	memcpy(head, args, sizeof(*head));
-	compiler_barrier();
-	return record_measure(head, len, STAGE_MAX_INLINE);
-}
-
-static int read_values(struct handle *handle, struct map_request *put, const char *args,
-		       uint32_t len, bool seen)
-{
-	_Alignas(STAGE_ARG_ALIGN) char copy[MAX_RECORD_SIZE];
-	struct stage_tensor_record *record = (void *)copy;
-	struct map_value **last = &put->values;
-
-	do {
-		uint32_t size = copy_head(record, args, len);
-		struct value *value;
-		int ret;
-
-		if (!size || record->field >= handle->named->map.config.nr_fields ||
-		    put->fields >> record->field)
-			return fail(-EINVAL, "a returned tensor's record is malformed");
-		memcpy(record + 1, args + sizeof(*record), size - sizeof(*record));
-		record->flags = seen || record->flags & STAGE_TENSOR_SHARED ? 0 : STAGE_TENSOR_COPY;
-		record->segment = 0;
-		record->cuda_ordinal = 0;
-		ret = value_read(handle, record->field, copy, size, &value);
-		if (ret)
-			return ret;
-		*last = &value->head;
-		last = &value->head.next;
-		put->fields |= BIT(record->field);
-		put->bytes += value->head.nbytes;
-		args += size;
-		len -= size;
-	} while (len);
-	return 0;
-}
-
-/* Returns as map_undo_pop(). */
-static int try_put_back(struct returning *tuple)
-{
-	struct named_map *named = map_of(tuple->server, &tuple->receipt);
-
-	if (named)
-		return map_undo_pop(&named->map, &tuple->put,
-				    &(struct map_receipt){ tuple->receipt.rank });
-	drop_values(tuple->server, &tuple->put);
-	return 0;
-}
-
-/* Takes over the tuple. */
-static void put_back(struct chore *chore)
-{
-	struct returning *tuple = container_of(chore, struct returning, chore);
-	int ret = try_put_back(tuple);
-
-	slice_spend(&tuple->server->slice, 1);
-	if (ret == -EBUSY) {
-		chore_add(tuple->server, chore, put_back);
-	} else if (ret) {
-		list_add_tail(&tuple->server->displaced, &tuple->link);
-		map_of(tuple->server, &tuple->receipt)->nr_displaced++;
-	} else {
-		free(tuple);
-	}
-}
-
-int undo_values(struct server *server, const struct receipt *receipt, struct map_request *put)
-{
-	struct returning *tuple = malloc(sizeof(*tuple));
-
-	if (!tuple) {
-		drop_values(server, put);
-		return fail_nomem();
-	}
-	*tuple = (struct returning){ server, .receipt = *receipt, .put = *put };
-	tuple->put.key = receipt->key;
-	chore_init(&tuple->chore);
-	put_back(&tuple->chore);
-	return 0;
-}
-
-int undo_pop(struct conn *conn, const struct receipt *receipt, const char *args, uint32_t len,
-	     bool seen)
-{
-	struct server *server = conn->server;
-	struct handle handle = { .named = map_of(server, receipt), .conn = conn };
-	struct map_request put = { .values = NULL };
-	int ret;
-
-	if (!handle.named)
-		return 0;
-	/* The records were in the pool a moment ago, and others may have taken their room. */
-	server->pool.grace = server->pool.limit;
-	ret = read_values(&handle, &put, args, len, seen);
-	server->pool.grace = 0;
-	if (ret) {
-		drop_values(server, &put);
-		return ret;
-	}
-	return undo_values(server, receipt, &put);
-}
-
-void undo_retry_displaced(struct server *server)
-{
-	struct returning *tuple, *next;
-	uint32_t steps = 0;
-
-	list_for_each_safe(tuple, next, &server->displaced, link) {
-		struct named_map *named = map_of(server, &tuple->receipt);
-
-		steps++;
-		if (try_put_back(tuple))
-			continue;
-		if (named)
-			named->nr_displaced--;
-		list_del(&tuple->link);
-		free(tuple);
-	}
-	slice_spend(&server->slice, steps);
-}
-
-static void drop_refs(struct conn *conn, const char *args, uint32_t len)
-{
+	uint32_t skip = cqe->opcode == STAGE_OP_LEASE ? sizeof(struct stage_lease_record) : 0;
 	struct stage_tensor_record head;
 
-	for (uint32_t size; (size = copy_head(&head, args, len)); args += size, len -= size)
+	for (uint32_t at = skip, size;
+	     (size = record_copy_head(&head, args + at, cqe->arg_len - at)); at += size)
 		ref_drop(conn, head.ref);
 }
 
@@ -177,21 +25,21 @@ static void undo(struct server_ring *ring, uint32_t index, const struct stage_cq
 	} lead;
 	const struct receipt *receipt = &ring->receipts[index & ring->mem.mask];
 	struct conn *conn = ring->conn;
-	uint32_t skip = 0;
 
 	if (cqe->arg_len < sizeof(lead))
 		return;
 	memcpy(&lead, args, sizeof(lead));
 	if (cqe->opcode == STAGE_OP_POP) {
-		undo_pop(conn, receipt, args, cqe->arg_len, false);
+		return_pop(conn, receipt, args, cqe->arg_len, false);
+	} else if (opcode_reads_batch(cqe->opcode)) {
+		return_batch(conn, NULL, args, cqe->arg_len, false);
 	} else if (cqe->opcode == STAGE_OP_LEASE) {
-		struct named_map *named = map_of(ring->server, receipt);
+		struct named_map *named = receipt_map(ring->server, receipt);
 		struct map_lease *lease =
 			named ? map_find_lease(&named->map, lead.lease.token) : NULL;
 
 		if (lease)
 			map_undo_lease(lease);
-		skip = sizeof(lead.lease);
 	} else if (cqe->opcode == STAGE_OP_OPEN) {
 		struct handle *handle = handle_find(conn, cqe->value);
 
@@ -201,7 +49,7 @@ static void undo(struct server_ring *ring, uint32_t index, const struct stage_cq
 		ref_drop(conn, lead.buffer.ref);
 	}
 	if (cqe->nr_tensors)
-		drop_refs(conn, args + skip, cqe->arg_len - skip);
+		reply_drop_refs(conn, cqe, args);
 }
 
 static struct stage_cqe cancelled(const struct stage_cqe *cqe)
@@ -216,11 +64,11 @@ static struct stage_cqe cancelled(const struct stage_cqe *cqe)
 static bool chore_step(struct server_ring *ring, uint32_t index, const struct stage_cqe *cqe)
 {
 	struct server *server = ring->server;
-	struct named_map *named = map_of(server, &ring->receipts[index & ring->mem.mask]);
+	struct named_map *named = receipt_map(server, &ring->receipts[index & ring->mem.mask]);
 
 	if (!slice_step(&server->slice))
 		return false;
-	if (named && (cqe->opcode == STAGE_OP_POP || cqe->opcode == STAGE_OP_LEASE))
+	if (named && opcode_takes_keys(cqe->opcode))
 		named->held_until = server->undo_rounds + 1;
 	ring->next_undone = index + 1;
 	return true;

@@ -14,3 +14,13 @@ bool chores_run(struct server *server)
 	}
 	return chore;
 }
+
+void chores_run_urgent(struct server *server)
+{
+	struct chore *chore;
+
+	while ((chore = list_first(&server->urgent_chores, struct chore, link))) {
+		chore_del(chore);
+		chore->run(chore);
+	}
+}

@@ -12,6 +12,7 @@ struct chore {
 
 /* Works on the chores for one slice. True if any is left. */
 bool chores_run(struct server *server);
+void chores_run_urgent(struct server *server);
 
 /* For a server that is ending, and keeps nobody's deadlines any more. */
 static inline void chores_finish(struct server *server)
@@ -39,6 +40,14 @@ static inline void chore_add(struct server *server, struct chore *chore,
 	chore->run = run;
 	list_add_tail(&server->chores, &chore->link);
 	server->wake_thread = true;
+}
+
+/* For work that only an engine's callback cannot do. It runs before the lock is given up. */
+static inline void chore_add_urgent(struct server *server, struct chore *chore,
+				    void (*run)(struct chore *chore))
+{
+	chore->run = run;
+	list_add_tail(&server->urgent_chores, &chore->link);
 }
 
 static inline void chore_del(struct chore *chore)

@@ -10,7 +10,6 @@
 #include "server/conn/shelf.h"
 #include "server/gpu/job.h"
 #include "server/ring/park.h"
-#include "server/ring/undo.h"
 #include "server/sched/chore.h"
 #include "server/sched/lock.h"
 #include "server/sched/poll.h"
@@ -43,7 +42,6 @@ static void tick(struct server *server)
 	heirs_collect(server);
 	if (aged)
 		pool_age(&server->pool);
-	undo_retry_displaced(server);
 	gpus_tick(server->gpus);
 	poll_tick(server);
 	accept_resume(server);

@@ -33,6 +33,7 @@ static __cold void finish_deferred_work(struct server *server)
 			server->evicted += !conn->closed;
 			conn_close(conn, false);
 		}
+		chores_run_urgent(server);
 		memory_serve_waiters(server);
 	} while (!list_empty(&server->broken));
 }
@@ -84,7 +85,8 @@ static __noinline void finish_and_unlock(struct server *server)
 
 	later.nr = 0;
 	do {
-		if (unlikely(!list_empty(&server->broken) || !list_empty(&server->memory_waiters)))
+		if (unlikely(!list_empty(&server->broken) || !list_empty(&server->memory_waiters) ||
+			     !list_empty(&server->urgent_chores)))
 			finish_deferred_work(server);
 		if (!list_empty(&server->unpublished))
 			publish(server, &later);

@@ -1,0 +1,9 @@
+#pragma once
+
+#include "server/maps.h"
+#include "server/ring/request.h"
+
+/* The engine's verdict on the row that @req has submitted. */
+void put_batch_row_ended(struct request *req, int res);
+/* Lets the rest of the oldest parked batch in, past the bounds, and others as their turns come. */
+void put_batches_force(struct named_map *named);

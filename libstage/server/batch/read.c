@@ -1,0 +1,379 @@
+/*
+ * Reads of several keys. The engine shows the keys twice: the first pass checks and measures them,
+ * and the second writes the batch. Both find its runs in the same way.
+ */
+#include "server/batch/read.h"
+
+#include <inttypes.h>
+
+#include "core/batch.h"
+#include "server/conn/memory.h"
+#include "server/op/tuple.h"
+#include "server/ring/complete.h"
+#include "server/ring/park.h"
+#include "server/ring/returns.h"
+
+/* The rows of one field, so far. */
+struct column {
+	uint64_t payload;	      /* the end of those that lie in the batch */
+	struct stage_run_record *run; /* the last, in the second pass */
+	uint32_t next_row;	      /* after the last run; 0 before the first */
+	bool in_buffer;		      /* whether that run is */
+	/* Of the last row that lay in a buffer. */
+	uint32_t ref;
+	const struct buffer *buffer;
+	uint64_t end;
+	/* The last run's record. */
+	struct stage_tensor_record last;
+	int64_t shape[STAGE_MAX_DIMS];
+};
+
+struct read_batch {
+	struct map_batch terms;
+	uint64_t ragged;
+	uint64_t bytes;
+	uint32_t nr_runs, runs_len;
+	/* From the first delivery on. */
+	struct stage_batch_record head;
+	char *base;
+	struct {
+		struct stage_tensor_record record;
+		int64_t shape[2];
+	} carrier;
+	struct column columns[];
+};
+
+static struct read_batch *batch_of(const struct request *req)
+{
+	return container_of(req->map.batch, struct read_batch, terms);
+}
+
+static void columns_reset(struct read_batch *batch, const struct map *map)
+{
+	for (unsigned int field = 0; field < map->config.nr_fields; field++) {
+		batch->columns[field].next_row = 0;
+		batch->columns[field].buffer = NULL;
+	}
+}
+
+static inline bool same_dims(const struct column *column, const struct stage_tensor_record *record,
+			     unsigned int from)
+{
+	if (record->ndim != column->last.ndim)
+		return false;
+	for (unsigned int dim = from; dim < record->ndim; dim++)
+		if (record_shape(record)[dim] != column->shape[dim])
+			return false;
+	return true;
+}
+
+static inline bool follows(const struct column *column, const struct value *value)
+{
+	return value->buffer && value->buffer == column->buffer &&
+	       value->record.offset == column->end;
+}
+
+static inline bool extends_run(const struct column *column, const struct value *value, uint32_t row)
+{
+	const struct stage_tensor_record *record = &value->record;
+
+	if (!row || column->next_row != row || column->in_buffer != !!value->buffer ||
+	    record->nbytes != column->last.nbytes || record->flags != column->last.flags ||
+	    !same_dims(column, record, 0))
+		return false;
+	/* Only strings can have a size that would leave the next row misaligned. */
+	if (unlikely(record->dtype == STAGE_STRING) && record->nbytes % sizeof(uint64_t))
+		return false;
+	return !value->buffer || follows(column, value);
+}
+
+static void begin_run(struct column *column, const struct value *value)
+{
+	memcpy(&column->last, &value->record, record_head_size(value->record.ndim));
+	column->in_buffer = value->buffer;
+	column->payload = align_up(column->payload, dtype_infos[value->record.dtype].align);
+}
+
+static inline void add_row(struct column *column, const struct value *value, uint32_t row)
+{
+	column->next_row = row + 1;
+	if (value->buffer) {
+		column->buffer = value->buffer;
+		column->end = value->record.offset + value->record.nbytes;
+	} else {
+		column->payload += value->record.nbytes;
+	}
+}
+
+static int refuse_column(const struct request *req, const struct stage_tensor_record *record,
+			 const char *fault)
+{
+	return field_blame(req->handle->named->desc, record->field,
+			   fail(-EINVAL, "key %" PRId64 " cannot be part of a column: %s",
+				req->map.key, fault));
+}
+
+static int check_column(const struct request *req, const struct stage_tensor_record *record,
+			uint32_t row)
+{
+	const struct read_batch *batch = batch_of(req);
+	const struct column *column = &batch->columns[record->field];
+	bool ragged = batch->ragged & BIT(record->field);
+	char own[SHAPE_TEXT_SIZE], others[SHAPE_TEXT_SIZE];
+
+	if (unlikely(record->flags & STAGE_TENSOR_MISSING))
+		return refuse_column(req, record, "the field is missing");
+	if (unlikely(record->dtype == STAGE_STRING))
+		return refuse_column(req, record, "strings are read one key at a time");
+	if (unlikely(ragged ? !record->ndim : record->ndim == STAGE_MAX_DIMS))
+		return refuse_column(req, record,
+				     ragged ? "a scalar has no dimension to be ragged in" :
+					      "one more dimension is past STAGE_MAX_DIMS");
+	if (likely(!row || same_dims(column, record, ragged)))
+		return 0;
+	error_set("its shape is %s, and that of the keys before it %s",
+		  shape_format(own, record_shape(record), record->ndim),
+		  shape_format(others, column->shape, column->last.ndim));
+	return refuse_column(req, record, stage_last_error());
+}
+
+/* Returns as batch_gather(). */
+static int check_key(const struct request *req, struct map_value *const *values, uint32_t row)
+{
+	struct read_batch *batch = batch_of(req);
+	uint64_t bytes = batch->bytes;
+
+	for_each_bit(field, req->map.fields) {
+		const struct stage_tensor_record *record = &to_value(values[field])->record;
+
+		if (req->read_flags & STAGE_SQE_COLUMNS && check_column(req, record, row))
+			return -EINVAL;
+		bytes += record->nbytes;
+	}
+	if (unlikely(req->max_bytes) && bytes > req->max_bytes)
+		return row ? MAP_BATCH_FULL : tuple_too_large(req, bytes);
+	if (unlikely(batch->nr_runs > STAGE_MAX_RUNS - STAGE_MAX_FIELDS))
+		return MAP_BATCH_FULL;
+	batch->bytes = bytes;
+	return 0;
+}
+
+int batch_gather(struct map *map, struct map_request *read, const struct map_entry *entry)
+{
+	struct request *req = to_request(read);
+	struct read_batch *batch = batch_of(req);
+	uint32_t row = batch->terms.gathered;
+	struct stand_ins stand_ins;
+	struct map_value *const *values = values_of(req, entry, &stand_ins);
+	int ret;
+
+	if (!row) {
+		batch->bytes = batch->nr_runs = batch->runs_len = 0;
+		columns_reset(batch, map);
+		for (unsigned int field = 0; field < map->config.nr_fields; field++)
+			batch->columns[field].payload = 0;
+	}
+	ret = check_key(req, values, row);
+	if (unlikely(ret))
+		return ret;
+	for_each_bit(field, read->fields) {
+		const struct value *value = to_value(values[field]);
+		struct column *column = &batch->columns[field];
+
+		/* A copy from a GPU gives each row a buffer of its own. */
+		if (!extends_run(column, value, row) ||
+		    (req->read_flags & STAGE_SQE_TO_HOST && value->record.segment)) {
+			begin_run(column, value);
+			batch->nr_runs++;
+			batch->runs_len += run_size(value->record.ndim);
+		}
+		add_row(column, value, row);
+	}
+	return 0;
+}
+
+/* Finds room for what has been gathered: aside, as other requests may complete meanwhile. */
+static int begin_batch(struct request *req)
+{
+	struct read_batch *batch = batch_of(req);
+	const struct named_map *named = req->handle->named;
+	struct stage_tensor_record *carrier = &batch->carrier.record, *reply;
+	uint64_t size =
+		batch_lay_out(&batch->head, batch->terms.gathered, true, true, batch->runs_len);
+	int ret;
+
+	batch->head.runs_len = 0;
+	batch->head.map = named->id;
+	batch->head.ragged = batch->ragged;
+	batch->head.group = req->map.group == MAP_DEAD ? STAGE_GROUP_DEAD : req->map.group;
+	batch->head.flags = req->read_flags & STAGE_SQE_COLUMNS;
+	columns_reset(batch, &named->map);
+	for (unsigned int field = 0; field < named->map.config.nr_fields; field++) {
+		uint64_t len = batch->columns[field].payload;
+
+		batch->columns[field].payload = size;
+		size += align_up(len, COLUMN_ALIGN);
+	}
+	carrier_init(carrier, size);
+	ret = size > STAGE_MAX_INLINE_BATCH ? memory_grant_reply(req->ring->conn, carrier) : 0;
+	if (ret)
+		return ret;
+	reply = reply_reserve_aside(req, record_size(carrier));
+	if (!reply) {
+		ref_drop(req->ring->conn, carrier->ref);
+		return fail_nomem();
+	}
+	memcpy(reply, &batch->carrier, sizeof(batch->carrier));
+	batch->base = carrier->ref ? named->server->pool.shm.base + carrier->offset :
+				     record_payload(reply);
+	req->cqe.flags |= carrier->ref ? STAGE_CQE_REFS : 0;
+	return 0;
+}
+
+static void write_run(struct request *req, struct column *column, const struct value *value,
+		      uint32_t row)
+{
+	struct read_batch *batch = batch_of(req);
+	struct stage_run_record *run =
+		(void *)(batch->base + batch->head.runs_off + batch->head.runs_len);
+	bool continues = follows(column, value);
+
+	begin_run(column, value);
+	*run = (struct stage_run_record){ row, .flags = continues ? STAGE_RUN_CONTINUES : 0 };
+	memcpy(&run->tensor, &value->record, record_head_size(value->record.ndim));
+	batch->head.runs_len += run_size(value->record.ndim);
+	column->run = run;
+	if (!value->buffer) {
+		run->tensor.offset = column->payload;
+		return;
+	}
+	if (!continues) {
+		buffer_ref(value->buffer);
+		column->ref = ref_grant(req->ring->conn, value->buffer);
+		req->cqe.flags |= STAGE_CQE_REFS;
+	}
+	run->tensor.ref = column->ref;
+}
+
+static void write_receipt(struct request *req, const struct map_entry *entry, uint32_t row)
+{
+	struct read_batch *batch = batch_of(req);
+	struct receipt receipt = receipt_for(req, entry);
+	bool leased = req->map.op == MAP_LEASE_MANY;
+
+	((int64_t *)(batch->base + batch->head.keys_off))[row] = receipt.key;
+	((struct stage_receipt_record *)(batch->base + batch->head.receipts_off))[row] =
+		(struct stage_receipt_record){ leased ? req->map.token : 0, receipt.rank,
+					       receipt.born, receipt.deliveries + leased,
+					       receipt.epoch };
+}
+
+int batch_deliver(struct request *req, const struct map_entry *entry,
+		  struct map_value *const *values)
+{
+	struct read_batch *batch = batch_of(req);
+	uint32_t row = batch->terms.taken;
+	bool popped = tuple_is_popped(req);
+	int ret = refs_reserve(req->ring->conn, count_bits(req->map.fields) + 1);
+
+	if (!ret && !row)
+		ret = tuple_check_reader(req);
+	if (!ret && !row)
+		ret = begin_batch(req);
+	if (unlikely(ret))
+		return ret;
+	write_receipt(req, entry, row);
+	for_each_bit(field, req->map.fields) {
+		struct value *value = to_value(values[field]);
+		struct column *column = &batch->columns[field];
+		bool shared = value_is_shared(value, popped);
+
+		if (!extends_run(column, value, row))
+			write_run(req, column, value, row);
+		column->run->nr_rows++;
+		if (shared)
+			column->run->tensor.flags |= STAGE_TENSOR_SHARED;
+		if (value->buffer)
+			value->unseen = false;
+		else
+			memcpy(batch->base + column->payload, record_payload(&value->record),
+			       value->record.nbytes);
+		add_row(column, value, row);
+	}
+	return 0;
+}
+
+void batch_reply(struct request *req)
+{
+	struct read_batch *batch = batch_of(req);
+
+	batch->head.nr_keys = batch->terms.taken;
+	memcpy(batch->base, &batch->head, sizeof(batch->head));
+	keep_receipt(req->ring, receipt_of(req->handle->named, 0, -1));
+	req->cqe.value = batch->terms.taken;
+	req->cqe.nr_tensors = 1;
+	free(batch);
+}
+
+void batch_abandon(struct request *req)
+{
+	free(batch_of(req));
+}
+
+static int read_terms(const struct request *req, const struct stage_sqe *sqe,
+		      struct stage_batch_terms *terms)
+{
+	if (sqe->arg_len != sizeof(*terms))
+		return fail(-EINVAL, "%u bytes are not the terms of a batch", sqe->arg_len);
+	memcpy(terms, request_args(req, sqe), sizeof(*terms));
+	compiler_barrier();
+	terms->min_count = terms->min_count ?: 1;
+	if (terms->resv)
+		return fail(-EINVAL, "the terms of the batch set what is reserved");
+	if (terms->min_count > terms->count)
+		return fail(-EINVAL, "a batch needs 1 <= min_count <= count, not %u and %u",
+			    terms->min_count, terms->count);
+	if (terms->min_count > STAGE_MAX_BATCH)
+		return fail(-E2BIG, "a read is limited to %d keys (STAGE_MAX_BATCH)",
+			    STAGE_MAX_BATCH);
+	if (terms->ragged & ~(sqe->flags & STAGE_SQE_COLUMNS ? req->map.fields : 0))
+		return fail(-EINVAL, "only a field that is read as a column can be ragged");
+	return 0;
+}
+
+int op_read_batch(struct request *req, const struct stage_sqe *sqe)
+{
+	struct map *map = &req->handle->named->map;
+	struct stage_batch_terms terms;
+	struct read_batch *batch;
+	int ret = tuple_prepare_read(
+		req, sqe, sqe->opcode == STAGE_OP_POP_BATCH ? MAP_POP_MANY : MAP_LEASE_MANY);
+
+	if (!ret)
+		ret = read_terms(req, sqe, &terms);
+	if (ret)
+		return ret;
+	batch = malloc(sizeof(*batch) + map->config.nr_fields * sizeof(struct column));
+	if (!batch)
+		return fail_nomem();
+	*batch = (struct read_batch){
+		{ min_u64(terms.count, STAGE_MAX_BATCH), terms.min_count, terms.linger },
+		terms.ragged,
+	};
+	req->map.any_key = true;
+	req->map.batch = &batch->terms;
+	map_read(map, &req->map);
+	return OP_HANDLED;
+}
+
+void op_read_batch_cancel(struct request *req, int res)
+{
+	struct map *map = &req->handle->named->map;
+
+	if (res != -ETIMEDOUT) {
+		map_cancel(map, &req->map, res);
+		return;
+	}
+	request_drop_deadline(req);
+	map_hurry(map, &req->map, res);
+}

@@ -1,0 +1,13 @@
+#pragma once
+
+#include "server/ring/request.h"
+
+/* The engine's callbacks, for a read of several keys. */
+int batch_gather(struct map *map, struct map_request *read, const struct map_entry *entry);
+/* @values are those of @entry, or stand for them. */
+int batch_deliver(struct request *req, const struct map_entry *entry,
+		  struct map_value *const *values);
+/* Leaves the reply of a read that has succeeded ready to send, and frees the rest. */
+void batch_reply(struct request *req);
+/* For one that has failed. */
+void batch_abandon(struct request *req);

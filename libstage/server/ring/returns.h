@@ -1,0 +1,75 @@
+/*
+ * Keys on their way back to their map, after a read that is undone.
+ *
+ * A pop removes its key at once, and keeps only a receipt. The tuple itself is still whole in the
+ * completion, and is read back from there, with all the checks of a put.
+ */
+#pragma once
+
+#include "server/handle.h"
+#include "server/ring/request.h"
+
+/*
+ * These two put back what the @len shared bytes at @args hold. Unless @seen, the client never
+ * looked at that.
+ */
+int return_pop(struct conn *conn, const struct receipt *receipt, const char *args, uint32_t len,
+	       bool seen);
+/* @named may be NULL. Unless @seen, it also drops the references of the batch's runs. */
+int return_batch(struct conn *conn, const struct named_map *named, const char *args, uint32_t len,
+		 bool seen);
+/* For a batch that was not seen, from an engine's callback: it leaves the work to a chore. */
+void return_batch_later(struct conn *conn, const char *args, uint32_t len);
+/* Only drops those references. */
+void batch_drop_refs(struct conn *conn, const char *args, uint32_t len);
+/* Puts back, and takes over, the values of @put. Its fields and bytes are set too. */
+int return_values(struct server *server, const struct receipt *receipt, uint64_t missing,
+		  struct map_request *put);
+/* The engine's env->may_return(). */
+bool returns_are_pending(struct map *map);
+
+/* NULL if the map has since been cleared or removed, which would have dropped the key. */
+static inline struct named_map *receipt_map(struct server *server, const struct receipt *receipt)
+{
+	struct named_map *named = id_table_get(&server->maps, receipt->map);
+
+	return named && named->epoch == receipt->epoch ? named : NULL;
+}
+
+static inline struct receipt receipt_of(const struct named_map *named, int64_t key, int64_t rank)
+{
+	return (struct receipt){ key, rank, named->id, named->epoch };
+}
+
+/* With all that the engine knows of the key that it is delivering. */
+static inline struct receipt receipt_for(const struct request *req, const struct map_entry *entry)
+{
+	const struct named_map *named = req->handle->named;
+	struct map_receipt place = map_receipt_of(&named->map, &req->map, entry);
+	struct receipt receipt = receipt_of(named, (int64_t)entry->by_key.key, place.rank);
+
+	receipt.born = place.born;
+	receipt.deliveries = place.deliveries;
+	receipt.group = place.group;
+	return receipt;
+}
+
+static inline struct receipt receipt_from_record(const struct named_map *named, uint8_t group,
+						 int64_t key,
+						 const struct stage_receipt_record *record)
+{
+	return (struct receipt){ key,	       record->rank,	   named->id, record->epoch,
+				 record->born, record->deliveries, group };
+}
+
+/* Call just before a pop's or a lease's completion is counted. */
+static inline void keep_receipt(struct server_ring *ring, struct receipt receipt)
+{
+	ring->receipts[ring->completed & ring->mem.mask] = receipt;
+}
+
+/* Whether a give-up may be among the requests that have not been started. */
+static inline bool give_up_is_pending(const struct server_ring *ring)
+{
+	return load_relaxed(&ring->mem.claims->give_up_end) - ring->sq_head - 1 <= ring->mem.mask;
+}
