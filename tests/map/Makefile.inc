@@ -11,3 +11,5 @@ C_TESTS += tests/map/test-tensorflow
 tests_map_test_model_SOURCES = tests/map/test-model.c tests/map/model.c tests/map/model.h
 tests_map_test_options_LDADD = $(TROUBLE_LDADD)
 EXTRA_DIST += tests/map/staging.h
+
+include tests/map/engine/Makefile.inc
