@@ -143,6 +143,28 @@ TEST(hash_grows_in_small_steps_and_is_whole_after_each)
 	EXPECT_FALSE(hash_shed(&hash));
 }
 
+/* Random keys would pass 1.5 nodes on average to find one, at this load. */
+TEST(hash_spreads_keys_of_any_stride)
+{
+	static const uint64_t strides[] = { 1,		2,	 7,	 10,	  1000,
+					    4096,	65537,	 100000, 1000000, 33333333,
+					    1000000000, BIT(32), BIT(48) };
+	static uint16_t chains[1 << 16];
+
+	for (unsigned int bits = 10; bits <= 16; bits++) {
+		const struct hash_table table = { NULL, low_bits(bits), bits, 64 - bits };
+
+		for (size_t i = 0; i < ARRAY_SIZE(strides); i++) {
+			uint64_t passed = 0;
+
+			memset(chains, 0, sizeof(chains));
+			for (uint64_t n = 0; n < BIT(bits); n++)
+				passed += ++chains[hash_table_index(&table, n * strides[i])];
+			EXPECT_LT(passed, 2 * BIT(bits));
+		}
+	}
+}
+
 TEST(id_table_gives_small_unique_ids)
 {
 	static char objects[NODES];

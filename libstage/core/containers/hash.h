@@ -14,6 +14,7 @@ struct hash_node {
 	uint64_t key;
 };
 
+#define HASH_MULTIPLIER UINT64_C(0x9e3779b97f4a7c15) /* 2^64 over the golden ratio */
 #define HASH_MIN_BITS 3
 #define HASH_SEGMENT  4096 /* buckets */
 
@@ -53,10 +54,12 @@ static inline size_t hash_table_index(const struct hash_table *table, uint64_t k
 {
 	/*
 	 * Consecutive keys get consecutive buckets, and so neither collide nor miss the cache. The
-	 * high bits, multiplied by 2^64 over the golden ratio, spread keys of any other stride.
+	 * high bits turn each such block by a random amount. One multiplication alone would turn
+	 * them by regular amounts, which undo each other for keys of some strides.
 	 */
-	uint64_t turn = (key >> table->bits) * UINT64_C(0x9e3779b97f4a7c15) >> table->other_bits;
+	uint64_t turn = (key >> table->bits) * HASH_MULTIPLIER;
 
+	turn = (turn ^ turn >> 32) * HASH_MULTIPLIER >> table->other_bits;
 	return (key + turn) & table->mask;
 }
 
