@@ -1,6 +1,10 @@
 #include "threads/cpus.h"
 
+#include <limits.h>
 #include <sched.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
 #include <unistd.h>
 
 #include "core/cgroup.h"
@@ -22,6 +26,22 @@ int cpus_usable(void)
 						 sysconf(_SC_NPROCESSORS_ONLN);
 
 	return cpus < 1 ? 1 : (int)min_u64(cpus, cgroup_cpus(CGROUP_MEMBERSHIP, CGROUP_MOUNT));
+}
+
+int cpus_idle(void)
+{
+	FILE *file = fopen("/proc/loadavg", "re");
+	char line[128], *runnable;
+
+	if (!file)
+		return INT_MAX;
+	/* The fourth word is "runnable/all". */
+	runnable = fgets(line, sizeof(line), file) ? strchr(line, '/') : NULL;
+	fclose(file);
+	runnable = runnable ? memrchr(line, ' ', runnable - line) : NULL;
+	if (!runnable)
+		return INT_MAX;
+	return (int)(sysconf(_SC_NPROCESSORS_ONLN) - strtol(runnable, NULL, 10));
 }
 
 void cpus_unpin_thread(void)

@@ -241,8 +241,13 @@ static __attribute__((noinline)) void copy_large(struct stage_thread_pool *pool,
 						 const void *src, size_t len)
 {
 	struct copy copy = { .dst = dst, .src = src };
+	int limit = pool ? stage_thread_pool_parallelism(pool) : 1;
+	/* A helper that takes a CPU from the consumer, or loses it in mid-piece, slows both down. */
+	int idle = limit > 1 ? cpus_idle() : 0;
 
+	limit = stage_set_max_parallelism(idle < limit ? idle + 1 : limit);
 	stage_parallel_for(pool, len, COPY_GRAIN, copy_range, &copy);
+	stage_set_max_parallelism(limit);
 }
 
 void stage_parallel_memcpy(struct stage_thread_pool *pool, void *dst, const void *src, size_t len)
