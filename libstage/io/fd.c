@@ -6,9 +6,10 @@
 #include <string.h>
 #include <unistd.h>
 
-#include "core/util.h"
+#include "io/barrier.h"
 
 unsigned int fork_generation;
+uint64_t fds_closed;
 
 static struct {
 	pthread_once_t once;
@@ -82,6 +83,7 @@ int fd_register(int fd)
 void fd_unregister(int fd)
 {
 	registry.owned[fd / 64] &= ~BIT(fd % 64);
+	store_relaxed(&fds_closed, fds_closed + 1);
 }
 
 void fd_close(int fd)

@@ -27,5 +27,8 @@ void fd_unregister(int fd);
 /* Closes a registered descriptor, keeping errno. Ignores a negative one. */
 void fd_close(int fd);
 
+/* Atomic. Rises whenever a descriptor is closed, after which its number may be used again. */
+extern __internal uint64_t fds_closed;
+
 /* Rises in every forked child, so an object that recorded another value is inherited. */
 extern __internal unsigned int fork_generation;

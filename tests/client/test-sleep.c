@@ -114,6 +114,24 @@ TEST(closing_interrupts_no_thread_that_opened_or_waited)
 	bystander_expect_undisturbed(_metadata, &bystander);
 }
 
+/* The thread's poll of the first ring's doorbell must not pass for one of the second's. */
+TEST_F(sleep, a_descriptor_whose_number_is_used_again_is_watched_anew)
+{
+	struct stage_map *map = NUMBERS(self->rig.ctx, "m");
+	const struct stage_cqe *cqe;
+
+	for (int i = 0; i < 3; i++) {
+		struct stage_ring *ring = ring_new(_metadata, self->rig.ctx, 2);
+
+		ASSERT_OK(stage_prep_pop(ring_sqe(_metadata, ring, 1), map, 1,
+					 OPTS(.deadline = stage_deadline(5 * STAGE_MSEC))));
+		EXPECT_CQE(ring, 1, -ETIMEDOUT);
+		ASSERT_OK(stage_prep_pop(ring_sqe(_metadata, ring, 2), map, 1, NULL));
+		EXPECT_EQ(-ETIMEDOUT, stage_ring_wait_cqe(ring, stage_deadline(STAGE_MSEC), &cqe));
+		stage_ring_free(ring);
+	}
+}
+
 static void *only_sleep(void *map)
 {
 	sleep_in_library(map);

@@ -33,7 +33,7 @@ static uint32_t spin_for(struct stage_ring *ring, uint32_t nr, uint64_t deadline
 			server_poll_others(ring->server_ring);
 		ready = enough(ring, nr);
 		if (ring->cq_tail != tail)
-			spin_succeeded(&ring->spin);
+			spin_succeeded(&ring->spin, ring->cq_tail - tail);
 		if (!ready && ring->cq_tail != tail && deadline_passed(deadline))
 			break;
 	} while (!ready && spin_again(&ring->spin));
@@ -71,10 +71,10 @@ static int arm(struct stage_ring *ring, uint32_t nr)
  */
 static int sleep_once(struct stage_ring *ring, int poller_bell, uint64_t deadline)
 {
-	struct pollfd fds[SLEEP_MAX_FDS] = { { ring->doorbell, POLLIN },
-					     { ring->ctx->server_pidfd, POLLIN },
-					     { poller_bell, POLLIN } };
-	int ret = sleep_on(ring->ctx->io, fds, ARRAY_SIZE(fds), deadline);
+	struct pollfd fds[SLEEP_FDS] = { { ring->doorbell, POLLIN },
+					 { ring->ctx->server_pidfd, POLLIN },
+					 { poller_bell, POLLIN } };
+	int ret = sleep_on(ring->ctx->io, fds, deadline);
 
 	ring->rang |= !!fds[0].revents;
 	if (fds[1].revents)

@@ -186,12 +186,12 @@ static int check_usable(struct io_uring *ring)
 	return syscall(SYS_io_uring_enter, ring->ring_fd, 0, 0, 0, NULL, 0) < 0 ? -errno : 0;
 }
 
-int uring_open(struct io_uring *ring, unsigned int entries)
+int uring_open(struct io_uring *ring, unsigned int entries, unsigned int flags)
 {
 	int ret;
 
 	fd_lock();
-	ret = io_uring_queue_init(entries, ring, 0);
+	ret = io_uring_queue_init(entries, ring, flags);
 	if (ret)
 		goto unlock;
 	ret = check_usable(ring) ?: io_uring_ring_dontfork(ring);
@@ -217,7 +217,7 @@ void uring_close(struct io_uring *ring)
 
 static void *open_on_thread(void *ring)
 {
-	return (void *)(intptr_t)uring_open(ring, URING_ENTRIES);
+	return (void *)(intptr_t)uring_open(ring, URING_ENTRIES, 0);
 }
 
 /* Whoever makes an io_uring is interrupted when it closes, so a passing thread makes it. */

@@ -5,15 +5,33 @@
 
 #include "core/clock.h"
 #include "core/error.h"
+#include "io/barrier.h"
 #include "io/fd.h"
 #include "io/wait/uring.h"
 
 /* Each poll may need a request to remove it. */
-#define SLEEP_ENTRIES (2 * SLEEP_MAX_FDS)
+#define SLEEP_ENTRIES (2 * SLEEP_FDS)
+
+/* With these, the kernel completes a poll only when its thread next sleeps here (Linux 6.1). */
+#ifdef IORING_SETUP_DEFER_TASKRUN
+#define DEFERRING (IORING_SETUP_SINGLE_ISSUER | IORING_SETUP_DEFER_TASKRUN)
+#else
+#define DEFERRING 0
+#endif
+
+struct poll {
+	void *tag; /* its user_data, which is not used again; NULL unless it is armed */
+	int fd;
+	short events;
+};
 
 struct sleeper {
 	struct io_uring ring;
-	bool open;
+	struct poll polls[SLEEP_FDS];
+	uintptr_t last_tag;
+	unsigned int in_flight;
+	uint64_t fds_closed; /* as it was when the polls were armed */
+	bool open, keeps_polls;
 	int refusal; /* why this thread no longer tries io_uring */
 	unsigned int generation;
 };
@@ -61,7 +79,10 @@ static int open_sleeper(struct sleeper *sleeper)
 	pthread_once(&key_once, make_key);
 	if (!has_key || pthread_setspecific(key, sleeper))
 		return -ENOMEM;
-	ret = uring_open(&sleeper->ring, SLEEP_ENTRIES);
+	ret = uring_open(&sleeper->ring, SLEEP_ENTRIES, DEFERRING);
+	sleeper->keeps_polls = DEFERRING && !ret;
+	if (ret == -EINVAL)
+		ret = uring_open(&sleeper->ring, SLEEP_ENTRIES, 0);
 	/* A shortage may pass, so that is tried again. */
 	if (ret != -EMFILE && ret != -ENFILE && ret != -ENOMEM)
 		sleeper->refusal = ret;
@@ -95,76 +116,108 @@ int sleep_check_uring(void)
 	return ret ? fail_errno("cannot set up io_uring") : 0;
 }
 
-/* Returns how many completions there were. A poll's names its descriptor, and a removal's none. */
-static unsigned int reap(struct io_uring *ring)
+static void disarm(struct sleeper *sleeper, struct poll *poll)
 {
-	struct io_uring_cqe *cqe;
-	unsigned int nr = 0;
-
-	for (; !io_uring_peek_cqe(ring, &cqe); nr++) {
-		struct pollfd *fd = io_uring_cqe_get_data(cqe);
-
-		if (fd && cqe->res != -ECANCELED)
-			fd->revents = (short)(cqe->res < 0 ? POLLERR : cqe->res);
-		io_uring_cqe_seen(ring, cqe);
-	}
-	return nr;
+	if (!poll->tag)
+		return;
+	uring_prep_poll_remove(io_uring_get_sqe(&sleeper->ring), poll->tag);
+	sleeper->in_flight++;
+	poll->tag = NULL;
 }
 
-/* Ends the polls that have not completed, and waits until the kernel is done with them. */
-static int remove_polls(struct io_uring *ring, struct pollfd *fds, unsigned int nr)
+/* Keeps the polls of the last sleep that are still right. One that is not wanted does no harm. */
+static void arm(struct sleeper *sleeper, struct pollfd *fds)
 {
-	unsigned int awaited = 0;
+	uint64_t closed = load_relaxed(&fds_closed);
 
-	for (unsigned int i = 0; i < nr; i++) {
-		if (fds[i].fd < 0 || fds[i].revents)
+	for (unsigned int i = 0; i < SLEEP_FDS; i++) {
+		struct poll *poll = &sleeper->polls[i];
+		bool wanted = fds[i].fd >= 0;
+
+		/* After any close, the same number may stand for another file. */
+		if (closed != sleeper->fds_closed ||
+		    (wanted && (poll->fd != fds[i].fd || poll->events != fds[i].events)))
+			disarm(sleeper, poll);
+		fds[i].revents = 0;
+		if (!wanted || poll->tag)
 			continue;
-		uring_prep_poll_remove(io_uring_get_sqe(ring), &fds[i]);
-		awaited += 2;
+		*poll = (struct poll){ (void *)++sleeper->last_tag, fds[i].fd, fds[i].events };
+		uring_prep_poll(io_uring_get_sqe(&sleeper->ring), poll->fd, poll->events,
+				poll->tag);
+		sleeper->in_flight++;
 	}
-	while (awaited) {
-		int ret = io_uring_submit_and_wait(ring, awaited);
+	sleeper->fds_closed = closed;
+}
+
+/* True if any of @fds is ready. */
+static bool reap(struct sleeper *sleeper, struct pollfd *fds)
+{
+	struct io_uring_cqe *cqe;
+	unsigned int head, seen = 0;
+	bool ready = false;
+
+	io_uring_for_each_cqe(&sleeper->ring, head, cqe)
+	{
+		for (unsigned int i = 0; cqe->user_data && i < SLEEP_FDS; i++) {
+			if (sleeper->polls[i].tag != io_uring_cqe_get_data(cqe))
+				continue;
+			sleeper->polls[i].tag = NULL;
+			if (fds[i].fd >= 0) {
+				fds[i].revents = (short)(cqe->res < 0 ? POLLERR : cqe->res);
+				ready = true;
+			}
+		}
+		seen++;
+	}
+	io_uring_cq_advance(&sleeper->ring, seen);
+	sleeper->in_flight -= seen;
+	return ready;
+}
+
+/* Ends the polls, and waits until the kernel is done with them. */
+static int remove_polls(struct sleeper *sleeper, struct pollfd *fds)
+{
+	for (unsigned int i = 0; i < SLEEP_FDS; i++)
+		disarm(sleeper, &sleeper->polls[i]);
+	while (sleeper->in_flight) {
+		int ret = io_uring_submit_and_wait(&sleeper->ring, sleeper->in_flight);
 
 		if (ret < 0 && ret != -EINTR)
 			return ret;
-		awaited -= reap(ring);
+		reap(sleeper, fds);
 	}
 	return 0;
 }
 
-static int sleep_on_uring(struct io_uring *ring, struct pollfd *fds, unsigned int nr,
-			  uint64_t deadline)
+static int sleep_on_uring(struct sleeper *sleeper, struct pollfd *fds, uint64_t deadline)
 {
 	int ret, removed;
 
-	for (unsigned int i = 0; i < nr; i++) {
-		fds[i].revents = 0;
-		if (fds[i].fd >= 0)
-			uring_prep_poll(io_uring_get_sqe(ring), fds[i].fd, fds[i].events, &fds[i]);
-	}
-	ret = uring_submit_and_sleep(ring, deadline);
-	reap(ring);
-	removed = remove_polls(ring, fds, nr);
+	arm(sleeper, fds);
+	do
+		ret = uring_submit_and_sleep(&sleeper->ring, deadline);
+	while (!reap(sleeper, fds) && ret >= 0 && !deadline_passed(deadline));
+	removed = sleeper->keeps_polls ? 0 : remove_polls(sleeper, fds);
 	return removed ?: ret < 0 ? ret : 0;
 }
 
-int sleep_on(int io, struct pollfd *fds, unsigned int nr, uint64_t deadline)
+int sleep_on(int io, struct pollfd *fds, uint64_t deadline)
 {
 	struct sleeper *sleeper;
 	struct timespec left;
 
 	if (io != STAGE_IO_EPOLL && deadline != LOOP_NO_SLEEP && !own_sleeper(&sleeper)) {
-		int ret = sleep_on_uring(&sleeper->ring, fds, nr, deadline);
+		int ret = sleep_on_uring(sleeper, fds, deadline);
 
 		if (!ret)
 			return 0;
 		if (ret == -EINTR)
 			return fail(ret, "a signal ended the wait");
-		/* The ring may still hold requests that name @fds, so it is never used again. */
+		/* What the ring still holds is unknown, so it is never used again. */
 		sleeper->refusal = ret;
 	}
 	left = time_until(deadline);
-	if (ppoll(fds, nr, deadline ? &left : NULL, NULL) < 0)
+	if (ppoll(fds, SLEEP_FDS, deadline ? &left : NULL, NULL) < 0)
 		return fail_errno("cannot wait for events");
 	return 0;
 }

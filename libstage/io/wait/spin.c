@@ -6,8 +6,7 @@
  * The longest spin. It outlasts a batch and a wake-up of the peer, so that two sides that have both
  * slept can get back to spinning.
  */
-#define SPIN_TIME    (250 * USEC)
-#define MAX_FAILURES 8
+#define SPIN_TIME (250 * USEC)
 
 /* How often a spin yields. Most waits for a running peer end sooner, with no system call. */
 #define YIELD_INTERVAL (40 * USEC)
@@ -16,16 +15,7 @@
 /* How many spins then yield at once, before one checks whether the CPU is still shared. */
 #define CROWDED_SPINS 32
 /* A yield that takes this long has lost the CPU to a thread that does not yield. */
-#define TIME_SLICE	  (1000 * USEC)
-#define SKIPS_AFTER_SLICE 1024
-
-static bool give_up(struct spin *spin)
-{
-	if (spin->failures < MAX_FAILURES)
-		spin->failures++;
-	spin->skips = (1U << (spin->failures - 1)) - 1;
-	return false;
-}
+#define TIME_SLICE (1000 * USEC)
 
 bool spin_on_clock(struct spin *spin)
 {
@@ -33,22 +23,28 @@ bool spin_on_clock(struct spin *spin)
 
 	if (!spin->since) {
 		spin->since = now;
+		spin->charged_to = now;
 		spin->yield_at = now + YIELD_INTERVAL;
 	}
+	/* Time without the CPU burns nothing. */
+	spin->credit -= (int64_t)min_u64(now - spin->charged_to, YIELD_INTERVAL);
+	spin->charged_to = now;
 	if (now - spin->since >= SPIN_TIME)
-		return give_up(spin);
+		return false;
 	if (!spin->crowded && now < spin->yield_at)
 		return true;
 
 	sched_yield();
 	away = clock_now() - now;
 	spin->yield_at = now + away + YIELD_INTERVAL;
+	if (away > IDLE_YIELD)
+		spin->charged_to += away - IDLE_YIELD;
 	if (away <= IDLE_YIELD || away >= TIME_SLICE)
 		spin->crowded = 0;
 	else if (!spin->crowded)
 		spin->crowded = CROWDED_SPINS;
 	if (away < TIME_SLICE)
 		return true;
-	spin->skips = SKIPS_AFTER_SLICE;
+	spin->credit = -(int64_t)TIME_SLICE;
 	return false;
 }

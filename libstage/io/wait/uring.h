@@ -5,7 +5,7 @@
 
 #include "io/wait/loop.h"
 
-int uring_open(struct io_uring *ring, unsigned int entries);
+int uring_open(struct io_uring *ring, unsigned int entries, unsigned int flags);
 void uring_close(struct io_uring *ring);
 /* Sleeps until there is a completion or @deadline passes. A negative result is an error. */
 int uring_submit_and_sleep(struct io_uring *ring, uint64_t deadline);

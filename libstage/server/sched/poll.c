@@ -95,7 +95,8 @@ static bool serve_remote(struct server_ring *ring, bool may_defer)
 }
 
 struct round {
-	bool worked, left_over;
+	uint32_t started;
+	bool left_over;
 };
 
 /* Gives each ring a turn, within one slice. Those that were served go last next time. */
@@ -104,7 +105,7 @@ static __hot_inline struct round serve_rings(struct server *server, bool disarm,
 	struct polling *polling = &server->polling;
 	struct server_ring *ring,
 		*next = list_first(&polling->rings, struct server_ring, polled_link);
-	struct round round = { false };
+	struct round round = { 0 };
 
 	server_assert_locked(server);
 	slice_begin(&server->slice);
@@ -122,17 +123,17 @@ static __hot_inline struct round serve_rings(struct server *server, bool disarm,
 		round.left_over |= serve_remote(ring, may_defer);
 		if (ring->sq_head == head)
 			continue;
-		round.worked = true;
+		round.started += ring->sq_head - head;
 		list_del(&ring->polled_link);
 		list_add_tail(&polling->rings, &ring->polled_link);
 	}
 	return round;
 }
 
-/* True if any ring had work. */
-static bool poll_rings(struct server *server, bool may_defer)
+/* Returns how many requests it started. */
+static uint32_t poll_rings(struct server *server, bool may_defer)
 {
-	return serve_rings(server, true, may_defer).worked;
+	return serve_rings(server, true, may_defer).started;
 }
 
 /* True if more was submitted than one turn serves. No doorbell will come for that. */
@@ -365,15 +366,14 @@ static bool spin_on_rings(struct server *server)
 	/* Stop once an embedded thread has been woken: it takes over, and may need this CPU. */
 	while (!embedded_is_polling(polling) && !polling->woke_embedded &&
 	       list_empty(&server->chores)) {
-		bool worked = poll_rings(server, false), again = true;
+		uint32_t started = poll_rings(server, false);
+		bool again;
 
-		if (worked && server_now(server) >= end)
+		if (started && server_now(server) >= end)
 			return true;
 		server_unlock(server);
-		if (worked)
-			spin_succeeded(&server->spin);
-		else
-			again = spin_again(&server->spin);
+		again = started ? spin_succeeded(&server->spin, started) :
+				  spin_again(&server->spin);
 		server_lock(server);
 		if (!again)
 			break;
