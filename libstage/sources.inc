@@ -24,12 +24,20 @@ NET_SOURCES = \
 	libstage/net/gateway/order.c \
 	libstage/net/gateway/relay.c \
 	libstage/net/gateway/relay.h \
+	libstage/net/gateway/result.c \
 	libstage/net/gateway/runner.c \
 	libstage/net/gateway/runner.h \
+	libstage/net/gateway/session.c \
+	libstage/net/gateway/session.h \
 	libstage/net/gateway/throttle.c \
 	libstage/net/module.c \
 	libstage/net/module.h \
+	libstage/net/remote/by_link.c \
+	libstage/net/remote/by_socket.c \
 	libstage/net/remote/give_up.c \
+	libstage/net/remote/handles.c \
+	libstage/net/remote/journal.c \
+	libstage/net/remote/journal.h \
 	libstage/net/remote/local_pool.c \
 	libstage/net/remote/local_pool.h \
 	libstage/net/remote/remote.c \

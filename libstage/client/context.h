@@ -49,7 +49,7 @@ struct stage_ctx {
 	uint32_t flags, features;
 	unsigned int generation;
 	uint64_t grace;
-	uint64_t peer_timeout; /* 0 if the server is in this process, or a link watches over it */
+	uint64_t peer_timeout; /* 0 if the server is in this process, or silence ends its link */
 	uint64_t close_by;     /* 0 until the context is closing */
 	bool flat_batches;     /* its transport carries only batches that hold their own rows */
 	bool gone;	       /* atomic: the server is known to have ended */

@@ -13,7 +13,15 @@
 
 #define LONGEST_GRACE (UINT64_MAX / 2)
 
-#define OPEN_FLAGS (STAGE_OPEN_LISTEN | STAGE_OPEN_WAIT | STAGE_OPEN_NO_SPIN | STAGE_OPEN_RESTART)
+#define OPEN_FLAGS                                                                       \
+	(STAGE_OPEN_LISTEN | STAGE_OPEN_WAIT | STAGE_OPEN_NO_SPIN | STAGE_OPEN_RESTART | \
+	 STAGE_OPEN_RECONNECT)
+
+/* Whether a client shares the server's memory, and so has no pool or thread of its own. */
+static bool shares_memory(const struct endpoint *endpoint, uint32_t flags)
+{
+	return endpoint->kind == ENDPOINT_LOCAL && !(flags & STAGE_OPEN_RECONNECT);
+}
 
 static int check_opts(const struct stage_open_opts *opts, const struct endpoint *endpoint,
 		      bool host)
@@ -26,7 +34,7 @@ static int check_opts(const struct stage_open_opts *opts, const struct endpoint 
 			    "a mode is the permission bits of a socket file that is hosted");
 	if (!host &&
 	    (opts->job || opts->replica || opts->task || opts->visible_devices || opts->listen ||
-	     opts->nr_quotas || (opts->pool_limit && endpoint->kind == ENDPOINT_LOCAL)))
+	     opts->nr_quotas || (opts->pool_limit && shares_memory(endpoint, opts->flags))))
 		return fail(-EINVAL, "a server's options need STAGE_OPEN_LISTEN");
 	if (opts->listen && endpoint->kind != ENDPOINT_LOCAL)
 		return fail(-EINVAL, "a server cannot listen on both \"%s\" and \"%s\"",
@@ -36,7 +44,8 @@ static int check_opts(const struct stage_open_opts *opts, const struct endpoint 
 
 static int connect_with_retries(struct stage_ctx *ctx, const struct stage_open_opts *opts)
 {
-	bool wait = opts->flags & STAGE_OPEN_WAIT, local = ctx->endpoint.kind == ENDPOINT_LOCAL;
+	bool wait = opts->flags & STAGE_OPEN_WAIT,
+	     local = shares_memory(&ctx->endpoint, opts->flags);
 
 	for (uint64_t pause = FIRST_PAUSE;; pause = min_u64(2 * pause, LONGEST_PAUSE)) {
 		int ret = local ? transport_connect(ctx, opts) : net_connect(ctx, opts);
@@ -95,7 +104,7 @@ static void set_patience(struct stage_ctx *ctx, const struct stage_open_opts *op
 	if (opts->grace)
 		ctx->grace = min_u64(opts->grace, LONGEST_GRACE);
 	/* A bad peer timeout is an error only for a link to another host. */
-	if (!host && ctx->endpoint.kind == ENDPOINT_LOCAL &&
+	if (!host && (ctx->endpoint.kind == ENDPOINT_LOCAL || opts->flags & STAGE_OPEN_RECONNECT) &&
 	    read_peer_timeout(&ctx->peer_timeout, opts->peer_timeout))
 		ctx->peer_timeout = DEFAULT_PEER_TIMEOUT;
 }

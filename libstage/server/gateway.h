@@ -24,6 +24,9 @@ struct waker {
 /* Before the proxy has a ring. NULL, before it hangs up, ends all waking. */
 void server_set_waker(struct conn *conn, struct waker *waker);
 
+/* Offers the proxy's leases again and reports its watched writers, as a death would. */
+void server_report_missing(struct conn *conn);
+
 /*
  * Gives the proxy a reference to a new buffer, and never waits. After -ENOMEM with @wanted above 0,
  * the waker is told once the pool may have that many bytes.

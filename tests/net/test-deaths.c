@@ -291,7 +291,10 @@ TEST_F(death, cut_link)
 	map = start_consumer(_metadata, self, &pid, &gate);
 	pair_cut();
 	cut = stage_deadline(0);
+	/* This goes to the parked pop, whose reply never arrives. */
+	ASSERT_OK(bytes_put(map, 2, 8, NULL));
 	expect_lease_offered_again(_metadata, map, self->timeout);
+	bytes_pop(_metadata, map, 2, 8);
 	TH_LOG("the server's wait ended after %.0f ms",
 	       (double)(stage_deadline(0) - cut) / STAGE_MSEC);
 	ASSERT_EQ((ssize_t)sizeof(ended), read(gate, &ended, sizeof(ended)));
@@ -314,10 +317,10 @@ TEST(ucx_link_that_carries_only_heartbeats)
 	self->reason = "has stopped arriving";
 	map = start_consumer(_metadata, self, &pid, &gate);
 	pair_cut_all_but(strrchr(self->pair.url, ':') + 1);
-	/* This goes to the parked pop, and is lost with its reply. */
+	/* This goes to the parked pop, whose reply never arrives. */
 	ASSERT_OK(bytes_put(map, 2, 8, NULL));
 	expect_lease_offered_again(_metadata, map, self->timeout);
-	EXPECT_EQ(1, stage_size(map));
+	bytes_pop(_metadata, map, 2, 8);
 	child_wait(_metadata, pid);
 	pair_end(_metadata, &self->pair);
 }
@@ -333,6 +336,39 @@ TEST_F(death, stopped_consumer_is_told_why_it_was_given_up)
 	expect_lease_offered_again(_metadata, map, self->timeout);
 	ASSERT_EQ(0, kill(pid, SIGCONT));
 	child_wait(_metadata, pid);
+}
+
+TEST_F(death, consumer_whose_answer_was_sent)
+{
+	pid_t pid;
+	int gate;
+	struct stage_map *map = start_consumer(_metadata, self, &pid, &gate);
+
+	child_stop(_metadata, pid);
+	ASSERT_OK(bytes_put(map, 2, 2000, NULL));
+	EXPECT_EQ(1, map_stats(_metadata, map).pops);
+	child_kill(_metadata, pid);
+	WAIT_UNTIL(server_stats(_metadata, HOST).clients == 1);
+	bytes_pop(_metadata, map, 2, 2000);
+}
+
+TEST_F(death, consumer_that_ends_just_after_its_pop)
+{
+	struct stage_map *map;
+	int gate;
+	pid_t pid = pair_fork_far(_metadata, &self->pair, &gate);
+
+	if (!pid) {
+		bytes_pop(_metadata, BYTES(pair_connect(_metadata, &self->pair, NULL), "m"), 1, 8);
+		raise(SIGKILL);
+	}
+	pair_host(_metadata, &self->pair, NULL);
+	map = BYTES(HOST, "m");
+	ASSERT_OK(bytes_put(map, 1, 8, NULL));
+	pair_invite(_metadata, &self->pair, gate);
+	ASSERT_EQ(pid, waitpid(pid, NULL, 0));
+	WAIT_UNTIL(server_stats(_metadata, HOST).clients == 1);
+	EXPECT_EQ(0, stage_size(map));
 }
 
 TEST_F(death, server_in_the_middle_of_a_stream)

@@ -122,7 +122,7 @@ WriterDied < Error < RuntimeError
 WriterDied.pid
 open(endpoint=None, *, listen=False, wait=False, timeout=None, spin=True, mode=0, pool_limit=0,
     job=None, replica=0, task=0, visible_devices=None, secret_file=None, cluster_file=None,
-    peer_timeout=None, grace=None)
+    peer_timeout=None, grace=None, reconnect=False)
 unpack(packed)
 """,
     "libstage.aio": """

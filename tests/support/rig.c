@@ -136,11 +136,13 @@ void rig_open(TH_CASE, struct rig *rig, bool remote, const struct stage_open_opt
 
 struct stage_ctx *rig_connect(TH_CASE, const struct rig *rig)
 {
+	uint32_t flags = getenv("STAGE_TEST_RECONNECT") ? STAGE_OPEN_RECONNECT : 0;
 	struct stage_ctx *ctx = NULL;
 
 	/* With this much grace, a busy machine does not pass for a stopped server. */
 	ASSERT_OK(stage_open(rig->endpoint,
-			     STAGE_OPTS(stage_open_opts, .flags = rig->flags | STAGE_OPEN_WAIT,
+			     STAGE_OPTS(stage_open_opts,
+					.flags = flags | rig->flags | STAGE_OPEN_WAIT,
 					.grace = 600 * STAGE_SEC),
 			     &ctx));
 	return ctx;

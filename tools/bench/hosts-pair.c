@@ -134,6 +134,11 @@ void pair_cut(void)
 	RUN("ip", "link", "set", DEVICE, "down");
 }
 
+void pair_mend(void)
+{
+	RUN("ip", "link", "set", DEVICE, "up");
+}
+
 /* By number, since a minimal system has no /etc/protocols. */
 #define TCP "6"
 

@@ -17,7 +17,8 @@ int pair_create(void);
 void pair_enter_far(int far);
 /* From the near host. Packets vanish from then on, as when a switch fails. */
 void pair_cut(void);
-/* The same, but for the connections to one of its TCP ports. */
+void pair_mend(void);
+/* Like pair_cut(), but for the connections to one of its TCP ports. */
 void pair_cut_all_but(const char *port);
 /* What this host sends goes at @rate, as tc(8) spells it, after the first @burst bytes. */
 void pair_throttle(const char *rate, unsigned int burst);

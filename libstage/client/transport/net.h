@@ -17,7 +17,7 @@
 
 /* Raise the first number with any change to what the two share. The sizes are a safety net. */
 #define NET_ABI                                                                           \
-	(4ULL << 56 | sizeof(struct net_library) << 42 | sizeof(struct stage_ctx) << 28 | \
+	(5ULL << 56 | sizeof(struct net_library) << 42 | sizeof(struct stage_ctx) << 28 | \
 	 sizeof(struct stage_ring))
 
 /* What a description in TF_CONFIG's format says. The caller frees @tasks. */
@@ -40,6 +40,10 @@ void proxy_hang_up(struct stage_ctx *ctx, bool orderly);
 void gateway_count_refusal(struct stage_ctx *host, bool admitted);
 /* Marks the oldest completion seen, and leaves its references to the caller. */
 void ring_seen_raw(struct stage_ring *ring);
+/* The unseen completion with that @index, or NULL if it has not come. */
+const struct stage_cqe *ring_peek_at(struct stage_ring *ring, uint32_t index);
+/* Asks for a proxy's waker to be told of that completion. False if it has come already. */
+bool ring_arm_at(struct stage_ring *ring, uint32_t index);
 
 /* What the module needs of the library's state, and so cannot link a copy of. */
 struct net_library {
@@ -52,14 +56,16 @@ struct net_library {
 	void (*fd_unregister)(int fd);
 	void (*fd_close)(int fd);
 
-	/* The library's contexts. All but the first serve the gateway, a client of the server. */
+	/* The library's contexts, of which the gateway and remote/by_socket.c are users. */
 	int (*ctx_lost)(struct stage_ctx *ctx);
+	typeof(stage_open) *open;
 	int (*proxy_open)(struct stage_ctx *owner, const struct peer *peer,
 			  struct stage_ctx **ctxp);
 	void (*proxy_hang_up)(struct stage_ctx *ctx, bool orderly);
 	void (*close)(struct stage_ctx *ctx);
 	void (*count_refusal)(struct stage_ctx *owner, bool admitted);
 	int (*ring_new)(struct stage_ctx *ctx, unsigned int entries, struct stage_ring **ringp);
+	typeof(stage_ring_open) *ring_open;
 	void (*ring_free)(struct stage_ring *ring);
 	bool (*ring_queue_raw)(struct stage_ring *ring, const struct stage_sqe *sqe,
 			       const void *args);
@@ -67,12 +73,16 @@ struct net_library {
 				  uint64_t user_data);
 	int (*ring_submit)(struct stage_ring *ring);
 	int (*ring_arm)(struct stage_ring *ring);
-	const struct stage_cqe *(*ring_peek_cqe)(struct stage_ring *ring);
+	typeof(ring_arm_at) *ring_arm_at;
+	typeof(ring_peek_at) *ring_peek_at;
+	typeof(stage_ring_cqe_seen) *ring_cqe_seen;
+	typeof(ring_discard_head) *ring_discard_head;
 	void (*ring_seen_raw)(struct stage_ring *ring);
 	void (*ref_release)(struct stage_ctx *ctx, uint32_t ref);
 
 	/* Those of server/gateway.h. */
 	typeof(server_set_waker) *set_waker;
+	typeof(server_report_missing) *report_missing;
 	typeof(server_alloc_now) *alloc_now;
 	typeof(server_charge) *charge;
 	typeof(server_pool_limit) *pool_limit;

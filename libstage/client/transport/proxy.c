@@ -49,3 +49,25 @@ void ring_seen_raw(struct stage_ring *ring)
 	ring->head_taken = true;
 	stage_ring_cqe_seen(ring);
 }
+
+const struct stage_cqe *ring_peek_at(struct stage_ring *ring, uint32_t index)
+{
+	if (index == ring->cq_tail && ring->cq_head + ring_ready(ring) == index &&
+	    ring_backlogged(ring))
+		ring_ready(ring);
+	return index == ring->cq_tail ? NULL : &ring->mem.cqes[index & ring->mem.mask];
+}
+
+bool ring_arm_at(struct stage_ring *ring, uint32_t index)
+{
+	struct stage_ring_header *header = ring->mem.header;
+
+	server_stop_polling(ring->server_ring, true);
+	announce_sleep(&header->client_asleep);
+	if (ring_peek_at(ring, index)) {
+		store_relaxed(&header->client_asleep, 0);
+		return false;
+	}
+	store_relaxed(&header->sleeps, load_relaxed(&header->sleeps) + 1);
+	return true;
+}

@@ -40,11 +40,12 @@ int net_connect(struct stage_ctx *ctx, const struct stage_open_opts *opts)
 	const struct net_module *module;
 	const struct cluster_task *task;
 	struct cluster cluster = { 0 };
-	int ret = net_load(text, &module);
+	bool local = ctx->endpoint.kind == ENDPOINT_LOCAL;
+	int ret = net_load(local ? "reconnect" : text, &module);
 
 	if (ret)
 		return ret;
-	if (ctx->endpoint.kind == ENDPOINT_URL)
+	if (local || ctx->endpoint.kind == ENDPOINT_URL)
 		return module->connect(ctx, text, opts);
 	ret = read_cluster(module, opts, &cluster) ?: module->find_task(&cluster, text, &task);
 	if (!ret)

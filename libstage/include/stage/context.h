@@ -28,11 +28,15 @@ struct stage_ctx;
  * @STAGE_OPEN_WAIT: Wait for the server to appear.
  * @STAGE_OPEN_NO_SPIN: Always sleep at once: less CPU, more latency.
  * @STAGE_OPEN_RESTART: Carry on waiting after a signal, and never give -EINTR.
+ * @STAGE_OPEN_RECONNECT: After a restart of the server or a cut link, connect again and reopen the
+ *	handles. Waits carry on until their deadlines. Tensors are then copied between the server
+ *	and a pool of this context's own, as they are from another host. A host ignores this.
  */
-#define STAGE_OPEN_LISTEN  (1U << 0)
-#define STAGE_OPEN_WAIT	   (1U << 1)
-#define STAGE_OPEN_NO_SPIN (1U << 2)
-#define STAGE_OPEN_RESTART (1U << 3)
+#define STAGE_OPEN_LISTEN    (1U << 0)
+#define STAGE_OPEN_WAIT	     (1U << 1)
+#define STAGE_OPEN_NO_SPIN   (1U << 2)
+#define STAGE_OPEN_RESTART   (1U << 3)
+#define STAGE_OPEN_RECONNECT (1U << 4)
 
 /**
  * struct stage_quota - A bound on what the maps of one container may hold of a server's pool.
@@ -50,12 +54,12 @@ struct stage_quota {
 /**
  * struct stage_open_opts - How to open a context.
  * @size: sizeof(struct stage_open_opts).
- * @flags: STAGE_OPEN_LISTEN, STAGE_OPEN_WAIT, STAGE_OPEN_NO_SPIN or STAGE_OPEN_RESTART.
+ * @flags: STAGE_OPEN_LISTEN and the others.
  * @mode: Permissions of a hosted socket file; 0600 by default.
  * @deadline: When to stop waiting for the server to appear or to answer.
  * @pool_limit: Most bytes that a hosted server may have in use; by default half of the machine's
- *	memory or of the cgroup's limit. A client of another host has a pool too, and this
- *	bounds it.
+ *	memory or of the cgroup's limit. A client that is on another host or that
+ *	reconnects has a pool too, and this bounds it.
  * @job: A hosted server's job, in the names of its devices; "localhost" by default.
  * @replica: Its replica.
  * @task: Its task.

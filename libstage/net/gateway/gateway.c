@@ -10,7 +10,7 @@
 #include <string.h>
 #include <sys/eventfd.h>
 
-#include "net/gateway/relay.h"
+#include "net/gateway/session.h"
 #include "threads/cpus.h"
 #include "threads/thread.h"
 
@@ -38,6 +38,7 @@ struct gateway {
 		pthread_t thread;
 	} shared[MAX_RUNNERS];
 	unsigned int nr_shared;
+	struct sessions sessions;
 
 	pthread_mutex_t lock;
 	pthread_cond_t freed;
@@ -51,7 +52,7 @@ struct connection {
 	struct list unverified;
 	uint64_t deadline; /* of the handshake */
 	bool verified;
-	struct relay relay;
+	struct caller caller;
 };
 
 /* Under the lock. */
@@ -84,12 +85,12 @@ static int authenticate(struct connection *connection)
 	const struct wait_limits limits = { connection->deadline, false,
 					    connection->gateway->stop_fd };
 
-	return link_authenticate(&connection->relay.link, &connection->port->credentials, &limits);
+	return link_authenticate(&connection->caller.link, &connection->port->credentials, &limits);
 }
 
 static void refuse(struct connection *connection, int err)
 {
-	struct link *link = &connection->relay.link;
+	struct link *link = &connection->caller.link;
 
 	link_fail(link, err);
 	link_close(link);
@@ -109,16 +110,16 @@ static void connection_free(struct connection *connection)
 
 static void wake_connection(struct link *link)
 {
-	task_wake(&container_of(link, struct relay, link)->task);
+	task_wake(&container_of(link, struct caller, link)->task);
 }
 
 /* Takes the connection as far towards serving as it can go. -EAGAIN if it needs input. */
 static int set_up(struct connection *connection)
 {
 	struct gateway *gateway = connection->gateway;
-	struct relay *relay = &connection->relay;
-	struct runner *runner = relay->task.runner;
-	int ret = relay->link.loop ? 0 : link_watch(&relay->link, runner->loop);
+	struct caller *caller = &connection->caller;
+	struct runner *runner = caller->task.runner;
+	int ret = caller->link.loop ? 0 : link_watch(&caller->link, runner->loop);
 
 	if (!connection->verified) {
 		if (!ret)
@@ -132,21 +133,21 @@ static int set_up(struct connection *connection)
 	}
 	if (ret)
 		return ret;
-	ret = link_start(&relay->link, gateway->owner->flags,
+	ret = link_start(&caller->link, gateway->owner->flags,
 			 (struct wait_limits){ .stop_fd = gateway->stop_fd });
 	if (ret == -EPROTO)
 		library->count_refusal(gateway->owner, true);
 	if (!ret)
-		relay_start(relay, gateway->owner);
+		caller->sessions = &gateway->sessions;
 	return ret;
 }
 
 /* Returns as a task's turn, but leaves the connection to be freed. */
 static uint64_t take_turn(struct task *task)
 {
-	struct connection *connection = container_of(task, struct connection, relay.task);
-	struct relay *relay = &connection->relay;
-	int ret = relay->owner ? 0 : set_up(connection);
+	struct connection *connection = container_of(task, struct connection, caller.task);
+	struct caller *caller = &connection->caller;
+	int ret = caller->sessions ? 0 : set_up(connection);
 	uint64_t due = TASK_OVER;
 
 	if (ret == -EAGAIN)
@@ -154,7 +155,7 @@ static uint64_t take_turn(struct task *task)
 	if (ret)
 		refuse(connection, ret);
 	else
-		due = relay_turn(relay);
+		due = caller_turn(caller);
 	if (due == TASK_OVER)
 		task_end(task);
 	return due;
@@ -165,7 +166,7 @@ static uint64_t take_shared_turn(struct task *task)
 	uint64_t due = take_turn(task);
 
 	if (due == TASK_OVER)
-		connection_free(container_of(task, struct connection, relay.task));
+		connection_free(container_of(task, struct connection, caller.task));
 	return due;
 }
 
@@ -180,7 +181,7 @@ static void *serve_alone(void *arg)
 	if (!ret) {
 		ret = runner_init(&runner, gateway->owner->io, gateway->stop_fd);
 		if (!ret) {
-			runner_add(&runner, &connection->relay.task, take_turn);
+			runner_add(&runner, &connection->caller.task, take_turn);
 			runner_close(&runner);
 			runner_run(&runner);
 		}
@@ -217,7 +218,7 @@ static int hand_over(struct connection *connection)
 	int ret;
 
 	if (!connection->port->carrier->blocks) {
-		runner_add(least_busy(connection->gateway), &connection->relay.task,
+		runner_add(least_busy(connection->gateway), &connection->caller.task,
 			   take_shared_turn);
 		return 0;
 	}
@@ -239,15 +240,15 @@ static void start_connection(struct gateway *gateway, const struct port *port, i
 	connection->gateway = gateway;
 	connection->port = port;
 	connection->deadline = stage_deadline(port->credentials.peer_timeout);
-	link_init(&connection->relay.link, port->carrier, sock, true);
-	connection->relay.link.wake = wake_connection;
+	link_init(&connection->caller.link, port->carrier, sock, true);
+	connection->caller.link.wake = wake_connection;
 
 	pthread_mutex_lock(&gateway->lock);
 	if (gateway->nr_unverified == MAX_UNVERIFIED) {
 		struct connection *oldest =
 			list_first(&gateway->unverified, struct connection, unverified);
 
-		shutdown(oldest->relay.link.control.sock, SHUT_RDWR);
+		shutdown(oldest->caller.link.control.sock, SHUT_RDWR);
 		unlist_unverified(oldest);
 	}
 	list_add_tail(&gateway->unverified, &connection->unverified);
@@ -322,6 +323,7 @@ static void gateway_free(struct gateway *gateway)
 		carrier_release(gateway->ports[i].carrier, &gateway->ports[i].credentials);
 	}
 	fd_close(gateway->stop_fd);
+	sessions_destroy(&gateway->sessions);
 	pthread_cond_destroy(&gateway->freed);
 	pthread_mutex_destroy(&gateway->lock);
 	free(gateway);
@@ -379,6 +381,7 @@ int gateway_start(struct stage_ctx *owner, char *urls, const struct stage_open_o
 	pthread_mutex_init(&gateway->lock, NULL);
 	pthread_cond_init(&gateway->freed, NULL);
 	list_init(&gateway->unverified);
+	sessions_init(&gateway->sessions, owner);
 	gateway->stop_fd = fd_own(eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK));
 	if (gateway->stop_fd < 0)
 		ret = fail_errno("cannot create an eventfd");

@@ -1,4 +1,4 @@
-/* A request's way through the gateway, and its result's way back. */
+/* A request's way through the gateway. */
 #include <inttypes.h>
 #include <stdlib.h>
 #include <unistd.h>
@@ -28,17 +28,26 @@ static void release_payloads(struct relay *relay, struct message *message)
 	}
 }
 
-void job_free(struct job *job)
+/* Leaves only what its result needs. */
+static void strip(struct job *job)
 {
 	list_del(&job->link);
 	line_leave(job);
 	index_job(job, NULL);
-	job->ring->in_flight--;
 	if (job->throttle) {
 		job->throttle->bytes -= job->bytes;
 		throttle_unref(job->throttle);
 	}
+	job->throttle = NULL;
 	release_payloads(job->ring->relay, job->message);
+}
+
+void job_free(struct job *job)
+{
+	strip(job);
+	job->ring->in_flight--;
+	if (job->has_serial)
+		hash_del(&job->ring->relay->by_serial, &job->by_serial);
 	free(job->message);
 	free(job->answer);
 	free(job);
@@ -68,7 +77,7 @@ static void set_answer(struct relay *relay, struct job *job, int err)
 {
 	job->answer = answer_to(job, err);
 	if (!job->answer)
-		link_fail(&relay->link, fail_nomem());
+		link_fail(relay->link, fail_nomem());
 	index_job(job, NULL);
 	move_to_receiving(relay, job);
 }
@@ -76,7 +85,7 @@ static void set_answer(struct relay *relay, struct job *job, int err)
 void job_refuse(struct relay *relay, struct job *job, int err)
 {
 	set_answer(relay, job, err);
-	link_receive_payloads(&relay->link, job->message, true);
+	link_receive_payloads(relay->link, job->message, true);
 }
 
 /* Ends a put whose payloads have not arrived. False if they have, or cannot be stopped. */
@@ -85,8 +94,8 @@ static bool abandon(struct relay *relay, struct job *job, int err)
 	struct message *message = job->message;
 	bool asked = message->transfer.link;
 
-	if (!message->nr_separate || (asked && (!message->transfer.pending ||
-						!link_abandon_payloads(&relay->link, message))))
+	if (!message->nr_separate ||
+	    (asked && (!message->transfer.pending || !link_abandon_payloads(relay->link, message))))
 		return false;
 	job->passing = true;
 	if (!asked) {
@@ -117,12 +126,29 @@ static void cancel_puts_on_their_way(struct relay *relay, struct job *cancel)
 	}
 }
 
+/* False if the session has the request already. Then it only waits for its payloads to go. */
+static bool index_by_serial(struct relay *relay, struct job *job)
+{
+	uint32_t serial = job->message->entry.serial;
+
+	job->repeated = hash_find(&relay->by_serial, serial);
+	job->has_serial = !job->repeated;
+	if (job->has_serial) {
+		hash_add(&relay->by_serial, &job->by_serial, serial);
+		return true;
+	}
+	list_add_tail(&relay->passing, &job->link);
+	link_receive_payloads(relay->link, job->message, true);
+	return false;
+}
+
 int job_add(struct relay *relay, struct relay_ring *ring, struct message *message)
 {
 	struct stage_sqe *sqe = &message->entry.sqe;
 	struct job *job;
 
-	if (ring->in_flight == 2 * ring->ring->entries)
+	/* After a cut, a request may be here twice, beside a result whose ack is yet to come. */
+	if (ring->in_flight >= (relay->session ? 6 : 2) * ring->ring->entries)
 		return fail(-EPROTO, "more requests are in flight than the ring admits");
 	job = calloc(1, sizeof(*job));
 	if (!job)
@@ -130,6 +156,9 @@ int job_add(struct relay *relay, struct relay_ring *ring, struct message *messag
 	job->message = message;
 	job->ring = ring;
 	ring->in_flight++;
+	sqe->arg_off = 0;
+	if (relay->session && !index_by_serial(relay, job))
+		return 0;
 	if (sqe->deadline)
 		sqe->deadline = stage_deadline(sqe->deadline);
 	if (sqe->opcode == STAGE_OP_PUT)
@@ -244,7 +273,7 @@ bool job_receive(struct relay *relay, struct job *job)
 		job->throttle->bytes += job->bytes;
 		job->throttle->nr_receiving++;
 	}
-	link_receive_payloads(&relay->link, job->message, false);
+	link_receive_payloads(relay->link, job->message, false);
 	move_to_receiving(relay, job);
 	return true;
 }
@@ -256,6 +285,10 @@ static bool queue(struct job *job, struct stage_sqe sqe)
 	bool queued;
 
 	sqe.user_data = (uintptr_t)job;
+	/* It would also undo the results that have been sent, which is for the client to ask. */
+	if (sqe.opcode == STAGE_OP_CANCEL && sqe.flags & STAGE_SQE_ALL &&
+	    !list_empty(&job->ring->answered))
+		sqe.flags &= ~STAGE_SQE_GIVE_UP;
 	if (sqe.opcode == STAGE_OP_CANCEL && sqe.flags & STAGE_SQE_GIVE_UP)
 		queued = !library->ring_queue_give_up(ring, sqe.flags, sqe.value, sqe.user_data);
 	else
@@ -284,8 +317,11 @@ static bool queue_cancels(struct job *job)
 	struct stage_sqe sqe = *job_sqe(job);
 	struct job *target;
 
-	if (sqe.flags & STAGE_SQE_ALL)
+	if (sqe.flags & STAGE_SQE_ALL) {
+		list_for_each(target, &job->ring->started, link)
+			target->cancelled = true;
 		return queue(job, sqe);
+	}
 	while ((target = next_to_cancel(job))) {
 		sqe.value = (uintptr_t)target;
 		if (!queue(job, sqe))
@@ -295,56 +331,73 @@ static bool queue_cancels(struct job *job)
 	return true;
 }
 
-static void finish(struct relay *relay, struct job *job, struct message *result)
+static void finish(struct relay *relay, struct job *job)
 {
-	link_send(&relay->link, result);
-	job_free(job);
+	strip(job);
+	result_add(relay, job);
 }
 
 static void finish_cancel(struct relay *relay, struct job *job)
 {
 	int res = (int)job->nr_cancelled ?: fail(-ENOENT, "no such request is parked");
 
-	finish(relay, job, answer_to(job, res));
+	job->answer = answer_to(job, res);
+	if (job->answer) {
+		finish(relay, job);
+		return;
+	}
+	link_fail(relay->link, fail_nomem());
+	job_free(job);
+}
+
+static void stop_receiving(struct relay *relay, struct job *job)
+{
+	relay->receiving_bytes -= job->bytes;
+	if (job->throttle && !job->answer) {
+		job->throttle->nr_receiving--;
+		job->throttle->may_be_demanded = true;
+	}
+}
+
+static void list_as_started(struct job *job)
+{
+	line_leave(job);
+	list_del(&job->link);
+	list_add_tail(&job->ring->started, &job->link);
+	job->started = true;
 }
 
 static bool start(struct relay *relay, struct job *job)
 {
-	struct relay_ring *ring = job->ring;
 	bool is_cancel = job_sqe(job)->opcode == STAGE_OP_CANCEL;
-	struct message *answer = job->answer;
 
-	if (answer) {
-		job->answer = NULL;
-		finish(relay, job, answer);
+	if (job->repeated) {
+		job_free(job);
+		return true;
+	}
+	if (job->answer) {
+		finish(relay, job);
 		return true;
 	}
 	if (!(is_cancel ? queue_cancels(job) : queue(job, *job_sqe(job))))
 		return false;
-	relay->receiving_bytes -= job->bytes;
-	if (job->throttle) {
-		job->throttle->nr_receiving--;
-		job->throttle->may_be_demanded = true;
-	}
-	line_leave(job);
-	list_del(&job->link);
-	list_add_tail(&ring->started, &job->link);
-	job->started = true;
+	stop_receiving(relay, job);
+	list_as_started(job);
 	if (!is_cancel)
-		index_job(job, &ring->by_user_data);
+		index_job(job, &job->ring->by_user_data);
 	else if (!job->awaited)
 		finish_cancel(relay, job);
 	return true;
 }
 
-static void submit(struct relay *relay, struct relay_ring *ring)
+void jobs_submit(struct relay_ring *ring)
 {
 	int ret;
 
 	/* Clear the flag, so that this call's own completions ring no doorbell. */
 	store_relaxed(&ring->ring->mem.header->client_asleep, 0);
 	ret = library->ring_submit(ring->ring);
-	link_fail(&relay->link, ret < 0 ? ret : 0);
+	link_fail(ring->relay->link, ret < 0 ? ret : 0);
 }
 
 static struct job *next_to_start(struct relay *relay)
@@ -360,106 +413,126 @@ static bool start_received(struct relay *relay)
 	bool any = false;
 	struct job *job;
 
-	while (!relay->link.error && (job = next_to_start(relay)) &&
-	       link_payloads_arrived(&relay->link, job->message)) {
+	while (!relay->link->error && (job = next_to_start(relay)) &&
+	       link_payloads_arrived(relay->link, job->message)) {
 		if (ring && ring != job->ring)
-			submit(relay, ring);
+			jobs_submit(ring);
 		ring = job->ring;
 		if (!start(relay, job))
 			break;
 		any = true;
 	}
 	if (ring)
-		submit(relay, ring);
+		jobs_submit(ring);
 	return any;
 }
 
-/* Turns @cqe into a message, which takes over the references to its buffers. */
-static struct message *result_of(struct relay *relay, const struct job *job,
-				 const struct stage_cqe *cqe)
+void jobs_drop_unstarted(struct relay *relay)
 {
-	const void *args = cqe_args(job->ring->ring, cqe);
-	struct entry entry = { ENTRY_RESULT, job->ring->id };
-	struct entry_shape shape;
-	struct message *result;
+	struct job *job;
 
-	entry.cqe = *cqe;
-	entry.cqe.user_data = job_sqe(job)->user_data;
-	entry.cqe.arg_off = job->ring->ring->cq_head;
-	if (entry_measure(&entry, args, &shape)) {
-		link_fail(&relay->link, -EPROTO);
-		return NULL;
+	while ((job = next_to_start(relay))) {
+		stop_receiving(relay, job);
+		/* A cancel that has some of its SQEs on the ring must wait for their completions.
+		 */
+		if (job->awaited)
+			list_as_started(job);
+		else
+			job_free(job);
 	}
-	result = message_new(&entry, args, &shape, 0);
-	if (!result)
-		return NULL;
-	for_each_payload(payload, result) {
-		payload->holder = (void *)(uintptr_t)payload->record->ref;
-		payload->data = relay->ctx->pool + payload->record->offset;
-	}
-	return result;
+	while ((job = list_first(&relay->incoming, struct job, link)))
+		job_free(job);
+	throttles_drop_jobs(relay);
 }
 
-static void track_handles(struct relay *relay, const struct job *job, struct message *result)
+/* The cancel has no user_data, so its completion is skipped. False if the ring is full. */
+static bool queue_own_cancel(struct relay_ring *ring, uint16_t flags, const struct job *target)
 {
-	const struct stage_cqe *cqe = &result->entry.cqe;
-	struct stage_map_record *map = (void *)message_args(result);
+	const struct stage_sqe sqe = { STAGE_OP_CANCEL, .flags = flags,
+				       .value = (uintptr_t)target };
 
-	if (cqe->res < 0)
+	return library->ring_queue_raw(ring->ring, &sqe, NULL);
+}
+
+void jobs_withdraw(struct relay *relay, bool all)
+{
+	struct relay_ring *ring;
+	struct job *job;
+
+	list_for_each(ring, &relay->rings, link) {
+		if (all)
+			queue_own_cancel(ring, STAGE_SQE_ALL, NULL);
+		list_for_each(job, &ring->started, link)
+			job->withdrawn |= all || (opcode_reads_tensors(job_sqe(job)->opcode) &&
+						  queue_own_cancel(ring, 0, job));
+		jobs_submit(ring);
+	}
+}
+
+/* If the client is back already, it may have repeated the request in vain, so that starts anew. */
+static void end_withdrawn(struct relay *relay, struct job *job)
+{
+	if (!relay->attached || relay->linger_until) {
+		job_free(job);
 		return;
-	if (cqe->opcode == STAGE_OP_CLOSE)
+	}
+	strip(job);
+	job->withdrawn = job->started = false;
+	list_add_tail(&relay->passing, &job->link);
+}
+
+static void track_handles(struct relay *relay, const struct job *job, const struct stage_cqe *cqe)
+{
+	if (!cqe->res && cqe->opcode == STAGE_OP_CLOSE)
 		throttle_close(relay, job_sqe(job)->map);
-	if (cqe->opcode != STAGE_OP_OPEN)
-		return;
-	link_fail(&relay->link, throttle_open(relay, cqe->value, map));
-	/* Hide the UUID: the client cannot map this card, even if it sees the same UUID. */
-	for (size_t i = 0; i < sizeof(map->uuid); i++)
-		map->uuid[i] = 0;
+	if (!cqe->res && cqe->opcode == STAGE_OP_OPEN)
+		link_fail(relay->link,
+			  throttle_open(relay, cqe->value, cqe_args(job->ring->ring, cqe)));
 }
 
-static void collect(struct relay *relay, const struct stage_cqe *cqe)
+static bool did_nothing(const struct stage_cqe *cqe)
 {
-	struct job *job = (void *)(uintptr_t)cqe->user_data;
-	struct message *result;
+	return cqe->res == -ECANCELED && !(cqe->opcode == STAGE_OP_PUT_BATCH && cqe->value);
+}
 
+static void collect(struct relay *relay, struct job *job, const struct stage_cqe *cqe)
+{
 	job->awaited--;
 	if (cqe->opcode == STAGE_OP_CANCEL) {
 		job->nr_cancelled += cqe->res > 0 ? cqe->res : 0;
 		if (job->started && !job->awaited)
 			finish_cancel(relay, job);
-		return;
+	} else if (job->withdrawn && !job->cancelled && did_nothing(cqe)) {
+		end_withdrawn(relay, job);
+	} else {
+		job->cq_index = job->ring->reaped;
+		track_handles(relay, job, cqe);
+		finish(relay, job);
 	}
-	result = result_of(relay, job, cqe);
-	if (result)
-		track_handles(relay, job, result);
-	finish(relay, job, result);
-}
-
-static bool took_a_key(const struct stage_cqe *cqe)
-{
-	return !cqe->res && (cqe->opcode == STAGE_OP_POP || cqe->opcode == STAGE_OP_LEASE);
 }
 
 /*
- * A key that was taken for a client that has left stays on the ring, so the server puts it back
- * when the relay ends. Asking the link costs a system call, so that is done once for a batch.
+ * A client of 0.1.0 acknowledges nothing, so the best that can be done is to send it no key once it
+ * has left. Asking the link costs a system call, so that is done once for a batch.
  */
 bool jobs_reap(struct relay *relay)
 {
+	bool any = false, may_send = relay->acks;
 	const struct stage_cqe *cqe;
 	struct relay_ring *ring;
-	bool any = false, client_is_there = false;
 
 	list_for_each(ring, &relay->rings, link) {
-		for (; (cqe = library->ring_peek_cqe(ring->ring)); any = true) {
-			if (took_a_key(cqe) && !client_is_there) {
-				if (relay->said_goodbye || link_is_ending(&relay->link))
+		for (; (cqe = library->ring_peek_at(ring->ring, ring->reaped)); ring->reaped++) {
+			if (!may_send && result_took_something(cqe)) {
+				if (relay->said_goodbye || link_is_ending(relay->link))
 					break;
-				client_is_there = true;
+				may_send = true;
 			}
-			collect(relay, cqe);
-			library->ring_seen_raw(ring->ring);
+			if (cqe->user_data)
+				collect(relay, (void *)(uintptr_t)cqe->user_data, cqe);
+			any = true;
 		}
+		results_retire(ring);
 	}
 	return any;
 }
@@ -519,5 +592,5 @@ void jobs_advance(struct relay *relay)
 		moved |= throttles_attend(relay);
 		moved |= throttles_refill(relay);
 		moved |= admit_incoming(relay);
-	} while (moved && !relay->link.error);
+	} while (moved && !relay->link->error);
 }

@@ -1,11 +1,11 @@
 /*
- * The gateway's side of one link. It is a task, and has a proxy context on the server with a ring
- * for each of the client's. Requests pass through as they are, but for their payloads, deadlines
- * and user_data. The engine runs on the task's thread when it submits.
+ * The gateway's side of one remote context. It runs in the task of its link, and has a proxy
+ *context on the server with a ring for each of the client's. Requests pass through as they are, but
+ *for their payloads, deadlines and user_data. The engine runs on the task's thread when it submits.
  *
  * A request becomes a job, and moves through these lists in the order that it came:
  *
- *	incoming ----> receiving --> started, on its ring
+ *	incoming ----> receiving --> started --> answered, both on its ring
  *	    |              ^
  *	    +-> throttled -+
  *
@@ -33,6 +33,13 @@ struct relay_ring {
 	struct hash by_user_data;
 	struct hash unstarted_puts; /* by user_data, while a cancel can end them here */
 	uint32_t nr_in_line;
+	uint32_t serial; /* of its opening */
+	bool forgotten;	 /* the client, back after a cut, has not yet named it */
+
+	/* See result.c. */
+	struct list answered; /* jobs */
+	uint32_t reaped;      /* the CQ index of the next completion to look at */
+	uint32_t retired;     /* how many of its results */
 };
 
 /* Limits the parked puts of one map handle. */
@@ -75,17 +82,35 @@ struct job {
 	/* A client's cancel becomes one SQE for each job that has the user_data to cancel. */
 	unsigned int awaited, nr_cancelled;
 	bool cancelled, started;
+	bool withdrawn; /* the gateway has cancelled it, which the client must not learn */
+
+	struct hash_node by_serial;
+	bool has_serial;
+	bool repeated;	   /* the session has this request already */
+	uint32_t cq_index; /* once it is answered, unless by @answer */
 };
 
 struct relay {
-	struct link link;
-	struct task task;
+	struct link *link;
+	bool attached;	      /* the link has not been closed */
+	bool acks;	      /* the client acknowledges results */
+	pthread_mutex_t lock; /* guards @task against the waker */
+	struct task *task;
 	struct waker waker;
-	struct stage_ctx *owner; /* NULL until it has started */
+	struct stage_ctx *owner;
 	struct stage_ctx *ctx;
 	uint64_t pool_limit;
-	bool said_goodbye;
+	bool said_goodbye, told_goodbye;
 	uint64_t linger_until; /* 0 unless the server is ending */
+
+	/* See session.c. */
+	uint64_t session; /* its number, or 0 if the relay ends with its link */
+	struct hash_node by_session;
+	struct caller *successor; /* atomic */
+	struct hash by_serial;	  /* jobs */
+	bool resuming;
+	bool missed; /* the server has been told that the client is missing */
+	uint64_t missed_at, expires_at;
 
 	struct list rings;
 	struct relay_ring **rings_by_id;
@@ -100,15 +125,37 @@ struct relay {
 	uint64_t charged;	      /* the part of that which counts against the pool's limit */
 };
 
-/* relay.c. Begins to serve a started link. A failure ends the first turn. */
-void relay_start(struct relay *relay, struct stage_ctx *owner);
-/* Returns as a task's turn. The last one closes the link. */
+/* relay.c. A relay for a started link, which @task serves. */
+int relay_new(struct stage_ctx *owner, struct link *link, struct task *task, struct relay **relayp);
+/* Serves the link, and returns as a task's turn. */
 uint64_t relay_turn(struct relay *relay);
+/* Closes the link, and drops the requests that the client will repeat. */
+void relay_detach(struct relay *relay);
+/* A turn without a link. Returns @due, unless another turn is needed at once. */
+uint64_t relay_idle(struct relay *relay, uint64_t due);
+/* Goes on with a new link. The client begins by repeating itself. */
+void relay_attach(struct relay *relay, struct link *link);
+/* Closes the link too. */
+void relay_free(struct relay *relay);
+
+/* result.c. Sends the job's @answer or, if it has none, the completion at its @cq_index. */
+void result_add(struct relay *relay, struct job *job);
+/* Frees the answered jobs that need not be kept, and their completions. */
+void results_retire(struct relay_ring *ring);
+/* Acts on what a request or an ENTRY_ACK acknowledges. */
+int results_acknowledge(struct relay_ring *ring, const struct entry *entry);
+void results_acknowledge_all(struct relay_ring *ring);
+void results_send_again(struct relay_ring *ring);
 
 /* job.c */
 /* Takes over @message, unless it fails. */
 int job_add(struct relay *relay, struct relay_ring *ring, struct message *message);
 void job_free(struct job *job);
+void jobs_submit(struct relay_ring *ring);
+/* Frees the jobs that have not started. No carrier may be writing to their payloads. */
+void jobs_drop_unstarted(struct relay *relay);
+/* Cancels the parked reads, or all that is parked, and sends no result for those. */
+void jobs_withdraw(struct relay *relay, bool all);
 /* Moves all jobs on as far as they can go, and sends the results. */
 void jobs_advance(struct relay *relay);
 /* Only sends the results. Returns whether there were any. */
@@ -132,6 +179,7 @@ int throttle_open(struct relay *relay, uint32_t handle, const struct stage_map_r
 void throttle_close(struct relay *relay, uint32_t handle);
 struct put_throttle *throttle_find(const struct relay *relay, uint32_t handle);
 void throttle_unref(struct put_throttle *throttle);
+void throttles_drop_jobs(struct relay *relay);
 void throttles_destroy(struct relay *relay);
 /* Receives or throttles the first incoming job. False if the job must stay on that list. */
 bool throttles_admit(struct relay *relay, struct job *job);

@@ -173,7 +173,7 @@ static void close_one(struct hash_node *node, void *relay)
 	throttle_close(relay, node->key);
 }
 
-void throttles_destroy(struct relay *relay)
+void throttles_drop_jobs(struct relay *relay)
 {
 	struct put_throttle *throttle;
 
@@ -187,6 +187,10 @@ void throttles_destroy(struct relay *relay)
 			deactivate(throttle);
 		}
 	}
+}
+
+void throttles_destroy(struct relay *relay)
+{
 	hash_walk(&relay->throttles, close_one, relay);
 	hash_destroy(&relay->throttles);
 }

@@ -1,6 +1,7 @@
 /*
  * Giving up requests across a link. The server undoes the results that it has not sent when it
- * hears of that. This side sends the others back, and the client sees -ECANCELED once that is done.
+ * hears of that. This side rejects those that arrive later, and sends back those that it has
+ * acknowledged already. The client sees -ECANCELED once that is done.
  */
 #include <stdlib.h>
 
@@ -23,15 +24,20 @@ static void drop_refs(struct remote *remote, const struct stage_cqe *cqe, const 
 
 /* The request that undoes a result takes its place in flight, so no bound is passed. */
 static void undo(struct remote *remote, struct remote_ring *ring, const struct stage_cqe *cqe,
-		 const char *args, uint32_t origin)
+		 const char *args, const struct origin *origin, bool reject)
 {
 	struct message *answer =
 		message_answer(ENTRY_RESULT, ring->id,
 			       (struct stage_cqe){ cqe->user_data, -ECANCELED, cqe->opcode });
-	struct stage_sqe sqe = undoing_request(cqe, args, origin);
+	struct entry entry = { .flags = ENTRY_REJECTS };
 
-	sqe.user_data = (uintptr_t)answer;
-	if (answer && sqe.opcode != STAGE_OP_NOP && !remote_forward(remote, ring, &sqe, args))
+	if (!reject)
+		entry = (struct entry){ .sqe = undoing_request(cqe, args, origin->index) };
+	else if (cqe->opcode == STAGE_OP_OPEN)
+		handle_forget(&remote->journal, cqe->value);
+	entry.sqe.user_data = (uintptr_t)answer;
+	if (answer && (reject || entry.sqe.opcode != STAGE_OP_NOP) &&
+	    !remote_forward(remote, ring, entry, args, origin))
 		list_add_tail(&ring->undoing, &answer->link);
 	else
 		remote_complete(remote, ring, answer);
@@ -50,7 +56,7 @@ static void undo_posted(struct remote *remote, struct remote_ring *ring,
 
 		if (give_up_undoes(cancel, &cqe)) {
 			undo(remote, ring, &cqe, ring->mem.cq_args + cqe.arg_off,
-			     ring->origins[index & mask]);
+			     &ring->origins[index & mask], false);
 			continue;
 		}
 		if (kept != index) {
@@ -64,10 +70,11 @@ static void undo_posted(struct remote *remote, struct remote_ring *ring,
 	store_release(&ring->mem.header->cq_tail, kept);
 }
 
-static void undo_unposted(struct remote *remote, struct remote_ring *ring, struct message *result)
+static void undo_unposted(struct remote *remote, struct remote_ring *ring, struct message *result,
+			  bool reject)
 {
 	list_del(&result->link);
-	undo(remote, ring, &result->entry.cqe, message_args(result), result->entry.cqe.arg_off);
+	undo(remote, ring, &result->entry.cqe, message_args(result), &result->origin, reject);
 	free(result);
 }
 
@@ -80,14 +87,14 @@ int remote_give_up(struct remote *remote, struct remote_ring *ring, const struct
 	undo_posted(remote, ring, cancel);
 	list_for_each_safe(result, next, &ring->backlog, link)
 		if (give_up_undoes(cancel, &result->entry.cqe))
-			undo_unposted(remote, ring, result);
+			undo_unposted(remote, ring, result, false);
 
 	record = message_plain(&entry, NULL);
 	if (!record)
 		return fail_nomem();
 	/* The record's address tells this cancel's answer from all others. */
 	entry.sqe.user_data = (uintptr_t)record;
-	ret = remote_forward(remote, ring, &entry.sqe, NULL);
+	ret = remote_forward(remote, ring, entry, NULL, NULL);
 	if (ret)
 		free(record);
 	else
@@ -108,7 +115,7 @@ static struct message *take_by_address(struct list *list, uint64_t address)
 	return message;
 }
 
-bool remote_intercept(struct remote *remote, struct remote_ring *ring, struct message *result)
+int remote_sift(struct remote *remote, struct remote_ring *ring, struct message *result)
 {
 	struct stage_cqe *cqe = &result->entry.cqe;
 	struct message *own = take_by_address(&ring->undoing, cqe->user_data);
@@ -116,20 +123,19 @@ bool remote_intercept(struct remote *remote, struct remote_ring *ring, struct me
 	if (own) {
 		remote_complete(remote, ring, own);
 		free(result);
-		return true;
-	}
-	/* A cancel is answered after all that it names. */
-	own = take_by_address(&ring->give_ups, cqe->user_data);
-	if (own) {
-		cqe->user_data = own->entry.sqe.user_data;
-		free(own);
-		return false;
+		return 0;
 	}
 	list_for_each(own, &ring->give_ups, link) {
 		if (give_up_undoes(&own->entry.sqe, cqe)) {
-			undo_unposted(remote, ring, result);
-			return true;
+			undo_unposted(remote, ring, result, remote->acks);
+			return remote->acks;
 		}
 	}
-	return false;
+	/* A cancel is answered after all that it names. */
+	own = take_by_address(&ring->give_ups, cqe->user_data);
+	if (own)
+		cqe->user_data = own->entry.sqe.user_data;
+	free(own);
+	remote_complete(remote, ring, result);
+	return 0;
 }

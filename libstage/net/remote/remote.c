@@ -1,20 +1,23 @@
 /* A remote context's life, and its thread. */
 #include "net/remote/remote.h"
 
-#include <poll.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <sys/eventfd.h>
+#include <sys/timerfd.h>
 
 #include "threads/thread.h"
 
 /* Memory that goes unused for this long returns to the system. */
 #define AGING_PERIOD (2 * STAGE_SEC)
-/* A result passes at most this many others, which bounds the search for it. */
-#define MAX_PASSED 256
+/* Between tries to reconnect. */
+#define FIRST_PAUSE   (1 * STAGE_MSEC)
+#define LONGEST_PAUSE (100 * STAGE_MSEC)
 
 void remote_unlock(struct remote *remote, bool wake)
 {
-	wake = remote->asleep && (wake || remote->lost_a_message || !list_empty(&remote->outbox));
+	wake = remote->asleep && (wake || remote->lost_a_message || !list_empty(&remote->outbox) ||
+				  journal_has_news(&remote->journal));
 	if (wake)
 		remote->asleep = false;
 	pthread_mutex_unlock(&remote->lock);
@@ -40,12 +43,23 @@ void remote_queue(struct remote *remote, struct message *message)
 		list_add_tail(&remote->outbox, &message->link);
 }
 
-static void free_requests(struct list *list)
+void remote_free_requests(struct list *requests)
 {
 	struct message *message;
 
-	while ((message = message_pop(list)))
+	while ((message = message_pop(requests)))
 		remote_free_request(message);
+}
+
+void remote_free_results(struct remote *remote, struct list *results)
+{
+	struct message *result;
+
+	while ((result = message_pop(results))) {
+		for_each_payload(payload, result)
+			local_pool_drop(&remote->pool, payload->record->ref);
+		free(result);
+	}
 }
 
 static void on_wakeup(struct watch *watch)
@@ -55,13 +69,14 @@ static void on_wakeup(struct watch *watch)
 	eventfd_read(watch->fd, &count);
 }
 
-/* Under the lock. A failure ends the link, and leaves its buffers to be freed with the pool. */
-static int alloc_payloads(struct remote *remote, struct message *result)
+/* A failure ends the context, and leaves its buffers to be freed with the pool. */
+int remote_alloc_payloads(struct remote *remote, struct message *result)
 {
 	for_each_payload(payload, result) {
 		struct stage_buffer_record buffer;
 		int ret = local_pool_alloc_anyway(&remote->pool, payload->record->nbytes, &buffer);
 
+		remote->lost_a_message |= ret;
 		if (ret)
 			return ret;
 		payload->record->ref = buffer.ref;
@@ -69,72 +84,10 @@ static int alloc_payloads(struct remote *remote, struct message *result)
 		payload->data = remote->pool.pool.shm.base + buffer.offset;
 	}
 	if (result->entry.type == ENTRY_RESULT)
-		result->entry.cqe.flags = (result->entry.cqe.flags & STAGE_CQE_UNDONE) |
-					  (result->nr_payloads ? STAGE_CQE_REFS : 0);
+		result->entry.cqe.flags =
+			(result->entry.cqe.flags & (STAGE_CQE_UNDONE | STAGE_CQE_OVERDRAWN)) |
+			(result->nr_payloads ? STAGE_CQE_REFS : 0);
 	return 0;
-}
-
-static int accept_message(struct remote *remote, struct message *message)
-{
-	int ret;
-
-	if (!entry_has_cqe(&message->entry) && message->entry.type != ENTRY_GOODBYE)
-		return fail(-EPROTO, "the server sent what only a client may");
-	pthread_mutex_lock(&remote->lock);
-	ret = alloc_payloads(remote, message);
-	pthread_mutex_unlock(&remote->lock);
-	if (ret)
-		return ret;
-	link_receive_payloads(&remote->link, message, false);
-	list_add_tail(&remote->receiving, &message->link);
-	return 0;
-}
-
-static void receive(struct remote *remote)
-{
-	struct link *link = &remote->link;
-	struct message *message;
-
-	link_receive(link);
-	while ((message = message_pop(&link->inbox))) {
-		int ret = accept_message(remote, message);
-
-		if (ret) {
-			/* Put the message back to keep the order. link_close() frees it. */
-			list_add_head(&link->inbox, &message->link);
-			link_fail(link, ret);
-			return;
-		}
-	}
-}
-
-/* Under the lock. Results keep their order within a ring, and pass those of other rings. */
-static void deliver_received(struct remote *remote)
-{
-	uint64_t blocked[STAGE_MAX_RINGS / 64 + 1] = { 0 };
-	struct link *link = &remote->link;
-	struct message *message, *next;
-	unsigned int nr_passed = 0;
-
-	list_for_each_safe(message, next, &remote->receiving, link) {
-		uint32_t ring = message->entry.ring;
-		bool is_goodbye = message->entry.type == ENTRY_GOODBYE;
-
-		if (blocked[ring / 64] & BIT(ring % 64) || (is_goodbye && nr_passed) ||
-		    !link_payloads_arrived(link, message)) {
-			blocked[ring / 64] |= BIT(ring % 64);
-			if (++nr_passed > MAX_PASSED)
-				return;
-			continue;
-		}
-		list_del(&message->link);
-		if (is_goodbye) {
-			free(message);
-			link_fail(link, fail(-ECONNRESET, "the server has ended"));
-		} else {
-			link_fail(link, remote_deliver(remote, message));
-		}
-	}
 }
 
 /* Drops the lock meanwhile. Frees one piece a call, so that the link is served in between. */
@@ -157,90 +110,135 @@ static bool give_back_pages(struct remote *remote)
 	return true;
 }
 
-/* Moves the messages to send to @outbox, among other work. Returns when to run next. */
-static uint64_t run_locked_work(struct remote *remote, struct list *outbox)
+static void add_word(struct remote *remote, struct list *out, const struct entry *entry)
 {
-	struct message *message;
-	uint64_t deadline;
+	struct message *message = message_plain(entry, NULL);
 
-	pthread_mutex_lock(&remote->lock);
-	deliver_received(remote);
-	free_requests(&remote->link.sent);
-	deadline = give_back_pages(remote) ? LOOP_NO_SLEEP : remote->next_aging;
-	deadline = earlier_deadline(deadline, remote_serve_memory_waiters(remote));
-	remote_publish(remote);
-	/* Not on the round that sends the goodbye, which may be late already. */
-	if (!remote->closing && deadline_passed(remote->close_by))
-		link_fail(&remote->link, fail(-ETIMEDOUT, "the goodbye was not answered"));
-	deadline = earlier_deadline(deadline, remote->close_by);
-	if (remote->closing)
-		remote_queue(remote, message_plain(&(struct entry){ ENTRY_GOODBYE }, NULL));
-	remote->closing = false;
-	if (remote->lost_a_message)
-		link_fail(&remote->link, fail_nomem());
-	while ((message = message_pop(&remote->outbox)))
-		list_add_tail(outbox, &message->link);
-	remote->asleep = list_empty(outbox) && !remote->link.busy;
-	deadline = remote->asleep ? deadline : LOOP_NO_SLEEP;
-	pthread_mutex_unlock(&remote->lock);
-	return deadline;
+	if (message)
+		list_add_tail(out, &message->link);
+	else
+		remote->lost_a_message = true;
 }
 
-static void send_all(struct remote *remote, struct list *outbox)
+/* An ack follows the requests, since one of those may reject a result that it counts. */
+static void take_outgoing(struct remote *remote, struct list *out)
 {
-	struct message *message;
+	struct remote_ring *ring;
 
-	while ((message = message_pop(outbox))) {
-		struct stage_sqe *sqe = &message->entry.sqe;
-
-		/* Send the time remaining, since the two hosts' clocks differ. */
-		if (sqe->deadline) {
-			uint64_t now = clock_now();
-
-			sqe->deadline = sqe->deadline > now ? sqe->deadline - now : 1;
-		}
-		link_send(&remote->link, message);
+	list_splice_tail(out, &remote->outbox);
+	if (remote->reconnects)
+		journal_take(remote, out);
+	while ((ring = list_first(&remote->owing_acks, struct remote_ring, owes_ack))) {
+		list_del(&ring->owes_ack);
+		add_word(remote, out,
+			 &(struct entry){ ENTRY_ACK, ring->id, .sqe.arg_off = ring->arrived });
 	}
-	link_flush(&remote->link);
+	if (remote->journal.resuming)
+		add_word(remote, out, &(struct entry){ ENTRY_RESUMED });
+	remote->journal.resuming = false;
+	if (remote->close_by && !remote->said_goodbye)
+		add_word(remote, out, &(struct entry){ ENTRY_GOODBYE });
+	remote->said_goodbye = remote->close_by;
+}
+
+int remote_tend(struct remote *remote, struct list *out, uint64_t *deadline)
+{
+	bool is_down = remote->reconnects && remote->journal.state == JOURNAL_DOWN, is_late;
+
+	*deadline = give_back_pages(remote) ? LOOP_NO_SLEEP : remote->next_aging;
+	*deadline = earlier_deadline(*deadline, remote_serve_memory_waiters(remote));
+	*deadline = earlier_deadline(*deadline, remote->close_by);
+	/* Not on the round that sends the goodbye, which may be late already. */
+	is_late = (is_down || remote->said_goodbye) && deadline_passed(remote->close_by);
+	if (is_down)
+		*deadline = earlier_deadline(*deadline, journal_expire(remote));
+	else
+		take_outgoing(remote, out);
+	if (remote->lost_a_message)
+		return fail_nomem();
+	return is_late ? fail(-ETIMEDOUT, "the goodbye was not answered") : 0;
+}
+
+/* Keeps the client's deadlines and allocations going meanwhile. An error ends the context. */
+static int rest_until(struct remote *remote, uint64_t until)
+{
+	for (;;) {
+		uint64_t deadline;
+		int ret;
+
+		pthread_mutex_lock(&remote->lock);
+		ret = remote_tend(remote, NULL, &deadline);
+		remote_publish(remote);
+		remote->asleep = true;
+		pthread_mutex_unlock(&remote->lock);
+		if (ret || deadline_passed(until))
+			return ret;
+		loop_wait(remote->loop, earlier_deadline(deadline, until));
+	}
+}
+
+static bool is_closing(struct remote *remote)
+{
+	bool closing;
+
+	pthread_mutex_lock(&remote->lock);
+	closing = remote->close_by;
+	pthread_mutex_unlock(&remote->lock);
+	return closing;
+}
+
+/* Trying again would not mend these. */
+static bool is_final(int err)
+{
+	return err == -EACCES || err == -EPROTO || err == -EPROTONOSUPPORT;
+}
+
+/* A context that is closing has one try, to deliver its last acknowledgements. */
+static int reconnect(struct remote *remote, uint64_t *pause)
+{
+	int ret;
+
+	remote->route->hang_up(remote);
+	if (remote->made_progress)
+		*pause = FIRST_PAUSE;
+	remote->made_progress = remote->said_goodbye = remote->heard_goodbye = false;
+	do {
+		ret = rest_until(remote, stage_deadline(*pause));
+		if (ret)
+			return ret;
+		*pause = min_u64(2 * *pause, LONGEST_PAUSE);
+		ret = remote->route->connect(
+			remote, (struct wait_limits){ .stop_fd = remote->close_timer });
+	} while (ret && !is_final(ret) && !is_closing(remote));
+	return ret;
 }
 
 static void end(struct remote *remote)
 {
+	snprintf(remote->reason, sizeof(remote->reason), "%s", stage_last_error());
 	pthread_mutex_lock(&remote->lock);
 	remote->ended = true;
 	remote->asleep = false;
-	store_release(&remote->ctx->why_lost, remote->link.reason);
+	store_release(&remote->ctx->why_lost, remote->reason);
 	remote_hang_up_rings(remote);
+	remote_free_requests(&remote->outbox);
+	journal_destroy(&remote->journal);
 	pthread_mutex_unlock(&remote->lock);
-
-	link_close(&remote->link);
-	loop_free(remote->link.loop);
-	pthread_mutex_lock(&remote->lock);
-	free_requests(&remote->link.sent);
-	free_requests(&remote->outbox);
-	pthread_mutex_unlock(&remote->lock);
-	messages_free(&remote->receiving);
+	remote->route->hang_up(remote);
+	loop_del(remote->loop, &remote->wakeup);
+	loop_free(remote->loop);
+	remote->loop = NULL;
 }
 
 static void *run(void *arg)
 {
 	struct remote *remote = arg;
-	struct list outbox;
-	bool last;
+	uint64_t pause = FIRST_PAUSE;
 
-	if (remote->link.carrier->enter)
-		remote->link.carrier->enter(&remote->link);
-	list_init(&outbox);
-	/* Loop once more after a hang-up, to deliver the results that came just before it. */
-	do {
-		uint64_t deadline;
-
-		last = remote->link.error;
-		receive(remote);
-		deadline = run_locked_work(remote, &outbox);
-		send_all(remote, &outbox);
-		link_wait(&remote->link, deadline);
-	} while (!last);
+	do
+		remote->route->serve(remote);
+	while (remote->reconnects && !(remote->said_goodbye && remote->heard_goodbye) &&
+	       !reconnect(remote, &pause));
 	end(remote);
 	return NULL;
 }
@@ -257,8 +255,12 @@ static void remote_close(struct stage_ctx *ctx)
 {
 	struct remote *remote = ctx->link;
 
+	if (remote->reconnects)
+		timerfd_settime(remote->close_timer, TFD_TIMER_ABSTIME,
+				&(struct itimerspec){ .it_value = { ctx->close_by / STAGE_SEC,
+								    ctx->close_by % STAGE_SEC } },
+				NULL);
 	pthread_mutex_lock(&remote->lock);
-	remote->closing = true;
 	remote->close_by = ctx->close_by;
 	remote_unlock(remote, true);
 	pthread_join(remote->thread, NULL);
@@ -270,6 +272,10 @@ static void remote_free(struct stage_ctx *ctx)
 {
 	struct remote *remote = ctx->link;
 
+	remote->route->free(remote);
+	loop_del(remote->loop, &remote->wakeup);
+	loop_free(remote->loop);
+	fd_close(remote->close_timer);
 	local_pool_destroy(&remote->pool);
 	id_table_destroy(&remote->rings);
 	fd_close(remote->wakeup.fd);
@@ -287,7 +293,7 @@ static const struct transport remote_transport = {
 	.free = remote_free,
 };
 
-static struct remote *remote_new(struct stage_ctx *ctx, const struct carrier *carrier, int sock)
+static struct remote *remote_new(struct stage_ctx *ctx)
 {
 	struct remote *remote = calloc(1, sizeof(*remote));
 
@@ -295,14 +301,33 @@ static struct remote *remote_new(struct stage_ctx *ctx, const struct carrier *ca
 		return NULL;
 	remote->ctx = ctx;
 	remote->wakeup = (struct watch){ -1, on_wakeup };
+	remote->reconnects = ctx->flags & STAGE_OPEN_RECONNECT;
+	remote->close_timer = -1;
+	remote->route = ctx->endpoint.kind == ENDPOINT_LOCAL ? &by_socket : &by_link;
 	remote->next_aging = stage_deadline(AGING_PERIOD);
-	link_init(&remote->link, carrier, sock, false);
 	pthread_mutex_init(&remote->lock, NULL);
-	list_init(&remote->receiving);
 	list_init(&remote->outbox);
 	list_init(&remote->dirty);
 	list_init(&remote->memory_waiters);
+	list_init(&remote->owing_acks);
+	journal_init(&remote->journal);
 	return remote;
+}
+
+static int make_loop(struct remote *remote)
+{
+	int ret;
+
+	remote->wakeup.fd = fd_own(eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK));
+	if (remote->wakeup.fd < 0)
+		return fail_errno("cannot create an eventfd");
+	if (remote->reconnects) {
+		remote->close_timer = fd_own(timerfd_create(CLOCK_MONOTONIC, TFD_CLOEXEC));
+		if (remote->close_timer < 0)
+			return fail_errno("cannot create a timerfd");
+	}
+	ret = loop_new(remote->ctx->io, &remote->loop);
+	return ret ? ret : loop_add(remote->loop, &remote->wakeup);
 }
 
 static int start_thread(struct remote *remote, const struct stage_open_opts *opts)
@@ -312,88 +337,36 @@ static int start_thread(struct remote *remote, const struct stage_open_opts *opt
 
 	if (ret)
 		return ret;
-	remote->wakeup.fd = fd_own(eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK));
-	if (remote->wakeup.fd < 0)
-		return fail_errno("cannot create an eventfd");
 	ctx->transport = &remote_transport;
+	ctx->features = remote->features;
 	ctx->pool = remote->pool.pool.shm.base;
 	ctx->hand.pool = &remote->pool.pool.shm;
 	ctx->hand.pool_is_private = true;
 	ctx->mem = local_pool_mem(&remote->pool);
-	ret = loop_add(remote->link.loop, &remote->wakeup);
-	if (ret)
-		return ret;
 	return thread_start(&remote->thread, "stage-remote", run, remote);
-}
-
-static int establish_link(struct remote *remote, const struct credentials *credentials,
-			  struct wait_limits limits, uint64_t deadline)
-{
-	struct link *link = &remote->link;
-	struct loop *loop;
-	int ret;
-
-	while ((ret = link_authenticate(link, credentials, &limits)) == -EAGAIN)
-		if ((ret = socket_await(link->control.sock, POLLIN, -1, &limits)))
-			break;
-	if (!ret)
-		ret = loop_new(remote->ctx->io, &loop);
-	if (!ret)
-		ret = link_watch(link, loop);
-	if (ret)
-		return ret;
-	remote->ctx->features = link->peer.features;
-	limits.deadline = deadline;
-	return link_start(link, remote->ctx->flags, limits);
-}
-
-/* Sets *@tcp_only if an attempt without RDMA might do better. */
-static int connect_with(struct stage_ctx *ctx, const char *url, const struct stage_open_opts *opts,
-			const struct carrier *carrier, const struct credentials *credentials,
-			bool *tcp_only)
-{
-	const struct wait_limits limits = {
-		earlier_deadline(opts->deadline, stage_deadline(credentials->peer_timeout)),
-		!(opts->flags & STAGE_OPEN_RESTART), -1
-	};
-	int sock = address_connect(url, &limits), ret;
-	struct remote *remote;
-
-	if (sock < 0)
-		return sock;
-	ctx->link = remote = remote_new(ctx, carrier, sock);
-	if (!remote) {
-		socket_close(sock);
-		return fail_nomem();
-	}
-	remote->link.tcp_only = *tcp_only;
-	ret = establish_link(remote, credentials, limits, opts->deadline);
-	if (!ret)
-		ret = start_thread(remote, opts);
-	if (!ret)
-		return 0;
-	*tcp_only = remote->link.rdma_failed;
-	link_close(&remote->link);
-	loop_free(remote->link.loop);
-	free_requests(&remote->link.sent);
-	remote_free(ctx);
-	return fail(ret, "cannot connect to \"%s\": %s", url, stage_last_error());
 }
 
 int remote_connect(struct stage_ctx *ctx, const char *url, const struct stage_open_opts *opts)
 {
-	const struct carrier *carrier;
-	struct credentials credentials;
-	bool tcp_only = false;
-	int ret = carrier_prepare(url, opts, false, &carrier, &credentials);
+	const struct wait_limits limits = { opts->deadline, !(opts->flags & STAGE_OPEN_RESTART),
+					    -1 };
+	struct remote *remote = remote_new(ctx);
+	int ret;
 
-	if (ret)
-		return ret;
-	ret = connect_with(ctx, url, opts, carrier, &credentials, &tcp_only);
-	if (ret && tcp_only && !deadline_passed(opts->deadline))
-		ret = connect_with(ctx, url, opts, carrier, &credentials, &tcp_only);
-	if (carrier->leave)
-		carrier->leave();
-	carrier_release(carrier, &credentials);
+	if (!remote)
+		return fail_nomem();
+	ctx->link = remote;
+	ret = remote->route->prepare(remote, url, opts);
+	if (!ret)
+		ret = make_loop(remote);
+	if (!ret)
+		ret = remote->route->connect(remote, limits);
+	if (!ret)
+		ret = start_thread(remote, opts);
+	if (!ret)
+		return 0;
+	if (remote->way)
+		remote->route->hang_up(remote);
+	remote_free(ctx);
 	return ret;
 }

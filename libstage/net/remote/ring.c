@@ -42,7 +42,7 @@ static bool post(struct remote_ring *ring, struct message *result)
 
 	if (off == ARG_FIFO_FULL)
 		return false;
-	ring->origins[ring->cq_tail & ring->mem.mask] = cqe->arg_off;
+	ring->origins[ring->cq_tail & ring->mem.mask] = result->origin;
 	cqe->arg_off = off;
 	memcpy(ring->mem.cq_args + cqe->arg_off, message_args(result), cqe->arg_len);
 	arg_fifo_commit(&ring->cq_args, ring->cq_tail, cqe->arg_off, cqe->arg_len);
@@ -96,8 +96,6 @@ static void ring_free(struct remote_ring *ring)
 /* While the server owes it answers, a ring is only abandoned, and they are still undone. */
 static void close_ring(struct remote *remote, struct remote_ring *ring)
 {
-	struct message *result;
-
 	list_del(&ring->waits_for_memory);
 	ring->abandoned = (ring->opening || ring->awaited) && !remote->ended;
 	if (ring->abandoned)
@@ -107,35 +105,75 @@ static void close_ring(struct remote *remote, struct remote_ring *ring)
 			     message_plain(&(struct entry){ ENTRY_CLOSE_RING, ring->id }, NULL));
 	id_table_del(&remote->rings, ring->id);
 	list_del(&ring->dirty);
-	while ((result = message_pop(&ring->backlog))) {
-		for_each_payload(payload, result)
-			local_pool_drop(&remote->pool, payload->record->ref);
-		free(result);
-	}
+	list_del(&ring->owes_ack);
+	remote_free_results(remote, &ring->backlog);
 	ring_free(ring);
+}
+
+static void close_if_abandoned(struct remote *remote, struct remote_ring *ring)
+{
+	if (ring->abandoned && !ring->awaited)
+		close_ring(remote, ring);
+}
+
+int remote_answer(struct remote *remote, struct remote_ring *ring, struct message *result)
+{
+	int ret = 0;
+
+	ring->awaited--;
+	if (result)
+		ret = remote_sift(remote, ring, result);
+	close_if_abandoned(remote, ring);
+	return ret;
+}
+
+static int take_opening(struct remote *remote, struct remote_ring *ring, struct message *message)
+{
+	const struct stage_cqe *cqe = &message->entry.cqe;
+	int ret = 0;
+
+	/* The client has been using this ring, so the whole connection has to be tried again. */
+	if (cqe->res < 0 && !ring->asked && (!ring->abandoned || ring->awaited))
+		ret = fail(-ECONNRESET, "%.*s", (int)cqe->arg_len, message_args(message));
+	free(ring->opened);
+	ring->opening = false;
+	ring->opened = message;
+	if (ring->asked)
+		doorbell_ring(ring->doorbell, NULL);
+	close_if_abandoned(remote, ring);
+	return ret;
+}
+
+void remote_owe_ack(struct remote *remote, struct remote_ring *ring)
+{
+	if (list_empty(&ring->owes_ack))
+		list_add_tail(&remote->owing_acks, &ring->owes_ack);
 }
 
 int remote_deliver(struct remote *remote, struct message *message)
 {
 	struct remote_ring *ring = id_table_get(&remote->rings, message->entry.ring);
 	bool is_result = message->entry.type == ENTRY_RESULT;
+	int ret = 0;
 
-	if (!ring || (is_result ? !ring->awaited : !ring->opening)) {
+	if (!ring || (is_result ? !ring->awaited : !ring->opening))
+		ret = fail(-EPROTO, "the server answered what was not asked");
+	else if (!is_result)
+		return take_opening(remote, ring, message);
+	message->origin.index = message->entry.cqe.arg_off;
+	if (!ret && remote->reconnects)
+		ret = journal_note_result(remote, message);
+	if (ret < 0) {
 		free(message);
-		return fail(-EPROTO, "the server answered what was not asked");
+		return ret;
 	}
-	if (is_result) {
-		ring->awaited--;
-		if (!remote_intercept(remote, ring, message))
-			remote_complete(remote, ring, message);
-	} else {
-		ring->opening = false;
-		ring->opened = message;
-		doorbell_ring(ring->doorbell, NULL);
-	}
-	if (ring->abandoned && !ring->awaited)
-		close_ring(remote, ring);
-	return 0;
+	remote->made_progress = true;
+	ring->arrived += remote->acks;
+	if (remote->acks && (remote->reconnects || result_took_something(&message->entry.cqe)))
+		remote_owe_ack(remote, ring);
+	if (ret)
+		free(message);
+	return remote_answer(remote, ring, ret ? NULL : message);
 }
 
 /* False if the ring's allocation has to wait for memory. */
@@ -190,14 +228,15 @@ static bool ref_payloads(struct remote *remote, struct message *message)
 	return true;
 }
 
-int remote_forward(struct remote *remote, struct remote_ring *ring, const struct stage_sqe *sqe,
-		   const void *args)
+int remote_forward(struct remote *remote, struct remote_ring *ring, struct entry entry,
+		   const void *args, const struct origin *origin)
 {
-	struct entry entry = { ENTRY_REQUEST, ring->id, .sqe = *sqe };
 	struct entry_shape shape;
 	struct message *message;
 
-	entry.sqe.arg_off = 0;
+	entry.type = ENTRY_REQUEST;
+	entry.ring = ring->id;
+	entry.sqe.arg_off = ring->arrived;
 	if (entry_measure(&entry, args, &shape))
 		return -EINVAL;
 	message = message_new(&entry, args, &shape, 0);
@@ -208,17 +247,25 @@ int remote_forward(struct remote *remote, struct remote_ring *ring, const struct
 		return fail(-EINVAL, "a tensor does not lie within a buffer of this context");
 	}
 	ring->awaited++;
-	remote_queue(remote, message);
+	if (origin)
+		message->origin = *origin;
+	if (remote->reconnects && !remote->ended)
+		journal_add(&remote->journal, message);
+	else
+		remote_queue(remote, message);
 	return 0;
 }
 
 /* Checks the SQE, since the application can write to it. */
 static int forward(struct remote *remote, struct remote_ring *ring, const struct stage_sqe *sqe)
 {
-	struct stage_sqe copy = *sqe;
+	const struct origin *origin = NULL;
+	struct entry entry = { .sqe = *sqe };
 
-	if (sqe->opcode == STAGE_OP_RETURN && !sqe->map)
-		copy.value = ring->origins[sqe->value & ring->mem.mask];
+	if (sqe->opcode == STAGE_OP_RETURN && !sqe->map) {
+		origin = &ring->origins[sqe->value & ring->mem.mask];
+		entry.sqe.value = origin->index;
+	}
 	if (sqe->flags & STAGE_SQE_WITHDRAWN)
 		return -ECANCELED;
 	if (sqe->opcode == STAGE_OP_CANCEL && sqe->flags & STAGE_SQE_GIVE_UP)
@@ -226,7 +273,7 @@ static int forward(struct remote *remote, struct remote_ring *ring, const struct
 	if (sqe->arg_off % STAGE_ARG_ALIGN ||
 	    (uint64_t)sqe->arg_off + sqe->arg_len > ring->mem.arg_size)
 		return fail(-EINVAL, "the request's arguments are misaligned or outside the ring");
-	return remote_forward(remote, ring, &copy, ring->mem.sq_args + sqe->arg_off);
+	return remote_forward(remote, ring, entry, ring->mem.sq_args + sqe->arg_off, origin);
 }
 
 static void start(struct remote *remote, struct remote_ring *ring, const struct stage_sqe *sqe)
@@ -244,6 +291,8 @@ static void start(struct remote *remote, struct remote_ring *ring, const struct 
 		answer(remote, ring, sqe, 1);
 	} else if ((ret = forward(remote, ring, sqe))) {
 		answer(remote, ring, sqe, ret);
+	} else if (sqe->opcode == STAGE_OP_CANCEL && remote->reconnects) {
+		journal_try_cancel(remote);
 	}
 }
 
@@ -256,6 +305,9 @@ void remote_kick(struct stage_ring *client)
 	pthread_mutex_lock(&remote->lock);
 	while (ring->sq_head != tail && !remote->ended)
 		start(remote, ring, &ring->mem.sqes[ring->sq_head++ & ring->mem.mask]);
+	/* The id changes with the server. */
+	if (ring->opened)
+		client->layout.id = ring->opened->entry.cqe.value;
 	store_relaxed(&ring->mem.claims->sq_claimed, ring->sq_head);
 	store_release(&ring->mem.header->sq_head, ring->sq_head);
 	if (!list_empty(&ring->backlog))
@@ -290,6 +342,7 @@ static int make_ring(struct stage_ring *client, uint32_t entries)
 	ring->doorbell = -1;
 	list_init(&ring->backlog);
 	list_init(&ring->dirty);
+	list_init(&ring->owes_ack);
 	list_init(&ring->give_ups);
 	list_init(&ring->undoing);
 	list_init(&ring->waits_for_memory);
@@ -318,6 +371,10 @@ static int await_opening(struct remote *remote, struct stage_ring *client, struc
 	while (!ring->opened && !remote->ended) {
 		struct timespec left = time_until(patience.until);
 
+		/* The ring will open along with the others, and its requests wait until then. */
+		if (remote->journal.was_lost && ring->entries - 1 < STAGE_MAX_ENTRIES &&
+		    (!nr || remote->journal.state == JOURNAL_DOWN))
+			return 0;
 		if (!nr)
 			return fail(-ETIMEDOUT, "timed out: the server at \"%s\" does not answer",
 				    remote->ctx->endpoint.text);
@@ -336,9 +393,18 @@ static int await_opening(struct remote *remote, struct stage_ring *client, struc
 	return 0;
 }
 
+void remote_ask_for_ring(struct remote *remote, struct remote_ring *ring)
+{
+	const struct entry entry = { ENTRY_OPEN_RING, ring->id, .serial = ring->serial,
+				     .sqe.value = ring->entries };
+
+	ring->opening = true;
+	remote_queue(remote, message_plain(&entry, NULL));
+}
+
 /* Under the lock. A failure frees the ring, or leaves that to the server's answer. */
-static int ask_for_ring(struct remote *remote, struct stage_ring *client, uint32_t entries,
-			struct patience patience)
+static int open_ring(struct remote *remote, struct stage_ring *client, uint32_t entries,
+		     struct patience patience)
 {
 	struct remote_ring *ring = remote_ring_of(client);
 	int ret;
@@ -353,11 +419,12 @@ static int ask_for_ring(struct remote *remote, struct stage_ring *client, uint32
 		return ret;
 	}
 	ring->id = id_table_add(&remote->rings, ring);
-	ring->opening = true;
-	remote_queue(remote, message_plain(&(struct entry){ ENTRY_OPEN_RING, ring->id,
-							    .sqe.value = entries },
-					   NULL));
+	ring->entries = entries;
+	ring->serial = remote->reconnects ? journal_new_serial(&remote->journal) : 0;
+	remote_ask_for_ring(remote, ring);
+	ring->asked = true;
 	ret = await_opening(remote, client, patience);
+	ring->asked = false;
 	if (ret)
 		close_ring(remote, ring);
 	return ret;
@@ -371,7 +438,7 @@ int remote_open_ring(struct stage_ring *client, uint32_t entries, struct patienc
 	if (ret)
 		return ret;
 	pthread_mutex_lock(&remote->lock);
-	ret = ask_for_ring(remote, client, entries, patience);
+	ret = open_ring(remote, client, entries, patience);
 	remote_unlock(remote, false);
 	if (ret)
 		socket_close(client->doorbell);

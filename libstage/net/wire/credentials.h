@@ -8,7 +8,11 @@
 /* What an end can do beyond version 0.1.0. */
 #define ABLE_IPV6     BIT(0) /* has UCX prefer IPv6 if the socket runs over that */
 #define ABLE_ASK      BIT(1) /* asks for the payloads of an entry that has ENTRY_WITHHELD */
-#define OWN_ABILITIES (ABLE_IPV6 | ABLE_ASK)
+#define ABLE_ACK      BIT(2) /* acknowledges results, and has sessions */
+#define OWN_ABILITIES (ABLE_IPV6 | ABLE_ASK | ABLE_ACK)
+
+/* In the features of a client's hello: under ABLE_ACK, its first entry will be ENTRY_SESSION. */
+#define HELLO_SESSION BIT(0)
 
 struct hello {
 	unsigned char nonce[32]; /* zeros under TLS, which has its own */

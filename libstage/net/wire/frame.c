@@ -97,9 +97,11 @@ int entry_parse(const void *data, size_t len, struct entry_shape *shape)
 
 	if (len < sizeof(*entry) || len < entry_size(entry))
 		return malformed("an entry is cut short");
-	if (!entry->type || entry->type > ENTRY_DROP || entry->flags & ~ENTRY_WITHHELD)
+	if (!entry->type || entry->type >= NR_ENTRY_TYPES ||
+	    entry->flags & ~(ENTRY_WITHHELD | ENTRY_REJECTS))
 		return malformed("an entry is of no known type");
-	has_ring = entry->type >= ENTRY_REQUEST && entry->type <= ENTRY_CLOSE_RING;
+	has_ring = (entry->type >= ENTRY_REQUEST && entry->type <= ENTRY_CLOSE_RING) ||
+		   entry->type == ENTRY_ACK;
 	if (has_ring ? entry->ring - 1 >= STAGE_MAX_RINGS : entry->ring)
 		return malformed("an entry's ring is out of range");
 	if (entry_measure(entry, entry + 1, shape))

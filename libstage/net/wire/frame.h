@@ -8,10 +8,17 @@
  * Frames, and such payloads, are numbered in the order that they are sent, and a tag is made from
  * the number. A request's deadline is the time that remains. A result's arg_off is the index of its
  * completion on the server's ring, for STAGE_OP_RETURN.
+ *
+ * Under ABLE_ACK, the client tells how many of each ring's results have reached it: in every
+ * request's arg_off, and in an ENTRY_ACK when it has got one that took something. The gateway
+ * undoes what is unacknowledged when the client goes. For sessions, see gateway/session.c.
  */
 #pragma once
 
+#include <string.h>
+
 #include "core/record.h"
+#include "io/undo.h"
 #include "net/module.h"
 
 enum entry_type {
@@ -22,17 +29,24 @@ enum entry_type {
 	ENTRY_RING_OPENED = 5, /* ring, cqe: res with a message, or value: its id in statistics */
 	ENTRY_CLOSE_RING = 6,  /* ring, which has nothing in flight */
 	ENTRY_GOODBYE = 7,     /* the last entry; its receiver hangs up */
-	ENTRY_SEND = 8, /* sqe.value: the number of the first payload that an entry withheld */
-	ENTRY_DROP = 9, /* the same, for payloads that are no longer wanted */
+	ENTRY_SEND = 8,	    /* sqe.value: the number of the first payload that an entry withheld */
+	ENTRY_DROP = 9,	    /* the same, for payloads that are no longer wanted */
+	ENTRY_ACK = 10,	    /* ring, sqe.arg_off: how many of its results have arrived */
+	ENTRY_SESSION = 11, /* sqe.key: which gateway, sqe.value: which of its sessions, or 0 */
+	ENTRY_RESUMED = 12, /* the client has repeated all that it may have to */
+	NR_ENTRY_TYPES,
 };
 
 /* The entry's separate payloads stay with the sender until ENTRY_SEND asks for them. */
 #define ENTRY_WITHHELD BIT(0)
+/* The last result that this request acknowledges came too late, and is to be undone. */
+#define ENTRY_REJECTS BIT(1)
 
 struct entry {
 	uint32_t type;
 	uint32_t ring; /* from 1 to STAGE_MAX_RINGS */
-	uint64_t flags;
+	uint32_t flags;
+	uint32_t serial; /* in a session, of a ring's opening, or of a request and its result */
 	union {
 		struct stage_sqe sqe;
 		struct stage_cqe cqe;
@@ -63,6 +77,18 @@ int entry_parse(const void *data, size_t len, struct entry_shape *shape);
 static inline bool opcode_reads_tensors(unsigned int opcode)
 {
 	return opcode == STAGE_OP_GET || opcode == STAGE_OP_POP || opcode == STAGE_OP_LEASE;
+}
+
+/* Whether the gateway waits for an acknowledgement of this result, even outside a session. */
+static inline bool result_took_something(const struct stage_cqe *cqe)
+{
+	return !cqe->res && opcode_only_takes(cqe->opcode);
+}
+
+/* A client that gets copies cannot map the card, even if it sees the same UUID. */
+static inline void hide_card(struct stage_map_record *map)
+{
+	memset(map->uuid, 0, sizeof(map->uuid));
 }
 
 static inline bool entry_has_cqe(const struct entry *entry)

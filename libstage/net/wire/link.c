@@ -331,7 +331,7 @@ void link_send(struct link *link, struct message *message)
 	if (message && message->entry.type == ENTRY_REQUEST) {
 		message->withheld = message->nr_separate && link->peer_abilities & ABLE_ASK &&
 				    link->nr_unanswered >= link->carrier->eager_requests;
-		message->entry.flags = message->withheld ? ENTRY_WITHHELD : 0;
+		message->entry.flags |= message->withheld ? ENTRY_WITHHELD : 0;
 		link->nr_unanswered++;
 	}
 	if (!message || !pack(link, message)) {

@@ -43,6 +43,26 @@ struct message *message_new(const struct entry *entry, const void *args,
 	return message;
 }
 
+struct message *message_copy(const struct message *message)
+{
+	size_t size = entry_size(&message->entry);
+	struct message *copy = message_alloc(size, message->nr_payloads);
+
+	if (!copy)
+		return NULL;
+	memcpy(&copy->entry, &message->entry, size);
+	copy->nr_separate = message->nr_separate;
+	copy->separate_bytes = message->separate_bytes;
+	for_each_payload(payload, message) {
+		char *record =
+			message_args(copy) + ((char *)payload->record - message_args(message));
+
+		copy->payloads[copy->nr_payloads++] =
+			(struct payload){ (void *)record, payload->data, payload->holder };
+	}
+	return copy;
+}
+
 struct message *message_plain(const struct entry *entry, const void *args)
 {
 	return message_new(entry, args, &(struct entry_shape){ 0 }, 0);

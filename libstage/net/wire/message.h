@@ -11,6 +11,14 @@ struct payload {
 	void *holder; /* whatever keeps @data alive, for the message's owner to release */
 };
 
+/* Which pop a client's result came from, for STAGE_OP_RETURN. */
+struct origin {
+	uint32_t index; /* of its completion on the server */
+	/* In a context that reconnects, for a server that has not seen that pop. */
+	uint32_t epoch, map;
+	uint8_t group;
+};
+
 struct message {
 	struct list link;
 	struct transfer transfer;
@@ -19,7 +27,9 @@ struct message {
 	uint32_t nr_payloads, nr_separate;
 	bool withheld; /* its separate payloads wait to be asked for, or did */
 	bool moving;   /* they are being sent */
-	struct hash_node by_first_payload;
+	bool exposed;  /* in a client's journal: the server may have seen it */
+	struct hash_node by_first_payload, by_serial;
+	struct origin origin; /* of a client's result, or of the one that its request returns */
 	struct payload *payloads;
 	/* Followed by its arguments and, if it was received, by its attachments. */
 	_Alignas(STAGE_ARG_ALIGN) struct entry entry;
@@ -29,11 +39,13 @@ struct message {
 	for (struct payload * (payload) = (message)->payloads; \
 	     (payload) < (message)->payloads + (message)->nr_payloads; (payload)++)
 
-/* Has room for @len bytes from the entry on. These four return memory for free(), or NULL. */
+/* Has room for @len bytes from the entry on. These five return memory for free(), or NULL. */
 struct message *message_alloc(size_t len, uint32_t nr_payloads);
 /* Copies @entry, and the arguments and @attached more bytes from @args. */
 struct message *message_new(const struct entry *entry, const void *args,
 			    const struct entry_shape *shape, size_t attached);
+/* The copy's payloads have the same data and holders. */
+struct message *message_copy(const struct message *message);
 /* Makes a message that has no tensors. */
 struct message *message_plain(const struct entry *entry, const void *args);
 /* Makes a message of @cqe. An error gets this thread's error message as its argument. */

@@ -10,6 +10,7 @@ from ._schema import ReadOptions
 
 OPEN_LISTEN: int
 OPEN_NO_SPIN: int
+OPEN_RECONNECT: int
 WAIT: int
 WATCHED: int
 TO_HOST: int

@@ -44,6 +44,7 @@ def open(
     cluster_file: str | os.PathLike[str] | None = None,
     peer_timeout: float | None = None,
     grace: float | None = None,
+    reconnect: bool = False,
 ) -> "Session":
     """Host a server, or connect to one.
 
@@ -51,12 +52,13 @@ def open(
     `listen` hosts. If that is an address such as "tls://0.0.0.0:7000", other hosts are served there
     too. `wait` waits for the server to appear, for `timeout` seconds. `spin=False` trades latency
     for CPU time. `grace` is how long past its timeout a call waits for a server that does not
-    answer, by default 0.25 seconds. The rest are as in `struct stage_open_opts`, in seconds.
+    answer, by default 0.25 seconds. With `reconnect`, the session and its maps outlast a restart
+    of the server or a cut link, and waits carry on. The rest are as in `struct stage_open_opts`, in seconds.
     """
     if isinstance(endpoint, os.PathLike):
         endpoint = os.path.abspath(endpoint)
     client = ClientOptions(
-        0 if spin else _core.OPEN_NO_SPIN,
+        (0 if spin else _core.OPEN_NO_SPIN) | (_core.OPEN_RECONNECT if reconnect else 0),
         None if secret_file is None else os.path.abspath(secret_file),
         None if cluster_file is None else os.path.abspath(cluster_file),
         nanoseconds("peer_timeout", peer_timeout),

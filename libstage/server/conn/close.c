@@ -17,7 +17,7 @@ static bool rings_have_chores(const struct conn *conn)
 	return false;
 }
 
-static bool nack_slice(struct conn *conn)
+bool conn_nack_slice(struct conn *conn)
 {
 	struct map_lease *lease;
 
@@ -31,7 +31,7 @@ static void finish_closing(struct chore *chore)
 {
 	struct conn *conn = container_of(chore, struct conn, closing);
 
-	if (rings_have_chores(conn) || !nack_slice(conn) || !handles_close_slice(conn)) {
+	if (rings_have_chores(conn) || !conn_nack_slice(conn) || !handles_close_slice(conn)) {
 		chore_add(conn->server, chore, finish_closing);
 		return;
 	}

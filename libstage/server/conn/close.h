@@ -4,6 +4,8 @@
 
 /* Stops its rings and gives back its leases. Unless @orderly, its watched writers have died. */
 void conn_close(struct conn *conn, bool orderly);
+/* Offers a slice of its leases again. True if that was all. */
+bool conn_nack_slice(struct conn *conn);
 /* Checks for a death that the server's thread has not handled yet, unless just seen alive. */
 bool conn_died(struct conn *conn, bool asleep);
 

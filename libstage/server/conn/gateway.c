@@ -1,4 +1,5 @@
 #include "server/conn/gateway.h"
+#include "server/conn/close.h"
 #include "server/conn/memory.h"
 #include "server/conn/refs.h"
 #include "server/handle.h"
@@ -13,6 +14,34 @@ void server_set_waker(struct conn *conn, struct waker *waker)
 	if (waker)
 		list_init(&waker->memory_watch);
 	conn->waker = waker;
+	server_unlock(conn->server);
+}
+
+/* False if the slice ran out first. */
+static bool nack_some(struct conn *conn)
+{
+	bool done;
+
+	server_lock(conn->server);
+	done = conn_nack_slice(conn);
+	server_unlock(conn->server);
+	return done;
+}
+
+void server_report_missing(struct conn *conn)
+{
+	const struct named_map *reported = NULL;
+	struct handle *handle;
+
+	while (!nack_some(conn))
+		;
+	server_lock(conn->server);
+	for (uint64_t id = 0; (handle = id_table_next(&conn->handles, &id));) {
+		if (handle->watched && handle->named != reported) {
+			handle_report_failure(handle);
+			reported = handle->named;
+		}
+	}
 	server_unlock(conn->server);
 }
 

@@ -1,0 +1,235 @@
+/* Contexts that reconnect, on this host and from another, while one server follows another. */
+#include <stdio.h>
+#include <sys/socket.h>
+
+#include "net/pair.h"
+#include "support/process.h"
+
+#define CTX  (self->pair.ctx)
+#define SOON OPTS(.deadline = stage_deadline(20 * STAGE_MSEC))
+
+/* A child that hosts a server from one byte on its socket to the next. */
+struct host {
+	pid_t pid;
+	int sock;
+};
+
+FIXTURE(restart)
+{
+	struct pair pair;
+	char name[64];
+	struct host hosts[2];
+	struct stage_map *map;
+	struct stage_ring *ring;
+};
+
+ON_EACH_CARRIER(restart);
+
+FIXTURE_VARIANT_ADD(restart, local){ NULL };
+
+/* The second gets the first one's address, with the port that it picked. */
+static void run_host(TH_CASE, FIXTURE_DATA(restart) *self, int sock)
+{
+	struct pair *pair = &self->pair;
+	char byte;
+
+	ASSERT_LT(0, read(sock, pair->url, sizeof(pair->url)));
+	ASSERT_OK(stage_open(
+		self->name,
+		OPEN(.flags = STAGE_OPEN_LISTEN, .listen = pair->scheme ? pair->url : NULL),
+		&pair->host));
+	snprintf(pair->url, sizeof(pair->url), "%s", stage_listening(pair->host) ?: self->name);
+	pair_invite(_metadata, pair, sock);
+	ASSERT_EQ(1, read(sock, &byte, 1));
+	stage_close(pair->host);
+	child_exit();
+}
+
+static void start(TH_CASE, FIXTURE_DATA(restart) *self, int which)
+{
+	pair_invite(_metadata, &self->pair, self->hosts[which].sock);
+	ASSERT_LT(0, read(self->hosts[which].sock, self->pair.url, sizeof(self->pair.url)));
+}
+
+static void stop(TH_CASE, struct host *host, bool orderly)
+{
+	if (orderly) {
+		ASSERT_EQ(1, write(host->sock, "", 1));
+		child_wait(_metadata, host->pid);
+	} else if (host->pid) {
+		child_kill(_metadata, host->pid);
+	}
+	host->pid = 0;
+}
+
+#define START_SECOND()	    start(_metadata, self, 1)
+#define STOP_FIRST(orderly) stop(_metadata, &self->hosts[0], orderly)
+
+FIXTURE_SETUP(restart)
+{
+	pair_begin(_metadata, &self->pair, variant->scheme);
+	endpoint_make_up(self->name, sizeof(self->name));
+	for (int i = 0; i < 2; i++) {
+		int socks[2];
+
+		ASSERT_EQ(0, socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, socks));
+		self->hosts[i] = (struct host){ child_fork(_metadata), socks[0] };
+		if (!self->hosts[i].pid)
+			run_host(_metadata, self, socks[1]);
+		close(socks[1]);
+	}
+	snprintf(self->pair.url, sizeof(self->pair.url), "%s://%s:0", variant->scheme ?: "",
+		 self->pair.near_address);
+	start(_metadata, self, 0);
+	CTX = pair_connect(_metadata, &self->pair, OPEN(.flags = STAGE_OPEN_RECONNECT));
+	self->map = BYTES(CTX, "m", .capacity = 2);
+	self->ring = ring_new(_metadata, CTX, 8);
+}
+
+FIXTURE_TEARDOWN(restart)
+{
+	pair_end(_metadata, &self->pair);
+	for (int i = 0; i < 2; i++)
+		stop(_metadata, &self->hosts[i], false);
+}
+
+TEST_F(restart, waits_and_handles_outlast_a_crash)
+{
+	struct stage_map *closed = BYTES(CTX, "closed"), *found;
+	struct stage_ring_stats stats = { sizeof(stats) };
+	struct stage_tuple *in_hand;
+
+	ASSERT_OK(stage_map_open(CTX, "m", NULL, NULL, &found));
+	stage_map_close(closed);
+	ASSERT_OK(bytes_put(self->map, 1, MIB, NULL));
+	ASSERT_OK(stage_pop(found, 1, NULL, &in_hand));
+	ASSERT_OK(stage_prep_pop(ring_sqe(_metadata, self->ring, 2), found, 2, NULL));
+	ring_expect_parked(_metadata, self->ring);
+	STOP_FIRST(false);
+	START_SECOND();
+	ASSERT_OK(stage_put(self->map, 2, in_hand->tensors, 1, NULL));
+	EXPECT_CQE(self->ring, 2, 0);
+	ASSERT_OK(stage_put(self->map, 1, in_hand->tensors, 1, NULL));
+	stage_tuple_release(in_hand);
+	bytes_pop(_metadata, found, 1, MIB);
+	EXPECT_EQ(2, map_stats(_metadata, found).capacity);
+	EXPECT_EQ(1, server_stats(_metadata, CTX).maps);
+	ASSERT_OK(stage_ring_stat(self->ring, &stats));
+}
+
+TEST_F(restart, only_unanswered_puts_are_repeated_and_in_order)
+{
+	for (int64_t item = 0; item < 8; item++)
+		bytes_queue(_metadata, self->ring, self->map, item, item % 2 ? 8 : 2 * MIB, true,
+			    NULL);
+	ASSERT_OK(stage_ring_submit(self->ring));
+	WAIT_UNTIL(stage_size(self->map) == 2);
+	STOP_FIRST(true);
+	START_SECOND();
+	for (int64_t item = 2; item < 8; item++) {
+		struct stage_tuple *tuple;
+
+		ASSERT_OK(stage_popitem(self->map, NULL, &tuple));
+		bytes_expect(_metadata, &tuple->tensors[0], item % 2 ? 8 : 2 * MIB, item);
+		stage_tuple_release(tuple);
+	}
+	for (int64_t item = 0; item < 8; item++)
+		EXPECT_CQE(self->ring, item, 0);
+	EXPECT_EQ(0, stage_size(self->map));
+}
+
+TEST_F(restart, deadlines_hold_while_no_server_is_there)
+{
+	struct stage_tuple *tuple;
+	struct stage_ring *ring;
+
+	STOP_FIRST(true);
+	EXPECT_EQ(-ETIMEDOUT, stage_popitem(self->map, SOON, &tuple));
+	EXPECT_ERROR(-ETIMEDOUT, "has not come back", bytes_put(self->map, 1, MIB, SOON));
+	ring = ring_new(_metadata, CTX, 2);
+	bytes_queue(_metadata, ring, self->map, 2, 8, false, NULL);
+	ASSERT_OK(stage_ring_cancel(ring, 2, 100));
+	EXPECT_CQE(ring, 2, -ECANCELED);
+	EXPECT_CQE(ring, 100, 1);
+	bytes_queue(_metadata, ring, self->map, 3, 8, false, NULL);
+	ASSERT_OK(stage_ring_submit(ring));
+	START_SECOND();
+	EXPECT_CQE(ring, 3, 0);
+	EXPECT_EQ(1, stage_size(self->map));
+}
+
+TEST_F(restart, close_needs_no_server)
+{
+	bytes_queue(_metadata, self->ring, self->map, 1, MIB, false, NULL);
+	STOP_FIRST(false);
+	ASSERT_OK(stage_ring_submit(self->ring));
+}
+
+TEST_F(restart, old_lease_does_not_end_a_new_one)
+{
+	struct stage_tuple *old, *new;
+
+	ASSERT_OK(bytes_put(self->map, 1, 8, NULL));
+	ASSERT_OK(stage_leaseitem(self->map, NULL, &old));
+	STOP_FIRST(false);
+	START_SECOND();
+	ASSERT_OK(bytes_put(self->map, 2, 8, NULL));
+	ASSERT_OK(stage_leaseitem(self->map, NULL, &new));
+	EXPECT_EQ(-ESTALE, stage_ack(self->map, old->token));
+	EXPECT_EQ(0, stage_ack(self->map, new->token));
+	stage_tuple_release(old);
+	stage_tuple_release(new);
+}
+
+TEST_F(restart, tuple_that_was_never_taken_goes_to_the_new_server)
+{
+	ASSERT_OK(bytes_put(self->map, 1, MIB, NULL));
+	ASSERT_OK(stage_prep_popitem(ring_sqe(_metadata, self->ring, 1), self->map, NULL));
+	ASSERT_EQ(1, stage_ring_submit_and_wait(self->ring, 1, 0));
+	STOP_FIRST(true);
+	START_SECOND();
+	ASSERT_OK(stage_ring_give_up(self->ring, 1, 2));
+	bytes_pop(_metadata, self->map, 1, MIB);
+}
+
+static bool is_stopped(pid_t pid)
+{
+	char path[32], state = 0;
+	FILE *file;
+
+	snprintf(path, sizeof(path), "/proc/%d/stat", pid);
+	file = fopen(path, "re");
+	if (!file)
+		return false;
+	if (fscanf(file, "%*s %*s %c", &state) != 1)
+		state = 0;
+	fclose(file);
+	return state == 'T';
+}
+
+TEST_F(restart, handle_fails_if_its_map_has_changed)
+{
+	struct stage_map *other = BYTES(CTX, "other");
+	struct stage_ctx *early;
+	pid_t pid;
+
+	/* This process is stopped, so that another describes the map first. */
+	STOP_FIRST(true);
+	pid = child_fork(_metadata);
+	if (!pid) {
+		kill(getppid(), SIGSTOP);
+		WAIT_UNTIL(is_stopped(getppid()));
+		START_SECOND();
+		ASSERT_OK(stage_open(self->name, NULL, &early));
+		BYTES(early, "m", .capacity = 3);
+		stage_close(early);
+		kill(getppid(), SIGCONT);
+		child_exit();
+	}
+	child_wait(_metadata, pid);
+	EXPECT_ERROR(-EINVAL, "could not be opened on the new server",
+		     bytes_put(self->map, 1, 8, NULL));
+	EXPECT_EQ(0, bytes_put(other, 1, 8, NULL));
+}
+
+TEST_HARNESS_MAIN

@@ -1,0 +1,175 @@
+"""Sessions that outlast their server's restart, and cuts of their link."""
+
+import asyncio
+import contextlib
+import os
+import pickle
+import socket
+import subprocess
+import sys
+import threading
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+
+import libstage
+from libstage import aio
+from waiting import PATIENCE, until, until_parked
+
+HOST = (
+    "import libstage, sys; s = libstage.open(sys.argv[1], listen=True); print(flush=True); input()"
+)
+LARGE = np.arange(50_000)
+
+
+@pytest.fixture(autouse=True)
+def network_module(monkeypatch):
+    path = f"{os.environ['top_builddir']}/libstage/.libs/libstage-net.so"  # noqa: SIM112
+    if not os.path.exists(path):
+        pytest.skip("the network module is not built")
+    monkeypatch.setenv("STAGE_NET_MODULE", path)
+
+
+@pytest.fixture
+def endpoint(tmp_path):
+    return str(tmp_path / "socket")
+
+
+@contextlib.contextmanager
+def hosted(endpoint):
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
+    with subprocess.Popen([sys.executable, "-c", HOST, endpoint], **pipes) as process:
+        process.stdout.readline()
+        try:
+            yield
+        finally:
+            process.kill()
+
+
+def test_a_wait_outlasts_a_restart(endpoint):
+    with contextlib.ExitStack() as stack:
+        pool = stack.enter_context(ThreadPoolExecutor())
+        with hosted(endpoint):
+            session = stack.enter_context(libstage.open(endpoint, reconnect=True))
+            m = session.map("m", ["int64"], capacity=5)
+            m.put(1, LARGE)
+            (in_hand,) = m.pop(1)
+            waiting = pool.submit(m.pop, 2, timeout=PATIENCE)
+            until_parked(m)
+        with pytest.raises(libstage.Timeout):
+            m.pop(3, timeout=0.02)
+        with pytest.raises(libstage.Timeout) as late:
+            m.put(3, LARGE, timeout=0.02)
+        assert not isinstance(late.value, libstage.Unanswered)
+        with hosted(endpoint):
+            m.put(2, in_hand)
+            assert (waiting.result()[0] == LARGE).all()
+            assert (m.size(), m.stats()["capacity"]) == (0, 5)
+
+
+def test_awaits_outlast_a_restart(endpoint):
+    async def main():
+        with hosted(endpoint):
+            session = aio.Session(libstage.open(endpoint, reconnect=True))
+            m = await session.map("m", ["int64"])
+            waiting = asyncio.ensure_future(m.pop(1))
+            cancelled = asyncio.ensure_future(m.pop(2))
+            await m.put(0, 0)
+        cancelled.cancel()
+        putting = asyncio.gather(m.put(1, LARGE), m.put(2, 2))
+        with pytest.raises(libstage.Timeout):
+            await m.pop(3, timeout=0.02)
+        with hosted(endpoint):
+            await putting
+            assert ((await waiting)[0] == LARGE).all()
+            assert await m.popitem() == (2, (2,))
+            await session.close()
+
+    asyncio.run(asyncio.wait_for(main(), PATIENCE))
+
+
+def test_an_unpickled_handle_reconnects_too(endpoint):
+    with hosted(endpoint), libstage.open(endpoint, reconnect=True) as session:
+        m = pickle.loads(pickle.dumps(session.map("m", ["int64"])))
+        m.put(1, 1)
+    with hosted(endpoint), m.session:
+        m.put(2, 2)
+        assert m.size() == 1
+
+
+class Forward:
+    """A port forward on loopback, whose connections can be cut."""
+
+    def __init__(self, url):
+        self.target = ("127.0.0.1", int(url.rpartition(":")[2]))
+        self.listener = socket.create_server(("127.0.0.1", 0))
+        self.url = f"tls://127.0.0.1:{self.listener.getsockname()[1]}"
+        self.sockets = []
+        self.threads = []
+        self.accepting = threading.Thread(target=self._accept)
+        self.accepting.start()
+
+    def _accept(self):
+        with contextlib.suppress(OSError):
+            while True:
+                ends = self.listener.accept()[0], socket.create_connection(self.target)
+                for source, sink in ends, ends[::-1]:
+                    source.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+                    self.threads.append(threading.Thread(target=self._pass_on, args=(source, sink)))
+                    self.threads[-1].start()
+                self.sockets += ends
+
+    @staticmethod
+    def _pass_on(source, sink):
+        with contextlib.suppress(OSError):
+            while data := source.recv(1 << 16):
+                sink.sendall(data)
+
+    def cut(self):
+        for sock in self.sockets.copy():
+            with contextlib.suppress(OSError):
+                sock.shutdown(socket.SHUT_RDWR)
+
+    def close(self):
+        self.listener.shutdown(socket.SHUT_RDWR)
+        self.accepting.join()
+        self.cut()
+        for thread in self.threads:
+            thread.join()
+        for sock in self.listener, *self.sockets:
+            sock.close()
+
+
+def test_cuts_neither_lose_nor_repeat(tmp_path):
+    secret = tmp_path / "secret"
+    secret.write_text("the secret of this test")
+    options = {"secret_file": secret, "reconnect": True}
+    count, seen = 400, []
+
+    def produce():
+        with libstage.open(forward.url, **options) as session:
+            m = session.map("m")
+            for item in range(count):
+                m.put(None, np.full(1 + item % 3 * 2000, item))
+            m.finish()
+
+    async def consume():
+        async with aio.Session(libstage.open(forward.url, **options)) as session:
+            async for _, (values,) in await session.map("m"):
+                seen.append(values[-1])
+
+    with (
+        libstage.open(listen="tls://127.0.0.1:0", secret_file=secret) as host,
+        contextlib.closing(Forward(host.listening)) as forward,
+        ThreadPoolExecutor() as pool,
+    ):
+        host.map("m", ["int64"], capacity=4)
+        jobs = pool.submit(produce), pool.submit(asyncio.run, consume())
+        for goal in range(1, count, 15):
+            until(lambda: len(seen) >= goal or any(j.done() and j.exception() for j in jobs))  # noqa: B023
+            forward.cut()
+        for job in jobs:
+            job.result(PATIENCE)
+    assert seen == list(range(count))
+    assert len(forward.sockets) > 4
