@@ -2,7 +2,6 @@
 
 import asyncio
 import contextlib
-import os
 import pickle
 import socket
 import subprocess
@@ -15,6 +14,7 @@ import pytest
 
 import libstage
 from libstage import aio
+from trees import BUILD
 from waiting import PATIENCE, until, until_parked
 
 HOST = (
@@ -25,10 +25,10 @@ LARGE = np.arange(50_000)
 
 @pytest.fixture(autouse=True)
 def network_module(monkeypatch):
-    path = f"{os.environ['top_builddir']}/libstage/.libs/libstage-net.so"  # noqa: SIM112
-    if not os.path.exists(path):
+    path = BUILD / "libstage/.libs/libstage-net.so"
+    if not path.exists():
         pytest.skip("the network module is not built")
-    monkeypatch.setenv("STAGE_NET_MODULE", path)
+    monkeypatch.setenv("STAGE_NET_MODULE", str(path))
 
 
 @pytest.fixture

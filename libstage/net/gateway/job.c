@@ -212,8 +212,10 @@ static bool could_ever_fit(const struct relay *relay, const struct message *mess
 static int check_supported(const struct relay *relay, const struct stage_sqe *sqe)
 {
 	const struct put_throttle *throttle =
-		opcode_reads_tensors(sqe->opcode) ? throttle_find(relay, sqe->map) : NULL;
+		opcode_is_read(sqe->opcode) ? throttle_find(relay, sqe->map) : NULL;
 
+	if (!relay->acks && sqe->opcode > STAGE_OP_RETURN)
+		return fail(-EINVAL, "%u is not an opcode of this client's version", sqe->opcode);
 	if (sqe->opcode == STAGE_OP_ALLOC)
 		return fail(-EINVAL, "another host cannot allocate the server's memory");
 	if (throttle && throttle->on_gpu && !(sqe->flags & STAGE_SQE_TO_HOST))
@@ -463,7 +465,7 @@ void jobs_withdraw(struct relay *relay, bool all)
 		if (all)
 			queue_own_cancel(ring, STAGE_SQE_ALL, NULL);
 		list_for_each(job, &ring->started, link)
-			job->withdrawn |= all || (opcode_reads_tensors(job_sqe(job)->opcode) &&
+			job->withdrawn |= all || (opcode_is_read(job_sqe(job)->opcode) &&
 						  queue_own_cancel(ring, 0, job));
 		jobs_submit(ring);
 	}
@@ -523,7 +525,7 @@ bool jobs_reap(struct relay *relay)
 
 	list_for_each(ring, &relay->rings, link) {
 		for (; (cqe = library->ring_peek_at(ring->ring, ring->reaped)); ring->reaped++) {
-			if (!may_send && result_took_something(cqe)) {
+			if (!may_send && result_needs_ack(cqe)) {
 				if (relay->said_goodbye || link_is_ending(relay->link))
 					break;
 				may_send = true;

@@ -21,22 +21,16 @@ static struct message *message_of(struct relay *relay, const struct job *job)
 {
 	const void *args = cqe_args(job->ring->ring, cqe_of(job));
 	struct entry entry = { ENTRY_RESULT, job->ring->id, .cqe = *cqe_of(job) };
-	struct entry_shape shape;
 	struct message *result;
 
 	entry.cqe.user_data = job_sqe(job)->user_data;
 	entry.cqe.arg_off = job->cq_index;
-	if (entry_measure(&entry, args, &shape)) {
-		link_fail(relay->link, -EPROTO);
-		return NULL;
-	}
-	result = message_new(&entry, args, &shape, 0);
+	result = message_of_result(&entry, args, relay->ctx->pool);
 	if (!result)
 		return NULL;
-	for_each_payload(payload, result) {
-		payload->holder = relay->acks ? NULL : (void *)(uintptr_t)payload->record->ref;
-		payload->data = relay->ctx->pool + payload->record->offset;
-	}
+	if (!relay->acks)
+		for_each_payload(payload, result)
+			payload->holder = (void *)(uintptr_t)payload->record->ref;
 	if (!entry.cqe.res && entry.cqe.opcode == STAGE_OP_OPEN)
 		hide_card((void *)message_args(result));
 	return result;
@@ -94,8 +88,7 @@ static void retire(struct job *job, bool rejected)
 
 static bool needs_ack(const struct relay *relay, const struct job *job)
 {
-	return relay->session ||
-	       (relay->acks && !job->answer && result_took_something(cqe_of(job)));
+	return relay->session || (relay->acks && !job->answer && result_needs_ack(cqe_of(job)));
 }
 
 void results_retire(struct relay_ring *ring)

@@ -3,7 +3,8 @@
  * context on each server in turn, with a ring for each of the client's, and copies the payloads.
  * So nothing that the client holds lies in the memory of a server that may end.
  *
- * Messages start in the order that they came. A put first needs room in the server's pool.
+ * Messages start in the order that they came. A put first needs room in the server's pool. While
+ * it waits for that, only the requests that need not follow it go on.
  */
 #include <stdlib.h>
 
@@ -16,6 +17,7 @@ struct inner_ring {
 	struct stage_ring *ring;
 	struct watch doorbell;
 	bool rang;
+	bool blocked;	     /* it has a flight that is waiting */
 	struct list started; /* flights */
 	struct hash by_user_data;
 };
@@ -27,6 +29,7 @@ struct flight {
 	struct hash_node by_user_data;
 	bool indexed;
 	bool allocating, cancelled;
+	bool short_of_room;		 /* the pool was full, and it may wait */
 	struct stage_buffer_record room; /* for all its payloads */
 	/* A cancel becomes one SQE for each flight that has the user_data to cancel. */
 	unsigned int awaited, nr_cancelled;
@@ -37,8 +40,9 @@ struct way {
 	struct stage_open_opts opts;
 	struct stage_ctx *inner;
 	struct watch death;
-	struct list queue; /* flights */
-	struct list spent; /* requests, to be freed under the lock */
+	struct list queue;   /* flights */
+	struct list waiting; /* those that are short of room, and those behind them */
+	struct list spent;   /* requests, to be freed under the lock */
 	struct list rings;
 	struct inner_ring *rings_by_id[STAGE_MAX_RINGS + 1];
 };
@@ -178,11 +182,15 @@ static bool queue(struct way *way, struct flight *flight, struct stage_sqe sqe)
 	return queued;
 }
 
+static bool is_returning(const struct stage_sqe *sqe)
+{
+	return sqe->opcode == STAGE_OP_RETURN || sqe->opcode == STAGE_OP_RETURN_BATCH;
+}
+
 /* A tuple that is being returned would be lost if it did not. */
 static bool waits_for_room(const struct stage_sqe *sqe)
 {
-	return sqe->flags & STAGE_SQE_WAIT || sqe->opcode == STAGE_OP_RETURN ||
-	       sqe->opcode == STAGE_OP_RETURN_BATCH;
+	return sqe->flags & STAGE_SQE_WAIT || is_returning(sqe);
 }
 
 static void ask_for_room(struct way *way, struct flight *flight)
@@ -192,7 +200,7 @@ static void ask_for_room(struct way *way, struct flight *flight)
 	if (flight->allocating || flight->room.ref || !flight->message->nr_payloads ||
 	    !ring_of(way, flight))
 		return;
-	if (waits_for_room(sqe_of(flight))) {
+	if (flight->short_of_room) {
 		alloc.flags = STAGE_SQE_WAIT;
 		alloc.deadline = sqe_of(flight)->deadline;
 	}
@@ -201,37 +209,55 @@ static void ask_for_room(struct way *way, struct flight *flight)
 	flight->allocating = queue(way, flight, alloc);
 }
 
+static void end_waiting(struct way *way)
+{
+	struct inner_ring *ring;
+
+	list_for_each(ring, &way->rings, link)
+		ring->blocked = false;
+	list_splice_tail(&way->waiting, &way->queue);
+	list_splice_tail(&way->queue, &way->waiting);
+}
+
 static int take_room(struct remote *remote, struct flight *flight, const struct stage_cqe *cqe)
 {
 	struct way *way = remote->way;
-	struct stage_ring *ring = ring_of(way, flight)->ring;
-	uint64_t at = 0;
+	const void *args = cqe_args(ring_of(way, flight)->ring, cqe);
+	bool had_waited = flight->short_of_room;
 
 	flight->allocating = false;
-	if (cqe->res) {
-		error_set("%.*s", (int)cqe->arg_len, (const char *)cqe_args(ring, cqe));
-		/* The flag stops the client from waiting for local memory and trying again. */
-		return answer(remote, flight, cqe->res,
-			      waits_for_room(sqe_of(flight)) ? STAGE_CQE_UNDONE : 0);
-	}
-	flight->room = *(const struct stage_buffer_record *)cqe_args(ring, cqe);
+	end_waiting(way);
+	/* A cancel of all has ended the wait, but the tuple must still go back. */
+	if (cqe->res == -ECANCELED && is_returning(sqe_of(flight)))
+		return 0;
+	flight->short_of_room =
+		cqe->res == -ENOMEM && !had_waited && waits_for_room(sqe_of(flight));
+	if (!cqe->res)
+		flight->room = *(const struct stage_buffer_record *)args;
 	if (flight->cancelled)
 		return answer(remote, flight, -ECANCELED, 0);
+	if (!cqe->res || flight->short_of_room)
+		return 0;
+	error_set("%.*s", (int)cqe->arg_len, (const char *)args);
+	/* The flag stops the client from waiting for local memory and trying again. */
+	return answer(remote, flight, cqe->res, had_waited ? STAGE_CQE_UNDONE : 0);
+}
+
+static void fill_room(const struct way *way, const struct flight *flight)
+{
+	uint64_t at = 0;
+
 	for_each_payload(payload, flight->message) {
 		struct stage_tensor_record *record = payload->record;
 
 		at = align_up(at, PAYLOAD_ALIGN);
 		record->ref = flight->room.ref;
 		record->offset = flight->room.offset + at;
-		record->flags = way->inner->features & STAGE_FEAT_COPIES ? STAGE_TENSOR_COPY : 0;
+		record->flags &= ~STAGE_TENSOR_SHARED;
+		record->flags |= way->inner->features & STAGE_FEAT_COPIES ? STAGE_TENSOR_COPY : 0;
 		memcpy(way->inner->pool + record->offset, payload->data, record->nbytes);
 		at += record->nbytes;
 	}
-	if (flight->started) {
-		list_del(&flight->link);
-		list_add_head(&way->queue, &flight->link);
-	}
-	return 0;
 }
 
 /* A late result is rejected instead of being given up. False if the ring is full. */
@@ -254,27 +280,81 @@ static bool queue_cancels(struct way *way, struct flight *cancel)
 	return true;
 }
 
-/* -EAGAIN if it must stay in the queue. One that waits for pool memory lets the others pass. */
+/* False if the ring is full. A flight that is allocating ends with that allocation. */
+static bool cancel_waiting(struct remote *remote, struct flight *cancel)
+{
+	struct way *way = remote->way;
+	struct flight *flight, *next;
+
+	list_for_each_safe(flight, next, &way->waiting, link) {
+		const struct stage_sqe sqe = { STAGE_OP_CANCEL, .value = (uintptr_t)flight };
+
+		if (ring_of(way, flight) != ring_of(way, cancel) || flight->cancelled ||
+		    is_returning(sqe_of(flight)) ||
+		    !cancel_names(sqe_of(cancel), sqe_of(flight)->user_data))
+			continue;
+		if (!flight->allocating) {
+			cancel->nr_cancelled++;
+			answer(remote, flight, -ECANCELED, 0);
+		} else if (queue(way, cancel, sqe)) {
+			flight->cancelled = true;
+		} else {
+			return false;
+		}
+	}
+	return true;
+}
+
+/* These start after all that the context has submitted on its other rings. */
+static bool follows_all(const struct stage_sqe *sqe)
+{
+	return sqe->opcode == STAGE_OP_FINISH || sqe->opcode == STAGE_OP_CATCH_UP;
+}
+
+/* One that is behind another gives up its room, which that one may be waiting for. */
+static bool must_wait(struct way *way, struct flight *flight)
+{
+	struct inner_ring *ring = ring_of(way, flight);
+	bool is_behind =
+		ring->blocked || (follows_all(sqe_of(flight)) && !list_empty(&way->waiting));
+
+	if (!is_behind)
+		ask_for_room(way, flight);
+	if (!is_behind && !(flight->short_of_room && flight->allocating))
+		return false;
+	if (flight->room.ref)
+		library->ref_release(way->inner, flight->room.ref);
+	flight->room.ref = 0;
+	ring->blocked = true;
+	list_del(&flight->link);
+	list_add_tail(&way->waiting, &flight->link);
+	return true;
+}
+
+/* -EAGAIN if it must stay in the queue. */
 static int start_request(struct remote *remote, struct flight *flight)
 {
 	struct way *way = remote->way;
 	struct inner_ring *ring = ring_of(way, flight);
 	const struct stage_sqe *sqe = sqe_of(flight);
-	bool is_cancel = sqe->opcode == STAGE_OP_CANCEL, started;
 
-	ask_for_room(way, flight);
-	if (flight->message->nr_payloads && !flight->room.ref)
-		started = flight->allocating && waits_for_room(sqe);
-	else
-		started = is_cancel ? queue_cancels(way, flight) : queue(way, flight, *sqe);
-	if (!started)
-		return -EAGAIN;
+	if (sqe->opcode == STAGE_OP_CANCEL) {
+		if (!cancel_waiting(remote, flight) || !queue_cancels(way, flight))
+			return -EAGAIN;
+	} else {
+		if (must_wait(way, flight))
+			return 0;
+		if (flight->message->nr_payloads && !flight->room.ref)
+			return -EAGAIN;
+		fill_room(way, flight);
+		if (!queue(way, flight, *sqe))
+			return -EAGAIN;
+		hash_add(&ring->by_user_data, &flight->by_user_data, sqe->user_data);
+		flight->indexed = true;
+	}
 	list_del(&flight->link);
 	list_add_tail(&ring->started, &flight->link);
 	flight->started = true;
-	if (!is_cancel && !flight->indexed)
-		hash_add(&ring->by_user_data, &flight->by_user_data, sqe->user_data);
-	flight->indexed = !is_cancel;
 	return flight->awaited ? 0 : answer_cancel(remote, flight);
 }
 
@@ -296,9 +376,7 @@ static int start(struct remote *remote, struct flight *flight)
 	struct way *way = remote->way;
 	int ret = 0;
 
-	/* These wait for what the other rings have submitted. */
-	if (entry->sqe.opcode == STAGE_OP_FINISH || entry->sqe.opcode == STAGE_OP_CATCH_UP ||
-	    entry->type == ENTRY_GOODBYE)
+	if (follows_all(&entry->sqe) || entry->type == ENTRY_GOODBYE)
 		ret = submit_all(way);
 	if (ret)
 		return ret;
@@ -325,19 +403,16 @@ static struct message *copy_result(struct remote *remote, const struct flight *f
 	struct entry entry = { ENTRY_RESULT, request->ring, .serial = request->serial,
 			       .cqe = *cqe };
 	const char *sources[STAGE_MAX_FIELDS] = { NULL };
-	struct entry_shape shape;
 	struct message *result;
 	int ret;
 
 	entry.cqe.user_data = request->sqe.user_data;
 	entry.cqe.arg_off = ring->cq_head;
-	if (entry_measure(&entry, cqe_args(ring, cqe), &shape))
-		return NULL;
-	result = message_new(&entry, cqe_args(ring, cqe), &shape, 0);
+	result = message_of_result(&entry, cqe_args(ring, cqe), way->inner->pool);
 	if (!result || !result->nr_payloads)
 		return result;
 	for (uint32_t i = 0; i < result->nr_payloads; i++)
-		sources[i] = way->inner->pool + result->payloads[i].record->offset;
+		sources[i] = result->payloads[i].data;
 	pthread_mutex_lock(&remote->lock);
 	ret = remote_alloc_payloads(remote, result);
 	pthread_mutex_unlock(&remote->lock);
@@ -414,7 +489,8 @@ static int take_messages(struct remote *remote, uint64_t *deadline)
 		}
 		flight->message = message;
 		list_add_tail(&way->queue, &flight->link);
-		ask_for_room(way, flight);
+		if (list_empty(&way->waiting))
+			ask_for_room(way, flight);
 	}
 	list_splice_tail(&way->spent, &out);
 	return ret;
@@ -487,6 +563,7 @@ static void hang_up(struct remote *remote)
 	if (!way->inner)
 		return;
 	free_flights(way, &way->queue);
+	free_flights(way, &way->waiting);
 	for (uint32_t id = 1; id <= STAGE_MAX_RINGS; id++)
 		if (way->rings_by_id[id])
 			ring_forget(remote, id);
@@ -528,6 +605,7 @@ static int prepare(struct remote *remote, const char *url, const struct stage_op
 	way->opts =
 		(struct stage_open_opts){ sizeof(way->opts), .peer_timeout = opts->peer_timeout };
 	list_init(&way->queue);
+	list_init(&way->waiting);
 	list_init(&way->spent);
 	list_init(&way->rings);
 	return 0;

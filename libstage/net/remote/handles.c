@@ -75,8 +75,7 @@ int handle_translate(const struct journal *journal, struct stage_sqe *sqe)
 	if (handle->error)
 		return fail(handle->error, "map \"%s\" could not be opened on the new server: %s",
 			    record_of(handle->open)->name, handle->reason ?: "");
-	if (handle->on_gpu && opcode_reads_tensors(sqe->opcode) &&
-	    !(sqe->flags & STAGE_SQE_TO_HOST))
+	if (handle->on_gpu && opcode_is_read(sqe->opcode) && !(sqe->flags & STAGE_SQE_TO_HOST))
 		return fail(-ENODEV,
 			    "map \"%s\" is on a GPU: a context that reconnects reads it with "
 			    "STAGE_TO_HOST",

@@ -58,11 +58,6 @@ static void answer(struct remote *remote, struct message *request, int res)
 	remote_answer(remote, ring, result);
 }
 
-static bool is_put(const struct stage_sqe *sqe)
-{
-	return sqe->opcode == STAGE_OP_PUT || sqe->opcode == STAGE_OP_PUT_BATCH;
-}
-
 /*
  * A cancel of all leaves the puts, since a program may submit them and close at once. If it names
  * anything that cannot be ended here, the server has to answer it.
@@ -82,8 +77,9 @@ static void try_cancel(struct remote *remote, struct message *cancel)
 		if (request->entry.ring != cancel->entry.ring ||
 		    !cancel_names(sqe, named->user_data))
 			continue;
-		if (!request->exposed && (opcode_only_takes(named->opcode) ||
-					  (is_put(named) && !(sqe->flags & STAGE_SQE_ALL)))) {
+		if (!request->exposed &&
+		    (opcode_only_takes(named->opcode) ||
+		     (opcode_puts(named->opcode) && !(sqe->flags & STAGE_SQE_ALL)))) {
 			answer(remote, request, -ECANCELED);
 			nr++;
 		} else {

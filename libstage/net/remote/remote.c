@@ -339,6 +339,7 @@ static int start_thread(struct remote *remote, const struct stage_open_opts *opt
 		return ret;
 	ctx->transport = &remote_transport;
 	ctx->features = remote->features;
+	ctx->flat_batches = true;
 	ctx->pool = remote->pool.pool.shm.base;
 	ctx->hand.pool = &remote->pool.pool.shm;
 	ctx->hand.pool_is_private = true;

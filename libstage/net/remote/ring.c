@@ -169,7 +169,7 @@ int remote_deliver(struct remote *remote, struct message *message)
 	}
 	remote->made_progress = true;
 	ring->arrived += remote->acks;
-	if (remote->acks && (remote->reconnects || result_took_something(&message->entry.cqe)))
+	if (remote->acks && (remote->reconnects || result_needs_ack(&message->entry.cqe)))
 		remote_owe_ack(remote, ring);
 	if (ret)
 		free(message);

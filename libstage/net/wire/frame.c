@@ -52,10 +52,10 @@ static int measure_result(const struct stage_cqe *cqe, const char *args, struct 
 	const struct stage_tensor_record *record;
 	int nr = 0;
 
-	if (cqe->res >= 0 && opcode_reads_tensors(cqe->opcode)) {
+	if (cqe->res >= 0 && (opcode_is_read(cqe->opcode) || cqe->opcode == STAGE_OP_PUT_BATCH)) {
 		shape->first_record = is_lease ? sizeof(struct stage_lease_record) : 0;
 		nr = measure_records(args, cqe->arg_len, shape);
-		if (!nr)
+		if (!nr && cqe->opcode != STAGE_OP_PUT_BATCH)
 			return malformed("a read has no tensor");
 	}
 	if (nr < 0)
@@ -76,6 +76,13 @@ static int measure_result(const struct stage_cqe *cqe, const char *args, struct 
 	return 0;
 }
 
+/* The arguments of all other requests are opaque here. */
+static bool carries_tensors(unsigned int opcode)
+{
+	return opcode_puts(opcode) || opcode == STAGE_OP_ACK || opcode == STAGE_OP_RETURN ||
+	       opcode == STAGE_OP_RETURN_BATCH;
+}
+
 int entry_measure(const struct entry *entry, const void *args, struct entry_shape *shape)
 {
 	*shape = (struct entry_shape){ entry_arg_len(entry) };
@@ -83,10 +90,12 @@ int entry_measure(const struct entry *entry, const void *args, struct entry_shap
 		return malformed("an entry's arguments are too long");
 	if (entry_has_cqe(entry))
 		return measure_result(&entry->cqe, args, shape);
-	if (entry->type != ENTRY_REQUEST ||
-	    (entry->sqe.opcode != STAGE_OP_PUT && entry->sqe.opcode != STAGE_OP_RETURN))
+	if (entry->type != ENTRY_REQUEST || !carries_tensors(entry->sqe.opcode))
 		return 0;
-	shape->first_record = 0;
+	shape->first_record =
+		entry->sqe.opcode == STAGE_OP_RETURN && entry->sqe.flags & STAGE_SQE_RECEIPT ?
+			sizeof(struct stage_receipt_record) :
+			0;
 	return measure_records(args, entry->sqe.arg_len, shape) < 0 ? -EPROTO : 0;
 }
 

@@ -72,17 +72,15 @@ int entry_measure(const struct entry *entry, const void *args, struct entry_shap
 /* Checks the entry that @data begins with, and returns its whole size or -EPROTO. */
 int entry_parse(const void *data, size_t len, struct entry_shape *shape);
 
-/* Only a put, a return and the results of these opcodes carry tensors. All others are opaque here.
- */
-static inline bool opcode_reads_tensors(unsigned int opcode)
+/* Whether the gateway keeps this result until it is acknowledged, even outside a session. */
+static inline bool result_needs_ack(const struct stage_cqe *cqe)
 {
-	return opcode == STAGE_OP_GET || opcode == STAGE_OP_POP || opcode == STAGE_OP_LEASE;
+	return !cqe->res && (cqe->nr_tensors || opcode_only_takes(cqe->opcode));
 }
 
-/* Whether the gateway waits for an acknowledgement of this result, even outside a session. */
-static inline bool result_took_something(const struct stage_cqe *cqe)
+static inline bool opcode_puts(unsigned int opcode)
 {
-	return !cqe->res && opcode_only_takes(cqe->opcode);
+	return opcode == STAGE_OP_PUT || opcode == STAGE_OP_PUT_BATCH;
 }
 
 /* A client that gets copies cannot map the card, even if it sees the same UUID. */

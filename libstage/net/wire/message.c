@@ -3,6 +3,8 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "core/batch.h"
+
 struct message *message_alloc(size_t len, uint32_t nr_payloads)
 {
 	size_t size = offsetof(struct message, entry) + align_up(len, STAGE_ARG_ALIGN);
@@ -61,6 +63,46 @@ struct message *message_copy(const struct message *message)
 			(struct payload){ (void *)record, payload->data, payload->holder };
 	}
 	return copy;
+}
+
+/* The batch's rows are gathered from their buffers into one payload. */
+static struct message *message_of_batch(struct entry entry,
+					const struct stage_tensor_record *record, const char *pool)
+{
+	const char *batch = record->ref ? pool + record->offset : record_payload(record);
+	uint64_t size = batch_flatten(NULL, batch, pool);
+	struct message *message;
+	struct payload *payload;
+
+	entry.cqe.arg_len = record_head_size(1);
+	message = message_alloc(entry_size(&entry) + size, 1);
+	if (!message)
+		return NULL;
+	message->entry = entry;
+	payload = &message->payloads[message->nr_payloads++];
+	*payload = (struct payload){ (void *)message_args(message),
+				     message_args(message) + entry.cqe.arg_len };
+	carrier_init(payload->record, size);
+	payload->record->ref = REF_PAYLOAD;
+	batch_flatten(payload->data, batch, pool);
+	message->nr_separate = !is_attached(size);
+	message->separate_bytes = message->nr_separate ? size : 0;
+	return message;
+}
+
+struct message *message_of_result(const struct entry *entry, const void *args, char *pool)
+{
+	struct entry_shape shape;
+	struct message *message;
+
+	if (!entry->cqe.res && opcode_reads_batch(entry->cqe.opcode))
+		return message_of_batch(*entry, args, pool);
+	message = entry_measure(entry, args, &shape) ? NULL : message_new(entry, args, &shape, 0);
+	if (!message)
+		return NULL;
+	for_each_payload(payload, message)
+		payload->data = pool + payload->record->offset;
+	return message;
 }
 
 struct message *message_plain(const struct entry *entry, const void *args)

@@ -39,13 +39,15 @@ struct message {
 	for (struct payload * (payload) = (message)->payloads; \
 	     (payload) < (message)->payloads + (message)->nr_payloads; (payload)++)
 
-/* Has room for @len bytes from the entry on. These five return memory for free(), or NULL. */
+/* Has room for @len bytes from the entry on. These six return memory for free(), or NULL. */
 struct message *message_alloc(size_t len, uint32_t nr_payloads);
 /* Copies @entry, and the arguments and @attached more bytes from @args. */
 struct message *message_new(const struct entry *entry, const void *args,
 			    const struct entry_shape *shape, size_t attached);
 /* The copy's payloads have the same data and holders. */
 struct message *message_copy(const struct message *message);
+/* Makes a message of a server's completion, whose payloads lie in @pool or else in the message. */
+struct message *message_of_result(const struct entry *entry, const void *args, char *pool);
 /* Makes a message that has no tensors. */
 struct message *message_plain(const struct entry *entry, const void *args);
 /* Makes a message of @cqe. An error gets this thread's error message as its argument. */
