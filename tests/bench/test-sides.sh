@@ -16,7 +16,7 @@ assert_runs() {
 }
 
 test_streams() {
-	for name in {,threads_}{rings,posted,blocking} rings_taking standalone one_producer \
+	for name in batches {,threads_}{rings,posted,blocking} rings_taking standalone one_producer \
 		eight_producers {whole,copied}_64k; do
 		assert_runs ours "$name" 3000 items_per_s
 	done

@@ -75,6 +75,8 @@ SIDES = (
     under(peer("boost", "boost_queue"), "one-cpu"),
     under(ours("posted"), "crowded"),
     under(peer("boost", "boost_queue"), "crowded"),
+    ours("batches"),
+    peer("boost", "boost_queue_batches"),
     ours("threads_posted"),
     limit("condvar"),
     ours("copied_64k"),
@@ -133,6 +135,7 @@ RATIOS = (
     Ratio("calls_vs_boost_queue", 1.5, "posted", ("boost_queue",)),
     Ratio("calls_one_cpu_vs_boost_queue", 0.5, "posted_one_cpu", ("boost_queue_one_cpu",)),
     Ratio("calls_crowded_vs_boost_queue", 1, "posted_crowded", ("boost_queue_crowded",)),
+    Ratio("batch_vs_boost_queue", 0.6, "batches", ("boost_queue_batches",)),
     Ratio("threads_blocking_vs_condvar", 1, "threads_posted", ("condvar",)),
     Ratio("latency_vs_spsc", 0.6, "latency_busy", ("spsc_latency",), "p50_us"),
     Ratio("whole_64k_vs_bare_ring", 0.95, "whole_64k", ("bare_ring",)),
@@ -157,6 +160,7 @@ RATIOS = (
     # Each piece of the manual's advice, over going without.
     Ratio("advice_hosting", 1.1, "rings", ("standalone",)),
     Ratio("advice_posting", 1.1, "posted", ("blocking",)),
+    Ratio("advice_batches", 1.1, "batches", ("posted",)),
     Ratio("advice_buffers", 1.1, "whole_64k", ("copied_64k",)),
     Ratio("advice_views", 1.1, "rings", ("rings_taking",)),
 )

@@ -14,6 +14,7 @@ const struct bench_case bench_cases[] = {
 	{ "standalone", STREAM(STANDALONE, RINGS, ITEM_BYTES, DEPTH, WINDOW) },
 	{ "posted", STREAM(PROCESSES, POSTED, ITEM_BYTES, DEPTH) },
 	{ "blocking", STREAM(PROCESSES, BLOCKING, ITEM_BYTES, DEPTH) },
+	{ "batches", STREAM(PROCESSES, BATCHES, ITEM_BYTES, DEPTH, WINDOW / BATCH) },
 	{ "threads_rings", STREAM(THREADS, RINGS, ITEM_BYTES, DEPTH, WINDOW) },
 	{ "threads_posted", STREAM(THREADS, POSTED, ITEM_BYTES, DEPTH) },
 	{ "threads_blocking", STREAM(THREADS, BLOCKING, ITEM_BYTES, DEPTH) },

@@ -21,6 +21,7 @@ struct stream {
 		RINGS_TAKING, /* each result as a tuple, where RINGS views it in place */
 		BLOCKING,
 		POSTED,
+		BATCHES,
 		IN_PLACE, /* on rings, written straight into pool buffers */
 	} calls;
 	size_t bytes;

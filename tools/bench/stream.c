@@ -59,6 +59,21 @@ static void prep_item(const struct side *side, struct stage_sqe *sqe, struct sta
 		stage_buf_release(tensor->buf);
 }
 
+static void prep_batch(const struct side *side, struct stage_sqe *sqe, struct tally *sent)
+{
+	char items[BATCH][ITEM_BYTES];
+	const struct stage_column column = { { items, STAGE_SHAPE(BATCH, ITEM_BYTES),
+					       .dtype = STAGE_UINT8 } };
+	int64_t keys[BATCH];
+
+	for (int i = 0; i < BATCH; i++) {
+		keys[i] = sent->items;
+		item_write(items[i], ITEM_BYTES, keys[i]);
+		tally_add(sent, keys[i]);
+	}
+	must(stage_prep_put_batch(sqe, side->map, keys, BATCH, &column, 1, NULL, NULL));
+}
+
 static struct tally produce_on_ring(const struct side *side)
 {
 	const int64_t bytes = (int64_t)side->stream->bytes;
@@ -73,6 +88,10 @@ static struct tally produce_on_ring(const struct side *side)
 	must(stage_ring_new(side->ctx, side->stream->window, &ring));
 	for (bool more; (more = meter_running()) || stage_ring_in_flight(ring);) {
 		for (; more && (sqe = stage_ring_get_sqe(ring)); key += side->producers) {
+			if (side->stream->calls == BATCHES) {
+				prep_batch(side, sqe, &sent);
+				continue;
+			}
 			prep_item(side, sqe, &tensor, key);
 			tally_add(&sent, key);
 			/* A large item goes at once, while it is still in the cache. */
@@ -199,6 +218,30 @@ static struct tally consume_blocking(const struct side *side, struct meter *mete
 	}
 }
 
+static struct tally consume_batches(const struct side *side, struct meter *meter)
+{
+	const struct stage_batch_terms terms = { BATCH, BATCH };
+	struct tally received = { 0 };
+	struct stage_batch *batch;
+	int ret;
+
+	while ((ret = stage_pop_batch(side->map, &terms, NULL, &batch)) != -EPIPE) {
+		const struct stage_tensor *rows;
+
+		must(ret);
+		rows = &batch->columns->values;
+		require(rows->nbytes == (size_t)batch->nr_keys * ITEM_BYTES,
+			"an item arrived with the wrong size");
+		for (size_t i = 0; i < batch->nr_keys; i++) {
+			item_check((char *)rows->data + i * ITEM_BYTES, ITEM_BYTES, batch->keys[i]);
+			tally_add(&received, batch->keys[i]);
+		}
+		meter_add(meter, batch->nr_keys);
+		stage_batch_release(batch);
+	}
+	return received;
+}
+
 static struct tally consume(const struct side *side)
 {
 	const struct stream *stream = side->stream;
@@ -209,7 +252,10 @@ static struct tally consume(const struct side *side)
 	pthread_barrier_wait(&side->shared->connected);
 	cpu = cpu_seconds(0);
 	meter = meter_start();
-	received = (stream->window ? consume_on_ring : consume_blocking)(side, &meter);
+	if (stream->calls == BATCHES)
+		received = consume_batches(side, &meter);
+	else
+		received = (stream->window ? consume_on_ring : consume_blocking)(side, &meter);
 	cpu = cpu_seconds(0) - cpu + side->shared->producer_cpu;
 	if (stream->rate)
 		report("cpu_us", cpu * 1e6 / (double)received.items);
