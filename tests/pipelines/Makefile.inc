@@ -1,0 +1,2 @@
+EXTRA_DIST += tests/pipelines/anywhere.h
+C_TESTS += tests/pipelines/test-batches tests/pipelines/test-keys
