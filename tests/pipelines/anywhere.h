@@ -1,30 +1,30 @@
 /*
- * A fixture whose cases see self->rig.ctx. They run on a hosted and on a connected context or, built
- * with OVER_NETWORK, over each carrier.
+ * A fixture whose cases see self->rig.ctx. They run on a hosted and on a connected context or,
+ * built with OVER_NETWORK, over each carrier.
  */
 #pragma once
 
 #ifdef OVER_NETWORK
 #include "net/pair.h"
 
-#define FIXTURE_ANYWHERE(name)                                                   \
-	FIXTURE(name)                                                            \
-	{                                                                        \
-		struct pair pair;                                                \
-		struct rig rig;                                                  \
-	};                                                                       \
-	ON_EACH_CARRIER(name);                                                   \
-	FIXTURE_SETUP(name)                                                      \
-	{                                                                        \
-		pair_begin(_metadata, &self->pair, variant->scheme);             \
-		pair_host(_metadata, &self->pair, NULL);                         \
-		self->pair.ctx = pair_connect(_metadata, &self->pair, NULL);     \
-		self->rig.ctx = self->pair.ctx;                                  \
-	}                                                                        \
-	FIXTURE_TEARDOWN(name)                                                   \
-	{                                                                        \
-		pair_end(_metadata, &self->pair);                                \
-	}                                                                        \
+#define FIXTURE_ANYWHERE(name)                                               \
+	FIXTURE(name)                                                        \
+	{                                                                    \
+		struct pair pair;                                            \
+		struct rig rig;                                              \
+	};                                                                   \
+	ON_EACH_CARRIER(name);                                               \
+	FIXTURE_SETUP(name)                                                  \
+	{                                                                    \
+		pair_begin(_metadata, &self->pair, variant->scheme);         \
+		pair_host(_metadata, &self->pair, NULL);                     \
+		self->pair.ctx = pair_connect(_metadata, &self->pair, NULL); \
+		self->rig.ctx = self->pair.ctx;                              \
+	}                                                                    \
+	FIXTURE_TEARDOWN(name)                                               \
+	{                                                                    \
+		pair_end(_metadata, &self->pair);                            \
+	}                                                                    \
 	FIXTURE_VARIANT(name)
 #define SHARES_MEMORY false
 #else
@@ -35,9 +35,9 @@
 #define SHARES_MEMORY	       true
 #endif
 
-#define TERMS(...) (&(struct stage_batch_terms){ __VA_ARGS__ })
+#define TERMS(...)   (&(struct stage_batch_terms){ __VA_ARGS__ })
 #define WITHIN(time) OPTS(.deadline = stage_deadline(time))
-#define GROUPS(...)                                          \
+#define GROUPS(...)                                            \
 	.groups = (const struct stage_group[]){ __VA_ARGS__ }, \
 	.nr_groups = ARRAY_SIZE(((const struct stage_group[]){ __VA_ARGS__ }))
 

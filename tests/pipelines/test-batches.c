@@ -16,14 +16,15 @@ static int64_t *counting(void)
 }
 
 /* Rows of @width numbers, which count on from @first. */
-#define COLUMN(first, nr, width)                                                       \
-	((struct stage_column){ { .data = counting() + (first), STAGE_SHAPE(nr, width), \
-				  .dtype = STAGE_INT64 } })
+#define COLUMN(first, nr, width) \
+	((struct stage_column){  \
+		{ .data = counting() + (first), STAGE_SHAPE(nr, width), .dtype = STAGE_INT64 } })
 
 /* Key N holds the one number N. */
 static void put_range(TH_CASE, struct stage_map *map, int64_t first, uint32_t nr)
 {
-	ASSERT_OK(stage_put_batch(map, counting() + first, nr, &COLUMN(first, nr, 1), 1, NULL, NULL));
+	ASSERT_OK(
+		stage_put_batch(map, counting() + first, nr, &COLUMN(first, nr, 1), 1, NULL, NULL));
 }
 
 static void expect_counting(TH_CASE, const void *numbers, int64_t first, size_t nr)
@@ -51,7 +52,8 @@ TEST_F(batches, columns_of_any_size_come_back_whole_and_in_part)
 	struct stage_map *map = NUMBERS(self->rig.ctx, "m", .nr_fields = 2);
 
 	for (size_t i = 0; i < ARRAY_SIZE(widths); i++) {
-		const struct stage_column columns[] = { COLUMN(0, 100, widths[i]), COLUMN(7, 100, 2) };
+		const struct stage_column columns[] = { COLUMN(0, 100, widths[i]),
+							COLUMN(7, 100, 2) };
 		uint32_t stored;
 
 		ASSERT_OK(stage_put_batch(map, counting(), 100, columns, 2, NULL, &stored));
@@ -70,7 +72,8 @@ TEST_F(batches, columns_of_any_size_come_back_whole_and_in_part)
 			expect_counting(_metadata, batch->keys, first, nr);
 			expect_counting(_metadata, batch->columns[0].values.data, first * widths[i],
 					nr * widths[i]);
-			expect_counting(_metadata, batch->columns[1].values.data, 7 + first * 2, nr * 2);
+			expect_counting(_metadata, batch->columns[1].values.data, 7 + first * 2,
+					nr * 2);
 			EXPECT_EQ(-EINVAL, stage_return_batch(map, batch));
 			stage_batch_release(batch);
 		}
@@ -114,7 +117,8 @@ TEST_F(batches, a_full_pool_does_not_stop_the_read_that_would_empty_it)
 	rig_open(_metadata, &small, variant->remote,
 		 STAGE_OPTS(stage_open_opts, .pool_limit = 1 << 20));
 	map = NUMBERS(small.ctx, "m");
-	EXPECT_EQ(-ENOMEM, stage_put_batch(map, counting(), MANY, &COLUMN(0, MANY, 1), 1, NULL, &stored));
+	EXPECT_EQ(-ENOMEM,
+		  stage_put_batch(map, counting(), MANY, &COLUMN(0, MANY, 1), 1, NULL, &stored));
 	ASSERT_LT(1000, stored);
 	expect_range(_metadata, map, 0, stored);
 	rig_close(_metadata, &small);
@@ -143,7 +147,8 @@ TEST_F(batches, ragged_rows_that_lie_apart_are_joined)
 		EXPECT_EQ(900, batch->columns[0].values.shape[0]);
 		expect_counting(_metadata, batch->columns[0].values.data, 0, 1800);
 		if (!round)
-			ASSERT_OK(stage_put_batch(map, batch->keys, 5, batch->columns, 1, NULL, NULL));
+			ASSERT_OK(stage_put_batch(map, batch->keys, 5, batch->columns, 1, NULL,
+						  NULL));
 		stage_batch_release(batch);
 	}
 	EXPECT_NO_BUFFER(self->rig.ctx);
@@ -162,10 +167,12 @@ TEST_F(batches, strings_go_as_rows)
 	ASSERT_OK(stage_map_open(self->rig.ctx, "m", &desc, NULL, &map));
 	for (int i = 0; i < 5; i++) {
 		rows[i] = (struct stage_tensor){ packed[i], .dtype = STAGE_STRING };
-		rows[i].nbytes = stage_strings_pack(&(struct stage_string){ words[i], strlen(words[i]) },
-						    1, packed[i], sizeof(packed[i]));
+		rows[i].nbytes =
+			stage_strings_pack(&(struct stage_string){ words[i], strlen(words[i]) }, 1,
+					   packed[i], sizeof(packed[i]));
 	}
-	ASSERT_OK(stage_put_batch(map, NULL, 5, &(struct stage_column){ .rows = rows }, 1, NULL, NULL));
+	ASSERT_OK(stage_put_batch(map, NULL, 5, &(struct stage_column){ .rows = rows }, 1, NULL,
+				  NULL));
 	EXPECT_ERROR(-EINVAL, "strings", stage_pop_batch(map, TERMS(5), NULL, &batch));
 	ASSERT_OK(stage_pop_many(map, TERMS(9), NULL, &batch));
 	for (uint32_t i = 0; i < 5; i++) {
@@ -187,11 +194,14 @@ TEST_F(batches, bad_columns_and_terms_change_nothing)
 	struct stage_column column = COLUMN(0, 3, 1);
 	struct stage_batch *batch;
 
-	EXPECT_ERROR(-EINVAL, "3 rows for 4 keys", stage_put_batch(map, NULL, 4, &column, 1, NULL, NULL));
-	EXPECT_ERROR(-EINVAL, "at least one", stage_put_batch(map, NULL, 0, &column, 1, NULL, NULL));
+	EXPECT_ERROR(-EINVAL, "3 rows for 4 keys",
+		     stage_put_batch(map, NULL, 4, &column, 1, NULL, NULL));
+	EXPECT_ERROR(-EINVAL, "at least one",
+		     stage_put_batch(map, NULL, 0, &column, 1, NULL, NULL));
 	EXPECT_ERROR(-EINVAL, "0 columns", stage_put_batch(map, NULL, 3, NULL, 1, NULL, NULL));
 	column.offsets = (const int64_t[]){ 0, 1, 4 };
-	EXPECT_ERROR(-EINVAL, "row 1: the offsets", stage_put_batch(map, NULL, 2, &column, 1, NULL, NULL));
+	EXPECT_ERROR(-EINVAL, "row 1: the offsets",
+		     stage_put_batch(map, NULL, 2, &column, 1, NULL, NULL));
 	column.values.dtype = STAGE_UINT64;
 	EXPECT_ERROR(-EINVAL, "uint64", stage_put_batch(map, NULL, 1, &column, 1, NULL, NULL));
 	EXPECT_EQ(0, stage_size(map));
@@ -210,11 +220,13 @@ TEST_F(batches, the_first_row_that_fails_ends_a_put)
 	EXPECT_ERROR(-EEXIST, "key 3",
 		     stage_put_batch(map, counting(), 5, &COLUMN(0, 5, 1), 1, NULL, &stored));
 	EXPECT_EQ(3, stored);
-	EXPECT_EQ(-EAGAIN, stage_put_batch(map, counting() + 4, 5, &COLUMN(4, 5, 1), 1, NOWAIT, &stored));
+	EXPECT_EQ(-EAGAIN,
+		  stage_put_batch(map, counting() + 4, 5, &COLUMN(4, 5, 1), 1, NOWAIT, &stored));
 	EXPECT_EQ(2, stored);
 	EXPECT_EQ(3, NEXT_KEY(map));
 	EXPECT_ERROR(-ETIMEDOUT, "full",
-		     stage_put_batch(map, counting() + 6, 5, &COLUMN(6, 5, 1), 1, WITHIN(STAGE_MSEC), &stored));
+		     stage_put_batch(map, counting() + 6, 5, &COLUMN(6, 5, 1), 1,
+				     WITHIN(STAGE_MSEC), &stored));
 	EXPECT_EQ(1, stored);
 	EXPECT_EQ(6, stage_size(map));
 }
@@ -292,7 +304,8 @@ TEST_F(batches, a_read_waits_for_its_terms_and_takes_nothing_meanwhile)
 	ASSERT_OK(stage_return_batch(map, batch));
 	stage_batch_release(batch);
 
-	EXPECT_ERROR(-ETIMEDOUT, "fewer than 3", stage_pop_many(map, TERMS(4, 3), WITHIN(STAGE_MSEC), &batch));
+	EXPECT_ERROR(-ETIMEDOUT, "fewer than 3",
+		     stage_pop_many(map, TERMS(4, 3), WITHIN(STAGE_MSEC), &batch));
 	ASSERT_OK(stage_pop_many(map, TERMS(4, 2, UINT64_MAX), WITHIN(STAGE_MSEC), &batch));
 	ASSERT_OK(stage_return_batch(map, batch));
 	stage_batch_release(batch);
@@ -319,7 +332,8 @@ TEST_F(batches, each_lease_ends_by_itself_and_a_second_delivery_comes_alone)
 	for (int i = 0; i < 3; i++) {
 		EXPECT_EQ(i, number_at(tuples[i], 0));
 		EXPECT_EQ(1, tuples[i]->deliveries);
-		ASSERT_OK(i == 1 ? stage_nack(map, tuples[i]->token) : stage_ack(map, tuples[i]->token));
+		ASSERT_OK(i == 1 ? stage_nack(map, tuples[i]->token) :
+				   stage_ack(map, tuples[i]->token));
 		stage_tuple_release(tuples[i]);
 	}
 	ASSERT_OK(stage_lease_many(map, TERMS(3), NULL, &batch));
@@ -334,7 +348,8 @@ TEST_F(batches, a_read_that_is_given_up_takes_nothing)
 {
 	static const uint32_t counts[] = { 3, MANY };
 	struct stage_map *map = NUMBERS(self->rig.ctx, "m", GROUPS({ "a" }, { "b" }));
-	struct stage_map *readers[] = { NUMBERS(self->rig.ctx, "plain"), GROUP(map, "a"), GROUP(map, "b") };
+	struct stage_map *readers[] = { NUMBERS(self->rig.ctx, "plain"), GROUP(map, "a"),
+					GROUP(map, "b") };
 	struct stage_ring *ring = ring_new(_metadata, self->rig.ctx, 2);
 
 	for (size_t i = 0; i < ARRAY_SIZE(counts); i++) {
@@ -343,9 +358,11 @@ TEST_F(batches, a_read_that_is_given_up_takes_nothing)
 		put_range(_metadata, readers[0], 0, nr + 1);
 		put_range(_metadata, map, 0, nr + 1);
 		for (size_t r = 0; r < ARRAY_SIZE(readers); r++) {
-			ASSERT_OK(stage_prep_lease_many(ring_sqe(_metadata, ring, 1), readers[r], TERMS(nr), NULL));
+			ASSERT_OK(stage_prep_lease_many(ring_sqe(_metadata, ring, 1), readers[r],
+							TERMS(nr), NULL));
 			give_up_completed(_metadata, ring);
-			ASSERT_OK(stage_prep_pop_batch(ring_sqe(_metadata, ring, 1), readers[r], TERMS(nr), NULL));
+			ASSERT_OK(stage_prep_pop_batch(ring_sqe(_metadata, ring, 1), readers[r],
+						       TERMS(nr), NULL));
 			give_up_completed(_metadata, ring);
 			expect_range(_metadata, readers[r], 0, nr + 1);
 		}
@@ -399,10 +416,12 @@ TEST_F(batches, rows_go_back_to_their_places_once_and_not_after_a_clear)
 
 TEST_F(batches, a_missing_field_suits_rows_but_no_column)
 {
-	struct stage_map *map = NUMBERS(self->rig.ctx, "m", .nr_fields = 2, .join_timeout = STAGE_SEC * 100);
+	struct stage_map *map =
+		NUMBERS(self->rig.ctx, "m", .nr_fields = 2, .join_timeout = STAGE_SEC * 100);
 	struct stage_batch *batch;
 
-	ASSERT_OK(stage_put_batch(map, counting(), 4, &COLUMN(0, 4, 1), 1, OPTS(STAGE_FIELDS(0)), NULL));
+	ASSERT_OK(stage_put_batch(map, counting(), 4, &COLUMN(0, 4, 1), 1, OPTS(STAGE_FIELDS(0)),
+				  NULL));
 	ASSERT_OK(stage_put(map, 2, &NUMBER(2), 1, OPTS(STAGE_FIELDS(1))));
 	ASSERT_OK(stage_finish(map));
 	EXPECT_ERROR(-EINVAL, "missing", stage_pop_batch(map, TERMS(4), NULL, &batch));
@@ -413,7 +432,8 @@ TEST_F(batches, a_missing_field_suits_rows_but_no_column)
 
 			ASSERT_OK(stage_batch_tuple(batch, row, &tuple));
 			EXPECT_EQ(tuple->key, number_at(tuple, 0));
-			EXPECT_EQ(tuple->key != 2, !!(tuple->tensors[1].flags & STAGE_TENSOR_MISSING));
+			EXPECT_EQ(tuple->key != 2,
+				  !!(tuple->tensors[1].flags & STAGE_TENSOR_MISSING));
 			stage_tuple_release(tuple);
 		}
 		ASSERT_OK(stage_return_batch(map, batch));
@@ -427,7 +447,8 @@ TEST_F(batches, max_bytes_ends_a_read_early)
 	struct stage_batch *batch;
 
 	put_range(_metadata, map, 0, 5);
-	EXPECT_ERROR(-E2BIG, "at most 7", stage_pop_many(map, TERMS(5), OPTS(.max_bytes = 7), &batch));
+	EXPECT_ERROR(-E2BIG, "at most 7",
+		     stage_pop_many(map, TERMS(5), OPTS(.max_bytes = 7), &batch));
 	ASSERT_OK(stage_pop_many(map, TERMS(5), OPTS(.max_bytes = 30), &batch));
 	EXPECT_EQ(3, batch->nr_keys);
 	stage_batch_release(batch);

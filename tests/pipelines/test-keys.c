@@ -54,8 +54,8 @@ TEST_F(keys, an_ack_adds_the_field_that_the_next_group_waits_for)
 
 TEST_F(keys, what_a_handle_cannot_do_is_refused_with_the_reason)
 {
-	struct stage_map *map = NUMBERS(self->rig.ctx, "m", .nr_fields = 2,
-					GROUPS({ "a", BIT(0) }, { "b" }));
+	struct stage_map *map =
+		NUMBERS(self->rig.ctx, "m", .nr_fields = 2, GROUPS({ "a", BIT(0) }, { "b" }));
 	struct stage_map *plain = NUMBERS(self->rig.ctx, "plain", .nr_fields = 2);
 	struct stage_tuple *tuple;
 
@@ -113,8 +113,8 @@ TEST_F(keys, a_floor_ends_the_requests_below_it)
 
 TEST_F(keys, the_latest_waits_for_a_newer_key_and_takes_nothing)
 {
-	struct stage_map *map = NUMBERS(self->rig.ctx, "m", .capacity = 2,
-					.overflow = STAGE_OVERFLOW_DROP_OLDEST);
+	struct stage_map *map =
+		NUMBERS(self->rig.ctx, "m", .capacity = 2, .overflow = STAGE_OVERFLOW_DROP_OLDEST);
 	struct stage_ring *ring = ring_new(_metadata, self->rig.ctx, 2);
 	struct stage_tuple *tuple;
 
@@ -168,7 +168,8 @@ TEST_F(keys, a_field_that_never_came_is_missing_also_after_a_return)
 		ASSERT_OK(stage_popitem(map, NOWAIT, &tuple));
 		ASSERT_EQ(3, tuple->nr_tensors);
 		for (int field = 0; field < 3; field++)
-			EXPECT_EQ(field != 1, !!(tuple->tensors[field].flags & STAGE_TENSOR_MISSING));
+			EXPECT_EQ(field != 1,
+				  !!(tuple->tensors[field].flags & STAGE_TENSOR_MISSING));
 		EXPECT_EQ(11, number_at(tuple, 1));
 		ASSERT_OK(stage_return(map, tuple));
 		stage_tuple_release(tuple);
@@ -234,8 +235,8 @@ TEST_F(keys, a_listing_names_each_state_and_the_holder)
 {
 	static const uint32_t states[] = { STAGE_KEY_LEASED, STAGE_KEY_DELAYED, STAGE_KEY_TAKEN,
 					   STAGE_KEY_READY, STAGE_KEY_INCOMPLETE };
-	struct stage_map *map = NUMBERS(self->rig.ctx, "m", .nr_fields = 2,
-					GROUPS({ "a", BIT(0) }, { "b" }));
+	struct stage_map *map =
+		NUMBERS(self->rig.ctx, "m", .nr_fields = 2, GROUPS({ "a", BIT(0) }, { "b" }));
 	struct stage_key_info page[STAGE_KEYS_PER_PAGE];
 	struct stage_map *a = GROUP(map, "a");
 	uint64_t cursor = 0;

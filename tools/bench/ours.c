@@ -4,9 +4,10 @@
 
 #include "ours.h"
 
-#define STREAM(...) run_stream, (&(const struct stream){ __VA_ARGS__ })
-#define ECHO(...)   run_echo, (&(const struct echo){ __VA_ARGS__ })
-#define CROWD(...)  run_crowd, (&(const struct crowd){ __VA_ARGS__ })
+#define STREAM(...)  run_stream, (&(const struct stream){ __VA_ARGS__ })
+#define ECHO(...)    run_echo, (&(const struct echo){ __VA_ARGS__ })
+#define CROWD(...)   run_crowd, (&(const struct crowd){ __VA_ARGS__ })
+#define OPTIONS(...) run_options, (&(const struct options){ __VA_ARGS__ })
 
 const struct bench_case bench_cases[] = {
 	{ "rings", STREAM(PROCESSES, RINGS, ITEM_BYTES, DEPTH, WINDOW) },
@@ -33,6 +34,12 @@ const struct bench_case bench_cases[] = {
 	{ "keys_1m", CROWD(1000000) },
 	{ "waiters_5k", CROWD(5000, .of_pops = true) },
 	{ "waiters_50k", CROWD(50000, .of_pops = true) },
+	{ "batches", run_batches, &(const bool){ false } },
+	{ "batches_blocking", run_batches, &(const bool){ true } },
+	{ "no_groups", OPTIONS(0) },
+	{ "three_groups", OPTIONS(3) },
+	{ "no_ttl_1m", OPTIONS(.standing = 1000000) },
+	{ "ttl_1m", OPTIONS(.ttl = 3600 * STAGE_SEC, .standing = 1000000) },
 	{ "neighbour", run_neighbour, &(const uint32_t){ 0 } },
 	{ "neighbour_ordered", run_neighbour, &(const uint32_t){ STAGE_MAP_ORDERED } },
 	{ "idle", run_idle },

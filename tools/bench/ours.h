@@ -44,11 +44,20 @@ struct crowd {
 	bool of_pops;
 };
 
-/* The cases. The first three take the struct of their name. */
+/* One thread passes keys through a map that has these options, beside some that stand in it. */
+struct options {
+	unsigned int nr_groups; /* up to 3 */
+	uint64_t ttl;
+	int64_t standing;
+};
+
+/* The cases. The first four take the struct of their name. */
+void run_options(const void *arg);
 void run_stream(const void *arg);
 void run_echo(const void *arg);
 void run_crowd(const void *arg);
 void run_neighbour(const void *arg); /* the flags of the large map */
+void run_batches(const void *arg);   /* whether the puts block */
 void run_idle(const void *unused);
 
 /* Ends the run with the library's message if @ret is an error. */

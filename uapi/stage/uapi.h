@@ -156,9 +156,10 @@ enum stage_op {
 	 */
 	STAGE_OP_CONTAINS = 17,
 	/*
-	 * map, key, fields, args: the tensor records of a pop, which this undoes. With no map,
-	 * value is the index of that pop's completion on this ring. With STAGE_SQE_RECEIPT, a
-	 * struct stage_receipt_record leads the tensor records.
+	 * map, key, fields, args: the tensor records of a pop, which this undoes, value: 1 more
+	 * than its STAGE_CQE_CLEARS, or 0. With no map, value is the index of that pop's completion
+	 * on this ring. With STAGE_SQE_RECEIPT, a struct stage_receipt_record leads the tensor
+	 * records.
 	 */
 	STAGE_OP_RETURN = 18,
 
@@ -251,6 +252,8 @@ STAGE_ASSERT_SIZE(stage_sqe, 64);
 #define STAGE_CQE_UNDONE (1U << 2) /* the put was admitted, but its copy to a GPU failed */
 /* The put is posted and has STAGE_SQE_WAIT, and the pool is past its limit: post no more such. */
 #define STAGE_CQE_OVERDRAWN (1U << 3)
+/* Of a pop: the low bits of how often its map had been cleared or reset, for a return. */
+#define STAGE_CQE_CLEARS 0xf0U
 
 /**
  * struct stage_cqe - A completion.

@@ -251,6 +251,8 @@ int stage_prep_return(struct stage_sqe *sqe, struct stage_map *map, const struct
 		return stage_prep_nop(sqe);
 	if (!tuple->token) {
 		sqe->group = map->group;
+		if (map->ctx->features & STAGE_FEAT_PIPELINES && !tuple_origin(tuple)->receipt)
+			sqe->value = tuple_origin(tuple)->clears + 1U;
 		return prep_popped_tuple(sqe, tuple);
 	}
 	sqe->value = tuple->token;

@@ -179,7 +179,7 @@ static char *keep_buffer(struct stage_tensor *tensor, const struct stage_tensor_
 
 struct stage_tuple *tuple_from_small_records(int64_t key,
 					     const struct stage_tensor_record *const *records,
-					     unsigned int nr, uint32_t len)
+					     unsigned int nr, uint32_t len, uint8_t clears)
 {
 	struct tuple_block *result = malloc(block_size(nr, len));
 	char *room;
@@ -187,6 +187,7 @@ struct stage_tuple *tuple_from_small_records(int64_t key,
 	if (unlikely(!result))
 		return NULL;
 	room = tuple_begin(result, key, nr);
+	result->origin.clears = clears;
 	for (unsigned int i = 0; i < nr; i++)
 		room = keep_small(&result->tensors[i], records[i], room);
 	return &result->tuple;
@@ -219,6 +220,7 @@ int stage_cqe_take(struct stage_ring *ring, const struct stage_cqe *cqe,
 		return fail_nomem();
 
 	room = tuple_begin(result, cqe->key, cqe->nr_tensors);
+	result->origin.clears = cqe->flags & STAGE_CQE_CLEARS;
 	result->origin.from_get = cqe->opcode == STAGE_OP_GET;
 	if (cqe->opcode == STAGE_OP_LEASE) {
 		const struct stage_lease_record *lease = cqe_args(ring, cqe);

@@ -347,8 +347,7 @@ STAGE_API int stage_nack(struct stage_map *map, uint64_t token);
  *
  * A popped tuple goes back to its old position, even in a full or finished map. A lease ends, and
  * is not counted as a delivery. This waits for the grace at most, and the request then stays
- * queued. Each call puts a popped tuple back, even if the map has been cleared or reset since, so
- * make only one.
+ * queued. A second call does nothing, and neither does one after the map was cleared or reset.
  *
  * Return: 0 once the request is queued, -EINVAL for the result of a get, or a common error.
  */

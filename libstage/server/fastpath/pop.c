@@ -52,7 +52,8 @@ static __hot_inline bool serve_pop(const struct run *run, const struct stage_sqe
 	int64_t key = load_relaxed(&sqe->key);
 	struct hash_node **bucket = NULL;
 	struct map_entry *entry = find_entry(run, key, &bucket);
-	struct stage_cqe cqe = { sqe->user_data, .opcode = STAGE_OP_POP };
+	struct stage_cqe cqe = { sqe->user_data, .opcode = STAGE_OP_POP,
+				 .flags = run->named->clears };
 
 	if (!entry)
 		return park_pop(run, sqe, key, bucket);
@@ -86,7 +87,7 @@ static inline struct stage_tuple *copy_out(struct map *map, struct map_entry *en
 		records[i] = &value->record;
 		len += value->record_size;
 	}
-	return make(entry_key(entry), records, nr, len);
+	return make(entry_key(entry), records, nr, len, to_named(map)->clears);
 }
 
 static __hot_inline struct map_entry *find_directly(struct run *run, struct conn *conn,

@@ -147,7 +147,8 @@ static __hot_inline bool hand_over(const struct run *run, const struct put *put,
 {
 	struct map *map = &run->named->map;
 	struct server_ring *reader = pop->ring;
-	struct stage_cqe cqe = { pop->cqe.user_data, .opcode = STAGE_OP_POP, .key = put->key };
+	struct stage_cqe cqe = { pop->cqe.user_data, .opcode = STAGE_OP_POP,
+				 .flags = run->named->clears, .key = put->key };
 	uint64_t bytes;
 
 	if (unlikely(pop->max_bytes || reader->stopped || !list_empty(&reader->backlog) ||

@@ -133,6 +133,9 @@ static int return_through_handle(struct request *req, const struct stage_sqe *sq
 		return ret;
 	if (sqe->arg_len < skip)
 		return fail(-EINVAL, "the return lacks its receipt");
+	/* A clear since the pop would have dropped the key. */
+	if (sqe->value && sqe->value != named->clears + 1U)
+		return 0;
 	if (skip) {
 		memcpy(&record, args, sizeof(record));
 		receipt = receipt_from_record(named, receipt.group, sqe->key, &record);

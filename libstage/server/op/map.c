@@ -10,8 +10,10 @@ int op_change(struct request *req, const struct stage_sqe *sqe)
 
 	if (!named->id)
 		return explain_removed(named);
-	if (named->server->op_defs[sqe->opcode].drops_keys)
+	if (named->server->op_defs[sqe->opcode].drops_keys) {
 		named->epoch = ++named->server->last_epoch;
+		named->clears += STAGE_CQE_CLEARS & -STAGE_CQE_CLEARS;
+	}
 	named->server->op_defs[sqe->opcode].change(&named->map);
 	return 0;
 }

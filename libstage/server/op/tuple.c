@@ -96,6 +96,7 @@ static __hot_inline int write_reply(struct request *req, const struct map_entry 
 		struct receipt receipt = receipt_for(req, entry);
 
 		keep_receipt(req->ring, receipt);
+		req->cqe.flags |= read->op == MAP_POP ? req->handle->named->clears : 0;
 		if (read->op == MAP_LEASE) {
 			*(struct stage_lease_record *)dst =
 				(struct stage_lease_record){ read->token, receipt.deliveries + 1 };
