@@ -71,6 +71,11 @@ struct stage_buf *stage_buf_ref(struct stage_buf *buf)
 	return buf;
 }
 
+void stage_buf_mark_copy(struct stage_buf *buf)
+{
+	buf_mark_copy(buf);
+}
+
 /* Before the server hears of it, since it may then grant the same reference again. */
 static inline void leave_hand(struct stage_buf *buf)
 {

@@ -466,8 +466,11 @@ static int read_arguments(const struct stage_map *map, struct stage_opts *opts,
 int stage_flush(struct stage_map *map, const struct stage_opts *given)
 {
 	struct stage_opts opts;
-	int ret = read_arguments(map, &opts, given, STAGE_NOWAIT | STAGE_PAST_BOUNDS);
+	int ret =
+		read_arguments(map, &opts, given, STAGE_NOWAIT | STAGE_NO_ASK | STAGE_PAST_BOUNDS);
 
+	if (!ret && opts.flags & STAGE_NO_ASK && opts.flags & STAGE_PAST_BOUNDS)
+		return fail(-EINVAL, "a flush past the bounds has to ask the server");
 	return ret || !map->posted || !map->posted->ring ? ret : flush(map->posted, &opts);
 }
 
@@ -486,6 +489,13 @@ int stage_catch_up(struct stage_map *map, const struct stage_opts *given)
 	    !(past_bounds ? all_have_ended : all_have_started)(posted->ring))
 		return would_wait(posted, &opts);
 	return past_bounds ? admit_all(posted, &opts) : posted_catch_up(posted, &opts);
+}
+
+int stage_prep_catch_up(struct stage_sqe *sqe, struct stage_map *map)
+{
+	if (map && !(map->ctx->features & STAGE_FEAT_POSTED))
+		return stage_prep_nop(sqe);
+	return prep_on_map(sqe, map, STAGE_OP_CATCH_UP, 0);
 }
 
 int posted_before_control(struct stage_map *map, enum stage_op opcode)

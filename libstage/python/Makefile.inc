@@ -19,6 +19,7 @@ PYTHON_EXT_SOURCES = \
 	libstage/python/ext/many.c \
 	libstage/python/ext/module.c \
 	libstage/python/ext/pipeline.c \
+	libstage/python/ext/posted.c \
 	libstage/python/ext/request.c \
 	libstage/python/ext/result.c \
 	libstage/python/ext/ring.c \

@@ -12,6 +12,8 @@ DeviceError < Error < RuntimeError
 Disconnected < Error < ConnectionError
 Error < Exception
 Error.errno
+Error.key
+Error.late
 Error.partial
 Error.unanswered
 Finished < Error < EOFError
@@ -40,6 +42,7 @@ Map.drop(key=None, *, below=None)
 Map.dtypes
 Map.entries()
 Map.finish()
+Map.flush(*, timeout=None)
 Map.get(key, indices=None, *, timeout, to_host, max_bytes)
 Map.group(name)
 Map.groups
@@ -58,6 +61,7 @@ Map.overflow
 Map.pop(key, indices=None, *, timeout, to_host, max_bytes)
 Map.pop_many(keys, indices=None, *, timeout, to_host, max_bytes)
 Map.popitem(indices=None, *, timeout, to_host, max_bytes)
+Map.posted
 Map.put(key, values, indices=None, *, wait=False, timeout=None)
 Map.put_many(items, indices=None, *, timeout=None)
 Map.reset()
@@ -90,7 +94,7 @@ Session.holders()
 Session.listening
 Session.map(name, dtypes=None, *, names=None, shapes=None, ordered=False, capacity=0,
     memory_limit=0, writers=1, device=None, soft_placement=False, watched=False, wait=False,
-    timeout=None, groups=None, **options)
+    timeout=None, groups=None, posted=False, **options)
 Session.maps()
 Session.pack(tree, *, wait=False, timeout=None)
 Session.pools()
@@ -138,6 +142,7 @@ Map.dead
 Map.drop(key=None, *, below=None) async
 Map.entries() async
 Map.finish() async
+Map.flush(*, timeout=None) async
 Map.get(key, indices=None, *, timeout, to_host, max_bytes) async
 Map.group(name)
 Map.incomplete_size() async
@@ -161,7 +166,8 @@ Session.devices() async
 Session.empty(shape, dtype, *, wait=False, timeout=None) async
 Session.groups() async
 Session.holders() async
-Session.map(name, dtypes=None, *, watched=False, wait=False, timeout=None, **description) async
+Session.map(name, dtypes=None, *, watched=False, wait=False, timeout=None, posted=False,
+    **description) async
 Session.maps() async
 Session.pack(tree, *, wait=False, timeout=None) async
 Session.pools() async

@@ -191,6 +191,17 @@ def test_an_ack_that_gives_up_is_still_applied(server, watcher, how):
         until(lambda: watcher.size() == 0)
 
 
+def test_an_ack_notices_a_signal_that_does_not_end_its_sleep(server, watcher):
+    """Another thread takes this one. So it is with one that comes just before the sleep."""
+    interrupter = threading.Timer(0.1, signal.raise_signal, [signal.SIGINT])
+    with libstage.open(server.endpoint, peer_timeout=10 * PATIENCE) as session:
+        lease = lease_with_no_ring_to_spare(session.map("m"))
+        with server.stopped(), pytest.raises(KeyboardInterrupt):
+            interrupter.start()
+            lease.ack()
+        until(lambda: watcher.size() == 0)
+
+
 @pytest.mark.parametrize("closed", [False, True])
 def test_a_lease_that_is_dropped_needs_no_answer(server, m, watcher, closed):
     lease = lease_with_no_ring_to_spare(m)

@@ -16,7 +16,7 @@
 #ifndef STAGE_POSTED_H
 #define STAGE_POSTED_H
 
-#include <stage/map.h>
+#include <stage/ring.h>
 
 #ifdef __cplusplus
 extern "C" {
@@ -51,7 +51,7 @@ STAGE_API int stage_post_puts(struct stage_map *map, const struct stage_opts *op
 /**
  * stage_flush() - Wait until a handle's posted puts have ended.
  * @map: The handle. If it does not post, there is nothing to wait for.
- * @opts: A deadline, STAGE_NOWAIT or STAGE_PAST_BOUNDS. May be NULL.
+ * @opts: A deadline, STAGE_NOWAIT, or either of STAGE_NO_ASK and STAGE_PAST_BOUNDS. May be NULL.
  *
  * A flush that times out or is interrupted withdraws nothing, and can be repeated.
  *
@@ -72,6 +72,15 @@ STAGE_API int stage_flush(struct stage_map *map, const struct stage_opts *opts);
  * Return: 0 or a common error.
  */
 STAGE_API int stage_catch_up(struct stage_map *map, const struct stage_opts *opts);
+
+/**
+ * stage_prep_catch_up() - Prepare a stage_catch_up(), which holds back the ring's later requests.
+ * @sqe: From stage_ring_get_sqe().
+ * @map: A handle of the ring's context.
+ *
+ * Return: 0 or a common error.
+ */
+STAGE_API int stage_prep_catch_up(struct stage_sqe *sqe, struct stage_map *map);
 
 /**
  * enum stage_late - Whose error a call has returned.

@@ -143,6 +143,15 @@ STAGE_API size_t stage_buf_size(const struct stage_buf *buf);
 STAGE_API struct stage_buf *stage_buf_ref(struct stage_buf *buf);
 
 /**
+ * stage_buf_mark_copy() - Say that a buffer only carries one tensor to one put.
+ * @buf: From stage_buf_alloc(). The caller will not look at it again once that put has succeeded.
+ *
+ * The tensor is then its popper's to write, as one that the put had copied itself would be, even
+ * if the caller has yet to release @buf.
+ */
+STAGE_API void stage_buf_mark_copy(struct stage_buf *buf);
+
+/**
  * stage_buf_record_stream() - Say that a stream uses a buffer in device memory.
  * @buf: The buffer.
  * @stream: A CUstream or cudaStream_t of its card, which must last until the last release.

@@ -105,7 +105,14 @@ static PyObject *buffer_record_stream(struct buffer *self, PyObject *number)
 	return PyErr_Occurred() ? NULL : int_or_raise(stage_buf_record_stream(self->buf, stream));
 }
 
+static PyObject *buffer_mark_copy(struct buffer *self, PyObject *unused)
+{
+	stage_buf_mark_copy(self->buf);
+	return Py_NewRef(Py_None);
+}
+
 static PyMethodDef methods[] = {
+	{ "mark_copy", (PyCFunction)buffer_mark_copy, METH_NOARGS },
 	{ "address", (PyCFunction)buffer_address, METH_NOARGS },
 	{ "record_stream", (PyCFunction)buffer_record_stream, METH_O },
 	{},

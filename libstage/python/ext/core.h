@@ -72,6 +72,8 @@ struct handle {
 	PyObject *name;
 	bool on_gpu;
 	bool kept_alive; /* it has a reference to itself, until it is closed */
+	bool has_window; /* of posted puts, which its other requests must not pass */
+	bool posts;	 /* its puts go in that window */
 	/* For the usual calls, from learn(). Until then they decline. */
 	PyObject *field_names;
 	unsigned int nr_fields;
@@ -196,6 +198,8 @@ PyObject *raise_last(int err);
 PyObject *raise_closed(const char *what);
 PyObject *raise_unanswered(void);
 PyObject *int_or_raise(int64_t ret);
+/* Lets other threads run, for a caller that polls. */
+void pause_briefly(void);
 /* False if some are left at @deadline, which may be 0 for none. */
 bool wait_for_users(const users_t *users, uint64_t deadline);
 void object_free(void *object);
@@ -318,6 +322,8 @@ struct request {
 int to_read_params(PyObject *params, void *out);
 bool request_parse(struct request *request);
 struct stage_sqe *sqe_begin(struct stage_ring *ring, uint64_t tag);
+/* The same for a request on a map, which is to start after the puts that @handle has posted. */
+struct stage_sqe *sqe_begin_on(struct stage_ring *ring, const struct handle *handle, uint64_t tag);
 int queue_put(struct stage_ring *ring, struct request *request, const struct put_tensors *put);
 int queue_read(struct stage_ring *ring, int op, struct request *request);
 /* Whether a prep that returned @ret can succeed if it is tried again. */
@@ -341,6 +347,15 @@ PyObject *context_ring(struct context *context, PyObject *args);
 PyObject *ring_read_many(struct ring *ring, PyObject *args);
 PyObject *ring_put_many(struct ring *ring, PyObject *args);
 
+/* posted.c */
+/* Takes STAGE_WAIT, and STAGE_NO_ASK, under which it gives NotImplemented instead of waiting. */
+PyObject *post_put(struct request *request, const struct put_tensors *put);
+PyObject *handle_post_puts(struct handle *handle, PyObject *args);
+PyObject *handle_stop_posting(struct handle *handle, PyObject *unused);
+PyObject *handle_flush(struct handle *handle, PyObject *args);
+/* For a handle that is dropped: its late errors go to sys.unraisablehook. */
+void posted_report_errors(struct handle *handle);
+
 /* usual.c */
 extern unsigned int nr_forks; /* between the interpreter's start and this process */
 bool usual_init(void);
@@ -352,6 +367,8 @@ PyObject *context_empty_usual(struct context *context, PyObject *const *args, Py
 
 /* direct.c */
 PyObject *run_put(struct request *request, const struct put_tensors *put);
+/* Posts the put or runs it, whichever its handle does. Takes the flags of post_put(). */
+PyObject *make_put(struct request *request, const struct put_tensors *put);
 PyObject *run_read(struct request *request, int op);
 PyObject *handle_put(struct handle *handle, PyObject *const *args, Py_ssize_t nr);
 PyObject *handle_read(struct handle *handle, PyObject *const *args, Py_ssize_t nr);
@@ -363,7 +380,7 @@ bool results_end(struct result *const *results, size_t nr, enum ending ending, b
 /* errand.c. Both take over what @result owns, and return false if they have raised. */
 /* Makes the call on @handle, which is open, and leaves it to a thread if it gives up. */
 bool errand_now(struct result *result, struct handle *handle, enum ending ending,
-		bool handle_signals);
+		bool answer_needed);
 /* Leaves the call to a thread, and waits a moment for it. */
 bool errand_later(struct result *result, enum ending ending);
 

@@ -158,6 +158,17 @@ PyObject *run_put(struct request *request, const struct put_tensors *put)
 	return key;
 }
 
+PyObject *make_put(struct request *request, const struct put_tensors *put)
+{
+	if (request->handle->posts && !request->token)
+		return post_put(request, put);
+	if (request->opts.flags & STAGE_NO_ASK)
+		return Py_NewRef(Py_NotImplemented);
+	/* A request on a ring cannot wait for memory. Map.put() sees to that. */
+	request->opts.flags = 0;
+	return run_put(request, put);
+}
+
 PyObject *run_read(struct request *request, int op)
 {
 	PyObject *result = NULL;
@@ -181,15 +192,16 @@ PyObject *handle_put(struct handle *handle, PyObject *const *args, Py_ssize_t nr
 	struct put_tensors put;
 	PyObject *key;
 
-	if (nr != 4)
+	if (nr != 5)
 		return PyErr_Format(PyExc_TypeError,
-				    "put takes a key, values, a deadline and a mask");
+				    "put takes a key, values, a deadline, a mask and flags");
 	request.key_object = args[0];
 	request.opts.deadline = PyLong_AsUnsignedLongLong(args[2]);
 	request.mask = PyLong_AsUnsignedLongLong(args[3]);
+	request.opts.flags = PyLong_AsUnsignedLong(args[4]);
 	if (!request_parse(&request) || !handle_is_open(handle))
 		return NULL;
-	key = put_tensors_parse(&put, handle->context, args[1]) ? run_put(&request, &put) : NULL;
+	key = put_tensors_parse(&put, handle->context, args[1]) ? make_put(&request, &put) : NULL;
 	put_tensors_release(&put);
 	return key;
 }
@@ -244,7 +256,8 @@ bool result_end(struct result *result, enum ending ending, bool answer_needed)
 	if (handle->context->spare_call_rings && call_begin(&call, handle, AT_ONCE)) {
 		look(&call);
 		queued = result->handle && call.context->ctx &&
-			 !result_prep_end(result, sqe_begin(call.call_ring->ring, call.tag),
+			 !result_prep_end(result,
+					  sqe_begin_on(call.call_ring->ring, handle, call.tag),
 					  handle->map, ending);
 	}
 	if (queued) {
@@ -283,7 +296,8 @@ static size_t queue_ends(struct call *call, struct result *const *results, size_
 	for (i = 0; i < nr && call->context->ctx; i++) {
 		if (!results[i]->handle)
 			continue;
-		if (result_prep_end(results[i], sqe_begin(call->call_ring->ring, call->tag),
+		if (result_prep_end(results[i],
+				    sqe_begin_on(call->call_ring->ring, call->handle, call->tag),
 				    call->handle->map, ending))
 			break;
 		result_ended(results[i], ending);

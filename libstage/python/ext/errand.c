@@ -5,12 +5,20 @@
  */
 #include "core.h"
 
+/* For a caller that waits for the thread. */
+struct answer {
+	bool done;
+	int ret;
+	char message[STAGE_MAX_MESSAGE + 1];
+};
+
 struct errand {
 	struct handle *handle;
 	struct stage_tuple *tuple;
 	uint64_t token, delay;
 	enum ending ending;
 	struct errand *next;
+	struct answer *answer; /* NULL if nobody waits */
 };
 
 static struct errand *errand_new(struct result *result, enum ending ending)
@@ -58,6 +66,11 @@ static bool errand_try(const struct errand *errand)
 	}
 	map = handle->map;
 	ret = UNLOCKED_ON(handle, errand_call(errand, map));
+	if (errand->answer) {
+		errand->answer->ret = ret;
+		snprintf(errand->answer->message, sizeof(errand->answer->message), "%s",
+			 stage_last_error());
+	}
 	Py_DECREF((PyObject *)handle);
 	return ret != -ETIMEDOUT && ret != -EINTR;
 }
@@ -71,6 +84,8 @@ static void run(struct context *context, bool patient)
 		context->errands = errand->next;
 		while (!errand_try(errand) && patient)
 			;
+		if (errand->answer)
+			errand->answer->done = true;
 		errand_free(errand);
 	}
 }
@@ -100,40 +115,61 @@ static bool start_thread(struct context *context)
 /* Takes over @errand, and raises nothing. The caller has a reference to @context. */
 static void defer(struct context *context, struct errand *errand)
 {
+	bool awaited = errand->answer;
+
 	errand->next = context->errands;
 	context->errands = errand;
 	/* With earlier errands unfinished, the server has had its moment. */
 	if (context->nr_errands++)
 		return;
-	if (start_thread(context))
-		wait_for_users(&context->nr_errands, stage_deadline(MOMENT));
-	else
+	if (!start_thread(context))
 		run(context, false);
+	else if (!awaited)
+		wait_for_users(&context->nr_errands, stage_deadline(MOMENT));
+}
+
+/*
+ * The blocking call would sleep for the peer timeout through a signal that came just before it, or
+ * to another thread. So the thread makes that call, and the caller keeps looking for signals.
+ */
+static bool await_thread(struct errand *errand, struct handle *handle)
+{
+	uint64_t until = give_up_time(handle->context, AT_ONCE);
+	struct answer answer = { .ret = -EBADF, .message = "the session is closed" };
+
+	errand->answer = &answer;
+	defer(handle->context, errand);
+	while (!answer.done && !PyErr_CheckSignals() && (!until || stage_deadline(0) < until))
+		pause_briefly();
+	if (!answer.done)
+		errand->answer = NULL;
+	if (!answer.done || answer.ret == -ETIMEDOUT)
+		return raise_unanswered();
+	if (answer.ret < 0)
+		raise_error(answer.ret, answer.message);
+	return !PyErr_Occurred();
 }
 
 bool errand_now(struct result *result, struct handle *handle, enum ending ending,
-		bool handle_signals)
+		bool answer_needed)
 {
 	struct errand *errand = errand_new(result, ending);
 	struct stage_map *map = handle->map;
-	struct pending_error error;
 	int ret;
 
 	if (!errand)
 		return false;
-	do
-		ret = UNLOCKED_ON(handle, errand_call(errand, map));
-	while (ret == -EINTR && handle_signals && !PyErr_CheckSignals() && !handle_closed(handle));
-	if (ret != -ETIMEDOUT && ret != -EINTR) {
-		if (ret < 0)
-			raise_last(ret);
-		errand_free(errand);
-		return ret >= 0;
+	if (answer_needed && !handle->context->hosts)
+		return await_thread(errand, handle);
+	ret = UNLOCKED_ON(handle, errand_call(errand, map));
+	if (ret == -ETIMEDOUT || ret == -EINTR) {
+		defer(handle->context, errand);
+		return raise_unanswered();
 	}
-	PyErr_Fetch(&error.type, &error.value, &error.traceback);
-	defer(handle->context, errand);
-	PyErr_Restore(error.type, error.value, error.traceback);
-	return !error.type && raise_unanswered();
+	if (ret < 0)
+		raise_last(ret);
+	errand_free(errand);
+	return ret >= 0;
 }
 
 bool errand_later(struct result *result, enum ending ending)

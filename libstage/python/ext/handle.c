@@ -204,6 +204,7 @@ static PyObject *handle_check(struct handle *self, PyObject *unused)
 
 static void handle_dealloc(struct handle *self)
 {
+	posted_report_errors(self);
 	shut(self, false);
 	Py_XDECREF(self->name);
 	Py_XDECREF(self->field_names);
@@ -293,6 +294,9 @@ static PyMethodDef methods[] = {
 	{ "read", (PyCFunction)(void (*)(void))handle_read, METH_FASTCALL },
 	{ "put_usual", (PyCFunction)(void (*)(void))handle_put_usual, METH_FASTCALL },
 	{ "read_usual", (PyCFunction)(void (*)(void))handle_read_usual, METH_FASTCALL },
+	{ "post_puts", (PyCFunction)handle_post_puts, METH_VARARGS },
+	{ "stop_posting", (PyCFunction)handle_stop_posting, METH_NOARGS },
+	{ "flush", (PyCFunction)handle_flush, METH_VARARGS },
 	{ "learn", (PyCFunction)handle_learn, METH_VARARGS },
 	{ "adopt", (PyCFunction)handle_adopt, METH_VARARGS },
 	{ "put_waiting_for_memory", (PyCFunction)handle_put_waiting_for_memory, METH_VARARGS },

@@ -41,7 +41,14 @@ PyObject *raise_error(int err, const char *message)
 
 PyObject *raise_last(int err)
 {
-	return raise_error(err, stage_last_error());
+	int64_t key = 0;
+	int late = stage_late_error(&key);
+
+	if (!late || PyErr_Occurred())
+		return raise_error(err, stage_last_error());
+	return raise_object(PyObject_CallFunction(
+		from_errno, "iNiON", -err, text_new(stage_last_error()), 0, Py_True,
+		late == STAGE_LATE_PUT ? PyLong_FromLongLong(key) : Py_NewRef(Py_None)));
 }
 
 PyObject *raise_closed(const char *what)
@@ -63,15 +70,19 @@ PyObject *int_or_raise(int64_t ret)
 	return ret < 0 ? raise_last(ret) : PyLong_FromLongLong(ret);
 }
 
+void pause_briefly(void)
+{
+	PyThreadState *thread = PyEval_SaveThread();
+
+	usleep(200);
+	PyEval_RestoreThread(thread);
+}
+
 bool wait_for_users(const users_t *users, uint64_t deadline)
 {
 	/* Once the interpreter has begun to exit, no other thread gets the GIL again. */
-	while (*users && Py_IsInitialized() && (!deadline || stage_deadline(0) < deadline)) {
-		PyThreadState *thread = PyEval_SaveThread();
-
-		usleep(200);
-		PyEval_RestoreThread(thread);
-	}
+	while (*users && Py_IsInitialized() && (!deadline || stage_deadline(0) < deadline))
+		pause_briefly();
 	return !*users;
 }
 
@@ -192,6 +203,7 @@ static const struct {
 	CONSTANT(STAT_GROUP),
 	CONSTANT(STAT_QUOTA),
 	CONSTANT(NO_ASK),
+	CONSTANT(PAST_BOUNDS),
 	CONSTANT(OP_CLEAR),
 	CONSTANT(OP_FINISH),
 	CONSTANT(OP_RESET),

@@ -40,6 +40,16 @@ struct stage_sqe *sqe_begin(struct stage_ring *ring, uint64_t tag)
 	return sqe;
 }
 
+struct stage_sqe *sqe_begin_on(struct stage_ring *ring, const struct handle *handle, uint64_t tag)
+{
+	static const struct stage_opts no_ask = { sizeof(no_ask), STAGE_NO_ASK };
+
+	if (handle->whole->has_window && stage_catch_up(handle->map, &no_ask) == -EAGAIN &&
+	    stage_prep_catch_up(sqe_begin(ring, UNWANTED_TAG), handle->map))
+		return NULL;
+	return sqe_begin(ring, tag);
+}
+
 bool prep_may_retry(int ret)
 {
 	return ret == -EBUSY || ret == -ENOBUFS || ret == -ETIMEDOUT || ret == -EINTR;
@@ -48,7 +58,7 @@ bool prep_may_retry(int ret)
 static int submit_put(struct stage_ring *ring, struct stage_map *map, const struct request *request,
 		      const struct put_tensors *put, uint64_t deadline)
 {
-	struct stage_sqe *sqe = sqe_begin(ring, request->tag);
+	struct stage_sqe *sqe = sqe_begin_on(ring, request->handle, request->tag);
 	int ret;
 
 	if (request->key_object == Py_None)
@@ -118,7 +128,7 @@ static int prep_read(struct stage_ring *ring, struct stage_map *map, int op,
 		     const struct request *request)
 {
 	const struct stage_opts *opts = &request->opts;
-	struct stage_sqe *sqe = sqe_begin(ring, request->tag);
+	struct stage_sqe *sqe = sqe_begin_on(ring, request->handle, request->tag);
 
 	if (request->key_object == Py_None)
 		return op == STAGE_OP_LEASE ? stage_prep_leaseitem(sqe, map, opts) :

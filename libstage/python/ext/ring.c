@@ -152,7 +152,8 @@ static PyObject *ring_end(struct ring *self, PyObject *args)
 	handle = handle_reopen(result->handle);
 	if (!handle)
 		return NULL;
-	ret = result_prep_end(result, sqe_begin(self->call_ring->ring, tag), handle->map, ending);
+	ret = result_prep_end(result, sqe_begin_on(self->call_ring->ring, handle, tag), handle->map,
+			      ending);
 	if (!ret)
 		stage_ring_submit(self->call_ring->ring);
 	answer = queued(self, args, tag, ret);
@@ -198,15 +199,20 @@ static PyObject *ring_alloc(struct ring *self, PyObject *args)
 		      stage_prep_buf_alloc(sqe_begin(self->call_ring->ring, tag), size));
 }
 
+/* With a handle, it also starts after that one's posted puts. */
 static PyObject *ring_nop(struct ring *self, PyObject *args)
 {
+	struct stage_ring *ring = self->call_ring->ring;
 	uint64_t tag = ++self->context->last_tag;
-	PyObject *unused;
+	PyObject *unused, *handle;
 
-	if (!PyArg_ParseTuple(args, "OOO", &unused, &unused, &unused) ||
-	    !context_is_open(self->context))
+	if (!PyArg_ParseTuple(args, "OOO", &unused, &unused, &handle))
 		return NULL;
-	return queued(self, args, tag, stage_prep_nop(sqe_begin(self->call_ring->ring, tag)));
+	if (handle == Py_None ? !context_is_open(self->context) : !handle_is_open((void *)handle))
+		return NULL;
+	return queued(self, args, tag,
+		      stage_prep_nop(handle == Py_None ? sqe_begin(ring, tag) :
+							 sqe_begin_on(ring, (void *)handle, tag)));
 }
 
 /* The arguments of a request of this ring that somebody still waits for, or NULL. */

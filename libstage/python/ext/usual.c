@@ -1,6 +1,7 @@
 /*
- * The usual puts, reads and allocations, with their arguments as the user gave them. Each gives
- * None for any other call, mistakes included, and leaves that to the general path in Python.
+ * The usual puts, reads and allocations, with their arguments as the user gave them. They leave any
+ * other call, mistakes included, to the general path in Python. A put says so by giving
+ * NotImplemented, and the others by None.
  */
 #include "arrays/arrays.h"
 
@@ -77,12 +78,17 @@ PyObject *handle_put_usual(struct handle *handle, PyObject *const *args, Py_ssiz
 	struct put_tensors put;
 	PyObject *key;
 
-	if (nr != 3)
-		return PyErr_Format(PyExc_TypeError, "put_usual takes a key, values and a timeout");
+	if (nr != 4)
+		return PyErr_Format(PyExc_TypeError,
+				    "put_usual takes a key, values, a timeout and flags");
 	if (!is_usable(handle) || !request_of_usual_key(&request, handle, args[0]) ||
 	    !parse_timeout(args[2], &request.opts.deadline))
-		return declined();
-	key = put_tensors_of_usual(&put, &request, args[1]) ? run_put(&request, &put) : declined();
+		return Py_NewRef(Py_NotImplemented);
+	request.opts.flags = PyLong_AsUnsignedLong(args[3]);
+	if (put_tensors_of_usual(&put, &request, args[1]))
+		key = make_put(&request, &put);
+	else
+		key = PyErr_Occurred() ? NULL : Py_NewRef(Py_NotImplemented);
 	put_tensors_release(&put);
 	return key;
 }

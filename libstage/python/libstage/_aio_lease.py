@@ -7,7 +7,7 @@ from collections.abc import Awaitable, Callable, Generator, Sequence
 from typing import Any, Self
 
 from . import _core
-from ._call import END, PUT, Call, Request
+from ._call import END, PUT, Call, Request, copy_error
 from ._connection import Connection, in_background
 from ._driver import LoopDriver, in_thread
 from ._errors import Error, LeaseEnded, Timeout, Unanswered
@@ -65,8 +65,11 @@ def _try_to_end(leases: Sequence[Lease], ending: int) -> Error | None:
     return None
 
 
-def _send(leases: Sequence["AsyncLease"], ending: int) -> Answer:
-    """Ack, nack or renew open leases. A thread takes those for which the rings have no room."""
+def _send(leases: Sequence["AsyncLease"], ending: int, tells: bool = False) -> Answer:
+    """Ack, nack or renew open leases. A thread takes those for which the rings have no room.
+
+    With `tells`, a refusal that comes promptly is raised here, for a caller that awaits nothing.
+    """
     if not leases:
         return Answer()
     _, connection = leases[0]._origin
@@ -79,6 +82,10 @@ def _send(leases: Sequence["AsyncLease"], ending: int) -> Answer:
             rest = in_thread(functools.partial(_try_to_end, leases[position:], ending), False)
             break
     call.driver.sent_without_waiting()
+    if tells:
+        LoopDriver.of(connection).wait_a_moment(call)
+        if call.errors:
+            raise copy_error(next(iter(call.errors.values())))
 
     async def wait() -> None:
         await _wait(call, results)
@@ -94,10 +101,10 @@ async def _add(call: Call, result: _core.Result, unsent: list[Request]) -> None:
     result.forget()
 
 
-def _exit(leases: Sequence["AsyncLease"], clean: bool) -> Answer:
+def _exit(leases: Sequence["AsyncLease"], clean: bool, tells: bool = False) -> Answer:
     still_open = [lease for lease in leases if lease._result.owns() and not lease._adding]
     with contextlib.suppress(*[] if clean else [Error]):
-        return _send(still_open, _core.END_ACK if clean else _core.END_NACK)
+        return _send(still_open, _core.END_ACK if clean else _core.END_NACK, tells)
     return Answer()
 
 
@@ -127,7 +134,7 @@ class AsyncLease(Lease):
     def ack(self, fields: Added = None) -> Answer:  # type: ignore[override]
         self._check_open()
         if fields is None:
-            return _send([self], _core.END_ACK)
+            return _send([self], _core.END_ACK, tells=True)
         schema, connection = self._origin
         if _may_block(connection):
             Lease(self._result, self.values, schema).ack(fields)
@@ -153,7 +160,7 @@ class AsyncLease(Lease):
 
     def nack(self, delay: float = 0) -> Answer:  # type: ignore[override]
         self._hold_back(delay)
-        return _send([self], _core.END_NACK)
+        return _send([self], _core.END_NACK, tells=True)
 
     def renew(self) -> Answer:  # type: ignore[override]
         self._check_open()
@@ -166,7 +173,7 @@ class AsyncLease(Lease):
         super()._check_open()
 
     def __exit__(self, kind: object, error: object, traceback: object, /) -> None:
-        _exit([self], kind is None)
+        _exit([self], kind is None, tells=kind is None)
 
     async def __aenter__(self) -> Self:
         return self

@@ -14,6 +14,7 @@ from typing import TYPE_CHECKING, TypeVar
 
 from . import _core
 from ._errors import Error, InvalidArgument, Timeout, Unanswered
+from ._posted import flush_for_good
 
 if TYPE_CHECKING:
     from ._call import Driver
@@ -138,6 +139,7 @@ class Connection(_ClosedOffTheLoop):
         self.context = context
         self.hosts = context.hosts()
         self.watched: set[_core.Handle] = set()
+        self.posting: weakref.WeakSet[OpenHandle] = weakref.WeakSet()
         self.spare_drivers: list[Driver] = []
         self.loop_drivers: weakref.WeakKeyDictionary[object, LoopDriver]
         self.loop_drivers = weakref.WeakKeyDictionary()
@@ -145,6 +147,10 @@ class Connection(_ClosedOffTheLoop):
         """The drivers on which a coroutine waits."""
         self.undrained: dict[int, LoopDriver] = {}
         """By thread, one that has sent something, such as an ack, and not awaited the answer."""
+
+    def is_current(self) -> bool:
+        """Say whether it is this process's own, and not inherited."""
+        return self.process is Process.current
 
     def drain(self) -> None:
         """Keep a blocking call from overtaking what this thread's event loop has sent."""
@@ -159,14 +165,38 @@ class Connection(_ClosedOffTheLoop):
                 self.undrained[driver.thread] = driver
         self.drain()
 
-    def close_handle(self, handle: _core.Handle, failed: bool) -> None:
+    def close_handle(self, opened: "OpenHandle", failed: bool) -> None:
+        posting = [opened] if opened in self.posting else []
+        self._flush_and(lambda: self._close_handle(opened.handle, failed), posting, failed)
+
+    def close(self, failed: bool) -> None:
+        self._flush_and(lambda: self._close(failed), list(self.posting), failed)
+
+    def _flush_and(
+        self, close: Callable[[], None], posting: list["OpenHandle"], failed: bool
+    ) -> None:
+        """Flush and close. A late error is raised unless another exception is on its way."""
+        self.posting.difference_update(posting)
+        answers = False
+        try:
+            flush_for_good(posting)
+            answers = True
+        except Error as error:
+            answers = not isinstance(error, Unanswered)
+            if not failed:
+                raise
+        finally:
+            # The library's own close would wait for a silent server all over again.
+            close() if answers else in_background(close)
+
+    def _close_handle(self, handle: _core.Handle, failed: bool) -> None:
         self.watched.discard(handle)
         self._drain_awaited()
         if not handle.close(failed, False):
             in_background(lambda: handle.close(failed, True))
         self._wake_coroutines()
 
-    def close(self, failed: bool) -> None:
+    def _close(self, failed: bool) -> None:
         self._drain_awaited()
         if failed:
             self._close_watched(True)
@@ -178,7 +208,7 @@ class Connection(_ClosedOffTheLoop):
 
     def _close_watched(self, failed: bool) -> None:
         for handle in self.watched.copy():
-            self.close_handle(handle, failed)
+            self._close_handle(handle, failed)
 
     def _wake_coroutines(self) -> None:
         for driver in self.awaited.copy():
@@ -192,3 +222,5 @@ class OpenHandle(_ClosedOffTheLoop):
         self.connection = connection
         self.handle = handle
         self.hosts = connection.hosts
+        self.nr_unposted = 0
+        """Awaited puts that have yet to be posted. Later ones queue behind them."""

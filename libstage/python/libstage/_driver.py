@@ -10,14 +10,14 @@ import os
 import threading
 import time
 import weakref
-from collections.abc import Callable
+from collections.abc import AsyncIterator, Callable
 from typing import Any, TypeVar
 
 from . import _core
 from ._args import Value
-from ._call import PUT, Book, Call, Driver, Prep, Request
-from ._connection import Connection
-from ._errors import Closed, Disconnected, Error
+from ._call import PUT, Book, Call, Driver, Prep, Request, new_book
+from ._connection import Connection, OpenHandle, has_passed
+from ._errors import Closed, Disconnected, Error, Timeout
 
 T = TypeVar("T")
 
@@ -79,6 +79,9 @@ class LoopDriver(Driver):
         self._touched: list[Book] = []
         self._line: collections.deque[Call] = collections.deque()
         """The calls that wait for a ring or a buffer. Puts queue behind them, to stay in order."""
+        self._turns: dict[OpenHandle, asyncio.Lock] = {}
+        self._overdue: Book = new_book()
+        """That of the last call whose answer did not come in its moment."""
         self._loop: asyncio.AbstractEventLoop | None = None
         self._descriptors: dict[_core.Ring, int] = {}
         self._pump_is_due = False
@@ -111,19 +114,42 @@ class LoopDriver(Driver):
                 return
             if prep is PUT and not self._hosts:
                 *head, values, _ = args
-                args = (*head, [await self._into_pool(call, value) for value in values], 0)
+                args = (*head, [await self.into_pool(call, value) for value in values], 0)
             await super().start_slowly(call, (position, prep, args))
         finally:
             self._line.remove(call)
             if self._line:
                 self._wake(self._line[0].book)
 
-    async def _into_pool(self, call: Call, value: Value) -> Value:
+    @contextlib.asynccontextmanager
+    async def turn_to_post(self, opened: OpenHandle, deadline: int) -> AsyncIterator[None]:
+        """Let the puts that could not be posted at once go one by one, in their order."""
+        turn = self._turns.setdefault(opened, asyncio.Lock())
+        opened.nr_unposted += 1
+        try:
+            try:
+                left = (deadline - time.monotonic_ns()) / 1e9 if deadline else None
+                async with asyncio.timeout(left):
+                    await turn.acquire()
+            except TimeoutError:
+                raise Timeout("timed out: earlier posted puts have not ended") from None
+            try:
+                yield
+            finally:
+                turn.release()
+        finally:
+            opened.nr_unposted -= 1
+            if not opened.nr_unposted:
+                self._turns.pop(opened, None)
+
+    async def into_pool(self, call: Call, value: Value) -> Value:
+        """Copy a value that a put would have to copy, so that the put asks for no buffer."""
         size = self.context.bytes_to_copy(value.memory)
         if not size:
             return value
         buffer = await self.allocate(call, size)
         self.context.copy(buffer, value.memory)
+        buffer.mark_copy()
         return value._replace(memory=buffer)
 
     async def allocate(self, call: Call, size: int) -> _core.Buffer:
@@ -198,6 +224,14 @@ class LoopDriver(Driver):
         if not self._hosts:
             self._undrained[self.thread] = self
         self._pump_soon()
+
+    def wait_a_moment(self, call: Call) -> None:
+        """Hold up the loop for a call's answers, unless the server is known to be slow."""
+        until = time.monotonic_ns() + _core.MOMENT
+        if not self._overdue[0]:
+            while call.pending and not has_passed(until):
+                self.reap(until)
+            self._overdue = call.book if call.pending else self._overdue
 
     def _wake(self, book: Book) -> None:
         waiter = self._waiters.get(id(book))

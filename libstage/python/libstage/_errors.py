@@ -16,6 +16,10 @@ class Error(Exception):
     """What `put_many` or `pop_many` had done when it failed."""
     unanswered: Sequence[int] = ()
     """The positions of a `put_many`'s puts whose fate is not known."""
+    late: bool = False
+    """Whether this is the error of an earlier put, which was posted."""
+    key: int | None = None
+    """That put's key, unless the map was to pick one."""
 
     def __str__(self) -> str:
         return Exception.__str__(self)
@@ -132,10 +136,14 @@ _CLASSES: dict[int, type[Error]] = {
 }
 
 
-def from_errno(number: int, message: str, pid: int) -> Error:
+def from_errno(
+    number: int, message: str, pid: int, late: bool = False, key: int | None = None
+) -> Error:
     """Make the exception for a failed call. The extension calls this."""
     error = _CLASSES.get(number, Error)(message)
     error.errno = number
+    if late:
+        error.late, error.key = late, key
     if isinstance(error, WriterDied):
         error.pid = pid
     return error

@@ -39,7 +39,7 @@ class Lease(_core.LeaseBlock):
             return self._result.end_lease(True)
         mask, tensors = self._pack(fields, self._origin)
         try:
-            self._handle().put(self._result, tensors, _core.AT_ONCE, mask)
+            self._handle().put(self._result, tensors, _core.AT_ONCE, mask, 0)
         except LeaseEnded:
             self._result.forget()
             raise

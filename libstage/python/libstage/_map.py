@@ -31,15 +31,16 @@ from ._errors import (
 )
 from ._lease import Lease
 from ._options import decode_options
+from ._posted import flush_at_exit
 from ._results import Tuple
-from ._schema import Indices, ReadOptions, Schema
+from ._schema import Indices, ReadOptions, Schema, from_old_pickle
 
 if TYPE_CHECKING:
     from ._session import Session
 
 Item: TypeAlias = tuple[int, Tuple]
 
-_POP, _LEASE = _core.OP_POP, _core.OP_LEASE
+_POP, _LEASE, _WAIT = _core.OP_POP, _core.OP_LEASE, _core.WAIT
 # The view of the keys that were set aside. No group can have this name.
 _DEAD = ""
 
@@ -54,6 +55,18 @@ def checked_key(key: int) -> int:
 def least_after(after: int | None) -> int:
     """Give the least key that will do for a `Map.latest`."""
     return -(2**63) if after is None else operator.index(after) + 1
+
+
+def _can_get(handle: _core.Handle, key: int) -> bool:
+    """Ask a server of 0.1.0 for a key in the only way that it knows, which misses a leased one."""
+    params = ReadParams(0, _core.AT_ONCE, _core.NOWAIT | _core.TO_HOST, max_bytes=1)
+    try:
+        handle.read(_core.OP_GET, key, params)
+    except Error as error:
+        if error.errno not in (errno.E2BIG, errno.ENODATA, errno.EAGAIN, errno.EPIPE):
+            raise
+        return error.errno in (errno.E2BIG, errno.ENODATA)
+    return True
 
 
 def _borrow_call(opened: OpenHandle, deadline: int) -> Call:
@@ -88,8 +101,16 @@ class Map:
     overflow: str
 
     def __init__(
-        self, session: "Session", name: str, description: Description, view: str | None = None
+        self,
+        session: "Session",
+        name: str,
+        description: Description,
+        view: str | None = None,
+        posted: bool = False,
     ) -> None:
+        if not isinstance(description, Description):
+            description = from_old_pickle(*description)
+        self.posted = posted
         self.session = session
         self.name = name
         self._description = description
@@ -115,7 +136,11 @@ class Map:
         self._schema.teach(handle, dict(self._description.groups).get(self._view or "", 0))
         if watched:
             connection.watched.add(handle)
-        self._opened = OpenHandle(connection, handle)
+        opened = OpenHandle(connection, handle)
+        if self.posted:
+            connection.posting.add(opened)
+            flush_at_exit(opened)
+        self._opened = opened
         return self
 
     def _open(self, deadline: int = 0) -> OpenHandle:
@@ -135,6 +160,8 @@ class Map:
         )
         if Description.of(handle) != self._description:
             raise Removed(f'map "{self.name}" was removed, and another has its name')
+        if self.posted:
+            handle.post_puts(deadline)
         if self._opened is opened and not self._closed:
             self._attach(connection, handle, False)
         return self._open(deadline)
@@ -175,31 +202,34 @@ class Map:
         *,
         wait: bool = False,
         timeout: float | None = None,
-    ) -> int:
+    ) -> int | Any:
         """Give some or all fields of a key, waiting for room, and return the key.
 
         A key of None takes the next unused one. `values` is a list or tuple with a value for each
         chosen field, a dictionary by name, or the array of a single field. An array that lies in
         the pool is not copied, so write nothing to it afterwards. If the pool is full this raises
         `OutOfMemory`, or with `wait` waits for memory too.
+
+        On a `posted` handle it returns the key as it was given, once the put is queued. It may
+        instead raise the error of an earlier put, as `flush` does, and then queues nothing.
         """
-        opened = self._opened
+        opened, flags = self._opened, _WAIT if wait else 0
         if opened and indices is None and not opened.connection.undrained:
             try:
-                stored = opened.handle.put_usual(key, values, timeout)
-                if stored is not None:
+                stored = opened.handle.put_usual(key, values, timeout, flags)
+                if stored is not NotImplemented:
                     return stored
-            except OutOfMemory:
-                if not wait:
+            except OutOfMemory as full:
+                if full.late or not wait:
                     raise
         deadline = deadline_after(timeout)
         handle = self._open(deadline).handle
         mask, tensors = self._schema.pack(values, indices)
         while True:
             try:
-                return handle.put(key, tensors, deadline, mask)
-            except OutOfMemory:
-                if not wait:
+                return handle.put(key, tensors, deadline, mask, flags)
+            except OutOfMemory as full:
+                if full.late or not wait:
                     raise
             # Wait for memory for one slice only. Once it has some, this call may go on to wait
             # for room in the map, which is better done on a ring.
@@ -211,6 +241,15 @@ class Map:
                     has_passed(deadline) or type(error) is not Timeout
                 ):
                     raise
+
+    def flush(self, *, timeout: float | None = None) -> None:
+        """Wait until this handle's posted puts are stored, or raise the oldest one's error.
+
+        That error has `late` set, and the put's `key`. Each is raised once. A flush that times out
+        withdraws nothing.
+        """
+        deadline = deadline_after(timeout)
+        self._open(deadline).handle.flush(deadline, 0)
 
     def put_many(
         self, items: Items, indices: Indices = None, *, timeout: float | None = None
@@ -377,7 +416,15 @@ class Map:
             number = operator.index(key)  # type: ignore[arg-type]
         except TypeError:
             return False
-        return -(2**63) <= number < 2**63 and bool(self._open().handle.contains(number))
+        if not -(2**63) <= number < 2**63:
+            return False
+        handle = self._open().handle
+        try:
+            return bool(handle.contains(number))
+        except Error as error:
+            if error.errno != errno.EOPNOTSUPP:
+                raise
+        return _can_get(handle, number)
 
     @overload
     def drop(self, key: int) -> bool: ...
@@ -440,7 +487,10 @@ class Map:
         self._open().handle.control(_core.OP_RESET)
 
     def close(self) -> None:
-        """Close the handle. The map stays, and other threads' waits end with `Closed`."""
+        """Close the handle. The map stays, and other threads' waits end with `Closed`.
+
+        Posted puts are stored first, even in a full map, and a late error is raised.
+        """
         self.__exit__(None, None, None)
 
     def __enter__(self) -> Self:
@@ -451,10 +501,10 @@ class Map:
         while self._views:
             self._views.popitem()[1].close()
         if opened is not None and opened.connection.process is Process.current:
-            opened.connection.close_handle(opened.handle, is_failure(error))
+            opened.connection.close_handle(opened, is_failure(error))
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Map, (self.session, self.name, self._description, self._view)
+        return Map, (self.session, self.name, self._description, self._view, self.posted)
 
     def __repr__(self) -> str:
         part = {None: "", _DEAD: ", set aside,"}.get(self._view, f", group {self._view!r},")

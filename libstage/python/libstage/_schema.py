@@ -51,6 +51,15 @@ def describe(
     return None
 
 
+def from_old_pickle(
+    fields: Any, flags: int, capacity: int, memory_limit: int, writers: int, device: str
+) -> Description:
+    """Give the description of a `Map` that 0.1.0 has pickled."""
+    bounds = {"capacity": capacity, "memory_limit": memory_limit, "writers": writers}
+    options = encode_options({"ordered": flags & 1, **bounds})
+    return Description(tuple(map(Field._make, fields)), options, device)
+
+
 def _describe_fields(
     dtypes: Sequence[Any], names: Sequence[str | None] | None, shapes: Shapes
 ) -> tuple[Field, ...]:

@@ -116,7 +116,7 @@ class Session:
         """Where other processes reach the server."""
         self.listening = connection.context.listening() if connection else None
         """Where other hosts reach it, if this session hosts it and listens."""
-        self._client = client
+        self._client = ClientOptions(*client)  # 0.1.0 pickled a shorter, plain tuple
         self._connections = {connection.process: connection} if connection else {}
         self._closed = False
 
@@ -152,6 +152,7 @@ class Session:
         wait: bool = False,
         timeout: float | None = None,
         groups: Groups = None,
+        posted: bool = False,
         **options: Any,
     ) -> Map:
         """Create a map, or open the one that has this name and description.
@@ -159,7 +160,8 @@ class Session:
         Without `dtypes` it only finds the map, or with `wait` waits `timeout` seconds for it. A
         shape, or one of its dimensions, may be None for any. `device` is a device string, or
         prints as one. Readers get `WriterDied` if this process ends without closing a `watched`
-        handle, or if an exception ends its `with` block or its session's.
+        handle, or if an exception ends its `with` block or its session's. The puts of a `posted`
+        handle return once they are queued: see `Map.flush`.
 
         `groups` gives each group of readers the fields that it needs, or None for all. `options`
         are the others of `struct stage_map_desc`, with times in seconds: `ttl`, `join_timeout`,
@@ -176,10 +178,15 @@ class Session:
             deadline,
             wait and description is None,
         )
-        return self._adopt(connection, name, handle, watched)
+        if posted:
+            handle.post_puts(deadline)
+        return self._adopt(connection, name, handle, watched, posted)
 
-    def _adopt(self, connection: Connection, name: str, handle: _core.Handle, watched: bool) -> Map:
-        return Map(self, name, Description.of(handle))._attach(connection, handle, watched)
+    def _adopt(
+        self, connection: Connection, name: str, handle: _core.Handle, watched: bool, posted: bool
+    ) -> Map:
+        made = Map(self, name, Description.of(handle), posted=bool(posted))
+        return made._attach(connection, handle, watched)
 
     def empty(
         self,

@@ -16,7 +16,7 @@ from typing import Any, Self, TypeVar, Unpack
 
 from . import _core, _map, _session
 from ._aio_lease import AsyncLease
-from ._args import ReadParams
+from ._args import ReadParams, Value
 from ._batches import Items, Keys, keys_to_pop, pop_ready, put_all, read_all, without_waiting
 from ._call import PUT, Call
 from ._connection import (
@@ -59,22 +59,28 @@ async def open(
             await asyncio.sleep(pause_before(deadline, absent))
 
 
+async def _drain(connection: Connection) -> None:
+    """Wait a moment at most, until the server has seen the acks that this loop has sent."""
+    driver = connection.undrained.pop(threading.get_ident(), None)
+    if driver:
+        with contextlib.suppress(Error):
+            call = Call(driver, None, 0)
+            call.until = deadline_after(_core.MOMENT / 1e9)
+            await call.run([(0, _core.Ring.nop, (None,))])
+
+
 async def _ask(session: _session.Session, work: Callable[[], T], daemon: bool = True) -> T:
     """Make a blocking call that never parks, after the acks that this loop has sent."""
     if not asyncio._get_running_loop():
         return work()  # The collector is closing a coroutine whose loop has gone.
     connection = session._connections.get(Process.current)
-    driver = connection.undrained.pop(threading.get_ident(), None) if connection else None
-    if driver:
-        with contextlib.suppress(Error):
-            call = Call(driver, None, 0)
-            call.until = deadline_after(_core.MOMENT / 1e9)
-            try:
-                await call.run([(0, _core.Ring.nop, (None,))])
-            except asyncio.CancelledError:
-                if not daemon:
-                    in_thread(work, daemon)
-                raise
+    try:
+        if connection:
+            await _drain(connection)
+    except asyncio.CancelledError:
+        if not daemon:
+            in_thread(work, daemon)
+        raise
     return await in_thread(work, daemon)
 
 
@@ -96,6 +102,7 @@ class Session:
         watched: bool = False,
         wait: bool = False,
         timeout: float | None = None,
+        posted: bool = False,
         **description: Any,
     ) -> "Map":
         """As `libstage.Session.map`."""
@@ -104,7 +111,10 @@ class Session:
         connection = await self._connection(deadline)
         call = _session_call(connection, deadline, wait)
         await call.run([(0, _core.Ring.open, args)])
-        return Map(self.sync._adopt(connection, name, call.outcomes[0], watched))
+        handle = call.outcomes[0]
+        if posted:
+            await in_thread(functools.partial(handle.post_puts, deadline))
+        return Map(self.sync._adopt(connection, name, handle, watched, posted))
 
     async def empty(
         self,
@@ -241,10 +251,53 @@ class Map:
         *,
         wait: bool = False,
         timeout: float | None = None,
-    ) -> int:
-        """As `libstage.Map.put`."""
+    ) -> int | Any:
+        """As `libstage.Map.put`. A put that cannot be posted at once waits for its answer."""
+        if not self.sync.posted:
+            deadline = deadline_after(timeout)
+            return await self._put(key, *self.sync._schema.pack(values, indices), wait, deadline)
+        opened, flags = self.sync._opened, _core.NO_ASK | (_core.WAIT if wait else 0)
+        if opened and indices is None and not (opened.nr_unposted or opened.connection.undrained):
+            given = opened.handle.put_usual(key, values, timeout, flags)
+            if given is not NotImplemented:
+                return given
         deadline = deadline_after(timeout)
         mask, tensors = self.sync._schema.pack(values, indices)
+        opened, call = await self._begin(deadline)
+        driver = LoopDriver.of(opened.connection)
+        async with driver.turn_to_post(opened, deadline):
+            await _drain(opened.connection)
+            given = opened.handle.put(key, tensors, deadline, mask, flags)
+            if given is NotImplemented:
+                # Either the server has to be asked for a buffer, or the window is full.
+                with contextlib.suppress(OutOfMemory):
+                    tensors = [await driver.into_pool(call, value) for value in tensors]
+                    await call.run([(0, _core.Ring.nop, (opened.handle,))])
+                given = opened.handle.put(key, tensors, deadline, mask, flags)
+            if given is NotImplemented:
+                stored = await self._put(key, mask, tensors, wait, deadline)
+                given = None if key is None else stored
+        return given
+
+    async def flush(self, *, timeout: float | None = None) -> None:
+        """As `libstage.Map.flush`. While the map is full, it looks a hundred times a second."""
+        deadline = deadline_after(timeout)
+        opened, call = await self._begin(deadline)
+        while True:
+            try:
+                await call.run([(0, _core.Ring.nop, (opened.handle,))])
+            except Disconnected:
+                opened.handle.flush(_core.AT_ONCE, 0)  # This names the puts that may be lost.
+                raise
+            try:
+                opened.handle.flush(0, _core.NO_ASK)
+                return
+            except Timeout as unfinished:
+                await asyncio.sleep(pause_before(deadline, unfinished))
+
+    async def _put(
+        self, key: int | None, mask: int, tensors: list[Value], wait: bool, deadline: int
+    ) -> int:
         opened, call = await self._begin(deadline)
         args = opened.handle, key, mask, deadline, tensors, _core.NO_ASK
         while not call.outcomes:

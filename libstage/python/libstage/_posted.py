@@ -1,0 +1,62 @@
+"""Flushing posted puts when their handle closes or their process ends."""
+
+import contextlib
+import sys
+import weakref
+from collections.abc import Iterator
+from typing import TYPE_CHECKING
+
+from . import _core
+from ._errors import Closed, Disconnected, Error, Timeout, Unanswered
+
+if TYPE_CHECKING:
+    from ._connection import OpenHandle
+
+
+def _late_errors(opened: "OpenHandle") -> Iterator[Error]:
+    opened.handle.stop_posting()
+    deadline = opened.connection.context.give_up_time(_core.AT_ONCE)
+    while True:
+        try:
+            opened.handle.flush(deadline, _core.PAST_BOUNDS)
+            return
+        except Timeout:
+            raise Unanswered("the server does not answer: posted puts may be lost") from None
+        except Error as error:
+            if error.late:
+                yield error
+            if not error.late or isinstance(error, Disconnected):
+                return
+
+
+def flush_for_good(posting: list["OpenHandle"]) -> None:
+    """Store posted puts past their maps' bounds. The first error has a note for each other."""
+    errors: list[Error] = []
+    try:
+        for opened in posting:
+            with contextlib.suppress(Closed):
+                errors.extend(_late_errors(opened))
+    except Unanswered as silence:
+        errors.insert(0, silence)
+    while len(errors) > 1:
+        errors[0].add_note(f"Also, {errors.pop(1)}")
+    if errors:
+        raise errors.pop()
+
+
+def _at_exit(reference: "weakref.ref[OpenHandle]") -> None:
+    opened = reference()
+    if opened and opened.connection.is_current():
+        flush_for_good([opened])
+
+
+def flush_at_exit(opened: "OpenHandle") -> None:
+    """Flush when the process ends. Puts that come later wait for their answers."""
+    reference = weakref.ref(opened)
+    weakref.finalize(opened, _at_exit, reference)
+    # A child of multiprocessing leaves by os._exit(), having run only these finalizers.
+    util = sys.modules.get("multiprocessing.util")
+    if util and util.is_exiting():
+        opened.handle.stop_posting()
+    elif util:
+        util.Finalize(opened, _at_exit, (reference,), exitpriority=0)
