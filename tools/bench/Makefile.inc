@@ -34,7 +34,8 @@ endif
 
 EXTRA_DIST += tools/bench/bench.py tools/bench/cases.py tools/bench/chart.py \
 	tools/bench/machine.py tools/bench/results.py tools/bench/runner.py tools/bench/tables.py \
-	tools/bench/python/arrays.py tools/bench/python/loaders.py tools/bench/python/mapstage.py \
+	tools/bench/python/costs.py tools/bench/python/handoff.py tools/bench/python/items.py \
+	tools/bench/python/links.py tools/bench/python/loaders.py \
 	tools/bench/python/gpu_training.py \
 	tools/bench/python/sampling.py tools/bench/python/workloads.py tools/bench/peers/boost.cpp
 

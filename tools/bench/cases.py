@@ -60,6 +60,14 @@ def python(module: str, name: str, peer: bool = False, length: float = 1) -> Sid
     return Side(name, f"python/{module}.py", (name,), peer=peer, length=length)
 
 
+def handoff(work: str, *peers: str) -> list[Side]:
+    ways = "python", *peers
+    return [python("handoff", f"{way}_{work}", peer=way in peers) for way in ways]
+
+
+PYTHON_PEERS = "shared_ring", "iceoryx2", "pyzmq"
+HANDOFFS = {"64": 1.5, "4m": 1, "dict": 1.2, "ragged": 1.2}  # with their targets
+
 # A round runs each once, in this order, which keeps ours close to those that it is held against.
 SIDES = (
     peer("zeromq", "zeromq"),
@@ -99,10 +107,9 @@ SIDES = (
     ours("no_ttl_1m"),
     ours("waiters_50k"),
     ours("waiters_5k"),
-    python("arrays", "python_64"),
-    python("arrays", "queue_64", peer=True),
-    python("arrays", "python_4m"),
-    python("arrays", "queue_4m", peer=True),
+    *(side for work in HANDOFFS for side in handoff(work, *PYTHON_PEERS)),
+    *handoff("latency", "iceoryx2"),
+    *(python("costs", f"put_{how}") for how in ("torch", "numpy", "many", "tuple", "dict")),
     python("loaders", "loader_images", length=2),
     python("loaders", "torch_images", peer=True, length=2),
     python("loaders", "loader_sliced", length=2),
@@ -150,8 +157,14 @@ RATIOS = (
     Ratio("ttl_1m_vs_plain", 0.67, "ttl_1m", ("no_ttl_1m",)),
     Ratio("waiters_50k_vs_5k", 0.7, "waiters_50k", ("waiters_5k",)),
     Ratio("latency_asleep_vs_wake", 0.8, "latency_asleep", ("wake",), "p50_us"),
-    Ratio("python_64_vs_queue", 10, "python_64", ("queue_64",)),
-    Ratio("python_4m_vs_queue", 30, "python_4m", ("queue_4m",)),
+    *(
+        Ratio(f"python_{w}_vs_best", target, f"python_{w}", tuple(f"{p}_{w}" for p in PYTHON_PEERS))
+        for w, target in HANDOFFS.items()
+    ),
+    Ratio("python_latency_vs_iceoryx2", 2, "python_latency", ("iceoryx2_latency",), "p50_us"),
+    Ratio("python_torch_put_vs_numpy", 0.25, "put_torch", ("put_numpy",), "each_us"),
+    Ratio("python_dict_put_vs_tuple", 0.8, "put_dict", ("put_tuple",), "each_us"),
+    Ratio("python_put_many_vs_loop", 1.5, "put_many", ("put_numpy",), "each_us"),
     Ratio("loader_images_vs_torch", 4, "loader_images", ("torch_images",)),
     Ratio("loader_sliced_vs_torch", 8, "loader_sliced", ("torch_sliced",)),
     Ratio("loader_samples_vs_torch", 1.5, "loader_samples", ("torch_samples",)),

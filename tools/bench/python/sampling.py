@@ -7,7 +7,8 @@ from collections.abc import Callable, Mapping
 
 WARM_SHARE = 0.3  # of the timed span
 
-Case = Callable[[float], float]  # from seconds to items a second
+Sample = dict[str, float]  # by metric
+Case = Callable[[float], float | Sample]  # from seconds to items a second, or to other figures
 
 
 def require(ok: object, message: str) -> None:
@@ -27,4 +28,7 @@ def main(cases: Mapping[str, Case]) -> None:
     args = parser.parse_args()
     for line in [f"{args.case} {args.seconds}"] if args.case else sys.stdin:
         name, seconds = line.split()
-        print(json.dumps({"items_per_s": cases[name](float(seconds))}), flush=True)
+        sample = cases[name](float(seconds))
+        print(
+            json.dumps(sample if isinstance(sample, dict) else {"items_per_s": sample}), flush=True
+        )
