@@ -1,7 +1,8 @@
 FILEOPS_LDADD = tools/stagectl/chardev/libfileops.la $(LDADD)
 
 # Cases that run against both the file operations and a real node.
-PORT_CASES = tests/chardev/port.h tests/chardev/refusals.c tests/chardev/requests.c \
+PORT_CASES = tests/chardev/pipelines.c tests/chardev/port.h \
+	tests/chardev/refusals.c tests/chardev/requests.c \
 	tests/chardev/talk.c tests/chardev/talk.h
 
 C_TESTS += tests/chardev/test-file

@@ -23,6 +23,10 @@ struct completion {
 		char text[STAGE_MAX_MESSAGE + 1];
 		struct number_args number;
 		struct {
+			struct stage_tensor_record record;
+			int64_t value;
+		} scalar;
+		struct {
 			struct stage_lease_record lease;
 			struct number_args leased;
 		};

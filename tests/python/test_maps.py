@@ -303,6 +303,23 @@ def test_a_put_waits_for_pool_memory():
         assert handle.pop(second.result())[0].all()
 
 
+def test_statistics_of_a_pipeline(session):
+    groups = {"score": ["x"], "train": None}
+    samples = session.map("samples", ["int64"] * 2, names=["x", "y"], groups=groups)
+    for key in range(4):
+        samples.put(key, {"x": key})
+    samples.drop(3)
+    samples.drop(below=2)
+    with samples.group("score").lease():
+        stats, (score, train) = samples.stats(), session.groups()
+    assert (stats["dropped"], stats["dropped_below"], stats["expired"]) == (1, 2, 0)
+    assert (stats["oldest_lease"]["key"], stats["oldest_lease"]["pid"]) == (2, os.getpid())
+    assert (stats["oldest_incomplete"]["key"], stats["oldest_incomplete"]["missing"]) == (2, 0b10)
+    assert (score["map"], score["name"], score["leased_keys"]) == ("samples", "score", 1)
+    assert (train["incomplete_keys"], train["ready_keys"]) == (1, 0)
+    assert samples.stats()["oldest_lease"] is None
+
+
 def test_statistics(session, numbers):
     fill(numbers, range(3))
     numbers.get(0)

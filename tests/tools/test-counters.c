@@ -101,8 +101,8 @@ TEST_F(counters, of_a_map)
 		      .leased_keys = 1, .bytes = 8 + 2 * 88 + 24, .peak_keys = 5,
 		      .peak_bytes = 5 * 88 + 24, .puts = 6, .gets = 7, .pops = 2, .leases = 5,
 		      .acks = 1, .nacks = 3, .bytes_put = 5 * 88 + 24, .age = stats.age, .slots = 3,
-		      .taken = stats.taken, .oldest_lease = stats.oldest_lease,
-		      .oldest_incomplete = stats.oldest_incomplete);
+		      .taken = 2, .oldest_lease = { 3, stats.oldest_lease.age, .pid = getpid() },
+		      .oldest_incomplete = { 9, stats.oldest_incomplete.age, 1 });
 
 	ASSERT_OK(stage_finish(map));
 	ASSERT_OK(stage_finish(map));
@@ -307,6 +307,9 @@ TEST_F(counters, of_parked_requests)
 		wanted.ring = ring_stats(_metadata, ring).id;
 		wanted.pid = getpid();
 		wanted.age = wait.age;
+		if (wanted.reason == STAGE_WAIT_LEASED)
+			wanted.lease =
+				(struct stage_lease_stats){ 1, wait.lease.age, .pid = getpid() };
 		expect_same(_metadata, &wanted, &wait, sizeof(wait));
 	}
 	EXPECT_EQ(077, seen);

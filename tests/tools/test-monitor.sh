@@ -113,6 +113,7 @@ test_every_metric_is_documented() {
 	local name
 
 	known_workload --quota a=1M
+	bytes_map grouped --group g
 	for name in $(stagectl stat --prometheus | awk '$2 == "TYPE" { print $3 }'); do
 		grep -q "\`$name\`" "$top_srcdir/docs/statistics.md" || fail "$name is not"
 	done

@@ -97,17 +97,17 @@ TEST(a_stall_is_both_sides_parked_and_nothing_moving)
 
 TEST(a_holder_is_blamed_once_it_has_held_throughout_and_nothing_is_taken)
 {
-	EXPECT_STREQ("holder", JUDGE(STARVED, .keys = 100, .oldest_lease.age = 1000));
-	EXPECT_STREQ("holder", JUDGE(.state = STAGE_STATE_FINISHED, .oldest_lease.age = 1000));
-	EXPECT_STREQ("producers", JUDGE(STARVED, .keys = 100, .oldest_lease.age = 999));
+	EXPECT_STREQ("holder", JUDGE(STARVED, .keys = 100, .oldest_lease.age = 1001));
+	EXPECT_STREQ("holder", JUDGE(.state = STAGE_STATE_FINISHED, .oldest_lease.age = 1001));
+	EXPECT_STREQ("producers", JUDGE(STARVED, .keys = 100, .oldest_lease.age = 1000));
 	EXPECT_STREQ("producers", JUDGE(STARVED, STEADY, .oldest_lease.age = 5000));
 }
 
 TEST(a_join_is_blamed_only_while_somebody_waits_for_it)
 {
-	EXPECT_STREQ("join", JUDGE(BOTH_PARKED, .keys = 100, .oldest_incomplete.age = 1000));
-	EXPECT_STREQ("idle", JUDGE(.keys = 100, .oldest_incomplete.age = 1000));
-	EXPECT_STREQ("producers", JUDGE(STARVED, STEADY, .oldest_incomplete.age = 1000));
+	EXPECT_STREQ("join", JUDGE(BOTH_PARKED, .keys = 100, .oldest_incomplete.age = 1001));
+	EXPECT_STREQ("idle", JUDGE(.keys = 100, .oldest_incomplete.age = 1001));
+	EXPECT_STREQ("producers", JUDGE(STARVED, STEADY, .oldest_incomplete.age = 1001));
 }
 
 TEST(a_group_that_lags_is_blamed_unless_the_map_keeps_up)

@@ -6,6 +6,8 @@ tools_stagectl_stagectl_SOURCES = \
 	tools/stagectl/cmd/devices.c \
 	tools/stagectl/cmd/doctor.c \
 	tools/stagectl/cmd/get.c \
+	tools/stagectl/cmd/keys.c \
+	tools/stagectl/cmd/lease.c \
 	tools/stagectl/cmd/ls.c \
 	tools/stagectl/cmd/manage.c \
 	tools/stagectl/cmd/pop.c \
@@ -27,6 +29,8 @@ tools_stagectl_stagectl_SOURCES = \
 	tools/stagectl/files/binding.h \
 	tools/stagectl/files/export.c \
 	tools/stagectl/files/export.h \
+	tools/stagectl/files/import.c \
+	tools/stagectl/files/import.h \
 	tools/stagectl/files/input.c \
 	tools/stagectl/files/input.h \
 	tools/stagectl/files/load.c \

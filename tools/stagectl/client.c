@@ -10,9 +10,9 @@
 /* Somewhat less than the longest peer timeout. */
 #define LONGEST_TIMEOUT (86000 * STAGE_SEC)
 
-static const char *endpoint, *secret_file, *cluster_file;
+static const char *endpoint, *secret_file, *cluster_file, *group;
 static uint64_t timeout = NOT_GIVEN, peer_timeout = NOT_GIVEN;
-static bool wait_to_appear, no_wait;
+static bool wait_to_appear, no_wait, dead;
 
 static struct stage_ctx *connection;
 static uint64_t deadline;
@@ -27,6 +27,7 @@ static uint64_t deadline;
 	  "the tasks' addresses, as in $TF_CONFIG" }, \
 	{ "peer-timeout", OPTION_TIME, &peer_timeout, "TIME", \
 	  "silence after which another host is dead (10s)" }
+#define DEAD_OPTION { "dead", OPTION_FLAG, &dead, NULL, "among the keys that were set aside" }
 /* clang-format on */
 
 const struct option_def endpoint_options[] = { ENDPOINT_OPTIONS, { NULL } };
@@ -41,6 +42,14 @@ const struct option_def client_options[] = {
 
 const struct option_def parking_options[] = {
 	{ "no-wait", OPTION_FLAG, &no_wait, NULL, "exit with status 3 instead of waiting", 'n' },
+	{ NULL },
+};
+
+const struct option_def dead_options[] = { DEAD_OPTION, { NULL } };
+
+const struct option_def reader_options[] = {
+	{ "group", OPTION_TEXT, &group, "NAME", "as that group of readers", 'g' },
+	DEAD_OPTION,
 	{ NULL },
 };
 
@@ -116,6 +125,33 @@ int client_open_map(const char *name, const struct stage_map_desc *desc, struct 
 		opts.deadline = deadline;
 	}
 	return check(stage_map_open(ctx, name, desc, &opts, mapp));
+}
+
+int client_open_reader(const char *name, struct stage_map **mapp)
+{
+	int status;
+
+	if (group && dead)
+		return misuse("--dead goes with no --group: a key is set aside for all");
+	status = client_open_map(name, NULL, mapp);
+	if (status || (!group && !dead))
+		return status;
+	return check(dead ? stage_map_dead(*mapp, mapp) : stage_map_group(*mapp, group, mapp));
+}
+
+bool client_reads_as_group(void)
+{
+	return group;
+}
+
+uint64_t client_readable_fields(const struct stage_map *map)
+{
+	const struct stage_map_desc *desc = stage_map_describe(map);
+
+	for (size_t i = 0; group && i < desc->nr_groups; i++)
+		if (strcmp(desc->groups[i].name, group) == 0 && desc->groups[i].fields)
+			return desc->groups[i].fields;
+	return all_fields(desc);
 }
 
 struct stage_ctx *client_ctx(void)

@@ -42,7 +42,7 @@ struct command {
 	const char *operands;
 	const char *summary;
 	const char *details; /* may be NULL */
-	const struct option_def *options[4];
+	const struct option_def *options[7];
 	int min_operands, max_operands;
 	/* @operands ends with a NULL. Returns an enum status. */
 	int (*run)(char **operands);
@@ -53,7 +53,8 @@ int command_run(const struct command *command, int argc, char **argv);
 void command_help(const struct command *command);
 
 extern const struct command serve_command, servers_command, create_command, put_command,
-	get_command, pop_command, popitem_command, ls_command, stat_command, top_command,
-	waits_command, devices_command, resolve_command, doctor_command;
+	get_command, pop_command, popitem_command, latest_command, lease_command, keys_command,
+	drop_command, ls_command, stat_command, top_command, waits_command, devices_command,
+	resolve_command, doctor_command;
 /* Ends with a NULL name. */
 extern const struct command manage_commands[];

@@ -9,6 +9,11 @@
 #define ARRAY_SIZE(array)   (sizeof(array) / sizeof((array)[0]))
 #define __printf(fmt, args) __attribute__((format(printf, fmt, args)))
 
+static inline uint64_t all_fields(const struct stage_map_desc *desc)
+{
+	return UINT64_MAX >> (STAGE_MAX_FIELDS - desc->nr_fields);
+}
+
 /* A function that returns one of these has already said why, unless it is STATUS_DONE. */
 enum status {
 	STATUS_DONE = 0,

@@ -326,13 +326,16 @@ STAGE_ASSERT_SIZE(stage_lease_record, 16);
  *
  * It ends when @count keys are ready, or when @min_count have been ready for @linger. A finished
  * stream gives what is left. No read takes more than STAGE_MAX_BATCH keys.
+ *
+ * With @max_size, a key after the first is left if its payload would take the batch past that many
+ * bytes. Unlike the request's own bound, this one counts the records of the keys before it.
  */
 struct stage_batch_terms {
 	__u32 count;
 	__u32 min_count;      /* 0 is 1 */
 	__aligned_u64 linger; /* in nanoseconds */
 	__aligned_u64 ragged; /* for columns, the fields that may differ in their first dimension */
-	__aligned_u64 resv;
+	__aligned_u64 max_size;
 };
 STAGE_ASSERT_SIZE(stage_batch_terms, 32);
 

@@ -30,7 +30,7 @@ struct column {
 
 struct read_batch {
 	struct map_batch terms;
-	uint64_t ragged;
+	uint64_t ragged, max_size;
 	uint64_t bytes;
 	uint32_t nr_runs, runs_len;
 	/* From the first delivery on. */
@@ -137,6 +137,13 @@ static int check_column(const struct request *req, const struct stage_tensor_rec
 	return refuse_column(req, record, stage_last_error());
 }
 
+/* At most how many bytes of a batch are not payload, once it has gathered @nr_keys. */
+static uint64_t records_size(const struct read_batch *batch, uint32_t nr_keys)
+{
+	return nr_keys * (sizeof(int64_t) + sizeof(struct stage_receipt_record)) + batch->runs_len +
+	       (uint64_t)batch->nr_runs * STAGE_ARG_ALIGN;
+}
+
 /* Returns as batch_gather(). */
 static int check_key(const struct request *req, struct map_value *const *values, uint32_t row)
 {
@@ -152,6 +159,8 @@ static int check_key(const struct request *req, struct map_value *const *values,
 	}
 	if (unlikely(req->max_bytes) && bytes > req->max_bytes)
 		return row ? MAP_BATCH_FULL : tuple_too_large(req, bytes);
+	if (unlikely(batch->max_size) && row && bytes + records_size(batch, row) > batch->max_size)
+		return MAP_BATCH_FULL;
 	if (unlikely(batch->nr_runs > STAGE_MAX_RUNS - STAGE_MAX_FIELDS))
 		return MAP_BATCH_FULL;
 	batch->bytes = bytes;
@@ -328,8 +337,6 @@ static int read_terms(const struct request *req, const struct stage_sqe *sqe,
 	memcpy(terms, request_args(req, sqe), sizeof(*terms));
 	compiler_barrier();
 	terms->min_count = terms->min_count ?: 1;
-	if (terms->resv)
-		return fail(-EINVAL, "the terms of the batch set what is reserved");
 	if (terms->min_count > terms->count)
 		return fail(-EINVAL, "a batch needs 1 <= min_count <= count, not %u and %u",
 			    terms->min_count, terms->count);
@@ -359,6 +366,7 @@ int op_read_batch(struct request *req, const struct stage_sqe *sqe)
 	*batch = (struct read_batch){
 		{ min_u64(terms.count, STAGE_MAX_BATCH), terms.min_count, terms.linger },
 		terms.ragged,
+		terms.max_size,
 	};
 	req->map.any_key = true;
 	req->map.batch = &batch->terms;

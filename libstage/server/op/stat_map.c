@@ -66,7 +66,7 @@ int stat_map(struct request *req, const struct named_map *named)
 		.handles = named->nr_handles,
 		.capacity = record->capacity,
 		.memory_limit = record->memory_limit,
-		.keys = counts->slots - counts->arriving,
+		.keys = map_nr_keys(map, MAP_PLAIN) - counts->arriving,
 		.incomplete_keys = counts->incomplete,
 		.leased_keys = map->leases.count - counts->delayed,
 		.bytes = counts->bytes,
@@ -153,8 +153,11 @@ static const struct map_lease *lease_in_the_way(const struct map *map,
 						const struct map_request *read)
 {
 	const struct map_entry *entry = map_find(map_seen_by(map, read->group), read->key);
+	struct map_key_info info = { 0 };
 
-	return entry && entry->state == ENTRY_LEASED ? entry->place.lease : NULL;
+	if (entry)
+		map_describe(map, read->group, entry, &info);
+	return info.lease;
 }
 
 static void describe_wait_on_map(struct stage_wait_stats *stats, const struct request *parked,
@@ -175,8 +178,7 @@ static void describe_wait_on_map(struct stage_wait_stats *stats, const struct re
 		stats->bytes = req->bytes;
 		return;
 	}
-	if (map->groups || map->dead)
-		stats->group = group_as_in_sqe(req->group);
+	stats->group = group_as_in_sqe(req->group);
 	if (req->op == MAP_POP_MANY || req->op == MAP_LEASE_MANY)
 		stats->min_count = req->batch->min_count;
 	if (stats->reason == STAGE_WAIT_LEASED && !req->any_key)

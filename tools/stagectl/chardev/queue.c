@@ -115,14 +115,35 @@ static const char *find_unsupported(const struct stage_sqe *sqe, const void *arg
 	static const uint8_t no_uuid[sizeof(((struct stage_map_record *)0)->uuid)];
 	const struct stage_map_record *map = args;
 
-	if (sqe->opcode == STAGE_OP_PUT && sqe->flags & STAGE_SQE_WAIT)
+	if ((sqe->opcode == STAGE_OP_PUT || sqe->opcode == STAGE_OP_PUT_BATCH ||
+	     sqe->opcode == STAGE_OP_ACK) &&
+	    sqe->flags & STAGE_SQE_WAIT)
 		return "a put through the character device cannot wait for memory";
 	if (sqe->flags & STAGE_SQE_WATCHED)
 		return "a writer cannot be watched through the character device";
 	if (sqe->opcode == STAGE_OP_OPEN && sqe->arg_len >= sizeof(*map) &&
 	    (map->ordinal_tag || memcmp(map->uuid, no_uuid, sizeof(no_uuid)) != 0))
 		return "the character device takes no ordinal_tag or uuid";
+	if (sqe->opcode == STAGE_OP_RETURN_BATCH && batch_has_leases(args, sqe->arg_len))
+		return "the character device takes leases back one by one, with a nack";
 	return NULL;
+}
+
+static bool reads_batch(const struct stage_sqe *sqe)
+{
+	return (sqe->opcode == STAGE_OP_POP_BATCH || sqe->opcode == STAGE_OP_LEASE_BATCH) &&
+	       sqe->arg_len == sizeof(struct stage_batch_terms);
+}
+
+/* The records of many small keys could make a completion that no read has room for. */
+static void forward_batch_read(struct queue *queue, struct request *req,
+			       const struct stage_batch_terms *given)
+{
+	struct stage_batch_terms terms = *given;
+
+	if (!terms.max_size || terms.max_size > MAX_PAYLOAD)
+		terms.max_size = MAX_PAYLOAD;
+	queue_sqe(queue, req, &req->sqe, &terms);
 }
 
 /* Queues SQEs for @req, or else sets its result. */
@@ -137,9 +158,11 @@ static void forward(struct queue *queue, struct request *req, const void *args)
 		set_result(req, -EINVAL, unsupported);
 	} else if (sqe->opcode == STAGE_OP_CANCEL && !(sqe->flags & STAGE_SQE_ALL)) {
 		forward_cancel(queue, req, args);
+	} else if (reads_batch(sqe)) {
+		forward_batch_read(queue, req, args);
 	} else {
 		/* The server lets any handle of a map end its leases. No lease has the token 0. */
-		if (ends_lease(sqe) && !lease_find(&queue->handles, sqe)) {
+		if (names_lease(sqe) && !lease_find(&queue->handles, sqe)) {
 			set_result(req, -ESTALE, "this handle holds no such lease");
 			sqe->value = 0;
 		}
@@ -194,6 +217,9 @@ static bool copy_result(struct queue *queue, struct request *req, const struct s
 	req->cqe.nr_tensors = cqe->nr_tensors;
 	req->cqe.value = cqe->value;
 	req->cqe.arg_len = len;
+	/* The keys that a map picked can be too scattered to list. */
+	if (cqe->opcode == STAGE_OP_PUT_BATCH && sizeof(*cqe) + len > MAX_TRANSFER)
+		req->cqe.arg_len = req->cqe.nr_tensors = 0;
 	return true;
 }
 

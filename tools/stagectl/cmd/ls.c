@@ -2,6 +2,7 @@
 #include "../client.h"
 #include "../describe.h"
 #include "../monitor/sample.h"
+#include "../units.h"
 
 static bool names_only;
 
@@ -20,6 +21,28 @@ static char *field_spec(const struct stage_map_desc *desc, unsigned int index)
 	return field->shape ? join(spec, ":", shape_text(field->shape, field->ndim)) : spec;
 }
 
+/* Adds the options that have no column of their own to @text. */
+static char *add_options(char *text, const struct stage_map_desc *desc)
+{
+	const struct stage_map_option *option;
+
+	for (unsigned int i = 0; (option = stage_map_option_at(i)); i++) {
+		uint64_t value = stage_map_option_get(desc, i);
+
+		if (value && option->kind == STAGE_OPTION_TIME)
+			text = join(text, " ",
+				    format("%s=%s", option->name, time_text(value).text));
+		else if (value && option->kind == STAGE_OPTION_CHOICE)
+			text = join(text, " ",
+				    format("%s=%s", option->name, option->choices[value]));
+	}
+	if (desc->max_deliveries)
+		text = join(text, " ", format("max_deliveries=%u", desc->max_deliveries));
+	for (unsigned int i = 0; i < desc->nr_groups; i++)
+		text = join(text, i ? "," : " groups=", format("%s", desc->groups[i].name));
+	return text;
+}
+
 static void add_fields(struct table *table, const char *name)
 {
 	struct stage_map *map = NULL;
@@ -31,6 +54,7 @@ static void add_fields(struct table *table, const char *name)
 
 		for (unsigned int i = 0; i < desc->nr_fields; i++)
 			text = join(text, " ", field_spec(desc, i));
+		text = add_options(text, desc);
 		stage_map_close(map);
 	}
 	table_give(table, text ?: format("?"));

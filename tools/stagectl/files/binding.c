@@ -8,9 +8,16 @@
 #include "../units.h"
 
 static bool all_raw;
+static struct text_list ragged_specs;
 
 const struct option_def binding_options[] = {
 	{ "raw", OPTION_FLAG, &all_raw, NULL, "every file is raw bytes, whatever its dtype" },
+	{ NULL },
+};
+
+const struct option_def ragged_options[] = {
+	{ "ragged", OPTION_LIST, &ragged_specs, "FIELD=FILE",
+	  "its rows are joined; FILE has their offsets" },
 	{ NULL },
 };
 
@@ -43,7 +50,7 @@ int field_find(const struct stage_map *map, const char *name)
 int no_such_field(const struct stage_map *map, const char *path, const char *name)
 {
 	const struct stage_map_desc *desc = stage_map_describe(map);
-	char *names = fields_text(desc, UINT64_MAX >> (STAGE_MAX_FIELDS - desc->nr_fields));
+	char *names = fields_text(desc, all_fields(desc));
 
 	notice("%s%s\"%s\" matches no field of the map, which has %s", path ?: "",
 	       path ? ": array " : "", name, names);
@@ -118,14 +125,30 @@ int bindings_add_operand(struct bindings *bindings, const struct stage_map *map,
 	return bindings_add(bindings, map, binding);
 }
 
-int bindings_parse(struct bindings *bindings, const struct stage_map *map, char **operands)
+int bindings_add_offsets(struct bindings *bindings, const struct stage_map *map, bool batch)
 {
-	int status = STATUS_DONE;
+	if (ragged_specs.nr && !batch)
+		return misuse("--ragged is only for a batch");
+	for (unsigned int i = 0; i < ragged_specs.nr; i++) {
+		struct binding named = split(map, ragged_specs.items[i]), *column = bindings->items;
 
-	*bindings = (struct bindings){ 0 };
-	for (; *operands && !status; operands++)
-		status = bindings_add_operand(bindings, map, *operands);
-	return status;
+		if (named.index < 0 || !(bindings->mask & 1ULL << named.index) || !*named.path)
+			return misuse(
+				"--ragged: \"%s\" is not FIELD=FILE, for a field that has a file",
+				ragged_specs.items[i]);
+		while (column->index != named.index)
+			column++;
+		column->offsets_path = named.path;
+	}
+	return STATUS_DONE;
+}
+
+struct binding binding_of_offsets(const struct binding *column)
+{
+	static const int64_t any_length = STAGE_ANY_DIM;
+	static const struct stage_field vector = { NULL, &any_length, 1, STAGE_INT64 };
+
+	return (struct binding){ &vector, -1, "offsets", column->offsets_path, all_raw };
 }
 
 void bindings_select(const struct bindings *bindings, struct stage_opts *opts)

@@ -12,6 +12,8 @@ struct binding {
 	/* Set if the array is one of several in its file. */
 	struct archive *archive;
 	unsigned int member;
+	/* Set for a ragged column of a batch: the file that says where its rows begin. */
+	const char *offsets_path;
 };
 
 struct bindings {
@@ -22,6 +24,7 @@ struct bindings {
 };
 
 extern const struct option_def binding_options[];
+extern const struct option_def ragged_options[];
 
 #define BINDING_DETAILS                                                                     \
 	"FIELD is a name or an index; without \"FIELD=\", the Nth file is the Nth field.\n" \
@@ -30,11 +33,12 @@ extern const struct option_def binding_options[];
 
 /* These return an enum status. */
 int parse_key(const char *text, int64_t *key);
-int bindings_parse(struct bindings *bindings, const struct stage_map *map, char **operands);
 /* These add to bindings that start as zeros. @binding has its index and its file. */
 int bindings_add(struct bindings *bindings, const struct stage_map *map, struct binding binding);
 int bindings_add_operand(struct bindings *bindings, const struct stage_map *map,
 			 const char *operand);
+/* Gives the bound fields the files that --ragged names. @batch says whether that is allowed. */
+int bindings_add_offsets(struct bindings *bindings, const struct stage_map *map, bool batch);
 /* Says that @name, which is from @path unless that is NULL, is no field's. */
 int no_such_field(const struct stage_map *map, const char *path, const char *name);
 
@@ -46,4 +50,6 @@ bool all_files_are_raw(void);
 
 /* Narrows a request to the bound fields, if there are any. */
 void bindings_select(const struct bindings *bindings, struct stage_opts *opts);
+/* The binding of a ragged column's offsets. */
+struct binding binding_of_offsets(const struct binding *column);
 bool binding_is_pipe(const struct binding *binding);

@@ -146,7 +146,7 @@ static struct verdict find_cause(struct verdict sides, const struct change *chan
 
 	if (side == BOTTLENECK_ABORTED)
 		return sides;
-	if (!change->takes && map->oldest_lease.age >= change->elapsed)
+	if (!change->takes && map->oldest_lease.age > change->elapsed)
 		return say(BOTTLENECK_HOLDER, "a lease stays open, and nothing is taken");
 	if (around.group_lags && group_matters(side, change))
 		return say(BOTTLENECK_GROUP, "one group of readers lags");
@@ -154,7 +154,7 @@ static struct verdict find_cause(struct verdict sides, const struct change *chan
 		    around.shortage != SHORTAGE_NONE :
 		    side == BOTTLENECK_PRODUCERS && around.shortage == SHORTAGE_ACUTE)
 		return say(BOTTLENECK_MEMORY, "writers get no memory");
-	if (!change->takes && !change->gets && map->oldest_incomplete.age >= change->elapsed &&
+	if (!change->takes && !change->gets && map->oldest_incomplete.age > change->elapsed &&
 	    (map->parked_reads || (map->parked_puts && !map->keys)))
 		return say(BOTTLENECK_JOIN, "a key stays incomplete, and nothing is read");
 	return sides;
