@@ -91,7 +91,7 @@ STAGE_API void stage_parallel_for(struct stage_thread_pool *pool, size_t count, 
 				  stage_range_fn *fn, void *arg);
 
 /**
- * stage_parallel_memcpy() - Copy memory, on several threads from 2 MiB up.
+ * stage_parallel_memcpy() - Copy memory, which idle CPUs share from 2 MiB up.
  * @pool: May be NULL.
  * @dst: Where to; it does not overlap @src.
  * @src: Where from.
