@@ -108,7 +108,11 @@ static __noinline int reap(struct posted *posted)
 	const struct stage_cqe *cqe;
 	int ret = 0;
 
-	while (!ret && (cqe = stage_ring_peek_cqe(ring))) {
+	while (!ret && stage_ring_peek_cqe(ring)) {
+		ring_skip_successes(ring);
+		cqe = ring_head(ring);
+		if (likely(!cqe))
+			continue;
 		posted->overdrawn |= !!(cqe->flags & STAGE_CQE_OVERDRAWN);
 		if (unlikely(cqe->res < 0))
 			ret = keep_late_error(posted, cqe);
@@ -425,7 +429,9 @@ int posted_put(struct stage_map *map, const int64_t *key, const struct stage_ten
 	if (likely(ring && !wants_key && !ctx_inherited(map->ctx) &&
 		   mutex_trylock(&posted->lock))) {
 		int ret = ring_ready(ring) || !list_empty(&posted->errors) ? reap(posted) : 0;
-		bool done = ret || post_small(posted, key, tensors, nr, opts);
+		/* A constant lets the compiler drop the loops over the fields. */
+		bool done = ret || (nr == 1 ? post_small(posted, key, tensors, 1, opts) :
+					      post_small(posted, key, tensors, nr, opts));
 
 		mutex_unlock(&posted->lock);
 		if (likely(done))

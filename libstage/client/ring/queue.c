@@ -147,6 +147,25 @@ static inline void advance_head(struct stage_ring *ring)
 	store_release(&mem->header->cq_head, head);
 }
 
+void ring_skip_successes(struct stage_ring *ring)
+{
+	const struct ring_mem *mem = &ring->mem;
+	uint32_t head = ring->cq_head;
+
+	for (; head != ring->cq_tail; head++) {
+		const struct stage_cqe *cqe = &mem->cqes[head & mem->mask];
+
+		if (unlikely(cqe->res | cqe->flags))
+			break;
+	}
+	if (head == ring->cq_head)
+		return;
+	ring->cq_head = head - 1;
+	advance_head(ring);
+	if (ring->holds.head != ring->holds.tail)
+		holds_drop_started(ring);
+}
+
 static __noinline void seen_with_buffers(struct stage_ring *ring)
 {
 	const struct stage_cqe *cqe = stage_ring_peek_cqe(ring);

@@ -159,6 +159,8 @@ struct stage_sqe *ring_get_any_sqe(struct stage_ring *ring);
 int ring_queue_cancel(struct stage_ring *ring, uint16_t flags, uint64_t target, uint64_t user_data);
 /* Queues an SQE as it is, in the room kept for cancels too. False if it is full. */
 bool ring_queue_raw(struct stage_ring *ring, const struct stage_sqe *sqe, const void *args);
+/* Marks seen, all at once, the oldest completions that say nothing but that they succeeded. */
+void ring_skip_successes(struct stage_ring *ring);
 /* Whether completions wait for room. Tells the server if some has been made. */
 bool ring_backlogged(struct stage_ring *ring);
 

@@ -27,6 +27,8 @@
 #define STANDBY_PERIOD (1000 * USEC)
 /* Standby lasts while embedded clients call at least this often, on average. */
 #define BUSY_INTERVAL (250 * USEC)
+/* It begins after this many such calls, even in mid-period. */
+#define EARLY_REVIEW 32
 /*
  * During standby, a batch of puts for a full map stays in its ring for up to this long without
  * progress. A pop is likely to come, and parking a put costs three times what storing it does.
@@ -193,6 +195,28 @@ static void note_call(struct polling *polling)
 	store_relaxed(&polling->embedded_awake, true);
 }
 
+static void review_standby(struct server *server)
+{
+	struct polling *polling = &server->polling;
+	uint64_t elapsed = server_now(server) - polling->calls_since;
+	bool busy = polling->calls * BUSY_INTERVAL >= elapsed && !server->spin.disabled;
+
+	if (elapsed < STANDBY_PERIOD && (polling->standing_by || polling->calls < EARLY_REVIEW))
+		return;
+	polling->wanted |= polling->standing_by && !busy;
+	polling->standing_by = busy;
+	polling->calls = 0;
+	polling->calls_since = server_now(server);
+	polling->calls_unpolled = GATHERING_CALLS;
+}
+
+/* The server's thread reviews only when something wakes it, and it has to time a standby. */
+static __noinline void consider_standby(struct server *server)
+{
+	review_standby(server);
+	server->wake_thread |= server->polling.standing_by;
+}
+
 /* Whether a ring has to be disarmed, or has requests that somebody is waiting for. */
 static bool any_ring_is_urgent(const struct polling *polling)
 {
@@ -209,6 +233,8 @@ void poll_after_call(struct server *server, bool satisfied)
 	struct polling *polling = &server->polling;
 
 	note_call(polling);
+	if (!polling->standing_by && polling->calls % EARLY_REVIEW == 0)
+		consider_standby(server);
 	if (polling->standing_by && (!satisfied || ++polling->calls_unpolled > GATHERING_CALLS ||
 				     any_ring_is_urgent(polling)))
 		poll_rings(server, true);
@@ -321,35 +347,12 @@ static bool embedded_is_polling(const struct polling *polling)
 	return polling->spinning_poller || (polling->standing_by && polling->embedded_awake);
 }
 
-static void review_standby(struct server *server)
-{
-	struct polling *polling = &server->polling;
-	uint64_t elapsed = server_now(server) - polling->calls_since;
-	bool busy = polling->calls * BUSY_INTERVAL >= elapsed && !server->spin.disabled;
-
-	if (elapsed < STANDBY_PERIOD)
-		return;
-	polling->wanted |= polling->standing_by && !busy;
-	polling->standing_by = busy;
-	polling->calls = 0;
-	polling->calls_since = server_now(server);
-	polling->calls_unpolled = GATHERING_CALLS;
-}
-
 void poll_ring_served(struct server_ring *ring)
 {
-	struct server *server = ring->server;
-	struct polling *polling = &server->polling;
-	bool stood_by = polling->standing_by;
-
 	if (ring->stopped)
 		return;
 	start_polling(ring);
-	/* The server's thread would do this after a doorbell. It keeps the timer of a standby. */
-	if (!stood_by)
-		review_standby(server);
-	server->wake_thread |= polling->standing_by != stood_by;
-	if (embedded_is_polling(polling))
+	if (embedded_is_polling(&ring->server->polling))
 		return;
 	ring->armed = SERVER_ASLEEP;
 	store_relaxed(&ring->mem.header->server_asleep, SERVER_ASLEEP);
