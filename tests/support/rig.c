@@ -97,18 +97,25 @@ void child_kill(TH_CASE, pid_t pid)
 static void serve_in_child(TH_CASE, struct rig *rig, const struct stage_open_opts *opts)
 {
 	struct stage_ctx *ctx;
-	int stop[2];
+	int stop[2], opened[2];
 	char byte;
 
 	ASSERT_EQ(0, pipe2(stop, O_CLOEXEC));
+	ASSERT_EQ(0, pipe2(opened, O_CLOEXEC));
 	rig->server = child_fork(_metadata);
 	if (rig->server) {
 		close(stop[0]);
 		rig->stop_fd = stop[1];
+		/* A server accepts clients before its own context has a ring, which tests count. */
+		close(opened[1]);
+		ASSERT_EQ(0, TEMP_FAILURE_RETRY(read(opened[0], &byte, 1)));
+		close(opened[0]);
 		return;
 	}
 	close(stop[1]);
+	close(opened[0]);
 	ASSERT_OK(stage_open(rig->endpoint, opts, &ctx));
+	close(opened[1]);
 	while (read(stop[0], &byte, 1) < 0 && errno == EINTR)
 		;
 	stage_close(ctx);

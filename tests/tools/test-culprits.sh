@@ -62,6 +62,8 @@ test_a_group_that_lags() {
 	refute_output 'has lacked'
 	hang samples --group score
 	top_says "^samples: process $holder of group \"score\" has held key 1 "
+	park 3 pop samples 1 --group score --discard-rest
+	expect 0 " score +lease +1 .* leased to process $holder for " waits
 }
 
 test_a_full_pool() {

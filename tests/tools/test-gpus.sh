@@ -42,6 +42,19 @@ test_resolve_agrees_with_create_on_the_callers_ordinals() {
 	expect 1 'sees no card as cuda:1' resolve cuda:1
 }
 
+test_a_batch_goes_through_a_gpu_map_and_leaves_its_quota_free() {
+	use_standin
+	serve --quota a=1500K
+	stagectl create a/m -f x:uint8:65536 --device cuda:0 --group g
+	head -c 1M /dev/urandom >rows
+	stagectl put a/m 0 --batch x=rows
+	stagectl put a/m 16 --batch x=rows
+	stagectl popitem a/m --group g --count 16 x=out >/dev/null
+	cmp rows out
+	stagectl clear a/m
+	assert_eq 0 "$(metric quota_in_use_bytes)"
+}
+
 test_arrays_go_through_a_gpu_map() {
 	use_standin
 	serve

@@ -46,6 +46,28 @@ test_all_that_was_counted_is_given_back() {
 	assert_eq 0 "$(metric quota_in_use_bytes)"
 }
 
+test_a_buffer_counts_once_and_until_its_last_row_goes() {
+	serve --quota a=1500K
+	stagectl create a/m -f x:uint8:4096
+	head -c 1M /dev/zero >big
+	stagectl put a/m 0 --batch x=big
+	stagectl drop a/m --below 255 >/dev/null
+	expect 1 'past its quota' put a/m 1000 --batch x=big
+	stagectl drop a/m 255 >/dev/null
+	assert_eq 0 "$(metric quota_in_use_bytes)"
+}
+
+test_an_ack_may_pass_the_quota() {
+	serve --quota a=4K
+	bytes_map a/m --field y:uint8 --group first=x --group second
+	head -c 1M /dev/zero >big
+	stagectl put a/m 0 x=data
+	stagectl lease a/m --group first --run : --add y=big
+	expect 1 'past its quota' put a/m 1 x=data
+	stagectl pop a/m 0 --group second --discard-rest
+	stagectl put a/m 1 x=data
+}
+
 test_the_monitor_names_the_container() {
 	serve --quota a=1100K
 	bytes_map a/backlog

@@ -9,6 +9,8 @@
 #include "../units.h"
 
 #define MAX_LISTED 6
+/* A younger lease is probably just work in progress, and is named only if nothing else is. */
+#define SUSPECT_LEASE STAGE_SEC
 
 /* The requests that are parked on one map, oldest first. */
 struct parked {
@@ -213,11 +215,10 @@ static void diagnose(const struct sample *sample, const struct parked *parked)
 {
 	const struct stage_map_stats *map = parked->map;
 	const struct stage_group_stats *slowest = slowest_group(sample, map);
-	bool held = map->oldest_lease.age;
 	bool wedged = !slowest && map->oldest_incomplete.age &&
 		      (count_where(parked, may_need_field) || (map->parked_puts && !map->keys));
 
-	if (held)
+	if (map->oldest_lease.age > (slowest || wedged ? SUSPECT_LEASE : 0))
 		say_held_up(map, blame_holder(sample, map),
 			    "If that process hangs, end it, or give the map a lease_timeout.");
 	if (slowest)
@@ -227,7 +228,7 @@ static void diagnose(const struct sample *sample, const struct parked *parked)
 		say_held_up(
 			map, blame_join(sample, map),
 			"If that will never come, drop the key, or give the map a join_timeout.");
-	if (!held && !slowest && !wedged)
+	if (!map->leased_keys && !slowest && !wedged)
 		explain_bounds(parked);
 }
 

@@ -184,14 +184,18 @@ const struct stage_map_stats *sample_find_map(const struct sample *sample, const
 const struct stage_group_stats *sample_groups_of(const struct sample *sample, const char *map,
 						 size_t *nr)
 {
-	size_t first = 0;
+	struct stage_group_stats wanted = { .group = 1 };
+	const struct stage_group_stats *first = NULL;
 
-	while (first < sample->nr_groups && strcmp(sample->groups[first].map, map) != 0)
-		first++;
+	snprintf(wanted.map, sizeof(wanted.map), "%s", map);
+	if (sample->groups)
+		first = bsearch(&wanted, sample->groups, sample->nr_groups, sizeof(wanted),
+				compare_groups);
 	*nr = 0;
-	while (first + *nr < sample->nr_groups && strcmp(sample->groups[first + *nr].map, map) == 0)
+	while (first && first + *nr < sample->groups + sample->nr_groups &&
+	       strcmp(first[*nr].map, map) == 0)
 		++*nr;
-	return *nr ? &sample->groups[first] : NULL;
+	return first;
 }
 
 const char *sample_group_name(const struct sample *sample, const char *map, uint32_t group)
