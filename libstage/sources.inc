@@ -253,6 +253,7 @@ LIBSTAGE_SOURCES = \
 	libstage/map/drop.c \
 	libstage/map/entry.c \
 	libstage/map/extras.h \
+	libstage/map/fastpath.c \
 	libstage/map/fastpath.h \
 	libstage/map/fit_queue.c \
 	libstage/map/fit_queue.h \

@@ -181,6 +181,22 @@ static int read_tuple(struct stage_map *map, enum stage_op opcode, const int64_t
 	return ret;
 }
 
+/* A group's handle makes no other direct call, and so has no @conn of its own. */
+static __noinline int pop_otherwise(struct stage_map *map, const int64_t *key,
+				    const struct stage_opts *opts, struct stage_tuple **tuplep)
+{
+	struct stage_tuple *tuple = NULL;
+
+	if (map && map->group && map->ctx->conn && !ctx_inherited(map->ctx) && tuplep &&
+	    opts_are_plain(opts, STAGE_NOWAIT) && !map_catch_up(map, opts))
+		tuple = server_pop_for_group_now(map->ctx->conn, map->id, map->group, key,
+						 tuple_from_small_records);
+	if (!tuple)
+		return read_tuple(map, STAGE_OP_POP, key, opts, tuplep);
+	*tuplep = tuple;
+	return 0;
+}
+
 static inline int pop(struct stage_map *map, const int64_t *key, const struct stage_opts *opts,
 		      struct stage_tuple **tuplep)
 {
@@ -192,7 +208,7 @@ static inline int pop(struct stage_map *map, const int64_t *key, const struct st
 	    !map_catch_up(map, opts))
 		tuple = server_pop_now(map->conn, map->id, key, tuple_from_small_records);
 	if (!tuple)
-		return read_tuple(map, STAGE_OP_POP, key, opts, tuplep);
+		return pop_otherwise(map, key, opts, tuplep);
 	*tuplep = tuple;
 	return 0;
 }

@@ -46,29 +46,35 @@ const struct map_option map_options[] = {
 	{
 		{ "ttl", "drop a key this long after its first field (never)", STAGE_OPTION_TIME },
 		IN_TRAILER(ttl, STAGE_OPT_TTL, STAGE_FEAT_PIPELINES),
+		.fastpath = true,
 	},
 	{
 		{ "join_timeout", "stop waiting for a key's other fields (never)",
 		  STAGE_OPTION_TIME },
 		IN_TRAILER(join_timeout, STAGE_OPT_JOIN_TIMEOUT, STAGE_FEAT_PIPELINES),
+		.fastpath = true,
 	},
 	{
 		{ "lease_timeout", "void a lease after this long (never)", STAGE_OPTION_TIME },
 		IN_TRAILER(lease_timeout, STAGE_OPT_LEASE_TIMEOUT, STAGE_FEAT_PIPELINES),
+		.fastpath = true,
 	},
 	{
 		{ "max_deliveries", "set a key aside after so many leases (never)",
 		  STAGE_OPTION_COUNT },
 		IN_TRAILER(max_deliveries, STAGE_OPT_MAX_DELIVERIES, STAGE_FEAT_PIPELINES),
+		.fastpath = true,
 	},
 	{
 		{ "overflow", "what a put into a full map does (wait)", STAGE_OPTION_CHOICE,
 		  (const char *const[]){ "wait", "drop_oldest", NULL } },
 		IN_TRAILER(overflow, STAGE_OPT_OVERFLOW, STAGE_FEAT_PIPELINES),
+		.fastpath = true,
 	},
 	{
 		{ "groups", "readers that are each offered every key (none)", STAGE_OPTION_GROUPS },
 		IN_TRAILER(nr_groups, STAGE_OPT_GROUPS, STAGE_FEAT_PIPELINES),
+		.fastpath = true,
 	},
 #ifdef TEST_MAP_OPTIONS
 	TEST_MAP_OPTIONS,

@@ -10,17 +10,13 @@ static unsigned int own_group(const struct map *map, unsigned int group)
 struct map_receipt map_receipt_of(const struct map *map, const struct map_request *read,
 				  const struct map_entry *entry)
 {
-	struct map_receipt receipt = { entry->by_rank.rank, entry->born,
-				       .deliveries = entry->deliveries };
+	struct map_receipt receipt;
 
 	if (likely(!map->extras))
-		return receipt;
+		return whole_receipt(map, MAP_PLAIN, entry);
+	receipt = whole_receipt(map, own_group(map_seen_by(map, read->group), read->group), entry);
 	receipt.missing = map_missing(entry, read->fields);
 	receipt.group = map->groups || map->dead ? read->group : MAP_PLAIN;
-	if (map_seen_by(map, read->group)->groups) {
-		receipt.rank = read->group ? place_for(map, read->group, entry)->by_rank.rank : -1;
-		receipt.deliveries = read->group ? *deliveries_for(map, read->group, entry) : 0;
-	}
 	return receipt;
 }
 

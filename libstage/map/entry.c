@@ -13,29 +13,31 @@ struct map_entry *entry_new(struct map *map, int64_t key)
 
 void entry_begin(struct map *map, struct map_entry *entry, uint64_t born)
 {
-	if (unlikely(map->extras) && !born && (map->config.ttl || map->config.join_timeout))
+	/* A stamp adds 1, so the first key at this time is born exactly now. */
+	if (!born && (map->config.ttl || map->config.join_timeout))
 		map_env_tick(map->env, map_now(map) - 1);
-	if (likely(!born))
-		entry_stamp(map, entry);
-	else
+	if (born)
 		entry->born = born;
-	if (likely(!map->extras))
-		return;
+	else
+		entry_stamp(map, entry);
 	if (map->config.ttl)
 		expiry_start(map, entry);
 	if (map->groups)
 		offers_begin(map, entry);
 }
 
-static void count_state(struct map *map, enum entry_state state, uint64_t step)
+static __hot_inline void count_state(struct map *map, enum entry_state state, uint64_t step)
 {
 	map->counts.arriving += state == ENTRY_ARRIVING ? step : 0;
-	map->counts.slots += state >= map->slot_from ? step : 0;
+	map->counts.slots += state >= ENTRY_ARRIVING ? step : 0;
 }
 
-static void set_incomplete(struct map *map, struct map_entry *entry, bool incomplete)
+static __noinline void set_incomplete(struct map *map, struct map_entry *entry, bool incomplete)
 {
-	map->counts.incomplete += incomplete ? 1 : -1;
+	uint64_t step = incomplete ? 1 : -1;
+
+	map->counts.incomplete += step;
+	map->counts.slots += map->groups ? step : 0;
 	if (!incomplete) {
 		rank_queue_del(&map->incomplete, &entry->by_rank);
 		return;
@@ -45,20 +47,24 @@ static void set_incomplete(struct map *map, struct map_entry *entry, bool incomp
 		timer_at(map, time_after(entry->born, map->config.join_timeout));
 }
 
-void entry_set_state(struct map *map, struct map_entry *entry, enum entry_state state)
+static __hot_inline void set_state(struct map *map, struct map_entry *entry, enum entry_state state)
 {
 	bool was_incomplete = entry->state == ENTRY_INCOMPLETE;
 
 	count_state(map, entry->state, -1);
 	count_state(map, state, 1);
-	raise_peak(&map->counts.peak_slots, map->counts.slots);
 	entry->state = state;
-
-	if (!was_incomplete && state != ENTRY_INCOMPLETE)
-		return;
 	if (was_incomplete != (state == ENTRY_INCOMPLETE))
 		set_incomplete(map, entry, !was_incomplete);
-	puts_requeue(map, entry);
+	if (was_incomplete || state == ENTRY_INCOMPLETE)
+		puts_requeue(map, entry);
+	if (state != ENTRY_ABSENT)
+		raise_peak(&map->counts.peak_slots, map->counts.slots);
+}
+
+void entry_set_state(struct map *map, struct map_entry *entry, enum entry_state state)
+{
+	set_state(map, entry, state);
 }
 
 void entry_store(struct map *map, struct map_entry *entry, struct map_request *put)
@@ -76,8 +82,10 @@ void entry_update(struct map *map, struct map_entry *entry)
 {
 	if (entry->fields != map->all_fields)
 		entry_set_state(map, entry, ENTRY_INCOMPLETE);
+	else if (entry->nr_copies)
+		entry_set_state(map, entry, ENTRY_ARRIVING);
 	else
-		entry_set_state(map, entry, entry->nr_copies ? ENTRY_ARRIVING : ENTRY_READY);
+		set_state(map, entry, ENTRY_READY);
 
 	if (unlikely(map->groups))
 		offers_update(map, entry);
@@ -91,7 +99,7 @@ void entry_requeue(struct map *map, unsigned int group, struct map_entry *entry)
 		offer_set_state(map, group, entry, ENTRY_READY);
 		return;
 	}
-	entry_set_state(map, entry, ENTRY_READY);
+	set_state(map, entry, ENTRY_READY);
 	rank_queue_add(&mask_group_of(&map->ready, entry->fields)->queue, &entry->by_rank,
 		       entry->by_rank.rank);
 }
@@ -142,7 +150,7 @@ void entry_empty(struct map *map, struct map_entry *entry)
 	if (unlikely(entry->queues & IN_EXPIRIES))
 		expiry_stop(map, entry);
 	entry_drop_fields(map, entry, entry->fields);
-	entry_set_state(map, entry, ENTRY_ABSENT);
+	set_state(map, entry, ENTRY_ABSENT);
 	key_left(map, entry_key(entry));
 }
 

@@ -107,3 +107,12 @@ static inline uint64_t fields_for(const struct map *map, unsigned int group)
 {
 	return group ? map_group(map, group)->fields : map->all_fields;
 }
+
+/* The receipt for a pop of fields of which none is missing. */
+static inline struct map_receipt whole_receipt(const struct map *map, unsigned int group,
+					       const struct map_entry *entry)
+{
+	return (struct map_receipt){ place_for(map, group, entry)->by_rank.rank, entry->born,
+				     .deliveries = *deliveries_for(map, group, entry),
+				     .group = group };
+}

@@ -8,12 +8,17 @@
  */
 #pragma once
 
+#include "map/extras.h"
 #include "map/steps.h"
+
+static inline bool map_is_calm(const struct map *map)
+{
+	return !map->busy && !map->failure && !map_finished(map) && !map->counts.parked_puts;
+}
 
 static inline bool map_allows_fastpath(const struct map *map)
 {
-	return !map->busy && !map->extras && !map->failure && !map_finished(map) &&
-	       !map->counts.parked_puts;
+	return !map->extras && map_is_calm(map);
 }
 
 static inline bool fastpath_has_room(const struct map *map, uint64_t bytes)
@@ -131,3 +136,30 @@ static __hot_inline bool fastpath_park(struct map *map, struct map_request *read
 		read_park_for_key(map, read, entry);
 	return entry;
 }
+
+/*
+ * A map with extras has a fast path of its own, so that other maps do not test for them. It only
+ * stores tuples that nobody waits for, and pops those that are there.
+ */
+
+static inline bool map_allows_fastpath_with_extras(const struct map *map)
+{
+	return map_is_calm(map) && map->extras &&
+	       !(map->extras & (EXTRA_BATCHES | EXTRA_DISPLACED));
+}
+
+/* Whether a put would simply be stored. @entry is what map_find() gave for @key. */
+static inline bool fastpath_may_store_with_extras(const struct map *map, int64_t key,
+						  const struct map_entry *entry)
+{
+	return fastpath_nobody_waits(map, entry) && key >= map->floor &&
+	       !rank_queue_first(&map->latest_falling);
+}
+
+void fastpath_stored_with_extras(struct map *map, struct map_entry *entry, bool automatic,
+				 uint64_t bytes);
+/* The entry that a pop of all of @group's fields would take, if that concerns no other request. */
+struct map_entry *fastpath_find_with_extras(const struct map *map, unsigned int group,
+					    const int64_t *key);
+/* The caller has only copied the values. They go to ops->drop() when the key leaves. */
+void fastpath_popped_with_extras(struct map *map, unsigned int group, struct map_entry *entry);

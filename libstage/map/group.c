@@ -38,7 +38,7 @@ static __hot_inline void set_state(struct map *map, unsigned int id, struct map_
 	leave_state(map, group, offer);
 	offer->state = state;
 	group->keys[state]++;
-	offers->unoffered &= state >= ENTRY_READY ? ~bit : UINT32_MAX;
+	offers->unoffered &= ~bit;
 	offers->leased = state == ENTRY_LEASED ? offers->leased | bit : offers->leased & ~bit;
 	offers->untaken = state == ENTRY_TAKEN ? offers->untaken & ~bit : offers->untaken | bit;
 	if (state == ENTRY_READY)
@@ -55,21 +55,26 @@ void offer_set_state(struct map *map, unsigned int group, struct map_entry *entr
 
 void offers_update(struct map *map, struct map_entry *entry)
 {
-	const struct offers *offers = offers_of(map, entry);
+	struct offers *offers = offers_of(map, entry);
 	int64_t rank =
 		map->config.flags & STAGE_MAP_ORDERED ? entry_key(entry) : (int64_t)map->clock++;
 
 	for_each_group_in(id, offers->unoffered) {
-		uint64_t needed = map_group(map, id)->fields;
+		struct map_group *group = map_group(map, id);
+		struct offer *offer = &offers->of[id - 1];
+		enum entry_state state = ENTRY_READY;
 
-		if (needed & ~entry->fields) {
-			set_state(map, id, entry, ENTRY_INCOMPLETE);
-		} else if (unlikely(needed & offers->copying)) {
-			set_state(map, id, entry, ENTRY_ARRIVING);
+		if (group->fields & ~entry->fields) {
+			state = ENTRY_INCOMPLETE;
+		} else if (unlikely(group->fields & offers->copying)) {
+			state = ENTRY_ARRIVING;
 		} else {
-			offer_of(map, id, entry)->place.by_rank.rank = rank;
-			set_state(map, id, entry, ENTRY_READY);
+			offers->unoffered &= ~group_bit(id);
+			rank_queue_add(&group->ready, &offer->place.by_rank, rank);
 		}
+		group->keys[offer->state]--;
+		group->keys[state]++;
+		offer->state = state;
 	}
 }
 

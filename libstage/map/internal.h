@@ -92,7 +92,7 @@ void stream_recheck(struct map *map);
 void offers_begin(struct map *map, struct map_entry *entry);
 void offers_update(struct map *map, struct map_entry *entry);
 void offers_end(struct map *map, struct map_entry *entry);
-/* Moves the offer between the group's queue and map->gathered too. It keeps its rank. */
+/* To ENTRY_READY or a later state. The offer changes queues, and keeps its rank. */
 void offer_set_state(struct map *map, unsigned int group, struct map_entry *entry,
 		     enum entry_state state);
 /* The key leaves if no other group has yet to take it. */
@@ -171,7 +171,7 @@ void clear_keep(struct map *map, struct map_entry *entry);
 bool clear_free_dropped(struct map *map);
 
 /* run.c: running the parked requests that can now go ahead. The first two may free @entry. */
-void run_parked_for_key(struct map *map, struct map_entry *entry);
+void run_parked_for_key_slowly(struct map *map, struct map_entry *entry);
 void run_later(struct map *map, struct map_entry *entry);
 /* Like run_later(), but @entry is sure to stay until then. */
 void leave_unfinished(struct map *map, struct map_entry *entry);
@@ -246,9 +246,12 @@ static inline bool entry_is_complete(const struct map_entry *entry)
 static inline struct map_entry *next_ready(const struct map *map, unsigned int group,
 					   uint64_t fields)
 {
-	return entry_at(map, group,
-			group ? rank_queue_first(&map_group(map, group)->ready) :
-				mask_queue_first_covering(&map->ready, fields));
+	const struct rank_queue *queue =
+		group ? &map_group(map, group)->ready : &map->ready.whole.queue;
+
+	if (!group && unlikely(map->ready.others.count))
+		return entry_at(map, group, mask_queue_first_covering(&map->ready, fields));
+	return entry_at(map, group, rank_queue_first(queue));
 }
 
 /* Whether a parked reader of the key is waiting for puts. @entry may be NULL. */
@@ -285,6 +288,15 @@ static inline void entry_settle(struct map *map, struct map_entry *entry)
 {
 	entry_track(map, entry);
 	if (entry_is_unused(entry))
+		entry_free(map, entry);
+}
+
+/* It may free @entry. */
+static __hot_inline void run_parked_for_key(struct map *map, struct map_entry *entry)
+{
+	if (map->counts.parked_reads || unlikely(map->extras || map->busy))
+		run_parked_for_key_slowly(map, entry);
+	else if (entry_is_unused(entry))
 		entry_free(map, entry);
 }
 

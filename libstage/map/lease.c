@@ -143,7 +143,7 @@ bool entry_is_held(const struct map *map, const struct map_entry *entry)
 }
 
 /* The last step of ending a lease, which may have been holding off its key's ttl. */
-static void run_after_lease(struct map *map, struct map_entry *entry)
+static __hot_inline void run_after_lease(struct map *map, struct map_entry *entry)
 {
 	if (unlikely(map->config.ttl) && entry->state != ENTRY_ABSENT &&
 	    !(entry->queues & IN_EXPIRIES) && !entry_is_held(map, entry))

@@ -24,7 +24,6 @@ static void init_extras(struct map *map)
 	}
 	if (config->nr_groups) {
 		map->extras |= EXTRA_GROUPS;
-		map->slot_from = ENTRY_INCOMPLETE;
 		map->offers_at = add_to_entries(
 			map, sizeof(struct offers) + config->nr_groups * sizeof(struct offer));
 	}
@@ -41,7 +40,6 @@ static void init(struct map *map, struct map *owner, struct map_env *env,
 
 	*map = (struct map){ env, *config, low_bits(config->nr_fields) };
 	map->entry_size = sizeof(struct map_entry) + config->nr_fields * sizeof(struct map_value *);
-	map->slot_from = ENTRY_ARRIVING;
 	map->owner = owner;
 	map->timer_due = NEVER;
 	map->floor = INT64_MIN;

@@ -40,10 +40,8 @@ struct mask_group *mask_group_join(struct mask_queue *queue, uint64_t mask)
 	return group;
 }
 
-void mask_group_leave(struct mask_queue *queue, struct mask_group *group)
+void mask_group_free(struct mask_queue *queue, struct mask_group *group)
 {
-	if (--group->users || group == &queue->whole)
-		return;
 	hash_del(&queue->others, &group->by_mask);
 	list_del(&group->link);
 	recycler_free(queue->records, group, sizeof(*group));

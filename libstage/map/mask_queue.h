@@ -42,7 +42,13 @@ static inline struct mask_group *mask_group_of(struct mask_queue *queue, uint64_
 
 /* NULL without memory. */
 struct mask_group *mask_group_join(struct mask_queue *queue, uint64_t mask);
-void mask_group_leave(struct mask_queue *queue, struct mask_group *group);
+void mask_group_free(struct mask_queue *queue, struct mask_group *group);
+
+static inline void mask_group_leave(struct mask_queue *queue, struct mask_group *group)
+{
+	if (!--group->users && group != &queue->whole)
+		mask_group_free(queue, group);
+}
 
 /* The lowest node among groups whose fields include @mask, or (the second) lie within it. */
 struct rank_node *mask_queue_first_covering(const struct mask_queue *queue, uint64_t mask);

@@ -191,7 +191,9 @@ static void admit(struct map *map, struct map_request *put, struct map_entry *en
 		count_pass(map, put->key);
 	if (put->any_key)
 		auto_key_given(map, put->key);
-	if (entry->state == ENTRY_ABSENT)
+	if (entry->state == ENTRY_ABSENT && likely(!map->extras))
+		entry_stamp(map, entry);
+	else if (entry->state == ENTRY_ABSENT)
 		entry_begin(map, entry, 0);
 	entry_store(map, entry, put);
 	if (put->copy)

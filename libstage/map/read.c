@@ -39,12 +39,13 @@ static int serve_group(struct map *map, struct map_entry *entry, struct map_requ
 	return ret;
 }
 
-int read_serve(struct map *map, struct map_entry *entry, struct map_request *read, enum map_op op)
+static __hot_inline int serve(struct map *map, unsigned int group, struct map_entry *entry,
+			      struct map_request *read, enum map_op op)
 {
 	int ret;
 
 	read->key = entry_key(entry);
-	if (group_of(map, read))
+	if (group)
 		return serve_group(map, entry, read, op);
 	if (unlikely(read->fields & ~entry->fields))
 		return -ENODATA;
@@ -56,6 +57,11 @@ int read_serve(struct map *map, struct map_entry *entry, struct map_request *rea
 	if (likely(!ret) && op == MAP_POP)
 		entry_empty(map, entry);
 	return ret;
+}
+
+int read_serve(struct map *map, struct map_entry *entry, struct map_request *read, enum map_op op)
+{
+	return serve(map, group_of(map, read), entry, read, op);
 }
 
 static int park(struct map *map, struct map_request *read, struct map_entry *entry)
@@ -178,7 +184,7 @@ static __hot_inline void read_one(struct map *map, struct map_request *read, uns
 	int ret;
 
 	if (state == ENTRY_READY || (group && state == ENTRY_TAKEN)) {
-		request_complete(map, read, read_serve(map, entry, read, read->op));
+		request_complete(map, read, serve(map, group, entry, read, read->op));
 		run_parked_for_key(map, entry);
 		run_parked(map);
 		return;

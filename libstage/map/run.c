@@ -42,7 +42,7 @@ void leave_unfinished(struct map *map, struct map_entry *entry)
 	map->last_unfinished = entry;
 }
 
-void run_parked_for_key(struct map *map, struct map_entry *entry)
+void run_parked_for_key_slowly(struct map *map, struct map_entry *entry)
 {
 	serve_key(map, entry);
 	if (unlikely(map->busy))

@@ -135,9 +135,8 @@ struct map {
 	unsigned int finished_writers;
 	bool busy;
 	uint8_t extras;
-	uint8_t slot_from; /* the first entry_state in which a key takes a slot */
-	int failure;	   /* the error of every put and read, once aborted or removed */
-	uint64_t clock;	   /* numbers arrivals and completions */
+	int failure;	/* the error of every put and read, once aborted or removed */
+	uint64_t clock; /* numbers arrivals and completions */
 
 	struct hash entries;
 	struct mask_queue ready;

@@ -89,6 +89,8 @@ typedef struct stage_tuple *tuple_maker(int64_t key,
 					unsigned int nr, uint32_t len, uint8_t clears);
 struct stage_tuple *server_pop_now(struct conn *conn, uint32_t handle, const int64_t *key,
 				   tuple_maker *make);
+struct stage_tuple *server_pop_for_group_now(struct conn *conn, uint32_t handle, uint8_t group,
+					     const int64_t *key, tuple_maker *make);
 
 /*
  * While a thread spins for a completion on @ring, it calls server_poll_others() to serve the other

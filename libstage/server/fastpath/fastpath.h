@@ -27,11 +27,14 @@ struct run {
 	sqe_lead lead;
 	uint16_t flags;
 	bool any_key;
+	uint8_t group;
 };
 
 /* Each starts the ring's next requests, before @end, for as long as it can. */
 void fastpath_puts(const struct run *run, uint32_t end);
 void fastpath_pops(const struct run *run, uint32_t end);
+void fastpath_puts_with_extras(const struct run *run, uint32_t end);
+void fastpath_pops_with_extras(const struct run *run, uint32_t end);
 
 /* In prefetch.c. A map with more keys than this no longer fits in the processor's own cache. */
 #define LARGE_MAP 4096
@@ -48,6 +51,13 @@ static inline bool run_begin(struct run *run, struct conn *conn, uint32_t handle
 	       !named_map_is_held(run->named);
 }
 
+/* After run_begin() has failed: whether the map can be served as one with extras. */
+static inline bool run_has_extras(const struct run *run)
+{
+	return run->handle && run->named->fastpath &&
+	       map_allows_fastpath_with_extras(&run->named->map) && !named_map_is_held(run->named);
+}
+
 static inline void fastpath_serve(struct server_ring *ring, uint32_t end)
 {
 	const struct stage_sqe *shared = &ring->mem.sqes[ring->sq_head & ring->mem.mask];
@@ -62,12 +72,21 @@ static inline void fastpath_serve(struct server_ring *ring, uint32_t end)
 	if (unlikely(sqe.opcode >= nr_op_defs))
 		return;
 	def = &op_defs[sqe.opcode];
-	if (def->fastpath && !sqe.resv1 && !(sqe.flags & ~def->fastpath_flags) &&
-	    list_empty(&ring->backlog) && run_begin(&run, ring->conn, sqe.map))
-		def->fastpath(&run, end);
+	if (!def->fastpath || sqe.flags & ~def->fastpath_flags || !list_empty(&ring->backlog))
+		return;
+	run.group = sqe.group;
+	if (likely(run_begin(&run, ring->conn, sqe.map))) {
+		if (likely(!run.group))
+			def->fastpath(&run, end);
+	} else if (def->fastpath_with_extras && run_has_extras(&run)) {
+		def->fastpath_with_extras(&run, end);
+	}
 }
 
-/* @uses are the members that @serve reads. A request that sets any other ends the run. */
+/*
+ * @uses are the members that @serve reads. A request that sets any other ends the run, and so does
+ * one that does not choose all fields, or none with USES_GROUP.
+ */
 static __hot_inline void serve_run(const struct run run, uint32_t end, unsigned int uses,
 				   bool (*serve)(const struct run *, const struct stage_sqe *))
 {
@@ -79,7 +98,7 @@ static __hot_inline void serve_run(const struct run run, uint32_t end, unsigned 
 		if (unlikely(run.named->map.entries.count > LARGE_MAP) && !run.any_key)
 			prefetch_keys(ring, &run.named->map);
 		if (load_relaxed((const sqe_lead *)sqe) != run.lead ||
-		    sqe->fields != run.named->map.all_fields ||
+		    sqe->fields != (uses & USES_GROUP ? 0 : run.named->map.all_fields) ||
 		    sqe_sets_unused(sqe, run.any_key, uses) || !serve(&run, sqe))
 			break;
 	}
@@ -91,9 +110,10 @@ static inline void answer(struct server_ring *ring, const struct stage_cqe *cqe)
 	ring->completed++;
 }
 
-/* Moves a whole tuple's values to @ring's CQ, and fills in @cqe. False without room. */
-static __hot_inline bool pop_values(struct server_ring *ring, uint64_t fields,
-				    struct map_value *const *values, struct stage_cqe *cqe)
+/* Writes the records of @fields to @ring's CQ, and fills in @cqe. False without room. */
+static __hot_inline bool copy_values(struct server_ring *ring, uint64_t fields,
+				     struct map_value *const *values, bool popped,
+				     struct stage_cqe *cqe)
 {
 	struct reply_size size = values_measure(values, fields);
 	uint32_t off = cq_find_args(ring, size.len);
@@ -103,7 +123,16 @@ static __hot_inline bool pop_values(struct server_ring *ring, uint64_t fields,
 		return false;
 	cqe->arg_off = off;
 	cqe->arg_len = size.len;
-	values_write(values, fields, true, ring->conn, cqe, ring->mem.cq_args + off);
+	values_write(values, fields, popped, ring->conn, cqe, ring->mem.cq_args + off);
+	return true;
+}
+
+/* Likewise for a whole tuple, whose values it then frees. */
+static __hot_inline bool pop_values(struct server_ring *ring, uint64_t fields,
+				    struct map_value *const *values, struct stage_cqe *cqe)
+{
+	if (unlikely(!copy_values(ring, fields, values, true, cqe)))
+		return false;
 	values_free(ring->server, values, cqe->nr_tensors);
 	return true;
 }

@@ -46,6 +46,14 @@ static __hot_inline bool park_pop(const struct run *run, const struct stage_sqe 
 	return true;
 }
 
+static __hot_inline struct receipt receipt_for_whole(const struct named_map *named, uint8_t group,
+						     const struct map_entry *entry)
+{
+	struct map_receipt place = whole_receipt(&named->map, group, entry);
+
+	return receipt_from_place(named, entry_key(entry), &place);
+}
+
 static __hot_inline bool serve_pop(const struct run *run, const struct stage_sqe *sqe)
 {
 	struct map *map = &run->named->map;
@@ -61,7 +69,7 @@ static __hot_inline bool serve_pop(const struct run *run, const struct stage_sqe
 		     !pop_values(run->ring, map->all_fields, entry->values, &cqe)))
 		return false;
 	cqe.key = entry_key(entry);
-	keep_receipt(run->ring, receipt_of(run->named, cqe.key, entry->by_rank.rank));
+	keep_receipt(run->ring, receipt_for_whole(run->named, MAP_PLAIN, entry));
 	fastpath_popped(map, entry);
 	answer(run->ring, &cqe);
 	return true;
@@ -72,22 +80,78 @@ void fastpath_pops(const struct run *run, uint32_t end)
 	serve_run(*run, end, USES_KEY | USES_FIELDS, serve_pop);
 }
 
-static inline struct stage_tuple *copy_out(struct map *map, struct map_entry *entry,
-					   tuple_maker *make)
+static __hot_inline bool serve_pop_with_extras(const struct run *run, const struct stage_sqe *sqe)
+{
+	struct map *map = &run->named->map;
+	int64_t key = load_relaxed(&sqe->key);
+	struct map_entry *entry =
+		fastpath_find_with_extras(map, run->group, run->any_key ? NULL : &key);
+	struct stage_cqe cqe = { sqe->user_data, .opcode = STAGE_OP_POP,
+				 .flags = run->named->clears };
+
+	if (!entry || popper_is_gone(run->ring) ||
+	    !copy_values(run->ring, fields_for(map, run->group), entry->values, !run->group, &cqe))
+		return false;
+	cqe.key = entry_key(entry);
+	keep_receipt(run->ring, receipt_for_whole(run->named, run->group, entry));
+	fastpath_popped_with_extras(map, run->group, entry);
+	answer(run->ring, &cqe);
+	return true;
+}
+
+void fastpath_pops_with_extras(const struct run *run, uint32_t end)
+{
+	serve_run(*run, end, USES_KEY | (run->group ? USES_GROUP : USES_FIELDS),
+		  serve_pop_with_extras);
+}
+
+static __hot_inline struct stage_tuple *copy_out(const struct named_map *named,
+						 const struct map_entry *entry, uint64_t fields,
+						 tuple_maker *make)
 {
 	const struct stage_tensor_record *records[STAGE_MAX_FIELDS];
-	unsigned int nr = map->config.nr_fields;
+	unsigned int nr = 0;
 	uint32_t len = 0;
 
-	for (unsigned int i = 0; i < nr; i++) {
-		const struct value *value = to_value(entry->values[i]);
+	for_each_bit(field, fields) {
+		const struct value *value = to_value(entry->values[field]);
 
 		if (value->buffer)
 			return NULL;
-		records[i] = &value->record;
+		records[nr++] = &value->record;
 		len += value->record_size;
 	}
-	return make(entry_key(entry), records, nr, len, to_named(map)->clears);
+	return make(entry_key(entry), records, nr, len, named->clears);
+}
+
+static __noinline struct stage_tuple *pop_now_with_extras(struct named_map *named, uint8_t group,
+							  const int64_t *key, tuple_maker *make)
+{
+	struct map *map = &named->map;
+	struct map_entry *entry = fastpath_find_with_extras(map, group, key);
+	struct stage_tuple *tuple =
+		entry ? copy_out(named, entry, fields_for(map, group), make) : NULL;
+
+	if (!tuple)
+		return NULL;
+	for (unsigned int i = 0; group && i < tuple->nr_tensors; i++)
+		((struct stage_tensor *)tuple->tensors)[i].flags |= STAGE_TENSOR_SHARED;
+	named->server->last_direct_pop = receipt_for_whole(named, group, entry);
+	fastpath_popped_with_extras(map, group, entry);
+	return tuple;
+}
+
+struct stage_tuple *server_pop_for_group_now(struct conn *conn, uint32_t handle, uint8_t group,
+					     const int64_t *key, tuple_maker *make)
+{
+	struct stage_tuple *tuple = NULL;
+	struct run run;
+
+	server_lock(conn->server);
+	if (!run_begin(&run, conn, handle) && run_has_extras(&run))
+		tuple = pop_now_with_extras(run.named, group, key, make);
+	server_end_call(conn->server, tuple);
+	return tuple;
 }
 
 static __hot_inline struct map_entry *find_directly(struct run *run, struct conn *conn,
@@ -108,12 +172,14 @@ struct stage_tuple *server_pop_now(struct conn *conn, uint32_t handle, const int
 
 	server_lock(server);
 	entry = find_directly(&run, conn, handle, key);
-	if (!entry && poll_for_pop(server))
+	if (!entry && run_has_extras(&run))
+		tuple = pop_now_with_extras(run.named, MAP_PLAIN, key, make);
+	if (!entry && !tuple && poll_for_pop(server))
 		entry = find_directly(&run, conn, handle, key);
 	if (entry && fastpath_is_whole(&run.named->map, entry))
-		tuple = copy_out(&run.named->map, entry, make);
-	if (tuple) {
-		server->last_direct_pop = receipt_of(run.named, tuple->key, entry->by_rank.rank);
+		tuple = copy_out(run.named, entry, run.named->map.all_fields, make);
+	if (entry && tuple) {
+		server->last_direct_pop = receipt_for_whole(run.named, MAP_PLAIN, entry);
 		values_free(server, entry->values, tuple->nr_tensors);
 		fastpath_popped(&run.named->map, entry);
 	}

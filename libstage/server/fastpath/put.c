@@ -80,7 +80,7 @@ refuse:
 }
 
 static __hot_inline bool store(const struct run *run, const struct put *put,
-			       struct hash_node **bucket)
+			       struct hash_node **bucket, bool extras)
 {
 	struct map *map = &run->named->map;
 	struct map_entry *entry =
@@ -93,7 +93,10 @@ static __hot_inline bool store(const struct run *run, const struct put *put,
 		entry_free(map, entry);
 		return false;
 	}
-	fastpath_stored(map, entry, run->any_key, bytes);
+	if (extras)
+		fastpath_stored_with_extras(map, entry, run->any_key, bytes);
+	else
+		fastpath_stored(map, entry, run->any_key, bytes);
 	acknowledge(run, put);
 	return true;
 }
@@ -174,7 +177,7 @@ static __hot_inline bool hand_over(const struct run *run, const struct put *put,
 	return true;
 }
 
-static __hot_inline bool put_now(const struct run *run, struct put *put)
+static __hot_inline bool put_now(const struct run *run, struct put *put, bool extras)
 {
 	struct map *map = &run->named->map;
 	struct hash_node **bucket;
@@ -185,13 +188,16 @@ static __hot_inline bool put_now(const struct run *run, struct put *put)
 		put->key = fastpath_auto_key(map);
 	bucket = map_bucket(map, put->key);
 	entry = map_find_in(bucket, put->key);
+	if (extras)
+		return fastpath_may_store_with_extras(map, put->key, entry) &&
+		       store(run, put, bucket, true);
 	if (fastpath_nobody_waits(map, entry))
-		return store(run, put, bucket);
+		return store(run, put, bucket, false);
 	read = fastpath_waiting_pop(map, entry);
 	return read && hand_over(run, put, to_request(read));
 }
 
-static __hot_inline bool serve_put(const struct run *run, const struct stage_sqe *sqe)
+static __hot_inline bool serve(const struct run *run, const struct stage_sqe *sqe, bool extras)
 {
 	const struct ring_mem *mem = &run->ring->mem;
 	uint32_t off = load_relaxed(&sqe->arg_off);
@@ -200,12 +206,40 @@ static __hot_inline bool serve_put(const struct run *run, const struct stage_sqe
 
 	if (unlikely(!args_lie_in_ring(run->ring, off, put.len)))
 		return false;
-	return put_now(run, &put);
+	return put_now(run, &put, extras);
+}
+
+static __hot_inline bool serve_put(const struct run *run, const struct stage_sqe *sqe)
+{
+	return serve(run, sqe, false);
+}
+
+static __hot_inline bool serve_put_with_extras(const struct run *run, const struct stage_sqe *sqe)
+{
+	return serve(run, sqe, true);
 }
 
 void fastpath_puts(const struct run *run, uint32_t end)
 {
 	serve_run(*run, end, USES_KEY | USES_FIELDS | USES_ARGS, serve_put);
+}
+
+void fastpath_puts_with_extras(const struct run *run, uint32_t end)
+{
+	if (!run->group)
+		serve_run(*run, end, USES_KEY | USES_FIELDS | USES_ARGS, serve_put_with_extras);
+}
+
+static __noinline bool put_now_with_extras(struct conn *conn, uint32_t handle, bool any_key,
+					   int64_t *key, const void *records, uint32_t len)
+{
+	struct put put = { .key = *key, .args = records, .len = len };
+	struct run run = { .any_key = any_key };
+	bool done =
+		!run_begin(&run, conn, handle) && run_has_extras(&run) && put_now(&run, &put, true);
+
+	*key = put.key;
+	return done;
 }
 
 bool server_put_now(struct conn *conn, uint32_t handle, bool any_key, int64_t *key,
@@ -216,8 +250,12 @@ bool server_put_now(struct conn *conn, uint32_t handle, bool any_key, int64_t *k
 	bool done;
 
 	server_lock(conn->server);
-	done = run_begin(&run, conn, handle) && put_now(&run, &put);
+	if (likely(run_begin(&run, conn, handle))) {
+		done = put_now(&run, &put, false);
+		*key = put.key;
+	} else {
+		done = put_now_with_extras(conn, handle, any_key, key, records, len);
+	}
 	server_end_call(conn->server, false);
-	*key = put.key;
 	return done;
 }

@@ -24,6 +24,7 @@ const struct op_def op_defs[] = {
 		.issue = op_put,
 		.cancel = op_tuple_cancel,
 		.fastpath = fastpath_puts,
+		.fastpath_with_extras = fastpath_puts_with_extras,
 		.fastpath_flags = PUT_FLAGS,
 	},
 	[STAGE_OP_GET] = {
@@ -40,6 +41,7 @@ const struct op_def op_defs[] = {
 		.issue = op_read,
 		.cancel = op_tuple_cancel,
 		.fastpath = fastpath_pops,
+		.fastpath_with_extras = fastpath_pops_with_extras,
 		.fastpath_flags = STAGE_SQE_NOWAIT | STAGE_SQE_ANY_KEY,
 	},
 	[STAGE_OP_LEASE] = {

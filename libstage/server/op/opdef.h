@@ -36,6 +36,7 @@ struct op_def {
 	op_resume_fn *resume;
 	/* Optional: starts a run of like requests, if these have no flags but @fastpath_flags. */
 	void (*fastpath)(const struct run *run, uint32_t end);
+	void (*fastpath_with_extras)(const struct run *run, uint32_t end);
 	uint16_t fastpath_flags;
 	void (*change)(struct map *map); /* what op_change() does to the map */
 };

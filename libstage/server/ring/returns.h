@@ -41,17 +41,20 @@ static inline struct receipt receipt_of(const struct named_map *named, int64_t k
 	return (struct receipt){ key, rank, named->id, named->epoch };
 }
 
+static inline struct receipt receipt_from_place(const struct named_map *named, int64_t key,
+						const struct map_receipt *place)
+{
+	return (struct receipt){ key,	      place->rank,	 named->id,   named->epoch,
+				 place->born, place->deliveries, place->group };
+}
+
 /* With all that the engine knows of the key that it is delivering. */
 static inline struct receipt receipt_for(const struct request *req, const struct map_entry *entry)
 {
 	const struct named_map *named = req->handle->named;
 	struct map_receipt place = map_receipt_of(&named->map, &req->map, entry);
-	struct receipt receipt = receipt_of(named, (int64_t)entry->by_key.key, place.rank);
 
-	receipt.born = place.born;
-	receipt.deliveries = place.deliveries;
-	receipt.group = place.group;
-	return receipt;
+	return receipt_from_place(named, (int64_t)entry->by_key.key, &place);
 }
 
 static inline struct receipt receipt_from_record(const struct named_map *named, uint8_t group,

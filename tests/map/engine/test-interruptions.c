@@ -166,7 +166,7 @@ static void tally_key(struct hash_node *node, void *arg)
 	struct tally *tally = arg;
 
 	tally->live += entry->state != ENTRY_ABSENT;
-	tally->slots += entry->state >= tally->map->slot_from;
+	tally->slots += entry->state >= (tally->map->groups ? ENTRY_INCOMPLETE : ENTRY_ARRIVING);
 	tally->incomplete += entry->state == ENTRY_INCOMPLETE;
 	tally->bytes += (uint64_t)FIELD_BYTES *
 			count_bits(entry->fields & ~map_missing(entry, entry->fields));

@@ -1,8 +1,12 @@
 /*
  * The fast path against the general path. Two servers get the same random requests, some of them
- * damaged. Those for one carry a flag that changes nothing here but closes the fast path.
+ * damaged. One of them has its fast path closed.
  */
+#include "client/context.h"
 #include "core/record.h"
+#include "server/conn/conn.h"
+#include "server/maps.h"
+#include "server/sched/lock.h"
 #include "support/dice.h"
 #include "support/raw.h"
 #include "support/rig.h"
@@ -25,7 +29,7 @@ FIXTURE(paths)
 	struct raw raws[NR_SIDES];
 	struct stage_map *maps[NR_SIDES];
 	/* The servers are alike, and so give out the same numbers. */
-	uint32_t map;
+	uint32_t map, nr_groups;
 	struct stage_buffer_record buffer;
 	struct dice dice;
 	uint64_t tag, last_token;
@@ -44,20 +48,48 @@ FIXTURE_VARIANT_ADD(paths, ordered_and_both_bounds){
 	{ .flags = STAGE_MAP_ORDERED, .capacity = 3, .memory_limit = 400 }
 };
 
+FIXTURE_VARIANT_ADD(paths, ttl){ { .ttl = 3600 * STAGE_SEC, .capacity = 3 } };
+FIXTURE_VARIANT_ADD(paths, overflow){ { .overflow = STAGE_OVERFLOW_DROP_OLDEST, .capacity = 3 } };
+FIXTURE_VARIANT_ADD(paths, max_deliveries){ { .max_deliveries = 1 } };
+
+static const struct stage_group groups[] = { { "first", 1 }, { "whole" } };
+
+FIXTURE_VARIANT_ADD(paths, groups){ { .groups = groups, .nr_groups = 2, .capacity = 4 } };
+
+/* Both servers are to give out the same tokens. */
+static void prepare_server(struct server *server, bool fast)
+{
+	server_lock(server);
+	server->env.last_token = 0;
+	maps_find(server, "m")->fastpath = fast;
+	server_unlock(server);
+}
+
+static uint32_t find_map(TH_CASE, struct raw *raw)
+{
+	struct description *desc = memset(raw->ring.sq_args, 0, description_size(0));
+	const struct stage_sqe sqe = { STAGE_OP_OPEN, .value = STAGE_FEAT_PIPELINES,
+				       .arg_len = description_size(0) };
+
+	desc->map.name[0] = 'm';
+	ASSERT_OK(raw_call(raw, sqe, NULL, 0));
+	return raw->cqe.value;
+}
+
 FIXTURE_SETUP(paths)
 {
 	struct stage_map_desc desc = variant->desc;
 
 	desc.nr_fields = FIELDS;
-	/* The fast side is in this process, where blocking calls can do without a ring. */
-	rig_open(_metadata, &rigs[GENERAL], true, NULL);
-	rig_open(_metadata, &rigs[FAST], false, NULL);
 	for (int side = 0; side < NR_SIDES; side++) {
+		rig_open(_metadata, &rigs[side], false, NULL);
 		ASSERT_OK(raw_open(&self->raws[side], rigs[side].endpoint, ENTRIES));
 		self->maps[side] = numbers_open(_metadata, rigs[side].ctx, "m", desc);
-		self->map = raw_map_open(&self->raws[side], "m", 0, 0);
+		prepare_server(rigs[side].ctx->conn->server, side == FAST);
+		self->map = find_map(_metadata, &self->raws[side]);
 		ASSERT_OK(raw_alloc(&self->raws[side], BUF_SIZE, &self->buffer));
 	}
+	self->nr_groups = desc.nr_groups;
 	self->dice = dice_new();
 }
 
@@ -126,6 +158,12 @@ static void invent(FIXTURE_DATA(paths) *self, struct request *req)
 		sqe->fields = 0;
 	else if (sqe->opcode == STAGE_OP_LEASE)
 		sqe->flags |= STAGE_SQE_AS_POP;
+	if (self->nr_groups && sqe->opcode != STAGE_OP_PUT && !one_in(dice, 12)) {
+		sqe->group = 1 + roll(dice, self->nr_groups);
+		sqe->fields = one_in(dice, 8) ? sqe->fields : 0;
+	}
+	if (one_in(dice, 50))
+		sqe->group = PICK(dice, 1, 3, STAGE_GROUP_DEAD);
 	for_each_bit(field, sqe->opcode == STAGE_OP_PUT ? sqe->fields : 0)
 		add_record(self, req, field);
 	if (one_in(dice, 6))
@@ -145,8 +183,6 @@ static void push_batch(FIXTURE_DATA(paths) *self, unsigned int nr)
 			memcpy(self->raws[side].ring.sq_args + i * sizeof(req.args), req.args,
 			       sizeof(req.args));
 			raw_push(&self->raws[side], &req.sqe);
-			req.sqe.flags |=
-				req.sqe.opcode == STAGE_OP_PUT ? STAGE_SQE_WAIT : STAGE_SQE_TO_HOST;
 		}
 	}
 }
@@ -208,14 +244,13 @@ static void end_a_lease(FIXTURE_DATA(paths) *self)
 
 /* Whether a blocking call succeeded, and with what key and numbers. */
 struct outcome {
-	int64_t res, key, numbers[FIELDS];
+	int64_t res, key, numbers[FIELDS], flags;
 };
 
-/* A @key below 0 lets the map pick. The general side's calls take a ring. */
-static struct outcome call(struct stage_map *map, int side, bool put, int64_t key, int64_t number)
+/* A @key below 0 lets the map pick. */
+static struct outcome call(struct stage_map *map, bool put, int64_t key, int64_t number)
 {
-	const struct stage_opts *opts =
-		OPTS(.flags = STAGE_NOWAIT | (side == GENERAL && !put ? STAGE_TO_HOST : 0));
+	const struct stage_opts *opts = NOWAIT;
 	const struct stage_tensor tensors[] = { NUMBER(number), ZEROS(number % 24) };
 	struct outcome outcome = { 0 };
 	struct stage_tuple *tuple;
@@ -230,7 +265,8 @@ static struct outcome call(struct stage_map *map, int side, bool put, int64_t ke
 	if (outcome.res)
 		return outcome;
 	outcome.key = tuple->key;
-	for (unsigned int i = 0; i < FIELDS; i++)
+	outcome.flags = tuple->tensors[0].flags;
+	for (unsigned int i = 0; i < tuple->nr_tensors; i++)
 		outcome.numbers[i] = tuple->tensors[i].nbytes +
 				     (tuple->tensors[i].nbytes ? number_at(tuple, i) / 2 : 0);
 	stage_tuple_release(tuple);
@@ -241,11 +277,18 @@ static void compare_calls(TH_CASE, FIXTURE_DATA(paths) *self)
 {
 	int64_t key = (int64_t)roll(&self->dice, KEYS + 2) - 2, number = (int64_t)++self->tag;
 	bool put = one_in(&self->dice, 2);
-	struct outcome fast = call(self->maps[FAST], FAST, put, key, number);
-	struct outcome general = call(self->maps[GENERAL], GENERAL, put, key, number);
+	const char *group = self->nr_groups && !put ? groups[roll(&self->dice, 2)].name : NULL;
+	struct outcome outcomes[NR_SIDES];
 
-	ASSERT_EQ(general.res, fast.res);
-	ASSERT_EQ(0, memcmp(&general, &fast, sizeof(fast)));
+	for (int side = 0; side < NR_SIDES; side++) {
+		struct stage_map *map = self->maps[side];
+
+		if (group)
+			ASSERT_OK(stage_map_group(map, group, &map));
+		outcomes[side] = call(map, put, key, number);
+	}
+	ASSERT_EQ(outcomes[GENERAL].res, outcomes[FAST].res);
+	ASSERT_EQ(0, memcmp(&outcomes[GENERAL], &outcomes[FAST], sizeof(outcomes[0])));
 }
 
 static void compare_counts(TH_CASE, FIXTURE_DATA(paths) *self)

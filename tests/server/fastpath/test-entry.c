@@ -56,6 +56,31 @@ TEST(options_of_any_size_that_set_only_what_is_listed)
 	rig_close(_metadata, &rig);
 }
 
+TEST(maps_with_a_ttl_or_groups)
+{
+	const struct stage_group groups[] = { { "a" }, { "b" } };
+	struct stage_map *map, *a, *b;
+	struct stage_ring *ring;
+	uint64_t before;
+	struct rig rig;
+
+	rig_open(_metadata, &rig, false, NULL);
+	EXPECT_TRUE(
+		is_fast(_metadata, rig.ctx, NUMBERS(rig.ctx, "t", .ttl = 60 * STAGE_SEC), NULL));
+	map = NUMBERS(rig.ctx, "g", .groups = groups, .nr_groups = 2);
+	ASSERT_OK(stage_map_group(map, "a", &a));
+	ASSERT_OK(stage_map_group(map, "b", &b));
+	ring = ring_new(_metadata, rig.ctx, 2);
+	before = nr_submitted(rig.ctx);
+	ASSERT_OK(stage_put(map, 1, &NUMBER(7), 1, NULL));
+	EXPECT_EQ(7, number_pop(_metadata, a, 1, NULL));
+	EXPECT_EQ(before, nr_submitted(rig.ctx));
+	ASSERT_OK(stage_prep_popitem(ring_sqe(_metadata, ring, 1), b, NULL));
+	EXPECT_CQE(ring, 1, 0);
+	EXPECT_EQ(0, ring->server_ring->nr_touched);
+	rig_close(_metadata, &rig);
+}
+
 TEST(a_handle_that_has_yet_to_hear_of_a_death)
 {
 	struct stage_tuple *tuple;
