@@ -36,6 +36,7 @@ static __hot_inline bool park_pop(const struct run *run, const struct stage_sqe 
 	req->map.op = MAP_POP;
 	req->map.any_key = run->any_key;
 	req->map.nowait = false;
+	req->map.group = MAP_PLAIN;
 	req->map.key = key;
 	req->map.fields = map->all_fields;
 	if (unlikely(!fastpath_park(map, &req->map, bucket))) {
