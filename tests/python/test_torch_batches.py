@@ -134,14 +134,16 @@ def test_iterable_dataset_out_of_order_loses_nothing():
     assert sorted(sample[:2] for sample in loader) == expected
 
 
-def test_out_of_order_passes_a_slow_batch():
+@pytest.mark.parametrize("kind", [DataLoader, data.DataLoader], ids=["ours", "theirs"])
+def test_out_of_order_passes_a_slow_batch(kind):
     go = multiprocessing.Event()
     dataset = Filled(12, hook=lambda index: index == 0 and go.wait())
-    batches = iter(DataLoader(dataset, batch_size=None, num_workers=2, in_order=False))
-    # The stuck worker holds 0 and 2, and is given no more.
-    assert [int(next(batches)[0]) for _ in range(10)] == [1, *range(3, 12)]
+    batches = iter(kind(dataset, batch_size=None, num_workers=2, in_order=False))
+    # The stuck worker holds 0 and 2. From PyTorch 2.7 on, it is given no more.
+    early = [1, *range(3, 12)] if torch.__version__ >= "2.7" else [1, 3, 5]
+    assert [int(next(batches)[0]) for _ in early] == early
     go.set()
-    assert [int(batch[0]) for batch in batches] == [0, 2]
+    assert sorted(early + [int(batch[0]) for batch in batches]) == list(range(12))
 
 
 def test_two_iterators_and_a_copy_of_one_loader():

@@ -56,6 +56,34 @@ def test_writing_to_a_sample_leaves_the_cache_alone():
             each += 1
 
 
+def test_the_first_use_leaves_the_dataset_alone():
+    table = torch.zeros(2, 5000)
+    cache(table)[0].add_(1)
+    assert not table.any()
+
+
+def test_an_index_that_is_too_large_for_a_key():
+    assert cache({1 << 63: "hashed"})[1 << 63] == "hashed"
+
+
+@pytest.mark.parametrize("name", ["sweep/lr=0.1", "tls://é b"])
+def test_a_name_is_any_text(name):
+    dataset, name = Loads(1), f"{name}{os.getpid()}"
+    for each in [cache(dataset, name=name) for _ in range(2)]:
+        each[0]
+    assert list(dataset.counts) == [1]
+
+
+def test_a_service_that_cannot_start_says_why(monkeypatch, capfd):
+    def refuse(endpoint):
+        raise OSError("no room")
+
+    monkeypatch.setattr("libstage.torch._service.host", refuse)
+    with pytest.raises(RuntimeError, match="cannot start the service loader-cache-.*: no room"):
+        cache(range(3), name=f"refused-{os.getpid()}")
+    assert capfd.readouterr().err == ""
+
+
 def test_its_memory_goes_with_it():
     def caches():
         return [each["keys"] for each in _host.host().maps() if "cache" in each["name"]]
@@ -95,7 +123,8 @@ def test_ranks_share_a_name_and_outlive_the_first():
 def test_mistakes():
     with pytest.raises(ValueError, match="map-style"):
         cache(Uneven())
-    with pytest.raises(ValueError, match="memory_limit"):
-        cache(range(3), memory_limit=0)
+    for limit in 0, "1G":
+        with pytest.raises(ValueError, match="memory_limit must be a positive number"):
+            cache(range(3), memory_limit=limit)
     with pytest.raises(libstage.TooLarge):
         cache(range(3), name="x" * 200)

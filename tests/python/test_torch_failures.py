@@ -2,7 +2,6 @@
 
 import multiprocessing
 import os
-import select
 import signal
 import threading
 
@@ -190,10 +189,11 @@ def test_workers_exit_when_the_trainer_dies():
     trainer = multiprocessing.get_context("fork").Process(
         target=lambda: list(DataLoader(Filled(2, hook=hook), num_workers=2))
     )
+    # The trainer and its workers inherit this pipe, which closes when the last of them has gone.
+    reader, writer = multiprocessing.Pipe(duplex=False)
     trainer.start()
-    workers = [os.pidfd_open(pids.get()) for _ in range(2)]
+    writer.close()
+    assert pids.get() != pids.get()
     os.kill(trainer.pid, signal.SIGKILL)
     trainer.join()
-    for worker in workers:
-        assert select.select([worker], [], [], 30)[0] == [worker]
-        os.close(worker)
+    assert reader.poll(30)

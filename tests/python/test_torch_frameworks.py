@@ -42,6 +42,29 @@ def test_install_and_uninstall():
     assert dict(vars(data.DataLoader)) == before
 
 
+def test_only_what_is_rebuilt_from_our_loader_can_resume(installed):
+    class Fallback:
+        def __getattr__(self, name):
+            return name
+
+    class Mixed(data.DataLoader, Fallback):
+        pass
+
+    class Broken(list):
+        state_dict, load_state_dict = lambda self: 1 / 0, print
+
+    assert Mixed([]).state_dict == "state_dict"
+    with pytest.raises(AttributeError, match="'DataLoader' object has no attribute 'state_dict'"):
+        data.DataLoader([]).state_dict()
+    rebuilt = data.DataLoader(Broken([1, 2]), timeout=DataLoader([]).timeout)
+    batches = iter(rebuilt)
+    with pytest.warns(UserWarning, match="cannot be saved: ZeroDivisionError"):
+        state = rebuilt.state_dict()
+    assert len(list(batches)) == 2
+    with pytest.raises(ValueError, match="cannot be saved"):
+        rebuilt.load_state_dict(state)
+
+
 def test_a_loader_with_workers_of_its_own_gets_one_warning(installed):
     stateful = pytest.importorskip("torchdata.stateful_dataloader")
     loader = stateful.StatefulDataLoader(Filled(2), num_workers=1)
@@ -67,6 +90,41 @@ def prepare_and_run(rank, ranks, folder):
     assert all(map(from_our_workers, batches))
     assert (prepared.restart_workers, prepared.schedule) == (True, "dynamic")
     assert prepared.stats()["batches"] == 4 // ranks
+    resume_prepared(accelerate, folder / "plain", 1)
+    resume_prepared(accelerate, folder / "dynamic", 3, num_workers=1, schedule="dynamic")
+
+    dispatched = accelerate.data_loader.prepare_data_loader(
+        DataLoader(range(16), 2), put_on_device=True, dispatch_batches=True
+    )
+    states = [dispatched.state_dict() for _ in dispatched]
+    if ranks == 1:
+        dispatched.load_state_dict(states[5])
+        assert [batch.tolist() for batch in dispatched] == [[12, 13], [14, 15]]
+    elif rank == 0:
+        with pytest.raises(ValueError, match="ahead of the trainer"):
+            dispatched.load_state_dict(states[1])
+
+
+def resume_prepared(accelerate, folder, stop, **options):
+    """Two epochs, whose steps draw random numbers, must not notice a checkpoint at `stop`."""
+
+    def train(resuming):
+        torch.manual_seed(resuming)
+        accelerator = accelerate.Accelerator(cpu=True)
+        dataset = Points() if options else range(16)
+        loader = accelerator.prepare(DataLoader(dataset, 2, shuffle=True, **options))
+        accelerator.register_for_checkpointing(loader)
+        if resuming:
+            accelerator.load_state(folder)
+        seen = []
+        for batch in (batch for _ in range(2) for batch in loader):
+            seen.append((batch, torch.rand(())))
+            if len(seen) == stop and not resuming:
+                accelerator.save_state(folder)
+                accelerator.wait_for_everyone()
+        return seen
+
+    assert_same(train(False)[stop:], train(True))
 
 
 @pytest.mark.parametrize("ranks", [1, 2])

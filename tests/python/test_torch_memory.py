@@ -3,6 +3,8 @@
 import gc
 import multiprocessing
 import os
+import resource
+import signal
 import subprocess
 import sys
 from pathlib import Path
@@ -65,17 +67,32 @@ def test_kept_batches_are_never_overwritten():
     assert [batch.unique().tolist() for batch in kept] == expected
 
 
-def test_a_collate_fn_may_use_its_tensor_again():
+@pytest.mark.parametrize("make", [data.default_collate, lambda _: empty(4096)])
+@pytest.mark.parametrize("keep", [lambda whole: whole, lambda whole: whole.view(-1).numpy()])
+def test_a_collate_fn_may_use_its_tensor_again(make, keep):
     reused = []
 
     def collate(samples):
         if not reused:
-            reused.extend([data.default_collate(samples)])
-            return None
-        return reused[0].copy_(samples[0])
+            reused.append(keep(make(samples)))
+        reused[0][:] = float(samples[0][0])
+        return torch.as_tensor(reused[0])
 
-    _, *batches = DataLoader(Filled(4), num_workers=1, collate_fn=collate)
-    assert [batch.unique().tolist() for batch in batches] == [[1], [2], [3]]
+    batches = list(DataLoader(Filled(4), num_workers=1, collate_fn=collate))
+    assert [batch.unique().tolist() for batch in batches] == [[0], [1], [2], [3]]
+
+
+def test_a_worker_keeps_the_pages_of_its_samples(monkeypatch):
+    def faults(_):
+        before = resource.getrusage(resource.RUSAGE_SELF).ru_minflt
+        samples = [b"x" * (1 << 20) for _ in range(96)]
+        del samples
+        return resource.getrusage(resource.RUSAGE_SELF).ru_minflt - before
+
+    for name in "MALLOC_TRIM_THRESHOLD_", "MALLOC_MMAP_THRESHOLD_", "GLIBC_TUNABLES":
+        monkeypatch.delenv(name, raising=False)
+    first, second = DataLoader(range(2), num_workers=1, collate_fn=faults)
+    assert second < first / 10
 
 
 def test_keeping_one_tensor_does_not_keep_its_batch():
@@ -149,6 +166,28 @@ def test_close_ends_every_iterator():
     loader.close()
     assert multiprocessing.active_children() == _host.host().maps() == list(batches) == []
     assert len(list(loader)) == 6
+
+
+@pytest.mark.parametrize("shared", [False, True])
+def test_close_from_a_signal_handler_ends_the_wait(shared, monkeypatch):
+    monkeypatch.setattr(_worker_pool, "GRACE_SECONDS", 0.05)
+    trainer, asking = os.getpid(), multiprocessing.Event()
+
+    def interrupt(_):
+        asking.wait()
+        os.kill(trainer, signal.SIGUSR1)
+        hang()
+
+    options = {"share": f"closed-{trainer}", "trainers": 1} if shared else {}
+    loader = DataLoader(Filled(2, hook=interrupt), num_workers=1, restart_workers=True, **options)
+    batches = iter(loader)
+    before = signal.signal(signal.SIGUSR1, lambda *_: loader.close())
+    try:
+        asking.set()
+        assert list(batches) == []
+    finally:
+        signal.signal(signal.SIGUSR1, before)
+    assert multiprocessing.active_children() == []
 
 
 def pad_in_place(samples):

@@ -4,6 +4,7 @@ import io
 import itertools
 import multiprocessing
 import random
+import warnings
 
 import pytest
 
@@ -243,6 +244,27 @@ def test_a_stateful_sampler(kind, workers, stateful):
         return DataLoader(range(22), size, sampler=sampler, num_workers=workers)
 
     check(make, (1, 4))
+
+
+@pytest.mark.parametrize(("samples", "batch_size"), [(9, 2), (8, 3)])
+def test_a_state_of_other_sizes_gets_a_warning(samples, batch_size):
+    _, states = run(lambda: DataLoader(range(9), 3), [1])
+    loader = DataLoader(range(samples), batch_size)
+    with warnings.catch_warnings(action="error"):
+        loader.load_state_dict(states["end"][0])
+        DataLoader(range(9), 3).load_state_dict(states[1][0])
+    with pytest.warns(UserWarning, match="may miss or repeat samples"):
+        loader.load_state_dict(states[1][0])
+
+
+def test_the_generator_of_a_sampler_inside_others():
+    def make():
+        inner = data.RandomSampler(range(24), generator=torch.Generator())
+        inner.generator.manual_seed(torch.initial_seed())
+        nested = data.BatchSampler(data.BatchSampler(inner, 2, False), 3, False)
+        return DataLoader(torch.arange(24), batch_sampler=nested)
+
+    check(make, (2,))
 
 
 def test_mistakes():

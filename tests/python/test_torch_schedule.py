@@ -47,7 +47,8 @@ def test_the_batches_do_not_depend_on_the_workers(persistent, tmp_path):
 def train(workers, checkpoint, killed_at=None):
     """Train for three epochs, from the checkpoint if there is one."""
     torch.manual_seed(workers if checkpoint.exists() else 0)
-    loader = dynamic(Augmented(12), workers)
+    # In a spawned trainer, the default would be to spawn the workers too, which takes seconds.
+    loader = dynamic(Augmented(12), workers, multiprocessing_context="fork" if workers else None)
     model = torch.nn.Sequential(torch.nn.Linear(1, 4), torch.nn.Dropout(), torch.nn.Linear(4, 1))
     epoch = step = 0
     if checkpoint.exists():

@@ -113,6 +113,8 @@ def test_a_workers_death_is_an_error(shared):
 def test_mistakes(shared, monkeypatch):
     monkeypatch.setattr(_share, "GRACE_SECONDS", 0)
     monkeypatch.setattr("libstage.torch._worker_pool.GRACE_SECONDS", 0)
+    with pytest.raises(ValueError, match="share needs trainers.*not '2'"):
+        shared(Filled(4), "2")
     # The service must also end while a worker is stuck.
     loader = shared(Filled(4, hook=hang), 1)
     batches = iter(loader)

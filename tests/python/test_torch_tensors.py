@@ -98,6 +98,23 @@ def test_views_of_one_tensor_still_share_it():
     assert (inputs[0, 0], targets[0, 0], targets.storage_offset()) == (1, 2, 1)
 
 
+@pytest.mark.parametrize("size", [16, 16000])
+def test_a_storage_is_shared_whichever_view_comes_first(size):
+    def views():
+        whole = torch.zeros(size)
+        later = (
+            whole.view(torch.uint8)[1:],
+            whole.untyped_storage(),
+            whole.detach().requires_grad_(),
+        )
+        return whole[1:], *later
+
+    first, as_bytes, storage, leaf = first_batch(DataLoader, views)
+    assert (first.storage_offset(), first._is_view(), leaf.requires_grad) == (1, False, True)
+    addresses = {each.untyped_storage().data_ptr() for each in (first, as_bytes, leaf)}
+    assert addresses == {storage.data_ptr()}
+
+
 def test_other_values_are_as_in_pytorch():
     def others():
         frozen = np.frombuffer(bytes(8000), np.uint8)
@@ -107,6 +124,11 @@ def test_other_values_are_as_in_pytorch():
     assert array.flags.writeable == first_batch(data.DataLoader, others)[0].flags.writeable
     assert meta.is_meta
     assert nested.is_nested and nested[0].tolist() == [0, 1]
+
+
+def test_storages_are_aligned_as_pytorchs():
+    tensors = first_batch(DataLoader, lambda: [torch.ones(n) for n in range(1, 2000, 37)])
+    assert {each.data_ptr() % 64 for each in tensors} == {0}
 
 
 def test_default_collate_keeps_a_subclass():

@@ -2,9 +2,7 @@
 
 # mypy: allow-subclassing-any
 
-import contextlib
 import numbers
-import os
 from typing import Any, TypeVar
 
 import torch
@@ -21,13 +19,7 @@ T_co = TypeVar("T_co", covariant=True)
 # The cache has no more room, or is gone. Either way the dataset still has the sample.
 _FULL = libstage.Timeout, libstage.OutOfMemory
 _GONE = libstage.Removed, libstage.NotFound, libstage.Disconnected, libstage.Closed
-
-
-def _let_go_of_descriptors() -> None:
-    """The service runs none of the trainer's code, and must not keep its pipes and sockets open."""
-    null = os.open(os.devnull, os.O_RDWR)
-    for fd in map(int, os.listdir("/proc/self/fd")):
-        os.dup2(null, fd)
+_KEYS = range(-(1 << 63), 1 << 63)
 
 
 def _keep(members: Members) -> None:
@@ -47,11 +39,12 @@ class CachedDataset(data.Dataset[T_co]):
             clean_up_after(self, lambda: session.remove(title))
         else:
             terms = {"samples": len(dataset) if hasattr(dataset, "__len__") else None}
-            self._seat = Seat(f"loader-cache-{name}", terms, _keep, _let_go_of_descriptors)
+            self._seat = Seat("cache", str(name), terms, _keep, bare=True)
             session, title = self._seat.session, "cache"
         # Batches need the rest of the pool.
         most = session.pools()[0]["limit"] * 3 // 4
-        self._samples = session.map(title, ["uint8"], memory_limit=min(memory_limit or most, most))
+        limit = int(min(memory_limit or most, most))
+        self._samples = session.map(title, ["uint8"], memory_limit=limit)
 
     def __getstate__(self) -> dict[str, Any]:
         return vars(self) | {"_seat": None}
@@ -67,9 +60,8 @@ class CachedDataset(data.Dataset[T_co]):
 
     def __getitem__(self, index: Any) -> Any:
         scalar = isinstance(index, torch.Tensor) and index.ndim == 0 and index.dtype == torch.int64
-        if not scalar and not isinstance(index, numbers.Integral):
+        if not (scalar or isinstance(index, numbers.Integral)) or (key := int(index)) not in _KEYS:
             return self.dataset[index]
-        key = int(index)
         try:
             (packed,) = self._samples.get(key, timeout=0)
         except (libstage.Timeout, *_GONE):
@@ -78,16 +70,17 @@ class CachedDataset(data.Dataset[T_co]):
             # This copies the sample, so an augmentation may write to it.
             return unpack(packed)
         sample = self.dataset[index]
-        if not self._full:
-            self._store(key, sample)
-        return sample
-
-    def _store(self, key: int, sample: Any) -> None:
+        if self._full:
+            return sample
+        packed = Packer(None).pack(sample).skeleton
         try:
-            with contextlib.suppress(libstage.AlreadyExists, libstage.TooLarge):
-                self._samples.put(key, Packer(None).pack(sample).skeleton, timeout=0)
+            self._samples.put(key, packed, timeout=0)
+        except (libstage.AlreadyExists, libstage.TooLarge):
+            pass
         except (*_FULL, *_GONE):
             self._full = True
+        # The first use gets what the later ones will, and not the dataset's own memory.
+        return unpack(packed)
 
 
 def cache(
@@ -104,6 +97,8 @@ def cache(
     """
     if isinstance(dataset, data.IterableDataset):
         raise ValueError("dataset must be map-style: an iterable one's samples have no index")
-    if memory_limit is not None and memory_limit < 1:
-        raise ValueError(f"memory_limit must be positive, not {memory_limit}")
-    return CachedDataset(dataset, None if memory_limit is None else int(memory_limit), name)
+    if memory_limit is not None and not (
+        isinstance(memory_limit, numbers.Real) and memory_limit >= 1
+    ):
+        raise ValueError(f"memory_limit must be a positive number of bytes, not {memory_limit!r}")
+    return CachedDataset(dataset, memory_limit, name)

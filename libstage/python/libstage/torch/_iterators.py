@@ -6,7 +6,6 @@ attributes. That also gives them PyTorch's seeds, warnings and profiler events.
 
 # mypy: allow-subclassing-any
 
-import contextlib
 import functools
 import itertools
 import time
@@ -24,6 +23,7 @@ from ._host import clean_up_after
 from ._packing import CPU, Packer, unpack
 from ._position import Indices, Position, Samples, generators_of
 from ._private import (
+    SKIPS_BUSY_WORKERS,
     BaseIterator,
     ExceptionWrapper,
     StockInlineIterator,
@@ -86,6 +86,8 @@ def _take_loaded(loader: Any, state: State) -> Position | None:
     if loaded is None:
         return None
     assert loaded.now is not None
+    # A state that holds only the generators leaves the process's streams as they are.
+    loaded.now = _streams.save() | loaded.now
     if loaded.finished and loaded.sampler:
         # Take a stateful sampler through the end of its pass, where it may prepare the next.
         next(Indices(loader, loaded, None, watching=True), None)
@@ -302,17 +304,22 @@ class WorkerIterator(StockWorkerIterator):
     def _has_room(self, pool: WorkerPool, worker: int) -> bool:
         if worker not in self._active:
             return False
+        if self._in_order or not SKIPS_BUSY_WORKERS:
+            return True
         # Out of order, a slow worker must not come to hold the whole window.
-        return self._in_order or pool.load_of(worker) < self._window // len(self._active)
+        share: int = self._window // len(self._active)
+        return pool.load_of(worker) < share
 
     def _assign_next(self, pool: WorkerPool) -> None:
         turns = itertools.islice(self._turns, self._num_workers)
         queue = 0 if self._dynamic else next((w for w in turns if self._has_room(pool, w)), None)
         if queue is None:
             return
-        with contextlib.suppress(StopIteration):
+        try:
             index = self._next_index()
-            pool.assign(queue, self._epoch, self._sampler_iter.number, self._shared_seed, index)
+        except StopIteration:
+            return
+        pool.assign(queue, self._epoch, self._sampler_iter.number, self._shared_seed, index)
 
     def _stretch(self, pool: WorkerPool, arrived: Reply) -> None:
         """Keep the workers busy while the trainer waits for a slow batch."""
@@ -355,7 +362,13 @@ class WorkerIterator(StockWorkerIterator):
         assert pool is not None
         pool.raise_any_death()
         while pool.pending:
-            reply = self._next_reply(pool)
+            try:
+                reply = self._next_reply(pool)
+            except Exception:
+                # Another thread or a signal handler may have closed the loader during the wait.
+                if pool.closed:
+                    break
+                raise
             if self._card is not None:
                 self._card.hand_over(reply.buffers)
             if len(pool.pending) < self._window:

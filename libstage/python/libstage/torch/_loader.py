@@ -2,6 +2,7 @@
 
 # mypy: allow-subclassing-any
 
+import contextlib
 import dataclasses
 import inspect
 import warnings
@@ -66,6 +67,17 @@ def _lightning_has_ended_the_epoch() -> bool:
             loop = getattr(frame.f_locals.get("self"), "epoch_loop", None)
             return bool(getattr(loop, "_num_ready_batches_reached", bool)())
     return False
+
+
+def _sizes_of(loader: Any) -> dict[str, int]:
+    """Give what decides which samples a count of batches stands for."""
+    sizes = {}
+    with contextlib.suppress(AttributeError, TypeError):
+        sizes["batch_size"] = int(loader.batch_sampler.batch_size)
+    if not isinstance(loader.dataset, data.IterableDataset):
+        with contextlib.suppress(TypeError, NotImplementedError):
+            sizes["samples"] = len(loader.dataset)
+    return sizes
 
 
 class DataLoader(data.DataLoader[T_co]):
@@ -153,7 +165,7 @@ class DataLoader(data.DataLoader[T_co]):
         position = state.loaded or state.position or Position(self.num_workers)
         saved = position.to_dict(generators_of(self))
         saved["finished"] |= position.running and _lightning_has_ended_the_epoch()
-        return saved
+        return saved | {"sizes": _sizes_of(self)}
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
         """Make the next iterator go on from a `state_dict`, or after a finished epoch begin one."""
@@ -167,6 +179,13 @@ class DataLoader(data.DataLoader[T_co]):
             raise ValueError(
                 f"the state has the dataset's place in each of {position.num_workers} workers, "
                 f"so it cannot be loaded with num_workers={self.num_workers}"
+            )
+        sizes = _sizes_of(self)
+        if position and position.running and state_dict.get("sizes", sizes) != sizes:
+            warnings.warn(
+                f"the state is of a loader with {state_dict['sizes']}, not {sizes}: "
+                "the rest of this epoch may miss or repeat samples",
+                stacklevel=2,
             )
         if self._iterator is not None:
             self._iterator._shutdown_workers()

@@ -1,5 +1,6 @@
 """The options that PyTorch's loader lacks, and how they survive a framework's rebuilding of it."""
 
+import numbers
 from dataclasses import dataclass
 from typing import Any, Self
 
@@ -41,8 +42,12 @@ class Options:
             raise ValueError('schedule "dynamic" needs a map-style dataset')
         if self.share is None and self.trainers is not None:
             raise ValueError("trainers needs share, the name under which they meet")
-        if self.share is not None and (self.trainers is None or self.trainers < 1):
-            raise ValueError("share needs trainers, the number of loaders that open the name")
+        counted = isinstance(self.trainers, numbers.Integral) and self.trainers >= 1
+        if self.share is not None and not counted:
+            raise ValueError(
+                "share needs trainers, the number of loaders that open the name, "
+                f"not {self.trainers!r}"
+            )
         if self.share is not None and loader.num_workers == 0:
             raise ValueError("share needs num_workers > 0")
         if loader.num_workers and not loader.prefetch_factor:

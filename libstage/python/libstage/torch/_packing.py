@@ -6,8 +6,10 @@ The buffers are pickle's out-of-band buffers. Each comes back as a flat tensor o
 import copyreg
 import io
 import math
+import os
 import pickle
 import shutil
+import types
 import weakref
 from collections.abc import Callable, Sequence
 from multiprocessing.reduction import ForkingPickler
@@ -43,6 +45,10 @@ FAULT_AROUND_BYTES = 64 << 10
 STREAM_BYTES = 8 << 20
 # For smaller samples, a call for each costs more than that saves.
 STREAM_SAMPLE_BYTES = 32 << 10
+# From this size, a buffer is worth a system call that may spare the pool one more.
+YIELD_BYTES = 2 << 20
+# PyTorch's allocator aligns every storage so.
+ALIGNMENT = 64
 _ON_CPU = "_libstage_on_cpu"
 
 
@@ -124,16 +130,33 @@ def _no_bytes(device: str) -> torch.Tensor:
     return torch.empty(0, dtype=torch.uint8, device=device)
 
 
+def _elements(memory: Any, dtype: torch.dtype) -> torch.Tensor:
+    """Make a tensor of one dimension out of a buffer on the host."""
+    if type(memory) is np.ndarray and not memory.flags.writeable:
+        # The worker that filled it has yet to let go, but has no further use for it.
+        memory = _bytes_at(memory, memory.__array_interface__["data"][0], len(memory))
+    tensor = torch.frombuffer(memory, dtype=dtype)
+    return (
+        tensor.clone() if len(memory) <= INLINE_BYTES and tensor.data_ptr() % ALIGNMENT else tensor
+    )
+
+
 def _flat(memory: Any) -> torch.Tensor:
     """View a buffer or a storage as a tensor of bytes."""
     if isinstance(memory, torch.Tensor):
         return memory
     if isinstance(memory, torch.UntypedStorage):
         return _no_bytes("cpu").set_(memory)
-    if isinstance(memory, np.ndarray) and not memory.flags.writeable:
-        # The worker that filled it has yet to let go, but has no further use for it.
-        memory = _bytes_at(memory, memory.__array_interface__["data"][0], len(memory))
-    return torch.frombuffer(memory, dtype=torch.uint8)
+    return _elements(memory, torch.uint8)
+
+
+def _first_on(memory: Any, dtype: str, *layout: Any) -> torch.Tensor:
+    """Do what _tensor_on() does in fewer steps, for the first tensor to use a buffer."""
+    return _elements(memory, getattr(torch, dtype)).as_strided_(*layout)
+
+
+def _bytes_of(tensor: torch.Tensor) -> torch.Tensor:
+    return _flat(tensor.untyped_storage())
 
 
 def _storage_of(memory: Any) -> torch.UntypedStorage:
@@ -170,9 +193,11 @@ class Packer:
     ) -> None:
         self._session = session
         self._device = device
-        self._handles = handles and device == CPU
-        self._inline_bytes = math.inf if session is None else INLINE_BYTES if device == CPU else 0
-        self._unsent: weakref.WeakValueDictionary[int, Bytes] = weakref.WeakValueDictionary()
+        self._on_host = device == CPU
+        self._handles = handles and self._on_host
+        self._inline_bytes = math.inf if session is None else INLINE_BYTES if self._on_host else 0
+        # What `empty` has made, by address. Each view lives as long as a tensor uses its buffer.
+        self._unsent: dict[int, weakref.ref[memoryview]] = {}
         # Of the value in hand: its buffers, and each block of memory by address, size and whether
         # it stays on the host. A block is kept with its owner, so the address is not used again.
         self._buffers: list[Bytes] = []
@@ -206,13 +231,17 @@ class Packer:
         nbytes = math.prod(shape) * dtype.itemsize
         if nbytes <= self._inline_bytes:
             return torch.empty(shape, dtype=dtype, device=CPU)
-        buffer = self._allocate(nbytes)
-        storage = _storage_of(buffer)
-        self._unsent[storage.data_ptr()] = buffer
+        view = self._allocate(nbytes).data
+        storage = torch.frombuffer(view, dtype=torch.uint8).untyped_storage()
+        self._unsent[storage.data_ptr()] = weakref.ref(view)
         return torch.empty(0, dtype=dtype, device=CPU).set_(storage, 0, shape)
 
     def _allocate(self, nbytes: int) -> Bytes:
         assert self._session is not None
+        if nbytes >= YIELD_BYTES:
+            # The task may have woken this worker on the CPU of the trainer, which is about to drop
+            # its previous batch. If it does so first, the pool need not grow by a batch.
+            os.sched_yield()
         buffer: Bytes = self._session.empty(nbytes, "uint8")
         buffer[::FAULT_AROUND_BYTES].tobytes()
         return buffer
@@ -225,9 +254,19 @@ class Packer:
         finally:
             self._buffers, self._blocks = [], {}
             self._copied_before, self._copied = self._copied, {}
-            # What the worker still holds is now the trainer's too, and is copied if sent again.
-            if self._unsent:
-                self._unsent.clear()
+
+    def give_up(self, parcel: Parcel) -> Parcel:
+        """Make a parcel safe to send, once the caller has dropped the value.
+
+        A buffer that a tensor still uses is copied, since a `collate_fn` may fill it again.
+        """
+        if not self._unsent:
+            return parcel
+        self._unsent = {address: ref for address, ref in self._unsent.items() if ref() is not None}
+        if not self._unsent:
+            return parcel
+        buffers = (self.copy(b) if b.ctypes.data in self._unsent else b for b in parcel.buffers)
+        return Parcel(parcel.skeleton, list(buffers))
 
     def _is_in_band(self, buffer: pickle.PickleBuffer) -> bool:
         memory = memoryview(buffer).obj
@@ -237,6 +276,8 @@ class Packer:
         return False
 
     def _reduce(self, value: Any) -> Any:
+        if type(value) is types.FunctionType:
+            return NotImplemented
         if isinstance(value, torch.Tensor):
             return self._reduce_tensor(value)
         if isinstance(value, torch.UntypedStorage) and value.device == CPU:
@@ -271,28 +312,36 @@ class Packer:
             keep_on_cpu(*parts[2])
         return rebuild_subclass, parts
 
-    def _reduce_dense(self, tensor: torch.Tensor) -> tuple[Any, ...]:
+    def _reduce_dense(self, given: torch.Tensor) -> tuple[Any, ...]:
+        tensor = given
         on_cpu, requires_grad = hasattr(tensor, _ON_CPU), tensor.requires_grad
         if requires_grad or tensor.is_conj() or tensor.is_neg():
             tensor = tensor.detach().resolve_conj().resolve_neg()
         storage, offset = tensor.untyped_storage(), tensor.storage_offset()
         address, nbytes = storage.data_ptr(), storage.nbytes()
-        source: object
+        owner: object = storage
         if self._handles and storage.is_shared():
-            source = storage
-        elif address in self._unsent and not on_cpu:
-            source = self._block(storage, address, nbytes, False)
+            by_handle = True
+        elif not on_cpu and self._made_at(address) is not None:
+            by_handle = False
         elif nbytes <= 2 * _distinct(tensor).nbytes:
             # Views that cover most of a storage keep it, and so still share it.
-            recurs = self._handles and nbytes >= RECURRING_BYTES and self._recurs(tensor)
-            source = storage if recurs else self._block(storage, address, nbytes, on_cpu)
+            by_handle = self._handles and nbytes >= RECURRING_BYTES and self._recurs(tensor)
         else:
             # A small view leaves the rest of its storage behind, which may be a whole dataset.
             if not tensor.is_contiguous() and _span(tensor) > 2 * _distinct(tensor).nbytes:
                 tensor = self._compact(tensor)
-            source, offset = self._block(tensor, tensor.data_ptr(), _span(tensor), on_cpu), 0
+            by_handle, owner, offset = False, tensor, 0
+            address, nbytes = tensor.data_ptr(), _span(tensor)
         dtype = str(tensor.dtype).removeprefix("torch.")
         layout = tuple(tensor.shape), tensor.stride(), offset
+        key = address, nbytes, on_cpu
+        plain = self._on_host and nbytes and not (requires_grad or nbytes % tensor.itemsize)
+        if plain and not by_handle and key not in self._blocks:
+            # Any later view of this block finds it through this tensor.
+            self._blocks[key] = _Call(_bytes_of, given), owner
+            return _first_on, (self._buffer(owner, *key), dtype, *layout)
+        source = storage if by_handle else self._block(owner, *key)
         return _tensor_on, (source, dtype, requires_grad, *layout)
 
     def _recurs(self, tensor: torch.Tensor) -> bool:
@@ -320,18 +369,23 @@ class Packer:
         if not nbytes:
             return _Call(_no_bytes, str(CPU if on_cpu else self._device))
         if (address, nbytes, on_cpu) not in self._blocks:
-            memory = _bytes_at(owner, address, nbytes)
-            if nbytes > self._inline_bytes and not (on_cpu and self._device != CPU):
-                memory = self._in_pool(address, memory).view(_PoolBytes)
-            block = _Call(_flat, pickle.PickleBuffer(memory))  # type: ignore[arg-type]
+            block = _Call(_flat, self._buffer(owner, address, nbytes, on_cpu))
             self._blocks[address, nbytes, on_cpu] = block, owner
         return self._blocks[address, nbytes, on_cpu][0]
 
-    def _in_pool(self, address: int, memory: Bytes) -> Bytes:
-        buffer = self._unsent.get(address)
-        if buffer is None or buffer.nbytes != memory.nbytes:
-            return self.copy(memory)
-        return buffer
+    def _made_at(self, address: int) -> Any:
+        """Give the buffer of `empty` at this address, or None."""
+        view = self._unsent[address]() if address in self._unsent else None
+        return None if view is None else view.obj
+
+    def _buffer(self, owner: object, address: int, nbytes: int, on_cpu: bool) -> object:
+        """Give these bytes to pickle, in the pool unless they belong in the skeleton."""
+        if nbytes <= self._inline_bytes or (on_cpu and not self._on_host):
+            return pickle.PickleBuffer(_bytes_at(owner, address, nbytes))  # type: ignore[arg-type]
+        buffer = self._made_at(address)
+        if buffer is None or buffer.nbytes != nbytes:
+            buffer = self.copy(_bytes_at(owner, address, nbytes))
+        return pickle.PickleBuffer(buffer.view(_PoolBytes))
 
     def copy(self, memory: Bytes) -> Bytes:
         """Copy bytes into a new buffer of the pool."""

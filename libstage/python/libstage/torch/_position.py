@@ -59,8 +59,14 @@ class Parts:
 
 def generators_of(loader: Any) -> list[torch.Generator]:
     """Find the generators that decide a loader's order."""
-    owners = loader, loader.sampler, getattr(loader.batch_sampler, "sampler", None)
-    found = (getattr(owner, "generator", None) for owner in (*owners, loader.batch_sampler))
+    # A sampler may wrap another, as those do with which frameworks divide an epoch among ranks.
+    owners = [loader]
+    for owner in owners:
+        for name in "sampler", "batch_sampler":
+            inner = getattr(owner, "__dict__", {}).get(name)
+            if inner is not None and not any(inner is each for each in owners):
+                owners.append(inner)
+    found = (getattr(owner, "generator", None) for owner in owners)
     return [each for each in found if isinstance(each, torch.Generator)]
 
 
@@ -111,15 +117,17 @@ class Position:
     def to_dict(self, generators: list[torch.Generator]) -> dict[str, Any]:
         if self.samples is not None:
             self.workers[0].update(self.samples.report())
-        state = copy.deepcopy({name: getattr(self, name) for name in self.__dataclass_fields__})
+        # Saved streams are never changed, and a deep copy of them is slow.
+        state = {name: copy.copy(getattr(self, name)) for name in self.__dataclass_fields__}
+        state["workers"] = [each.copy() for each in self.workers]
         state["now"] = state["now"] or _streams.save(generators)
         return _with_snapshots(state, _read)
 
     @classmethod
     def from_dict(cls, state: dict[str, Any]) -> "Position":
-        if state.keys() != cls.__dataclass_fields__.keys():
+        if not state.keys() >= cls.__dataclass_fields__.keys():
             raise ValueError("the state is not from the state_dict() of a libstage DataLoader")
-        state = copy.deepcopy(state)
+        state = copy.deepcopy({name: state[name] for name in cls.__dataclass_fields__})
         return cls(**_with_snapshots(state, lambda states: states and pickle.dumps(states)))
 
 

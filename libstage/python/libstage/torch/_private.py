@@ -4,7 +4,8 @@ from typing import Any
 
 import torch
 
-if tuple(int(part) for part in torch.__version__.split(".")[:2]) < (2, 6):
+_VERSION = tuple(int(part) for part in torch.__version__.split(".")[:2])
+if _VERSION < (2, 6):
     raise ImportError(f"libstage.torch needs PyTorch 2.6 or later, not {torch.__version__}")
 
 try:
@@ -31,6 +32,7 @@ except ImportError as error:
 
 __all__ = [
     "DENSE_REBUILDERS",
+    "SKIPS_BUSY_WORKERS",
     "BaseIterator",
     "DatasetKind",
     "ExceptionWrapper",
@@ -50,6 +52,8 @@ __all__ = [
     "shard_and_init",
 ]
 
+# Whether PyTorch's loader, with in_order=False, passes over a worker that has its share of tasks.
+SKIPS_BUSY_WORKERS: bool = _VERSION >= (2, 7)
 # The functions with which PyTorch's pickles make a plain tensor out of a whole storage.
 DENSE_REBUILDERS = rebuild_tensor, _rebuild_tensor_v2, _rebuild_tensor_v3
 

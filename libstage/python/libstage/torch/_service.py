@@ -10,7 +10,9 @@ import os
 import signal
 import time
 import traceback
+import urllib.parse
 from collections.abc import Callable
+from multiprocessing.connection import Connection
 from typing import Any
 
 import libstage
@@ -55,7 +57,17 @@ class Members:
         return bool(self.messages) or self._seats.stats()["leased_keys"] > 0
 
 
-def _detach(endpoint: str, terms: Any, prepare: Callable[[], None], serve: "Serve") -> None:
+Serve = Callable[[Members], None]
+
+
+def _let_go_of_descriptors(kept: int) -> None:
+    null = os.open(os.devnull, os.O_RDWR)
+    for fd in set(map(int, os.listdir("/proc/self/fd"))) - {kept}:
+        os.dup2(null, fd)
+
+
+def _detach(endpoint: str, terms: Any, serve: Serve, bare: bool, founder: Connection) -> None:
+    """Become the service, and tell the founder why that failed, or None."""
     # The second fork keeps the founder's exit from waiting for this process, or ending it.
     if os.fork():
         os._exit(0)
@@ -65,46 +77,63 @@ def _detach(endpoint: str, terms: Any, prepare: Callable[[], None], serve: "Serv
         for number in signal.valid_signals():
             if callable(signal.getsignal(number)):
                 signal.signal(number, signal.SIG_DFL)
-        prepare()
-        # Of several candidates, one wins the endpoint.
-        with contextlib.suppress(libstage.AlreadyExists):
-            session = host(endpoint)
-            members = Members(session)
-            session.map("terms", ["uint8"]).put(0, encode(terms))
-            serve(members)
+        try:
+            if bare:
+                _let_go_of_descriptors(founder.fileno())
+            members = Members(host(endpoint))
+            members.session.map("terms", ["uint8"]).put(0, encode(terms))
+        except Exception as error:
+            # Of several candidates, one wins the endpoint.
+            founder.send(None if isinstance(error, libstage.AlreadyExists) else str(error))
+            return
+        # The founder may have died, and the others still want the service.
+        with founder, contextlib.suppress(BrokenPipeError):
+            founder.send(None)
+        serve(members)
     except BaseException:
         traceback.print_exc()
     finally:
         os._exit(0)
 
 
-Serve = Callable[[Members], None]
+def _found(endpoint: str, terms: Any, serve: Serve, bare: bool) -> None:
+    """Fork a service, and wait until it or a rival has the endpoint."""
+    fork = multiprocessing.get_context("fork")
+    reader, writer = fork.Pipe(duplex=False)
+    with reader:
+        with writer:
+            process = fork.Process(target=_detach, args=(endpoint, terms, serve, bare, writer))
+            start_process(process)
+        process.join()
+        try:
+            failure = reader.recv() if reader.poll(START_SECONDS) else "it does not answer"
+        except EOFError:
+            failure = "its process has died"
+    if failure is not None:
+        raise RuntimeError(f"cannot start the service {endpoint}: {failure}")
 
 
 class Seat:
     """Membership of a service, until it is closed or collected or the process ends."""
 
-    def __init__(
-        self, endpoint: str, terms: Any, serve: Serve, prepare: Callable[[], None] = lambda: None
-    ) -> None:
-        """Join the service, or first start one that calls `prepare` and `serve`.
+    def __init__(self, kind: str, name: str, terms: Any, serve: Serve, bare: bool = False) -> None:
+        """Join the service, or first start one that calls `serve`.
 
-        All members must give equal `terms`.
+        All members must give equal `terms`. A `bare` service runs none of the trainer's code, and
+        so does not keep its pipes and sockets open.
         """
+        # A slash would make the endpoint a path or an address.
+        endpoint = f"loader-{kind}-{urllib.parse.quote(name, safe='')}"
         deadline = time.monotonic() + START_SECONDS
-        founder_args, wait = (endpoint, terms, prepare, serve), False
         while True:
             try:
-                self._join(connect(endpoint, wait=wait, timeout=1 if wait else None), terms)
+                self._join(connect(endpoint), terms)
                 return
             except (libstage.Disconnected, libstage.Timeout):
                 # There is none, or its last member has just left.
                 if time.monotonic() > deadline:
                     raise
-            founder = multiprocessing.get_context("fork").Process(target=_detach, args=founder_args)
-            start_process(founder)
-            founder.join()
-            wait = True
+            _found(endpoint, terms, serve, bare)
 
     def _join(self, session: libstage.Session, terms: Any) -> None:
         with contextlib.ExitStack() as undo:

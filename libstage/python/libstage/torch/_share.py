@@ -127,7 +127,7 @@ def _take_seat(loader: Any) -> Seat:
         terms["samples"] = len(loader.dataset)
     deadline = time.monotonic() + GRACE_SECONDS
     while True:
-        seat = Seat(f"loader-share-{options.share}", terms, lambda m: Feeder(loader, m).run())
+        seat = Seat("share", str(options.share), terms, lambda m: Feeder(loader, m).run())
         if seat.number < (options.trainers or 1):
             return seat
         # The trainers of an earlier run may be just leaving.
@@ -192,7 +192,13 @@ class SharedIterator(BaseIterator):
 
     def _next_data(self) -> Any:
         asked_at = time.monotonic()
-        last, batch = self._receive(self._pipe) if self._pipe else (True, self._failure)
+        try:
+            last, batch = self._receive(self._pipe) if self._pipe else (True, self._failure)
+        except Exception:
+            # Another thread or a signal handler may have closed the loader during the wait.
+            if self._pipe is not None:
+                raise
+            last, batch = True, None
         if last:
             self._failure = batch
             self._shutdown_workers()

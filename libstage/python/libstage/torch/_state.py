@@ -61,6 +61,7 @@ def options_of(loader: Any) -> Options | None:
 
 def state_of(loader: Any) -> State:
     if ATTRIBUTE not in vars(loader):
-        vars(loader)[ATTRIBUTE] = State(options_of(loader) or Options(), resumable=False)
+        options = options_of(loader)
+        vars(loader)[ATTRIBUTE] = State(options or Options(), resumable=options is not None)
     state: State = vars(loader)[ATTRIBUTE]
     return state

@@ -1,6 +1,7 @@
 """What runs in a worker process."""
 
 import contextlib
+import ctypes
 import multiprocessing
 import os
 import pickle
@@ -18,7 +19,7 @@ import libstage
 from . import _streams
 from ._channel import Address, Header, Pipe, Task, receive_tasks
 from ._host import connect
-from ._packing import Packer
+from ._packing import Packer, Parcel
 from ._position import Samples
 from ._private import (
     DatasetKind,
@@ -32,6 +33,8 @@ from ._private import (
 # What a worker gets once the trainer has removed the channel, or has ended.
 SHUTDOWN_ERRORS = (libstage.NotFound, libstage.Removed, libstage.Disconnected, libstage.LeaseEnded)
 _EXHAUSTED = object()
+# For mallopt(): M_TRIM_THRESHOLD, and M_MMAP_THRESHOLD at the most that glibc allows.
+_MALLOC_SETTINGS = {-1: 1 << 30, -3: 32 << 20}
 
 # By process id, since the child of a worker is no worker.
 _packers: dict[int, Packer] = {}
@@ -140,17 +143,18 @@ def answer(task: Task, worker: int, maker: BatchMaker, packer: Packer, replies: 
     batch = maker.make(task)
     exhausted, report = batch is _EXHAUSTED, maker.report()
 
-    def reply(value: Any) -> None:
-        parcel = packer.pack(value)
+    def reply(parcel: Parcel) -> None:
         header = Header(task.ticket, worker, time.monotonic() - began, exhausted, report)
         replies.put(tuple(header), parcel)
 
     try:
-        reply(None if exhausted else batch)
+        parcel = packer.pack(None if exhausted else batch)
+        batch = None
+        reply(packer.give_up(parcel))
     except Exception:
         # The batch could not be pickled, or the pool had no room for it.
-        del batch
-        reply(wrap_exception(maker.where))
+        batch = None
+        reply(packer.pack(wrap_exception(maker.where)))
 
 
 def serve(job: Job, address: Address, worker: int) -> None:
@@ -172,12 +176,24 @@ def exit_with_trainer() -> None:
     os._exit(1)
 
 
+def keep_heap_warm() -> None:
+    """Make malloc() keep the pages of one batch's samples for the next, unless it has been tuned.
+
+    By default it gives them back after every batch, and then takes a fault for each.
+    """
+    tuned = "MALLOC_TRIM_THRESHOLD_", "MALLOC_MMAP_THRESHOLD_", "GLIBC_TUNABLES"
+    if not any(name in os.environ for name in tuned):
+        for setting in _MALLOC_SETTINGS.items():
+            ctypes.CDLL(None).mallopt(*setting)
+
+
 def main(job: Job, address: Address, worker: int) -> None:
     threading.Thread(target=exit_with_trainer, name="trainer watch", daemon=True).start()
     # This also drops the trainer's handler of SIGTERM, which might save a checkpoint.
     set_worker_signal_handlers()
     set_thread_name("pt_data_worker")
     torch.set_num_threads(1)
+    keep_heap_warm()
     # Ctrl-C reaches the whole process group, and the trainer reports it.
     with contextlib.suppress(KeyboardInterrupt, *SHUTDOWN_ERRORS):
         serve(job, address, worker)

@@ -98,14 +98,24 @@ class WorkerPool:
         start_process(process)
         return process
 
+    @property
+    def closed(self) -> bool:
+        """Say whether it has been shut down, for another reason than a worker's death."""
+        return self.ended and self._death is None
+
     def load_of(self, queue: int) -> int:
         return sum(owner == queue for owner, _ in self.pending.values())
 
     def assign(self, queue: int, epoch: int, number: int, seed: int | None, index: Any) -> None:
         task = Task(self._next_ticket, epoch, number, seed, index)
         self._next_ticket += 1
-        self.channel.send(queue, task)
-        self.pending[task.ticket] = queue, number
+        try:
+            self.channel.send(queue, task)
+        except libstage.Error:
+            if not self.ended:
+                raise
+        else:
+            self.pending[task.ticket] = queue, number
 
     def take(self, in_order: bool) -> tuple[int, Reply] | None:
         """Take the oldest task's reply, or any, with its number, if that has arrived."""
@@ -147,7 +157,7 @@ class WorkerPool:
     def _check_processes(self) -> None:
         self._checked_at = time.monotonic()
         for worker, process in enumerate(self.processes):
-            if not has_ended(process):
+            if not has_ended(process) or self.ended:
                 continue
             if self._restart_job and self._fruitless[worker] < MAX_RESTARTS:
                 # The task that it had leased is back in its queue.
