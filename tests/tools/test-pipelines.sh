@@ -34,14 +34,14 @@ test_groups_and_an_ack_that_adds() {
 	expect 1 'score.*train' popitem m x=out
 	expect 1 'has no group "other"' popitem m --group other x=out
 	expect 1 '"y" is not one of the group' popitem m --group score y=out
-	expect 3 '' popitem m --group train x=out y=more --no-wait
+	expect 3 '' popitem m --group train x=out y=rest --no-wait
 	expect 1 'absent: No such file' lease m --group score --run : --add y=absent
 	stagectl lease m --group score x=in --run 'echo $STAGE_KEY $STAGE_DELIVERIES $(cat in) >new' --add y=new
 	expect 0 '^m +score +0 +0 +0 +0 +1 +0$' stat
 	assert_output '^m +train +0 +1 +0 +0 +0 +0$'
 	expect 2 'also takes y' popitem m --group train x=out
-	expect 0 '^7$' popitem m --group train x=out y=more
-	assert_eq '7 2 payload' "$(cat more)"
+	expect 0 '^7$' popitem m --group train x=out y=rest
+	assert_eq '7 2 payload' "$(cat rest)"
 	assert_eq 0 "$(metric map_bytes)"
 	assert_eq 1 "$(metric map_taken_total)"
 }
@@ -135,10 +135,10 @@ test_a_field_that_never_came() {
 	bytes_map m --field y:uint8 --join-timeout 1ms
 	stagectl put m 1 x=data
 	expect 0 '^y +missing ' get m 1
-	expect 1 '"y" of key 1 never came, so it can be in no batch' popitem m -c 2 x=out y=more
-	echo stale >more
-	expect 0 'never came, so its array is empty' popitem m x=out y=more
-	[ ! -s more ] || fail "the old file is left"
+	expect 1 '"y" of key 1 never came, so it can be in no batch' popitem m -c 2 x=out y=rest
+	echo stale >rest
+	expect 0 'never came, so its array is empty' popitem m x=out y=rest
+	[ ! -s rest ] || fail "the old file is left"
 	assert_eq '1 0' "$(metric map_join_timeouts_total) $(metric map_keys)"
 }
 

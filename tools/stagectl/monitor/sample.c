@@ -87,7 +87,7 @@ char *fetch_fields_text(struct stage_ctx *ctx, const char *map, uint64_t fields)
 
 static void name_missing_fields(struct sample *sample, struct stage_ctx *ctx)
 {
-	sample->missing = must(calloc(sample->nr_maps + 1, sizeof(*sample->missing)));
+	sample->missing = must(calloc(sample->nr_maps, sizeof(*sample->missing)));
 	for (size_t i = 0; i < sample->nr_maps; i++)
 		sample->missing[i] = fetch_fields_text(ctx, sample->maps[i].name,
 						       sample->maps[i].oldest_incomplete.missing);
@@ -136,7 +136,7 @@ int sample_take(struct sample *sample, struct stage_ctx *ctx, unsigned int parts
 		qsort(sample->maps, sample->nr_maps, sizeof(*sample->maps), compare_maps);
 	if (sample->groups)
 		qsort(sample->groups, sample->nr_groups, sizeof(*sample->groups), compare_groups);
-	if (parts & SAMPLE_MISSING)
+	if (sample->maps && parts & SAMPLE_MISSING)
 		name_missing_fields(sample, ctx);
 	return 0;
 }
