@@ -26,11 +26,12 @@ bool stream_is_drained(const struct map *map)
 
 bool stream_has_ended(struct map *map)
 {
-	if (!stream_is_drained(map) || map->recheck_at)
+	if (!stream_is_drained(map))
 		return false;
 	if (!pop_may_return(map))
 		return true;
-	recheck_after(map, FIRST_RECHECK);
+	if (!map->recheck_at)
+		recheck_after(map, FIRST_RECHECK);
 	return false;
 }
 

@@ -104,7 +104,9 @@ TEST_F(undo, a_finished_stream_waits_for_a_pop_that_may_return)
 	undo_pop(pop, 0);
 	GOT(any, 1);
 	WAITS(named);
+	ENDS(-EAGAIN, GET(3, .nowait = true));
 	bed.pop_may_return = false;
+	ENDS(-EPIPE, GET(3, .nowait = true));
 	pass(20 * MS);
 	ENDS(-EPIPE, batch);
 	ENDS(-EPIPE, named);
