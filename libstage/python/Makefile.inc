@@ -15,10 +15,12 @@ PYTHON_EXT_SOURCES = \
 	libstage/python/ext/errand.c \
 	libstage/python/ext/handle.c \
 	libstage/python/ext/call_ring.c \
-	libstage/python/ext/lease.c \
 	libstage/python/ext/many.c \
 	libstage/python/ext/module.c \
-	libstage/python/ext/pipeline.c \
+	libstage/python/ext/pipeline/batch_put.c \
+	libstage/python/ext/pipeline/batch_read.c \
+	libstage/python/ext/pipeline/calls.c \
+	libstage/python/ext/pipeline/lease.c \
 	libstage/python/ext/posted.c \
 	libstage/python/ext/request.c \
 	libstage/python/ext/result.c \

@@ -5,6 +5,7 @@ import os
 import pytest
 
 import libstage
+import sides
 from waiting import Server
 
 # PyTorch's threads spin, and on a small machine starve the workers.
@@ -21,6 +22,13 @@ def pytest_collection_finish():
 @pytest.fixture
 def session():
     with libstage.open() as opened:
+        yield opened
+
+
+@pytest.fixture(params=sides.SIDES)
+def s(request, tmp_path, monkeypatch):
+    """A session of each kind. Its calls block, even where they are awaited inside."""
+    with sides.opened(request.param, tmp_path, monkeypatch) as opened:
         yield opened
 
 

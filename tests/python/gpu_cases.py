@@ -333,6 +333,54 @@ def a_failed_import_loses_nothing(session, gpu):
             assert popped == key and np.array_equal(download(tensor), WORDS)
 
 
+def on_host(session, tensor):
+    """Copy any tensor on the card, by way of a map."""
+    carrier = session.map("carrier", ["int32"], device="cuda:0")
+    return carrier.pop(carrier.put(None, tensor), to_host=True)[0]
+
+
+@case
+def batches(session, gpu):
+    with libstage.open(session.endpoint) as client:
+        for m in (gpu, client.map("gpu")):
+            m.put_batch(None, WORDS)
+            m.put_batch(None, m.pop_batch(128)[1][0])
+            (row,) = m.pop_many(1)[0][1]
+            assert np.array_equal(on_host(m.session, row._copy()), WORDS[128])
+            _, (column,) = asyncio.run(aio.Map(m).pop_batch(255))
+            assert (column.device, column.shape) == ("cuda:0", (255, 256))
+            assert np.array_equal(on_host(m.session, column), np.roll(WORDS, -129, 0)[:255])
+
+            m.put_batch(None, [[WORDS[0, :3], row, WORDS[1, :0]]])
+            m.put_batch(None, m.pop_batch(3, ragged=[0])[1][0])
+            _, (ragged,) = m.pop_batch(3, ragged=[0], to_host=True)
+            assert [each.tolist() for each in ragged] == [[0, 1, 2], WORDS[128].tolist(), []]
+
+
+@case
+def groups_and_lease_terms(session, gpu):
+    groups = {"double": [0], "train": None}
+    m = session.map("m", ["int32"] * 2, device="cuda:0", groups=groups, max_deliveries=1)
+
+    async def double(group):
+        async with await group.lease_many(2) as (first, second):
+            await first.ack({1: first.values[0]})
+            await second.nack()
+
+    m.put_batch(range(4), WORDS[:4], [0])
+    with m.group("double").lease_many(2) as (first, second):
+        first.ack({1: WORDS})
+        second.ack({1: second.values[0]})
+    with libstage.open(session.endpoint) as client:
+        asyncio.run(double(aio.Map(client.map("m")).group("double")))
+    assert np.array_equal(download(m.group("train").pop(0)[1]), WORDS)
+    assert m.latest(to_host=True)[0] == 2
+    keys, batch = m.group("train").pop_batch(4, to_host=True)
+    assert keys.tolist() == [1, 2] and np.array_equal(batch[1], WORDS[1:3])
+    key, (given, missing) = m.dead.popitem()
+    assert (key, given.device, missing) == (3, "cuda:0", None)
+
+
 def consume(gpu):
     with gpu.session:
         assert np.array_equal(download(gpu.pop(0)[0]), WORDS)

@@ -15,6 +15,7 @@ Error.errno
 Error.key
 Error.late
 Error.partial
+Error.stored
 Error.unanswered
 Finished < Error < EOFError
 InvalidArgument < Error < ValueError
@@ -28,6 +29,7 @@ Lease.nack(delay=0)
 Lease.renew()
 Lease.values
 LeaseEnded < Error < RuntimeError
+Leases
 Map
 Map.__contains__(key)
 Map.__enter__()
@@ -51,6 +53,7 @@ Map.items(start=0, *, timeout, to_host, max_bytes)
 Map.join_timeout
 Map.latest(after=None, indices=None, *, timeout, to_host, max_bytes)
 Map.lease(key=None, *, timeout, to_host, max_bytes)
+Map.lease_many(count, *, min_count=1, linger=0, timeout, to_host, max_bytes)
 Map.lease_timeout
 Map.max_deliveries
 Map.memory_limit
@@ -59,10 +62,13 @@ Map.names
 Map.ordered
 Map.overflow
 Map.pop(key, indices=None, *, timeout, to_host, max_bytes)
-Map.pop_many(keys, indices=None, *, timeout, to_host, max_bytes)
+Map.pop_batch(count, indices=None, *, min_count=1, linger=0, ragged=(), timeout, to_host,
+    max_bytes)
+Map.pop_many(keys, indices=None, *, min_count=1, linger=0, timeout, to_host, max_bytes)
 Map.popitem(indices=None, *, timeout, to_host, max_bytes)
 Map.posted
 Map.put(key, values, indices=None, *, wait=False, timeout=None)
+Map.put_batch(keys, columns, indices=None, *, timeout=None)
 Map.put_many(items, indices=None, *, timeout=None)
 Map.reset()
 Map.session
@@ -149,10 +155,14 @@ Map.incomplete_size() async
 Map.items(start=0, *, timeout, to_host, max_bytes)
 Map.latest(after=None, indices=None, *, timeout, to_host, max_bytes) async
 Map.lease(key=None, *, timeout, to_host, max_bytes) async
+Map.lease_many(count, *, min_count=1, linger=0, timeout, to_host, max_bytes) async
 Map.pop(key, indices=None, *, timeout, to_host, max_bytes) async
-Map.pop_many(keys, indices=None, *, timeout, to_host, max_bytes) async
+Map.pop_batch(count, indices=None, *, min_count=1, linger=0, ragged=(), timeout, to_host,
+    max_bytes) async
+Map.pop_many(keys, indices=None, *, min_count=1, linger=0, timeout, to_host, max_bytes) async
 Map.popitem(indices=None, *, timeout, to_host, max_bytes) async
 Map.put(key, values, indices=None, *, wait=False, timeout=None) async
+Map.put_batch(keys, columns, indices=None, *, timeout=None) async
 Map.put_many(items, indices=None, *, timeout=None) async
 Map.reset() async
 Map.size() async

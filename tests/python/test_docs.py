@@ -9,7 +9,12 @@ import pytest
 from trees import SOURCE
 from waiting import PATIENCE
 
-NEEDS = {"python.md": "numpy", "pytorch.md": "torch", "tensorflow.md": "tensorflow"}
+NEEDS = {
+    "python.md": "numpy",
+    "pipelines.md": "numpy",
+    "pytorch.md": "torch",
+    "tensorflow.md": "tensorflow",
+}
 
 
 def blocks():

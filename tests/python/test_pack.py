@@ -2,6 +2,7 @@
 
 import asyncio
 import collections
+import os
 import random
 import struct
 
@@ -191,11 +192,12 @@ def test_damage_is_named(forged, message):
 
 
 def test_fuzzed_bytes_are_refused_or_give_a_tree_that_packs_again(session):
-    rng, sound = random.Random(1), session.pack(TREE).tobytes()
+    rng = random.Random(int(os.environ.get("STAGE_TEST_SEED", "1"), 0))
+    sound = session.pack(TREE).tobytes()
     _, _, index_size, nodes = struct.unpack_from("<8sQII", sound)
     index, arrays = sound[24 : 24 + index_size], sound[-(-(24 + index_size) // 64) * 64 :]
     outcomes = collections.Counter()
-    for _ in range(5000):
+    for _ in range(int(os.environ.get("STAGE_FUZZ_ROUNDS", "5000"))):
         changed = bytearray(index)
         for _ in range(rng.randint(1, 3)):
             at, source = rng.randrange(len(changed)), rng.randrange(len(index))

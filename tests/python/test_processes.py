@@ -12,7 +12,7 @@ import numpy as np
 import pytest
 
 import libstage
-from trees import BUILD
+from sides import LOOPBACK, NET_MODULE
 from waiting import PATIENCE, until
 
 
@@ -130,8 +130,6 @@ def test_100000_rounds_leak_nothing(session):
     until(lambda: session.pools()[0]["buffers"] == 0)
 
 
-NET_MODULE = BUILD / "libstage/.libs/libstage-net.so"
-LOOPBACK = {"UCX_TLS": "tcp", "UCX_NET_DEVICES": "lo"}
 OVER_THE_NETWORK = """
 import asyncio, multiprocessing, pickle, sys
 import numpy as np

@@ -15,12 +15,18 @@ from waiting import PATIENCE, until, until_parked
 
 SOON = 0.01
 LARGE = np.arange(5000)
+MANY = np.arange(50000)
 CALLS = {
     "pop": lambda m, **soon: m.pop(0, **soon),
     "lease": lambda m, **soon: m.lease(**soon),
     "pop_many of a count": lambda m, **soon: m.pop_many(5, **soon),
     "pop_many of keys": lambda m, **soon: m.pop_many([0, 1], **soon),
     "pop_many that needs a ring": lambda m, **soon: m.pop_many(range(500), **soon),
+    "pop_batch": lambda m, **soon: m.pop_batch(5, **soon),
+    "lease_many": lambda m, **soon: m.lease_many(5, **soon),
+    "latest": lambda m, **soon: m.latest(**soon),
+    "put_batch": lambda m, **soon: m.put_batch([1, 2], [[1, 2]], **soon),
+    "put_batch that needs a buffer": lambda m, **soon: m.put_batch([1], [[MANY]], **soon),
     "put": lambda m, **soon: m.put(1, 1, **soon),
     "put that needs a buffer": lambda m, **soon: m.put(1, LARGE, **soon),
     "put_many": lambda m, **soon: m.put_many([(1, 1), (2, LARGE)], **soon),
@@ -200,6 +206,29 @@ def test_an_ack_notices_a_signal_that_does_not_end_its_sleep(server, watcher):
             interrupter.start()
             lease.ack()
         until(lambda: watcher.size() == 0)
+
+
+@pytest.mark.parametrize("count", [2, 300])
+@pytest.mark.parametrize("how", ["ctrl-c", "cancel"])
+def test_the_acks_of_a_batch_that_gives_up_are_still_applied(server, m, how, count):
+    async def cancelled():
+        leases = await aio.Map(m).lease_many(count)
+        with server.stopped(), pytest.raises(TimeoutError):
+            await asyncio.wait_for(leases.__aexit__(None, None, None), SOON)
+
+    m = m.session.map(f"{how} {count}", ["int64"])
+    m.put_batch(None, np.arange(count))
+    if how == "cancel":
+        asyncio.run(cancelled())
+    else:
+        before, leases = (
+            signal.signal(signal.SIGALRM, signal.default_int_handler),
+            m.lease_many(count),
+        )
+        with server.stopped(), pytest.raises(KeyboardInterrupt), leases:
+            signal.setitimer(signal.ITIMER_REAL, 10 * SOON)
+        signal.signal(signal.SIGALRM, before)
+    until(lambda: m.size() == 0)
 
 
 @pytest.mark.parametrize("closed", [False, True])

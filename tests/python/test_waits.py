@@ -19,6 +19,10 @@ WAITS = {
     "pop": lambda m: m.pop(1),
     "lease": lambda m: m.lease(1),
     "pop_many": lambda m: m.pop_many([1]),
+    "pop_batch": lambda m: m.pop_batch(9, linger=PATIENCE),
+    "lease_many": lambda m: m.lease_many(9, linger=PATIENCE),
+    "latest": lambda m: m.latest(after=0),
+    "put_batch": lambda m: m.put_batch([2], [[2]]),
     "put": lambda m: m.put(2, 2),
     "put of an array": lambda m: m.put(2, np.arange(2)),
     "map": lambda m: m.session.map("absent", wait=True),
@@ -117,6 +121,18 @@ def lease_in_a_block(m):
     return [(lease.key, lease.values)] * lease.deliveries
 
 
+def leases_in_a_block(m):
+    with m.lease_many(2) as leases:
+        pass
+    first, second = leases
+    return [(first.key, first.values), (second.key, second.values)] * first.deliveries
+
+
+def rows_of_a_batch(m):
+    keys, (column,) = m.pop_batch(2)
+    return [(keys[0], (column[0],)), (keys[1], (column[1],))]
+
+
 READS = {
     "popitem": lambda m: [m.popitem(timeout=0)],
     "pop": lambda m: [(0, m.pop(0))],
@@ -125,6 +141,8 @@ READS = {
     "pop_many of a count": lambda m: m.pop_many(2),
     "pop_many of keys": lambda m: m.pop_many([0, 1]),
     "lease": lease_in_a_block,
+    "lease_many": leases_in_a_block,
+    "pop_batch": rows_of_a_batch,
 }
 
 
@@ -134,8 +152,14 @@ def first_of(m):
 
 
 @pytest.mark.parametrize("connected", [False, True])
-@pytest.mark.parametrize("dtype", ["int64", "string"])
-@pytest.mark.parametrize("read", READS)
+@pytest.mark.parametrize(
+    "read, dtype",
+    [
+        each
+        for each in itertools.product(READS, ["int64", "string"])
+        if each != ("pop_batch", "string")
+    ],
+)
 def test_an_interrupt_anywhere_in_a_read_takes_nothing(session, read, dtype, connected):
     """Python runs a signal's handler when a function begins, and when one in C returns."""
     value = 5 if dtype == "int64" else b"5"

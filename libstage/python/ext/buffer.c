@@ -33,7 +33,8 @@ struct stage_buf *buffer_around(struct context *context, const void *data, size_
 	return found ? (*found)->buf : NULL;
 }
 
-PyObject *buffer_new(struct context *context, struct stage_buf *buf, bool readonly, bool on_device)
+PyObject *buffer_of_part(struct context *context, struct stage_buf *buf, const void *start,
+			 size_t size, bool readonly, bool on_device)
 {
 	struct buffer *self = (struct buffer *)PyType_GenericAlloc(buffer_type, 0);
 
@@ -43,8 +44,8 @@ PyObject *buffer_new(struct context *context, struct stage_buf *buf, bool readon
 	}
 	self->context = context;
 	self->buf = buf;
-	self->start = (uintptr_t)stage_buf_data(buf);
-	self->size = stage_buf_size(buf);
+	self->start = (uintptr_t)start;
+	self->size = size;
 	self->readonly = readonly;
 	self->on_device = on_device;
 	/* The copy of a buffer that has outlived its session has no context either. */
@@ -52,6 +53,12 @@ PyObject *buffer_new(struct context *context, struct stage_buf *buf, bool readon
 		return (PyObject *)self;
 	Py_DECREF((PyObject *)self);
 	return PyErr_NoMemory();
+}
+
+PyObject *buffer_new(struct context *context, struct stage_buf *buf, bool readonly, bool on_device)
+{
+	return buffer_of_part(context, buf, stage_buf_data(buf), stage_buf_size(buf), readonly,
+			      on_device);
 }
 
 static void disown(void *buffer)

@@ -87,9 +87,24 @@ int call_ring_give_up(struct call_ring *call_ring, uint64_t tag, PyObject *handl
 /* What a request leaves to be taken: at most one of these. */
 struct taken {
 	struct stage_tuple *tuple;
+	struct stage_batch *batch;
 	struct stage_map *map;
 	struct stage_buf *buf;
+	int64_t *keys; /* that the map picked for a batch */
 };
+
+static int take_keys(struct stage_ring *ring, const struct stage_cqe *cqe, struct taken *taken)
+{
+	int ret = stage_cqe_result(ring, cqe);
+
+	if (ret < 0 || !cqe->arg_len)
+		return ret;
+	taken->keys = malloc(cqe->value * sizeof(*taken->keys));
+	ret = taken->keys ? stage_cqe_copy_keys(ring, cqe, taken->keys) : -ENOMEM;
+	if (ret)
+		free(taken->keys);
+	return ret;
+}
 
 static int take(struct context *context, struct stage_ring *ring, const struct stage_cqe *cqe,
 		struct taken *taken)
@@ -102,6 +117,12 @@ static int take(struct context *context, struct stage_ring *ring, const struct s
 		if (cqe->res == -EREMOTE)
 			return UNLOCKED(context, stage_cqe_take(ring, cqe, &taken->tuple));
 		return stage_cqe_take(ring, cqe, &taken->tuple);
+	case STAGE_OP_POP_BATCH:
+	case STAGE_OP_LEASE_BATCH:
+		/* This may copy columns together. */
+		return UNLOCKED(context, stage_cqe_take_batch(ring, cqe, &taken->batch));
+	case STAGE_OP_PUT_BATCH:
+		return take_keys(ring, cqe, taken);
 	case STAGE_OP_OPEN:
 		return stage_cqe_take_map(ring, cqe, &taken->map);
 	case STAGE_OP_ALLOC:
@@ -109,6 +130,15 @@ static int take(struct context *context, struct stage_ring *ring, const struct s
 	default:
 		return stage_cqe_result(ring, cqe);
 	}
+}
+
+static bool set_stored(PyObject *error, uint64_t rows)
+{
+	PyObject *stored = PyLong_FromUnsignedLongLong(rows);
+	bool done = stored && !PyObject_SetAttrString(error, "stored", stored);
+
+	Py_XDECREF(stored);
+	return done;
 }
 
 /* Is done with the ring before it makes any object: that can run code that closes the session. */
@@ -120,7 +150,12 @@ PyObject *call_ring_take(struct context *context, struct call_ring *call_ring,
 	int ret = take(context, call_ring->ring, head, &taken);
 	PyObject *error;
 
-	stage_ring_cqe_seen(call_ring->ring);
+	/* A batch that cannot be taken goes back, and its completion comes again as cancelled. */
+	if (ret < 0 && cqe.res >= 0 &&
+	    (cqe.opcode == STAGE_OP_POP_BATCH || cqe.opcode == STAGE_OP_LEASE_BATCH))
+		stage_ring_give_up(call_ring->ring, cqe.user_data, UNWANTED_TAG);
+	else
+		stage_ring_cqe_seen(call_ring->ring);
 	if (ret < 0) {
 		/* A close goes on another ring, and can overtake a request that was queued. */
 		if (ret == -EINVAL && handle && (PyObject *)handle != Py_None &&
@@ -129,11 +164,21 @@ PyObject *call_ring_take(struct context *context, struct call_ring *call_ring,
 		else
 			error = error_new(ret, stage_last_error(),
 					  ret == -EOWNERDEAD ? cqe.value : 0);
+		if (error && cqe.opcode == STAGE_OP_PUT_BATCH && !set_stored(error, cqe.value))
+			Py_CLEAR(error);
 		return raising ? raise_object(error) : error;
 	}
 	if (taken.tuple)
 		return result_of_read(context, handle, handle && cqe.opcode != STAGE_OP_GET,
 				      taken.tuple);
+	if (taken.batch)
+		return result_of_batch(handle, taken.batch);
+	if (taken.keys) {
+		PyObject *keys = integers_new(taken.keys, (int64_t)cqe.value);
+
+		free(taken.keys);
+		return keys;
+	}
 	if (taken.map)
 		return handle_new(context, taken.map);
 	if (taken.buf)

@@ -5,6 +5,7 @@
 #pragma once
 
 #define Py_LIMITED_API 0x030b0000
+#define PY_SSIZE_T_CLEAN
 #include <Python.h>
 
 /* In the headers of 3.12 and 3.13 these add no reference, which Python 3.11 needs. */
@@ -32,8 +33,9 @@ typedef unsigned int users_t;
 /* The user_data of requests whose completions nobody needs. */
 #define UNWANTED_TAG UINT64_MAX
 #define SMALL_RING   128
-/* A read that has no opcode of its own. Its key is the least that will do. */
-#define OP_LATEST 256
+/* The reads that have no opcode of their own. The key of the first is the least that will do. */
+#define OP_LATEST      256
+#define OP_POP_COLUMNS 257
 
 /* A ring, with what is known of its requests. They can outlast the calls that made them. */
 struct call_ring {
@@ -96,9 +98,12 @@ struct result {
 	bool any_raw;
 	bool named; /* @tensors is the Tuple that the user gets, if no order was asked for */
 	bool returned;
-	struct handle *handle;	      /* while it owns something */
-	struct stage_tuple *tuple;    /* until it is kept */
-	struct result *next, **pprev; /* in the context's list, while it has @tuple */
+	struct handle *handle;	   /* while it owns something */
+	struct stage_tuple *tuple; /* until it is kept */
+	PyObject *batch; /* or a capsule of a struct stage_batch, which columns may share */
+	struct result *next, **pprev; /* in the context's list, while it has @tuple or @batch */
+	/* Of a batch: a Result for each key, or else a column in @tensors for each of @offsets. */
+	PyObject *keys, *rows, *offsets;
 };
 
 /* How a result can give up what it owns. */
@@ -124,7 +129,8 @@ extern PyTypeObject *context_type, *handle_type, *buffer_type, *ring_type, *resu
 extern PyType_Spec context_spec, handle_spec, buffer_spec, ring_spec, fields_spec, result_spec,
 	lease_spec, leases_spec;
 extern PyMethodDef dlpack_functions[], name_functions[], set_functions[], array_functions[],
-	value_functions[], torch_functions[], sigint_functions[], stream_functions[];
+	value_functions[], torch_functions[], sigint_functions[], stream_functions[],
+	ragged_functions[];
 
 /* Evaluates @call without the GIL, while @owner, a context or a handle, cannot close. */
 #define UNLOCKED(owner, call)                  \
@@ -234,7 +240,20 @@ PyObject *handle_new(struct context *context, struct stage_map *map);
 struct handle *handle_reopen(struct handle *handle);
 PyObject *context_open_map(struct context *context, PyObject *args);
 
-/* pipeline.c */
+/* pipeline/batch_read.c */
+/* Copies them into an array. */
+PyObject *integers_new(const int64_t *integers, int64_t nr);
+/* Takes over @batch, even if it fails. */
+PyObject *result_of_batch(struct handle *handle, struct stage_batch *batch);
+/* For a batch that is being kept. Each of its leases goes to the Result of its key. */
+void batch_hand_over(struct result *result);
+
+static inline struct stage_batch *batch_of(PyObject *capsule)
+{
+	return PyCapsule_GetPointer(capsule, NULL);
+}
+
+/* pipeline/calls.c */
 PyObject *handle_has_pipelines(struct handle *handle, PyObject *unused);
 PyObject *handle_view(struct handle *handle, PyObject *name);
 PyObject *handle_drop(struct handle *handle, PyObject *args);
@@ -244,6 +263,9 @@ PyObject *result_renew(struct result *result, PyObject *unused);
 /* buffer.c */
 /* Takes over the reference to @buf, even if it fails. */
 PyObject *buffer_new(struct context *context, struct stage_buf *buf, bool readonly, bool on_device);
+/* The same for @size bytes of it. */
+PyObject *buffer_of_part(struct context *context, struct stage_buf *buf, const void *start,
+			 size_t size, bool readonly, bool on_device);
 struct stage_buf *buffer_around(struct context *context, const void *data, size_t size);
 void context_dealloc(struct context *self);
 /* For a context that is about to be freed. False if its last buffer is to do that instead. */
@@ -270,15 +292,19 @@ struct put_tensors {
 bool put_tensors_parse(struct put_tensors *put, struct context *context, PyObject *values);
 /* The same for a user's values, if all are usual. It chooses the fields that a dictionary names. */
 bool put_tensors_of_usual(struct put_tensors *put, struct request *request, PyObject *values);
+/* Describes a Value. Release @view whatever this returns. */
+bool value_parse(PyObject *value, struct stage_tensor *tensor, int64_t *shape, Py_buffer *view);
+/* Gives a tensor that lies in the pool a reference to its buffer. */
+void tensor_find_buffer(struct stage_tensor *tensor, struct context *context);
 void put_tensors_release(struct put_tensors *put);
 PyObject *tensor_to_python(struct context *context, const struct stage_tensor *tensor, bool *raw);
 
 /* result.c */
-/* Takes over @tuple, even if it fails. @handle is NULL for a get, which owns nothing. */
-PyObject *result_new(struct context *context, struct handle *handle, struct stage_tuple *tuple);
-/* The same for any read on @handle, which gives the class of its values. */
+/* Takes over @tuple, even if it fails. @handle gives the class of its values, and may be NULL. */
 PyObject *result_of_read(struct context *context, struct handle *handle, bool owns,
 			 struct stage_tuple *tuple);
+/* Makes @result the owner of its tuple or batch. */
+void result_own(struct result *result, struct handle *handle);
 int result_prep_end(const struct result *result, struct stage_sqe *sqe, struct stage_map *map,
 		    enum ending ending);
 /* For when the request that ends it is queued. */
@@ -313,6 +339,7 @@ struct request {
 		*key_object; /* None for the next key; in a put, a lease's Result makes it an ack */
 	int64_t key;
 	uint64_t token;
+	struct stage_batch_terms terms;
 	struct stage_opts opts;
 	bool batched; /* a quick put is left for the caller to submit */
 	int fields[STAGE_MAX_FIELDS];
@@ -325,10 +352,21 @@ struct stage_sqe *sqe_begin(struct stage_ring *ring, uint64_t tag);
 /* The same for a request on a map, which is to start after the puts that @handle has posted. */
 struct stage_sqe *sqe_begin_on(struct stage_ring *ring, const struct handle *handle, uint64_t tag);
 int queue_put(struct stage_ring *ring, struct request *request, const struct put_tensors *put);
+/* The deadline of a prep that may ask the server for a buffer. Like any wait here, it is a slice.
+ */
+uint64_t prep_deadline(uint64_t deadline);
 int queue_read(struct stage_ring *ring, int op, struct request *request);
 /* Whether a prep that returned @ret can succeed if it is tried again. */
 bool prep_may_retry(int ret);
 PyObject *handle_put_waiting_for_memory(struct handle *handle, PyObject *args);
+
+/* pipeline/batch_put.c */
+/*
+ * @keys is an array or None. @room is a list of one item, which after -EAGAIN is the size of a
+ * Buffer to put in its place. If this raises, what it returns means nothing.
+ */
+int queue_put_batch(struct stage_ring *ring, struct request *request, PyObject *keys,
+		    uint32_t nr_keys, PyObject *columns, PyObject *room);
 
 /* ring.c */
 struct ring {

@@ -15,6 +15,8 @@ struct answer {
 struct errand {
 	struct handle *handle;
 	struct stage_tuple *tuple;
+	PyObject *capsule; /* that keeps @batch */
+	struct stage_batch *batch;
 	uint64_t token, delay;
 	enum ending ending;
 	struct errand *next;
@@ -27,8 +29,15 @@ static struct errand *errand_new(struct result *result, enum ending ending)
 
 	if (!errand)
 		return (void *)PyErr_NoMemory();
-	*errand = (struct errand){ result->handle, result->tuple, result->token, result->delay,
-				   ending };
+	*errand = (struct errand){
+		.handle = result->handle,
+		.tuple = result->tuple,
+		.capsule = Py_XNewRef(result->batch),
+		.batch = result->batch ? batch_of(result->batch) : NULL,
+		.token = result->token,
+		.delay = result->delay,
+		.ending = ending,
+	};
 	result->handle = NULL;
 	result->tuple = NULL;
 	result_ended(result, ending);
@@ -38,12 +47,15 @@ static struct errand *errand_new(struct result *result, enum ending ending)
 static void errand_free(struct errand *errand)
 {
 	stage_tuple_release(errand->tuple);
+	Py_XDECREF(errand->capsule);
 	Py_DECREF((PyObject *)errand->handle);
 	free(errand);
 }
 
 static int errand_call(const struct errand *errand, struct stage_map *map)
 {
+	if (errand->batch)
+		return stage_return_batch(map, errand->batch);
 	if (errand->ending == END_RETURN)
 		return stage_return(map, errand->tuple);
 	if (errand->ending == END_NACK && errand->delay)

@@ -208,6 +208,9 @@ static const struct {
 	CONSTANT(OP_FINISH),
 	CONSTANT(OP_RESET),
 	CONSTANT(MAX_BATCH),
+	CONSTANT(OP_POP_BATCH),
+	CONSTANT(OP_LEASE_BATCH),
+	{ "OP_POP_COLUMNS", OP_POP_COLUMNS },
 	{ "OP_LATEST", OP_LATEST },
 	{ "AT_ONCE", AT_ONCE },
 	{ "SLICE", SLICE },
@@ -247,6 +250,7 @@ static bool fill_module(PyObject *module)
 	       !PyModule_AddFunctions(module, stream_functions) &&
 	       !PyModule_AddFunctions(module, array_functions) &&
 	       !PyModule_AddFunctions(module, value_functions) &&
+	       !PyModule_AddFunctions(module, ragged_functions) &&
 	       !PyModule_AddFunctions(module, torch_functions) && usual_init();
 }
 

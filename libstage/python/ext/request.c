@@ -4,9 +4,17 @@
 int to_read_params(PyObject *params, void *out)
 {
 	struct request *request = out;
+	Py_ssize_t nr = PyTuple_Size(params);
 
-	if (PyTuple_Size(params) != 4)
-		return !!PyErr_Format(PyExc_TypeError, "a read has four parameters");
+	if (nr != 4 && nr != 8)
+		return !!PyErr_Format(PyExc_TypeError,
+				      "a read has four parameters, and a batch eight");
+	if (nr == 8) {
+		request->terms.count = PyLong_AsUnsignedLong(PyTuple_GetItem(params, 4));
+		request->terms.min_count = PyLong_AsUnsignedLong(PyTuple_GetItem(params, 5));
+		request->terms.linger = PyLong_AsUnsignedLongLong(PyTuple_GetItem(params, 6));
+		request->terms.ragged = PyLong_AsUnsignedLongLong(PyTuple_GetItem(params, 7));
+	}
 	request->mask = PyLong_AsUnsignedLongLong(PyTuple_GetItem(params, 0));
 	request->opts.deadline = PyLong_AsUnsignedLongLong(PyTuple_GetItem(params, 1));
 	request->opts.flags = PyLong_AsUnsignedLong(PyTuple_GetItem(params, 2));
@@ -78,18 +86,22 @@ static int submit_put(struct stage_ring *ring, struct stage_map *map, const stru
 	return 0;
 }
 
+uint64_t prep_deadline(uint64_t deadline)
+{
+	uint64_t slice_end = stage_deadline(SLICE);
+
+	return deadline <= AT_ONCE || deadline > slice_end ? slice_end : deadline;
+}
+
 int queue_put(struct stage_ring *ring, struct request *request, const struct put_tensors *put)
 {
 	struct stage_map *map = request->handle->map;
-	uint64_t deadline = request->opts.deadline, slice_end;
+	uint64_t deadline = request->opts.deadline;
 	int ret;
 
 	if (!put->slow)
 		return submit_put(ring, map, request, put, deadline);
-	/* The prep may ask the server for a buffer. Like any wait here, that one goes in slices. */
-	slice_end = stage_deadline(SLICE);
-	if (deadline <= AT_ONCE || deadline > slice_end)
-		request->opts.deadline = slice_end;
+	request->opts.deadline = prep_deadline(deadline);
 	ret = UNLOCKED_ON(request->handle, submit_put(ring, map, request, put, deadline));
 	request->opts.deadline = deadline;
 	return ret;
@@ -130,6 +142,12 @@ static int prep_read(struct stage_ring *ring, struct stage_map *map, int op,
 	const struct stage_opts *opts = &request->opts;
 	struct stage_sqe *sqe = sqe_begin_on(ring, request->handle, request->tag);
 
+	if (op == STAGE_OP_POP_BATCH)
+		return stage_prep_pop_many(sqe, map, &request->terms, opts);
+	if (op == STAGE_OP_LEASE_BATCH)
+		return stage_prep_lease_many(sqe, map, &request->terms, opts);
+	if (op == OP_POP_COLUMNS)
+		return stage_prep_pop_batch(sqe, map, &request->terms, opts);
 	if (request->key_object == Py_None)
 		return op == STAGE_OP_LEASE ? stage_prep_leaseitem(sqe, map, opts) :
 					      stage_prep_popitem(sqe, map, opts);

@@ -3,7 +3,7 @@
 
 #include <structmember.h>
 
-static void drop_tuple(struct result *self)
+static void unlist(struct result *self)
 {
 	if (self->pprev) {
 		*self->pprev = self->next;
@@ -11,11 +11,17 @@ static void drop_tuple(struct result *self)
 			self->next->pprev = self->pprev;
 		self->pprev = NULL;
 	}
-	stage_tuple_release(self->tuple);
-	self->tuple = NULL;
 }
 
-static void own(struct result *self, struct handle *handle)
+static void drop_tuple(struct result *self)
+{
+	unlist(self);
+	stage_tuple_release(self->tuple);
+	self->tuple = NULL;
+	Py_CLEAR(self->batch);
+}
+
+void result_own(struct result *self, struct handle *handle)
 {
 	self->handle = (struct handle *)Py_NewRef((PyObject *)handle);
 	self->pprev = &handle->context->unkept;
@@ -52,7 +58,7 @@ PyObject *result_of_read(struct context *context, struct handle *handle, bool ow
 			Py_CLEAR(result->tensors);
 	}
 	if (owns)
-		own(result, handle);
+		result_own(result, handle);
 	else
 		drop_tuple(result);
 	if (!result->tensors)
@@ -60,14 +66,11 @@ PyObject *result_of_read(struct context *context, struct handle *handle, bool ow
 	return (PyObject *)result;
 }
 
-PyObject *result_new(struct context *context, struct handle *handle, struct stage_tuple *tuple)
-{
-	return result_of_read(context, handle, handle, tuple);
-}
-
 int result_prep_end(const struct result *result, struct stage_sqe *sqe, struct stage_map *map,
 		    enum ending ending)
 {
+	if (ending == END_RETURN && result->batch)
+		return stage_prep_return_batch(sqe, map, batch_of(result->batch));
 	if (ending == END_RETURN)
 		return stage_prep_return(sqe, map, result->tuple);
 	if (ending == END_RENEW)
@@ -92,7 +95,7 @@ static void give_back(struct result *self)
 	if (!self->handle || self->handle->context->closed)
 		return;
 	PyErr_Fetch(&type, &value, &traceback);
-	result_end(self, self->tuple ? END_RETURN : END_NACK, false);
+	result_end(self, self->tuple || self->batch ? END_RETURN : END_NACK, false);
 	PyErr_Restore(type, value, traceback);
 }
 
@@ -114,15 +117,14 @@ void results_give_back(struct context *context)
 
 static void result_dealloc(struct result *self)
 {
-	struct stage_tuple *tuple = self->tuple;
-
 	/* Leave the context's list first: giving back lets other threads run. */
-	self->tuple = NULL;
-	drop_tuple(self);
-	self->tuple = tuple;
+	unlist(self);
 	give_back(self);
 	result_ended(self, END_NACK);
 	Py_XDECREF(self->tensors);
+	Py_XDECREF(self->keys);
+	Py_XDECREF(self->rows);
+	Py_XDECREF(self->offsets);
 	object_free(self);
 }
 
@@ -135,6 +137,8 @@ static bool check_keepable(PyObject *result)
 
 static void keep(struct result *self)
 {
+	if (self->batch)
+		batch_hand_over(self);
 	drop_tuple(self);
 	if (!self->token)
 		Py_CLEAR(self->handle);
@@ -229,6 +233,9 @@ static PyMethodDef result_methods[] = {
 
 static PyMemberDef result_members[] = {
 	{ "tensors", T_OBJECT_EX, offsetof(struct result, tensors), READONLY },
+	{ "keys", T_OBJECT_EX, offsetof(struct result, keys), READONLY },
+	{ "rows", T_OBJECT_EX, offsetof(struct result, rows), READONLY },
+	{ "offsets", T_OBJECT_EX, offsetof(struct result, offsets), READONLY },
 	{ "key", T_LONGLONG, offsetof(struct result, key), READONLY },
 	{ "mask", T_ULONGLONG, offsetof(struct result, mask), READONLY },
 	{ "deliveries", T_UINT, offsetof(struct result, deliveries), READONLY },

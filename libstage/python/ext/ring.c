@@ -123,6 +123,22 @@ static PyObject *ring_put(struct ring *self, PyObject *args)
 	return result;
 }
 
+static PyObject *ring_put_batch(struct ring *self, PyObject *args)
+{
+	struct request request = { .tag = ++self->context->last_tag, .key_object = Py_None };
+	PyObject *unused, *keys, *columns, *room;
+	unsigned int nr_keys;
+	int ret;
+
+	if (!PyArg_ParseTuple(args, "OOO!OIKKO!IO!", &unused, &unused, handle_type, &request.handle,
+			      &keys, &nr_keys, &request.mask, &request.opts.deadline, &PyList_Type,
+			      &columns, &request.opts.flags, &PyList_Type, &room) ||
+	    !request_parse(&request))
+		return NULL;
+	ret = queue_put_batch(self->call_ring->ring, &request, keys, nr_keys, columns, room);
+	return PyErr_Occurred() ? NULL : queued(self, args, request.tag, ret);
+}
+
 static PyObject *ring_read(struct ring *self, PyObject *args)
 {
 	struct request request = { .tag = ++self->context->last_tag };
@@ -315,6 +331,7 @@ static PyObject *ring_fileno(struct ring *self, PyObject *unused)
 static PyMethodDef methods[] = {
 	{ "put", (PyCFunction)ring_put, METH_VARARGS },
 	{ "put_many", (PyCFunction)ring_put_many, METH_VARARGS },
+	{ "put_batch", (PyCFunction)ring_put_batch, METH_VARARGS },
 	{ "read", (PyCFunction)ring_read, METH_VARARGS },
 	{ "read_many", (PyCFunction)ring_read_many, METH_VARARGS },
 	{ "end", (PyCFunction)ring_end, METH_VARARGS },

@@ -29,35 +29,46 @@ static bool locate_on_device(struct stage_tensor *tensor, PyObject *place)
 	return true;
 }
 
+void tensor_find_buffer(struct stage_tensor *tensor, struct context *context)
+{
+	if (!tensor->buf)
+		tensor->buf = buffer_around(context, tensor->data, tensor->nbytes);
+	if (tensor->buf)
+		stage_buf_ref(tensor->buf);
+}
+
 /* Adds the tensor that was just filled in to the put, with its pool buffer if it has one. */
 static void finish_tensor(struct put_tensors *put, struct context *context)
 {
 	struct stage_tensor *tensor = &put->tensors[put->nr++];
 
 	put->nbytes += tensor->nbytes;
-	if (!tensor->buf)
-		tensor->buf = buffer_around(context, tensor->data, tensor->nbytes);
-	if (tensor->buf)
-		stage_buf_ref(tensor->buf);
+	tensor_find_buffer(tensor, context);
 	put->slow |= tensor->device_type || (!tensor->buf && tensor->nbytes > STAGE_MAX_INLINE);
+}
+
+bool value_parse(PyObject *value, struct stage_tensor *tensor, int64_t *shape, Py_buffer *view)
+{
+	PyObject *dims, *memory;
+	int ndim;
+
+	*tensor = (struct stage_tensor){ .shape = shape };
+	view->obj = NULL;
+	if (!PyArg_ParseTuple(value, "IOO", &tensor->dtype, &dims, &memory))
+		return false;
+	ndim = shape_parse(dims, shape);
+	if (ndim < 0)
+		return false;
+	tensor->ndim = ndim;
+	return PyTuple_Check(memory) ? locate_on_device(tensor, memory) :
+				       locate_on_host(tensor, view, memory);
 }
 
 static bool add_value(struct put_tensors *put, struct context *context, PyObject *value)
 {
-	struct stage_tensor *tensor = &put->tensors[put->nr];
-	Py_buffer *view = &put->views[put->nr];
-	PyObject *shape, *memory;
-	int ndim;
-
-	*tensor = (struct stage_tensor){ .shape = put->shapes[put->nr] };
-	view->obj = put->arrays[put->nr] = NULL;
-	if (!PyArg_ParseTuple(value, "IOO", &tensor->dtype, &shape, &memory))
+	put->arrays[put->nr] = NULL;
+	if (!value_parse(value, &put->tensors[put->nr], put->shapes[put->nr], &put->views[put->nr]))
 		return false;
-	ndim = shape_parse(shape, put->shapes[put->nr]);
-	if (ndim < 0 || !(PyTuple_Check(memory) ? locate_on_device(tensor, memory) :
-						  locate_on_host(tensor, view, memory)))
-		return false;
-	tensor->ndim = ndim;
 	finish_tensor(put, context);
 	return true;
 }
@@ -162,7 +173,8 @@ void put_tensors_release(struct put_tensors *put)
 static PyObject *memory_of(struct context *context, const struct stage_tensor *tensor, bool shared)
 {
 	if (tensor->buf)
-		return buffer_new(context, stage_buf_ref(tensor->buf), shared, tensor->device_type);
+		return buffer_of_part(context, stage_buf_ref(tensor->buf), tensor->data,
+				      tensor->nbytes, shared, tensor->device_type);
 	if (shared)
 		return PyBytes_FromStringAndSize(tensor->data, tensor->nbytes);
 	return PyByteArray_FromStringAndSize(tensor->data, tensor->nbytes);

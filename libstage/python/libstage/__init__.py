@@ -25,7 +25,7 @@ from ._errors import (
     Unanswered,
     WriterDied,
 )
-from ._lease import Lease
+from ._lease import Lease, Leases
 from ._map import Map
 from ._pack import unpack
 from ._ragged import Ragged
@@ -47,6 +47,7 @@ __all__ = [
     "InvalidArgument",
     "Lease",
     "LeaseEnded",
+    "Leases",
     "Map",
     "NotFound",
     "OutOfMemory",

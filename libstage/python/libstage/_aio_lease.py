@@ -35,6 +35,12 @@ def _begin(connection: Connection) -> Call:
     return Call(driver, None, _core.AT_ONCE)
 
 
+def _forget_void(call: Call, results: Sequence[_core.Result]) -> None:
+    for position, error in call.errors.items():
+        if isinstance(error, LeaseEnded):
+            results[position].forget()
+
+
 async def _wait(call: Call, results: Sequence[_core.Result]) -> None:
     """Await a request for each of `results`. None is withdrawn, however this ends."""
     try:
@@ -43,9 +49,7 @@ async def _wait(call: Call, results: Sequence[_core.Result]) -> None:
     except Timeout as late:
         raise Unanswered(*late.args) from None
     finally:
-        for position, error in call.errors.items():
-            if isinstance(error, LeaseEnded):
-                results[position].forget()
+        _forget_void(call, results)
 
 
 def _end_blocking(leases: Sequence[Lease], ending: int) -> None:
@@ -85,24 +89,37 @@ def _send(leases: Sequence["AsyncLease"], ending: int, tells: bool = False) -> A
     if tells:
         LoopDriver.of(connection).wait_a_moment(call)
         if call.errors:
+            _forget_void(call, results)
             raise copy_error(next(iter(call.errors.values())))
 
     async def wait() -> None:
+        error = await asyncio.shield(rest) if rest else None
         await _wait(call, results)
-        if rest and (error := await asyncio.shield(rest)):
+        if error:
             raise error
 
     return Answer(wait)
 
 
-async def _add(call: Call, result: _core.Result, unsent: list[Request]) -> None:
-    await call.start(unsent)
-    await _wait(call, [result])
+async def _add(
+    call: Call, result: _core.Result, unsent: list[Request], alone: asyncio.Event
+) -> None:
+    """See an ack with fields through. Once it is `alone`, nobody else would end its lease."""
+    try:
+        await call.start(unsent)
+        await _wait(call, [result])
+    except Error as error:
+        if alone.is_set() and not isinstance(error, Unanswered):
+            in_background(result.give_back)
+        raise
     result.forget()
 
 
 def _exit(leases: Sequence["AsyncLease"], clean: bool, tells: bool = False) -> Answer:
     still_open = [lease for lease in leases if lease._result.owns() and not lease._adding]
+    for lease in leases:
+        if lease._adding:
+            lease._let_go()
     with contextlib.suppress(*[] if clean else [Error]):
         return _send(still_open, _core.END_ACK if clean else _core.END_NACK, tells)
     return Answer()
@@ -119,7 +136,6 @@ async def _exit_awaiting(leases: Sequence["AsyncLease"], clean: bool) -> None:
                 await lease._added()
             except Error as error:
                 errors.append(error)
-                _exit([lease], False)
     await answer
     if errors:
         raise errors.pop(0)
@@ -145,7 +161,8 @@ class AsyncLease(Lease):
         sent = call.driver.try_start(PUT, call.book, 0, args)
         call.driver.sent_without_waiting()
         unsent: list[Request] = [] if sent else [(0, PUT, args)]
-        self._adding = asyncio.create_task(_add(call, self._result, unsent))
+        self._alone = asyncio.Event()
+        self._adding = asyncio.create_task(_add(call, self._result, unsent, self._alone))
         return Answer(self._added)
 
     async def _added(self) -> None:
@@ -164,7 +181,7 @@ class AsyncLease(Lease):
 
     def renew(self) -> Answer:  # type: ignore[override]
         self._check_open()
-        return _send([self], _core.END_RENEW)
+        return _send([self], _core.END_RENEW, tells=True)
 
     def _check_open(self) -> None:
         if self._adding and not self._adding.done():
@@ -181,10 +198,17 @@ class AsyncLease(Lease):
     async def __aexit__(self, kind: object, error: object, traceback: object) -> None:
         await _exit_awaiting([self], kind is None)
 
-    def __del__(self) -> None:
-        # A collection can run this in the middle of the driver's own work, so a thread does it.
-        if self._result.owns() and not self._adding and not _may_block(self._origin[1]):
+    def _let_go(self) -> None:
+        """Have the key offered again, unless an ack with fields that is on its way succeeds."""
+        if self._adding and not self._adding.done():
+            self._alone.set()
+        elif self._result.owns() and not (self._adding and self._adding.cancelled()):
+            # A collection can run this in the middle of the driver's own work, so a thread does it.
             in_background(self._result.give_back)
+
+    def __del__(self) -> None:
+        if self._result.owns() and not _may_block(self._origin[1]):
+            self._let_go()
 
 
 class AsyncLeases(Leases[AsyncLease]):
@@ -193,7 +217,7 @@ class AsyncLeases(Leases[AsyncLease]):
     __slots__ = ()
 
     def __exit__(self, kind: object, error: object, traceback: object, /) -> None:
-        _exit(self, kind is None)
+        _exit(self, kind is None, tells=kind is None)
 
     async def __aenter__(self) -> Self:
         return self

@@ -58,6 +58,8 @@ class Value(NamedTuple):
 
 
 class ReadParams(NamedTuple):
+    """For a batch, the members of a `struct stage_batch_terms` follow these."""
+
     mask: int = 0
     """The fields to read. 0 is all."""
     deadline: int = 0

@@ -19,6 +19,7 @@ Request: TypeAlias = tuple[int, Prep, tuple[Any, ...]]
 Book: TypeAlias = tuple[dict[int, int], dict[int, Any], dict[int, Error]]
 
 PUT, READ, END = _core.Ring.put, _core.Ring.read, _core.Ring.end
+PUT_BATCH = _core.Ring.put_batch
 LARGE_RING = 16384
 POLL = 1_000_000
 _STALL = 20_000_000

@@ -5,6 +5,7 @@ from numpy.typing import NDArray
 
 from ._args import ClientOptions, Description, ReadParams, Value
 from ._call import Book
+from ._columns import Column
 from ._results import Tuple
 from ._schema import ReadOptions
 
@@ -25,6 +26,9 @@ OP_GET: int
 OP_POP: int
 OP_LEASE: int
 OP_LATEST: int
+OP_POP_BATCH: int
+OP_POP_COLUMNS: int
+OP_LEASE_BATCH: int
 OP_CLEAR: int
 OP_FINISH: int
 OP_RESET: int
@@ -65,6 +69,11 @@ class Result:
     kept_values: Tuple
     kept_item: tuple[int, Tuple]
     deliveries: int
+    # Of a batch: its keys, and either a Result for each or, with a column for each tensor, the
+    # offsets of those that are ragged. `mask` is 0 if the rows' masks differ.
+    keys: Any
+    rows: tuple[Result, ...]
+    offsets: tuple[Any, ...]
     # Of its nack, in ns.
     delay: int
     # Whether it still owns a tuple that is not kept, or a lease. Dropping it gives that back.
@@ -191,6 +200,21 @@ class Ring:
         flags: int,
         /,
     ) -> bool: ...
+    # If `room` holds a size after False, put a Buffer of that size there and try again.
+    def put_batch(
+        self,
+        book: Book,
+        position: int,
+        handle: Handle,
+        keys: Any,
+        count: int,
+        mask: int,
+        deadline: int,
+        columns: list[Column],
+        flags: int,
+        room: list[Buffer | int | None],
+        /,
+    ) -> bool: ...
     def read(
         self,
         book: Book,
@@ -313,6 +337,9 @@ def ids_fill(ids: object, visible: str | None, cards: int, /) -> int: ...
 def ids_lookup(ids: object, id: int, /) -> int: ...
 def ids_reset(ids: object, /) -> int: ...
 def dlpack_view(capsule: object, dtype: int, /) -> NDArray[Any] | None: ...
+
+# A view of each row, or None unless both are plain arrays.
+def ragged_rows(values: Any, offsets: Any, /) -> list[Any] | None: ...
 def stream_copy(target: int, source: int, size: int, /) -> None: ...
 def dlpack_copy(buffer: Buffer, /) -> Buffer: ...
 def dlpack_record_stream(buffer: Buffer, stream: int, /) -> int: ...

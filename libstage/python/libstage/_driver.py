@@ -15,7 +15,7 @@ from typing import Any, TypeVar
 
 from . import _core
 from ._args import Value
-from ._call import PUT, Book, Call, Driver, Prep, Request, new_book
+from ._call import PUT, PUT_BATCH, Book, Call, Driver, Prep, Request, new_book
 from ._connection import Connection, OpenHandle, has_passed
 from ._errors import Closed, Disconnected, Error, Timeout
 
@@ -98,7 +98,9 @@ class LoopDriver(Driver):
         return driver
 
     def try_start(self, prep: Prep, book: Book, position: int, args: tuple[Any, ...]) -> bool:
-        return not (self._line and prep is PUT) and self.queue(prep, book, position, args)
+        return not (self._line and prep in (PUT, PUT_BATCH)) and self.queue(
+            prep, book, position, args
+        )
 
     def ring_for_puts(self) -> _core.Ring | None:
         return None if self._line else super().ring_for_puts()
@@ -115,6 +117,8 @@ class LoopDriver(Driver):
             if prep is PUT and not self._hosts:
                 *head, values, _ = args
                 args = (*head, [await self.into_pool(call, value) for value in values], 0)
+            elif prep is PUT_BATCH and isinstance(args[-1][0], int):
+                args[-1][0] = await self.allocate(call, args[-1][0])
             await super().start_slowly(call, (position, prep, args))
         finally:
             self._line.remove(call)

@@ -20,6 +20,8 @@ class Error(Exception):
     """Whether this is the error of an earlier put, which was posted."""
     key: int | None = None
     """That put's key, unless the map was to pick one."""
+    stored: int = 0
+    """How many rows a `put_batch` is known to have stored. They are its first."""
 
     def __str__(self) -> str:
         return Exception.__str__(self)

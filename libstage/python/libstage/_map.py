@@ -3,13 +3,18 @@
 import errno
 import operator
 import time
-from collections.abc import Iterator, Sequence
-from typing import TYPE_CHECKING, Any, Self, TypeAlias, Unpack, overload
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import TYPE_CHECKING, Any, Self, TypeAlias, Unpack, cast, overload
+
+import numpy as np
+from numpy.typing import NDArray
 
 from . import _core
 from ._args import Description, ReadParams
+from ._batch_reads import columns_of, is_one_request, items_of, leases_of, ragged_mask, with_terms
 from ._batches import Items, Keys, keys_to_pop, pop_ready, put_all, read_all
 from ._call import Call, Driver
+from ._columns import put_columns
 from ._connection import (
     Connection,
     OpenHandle,
@@ -29,7 +34,7 @@ from ._errors import (
     Removed,
     Timeout,
 )
-from ._lease import Lease
+from ._lease import Lease, Leases
 from ._options import decode_options
 from ._posted import flush_at_exit
 from ._results import Tuple
@@ -39,6 +44,7 @@ if TYPE_CHECKING:
     from ._session import Session
 
 Item: TypeAlias = tuple[int, Tuple]
+KeyArray: TypeAlias = NDArray[np.int64]
 
 _POP, _LEASE, _WAIT = _core.OP_POP, _core.OP_LEASE, _core.WAIT
 # The view of the keys that were set aside. No group can have this name.
@@ -271,6 +277,31 @@ class Map:
             opened.connection.spare_drivers.append(call.driver)
         return keys
 
+    def put_batch(
+        self,
+        keys: Iterable[int] | None,
+        columns: Any,
+        indices: Indices = None,
+        *,
+        timeout: float | None = None,
+    ) -> KeyArray:
+        """Put a key for each row of some columns in one request, and return the keys.
+
+        With None the map picks them. `columns` are given as the values of a `put` are. Each is an
+        array whose first dimension counts the keys, a `Ragged`, or a list with a value for each
+        key. The rows enter in order. If one fails, the exception's `stored` counts those before it.
+        """
+        deadline = deadline_after(timeout)
+        opened = self._open(deadline)
+        call = _borrow_call(opened, deadline)
+        try:
+            put_columns(call, self._schema, keys, columns, indices).send(None)
+        except StopIteration as done:
+            stored: KeyArray = done.value
+        finally:
+            opened.connection.spare_drivers.append(call.driver)
+        return stored
+
     def _is_bounded(self) -> bool:
         return bool(self.capacity or self.memory_limit)
 
@@ -340,17 +371,63 @@ class Map:
         item: Item = self._read(_core.OP_LATEST, least_after(after), indices, options)
         return item
 
-    def pop_many(
-        self, keys: Keys, indices: Indices = None, **options: Unpack[ReadOptions]
-    ) -> list[Item]:
-        """Pop with many in flight at once, and return pairs of a key and values.
+    def _read_batch(
+        self, op: int, params: ReadParams, make: Callable[..., Any], *args: object
+    ) -> Any:
+        """Return what `make` makes of the schema, the result and `args`. See `_read`."""
+        opened = self._open(params.deadline)
+        result = self._read_after_import(opened, op, None, params)
+        try:
+            made = make(self._schema, result, *args)
+        except BaseException:
+            result.give_back()
+            raise
+        opened.handle.kept = result
+        return made
 
-        Given keys, it waits for all of them. Given a number, it waits for the next key, and takes
-        up to that many of those that are ready. If it fails, the `partial` of the `Error` has the
-        pairs that were taken.
+    def pop_batch(
+        self,
+        count: int,
+        indices: Indices = None,
+        *,
+        min_count: int = 1,
+        linger: float = 0,
+        ragged: Iterable[int | str] = (),
+        **options: Unpack[ReadOptions],
+    ) -> tuple[KeyArray, Tuple]:
+        """Pop the next keys as `pop_many` does, and return them with an array for each field.
+
+        That has a row for each key. A field in `ragged` may differ in its first dimension, and
+        comes as a `Ragged`. Any other mismatch raises `InvalidArgument`, and takes nothing.
+        """
+        params, order = self._schema.params(indices, **options)
+        params = with_terms(params, count, min_count, linger, ragged_mask(self._schema, ragged))
+        batch: tuple[KeyArray, Tuple] = self._read_batch(
+            _core.OP_POP_COLUMNS, params, columns_of, order
+        )
+        return batch
+
+    def pop_many(
+        self,
+        keys: Keys,
+        indices: Indices = None,
+        *,
+        min_count: int = 1,
+        linger: float = 0,
+        **options: Unpack[ReadOptions],
+    ) -> list[Item]:
+        """Pop several keys, and return pairs of a key and values.
+
+        Given a number, it takes the next keys once that many are ready, or once `min_count` have
+        been ready for `linger` seconds. A finished stream gives what is left. Given keys, it waits
+        for all of them. If it fails, the `partial` of the `Error` has the pairs that were taken.
         """
         params, order = self._schema.params(indices, **options)
         opened, wanted = self._open(params.deadline), keys_to_pop(keys)
+        if is_one_request(opened.handle, wanted, min_count, linger):
+            params = with_terms(params, cast(int, wanted), min_count, linger)
+            items: list[Item] = self._read_batch(_core.OP_POP_BATCH, params, items_of, order)
+            return items
         call = _borrow_call(opened, params.deadline)
         try:
             try:
@@ -398,6 +475,19 @@ class Map:
         """
         lease: Lease = self._read(_LEASE, key, None, options)
         return lease
+
+    def lease_many(
+        self, count: int, *, min_count: int = 1, linger: float = 0, **options: Unpack[ReadOptions]
+    ) -> Leases[Lease]:
+        """Lease the next keys, when `pop_many` would take them.
+
+        A key that has been delivered before comes alone, so that it cannot condemn others.
+        """
+        params = with_terms(self._schema.params(None, **options)[0], count, min_count, linger)
+        leases: Leases[Lease] = self._read_batch(
+            _core.OP_LEASE_BATCH, params, leases_of, Leases, Lease, self._schema
+        )
+        return leases
 
     def __iter__(self) -> Iterator[Item]:
         """Pop items as they come, until the map is finished."""

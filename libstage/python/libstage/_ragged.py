@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from . import _dtypes
+from . import _core, _dtypes
 from ._convert import to_value
 from ._errors import DTypeError, InvalidArgument
 from ._tensor import Tensor
@@ -63,6 +63,9 @@ class Ragged:
         return self._slicer()(slice(*self.offsets[row : row + 2].tolist()))
 
     def __iter__(self) -> Iterator[Any]:
+        rows = _core.ragged_rows(self.values, self.offsets)
+        if rows is not None:
+            return iter(rows)
         offsets = self.offsets.tolist()
         return map(self._slicer(), map(slice, offsets, offsets[1:]))
 

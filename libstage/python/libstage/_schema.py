@@ -2,16 +2,17 @@
 
 import operator
 import sys
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, TypeAlias, TypedDict
 
 import numpy as np
 
 from . import _core, _dtypes
-from ._args import Description, Field, ReadParams, Value, new_tuple
+from ._args import Description, Field, ReadParams, new_tuple
 from ._connection import deadline_after, unsigned
 from ._convert import from_memory, to_value
 from ._core import Result
+from ._dtypes import DType
 from ._errors import InvalidArgument
 from ._options import encode_options
 from ._results import Tuple, tuple_type
@@ -166,8 +167,10 @@ class Schema:
             return operator.index(field)
         raise InvalidArgument(f"{self._map} has no field {field!r}")
 
-    def pack(self, values: Any, indices: Indices) -> tuple[int, list[Value]]:
-        """Give the mask and the tensors of a put."""
+    def pack(
+        self, values: Any, indices: Indices, convert: Callable[[Any, DType, str], Any] = to_value
+    ) -> tuple[int, list[Any]]:
+        """Give the mask of a put, and what `convert` makes of each of its values."""
         if type(values) is np.ndarray:  # the common case, which need not ask Mapping
             values = [values]
         elif not isinstance(values, (list, tuple)):
@@ -182,9 +185,9 @@ class Schema:
         if len(values) != wanted:
             raise InvalidArgument(f"{self._map}: {len(values)} values came for {wanted} fields")
         if order is None:
-            return 0, list(map(to_value, values, self.dtypes, self._labels))
+            return 0, list(map(convert, values, self.dtypes, self._labels))
         given = dict(zip(order, values, strict=True))
-        return mask, [to_value(given[i], self.dtypes[i], self._labels[i]) for i in sorted(order)]
+        return mask, [convert(given[i], self.dtypes[i], self._labels[i]) for i in sorted(order)]
 
     def unpack(self, result: Result, order: Sequence[int] | None = None) -> Tuple:
         """Give a read's tensors their Python form."""
@@ -194,6 +197,18 @@ class Schema:
         indices = tuple(order or values)
         made = self._tuple_type(indices)
         return made([self._finish(index, values[index]) for index in indices])
+
+    def unpack_rows(self, batch: Result, order: Sequence[int] | None) -> Iterable[Tuple]:
+        """As `unpack` for each key of a batch. Rows of plain arrays run no Python code."""
+        if batch.any_raw or not batch.mask:
+            return [self.unpack(row, order) for row in batch.rows]
+        rows: Iterable[Any] = map(operator.attrgetter("tensors"), batch.rows)
+        if order is None and batch.named:
+            return rows
+        indices = self._indices_in(batch.mask)
+        if order and len(order) > 1:
+            rows = map(operator.itemgetter(*map(indices.index, order)), rows)
+        return map(self._tuple_type(tuple(order or indices)), rows)
 
     def _finish(self, index: int, tensor: Any) -> Any:
         return from_memory(self.dtypes[index], *tensor) if type(tensor) is tuple else tensor

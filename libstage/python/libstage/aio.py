@@ -11,14 +11,16 @@ import functools
 import operator
 import os
 import threading
-from collections.abc import AsyncIterator, Callable, Sequence
-from typing import Any, Self, TypeVar, Unpack
+from collections.abc import AsyncIterator, Callable, Iterable, Sequence
+from typing import Any, Self, TypeVar, Unpack, cast
 
 from . import _core, _map, _session
-from ._aio_lease import AsyncLease
+from ._aio_lease import AsyncLease, AsyncLeases
 from ._args import ReadParams, Value
+from ._batch_reads import columns_of, is_one_request, items_of, leases_of, ragged_mask, with_terms
 from ._batches import Items, Keys, keys_to_pop, pop_ready, put_all, read_all, without_waiting
 from ._call import PUT, Call
+from ._columns import put_columns
 from ._connection import (
     Connection,
     OpenHandle,
@@ -30,7 +32,7 @@ from ._connection import (
 from ._convert import from_memory
 from ._driver import LoopDriver, in_thread
 from ._errors import Disconnected, Error, Finished, OutOfMemory, Timeout, Unanswered
-from ._map import Item
+from ._map import Item, KeyArray
 from ._pack import Packing
 from ._results import Tuple
 from ._schema import Indices, ReadOptions, describe
@@ -330,6 +332,18 @@ class Map:
         _, call = await self._begin(deadline_after(timeout))
         return await put_all(call, self.sync._schema, self.sync._is_bounded(), items, indices)
 
+    async def put_batch(
+        self,
+        keys: Iterable[int] | None,
+        columns: Any,
+        indices: Indices = None,
+        *,
+        timeout: float | None = None,
+    ) -> KeyArray:
+        """As `libstage.Map.put_batch`."""
+        _, call = await self._begin(deadline_after(timeout))
+        return await put_columns(call, self.sync._schema, keys, columns, indices)
+
     async def _read(self, op: int, key: int | None, indices: Indices, options: ReadOptions) -> Any:
         """As `libstage.Map._read`. The tuple is kept only once the task is running again."""
         params, order = self.sync._schema.params(indices, **options)
@@ -371,13 +385,56 @@ class Map:
         item: Item = await self._read(_core.OP_LATEST, _map.least_after(after), indices, options)
         return item
 
+    async def _read_batch(
+        self, op: int, params: ReadParams, make: Callable[..., Any], *args: object
+    ) -> Any:
+        """As `libstage.Map._read_batch`."""
+        opened, call = await self._begin(params.deadline)
+        try:
+            await read_all(call, op, [None], params)
+            made = make(self.sync._schema, call.outcomes[0], *args)
+        except BaseException:
+            call.driver.give_back(call.outcomes.values())
+            raise
+        opened.handle.kept = call.outcomes
+        return made
+
+    async def pop_batch(
+        self,
+        count: int,
+        indices: Indices = None,
+        *,
+        min_count: int = 1,
+        linger: float = 0,
+        ragged: Iterable[int | str] = (),
+        **options: Unpack[ReadOptions],
+    ) -> tuple[KeyArray, Tuple]:
+        """As `libstage.Map.pop_batch`."""
+        params, order = self.sync._schema.params(indices, **options)
+        mask = ragged_mask(self.sync._schema, ragged)
+        params = with_terms(params, count, min_count, linger, mask)
+        batch: tuple[KeyArray, Tuple] = await self._read_batch(
+            _core.OP_POP_COLUMNS, params, columns_of, order
+        )
+        return batch
+
     async def pop_many(
-        self, keys: Keys, indices: Indices = None, **options: Unpack[ReadOptions]
+        self,
+        keys: Keys,
+        indices: Indices = None,
+        *,
+        min_count: int = 1,
+        linger: float = 0,
+        **options: Unpack[ReadOptions],
     ) -> list[Item]:
         """As `libstage.Map.pop_many`, except that one that fails has taken nothing."""
         params, order = self.sync._schema.params(indices, **options)
         wanted = keys_to_pop(keys)
         opened, call = await self._begin(params.deadline)
+        if is_one_request(opened.handle, wanted, min_count, linger):
+            params = with_terms(params, cast(int, wanted), min_count, linger)
+            items: list[Item] = await self._read_batch(_core.OP_POP_BATCH, params, items_of, order)
+            return items
         try:
             if isinstance(wanted, int):
                 await pop_ready(call, wanted, params)
@@ -398,6 +455,16 @@ class Map:
         """
         lease: AsyncLease = await self._read(_core.OP_LEASE, key, None, options)
         return lease
+
+    async def lease_many(
+        self, count: int, *, min_count: int = 1, linger: float = 0, **options: Unpack[ReadOptions]
+    ) -> AsyncLeases:
+        """As `libstage.Map.lease_many`: `async with await m.lease_many(32) as leases`."""
+        params = with_terms(self.sync._schema.params(None, **options)[0], count, min_count, linger)
+        opened, _ = await self._begin(params.deadline)
+        made = AsyncLeases, AsyncLease, (self.sync._schema, opened.connection)
+        leases: AsyncLeases = await self._read_batch(_core.OP_LEASE_BATCH, params, leases_of, *made)
+        return leases
 
     async def contains(self, key: int) -> bool:
         """As `key in m` for a `libstage.Map`."""

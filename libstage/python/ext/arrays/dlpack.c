@@ -182,6 +182,7 @@ static PyObject *dlpack_copy(PyObject *module, PyObject *args)
 {
 	struct buffer *buffer;
 	struct stage_buf *copy;
+	size_t offset;
 	PyThreadState *thread;
 	int ret;
 
@@ -190,7 +191,11 @@ static PyObject *dlpack_copy(PyObject *module, PyObject *args)
 	thread = PyEval_SaveThread();
 	ret = stage_buf_copy(buffer->buf, &copy);
 	PyEval_RestoreThread(thread);
-	return ret ? raise_last(ret) : buffer_new(buffer->context, copy, false, true);
+	if (ret)
+		return raise_last(ret);
+	offset = buffer->start - (uintptr_t)stage_buf_data(buffer->buf);
+	return buffer_of_part(buffer->context, copy, (char *)stage_buf_data(copy) + offset,
+			      buffer->size, false, true);
 }
 
 PyMethodDef dlpack_functions[] = {

@@ -2,7 +2,7 @@
  * The bases of Lease and Leases, with their "with" protocols. Written in Python, those methods
  * could be interrupted before their first line.
  */
-#include "core.h"
+#include "../core.h"
 
 #include <structmember.h>
 

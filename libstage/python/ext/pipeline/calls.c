@@ -1,5 +1,5 @@
 /* The methods of Handle and Result for groups, drops, renewals and listing keys. None parks. */
-#include "core.h"
+#include "../core.h"
 
 PyObject *handle_has_pipelines(struct handle *self, PyObject *unused)
 {

@@ -1,0 +1,175 @@
+/* The Result of a read of several keys, and the rows of a ragged column. */
+#include "../arrays/arrays.h"
+
+static void release_batch(PyObject *capsule)
+{
+	stage_batch_release(batch_of(capsule));
+}
+
+PyObject *integers_new(const int64_t *integers, int64_t nr)
+{
+	struct array *array = array_new(STAGE_INT64, 1, &nr);
+
+	if (array)
+		memcpy(array->data, integers, nr * sizeof(*integers));
+	return (PyObject *)array;
+}
+
+/* As tensor_to_python(), but a large column in the batch's own memory is not copied again. */
+static PyObject *column_to_python(struct context *context, struct result *result,
+				  const struct stage_tensor *values)
+{
+	bool shared = values->flags & STAGE_TENSOR_SHARED;
+	int64_t size = (int64_t)values->nbytes;
+
+	if (values->buf || size <= STAGE_MAX_INLINE)
+		return tensor_to_python(context, values, &result->any_raw);
+	if (dtype_table[values->dtype].scalar)
+		return array_over(values->dtype, values->ndim, values->shape, values->data,
+				  result->batch, shared);
+	result->any_raw = true;
+	return Py_BuildValue("NNiO", shape_new(values->shape, values->ndim),
+			     array_over(STAGE_UINT8, 1, &size, values->data, result->batch, shared),
+			     -1, shared ? Py_True : Py_False);
+}
+
+static bool add_columns(struct result *result, struct context *context,
+			const struct stage_batch *batch)
+{
+	result->tensors = PyTuple_New(batch->nr_columns);
+	result->offsets = result->tensors ? PyTuple_New(batch->nr_columns) : NULL;
+	for (uint32_t i = 0; result->offsets && i < batch->nr_columns; i++) {
+		const struct stage_column *column = &batch->columns[i];
+		PyObject *values = column_to_python(context, result, &column->values), *offsets;
+
+		if (!values || PyTuple_SetItem(result->tensors, i, values))
+			return false;
+		offsets = column->offsets ? integers_new(column->offsets, batch->nr_keys + 1L) :
+					    Py_NewRef(Py_None);
+		if (!offsets || PyTuple_SetItem(result->offsets, i, offsets))
+			return false;
+		result->mask |= 1ULL << column->values.field;
+	}
+	return result->offsets;
+}
+
+static bool add_rows(struct result *result, struct handle *handle, const struct stage_batch *batch)
+{
+	result->rows = PyTuple_New(batch->nr_keys);
+	result->named = true;
+	for (uint32_t i = 0; result->rows && i < batch->nr_keys; i++) {
+		struct stage_tuple *tuple;
+		struct result *row;
+		int ret = stage_batch_tuple(batch, i, &tuple);
+
+		if (ret)
+			return raise_last(ret);
+		row = (struct result *)result_of_read(handle->context, handle, false, tuple);
+		if (!row || PyTuple_SetItem(result->rows, i, (PyObject *)row))
+			return false;
+		result->mask = !i || result->mask == row->mask ? row->mask : 0;
+		result->any_raw |= row->any_raw;
+		result->named &= row->named;
+	}
+	return result->rows;
+}
+
+PyObject *result_of_batch(struct handle *handle, struct stage_batch *batch)
+{
+	struct result *result = (struct result *)PyType_GenericAlloc(result_type, 0);
+	PyObject *capsule = result ? PyCapsule_New(batch, NULL, release_batch) : NULL;
+	bool done;
+
+	if (!capsule) {
+		stage_batch_release(batch);
+		Py_XDECREF((PyObject *)result);
+		return NULL;
+	}
+	result->batch = capsule;
+	result->keys = integers_new(batch->keys, batch->nr_keys);
+	done = result->keys && (batch->nr_columns ? add_columns(result, handle->context, batch) :
+						    add_rows(result, handle, batch));
+	result_own(result, handle);
+	if (!done)
+		Py_CLEAR(result);
+	return (PyObject *)result;
+}
+
+void batch_hand_over(struct result *result)
+{
+	Py_ssize_t nr = result->rows ? PyTuple_Size(result->rows) : 0;
+
+	stage_batch_keep(batch_of(result->batch));
+	for (Py_ssize_t i = 0; i < nr; i++) {
+		struct result *row = (struct result *)PyTuple_GetItem(result->rows, i);
+
+		if (!row->token)
+			break;
+		row->handle = (struct handle *)Py_NewRef((PyObject *)result->handle);
+	}
+	/* Each lease now lasts for as long as its own holder keeps it. */
+	Py_CLEAR(result->rows);
+}
+
+/* Returns 0 unless NumPy has the array's dtype, and it is one of ours. */
+static uint32_t dtype_of(const struct array *array)
+{
+	for (uint32_t dtype = STAGE_BOOL; dtype < STAGE_STRING; dtype++)
+		if (dtype_table[dtype].scalar && dtype_table[dtype].descr == array->descr)
+			return dtype;
+	return 0;
+}
+
+static PyObject *view_rows(PyObject *given, uint32_t dtype, const int64_t *offsets, Py_ssize_t nr)
+{
+	int64_t shape[STAGE_MAX_DIMS], strides[STAGE_MAX_DIMS];
+	const struct array values = *(struct array *)given;
+	PyObject *rows;
+	int64_t length;
+
+	for (int i = 0; i < values.ndim; i++) {
+		shape[i] = values.shape[i];
+		strides[i] = values.strides[i];
+	}
+	length = shape[0];
+	rows = PyList_New(nr);
+	for (Py_ssize_t i = 0; rows && i < nr; i++) {
+		int64_t start = offsets[i], end = offsets[i + 1];
+		PyObject *row = NULL;
+
+		shape[0] = end - start;
+		if (start < 0 || start > end || end > length)
+			raise_error(-EINVAL, "a Ragged's offsets no longer fit its values");
+		else
+			row = array_strided(dtype, values.ndim, shape, strides,
+					    values.data + start * strides[0], given,
+					    !(values.flags & ARRAY_WRITEABLE));
+		if (!row || PyList_SetItem(rows, i, row))
+			Py_CLEAR(rows);
+	}
+	return rows;
+}
+
+/* Gives a list with a view of each row of a Ragged, or None unless both its parts are usual. */
+static PyObject *ragged_rows(PyObject *module, PyObject *args)
+{
+	const struct array *values, *offsets;
+	uint32_t dtype;
+
+	if (!PyArg_ParseTuple(args, "OO", &values, &offsets))
+		return NULL;
+	if (Py_TYPE((PyObject *)values) != array_type || Py_TYPE((PyObject *)offsets) != array_type)
+		return Py_NewRef(Py_None);
+	dtype = dtype_of(values);
+	if (!dtype || !values->ndim || values->ndim > STAGE_MAX_DIMS || offsets->ndim != 1 ||
+	    !offsets->shape[0] || !(offsets->flags & ARRAY_CONTIGUOUS) ||
+	    (uintptr_t)offsets->data % sizeof(int64_t) || dtype_of(offsets) != STAGE_INT64)
+		return Py_NewRef(Py_None);
+	return view_rows((PyObject *)values, dtype, (const int64_t *)offsets->data,
+			 offsets->shape[0] - 1);
+}
+
+PyMethodDef ragged_functions[] = {
+	{ "ragged_rows", ragged_rows, METH_VARARGS },
+	{},
+};
