@@ -22,9 +22,11 @@ NET_SOURCES = \
 	libstage/net/gateway/gateway.c \
 	libstage/net/gateway/job.c \
 	libstage/net/gateway/order.c \
+	libstage/net/gateway/payloads.c \
 	libstage/net/gateway/relay.c \
 	libstage/net/gateway/relay.h \
 	libstage/net/gateway/result.c \
+	libstage/net/gateway/room.c \
 	libstage/net/gateway/runner.c \
 	libstage/net/gateway/runner.h \
 	libstage/net/gateway/session.c \
@@ -300,7 +302,6 @@ LIBSTAGE_SOURCES = \
 	libstage/server/conn/control.c \
 	libstage/server/conn/control.h \
 	libstage/server/conn/gateway.c \
-	libstage/server/conn/gateway.h \
 	libstage/server/conn/heirs.c \
 	libstage/server/conn/heirs.h \
 	libstage/server/conn/memory.c \
@@ -343,6 +344,8 @@ LIBSTAGE_SOURCES = \
 	libstage/server/op/explain.c \
 	libstage/server/op/explain.h \
 	libstage/server/op/keys.c \
+	libstage/server/op/late_put.c \
+	libstage/server/op/late_put.h \
 	libstage/server/op/lease.c \
 	libstage/server/op/map.c \
 	libstage/server/op/opdef.c \

@@ -6,7 +6,7 @@
 
 #include <stage/uapi.h>
 
-#include "core/containers/list.h"
+#include "map/request.h"
 
 struct conn;
 
@@ -14,11 +14,8 @@ struct conn;
 struct waker {
 	void (*wake)(struct waker *waker); /* on any thread, under the server's lock */
 	bool lost;			   /* atomic: the server has closed the connection */
-	bool memory_freed;		   /* atomic: see server_alloc_now() */
-
-	/* The server's own. */
-	struct list memory_watch;
-	uint64_t memory_wanted, freed_when_refused;
+	bool any_admitted;		   /* atomic: see server_next_admitted() */
+	struct list admitted;		   /* the server's own */
 };
 
 /* Before the proxy has a ring. NULL, before it hangs up, ends all waking. */
@@ -28,39 +25,52 @@ void server_set_waker(struct conn *conn, struct waker *waker);
 void server_report_missing(struct conn *conn);
 
 /*
- * Gives the proxy a reference to a new buffer, and never waits. After -ENOMEM with @wanted above 0,
- * the waker is told once the pool may have that many bytes.
+ * Gives the proxy a reference to a new buffer, and never waits. If it @could_wait, it leaves the
+ * memory to a request that does.
  */
-int server_alloc_now(struct conn *conn, uint64_t size, uint64_t wanted,
+int server_alloc_now(struct conn *conn, uint64_t size, bool could_wait,
 		     struct stage_buffer_record *record);
 /* Counts the gateway's own memory against the pool's limit, or takes it off. 0 or -ENOMEM. */
 int server_charge(struct conn *conn, int64_t bytes);
-uint64_t server_pool_limit(struct conn *conn);
 
-#define DEMAND_KEYS 64
+/*
+ * A late put is one whose payloads are still on another host. It parks and is admitted like any
+ * other, but its key is not ready, and its request does not complete, until it has been filled.
+ *
+ * Its SQE is that of a put, with this opcode, and with a struct late_put's address for its value.
+ */
+#define OP_LATE_PUT UINT8_MAX
 
-/* The reads that have parked on a map. */
-struct demand {
-	uint32_t
-		nr_reads; /* also read without the lock. Past DEMAND_KEYS, some keys are missing. */
-	int64_t keys[DEMAND_KEYS];
-};
+/* All zeros but for @owner, at first. It must last until its request completes or its ring ends. */
+struct late_put {
+	void *owner;
 
-/* Collects demand, and wakes the proxy for it. All zeros watches nothing. */
-struct demand_watch {
-	struct list link;
-	struct conn *conn;
+	/* The server's own. */
+	enum {
+		LATE_UNSTARTED,
+		LATE_PARKED,
+		LATE_ADMITTED,
+		LATE_OVER
+	} state;
+	const struct stage_tensor_record *records; /* once it has been filled */
+	int error;				   /* once it has been aborted */
+	struct request *req;			   /* NULL if its ring has ended */
 	struct named_map *named;
-	struct demand demand;
+	int64_t key;
+	struct map_copy *copy, own_copy;
+	struct list link;
 };
 
-/* Does nothing if the handle @id is closed. */
-void server_watch_demand(struct conn *conn, uint32_t id, struct demand_watch *watch);
-void server_unwatch_demand(struct demand_watch *watch);
-/* Moves what has been collected to @demand. */
-void server_take_demand(struct demand_watch *watch, struct demand *demand);
-/* Whether a parked read waits for @key or, if that is NULL, for any key. */
-bool server_is_demanded(const struct demand_watch *watch, const int64_t *key);
+/* The next that has been admitted and not yet filled, or NULL. */
+struct late_put *server_next_admitted(struct conn *conn);
+/* @records are those of its SQE, with their buffers. They last as long as @late. */
+void server_fill(struct conn *conn, struct late_put *late,
+		 const struct stage_tensor_record *records);
+/*
+ * Undoes it, and completes it with @err, @cqe_flags and this thread's message. False if it has
+ * ended already. Each late put needs one call of either.
+ */
+bool server_abort(struct conn *conn, struct late_put *late, int err, uint8_t cqe_flags);
 
 /* Whether a put of @nr_tensors is sure to have to wait. A NULL @key lets the map pick. */
 bool server_put_must_wait(struct conn *conn, uint32_t id, const int64_t *key,

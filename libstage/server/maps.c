@@ -60,7 +60,6 @@ int maps_create(struct server *server, struct description *desc, struct gpu *gpu
 	hash_add(&server->maps_by_name, &named->by_name, hash_string(desc->map.name));
 	list_init(&named->handles);
 	list_init(&named->put_batches);
-	list_init(&named->demand_watches);
 	chore_init(&named->chore);
 	*namedp = named;
 	return 0;

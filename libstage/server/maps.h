@@ -42,7 +42,6 @@ struct named_map {
 	uint32_t entry_share; /* the size of a key's entry, over the number of fields */
 	struct hash_node by_name;
 	struct list handles;
-	struct list demand_watches;
 	struct waits put_waits, read_waits;
 	uint64_t copy_waits, copy_wait_time;
 	uint64_t created;

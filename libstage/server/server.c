@@ -39,7 +39,6 @@ static struct server *server_new(const struct server_config *config)
 	list_init(&server->adopted);
 	list_init(&server->heirs);
 	list_init(&server->memory_waiters);
-	list_init(&server->memory_watches);
 	list_init(&server->urgent_chores);
 	hash_init(&server->maps_by_name);
 	hash_init(&server->open_waiters);

@@ -93,7 +93,6 @@ struct server {
 	struct hash maps_by_name;
 	struct hash open_waiters; /* by the name's hash */
 	struct list memory_waiters;
-	struct list memory_watches; /* struct waker */
 	uint32_t last_epoch;
 	struct turn turn;
 	uint64_t freed_when_served; /* pool.freed when those waiters were last tried */

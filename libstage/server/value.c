@@ -103,7 +103,7 @@ int value_read(struct handle *handle, unsigned int field, const char *args, uint
 	memcpy(record_shape(&value->record), args + sizeof(head), size - sizeof(head));
 
 	ret = check_tensor(&named->desc->fields[field], &value->record);
-	if (!ret && head.ref)
+	if (!ret && head.ref && likely(!handle->conn->reads_late_put))
 		ret = record_find_buffer(handle->conn, named, &value->record, head.nbytes,
 					 &value->buffer);
 	if (unlikely(ret)) {

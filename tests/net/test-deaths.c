@@ -103,6 +103,38 @@ TEST_F(death, producer_that_is_held_back)
 	EXPECT_EQ(0, pool_stats(_metadata, HOST).in_use);
 }
 
+TEST_F(death, producer_whose_held_put_was_admitted)
+{
+	struct pair *pair = &self->pair;
+	struct stage_tuple *tuple;
+	struct stage_map *map;
+	int gate;
+	pid_t pid = pair_fork_far(_metadata, pair, &gate);
+
+	if (!pid) {
+		struct stage_ring *ring =
+			ring_new(_metadata, pair->ctx = pair_connect(_metadata, pair, NULL), 32);
+
+		map = BYTES(pair->ctx, "m", .capacity = 1);
+		for (int64_t key = 0; key < 12; key++)
+			bytes_queue(_metadata, ring, map, key, MIB, false, NULL);
+		ASSERT_OK(stage_ring_submit(ring));
+		pause();
+	}
+	pair_host(_metadata, pair, NULL);
+	map = BYTES(HOST, "m", .capacity = 1);
+	pair_invite(_metadata, pair, gate);
+	WAIT_UNTIL(map_stats(_metadata, map).parked_puts == 11);
+	child_stop(_metadata, pid);
+	ASSERT_OK(stage_finish(map));
+	child_kill(_metadata, pid);
+	/* Those within the window had arrived, and the stream ends without the rest. */
+	for (int64_t key = 0; key < 9; key++)
+		bytes_pop(_metadata, map, key, MIB);
+	EXPECT_EQ(-EPIPE, stage_popitem(map, NULL, &tuple));
+	WAIT_UNTIL(!pool_stats(_metadata, HOST).in_use);
+}
+
 TEST_F(death, orderly_close_is_none)
 {
 	struct stage_map *map, *remote;

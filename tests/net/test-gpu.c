@@ -63,6 +63,26 @@ TEST_F(gpu, tensor_on_a_card_travels_through_the_host)
 	stage_tuple_release(words_pop(_metadata, self->local, 5, PINNED_WORDS, NULL));
 }
 
+/* More than the gateway's window waits, so the last are admitted before their payloads come. */
+TEST_F(gpu, held_puts_reach_the_card)
+{
+	struct stage_map *full = BYTES(self->pair.ctx, "full", .device = "cuda:0", .capacity = 1);
+	struct stage_ring *ring = ring_new(_metadata, self->pair.ctx, 16);
+
+	for (int64_t key = 0; key < 14; key++)
+		bytes_queue(_metadata, ring, full, key, MIB, false, NULL);
+	EXPECT_CQE(ring, 0, 0);
+	ASSERT_OK(stage_ring_cancel(ring, 13, 100));
+	EXPECT_CQE(ring, 13, -ECANCELED);
+	for (int64_t key = 12; key >= 0; key -= key > 10 ? 1 : 10) {
+		struct stage_tuple *tuple;
+
+		ASSERT_OK(stage_pop(full, key, TO_HOST, &tuple));
+		bytes_expect(_metadata, &tuple->tensors[0], MIB, key);
+		stage_tuple_release(tuple);
+	}
+}
+
 TEST_F(gpu, cancel_is_too_late_for_a_copy)
 {
 	struct stage_ring *ring = ring_new(_metadata, self->pair.ctx, 4);

@@ -85,11 +85,9 @@ struct net_library {
 	typeof(server_report_missing) *report_missing;
 	typeof(server_alloc_now) *alloc_now;
 	typeof(server_charge) *charge;
-	typeof(server_pool_limit) *pool_limit;
-	typeof(server_watch_demand) *watch_demand;
-	typeof(server_unwatch_demand) *unwatch_demand;
-	typeof(server_take_demand) *take_demand;
-	typeof(server_is_demanded) *is_demanded;
+	typeof(server_next_admitted) *next_admitted;
+	typeof(server_fill) *fill;
+	typeof(server_abort) *abort;
 	typeof(server_put_must_wait) *put_must_wait;
 };
 

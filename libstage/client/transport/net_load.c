@@ -40,11 +40,9 @@ const struct net_library net_library = {
 	.report_missing = server_report_missing,
 	.alloc_now = server_alloc_now,
 	.charge = server_charge,
-	.pool_limit = server_pool_limit,
-	.watch_demand = server_watch_demand,
-	.unwatch_demand = server_unwatch_demand,
-	.take_demand = server_take_demand,
-	.is_demanded = server_is_demanded,
+	.next_admitted = server_next_admitted,
+	.fill = server_fill,
+	.abort = server_abort,
 	.put_must_wait = server_put_must_wait,
 };
 

@@ -1,7 +1,5 @@
 /* A request's way through the gateway. */
-#include <inttypes.h>
 #include <stdlib.h>
-#include <unistd.h>
 
 #include "net/gateway/relay.h"
 
@@ -18,37 +16,40 @@ static void index_job(struct job *job, struct hash *table)
 		hash_add(table, &job->by_user_data, job_sqe(job)->user_data);
 }
 
-static void release_payloads(struct relay *relay, struct message *message)
-{
-	for_each_payload(payload, message) {
-		if (payload->holder)
-			library->ref_release(relay->ctx, (uintptr_t)payload->holder);
-		payload->holder = NULL;
-		payload->data = NULL;
-	}
-}
-
 /* Leaves only what its result needs. */
 static void strip(struct job *job)
 {
+	struct relay *relay = job->ring->relay;
+
 	list_del(&job->link);
 	line_leave(job);
 	index_job(job, NULL);
+	room_give_up(job);
+	payloads_settle(relay, job);
+	throttle_release(job);
 	if (job->throttle) {
 		job->throttle->bytes -= job->bytes;
 		throttle_unref(job->throttle);
 	}
 	job->throttle = NULL;
-	release_payloads(job->ring->relay, job->message);
+	payloads_drop(relay, job->message);
+	payloads_release(relay, job->message);
+}
+
+static void forget_serial(struct job *job)
+{
+	if (job->has_serial)
+		hash_del(&job->ring->relay->by_serial, &job->by_serial);
+	job->has_serial = false;
 }
 
 void job_free(struct job *job)
 {
 	strip(job);
+	forget_serial(job);
 	job->ring->in_flight--;
-	if (job->has_serial)
-		hash_del(&job->ring->relay->by_serial, &job->by_serial);
-	free(job->message);
+	payloads_free(job->ring->relay, job->message);
+	free(job->late);
 	free(job->answer);
 	free(job);
 }
@@ -62,7 +63,7 @@ static struct message *answer_to(const struct job *job, int res)
 		(struct stage_cqe){ sqe->user_data, res, sqe->opcode, .key = sqe->key });
 }
 
-static void move_to_receiving(struct relay *relay, struct job *job)
+void job_enter_line(struct relay *relay, struct job *job)
 {
 	list_del(&job->link);
 	list_add_tail(job->passing ? &relay->passing : &relay->receiving, &job->link);
@@ -70,47 +71,57 @@ static void move_to_receiving(struct relay *relay, struct job *job)
 		line_leave(job);
 	else
 		line_join(relay, job);
-	relay->receiving_bytes += job->bytes;
 }
 
-static void set_answer(struct relay *relay, struct job *job, int err)
+static void list_as_started(struct job *job)
 {
-	job->answer = answer_to(job, err);
-	if (!job->answer)
-		link_fail(relay->link, fail_nomem());
-	index_job(job, NULL);
-	move_to_receiving(relay, job);
+	line_leave(job);
+	list_del(&job->link);
+	list_add_tail(&job->ring->started, &job->link);
+	job->started = true;
+	index_job(job, job_sqe(job)->opcode == STAGE_OP_CANCEL ? NULL : &job->ring->by_user_data);
 }
 
-void job_refuse(struct relay *relay, struct job *job, int err)
+/* Whether the server has the job as a late put, and waits for its payloads. */
+static bool is_late(const struct job *job)
 {
-	set_answer(relay, job, err);
-	link_receive_payloads(relay->link, job->message, true);
+	return job->held && job->awaited;
 }
 
-/* Ends a put whose payloads have not arrived. False if they have, or cannot be stopped. */
+/* False if the server had just ended it. */
+bool job_refuse(struct relay *relay, struct job *job, int err, uint8_t cqe_flags)
+{
+	bool refused = true;
+
+	if (is_late(job)) {
+		refused = library->abort(relay->ctx->conn, job->late, err, cqe_flags);
+		list_as_started(job);
+	} else {
+		job->answer = answer_to(job, err);
+		if (job->answer)
+			job->answer->entry.cqe.flags = cqe_flags;
+		else
+			link_fail(relay->link, fail_nomem());
+		index_job(job, NULL);
+		job_enter_line(relay, job);
+	}
+	room_give_up(job);
+	payloads_settle(relay, job);
+	throttle_release(job);
+	payloads_drop(relay, job->message);
+	return refused;
+}
+
+/* Ends a put whose payloads have not arrived. Its answer need not wait for anybody else's. */
 static bool abandon(struct relay *relay, struct job *job, int err)
 {
-	struct message *message = job->message;
-	bool asked = message->transfer.link;
+	const struct message *message = job->message;
+	bool to_come = message->transfer.link ? message->transfer.pending : message->nr_separate;
 
-	if (!message->nr_separate ||
-	    (asked && (!message->transfer.pending || !link_abandon_payloads(relay->link, message))))
+	if (!to_come && !job->held && !job->wait)
 		return false;
 	job->passing = true;
-	if (!asked) {
-		job_refuse(relay, job, err);
-		return true;
-	}
-	if (job->throttle) {
-		job->throttle->bytes -= job->bytes;
-		job->throttle->nr_receiving--;
-		job->throttle->may_be_demanded = true;
-	}
-	relay->receiving_bytes -= job->bytes;
-	job->bytes = 0;
-	set_answer(relay, job, err);
-	return true;
+	return job_refuse(relay, job, err, 0);
 }
 
 /* A cancel of all does not, since a program may submit its puts and then close at once. */
@@ -122,24 +133,8 @@ static void cancel_puts_on_their_way(struct relay *relay, struct job *cancel)
 		struct job *put = container_of(node, struct job, by_user_data);
 
 		node = hash_match(node->next, node->key);
-		cancel->nr_cancelled += !put->throttled && abandon(relay, put, -ECANCELED);
+		cancel->nr_cancelled += abandon(relay, put, -ECANCELED);
 	}
-}
-
-/* False if the session has the request already. Then it only waits for its payloads to go. */
-static bool index_by_serial(struct relay *relay, struct job *job)
-{
-	uint32_t serial = job->message->entry.serial;
-
-	job->repeated = hash_find(&relay->by_serial, serial);
-	job->has_serial = !job->repeated;
-	if (job->has_serial) {
-		hash_add(&relay->by_serial, &job->by_serial, serial);
-		return true;
-	}
-	list_add_tail(&relay->passing, &job->link);
-	link_receive_payloads(relay->link, job->message, true);
-	return false;
 }
 
 int job_add(struct relay *relay, struct relay_ring *ring, struct message *message)
@@ -147,7 +142,13 @@ int job_add(struct relay *relay, struct relay_ring *ring, struct message *messag
 	struct stage_sqe *sqe = &message->entry.sqe;
 	struct job *job;
 
-	/* After a cut, a request may be here twice, beside a result whose ack is yet to come. */
+	/* After a cut, the client repeats requests that are here already. */
+	if (relay->session && hash_find(&relay->by_serial, message->entry.serial)) {
+		payloads_drop(relay, message);
+		payloads_free(relay, message);
+		return 0;
+	}
+	/* Its acks then come last, and what the gateway has withdrawn may not have ended yet. */
 	if (ring->in_flight >= (relay->session ? 6 : 2) * ring->ring->entries)
 		return fail(-EPROTO, "more requests are in flight than the ring admits");
 	job = calloc(1, sizeof(*job));
@@ -157,11 +158,12 @@ int job_add(struct relay *relay, struct relay_ring *ring, struct message *messag
 	job->ring = ring;
 	ring->in_flight++;
 	sqe->arg_off = 0;
-	if (relay->session && !index_by_serial(relay, job))
-		return 0;
+	job->has_serial = relay->session;
+	if (job->has_serial)
+		hash_add(&relay->by_serial, &job->by_serial, message->entry.serial);
 	if (sqe->deadline)
 		sqe->deadline = stage_deadline(sqe->deadline);
-	if (sqe->opcode == STAGE_OP_PUT)
+	if (opcode_puts(sqe->opcode))
 		index_job(job, &ring->unstarted_puts);
 	if (sqe->opcode == STAGE_OP_CANCEL && !(sqe->flags & STAGE_SQE_ALL))
 		cancel_puts_on_their_way(relay, job);
@@ -175,47 +177,13 @@ int job_add(struct relay *relay, struct relay_ring *ring, struct message *messag
 	return 0;
 }
 
-/* With @watch, the relay is woken when a failure may have passed. */
-static int alloc_payloads(struct relay *relay, struct message *message, bool watch)
-{
-	uint64_t wanted = 0;
-
-	for_each_payload(payload, message)
-		wanted += watch ? payload->record->nbytes : 0;
-	for_each_payload(payload, message) {
-		struct stage_buffer_record buffer;
-		int ret = library->alloc_now(relay->ctx->conn, payload->record->nbytes, wanted,
-					     &buffer);
-
-		if (ret) {
-			release_payloads(relay, message);
-			return ret;
-		}
-		payload->holder = (void *)(uintptr_t)buffer.ref;
-		payload->data = relay->ctx->pool + buffer.offset;
-		payload->record->ref = buffer.ref;
-		payload->record->offset = buffer.offset;
-		payload->record->flags = STAGE_TENSOR_COPY;
-	}
-	return 0;
-}
-
-static bool could_ever_fit(const struct relay *relay, const struct message *message)
-{
-	uint64_t size = 0;
-
-	for_each_payload(payload, message)
-		size += align_up(payload->record->nbytes, getpagesize());
-	return size <= relay->pool_limit;
-}
-
 static int check_supported(const struct relay *relay, const struct stage_sqe *sqe)
 {
 	const struct put_throttle *throttle =
 		opcode_is_read(sqe->opcode) ? throttle_find(relay, sqe->map) : NULL;
 
-	if (!relay->acks && sqe->opcode > STAGE_OP_RETURN)
-		return fail(-EINVAL, "%u is not an opcode of this client's version", sqe->opcode);
+	if (sqe->opcode == OP_LATE_PUT || (!relay->acks && sqe->opcode > STAGE_OP_RETURN))
+		return fail(-EINVAL, "%u is not an opcode", sqe->opcode);
 	if (sqe->opcode == STAGE_OP_ALLOC)
 		return fail(-EINVAL, "another host cannot allocate the server's memory");
 	if (throttle && throttle->on_gpu && !(sqe->flags & STAGE_SQE_TO_HOST))
@@ -234,7 +202,7 @@ static int check_room(const struct relay *relay, const struct job *job)
 	bool nowait = sqe->flags & STAGE_SQE_NOWAIT;
 	unsigned int nr = 0;
 
-	if (!job->throttle || job->message->separate_bytes < LARGE_PUT ||
+	if (!job->throttle || job->held || job->message->separate_bytes < LARGE_PUT ||
 	    !(nowait || deadline_passed(sqe->deadline)) || (first && first != job) ||
 	    !list_empty(&relay->passing))
 		return 0;
@@ -252,31 +220,18 @@ static int check_room(const struct relay *relay, const struct job *job)
 
 bool job_receive(struct relay *relay, struct job *job)
 {
-	const struct stage_sqe *sqe = job_sqe(job);
-	bool may_wait = job->throttle && sqe->flags & STAGE_SQE_WAIT;
-	int ret = check_supported(relay, sqe);
+	int ret = check_supported(relay, job_sqe(job));
 
 	if (!ret)
 		ret = check_room(relay, job);
 	if (!ret)
-		ret = alloc_payloads(relay, job->message, may_wait);
-	may_wait &= ret == -ENOMEM;
-	if (may_wait && could_ever_fit(relay, job->message))
+		ret = payloads_fetch(relay, job);
+	if (ret == -ENOMEM && payloads_may_wait(job))
 		return false;
-	if (ret) {
-		job_refuse(relay, job, ret);
-		/* The flag stops the client from waiting for local memory and trying again. */
-		if (may_wait && job->answer)
-			job->answer->entry.cqe.flags = STAGE_CQE_UNDONE;
-		return true;
-	}
-	job->bytes = job->throttle ? job->message->separate_bytes : 0;
-	if (job->throttle) {
-		job->throttle->bytes += job->bytes;
-		job->throttle->nr_receiving++;
-	}
-	link_receive_payloads(relay->link, job->message, false);
-	move_to_receiving(relay, job);
+	if (ret)
+		job_refuse(relay, job, ret, 0);
+	else
+		job_enter_line(relay, job);
 	return true;
 }
 
@@ -352,42 +307,41 @@ static void finish_cancel(struct relay *relay, struct job *job)
 	job_free(job);
 }
 
-static void stop_receiving(struct relay *relay, struct job *job)
+/* A cancel still finds it among the unstarted puts. */
+static bool start_late(struct job *job)
 {
-	relay->receiving_bytes -= job->bytes;
-	if (job->throttle && !job->answer) {
-		job->throttle->nr_receiving--;
-		job->throttle->may_be_demanded = true;
-	}
-}
+	struct stage_sqe sqe = *job_sqe(job);
 
-static void list_as_started(struct job *job)
-{
+	sqe.opcode = OP_LATE_PUT;
+	sqe.value = (uintptr_t)job->late;
+	if (!queue(job, sqe))
+		return false;
 	line_leave(job);
 	list_del(&job->link);
-	list_add_tail(&job->ring->started, &job->link);
-	job->started = true;
+	list_add_tail(&job->throttle->parked, &job->link);
+	job->passing = false;
+	return true;
 }
 
 static bool start(struct relay *relay, struct job *job)
 {
 	bool is_cancel = job_sqe(job)->opcode == STAGE_OP_CANCEL;
 
-	if (job->repeated) {
-		job_free(job);
-		return true;
-	}
 	if (job->answer) {
 		finish(relay, job);
 		return true;
 	}
-	if (!(is_cancel ? queue_cancels(job) : queue(job, *job_sqe(job))))
+	if (is_late(job))
+		library->fill(relay->ctx->conn, job->late,
+			      (const void *)message_args(job->message));
+	else if (job->held)
+		return start_late(job);
+	else if (!(is_cancel ? queue_cancels(job) : queue(job, *job_sqe(job))))
 		return false;
-	stop_receiving(relay, job);
+	payloads_settle(relay, job);
+	throttle_release(job);
 	list_as_started(job);
-	if (!is_cancel)
-		index_job(job, &job->ring->by_user_data);
-	else if (!job->awaited)
+	if (is_cancel && !job->awaited)
 		finish_cancel(relay, job);
 	return true;
 }
@@ -416,7 +370,7 @@ static bool start_received(struct relay *relay)
 	struct job *job;
 
 	while (!relay->link->error && (job = next_to_start(relay)) &&
-	       link_payloads_arrived(relay->link, job->message)) {
+	       (!job->receiving || link_payloads_arrived(relay->link, job->message))) {
 		if (ring && ring != job->ring)
 			jobs_submit(ring);
 		ring = job->ring;
@@ -429,22 +383,32 @@ static bool start_received(struct relay *relay)
 	return any;
 }
 
+/* A job that has SQEs on the ring, as a cancel may, lasts until their completions. */
+static void drop(struct relay *relay, struct job *job)
+{
+	if (is_late(job)) {
+		job->unwanted = true;
+		job_refuse(relay, job, -ECANCELED, 0);
+		index_job(job, NULL);
+		forget_serial(job);
+	} else if (job->awaited) {
+		list_as_started(job);
+	} else {
+		job_free(job);
+	}
+}
+
 void jobs_drop_unstarted(struct relay *relay)
 {
+	struct relay_ring *ring;
 	struct job *job;
 
-	while ((job = next_to_start(relay))) {
-		stop_receiving(relay, job);
-		/* A cancel that has some of its SQEs on the ring must wait for their completions.
-		 */
-		if (job->awaited)
-			list_as_started(job);
-		else
-			job_free(job);
-	}
-	while ((job = list_first(&relay->incoming, struct job, link)))
-		job_free(job);
-	throttles_drop_jobs(relay);
+	while ((job = throttles_any_held(relay)) || (job = next_to_start(relay)) ||
+	       (job = list_first(&relay->incoming, struct job, link)))
+		drop(relay, job);
+	list_for_each(ring, &relay->rings, link)
+		while ((job = room_any_waiter(ring)))
+			drop(relay, job);
 }
 
 /* The cancel has no user_data, so its completion is skipped. False if the ring is full. */
@@ -504,6 +468,8 @@ static void collect(struct relay *relay, struct job *job, const struct stage_cqe
 		job->nr_cancelled += cqe->res > 0 ? cqe->res : 0;
 		if (job->started && !job->awaited)
 			finish_cancel(relay, job);
+	} else if (job->unwanted) {
+		job_free(job);
 	} else if (job->withdrawn && !job->cancelled && did_nothing(cqe)) {
 		end_withdrawn(relay, job);
 	} else {
@@ -530,7 +496,7 @@ bool jobs_reap(struct relay *relay)
 					break;
 				may_send = true;
 			}
-			if (cqe->user_data)
+			if (cqe->user_data && !room_collect(ring, cqe))
 				collect(relay, (void *)(uintptr_t)cqe->user_data, cqe);
 			any = true;
 		}
@@ -544,7 +510,7 @@ static struct job *timed_arrival(const struct relay *relay)
 {
 	struct job *job = list_first(&relay->receiving, struct job, link);
 
-	if (!job || job->answer || job->overdue || !job->message->transfer.pending)
+	if (!job || !job->receiving || job->held || job->overdue || !job->message->transfer.pending)
 		return NULL;
 	return job_sqe(job)->deadline ? job : NULL;
 }
@@ -553,7 +519,7 @@ uint64_t jobs_deadline(const struct relay *relay)
 {
 	const struct job *job = timed_arrival(relay);
 
-	return earlier_deadline(throttles_deadline(relay), job ? job_sqe(job)->deadline : 0);
+	return job ? job_sqe(job)->deadline : 0;
 }
 
 /* A deadline bounds the wait for room, so a put that has room goes on arriving. */
@@ -591,7 +557,6 @@ void jobs_advance(struct relay *relay)
 		moved = start_received(relay);
 		moved |= jobs_reap(relay);
 		moved |= expire_arrival(relay);
-		moved |= throttles_attend(relay);
 		moved |= throttles_refill(relay);
 		moved |= admit_incoming(relay);
 	} while (moved && !relay->link->error);

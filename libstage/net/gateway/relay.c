@@ -28,6 +28,7 @@ static void ring_free(struct relay *relay, struct relay_ring *ring)
 	library->ring_free(ring->ring);
 	free_jobs(&ring->started);
 	free_jobs(&ring->answered);
+	room_waits_free(ring);
 	hash_destroy(&ring->by_user_data);
 	hash_destroy(&ring->unstarted_puts);
 	relay->rings_by_id[ring->id] = NULL;
@@ -46,6 +47,7 @@ static int ring_new(struct relay *relay, uint32_t id, uint32_t entries)
 	ring->id = id;
 	list_init(&ring->started);
 	list_init(&ring->answered);
+	list_init(&ring->room_waits);
 	hash_init(&ring->by_user_data);
 	hash_init(&ring->unstarted_puts);
 	list_add_tail(&relay->rings, &ring->link);
@@ -190,6 +192,7 @@ static uint64_t end_turn(struct relay *relay, uint64_t due)
 {
 	link_flush(relay->link);
 	release_sent(relay);
+	payloads_drain(relay);
 	return link_rest(relay->link, relay->link->busy ? due : arm_rings(relay, due));
 }
 
@@ -235,6 +238,7 @@ static uint64_t linger(struct relay *relay)
 
 	if (!relay->linger_until) {
 		relay->linger_until = stage_deadline(link->peer_timeout);
+		jobs_drop_unstarted(relay);
 		jobs_withdraw(relay, true);
 	}
 	receive(relay, 1);
@@ -295,11 +299,11 @@ int relay_new(struct stage_ctx *owner, struct link *link, struct task *task, str
 	list_init(&relay->incoming);
 	list_init(&relay->receiving);
 	list_init(&relay->passing);
+	list_init(&relay->draining);
 	list_init(&relay->active_throttles);
 	hash_init(&relay->throttles);
 	hash_init(&relay->by_serial);
 	library->set_waker(relay->ctx->conn, &relay->waker);
-	relay->pool_limit = library->pool_limit(owner->conn);
 	*relayp = relay;
 	return 0;
 }
@@ -311,6 +315,7 @@ static void close_link(struct relay *relay)
 	link_close(relay->link);
 	release_sent(relay);
 	jobs_drop_unstarted(relay);
+	payloads_drain(relay);
 }
 
 void relay_detach(struct relay *relay)

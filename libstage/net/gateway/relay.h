@@ -5,11 +5,11 @@
  *
  * A request becomes a job, and moves through these lists in the order that it came:
  *
- *	incoming ----> receiving --> started --> answered, both on its ring
- *	    |              ^
- *	    +-> throttled -+
+ *	incoming --> receiving --> started --> answered, both on its ring
+ *	              |     ^
+ *	              +-held+
  *
- * Only puts are throttled: see throttle.c. A job that need not wait for those ahead of it goes from
+ * Only puts are held: see throttle.c. A job that need not wait for those ahead of it goes from
  * incoming to passing instead of receiving: see order.c.
  */
 #pragma once
@@ -32,6 +32,7 @@ struct relay_ring {
 	struct list started; /* jobs */
 	struct hash by_user_data;
 	struct hash unstarted_puts; /* by user_data, while a cancel can end them here */
+	struct list room_waits;
 	uint32_t nr_in_line;
 	uint32_t serial; /* of its opening */
 	bool forgotten;	 /* the client, back after a cut, has not yet named it */
@@ -45,18 +46,14 @@ struct relay_ring {
 /* Limits the parked puts of one map handle. */
 struct put_throttle {
 	struct hash_node by_handle;
-	struct list active;    /* on the relay's list while any job is throttled */
-	struct list throttled; /* jobs */
-	uint64_t bytes;	       /* of the puts that are being received or have started */
+	struct list active;	      /* on the relay's list while any job is held */
+	struct list admitted, parked; /* held jobs whose payloads have not been asked for */
+	unsigned int nr_held;
+	bool flushing;	/* a request waits until none is held */
+	uint64_t bytes; /* of the puts that are being received or have started */
 	unsigned int nr_receiving, refs;
-	struct hash by_key;	   /* throttled jobs that name one */
-	struct demand_watch watch; /* while it is active */
-	bool may_be_demanded;	   /* by a read of any key */
 	unsigned int line;
 	bool on_gpu;
-	bool pool_full;	    /* the first throttled put waits for pool memory */
-	bool lacked_memory; /* some put has, since the pool last had more */
-	uint64_t nr_ever_throttled;
 	char map[STAGE_MAX_NAME + 1];
 };
 
@@ -68,11 +65,12 @@ struct job {
 	bool passing;
 	bool overdue; /* its deadline has passed on its way, and the map had room */
 
-	/* While it is throttled. */
-	bool throttled;
-	uint64_t number;
-	struct hash_node by_key;
-	struct rank_node by_deadline;
+	bool receiving; /* its @bytes count as on their way */
+
+	bool held;		/* its payloads are not with the server, which has or gets @late */
+	struct late_put *late;	/* from when it is first held */
+	struct room_wait *wait; /* while it waits for pool memory */
+	struct stage_buffer_record room; /* what that brought, until the payloads take it */
 
 	struct message *message;
 	struct relay_ring *ring;
@@ -82,11 +80,11 @@ struct job {
 	/* A client's cancel becomes one SQE for each job that has the user_data to cancel. */
 	unsigned int awaited, nr_cancelled;
 	bool cancelled, started;
+	bool unwanted;	/* a held put that the client will repeat, and so gets no result */
 	bool withdrawn; /* the gateway has cancelled it, which the client must not learn */
 
 	struct hash_node by_serial;
 	bool has_serial;
-	bool repeated;	   /* the session has this request already */
 	uint32_t cq_index; /* once it is answered, unless by @answer */
 };
 
@@ -99,7 +97,6 @@ struct relay {
 	struct waker waker;
 	struct stage_ctx *owner;
 	struct stage_ctx *ctx;
-	uint64_t pool_limit;
 	bool said_goodbye, told_goodbye;
 	uint64_t linger_until; /* 0 unless the server is ending */
 
@@ -117,11 +114,11 @@ struct relay {
 	struct list incoming, receiving, passing;
 	uint32_t nr_in_line[NR_LINES], nr_without_map, nr_cancels; /* jobs in line */
 	uint64_t receiving_bytes;
+	struct list draining; /* messages whose unwanted payloads are still on their way */
 
 	struct hash throttles;
-	struct list active_throttles; /* those with throttled jobs */
-	struct rank_queue deadlines;  /* of throttled jobs */
-	uint64_t throttled_bytes;     /* what those take in this process */
+	struct list active_throttles; /* those with held jobs */
+	uint64_t held_bytes;	      /* what those take in this process */
 	uint64_t charged;	      /* the part of that which counts against the pool's limit */
 };
 
@@ -152,7 +149,7 @@ void results_send_again(struct relay_ring *ring);
 int job_add(struct relay *relay, struct relay_ring *ring, struct message *message);
 void job_free(struct job *job);
 void jobs_submit(struct relay_ring *ring);
-/* Frees the jobs that have not started. No carrier may be writing to their payloads. */
+/* Drops the jobs that have not started, and the held ones, without a result. */
 void jobs_drop_unstarted(struct relay *relay);
 /* Cancels the parked reads, or all that is parked, and sends no result for those. */
 void jobs_withdraw(struct relay *relay, bool all);
@@ -160,10 +157,12 @@ void jobs_withdraw(struct relay *relay, bool all);
 void jobs_advance(struct relay *relay);
 /* Only sends the results. Returns whether there were any. */
 bool jobs_reap(struct relay *relay);
-/* Starts to receive the job's payloads. False if the job must wait for pool memory. */
+/* Gives the job its place among those that start in order. */
+void job_enter_line(struct relay *relay, struct job *job);
+/* Starts to receive the job's payloads, or refuses it. False if it must wait for pool memory. */
 bool job_receive(struct relay *relay, struct job *job);
-/* Discards the job's payloads, and answers with @err and this thread's error message. */
-void job_refuse(struct relay *relay, struct job *job, int err);
+/* Discards the job's payloads, and answers with @err, @cqe_flags and this thread's message. */
+bool job_refuse(struct relay *relay, struct job *job, int err, uint8_t cqe_flags);
 /* When a deadline next calls for jobs_advance(), or 0. */
 uint64_t jobs_deadline(const struct relay *relay);
 
@@ -179,16 +178,39 @@ int throttle_open(struct relay *relay, uint32_t handle, const struct stage_map_r
 void throttle_close(struct relay *relay, uint32_t handle);
 struct put_throttle *throttle_find(const struct relay *relay, uint32_t handle);
 void throttle_unref(struct put_throttle *throttle);
-void throttles_drop_jobs(struct relay *relay);
 void throttles_destroy(struct relay *relay);
-/* Receives or throttles the first incoming job. False if the job must stay on that list. */
+/* Receives or holds the first incoming job. False if the job must stay on that list. */
 bool throttles_admit(struct relay *relay, struct job *job);
-/* Starts to receive the throttled puts that now have room. Returns whether there were any. */
+/* Starts to receive the held puts that are admitted or have room. Returns whether any was. */
 bool throttles_refill(struct relay *relay);
-/* Ends the throttled puts that are overdue, and lets in those that readers wait for. */
-bool throttles_attend(struct relay *relay);
-/* The earliest deadline of a throttled put, or 0. */
-uint64_t throttles_deadline(const struct relay *relay);
+/* Once the server has the job's payloads, or never will. Harmless if it is not held. */
+void throttle_release(struct job *job);
+/* Some held job that is not being received: the newest of the parked ones first. Or NULL. */
+struct job *throttles_any_held(const struct relay *relay);
+
+/* payloads.c. Gives each a buffer, and asks the client for those that it has withheld. */
+int payloads_fetch(struct relay *relay, struct job *job);
+/* The job's payloads have arrived, or no longer count as on their way. */
+void payloads_settle(struct relay *relay, struct job *job);
+/* Discards those that are still to come. Until that is done, the message is on relay->draining. */
+void payloads_drop(struct relay *relay, struct message *message);
+/* Drops the gateway's references to their buffers, unless they are draining. */
+void payloads_release(struct relay *relay, struct message *message);
+/* Frees a request, now or once it has drained. */
+void payloads_free(struct relay *relay, struct message *message);
+/* Frees what has drained, which is all once the link is closed. */
+void payloads_drain(struct relay *relay);
+bool payloads_may_wait(const struct job *job);
+
+/* room.c. Queues the job for pool memory, in turn with all clients. False if its ring is full. */
+bool room_wait(struct job *job);
+/* False if @cqe is not the end of such a wait. */
+bool room_collect(struct relay_ring *ring, const struct stage_cqe *cqe);
+/* Harmless if the job is not waiting. */
+void room_give_up(struct job *job);
+/* Some job that waits, or NULL. */
+struct job *room_any_waiter(const struct relay_ring *ring);
+void room_waits_free(struct relay_ring *ring);
 
 static inline struct stage_sqe *job_sqe(const struct job *job)
 {

@@ -24,6 +24,7 @@ static struct message *message_of(struct relay *relay, const struct job *job)
 	struct message *result;
 
 	entry.cqe.user_data = job_sqe(job)->user_data;
+	entry.cqe.opcode = job_sqe(job)->opcode;
 	entry.cqe.arg_off = job->cq_index;
 	result = message_of_result(&entry, args, relay->ctx->pool);
 	if (!result)

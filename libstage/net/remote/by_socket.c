@@ -10,13 +10,12 @@
 
 #include "net/remote/remote.h"
 
-#define PAYLOAD_ALIGN 64
-
 struct inner_ring {
 	struct list link;
 	struct stage_ring *ring;
 	struct watch doorbell;
 	bool rang;
+	bool posts;	     /* it has carried a posted put */
 	bool blocked;	     /* it has a flight that is waiting */
 	struct list started; /* flights */
 	struct hash by_user_data;
@@ -44,6 +43,7 @@ struct way {
 	struct list waiting; /* those that are short of room, and those behind them */
 	struct list spent;   /* requests, to be freed under the lock */
 	struct list rings;
+	uint32_t last_ring; /* of the last request that started */
 	struct inner_ring *rings_by_id[STAGE_MAX_RINGS + 1];
 };
 
@@ -182,17 +182,6 @@ static bool queue(struct way *way, struct flight *flight, struct stage_sqe sqe)
 	return queued;
 }
 
-static bool is_returning(const struct stage_sqe *sqe)
-{
-	return sqe->opcode == STAGE_OP_RETURN || sqe->opcode == STAGE_OP_RETURN_BATCH;
-}
-
-/* A tuple that is being returned would be lost if it did not. */
-static bool waits_for_room(const struct stage_sqe *sqe)
-{
-	return sqe->flags & STAGE_SQE_WAIT || is_returning(sqe);
-}
-
 static void ask_for_room(struct way *way, struct flight *flight)
 {
 	struct stage_sqe alloc = { STAGE_OP_ALLOC };
@@ -204,8 +193,7 @@ static void ask_for_room(struct way *way, struct flight *flight)
 		alloc.flags = STAGE_SQE_WAIT;
 		alloc.deadline = sqe_of(flight)->deadline;
 	}
-	for_each_payload(payload, flight->message)
-		alloc.value = align_up(alloc.value, PAYLOAD_ALIGN) + payload->record->nbytes;
+	alloc.value = message_room(flight->message);
 	flight->allocating = queue(way, flight, alloc);
 }
 
@@ -228,10 +216,10 @@ static int take_room(struct remote *remote, struct flight *flight, const struct 
 	flight->allocating = false;
 	end_waiting(way);
 	/* A cancel of all has ended the wait, but the tuple must still go back. */
-	if (cqe->res == -ECANCELED && is_returning(sqe_of(flight)))
+	if (cqe->res == -ECANCELED && opcode_returns(sqe_of(flight)->opcode))
 		return 0;
 	flight->short_of_room =
-		cqe->res == -ENOMEM && !had_waited && waits_for_room(sqe_of(flight));
+		cqe->res == -ENOMEM && !had_waited && request_waits_for_room(sqe_of(flight));
 	if (!cqe->res)
 		flight->room = *(const struct stage_buffer_record *)args;
 	if (flight->cancelled)
@@ -245,18 +233,12 @@ static int take_room(struct remote *remote, struct flight *flight, const struct 
 
 static void fill_room(const struct way *way, const struct flight *flight)
 {
-	uint64_t at = 0;
-
+	message_place_payloads(flight->message, &flight->room);
 	for_each_payload(payload, flight->message) {
 		struct stage_tensor_record *record = payload->record;
 
-		at = align_up(at, PAYLOAD_ALIGN);
-		record->ref = flight->room.ref;
-		record->offset = flight->room.offset + at;
-		record->flags &= ~STAGE_TENSOR_SHARED;
-		record->flags |= way->inner->features & STAGE_FEAT_COPIES ? STAGE_TENSOR_COPY : 0;
+		record->flags = way->inner->features & STAGE_FEAT_COPIES ? STAGE_TENSOR_COPY : 0;
 		memcpy(way->inner->pool + record->offset, payload->data, record->nbytes);
-		at += record->nbytes;
 	}
 }
 
@@ -290,7 +272,7 @@ static bool cancel_waiting(struct remote *remote, struct flight *cancel)
 		const struct stage_sqe sqe = { STAGE_OP_CANCEL, .value = (uintptr_t)flight };
 
 		if (ring_of(way, flight) != ring_of(way, cancel) || flight->cancelled ||
-		    is_returning(sqe_of(flight)) ||
+		    opcode_returns(sqe_of(flight)->opcode) ||
 		    !cancel_names(sqe_of(cancel), sqe_of(flight)->user_data))
 			continue;
 		if (!flight->allocating) {
@@ -331,6 +313,32 @@ static bool must_wait(struct way *way, struct flight *flight)
 	return true;
 }
 
+/*
+ * A posted put must start before the handle's next call, which comes on another ring. The client
+ * takes that for granted once this context has taken the put.
+ */
+static bool keep_behind_posted(struct way *way, const struct flight *flight)
+{
+	const struct stage_sqe catch_up = { STAGE_OP_CATCH_UP, .map = sqe_of(flight)->map };
+	struct inner_ring *own = ring_of(way, flight), *ring;
+	bool behind = false;
+
+	own->posts |= sqe_of(flight)->flags & STAGE_SQE_POSTED;
+	if (!catch_up.map || way->last_ring == flight->message->entry.ring)
+		return true;
+	list_for_each(ring, &way->rings, link) {
+		if (ring == own || !ring->posts ||
+		    load_acquire(&ring->ring->mem.header->sq_head) == ring->ring->sq_tail)
+			continue;
+		library->ring_submit(ring->ring);
+		behind = true;
+	}
+	if (behind && !library->ring_queue_raw(own->ring, &catch_up, NULL))
+		return false;
+	way->last_ring = flight->message->entry.ring;
+	return true;
+}
+
 /* -EAGAIN if it must stay in the queue. */
 static int start_request(struct remote *remote, struct flight *flight)
 {
@@ -345,6 +353,8 @@ static int start_request(struct remote *remote, struct flight *flight)
 		if (must_wait(way, flight))
 			return 0;
 		if (flight->message->nr_payloads && !flight->room.ref)
+			return -EAGAIN;
+		if (!keep_behind_posted(way, flight))
 			return -EAGAIN;
 		fill_room(way, flight);
 		if (!queue(way, flight, *sqe))

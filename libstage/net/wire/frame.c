@@ -79,8 +79,7 @@ static int measure_result(const struct stage_cqe *cqe, const char *args, struct 
 /* The arguments of all other requests are opaque here. */
 static bool carries_tensors(unsigned int opcode)
 {
-	return opcode_puts(opcode) || opcode == STAGE_OP_ACK || opcode == STAGE_OP_RETURN ||
-	       opcode == STAGE_OP_RETURN_BATCH;
+	return opcode_puts(opcode) || opcode == STAGE_OP_ACK || opcode_returns(opcode);
 }
 
 int entry_measure(const struct entry *entry, const void *args, struct entry_shape *shape)

@@ -83,6 +83,17 @@ static inline bool opcode_puts(unsigned int opcode)
 	return opcode == STAGE_OP_PUT || opcode == STAGE_OP_PUT_BATCH;
 }
 
+static inline bool opcode_returns(unsigned int opcode)
+{
+	return opcode == STAGE_OP_RETURN || opcode == STAGE_OP_RETURN_BATCH;
+}
+
+/* For pool memory. A tuple that is being returned would be lost if it did not. */
+static inline bool request_waits_for_room(const struct stage_sqe *sqe)
+{
+	return sqe->flags & STAGE_SQE_WAIT || opcode_returns(sqe->opcode);
+}
+
 /* A client that gets copies cannot map the card, even if it sees the same UUID. */
 static inline void hide_card(struct stage_map_record *map)
 {

@@ -235,14 +235,13 @@ void link_receive_payloads(struct link *link, struct message *message, bool disc
 	}
 }
 
-bool link_abandon_payloads(struct link *link, struct message *message)
+void link_abandon_payloads(struct link *link, struct message *message)
 {
 	if (!link->carrier->cancel)
-		return false;
+		return;
 	message->transfer.discard = true;
 	cancel_payloads(link, message, false);
 	send_word(link, ENTRY_DROP, message);
-	return true;
 }
 
 bool link_payloads_arrived(struct link *link, struct message *message)

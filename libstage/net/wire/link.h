@@ -76,8 +76,8 @@ void link_receive(struct link *link);
  * client does so before the next link_receive(), since a result's payloads are never withheld.
  */
 void link_receive_payloads(struct link *link, struct message *message, bool discard);
-/* Gives up payloads that are on their way. False if the carrier cannot. */
-bool link_abandon_payloads(struct link *link, struct message *message);
+/* Gives up payloads that are on their way, if the carrier can. */
+void link_abandon_payloads(struct link *link, struct message *message);
 /* Whether all payloads of @message have been received or discarded. */
 bool link_payloads_arrived(struct link *link, struct message *message);
 

@@ -120,6 +120,26 @@ struct message *message_answer(enum entry_type type, uint32_t ring, struct stage
 	return message_plain(&entry, text);
 }
 
+uint64_t message_room(const struct message *message)
+{
+	uint64_t size = 0;
+
+	for_each_payload(payload, message)
+		size = align_up(size, COLUMN_ALIGN) + payload->record->nbytes;
+	return size;
+}
+
+void message_place_payloads(struct message *message, const struct stage_buffer_record *room)
+{
+	uint64_t at = 0;
+
+	for_each_payload(payload, message) {
+		payload->record->ref = room->ref;
+		payload->record->offset = room->offset + at;
+		at = align_up(at + payload->record->nbytes, COLUMN_ALIGN);
+	}
+}
+
 void messages_free(struct list *list)
 {
 	while (!list_empty(list))

@@ -27,6 +27,7 @@ struct message {
 	uint32_t nr_payloads, nr_separate;
 	bool withheld; /* its separate payloads wait to be asked for, or did */
 	bool moving;   /* they are being sent */
+	bool unowned;  /* in a gateway: it is freed once its payloads have drained */
 	bool exposed;  /* in a client's journal: the server may have seen it */
 	struct hash_node by_first_payload, by_serial;
 	struct origin origin; /* of a client's result, or of the one that its request returns */
@@ -52,6 +53,9 @@ struct message *message_of_result(const struct entry *entry, const void *args, c
 struct message *message_plain(const struct entry *entry, const void *args);
 /* Makes a message of @cqe. An error gets this thread's error message as its argument. */
 struct message *message_answer(enum entry_type type, uint32_t ring, struct stage_cqe cqe);
+/* The size of one buffer for all its payloads, and making their records name such a buffer. */
+uint64_t message_room(const struct message *message);
+void message_place_payloads(struct message *message, const struct stage_buffer_record *room);
 /* Frees the messages on @list, and not what their payloads refer to. */
 void messages_free(struct list *list);
 

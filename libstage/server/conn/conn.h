@@ -44,6 +44,7 @@ struct conn {
 	uint64_t next_closed;	/* where @closing goes on in @handles */
 	uint32_t next_released; /* where @releasing goes on in the list of released references */
 
+	bool reads_late_put; /* the records in hand name no buffers yet */
 	struct waker *waker; /* of the network gateway's proxy */
 
 	uint64_t stocked; /* a bit for each shelf with a depth */

@@ -1,4 +1,4 @@
-#include "server/conn/gateway.h"
+#include "server/gateway.h"
 #include "server/conn/close.h"
 #include "server/conn/memory.h"
 #include "server/conn/refs.h"
@@ -9,10 +9,8 @@
 void server_set_waker(struct conn *conn, struct waker *waker)
 {
 	server_lock(conn->server);
-	if (conn->waker)
-		list_del(&conn->waker->memory_watch);
 	if (waker)
-		list_init(&waker->memory_watch);
+		list_init(&waker->admitted);
 	conn->waker = waker;
 	server_unlock(conn->server);
 }
@@ -45,28 +43,13 @@ void server_report_missing(struct conn *conn)
 	server_unlock(conn->server);
 }
 
-void memory_watches_serve(struct server *server)
-{
-	const struct pool *pool = &server->pool;
-	struct waker *waker, *next;
-
-	list_for_each_safe(waker, next, &server->memory_watches, memory_watch) {
-		if (server->turn.reserving || pool->freed == waker->freed_when_refused ||
-		    pool->used + waker->memory_wanted > pool->limit)
-			continue;
-		list_del(&waker->memory_watch);
-		store_release(&waker->memory_freed, true);
-		waker->wake(waker);
-	}
-}
-
 /* As a request that does not wait: those that do come first. */
-static int alloc_in_turn(struct conn *conn, uint64_t size, struct buffer **bufferp)
+static int alloc_in_turn(struct conn *conn, uint64_t size, bool could_wait, struct buffer **bufferp)
 {
 	int ret;
 
 	memory_serve_waiters(conn->server);
-	if (turn_refuses(conn, size))
+	if (could_wait ? conn->server->turn.reserving : turn_refuses(conn, size))
 		return fail(-ENOMEM, "the pool's free memory is kept for a request that waits");
 	ret = memory_alloc(conn->server, size, bufferp);
 	if (ret)
@@ -74,7 +57,8 @@ static int alloc_in_turn(struct conn *conn, uint64_t size, struct buffer **buffe
 	return ret;
 }
 
-static int alloc_for(struct conn *conn, uint64_t size, struct stage_buffer_record *record)
+static int alloc_for(struct conn *conn, uint64_t size, bool could_wait,
+		     struct stage_buffer_record *record)
 {
 	struct server *server = conn->server;
 	struct buffer *buffer;
@@ -87,7 +71,7 @@ static int alloc_for(struct conn *conn, uint64_t size, struct stage_buffer_recor
 	refs_collect_released(conn);
 	ret = refs_reserve(conn, 1);
 	if (!ret)
-		ret = alloc_in_turn(conn, size, &buffer);
+		ret = alloc_in_turn(conn, size, could_wait, &buffer);
 	if (ret)
 		return ret;
 	server->wake_thread |= pool_overgrown(&server->pool);
@@ -95,45 +79,22 @@ static int alloc_for(struct conn *conn, uint64_t size, struct stage_buffer_recor
 	return 0;
 }
 
-/* -EAGAIN if it has worked on the chores instead. */
-static int try_alloc(struct conn *conn, uint64_t size, uint64_t wanted,
+int server_alloc_now(struct conn *conn, uint64_t size, bool could_wait,
 		     struct stage_buffer_record *record)
 {
 	struct server *server = conn->server;
-	struct waker *waker = conn->waker;
-	bool was_watching;
-	int ret;
-
-	server_lock(server);
-	was_watching = !list_empty(&waker->memory_watch);
-	/* Watch first, so that a failure asks all clients to tell of their releases. */
-	if (wanted && !was_watching)
-		list_add_tail(&server->memory_watches, &waker->memory_watch);
-	ret = alloc_for(conn, size, record);
-	if (ret == -ENOMEM && !list_empty(&server->chores)) {
-		chores_run(server);
-		ret = -EAGAIN;
-	}
-	if (ret == -ENOMEM && wanted) {
-		waker->memory_wanted =
-			was_watching ? min_u64(waker->memory_wanted, wanted) : wanted;
-		/* After another's turn it tries again, even if nothing has been freed. */
-		waker->freed_when_refused = server->pool.freed - server->turn.reserving;
-	} else if (!was_watching) {
-		list_del(&waker->memory_watch);
-	}
-	server_unlock(server);
-	return ret;
-}
-
-int server_alloc_now(struct conn *conn, uint64_t size, uint64_t wanted,
-		     struct stage_buffer_record *record)
-{
+	bool again;
 	int ret;
 
 	/* A chore may be freeing what a clear has dropped, or what a client has left. */
-	while ((ret = try_alloc(conn, size, wanted, record)) == -EAGAIN)
-		;
+	do {
+		server_lock(server);
+		ret = alloc_for(conn, size, could_wait, record);
+		again = ret == -ENOMEM && !list_empty(&server->chores);
+		if (again)
+			chores_run(server);
+		server_unlock(server);
+	} while (again);
 	return ret;
 }
 
@@ -148,85 +109,6 @@ int server_charge(struct conn *conn, int64_t bytes)
 		pool_uncharge(&conn->server->pool, -bytes);
 	server_unlock(conn->server);
 	return ret;
-}
-
-uint64_t server_pool_limit(struct conn *conn)
-{
-	uint64_t limit;
-
-	server_lock(conn->server);
-	limit = conn->server->pool.limit;
-	server_unlock(conn->server);
-	return limit;
-}
-
-void server_watch_demand(struct conn *conn, uint32_t id, struct demand_watch *watch)
-{
-	const struct handle *handle;
-
-	server_lock(conn->server);
-	handle = handle_find(conn, id);
-	if (handle) {
-		*watch = (struct demand_watch){ .conn = conn, .named = handle->named };
-		watch->named->refs++;
-		list_add_tail(&watch->named->demand_watches, &watch->link);
-	}
-	server_unlock(conn->server);
-}
-
-void server_unwatch_demand(struct demand_watch *watch)
-{
-	if (!watch->named)
-		return;
-	server_lock(watch->conn->server);
-	list_del(&watch->link);
-	named_map_unref(watch->named);
-	server_unlock(watch->conn->server);
-	*watch = (struct demand_watch){ 0 };
-}
-
-void demand_announce(const struct request *req)
-{
-	struct demand_watch *watch;
-
-	list_for_each(watch, &req->handle->named->demand_watches, link) {
-		struct waker *waker = watch->conn->waker;
-		uint32_t nr = watch->demand.nr_reads;
-
-		if (nr < DEMAND_KEYS)
-			watch->demand.keys[nr] = req->map.key;
-		store_relaxed(&watch->demand.nr_reads, min_u64(nr, DEMAND_KEYS) + 1);
-		if (!nr && waker)
-			waker->wake(waker);
-	}
-}
-
-void server_take_demand(struct demand_watch *watch, struct demand *demand)
-{
-	server_lock(watch->conn->server);
-	*demand = watch->demand;
-	store_relaxed(&watch->demand.nr_reads, 0);
-	server_unlock(watch->conn->server);
-}
-
-bool server_is_demanded(const struct demand_watch *watch, const int64_t *key)
-{
-	const struct map_entry *entry;
-	const struct map *map;
-	bool demanded;
-
-	if (!watch->named)
-		return false;
-	map = &watch->named->map;
-	server_lock(watch->conn->server);
-	entry = key ? map_find(map, *key) : NULL;
-	if (key)
-		demanded = entry && !list_empty(&entry->readers) &&
-			   (entry->state == ENTRY_ABSENT || entry->state == ENTRY_INCOMPLETE);
-	else
-		demanded = map->counts.parked_any_reads > map->counts.arriving;
-	server_unlock(watch->conn->server);
-	return demanded;
 }
 
 /* Says no wherever the put might fail in another way, so that the engine words that. */

@@ -77,8 +77,7 @@ static __cold int explain_shortage(struct server *server, int err, uint64_t size
 
 void memory_watch_releases(struct conn *conn)
 {
-	if (conn->mem && (!list_empty(&conn->server->memory_waiters) ||
-			  !list_empty(&conn->server->memory_watches)))
+	if (conn->mem && !list_empty(&conn->server->memory_waiters))
 		announce_sleep(&conn->mem->header.server_asleep);
 	refs_collect_released(conn);
 }

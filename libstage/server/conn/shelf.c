@@ -130,8 +130,7 @@ static bool stock_one(struct conn *conn, size_t index)
 void shelves_restock(struct conn *conn)
 {
 	server_assert_locked(conn->server);
-	if (!list_empty(&conn->server->memory_waiters) ||
-	    !list_empty(&conn->server->memory_watches) || conn->server->turn.size)
+	if (!list_empty(&conn->server->memory_waiters) || conn->server->turn.size)
 		return;
 	for_each_bit(index, conn->stocked) {
 		struct shelf *shelf = &conn->shelves[index];

@@ -47,7 +47,7 @@ static void complete(struct map *map, struct map_request *map_req, int res)
 	/* A read that ends with an upload was parked for it. */
 	if (!put && ending && req->state == REQUEST_PARKED)
 		job_count_wait(ending, to_named(map), req->parked_at);
-	if (put && !res && req->cqe.opcode != STAGE_OP_PUT_BATCH) {
+	if (put && !res && req->cqe.opcode != STAGE_OP_PUT_BATCH && !req->is_late) {
 		upload_start(req);
 	} else if (!put && !res && req->read_flags & STAGE_SQE_TO_HOST) {
 		download_start(req);

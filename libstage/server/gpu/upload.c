@@ -53,7 +53,8 @@ int upload_prepare(struct named_map *named, struct map_request *put)
 
 	for (struct map_value *head = put->values; head; head = head->next) {
 		nr++;
-		inline_bytes += to_value(head)->buffer ? 0 : head->nbytes;
+		inline_bytes +=
+			to_value(head)->buffer || to_value(head)->record.ref ? 0 : head->nbytes;
 	}
 	upload = malloc(sizeof(*upload) + nr * sizeof(struct piece) + inline_bytes);
 	if (!upload)
@@ -204,6 +205,16 @@ void upload_start(struct request *req)
 	req->cqe.key = req->map.key;
 	request_offload(req, &job->req);
 	upload_start_for(&req->map, finish_request, job);
+}
+
+void upload_start_offloaded(struct map_request *put, struct request *req)
+{
+	struct gpu_job *job = &upload_of(put)->job;
+
+	job->req = req;
+	if (req)
+		req->job_slot = &job->req;
+	upload_start_for(put, finish_request, job);
 }
 
 bool upload_returned(struct named_map *named, struct map_request *put, upload_done_fn *done,

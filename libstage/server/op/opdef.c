@@ -2,6 +2,7 @@
 #include "core/map_options.h"
 #include "server/conn/memory.h"
 #include "server/fastpath/fastpath.h"
+#include "server/op/late_put.h"
 
 #define PUT_FLAGS  (STAGE_SQE_NOWAIT | STAGE_SQE_WAIT | STAGE_SQE_ANY_KEY | STAGE_SQE_POSTED)
 #define READ_FLAGS (STAGE_SQE_NOWAIT | STAGE_SQE_TO_HOST | STAGE_SQE_IMPORT_FIRST)
@@ -199,6 +200,13 @@ const struct op_def op_defs[] = {
 		.after_other_rings = true,
 		.issue = op_catch_up,
 	},
+};
+
+const struct op_def late_put_def = {
+	.name = "put",
+	.flags = PUT_FLAGS,
+	.uses = USES_MAP | USES_KEY | USES_FIELDS | USES_VALUE | USES_ARGS,
+	.issue = op_late_put,
 };
 
 const unsigned int nr_op_defs = ARRAY_SIZE(op_defs);

@@ -41,7 +41,7 @@ struct op_def {
 	void (*change)(struct map *map); /* what op_change() does to the map */
 };
 
-extern const struct op_def op_defs[];
+extern const struct op_def op_defs[], late_put_def;
 extern const unsigned int nr_op_defs;
 
 /* Whether @sqe sets a member, past its first eight bytes, that is reserved or not in @uses. */

@@ -12,6 +12,7 @@
 #include "server/conn/close.h"
 #include "server/gpu/upload.h"
 #include "server/op/explain.h"
+#include "server/op/late_put.h"
 #include "server/ring/complete.h"
 #include "server/ring/undo.h"
 #include "server/value.h"
@@ -161,6 +162,8 @@ static void complete(struct map *map, struct map_request *map_req, int res)
 
 	if (req->cqe.opcode == STAGE_OP_PUT_BATCH) {
 		put_batch_row_ended(req, res);
+	} else if (unlikely(req->is_late) && late_put_ends_wait(req, res)) {
+		return;
 	} else if (is_batch_read(map_req) && !res) {
 		complete_batch_read(req);
 	} else {

@@ -1,5 +1,6 @@
 /* Parked requests, and the ways to end one early: a cancel, a deadline, or the end of its ring. */
 #include "server/ring/park.h"
+#include "server/gateway.h"
 #include "server/op/opdef.h"
 #include "server/ring/complete.h"
 

@@ -1,6 +1,5 @@
 #pragma once
 
-#include "server/conn/gateway.h"
 #include "server/handle.h"
 #include "server/ring/request.h"
 
@@ -60,9 +59,6 @@ static __hot_inline void request_park(struct request *req)
 	if (req->handle) {
 		list_add_tail(&req->handle->requests, &req->by_handle);
 		wait_begins(waits_of(req), req->parked_at);
-		if (unlikely(!list_empty(&req->handle->named->demand_watches)) &&
-		    req->map.op != MAP_PUT)
-			demand_announce(req);
 	}
 	if (req->deadline.due)
 		server_add_timer(ring->server, &ring->server->deadlines, &req->deadline);

@@ -26,10 +26,14 @@ struct request {
 	uint64_t parked_at;
 	uint8_t state;
 	bool indexed;
+	bool is_late;		    /* a late put that is starting or parked */
 	uint16_t read_flags;	    /* from its SQE */
 	int16_t instead_of_waiting; /* the error of a request that may not wait */
 
-	uint64_t max_bytes;    /* of a read */
+	union {
+		uint64_t max_bytes; /* of a read */
+		struct late_put *late;
+	};
 	void *spilled_args;    /* the CQE's arguments, if they found no room in the ring */
 	struct timer deadline; /* due at 0 if it has none */
 

@@ -2,6 +2,7 @@
 #include "server/ring/submit.h"
 #include "server/conn/shelf.h"
 #include "server/fastpath/fastpath.h"
+#include "server/gateway.h"
 #include "server/op/opdef.h"
 #include "server/ring/park.h"
 
@@ -50,9 +51,12 @@ static int issue(struct request *req, const struct stage_sqe *sqe)
 
 	if (unlikely(sqe->flags & STAGE_SQE_WITHDRAWN))
 		return -ECANCELED;
-	if (unlikely(sqe->opcode >= nr_op_defs || !op_defs[sqe->opcode].issue))
+	if (likely(sqe->opcode < nr_op_defs && op_defs[sqe->opcode].issue))
+		def = &op_defs[sqe->opcode];
+	else if (sqe->opcode == OP_LATE_PUT && req->ring->conn->waker)
+		def = &late_put_def;
+	else
 		return fail(-EINVAL, "%u is not an opcode", sqe->opcode);
-	def = &op_defs[sqe->opcode];
 	ret = check_sqe(req->ring, sqe, def);
 	if (unlikely(ret))
 		return ret;

@@ -3,8 +3,8 @@
  * serving those that wait for memory, and publishing completions.
  */
 #include "server/conn/close.h"
-#include "server/conn/gateway.h"
 #include "server/conn/memory.h"
+#include "server/gateway.h"
 #include "server/ring/complete.h"
 #include "server/sched/lock.h"
 #include <sys/eventfd.h>
@@ -91,8 +91,6 @@ static __noinline void finish_and_unlock(struct server *server)
 		if (!list_empty(&server->unpublished))
 			publish(server, &later);
 	} while (unlikely(!list_empty(&server->broken)));
-	if (unlikely(!list_empty(&server->memory_watches)))
-		memory_watches_serve(server);
 	wake_thread = server->wake_thread;
 	if (unlikely(wake_thread))
 		server->wake_thread = false;
@@ -110,8 +108,7 @@ static __noinline void finish_and_unlock(struct server *server)
 void server_unlock(struct server *server)
 {
 	if (list_empty(&server->unpublished) && list_empty(&server->broken) &&
-	    list_empty(&server->memory_waiters) && list_empty(&server->memory_watches) &&
-	    !server->wake_thread)
+	    list_empty(&server->memory_waiters) && !server->wake_thread)
 		end_hold(server);
 	else
 		finish_and_unlock(server);

@@ -1,4 +1,6 @@
 /* A full map holds a remote producer back, and its payloads stay with it. */
+#include <pthread.h>
+
 #include "net/pair.h"
 
 #define NR   48
@@ -44,6 +46,7 @@ static void flood(TH_CASE, FIXTURE_DATA(full) *self, bool any_key, const struct 
 	EXPECT_CQE(self->ring, 1, 0);
 	EXPECT_EQ(2, stage_size(self->remote));
 	EXPECT_GE(BOUND, pool_stats(_metadata, self->pair.host).in_use);
+	EXPECT_EQ(NR - 2, map_stats(_metadata, self->local).parked_puts);
 }
 
 #define FLOOD(any_key, opts) flood(_metadata, self, any_key, opts)
@@ -99,7 +102,6 @@ TEST_F(full, demand_reaches_a_held_put_and_no_other)
 	EXPECT_GE(BOUND, pool_stats(_metadata, self->pair.host).in_use);
 }
 
-/* More than the server lists for the gateway between two looks. */
 TEST_F(full, demand_reaches_a_held_put_among_many_reads)
 {
 	struct stage_ring *reads = ring_new(_metadata, self->pair.host, 256);
@@ -164,6 +166,15 @@ TEST_F(full, own_finish_admits_held_puts)
 	EXPECT_EQ(NR, stage_size(self->local));
 }
 
+TEST_F(full, anothers_finish_admits_held_puts)
+{
+	FLOOD(false, NULL);
+	ASSERT_OK(stage_finish(self->local));
+	for (int64_t key = 0; key < NR; key++)
+		bytes_pop(_metadata, self->local, key, SIZE);
+	expect_all(_metadata, self->ring, NR - 2, 0);
+}
+
 TEST_F(full, abort_fails_held_puts)
 {
 	FLOOD(false, NULL);
@@ -177,6 +188,55 @@ TEST_F(full, closing_the_handle_cancels_held_puts)
 	stage_map_close(self->remote);
 	expect_all(_metadata, self->ring, NR - 2, -ECANCELED);
 	EXPECT_EQ(2, stage_size(self->local));
+}
+
+FIXTURE(tight)
+{
+	struct pair pair;
+};
+
+ON_EACH_CARRIER(tight);
+
+FIXTURE_SETUP(tight)
+{
+	pair_begin(_metadata, &self->pair, variant->scheme);
+	pair_host(_metadata, &self->pair, OPEN(.pool_limit = 4 * MIB));
+	self->pair.ctx = pair_connect(_metadata, &self->pair, NULL);
+}
+
+FIXTURE_TEARDOWN(tight)
+{
+	pair_end(_metadata, &self->pair);
+}
+
+static void *put_large(void *map)
+{
+	return (void *)(intptr_t)bytes_put(map, 1, 3 * MIB, OPTS(.flags = STAGE_WAIT));
+}
+
+/* The host never leaves room for it, unless the server holds the host back. */
+TEST_F(tight, remote_put_gets_its_turn_for_memory)
+{
+	struct stage_map *map = BYTES(self->pair.ctx, "m");
+	struct stage_buf *bufs[3];
+	pthread_t thread;
+	void *ret;
+
+	for (size_t i = 0; i < ARRAY_SIZE(bufs); i++)
+		ASSERT_OK(stage_buf_alloc(self->pair.host, MIB, NULL, &bufs[i]));
+	ASSERT_EQ(0, pthread_create(&thread, NULL, put_large, map));
+	WAIT_UNTIL(pool_stats(_metadata, self->pair.host).parked);
+	for (size_t i = 0; pthread_tryjoin_np(thread, &ret); i = (i + 1) % ARRAY_SIZE(bufs)) {
+		stage_buf_release(bufs[i]);
+		bufs[i] = NULL;
+		stage_buf_alloc(self->pair.host, MIB,
+				OPTS(.flags = STAGE_WAIT, .deadline = stage_deadline(STAGE_MSEC)),
+				&bufs[i]);
+	}
+	EXPECT_EQ(0, (intptr_t)ret);
+	bytes_pop(_metadata, map, 1, 3 * MIB);
+	for (size_t i = 0; i < ARRAY_SIZE(bufs); i++)
+		stage_buf_release(bufs[i]);
 }
 
 TEST_HARNESS_MAIN

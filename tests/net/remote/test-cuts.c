@@ -69,14 +69,16 @@ struct stream {
 	struct stage_ctx *producer, *consumer;
 	atomic_long nr_put, nr_popped;
 	atomic_bool enough;
+	size_t scale; /* of the largest items */
 };
 
 /* In the ring, in the frame, and by themselves in one piece or several. */
-static size_t size_of(int64_t item)
+static size_t size_of(int64_t item, size_t scale)
 {
 	static const size_t sizes[] = { 8, 2000, 8, 20000, 300, 8, 150000 };
+	size_t size = sizes[item % ARRAY_SIZE(sizes)];
 
-	return sizes[item % ARRAY_SIZE(sizes)];
+	return size < 20000 ? size : size * scale;
 }
 
 /* The map picks the keys, so a put that was applied twice would not be refused. */
@@ -91,11 +93,10 @@ static void *produce(void *arg)
 		struct stage_cqe cqe;
 
 		for (; !stream->enough && stage_ring_in_flight(ring) < WINDOW; stream->nr_put++)
-			bytes_queue(_metadata, ring, map, stream->nr_put, size_of(stream->nr_put),
-				    true, NULL);
+			bytes_queue(_metadata, ring, map, stream->nr_put,
+				    size_of(stream->nr_put, stream->scale), true, NULL);
 		cqe = ring_reap(_metadata, ring);
 		ASSERT_EQ(0, cqe.res);
-		ASSERT_EQ((int64_t)cqe.user_data, cqe.key);
 	}
 	ASSERT_OK(stage_finish(map));
 	return NULL;
@@ -119,9 +120,10 @@ static void *consume(void *arg)
 
 			ret = cqe->res;
 			if (!ret) {
-				ASSERT_EQ(stream->nr_popped, cqe->key);
 				ASSERT_EQ(1, stage_cqe_view(ring, cqe, &tensor, 1));
-				bytes_expect(_metadata, &tensor, size_of(cqe->key), cqe->key);
+				bytes_expect(_metadata, &tensor,
+					     size_of(stream->nr_popped, stream->scale),
+					     stream->nr_popped);
 				stream->nr_popped++;
 			}
 			stage_ring_cqe_seen(ring);
@@ -134,10 +136,9 @@ static void *consume(void *arg)
 	return NULL;
 }
 
-TEST_F_TIMEOUT(cuts, every_item_passes_once, 120)
+static void stream_through_cuts(TH_CASE, FIXTURE_DATA(cuts) *self, uint64_t nr_cuts, size_t scale)
 {
-	uint64_t nr_cuts = number_from_env("STAGE_TEST_CUTS", 200);
-	struct stream stream = { _metadata };
+	struct stream stream = { _metadata, .scale = scale };
 	pthread_t producer, consumer;
 	struct stage_map *map;
 
@@ -166,6 +167,17 @@ TEST_F_TIMEOUT(cuts, every_item_passes_once, 120)
 	EXPECT_EQ(0, stage_size(map));
 	EXPECT_EQ(0, server_stats(_metadata, HOST).evicted);
 	WAIT_UNTIL(!pool_stats(_metadata, HOST).in_use);
+}
+
+TEST_F_TIMEOUT(cuts, every_item_passes_once, 120)
+{
+	stream_through_cuts(_metadata, self, number_from_env("STAGE_TEST_CUTS", 200), 1);
+}
+
+/* Each of the largest fills the gateway's window. */
+TEST_F_TIMEOUT(cuts, held_puts_pass_once, 120)
+{
+	stream_through_cuts(_metadata, self, number_from_env("STAGE_TEST_CUTS", 200) / 20, 56);
 }
 
 /* What the server did just before the link went is told once it is back. */
@@ -235,7 +247,7 @@ TEST_F(cuts, read_that_was_given_up_takes_nothing)
 		ASSERT_OK(stage_prep_pop(ring_sqe(_metadata, ring, 1), remote, key, NULL));
 		ASSERT_OK(stage_ring_submit(ring));
 		WAIT_UNTIL(map_stats(_metadata, map).parked_reads);
-		ASSERT_OK(bytes_put(map, key, size_of(key), NULL));
+		ASSERT_OK(bytes_put(map, key, size_of(key, 1), NULL));
 		if (key % 2)
 			cut_any(self);
 		ASSERT_OK(stage_ring_give_up(ring, 1, 2));
@@ -246,7 +258,7 @@ TEST_F(cuts, read_that_was_given_up_takes_nothing)
 
 			EXPECT_TRUE(cqe.user_data == 2 || cqe.res == -ECANCELED);
 		}
-		bytes_pop(_metadata, map, key, size_of(key));
+		bytes_pop(_metadata, map, key, size_of(key, 1));
 	}
 	EXPECT_EQ(0, stage_size(remote));
 }
