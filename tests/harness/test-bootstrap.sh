@@ -218,6 +218,20 @@ test_venv_falls_back_on_pip_and_is_tried_again() {
 	grep -q '^pip install .* numpy ' calls
 }
 
+test_the_oldest_torch_is_installed_once() {
+	machine 0
+	bootstrap torch
+	assert_status 0
+	assert_output 'no micromamba'
+	fake bin/micromamba <<<"mkdir -p \$4 && cp -r '$PWD/spare/bin' \$4"
+	bootstrap torch
+	assert_status 0
+	grep -q '^micromamba create .* pytorch=2.6' calls
+	bootstrap torch
+	assert_status 0
+	assert_calls ''
+}
+
 test_old_python_gets_no_venv() {
 	machine 0
 	fake bin/python3 <<<'exit 1'
