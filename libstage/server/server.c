@@ -28,7 +28,6 @@ static struct server *server_new(const struct server_config *config)
 	if (!server)
 		return NULL;
 	memset(server, 0, sizeof(*server));
-	pthread_mutex_init(&server->lock, NULL);
 	pthread_mutex_init(&server->gate, NULL);
 	server->slice.size = SLICE_STEPS;
 	list_init(&server->chores);
@@ -222,7 +221,6 @@ static void server_free(struct server *server)
 	hash_destroy(&server->maps_by_name);
 	hash_destroy(&server->open_waiters);
 	recycler_empty(&server->records);
-	pthread_mutex_destroy(&server->lock);
 	pthread_mutex_destroy(&server->gate);
 	free(server);
 }

@@ -15,6 +15,7 @@
 #include "core/containers/timers.h"
 #include "core/error.h"
 #include "io/wait/loop.h"
+#include "io/wait/mutex.h"
 #include "io/wait/spin.h"
 #include "map/map.h"
 #include "mem/pool.h"
@@ -54,7 +55,7 @@ struct receipt {
 
 struct server {
 	/* Alone in their cache line, which moves with every change of holder. */
-	_Alignas(64) pthread_mutex_t lock;
+	_Alignas(64) struct mutex lock;
 	uint64_t now;		 /* read at most once for each hold of the lock; 0 until then */
 	struct list unpublished; /* rings */
 

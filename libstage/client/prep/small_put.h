@@ -33,6 +33,9 @@ static __hot_inline uint32_t write_small_records(char *dst, const struct stage_t
 {
 	uint32_t len = 0;
 
+	/* The usual case needs no loop. */
+	if (nr == 1)
+		return write_small_record((void *)dst, tensors, 0);
 	for (unsigned int field = 0; field < nr; field++) {
 		uint32_t size = write_small_record((void *)(dst + len), &tensors[field], field);
 

@@ -22,6 +22,8 @@ struct hash_table {
 	struct hash_node ***segments;
 	size_t mask;		       /* the number of buckets, less one */
 	unsigned int bits, other_bits; /* of the mask, and the rest of 64 */
+	/* Of the last key added, which spares a stream the multiplications. Block 0 turns by 0. */
+	uint64_t last_block, last_turn;
 };
 
 struct hash {
@@ -50,17 +52,25 @@ void hash_walk(struct hash *hash, hash_visitor *visit, void *arg);
 bool hash_walk_some(struct hash *hash, size_t *cursor, hash_visitor *visit, void *arg);
 uint64_t hash_string(const char *text);
 
+/*
+ * Consecutive keys get consecutive buckets, and so neither collide nor miss the cache. Each block
+ * of as many keys as there are buckets is turned by a random amount. One multiplication alone would
+ * give regular amounts, which undo each other for keys of some strides.
+ */
+static inline uint64_t hash_turn_of(const struct hash_table *table, uint64_t block)
+{
+	uint64_t mixed = block * HASH_MULTIPLIER;
+
+	return (mixed ^ mixed >> 32) * HASH_MULTIPLIER >> table->other_bits;
+}
+
 static inline size_t hash_table_index(const struct hash_table *table, uint64_t key)
 {
-	/*
-	 * Consecutive keys get consecutive buckets, and so neither collide nor miss the cache. The
-	 * high bits turn each such block by a random amount. One multiplication alone would turn
-	 * them by regular amounts, which undo each other for keys of some strides.
-	 */
-	uint64_t turn = (key >> table->bits) * HASH_MULTIPLIER;
+	uint64_t block = key >> table->bits;
 
-	turn = (turn ^ turn >> 32) * HASH_MULTIPLIER >> table->other_bits;
-	return (key + turn) & table->mask;
+	if (block == table->last_block)
+		return (key + table->last_turn) & table->mask;
+	return (key + hash_turn_of(table, block)) & table->mask;
 }
 
 static inline struct hash_node **hash_table_at(const struct hash_table *table, size_t index)
@@ -106,6 +116,12 @@ static inline void hash_link(struct hash_node **bucket, struct hash_node *node)
 static inline void hash_add_to(struct hash *hash, struct hash_node **bucket, struct hash_node *node,
 			       uint64_t key)
 {
+	struct hash_table *table = &hash->table;
+
+	if (key >> table->bits != table->last_block) {
+		table->last_block = key >> table->bits;
+		table->last_turn = hash_turn_of(table, table->last_block);
+	}
 	node->key = key;
 	hash_link(bucket, node);
 	if (unlikely(hash->count++ - hash->calm_from >= hash->calm_span))

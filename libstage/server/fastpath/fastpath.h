@@ -28,7 +28,20 @@ struct run {
 	uint16_t flags;
 	bool any_key;
 	uint8_t group;
+	/* The map has one field. Where this is a constant, the compiler drops all loops over
+	 * fields. */
+	bool one_field;
 };
+
+static __hot_inline unsigned int run_nr_fields(const struct run *run)
+{
+	return run->one_field ? 1 : run->named->map.config.nr_fields;
+}
+
+static __hot_inline uint64_t run_all_fields(const struct run *run)
+{
+	return run->one_field ? 1 : run->named->map.all_fields;
+}
 
 /* Each starts the ring's next requests, before @end, for as long as it can. */
 void fastpath_puts(const struct run *run, uint32_t end);
@@ -98,9 +111,23 @@ static __hot_inline void serve_run(const struct run run, uint32_t end, unsigned 
 		if (unlikely(run.named->map.entries.count > LARGE_MAP) && !run.any_key)
 			prefetch_keys(ring, &run.named->map);
 		if (load_relaxed((const sqe_lead *)sqe) != run.lead ||
-		    sqe->fields != (uses & USES_GROUP ? 0 : run.named->map.all_fields) ||
+		    sqe->fields != (uses & USES_GROUP ? 0 : run_all_fields(&run)) ||
 		    sqe_sets_unused(sqe, run.any_key, uses) || !serve(&run, sqe))
 			break;
+	}
+}
+
+/* As serve_run(), with code of its own for a map of one field. */
+static __hot_inline void serve_plain_run(struct run run, uint32_t end, unsigned int uses,
+					 bool (*serve)(const struct run *,
+						       const struct stage_sqe *))
+{
+	if (run.named->map.config.nr_fields == 1) {
+		run.one_field = true;
+		serve_run(run, end, uses, serve);
+	} else {
+		run.one_field = false;
+		serve_run(run, end, uses, serve);
 	}
 }
 

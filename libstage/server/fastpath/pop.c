@@ -67,7 +67,7 @@ static __hot_inline bool serve_pop(const struct run *run, const struct stage_sqe
 	if (!entry)
 		return park_pop(run, sqe, key, bucket);
 	if (unlikely(!fastpath_is_whole(map, entry) || popper_is_gone(run->ring) ||
-		     !pop_values(run->ring, map->all_fields, entry->values, &cqe)))
+		     !pop_values(run->ring, run_all_fields(run), entry->values, &cqe)))
 		return false;
 	cqe.key = entry_key(entry);
 	keep_receipt(run->ring, receipt_for_whole(run->named, MAP_PLAIN, entry));
@@ -78,7 +78,7 @@ static __hot_inline bool serve_pop(const struct run *run, const struct stage_sqe
 
 void fastpath_pops(const struct run *run, uint32_t end)
 {
-	serve_run(*run, end, USES_KEY | USES_FIELDS, serve_pop);
+	serve_plain_run(*run, end, USES_KEY | USES_FIELDS, serve_pop);
 }
 
 static __hot_inline bool serve_pop_with_extras(const struct run *run, const struct stage_sqe *sqe)
@@ -137,7 +137,7 @@ static __noinline struct stage_tuple *pop_now_with_extras(struct named_map *name
 		return NULL;
 	for (unsigned int i = 0; group && i < tuple->nr_tensors; i++)
 		((struct stage_tensor *)tuple->tensors)[i].flags |= STAGE_TENSOR_SHARED;
-	named->server->last_direct_pop = receipt_for_whole(named, group, entry);
+	receipt_store(&named->server->last_direct_pop, receipt_for_whole(named, group, entry));
 	fastpath_popped_with_extras(map, group, entry);
 	return tuple;
 }
@@ -163,6 +163,20 @@ static __hot_inline struct map_entry *find_directly(struct run *run, struct conn
 	return run_begin(run, conn, handle) ? find_entry(run, key ? *key : 0, &bucket) : NULL;
 }
 
+static __hot_inline struct stage_tuple *pop_directly(struct named_map *named,
+						     struct map_entry *entry,
+						     unsigned int nr_fields, tuple_maker *make)
+{
+	struct stage_tuple *tuple = copy_out(named, entry, low_bits(nr_fields), make);
+
+	if (unlikely(!tuple))
+		return NULL;
+	receipt_store(&named->server->last_direct_pop, receipt_for_whole(named, MAP_PLAIN, entry));
+	values_free(named->server, entry->values, nr_fields);
+	fastpath_popped(&named->map, entry);
+	return tuple;
+}
+
 struct stage_tuple *server_pop_now(struct conn *conn, uint32_t handle, const int64_t *key,
 				   tuple_maker *make)
 {
@@ -177,12 +191,11 @@ struct stage_tuple *server_pop_now(struct conn *conn, uint32_t handle, const int
 		tuple = pop_now_with_extras(run.named, MAP_PLAIN, key, make);
 	if (!entry && !tuple && poll_for_pop(server))
 		entry = find_directly(&run, conn, handle, key);
-	if (entry && fastpath_is_whole(&run.named->map, entry))
-		tuple = copy_out(run.named, entry, run.named->map.all_fields, make);
-	if (entry && tuple) {
-		server->last_direct_pop = receipt_for_whole(run.named, MAP_PLAIN, entry);
-		values_free(server, entry->values, tuple->nr_tensors);
-		fastpath_popped(&run.named->map, entry);
+	if (entry && fastpath_is_whole(&run.named->map, entry)) {
+		unsigned int nr = run_nr_fields(&run);
+
+		tuple = nr == 1 ? pop_directly(run.named, entry, 1, make) :
+				  pop_directly(run.named, entry, nr, make);
 	}
 	server_end_call(server, tuple);
 	return tuple;

@@ -89,7 +89,7 @@ static __hot_inline bool store(const struct run *run, const struct put *put,
 
 	if (unlikely(!entry))
 		return false;
-	if (unlikely(!read_values(run, put, entry->values, map->config.nr_fields, &bytes))) {
+	if (unlikely(!read_values(run, put, entry->values, run_nr_fields(run), &bytes))) {
 		entry_free(map, entry);
 		return false;
 	}
@@ -107,7 +107,7 @@ static __hot_inline bool relay_small(const struct run *run, const struct put *pu
 				     uint64_t *bytes)
 {
 	const struct stage_field_record *field = run->named->desc->fields;
-	unsigned int nr = run->named->map.config.nr_fields;
+	unsigned int nr = run_nr_fields(run);
 	uint32_t off = cq_find_args(reader, put->len), done = 0;
 
 	if (unlikely(off == ARG_FIFO_FULL))
@@ -221,7 +221,7 @@ static __hot_inline bool serve_put_with_extras(const struct run *run, const stru
 
 void fastpath_puts(const struct run *run, uint32_t end)
 {
-	serve_run(*run, end, USES_KEY | USES_FIELDS | USES_ARGS, serve_put);
+	serve_plain_run(*run, end, USES_KEY | USES_FIELDS | USES_ARGS, serve_put);
 }
 
 void fastpath_puts_with_extras(const struct run *run, uint32_t end)
@@ -250,11 +250,15 @@ bool server_put_now(struct conn *conn, uint32_t handle, bool any_key, int64_t *k
 	bool done;
 
 	server_lock(conn->server);
-	if (likely(run_begin(&run, conn, handle))) {
+	if (unlikely(!run_begin(&run, conn, handle))) {
+		done = put_now_with_extras(conn, handle, any_key, key, records, len);
+	} else if (run_nr_fields(&run) == 1) {
+		run.one_field = true;
 		done = put_now(&run, &put, false);
 		*key = put.key;
 	} else {
-		done = put_now_with_extras(conn, handle, any_key, key, records, len);
+		done = put_now(&run, &put, false);
+		*key = put.key;
 	}
 	server_end_call(conn->server, false);
 	return done;

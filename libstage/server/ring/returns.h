@@ -65,10 +65,22 @@ static inline struct receipt receipt_from_record(const struct named_map *named, 
 				 record->born, record->deliveries, group };
 }
 
-/* Call just before a pop's or a lease's completion is counted. */
-static inline void keep_receipt(struct server_ring *ring, struct receipt receipt)
+/* Member by member: a wider copy of a receipt that has just been built would stall. */
+static __hot_inline void receipt_store(struct receipt *to, struct receipt receipt)
 {
-	ring->receipts[ring->completed & ring->mem.mask] = receipt;
+	to->key = receipt.key;
+	to->rank = receipt.rank;
+	to->map = receipt.map;
+	to->epoch = receipt.epoch;
+	to->born = receipt.born;
+	to->deliveries = receipt.deliveries;
+	to->group = receipt.group;
+}
+
+/* Call just before a pop's or a lease's completion is counted. */
+static __hot_inline void keep_receipt(struct server_ring *ring, struct receipt receipt)
+{
+	receipt_store(&ring->receipts[ring->completed & ring->mem.mask], receipt);
 }
 
 /* Whether a give-up may be among the requests that have not been started. */

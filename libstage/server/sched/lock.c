@@ -29,12 +29,17 @@ static inline void begin_hold(struct server *server)
 		store_relaxed(&server->holder, pthread_self());
 }
 
-bool server_trylock(struct server *server)
+static __hot_inline bool try_lock(struct server *server)
 {
-	if (unlikely(load_relaxed(&server->lock_promised)) || pthread_mutex_trylock(&server->lock))
+	if (unlikely(load_relaxed(&server->lock_promised)) || !mutex_trylock(&server->lock))
 		return false;
 	begin_hold(server);
 	return true;
+}
+
+bool server_trylock(struct server *server)
+{
+	return try_lock(server);
 }
 
 static bool spin_for_lock(struct server *server)
@@ -58,25 +63,19 @@ static bool spin_for_lock(struct server *server)
 
 static bool sleep_for_lock(struct server *server)
 {
-	struct timespec until;
-
 	if (load_relaxed(&server->lock_promised)) {
 		pthread_mutex_lock(&server->gate);
 		pthread_mutex_unlock(&server->gate);
 	}
-	/* If the wall clock is set meanwhile, this one wait is only less fair. */
-	clock_gettime(CLOCK_REALTIME, &until);
-	until.tv_nsec += PATIENCE;
-	until.tv_sec += until.tv_nsec / (long)STAGE_SEC;
-	until.tv_nsec %= (long)STAGE_SEC;
-	return !pthread_mutex_timedlock(&server->lock, &until);
+	return !mutex_lock(&server->lock, stage_deadline(PATIENCE));
 }
 
 static void insist_on_lock(struct server *server)
 {
 	pthread_mutex_lock(&server->gate);
 	store_relaxed(&server->lock_promised, true);
-	pthread_mutex_lock(&server->lock);
+	while (mutex_lock(&server->lock, 0))
+		;
 	store_relaxed(&server->lock_promised, false);
 	pthread_mutex_unlock(&server->gate);
 }
@@ -92,6 +91,6 @@ static __noinline void wait_for_lock(struct server *server)
 
 void server_lock(struct server *server)
 {
-	if (unlikely(!server_trylock(server)))
+	if (unlikely(!try_lock(server)))
 		wait_for_lock(server);
 }

@@ -19,7 +19,7 @@ static inline void end_hold(struct server *server)
 	server_assert_locked(server);
 	if (CHECK_LOCKING)
 		store_relaxed(&server->holder, (pthread_t)0);
-	pthread_mutex_unlock(&server->lock);
+	mutex_unlock(&server->lock);
 }
 
 /* Loops, since an eviction frees memory, and serving a waiter can find a client broken. */
