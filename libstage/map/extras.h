@@ -35,6 +35,7 @@ struct offers {
 };
 
 /* Visits the numbers of the map's groups, or of those in @mask, declaring @id. */
+/* NOLINTNEXTLINE(bugprone-macro-parentheses): @id is being declared. */
 #define for_each_group(id, map)	    for (unsigned int id = 1; id <= (map)->config.nr_groups; id++)
 #define for_each_group_in(id, mask) for_each_bit(id, (uint64_t)(mask) << 1)
 

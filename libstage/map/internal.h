@@ -19,6 +19,7 @@
 #define NEVER UINT64_MAX
 
 /* Visits @owner and then the map of its keys that were set aside, declaring @each. */
+/* NOLINTNEXTLINE(bugprone-macro-parentheses): @each is being declared. */
 #define for_map_and_dead(each, owner) for (struct map *each = (owner); each; each = each->dead)
 
 /* entry.c: keys and their counts. */

@@ -75,7 +75,7 @@ static bool rejoin(struct map *map, struct map_entry *entry, struct returning *t
 {
 	struct mask_group *alike;
 
-	if (map->groups) {
+	if (!tuple->alike) {
 		store(map, entry, tuple);
 		restore_place(map, entry, tuple);
 	} else {
@@ -105,7 +105,7 @@ static void enter(struct map *map, struct map_entry *entry, struct returning *tu
 	}
 	entry_begin(map, entry, tuple->receipt.born);
 	store(map, entry, tuple);
-	if (map->groups) {
+	if (!tuple->alike) {
 		entry_add_missing(entry, map->all_fields & ~entry->fields);
 		entry_set_state(map, entry, ENTRY_READY);
 		for_each_group(id, map)

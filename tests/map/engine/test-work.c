@@ -27,7 +27,8 @@ FIXTURE_TEARDOWN(work)
 }
 
 #define OPEN_SLICED(...) bed_open(SLICE, (struct stage_map_desc){ .size = 0, __VA_ARGS__ })
-#define for_many(key)	 for (int64_t key = 0; key < MANY; key++)
+/* NOLINTNEXTLINE(bugprone-macro-parentheses): @key is being declared. */
+#define for_many(key) for (int64_t key = 0; key < MANY; key++)
 
 TEST_F(work, a_group_does_not_visit_the_readers_of_another)
 {
