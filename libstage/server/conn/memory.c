@@ -15,7 +15,7 @@
 struct holder {
 	uint64_t bytes;
 	const char *map;
-	pid_t pid;
+	const struct peer *peer;
 };
 
 static void rank_holder(struct holder *top, struct holder holder)
@@ -42,7 +42,7 @@ static const char *format_holders(struct server *server, char *text, size_t size
 							  named->map.counts.parked_bytes,
 						  named->desc->map.name });
 	list_for_each(conn, &server->conns, link)
-		rank_holder(top, (struct holder){ conn->ref_bytes, NULL, conn->peer.pid });
+		rank_holder(top, (struct holder){ conn->ref_bytes, NULL, &conn->peer });
 
 	text[0] = '\0';
 	for (int i = 0; i < NAMED_HOLDERS && top[i].bytes; i++) {
@@ -51,7 +51,8 @@ static const char *format_holders(struct server *server, char *text, size_t size
 		if (top[i].map)
 			len += snprintf(text + len, size - len, "map \"%s\"", top[i].map);
 		else
-			len += snprintf(text + len, size - len, "process %d", top[i].pid);
+			len += snprintf(text + len, size - len, "process %d%s%s", top[i].peer->pid,
+					top[i].peer->host[0] ? " on " : "", top[i].peer->host);
 		len += snprintf(text + len, size - len, " (%" PRIu64 " bytes)", top[i].bytes);
 	}
 	return text;
