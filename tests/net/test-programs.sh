@@ -56,6 +56,22 @@ case_cases_of_the_client() {
 		-t large_copy_arrives_whole -t tensor_outlives_its_tuple_map_and_context
 }
 
+# A context on this host that reconnects has a pool and a thread as a remote one does.
+test_cases_of_a_context_that_reconnects() {
+	local program
+
+	export STAGE_NET_MODULE=$top_builddir/libstage/.libs/libstage-net.so STAGE_TEST_RECONNECT=1
+	for program in 'client/test-ring -T result_is_taken_once_and_dropped_if_not -T counts_its_requests' \
+		'client/test-calls -T ring_passes_from_thread_to_thread' 'client/test-posted -F tight' \
+		'pipelines/test-batches -T rows_that_lie_side_by_side_are_never_copied' \
+		pipelines/test-keys; do
+		read -ra program <<<"$program"
+		run "$top_builddir/tests/${program[0]}" -v remote "${program[@]:1}"
+		assert_status 0
+		assert_output '^ok [0-9]+ [a-z]+\.remote\.'
+	done
+}
+
 case_posted_puts() {
 	local forking=()
 

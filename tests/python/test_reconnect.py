@@ -125,6 +125,7 @@ class Forward:
         with contextlib.suppress(OSError):
             while data := source.recv(1 << 16):
                 sink.sendall(data)
+            sink.shutdown(socket.SHUT_WR)
 
     def cut(self):
         for sock in self.sockets.copy():
@@ -159,17 +160,23 @@ def test_cuts_neither_lose_nor_repeat(tmp_path):
             async for _, (values,) in await session.map("m"):
                 seen.append(values[-1])
 
+    def await_items(goal):
+        until(lambda: len(seen) >= goal or any(job.done() and job.result() for job in jobs))
+
     with (
         libstage.open(listen="tls://127.0.0.1:0", secret_file=secret) as host,
         contextlib.closing(Forward(host.listening)) as forward,
         ThreadPoolExecutor() as pool,
     ):
-        host.map("m", ["int64"], capacity=4)
+        m = host.map("m", ["int64"], capacity=4)
         jobs = pool.submit(produce), pool.submit(asyncio.run, consume())
-        for goal in range(1, count, 15):
-            until(lambda: len(seen) >= goal or any(j.done() and j.exception() for j in jobs))  # noqa: B023
-            forward.cut()
-        for job in jobs:
-            job.result(PATIENCE)
+        try:
+            for goal in range(1, count, 15):
+                await_items(goal)
+                forward.cut()
+            for job in jobs:
+                job.result(PATIENCE)
+        finally:
+            m.abort("the test is over")
     assert seen == list(range(count))
     assert len(forward.sockets) > 4

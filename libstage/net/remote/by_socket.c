@@ -357,8 +357,12 @@ static int start_request(struct remote *remote, struct flight *flight)
 		if (!keep_behind_posted(way, flight))
 			return -EAGAIN;
 		fill_room(way, flight);
-		if (!queue(way, flight, *sqe))
+		if (!queue(way, flight, *sqe)) {
+			/* Its completion tells when the server has emptied the argument area. */
+			library->ring_queue_raw(ring->ring, &(struct stage_sqe){ STAGE_OP_NOP },
+						NULL);
 			return -EAGAIN;
+		}
 		hash_add(&ring->by_user_data, &flight->by_user_data, sqe->user_data);
 		flight->indexed = true;
 	}
@@ -452,24 +456,40 @@ static int collect(struct remote *remote, struct flight *flight, const struct st
 	return deliver(remote, result);
 }
 
-/* A completion without user_data is that of an undoing. Any result that is left over is undone. */
+/* Only the client's own requests have user_data. Returns whether there was any, or an error. */
+static int reap_ring(struct remote *remote, struct stage_ring *ring)
+{
+	const struct stage_cqe *cqe;
+	bool any = false;
+
+	for (; (cqe = library->ring_peek_at(ring, ring->cq_head)); any = true) {
+		struct flight *flight = (void *)(uintptr_t)cqe->user_data;
+		int ret = flight ? collect(remote, flight, cqe) : 0;
+
+		if (ret)
+			library->ring_discard_head(ring, cqe);
+		else
+			library->ring_cqe_seen(ring);
+		if (ret < 0)
+			return ret;
+	}
+	return any;
+}
+
+/* Goes on until none is left, so the client sees no result without those that came before it. */
 static int reap(struct remote *remote)
 {
-	struct way *way = remote->way;
-	const struct stage_cqe *cqe;
-	struct inner_ring *ring;
+	const struct way *way = remote->way;
+	const struct inner_ring *ring;
 
-	list_for_each(ring, &way->rings, link) {
-		while ((cqe = library->ring_peek_at(ring->ring, ring->ring->cq_head))) {
-			struct flight *flight = (void *)(uintptr_t)cqe->user_data;
-			int ret = flight ? collect(remote, flight, cqe) : 0;
+	for (bool any = true; any;) {
+		any = false;
+		list_for_each(ring, &way->rings, link) {
+			int ret = reap_ring(remote, ring->ring);
 
-			if (ret)
-				library->ring_discard_head(ring->ring, cqe);
-			else
-				library->ring_cqe_seen(ring->ring);
 			if (ret < 0)
 				return ret;
+			any |= ret;
 		}
 	}
 	return 0;

@@ -170,10 +170,33 @@ static void keep_alive(struct link *link, uint64_t now)
 	link->carrier->tell(link, CONTROL_BEAT, &link->frames_out, sizeof(link->frames_out));
 }
 
+/* Lists @message as sending until its @nr sends have ended. */
+static void begin_sending(struct link *link, struct message *message, unsigned int nr)
+{
+	message->transfer = (struct transfer){ link, .pending = nr, .done = on_sent };
+	list_add_tail(nr ? &link->sending : &link->sent, &message->link);
+}
+
+static void send_frame(struct link *link)
+{
+	struct message *frame = link->outgoing;
+
+	if (!frame)
+		return;
+	link->outgoing = NULL;
+	link->spin_end = clock_now() + link->spin_time;
+	begin_sending(link, frame, 1);
+	link->carrier->send(link, frame_tag(link->frames_out++), &frame->entry, link->outgoing_len,
+			    &frame->transfer);
+}
+
 void link_receive(struct link *link)
 {
 	uint64_t now = clock_now();
 
+	/* Progress may send payloads, and those must not leave before the frame that announces
+	 * them. */
+	send_frame(link);
 	/* Read before timing out, since it may be this process that has not run. */
 	link->sock_ready |= now >= link->last_heard + link->peer_timeout;
 	link->busy = link->carrier->progress(link);
@@ -254,26 +277,6 @@ bool link_payloads_arrived(struct link *link, struct message *message)
 		return true;
 	link_fail(link, fail(-EPROTO, "a payload is shorter than its tensor"));
 	return false;
-}
-
-/* Lists @message as sending until its @nr sends have ended. */
-static void begin_sending(struct link *link, struct message *message, unsigned int nr)
-{
-	message->transfer = (struct transfer){ link, .pending = nr, .done = on_sent };
-	list_add_tail(nr ? &link->sending : &link->sent, &message->link);
-}
-
-static void send_frame(struct link *link)
-{
-	struct message *frame = link->outgoing;
-
-	if (!frame)
-		return;
-	link->outgoing = NULL;
-	link->spin_end = clock_now() + link->spin_time;
-	begin_sending(link, frame, 1);
-	link->carrier->send(link, frame_tag(link->frames_out++), &frame->entry, link->outgoing_len,
-			    &frame->transfer);
 }
 
 void link_flush(struct link *link)
