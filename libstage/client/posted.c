@@ -17,8 +17,11 @@
 #include "server/server.h"
 
 #define WINDOW_BYTES (8 << 20)
-/* An idle handle keeps the buffers of its last puts, so its window is a small part of the pool. */
-#define POOL_SHARE 8
+/* The window is also at most this part of the pool. */
+#define WINDOW_SHARE 8
+/* An idle handle keeps the buffers of puts that had not started, so those get a far smaller part.
+ */
+#define UNSTARTED_SHARE 256
 
 #define PUT_FLAGS (STAGE_NOWAIT | STAGE_WAIT | STAGE_NO_ASK)
 
@@ -33,7 +36,7 @@ struct late_error {
 struct posted {
 	struct stage_map *map;
 	struct stage_ring *ring; /* NULL if the server is too old */
-	uint64_t window_bytes;
+	uint64_t window_bytes, most_unstarted;
 	struct list link; /* in @all */
 
 	_Alignas(64) struct mutex lock; /* guards the ring and all that follows */
@@ -362,12 +365,22 @@ static int prep_any_put(struct posted *posted, const int64_t *key,
 	return ret == -ENOMEM && given->flags & STAGE_WAIT ? PUT_NOT_POSTED : ret;
 }
 
+static uint64_t unstarted_bytes(const struct posted *posted)
+{
+	uint32_t head = load_relaxed(&posted->ring->mem.header->sq_head);
+
+	if (head == posted->ring->sq_tail)
+		return 0;
+	return posted->bytes - posted->bytes_before[head % STAGE_MAX_POSTED];
+}
+
 static int post_any(struct posted *posted, const int64_t *key, const struct stage_tensor *tensors,
 		    unsigned int nr, const struct stage_opts *opts)
 {
 	struct stage_ring *ring = posted->ring;
 	struct stage_sqe *sqe = ring_pending_sqe(ring);
 	uint64_t bytes = 0;
+	bool await_start;
 	int ret = measure_put(posted->map, tensors, nr, opts, &bytes);
 
 	if (!ret)
@@ -378,7 +391,8 @@ static int post_any(struct posted *posted, const int64_t *key, const struct stag
 		return ret;
 	if (!may_post(posted, opts->flags))
 		return PUT_NOT_POSTED;
-	if (bytes > posted->window_bytes && opts->flags & STAGE_NO_ASK)
+	await_start = bytes && unstarted_bytes(posted) + bytes > posted->most_unstarted;
+	if (await_start && opts->flags & STAGE_NO_ASK)
 		return would_wait(posted, opts);
 	ret = prep_any_put(posted, key, tensors, nr, opts);
 	if (!ret)
@@ -386,7 +400,7 @@ static int post_any(struct posted *posted, const int64_t *key, const struct stag
 	if (ret)
 		return ret;
 	/* The put is queued whatever becomes of this wait, which only lets go of its buffers. */
-	if (bytes > posted->window_bytes)
+	if (await_start)
 		posted_catch_up(posted, opts->deadline ? opts : &no_wait);
 	if (bytes)
 		holds_drop_started(ring);
@@ -570,7 +584,8 @@ int stage_post_puts(struct stage_map *map, const struct stage_opts *given)
 		stage_ring_free(ring);
 		return ret < 0 ? ret : fail_nomem();
 	}
-	*posted = (struct posted){ map, ring, min_u64(WINDOW_BYTES, pool.limit / POOL_SHARE) };
+	*posted = (struct posted){ map, ring, min_u64(WINDOW_BYTES, pool.limit / WINDOW_SHARE),
+				   pool.limit / UNSTARTED_SHARE };
 	list_init(&posted->errors);
 	if (ring) {
 		ring->polled_ring = ring->server_ring;

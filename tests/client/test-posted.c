@@ -230,7 +230,7 @@ TEST_F(posted, each_late_error_comes_once_with_its_key)
 		ret = i < 3 ? stage_put(map, keys[i], &NUMBER(2), 1, NULL) : stage_flush(map, NULL);
 		ASSERT_TRUE(ret == -EEXIST || i < 3);
 		if (ret)
-			expect_late(_metadata, keys[nr++]);
+			expect_late(_metadata, keys[nr++ % 3]);
 	}
 	EXPECT_ERROR(-EEXIST, "put of key 7 failed", ret);
 	EXPECT_EQ(0, stage_flush(map, NULL));
@@ -448,6 +448,16 @@ TEST_F(tight, an_idle_handle_keeps_no_large_buffer)
 		stage_buf_release(tensor.buf);
 		ASSERT_OK(stage_pop(map, key, NULL, &tuple));
 		stage_tuple_release(tuple);
+	}
+}
+
+TEST_F(tight, many_idle_handles_do_not_fill_the_pool)
+{
+	for (int64_t key = 0; key < 40; key++) {
+		struct stage_map *map = POSTING(self->rig.ctx);
+
+		ASSERT_OK(stage_put(map, key, &ZEROS(8192), 1, OPTS(STAGE_WAIT)));
+		EXPECT_EQ(0, number_pop(_metadata, map, key, NULL));
 	}
 }
 

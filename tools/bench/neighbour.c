@@ -8,7 +8,7 @@
 
 #include "ours.h"
 
-#define KEYS  10000000
+#define KEYS	     10000000
 #define PUTS_AT_ONCE 1024
 
 struct watcher {
