@@ -242,8 +242,7 @@ static __attribute__((noinline)) void copy_large(struct stage_thread_pool *pool,
 {
 	struct copy copy = { .dst = dst, .src = src };
 	int limit = pool ? stage_thread_pool_parallelism(pool) : 1;
-	/* A helper that takes a CPU from the consumer, or loses it in mid-piece, slows both down.
-	 */
+	/* A helper that takes a CPU from the consumer slows the hand-off down. */
 	int idle = limit > 1 ? cpus_idle() : 0;
 
 	limit = stage_set_max_parallelism(idle < limit ? idle + 1 : limit);
