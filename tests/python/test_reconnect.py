@@ -146,7 +146,7 @@ def test_cuts_neither_lose_nor_repeat(tmp_path):
     secret = tmp_path / "secret"
     secret.write_text("the secret of this test")
     options = {"secret_file": secret, "reconnect": True}
-    count, seen = 400, []
+    count, seen = 150, []
 
     def produce():
         with libstage.open(forward.url, **options) as session:
@@ -171,7 +171,7 @@ def test_cuts_neither_lose_nor_repeat(tmp_path):
         m = host.map("m", ["int64"], capacity=4)
         jobs = pool.submit(produce), pool.submit(asyncio.run, consume())
         try:
-            for goal in range(1, count, 15):
+            for goal in range(1, count, 6):
                 await_items(goal)
                 forward.cut()
             for job in jobs:
