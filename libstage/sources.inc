@@ -247,32 +247,33 @@ LIBSTAGE_SOURCES = \
 	libstage/io/wait/spin.c \
 	libstage/io/wait/spin.h \
 	libstage/io/wait/uring.h \
-	libstage/map/batch.c \
 	libstage/map/clear.c \
 	libstage/map/copy.c \
 	libstage/map/demand.c \
 	libstage/map/describe.c \
-	libstage/map/drop.c \
 	libstage/map/entry.c \
 	libstage/map/extras.h \
 	libstage/map/fastpath.c \
 	libstage/map/fastpath.h \
-	libstage/map/fit_queue.c \
-	libstage/map/fit_queue.h \
-	libstage/map/group.c \
 	libstage/map/internal.h \
-	libstage/map/key_index.c \
-	libstage/map/key_index.h \
-	libstage/map/latest.c \
 	libstage/map/lease.c \
 	libstage/map/map.c \
 	libstage/map/map.h \
-	libstage/map/mask_queue.c \
-	libstage/map/mask_queue.h \
-	libstage/map/order.c \
-	libstage/map/overflow.c \
+	libstage/map/pipeline/batch.c \
+	libstage/map/pipeline/drop.c \
+	libstage/map/pipeline/group.c \
+	libstage/map/pipeline/latest.c \
+	libstage/map/pipeline/order.c \
+	libstage/map/pipeline/overflow.c \
+	libstage/map/pipeline/timer.c \
 	libstage/map/put.c \
 	libstage/map/put.h \
+	libstage/map/queues/fit_queue.c \
+	libstage/map/queues/fit_queue.h \
+	libstage/map/queues/key_index.c \
+	libstage/map/queues/key_index.h \
+	libstage/map/queues/mask_queue.c \
+	libstage/map/queues/mask_queue.h \
 	libstage/map/read.c \
 	libstage/map/request.h \
 	libstage/map/return.c \
@@ -280,7 +281,6 @@ LIBSTAGE_SOURCES = \
 	libstage/map/state.h \
 	libstage/map/steps.h \
 	libstage/map/stream.c \
-	libstage/map/timer.c \
 	libstage/mem/heap.c \
 	libstage/mem/heap.h \
 	libstage/mem/pool.c \

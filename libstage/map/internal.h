@@ -6,6 +6,8 @@
  * run_parked(). One that touches several keys calls run_later() on each instead. Each loop on the
  * way asks may_step(), and map_resume() takes up whichever stopped.
  *
+ * pipeline/ has the options that a map may lack, and queues/ the engine's own containers.
+ *
  * The keys that were set aside are a second struct map. The two are busy together, share one timer,
  * and show only their owner to the callbacks. Here a group is never MAP_DEAD: see group_of().
  */

@@ -5,8 +5,8 @@
 #include <stage/map.h>
 
 #include "core/containers/slice.h"
-#include "map/fit_queue.h"
-#include "map/mask_queue.h"
+#include "map/queues/fit_queue.h"
+#include "map/queues/mask_queue.h"
 
 struct map;
 struct map_entry;

@@ -1,7 +1,7 @@
 /* What a map holds: its keys, leases, groups and counts. Only the engine writes to these. */
 #pragma once
 
-#include "map/key_index.h"
+#include "map/queues/key_index.h"
 #include "map/request.h"
 
 /* The state of a key, and in a map with groups also that of its offer to each group. */

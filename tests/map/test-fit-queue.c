@@ -1,5 +1,5 @@
 /* The queue of parked puts against a linear search. */
-#include "map/fit_queue.h"
+#include "map/queues/fit_queue.h"
 #include "support/dice.h"
 
 #define NODES 200

@@ -217,6 +217,9 @@ static void check_all(TH_CASE)
 {
 	bed.hold = false;
 	bed_settle();
+	/* Parked readers learn only from the timer that no pop may return any more. */
+	if (!bed.pop_may_return && map_finished(&bed.map))
+		pass(20 * MS);
 	check_counts(_metadata, &bed.map);
 	if (bed.map.dead)
 		check_counts(_metadata, bed.map.dead);

@@ -1,4 +1,4 @@
-#include "map/fit_queue.h"
+#include "map/queues/fit_queue.h"
 
 enum {
 	OLDER,

@@ -1,4 +1,4 @@
-#include "map/key_index.h"
+#include "map/queues/key_index.h"
 
 enum {
 	LOWER,

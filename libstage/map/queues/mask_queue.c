@@ -1,4 +1,4 @@
-#include "map/mask_queue.h"
+#include "map/queues/mask_queue.h"
 
 void mask_queue_init(struct mask_queue *queue, uint64_t all_fields, struct recycler *records)
 {
