@@ -23,6 +23,14 @@ cp -rs --no-preserve=mode "$top_srcdir/$package" "$work" &&
 	ln -sf "$top_builddir/$package/_core.abi3.so" "$work/libstage" &&
 	cd "$top_srcdir/tests/python" || exit 1
 
+# Under the sanitizers, the files that work the extension's C. Python frees little as it exits.
+if [ -n "${PYTHON_PRELOAD-}" ]; then
+	: "${STAGE_PYTEST_FILES=$(echo test_{aio,arrays,batches,device,dlpack,maps,pipelines}.py \
+		test_{posted,stopped_server,usual,waits}.py)}"
+	set -- -k 'not (tensorflow or example or 10000 or spawn or remote)' "$@"
+	export LD_PRELOAD=$PYTHON_PRELOAD PYTHONMALLOC=malloc \
+		ASAN_OPTIONS=detect_leaks=0:malloc_context_size=5:${ASAN_OPTIONS-}
+fi
 read -ra files <<<"${STAGE_PYTEST_FILES-}"
 export top_srcdir top_builddir PYTHONPATH=$work:$PWD
 "$python" -m pytest -p tap_report -q --basetemp="$work/tmp" "${files[@]}" "$@" 3>&1 >&2
