@@ -9,7 +9,7 @@
 
 #define LONGEST_TIMEOUT 4294967296.0
 
-static PyObject *timeout_name;
+static PyObject *timeout_name, *max_bytes_name;
 unsigned int nr_forks;
 
 static void count_fork(void)
@@ -20,9 +20,10 @@ static void count_fork(void)
 bool usual_init(void)
 {
 	timeout_name = PyUnicode_InternFromString("timeout");
-	if (timeout_name && pthread_atfork(NULL, NULL, count_fork))
+	max_bytes_name = timeout_name ? PyUnicode_InternFromString("max_bytes") : NULL;
+	if (max_bytes_name && pthread_atfork(NULL, NULL, count_fork))
 		return PyErr_NoMemory();
-	return timeout_name;
+	return max_bytes_name;
 }
 
 /* A forked child, and a handle that is closed, must go through Map._open(). */
@@ -93,12 +94,26 @@ PyObject *handle_put_usual(struct handle *handle, PyObject *const *args, Py_ssiz
 	return key;
 }
 
-static bool parse_options(PyObject *options, uint64_t *deadline)
+static bool parse_size(PyObject *number, uint64_t *size)
 {
-	Py_ssize_t nr = PyDict_Size(options);
-	PyObject *timeout = nr == 1 ? PyDict_GetItemWithError(options, timeout_name) : NULL;
+	int overflow;
+	long long value =
+		PyLong_CheckExact(number) ? PyLong_AsLongLongAndOverflow(number, &overflow) : -1;
 
-	return !nr || (timeout && parse_timeout(timeout, deadline));
+	*size = value;
+	return value >= 0;
+}
+
+/* The names of keywords that are spelled out in a call are interned. */
+static bool parse_options(PyObject *options, struct stage_opts *opts)
+{
+	PyObject *name, *value;
+
+	for (Py_ssize_t at = 0; PyDict_Next(options, &at, &name, &value);)
+		if (!(name == timeout_name && parse_timeout(value, &opts->deadline)) &&
+		    !(name == max_bytes_name && parse_size(value, &opts->max_bytes)))
+			return false;
+	return true;
 }
 
 PyObject *handle_read_usual(struct handle *handle, PyObject *const *args, Py_ssize_t nr)
@@ -109,7 +124,7 @@ PyObject *handle_read_usual(struct handle *handle, PyObject *const *args, Py_ssi
 		return PyErr_Format(PyExc_TypeError, "read_usual takes an op, a key and options");
 	if (!handle->tuple_type || !is_usable(handle) ||
 	    !request_of_usual_key(&request, handle, args[1]) ||
-	    !parse_options(args[2], &request.opts.deadline))
+	    !parse_options(args[2], &request.opts))
 		return declined();
 	return run_read(&request, (int)PyLong_AsLong(args[0]));
 }

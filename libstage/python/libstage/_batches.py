@@ -118,7 +118,9 @@ async def put_all(
 
 def keys_to_pop(keys: Keys) -> list[int] | int:
     """Check the argument of a `pop_many`."""
-    if isinstance(keys, Iterable):
+    if type(keys) is int and keys >= 0:
+        return keys
+    if isinstance(keys, (list, range, Iterable)):
         wanted = list(map(operator.index, keys))
         if len(set(wanted)) < len(wanted):
             raise InvalidArgument("pop_many was given a key twice")

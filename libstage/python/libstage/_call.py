@@ -122,21 +122,22 @@ class Driver:
 class Call:
     """The requests of one call, and what has become of them."""
 
+    when_stalled: Callable[[], Iterable[Request]] | None = None
+    """Gives more requests, when those that are pending have made no progress for a while."""
+
     def __init__(
         self, driver: Driver, handle: _core.Handle | None, deadline: int, book: Book | None = None
     ) -> None:
         self.driver = driver
         self.handle = handle
         self.deadline = deadline
-        self.until = driver.context.give_up_time(deadline)
+        self.until = deadline and driver.context.give_up_time(deadline)
         """When the server has had its grace. 0 is never."""
         self.patience = driver.patience
-        self.book = book or new_book()
+        self.book = book or ({}, {}, {})
         self.pending, self.outcomes, self.errors = self.book
         self.unanswered: list[int] = []
         """The positions of requests that were given up after the server may have begun them."""
-        self.when_stalled: Callable[[], Iterable[Request]] | None = None
-        """Gives more requests, when those that are pending have made no progress for a while."""
 
     def renew(self) -> None:
         """Give the server its grace anew, for requests that are made after a long time's work."""
@@ -162,7 +163,8 @@ class Call:
             await self.start(requests)
             if len(self.pending) > 1:
                 self.renew()
-            await self.wait()
+            if self.pending or self.errors:
+                await self.wait()
         except BaseException as error:
             await self.stop(error)
             raise

@@ -4,6 +4,7 @@ import contextlib
 import functools
 import itertools
 import math
+import struct
 import sys
 from collections.abc import Callable, Mapping
 from typing import Any
@@ -242,7 +243,10 @@ def _encode(value: Any) -> Any:
 
 def _pack_strings(value: Any) -> Value:
     """Pack strings in the layout of STAGE_STRING in <stage/uapi.h>."""
-    array = np.array(_encode(value), dtype=object)
+    encoded = _encode(value)
+    if type(encoded) is bytes:
+        return Value(STRING.code, (), struct.pack("QQ", 0, len(encoded)) + encoded)
+    array = np.array(encoded, dtype=object)
     strings = array.ravel().tolist()
     if not all(type(string) is bytes for string in strings):
         raise InvalidArgument("the value's rows differ in length")

@@ -189,6 +189,10 @@ class LoopDriver(Driver):
         self.rings.insert(0, ring)
 
     async def sleep(self, call: Call, until: int) -> None:
+        if self._hosts and call.pending:
+            self.reap(_core.AT_ONCE)
+            if call.errors or not call.pending:
+                return await asyncio.sleep(0)  # Other tasks still get their turn.
         if self._loop and not self._waiters:
             self._leave_loop()  # A signal's handler kept the last waiter from it.
         loop = self._loop = asyncio.get_running_loop()

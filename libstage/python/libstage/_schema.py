@@ -1,5 +1,6 @@
 """A map's fields: choosing them, and converting their values."""
 
+import functools
 import operator
 import sys
 from collections.abc import Callable, Iterable, Mapping, Sequence
@@ -23,6 +24,9 @@ Groups: TypeAlias = Mapping[str, Indices] | None
 
 # enum stage_key_state
 _KEY_STATES = dict(enumerate(["incomplete", "copying", "ready", "leased", "delayed", "dead"], 1))
+
+_MOST_CHOICES = 256  # that a schema remembers
+_PLAIN_READ = ReadParams(), None
 
 
 class ReadOptions(TypedDict, total=False):
@@ -94,6 +98,17 @@ def _describe_groups(groups: Groups, plain: Description) -> tuple[tuple[str, int
     return tuple(described)
 
 
+@functools.lru_cache(1024)
+def _layout(
+    names: tuple[str | None, ...], mask: int, order: Sequence[int] | None
+) -> tuple[type[Tuple], Callable[[Any], Any] | None]:
+    """Give the class of a read's values, and what puts them in order if they do not come so."""
+    came = tuple(index for index in range(len(names)) if mask >> index & 1)
+    indices = tuple(order or came)
+    kind = tuple_type(indices, tuple(names[index] for index in indices))
+    return kind, None if indices == came else operator.itemgetter(*map(came.index, indices))
+
+
 class Schema:
     def __init__(self, map_name: str | None, description: Description) -> None:
         fields = description.fields
@@ -105,6 +120,7 @@ class Schema:
             for _, _, shape in fields
         )
         self._groups = tuple(name for name, _ in description.groups)
+        self._choices: dict[tuple[int | str, ...], tuple[int, tuple[int, ...]]] = {}
         self._labels = tuple(
             f'field "{name}" of {self._map}' if name else f"field {index} of {self._map}"
             for index, name in enumerate(self.names)
@@ -112,16 +128,9 @@ class Schema:
 
     def teach(self, handle: _core.Handle, mask: int) -> None:
         """Let the extension make a handle's usual calls, whose reads give these fields or all."""
-        indices = self._indices_in(mask or -1)
-        plain = all(self.dtypes[index].numpy is not None for index in indices)
-        kind = self._tuple_type(indices) if plain else None
-        handle.learn(self.names, kind, sum(1 << index for index in indices))
-
-    def _indices_in(self, mask: int) -> tuple[int, ...]:
-        return tuple([index for index in range(len(self.names)) if mask >> index & 1])
-
-    def _tuple_type(self, indices: tuple[int, ...]) -> type[Tuple]:
-        return tuple_type(indices, tuple([self.names[index] for index in indices]))
+        kind = _layout(self.names, mask or -1, None)[0]
+        plain = all(self.dtypes[index].numpy is not None for index in kind.indices)
+        handle.learn(self.names, kind if plain else None, sum(1 << index for index in kind.indices))
 
     def choose(self, indices: Indices) -> tuple[int, Sequence[int] | None]:
         """Give the mask of some fields, and their indices in the caller's order."""
@@ -129,10 +138,17 @@ class Schema:
             return 0, None
         if isinstance(indices, str):
             raise InvalidArgument(f"indices is a list, such as [{indices!r}]")
-        order = [self._index(field) for field in indices]
+        given = tuple(indices)
+        try:
+            return self._choices[given]
+        except (KeyError, TypeError):
+            order = tuple(map(self._index, given))
         if not order or len(set(order)) != len(order):
             raise InvalidArgument(f"{self._map}: choose at least one field, and each only once")
-        return sum(1 << index for index in order), order
+        choice = sum(1 << index for index in order), order
+        if len(self._choices) < _MOST_CHOICES and {*map(type, given)} <= {int, str}:
+            self._choices[given] = choice
+        return choice
 
     def params(
         self,
@@ -142,6 +158,8 @@ class Schema:
         max_bytes: int = 0,
     ) -> tuple[ReadParams, Sequence[int] | None]:
         """Give what a read asks of the server, and the caller's order of the fields."""
+        if indices is None and timeout is None and not (to_host or max_bytes):
+            return _PLAIN_READ
         mask, order = (0, None) if indices is None else self.choose(indices)
         flags = _core.TO_HOST if to_host else 0
         max_bytes = max_bytes and unsigned("max_bytes", max_bytes, 64)
@@ -186,17 +204,16 @@ class Schema:
             raise InvalidArgument(f"{self._map}: {len(values)} values came for {wanted} fields")
         if order is None:
             return 0, list(map(convert, values, self.dtypes, self._labels))
-        given = dict(zip(order, values, strict=True))
-        return mask, [convert(given[i], self.dtypes[i], self._labels[i]) for i in sorted(order)]
+        dtypes, labels = self.dtypes, self._labels
+        return mask, [convert(values[order.index(i)], dtypes[i], labels[i]) for i in sorted(order)]
 
     def unpack(self, result: Result, order: Sequence[int] | None = None) -> Tuple:
         """Give a read's tensors their Python form."""
         if order is None and result.named:
             return result.tensors
-        values = dict(zip(self._indices_in(result.mask), result.tensors, strict=True))
-        indices = tuple(order or values)
-        made = self._tuple_type(indices)
-        return made([self._finish(index, values[index]) for index in indices])
+        kind, reorder = _layout(self.names, result.mask, order)
+        values = reorder(result.tensors) if reorder else result.tensors
+        return kind(map(self._finish, kind.indices, values) if result.any_raw else values)
 
     def unpack_rows(self, batch: Result, order: Sequence[int] | None) -> Iterable[Tuple]:
         """As `unpack` for each key of a batch. Rows of plain arrays run no Python code."""
@@ -205,10 +222,8 @@ class Schema:
         rows: Iterable[Any] = map(operator.attrgetter("tensors"), batch.rows)
         if order is None and batch.named:
             return rows
-        indices = self._indices_in(batch.mask)
-        if order and len(order) > 1:
-            rows = map(operator.itemgetter(*map(indices.index, order)), rows)
-        return map(self._tuple_type(tuple(order or indices)), rows)
+        kind, reorder = _layout(self.names, batch.mask, order)
+        return map(kind, map(reorder, rows) if reorder else rows)
 
     def _finish(self, index: int, tensor: Any) -> Any:
         return from_memory(self.dtypes[index], *tensor) if type(tensor) is tuple else tensor
