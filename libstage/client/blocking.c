@@ -204,9 +204,11 @@ static inline int pop(struct stage_map *map, const int64_t *key, const struct st
 	struct stage_opts copy;
 
 	opts = opts_resize(opts, &copy);
-	if (may_call_directly(map) && tuplep && opts_are_plain(opts, STAGE_NOWAIT) &&
+	if (may_call_directly(map) && tuplep && opts_are_plain(opts, STAGE_NOWAIT | STAGE_NO_ASK) &&
 	    !map_catch_up(map, opts))
 		tuple = server_pop_now(map->conn, map->id, key, tuple_from_small_records);
+	if (unlikely(!tuple) && opts && opts_are_plain(opts, STAGE_NO_ASK) && opts->flags)
+		return fail(-EAGAIN, "the server would have to be asked");
 	if (!tuple)
 		return pop_otherwise(map, key, opts, tuplep);
 	*tuplep = tuple;

@@ -15,6 +15,7 @@ PYTHON_EXT_SOURCES = \
 	libstage/python/ext/errand.c \
 	libstage/python/ext/handle.c \
 	libstage/python/ext/call_ring.c \
+	libstage/python/ext/items.c \
 	libstage/python/ext/many.c \
 	libstage/python/ext/module.c \
 	libstage/python/ext/pipeline/batch_put.c \

@@ -274,8 +274,11 @@ STAGE_API int stage_get(struct stage_map *map, int64_t key, const struct stage_o
  * stage_pop() - Wait for a key to be complete, and take fields of it. The last frees its slot.
  * @map: The handle.
  * @key: The key.
- * @opts: As for stage_get().
+ * @opts: As for stage_get(), or STAGE_NO_ASK alone.
  * @tuplep: As for stage_get().
+ *
+ * With STAGE_NO_ASK it takes only a small tuple that is ready in this process's own server, and in
+ * any other case gives -EAGAIN. That is for a caller that makes its other reads on a ring.
  *
  * Return: As stage_get().
  */
@@ -285,7 +288,7 @@ STAGE_API int stage_pop(struct stage_map *map, int64_t key, const struct stage_o
 /**
  * stage_popitem() - Pop the next key that holds the chosen fields.
  * @map: The handle. The next key is the smallest if the map is ordered, otherwise the oldest.
- * @opts: As for stage_get().
+ * @opts: As for stage_pop().
  * @tuplep: As for stage_get().
  *
  * Return: As stage_get(), but never -ENODATA.

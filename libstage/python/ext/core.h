@@ -82,6 +82,7 @@ struct handle {
 	uint8_t dtypes[STAGE_MAX_FIELDS];
 	PyTypeObject *tuple_type; /* for a read of the fields in @tuple_mask, if all are NumPy's */
 	uint64_t tuple_mask;
+	bool last_was_small; /* its last read gave no buffer */
 };
 
 /*
@@ -126,8 +127,8 @@ struct buffer {
 
 extern PyTypeObject *context_type, *handle_type, *buffer_type, *ring_type, *result_type,
 	*lease_type;
-extern PyType_Spec context_spec, handle_spec, buffer_spec, ring_spec, fields_spec, result_spec,
-	lease_spec, leases_spec;
+extern PyType_Spec context_spec, handle_spec, buffer_spec, ring_spec, fields_spec, items_spec,
+	result_spec, lease_spec, leases_spec;
 extern PyMethodDef dlpack_functions[], name_functions[], set_functions[], array_functions[],
 	value_functions[], torch_functions[], sigint_functions[], stream_functions[],
 	ragged_functions[];
@@ -311,6 +312,8 @@ int result_prep_end(const struct result *result, struct stage_sqe *sqe, struct s
 void result_ended(struct result *result, enum ending ending);
 /* Returns the tuples that have not reached their callers, before the context closes. */
 void results_give_back(struct context *context);
+/* Hands the tuple over, as a pair of its key and its values. */
+PyObject *result_kept_item(struct result *result, void *unused);
 int handle_set_kept(struct handle *handle, PyObject *results, void *unused);
 
 /* call_ring.c */
@@ -400,6 +403,7 @@ bool usual_init(void);
 /* Begins a request with no options. False, with nothing raised, unless @key is None or an int64. */
 bool request_of_usual_key(struct request *request, struct handle *handle, PyObject *key);
 PyObject *handle_put_usual(struct handle *handle, PyObject *const *args, Py_ssize_t nr);
+PyObject *read_usual(struct handle *handle, int op, PyObject *key, PyObject *options);
 PyObject *handle_read_usual(struct handle *handle, PyObject *const *args, Py_ssize_t nr);
 PyObject *context_empty_usual(struct context *context, PyObject *const *args, Py_ssize_t nr);
 

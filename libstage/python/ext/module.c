@@ -230,7 +230,7 @@ static bool add_type(PyObject *module, PyType_Spec *spec, PyTypeObject **type)
 
 static bool fill_module(PyObject *module)
 {
-	static PyTypeObject *fields_type, *leases_type;
+	static PyTypeObject *fields_type, *items_type, *leases_type;
 
 	for (size_t i = 0; i < sizeof(constants) / sizeof(*constants); i++)
 		if (PyModule_AddIntConstant(module, constants[i].name, constants[i].value))
@@ -239,6 +239,7 @@ static bool fill_module(PyObject *module)
 	       add_type(module, &context_spec, &context_type) &&
 	       add_type(module, &handle_spec, &handle_type) &&
 	       add_type(module, &buffer_spec, &buffer_type) &&
+	       add_type(module, &items_spec, &items_type) &&
 	       add_type(module, &fields_spec, &fields_type) &&
 	       add_type(module, &lease_spec, &lease_type) &&
 	       add_type(module, &leases_spec, &leases_type) &&

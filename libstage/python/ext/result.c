@@ -35,6 +35,7 @@ PyObject *result_of_read(struct context *context, struct handle *handle, bool ow
 			 struct stage_tuple *tuple)
 {
 	struct result *result = (struct result *)PyType_GenericAlloc(result_type, 0);
+	bool small = true;
 
 	if (!result) {
 		stage_tuple_release(tuple);
@@ -44,8 +45,12 @@ PyObject *result_of_read(struct context *context, struct handle *handle, bool ow
 	result->key = tuple->key;
 	result->token = tuple->token;
 	result->deliveries = tuple->deliveries;
-	for (uint32_t i = 0; i < tuple->nr_tensors; i++)
+	for (uint32_t i = 0; i < tuple->nr_tensors; i++) {
 		result->mask |= 1ULL << tuple->tensors[i].field;
+		small &= !tuple->tensors[i].buf;
+	}
+	if (handle)
+		handle->last_was_small = small;
 	result->named = handle && handle->tuple_type && result->mask == handle->tuple_mask;
 	if (result->named)
 		result->tensors = PyType_GenericAlloc(handle->tuple_type, tuple->nr_tensors);
@@ -177,7 +182,7 @@ static PyObject *result_kept_values(struct result *self, void *unused)
 	return Py_NewRef(self->tensors);
 }
 
-static PyObject *result_kept_item(struct result *self, void *unused)
+PyObject *result_kept_item(struct result *self, void *unused)
 {
 	PyObject *key = PyLong_FromLongLong(self->key);
 	PyObject *item = key ? PyTuple_Pack(2, key, self->tensors) : NULL;

@@ -116,17 +116,40 @@ static bool parse_options(PyObject *options, struct stage_opts *opts)
 	return true;
 }
 
-PyObject *handle_read_usual(struct handle *handle, PyObject *const *args, Py_ssize_t nr)
+/* In the hosting process, a small tuple that is ready takes no ring. NULL if that fails. */
+static struct stage_tuple *pop_at_once(const struct request *request)
 {
+	static const struct stage_opts no_ask = { sizeof(no_ask), STAGE_NO_ASK };
+	struct stage_map *map = request->handle->map;
+	struct stage_tuple *tuple = NULL;
+
+	if (request->key_object == Py_None)
+		stage_popitem(map, &no_ask, &tuple);
+	else
+		stage_pop(map, request->key, &no_ask, &tuple);
+	return tuple;
+}
+
+PyObject *read_usual(struct handle *handle, int op, PyObject *key, PyObject *options)
+{
+	struct stage_tuple *tuple = NULL;
 	struct request request;
 
+	if (!handle->tuple_type || !is_usable(handle) ||
+	    !request_of_usual_key(&request, handle, key) || !parse_options(options, &request.opts))
+		return declined();
+	if (op == STAGE_OP_POP && handle->context->hosts && handle->last_was_small &&
+	    !request.opts.max_bytes)
+		tuple = pop_at_once(&request);
+	return tuple ? result_of_read(handle->context, handle, true, tuple) :
+		       run_read(&request, op);
+}
+
+PyObject *handle_read_usual(struct handle *handle, PyObject *const *args, Py_ssize_t nr)
+{
 	if (nr != 3)
 		return PyErr_Format(PyExc_TypeError, "read_usual takes an op, a key and options");
-	if (!handle->tuple_type || !is_usable(handle) ||
-	    !request_of_usual_key(&request, handle, args[1]) ||
-	    !parse_options(args[2], &request.opts))
-		return declined();
-	return run_read(&request, (int)PyLong_AsLong(args[0]));
+	return read_usual(handle, (int)PyLong_AsLong(args[0]), args[1], args[2]);
 }
 
 /* Gives the number of dimensions, or -1. */

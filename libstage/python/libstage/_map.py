@@ -220,7 +220,7 @@ class Map:
         instead raise the error of an earlier put, as `flush` does, and then queues nothing.
         """
         opened, flags = self._opened, _WAIT if wait else 0
-        if opened and indices is None and not opened.connection.undrained:
+        if opened is not None and indices is None and not opened.connection.undrained:
             try:
                 stored = opened.handle.put_usual(key, values, timeout, flags)
                 if stored is not NotImplemented:
@@ -312,11 +312,11 @@ class Map:
         a call into C. So from setting `kept` to the user's code there must be none of those.
         """
         opened, result, order = self._opened, None, None
-        if opened and indices is None and not opened.connection.undrained:
+        if opened is not None and indices is None and not opened.connection.undrained:
             result = opened.handle.read_usual(op, key, options)
-            if result and result.named and op != _LEASE:
+            if result is not None and result.named and op != _LEASE:
                 return result.kept_item
-        if not (opened and result):
+        if opened is None or result is None:
             params, order = self._schema.params(indices, **options)
             opened = self._open(params.deadline)
             try:
@@ -352,9 +352,9 @@ class Map:
         """Wait for a key to be complete, and take fields of it. The last frees its slot."""
         opened = self._opened
         # The usual case of `_read` is spelled out, to save its call.
-        if opened and indices is None and key is not None and not opened.connection.undrained:
+        if not (opened is None or key is None or opened.connection.undrained) and indices is None:
             result = opened.handle.read_usual(_POP, key, options)
-            if result:
+            if result is not None:
                 return result.kept_values
         values: Tuple = self._read(_POP, operator.index(key), indices, options)[1]
         return values
@@ -498,7 +498,9 @@ class Map:
 
         A step that times out or is interrupted may be tried again.
         """
-        return _Stream(self, start, options)
+        stream = _Stream(None if start is None else operator.index(start), options, Finished)
+        stream._source = self
+        return stream
 
     def __contains__(self, key: object) -> bool:
         """Say whether a complete key is there, even if it is leased. This takes nothing."""
@@ -601,28 +603,18 @@ class Map:
         return f"<libstage.Map {self.name!r}{part} at {self.session.endpoint!r}>"
 
 
-class _Stream:
+class _Stream(_core.Items):
     """The iterator of `Map.items`."""
 
-    def __init__(self, source: Map, start: int | None, options: ReadOptions) -> None:
-        self._source = source
-        self._key = None if start is None else operator.index(start)
-        self._options = options
-        self._ended = False
+    _source: Map
 
-    def __iter__(self) -> Self:
-        return self
-
-    def __next__(self) -> Item:
-        if self._ended:
-            raise StopIteration
-        try:
-            item: Item = self._source._read(_POP, self._key, None, self._options)
-        except Finished:
-            self._ended = True
-            raise StopIteration from None
-        if self._key is not None:
-            self._key += 1
+    def _read(self, key: int | None) -> Item:
+        """Make a step that the extension does not, and give it what it needs for the next."""
+        opened = self._source._opened
+        if opened:
+            self._handle, self._undrained = opened.handle, opened.connection.undrained
+            self._opened = opened
+        item: Item = self._source._read(_POP, key, None, self._options)
         return item
 
     def __contains__(self, item: object) -> bool:
