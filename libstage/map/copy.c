@@ -35,20 +35,6 @@ void copies_forget_all(struct map *map)
 	hash_walk(&map->copies, forget, map);
 }
 
-void map_copy_fill(struct map *map, struct map_copy *copy, struct map_value *values)
-{
-	for_each_bit(field, copy->fields) {
-		struct map_value *value = values, *unused = value;
-
-		values = value->next;
-		if (copy->entry) {
-			unused = copy->entry->values[field];
-			copy->entry->values[field] = value;
-		}
-		value_drop(map, unused);
-	}
-}
-
 /* Takes the put's fields out again. False if that leaves the key with no value. */
 static bool undo_put(struct map *map, struct map_entry *entry, const struct map_copy *copy)
 {

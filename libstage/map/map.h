@@ -71,9 +71,6 @@ void map_hurry(struct map *map, struct map_request *req, int res);
 
 /* Keys become ready in the order in which their copies end. A failed copy undoes its put. */
 void map_copy_done(struct map *map, struct map_copy *copy, bool ok);
-/* Before that, swaps the copy's placeholders for @values, of the same sizes, and takes them over.
- */
-void map_copy_fill(struct map *map, struct map_copy *copy, struct map_value *values);
 
 /* Finds those of MAP_DEAD too. NULL if the token is unknown, or its lease has ended. */
 struct map_lease *map_find_lease(const struct map *map, uint64_t token);

@@ -9,7 +9,7 @@ struct test_value {
 	uint64_t put_id;
 };
 
-struct map_value *new_values(unsigned int nr, uint64_t size, uint64_t put_id)
+static struct map_value *new_values(unsigned int nr, uint64_t size, uint64_t put_id)
 {
 	struct map_value *first = NULL;
 

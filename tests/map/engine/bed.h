@@ -74,8 +74,6 @@ struct call *ack_with(const struct call *lease, struct terms terms);
 int undo_pop(const struct call *pop, unsigned int index);
 uint64_t drop_below(unsigned int group, int64_t floor);
 void prepare_listing(unsigned int group);
-/* @nr new values, which claim to be from the put @put_id. */
-struct map_value *new_values(unsigned int nr, uint64_t size, uint64_t put_id);
 
 static inline struct map_lease *lease_of(const struct call *call)
 {

@@ -29,7 +29,6 @@ TEST_F(unread, a_drop_takes_a_key_in_any_state)
 	EXPECT_FALSE(drop(3));
 	EXPECT_NULL(lease_of(lease));
 	EXPECT_EQ(4, LEFT(MAP_DROPPED));
-	map_copy_fill(&bed.map, &copy->copy, new_values(2, FIELD_BYTES, 0));
 	DO(map_copy_done(&bed.map, &copy->copy, true));
 	EXPECT_EQ(0, COUNTS.slots + COUNTS.incomplete + COUNTS.bytes + bed.nr_values);
 	PUT(3);
@@ -46,10 +45,9 @@ TEST_F(unread, a_put_waits_without_its_payload)
 	WAITS(put);
 	pop = POP(2);
 	ENDS(0, put);
-	map_copy_fill(&bed.map, &put->copy, new_values(1, FIELD_BYTES, 99));
 	WAITS(pop);
 	DO(map_copy_done(&bed.map, &put->copy, true));
-	EXPECT_EQ(99, pop->got[0].put_id);
+	GOT(pop, 2);
 }
 
 TEST_F(unread, the_floor_ends_lower_keys_and_their_requests)

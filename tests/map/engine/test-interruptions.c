@@ -127,8 +127,6 @@ static void end_copy(struct call *call, bool ok)
 	if (call->req.op != MAP_PUT || call->res || !call->req.copy)
 		return;
 	call->req.copy = NULL;
-	map_copy_fill(&bed.map, &call->copy,
-		      new_values(count_bits(call->req.fields), FIELD_BYTES, call->id));
 	map_copy_done(&bed.map, &call->copy, ok);
 }
 
