@@ -138,6 +138,7 @@ def test_a_name_that_is_no_group_is_refused_with_those_that_are(session, numbers
         numbers.group("")
     with pytest.raises(libstage.InvalidArgument, match="max_deliveries"):
         numbers.dead.size()
+    assert not hasattr(numbers, "dead")
 
 
 def test_a_groups_handle_closes_alone_or_with_its_map(session):

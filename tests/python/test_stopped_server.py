@@ -20,6 +20,7 @@ CALLS = {
     "pop": lambda m, **soon: m.pop(0, **soon),
     "lease": lambda m, **soon: m.lease(**soon),
     "pop_many of a count": lambda m, **soon: m.pop_many(5, **soon),
+    "pop_many key by key": lambda m, **soon: m.pop_many(2**20, **soon),
     "pop_many of keys": lambda m, **soon: m.pop_many([0, 1], **soon),
     "pop_many that needs a ring": lambda m, **soon: m.pop_many(range(500), **soon),
     "pop_batch": lambda m, **soon: m.pop_batch(5, **soon),

@@ -12,6 +12,7 @@ import numpy as np
 import pytest
 
 import libstage
+from libstage import _core
 from waiting import PATIENCE, until, until_parked
 
 WAITS = {
@@ -133,12 +134,22 @@ def rows_of_a_batch(m):
     return [(keys[0], (column[0],)), (keys[1], (column[1],))]
 
 
+def pop_key_by_key(m):
+    """As from a server of 0.1.0."""
+    limit, _core.MAX_BATCH = _core.MAX_BATCH, 0
+    try:
+        return m.pop_many(2)
+    finally:
+        _core.MAX_BATCH = limit
+
+
 READS = {
     "popitem": lambda m: [m.popitem(timeout=0)],
     "pop": lambda m: [(0, m.pop(0))],
     "pop of fields": lambda m: [(0, m.pop(0, [0]))],
     "iteration": lambda m: first_of(m),
     "pop_many of a count": lambda m: m.pop_many(2),
+    "pop_many key by key": pop_key_by_key,
     "pop_many of keys": lambda m: m.pop_many([0, 1]),
     "lease": lease_in_a_block,
     "lease_many": leases_in_a_block,

@@ -50,10 +50,12 @@ async def infer(requests, value, timeout):
         await asyncio.wait([reply, set_aside], timeout=timeout, return_when="FIRST_COMPLETED")
         if reply.done():
             return reply.result()["output"]
-        raise ValueError(set_aside.result()["input"]) if set_aside.done() else TimeoutError
+        if set_aside.done():
+            raise ValueError(f"the model cannot take {set_aside.result()['input']}")
+        raise TimeoutError
     finally:
         set_aside.cancel()
-        if reply.cancel():
+        if reply.cancel():  # the client has gone without its answer
             await requests.drop(key)
 
 
@@ -73,9 +75,10 @@ def front_end(requests, numbers):
     async def serve(requests):
         return await asyncio.gather(*(client(requests, number) for number in numbers))
 
-    with contextlib.closing(requests):
+    try:
         outcomes = collections.Counter(asyncio.run(serve(libstage.aio.Map(requests))))
         print(f"front end {numbers.start}: {dict(outcomes)}", flush=True)
+    finally:
         requests.finish()
 
 
@@ -83,6 +86,16 @@ def start(target, *args):
     process = multiprocessing.Process(target=target, args=args)
     process.start()
     return process
+
+
+def supervise(requests):
+    """Keep the model running until the front ends have finished."""
+    while True:
+        process = start(model, requests)
+        process.join()
+        if process.exitcode == 0:
+            return
+        print("the model died, and starts again", flush=True)
 
 
 def main():
@@ -103,8 +116,7 @@ def main():
         )
         shares = [range(first, count, FRONT_ENDS) for first in range(FRONT_ENDS)]
         front_ends = [start(front_end, requests, numbers) for numbers in shares]
-        while (process := start(model, requests)).join() or process.exitcode:
-            print("the model died, and starts again", flush=True)
+        supervise(requests)
         for process in front_ends:
             process.join()
         print("set aside:", [values["input"].tolist() for _, values in requests.dead])

@@ -96,13 +96,16 @@ struct taken {
 static int take_keys(struct stage_ring *ring, const struct stage_cqe *cqe, struct taken *taken)
 {
 	int ret = stage_cqe_result(ring, cqe);
+	int64_t *keys;
 
 	if (ret < 0 || !cqe->arg_len)
 		return ret;
-	taken->keys = malloc(cqe->value * sizeof(*taken->keys));
-	ret = taken->keys ? stage_cqe_copy_keys(ring, cqe, taken->keys) : -ENOMEM;
+	keys = calloc(cqe->value, sizeof(*keys));
+	ret = keys ? stage_cqe_copy_keys(ring, cqe, keys) : -ENOMEM;
 	if (ret)
-		free(taken->keys);
+		free(keys);
+	else
+		taken->keys = keys;
 	return ret;
 }
 
@@ -169,8 +172,7 @@ PyObject *call_ring_take(struct context *context, struct call_ring *call_ring,
 		return raising ? raise_object(error) : error;
 	}
 	if (taken.tuple)
-		return result_of_read(context, handle, handle && cqe.opcode != STAGE_OP_GET,
-				      taken.tuple);
+		return result_of_read(context, handle, cqe.opcode != STAGE_OP_GET, taken.tuple);
 	if (taken.batch)
 		return result_of_batch(handle, taken.batch);
 	if (taken.keys) {

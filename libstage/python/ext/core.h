@@ -258,7 +258,7 @@ static inline struct stage_batch *batch_of(PyObject *capsule)
 PyObject *handle_has_pipelines(struct handle *handle, PyObject *unused);
 PyObject *handle_view(struct handle *handle, PyObject *name);
 PyObject *handle_drop(struct handle *handle, PyObject *args);
-PyObject *handle_entries(struct handle *handle, PyObject *cursor);
+PyObject *handle_entries(struct handle *handle, PyObject *number);
 PyObject *result_renew(struct result *result, PyObject *unused);
 
 /* buffer.c */

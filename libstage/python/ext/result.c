@@ -21,14 +21,14 @@ static void drop_tuple(struct result *self)
 	Py_CLEAR(self->batch);
 }
 
-void result_own(struct result *self, struct handle *handle)
+void result_own(struct result *result, struct handle *handle)
 {
-	self->handle = (struct handle *)Py_NewRef((PyObject *)handle);
-	self->pprev = &handle->context->unkept;
-	self->next = *self->pprev;
-	if (self->next)
-		self->next->pprev = &self->next;
-	*self->pprev = self;
+	result->handle = (struct handle *)Py_NewRef((PyObject *)handle);
+	result->pprev = &handle->context->unkept;
+	result->next = *result->pprev;
+	if (result->next)
+		result->next->pprev = &result->next;
+	*result->pprev = result;
 }
 
 PyObject *result_of_read(struct context *context, struct handle *handle, bool owns,
@@ -62,7 +62,7 @@ PyObject *result_of_read(struct context *context, struct handle *handle, bool ow
 		if (!tensor || PyTuple_SetItem(result->tensors, i, tensor))
 			Py_CLEAR(result->tensors);
 	}
-	if (owns)
+	if (handle && owns)
 		result_own(result, handle);
 	else
 		drop_tuple(result);

@@ -51,6 +51,10 @@ _POP, _LEASE, _WAIT = _core.OP_POP, _core.OP_LEASE, _core.WAIT
 _DEAD = ""
 
 
+class _NoDeadKeys(InvalidArgument, AttributeError):
+    """Lets `hasattr` and `inspect` pass over `Map.dead`."""
+
+
 def checked_key(key: int) -> int:
     """Give a key as a Python integer."""
     if not -(2**63) <= operator.index(key) < 2**63:
@@ -186,7 +190,7 @@ class Map:
     def dead(self) -> "Map":
         """The handle that reads the keys that `max_deliveries` has set aside."""
         if not self.max_deliveries:
-            raise InvalidArgument(f'map "{self.name}" has no max_deliveries, so sets no key aside')
+            raise _NoDeadKeys(f'map "{self.name}" has no max_deliveries, so sets no key aside')
         return self._part(_DEAD)
 
     def _part(self, view: str) -> "Map":

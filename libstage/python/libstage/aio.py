@@ -473,7 +473,9 @@ class Map:
     async def drop(self, key: int | None = None, *, below: int | None = None) -> int:
         """As `libstage.Map.drop`. It goes ahead even if it is cancelled."""
         drop: Callable[..., int] = self.sync.drop
-        return await _ask(self.sync.session, lambda: drop(key, below=below), daemon=False)
+        # As a task of its own, it comes after the reads that have just been cancelled.
+        asking = _ask(self.sync.session, lambda: drop(key, below=below), daemon=False)
+        return await asyncio.shield(asking)
 
     async def entries(self) -> list[dict[str, Any]]:
         """As `libstage.Map.entries`."""

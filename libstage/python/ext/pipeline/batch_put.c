@@ -13,7 +13,9 @@ struct put_columns {
 
 static bool raise_malformed(void)
 {
-	return PyErr_Occurred() ? false : !!PyErr_Format(PyExc_TypeError, "a column is malformed");
+	if (!PyErr_Occurred())
+		PyErr_SetString(PyExc_TypeError, "a column is malformed");
+	return false;
 }
 
 /* @row is an array or a Value. Returns -1 if it has raised. */

@@ -122,7 +122,7 @@ static uint32_t dtype_of(const struct array *array)
 
 static PyObject *view_rows(PyObject *given, uint32_t dtype, const int64_t *offsets, Py_ssize_t nr)
 {
-	int64_t shape[STAGE_MAX_DIMS], strides[STAGE_MAX_DIMS];
+	int64_t shape[STAGE_MAX_DIMS] = {}, strides[STAGE_MAX_DIMS] = {};
 	const struct array values = *(struct array *)given;
 	PyObject *rows;
 	int64_t length;

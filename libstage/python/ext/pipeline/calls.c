@@ -1,17 +1,17 @@
 /* The methods of Handle and Result for groups, drops, renewals and listing keys. None parks. */
 #include "../core.h"
 
-PyObject *handle_has_pipelines(struct handle *self, PyObject *unused)
+PyObject *handle_has_pipelines(struct handle *handle, PyObject *unused)
 {
-	if (!handle_is_open(self))
+	if (!handle_is_open(handle))
 		return NULL;
-	return PyBool_FromLong(stage_features(self->context->ctx) & STAGE_FEAT_PIPELINES);
+	return PyBool_FromLong(stage_features(handle->context->ctx) & STAGE_FEAT_PIPELINES);
 }
 
-PyObject *handle_view(struct handle *self, PyObject *name)
+PyObject *handle_view(struct handle *handle, PyObject *name)
 {
 	const char *text = name == Py_None ? NULL : PyUnicode_AsUTF8AndSize(name, NULL);
-	struct handle *whole = self->whole, *view;
+	struct handle *whole = handle->whole, *view;
 	struct stage_map *map;
 	int ret;
 
@@ -28,25 +28,25 @@ PyObject *handle_view(struct handle *self, PyObject *name)
 	return (PyObject *)view;
 }
 
-PyObject *handle_drop(struct handle *self, PyObject *args)
+PyObject *handle_drop(struct handle *handle, PyObject *args)
 {
 	long long key;
 	int below;
 
 	if (!PyArg_ParseTuple(args, "Lp", &key, &below))
 		return NULL;
-	return CALL_ON(self, (below ? stage_drop_below : stage_drop)(map, key));
+	return CALL_ON(handle, (below ? stage_drop_below : stage_drop)(map, key));
 }
 
-PyObject *result_renew(struct result *self, PyObject *unused)
+PyObject *result_renew(struct result *result, PyObject *unused)
 {
 	struct handle *handle;
-	uint64_t token = self->token;
+	uint64_t token = result->token;
 	PyObject *outcome;
 
-	if (!self->handle)
+	if (!result->handle)
 		return raise_error(-ESTALE, "the lease has ended");
-	handle = handle_reopen(self->handle);
+	handle = handle_reopen(result->handle);
 	if (!handle)
 		return NULL;
 	outcome = CALL_ON(handle, stage_renew(map, token));
@@ -63,9 +63,9 @@ static PyObject *entry_new(const struct stage_key_info *info)
 			     info->held_for);
 }
 
-static PyObject *list_page(struct handle *self, uint64_t *cursor, struct stage_key_info *page)
+static PyObject *list_page(struct handle *handle, uint64_t *cursor, struct stage_key_info *page)
 {
-	PyObject *count = CALL_ON(self, stage_list_keys(map, cursor, page));
+	PyObject *count = CALL_ON(handle, stage_list_keys(map, cursor, page));
 	PyObject *list = count ? PyList_New(0) : NULL;
 
 	for (long i = 0; list && i < PyLong_AsLong(count); i++)
@@ -75,7 +75,7 @@ static PyObject *list_page(struct handle *self, uint64_t *cursor, struct stage_k
 }
 
 /* Gives a page of keys, and the cursor of the next. */
-PyObject *handle_entries(struct handle *self, PyObject *number)
+PyObject *handle_entries(struct handle *handle, PyObject *number)
 {
 	struct stage_key_info *page = calloc(STAGE_KEYS_PER_PAGE, sizeof(*page));
 	uint64_t cursor = PyLong_AsUnsignedLongLong(number);
@@ -83,7 +83,7 @@ PyObject *handle_entries(struct handle *self, PyObject *number)
 
 	if (!page)
 		return PyErr_NoMemory();
-	list = PyErr_Occurred() ? NULL : list_page(self, &cursor, page);
+	list = PyErr_Occurred() ? NULL : list_page(handle, &cursor, page);
 	free(page);
 	return list ? Py_BuildValue("NK", list, (unsigned long long)cursor) : NULL;
 }
