@@ -9,7 +9,6 @@ from . import _core
 from ._args import ReadParams, new_tuple
 from ._connection import nanoseconds
 from ._errors import InvalidArgument, TooLarge
-from ._ragged import Ragged
 from ._schema import Schema
 
 
@@ -42,10 +41,11 @@ def is_one_request(
 
 def ragged_mask(schema: Schema, ragged: Iterable[int | str]) -> int:
     """Give the mask of the fields whose rows may differ in their first dimension."""
-    if isinstance(ragged, str) or not isinstance(ragged, Iterable):
-        raise InvalidArgument(f"ragged is a list of fields, not {ragged!r}")
-    fields = list(ragged)
-    return schema.choose(fields)[0] if fields else 0
+    if type(ragged) not in (list, tuple):
+        if isinstance(ragged, str) or not isinstance(ragged, Iterable):
+            raise InvalidArgument(f"ragged is a list of fields, not {ragged!r}")
+        ragged = list(ragged)
+    return schema.choose(ragged)[0] if ragged else 0
 
 
 def items_of(schema: Schema, result: _core.Result, order: Sequence[int] | None) -> Any:
@@ -60,11 +60,4 @@ def leases_of(schema: Schema, result: _core.Result, many: Any, one: Any, origin:
 
 def columns_of(schema: Schema, result: _core.Result, order: Sequence[int] | None) -> Any:
     """Give the keys and the columns of a `pop_batch`."""
-    columns = schema.unpack(result, order)
-    offsets = dict(zip(sorted(columns.indices), result.offsets, strict=True))
-    return result.keys, type(columns)(
-        [
-            values if offsets[index] is None else Ragged._of(values, offsets[index])
-            for index, values in zip(columns.indices, columns, strict=True)
-        ]
-    )
+    return result.keys, schema.unpack(result, order, result.offsets)

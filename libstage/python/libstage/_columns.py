@@ -1,8 +1,6 @@
 """Putting columns, each of which is one field of a batch with a row for each key."""
 
-import itertools
 from collections.abc import Iterable, Sequence
-from types import NoneType
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -32,7 +30,7 @@ def _to_column(given: Any, dtype: DType, label: str) -> Column:
     if isinstance(given, Ragged) and dtype is not STRING:
         offsets = np.asarray(given.offsets, np.int64)
         return Column(len(given), to_value(given.values, dtype, label), offsets.tobytes(), None)
-    if isinstance(given, list | tuple):
+    if isinstance(given, (list, tuple)):
         numbers = _core.as_array(given, dtype.code)
         if numbers is None:
             return _of_rows(given, dtype, label)
@@ -46,8 +44,9 @@ def _to_column(given: Any, dtype: DType, label: str) -> Column:
 
 
 def _of_rows(given: Sequence[Any], dtype: DType, label: str) -> Column:
-    rows: list[Any] = list(map(_core.as_array, given, itertools.repeat(dtype.code)))
-    if NoneType in map(type, rows):
+    # The bits of a dtype that NumPy lacks need a Value to say what they are.
+    rows: list[Any] | None = None if dtype.numpy is None else _core.as_arrays(given, dtype.code)
+    if rows is None:
         rows = [to_value(row, dtype, label) for row in given]
     return new_tuple(Column, (len(rows), None, None, rows))
 
@@ -77,7 +76,9 @@ async def put_columns(
             args = call.handle, numbers, count, mask, call.deadline, columns, call.driver.put_flags
             call.renew()
             await call.run([(0, PUT_BATCH, (*args, [None]))])
-        return call.outcomes.get(0, np.empty(0, np.int64)) if numbers is None else numbers
+        if numbers is None:
+            numbers = call.outcomes[0] if count else np.empty(0, np.int64)
+        return numbers
     except BaseException as error:
         # A close or an interrupt can come just after the last row has been stored.
         stored = count if call.outcomes else getattr(call.errors.get(0), "stored", 0)

@@ -16,6 +16,7 @@ from ._core import Result
 from ._dtypes import DType
 from ._errors import InvalidArgument
 from ._options import encode_options
+from ._ragged import Ragged
 from ._results import Tuple, tuple_type
 
 Indices: TypeAlias = Iterable[int | str] | None
@@ -107,6 +108,10 @@ def _layout(
     indices = tuple(order or came)
     kind = tuple_type(indices, tuple(names[index] for index in indices))
     return kind, None if indices == came else operator.itemgetter(*map(came.index, indices))
+
+
+def _column(values: Any, offsets: Any) -> Any:
+    return values if offsets is None else Ragged._of(values, offsets)
 
 
 class Schema:
@@ -207,13 +212,19 @@ class Schema:
         dtypes, labels = self.dtypes, self._labels
         return mask, [convert(values[order.index(i)], dtypes[i], labels[i]) for i in sorted(order)]
 
-    def unpack(self, result: Result, order: Sequence[int] | None = None) -> Tuple:
-        """Give a read's tensors their Python form."""
+    def unpack(
+        self, result: Result, order: Sequence[int] | None = None, offsets: Sequence[Any] = ()
+    ) -> Tuple:
+        """Give a read's tensors their Python form. A column that has `offsets` is a `Ragged`."""
         if order is None and result.named:
             return result.tensors
         kind, reorder = _layout(self.names, result.mask, order)
-        values = reorder(result.tensors) if reorder else result.tensors
-        return kind(map(self._finish, kind.indices, values) if result.any_raw else values)
+        values: Iterable[Any] = reorder(result.tensors) if reorder else result.tensors
+        if result.any_raw:
+            values = map(self._finish, kind.indices, values)
+        if offsets:
+            values = map(_column, values, reorder(offsets) if reorder else offsets)
+        return kind(values)
 
     def unpack_rows(self, batch: Result, order: Sequence[int] | None) -> Iterable[Tuple]:
         """As `unpack` for each key of a batch. Rows of plain arrays run no Python code."""

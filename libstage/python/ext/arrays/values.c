@@ -162,7 +162,26 @@ static PyObject *as_array(PyObject *module, PyObject *const *args, Py_ssize_t nr
 	return array || PyErr_Occurred() ? array : Py_NewRef(Py_None);
 }
 
+/* Gives a list, or None unless every value is usual. */
+static PyObject *as_arrays(PyObject *module, PyObject *args)
+{
+	PyObject *values, *arrays;
+	unsigned int dtype;
+
+	if (!PyArg_ParseTuple(args, "OI", &values, &dtype))
+		return NULL;
+	arrays = PySequence_List(values);
+	for (Py_ssize_t i = 0; arrays && i < PyList_Size(arrays); i++) {
+		PyObject *array = value_as_array(PyList_GetItem(arrays, i), dtype);
+
+		if (!array || PyList_SetItem(arrays, i, array))
+			Py_CLEAR(arrays);
+	}
+	return arrays || PyErr_Occurred() ? arrays : Py_NewRef(Py_None);
+}
+
 PyMethodDef value_functions[] = {
+	{ "as_arrays", as_arrays, METH_VARARGS },
 	{ "as_array", (PyCFunction)(void (*)(void))as_array, METH_FASTCALL },
 	{},
 };
