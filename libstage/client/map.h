@@ -23,7 +23,7 @@ struct stage_map {
 	struct stage_field fields[];
 };
 
-/* stage_size(), for a group's or the dead handle. */
+/* stage_size(), for a map with groups or for the dead handle. */
 int64_t view_size(struct stage_map *view);
 
 static inline const char *map_name(const struct stage_map *map)

@@ -114,7 +114,7 @@ int64_t stage_size(struct stage_map *map)
 {
 	struct stage_map_stats stats = { sizeof(stats) };
 
-	if (map && map->group)
+	if (map && (map->group || map->desc.nr_groups))
 		return view_size(map);
 	return stage_map_stat(map, &stats) ?: (int64_t)stats.keys;
 }

@@ -22,6 +22,8 @@
 #define MAP_STARVED (MAP_MAX_PASSES + 1024)
 /* How many of one key's parked puts may be admitted. No more than these could all succeed. */
 #define MAP_QUEUED_PER_KEY STAGE_MAX_FIELDS
+/* How many keys of a batch the fast path stores or takes in one step of a slice. */
+#define BULK_KEYS_PER_STEP 4
 
 /* A key as a listing shows it. */
 struct map_key_info {
@@ -68,6 +70,8 @@ void map_admit(struct map *map, struct map_request *put);
  * ends with @res. If the map is or becomes busy, that happens in a later call.
  */
 void map_hurry(struct map *map, struct map_request *req, int res);
+/* Call after fastpath_stored() in a map where batches wait. */
+void map_serve_batches(struct map *map);
 
 /* Keys become ready in the order in which their copies end. A failed copy undoes its put. */
 void map_copy_done(struct map *map, struct map_copy *copy, bool ok);

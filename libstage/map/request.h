@@ -152,6 +152,11 @@ struct map_ops {
 	 * with nothing taken. MAP_BATCH_FULL closes it without this key, and is not for the first.
 	 */
 	int (*gather)(struct map *map, struct map_request *req, const struct map_entry *entry);
+	/*
+	 * May do both passes of a batch at once, with fastpath_popped() on the @nr whole keys that
+	 * follow each other from fastpath_first_whole() on. False if it has not. May be NULL.
+	 */
+	bool (*take_batch)(struct map *map, struct map_request *req, uint32_t nr);
 };
 
 #define MAP_BATCH_FULL 1

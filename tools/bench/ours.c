@@ -34,8 +34,6 @@ const struct bench_case bench_cases[] = {
 	{ "keys_1m", CROWD(1000000) },
 	{ "waiters_5k", CROWD(5000, .of_pops = true) },
 	{ "waiters_50k", CROWD(50000, .of_pops = true) },
-	{ "batches", run_batches, &(const bool){ false } },
-	{ "batches_blocking", run_batches, &(const bool){ true } },
 	{ "no_groups", OPTIONS(0) },
 	{ "three_groups", OPTIONS(3) },
 	{ "no_ttl_1m", OPTIONS(.standing = 1000000) },

@@ -57,7 +57,6 @@ void run_stream(const void *arg);
 void run_echo(const void *arg);
 void run_crowd(const void *arg);
 void run_neighbour(const void *arg); /* the flags of the large map */
-void run_batches(const void *arg);   /* whether the puts block */
 void run_idle(const void *unused);
 
 /* Ends the run with the library's message if @ret is an error. */

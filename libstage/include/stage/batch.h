@@ -55,7 +55,8 @@ struct stage_batch {
  * @storedp: Receives how many keys were stored, also after an error. May be NULL.
  *
  * The rows enter in order, each as a put would, so a batch may be larger than the map. The first
- * that fails ends it, and those before it stay. Bad columns store nothing.
+ * that fails ends it, and those before it stay. Bad columns store nothing. On a ring, a batch waits
+ * for the earlier ones that have the same handle and fields.
  *
  * Return: As stage_put(). After -EINPROGRESS, more than *@storedp keys may have been stored.
  */

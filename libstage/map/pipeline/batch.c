@@ -260,8 +260,30 @@ void batch_continue(struct map *map)
 	}
 }
 
+static bool take_at_once(struct map *map, struct map_batch *batch)
+{
+	uint32_t nr = min_u64(nr_ready(map, batch), batch->count);
+
+	if (!map->env->ops->take_batch || map->extras != EXTRA_BATCHES || map != map->owner ||
+	    batch->read->op != MAP_POP_MANY || batch->fields != map->all_fields ||
+	    map->ready.whole.queue.heap || nr > map->env->slice->size || !may_step(map) ||
+	    !map->env->ops->take_batch(map, batch->read, nr))
+		return false;
+	slice_spend(map->env->slice, nr / BULK_KEYS_PER_STEP);
+	batch->taken = nr;
+	end_parked(map, batch->read, 0);
+	return true;
+}
+
+void map_serve_batches(struct map *map)
+{
+	run_parked(map);
+}
+
 static void serve(struct map *map, struct map_batch *batch)
 {
+	if (take_at_once(map, batch))
+		return;
 	map->serving = batch;
 	map->taking = false;
 	map->gathered_for = group_for(map, batch);

@@ -7,6 +7,7 @@
 
 #include <inttypes.h>
 
+#include "map/fastpath.h"
 #include "server/batch/rows.h"
 #include "server/conn/memory.h"
 #include "server/gpu/upload.h"
@@ -20,7 +21,7 @@ enum batch_state {
 	BATCH_SUBMITTING, /* in a call of map_put() */
 	BATCH_IN_ENGINE,  /* its row is parked */
 	BATCH_DUE,	  /* as a chore */
-	BATCH_BEHIND,	  /* an earlier batch of its handle, since both let the map pick the keys */
+	BATCH_BEHIND,	  /* an earlier batch: see first_alike() */
 	BATCH_UPLOADING,  /* only copies to a GPU are left */
 };
 
@@ -64,15 +65,15 @@ static void make_due(struct put_batch *batch, bool urgent)
 		chore_add(batch->named->server, &batch->chore, go_on);
 }
 
-/* The oldest batch of the same handle that also lets the map pick its keys, or NULL. */
+/* The oldest other batch that the same ring has sent for the same handle and fields, or NULL. */
 static struct put_batch *first_alike(const struct put_batch *batch)
 {
+	const struct request *req = batch->req;
 	struct put_batch *other;
 
-	if (!picks_keys(batch))
-		return NULL;
 	list_for_each(other, &batch->named->put_batches, link)
-		if (other != batch && other->req->handle == batch->req->handle && picks_keys(other))
+		if (other != batch && other->req->ring == req->ring &&
+		    other->req->handle == req->handle && other->fields == batch->fields)
 			return other;
 	return NULL;
 }
@@ -230,10 +231,8 @@ static int submit_row(struct put_batch *batch)
 	struct map_request *put = &req->map;
 	struct pool *pool = &named->server->pool;
 	uint64_t missing;
-	int ret = picks_keys(batch) ? reserve_range(batch) : 0;
+	int ret;
 
-	if (unlikely(ret))
-		return ret;
 	put->key = picks_keys(batch) ? 0 : rows_key(&batch->rows);
 	put->nowait = req->instead_of_waiting;
 	put->copy = NULL;
@@ -261,6 +260,21 @@ static int submit_row(struct put_batch *batch)
 	return 0;
 }
 
+static bool store_rows(struct put_batch *batch)
+{
+	struct map *map = &batch->named->map;
+	int64_t first_key = fastpath_auto_key(map);
+	uint32_t nr = batch->fields == map->all_fields ? rows_store(&batch->rows, batch->named) : 0;
+
+	if (!nr)
+		return false;
+	batch->stored += nr;
+	if (picks_keys(batch))
+		note_keys(batch, first_key, nr);
+	map_serve_batches(map);
+	return true;
+}
+
 /* False if the batch has ended. */
 static bool submit_rows(struct put_batch *batch)
 {
@@ -274,7 +288,9 @@ static bool submit_rows(struct put_batch *batch)
 			make_due(batch, false);
 			return true;
 		}
-		ret = submit_row(batch);
+		ret = picks_keys(batch) ? reserve_range(batch) : 0;
+		if (!ret && !store_rows(batch))
+			ret = submit_row(batch);
 		if (batch->state == BATCH_IN_ENGINE)
 			return true;
 	}

@@ -7,6 +7,7 @@
 #include <inttypes.h>
 
 #include "core/batch.h"
+#include "map/fastpath.h"
 #include "server/conn/memory.h"
 #include "server/op/tuple.h"
 #include "server/ring/complete.h"
@@ -201,14 +202,14 @@ int batch_gather(struct map *map, struct map_request *read, const struct map_ent
 	return 0;
 }
 
-/* Finds room for what has been gathered: aside, as other requests may complete meanwhile. */
-static int begin_batch(struct request *req)
+/* Finds room for the @nr keys that were measured: @aside, if other requests may complete first. */
+static int begin_batch(struct request *req, uint32_t nr, bool aside)
 {
 	struct read_batch *batch = batch_of(req);
 	const struct named_map *named = req->handle->named;
 	struct stage_tensor_record *carrier = &batch->carrier.record, *reply;
 	uint64_t size =
-		batch_lay_out(&batch->head, batch->terms.gathered, true, true, batch->runs_len);
+		batch_lay_out(&batch->head, nr, true, true, batch->runs_len);
 	int ret;
 
 	batch->head.runs_len = 0;
@@ -227,7 +228,7 @@ static int begin_batch(struct request *req)
 	ret = size > STAGE_MAX_INLINE_BATCH ? memory_grant_reply(req->ring->conn, carrier) : 0;
 	if (ret)
 		return ret;
-	reply = reply_reserve_aside(req, record_size(carrier));
+	reply = aside ? reply_reserve_aside(req, record_size(carrier)) : reply_reserve(req, record_size(carrier));
 	if (!reply) {
 		ref_drop(req->ring->conn, carrier->ref);
 		return fail_nomem();
@@ -277,6 +278,23 @@ static void write_receipt(struct request *req, const struct map_entry *entry, ui
 					       receipt.epoch };
 }
 
+/* A key that was dropped between the two passes can split a run in two. The batch then ends. */
+static bool runs_fit(const struct request *req, struct map_value *const *values, uint32_t row)
+{
+	const struct read_batch *batch = batch_of(req);
+	uint32_t len = batch->head.runs_len;
+
+	if (likely(len + STAGE_MAX_FIELDS * run_size(STAGE_MAX_DIMS) <= batch->runs_len))
+		return true;
+	for_each_bit(field, req->map.fields) {
+		const struct value *value = to_value(values[field]);
+
+		if (!extends_run(&batch->columns[field], value, row))
+			len += run_size(value->record.ndim);
+	}
+	return len <= batch->runs_len;
+}
+
 int batch_deliver(struct request *req, const struct map_entry *entry,
 		  struct map_value *const *values)
 {
@@ -288,7 +306,9 @@ int batch_deliver(struct request *req, const struct map_entry *entry,
 	if (!ret && !row)
 		ret = tuple_check_reader(req);
 	if (!ret && !row)
-		ret = begin_batch(req);
+		ret = begin_batch(req, batch->terms.gathered, true);
+	if (!ret && !runs_fit(req, values, row))
+		ret = -ENOSPC;
 	if (unlikely(ret))
 		return ret;
 	write_receipt(req, entry, row);
@@ -310,6 +330,120 @@ int batch_deliver(struct request *req, const struct map_entry *entry,
 		add_row(column, value, row);
 	}
 	return 0;
+}
+
+static inline struct map_entry *next_entry(const struct map_entry *entry)
+{
+	struct rank_node *next = entry->by_rank.next;
+
+	return next ? container_of(next, struct map_entry, by_rank) : NULL;
+}
+
+/* Whether a field of @nr keys from @entry on makes one run. */
+static bool is_one_run(const struct map_entry *entry, unsigned int field, uint32_t nr)
+{
+	const struct value *first = to_value(entry->values[field]);
+	const uint64_t nbytes = first->record.nbytes, step = first->buffer ? nbytes : 0;
+	const unsigned int ndim = first->record.ndim;
+
+	for (uint64_t offset = first->record.offset; nr; nr--, offset += step, entry = next_entry(entry)) {
+		const struct value *value = to_value(entry->values[field]);
+
+		if (value->buffer != first->buffer || value->record.offset != offset ||
+		    value->record.nbytes != nbytes || value->record.ndim != ndim ||
+		    (ndim > 1 && memcmp(record_shape(&value->record), record_shape(&first->record),
+					ndim * sizeof(int64_t)) != 0))
+			return false;
+	}
+	return true;
+}
+
+static bool concern_others(const struct map *map, const struct map_entry *entry, uint32_t nr)
+{
+	if (!map->unfinished && !map->counts.parked_puts)
+		return false;
+	for (; nr; nr--, entry = next_entry(entry))
+		if (entry->unfinished || !list_empty(&entry->puts))
+			return true;
+	return false;
+}
+
+static bool measure_alike(struct request *req, const struct map_entry *first, uint32_t nr)
+{
+	struct read_batch *batch = batch_of(req);
+
+	batch->runs_len = 0;
+	for_each_bit(field, req->map.fields) {
+		const struct value *value = to_value(first->values[field]);
+
+		if (value->record.dtype == STAGE_STRING || !is_one_run(first, field, nr) ||
+		    (req->read_flags & STAGE_SQE_COLUMNS && check_column(req, &value->record, 0)))
+			return false;
+		batch->runs_len += run_size(value->record.ndim);
+		batch->columns[field].payload = value->buffer ? 0 : nr * value->record.nbytes;
+	}
+	return true;
+}
+
+static void move_values(struct request *req, const struct map_entry *entry, unsigned int field,
+			uint32_t nr)
+{
+	struct read_batch *batch = batch_of(req);
+	struct column *column = &batch->columns[field];
+	const struct value *first = to_value(entry->values[field]);
+	bool has_others = first->buffer && first->buffer->refs > nr, seen = false;
+	size_t head_size = record_head_size(first->record.ndim);
+	size_t size = first->buffer ? 0 : first->record.nbytes;
+	struct server *server = req->ring->server;
+	char *dst;
+
+	write_run(req, column, first, 0);
+	column->run->nr_rows = nr;
+	for (dst = batch->base + column->payload; nr; nr--, dst += size, entry = next_entry(entry)) {
+		struct value *value = to_value(entry->values[field]);
+
+		if (size)
+			memcpy(dst, (char *)&value->record + head_size, size);
+		else
+			seen |= !value->unseen;
+		value_free(server, value);
+	}
+	if (has_others && seen)
+		column->run->tensor.flags = STAGE_TENSOR_SHARED;
+}
+
+static void move_keys(struct request *req, struct map_entry *entry, uint32_t nr)
+{
+	struct read_batch *batch = batch_of(req);
+	struct named_map *named = req->handle->named;
+	struct stage_receipt_record *receipt = (void *)(batch->base + batch->head.receipts_off);
+	int64_t *key = (void *)(batch->base + batch->head.keys_off);
+	const uint32_t epoch = named->epoch;
+
+	for (struct map_entry *next; nr; nr--, entry = next) {
+		next = next_entry(entry);
+		*key++ = entry_key(entry);
+		*receipt++ = (struct stage_receipt_record){ 0, entry->by_rank.rank, entry->born,
+							    entry->deliveries, epoch };
+		fastpath_popped(&named->map, entry);
+	}
+}
+
+/* The fast path, for the usual batch: whole keys of one shape. It leaves all errors to the other. */
+bool batch_take_at_once(struct map *map, struct map_request *read, uint32_t nr)
+{
+	struct request *req = to_request(read);
+	struct read_batch *batch = batch_of(req);
+	struct map_entry *first = fastpath_first_whole(map);
+
+	if (!req->handle->named->fastpath || req->max_bytes || batch->max_size || concern_others(map, first, nr) ||
+	    !measure_alike(req, first, nr) || tuple_check_reader(req) ||
+	    refs_reserve(req->ring->conn, map->config.nr_fields + 1) || begin_batch(req, nr, false))
+		return false;
+	for_each_bit(field, read->fields)
+		move_values(req, first, field, nr);
+	move_keys(req, first, nr);
+	return true;
 }
 
 void batch_reply(struct request *req)

@@ -4,6 +4,7 @@
 
 /* The engine's callbacks, for a read of several keys. */
 int batch_gather(struct map *map, struct map_request *read, const struct map_entry *entry);
+bool batch_take_at_once(struct map *map, struct map_request *read, uint32_t nr);
 /* @values are those of @entry, or stand for them. */
 int batch_deliver(struct request *req, const struct map_entry *entry,
 		  struct map_value *const *values);

@@ -2,6 +2,11 @@
 
 #include <string.h>
 
+#include "map/fastpath.h"
+
+/* The most values that one call of rows_store() makes. */
+#define STORED_AT_ONCE 1024
+
 static int find_batch(struct rows *rows, struct conn *conn, const char *args, uint32_t len)
 {
 	struct stage_tensor_record record = { 0 };
@@ -121,34 +126,67 @@ void rows_close(struct rows *rows)
 	free(rows->kept);
 }
 
+static void begin_run(struct rows *rows, const struct stage_run_record *run, struct buffer *buffer)
+{
+	const struct stage_tensor_record *tensor = &run->tensor;
+	struct current_run *current = &rows->current[tensor->field];
+
+	rows->fields |= BIT(tensor->field);
+	*current = (struct current_run){ run, buffer, tensor->offset - run->first * tensor->nbytes,
+					 record_head_size(tensor->ndim), .record = *tensor };
+	current->unseen = tensor->flags & STAGE_TENSOR_COPY ||
+			  !(rows->seen || tensor->flags & STAGE_TENSOR_SHARED);
+	current->record.flags = 0;
+	current->record.ref = !!buffer;
+	current->record.offset = 0;
+	current->record_size = record_size(&current->record);
+}
+
+static inline void begin_runs(struct rows *rows)
+{
+	while (rows->nr_begun < rows->nr_runs && rows->unbegun->first <= rows->next) {
+		begin_run(rows, rows->unbegun, rows->buffers[rows->nr_begun++]);
+		rows->unbegun = run_next(rows->unbegun);
+	}
+}
+
+/* It is not yet checked as a string, nor charged for. NULL without memory. */
+static __hot_inline struct value *row_value(const char *base, struct server *server,
+					    const struct current_run *current, uint32_t row)
+{
+	const int64_t *shape = record_shape(&current->run->tensor);
+	uint64_t nbytes = current->record.nbytes, offset = current->row_zero + row * nbytes;
+	struct value *value = value_new(server, current->record_size, nbytes);
+
+	if (unlikely(!value))
+		return NULL;
+	value->record = current->record;
+	/* A copy of fixed size needs no call. */
+	if (likely(current->head_size == record_head_size(1)))
+		memcpy(record_shape(&value->record), shape, STAGE_ARG_ALIGN);
+	else
+		memcpy(record_shape(&value->record), shape, current->record.ndim * sizeof(*shape));
+	if (current->buffer) {
+		buffer_ref(current->buffer);
+		value->buffer = current->buffer;
+		value->record.offset = offset;
+		value->unseen = current->unseen;
+	} else if (nbytes) {
+		memcpy((char *)&value->record + current->head_size, base + offset, nbytes);
+	}
+	return value;
+}
+
 static int make_value(const struct rows *rows, struct named_map *named,
 		      const struct current_run *current, uint32_t row, struct value **valuep)
 {
-	const struct stage_tensor_record *tensor = &current->run->tensor;
-	uint64_t nbytes = tensor->nbytes,
-		 offset = tensor->offset + (row - current->run->first) * nbytes;
-	uint32_t head_size = record_head_size(tensor->ndim);
-	struct value *value = value_new(
-		named->server,
-		head_size + (current->buffer ? 0 : align_up(nbytes, STAGE_ARG_ALIGN)), nbytes);
+	struct value *value = row_value(rows->base, named->server, current, row);
 	int ret = 0;
 
 	if (unlikely(!value))
 		return fail_nomem();
-	memcpy(&value->record, tensor, head_size);
-	value->record.flags = 0;
-	value->record.ref = !!current->buffer;
-	value->record.offset = current->buffer ? offset : 0;
-	value->buffer = current->buffer;
-	if (value->buffer) {
-		buffer_ref(value->buffer);
-		value->unseen = tensor->flags & STAGE_TENSOR_COPY ||
-				!(rows->seen || tensor->flags & STAGE_TENSOR_SHARED);
-	} else if (nbytes) {
-		memcpy(record_payload(&value->record), rows->base + offset, nbytes);
-	}
-	if (unlikely(tensor->dtype == STAGE_STRING) && record_check(&value->record))
-		ret = field_blame(named->desc, tensor->field, -EINVAL);
+	if (unlikely(value->record.dtype == STAGE_STRING) && record_check(&value->record))
+		ret = field_blame(named->desc, value->record.field, -EINVAL);
 	if (likely(!ret))
 		ret = value_charge(named, value);
 	if (unlikely(ret))
@@ -162,16 +200,10 @@ int rows_take(struct rows *rows, struct named_map *named, struct map_request *pu
 	      uint64_t *missing)
 {
 	struct map_value **last = &put->values;
-	uint32_t row = rows->next++;
+	uint32_t row = rows->next;
 
-	for (; rows->nr_begun < rows->nr_runs && rows->unbegun->first <= row; rows->nr_begun++) {
-		const struct stage_run_record *run = rows->unbegun;
-
-		rows->fields |= BIT(run->tensor.field);
-		rows->current[run->tensor.field] =
-			(struct current_run){ run, rows->buffers[rows->nr_begun] };
-		rows->unbegun = run_next(run);
-	}
+	begin_runs(rows);
+	rows->next++;
 	put->values = NULL;
 	put->fields = put->bytes = *missing = 0;
 	for_each_bit(field, rows->fields) {
@@ -196,4 +228,95 @@ int rows_take(struct rows *rows, struct named_map *named, struct map_request *pu
 		put->bytes += value->head.nbytes;
 	}
 	return 0;
+}
+
+/* How far from the next row on each field stays in one run of fixed size. Sets a row's @bytes. */
+static uint32_t find_stretch(struct rows *rows, const struct map *map, uint64_t *bytes)
+{
+	uint32_t end = rows->head.nr_keys;
+
+	begin_runs(rows);
+	*bytes = 0;
+	if (rows->fields != map->all_fields)
+		return 0;
+	for_each_bit(field, rows->fields) {
+		const struct stage_run_record *run = rows->current[field].run;
+
+		if (run->tensor.flags & STAGE_TENSOR_MISSING || run->tensor.dtype == STAGE_STRING)
+			return 0;
+		end = min_u64(end, run->first + run->nr_rows);
+		*bytes += run->tensor.nbytes;
+	}
+	return end;
+}
+
+static __hot_inline bool fill_entry(struct map_entry *entry, struct named_map *named, const char *base,
+				    const struct current_run *runs, unsigned int nr_fields, uint32_t row)
+{
+	for (unsigned int field = 0; field < nr_fields; field++) {
+		struct value *value = row_value(base, named->server, &runs[field], row);
+
+		if (unlikely(!value)) {
+			values_free(named->server, entry->values, field);
+			return false;
+		}
+		value->charge = value_size(runs[field].record_size) + named->entry_share;
+		pool_charge_anyway(&named->server->pool, value->charge);
+		entry->values[field] = &value->head;
+	}
+	return true;
+}
+
+/* Returns the first row that it has not stored. */
+static __hot_inline uint32_t store_stretch(const struct rows *rows, struct named_map *named,
+					   const struct current_run *runs, unsigned int nr_fields,
+					   uint32_t end, uint64_t bytes)
+{
+	const int64_t *keys = rows->head.keys_off ? (const void *)(rows->base + rows->head.keys_off) : NULL;
+	const char *base = rows->base;
+	struct map *map = &named->map;
+	uint32_t row;
+
+	for (row = rows->next; row < end && fastpath_has_room(map, bytes); row++) {
+		int64_t key = keys ? load_relaxed(&keys[row]) : fastpath_auto_key(map);
+		struct hash_node **bucket = map_bucket(map, key);
+		struct map_entry *entry = map_find_in(bucket, key) ? NULL : entry_new_in(map, bucket, key);
+
+		if (unlikely(!entry))
+			break;
+		if (unlikely(!fill_entry(entry, named, base, runs, nr_fields, row))) {
+			entry_free(map, entry);
+			break;
+		}
+		fastpath_stored(map, entry, !keys, bytes);
+	}
+	return row;
+}
+
+uint32_t rows_store(struct rows *rows, struct named_map *named)
+{
+	struct server *server = named->server;
+	const struct map *map = &named->map;
+	uint32_t nr_fields = map->config.nr_fields, first = rows->next, end;
+	uint32_t limit = min_u64(rows->head.nr_keys, first + STORED_AT_ONCE / nr_fields);
+	uint64_t bytes;
+
+	if (!named->fastpath || map->extras & ~EXTRA_BATCHES || !map_is_calm(map) ||
+	    map->counts.parked_any_reads)
+		return 0;
+	/* With this much room in the pool, no charge can fail. */
+	if (!pool_has_room(&server->pool, (uint64_t)(limit - first) * nr_fields *
+						  (value_size(MAX_RECORD_SIZE) + named->entry_share)))
+		return 0;
+	while ((end = min_u64(limit, find_stretch(rows, map, &bytes))) > rows->next) {
+		/* With one field, the compiler can keep a copy of its run in registers. */
+		const struct current_run only = rows->current[0];
+
+		rows->next = nr_fields == 1 ? store_stretch(rows, named, &only, 1, end, bytes) :
+					      store_stretch(rows, named, rows->current, nr_fields, end, bytes);
+		if (rows->next < end)
+			break;
+	}
+	slice_spend(&server->slice, (rows->next - first) / BULK_KEYS_PER_STEP);
+	return rows->next - first;
 }

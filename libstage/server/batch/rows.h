@@ -25,6 +25,10 @@ struct rows {
 	struct current_run {
 		const struct stage_run_record *run;
 		struct buffer *buffer;
+		uint64_t row_zero; /* the offset that row 0 would have in it */
+		uint16_t head_size, record_size;
+		bool unseen;
+		struct stage_tensor_record record; /* as its values begin */
 	} current[STAGE_MAX_FIELDS];
 };
 
@@ -40,6 +44,11 @@ void rows_close(struct rows *rows);
 /* Sets the values, fields and bytes of @put from the next row, and *@missing to its gaps. */
 int rows_take(struct rows *rows, struct named_map *named, struct map_request *put,
 	      uint64_t *missing);
+/*
+ * The fast path: stores whole rows that nobody waits for, and returns how many. Automatic keys
+ * count on from fastpath_auto_key(). Call map_serve_batches() afterwards.
+ */
+uint32_t rows_store(struct rows *rows, struct named_map *named);
 
 /* Of the next row, in a batch that has them. */
 static inline int64_t rows_key(const struct rows *rows)

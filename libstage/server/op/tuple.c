@@ -172,7 +172,7 @@ static void complete(struct map *map, struct map_request *map_req, int res)
 	}
 }
 
-const struct map_ops tuple_ops = { deliver, complete, drop_value, batch_gather };
+const struct map_ops tuple_ops = { deliver, complete, drop_value, batch_gather, batch_take_at_once };
 
 void tuple_prepare(struct request *req, const struct stage_sqe *sqe, enum map_op op)
 {
