@@ -8,6 +8,10 @@ tools_examples_fashion_mnist_LDADD = libstage/libstage.la $(ZLIB_LIBS)
 tools_examples_fashion_mnist_LDFLAGS = -no-install
 endif
 
+noinst_PROGRAMS += tools/examples/camera-join
+tools_examples_camera_join_LDADD = libstage/libstage.la
+tools_examples_camera_join_LDFLAGS = -no-install
+
 noinst_PROGRAMS += tools/examples/chardev-hello
 tools_examples_chardev_hello_CPPFLAGS = -I$(top_srcdir)/uapi
 tools_examples_chardev_hello_LDADD =
