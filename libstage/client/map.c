@@ -132,6 +132,8 @@ static struct stage_map *map_new(void *room, struct stage_ring *ring, const stru
 	map->all_fields = low_bits(nr);
 	map->record = record;
 	map->desc = options_decode(record);
+	map->needs_receipts = map->on_gpu || map->desc.ttl || map->desc.join_timeout ||
+			      map->desc.max_deliveries || map->desc.nr_groups;
 	map->desc.fields = map->fields;
 	map->desc.device = record->map.device;
 	for (uint32_t i = 0; i < nr; i++) {

@@ -25,6 +25,21 @@ static inline bool opcode_only_takes(unsigned int opcode)
 	return opcode_is_read(opcode) || opcode == STAGE_OP_OPEN || opcode == STAGE_OP_ALLOC;
 }
 
+/* These two give the length of an entry's arguments without a receipt. */
+static inline uint32_t cqe_records_end(const struct stage_cqe *cqe)
+{
+	uint32_t receipt = cqe->flags & STAGE_CQE_RECEIPT ? sizeof(struct stage_receipt_record) : 0;
+
+	return cqe->arg_len - min_u64(cqe->arg_len, receipt);
+}
+
+static inline uint32_t sqe_records_end(const struct stage_sqe *sqe)
+{
+	uint32_t receipt = sqe->flags & STAGE_SQE_RECEIPT ? sizeof(struct stage_receipt_record) : 0;
+
+	return sqe->arg_len - min_u64(sqe->arg_len, receipt);
+}
+
 static inline bool cancel_names(const struct stage_sqe *cancel, uint64_t user_data)
 {
 	return cancel->flags & STAGE_SQE_ALL || cancel->value == user_data;
@@ -49,7 +64,7 @@ static inline struct stage_sqe undoing_request(const struct stage_cqe *cqe, cons
 
 	if (cqe->opcode == STAGE_OP_POP)
 		return (struct stage_sqe){ STAGE_OP_RETURN, .key = cqe->key, .value = index,
-					   .arg_len = cqe->arg_len };
+					   .arg_len = cqe_records_end(cqe) };
 	if (cqe->opcode == STAGE_OP_LEASE)
 		return (struct stage_sqe){ STAGE_OP_NACK, .flags = STAGE_SQE_UNDELIVERED,
 					   .value = lease->token };

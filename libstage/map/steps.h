@@ -40,12 +40,16 @@ static inline void entry_free(struct map *map, struct map_entry *entry)
 	recycler_free(map->env->records, entry, map->entry_size);
 }
 
+/* The position of a key that becomes ready now. */
+static inline int64_t next_rank(struct map *map, int64_t key)
+{
+	return map->config.flags & STAGE_MAP_ORDERED ? key : (int64_t)map->clock++;
+}
+
 static inline void entry_queue_as_ready(struct map *map, struct map_entry *entry)
 {
 	map->ready.whole.users++;
-	rank_queue_add(&map->ready.whole.queue, &entry->by_rank,
-		       map->config.flags & STAGE_MAP_ORDERED ? entry_key(entry) :
-							       (int64_t)map->clock++);
+	rank_queue_add(&map->ready.whole.queue, &entry->by_rank, next_rank(map, entry_key(entry)));
 }
 
 static inline void entry_stamp(struct map *map, struct map_entry *entry)

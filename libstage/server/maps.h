@@ -33,7 +33,6 @@ struct named_map {
 	uint64_t held_until;  /* the server's undo_rounds has reached this */
 	bool fastpath;	      /* its device and its options allow the fast path */
 	uint8_t quota;	      /* see quota_of_map() */
-	uint8_t clears;	      /* as STAGE_CQE_CLEARS */
 	bool may_miss;	      /* its options can leave a field of a complete key missing */
 	uint32_t nr_holds;    /* batches that are partly put or returned, and can go on */
 	uint32_t id;	      /* 0 once removed */
@@ -45,6 +44,7 @@ struct named_map {
 	struct waits put_waits, read_waits;
 	uint64_t copy_waits, copy_wait_time;
 	uint64_t created;
+	uint64_t cleared_at; /* the engine's clock at the last clear or reset */
 	uint32_t nr_handles;
 	uint32_t nr_returning; /* tuples and batches; see returns.c */
 	struct list put_batches;

@@ -86,7 +86,8 @@ bool server_put_now(struct conn *conn, uint32_t handle, bool any_key, int64_t *k
 /* Copies records that carry their payloads, @len bytes in all. NULL without memory. */
 typedef struct stage_tuple *tuple_maker(int64_t key,
 					const struct stage_tensor_record *const *records,
-					unsigned int nr, uint32_t len, uint8_t clears);
+					unsigned int nr, uint32_t len,
+					const struct stage_receipt_record *receipt);
 struct stage_tuple *server_pop_now(struct conn *conn, uint32_t handle, const int64_t *key,
 				   tuple_maker *make);
 struct stage_tuple *server_pop_for_group_now(struct conn *conn, uint32_t handle, uint8_t group,

@@ -76,7 +76,6 @@ struct server {
 	uint64_t undo_rounds;	 /* how often that number has fallen to 0 */
 	_Alignas(64) struct recycler records;
 	struct map_env env;
-	struct receipt last_direct_pop;
 	uint64_t wake_at; /* when the server's thread will next check the deadlines */
 	bool wake_thread; /* wake the server's thread once the lock is given up */
 	bool stopping;

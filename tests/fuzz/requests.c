@@ -5,9 +5,10 @@
 #include <stdio.h>
 #include <string.h>
 
+#include "core/batch.h"
 #include "core/map_options.h"
-#include "core/record.h"
 #include "fuzz/fuzz.h"
+#include "io/undo.h"
 #include "server/op/opdef.h"
 #include "support/raw.h"
 
@@ -17,30 +18,45 @@
 #define NR_FIELDS 2
 #define SYNC_TAG  UINT64_MAX
 
-/* It remembers the latest handles, buffers and tokens that it was given. */
+/* It remembers the latest handles, buffers, tokens and results that it was given. */
 struct client {
 	struct raw raw;
 	bool cut_off;
 	uint32_t maps[NR_KEPT];
 	struct stage_buffer_record buffers[NR_KEPT];
 	uint64_t tokens[NR_KEPT];
+	struct result {
+		struct stage_cqe cqe;
+		char args[ARG_SPACE];
+	} popped, batch;
 };
 
 static const char *const names[] = { "a", "c/a", "c/b", "c" };
 
 /* Gives some of the options that live in the trailer a small value, and returns its length. */
-static uint32_t write_trailer(struct input *input, struct number_record *records)
+static uint32_t write_trailer(struct input *input, char *trailer)
 {
-	uint32_t nr = 0;
+	uint32_t len = 0;
 
 	for_each_map_option(option) {
+		struct number_record *record = (void *)(trailer + len);
+		struct stage_group *groups = (void *)(trailer + len + sizeof(record->head));
 		uint8_t value = option->type ? take_byte(input) : 0;
 
-		if (value >= 0xc0)
-			records[nr++] =
-				(struct number_record){ { option->type, 8 }, value % 4 + 1 };
+		if (value < 0xc0)
+			continue;
+		*record = (struct number_record){ { option->type, 8 }, value % 4 + 1 };
+		/* Either a time is over at once, or it never is. */
+		if (option->info.kind == STAGE_OPTION_TIME && value & 4)
+			record->value <<= 50;
+		if (option->type == STAGE_OPT_GROUPS) {
+			groups[0] = (struct stage_group){ "a", value & 3 };
+			groups[1] = (struct stage_group){ "b", value >> 2 & 3 };
+			record->head.len = 2 * sizeof(*groups);
+		}
+		len += sizeof(record->head) + record->head.len;
 	}
-	return nr * sizeof(*records);
+	return len;
 }
 
 static uint32_t write_description(struct input *input, struct description *desc)
@@ -85,21 +101,90 @@ static uint32_t write_tensors(struct input *input, const struct client *client, 
 	return len;
 }
 
+/* Up to four rows, in one run for each field or in one for each row. */
+static uint32_t write_batch(struct input *input, const struct client *client, uint64_t fields,
+			    char *args)
+{
+	uint8_t choice = take_byte(input), nr_keys = choice % 4 + 1,
+		step = choice & 4 ? 1 : nr_keys;
+	struct stage_batch_record *head = (void *)(args + record_head_size(1));
+	uint64_t payloads = batch_lay_out(head, nr_keys, choice & 8, false,
+					  count_bits(fields) * (nr_keys / step) * run_size(1));
+	struct stage_run_record *run = (void *)((char *)head + head->runs_off);
+
+	for (uint32_t row = 0; row < nr_keys; row++) {
+		if (head->keys_off)
+			((int64_t *)((char *)head + head->keys_off))[row] = take_byte(input) % 8;
+		for_each_bit(field, row % step ? 0 : fields) {
+			uint8_t shape = take_byte(input), nr = shape % 4;
+			const struct stage_buffer_record *buffer = &client->buffers[shape >> 6];
+
+			*run = (struct stage_run_record){
+				row, step,
+				.tensor = { STAGE_INT64, 1, field, .offset = payloads,
+					    .nbytes = nr * sizeof(int64_t) }
+			};
+			record_shape(&run->tensor)[0] = nr;
+			if (shape & 16) {
+				run->tensor.ref = buffer->ref;
+				run->tensor.offset = buffer->offset + row * run->tensor.nbytes;
+			}
+			run = run_next(run);
+		}
+	}
+	carrier_init((void *)args, payloads + 128);
+	return record_size((void *)args);
+}
+
+static uint32_t write_terms(struct input *input, struct stage_batch_terms *terms)
+{
+	uint8_t choice = take_byte(input);
+
+	*terms = (struct stage_batch_terms){ choice % 4 + 1, choice >> 2 & 3, choice >> 4 & 1,
+					     choice & 32 ? choice >> 6 : 0 };
+	return sizeof(*terms);
+}
+
+static void write_return(const struct result *result, struct stage_sqe *sqe, char *args)
+{
+	sqe->key = sqe->opcode == STAGE_OP_RETURN ? result->cqe.key : 0;
+	sqe->flags = result->cqe.flags & STAGE_CQE_RECEIPT ? STAGE_SQE_RECEIPT : 0;
+	sqe->arg_len = result->cqe.arg_len;
+	memcpy(args, result->args, sqe->arg_len);
+}
+
 static void write_request(struct input *input, const struct client *client, struct stage_sqe *sqe,
 			  char *args)
 {
 	const struct op_def *def = &op_defs[sqe->opcode];
 	uint8_t choice = take_byte(input), flags = take_byte(input), slot = choice % NR_KEPT;
+	uint8_t more = take_byte(input);
 
 	sqe->user_data = slot;
-	sqe->flags = ((flags & 7) | (flags >> 3 & 7) << 8) & def->flags;
+	sqe->flags = ((flags & 7) | (flags >> 3 & 7) << 8 | (more & 0x70) | (more & 4) << 13) &
+		     def->flags;
+	if (def->uses & USES_GROUP)
+		sqe->group = more % 4 == 3 ? STAGE_GROUP_DEAD : more % 4;
 	sqe->deadline = flags < 0xc0 ? 0 : flags & 1 ? 1 : UINT64_MAX;
 	sqe->map = def->uses & USES_MAP ? client->maps[slot] : 0;
 	sqe->key = def->uses & USES_KEY && !(sqe->flags & STAGE_SQE_ANY_KEY) ? choice >> 2 & 7 : 0;
-	sqe->fields = def->uses & USES_FIELDS ? 3 - (choice >> 5) % 3 : 0;
+	sqe->fields = def->uses & USES_FIELDS ? 3 - (choice >> 5) % 4 : 0;
 	switch (sqe->opcode) {
 	case STAGE_OP_PUT:
 		sqe->arg_len = write_tensors(input, client, sqe->fields, args);
+		break;
+	case STAGE_OP_PUT_BATCH:
+		sqe->arg_len = write_batch(input, client, sqe->fields, args);
+		break;
+	case STAGE_OP_POP_BATCH:
+	case STAGE_OP_LEASE_BATCH:
+		sqe->arg_len = write_terms(input, (void *)args);
+		break;
+	case STAGE_OP_RETURN:
+		write_return(&client->popped, sqe, args);
+		break;
+	case STAGE_OP_RETURN_BATCH:
+		write_return(&client->batch, sqe, args);
 		break;
 	case STAGE_OP_OPEN:
 		sqe->arg_len = write_description(input, (void *)args);
@@ -111,7 +196,9 @@ static void write_request(struct input *input, const struct client *client, stru
 		break;
 	case STAGE_OP_ACK:
 	case STAGE_OP_NACK:
+	case STAGE_OP_RENEW:
 		sqe->value = client->tokens[slot];
+		sqe->arg_len = write_tensors(input, client, sqe->fields, args);
 		break;
 	case STAGE_OP_ALLOC:
 		sqe->value = UINT64_C(128) << choice % 13;
@@ -119,8 +206,17 @@ static void write_request(struct input *input, const struct client *client, stru
 	case STAGE_OP_STAT:
 	case STAGE_OP_CANCEL:
 		sqe->value = choice >> 5;
+		sqe->flags |= more & 128 ? STAGE_SQE_GIVE_UP & def->flags : 0;
 		break;
 	}
+}
+
+static void keep_result(struct result *result, const struct stage_cqe *cqe, const char *args)
+{
+	if (cqe->arg_len > sizeof(result->args))
+		return;
+	result->cqe = *cqe;
+	memcpy(result->args, args, cqe->arg_len);
 }
 
 static void note_completion(struct client *client)
@@ -138,6 +234,10 @@ static void note_completion(struct client *client)
 		memcpy(&client->buffers[slot], args, sizeof(client->buffers[slot]));
 	else if (cqe->opcode == STAGE_OP_LEASE)
 		memcpy(&client->tokens[slot], args, sizeof(client->tokens[slot]));
+	else if (cqe->opcode == STAGE_OP_POP)
+		keep_result(&client->popped, cqe, args);
+	else if (opcode_reads_batch(cqe->opcode))
+		keep_result(&client->batch, cqe, args);
 }
 
 /* Submits, and reaps until everything has completed or is parked. */
@@ -166,7 +266,7 @@ static void step(struct input *input, struct client *clients)
 		raw_release(raw, client->buffers[damage % NR_KEPT].ref);
 		return;
 	}
-	if (sqe.opcode >= nr_op_defs)
+	if (sqe.opcode >= nr_op_defs || !op_defs[sqe.opcode].issue)
 		sqe.opcode = STAGE_OP_PUT + sqe.opcode % 4;
 	write_request(input, client, &sqe, args);
 	sqe.arg_off = sqe.arg_len ? off : 0;

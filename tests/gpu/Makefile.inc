@@ -36,12 +36,14 @@ GPU_LIBS = tests/gpu/libgpurig.la $(LDADD) $(STANDIN)
 GPU_LINK_FLAGS = -Wl,--no-as-needed,--disable-new-dtags,-rpath,'$$ORIGIN/standin'
 
 GPU_TESTS = tests/gpu/test-placement tests/gpu/test-puts tests/gpu/test-reads tests/gpu/test-memory \
-	tests/gpu/test-sharing
+	tests/gpu/test-sharing tests/gpu/test-batches
 C_TESTS += $(GPU_TESTS) tests/gpu/test-standin
 tests_gpu_test_placement_LDADD = $(GPU_LIBS)
 tests_gpu_test_placement_LDFLAGS = $(GPU_LINK_FLAGS)
 tests_gpu_test_puts_LDADD = $(GPU_LIBS)
 tests_gpu_test_puts_LDFLAGS = $(GPU_LINK_FLAGS)
+tests_gpu_test_batches_LDADD = $(GPU_LIBS)
+tests_gpu_test_batches_LDFLAGS = $(GPU_LINK_FLAGS)
 tests_gpu_test_reads_LDADD = $(GPU_LIBS)
 tests_gpu_test_reads_LDFLAGS = $(GPU_LINK_FLAGS)
 tests_gpu_test_memory_LDADD = $(GPU_LIBS)

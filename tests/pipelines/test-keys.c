@@ -258,10 +258,14 @@ TEST_F(keys, a_listing_names_each_state_and_the_holder)
 
 TEST_F(keys, a_second_return_and_one_after_a_clear_do_nothing)
 {
-	struct stage_map *map = NUMBERS(self->rig.ctx, "m");
+	struct stage_map *maps[] = { NUMBERS(self->rig.ctx, "plain"),
+				     NUMBERS(self->rig.ctx, "ordered", .flags = STAGE_MAP_ORDERED),
+				     NUMBERS(self->rig.ctx, "timed", .ttl = AGES) };
 	struct stage_tuple *tuple;
 
-	for (int round = 0; round < 3; round++) {
+	for (int round = 0; round < 9; round++) {
+		struct stage_map *map = maps[round % 3];
+
 		put_range(_metadata, map, 1, 2);
 		ASSERT_OK(stage_popitem(map, NULL, &tuple));
 		ASSERT_OK(stage_return(map, tuple));
@@ -273,13 +277,38 @@ TEST_F(keys, a_second_return_and_one_after_a_clear_do_nothing)
 		put_range(_metadata, map, 2, 3);
 		ASSERT_OK(stage_popitem(map, NULL, &tuple));
 		ASSERT_OK(stage_clear(map));
-		/* Enough pops to overwrite the server's receipt. */
 		put_range(_metadata, map, 10, 30);
 		for (int key = 10; key < 30; key++)
 			EXPECT_EQ(key, NEXT_KEY(map));
 		ASSERT_OK(stage_return(map, tuple));
 		stage_tuple_release(tuple);
 		EXPECT_EQ(0, stage_size(map));
+	}
+}
+
+/* The same key has been popped again since, and stood elsewhere. */
+TEST_F(keys, a_return_goes_where_its_own_pop_stood)
+{
+	struct stage_map *maps[] = { NUMBERS(self->rig.ctx, "plain"),
+				     NUMBERS(self->rig.ctx, "timed", .ttl = AGES) };
+	struct stage_ring *ring = ring_new(_metadata, self->rig.ctx, 1);
+
+	for (int i = 0; i < 2; i++) {
+		const struct stage_cqe *cqe;
+		struct stage_tuple *tuple;
+
+		put_range(_metadata, maps[i], 1, 4);
+		ASSERT_OK(stage_prep_pop(ring_sqe(_metadata, ring, 1), maps[i], 2, NULL));
+		ASSERT_OK(stage_ring_submit(ring));
+		ASSERT_OK(stage_ring_wait_cqe(ring, 0, &cqe));
+		ASSERT_OK(stage_cqe_take(ring, cqe, &tuple));
+		stage_ring_cqe_seen(ring);
+		put_range(_metadata, maps[i], 2, 3);
+		EXPECT_EQ(2, number_pop(_metadata, maps[i], 2, NULL));
+		ASSERT_OK(stage_return(maps[i], tuple));
+		stage_tuple_release(tuple);
+		for (int key = 1; key < 4; key++)
+			EXPECT_EQ(key, NEXT_KEY(maps[i]));
 	}
 }
 

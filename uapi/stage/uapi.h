@@ -156,10 +156,9 @@ enum stage_op {
 	 */
 	STAGE_OP_CONTAINS = 17,
 	/*
-	 * map, key, fields, args: the tensor records of a pop, which this undoes, value: 1 more
-	 * than its STAGE_CQE_CLEARS, or 0. With no map, value is the index of that pop's completion
-	 * on this ring. With STAGE_SQE_RECEIPT, a struct stage_receipt_record leads the tensor
-	 * records.
+	 * map, key, fields, args: those of a pop, which this undoes, value: 0, or 1 more than the
+	 * stamp of a pop that has no receipt. With no map, value is the index of that pop's
+	 * completion on this ring.
 	 */
 	STAGE_OP_RETURN = 18,
 
@@ -215,7 +214,8 @@ enum stage_op {
 #define STAGE_SQE_UNDELIVERED  (1U << 12) /* NACK: the lease does not count as a delivery */
 #define STAGE_SQE_GIVE_UP      (1U << 13) /* CANCEL: also undo the results that are not yet taken */
 #define STAGE_SQE_WITHDRAWN    (1U << 14) /* any: do nothing, and complete with -ECANCELED */
-#define STAGE_SQE_RECEIPT      (1U << 15) /* RETURN: the arguments say where the key stood */
+/* POP: in its result, RETURN: in its own arguments, a receipt follows the tensor records */
+#define STAGE_SQE_RECEIPT (1U << 15)
 
 #define STAGE_GROUP_DEAD 255 /* the keys that were set aside */
 
@@ -252,8 +252,7 @@ STAGE_ASSERT_SIZE(stage_sqe, 64);
 #define STAGE_CQE_UNDONE (1U << 2) /* the put was admitted, but its copy to a GPU failed */
 /* The put is posted and has STAGE_SQE_WAIT, and the pool is past its limit: post no more such. */
 #define STAGE_CQE_OVERDRAWN (1U << 3)
-/* Of a pop: the low bits of how often its map had been cleared or reset, for a return. */
-#define STAGE_CQE_CLEARS 0xf0U
+#define STAGE_CQE_RECEIPT   (1U << 4) /* see STAGE_SQE_RECEIPT */
 
 /**
  * struct stage_cqe - A completion.
@@ -305,9 +304,13 @@ struct stage_tensor_record {
 	__u32 ref;	      /* the context's reference to the buffer that holds the payload */
 	__aligned_u64 offset; /* of the payload in the pool, or its device address in the server */
 	__aligned_u64 nbytes;
-	/* In completions only, and 0 unless the payload is in device memory. */
+	/* In completions only. @segment is 0 unless the payload is in device memory. */
 	__u32 segment;
-	__u32 cuda_ordinal; /* in the server's process */
+	union {
+		__u32 cuda_ordinal; /* in the server's process */
+		__u32 stamp; /* with no @segment, in the first record of a pop that has no receipt
+			      */
+	};
 };
 STAGE_ASSERT_SIZE(stage_tensor_record, 32);
 
@@ -368,7 +371,7 @@ struct stage_batch_record {
 STAGE_ASSERT_SIZE(stage_batch_record, 48);
 
 /**
- * struct stage_receipt_record - What the read of a batch did with one of its keys.
+ * struct stage_receipt_record - What a read did with a key.
  *
  * @token and @deliveries are those of a lease. For a pop, @token is 0, and the rest lets the server
  * put the key back where it stood.

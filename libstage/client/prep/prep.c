@@ -105,6 +105,9 @@ int prep_any_read(struct stage_sqe *sqe, struct stage_map *map, enum stage_op op
 		return ret;
 	sqe->key = key;
 	sqe->flags |= flags;
+	if (opcode == STAGE_OP_POP && map->ctx->features & STAGE_FEAT_PIPELINES &&
+	    (map->needs_receipts || sqe->fields != map->all_fields))
+		sqe->flags |= STAGE_SQE_RECEIPT;
 	sqe->group = map->group;
 	prep_finish(sqe, opcode, NULL);
 	return 0;

@@ -135,12 +135,18 @@ static inline int prep_read(struct stage_sqe *sqe, struct stage_map *map, enum s
 {
 	struct stage_ring *ring = ring_for(sqe, map);
 
-	if (unlikely(!ring || map->on_gpu || map->group || !opts_are_plain(given, STAGE_NOWAIT)))
+	if (unlikely(!ring || map->on_gpu || !opts_are_plain(given, STAGE_NOWAIT)))
 		return prep_any_read(sqe, map, opcode, key ? *key : 0, key ? 0 : STAGE_SQE_ANY_KEY,
 				     given);
 	sqe->arg_off = 0;
 	sqe->arg_len = 0;
 	prep_plain(ring, sqe, opcode, map, key, given);
+	/* The server sees nothing until it is submitted. */
+	if (unlikely(map->needs_receipts)) {
+		sqe->flags |= opcode == STAGE_OP_POP ? STAGE_SQE_RECEIPT : 0;
+		sqe->group = map->group;
+		sqe->fields = map->group ? 0 : sqe->fields;
+	}
 	return 0;
 }
 

@@ -205,10 +205,10 @@ int prep_put_records(struct stage_sqe *sqe, struct stage_map *map, const int64_t
 
 int prep_popped_tuple(struct stage_sqe *sqe, const struct stage_tuple *tuple)
 {
-	const struct stage_receipt_record *receipt = tuple_origin(tuple)->receipt;
+	struct tuple_origin *origin = tuple_origin(tuple);
 	struct stage_ring *ring = pending_sqe_ring(sqe);
 	uint64_t sizes[STAGE_MAX_FIELDS] = { 0 };
-	size_t lead = receipt ? sizeof(*receipt) : 0, len = lead;
+	size_t trailer = origin->has_receipt && sqe->map ? sizeof(origin->receipt) : 0, len = 0;
 	char *args;
 	int ret;
 
@@ -219,19 +219,21 @@ int prep_popped_tuple(struct stage_sqe *sqe, const struct stage_tuple *tuple)
 		sqe->fields |= BIT(tensor->field);
 		len += ring_bytes(tensor, payload_mode_of(ring->ctx, tensor, sizes[i]), sizes[i]);
 	}
-	args = ring_reserve_args(ring, len);
+	args = ring_reserve_args(ring, len + trailer);
 	if (!args)
 		return fail_args_full();
-	ret = write_records(ring, sqe->fields, (void *)(args + lead), tuple->tensors, sizes,
+	ret = write_records(ring, sqe->fields, (void *)args, tuple->tensors, sizes,
 			    STAGE_TENSOR_MISSING, &no_wait);
 	if (ret)
 		return ret;
-	if (receipt) {
-		memcpy(args, receipt, lead);
+	if (trailer) {
+		memcpy(args + len, &origin->receipt, trailer);
 		sqe->flags = STAGE_SQE_RECEIPT;
+	} else if (sqe->map && ring->ctx->features & STAGE_FEAT_PIPELINES) {
+		sqe->value = origin->stamp + UINT64_C(1);
 	}
 	sqe->key = tuple->key;
-	tuple_origin(tuple)->returned = true;
+	origin->returned = true;
 	if (ring->ctx->features & STAGE_FEAT_GIVE_UP)
 		prep_finish(sqe, STAGE_OP_RETURN, NULL);
 	else
@@ -251,8 +253,6 @@ int stage_prep_return(struct stage_sqe *sqe, struct stage_map *map, const struct
 		return stage_prep_nop(sqe);
 	if (!tuple->token) {
 		sqe->group = map->group;
-		if (map->ctx->features & STAGE_FEAT_PIPELINES && !tuple_origin(tuple)->receipt)
-			sqe->value = tuple_origin(tuple)->clears + 1U;
 		return prep_popped_tuple(sqe, tuple);
 	}
 	sqe->value = tuple->token;

@@ -46,6 +46,14 @@ const struct stage_tensor_record *cqe_first_record(const struct stage_ring *ring
 	return (const void *)((const char *)cqe_args(ring, cqe) + skip);
 }
 
+static inline const struct stage_receipt_record *cqe_receipt(const struct stage_ring *ring,
+							     const struct stage_cqe *cqe)
+{
+	if (likely(!(cqe->flags & STAGE_CQE_RECEIPT)))
+		return NULL;
+	return (const void *)((const char *)cqe_args(ring, cqe) + cqe_records_end(cqe));
+}
+
 void cqe_drop_refs(struct stage_ring *ring, const struct stage_cqe *cqe)
 {
 	const struct stage_tensor_record *record = cqe_first_record(ring, cqe);
@@ -140,10 +148,17 @@ int stage_cqe_view(struct stage_ring *ring, const struct stage_cqe *cqe,
 	return view_records(ring, cqe, tensors);
 }
 
-static inline char *tuple_begin(struct tuple_block *result, int64_t key, unsigned int nr)
+static inline char *tuple_begin(struct tuple_block *result, int64_t key, unsigned int nr,
+				const struct stage_receipt_record *receipt)
 {
 	result->block.users = 1;
-	result->origin = (struct tuple_origin){ 0 };
+	result->origin.from_get = result->origin.returned = false;
+	result->origin.has_receipt = receipt;
+	/* Member by member: a wider copy of a receipt that has just been built would stall. */
+	if (receipt)
+		result->origin.receipt =
+			(struct stage_receipt_record){ 0, receipt->rank, receipt->born,
+						       receipt->deliveries, receipt->epoch };
 	result->tuple = (struct stage_tuple){ key, result->tensors, nr };
 	return (char *)&result->tensors[nr];
 }
@@ -179,15 +194,15 @@ static char *keep_buffer(struct stage_tensor *tensor, const struct stage_tensor_
 
 struct stage_tuple *tuple_from_small_records(int64_t key,
 					     const struct stage_tensor_record *const *records,
-					     unsigned int nr, uint32_t len, uint8_t clears)
+					     unsigned int nr, uint32_t len,
+					     const struct stage_receipt_record *receipt)
 {
 	struct tuple_block *result = malloc(block_size(nr, len));
 	char *room;
 
 	if (unlikely(!result))
 		return NULL;
-	room = tuple_begin(result, key, nr);
-	result->origin.clears = clears;
+	room = tuple_begin(result, key, nr, receipt);
 	for (unsigned int i = 0; i < nr; i++)
 		room = keep_small(&result->tensors[i], records[i], room);
 	return &result->tuple;
@@ -219,8 +234,8 @@ int stage_cqe_take(struct stage_ring *ring, const struct stage_cqe *cqe,
 	if (unlikely(!result))
 		return fail_nomem();
 
-	room = tuple_begin(result, cqe->key, cqe->nr_tensors);
-	result->origin.clears = cqe->flags & STAGE_CQE_CLEARS;
+	room = tuple_begin(result, cqe->key, cqe->nr_tensors, cqe_receipt(ring, cqe));
+	result->origin.stamp = cqe_first_record(ring, cqe)->stamp;
 	result->origin.from_get = cqe->opcode == STAGE_OP_GET;
 	if (cqe->opcode == STAGE_OP_LEASE) {
 		const struct stage_lease_record *lease = cqe_args(ring, cqe);
@@ -246,7 +261,7 @@ int stage_cqe_take(struct stage_ring *ring, const struct stage_cqe *cqe,
 struct stage_tuple *tuple_from_row(int64_t key, const struct stage_tensor *tensors, unsigned int nr,
 				   const struct stage_receipt_record *receipt)
 {
-	size_t len = sizeof(*receipt);
+	size_t len = 0;
 	struct tuple_block *result;
 	char *room;
 
@@ -256,9 +271,7 @@ struct stage_tuple *tuple_from_row(int64_t key, const struct stage_tensor *tenso
 	result = malloc(block_size(nr, len));
 	if (!result)
 		return NULL;
-	room = tuple_begin(result, key, nr);
-	result->origin.receipt = memcpy(room, receipt, sizeof(*receipt));
-	room += sizeof(*receipt);
+	room = tuple_begin(result, key, nr, receipt);
 	result->tuple.token = receipt->token;
 	result->tuple.deliveries = receipt->token ? receipt->deliveries : 0;
 	for (unsigned int i = 0; i < nr; i++) {

@@ -13,9 +13,9 @@ int cqe_check_read(struct stage_ring *ring, const struct stage_cqe *cqe);
 
 /* What a return needs to know of a tuple. */
 struct tuple_origin {
-	bool from_get, returned;
-	uint8_t clears;				    /* STAGE_CQE_CLEARS */
-	const struct stage_receipt_record *receipt; /* NULL unless it is a row of a batch */
+	bool from_get, returned, has_receipt;
+	uint32_t stamp; /* if it has none */
+	struct stage_receipt_record receipt;
 };
 
 struct tuple_origin *tuple_origin(const struct stage_tuple *tuple);
@@ -25,7 +25,8 @@ struct stage_tuple *tuple_from_row(int64_t key, const struct stage_tensor *tenso
 /* A tuple_maker. */
 struct stage_tuple *tuple_from_small_records(int64_t key,
 					     const struct stage_tensor_record *const *records,
-					     unsigned int nr, uint32_t len, uint8_t clears);
+					     unsigned int nr, uint32_t len,
+					     const struct stage_receipt_record *receipt);
 
 /* Checks that @cqe is the oldest unseen one, that it succeeded, and that its result is there. */
 static inline int cqe_check(struct stage_ring *ring, const struct stage_cqe *cqe)

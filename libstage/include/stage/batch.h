@@ -101,8 +101,8 @@ STAGE_API int stage_pop_many(struct stage_map *map, const struct stage_batch_ter
  * @opts: As for stage_lease(), without STAGE_AS_POP.
  * @batchp: Receives the batch, for stage_batch_release().
  *
- * Each key has its own lease, whose token stage_batch_tuple() gives. With max_deliveries, a key
- * that has been delivered before comes alone.
+ * Each key has its own lease, whose token stage_batch_tuple() gives. A key that has
+ * been delivered before comes alone.
  *
  * Return: As stage_leaseitem().
  */

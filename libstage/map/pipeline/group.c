@@ -56,8 +56,7 @@ void offer_set_state(struct map *map, unsigned int group, struct map_entry *entr
 void offers_update(struct map *map, struct map_entry *entry)
 {
 	struct offers *offers = offers_of(map, entry);
-	int64_t rank =
-		map->config.flags & STAGE_MAP_ORDERED ? entry_key(entry) : (int64_t)map->clock++;
+	int64_t rank = next_rank(map, entry_key(entry));
 
 	for_each_group_in(id, offers->unoffered) {
 		struct map_group *group = map_group(map, id);

@@ -85,7 +85,8 @@ int remote_alloc_payloads(struct remote *remote, struct message *result)
 	}
 	if (result->entry.type == ENTRY_RESULT)
 		result->entry.cqe.flags =
-			(result->entry.cqe.flags & (STAGE_CQE_UNDONE | STAGE_CQE_OVERDRAWN)) |
+			(result->entry.cqe.flags &
+			 (STAGE_CQE_UNDONE | STAGE_CQE_OVERDRAWN | STAGE_CQE_RECEIPT)) |
 			(result->nr_payloads ? STAGE_CQE_REFS : 0);
 	return 0;
 }

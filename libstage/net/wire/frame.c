@@ -54,7 +54,7 @@ static int measure_result(const struct stage_cqe *cqe, const char *args, struct 
 
 	if (cqe->res >= 0 && (opcode_is_read(cqe->opcode) || cqe->opcode == STAGE_OP_PUT_BATCH)) {
 		shape->first_record = is_lease ? sizeof(struct stage_lease_record) : 0;
-		nr = measure_records(args, cqe->arg_len, shape);
+		nr = measure_records(args, cqe_records_end(cqe), shape);
 		if (!nr && cqe->opcode != STAGE_OP_PUT_BATCH)
 			return malformed("a read has no tensor");
 	}
@@ -91,11 +91,8 @@ int entry_measure(const struct entry *entry, const void *args, struct entry_shap
 		return measure_result(&entry->cqe, args, shape);
 	if (entry->type != ENTRY_REQUEST || !carries_tensors(entry->sqe.opcode))
 		return 0;
-	shape->first_record =
-		entry->sqe.opcode == STAGE_OP_RETURN && entry->sqe.flags & STAGE_SQE_RECEIPT ?
-			sizeof(struct stage_receipt_record) :
-			0;
-	return measure_records(args, entry->sqe.arg_len, shape) < 0 ? -EPROTO : 0;
+	shape->first_record = 0;
+	return measure_records(args, sqe_records_end(&entry->sqe), shape) < 0 ? -EPROTO : 0;
 }
 
 int entry_parse(const void *data, size_t len, struct entry_shape *shape)

@@ -208,8 +208,7 @@ static int begin_batch(struct request *req, uint32_t nr, bool aside)
 	struct read_batch *batch = batch_of(req);
 	const struct named_map *named = req->handle->named;
 	struct stage_tensor_record *carrier = &batch->carrier.record, *reply;
-	uint64_t size =
-		batch_lay_out(&batch->head, nr, true, true, batch->runs_len);
+	uint64_t size = batch_lay_out(&batch->head, nr, true, true, batch->runs_len);
 	int ret;
 
 	batch->head.runs_len = 0;
@@ -228,7 +227,8 @@ static int begin_batch(struct request *req, uint32_t nr, bool aside)
 	ret = size > STAGE_MAX_INLINE_BATCH ? memory_grant_reply(req->ring->conn, carrier) : 0;
 	if (ret)
 		return ret;
-	reply = aside ? reply_reserve_aside(req, record_size(carrier)) : reply_reserve(req, record_size(carrier));
+	reply = aside ? reply_reserve_aside(req, record_size(carrier)) :
+			reply_reserve(req, record_size(carrier));
 	if (!reply) {
 		ref_drop(req->ring->conn, carrier->ref);
 		return fail_nomem();
@@ -346,7 +346,8 @@ static bool is_one_run(const struct map_entry *entry, unsigned int field, uint32
 	const uint64_t nbytes = first->record.nbytes, step = first->buffer ? nbytes : 0;
 	const unsigned int ndim = first->record.ndim;
 
-	for (uint64_t offset = first->record.offset; nr; nr--, offset += step, entry = next_entry(entry)) {
+	for (uint64_t offset = first->record.offset; nr;
+	     nr--, offset += step, entry = next_entry(entry)) {
 		const struct value *value = to_value(entry->values[field]);
 
 		if (value->buffer != first->buffer || value->record.offset != offset ||
@@ -399,7 +400,8 @@ static void move_values(struct request *req, const struct map_entry *entry, unsi
 
 	write_run(req, column, first, 0);
 	column->run->nr_rows = nr;
-	for (dst = batch->base + column->payload; nr; nr--, dst += size, entry = next_entry(entry)) {
+	for (dst = batch->base + column->payload; nr;
+	     nr--, dst += size, entry = next_entry(entry)) {
 		struct value *value = to_value(entry->values[field]);
 
 		if (size)
@@ -429,16 +431,18 @@ static void move_keys(struct request *req, struct map_entry *entry, uint32_t nr)
 	}
 }
 
-/* The fast path, for the usual batch: whole keys of one shape. It leaves all errors to the other. */
+/* The fast path, for the usual batch: whole keys of one shape. It leaves all errors to the other.
+ */
 bool batch_take_at_once(struct map *map, struct map_request *read, uint32_t nr)
 {
 	struct request *req = to_request(read);
 	struct read_batch *batch = batch_of(req);
 	struct map_entry *first = fastpath_first_whole(map);
 
-	if (!req->handle->named->fastpath || req->max_bytes || batch->max_size || concern_others(map, first, nr) ||
-	    !measure_alike(req, first, nr) || tuple_check_reader(req) ||
-	    refs_reserve(req->ring->conn, map->config.nr_fields + 1) || begin_batch(req, nr, false))
+	if (!req->handle->named->fastpath || req->max_bytes || batch->max_size ||
+	    concern_others(map, first, nr) || !measure_alike(req, first, nr) ||
+	    tuple_check_reader(req) || refs_reserve(req->ring->conn, map->config.nr_fields + 1) ||
+	    begin_batch(req, nr, false))
 		return false;
 	for_each_bit(field, read->fields)
 		move_values(req, first, field, nr);

@@ -250,8 +250,9 @@ static uint32_t find_stretch(struct rows *rows, const struct map *map, uint64_t 
 	return end;
 }
 
-static __hot_inline bool fill_entry(struct map_entry *entry, struct named_map *named, const char *base,
-				    const struct current_run *runs, unsigned int nr_fields, uint32_t row)
+static __hot_inline bool fill_entry(struct map_entry *entry, struct named_map *named,
+				    const char *base, const struct current_run *runs,
+				    unsigned int nr_fields, uint32_t row)
 {
 	for (unsigned int field = 0; field < nr_fields; field++) {
 		struct value *value = row_value(base, named->server, &runs[field], row);
@@ -272,7 +273,8 @@ static __hot_inline uint32_t store_stretch(const struct rows *rows, struct named
 					   const struct current_run *runs, unsigned int nr_fields,
 					   uint32_t end, uint64_t bytes)
 {
-	const int64_t *keys = rows->head.keys_off ? (const void *)(rows->base + rows->head.keys_off) : NULL;
+	const int64_t *keys =
+		rows->head.keys_off ? (const void *)(rows->base + rows->head.keys_off) : NULL;
 	const char *base = rows->base;
 	struct map *map = &named->map;
 	uint32_t row;
@@ -280,7 +282,8 @@ static __hot_inline uint32_t store_stretch(const struct rows *rows, struct named
 	for (row = rows->next; row < end && fastpath_has_room(map, bytes); row++) {
 		int64_t key = keys ? load_relaxed(&keys[row]) : fastpath_auto_key(map);
 		struct hash_node **bucket = map_bucket(map, key);
-		struct map_entry *entry = map_find_in(bucket, key) ? NULL : entry_new_in(map, bucket, key);
+		struct map_entry *entry =
+			map_find_in(bucket, key) ? NULL : entry_new_in(map, bucket, key);
 
 		if (unlikely(!entry))
 			break;
@@ -305,15 +308,17 @@ uint32_t rows_store(struct rows *rows, struct named_map *named)
 	    map->counts.parked_any_reads)
 		return 0;
 	/* With this much room in the pool, no charge can fail. */
-	if (!pool_has_room(&server->pool, (uint64_t)(limit - first) * nr_fields *
-						  (value_size(MAX_RECORD_SIZE) + named->entry_share)))
+	if (!pool_has_room(&server->pool,
+			   (uint64_t)(limit - first) * nr_fields *
+				   (value_size(MAX_RECORD_SIZE) + named->entry_share)))
 		return 0;
 	while ((end = min_u64(limit, find_stretch(rows, map, &bytes))) > rows->next) {
 		/* With one field, the compiler can keep a copy of its run in registers. */
 		const struct current_run only = rows->current[0];
 
 		rows->next = nr_fields == 1 ? store_stretch(rows, named, &only, 1, end, bytes) :
-					      store_stretch(rows, named, rows->current, nr_fields, end, bytes);
+					      store_stretch(rows, named, rows->current, nr_fields,
+							    end, bytes);
 		if (rows->next < end)
 			break;
 	}

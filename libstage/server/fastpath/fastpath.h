@@ -137,13 +137,14 @@ static inline void answer(struct server_ring *ring, const struct stage_cqe *cqe)
 	ring->completed++;
 }
 
-/* Writes the records of @fields to @ring's CQ, and fills in @cqe. False without room. */
+/* Writes the records of @fields to @ring's CQ, and fills in @cqe. False without @spare bytes more.
+ */
 static __hot_inline bool copy_values(struct server_ring *ring, uint64_t fields,
-				     struct map_value *const *values, bool popped,
+				     struct map_value *const *values, bool popped, uint32_t spare,
 				     struct stage_cqe *cqe)
 {
 	struct reply_size size = values_measure(values, fields);
-	uint32_t off = cq_find_args(ring, size.len);
+	uint32_t off = cq_find_args(ring, size.len + spare);
 
 	if (unlikely(off == ARG_FIFO_FULL) ||
 	    (size.nr_refs && refs_reserve(ring->conn, size.nr_refs)))
@@ -158,7 +159,7 @@ static __hot_inline bool copy_values(struct server_ring *ring, uint64_t fields,
 static __hot_inline bool pop_values(struct server_ring *ring, uint64_t fields,
 				    struct map_value *const *values, struct stage_cqe *cqe)
 {
-	if (unlikely(!copy_values(ring, fields, values, true, cqe)))
+	if (unlikely(!copy_values(ring, fields, values, true, 0, cqe)))
 		return false;
 	values_free(ring->server, values, cqe->nr_tensors);
 	return true;

@@ -61,8 +61,7 @@ static __hot_inline bool serve_pop(const struct run *run, const struct stage_sqe
 	int64_t key = load_relaxed(&sqe->key);
 	struct hash_node **bucket = NULL;
 	struct map_entry *entry = find_entry(run, key, &bucket);
-	struct stage_cqe cqe = { sqe->user_data, .opcode = STAGE_OP_POP,
-				 .flags = run->named->clears };
+	struct stage_cqe cqe = { sqe->user_data, .opcode = STAGE_OP_POP };
 
 	if (!entry)
 		return park_pop(run, sqe, key, bucket);
@@ -70,7 +69,8 @@ static __hot_inline bool serve_pop(const struct run *run, const struct stage_sqe
 		     !pop_values(run->ring, run_all_fields(run), entry->values, &cqe)))
 		return false;
 	cqe.key = entry_key(entry);
-	keep_receipt(run->ring, receipt_for_whole(run->named, MAP_PLAIN, entry));
+	sign_pop(run->ring, run->named, receipt_for_whole(run->named, MAP_PLAIN, entry), false,
+		 &cqe, run->ring->mem.cq_args + cqe.arg_off);
 	fastpath_popped(map, entry);
 	answer(run->ring, &cqe);
 	return true;
@@ -78,7 +78,8 @@ static __hot_inline bool serve_pop(const struct run *run, const struct stage_sqe
 
 void fastpath_pops(const struct run *run, uint32_t end)
 {
-	serve_plain_run(*run, end, USES_KEY | USES_FIELDS, serve_pop);
+	if (likely(!(run->flags & STAGE_SQE_RECEIPT)))
+		serve_plain_run(*run, end, USES_KEY | USES_FIELDS, serve_pop);
 }
 
 static __hot_inline bool serve_pop_with_extras(const struct run *run, const struct stage_sqe *sqe)
@@ -87,14 +88,15 @@ static __hot_inline bool serve_pop_with_extras(const struct run *run, const stru
 	int64_t key = load_relaxed(&sqe->key);
 	struct map_entry *entry =
 		fastpath_find_with_extras(map, run->group, run->any_key ? NULL : &key);
-	struct stage_cqe cqe = { sqe->user_data, .opcode = STAGE_OP_POP,
-				 .flags = run->named->clears };
+	struct stage_cqe cqe = { sqe->user_data, .opcode = STAGE_OP_POP };
 
 	if (!entry || popper_is_gone(run->ring) ||
-	    !copy_values(run->ring, fields_for(map, run->group), entry->values, !run->group, &cqe))
+	    !copy_values(run->ring, fields_for(map, run->group), entry->values, !run->group,
+			 sizeof(struct stage_receipt_record), &cqe))
 		return false;
 	cqe.key = entry_key(entry);
-	keep_receipt(run->ring, receipt_for_whole(run->named, run->group, entry));
+	sign_pop(run->ring, run->named, receipt_for_whole(run->named, run->group, entry),
+		 run->flags & STAGE_SQE_RECEIPT, &cqe, run->ring->mem.cq_args + cqe.arg_off);
 	fastpath_popped_with_extras(map, run->group, entry);
 	answer(run->ring, &cqe);
 	return true;
@@ -106,10 +108,12 @@ void fastpath_pops_with_extras(const struct run *run, uint32_t end)
 		  serve_pop_with_extras);
 }
 
-static __hot_inline struct stage_tuple *copy_out(const struct named_map *named,
+static __hot_inline struct stage_tuple *copy_out(const struct named_map *named, uint8_t group,
 						 const struct map_entry *entry, uint64_t fields,
 						 tuple_maker *make)
 {
+	const struct receipt receipt = receipt_for_whole(named, group, entry);
+	const struct stage_receipt_record record = receipt_to_record(&receipt);
 	const struct stage_tensor_record *records[STAGE_MAX_FIELDS];
 	unsigned int nr = 0;
 	uint32_t len = 0;
@@ -122,7 +126,7 @@ static __hot_inline struct stage_tuple *copy_out(const struct named_map *named,
 		records[nr++] = &value->record;
 		len += value->record_size;
 	}
-	return make(entry_key(entry), records, nr, len, named->clears);
+	return make(entry_key(entry), records, nr, len, &record);
 }
 
 static __noinline struct stage_tuple *pop_now_with_extras(struct named_map *named, uint8_t group,
@@ -131,13 +135,12 @@ static __noinline struct stage_tuple *pop_now_with_extras(struct named_map *name
 	struct map *map = &named->map;
 	struct map_entry *entry = fastpath_find_with_extras(map, group, key);
 	struct stage_tuple *tuple =
-		entry ? copy_out(named, entry, fields_for(map, group), make) : NULL;
+		entry ? copy_out(named, group, entry, fields_for(map, group), make) : NULL;
 
 	if (!tuple)
 		return NULL;
 	for (unsigned int i = 0; group && i < tuple->nr_tensors; i++)
 		((struct stage_tensor *)tuple->tensors)[i].flags |= STAGE_TENSOR_SHARED;
-	receipt_store(&named->server->last_direct_pop, receipt_for_whole(named, group, entry));
 	fastpath_popped_with_extras(map, group, entry);
 	return tuple;
 }
@@ -167,11 +170,10 @@ static __hot_inline struct stage_tuple *pop_directly(struct named_map *named,
 						     struct map_entry *entry,
 						     unsigned int nr_fields, tuple_maker *make)
 {
-	struct stage_tuple *tuple = copy_out(named, entry, low_bits(nr_fields), make);
+	struct stage_tuple *tuple = copy_out(named, MAP_PLAIN, entry, low_bits(nr_fields), make);
 
 	if (unlikely(!tuple))
 		return NULL;
-	receipt_store(&named->server->last_direct_pop, receipt_for_whole(named, MAP_PLAIN, entry));
 	values_free(named->server, entry->values, nr_fields);
 	fastpath_popped(&named->map, entry);
 	return tuple;

@@ -150,12 +150,12 @@ static __hot_inline bool hand_over(const struct run *run, const struct put *put,
 {
 	struct map *map = &run->named->map;
 	struct server_ring *reader = pop->ring;
-	struct stage_cqe cqe = { pop->cqe.user_data, .opcode = STAGE_OP_POP,
-				 .flags = run->named->clears, .key = put->key };
+	struct stage_cqe cqe = { pop->cqe.user_data, .opcode = STAGE_OP_POP, .key = put->key };
 	uint64_t bytes;
 
-	if (unlikely(pop->max_bytes || reader->stopped || !list_empty(&reader->backlog) ||
-		     give_up_is_pending(reader) || popper_is_gone(reader)))
+	if (unlikely(pop->max_bytes || pop->read_flags & STAGE_SQE_RECEIPT || reader->stopped ||
+		     !list_empty(&reader->backlog) || give_up_is_pending(reader) ||
+		     popper_is_gone(reader)))
 		return false;
 	if (unlikely(!relay_small(run, put, reader, &cqe, &bytes))) {
 		/* Copies, so that the compiler can keep the originals in registers. */
@@ -168,7 +168,8 @@ static __hot_inline bool hand_over(const struct run *run, const struct put *put,
 		bytes = its_bytes;
 	}
 	acknowledge(run, put);
-	keep_receipt(reader, receipt_of(run->named, put->key, (int64_t)map->clock++));
+	sign_pop(reader, run->named, receipt_of(run->named, put->key, next_rank(map, put->key)),
+		 false, &cqe, reader->mem.cq_args + cqe.arg_off);
 	answer(reader, &cqe);
 	fastpath_handed_over(map, &pop->map, put->key, run->any_key, bytes);
 	request_unpark(pop);

@@ -120,6 +120,7 @@ static void finish(struct download *download)
 	struct named_map *named = download->named;
 	struct request *req = download->job.req;
 	bool given_up = req && req->cqe.res == -ECANCELED;
+	bool pops = download->parts->is_popped;
 	int ret = job_end(&download->job);
 	struct part *part;
 
@@ -136,6 +137,7 @@ static void finish(struct download *download)
 			undo_part(named, part, given_up);
 		part_free(named->server, part);
 	}
+	named->nr_returning -= pops;
 	named_map_unref(named);
 	free(download);
 }
@@ -166,6 +168,8 @@ void download_start(struct request *req)
 	struct download *download = req->download;
 
 	download->named->refs++;
+	/* The copy may yet fail, or be given up. */
+	download->named->nr_returning += download->parts->is_popped;
 	job_begin(&download->job, download->named->gpu, download->largest);
 	if (is_batch_read(&req->map))
 		batch_reply(req);

@@ -32,10 +32,8 @@ static int deliver(struct map *map, struct map_request *read, const struct map_e
 	if (req->read_flags & STAGE_SQE_TO_HOST)
 		return download_deliver(req, entry);
 	ret = check_imported(req, entry);
-	ret = ret ?: tuple_ops.deliver(map, read, entry);
-	if (!ret)
-		req->cqe.flags |= STAGE_CQE_DEVICE;
-	return ret;
+	req->cqe.flags |= STAGE_CQE_DEVICE;
+	return ret ?: tuple_ops.deliver(map, read, entry);
 }
 
 static void complete(struct map *map, struct map_request *map_req, int res)

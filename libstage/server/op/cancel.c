@@ -2,12 +2,10 @@
 #include "server/ring/park.h"
 #include <inttypes.h>
 
+#include "io/undo.h"
 #include "server/op/tuple.h"
 #include "server/ring/complete.h"
 #include "server/ring/undo.h"
-
-/* How far back on each ring a return looks for its receipt. */
-#define RECEIPTS_SEARCHED 4096
 
 /* Few requests are ever cancelled, so none is indexed until a cancel comes. */
 static void index_parked(struct server_ring *ring)
@@ -93,56 +91,27 @@ int op_catch_up(struct request *req, const struct stage_sqe *sqe)
 	return 0;
 }
 
-/* Keeps the later of two receipts for the same key. False if @receipt is for another. */
-static bool consider(struct receipt *best, const struct receipt *receipt)
-{
-	if (receipt->key != best->key || receipt->epoch != best->epoch ||
-	    receipt->group != best->group)
-		return false;
-	if (receipt->rank > best->rank || best->rank == -1)
-		*best = *receipt;
-	return true;
-}
-
-/* A key whose receipt has been overwritten goes to the front. */
-static void find_receipt(const struct conn *conn, struct receipt *best)
-{
-	const struct server_ring *ring;
-
-	consider(best, &conn->server->last_direct_pop);
-	list_for_each(ring, &conn->rings, conn_link) {
-		uint64_t nr = min_u64(ring->mem.mask + 1, RECEIPTS_SEARCHED);
-
-		for (uint64_t age = 1; age <= nr; age++)
-			if (consider(best,
-				     &ring->receipts[(ring->completed - age) & ring->mem.mask]))
-				break;
-	}
-}
-
+/* A tuple that comes with neither a receipt nor a stamp goes to the front. */
 static int return_through_handle(struct request *req, const struct stage_sqe *sqe)
 {
 	const struct named_map *named = req->handle->named;
 	struct receipt receipt = receipt_of(named, sqe->key, -1);
 	const char *args = request_args(req, sqe);
+	uint32_t len = sqe_records_end(sqe);
 	struct stage_receipt_record record;
-	uint32_t skip = sqe->flags & STAGE_SQE_RECEIPT ? sizeof(record) : 0;
-	int ret = check_group(named, sqe->group, &receipt.group);
+	uint8_t group;
+	int ret = check_group(named, sqe->group, &group);
 
 	if (ret)
 		return ret;
-	if (sqe->arg_len < skip)
-		return fail(-EINVAL, "the return lacks its receipt");
-	/* A clear since the pop would have dropped the key. */
-	if (sqe->value && sqe->value != named->clears + 1U)
-		return 0;
-	if (skip) {
-		memcpy(&record, args, sizeof(record));
-		receipt = receipt_from_record(named, receipt.group, sqe->key, &record);
-	} else {
-		find_receipt(req->ring->conn, &receipt);
+	if (sqe->flags & STAGE_SQE_RECEIPT && len) {
+		memcpy(&record, args + len, sizeof(record));
+		receipt = receipt_from_record(named, group, sqe->key, &record);
+	} else if (sqe->value) {
+		receipt = receipt_from_stamp(named, sqe->key, sqe->value - 1);
 	}
-	return return_pop(req->ring->conn, &receipt, args + skip, sqe->arg_len - skip, true);
+	receipt.group = group;
+	return return_pop(req->ring->conn, &receipt, args, len, true);
 }
 
 int op_return(struct request *req, const struct stage_sqe *sqe)

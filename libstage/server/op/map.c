@@ -12,7 +12,7 @@ int op_change(struct request *req, const struct stage_sqe *sqe)
 		return explain_removed(named);
 	if (named->server->op_defs[sqe->opcode].drops_keys) {
 		named->epoch = ++named->server->last_epoch;
-		named->clears += STAGE_CQE_CLEARS & -STAGE_CQE_CLEARS;
+		named->cleared_at = ++named->map.clock;
 	}
 	named->server->op_defs[sqe->opcode].change(&named->map);
 	return 0;

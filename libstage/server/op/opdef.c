@@ -37,13 +37,13 @@ const struct op_def op_defs[] = {
 	},
 	[STAGE_OP_POP] = {
 		.name = "pop",
-		.flags = READ_FLAGS | STAGE_SQE_ANY_KEY,
+		.flags = READ_FLAGS | STAGE_SQE_ANY_KEY | STAGE_SQE_RECEIPT,
 		.uses = USES_READ | USES_KEY,
 		.issue = op_read,
 		.cancel = op_tuple_cancel,
 		.fastpath = fastpath_pops,
 		.fastpath_with_extras = fastpath_pops_with_extras,
-		.fastpath_flags = STAGE_SQE_NOWAIT | STAGE_SQE_ANY_KEY,
+		.fastpath_flags = STAGE_SQE_NOWAIT | STAGE_SQE_ANY_KEY | STAGE_SQE_RECEIPT,
 	},
 	[STAGE_OP_LEASE] = {
 		.name = "lease",

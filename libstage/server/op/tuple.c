@@ -76,7 +76,9 @@ static __hot_inline int write_reply(struct request *req, const struct map_entry 
 				    struct map_value *const *values, bool aside)
 {
 	const struct map_request *read = &req->map;
-	uint32_t len = read->op == MAP_LEASE ? sizeof(struct stage_lease_record) : 0;
+	uint32_t lead = read->op == MAP_LEASE ? sizeof(struct stage_lease_record) : 0;
+	uint32_t trailer =
+		req->read_flags & STAGE_SQE_RECEIPT ? sizeof(struct stage_receipt_record) : 0;
 	struct reply_size size = values_measure(values, read->fields);
 	int ret = tuple_check_reader(req);
 	char *dst;
@@ -85,26 +87,27 @@ static __hot_inline int write_reply(struct request *req, const struct map_entry 
 		return ret;
 	if (unlikely(req->max_bytes) && check_max_bytes(req, values))
 		return -E2BIG;
-	len += size.len;
+	size.len += lead + trailer;
 	ret = size.nr_refs ? refs_reserve(req->ring->conn, size.nr_refs) : 0;
 	if (unlikely(ret))
 		return ret;
-	dst = aside ? reply_reserve_aside(req, len) : reply_reserve(req, len);
+	dst = aside ? reply_reserve_aside(req, size.len) : reply_reserve(req, size.len);
 	if (unlikely(!dst))
 		return -ENOMEM;
 
-	if (read->op == MAP_POP || read->op == MAP_LEASE) {
+	values_write(values, read->fields, tuple_is_popped(req), req->ring->conn, &req->cqe,
+		     dst + lead);
+	req->cqe.arg_len -= trailer;
+	if (read->op == MAP_POP) {
+		sign_pop(req->ring, req->handle->named, receipt_for(req, entry), trailer, &req->cqe,
+			 dst);
+	} else if (read->op == MAP_LEASE) {
 		struct receipt receipt = receipt_for(req, entry);
 
 		keep_receipt(req->ring, receipt);
-		req->cqe.flags |= read->op == MAP_POP ? req->handle->named->clears : 0;
-		if (read->op == MAP_LEASE) {
-			*(struct stage_lease_record *)dst =
-				(struct stage_lease_record){ read->token, receipt.deliveries + 1 };
-			dst += sizeof(struct stage_lease_record);
-		}
+		*(struct stage_lease_record *)dst =
+			(struct stage_lease_record){ read->token, receipt.deliveries + 1 };
 	}
-	values_write(values, read->fields, tuple_is_popped(req), req->ring->conn, &req->cqe, dst);
 	return 0;
 }
 
@@ -172,7 +175,8 @@ static void complete(struct map *map, struct map_request *map_req, int res)
 	}
 }
 
-const struct map_ops tuple_ops = { deliver, complete, drop_value, batch_gather, batch_take_at_once };
+const struct map_ops tuple_ops = { deliver, complete, drop_value, batch_gather,
+				   batch_take_at_once };
 
 void tuple_prepare(struct request *req, const struct stage_sqe *sqe, enum map_op op)
 {

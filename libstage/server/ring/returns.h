@@ -65,9 +65,12 @@ static inline struct receipt receipt_from_record(const struct named_map *named, 
 				 record->born, record->deliveries, group };
 }
 
-/* Member by member: a wider copy of a receipt that has just been built would stall. */
-static __hot_inline void receipt_store(struct receipt *to, struct receipt receipt)
+/* Call just before a pop's or a lease's completion is counted. */
+static __hot_inline void keep_receipt(struct server_ring *ring, struct receipt receipt)
 {
+	struct receipt *to = &ring->receipts[ring->completed & ring->mem.mask];
+
+	/* Member by member: a wider copy of a receipt that has just been built would stall. */
 	to->key = receipt.key;
 	to->rank = receipt.rank;
 	to->map = receipt.map;
@@ -77,10 +80,48 @@ static __hot_inline void receipt_store(struct receipt *to, struct receipt receip
 	to->group = receipt.group;
 }
 
-/* Call just before a pop's or a lease's completion is counted. */
-static __hot_inline void keep_receipt(struct server_ring *ring, struct receipt receipt)
+static inline struct stage_receipt_record receipt_to_record(const struct receipt *receipt)
 {
-	receipt_store(&ring->receipts[ring->completed & ring->mem.mask], receipt);
+	return (struct stage_receipt_record){ 0, receipt->rank, receipt->born, receipt->deliveries,
+					      receipt->epoch };
+}
+
+/*
+ * Keeps a pop's receipt, and tells its reader what stage_return() will need. @args hold the tensor
+ * records, and room for a receipt's record if that is @wanted.
+ *
+ * A whole pop of a map without options does with less. Its stamp is the low half of the engine's
+ * clock: its rank if that is one, and otherwise the last clear. See receipt_from_stamp().
+ */
+static __hot_inline void sign_pop(struct server_ring *ring, const struct named_map *named,
+				  struct receipt receipt, bool wanted, struct stage_cqe *cqe,
+				  char *args)
+{
+	struct stage_tensor_record *first = (void *)args;
+
+	keep_receipt(ring, receipt);
+	if (wanted) {
+		*(struct stage_receipt_record *)(args + cqe->arg_len) = receipt_to_record(&receipt);
+		cqe->arg_len += sizeof(struct stage_receipt_record);
+		cqe->flags |= STAGE_CQE_RECEIPT;
+	} else if (likely(!(cqe->flags & STAGE_CQE_DEVICE))) {
+		first->stamp = named->map.config.flags & STAGE_MAP_ORDERED || receipt.rank < 0 ?
+				       named->cleared_at :
+				       (uint64_t)receipt.rank;
+	}
+}
+
+/* Once the clock has wrapped, a stamp seems later than it was. So no tuple is dropped wrongly. */
+static inline struct receipt receipt_from_stamp(const struct named_map *named, int64_t key,
+						uint32_t stamp)
+{
+	int64_t when = (int64_t)(named->map.clock - (uint32_t)(named->map.clock - stamp));
+	struct receipt receipt =
+		receipt_of(named, key, named->map.config.flags & STAGE_MAP_ORDERED ? key : when);
+
+	if (when < (int64_t)named->cleared_at)
+		receipt.map = 0;
+	return receipt;
 }
 
 /* Whether a give-up may be among the requests that have not been started. */

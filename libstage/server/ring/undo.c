@@ -8,10 +8,11 @@
 void reply_drop_refs(struct conn *conn, const struct stage_cqe *cqe, const char *args)
 {
 	uint32_t skip = cqe->opcode == STAGE_OP_LEASE ? sizeof(struct stage_lease_record) : 0;
+	uint32_t end = max_u64(cqe_records_end(cqe), skip);
 	struct stage_tensor_record head;
 
-	for (uint32_t at = skip, size;
-	     (size = record_copy_head(&head, args + at, cqe->arg_len - at)); at += size)
+	for (uint32_t at = skip, size; (size = record_copy_head(&head, args + at, end - at));
+	     at += size)
 		ref_drop(conn, head.ref);
 }
 
@@ -30,7 +31,7 @@ static void undo(struct server_ring *ring, uint32_t index, const struct stage_cq
 		return;
 	memcpy(&lead, args, sizeof(lead));
 	if (cqe->opcode == STAGE_OP_POP) {
-		return_pop(conn, receipt, args, cqe->arg_len, false);
+		return_pop(conn, receipt, args, cqe_records_end(cqe), false);
 	} else if (opcode_reads_batch(cqe->opcode)) {
 		return_batch(conn, NULL, args, cqe->arg_len, false);
 	} else if (cqe->opcode == STAGE_OP_LEASE) {

@@ -4,6 +4,7 @@
  */
 #include "client/context.h"
 #include "core/record.h"
+#include "io/undo.h"
 #include "server/conn/conn.h"
 #include "server/maps.h"
 #include "server/sched/lock.h"
@@ -162,6 +163,8 @@ static void invent(FIXTURE_DATA(paths) *self, struct request *req)
 		sqe->group = 1 + roll(dice, self->nr_groups);
 		sqe->fields = one_in(dice, 8) ? sqe->fields : 0;
 	}
+	if (sqe->opcode == STAGE_OP_POP && one_in(dice, 4))
+		sqe->flags |= STAGE_SQE_RECEIPT;
 	if (one_in(dice, 50))
 		sqe->group = PICK(dice, 1, 3, STAGE_GROUP_DEAD);
 	for_each_bit(field, sqe->opcode == STAGE_OP_PUT ? sqe->fields : 0)
@@ -201,7 +204,7 @@ static void compare_args(TH_CASE, const struct stage_cqe *cqe, const char *gener
 	size_t at = cqe->nr_tensors ? lead : cqe->arg_len;
 
 	ASSERT_EQ(0, memcmp(general, fast, at));
-	while (at < cqe->arg_len) {
+	while (at < cqe_records_end(cqe)) {
 		const struct stage_tensor_record *one = (const void *)(general + at);
 		const struct stage_tensor_record *other = (const void *)(fast + at);
 
