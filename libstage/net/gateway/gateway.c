@@ -170,6 +170,19 @@ static uint64_t take_shared_turn(struct task *task)
 	return due;
 }
 
+/* One at a time, or a crowd could take the spare descriptors from under a worker of UCX. */
+static int make_own_runner(struct gateway *gateway, struct runner *runner)
+{
+	int ret;
+
+	pthread_mutex_lock(&gateway->lock);
+	ret = descriptors_check();
+	if (!ret && (ret = runner_init(runner, gateway->owner->io, gateway->stop_fd)))
+		runner_destroy(runner);
+	pthread_mutex_unlock(&gateway->lock);
+	return ret;
+}
+
 /* An unverified caller gets no runner, which would cost descriptors. */
 static void *serve_alone(void *arg)
 {
@@ -178,13 +191,12 @@ static void *serve_alone(void *arg)
 	int ret = judge(connection, authenticate(connection));
 	struct runner runner;
 
+	if (!ret)
+		ret = make_own_runner(gateway, &runner);
 	if (!ret) {
-		ret = runner_init(&runner, gateway->owner->io, gateway->stop_fd);
-		if (!ret) {
-			runner_add(&runner, &connection->caller.task, take_turn);
-			runner_close(&runner);
-			runner_run(&runner);
-		}
+		runner_add(&runner, &connection->caller.task, take_turn);
+		runner_close(&runner);
+		runner_run(&runner);
 		runner_destroy(&runner);
 	}
 	if (ret)

@@ -3,9 +3,6 @@
 
 #include "net/gateway/relay.h"
 
-/* A put of at least this size that may not wait is refused by a full map before its bytes move. */
-#define LARGE_PUT (1 << 20)
-
 /* Moves the job to @table, or out of any if that is NULL. */
 static void index_job(struct job *job, struct hash *table)
 {
@@ -193,24 +190,29 @@ static int check_supported(const struct relay *relay, const struct stage_sqe *sq
 	return 0;
 }
 
+bool job_finds_map_full(const struct relay *relay, const struct job *job)
+{
+	const struct stage_sqe *sqe = job_sqe(job);
+	const char *args = message_args(job->message);
+	unsigned int nr = 0;
+
+	for (uint32_t at = 0; at < sqe->arg_len; nr++)
+		at += record_size((const void *)(args + at));
+	return library->put_must_wait(
+		relay->ctx->conn, sqe->map,
+		sqe->flags & STAGE_SQE_ANY_KEY ? NULL : (const int64_t *)&sqe->key, nr);
+}
+
 /* Spares a slow link the payloads of a put that would only be turned away. */
 static int check_room(const struct relay *relay, const struct job *job)
 {
 	const struct stage_sqe *sqe = job_sqe(job);
 	const struct job *first = list_first(&relay->receiving, struct job, link);
-	const char *args = message_args(job->message);
 	bool nowait = sqe->flags & STAGE_SQE_NOWAIT;
-	unsigned int nr = 0;
 
 	if (!job->throttle || job->held || job->message->separate_bytes < LARGE_PUT ||
 	    !(nowait || deadline_passed(sqe->deadline)) || (first && first != job) ||
-	    !list_empty(&relay->passing))
-		return 0;
-	for (uint32_t at = 0; at < sqe->arg_len; nr++)
-		at += record_size((const void *)(args + at));
-	if (!library->put_must_wait(
-		    relay->ctx->conn, sqe->map,
-		    sqe->flags & STAGE_SQE_ANY_KEY ? NULL : (const int64_t *)&sqe->key, nr))
+	    !list_empty(&relay->passing) || !job_finds_map_full(relay, job))
 		return 0;
 	if (nowait)
 		return fail(-EAGAIN, "the request would have to wait");

@@ -20,6 +20,8 @@
 
 /* Bounds the payload bytes being received on a link, and those parked through one handle. */
 #define WINDOW (8 << 20)
+/* A put of at least this size that may not wait is refused by a full map before its bytes move. */
+#define LARGE_PUT (1 << 20)
 /* Maps whose names hash alike share a line, and so keep their requests in one order. */
 #define NR_LINES 256
 
@@ -157,6 +159,8 @@ void jobs_withdraw(struct relay *relay, bool all);
 void jobs_advance(struct relay *relay);
 /* Only sends the results. Returns whether there were any. */
 bool jobs_reap(struct relay *relay);
+/* Whether the put is sure to have to wait for room. */
+bool job_finds_map_full(const struct relay *relay, const struct job *job);
 /* Gives the job its place among those that start in order. */
 void job_enter_line(struct relay *relay, struct job *job);
 /* Starts to receive the job's payloads, or refuses it. False if it must wait for pool memory. */

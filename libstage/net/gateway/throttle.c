@@ -130,6 +130,18 @@ void throttle_release(struct job *job)
 	job->throttle->flushing = false;
 }
 
+/*
+ * Whether the put is better not fetched before it is admitted. UCX cannot stop a payload, so one
+ * that is given up would keep a slow link busy for long.
+ */
+static bool is_costly_to_give_up(const struct job *job)
+{
+	uint64_t bytes = job->message->separate_bytes;
+
+	return !job->ring->relay->link->carrier->cancel &&
+	       (job_sqe(job)->deadline ? bytes >= LARGE_PUT : bytes > WINDOW);
+}
+
 /* The held put whose payloads are next, or NULL if they are to stay where they are. */
 static struct job *next_to_fetch(const struct put_throttle *throttle)
 {
@@ -137,7 +149,8 @@ static struct job *next_to_fetch(const struct put_throttle *throttle)
 
 	if (job || (throttle->bytes >= WINDOW && !throttle->flushing))
 		return job;
-	return list_first(&throttle->parked, struct job, link);
+	job = list_first(&throttle->parked, struct job, link);
+	return job && !throttle->flushing && is_costly_to_give_up(job) ? NULL : job;
 }
 
 /*
@@ -173,7 +186,8 @@ bool throttles_admit(struct relay *relay, struct job *job)
 	bool large = job->message->separate_bytes, must_hold = false;
 
 	if (throttle && !(sqe->flags & STAGE_SQE_NOWAIT))
-		must_hold = throttle->nr_held || (large && throttle->bytes >= WINDOW);
+		must_hold = throttle->nr_held || (large && throttle->bytes >= WINDOW) ||
+			    (is_costly_to_give_up(job) && job_finds_map_full(relay, job));
 	/* The puts that are being received may not park, and then leave room in the window. */
 	if (must_hold ? !throttle->nr_held && throttle->nr_receiving :
 			large && relay->receiving_bytes >= WINDOW)

@@ -158,6 +158,21 @@ TEST_F(full, deadline_reaches_held_puts)
 	EXPECT_EQ(-ETIMEDOUT, bytes_put(self->remote, NR, 5000, OPTS(.deadline = 1)));
 }
 
+/* Under ucx:// they have not begun to move, and under tls:// they are stopped. */
+TEST_F(full, timed_put_leaves_no_payload_behind)
+{
+	uint64_t before;
+
+	for (int64_t key = 0; key < 2; key++)
+		ASSERT_OK(bytes_put(self->remote, key, 8, NULL));
+	before = pool_stats(_metadata, self->pair.host).peak;
+	EXPECT_EQ(-ETIMEDOUT, bytes_put(self->remote, 2, 2 * MIB,
+					OPTS(.deadline = stage_deadline(50 * STAGE_MSEC))));
+	if (strcmp(variant->scheme, "ucx") == 0)
+		EXPECT_GT(before + MIB, pool_stats(_metadata, self->pair.host).peak);
+	WAIT_UNTIL(pool_stats(_metadata, self->pair.host).in_use < MIB);
+}
+
 TEST_F(full, own_finish_admits_held_puts)
 {
 	FLOOD(false, NULL);
