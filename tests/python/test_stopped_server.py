@@ -1,6 +1,7 @@
 """Calls that end while the server is stopped. One that waited for it would hang its test."""
 
 import asyncio
+import contextlib
 import gc
 import signal
 import threading
@@ -260,3 +261,21 @@ def test_an_await_that_never_parks_gives_up_after_the_peer_timeout(server, watch
         awaited = getattr(aio.Session(session), call[0])(*call[1:])
         with server.stopped(), pytest.raises(libstage.Timeout):
             asyncio.run(asyncio.wait_for(awaited, PATIENCE))
+
+
+@pytest.mark.parametrize("stopped", [False, True])
+def test_a_drop_comes_after_the_read_that_was_cancelled_before_it(server, m, watcher, stopped):
+    async def main(awaited):
+        reply = asyncio.create_task(awaited.pop(1))
+        await asyncio.to_thread(until_parked, watcher)
+        watcher.put(1, 1)  # The pop has it, and the loop has yet to see that.
+        with server.stopped() if stopped else contextlib.nullcontext():
+            reply.cancel()
+            if not stopped:
+                return await awaited.drop(1)
+            dropping = asyncio.create_task(awaited.drop(1))
+            assert not (await asyncio.wait([dropping], timeout=10 * SOON))[0]
+        return await dropping
+
+    m.size()  # This makes the ring that a drop goes on.
+    assert asyncio.run(main(aio.Map(m))) and 1 not in watcher

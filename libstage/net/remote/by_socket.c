@@ -290,7 +290,8 @@ static bool cancel_waiting(struct remote *remote, struct flight *cancel)
 /* These start after all that the context has submitted on its other rings. */
 static bool follows_all(const struct stage_sqe *sqe)
 {
-	return sqe->opcode == STAGE_OP_FINISH || sqe->opcode == STAGE_OP_CATCH_UP;
+	return sqe->opcode == STAGE_OP_FINISH || sqe->opcode == STAGE_OP_CATCH_UP ||
+	       sqe->opcode == STAGE_OP_DROP;
 }
 
 /* One that is behind another gives up its room, which that one may be waiting for. */

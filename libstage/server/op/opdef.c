@@ -149,6 +149,7 @@ const struct op_def op_defs[] = {
 	[STAGE_OP_DROP] = {
 		.name = "drop",
 		.uses = USES_MAP | USES_GROUP | USES_KEY,
+		.after_other_rings = true,
 		.issue = op_drop,
 	},
 	[STAGE_OP_DROP_BELOW] = {
