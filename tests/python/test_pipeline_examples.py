@@ -85,7 +85,7 @@ def test_only_the_poisonous_request_fails_and_nothing_is_left_behind():
     outcomes = sum(map(collections.Counter, tallies), collections.Counter())
     assert (outcomes["refused"], outcomes["failed"], outcomes.total()) == (1, 0, 400)
     assert outcomes["gone"] > 0 and output.count("the model died") == 3
-    assert output.endswith(f"set aside: {[[np.nan] * 8]}\nleft behind: 0 keys of 0 bytes\n")
+    assert output.endswith(f"left behind: 0 keys of 0 bytes\nset aside: {[[np.nan] * 8]}\n")
 
 
 def test_weights_reach_eight_readers_with_one_copy_in_all(session):

@@ -156,6 +156,13 @@ def test_a_groups_handle_closes_alone_or_with_its_map(session):
     assert scored(session).group("train").pop(0) == (1, 2, 3)
 
 
+def test_a_groups_read_comes_after_the_puts_that_its_map_has_posted(s):
+    m = scored(s, posted=True)
+    for key in range(50):
+        m.put(key, [1, 2, 3])
+        assert m.group("train").pop_batch(9, timeout=0)[0].tolist() == [key]
+
+
 def score_one(score):
     with score.lease() as lease:
         lease.ack({"reward": sum(lease.values)})

@@ -119,8 +119,8 @@ def main():
         supervise(requests)
         for process in front_ends:
             process.join()
-        print("set aside:", [values["input"].tolist() for _, values in requests.dead])
         print(f"left behind: {len(requests.entries())} keys of {requests.stats()['bytes']} bytes")
+        print("set aside:", [values["input"].tolist() for _, values in requests.dead])
 
 
 if __name__ == "__main__":

@@ -62,6 +62,12 @@ def _end_blocking(leases: Sequence[Lease], ending: int) -> None:
 
 
 def _try_to_end(leases: Sequence[Lease], ending: int) -> Error | None:
+    if len(leases) > 1:
+        # A ring that is dropped becomes a spare. With none, each lease would be a round trip.
+        with contextlib.suppress(Error):
+            context = leases[0]._origin[1].context
+            if not context.ring(0, 0):
+                context.ring(_core.SMALL_RING, _core.AT_ONCE)
     try:
         _end_blocking(leases, ending)
     except Error as error:
