@@ -137,6 +137,20 @@ def a_tensor_that_was_read_goes_back_by_reference(session, gpu):
 
 
 @case
+def posted_puts_of_both_kinds_of_memory_keep_their_order(session, gpu):
+    (tensor,) = gpu.pop(gpu.put(None, WORDS))
+    with session.map("gpu", posted=True) as posting:
+        for key, value in enumerate([WORDS, tensor, WORDS, tensor], 1):
+            assert posting.put(key, value) == key
+        posting.put(1, WORDS)
+        with pytest.raises(libstage.AlreadyExists, match="posted put of key 1"):
+            posting.put(5, tensor)
+    for key in range(1, 5):
+        found, (array,) = gpu.popitem(to_host=True)
+        assert found == key and np.array_equal(array, WORDS)
+
+
+@case
 def a_foreign_tensor_is_put(session, gpu):
     address = c_uint64()
     with side_stream() as stream:

@@ -35,7 +35,7 @@ def count_taken(values, dtype):
     return len(taken)
 
 
-@pytest.mark.filterwarnings("ignore::numpy.exceptions.ComplexWarning")
+@pytest.mark.filterwarnings("ignore:Casting complex values")
 @pytest.mark.parametrize("dtype", NUMERIC, ids=lambda dtype: dtype.name)
 def test_numbers_convert_as_in_python(dtype):
     numbers = [*EDGES, *FLOATS, True, False, 1j, *(other.numpy.type(1) for other in NUMERIC)]

@@ -25,7 +25,8 @@ def in_one_call(m: libstage.Map, value: Any) -> object:
 def cost(
     put: Callable[[libstage.Map, Any], object], make: Callable[[], Any], seconds: float
 ) -> Sample:
-    value, times = make(), []
+    value = make()
+    times: list[float] = []
     with libstage.open() as session:
         if isinstance(value, tuple | dict):
             m = session.map("ten", DTYPES, names=NAMES)

@@ -30,7 +30,7 @@ RECORD = np.dtype(
     ],
     align=True,
 )
-NAMES = RECORD.names
+NAMES = RECORD.names or ()
 DTYPES = [RECORD[name].base for name in NAMES]
 
 

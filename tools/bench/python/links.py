@@ -24,7 +24,7 @@ Receive = Callable[[], Any]
 Link = tuple[Callable[[], Send], Callable[[], Receive]]
 
 FORK = multiprocessing.get_context("fork")
-POSTED_WINDOW = 256
+POSTED_PUTS, POSTED_BYTES = 256, 8 << 20
 PREFIX = f"stage-bench-{os.getpid()}-"
 """Of all that is named. The files that iceoryx2 leaves in /dev/shm begin with it."""
 
@@ -47,19 +47,22 @@ def ours(work: Workload) -> Link:
         )
     if work is DICTS:
         m = session.map(name, DTYPES, names=NAMES, capacity=work.depth)
-    elif work is SMALL:
-        # The puts that are posted count towards the depth.
-        m = session.map(name, ["uint8"], capacity=work.depth - POSTED_WINDOW, posted=True)
     else:
-        m = session.map(name, ["uint8"], capacity=work.depth)
-    put, pop = m.put, m.pop
-    receive = (lambda: pop(next(keys))) if work is DICTS else (lambda: pop(next(keys))[0])
-    return lambda: lambda item: put(next(keys), item), lambda: receive
+        # The puts that are posted count towards the depth.
+        window = min(POSTED_PUTS, POSTED_BYTES // work.most_bytes)
+        m = session.map(name, ["uint8"], capacity=work.depth - window, posted=True)
+    put = m.put
+
+    def receiver() -> Receive:
+        items = m.items()
+        return (lambda: next(items)[1]) if work is DICTS else (lambda: next(items)[1][0])
+
+    return lambda: lambda item: put(next(keys), item), receiver
 
 
 def iceoryx2(work: Workload) -> Link:
     """Lossless publish and subscribe, with a consumer that polls."""
-    import iceoryx2 as iox2
+    import iceoryx2 as iox2  # type: ignore[import-untyped]
 
     name, subscribed = iox2.ServiceName.new(new_name()), FORK.Event()
     write, view = work.write, work.view
@@ -82,7 +85,7 @@ def iceoryx2(work: Workload) -> Link:
         """The chunks of a static segment stay in place, so each needs a NumPy view only once."""
         if address not in views:
             memory = (ctypes.c_uint8 * work.most_bytes).from_address(address)
-            views[address] = np.frombuffer(memory, np.uint8)
+            views[address] = np.frombuffer(memoryview(memory), np.uint8)
         return views[address]
 
     def sender() -> Send:
@@ -148,7 +151,7 @@ def pyzmq(work: Workload) -> Link:
     copy, size, write, view = work.most_bytes < zmq.COPY_THRESHOLD, work.size, work.write, work.view
 
     def socket(kind: int) -> Any:
-        made = zmq.Context.instance().socket(kind)
+        made: Any = zmq.Context.instance().socket(kind)
         if work is not SMALL:
             made.hwm = work.depth
         if not copy:
