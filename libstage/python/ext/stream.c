@@ -8,35 +8,45 @@
 
 #include <string.h>
 
-#ifdef __SSE2__
-#include <emmintrin.h>
+#ifdef __x86_64__
+#include <immintrin.h>
 
 #define LINE_BYTES 64
-/* The hardware prefetches within one page, so several distant runs are copied in turn. */
-#define NR_RUNS 4
-#define PREFETCH_BYTES 512
+/* How far the prefetches of all runs together are ahead of the copy. */
+#define PREFETCH_BYTES 2048
 
-static void stream_line(char *to, const char *from)
+/* Copies @nr_runs distant parts of the bytes in turn, a line of each at a time. */
+__attribute__((target("avx"))) static void stream_runs(char *to, const char *from, size_t len,
+						       size_t nr_runs)
 {
-	__builtin_prefetch(from + PREFETCH_BYTES);
-#pragma GCC unroll 4
-	for (size_t i = 0; i < LINE_BYTES; i += sizeof(__m128i))
-		_mm_stream_si128((void *)(to + i), _mm_loadu_si128((const void *)(from + i)));
+	size_t head = Py_MIN(len, -(uintptr_t)to % LINE_BYTES);
+	size_t run = (len - head) / nr_runs / LINE_BYTES * LINE_BYTES;
+	size_t tail = head + nr_runs * run;
+	size_t ahead = PREFETCH_BYTES / nr_runs;
+
+	memcpy(to, from, head);
+	for (size_t first = head; first < head + run; first += LINE_BYTES) {
+		for (size_t at = first; at < tail; at += run) {
+			const __m256i *source = (const void *)(from + at);
+			__m256i *target = (void *)(to + at);
+
+			__builtin_prefetch(from + at + ahead);
+			_mm256_stream_si256(target, _mm256_loadu_si256(source));
+			_mm256_stream_si256(target + 1, _mm256_loadu_si256(source + 1));
+		}
+	}
+	memcpy(to + tail, from + tail, len - tail);
+	/* Streaming stores are not ordered before the store that publishes the batch. */
+	_mm_sfence();
 }
 
 static void stream(char *to, const char *from, size_t len)
 {
-	size_t head = Py_MIN(len, -(uintptr_t)to % LINE_BYTES);
-	size_t run = (len - head) / NR_RUNS / LINE_BYTES * LINE_BYTES;
-	size_t tail = head + NR_RUNS * run;
-
-	memcpy(to, from, head);
-	for (size_t at = head; at < head + run; at += LINE_BYTES)
-		for (size_t i = 0; i < NR_RUNS; i++)
-			stream_line(to + at + i * run, from + at + i * run);
-	memcpy(to + tail, from + tail, len - tail);
-	/* Streaming stores are not ordered before the store that publishes the batch. */
-	_mm_sfence();
+	/* Intel's CPUs prefetch within one page, and gain from several runs. AMD's lose. */
+	if (__builtin_cpu_supports("avx"))
+		stream_runs(to, from, len, __builtin_cpu_is("intel") ? 4 : 1);
+	else
+		memcpy(to, from, len);
 }
 #else
 #define stream memcpy

@@ -218,8 +218,9 @@ class Packer:
         out = self.empty((len(batch), *first.shape), first.dtype)
         size = first.nbytes
         if size >= STREAM_SAMPLE_BYTES and out.nbytes >= STREAM_BYTES and _are_rows(batch):
+            start = out.data_ptr()
             for row, sample in enumerate(batch):
-                stream_copy(out.data_ptr() + row * size, sample.data_ptr(), size)
+                stream_copy(start + row * size, sample.data_ptr(), size)
             return out
         if type(first) is not torch.Tensor:
             # As in PyTorch, the subclass decides the type of the batch.
