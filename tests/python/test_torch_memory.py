@@ -95,6 +95,14 @@ def test_a_worker_keeps_the_pages_of_its_samples(monkeypatch):
     assert second < first / 10
 
 
+@pytest.mark.parametrize(("prefetch_factor", "expected"), [(2, [0, 1, 2, 3]), (3, [0, 0, 0, 0])])
+def test_a_worker_with_a_short_window_gives_way(prefetch_factor, expected, monkeypatch):
+    calls = []
+    monkeypatch.setattr("libstage.torch._worker.give_way", calls.append)
+    options = {"prefetch_factor": prefetch_factor, "collate_fn": lambda _: len(calls)}
+    assert list(DataLoader(range(4), num_workers=1, **options)) == expected
+
+
 def test_keeping_one_tensor_does_not_keep_its_batch():
     dataset = data.StackDataset(Filled(8, shape=(1 << 18,)), Filled(8))
     loader = DataLoader(dataset, num_workers=1)

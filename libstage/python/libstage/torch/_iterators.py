@@ -239,6 +239,8 @@ class WorkerIterator(StockWorkerIterator):
             restart=options.restart_workers,
             handles=handles,
             watching=self._state.resumable and not self._dynamic,
+            # With a longer window, one more batch adds at most a quarter to the memory.
+            gives_way=self._prefetch_factor * self._num_workers <= 2,
             first_epoch=self._epoch,
             saved=[each.copy() for each in saved],
         )

@@ -6,7 +6,6 @@ The buffers are pickle's out-of-band buffers. Each comes back as a flat tensor o
 import copyreg
 import io
 import math
-import os
 import pickle
 import shutil
 import types
@@ -45,8 +44,6 @@ FAULT_AROUND_BYTES = 64 << 10
 STREAM_BYTES = 8 << 20
 # For smaller samples, a call for each costs more than that saves.
 STREAM_SAMPLE_BYTES = 32 << 10
-# From this size, a buffer is worth a system call that may spare the pool one more.
-YIELD_BYTES = 2 << 20
 # PyTorch's allocator aligns every storage so.
 ALIGNMENT = 64
 _ON_CPU = "_libstage_on_cpu"
@@ -239,10 +236,6 @@ class Packer:
 
     def _allocate(self, nbytes: int) -> Bytes:
         assert self._session is not None
-        if nbytes >= YIELD_BYTES:
-            # The task may have woken this worker on the CPU of the trainer, which is about to drop
-            # its previous batch. If it does so first, the pool need not grow by a batch.
-            os.sched_yield()
         buffer: Bytes = self._session.empty(nbytes, "uint8")
         buffer[::FAULT_AROUND_BYTES].tobytes()
         return buffer

@@ -32,6 +32,8 @@ from ._private import (
 
 # What a worker gets once the trainer has removed the channel, or has ended.
 SHUTDOWN_ERRORS = (libstage.NotFound, libstage.Removed, libstage.Disconnected, libstage.LeaseEnded)
+# A worker gives way for this share of the time that it was idle, within these bounds.
+GIVE_WAY_SHARE, GIVE_WAY_LEAST, GIVE_WAY_MOST = 1 / 8, 0.00025, 0.005
 _EXHAUSTED = object()
 # For mallopt(): M_TRIM_THRESHOLD, and M_MMAP_THRESHOLD at the most that glibc allows.
 _MALLOC_SETTINGS = {-1: 1 << 30, -3: 32 << 20}
@@ -66,6 +68,7 @@ class Job:
     restart: bool
     handles: bool  # shared tensors may travel as PyTorch's handles
     watching: bool  # a stateful dataset's state goes with each batch
+    gives_way: bool  # after an epoch's first task, see give_way()
     first_epoch: int
     saved: list[dict[str, Any]]  # where each worker is to begin that epoch
 
@@ -157,6 +160,15 @@ def answer(task: Task, worker: int, maker: BatchMaker, packer: Packer, replies: 
         reply(packer.pack(wrap_exception(maker.where)))
 
 
+def give_way(idle_seconds: float) -> None:
+    """Let the trainer drop its previous batch first, so that the pool need not grow by one.
+
+    It does that just after it has sent a task. A worker that was idle is ahead, with time to spare.
+    """
+    if (seconds := idle_seconds * GIVE_WAY_SHARE) >= GIVE_WAY_LEAST:
+        time.sleep(min(seconds, GIVE_WAY_MOST))
+
+
 def serve(job: Job, address: Address, worker: int) -> None:
     """A worker makes no CUDA call, whatever the device."""
     with connect(address.endpoint) as session:
@@ -164,8 +176,12 @@ def serve(job: Job, address: Address, worker: int) -> None:
         _packers[os.getpid()] = packer = Packer(session, address.device, job.handles)
         packer.take_over_collation()
         maker = BatchMaker(job, worker)
+        idle_since = time.monotonic()
         for task in receive_tasks(session, address, 0 if job.dynamic else worker, job.restart):
+            if job.gives_way and task.number >= job.num_workers:
+                give_way(time.monotonic() - idle_since)
             answer(task, worker, maker, packer, replies)
+            idle_since = time.monotonic()
 
 
 def exit_with_trainer() -> None:
