@@ -259,22 +259,3 @@ void call_end(struct call *call)
 		stage_ring_cqe_seen(call->ring);
 	give_back(call->ring);
 }
-
-int call_on_map(struct stage_map *map, enum stage_op opcode, uint64_t value, const char *text)
-{
-	struct call call;
-	int ret = map && map->posted ? posted_before_control(map, opcode) : 0;
-
-	if (likely(!ret))
-		ret = call_begin_on(&call, map, &no_wait);
-	if (unlikely(ret))
-		return ret;
-	call.sqe->map = map->id;
-	call.sqe->value = value;
-	if (text)
-		call_set_text(&call, text);
-	prep_finish(call.sqe, opcode, NULL);
-	ret = call_run(&call);
-	call_end(&call);
-	return ret;
-}

@@ -58,5 +58,5 @@ static inline int call_finish(struct call *call, int prepared)
 	return ret;
 }
 
-/* A whole call that returns nothing but its result. @text may be NULL. */
+/* In whole_map.c: a call that returns nothing but its result. @text may be NULL. */
 int call_on_map(struct stage_map *map, enum stage_op opcode, uint64_t value, const char *text);

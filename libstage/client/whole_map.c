@@ -2,6 +2,25 @@
 #include "client/call.h"
 #include "server/server.h"
 
+int call_on_map(struct stage_map *map, enum stage_op opcode, uint64_t value, const char *text)
+{
+	struct call call;
+	int ret = map && map->posted ? posted_before_control(map, opcode) : 0;
+
+	if (likely(!ret))
+		ret = call_begin_on(&call, map, &no_wait);
+	if (unlikely(ret))
+		return ret;
+	call.sqe->map = map->id;
+	call.sqe->value = value;
+	if (text)
+		call_set_text(&call, text);
+	prep_finish(call.sqe, opcode, NULL);
+	ret = call_run(&call);
+	call_end(&call);
+	return ret;
+}
+
 static int check_control(enum stage_op opcode)
 {
 	return op_is_control(opcode) ?

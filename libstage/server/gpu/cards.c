@@ -5,6 +5,7 @@
 #include "server/devices.h"
 #include "server/gpu/cards.h"
 #include "server/gpu/job.h"
+#include "server/gpu/upload.h"
 #include "server/op/opdef.h"
 #include "server/sched/lock.h"
 
@@ -173,6 +174,7 @@ int gpus_init(struct server *server, const char *visible)
 	gpus->server = server;
 	gpus->env = server->env;
 	gpus->env.ops = &gpu_tuple_ops;
+	gpus->upload_returned = upload_returned;
 	gpus->env.last_token += FIRST_TOKEN;
 	list_init(&gpus->waiters);
 	gpu_pins_init(&gpus->pins, &server->pool);

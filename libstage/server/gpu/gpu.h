@@ -49,6 +49,9 @@ struct gpu {
 struct gpus {
 	struct server *server;
 	struct map_env env; /* GPU maps have their own callbacks, so other maps pay nothing */
+	/* upload_returned(), for a file that the workers' own unlocking calls. */
+	bool (*upload_returned)(struct named_map *named, struct map_request *put,
+				void (*done)(void *owner, int res), void *owner);
 	struct worker *control;
 	struct list waiters; /* requests, for discovery or for a card to open */
 	bool stopped;	     /* also read without the lock */

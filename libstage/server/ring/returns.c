@@ -2,7 +2,7 @@
 
 #include "io/undo.h"
 #include "server/batch/rows.h"
-#include "server/gpu/upload.h"
+#include "server/gpu/gpu.h"
 
 /* A popped tuple, while its map is busy or its values go back to a GPU. */
 struct returning {
@@ -63,7 +63,7 @@ int return_values(struct server *server, const struct receipt *receipt, uint64_t
 	chore_init(&tuple->chore);
 	named->refs++;
 	named->nr_returning++;
-	if (!named->gpu || !upload_returned(named, &tuple->put, uploaded, tuple))
+	if (!named->gpu || !server->gpus->upload_returned(named, &tuple->put, uploaded, tuple))
 		put_back(&tuple->chore);
 	return 0;
 }
