@@ -42,8 +42,10 @@ static bool describe_row(struct stage_tensor *tensor, int64_t *shape, uint32_t d
 		return done;
 	}
 	array = value_as_array(row, dtype);
-	if (!array)
-		return raise_malformed();
+	if (!array) {
+		raise_malformed();
+		return false;
+	}
 	array_describe(array, dtype, tensor, shape);
 	Py_DECREF(array);
 	return true;
