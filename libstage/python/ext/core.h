@@ -313,7 +313,7 @@ void result_ended(struct result *result, enum ending ending);
 /* Returns the tuples that have not reached their callers, before the context closes. */
 void results_give_back(struct context *context);
 /* Hands the tuple over, as a pair of its key and its values. */
-PyObject *result_kept_item(struct result *result, void *unused);
+PyObject *result_kept_item(struct result *self, void *unused);
 int handle_set_kept(struct handle *handle, PyObject *results, void *unused);
 
 /* call_ring.c */

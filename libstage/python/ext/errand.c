@@ -7,7 +7,7 @@
 
 /* For a caller that waits for the thread. */
 struct answer {
-	bool done;
+	struct errand *errand; /* NULL once it is over */
 	int ret;
 	char message[STAGE_MAX_MESSAGE + 1];
 };
@@ -97,7 +97,7 @@ static void run(struct context *context, bool patient)
 		while (!errand_try(errand) && patient)
 			;
 		if (errand->answer)
-			errand->answer->done = true;
+			errand->answer->errand = NULL;
 		errand_free(errand);
 	}
 }
@@ -147,15 +147,15 @@ static void defer(struct context *context, struct errand *errand)
 static bool await_thread(struct errand *errand, struct handle *handle)
 {
 	uint64_t until = give_up_time(handle->context, AT_ONCE);
-	struct answer answer = { .ret = -EBADF, .message = "the session is closed" };
+	struct answer answer = { errand, -EBADF, "the session is closed" };
 
 	errand->answer = &answer;
 	defer(handle->context, errand);
-	while (!answer.done && !PyErr_CheckSignals() && (!until || stage_deadline(0) < until))
+	while (answer.errand && !PyErr_CheckSignals() && (!until || stage_deadline(0) < until))
 		pause_briefly();
-	if (!answer.done)
-		errand->answer = NULL;
-	if (!answer.done || answer.ret == -ETIMEDOUT)
+	if (answer.errand)
+		answer.errand->answer = NULL;
+	if (answer.errand || answer.ret == -ETIMEDOUT)
 		return raise_unanswered();
 	if (answer.ret < 0)
 		raise_error(answer.ret, answer.message);

@@ -104,21 +104,22 @@ PyObject *context_open_map(struct context *context, PyObject *args)
 
 struct handle *handle_reopen(struct handle *handle)
 {
-	struct context *context = handle->context;
+	struct handle *whole = handle->whole;
 	PyObject *args, *other;
 
 	if (!handle_closed(handle))
 		return (struct handle *)Py_NewRef((PyObject *)handle);
-	if (handle->view) {
-		struct handle *whole = handle_reopen(handle->whole);
-
-		other = whole ? handle_view(whole, handle->view) : NULL;
-		Py_XDECREF((PyObject *)whole);
-		return (struct handle *)other;
+	if (handle_closed(whole)) {
+		args = Py_BuildValue("OOiK", whole->name ?: Py_None, Py_None, 0, stage_deadline(SLICE));
+		whole = args ? (struct handle *)context_open_map(whole->context, args) : NULL;
+		Py_XDECREF(args);
+	} else {
+		Py_INCREF((PyObject *)whole);
 	}
-	args = Py_BuildValue("OOiK", handle->name ?: Py_None, Py_None, 0, stage_deadline(SLICE));
-	other = args ? context_open_map(context, args) : NULL;
-	Py_XDECREF(args);
+	if (!whole || !handle->view)
+		return whole;
+	other = handle_view(whole, handle->view);
+	Py_DECREF((PyObject *)whole);
 	return (struct handle *)other;
 }
 
