@@ -110,7 +110,8 @@ struct handle *handle_reopen(struct handle *handle)
 	if (!handle_closed(handle))
 		return (struct handle *)Py_NewRef((PyObject *)handle);
 	if (handle_closed(whole)) {
-		args = Py_BuildValue("OOiK", whole->name ?: Py_None, Py_None, 0, stage_deadline(SLICE));
+		args = Py_BuildValue("OOiK", whole->name ?: Py_None, Py_None, 0,
+				     stage_deadline(SLICE));
 		whole = args ? (struct handle *)context_open_map(whole->context, args) : NULL;
 		Py_XDECREF(args);
 	} else {

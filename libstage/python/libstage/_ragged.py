@@ -65,7 +65,7 @@ class Ragged:
     def __iter__(self) -> Iterator[Any]:
         rows = _core.ragged_rows(self.values, self.offsets)
         if rows is not None:
-            return iter(rows)
+            return rows
         offsets = self.offsets.tolist()
         return map(self._slicer(), map(slice, offsets, offsets[1:]))
 

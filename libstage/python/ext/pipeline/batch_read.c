@@ -120,40 +120,80 @@ static uint32_t dtype_of(const struct array *array)
 	return 0;
 }
 
-static PyObject *view_rows(PyObject *given, uint32_t dtype, const int64_t *offsets, Py_ssize_t nr)
+/* Rows: the iterator over a Ragged. It is lazy, since NumPy then reuses one view's memory. */
+struct rows {
+	PyObject ob_base;
+	struct array *values, *offsets; /* private views, whose shapes nobody can change */
+	uint32_t dtype;
+	Py_ssize_t next;
+};
+
+static PyObject *rows_next(struct rows *self)
 {
-	int64_t shape[STAGE_MAX_DIMS] = {}, strides[STAGE_MAX_DIMS] = {};
-	const struct array values = *(struct array *)given;
-	PyObject *rows;
-	int64_t length;
+	int64_t shape[STAGE_MAX_DIMS], strides[STAGE_MAX_DIMS], start, end;
+	const int64_t *offsets = (const int64_t *)self->offsets->data;
+	struct array *values = self->values;
 
-	for (int i = 0; i < values.ndim; i++) {
-		shape[i] = values.shape[i];
-		strides[i] = values.strides[i];
+	if (self->next + 1 >= self->offsets->shape[0])
+		return NULL;
+	start = offsets[self->next++];
+	end = offsets[self->next];
+	if (start < 0 || start > end || end > values->shape[0])
+		return raise_error(-EINVAL, "a Ragged's offsets no longer fit its values");
+	for (int i = 0; i < values->ndim; i++) {
+		shape[i] = values->shape[i];
+		strides[i] = values->strides[i];
 	}
-	length = shape[0];
-	rows = PyList_New(nr);
-	for (Py_ssize_t i = 0; rows && i < nr; i++) {
-		int64_t start = offsets[i], end = offsets[i + 1];
-		PyObject *row = NULL;
-
-		shape[0] = end - start;
-		if (start < 0 || start > end || end > length)
-			raise_error(-EINVAL, "a Ragged's offsets no longer fit its values");
-		else
-			row = array_strided(dtype, values.ndim, shape, strides,
-					    values.data + start * strides[0], given,
-					    !(values.flags & ARRAY_WRITEABLE));
-		if (!row || PyList_SetItem(rows, i, row))
-			Py_CLEAR(rows);
-	}
-	return rows;
+	shape[0] = end - start;
+	return array_strided(self->dtype, values->ndim, shape, strides,
+			     values->data + start * values->strides[0], (PyObject *)values,
+			     !(values->flags & ARRAY_WRITEABLE));
 }
 
-/* Gives a list with a view of each row of a Ragged, or None unless both its parts are usual. */
+static void rows_dealloc(struct rows *self)
+{
+	Py_XDECREF((PyObject *)self->values);
+	Py_XDECREF((PyObject *)self->offsets);
+	object_free(self);
+}
+
+static PyType_Slot rows_slots[] = {
+	{ Py_tp_dealloc, rows_dealloc },
+	{ Py_tp_iter, PyObject_SelfIter },
+	{ Py_tp_iternext, rows_next },
+	{},
+};
+
+static PyType_Spec rows_spec = {
+	"libstage._core.Rows",
+	sizeof(struct rows),
+	0,
+	Py_TPFLAGS_DEFAULT | Py_TPFLAGS_DISALLOW_INSTANTIATION,
+	rows_slots,
+};
+
+static PyObject *rows_new(PyObject *values, PyObject *offsets, uint32_t dtype)
+{
+	static PyTypeObject *type;
+	struct rows *self;
+
+	type = type ?: (PyTypeObject *)PyType_FromSpec(&rows_spec);
+	self = type ? (struct rows *)PyType_GenericAlloc(type, 0) : NULL;
+	if (!self)
+		return NULL;
+	self->dtype = dtype;
+	self->values = (struct array *)PyObject_GetItem(values, Py_Ellipsis);
+	self->offsets =
+		self->values ? (struct array *)PyObject_GetItem(offsets, Py_Ellipsis) : NULL;
+	if (!self->offsets)
+		Py_CLEAR(self);
+	return (PyObject *)self;
+}
+
+/* Gives an iterator over views of the rows of a Ragged, or None unless both its parts are usual. */
 static PyObject *ragged_rows(PyObject *module, PyObject *args)
 {
-	const struct array *values, *offsets;
+	struct array *values, *offsets;
 	uint32_t dtype;
 
 	if (!PyArg_ParseTuple(args, "OO", &values, &offsets))
@@ -165,8 +205,7 @@ static PyObject *ragged_rows(PyObject *module, PyObject *args)
 	    !offsets->shape[0] || !(offsets->flags & ARRAY_CONTIGUOUS) ||
 	    (uintptr_t)offsets->data % sizeof(int64_t) || dtype_of(offsets) != STAGE_INT64)
 		return Py_NewRef(Py_None);
-	return view_rows((PyObject *)values, dtype, (const int64_t *)offsets->data,
-			 offsets->shape[0] - 1);
+	return rows_new((PyObject *)values, (PyObject *)offsets, dtype);
 }
 
 PyMethodDef ragged_functions[] = {
