@@ -96,6 +96,11 @@ static void configure(const struct ucx *ucx, ucp_config_t *config)
 	configure_tcp(ucx, config, "TCP_CONN_NB", "y");
 	configure_tcp(ucx, config, "TCP_TX_SEG_SIZE", TCP_SEGMENT);
 	configure_tcp(ucx, config, "TCP_RX_SEG_SIZE", TCP_SEGMENT);
+	/*
+	 * Take one event at a time. When both ends connect at once, the first of two can close the
+	 * socket of the second, and UCX 1.13 then aborts.
+	 */
+	configure_tcp(ucx, config, "TCP_MAX_POLL", "1");
 	/* Turn the keepalive off, or it would end a silent link before the peer timeout. */
 	configure_tcp(ucx, config, "TCP_KEEPIDLE", "inf");
 }
