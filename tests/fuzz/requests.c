@@ -31,7 +31,7 @@ struct client {
 	} popped, batch;
 };
 
-static const char *const names[] = { "a", "c/a", "c/b", "c" };
+static const char *const names[] = { "a", "c/a", "c/b", "c", "d" };
 
 /* Gives some of the options that live in the trailer a small value, and returns its length. */
 static uint32_t write_trailer(struct input *input, char *trailer)
@@ -280,6 +280,34 @@ static void step(struct input *input, struct client *clients)
 		catch_up(client);
 }
 
+/* So that a request finds a map at once, and one of each kind. */
+static void open_maps(struct client *client)
+{
+	static const struct stage_group groups[] = { { "a", 1 }, { "b" } };
+	static const struct stage_map_desc kinds[NR_KEPT] = {
+		{ .capacity = 2 },
+		{ .flags = STAGE_MAP_ORDERED },
+		{ .capacity = 4, .groups = groups, .nr_groups = 2, .max_deliveries = 2 },
+		{ .join_timeout = 1, .max_deliveries = 1 },
+	};
+
+	for (int slot = 0; slot < NR_KEPT; slot++) {
+		uint32_t len = description_size(NR_FIELDS) + options_size(&kinds[slot]);
+		struct description *desc = memset(client->raw.ring.sq_args, 0, len);
+
+		snprintf(desc->map.name, sizeof(desc->map.name), "%s", names[slot + 1]);
+		desc->map.nr_fields = NR_FIELDS;
+		desc->fields[0].dtype = desc->fields[1].dtype = STAGE_INT64;
+		options_encode(desc, &kinds[slot]);
+		REQUIRE(!raw_call(&client->raw,
+				  (struct stage_sqe){ STAGE_OP_OPEN,
+						      .value = map_options_features(),
+						      .arg_len = len },
+				  NULL, 0));
+		client->maps[slot] = client->raw.cqe.value;
+	}
+}
+
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 {
 	struct stage_ctx *ctx = fuzz_server_start();
@@ -289,7 +317,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 	for (int i = 0; i < 2; i++) {
 		REQUIRE(!raw_open(&clients[i].raw, stage_endpoint(ctx), ENTRIES));
 		REQUIRE(clients[i].raw.ring.arg_size >= ENTRIES * ARG_SPACE);
-		clients[i].maps[0] = raw_map_open(&clients[i].raw, "c/a", NR_FIELDS, 2);
+		open_maps(&clients[i]);
 	}
 	while (input.size)
 		step(&input, clients);
