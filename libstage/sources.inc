@@ -199,6 +199,7 @@ LIBSTAGE_SOURCES = \
 	libstage/core/per_thread.c \
 	libstage/core/per_thread.h \
 	libstage/core/record.h \
+	libstage/core/shard.c \
 	libstage/core/tensor.c \
 	libstage/core/tensor.h \
 	libstage/core/util.h \

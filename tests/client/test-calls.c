@@ -314,4 +314,20 @@ TEST(an_open_whose_deadline_has_passed_still_reaches_a_live_server)
 	rig_close(_metadata, &rig);
 }
 
+/* tests/python/test_sharded.py holds Python to the same numbers. */
+TEST(the_shard_of_a_key_never_changes)
+{
+	int counts[8] = { 0 };
+
+	EXPECT_EQ(883, stage_shard_of(0, 1000));
+	EXPECT_EQ(566, stage_shard_of(1, 1000));
+	EXPECT_EQ(893, stage_shard_of(-1, 1000));
+	EXPECT_EQ(0, stage_shard_of(INT64_MAX, 1));
+	EXPECT_EQ(-EINVAL, stage_shard_of(7, 0));
+	for (int64_t key = 0; key < 8000 * 64; key += 64)
+		counts[stage_shard_of(key, 8)]++;
+	for (int i = 0; i < 8; i++)
+		EXPECT_GT(100, abs(counts[i] - 1000));
+}
+
 TEST_HARNESS_MAIN

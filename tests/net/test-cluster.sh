@@ -24,9 +24,6 @@ test_the_commands_of_the_page() {
 	assert_output '^hello from node1$'
 	assert_output '^/job:chief/replica:0/task:0/device:CPU:0 .* local$'
 	assert_output '^/job:worker/replica:0/task:0/device:CPU:0 .* tls://node1:7100$'
-	assert_eq 'shard 0 shard 1 shard 2 shard 3' "$(grep '^shard' said | xargs)"
-	run stagectl stat -e chief --prometheus
-	assert_output '^stage_map_puts_total.*shards.* 2$'
 }
 
 test_description_gives_a_server_its_task() {

@@ -110,6 +110,45 @@ Session.remove_container(name)
 Session.rings()
 Session.stats()
 Session.waits()
+Sharded
+Sharded(shards)
+Sharded.__contains__(key)
+Sharded.__enter__()
+Sharded.__iter__()
+Sharded.abort(message='the map was aborted')
+Sharded.clear()
+Sharded.close()
+Sharded.dead
+Sharded.drop(key=None, *, below=None)
+Sharded.dtypes
+Sharded.entries()
+Sharded.finish()
+Sharded.flush(*, timeout=None)
+Sharded.get(key, indices=None, *, timeout, to_host, max_bytes)
+Sharded.group(name)
+Sharded.groups
+Sharded.incomplete_size()
+Sharded.items(start=0, *, timeout, to_host, max_bytes)
+Sharded.latest(after=None, indices=None, *, timeout, to_host, max_bytes)
+Sharded.lease(key=None, *, timeout, to_host, max_bytes)
+Sharded.lease_many(count, *, min_count=1, linger=0, timeout, to_host, max_bytes)
+Sharded.name
+Sharded.names
+Sharded.ordered
+Sharded.pop(key, indices=None, *, timeout, to_host, max_bytes)
+Sharded.pop_batch(count, indices=None, *, min_count=1, linger=0, ragged=(), timeout, to_host,
+    max_bytes)
+Sharded.pop_many(keys, indices=None, *, min_count=1, linger=0, timeout, to_host, max_bytes)
+Sharded.popitem(indices=None, *, timeout, to_host, max_bytes)
+Sharded.put(key, values, indices=None, *, wait=False, timeout=None)
+Sharded.put_batch(keys, columns, indices=None, *, timeout=None)
+Sharded.put_many(items, indices=None, *, timeout=None)
+Sharded.reset()
+Sharded.shapes
+Sharded.shard_of(key)
+Sharded.shards
+Sharded.size()
+Sharded.stats()
 Stale < Error < LookupError
 Tensor
 Tensor.__dlpack__(*, stream=None, max_version=None, dl_device=None, copy=None)
@@ -188,6 +227,38 @@ Session.rings() async
 Session.stats() async
 Session.sync
 Session.waits() async
+Sharded
+Sharded(shards)
+Sharded.__aenter__() async
+Sharded.__aiter__()
+Sharded.abort(message='the map was aborted') async
+Sharded.clear() async
+Sharded.close() async
+Sharded.contains(key) async
+Sharded.dead
+Sharded.drop(key=None, *, below=None) async
+Sharded.entries() async
+Sharded.finish() async
+Sharded.flush(*, timeout=None) async
+Sharded.get(key, indices=None, *, timeout, to_host, max_bytes) async
+Sharded.group(name)
+Sharded.incomplete_size() async
+Sharded.items(start=0, *, timeout, to_host, max_bytes)
+Sharded.latest(after=None, indices=None, *, timeout, to_host, max_bytes) async
+Sharded.lease(key=None, *, timeout, to_host, max_bytes) async
+Sharded.lease_many(count, *, min_count=1, linger=0, timeout, to_host, max_bytes) async
+Sharded.pop(key, indices=None, *, timeout, to_host, max_bytes) async
+Sharded.pop_batch(count, indices=None, *, min_count=1, linger=0, ragged=(), timeout, to_host,
+    max_bytes) async
+Sharded.pop_many(keys, indices=None, *, min_count=1, linger=0, timeout, to_host, max_bytes) async
+Sharded.popitem(indices=None, *, timeout, to_host, max_bytes) async
+Sharded.put(key, values, indices=None, *, wait=False, timeout=None) async
+Sharded.put_batch(keys, columns, indices=None, *, timeout=None) async
+Sharded.put_many(items, indices=None, *, timeout=None) async
+Sharded.reset() async
+Sharded.size() async
+Sharded.stats() async
+Sharded.sync
 open(endpoint=None, *, wait=False, timeout=None, **options) async
 """,
     "libstage.device": """

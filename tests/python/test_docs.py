@@ -12,6 +12,7 @@ from waiting import PATIENCE
 NEEDS = {
     "python.md": "numpy",
     "pipelines.md": "numpy",
+    "sharding.md": "numpy",
     "pytorch.md": "torch",
     "tensorflow.md": "tensorflow",
 }

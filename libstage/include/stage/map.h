@@ -425,6 +425,18 @@ STAGE_API int stage_reset(struct stage_map *map);
  */
 STAGE_API int stage_map_control(struct stage_map *map, enum stage_op opcode);
 
+/**
+ * stage_shard_of() - Choose the shard of a key, for a map that is spread over several servers.
+ * @key: Any key.
+ * @nr_shards: How many shards there are, at least 1.
+ *
+ * The choice is the same on every host, in every release and in Python's libstage.Sharded. Keys
+ * spread evenly whatever their stride.
+ *
+ * Return: A number from 0 to @nr_shards - 1, or -EINVAL for a bad @nr_shards.
+ */
+STAGE_API int stage_shard_of(int64_t key, int nr_shards);
+
 #ifdef __cplusplus
 }
 #endif

@@ -296,7 +296,9 @@ static size_t queue_ends(struct call *call, struct result *const *results, size_
 	for (i = 0; i < nr && call->context->ctx; i++) {
 		if (!results[i]->handle)
 			continue;
-		if (result_prep_end(results[i],
+		/* The leases of a sharded map come from several handles. */
+		if (results[i]->handle != call->handle ||
+		    result_prep_end(results[i],
 				    sqe_begin_on(call->call_ring->ring, call->handle, call->tag),
 				    call->handle->map, ending))
 			break;

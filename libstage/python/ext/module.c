@@ -161,7 +161,18 @@ static PyObject *map_options(PyObject *module, PyObject *unused)
 	return list;
 }
 
+static PyObject *shard_of(PyObject *module, PyObject *args)
+{
+	long long key;
+	int nr_shards;
+
+	if (!PyArg_ParseTuple(args, "Li", &key, &nr_shards))
+		return NULL;
+	return int_or_raise(stage_shard_of(key, nr_shards));
+}
+
 static PyMethodDef functions[] = {
+	{ "shard_of", shard_of, METH_VARARGS },
 	{ "use_errors", use_errors, METH_O },
 	{ "map_options", map_options, METH_NOARGS, "List each option's name, kind and choices." },
 	{ "dtypes", dtypes, METH_NOARGS, "List each dtype's name, code and size." },
@@ -184,6 +195,7 @@ static const struct {
 	CONSTANT(WATCHED),
 	CONSTANT(TO_HOST),
 	CONSTANT(NOWAIT),
+	CONSTANT(AS_POP),
 	CONSTANT(OPTION_FLAG),
 	CONSTANT(OPTION_TIME),
 	CONSTANT(OPTION_CHOICE),

@@ -3,6 +3,8 @@
 Start with `open`. The modules `aio`, `device`, `torch` and `tf` are imported separately.
 """
 
+from typing import TYPE_CHECKING
+
 from ._errors import (
     Aborted,
     AccessDenied,
@@ -33,6 +35,19 @@ from ._results import Tuple
 from ._session import Session, open
 from ._tensor import Tensor
 
+if TYPE_CHECKING:
+    from ._sharded.blocking import Sharded
+else:
+
+    def __getattr__(name: str) -> type:
+        """Import `Sharded` at its first use, since it needs asyncio."""
+        if name != "Sharded":
+            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        from ._sharded.blocking import Sharded
+
+        return Sharded
+
+
 __all__ = [
     "Aborted",
     "AccessDenied",
@@ -54,6 +69,7 @@ __all__ = [
     "Ragged",
     "Removed",
     "Session",
+    "Sharded",
     "Stale",
     "Tensor",
     "Timeout",

@@ -16,6 +16,7 @@ WAIT: int
 WATCHED: int
 TO_HOST: int
 NOWAIT: int
+AS_POP: int
 OPTION_FLAG: int
 OPTION_TIME: int
 OPTION_CHOICE: int
@@ -292,6 +293,7 @@ def unheard_sigints() -> int: ...
 
 # When it next runs Python code, after the handlers of signals. An exception is raised there.
 def call_on_main_thread(function: Callable[[], None], /) -> None: ...
+def shard_of(key: int, nr_shards: int, /) -> int: ...
 def dtypes() -> list[tuple[str, int, int]]: ...
 
 # The name, the kind and the choices of each.

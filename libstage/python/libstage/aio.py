@@ -12,7 +12,7 @@ import operator
 import os
 import threading
 from collections.abc import AsyncIterator, Callable, Iterable, Sequence
-from typing import Any, Self, TypeVar, Unpack, cast
+from typing import TYPE_CHECKING, Any, Self, TypeVar, Unpack, cast
 
 from . import _core, _map, _session
 from ._aio_lease import AsyncLease, AsyncLeases
@@ -37,7 +37,20 @@ from ._pack import Packing
 from ._results import Tuple
 from ._schema import Indices, ReadOptions, describe
 
-__all__ = ["Map", "Session", "open"]
+if TYPE_CHECKING:
+    from ._sharded.awaited import Sharded
+else:
+
+    def __getattr__(name: str) -> type:
+        """Import `Sharded` at its first use, since it is built on this module."""
+        if name != "Sharded":
+            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        from ._sharded.awaited import Sharded
+
+        return Sharded
+
+
+__all__ = ["Map", "Session", "Sharded", "open"]
 
 T = TypeVar("T")
 

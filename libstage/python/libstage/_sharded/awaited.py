@@ -1,0 +1,288 @@
+"""`libstage.aio.Sharded`."""
+
+import asyncio
+import contextlib
+import functools
+import itertools
+from collections.abc import AsyncIterator, Callable, Iterable
+from typing import Any, Self, TypeVar, Unpack
+
+from .. import _core, _map, aio
+from .._aio_lease import AsyncLease, AsyncLeases
+from .._batches import Items, Keys
+from .._connection import deadline_after
+from .._driver import in_thread
+from .._errors import Disconnected, LeaseEnded
+from .._map import Item, KeyArray
+from .._results import Tuple
+from .._schema import Indices, ReadOptions
+from . import blocking, puts, results
+from .blocking import Work, batch_of, many_of
+from .reads import Read
+
+T = TypeVar("T")
+
+
+class Sharded:
+    """A `libstage.Sharded`, which is `sync`, with its calls as coroutines.
+
+    It is made of one of those, or of a list of maps of either kind.
+    """
+
+    def __init__(self, shards: blocking.Sharded | Iterable[aio.Map | _map.Map]) -> None:
+        if not isinstance(shards, blocking.Sharded):
+            maps = [shard.sync if isinstance(shard, aio.Map) else shard for shard in shards]
+            shards = blocking.Sharded(maps)
+        self.sync = shards
+        self._shards = shards._shards
+
+    def group(self, name: str) -> "Sharded":
+        """As `libstage.Sharded.group`."""
+        return Sharded(self.sync.group(name))
+
+    @property
+    def dead(self) -> "Sharded":
+        """As `libstage.Sharded.dead`."""
+        return Sharded(self.sync.dead)
+
+    async def _on_shard(self, key: int, work: Callable[[aio.Map], Any]) -> Any:
+        index = self._shards.index_of(key)
+        try:
+            return await work(aio.Map(self._shards.maps[index]))
+        except Disconnected as error:
+            raise self._shards.lose(index, error) from None
+
+    async def _ask(self, work: Callable[[], T], daemon: bool = True) -> T:
+        """Make a blocking call that never parks, after what this loop has sent to any shard."""
+        opened = [self._shards.opened(index) for index in range(len(self._shards.maps))]
+        try:
+            for each in filter(None, opened):
+                await aio._drain(each.connection)
+        except asyncio.CancelledError:
+            if not daemon:
+                in_thread(work, daemon)
+            raise
+        return await in_thread(work, daemon)
+
+    async def put(
+        self,
+        key: int | None,
+        values: Any,
+        indices: Indices = None,
+        *,
+        wait: bool = False,
+        timeout: float | None = None,
+    ) -> int:
+        """As `libstage.Sharded.put`."""
+        number = self._shards.new_key() if key is None else _map.checked_key(key)
+        await self._on_shard(
+            number, lambda shard: shard.put(number, values, indices, wait=wait, timeout=timeout)
+        )
+        return number
+
+    async def flush(self, *, timeout: float | None = None) -> None:
+        """As `libstage.Sharded.flush`."""
+        shards = enumerate(map(aio.Map, self._shards.maps))
+        await self._shards.together({i: shard.flush(timeout=timeout) for i, shard in shards})
+
+    async def put_many(
+        self, items: Items, indices: Indices = None, *, timeout: float | None = None
+    ) -> list[int]:
+        """As `libstage.Sharded.put_many`."""
+        return await puts.put_many(self._shards, items, indices, deadline_after(timeout))
+
+    async def put_batch(
+        self,
+        keys: Iterable[int] | None,
+        columns: Any,
+        indices: Indices = None,
+        *,
+        timeout: float | None = None,
+    ) -> KeyArray:
+        """As `libstage.Sharded.put_batch`."""
+        return await puts.put_batch(self._shards, keys, columns, indices, deadline_after(timeout))
+
+    async def _read(self, op: int, key: int | None, indices: Indices, options: ReadOptions) -> Any:
+        """As `libstage.aio.Map._read`, for a get, a pop or a lease."""
+        if key is not None:
+            return await self._on_shard(key, lambda shard: shard._read(op, key, indices, options))
+        read = Read(self._shards, indices, options)
+        if op == _core.OP_LEASE:
+            return await _take(read, read.one(op), _lease)
+        return await _take(read, read.pop(), _acknowledged)
+
+    async def get(self, key: int, indices: Indices = None, **options: Unpack[ReadOptions]) -> Tuple:
+        """As `libstage.Sharded.get`."""
+        values: Tuple = await self._on_shard(key, lambda shard: shard.get(key, indices, **options))
+        return values
+
+    async def pop(self, key: int, indices: Indices = None, **options: Unpack[ReadOptions]) -> Tuple:
+        """As `libstage.Sharded.pop`."""
+        values: Tuple = await self._on_shard(key, lambda shard: shard.pop(key, indices, **options))
+        return values
+
+    async def popitem(self, indices: Indices = None, **options: Unpack[ReadOptions]) -> Item:
+        """As `libstage.Sharded.popitem`."""
+        item: Item = await self._read(_core.OP_POP, None, indices, options)
+        return item
+
+    async def latest(
+        self, after: int | None = None, indices: Indices = None, **options: Unpack[ReadOptions]
+    ) -> Item:
+        """As `libstage.Sharded.latest`."""
+        read = Read(self._shards, indices, options)
+        return await _take(read, read.latest(_map.least_after(after)), results.item)
+
+    async def pop_batch(
+        self,
+        count: int,
+        indices: Indices = None,
+        *,
+        min_count: int = 1,
+        linger: float = 0,
+        ragged: Iterable[int | str] = (),
+        **options: Unpack[ReadOptions],
+    ) -> tuple[KeyArray, Tuple]:
+        """As `libstage.Sharded.pop_batch`."""
+        read = Read(self._shards, indices, options)
+        work = batch_of(read, _core.OP_POP_COLUMNS, count, min_count, linger, ragged)
+        return await _take(read, work, results.columns)
+
+    async def pop_many(
+        self,
+        keys: Keys,
+        indices: Indices = None,
+        *,
+        min_count: int = 1,
+        linger: float = 0,
+        **options: Unpack[ReadOptions],
+    ) -> list[Item]:
+        """As `libstage.Sharded.pop_many`."""
+        read = Read(self._shards, indices, options)
+        return await _take(read, *many_of(read, keys, min_count, linger))
+
+    async def lease(self, key: int | None = None, **options: Unpack[ReadOptions]) -> AsyncLease:
+        """As `libstage.aio.Map.lease`."""
+        lease: AsyncLease = await self._read(_core.OP_LEASE, key, None, options)
+        return lease
+
+    async def lease_many(
+        self, count: int, *, min_count: int = 1, linger: float = 0, **options: Unpack[ReadOptions]
+    ) -> AsyncLeases:
+        """As `libstage.Sharded.lease_many`."""
+        read = Read(self._shards, None, options)
+        work = batch_of(read, _core.OP_LEASE_BATCH, count, min_count, linger)
+        return await _take(read, work, _leases)
+
+    async def contains(self, key: int) -> bool:
+        """As `key in m` for a `libstage.Sharded`."""
+        return await self._ask(lambda: key in self.sync)
+
+    async def drop(self, key: int | None = None, *, below: int | None = None) -> int:
+        """As `libstage.Sharded.drop`. It goes ahead even if it is cancelled."""
+        drop: Callable[..., int] = self.sync.drop
+        return await asyncio.shield(self._ask(lambda: drop(key, below=below), daemon=False))
+
+    async def entries(self) -> list[dict[str, Any]]:
+        """As `libstage.Sharded.entries`."""
+        return await self._ask(self.sync.entries)
+
+    async def size(self) -> int:
+        """As `libstage.Sharded.size`."""
+        return await self._ask(self.sync.size)
+
+    async def incomplete_size(self) -> int:
+        """As `libstage.Sharded.incomplete_size`."""
+        return await self._ask(self.sync.incomplete_size)
+
+    async def stats(self) -> dict[str, Any]:
+        """As `libstage.Sharded.stats`."""
+        return await self._ask(self.sync.stats)
+
+    async def clear(self) -> None:
+        """As `libstage.Sharded.clear`."""
+        return await self._ask(self.sync.clear)
+
+    async def finish(self) -> None:
+        """As `libstage.Sharded.finish`."""
+        return await self._ask(self.sync.finish)
+
+    async def abort(self, message: str = "the map was aborted") -> None:
+        """As `libstage.Sharded.abort`."""
+        return await self._ask(functools.partial(self.sync.abort, message))
+
+    async def reset(self) -> None:
+        """As `libstage.Sharded.reset`."""
+        return await self._ask(self.sync.reset)
+
+    async def close(self) -> None:
+        """As `libstage.Sharded.close`."""
+        await self.__aexit__(None, None, None)
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *error: object) -> None:
+        await self._ask(lambda: self.sync.__exit__(*error), daemon=False)
+
+    def __aiter__(self) -> AsyncIterator[Item]:
+        """Pop items as they come, until every shard is finished."""
+        return self.items(None)
+
+    def items(self, start: int | None = 0, **options: Unpack[ReadOptions]) -> AsyncIterator[Item]:
+        """As `libstage.Sharded.items`."""
+        return aio._Stream(self, start, options)  # type: ignore[arg-type]
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Sharded, (self.sync,)
+
+
+async def _take(read: Read, work: Work, make: Callable[[Read], T]) -> T:
+    """Run a read, and keep its results with no further wait in which it could be cancelled."""
+    try:
+        await work
+        return read.keep(make)
+    except BaseException:
+        read.give_back()
+        raise
+
+
+def _lease(read: Read) -> AsyncLease:
+    part = read.parts[0]
+    origin = read.shards.schema, part.opened.connection
+    return AsyncLease(part.result, results.item(read)[1], origin)
+
+
+class _Leases(AsyncLeases):
+    """Leases of several connections. Each one's are ended, whatever becomes of the others."""
+
+    __slots__ = ()
+
+    def _by_connection(self) -> list[AsyncLeases]:
+        runs = itertools.groupby(self, lambda lease: lease._origin[1])
+        return [AsyncLeases(leases) for _, leases in runs]
+
+    def __exit__(self, kind: object, error: object, traceback: object, /) -> None:
+        with contextlib.ExitStack() as stack:
+            for leases in self._by_connection():
+                stack.callback(leases.__exit__, kind, error, traceback)
+
+    async def __aexit__(self, kind: object, error: object, traceback: object) -> None:
+        async with contextlib.AsyncExitStack() as stack:
+            for leases in self._by_connection():
+                stack.push_async_callback(leases.__aexit__, kind, error, traceback)
+
+
+def _leases(read: Read) -> AsyncLeases:
+    schema = read.shards.schema
+    leases: AsyncLeases = results.leases(
+        read, _Leases, AsyncLease, lambda part: (schema, part.opened.connection)
+    )
+    return leases
+
+
+def _acknowledged(read: Read) -> Item:
+    lease = _lease(read)
+    with contextlib.suppress(LeaseEnded, Disconnected):
+        lease.ack()
+    return lease.key, lease.values

@@ -1,0 +1,386 @@
+"""One map over three servers: a hosted one, a connected one and a remote one."""
+
+import asyncio
+import concurrent.futures
+import contextlib
+import multiprocessing
+import pickle
+import signal
+import threading
+import time
+
+import numpy as np
+import pytest
+
+import libstage
+import sides
+from libstage import _core, aio
+from waiting import PATIENCE, Server, until, until_parked
+
+PLACES = "hosted", "connected", "remote"
+
+
+@pytest.fixture
+def sessions(tmp_path, monkeypatch):
+    with contextlib.ExitStack() as stack:
+        yield [stack.enter_context(sides.opened(p, tmp_path, monkeypatch)) for p in PLACES]
+
+
+def spread(sessions, dtypes=("int64",), **description):
+    return libstage.Sharded([each.map("m", dtypes, **description) for each in sessions])
+
+
+@pytest.fixture(params=["blocking", "awaited"])
+def make(request, sessions):
+    """Gives a map of either kind, and the blocking one for other threads."""
+    with asyncio.Runner() as runner:
+
+        def make(*args, **description):
+            m = spread(sessions, *args, **description)
+            return m if request.param == "blocking" else sides.Awaited(aio.Sharded(m), runner), m
+
+        yield make
+
+
+@pytest.fixture
+def threads():
+    with concurrent.futures.ThreadPoolExecutor(8) as pool:
+        yield pool
+
+
+def keys_in(m, shard, count=1):
+    return [key for key in range(40 * count) if m.shard_of(key) == shard][:count]
+
+
+def until_parked_on_all(m, count=1):
+    for shard in m.shards:
+        until_parked(shard, count)
+
+
+def test_the_shard_of_a_key_is_that_of_c():
+    assert [_core.shard_of(key, 1000) for key in (0, 1, -1)] == [883, 566, 893]
+
+
+def test_a_key_lives_in_its_shard_alone(make):
+    m, sync = make(["int64", "int64"], names=["x", "y"])
+    for key in range(30):
+        assert m.put(key, {"x": key}) == key
+    assert (m.size(), m.incomplete_size()) == (0, 30)
+    assert m.put_many([(key, -key) for key in range(30)], ["y"]) == list(range(30))
+    for index, shard in enumerate(sync.shards):
+        there = [entry["key"] for entry in shard.entries()]
+        assert there == [key for key in range(30) if sync.shard_of(key) == index] != []
+    assert [entry["key"] for entry in m.entries()] == list(range(30))
+    assert (m.get(3)["y"], m.pop(4, ["y", "x"]), m.latest()[0]) == (-3, (-4, 4), 29)
+    assert [(k, t["x"]) for k, t in m.pop_many([9, 5, 7, 6])] == [(9, 9), (5, 5), (7, 7), (6, 6)]
+    assert 3 in sync and 4 not in sync and "3" not in sync
+    assert (m.drop(29), m.drop(29), m.drop(below=10)) == (True, False, 5)
+    stats = m.stats()
+    assert (stats["keys"], stats["finished"], len(stats["shards"])) == (19, False, 3)
+    m.abort("enough")
+    with pytest.raises(libstage.Aborted, match="enough"):
+        m.popitem()
+    m.reset()
+    assert m.size() == 0
+
+
+def test_what_cannot_be_sharded_is_refused(sessions):
+    a, b = (each.map("m", ["int64"]) for each in sessions[:2])
+    for bad, message in [
+        ([], "one or more maps"),
+        (a, "one or more maps"),
+        ([a, "b"], "one or more maps"),
+        ([a, b, a], "twice"),
+        ([a, sessions[1].map("other", ["int32"])], "same fields"),
+    ]:
+        with pytest.raises(libstage.InvalidArgument, match=message):
+            libstage.Sharded(bad)
+    with pytest.raises(libstage.InvalidArgument, match="max_bytes"):
+        libstage.Sharded([a, b]).pop_many(2, max_bytes=8)
+    with pytest.raises(libstage.InvalidArgument, match="cannot pick keys"):
+        libstage.Sharded([sessions[0].map("ordered", ["int64"], ordered=True)]).put(None, 1)
+
+
+def test_automatic_keys_are_unique_and_can_be_named(make):
+    m, sync = make()
+    other = pickle.loads(pickle.dumps(libstage.Sharded(sync.shards)))
+    keys = [m.put(None, 0), other.put(None, 1), *m.put_many(iter([(None, 2), (None, 3)]))]
+    keys += m.put_batch(None, [np.arange(4, 40)]).tolist()
+    assert [values[0] for _, values in m.pop_many(keys, timeout=0)] == list(range(40))
+
+
+def test_the_nearest_shards_go_first_and_by_turns(make):
+    m, sync = make()
+    m.put_many([(key, key) for shard in (2, 1, 0) for key in keys_in(sync, shard, 3)])
+    order = [sync.shard_of(m.popitem()[0]) for _ in range(9)]
+    assert order in ([0, 1] * 3 + [2] * 3, [1, 0] * 3 + [2] * 3)
+    with pytest.raises(libstage.Timeout):
+        m.popitem(timeout=0)
+    m.finish()
+    with pytest.raises(libstage.Finished):
+        m.popitem()
+
+
+@pytest.mark.parametrize("shard", range(3))
+def test_a_wait_uses_no_cpu_and_ends_with_any_shard(make, threads, shard):
+    m, sync = make()
+    (key,) = keys_in(sync, shard)
+    clock = time.pthread_getcpuclockid(threading.get_ident())
+
+    def reader_rests():
+        before = time.clock_gettime_ns(clock)
+        time.sleep(0.15)
+        return time.clock_gettime_ns(clock) == before
+
+    def put_later():
+        until_parked_on_all(sync)
+        until(reader_rests)
+        sync.put(key, 7)
+
+    putting = threads.submit(put_later)
+    got, (value,) = m.popitem(timeout=PATIENCE)
+    putting.result()
+    assert (got, value) == (key, 7) and value.flags.writeable
+    until_parked_on_all(sync, 0)
+    assert m.size() == 0
+
+
+@pytest.mark.parametrize("read", ["popitem", "lease", "pop_many", "lease_many", "pop_batch"])
+def test_when_all_shards_answer_at_once_one_key_is_taken(sessions, read):
+    async def main():
+        sync = spread(sessions)
+        m = aio.Sharded(sync)
+        reading = asyncio.create_task(getattr(m, read)(*[1] * ("_" in read)))
+        await asyncio.to_thread(until_parked_on_all, sync)
+        for shard in range(3):
+            sync.shards[shard].put(keys_in(sync, shard)[0], shard)  # The loop does not run.
+        taken = await reading
+        rest = [await m.lease(timeout=PATIENCE) for _ in range(2)]
+        assert [lease.deliveries for lease in rest] == [1, 1]
+        with pytest.raises(libstage.Timeout):
+            await m.popitem(timeout=0)
+        del taken
+
+    asyncio.run(main())
+
+
+def test_a_cancelled_read_takes_nothing(sessions):
+    async def main():
+        sync = spread(sessions)
+        m = aio.Sharded(sync)
+        for steps in range(40):
+            sync.put_many([(key, key) for key in range(6)])
+            reads = m.popitem(), m.pop_batch(9, min_count=9), m.pop_many([1, 2, 99])
+            tasks = [asyncio.create_task(read) for read in reads]
+            for _ in range(steps):
+                await asyncio.sleep(0)
+            got = [tasks[0].result()[0]] if tasks[0].done() else []
+            for task in tasks:
+                task.cancel()
+            await asyncio.wait(tasks)
+            got += [(await m.popitem(timeout=PATIENCE))[0] for _ in range(6 - len(got))]
+            assert sorted(got) == list(range(6))
+
+    asyncio.run(main())
+
+
+def test_an_interrupted_read_takes_nothing(sessions, threads):
+    m = spread(sessions)
+    m.put_many([(key, key) for key in range(6)])
+    main = threading.get_ident()
+    threads.submit(lambda: (until_parked_on_all(m), signal.pthread_kill(main, signal.SIGINT)))
+    with pytest.raises(KeyboardInterrupt):
+        m.pop_many(9, min_count=9)
+    assert len(m.pop_many(6, min_count=6, timeout=PATIENCE)) == 6
+
+
+def drain(m, how):
+    keys = []
+    with contextlib.suppress(libstage.Finished):
+        while True:
+            if how == "leases":
+                with m.lease_many(5, min_count=3, timeout=PATIENCE) as leases:
+                    keys += [lease.key for lease in leases]
+            elif how == "columns":
+                keys += m.pop_batch(7, min_count=7, timeout=PATIENCE)[0].tolist()
+            else:
+                keys.append(m.popitem(timeout=PATIENCE)[0])
+    return keys
+
+
+def test_many_readers_get_each_key_once(sessions):
+    m = spread(sessions, capacity=4)
+    with multiprocessing.get_context("spawn").Pool(2) as processes:
+        with concurrent.futures.ThreadPoolExecutor(4) as threads:
+            far = processes.starmap_async(drain, [(m, "single"), (m, "columns")])
+            until_parked_on_all(m, 2)
+            near = [threads.submit(drain, m, how) for how in ("single", "leases", "columns")]
+            for key in range(1500):
+                m.put(key, key)
+            m.finish()
+            got = [*far.get(PATIENCE), *(reader.result() for reader in near)]
+    assert sorted(sum(got, [])) == list(range(1500))
+
+
+def test_a_batch_counts_the_keys_of_all_shards(make):
+    m, _ = make(["int64", "float32"], names=["tokens", "score"])
+    rows = [np.arange(key % 5) for key in range(20)]
+    ragged = libstage.Ragged(np.concatenate(rows), np.cumsum([0, *map(len, rows)]))
+    m.put_batch(range(20), {"score": np.arange(20, dtype="float32"), "tokens": ragged})
+    with pytest.raises(libstage.Timeout):
+        m.pop_batch(21, min_count=21, ragged=["tokens"], timeout=0.01)
+    keys, batch = m.pop_batch(17, min_count=17, ragged=["tokens"], timeout=PATIENCE)
+    assert len(set(keys)) == 17 and batch["score"].tolist() == keys.tolist()
+    assert [row.tolist() for row in batch["tokens"]] == [rows[key].tolist() for key in keys]
+    m.finish()
+    rest = m.pop_many(9, min_count=9, timeout=PATIENCE)
+    assert sorted([*keys, *(key for key, _ in rest)]) == list(range(20))
+
+
+def test_columns_that_numpy_lacks_are_split_and_joined(sessions):
+    m = spread(sessions, ["bfloat16"])
+    column = sessions[0].empty((12, 2), "bfloat16")
+    column.bits()[:] = np.arange(12)[:, None]
+    m.put_batch(range(12), [column])
+    keys, (joined,) = m.pop_batch(12, min_count=12)
+    assert joined.dtype == "bfloat16" and joined.bits().tolist() == [[key] * 2 for key in keys]
+
+
+def test_shapes_that_differ_between_shards_take_nothing(make):
+    m, sync = make()
+    m.put_many([(keys_in(sync, shard)[0], np.arange(shard + 1)) for shard in range(3)])
+    with pytest.raises(libstage.InvalidArgument, match="differ in shape"):
+        m.pop_batch(3, min_count=3)
+    assert len(m.pop_many(3, min_count=3, timeout=PATIENCE)) == 3
+
+
+def test_a_batch_lingers_for_keys_of_other_shards(make, threads):
+    m, sync = make()
+    m.put(keys_in(sync, 0)[0], 0)
+    threads.submit(lambda: (until_parked(sync.shards[2]), sync.put(keys_in(sync, 2)[0], 2)))
+    assert len(m.pop_many(2, linger=PATIENCE)) == 2
+
+
+def test_two_readers_that_each_hold_too_little_do_not_deadlock(sessions, threads):
+    m = spread(sessions)
+    readers = [threads.submit(m.pop_many, 10, min_count=10, timeout=PATIENCE) for _ in range(2)]
+    until_parked_on_all(m, 2)
+    for key in range(13):
+        m.put(key, key)
+    (first,), (second,) = concurrent.futures.wait(readers, return_when="FIRST_COMPLETED")
+    assert len(first.result()) == 10
+    until(lambda: m.size() == 3)  # A stalled reader holds nothing.
+    m.put_many([(key, key) for key in range(13, 20)])
+    assert sorted(key for key, _ in first.result() + second.result()) == list(range(20))
+
+
+def test_a_batch_larger_than_the_shards_is_read_in_order(sessions, threads):
+    m = spread(sessions, capacity=2)
+    putting = threads.submit(lambda: (m.put_batch(range(60), [np.arange(60)]), m.finish()))
+    assert [key for key, _ in m.items(timeout=PATIENCE)] == list(range(60))
+    putting.result()
+
+
+def test_a_failed_batch_says_what_was_stored(make):
+    m, _ = make()
+    m.put(5, 5)
+    with pytest.raises(libstage.AlreadyExists) as raised:
+        m.put_batch(range(20), [np.arange(20)])
+    stored = [key for _, key in raised.value.partial]
+    assert [entry["key"] for entry in m.entries()] == sorted([5, *stored])
+    assert stored[: raised.value.stored] == list(range(raised.value.stored))
+    with pytest.raises(libstage.InvalidArgument, match="3 keys came with columns of 2 rows"):
+        m.put_batch([100, 101, 102], [np.arange(2)])
+
+
+def test_groups_and_leases(make):
+    groups = {"score": ["x"], "train": None}
+    m, _ = make(["int64", "int64"], names=["x", "y"], groups=groups, max_deliveries=2)
+    m.put_batch(range(12), {"x": np.arange(12)})
+    m.finish()
+    with pytest.raises(libstage.InvalidArgument, match="score"):
+        m.popitem()
+    with m.group("score").lease_many(20, min_count=20, timeout=PATIENCE) as leases:
+        assert len(leases) == 12
+        for lease in leases:
+            lease.ack({"y": -lease.values["x"]})
+    train = m.group("train")
+    train.lease(4).nack()
+    taken = []
+    while len(taken) < 12:
+        with train.lease_many(12) as leases:
+            keys = [lease.key for lease in leases]
+            assert 4 not in keys or keys == [4]
+            assert all(lease.values["y"] == -lease.key for lease in leases)
+            taken += keys
+    assert sorted(taken) == list(range(12))
+    for finished in train, m.dead:
+        with pytest.raises(libstage.Finished):
+            finished.popitem(timeout=PATIENCE)
+
+
+def test_a_group_waits_on_all_shards(sessions, threads):
+    m = spread(sessions, groups={"a": None, "b": None})
+    readers = [threads.submit(m.group(name).popitem, timeout=PATIENCE) for name in "ab"]
+    until_parked_on_all(m, 2)
+    m.put(3, 3)
+    assert [reader.result()[0] for reader in readers] == [3, 3]
+    assert m.entries() == []
+
+
+def test_a_blocking_call_works_inside_a_coroutine(sessions):
+    async def main():
+        m = spread(sessions)
+        m.put_batch(range(9), [np.arange(9)])
+        m.finish()
+        return [m.pop_batch(4, min_count=4)[0].size, len([_ async for _ in aio.Sharded(m)])]
+
+    assert asyncio.run(main()) == [4, 5]
+
+
+def test_closing_ends_a_wait(sessions, threads):
+    m = spread(sessions)
+    reader = threads.submit(m.popitem)
+    until_parked_on_all(m)
+    m.close()
+    with pytest.raises(libstage.Closed):
+        reader.result(PATIENCE)
+
+
+@pytest.mark.parametrize("opened_before", [True, False])
+def test_a_lost_shard_is_named_and_the_others_carry_on(session, opened_before):
+    with contextlib.closing(Server()) as server:
+        m = spread([session, libstage.open(server.endpoint)])
+        m = m if opened_before else pickle.loads(pickle.dumps(m))
+    named = pytest.raises(libstage.Disconnected, match=f"shard 1, .*{server.endpoint}")
+    with named:
+        m.popitem(timeout=PATIENCE)
+    with named:
+        m.put(keys_in(m, 1)[0], 0)
+    with named as raised:
+        m.put_many([(key, key) for key in range(10)])
+    alive = [key for key in range(10) if m.shard_of(key) == 0]
+    assert [key for _, key in raised.value.partial] == alive
+    assert [key for key, _ in m.pop_many(10)] == alive
+    with pytest.raises(libstage.Timeout, match="shard 1"):
+        m.popitem(timeout=0.01)
+    keys = [m.put(None, 0) for _ in range(10)]
+    with named:
+        m.finish()
+    assert [m.popitem()[0] for _ in keys] == keys
+    with named:
+        m.popitem()
+
+
+def test_a_stopped_server_holds_up_no_other_shard(session, server):
+    with libstage.open(server.endpoint) as other:
+        m = spread([other, session])
+        with pytest.raises(libstage.Timeout):
+            m.popitem(timeout=0.01)
+        keys = keys_in(m, 1, 3)
+        m.put_many([(key, key) for key in keys])
+        with server.stopped():
+            assert [m.popitem()[0], m.lease().key] == keys[:2]
+            assert len(m.pop_many(5)) == 2
+            with pytest.raises(libstage.Timeout):
+                m.popitem(timeout=0.01)
