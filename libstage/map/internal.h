@@ -82,6 +82,8 @@ void end_polling_read(struct map *map);
 bool stream_has_ended(struct map *map);
 /* Whether the map is finished, and has been given all the keys and fields that were waiting. */
 bool stream_is_drained(const struct map *map);
+/* Also, the displaced tuples that the end of the stream lets back have come. */
+bool stream_is_complete(const struct map *map);
 /* Whether a finished map may yet offer this key, or any key that has @fields. */
 bool key_may_come(const struct map *map, const struct map_entry *entry);
 bool any_key_may_come(const struct map *map, unsigned int group, uint64_t fields);

@@ -24,9 +24,17 @@ bool stream_is_drained(const struct map *map)
 	return map->groups || !map->config.join_timeout || !map->counts.incomplete;
 }
 
+bool stream_is_complete(const struct map *map)
+{
+	bool looked = map->phase != PHASE_ADMIT && list_empty(&map->unvisited_displaced);
+
+	return stream_is_drained(map) &&
+	       (looked || !map->counts.displaced || !map->counts.incomplete);
+}
+
 bool stream_has_ended(struct map *map)
 {
-	if (!stream_is_drained(map))
+	if (!stream_is_complete(map))
 		return false;
 	if (!pop_may_return(map))
 		return true;

@@ -136,7 +136,7 @@ static bool has_all_there_is(const struct map *map, unsigned int group)
 {
 	const uint64_t *keys = group ? map_group(map, group)->keys : NULL;
 
-	if (!stream_is_drained(map))
+	if (!stream_is_complete(map))
 		return false;
 	return !(keys ? keys[ENTRY_INCOMPLETE] + keys[ENTRY_ARRIVING] : map->counts.arriving);
 }
