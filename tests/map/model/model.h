@@ -186,6 +186,7 @@ static inline uint32_t offer_index(uint32_t handle)
 }
 
 #define for_each_key(k, m) \
-	for (typeof(&(m)->keys[0]) k = (m)->keys; k < (m)->keys + (m)->nr_keys; k++)
-#define for_each_parked(op, m) \
-	for (typeof(&(m)->parked[0]) op = (m)->parked; op < (m)->parked + (m)->nr_parked; op++)
+	for (typeof (&(m)->keys[0])(k) = (m)->keys; (k) < (m)->keys + (m)->nr_keys; (k)++)
+#define for_each_parked(op, m)                                                                \
+	for (typeof (&(m)->parked[0])(op) = (m)->parked; (op) < (m)->parked + (m)->nr_parked; \
+	     (op)++)

@@ -84,6 +84,6 @@ static void fire(const struct timer *timer)
 void run_timers(struct model *model)
 {
 	for (struct timer timer; (timer = first_timer(model)).due <= model->now; run_both(model))
-		if (timer.kind != TIMER_LINGER)
+		if (timer.key)
 			fire(&timer);
 }
