@@ -63,7 +63,7 @@ static int put_once(struct stage_map *map, const struct batch_put *put,
 		*lacks_memory =
 			ret == -ENOMEM && !*storedp && !(call.cqe->flags & STAGE_CQE_UNDONE);
 	}
-	if (!ret && picked)
+	if (!ret && picked && call.cqe)
 		ret = copy_keys(call.ring, call.cqe, picked, put->nr_keys);
 	call_end(&call);
 	return ret;

@@ -361,12 +361,13 @@ static int take(struct stage_ring *ring, const struct stage_cqe *cqe, bool makes
 	if (!block)
 		return fail_nomem();
 	ret = locate_runs(block, &survey);
-	if (makes_columns && block->head->flags & STAGE_SQE_COLUMNS)
+	if (makes_columns && block->head->flags & STAGE_SQE_COLUMNS) {
 		block->batch.nr_columns = block->nr_fields;
-	else
+		for (uint32_t i = 0; !ret && i < block->nr_fields; i++)
+			ret = make_column(block, &block->fields[i], &block->batch.columns[i]);
+	} else {
 		block->batch.columns = NULL;
-	for (uint32_t i = 0; !ret && i < block->batch.nr_columns; i++)
-		ret = make_column(block, &block->fields[i], &block->batch.columns[i]);
+	}
 	if (ret) {
 		free_columns(block);
 		free(block);

@@ -188,6 +188,9 @@ static void note_keys(struct put_batch *batch, int64_t first, uint32_t count)
 {
 	struct key_range *last = batch->nr_ranges ? &batch->ranges[batch->nr_ranges - 1] : NULL;
 
+	/* It has none if its keys are given. */
+	if (!batch->ranges)
+		return;
 	if (last && (uint64_t)last->first + last->count == (uint64_t)first)
 		last->count += count;
 	else
@@ -208,8 +211,7 @@ void put_batch_row_ended(struct request *req, int res)
 		}
 	} else {
 		batch->stored++;
-		if (picks_keys(batch))
-			note_keys(batch, req->map.key, 1);
+		note_keys(batch, req->map.key, 1);
 		if (unlikely(batch->named->gpu)) {
 			batch->nr_uploads++;
 			upload_start_for(&req->map, row_uploaded, batch);
@@ -269,8 +271,7 @@ static bool store_rows(struct put_batch *batch)
 	if (!nr)
 		return false;
 	batch->stored += nr;
-	if (picks_keys(batch))
-		note_keys(batch, first_key, nr);
+	note_keys(batch, first_key, nr);
 	map_serve_batches(map);
 	return true;
 }

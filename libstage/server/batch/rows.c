@@ -270,8 +270,7 @@ static __hot_inline bool fill_entry(struct map_entry *entry, struct named_map *n
 
 /* Returns the first row that it has not stored. */
 static __hot_inline uint32_t store_stretch(const struct rows *rows, struct named_map *named,
-					   const struct current_run *runs, unsigned int nr_fields,
-					   uint32_t end, uint64_t bytes)
+					   unsigned int nr_fields, uint32_t end, uint64_t bytes)
 {
 	const int64_t *keys =
 		rows->head.keys_off ? (const void *)(rows->base + rows->head.keys_off) : NULL;
@@ -287,7 +286,7 @@ static __hot_inline uint32_t store_stretch(const struct rows *rows, struct named
 
 		if (unlikely(!entry))
 			break;
-		if (unlikely(!fill_entry(entry, named, base, runs, nr_fields, row))) {
+		if (unlikely(!fill_entry(entry, named, base, rows->current, nr_fields, row))) {
 			entry_free(map, entry);
 			break;
 		}
@@ -313,12 +312,8 @@ uint32_t rows_store(struct rows *rows, struct named_map *named)
 				   (value_size(MAX_RECORD_SIZE) + named->entry_share)))
 		return 0;
 	while ((end = min_u64(limit, find_stretch(rows, map, &bytes))) > rows->next) {
-		/* With one field, the compiler can keep a copy of its run in registers. */
-		const struct current_run only = rows->current[0];
-
-		rows->next = nr_fields == 1 ? store_stretch(rows, named, &only, 1, end, bytes) :
-					      store_stretch(rows, named, rows->current, nr_fields,
-							    end, bytes);
+		rows->next = nr_fields == 1 ? store_stretch(rows, named, 1, end, bytes) :
+					      store_stretch(rows, named, nr_fields, end, bytes);
 		if (rows->next < end)
 			break;
 	}

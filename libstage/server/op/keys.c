@@ -11,8 +11,9 @@
 static int check_view(const struct request *req, const struct stage_sqe *sqe, uint8_t *group)
 {
 	const struct named_map *named = req->handle->named;
+	int ret = check_group(named, sqe->group, group);
 
-	return named->id ? check_group(named, sqe->group, group) : explain_removed(named);
+	return named->id ? ret : explain_removed(named);
 }
 
 int op_contains(struct request *req, const struct stage_sqe *sqe)
