@@ -419,6 +419,7 @@ static struct message *copy_result(struct remote *remote, const struct flight *f
 			       .cqe = *cqe };
 	const char *sources[STAGE_MAX_FIELDS] = { NULL };
 	struct message *result;
+	uint32_t nr;
 	int ret;
 
 	entry.cqe.user_data = request->sqe.user_data;
@@ -426,7 +427,8 @@ static struct message *copy_result(struct remote *remote, const struct flight *f
 	result = message_of_result(&entry, cqe_args(ring, cqe), way->inner->pool);
 	if (!result || !result->nr_payloads)
 		return result;
-	for (uint32_t i = 0; i < result->nr_payloads; i++)
+	nr = result->nr_payloads;
+	for (uint32_t i = 0; i < nr; i++)
 		sources[i] = result->payloads[i].data;
 	pthread_mutex_lock(&remote->lock);
 	ret = remote_alloc_payloads(remote, result);
@@ -435,7 +437,7 @@ static struct message *copy_result(struct remote *remote, const struct flight *f
 		free(result);
 		return NULL;
 	}
-	for (uint32_t i = 0; i < result->nr_payloads; i++)
+	for (uint32_t i = 0; i < nr; i++)
 		memcpy(result->payloads[i].data, sources[i], result->payloads[i].record->nbytes);
 	return result;
 }

@@ -370,5 +370,7 @@ int remote_connect(struct stage_ctx *ctx, const char *url, const struct stage_op
 	if (remote->way)
 		remote->route->hang_up(remote);
 	remote_free(ctx);
+	if (ret == -EMFILE && !strstr(stage_last_error(), "ulimit"))
+		return fail(ret, "%s: raise ulimit -n", stage_last_error());
 	return ret;
 }
