@@ -73,45 +73,14 @@ TEST_F(death, producer_halfway_through_a_put)
 	WAIT_UNTIL(NR_FDS() == fds && NR_THREADS() == threads);
 }
 
-TEST_F(death, producer_that_is_held_back)
+/* Returns once a child's 12 puts of 1 MiB have met a map that has room for one. */
+static struct stage_map *start_flood(TH_CASE, struct pair *pair, pid_t *pid)
 {
-	struct pair *pair = &self->pair;
 	struct stage_map *map;
 	int gate;
-	pid_t pid = pair_fork_far(_metadata, pair, &gate);
 
-	if (!pid) {
-		struct stage_ring *ring =
-			ring_new(_metadata, pair->ctx = pair_connect(_metadata, pair, NULL), 32);
-
-		map = BYTES(pair->ctx, "m", .capacity = 1);
-		for (int64_t key = 0; key < 16; key++)
-			bytes_queue(_metadata, ring, map, key, MIB, false, NULL);
-		EXPECT_CQE(ring, 0, 0);
-		EXPECT_EQ(1, stage_size(map));
-		pair_invite(_metadata, pair, gate);
-		pause();
-	}
-	pair_host(_metadata, pair, NULL);
-	map = BYTES(HOST, "m", .capacity = 1);
-	pair_invite(_metadata, pair, gate);
-	ASSERT_LT(0, read(gate, pair->url, sizeof(pair->url)));
-	child_kill(_metadata, pid);
-	WAIT_UNTIL(server_stats(_metadata, HOST).clients == 1);
-	bytes_pop(_metadata, map, 0, MIB);
-	EXPECT_EQ(0, stage_size(map));
-	EXPECT_EQ(0, pool_stats(_metadata, HOST).in_use);
-}
-
-TEST_F(death, producer_whose_held_put_was_admitted)
-{
-	struct pair *pair = &self->pair;
-	struct stage_tuple *tuple;
-	struct stage_map *map;
-	int gate;
-	pid_t pid = pair_fork_far(_metadata, pair, &gate);
-
-	if (!pid) {
+	*pid = pair_fork_far(_metadata, pair, &gate);
+	if (!*pid) {
 		struct stage_ring *ring =
 			ring_new(_metadata, pair->ctx = pair_connect(_metadata, pair, NULL), 32);
 
@@ -122,9 +91,30 @@ TEST_F(death, producer_whose_held_put_was_admitted)
 		pause();
 	}
 	pair_host(_metadata, pair, NULL);
-	map = BYTES(HOST, "m", .capacity = 1);
+	map = BYTES(pair->host, "m", .capacity = 1);
 	pair_invite(_metadata, pair, gate);
 	WAIT_UNTIL(map_stats(_metadata, map).parked_puts == 11);
+	return map;
+}
+
+TEST_F(death, producer_that_is_held_back)
+{
+	pid_t pid;
+	struct stage_map *map = start_flood(_metadata, &self->pair, &pid);
+
+	child_kill(_metadata, pid);
+	WAIT_UNTIL(server_stats(_metadata, HOST).clients == 1);
+	bytes_pop(_metadata, map, 0, MIB);
+	EXPECT_EQ(0, stage_size(map));
+	EXPECT_EQ(0, pool_stats(_metadata, HOST).in_use);
+}
+
+TEST_F(death, producer_whose_held_put_was_admitted)
+{
+	pid_t pid;
+	struct stage_map *map = start_flood(_metadata, &self->pair, &pid);
+	struct stage_tuple *tuple;
+
 	child_stop(_metadata, pid);
 	ASSERT_OK(stage_finish(map));
 	child_kill(_metadata, pid);

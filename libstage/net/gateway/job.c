@@ -400,14 +400,24 @@ static void drop(struct relay *relay, struct job *job)
 	}
 }
 
+static void drop_all(struct relay *relay, struct list *jobs)
+{
+	struct job *job, *next;
+
+	list_for_each_safe(job, next, jobs, link)
+		drop(relay, job);
+}
+
 void jobs_drop_unstarted(struct relay *relay)
 {
 	struct relay_ring *ring;
 	struct job *job;
 
-	while ((job = throttles_any_held(relay)) || (job = next_to_start(relay)) ||
-	       (job = list_first(&relay->incoming, struct job, link)))
+	while ((job = throttles_any_held(relay)))
 		drop(relay, job);
+	drop_all(relay, &relay->passing);
+	drop_all(relay, &relay->receiving);
+	drop_all(relay, &relay->incoming);
 	list_for_each(ring, &relay->rings, link)
 		while ((job = room_any_waiter(ring)))
 			drop(relay, job);
