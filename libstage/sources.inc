@@ -119,6 +119,8 @@ LIBSTAGE_SOURCES = \
 	libstage/client/batch/prep_put.h \
 	libstage/client/batch/result.c \
 	libstage/client/batch/result.h \
+	libstage/client/batch/strings.c \
+	libstage/client/batch/strings.h \
 	libstage/client/blocking.c \
 	libstage/client/buf.c \
 	libstage/client/buf.h \

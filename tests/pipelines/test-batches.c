@@ -154,12 +154,14 @@ TEST_F(batches, ragged_rows_that_lie_apart_are_joined)
 	EXPECT_NO_BUFFER(self->rig.ctx);
 }
 
-TEST_F(batches, strings_go_as_rows)
+TEST_F(batches, strings_go_as_rows_and_as_columns)
 {
 	const struct stage_field field = { .dtype = STAGE_STRING };
 	const struct stage_map_desc desc = { sizeof(desc), &field, 1 };
 	static const char *const words[] = { "one", "two", "", "eightish", "eight to" };
+	static const int64_t cuts[] = { 0, 2, 2, 5 };
 	struct stage_tensor rows[5];
+	struct stage_column column;
 	struct stage_batch *batch;
 	uint64_t packed[5][4];
 	struct stage_map *map;
@@ -173,7 +175,19 @@ TEST_F(batches, strings_go_as_rows)
 	}
 	ASSERT_OK(stage_put_batch(map, NULL, 5, &(struct stage_column){ .rows = rows }, 1, NULL,
 				  NULL));
-	EXPECT_ERROR(-EINVAL, "strings", stage_pop_batch(map, TERMS(5), NULL, &batch));
+	/* The same rows go round as one column, and then as a ragged one of 2, 0 and 3. */
+	ASSERT_OK(stage_pop_batch(map, TERMS(5), NULL, &batch));
+	EXPECT_ERROR(-EINVAL, "5 rows for 4 keys",
+		     stage_put_batch(map, NULL, 4, batch->columns, 1, NULL, NULL));
+	column = (struct stage_column){ batch->columns[0].values, cuts };
+	ASSERT_OK(stage_put_batch(map, NULL, 3, &column, 1, NULL, NULL));
+	stage_batch_release(batch);
+	ASSERT_OK(stage_pop_batch(map, TERMS(5, .ragged = 1), NULL, &batch));
+	EXPECT_EQ(0, memcmp(cuts, batch->columns[0].offsets, sizeof(cuts)));
+	column = (struct stage_column){ batch->columns[0].values };
+	ASSERT_OK(stage_put_batch(map, NULL, 5, &column, 1, NULL, NULL));
+	stage_batch_release(batch);
+
 	ASSERT_OK(stage_pop_many(map, TERMS(9), NULL, &batch));
 	for (uint32_t i = 0; i < 5; i++) {
 		struct stage_string string;

@@ -126,12 +126,27 @@ def test_a_column_that_was_gathered_keeps_none_of_its_rows(session):
     assert column[:, -1].tolist() == list(range(1, 9))
 
 
-def test_strings_go_row_by_row(s):
+@pytest.mark.parametrize("size", [1, 8, 3000])
+def test_strings_make_columns(s, size):
+    m = s.map("m", ["string"] * 3)
+    words = [b"a" * size, b"b" * size, b"", b"nul\0"]
+    pairs, lists = [[word, b"x"] for word in words], [words[:n] for n in (2, 0, 4, 1)]
+    m.put_batch(None, [words, pairs, lists])
+    for _ in range(2):
+        columns = m.pop_batch(9, ragged=[2])[1]
+        assert columns[0].tolist() == words
+        assert columns[1].tolist() == pairs
+        assert [row.tolist() for row in columns[2]] == lists
+        assert columns[2].padded(b"")[3].tolist() == [words[0], b"", b"", b""]
+        m.put_batch(None, columns)
+
+
+def test_strings_of_any_shape_go_row_by_row(s):
     m = s.map("m", ["string"])
     m.put_batch(None, [["a", b"", ["b", "c"]]])
     m.put_batch(None, np.array(["d", "ee"]))
-    with pytest.raises(libstage.InvalidArgument, match="string"):
-        m.pop_batch(2)
+    with pytest.raises(libstage.InvalidArgument, match="shape"):
+        m.pop_batch(3)
     found = [values[0].tolist() for _, values in m.pop_many(9)]
     assert found == [b"a", b"", [b"b", b"c"], b"d", b"ee"]
 

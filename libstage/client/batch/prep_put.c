@@ -5,8 +5,10 @@
 #include "client/batch/prep_put.h"
 
 #include <inttypes.h>
+#include <stdlib.h>
 #include <string.h>
 
+#include "client/batch/strings.h"
 #include "client/gpu/copy.h"
 #include "client/prep/put.h"
 #include "client/ring/holds.h"
@@ -14,6 +16,7 @@
 
 struct source {
 	const struct stage_column *column;
+	struct stage_column *cut; /* what @column is, if its strings had to be cut into rows */
 	unsigned int field;
 	struct stage_tensor values; /* the column's, with its size set */
 	uint64_t slice_bytes;	    /* of one step along its first dimension */
@@ -25,7 +28,7 @@ struct builder {
 	struct stage_map *map;
 	const struct stage_opts *opts;
 	uint32_t nr_keys;
-	unsigned int nr;
+	unsigned int nr; /* how many of @sources are in use */
 	uint64_t nr_runs, runs_len, largest_copied_row;
 	bool by_rows; /* some column needs a run for each row */
 	char *base;
@@ -94,6 +97,40 @@ static int measure_list(struct builder *builder, struct source *source)
 	return 0;
 }
 
+/* Whether the first dimension, or the offsets into it, give a row for each key. */
+static int check_extent(const struct source *source, uint32_t nr_keys)
+{
+	const int64_t *offsets = source->column->offsets;
+	int64_t extent;
+
+	if (!source->values.ndim)
+		return fail(-EINVAL, "a column needs a first dimension");
+	extent = source->values.shape[0];
+	if (!offsets && extent != nr_keys)
+		return fail(-EINVAL, "the column has %" PRId64 " rows for %u keys", extent,
+			    nr_keys);
+	for (uint32_t row = 0; offsets && row < nr_keys; row++)
+		if (offsets[row] < 0 || offsets[row + 1] < offsets[row] ||
+		    offsets[row + 1] > extent)
+			return fail(
+				-EINVAL,
+				"row %u: the offsets must not fall, and must lie from 0 to %" PRId64,
+				row, extent);
+	return 0;
+}
+
+static int measure_strings(struct builder *builder, struct source *source)
+{
+	int ret = strings_cut(&source->values, source->column->offsets, builder->nr_keys,
+			      &source->cut);
+
+	if (ret)
+		return ret;
+	source->column = source->cut;
+	builder->by_rows = true;
+	return measure_list(builder, source);
+}
+
 static int measure_ragged(struct builder *builder, struct source *source)
 {
 	const struct stage_tensor *values = &source->values;
@@ -104,12 +141,6 @@ static int measure_ragged(struct builder *builder, struct source *source)
 	for (uint32_t row = 0; row < builder->nr_keys; row++) {
 		int ret;
 
-		if (offsets[row] < 0 || offsets[row + 1] < offsets[row] ||
-		    offsets[row + 1] > values->shape[0])
-			return fail(
-				-EINVAL,
-				"row %u: the offsets must not fall, and must lie from 0 to %" PRId64,
-				row, values->shape[0]);
 		shape[0] = offsets[row + 1] - offsets[row];
 		ret = check_row(builder, source, values->dtype, shape, values->ndim);
 		if (ret)
@@ -132,17 +163,15 @@ static int measure_column(struct builder *builder, struct source *source)
 	if (column->rows)
 		return measure_list(builder, source);
 	ret = read_tensor(values, &column->values);
+	if (!ret)
+		ret = check_extent(source, builder->nr_keys);
 	if (ret)
 		return ret;
-	if (!values->ndim || values->dtype == STAGE_STRING)
-		return fail(-EINVAL,
-			    "a column needs a first dimension, and strings need a list of rows");
+	if (values->dtype == STAGE_STRING)
+		return measure_strings(builder, source);
 	source->slice_bytes = values->nbytes ? values->nbytes / values->shape[0] : 0;
 	if (column->offsets)
 		return measure_ragged(builder, source);
-	if (values->shape[0] != builder->nr_keys)
-		return fail(-EINVAL, "the column has %" PRId64 " rows for %u keys",
-			    values->shape[0], builder->nr_keys);
 	count_rows(builder, source, values, source->slice_bytes, builder->nr_keys);
 	count_runs(builder, 1, values->ndim - 1);
 	return check_row(builder, source, values->dtype, values->shape + 1, values->ndim - 1);
@@ -163,7 +192,8 @@ static int measure(struct builder *builder, uint64_t fields, const struct batch_
 	for_each_bit(field, fields) {
 		int ret;
 
-		source->column = &put->columns[source - builder->sources];
+		source->column = &put->columns[builder->nr++];
+		source->cut = NULL;
 		source->field = field;
 		source->payload = 0;
 		ret = measure_column(builder, source++);
@@ -339,12 +369,33 @@ static int find_room(struct builder *builder, uint64_t size, struct stage_buf *r
 	return hold(builder, room);
 }
 
+static int build(struct builder *builder, uint64_t fields, const struct batch_put *put)
+{
+	struct stage_batch_record head;
+	int ret = measure(builder, fields, put);
+	uint64_t size;
+
+	if (ret)
+		return ret;
+	size = batch_lay_out(&head, put->nr_keys, put->keys, false, builder->runs_len);
+	for (unsigned int i = 0; i < builder->nr; i++) {
+		uint64_t len = builder->sources[i].payload;
+
+		builder->sources[i].payload = size;
+		size += align_up(len, COLUMN_ALIGN);
+	}
+	ret = find_room(builder, size, put->room);
+	if (!ret)
+		ret = write_batch(builder, &head, put->keys);
+	if (ret)
+		holds_undo(builder->ring);
+	return ret;
+}
+
 int prep_put_batch(struct stage_sqe *sqe, struct stage_map *map, const struct batch_put *put,
 		   const struct stage_opts *opts)
 {
-	struct stage_batch_record head;
 	struct builder builder;
-	uint64_t size;
 	int ret = prep_begin_pipeline(sqe, map, opts);
 
 	if (ret)
@@ -354,24 +405,11 @@ int prep_put_batch(struct stage_sqe *sqe, struct stage_map *map, const struct ba
 	builder.map = map;
 	builder.opts = opts;
 	builder.nr_keys = put->nr_keys;
-	builder.nr = put->nr;
-	ret = measure(&builder, sqe->fields, put);
+	ret = build(&builder, sqe->fields, put);
+	for (unsigned int i = 0; i < builder.nr; i++)
+		free(builder.sources[i].cut);
 	if (ret)
 		return ret;
-	size = batch_lay_out(&head, put->nr_keys, put->keys, false, builder.runs_len);
-	for (unsigned int i = 0; i < put->nr; i++) {
-		uint64_t len = builder.sources[i].payload;
-
-		builder.sources[i].payload = size;
-		size += align_up(len, COLUMN_ALIGN);
-	}
-	ret = find_room(&builder, size, put->room);
-	if (!ret)
-		ret = write_batch(&builder, &head, put->keys);
-	if (ret) {
-		holds_undo(builder.ring);
-		return ret;
-	}
 	sqe->flags = opts->flags & ~STAGE_NO_ASK;
 	sqe->deadline = opts->deadline;
 	prep_finish(sqe, STAGE_OP_PUT_BATCH, NULL);

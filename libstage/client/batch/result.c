@@ -4,6 +4,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "client/batch/strings.h"
 #include "client/gpu/copy.h"
 #include "client/gpu/import.h"
 #include "client/gpu/release.h"
@@ -262,14 +263,48 @@ static int gather(struct batch_block *block, struct field_view *field, struct st
 	return ret;
 }
 
+/* As gather(), for strings. */
+static int gather_strings(struct field_view *field, struct stage_tensor *values)
+{
+	const struct run_view *view, *last = field->runs + field->nr_runs;
+	struct stage_string *strings, *end;
+	size_t count = 0;
+	int ret = 0;
+
+	for (view = field->runs; view < last; view++) {
+		struct stage_tensor row = tensor_of(view);
+
+		count += view->run->nr_rows * strings_count(&row);
+	}
+	strings = end = calloc(count ?: 1, sizeof(*strings));
+	if (!strings)
+		return fail_nomem();
+	for (view = field->runs; view < last; view++) {
+		struct stage_tensor row = tensor_of(view);
+
+		for (uint32_t i = 0; !ret && i < view->run->nr_rows; i++) {
+			row.data = view->data + i * row.nbytes;
+			ret = strings_list(&row, &end);
+		}
+	}
+	if (!ret)
+		ret = strings_join(strings, count, values);
+	if (!ret)
+		field->gathered = values->data;
+	free(strings);
+	return ret;
+}
+
 /* The server has checked the rows. This check is for a server that only claims to be one. */
 static bool suits_column(const struct stage_run_record *run, const struct stage_run_record *first,
 			 bool ragged)
 {
 	const struct stage_tensor_record *own = &run->tensor, *model = &first->tensor;
 
-	return dtype_is_fixed(own->dtype) && own->dtype == model->dtype &&
-	       own->ndim == model->ndim && (ragged ? own->ndim : own->ndim < STAGE_MAX_DIMS) &&
+	if (own->flags & STAGE_TENSOR_MISSING || (own->dtype == STAGE_STRING && own->segment))
+		return false;
+	return own->dtype == model->dtype && own->ndim == model->ndim &&
+	       (ragged ? own->ndim : own->ndim < STAGE_MAX_DIMS) &&
 	       !memcmp(record_shape(own) + ragged, record_shape(model) + ragged,
 		       (own->ndim - ragged) * sizeof(int64_t));
 }
@@ -330,6 +365,8 @@ static int make_column(struct batch_block *block, struct field_view *field,
 	}
 	ret = measure_column(block, field, block->head->ragged & BIT(values->field), values);
 	column->offsets = field->offsets;
+	if (!ret && values->dtype == STAGE_STRING)
+		return gather_strings(field, values);
 	return !ret && apart ? gather(block, field, values) : ret;
 }
 

@@ -49,7 +49,7 @@ struct stage_batch {
  * @keys: One for each row, or NULL to let the map pick them.
  * @nr_keys: How many rows each column has.
  * @columns: One for each chosen field. Each is copied once, unless it is in a buffer of this
- *	context. Strings are given as rows.
+ *	context. Strings that are not given as rows are copied twice.
  * @nr: How many.
  * @opts: As for stage_put().
  * @storedp: Receives how many keys were stored, also after an error. May be NULL.
@@ -116,10 +116,11 @@ STAGE_API int stage_lease_many(struct stage_map *map, const struct stage_batch_t
  * @opts: As for stage_get().
  * @batchp: Receives the batch, for stage_batch_release().
  *
- * Rows that lie side by side, as stage_put_batch() leaves them, are not copied. Others are, once.
+ * Rows that lie side by side, as stage_put_batch() leaves them, are not copied. Others are, once,
+ * and so are strings, which become one tensor.
  *
- * Return: As stage_popitem(). Rows that are missing, are strings or differ in shape give -EINVAL,
- * and stay in the map.
+ * Return: As stage_popitem(). Rows that are missing or differ in shape give -EINVAL, and stay in the
+ * map.
  */
 STAGE_API int stage_pop_batch(struct stage_map *map, const struct stage_batch_terms *terms,
 			      const struct stage_opts *opts, struct stage_batch **batchp);

@@ -123,9 +123,7 @@ static int check_column(const struct request *req, const struct stage_tensor_rec
 	char own[SHAPE_TEXT_SIZE], others[SHAPE_TEXT_SIZE];
 
 	if (unlikely(record->flags & STAGE_TENSOR_MISSING))
-		return refuse_column(req, record, "the field is missing");
-	if (unlikely(record->dtype == STAGE_STRING))
-		return refuse_column(req, record, "strings are read one key at a time");
+		return refuse_column(req, record, "the field is missing, so read it as a row");
 	if (unlikely(ragged ? !record->ndim : record->ndim == STAGE_MAX_DIMS))
 		return refuse_column(req, record,
 				     ragged ? "a scalar has no dimension to be ragged in" :

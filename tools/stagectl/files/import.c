@@ -56,9 +56,6 @@ static int load_column(const struct binding *row, struct loaded *loaded)
 	uint32_t added = !row->offsets_path;
 	int status;
 
-	if (field.dtype == STAGE_STRING)
-		return failure("field \"%s\" holds strings, which are put one key at a time",
-			       row->label);
 	if (field.shape) {
 		memcpy(shape + added, field.shape, field.ndim * sizeof(*shape));
 		shape[0] = STAGE_ANY_DIM;
