@@ -11,11 +11,13 @@ import typing
 
 import pytest
 
-from libstage import _core
+from libstage import _core, _handle
 from public_api import MODULES
 
 # Only the package makes these.
 NO_CONSTRUCTOR = {f"libstage.{name}" for name in ("Lease", "Map", "Session", "Tensor")}
+# Their members count as those of their subclasses.
+HIDDEN_BASES = _core.LeaseBlock, _handle.MapHandle
 
 
 def signature(function):
@@ -32,13 +34,12 @@ def signature(function):
 
 
 def members(kind, constructor):
-    own = {**vars(kind).get("__annotations__", {}), **vars(kind)}
-    if kind.__base__ is _core.LeaseBlock:
-        own.update(vars(kind.__base__))
+    parts = [kind, kind.__base__] if kind.__base__ in HIDDEN_BASES else [kind]
+    own = {name for part in parts for name in (*inspect.get_annotations(part), *vars(part))}
     if constructor and "__init__" in own:
         yield signature(kind.__init__)
     # What the constructor sets on the instance.
-    source = inspect.getsource(kind)
+    source = "".join(inspect.getsource(part) for part in parts if part is not _core.LeaseBlock)
     for name in sorted({*own, *re.findall(r"self\.(\w+)(?=[\w., ]* = )", source)}):
         member = getattr(kind, name, None)
         is_method = isinstance(member, types.FunctionType | types.MethodDescriptorType)

@@ -1,58 +1,31 @@
-"""Map handles, and the blocking calls on them."""
+"""The blocking calls on a map."""
 
 import errno
 import operator
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from typing import TYPE_CHECKING, Any, Self, TypeAlias, Unpack, cast, overload
+from typing import Any, TypeAlias, Unpack, cast, overload
 
 import numpy as np
 from numpy.typing import NDArray
 
 from . import _core
-from ._args import Description, ReadParams
+from ._args import ReadParams
 from ._batch_reads import columns_of, is_one_request, items_of, leases_of, ragged_mask, with_terms
 from ._batches import Items, Keys, keys_to_pop, pop_ready, put_all, read_all
 from ._call import Call, Driver
 from ._columns import put_columns
-from ._connection import (
-    Connection,
-    OpenHandle,
-    Process,
-    deadline_after,
-    has_passed,
-    in_slices,
-    is_failure,
-)
-from ._errors import (
-    Closed,
-    Error,
-    Finished,
-    Imported,
-    InvalidArgument,
-    OutOfMemory,
-    Removed,
-    Timeout,
-)
+from ._connection import OpenHandle, deadline_after, has_passed
+from ._errors import Error, Finished, Imported, InvalidArgument, OutOfMemory, Timeout
+from ._handle import MapHandle
 from ._lease import Lease, Leases
-from ._options import decode_options
-from ._posted import flush_at_exit
 from ._results import Tuple
-from ._schema import Indices, ReadOptions, Schema, from_old_pickle
-
-if TYPE_CHECKING:
-    from ._session import Session
+from ._schema import Indices, ReadOptions
 
 Item: TypeAlias = tuple[int, Tuple]
 KeyArray: TypeAlias = NDArray[np.int64]
 
 _POP, _LEASE, _WAIT = _core.OP_POP, _core.OP_LEASE, _core.WAIT
-# The view of the keys that were set aside. No group can have this name.
-_DEAD = ""
-
-
-class _NoDeadKeys(InvalidArgument, AttributeError):
-    """Lets `hasattr` and `inspect` pass over `Map.dead`."""
 
 
 def checked_key(key: int) -> int:
@@ -87,7 +60,7 @@ def _borrow_call(opened: OpenHandle, deadline: int) -> Call:
     return Call(driver, opened.handle, deadline)
 
 
-class Map:
+class Map(MapHandle):
     """A handle on a map of tuples under integer keys, from `Session.map`.
 
     Any thread may use it. After a fork, or unpickled in another process, it opens the map anew.
@@ -99,110 +72,6 @@ class Map:
 
     Each option of the map's description is an attribute.
     """
-
-    ordered: bool
-    capacity: int
-    memory_limit: int
-    writers: int
-    ttl: float | None
-    join_timeout: float | None
-    lease_timeout: float | None
-    max_deliveries: int
-    overflow: str
-
-    def __init__(
-        self,
-        session: "Session",
-        name: str,
-        description: Description,
-        view: str | None = None,
-        posted: bool = False,
-    ) -> None:
-        if not isinstance(description, Description):
-            description = from_old_pickle(*description)
-        self.posted = posted
-        self.session = session
-        self.name = name
-        self._description = description
-        self._schema = schema = Schema(name, description)
-        options = decode_options(description.options)
-        del options["soft_placement"]  # It applies to the open, and the map does not keep it.
-        for option, value in options.items():
-            setattr(self, option, value)
-        self.device = description.device
-        self.names = schema.names
-        self.shapes = schema.shapes
-        self.dtypes = tuple(dtype.name for dtype in schema.dtypes)
-        self.groups = {group: schema.fields_in(mask) for group, mask in description.groups}
-        self._opened: OpenHandle | None = None
-        self._closed = False
-        self._view = view
-        self._views: dict[str, Map] = {}
-
-    def _attach(self, connection: Connection, handle: _core.Handle, watched: bool) -> Self:
-        handle.adopt(self.name, watched)
-        if self._view is not None:
-            handle = handle.view(self._view or None)
-        self._schema.teach(handle, dict(self._description.groups).get(self._view or "", 0))
-        if watched:
-            connection.watched.add(handle)
-        opened = OpenHandle(connection, handle)
-        if self.posted:
-            connection.posting.add(opened)
-            flush_at_exit(opened)
-        self._opened = opened
-        return self
-
-    def _open(self, deadline: int = 0) -> OpenHandle:
-        opened = self._opened
-        if opened is not None and opened.connection.process is Process.current:
-            if opened.connection.undrained:
-                opened.connection.drain()
-            return opened
-        if self._closed:
-            raise Closed("the map handle is closed")
-        if deadline == _core.AT_ONCE:
-            # A call that does not wait for the map must still wait for the server's answers.
-            deadline = 0
-        connection = self.session._connection(deadline)
-        handle = in_slices(
-            lambda end: connection.context.open_map(self.name, None, 0, end), deadline, False
-        )
-        if Description.of(handle) != self._description:
-            raise Removed(f'map "{self.name}" was removed, and another has its name')
-        if self.posted:
-            handle.post_puts(deadline)
-        if self._opened is opened and not self._closed:
-            self._attach(connection, handle, False)
-        return self._open(deadline)
-
-    def group(self, name: str) -> "Map":
-        """Give the handle through which a group reads. Every read on it gives the group's fields.
-
-        This asks nothing of the server. The handle closes with this one.
-        """
-        if name not in self.groups:
-            has = f"only {', '.join(map(repr, self.groups))}" if self.groups else "none"
-            raise InvalidArgument(f'map "{self.name}" has no group {name!r}: it has {has}')
-        return self._part(name)
-
-    @property
-    def dead(self) -> "Map":
-        """The handle that reads the keys that `max_deliveries` has set aside."""
-        if not self.max_deliveries:
-            raise _NoDeadKeys(f'map "{self.name}" has no max_deliveries, so sets no key aside')
-        return self._part(_DEAD)
-
-    def _part(self, view: str) -> "Map":
-        part, opened = self._views.get(view), self._opened
-        if self._closed:
-            raise Closed("the map handle is closed")
-        if part is None or part._closed:
-            part = Map(self.session, self.name, self._description, view)
-            if opened is not None and opened.connection.process is Process.current:
-                part._attach(opened.connection, opened.handle, False)
-            self._views[view] = part
-        return part
 
     def put(
         self,
@@ -581,30 +450,6 @@ class Map:
     def reset(self) -> None:
         """Clear the map and undo `finish` and `abort`, for the next epoch."""
         self._open().handle.control(_core.OP_RESET)
-
-    def close(self) -> None:
-        """Close the handle. The map stays, and other threads' waits end with `Closed`.
-
-        Posted puts are stored first, even in a full map, and a late error is raised.
-        """
-        self.__exit__(None, None, None)
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, kind: object = None, error: object = None, traceback: object = None) -> None:
-        opened, self._opened, self._closed = self._opened, None, True
-        while self._views:
-            self._views.popitem()[1].close()
-        if opened is not None and opened.connection.process is Process.current:
-            opened.connection.close_handle(opened, is_failure(error))
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return Map, (self.session, self.name, self._description, self._view, self.posted)
-
-    def __repr__(self) -> str:
-        part = {None: "", _DEAD: ", set aside,"}.get(self._view, f", group {self._view!r},")
-        return f"<libstage.Map {self.name!r}{part} at {self.session.endpoint!r}>"
 
 
 class _Stream(_core.Items):
