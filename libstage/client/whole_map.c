@@ -2,11 +2,24 @@
 #include "client/call.h"
 #include "server/server.h"
 
+/* Whoever clears through a group's or the dead handle does not mean to drop everyone's keys. */
+static int check_reach(const struct stage_map *map, enum stage_op opcode)
+{
+	if (likely(!map || !map->group) || (opcode != STAGE_OP_CLEAR && opcode != STAGE_OP_RESET))
+		return 0;
+	return fail(-EINVAL,
+		    "a clear or reset drops all keys of map \"%s\", so it needs the plain handle; "
+		    "to be rid of only this handle's keys, pop them",
+		    map_name(map));
+}
+
 int call_on_map(struct stage_map *map, enum stage_op opcode, uint64_t value, const char *text)
 {
 	struct call call;
-	int ret = map && map->posted ? posted_before_control(map, opcode) : 0;
+	int ret = check_reach(map, opcode);
 
+	if (!ret && map && map->posted)
+		ret = posted_before_control(map, opcode);
 	if (likely(!ret))
 		ret = call_begin_on(&call, map, &no_wait);
 	if (unlikely(ret))
@@ -35,7 +48,11 @@ int stage_map_control(struct stage_map *map, enum stage_op opcode)
 
 int stage_prep_map_control(struct stage_sqe *sqe, struct stage_map *map, enum stage_op opcode)
 {
-	return check_control(opcode) ?: prep_on_map(sqe, map, opcode, 0);
+	int ret = check_control(opcode);
+
+	if (!ret)
+		ret = check_reach(map, opcode);
+	return ret ?: prep_on_map(sqe, map, opcode, 0);
 }
 
 int stage_clear(struct stage_map *map)
@@ -45,7 +62,7 @@ int stage_clear(struct stage_map *map)
 
 int stage_prep_clear(struct stage_sqe *sqe, struct stage_map *map)
 {
-	return prep_on_map(sqe, map, STAGE_OP_CLEAR, 0);
+	return stage_prep_map_control(sqe, map, STAGE_OP_CLEAR);
 }
 
 int stage_finish(struct stage_map *map)
@@ -65,7 +82,7 @@ int stage_reset(struct stage_map *map)
 
 int stage_prep_reset(struct stage_sqe *sqe, struct stage_map *map)
 {
-	return prep_on_map(sqe, map, STAGE_OP_RESET, 0);
+	return stage_prep_map_control(sqe, map, STAGE_OP_RESET);
 }
 
 int stage_abort(struct stage_map *map, const char *message)

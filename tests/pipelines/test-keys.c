@@ -62,6 +62,10 @@ TEST_F(keys, what_a_handle_cannot_do_is_refused_with_the_reason)
 	EXPECT_ERROR(-EINVAL, "\"a\", \"b\"", stage_popitem(map, NOWAIT, &tuple));
 	EXPECT_ERROR(-EINVAL, "\"a\", \"b\"", stage_lease(map, 1, NOWAIT, &tuple));
 	EXPECT_EQ(-EAGAIN, stage_get(map, 1, NOWAIT, &tuple));
+	EXPECT_ERROR(-EINVAL, "plain handle", stage_clear(GROUP(map, "a")));
+	EXPECT_ERROR(-EINVAL, "plain handle",
+		     stage_prep_reset(stage_ring_get_sqe(ring_new(_metadata, self->rig.ctx, 1)),
+				      GROUP(map, "a")));
 	EXPECT_ERROR(-EINVAL, "only its own",
 		     stage_get(GROUP(map, "a"), 1, OPTS(STAGE_FIELDS(1)), &tuple));
 	EXPECT_ERROR(-EINVAL, "all its fields",

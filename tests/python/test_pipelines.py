@@ -141,6 +141,41 @@ def test_a_name_that_is_no_group_is_refused_with_those_that_are(session, numbers
     assert not hasattr(numbers, "dead")
 
 
+@pytest.mark.parametrize("call", ["clear", "reset"])
+def test_only_the_plain_handle_drops_all_keys(s, call):
+    m = s.map("m", ["int64"], groups={"a": None}, max_deliveries=1)
+    m.put(0, 0)
+    for part in m.group("a"), m.dead:
+        with pytest.raises(libstage.InvalidArgument, match="plain handle"):
+            getattr(part, call)()
+    assert m.size() == 1
+    getattr(m, call)()
+    assert m.size() == 0
+
+
+@pytest.mark.parametrize("name", ["ttl", "join_timeout", "lease_timeout"])
+def test_a_time_is_some_seconds(session, name):
+    with pytest.raises(libstage.InvalidArgument, match=f"{name} is above 0, or None"):
+        session.map("m", ["int64"] * 2, **{name: 0})
+    with pytest.raises(TypeError, match=f"{name} is a number of seconds, not '2s'"):
+        session.map("m", ["int64"] * 2, **{name: "2s"})
+
+
+def test_common_slips_are_named(session):
+    for field in "x", 0:
+        with pytest.raises(libstage.InvalidArgument, match='group "a" needs a list'):
+            session.map("m", ["int64"], names=["x"], groups={"a": field})
+    m = session.map("m", ["int64"], lease_timeout=60)
+    with pytest.raises(libstage.DTypeError, match="the value is None"):
+        m.put(3, [None])
+    m.put(3, 0)
+    lease = m.lease()
+    assert repr(lease) == "<libstage.Lease of key 3, delivery 1>"
+    m.drop(3)
+    with pytest.raises(libstage.LeaseEnded, match=r"lease_timeout, or its key .* dropped"):
+        lease.ack()
+
+
 def test_a_groups_handle_closes_alone_or_with_its_map(session):
     m = scored(session)
     with ThreadPoolExecutor() as threads:

@@ -23,6 +23,7 @@ test_create_takes_every_option() {
 	expect 2 '"" is none of the fields' create n -f int8 --group a=
 	expect 2 'limited to 63 bytes' create n -f int8 --group "$(printf '%064d' 0)"
 	expect 2 'out of range' create n -f int8 --max-deliveries 4294967296
+	expect 2 'join-timeout is above 0' create n -f int8 -f int8 --join-timeout 0
 	expect 1 'capacity' create n -f int8 --overflow drop_oldest
 }
 
@@ -157,17 +158,14 @@ test_batches_go_in_and_come_out() {
 	serve
 	stagectl create m -f x:float32:2 -f t:int32:?,3 -f s:string
 	numpy 'save("x", arange(6, dtype="f4").reshape(3, 2)); s = array([b"a", b"", b"long"])
-save("s", s); [save(f"s1{i}", s[i]) for i in range(3)]
+save("s", s)
 save("t", arange(15, dtype="i4").reshape(5, 3)); save("at", [0, 4, 4, 5]); save("few", [0, 5])'
 	expect 1 '"t" has 1 rows, but field "x" has 3' put m 0 --batch x=x.npy t=t.npy --ragged t=few.npy
 	expect 1 'its shape is \(5,3\)' put m 0 --batch t=t.npy
 	expect 1 'past the largest' put m 9223372036854775806 --batch x=x.npy
 	expect 2 'only for a batch' put m 0 t=t.npy --ragged t=at.npy
-	expect 1 'one key at a time' put m 10 --batch s=s.npy
 	stagectl put m 10 --batch x=x.npy t=t.npy --ragged t=at.npy
-	for key in 10 11 12; do
-		stagectl put m "$key" s="s$key.npy"
-	done
+	stagectl put m 10 --batch s=s.npy
 	expect 0 '^t +int32 +4,3 ' get m 10
 	expect 2 'also takes t, s' popitem m --count 8 x=x2.npy
 	expect 1 'is \(4,3\) in key 10 and \(0,3\) in key 11' popitem m -c 8 x2.npy t2.npy s2.npy

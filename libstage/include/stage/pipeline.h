@@ -20,7 +20,8 @@ extern "C" {
  * @name: The group's name.
  * @groupp: Receives the handle. It is a part of @map, lasts as long, and needs no closing.
  *
- * Every read works on it, and gives the group's fields. The server is not asked.
+ * Every read works on it, and gives the group's fields. The server is not asked. A clear or a reset
+ * through it gives -EINVAL, here and for the dead handle, since that would drop others' keys.
  *
  * Return: 0, or -EINVAL if the map has no such group.
  */

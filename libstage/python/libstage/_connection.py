@@ -49,9 +49,15 @@ def unsigned(name: str, value: int, bits: int) -> int:
 
 def nanoseconds(name: str, seconds: float | None) -> int:
     """Convert a time that is not a timeout. Only None gives 0."""
-    if seconds is not None and not 0 <= seconds < 2**32:
+    if seconds is None:
+        return 0
+    try:
+        fits = 0 <= seconds < 2**32
+    except TypeError:
+        raise TypeError(f"{name} is a number of seconds, not {seconds!r}") from None
+    if not fits:
         raise InvalidArgument(f"{name} is out of range: {seconds}")
-    return 0 if seconds is None else int(seconds * 1e9) or 1
+    return round(seconds * 1e9) or 1
 
 
 def in_slices(call: Callable[[int], T], deadline: int, sliced: bool) -> T:

@@ -41,6 +41,10 @@ def to_value(value: Any, dtype: DType, label: str) -> Value:
     array = _core.as_array(value, dtype.code)
     if array is not None:
         return new_tuple(Value, (dtype.code, array.shape, array))
+    if value is None:
+        raise DTypeError(
+            f"{label} is {dtype.name}, but the value is None: leave a missing field out"
+        )
     try:
         return _pack_strings(value) if dtype is STRING else _to_numbers(value, dtype)
     except InvalidArgument as error:

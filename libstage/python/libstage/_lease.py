@@ -88,6 +88,9 @@ class Lease(_core.LeaseBlock):
     def __iter__(self) -> Iterator[Any]:
         return iter((self.key, self.values))
 
+    def __repr__(self) -> str:
+        return f"<libstage.Lease of key {self.key}, delivery {self.deliveries}>"
+
 
 L = TypeVar("L", bound=Lease)
 

@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from . import _core
-from ._connection import unsigned
+from ._connection import nanoseconds, unsigned
 from ._errors import InvalidArgument
 
 _KINDS = {name: kind for name, kind, _ in _core.map_options()}
@@ -30,9 +30,9 @@ def _encode(name: str, kind: int, value: Any) -> int:
         return _CHOICES[name].index(value)
     if kind != _core.OPTION_TIME:
         return unsigned(name, value, 64)
-    if not 0 <= value * 1e9 < 1 << 64:
-        raise InvalidArgument(f"{name} is out of range: {value}")
-    return max(round(value * 1e9), 1) if value else 0
+    if value == 0:  # To the library that means never, which is the opposite of at once.
+        raise InvalidArgument(f"{name} is above 0, or None for never")
+    return nanoseconds(name, value)
 
 
 def decode_options(numbers: Sequence[int]) -> dict[str, Any]:

@@ -92,6 +92,8 @@ def _describe_groups(groups: Groups, plain: Description) -> tuple[tuple[str, int
         raise InvalidArgument("groups is a dictionary from each name to a list of fields, or None")
     schema, described = Schema(None, plain), []
     for name, fields in groups.items():
+        if isinstance(fields, str | int):
+            raise InvalidArgument(f'group "{name}" needs a list of fields, such as [{fields!r}]')
         try:
             described.append((name, schema.choose(fields)[0]))
         except InvalidArgument as error:

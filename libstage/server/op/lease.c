@@ -19,7 +19,15 @@ static int find_lease(const struct request *req, uint64_t token, struct map_leas
 {
 	*leasep = req->handle ? map_find_lease(&req->handle->named->map, token) :
 				find_own_lease(req->ring->conn, token);
-	return *leasep ? 0 : fail(-ESTALE, "lease %" PRIu64 " has ended or was voided", token);
+	if (likely(*leasep))
+		return 0;
+	return fail(-ESTALE,
+		    "lease %" PRIu64
+		    " has ended or was voided: %sits key may have been dropped or cleared",
+		    token,
+		    req->handle && req->handle->named->map.config.lease_timeout ?
+			    "it may have passed the map's lease_timeout, or " :
+			    "");
 }
 
 static int ack_with_fields(struct request *req, const struct stage_sqe *sqe,

@@ -18,6 +18,9 @@ static const struct option_def options[] = {
 };
 
 #define MAX_MAP_OPTIONS 32
+/* A time that was not given. The library's word for that is 0, which a user would mean as at once.
+ */
+#define NEVER UINT64_MAX
 
 /* The library's options as flags, and their values, in the same order. */
 static struct option_def map_flags[MAX_MAP_OPTIONS + 1];
@@ -57,6 +60,7 @@ static __attribute__((constructor)) void make_map_flags(void)
 		snprintf(value->name, sizeof(value->name), "%s", option->name);
 		replace_all(value->name, '_', '-');
 		value->index = i;
+		value->number = option->kind == STAGE_OPTION_TIME ? NEVER : 0;
 		*def = kinds[option->kind];
 		def->name = value->name;
 		def->help = option->help;
@@ -183,6 +187,10 @@ static int set_option(struct stage_map_desc *desc, unsigned int nr)
 	uint64_t value = map_values[nr].number | map_values[nr].flag;
 	const char *flag = map_flags[nr].name, *choice = map_values[nr].choice;
 
+	if (map_flags[nr].kind == OPTION_TIME && !value)
+		return misuse("--%s is above 0; leave it out for never", flag);
+	if (map_flags[nr].kind == OPTION_TIME && value == NEVER)
+		return STATUS_DONE;
 	if (choice && parse_choice(flag, stage_map_option_at(index)->choices, choice, &value))
 		return STATUS_USAGE;
 	if (stage_map_option_set(desc, index, value))
