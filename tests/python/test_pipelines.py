@@ -172,7 +172,7 @@ def test_common_slips_are_named(session):
     lease = m.lease()
     assert repr(lease) == "<libstage.Lease of key 3, delivery 1>"
     m.drop(3)
-    with pytest.raises(libstage.LeaseEnded, match=r"lease_timeout, or its key .* dropped"):
+    with pytest.raises(libstage.LeaseEnded, match="lease_timeout, a drop"):
         lease.ack()
 
 

@@ -42,7 +42,8 @@ int strings_join(const struct stage_string *strings, size_t nr, struct stage_ten
 static struct stage_column *make_rows(const struct stage_tensor *values, const int64_t *offsets,
 				      uint32_t nr_rows, const struct stage_string *strings)
 {
-	size_t count = strings_count(values), per_step = count ? count / values->shape[0] : 0;
+	const struct stage_tensor step = { .shape = values->shape + 1, .ndim = values->ndim - 1 };
+	size_t count = strings_count(values), per_step = strings_count(&step);
 	size_t shape_size = values->ndim * sizeof(int64_t);
 	/* Compared with the whole, a row has one more offset, and padding after it. */
 	size_t per_row = sizeof(struct stage_tensor) + shape_size + 2 * sizeof(uint64_t);

@@ -1,5 +1,4 @@
-/* Columns of strings. Each row has its own table of offsets, so rows are joined and cut by copying.
- */
+/* Columns of strings. Each row has its own table of offsets, so they are joined and cut by copy. */
 #pragma once
 
 #include <stage/batch.h>
@@ -12,8 +11,7 @@ int strings_list(const struct stage_tensor *tensor, struct stage_string **end);
 int strings_join(const struct stage_string *strings, size_t nr, struct stage_tensor *tensor);
 /*
  * Cuts @values along its first dimension, at @offsets if it is ragged, which the caller has
- * checked.
- * *@columnp gets a column of @nr_rows rows, for free(). 0, -EINVAL or -ENOMEM.
+ * checked. *@columnp gets a column of @nr_rows rows, for free(). 0, -EINVAL or -ENOMEM.
  */
 int strings_cut(const struct stage_tensor *values, const int64_t *offsets, uint32_t nr_rows,
 		struct stage_column **columnp);

@@ -119,8 +119,8 @@ STAGE_API int stage_lease_many(struct stage_map *map, const struct stage_batch_t
  * Rows that lie side by side, as stage_put_batch() leaves them, are not copied. Others are, once,
  * and so are strings, which become one tensor.
  *
- * Return: As stage_popitem(). Rows that are missing or differ in shape give -EINVAL, and stay in the
- * map.
+ * Return: As stage_popitem(). Rows that are missing or differ in shape give -EINVAL, and stay in
+ * the map.
  */
 STAGE_API int stage_pop_batch(struct stage_map *map, const struct stage_batch_terms *terms,
 			      const struct stage_opts *opts, struct stage_batch **batchp);

@@ -15,19 +15,19 @@ static struct map_lease *find_own_lease(const struct conn *conn, uint64_t token)
 	return NULL;
 }
 
+static int refuse_token(const struct request *req, uint64_t token)
+{
+	bool timed = req->handle && req->handle->named->map.config.lease_timeout;
+
+	return fail(-ESTALE, "lease %" PRIu64 " has ended or was voided, as by %sa drop or a clear",
+		    token, timed ? "the map's lease_timeout, " : "");
+}
+
 static int find_lease(const struct request *req, uint64_t token, struct map_lease **leasep)
 {
 	*leasep = req->handle ? map_find_lease(&req->handle->named->map, token) :
 				find_own_lease(req->ring->conn, token);
-	if (likely(*leasep))
-		return 0;
-	return fail(-ESTALE,
-		    "lease %" PRIu64
-		    " has ended or was voided: %sits key may have been dropped or cleared",
-		    token,
-		    req->handle && req->handle->named->map.config.lease_timeout ?
-			    "it may have passed the map's lease_timeout, or " :
-			    "");
+	return *leasep ? 0 : refuse_token(req, token);
 }
 
 static int ack_with_fields(struct request *req, const struct stage_sqe *sqe,

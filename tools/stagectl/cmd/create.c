@@ -18,8 +18,7 @@ static const struct option_def options[] = {
 };
 
 #define MAX_MAP_OPTIONS 32
-/* A time that was not given. The library's word for that is 0, which a user would mean as at once.
- */
+/* A time that was not given. To the library that is 0, by which a user would mean at once. */
 #define NEVER UINT64_MAX
 
 /* The library's options as flags, and their values, in the same order. */
