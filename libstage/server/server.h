@@ -72,8 +72,8 @@ int server_open_ring(struct conn *conn, uint32_t entries, struct server_ring **r
 void server_close_ring(struct server_ring *ring);
 /* Starts all that the ring has submitted. */
 void server_submit(struct server_ring *ring);
-/* The doorbell of an embedded ring that is polled like another process's. */
-void server_submit_polled(struct server_ring *ring);
+/* The doorbell of an embedded ring that is polled like another process's, for its @sleeper. */
+void server_submit_polled(struct server_ring *ring, uint32_t sleeper);
 /* For a caller that is about to wait: true if another thread has run server_submit() for it. */
 bool server_offer(struct server_ring *ring);
 

@@ -25,14 +25,17 @@ static void embedded_close_ring(struct stage_ring *ring)
 
 static void embedded_kick(struct stage_ring *ring)
 {
+	uint32_t sleeper;
+
 	if (ring->server_ring) {
 		server_submit(ring->server_ring);
 		return;
 	}
 	/* The waker's half of announce_sleep(). */
 	full_barrier();
-	if (claim_wakeup(&ring->mem.header->server_asleep))
-		server_submit_polled(ring->polled_ring);
+	sleeper = claim_wakeup(&ring->mem.header->server_asleep);
+	if (sleeper)
+		server_submit_polled(ring->polled_ring, sleeper);
 }
 
 static void embedded_released(struct stage_ctx *ctx)

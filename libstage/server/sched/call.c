@@ -37,8 +37,11 @@ void server_submit(struct server_ring *ring)
 }
 
 /* Not counted as a call, since this thread would not be back to poll during a standby. */
-void server_submit_polled(struct server_ring *ring)
+void server_submit_polled(struct server_ring *ring, uint32_t sleeper)
 {
+	/* The sleeping poller will take all that has gathered by the time that it runs. */
+	if (sleeper == STAGE_HOST_ASLEEP && doorbell_try(ring->server->poller_bell[1]))
+		return;
 	server_lock(ring->server);
 	serve_all(ring);
 	poll_ring_served(ring);
