@@ -8,6 +8,7 @@ LIBSTAGE_SUBHEADERS = \
 	libstage/include/stage/pipeline.h \
 	libstage/include/stage/posted.h \
 	libstage/include/stage/ring.h \
+	libstage/include/stage/snapshot.h \
 	libstage/include/stage/stats.h \
 	libstage/include/stage/tensor.h \
 	libstage/include/stage/threads.h \
@@ -164,6 +165,7 @@ LIBSTAGE_SOURCES = \
 	libstage/client/ring/ring.c \
 	libstage/client/ring/ring.h \
 	libstage/client/ring/wait.c \
+	libstage/client/snapshot.c \
 	libstage/client/stats.c \
 	libstage/client/transport/embedded.c \
 	libstage/client/transport/net.h \
@@ -231,6 +233,8 @@ LIBSTAGE_SOURCES = \
 	libstage/io/fd.h \
 	libstage/io/heir.c \
 	libstage/io/heir.h \
+	libstage/io/new_file.c \
+	libstage/io/new_file.h \
 	libstage/io/ring_mem.c \
 	libstage/io/ring_mem.h \
 	libstage/io/shm.c \
@@ -258,6 +262,9 @@ LIBSTAGE_SOURCES = \
 	libstage/map/extras.h \
 	libstage/map/fastpath.c \
 	libstage/map/fastpath.h \
+	libstage/map/image/image.h \
+	libstage/map/image/load.c \
+	libstage/map/image/take.c \
 	libstage/map/internal.h \
 	libstage/map/lease.c \
 	libstage/map/map.c \
@@ -389,6 +396,21 @@ LIBSTAGE_SOURCES = \
 	libstage/server/sched/unlock.c \
 	libstage/server/server.c \
 	libstage/server/server.h \
+	libstage/server/snapshot/capture.c \
+	libstage/server/snapshot/capture.h \
+	libstage/server/snapshot/crc32c.c \
+	libstage/server/snapshot/format.h \
+	libstage/server/snapshot/job.c \
+	libstage/server/snapshot/job.h \
+	libstage/server/snapshot/parse.c \
+	libstage/server/snapshot/parse.h \
+	libstage/server/snapshot/requests.c \
+	libstage/server/snapshot/restore.c \
+	libstage/server/snapshot/save.c \
+	libstage/server/snapshot/snapshots.h \
+	libstage/server/snapshot/state.c \
+	libstage/server/snapshot/stream.c \
+	libstage/server/snapshot/stream.h \
 	libstage/server/state.h \
 	libstage/server/value.c \
 	libstage/server/value.h \

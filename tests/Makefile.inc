@@ -52,5 +52,6 @@ include tests/gpu/Makefile.inc
 include tests/chardev/Makefile.inc
 include tests/net/Makefile.inc
 include tests/pipelines/Makefile.inc
+include tests/snapshot/Makefile.inc
 include tests/coverage/Makefile.inc
 include tests/release/Makefile.inc

@@ -31,6 +31,9 @@ struct transport {
 	int (*confirm_segment)(struct stage_ctx *ctx, uint32_t id);
 	/* Tells a server that may outlive this process of an heir. False if it could not. */
 	bool (*report_heir)(struct stage_ctx *ctx, int fd);
+	/* Only on a socket. As server_begin_snapshot(). */
+	int (*begin_snapshot)(struct stage_ctx *ctx, uint32_t type, int file,
+			      struct patience patience);
 	/* At stage_close(), and then once no buffer needs the transport. */
 	void (*close)(struct stage_ctx *ctx);
 	void (*free)(struct stage_ctx *ctx);

@@ -6,6 +6,7 @@
 #include "client/transport/net.h"
 #include "core/clock.h"
 #include "core/opts.h"
+#include "server/snapshot/snapshots.h"
 
 /* Between tries to reach a server that is not there yet. */
 #define FIRST_PAUSE   (1 * STAGE_MSEC)
@@ -32,9 +33,9 @@ static int check_opts(const struct stage_open_opts *opts, const struct endpoint 
 	if (opts->mode && (!host || !endpoint->is_file || opts->mode & ~0777U))
 		return fail(-EINVAL,
 			    "a mode is the permission bits of a socket file that is hosted");
-	if (!host &&
-	    (opts->job || opts->replica || opts->task || opts->visible_devices || opts->listen ||
-	     opts->nr_quotas || (opts->pool_limit && shares_memory(endpoint, opts->flags))))
+	if (!host && (opts->job || opts->replica || opts->task || opts->visible_devices ||
+		      opts->listen || opts->nr_quotas || opts->state ||
+		      (opts->pool_limit && shares_memory(endpoint, opts->flags))))
 		return fail(-EINVAL, "a server's options need STAGE_OPEN_LISTEN");
 	if (opts->listen && endpoint->kind != ENDPOINT_LOCAL)
 		return fail(-EINVAL, "a server cannot listen on both \"%s\" and \"%s\"",
@@ -144,6 +145,8 @@ void stage_close(struct stage_ctx *ctx)
 	rings_free_all(ctx);
 	list_for_each_safe(map, next_map, &ctx->maps, link)
 		free(map);
+	if (ctx_is_embedded(ctx))
+		state_expect_end(ctx->conn);
 	net_stop(ctx);
 	ctx->transport->close(ctx);
 	stage_thread_pool_free(ctx->threads);

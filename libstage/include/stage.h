@@ -15,6 +15,7 @@
 #include <stage/pipeline.h>
 #include <stage/posted.h>
 #include <stage/ring.h>
+#include <stage/snapshot.h>
 #include <stage/stats.h>
 #include <stage/tensor.h>
 #include <stage/threads.h>

@@ -139,6 +139,22 @@ void lease_expire(struct map *map, struct map_lease *lease);
 bool entry_is_held(const struct map *map, const struct map_entry *entry);
 
 /* return.c: tuples that come back, or go to the dead map. */
+struct returning {
+	int64_t key;
+	uint64_t fields; /* that have values */
+	struct map_value *values;
+	struct map_receipt receipt;
+	/* Without groups, it holds the ready queue of its fields, so that returning cannot fail. */
+	struct mask_group *alike;
+
+	/* While it is displaced. */
+	struct hash_node by_key; /* of the first in line */
+	struct list line;	 /* a ring of those with this key */
+	struct list link;
+};
+
+/* Takes over the tuple, unless there is no memory. Its key's parked requests have yet to be run. */
+bool returning_take_in(struct map *map, struct returning *tuple);
 /* False without memory, and then nothing has changed. */
 bool set_aside(struct map *map, struct map_entry *entry);
 /* Brings back the first tuple that waits for this key, if it can come. */

@@ -109,6 +109,8 @@ static void set_failure(struct map *map, int failure)
 
 void map_resume(struct map *map)
 {
+	if (map->frozen)
+		return;
 	for_map_and_dead(each, map)
 		each->busy = false;
 	finish_change(map);

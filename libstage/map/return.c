@@ -6,20 +6,6 @@
  */
 #include "map/internal.h"
 
-struct returning {
-	int64_t key;
-	uint64_t fields; /* that have values */
-	struct map_value *values;
-	struct map_receipt receipt;
-	/* Without groups, it holds the ready queue of its fields, so that returning cannot fail. */
-	struct mask_group *alike;
-
-	/* While it is displaced. */
-	struct hash_node by_key; /* of the first in line */
-	struct list line;	 /* a ring of those with this key */
-	struct list link;
-};
-
 static unsigned int group_for(const struct map *map, const struct returning *tuple)
 {
 	return group_of(map, &tuple->receipt);
@@ -253,8 +239,7 @@ void displaced_drop_all(struct map *map)
 	}
 }
 
-/* Takes over the tuple, unless there is no memory. Its key's parked requests have yet to be run. */
-static bool take_in(struct map *map, struct returning *tuple)
+bool returning_take_in(struct map *map, struct returning *tuple)
 {
 	struct map_entry *entry;
 
@@ -288,7 +273,7 @@ int map_undo_pop(struct map *map, struct map_request *put, const struct map_rece
 	map = map_seen_by(map, receipt->group);
 	if (map->busy)
 		return -EBUSY;
-	taken = take_in(map, &tuple);
+	taken = returning_take_in(map, &tuple);
 	if (taken) {
 		put->values = NULL;
 		map->counts.done[MAP_POP] -= !!map->counts.done[MAP_POP];
@@ -318,7 +303,7 @@ bool set_aside(struct map *map, struct map_entry *entry)
 	*link = NULL;
 	tuple.receipt = (struct map_receipt){ (int64_t)dead->clock++, entry->born,
 					      map->all_fields & ~tuple.fields };
-	if (!take_in(dead, &tuple))
+	if (!returning_take_in(dead, &tuple))
 		return false;
 	/* The addition may have moved keys that a walk of the table has yet to reach. */
 	dead->index_cursor = 0;

@@ -135,6 +135,7 @@ struct map {
 	unsigned int finished_writers;
 	bool busy;
 	uint8_t extras;
+	bool frozen;	/* see image.h */
 	int failure;	/* the error of every put and read, once aborted or removed */
 	uint64_t clock; /* numbers arrivals and completions */
 

@@ -27,6 +27,7 @@ PYTHON_EXT_SOURCES = \
 	libstage/python/ext/result.c \
 	libstage/python/ext/ring.c \
 	libstage/python/ext/sigint.c \
+	libstage/python/ext/snapshot.c \
 	libstage/python/ext/stats.c \
 	libstage/python/ext/stream.c \
 	libstage/python/ext/tensors.c \

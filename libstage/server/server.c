@@ -17,6 +17,7 @@
 #include "server/sched/lock.h"
 #include "server/sched/thread.h"
 #include "server/server.h"
+#include "server/snapshot/snapshots.h"
 
 #define SMALLEST_DEFAULT_POOL (64 << 20)
 #define LINGER		      (5 * STAGE_SEC)
@@ -54,6 +55,8 @@ static struct server *server_new(const struct server_config *config)
 	map_env_tick(&server->env, server->started);
 	/* So that no token of an earlier server is one of this one's. */
 	server->env.last_token = server->started;
+	/* Likewise, so that a batch that is returned after a restart matches no map. */
+	server->last_epoch = (uint32_t)(server->started / STAGE_MSEC);
 	timers_init(&server->deadlines, server->started);
 	timers_init(&server->map_timers, server->started);
 	server->spin.disabled = config->opts->flags & STAGE_OPEN_NO_SPIN;
@@ -177,6 +180,8 @@ static void server_stop(struct server *server)
 	struct named_map *named;
 	struct conn *conn, *next;
 
+	snapshots_stop(server);
+	state_hold_maps(server);
 	server_deliver_backlog(server);
 	server_thread_stop(server);
 	accept_stop(server);
@@ -184,14 +189,20 @@ static void server_stop(struct server *server)
 	/* Stop all rings first, so that clients get -ECONNRESET and not -ECANCELED or -EIDRM. */
 	server_lock(server);
 	chores_finish(server);
+	state_await_copies(server);
 	for (uint64_t id = 0; (ring = id_table_next(&server->rings, &id));)
 		ring->stopped = true;
+	server_unlock(server);
+	state_capture(server);
+	server_lock(server);
+	chores_finish(server);
 	list_for_each(conn, &server->conns, link)
 		conn_close(conn, true);
 	for (uint64_t id = 0; (named = id_table_next(&server->maps, &id));)
 		maps_remove(named, NULL);
 	chores_finish(server);
 	server_unlock(server);
+	state_write(server);
 	gpus_stop(server);
 	if (server->pool.shm.base)
 		leave_only_buffers_in_hand(server);
@@ -215,6 +226,7 @@ static void server_free(struct server *server)
 	fd_close(server->poller_bell[1]);
 	devices_destroy(server);
 	quotas_destroy(server);
+	free(server->snapshots);
 	pool_destroy(&server->pool);
 	id_table_destroy(&server->rings);
 	id_table_destroy(&server->maps);
@@ -234,12 +246,14 @@ int server_start(const struct server_config *config, struct embedded_memory *mem
 	if (!server)
 		return fail_nomem();
 	ret = open_pool(server, config->opts->pool_limit);
+	ret = ret ?: snapshots_init(server, config->io);
 	ret = ret ?: quotas_init(server, config->opts);
 	ret = ret ?: devices_init(server, config);
 	ret = ret ?: loop_new(config->io, &server->loop);
 	ret = ret ?: doorbell_pair(server->poller_bell);
 	ret = ret ?: connect_owner(server, memory);
 	ret = ret ?: accept_start(server, config->opts->mode ?: 0600);
+	ret = ret ?: state_restore(server, config->opts);
 	ret = ret ?: server_thread_start(server);
 	if (ret) {
 		server_stop(server);

@@ -59,6 +59,9 @@ void server_deliver_backlog(struct server *server);
 /* Takes a duplicate of @sock, as a connection that needs no vetting. */
 int server_adopt(struct server *server, int sock);
 
+/* Queues a STAGE_MSG_SAVE or a STAGE_MSG_RESTORE on a duplicate of @file. Returns the channel. */
+int server_begin_snapshot(struct server *server, enum stage_msg_type type, int file);
+
 /* What a new ring's client needs. It owns @doorbell; the memory lasts until the ring closes. */
 struct ring_grant {
 	struct stage_ring_layout layout;

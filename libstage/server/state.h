@@ -104,6 +104,7 @@ struct server {
 	struct stage_device_name own_name;
 	struct stage_device_set *devices;
 	struct gpus *gpus;
+	struct snapshots *snapshots;
 	struct cluster_task *tasks;
 	size_t nr_tasks;
 

@@ -46,6 +46,13 @@ test_neighbour() {
 	assert_runs ours neighbour_ordered 20000 worst_late_ms
 }
 
+test_snapshots() {
+	export STAGE_BENCH_FOLDER=.
+	for name in save restore disk_{write,read}; do
+		assert_runs ours "$name" 4 bytes_per_s
+	done
+}
+
 test_limits() {
 	assert_runs limits bare_ring 100 items_per_s
 	assert_runs limits condvar 3000 items_per_s

@@ -5,7 +5,8 @@ FUZZ_TARGETS = \
 	tests/fuzz/device-name.c \
 	tests/fuzz/handshake.c \
 	tests/fuzz/npy-header.c \
-	tests/fuzz/requests.c
+	tests/fuzz/requests.c \
+	tests/fuzz/snapshot.c
 EXTRA_DIST += tests/fuzz/device-name.dict tests/fuzz/npy-header.dict
 if HAVE_NET
 FUZZ_TARGETS += tests/fuzz/cluster.c tests/fuzz/frame.c
@@ -50,7 +51,7 @@ fuzz-programs: $(FUZZ_PROGS)
 fuzz: $(FUZZ_RUNS)
 $(FUZZ_RUNS): fuzz-%: $(FUZZ_DIR)/%
 	@$(MKDIR_P) $<.corpus
-	$< -max_total_time=$(FUZZ_SECONDS) -timeout=20 -len_control=0 -max_len=512 \
+	top_srcdir='$(top_srcdir)' $< -max_total_time=$(FUZZ_SECONDS) -timeout=20 -len_control=0 -max_len=512 \
 		-verbosity=0 -print_funcs=0 -print_final_stats=1 -artifact_prefix=$<- \
 		$(addprefix -dict=,$(wildcard $(top_srcdir)/tests/fuzz/$*.dict)) $(FUZZ_FLAGS) $<.corpus
 

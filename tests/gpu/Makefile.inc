@@ -36,7 +36,7 @@ GPU_LIBS = tests/gpu/libgpurig.la $(LDADD) $(STANDIN)
 GPU_LINK_FLAGS = -Wl,--no-as-needed,--disable-new-dtags,-rpath,'$$ORIGIN/standin'
 
 GPU_TESTS = tests/gpu/test-placement tests/gpu/test-puts tests/gpu/test-reads tests/gpu/test-memory \
-	tests/gpu/test-sharing tests/gpu/test-batches
+	tests/gpu/test-sharing tests/gpu/test-batches tests/gpu/test-snapshots
 C_TESTS += $(GPU_TESTS) tests/gpu/test-standin
 tests_gpu_test_placement_LDADD = $(GPU_LIBS)
 tests_gpu_test_placement_LDFLAGS = $(GPU_LINK_FLAGS)
@@ -50,6 +50,8 @@ tests_gpu_test_memory_LDADD = $(GPU_LIBS)
 tests_gpu_test_memory_LDFLAGS = $(GPU_LINK_FLAGS)
 tests_gpu_test_sharing_LDADD = $(GPU_LIBS)
 tests_gpu_test_sharing_LDFLAGS = $(GPU_LINK_FLAGS)
+tests_gpu_test_snapshots_LDADD = $(GPU_LIBS)
+tests_gpu_test_snapshots_LDFLAGS = $(GPU_LINK_FLAGS)
 tests_gpu_test_standin_LDADD = $(GPU_LIBS)
 tests_gpu_test_standin_LDFLAGS = $(GPU_LINK_FLAGS)
 endif

@@ -107,7 +107,9 @@ Session.pools()
 Session.quotas()
 Session.remove(name)
 Session.remove_container(name)
+Session.restore(path, *, timeout=None, progress=None)
 Session.rings()
+Session.save(path, maps=None, *, timeout=None, progress=None)
 Session.stats()
 Session.waits()
 Sharded
@@ -223,7 +225,9 @@ Session.pools() async
 Session.quotas() async
 Session.remove(name) async
 Session.remove_container(name) async
+Session.restore(path, *, timeout=None, progress=None) async
 Session.rings() async
+Session.save(path, maps=None, *, timeout=None, progress=None) async
 Session.stats() async
 Session.sync
 Session.waits() async

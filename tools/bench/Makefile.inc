@@ -3,7 +3,7 @@ BENCH_MEASURE = tools/bench/item.h tools/bench/measure.c tools/bench/measure.h
 noinst_PROGRAMS += tools/bench/ours tools/bench/limits
 tools_bench_ours_SOURCES = $(BENCH_MEASURE) tools/bench/crowd.c tools/bench/echo.c \
 	tools/bench/neighbour.c tools/bench/ours.c tools/bench/ours.h tools/bench/server.c \
-	tools/bench/options.c tools/bench/stream.c
+	tools/bench/options.c tools/bench/snapshots.c tools/bench/stream.c
 tools_bench_ours_LDADD = libstage/libstage.la
 tools_bench_ours_LDFLAGS = -no-install
 tools_bench_limits_SOURCES = $(BENCH_MEASURE) tools/bench/limits.c

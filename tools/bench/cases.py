@@ -67,6 +67,7 @@ def handoff(work: str, *peers: str) -> list[Side]:
 
 PYTHON_PEERS = "shared_ring", "iceoryx2", "pyzmq"
 HANDOFFS = {"64": 1.5, "4m": 1, "dict": 1.2, "ragged": 1.2}  # with their targets
+DISK_SIDES = "disk_write", "save", "disk_read", "restore"  # 4 GiB each, so one sample has to do
 
 # A round runs each once, in this order, which keeps ours close to those that it is held against.
 SIDES = (
@@ -133,6 +134,7 @@ SIDES = (
     Side("ucx_tuned_1m", "hosts", ("ucx-tuned",), peer=True, length=2),
     Side("openssl_1m", "hosts", ("openssl",), peer=True, length=2),
     Side("hosts_tls_1m", "hosts", ("ours-tls",), length=2, needs="openssl_1m"),
+    *(Side(name, "ours", (name,), once=True) for name in DISK_SIDES),
     Side("neighbour", "ours", ("neighbour",), once=True),
     Side("neighbour_ordered", "ours", ("neighbour_ordered",), once=True),
     Side("idle", "ours", ("idle",), length=10, once=True),
@@ -176,6 +178,8 @@ RATIOS = (
     Ratio("loader_shared_vs_torch", 3, "loader_shared", ("torch_unshared",)),
     Ratio("hosts_1m_vs_ucx", 0.8, "hosts_1m", ("ucx_1m", "ucx_tuned_1m"), "bytes_per_s"),
     Ratio("hosts_tls_1m_vs_openssl", 0.8, "hosts_tls_1m", ("openssl_1m",), "bytes_per_s"),
+    Ratio("snapshot_save_vs_disk", 0.8, "save", ("disk_write",), "bytes_per_s"),
+    Ratio("snapshot_restore_vs_disk", 0.8, "restore", ("disk_read",), "bytes_per_s"),
     # Each piece of the manual's advice, over going without.
     Ratio("advice_hosting", 1.1, "rings", ("standalone",)),
     Ratio("advice_posting", 1.1, "posted", ("blocking",)),
@@ -192,6 +196,8 @@ FIGURES = (
     Figure("system_calls", "System calls per 100 items", "system_calls", "per_100_items", ""),
     Figure("late", "Worst lateness beside 10 million keys", "neighbour", "worst_late_ms", "ms", 20),
     Figure("late_ordered", "The same, ordered", "neighbour_ordered", "worst_late_ms", "ms", 20),
+    Figure("snapshot_save_late", "The same, beside a save", "save", "worst_late_ms", "ms", 20),
+    Figure("snapshot_restore_late", "And beside a restore", "restore", "worst_late_ms", "ms", 20),
     Figure("blocking_p50", "Latency of blocking calls, p50", "latency_blocking", "p50_us", "µs"),
     Figure("blocking_p99", "Latency of blocking calls, p99", "latency_blocking", "p99_us", "µs"),
 )

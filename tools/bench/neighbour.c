@@ -14,6 +14,7 @@
 struct watcher {
 	atomic_bool began, stop;
 	uint64_t worst;
+	pid_t child;
 };
 
 static void time_deadlines(struct watcher *watcher)
@@ -56,12 +57,9 @@ static void grow_and_clear(struct stage_ctx *ctx, uint32_t flags, int64_t nr_key
 	require(stage_size(map) == 0, "the clear has left keys");
 }
 
-void run_neighbour(const void *arg)
+struct watcher *watcher_start(struct stage_ctx **ctxp)
 {
 	struct watcher *watcher = shared_alloc(sizeof(*watcher));
-	const uint32_t *flags = arg;
-	int64_t nr_keys = items_wanted() ?: KEYS;
-	struct stage_ctx *ctx;
 	pid_t child;
 
 	run_endpoint();
@@ -70,13 +68,29 @@ void run_neighbour(const void *arg)
 		time_deadlines(watcher);
 		_exit(0);
 	}
-	ctx = context_open(STAGE_OPEN_LISTEN);
+	watcher->child = child;
+	*ctxp = context_open(STAGE_OPEN_LISTEN);
 	while (!watcher->began)
 		usleep(1000);
-	grow_and_clear(ctx, *flags, nr_keys);
+	return watcher;
+}
+
+void watcher_stop(struct watcher *watcher)
+{
 	watcher->stop = true;
-	child_wait(child);
-	report("items", (double)nr_keys);
+	child_wait(watcher->child);
 	report("worst_late_ms", (double)watcher->worst / STAGE_MSEC);
+}
+
+void run_neighbour(const void *arg)
+{
+	const uint32_t *flags = arg;
+	int64_t nr_keys = items_wanted() ?: KEYS;
+	struct stage_ctx *ctx;
+	struct watcher *watcher = watcher_start(&ctx);
+
+	grow_and_clear(ctx, *flags, nr_keys);
+	report("items", (double)nr_keys);
+	watcher_stop(watcher);
 	stage_close(ctx);
 }

@@ -41,6 +41,10 @@ const struct bench_case bench_cases[] = {
 	{ "neighbour", run_neighbour, &(const uint32_t){ 0 } },
 	{ "neighbour_ordered", run_neighbour, &(const uint32_t){ STAGE_MAP_ORDERED } },
 	{ "idle", run_idle },
+	{ "save", run_snapshot },
+	{ "restore", run_snapshot, "" },
+	{ "disk_write", run_disk },
+	{ "disk_read", run_disk, "" },
 	{ NULL },
 };
 

@@ -58,6 +58,13 @@ void run_echo(const void *arg);
 void run_crowd(const void *arg);
 void run_neighbour(const void *arg); /* the flags of the large map */
 void run_idle(const void *unused);
+/* With NULL these two write, and otherwise they read. */
+void run_snapshot(const void *restores);
+void run_disk(const void *reads);
+
+/* Hosts a server, on which another process times short deadlines. The second reports the worst. */
+struct watcher *watcher_start(struct stage_ctx **ctxp);
+void watcher_stop(struct watcher *watcher);
 
 /* Ends the run with the library's message if @ret is an error. */
 static inline int must(int ret)

@@ -14,6 +14,7 @@ tools_stagectl_stagectl_SOURCES = \
 	tools/stagectl/cmd/put.c \
 	tools/stagectl/cmd/serve.c \
 	tools/stagectl/cmd/servers.c \
+	tools/stagectl/cmd/snapshot.c \
 	tools/stagectl/cmd/stat.c \
 	tools/stagectl/cmd/top.c \
 	tools/stagectl/cmd/waits.c \
@@ -60,6 +61,8 @@ tools_stagectl_stagectl_SOURCES = \
 	tools/stagectl/monitor/stat_tables.c \
 	tools/stagectl/monitor/verdict.c \
 	tools/stagectl/monitor/verdict.h \
+	tools/stagectl/progress.c \
+	tools/stagectl/progress.h \
 	tools/stagectl/table.c \
 	tools/stagectl/table.h \
 	tools/stagectl/text.c \
@@ -76,7 +79,20 @@ tools_stagectl_stagectl_LDADD = libstage/libstage.la $(JANSSON_LIBS) $(NCURSES_L
 include tools/stagectl/chardev/Makefile.inc
 if HAVE_FUSE
 tools_stagectl_stagectl_LDADD += tools/stagectl/chardev/libchardev.la
+HAS_CHARDEV = true
+else
+HAS_CHARDEV = false
 endif
+
+# systemd looks in /usr/lib and /usr/local/lib.
+systemdunitdir = $(prefix)/lib/systemd/system
+systemdunit_DATA = tools/stagectl/stage.service
+EXTRA_DIST += tools/stagectl/stage.service.in
+CLEANFILES += tools/stagectl/stage.service
+
+tools/stagectl/stage.service: tools/stagectl/stage.service.in Makefile
+	$(AM_V_GEN)$(MKDIR_P) $(@D) && \
+	sed 's|@bindir[@]|$(bindir)|; s|@has_chardev[@]|$(HAS_CHARDEV)|' $< >$@
 
 dist_man1_MANS = docs/man/stagectl.1
 

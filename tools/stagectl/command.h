@@ -55,6 +55,6 @@ void command_help(const struct command *command);
 extern const struct command serve_command, servers_command, create_command, put_command,
 	get_command, pop_command, popitem_command, latest_command, lease_command, keys_command,
 	drop_command, ls_command, stat_command, top_command, waits_command, devices_command,
-	resolve_command, doctor_command;
+	resolve_command, doctor_command, save_command, restore_command;
 /* Ends with a NULL name. */
 extern const struct command manage_commands[];

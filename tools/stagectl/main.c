@@ -11,10 +11,11 @@
 static const struct command *command_at(size_t index)
 {
 	static const struct command *const commands[] = {
-		&serve_command,	  &servers_command, &create_command, &put_command,   &get_command,
-		&pop_command,	  &popitem_command, &latest_command, &lease_command, &drop_command,
-		&keys_command,	  &ls_command,	    &stat_command,   &top_command,   &waits_command,
-		&devices_command, &resolve_command, &doctor_command,
+		&serve_command,	  &servers_command, &create_command,  &put_command,
+		&get_command,	  &pop_command,	    &popitem_command, &latest_command,
+		&lease_command,	  &drop_command,    &keys_command,    &ls_command,
+		&stat_command,	  &top_command,	    &waits_command,   &devices_command,
+		&resolve_command, &doctor_command,  &save_command,    &restore_command,
 	};
 
 	if (index < ARRAY_SIZE(commands))

@@ -24,14 +24,15 @@
  */
 #define STAGE_FEAT_LEASES	   (1U << 0)
 #define STAGE_FEAT_WATCHED_WRITERS (1U << 1)
-#define STAGE_FEAT_MAP_OPTIONS	   (1U << 2) /* see struct stage_option_record */
-#define STAGE_FEAT_CONTAINS	   (1U << 3) /* STAGE_OP_CONTAINS */
-#define STAGE_FEAT_ABANDON	   (1U << 4) /* STAGE_SQE_WATCHED on a close */
-#define STAGE_FEAT_GIVE_UP	   (1U << 5) /* see struct stage_ring_claims */
-#define STAGE_FEAT_HEIRS	   (1U << 6) /* STAGE_MSG_HEIR */
-#define STAGE_FEAT_COPIES	   (1U << 7) /* STAGE_TENSOR_COPY */
-#define STAGE_FEAT_PIPELINES	   (1U << 8) /* groups, batches, expiry and lease terms */
-#define STAGE_FEAT_POSTED	   (1U << 9) /* STAGE_SQE_POSTED and STAGE_OP_CATCH_UP */
+#define STAGE_FEAT_MAP_OPTIONS	   (1U << 2)  /* see struct stage_option_record */
+#define STAGE_FEAT_CONTAINS	   (1U << 3)  /* STAGE_OP_CONTAINS */
+#define STAGE_FEAT_ABANDON	   (1U << 4)  /* STAGE_SQE_WATCHED on a close */
+#define STAGE_FEAT_GIVE_UP	   (1U << 5)  /* see struct stage_ring_claims */
+#define STAGE_FEAT_HEIRS	   (1U << 6)  /* STAGE_MSG_HEIR */
+#define STAGE_FEAT_COPIES	   (1U << 7)  /* STAGE_TENSOR_COPY */
+#define STAGE_FEAT_PIPELINES	   (1U << 8)  /* groups, batches, expiry and lease terms */
+#define STAGE_FEAT_POSTED	   (1U << 9)  /* STAGE_SQE_POSTED and STAGE_OP_CATCH_UP */
+#define STAGE_FEAT_SNAPSHOTS	   (1U << 10) /* STAGE_MSG_SAVE and STAGE_MSG_RESTORE */
 
 /**
  * define STAGE_MAX_FIELDS - Limits. Text lengths leave out the terminating NUL.
@@ -698,7 +699,41 @@ enum stage_msg_type {
 	 * anyone has the memfd mapped for writing. That is for forked children.
 	 */
 	STAGE_MSG_HEIR = 7,
+	/*
+	 * Each brings a regular file. The reply brings a channel: a socket on which the server
+	 * sends a struct stage_snapshot_status now and then, and stops if the client hangs up.
+	 *
+	 * The file of a save is open for reading and writing. It holds STAGE_SAVE_REQUEST and then
+	 * the names of the maps, or none for all, each with its NUL. The snapshot replaces that.
+	 */
+	STAGE_MSG_SAVE = 8,
+	STAGE_MSG_RESTORE = 9,
 };
+
+#define STAGE_SAVE_REQUEST "libstage: save"
+
+/**
+ * define STAGE_SNAPSHOT_RESTORE - The flags of struct stage_snapshot_status.
+ */
+#define STAGE_SNAPSHOT_RESTORE (1U << 0) /* and not a save */
+#define STAGE_SNAPSHOT_ENDED   (1U << 1) /* this is the last report */
+
+/**
+ * struct stage_snapshot_status - How far a save or a restore has come.
+ *
+ * @maps, @keys, @res and @message are valid once it has ended.
+ */
+struct stage_snapshot_status {
+	__u32 flags;
+	__s32 res;
+	__aligned_u64 done;  /* bytes of the file */
+	__aligned_u64 total; /* 0 until it is known */
+	__aligned_u64 maps;
+	__aligned_u64 keys;
+	__aligned_u64 resv[3];
+	char message[STAGE_MAX_MESSAGE + 1]; /* if @res is negative */
+};
+STAGE_ASSERT_SIZE(stage_snapshot_status, 4160);
 
 /* The same in every protocol version, so that any two can refuse each other by name. */
 struct stage_msg {

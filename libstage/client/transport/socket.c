@@ -23,13 +23,14 @@ struct socket_link {
 struct question {
 	uint32_t type, value;
 	struct patience patience;
+	const int *fds; /* may be NULL */
 };
 
-static int send_msg(struct socket_link *link, uint32_t type, uint32_t value)
+static int send_msg(struct socket_link *link, uint32_t type, uint32_t value, const int *fds)
 {
 	const struct stage_msg msg = { STAGE_MAGIC, STAGE_PROTOCOL_VERSION, type, value };
 
-	return socket_send(link->sock, &msg, sizeof(msg), NULL);
+	return socket_send(link->sock, &msg, sizeof(msg), fds);
 }
 
 static int await_socket(struct stage_ctx *ctx, short events, const struct question *question)
@@ -104,7 +105,7 @@ static int exchange_msgs(struct stage_ctx *ctx, const struct question *question,
 
 	if (ret)
 		return ret;
-	while ((ret = send_msg(link, question->type, question->value)) == -EAGAIN)
+	while ((ret = send_msg(link, question->type, question->value, question->fds)) == -EAGAIN)
 		if ((ret = await_socket(ctx, POLLOUT, question)))
 			return ret;
 	if (ret && ret != -ECONNRESET)
@@ -196,7 +197,7 @@ static void socket_kick(struct stage_ring *ring)
 static void socket_released(struct stage_ctx *ctx)
 {
 	/* If this is lost, the server's timer collects the release. */
-	send_msg(ctx->link, STAGE_MSG_WAKE, 0);
+	send_msg(ctx->link, STAGE_MSG_WAKE, 0, NULL);
 }
 
 static bool socket_report_heir(struct stage_ctx *ctx, int fd)
@@ -237,6 +238,16 @@ static int socket_confirm_segment(struct stage_ctx *ctx, uint32_t id)
 		&reply, NULL);
 }
 
+static int socket_begin_snapshot(struct stage_ctx *ctx, uint32_t type, int file,
+				 struct patience patience)
+{
+	const struct question question = { type, 0, patience, (int[]){ file, -1, -1 } };
+	struct stage_reply reply;
+	int fds[SOCKET_NR_FDS] = NO_FDS;
+
+	return ask(ctx, &question, &reply, fds) ?: fds[0];
+}
+
 /* A stopped server still finds it later. */
 static void socket_say_goodbye(struct stage_ctx *ctx)
 {
@@ -268,6 +279,7 @@ static const struct transport socket_transport = {
 	.report_heir = socket_report_heir,
 	.get_segment = socket_get_segment,
 	.confirm_segment = socket_confirm_segment,
+	.begin_snapshot = socket_begin_snapshot,
 	.close = socket_say_goodbye,
 	.free = socket_free,
 };

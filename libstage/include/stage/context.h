@@ -52,6 +52,16 @@ struct stage_quota {
 };
 
 /**
+ * typedef stage_snapshot_fn - Hear how far a save or a restore has come.
+ * @status: Lasts for the call.
+ * @arg: As given with the function.
+ *
+ * Return: 0 to carry on, and anything else to end stage_save() or stage_restore() with -EINTR. The
+ * work on a server's state cannot be ended.
+ */
+typedef int stage_snapshot_fn(const struct stage_snapshot_status *status, void *arg);
+
+/**
  * struct stage_open_opts - How to open a context.
  * @size: sizeof(struct stage_open_opts).
  * @flags: STAGE_OPEN_LISTEN and the others.
@@ -80,6 +90,12 @@ struct stage_quota {
  *	close waits in all; 250 ms by default.
  * @quotas: Those of a hosted server. May be NULL.
  * @nr_quotas: Up to 255.
+ * @state: A folder for a hosted server's maps, which is created if need be. stage_close() saves
+ *	them there, and the next open restores them and removes the file. The open fails with -EBUSY
+ *	while another server has the folder, or as stage_restore() does.
+ * @state_report: May be NULL. It hears how far that restore or save has come, on any thread, and
+ *	how the save has ended. It must not call the library.
+ * @state_report_arg: Passed to it.
  */
 struct stage_open_opts {
 	size_t size;
@@ -98,6 +114,9 @@ struct stage_open_opts {
 	uint64_t grace;
 	const struct stage_quota *quotas;
 	uint64_t nr_quotas;
+	const char *state;
+	stage_snapshot_fn *state_report;
+	void *state_report_arg;
 };
 
 /**

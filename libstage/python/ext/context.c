@@ -188,6 +188,7 @@ static PyMethodDef methods[] = {
 	{ "empty_usual", (PyCFunction)(void (*)(void))context_empty_usual, METH_FASTCALL },
 	{ "remove", (PyCFunction)context_remove, METH_VARARGS },
 	{ "open_map", (PyCFunction)context_open_map, METH_VARARGS },
+	{ "snapshot", (PyCFunction)context_snapshot, METH_VARARGS },
 	{ "stats", (PyCFunction)context_stats, METH_NOARGS },
 	{ "records", (PyCFunction)context_records, METH_VARARGS },
 	{},

@@ -426,6 +426,9 @@ bool errand_now(struct result *result, struct handle *handle, enum ending ending
 /* Leaves the call to a thread, and waits a moment for it. */
 bool errand_later(struct result *result, enum ending ending);
 
+/* snapshot.c */
+PyObject *context_snapshot(struct context *context, PyObject *args);
+
 /* stats.c */
 PyObject *context_stats(struct context *context, PyObject *unused);
 PyObject *context_records(struct context *context, PyObject *args);

@@ -115,6 +115,7 @@ _CLASSES: dict[int, type[Error]] = {
     errno.EADDRINUSE: AlreadyExists,
     errno.EAGAIN: Timeout,
     errno.EBADF: Closed,
+    errno.EBADMSG: InvalidArgument,
     errno.ECANCELED: Closed,
     errno.ECONNABORTED: Aborted,
     errno.ECONNREFUSED: Disconnected,

@@ -5,7 +5,7 @@ import math
 import operator
 import os
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any, Self
 
 from . import _core, _dtypes
@@ -25,6 +25,8 @@ from ._errors import Closed, Disconnected, DTypeError, InvalidArgument
 from ._map import Map
 from ._pack import Packing
 from ._schema import Groups, Shapes, describe
+
+Progress = Callable[[int, int], object] | None
 
 
 def open(
@@ -229,6 +231,42 @@ class Session:
     def remove_container(self, name: str) -> int:
         """Remove every map that is called "`name`/...", and return how many went."""
         return self._connection().context.remove(name, True)
+
+    def save(
+        self,
+        path: str | os.PathLike[str],
+        maps: str | Iterable[str] | None = None,
+        *,
+        timeout: float | None = None,
+        progress: Progress = None,
+    ) -> dict[str, int]:
+        """Write the named maps, or all, to a snapshot, and count its `maps`, `keys` and `bytes`.
+
+        The server carries on, and `path` is replaced only once the whole file is on the disk.
+        `progress` is called now and then with the bytes that are done and those of the file.
+        """
+        names = () if maps is None else (maps,) if isinstance(maps, str) else tuple(maps)
+        if maps is not None and not names:
+            raise InvalidArgument("name at least one map, or give None for all")
+        deadline = deadline_after(timeout)
+        context = self._connection(deadline).context
+        return context.snapshot(True, os.fsencode(path), names, deadline, progress)
+
+    def restore(
+        self,
+        path: str | os.PathLike[str],
+        *,
+        timeout: float | None = None,
+        progress: Progress = None,
+    ) -> dict[str, int]:
+        """Bring back all the maps of a snapshot, or none, and count as `save` does.
+
+        A map that exists must have the same description, and be as `Map.reset` leaves it. A file
+        that is damaged or cut off raises `InvalidArgument`.
+        """
+        deadline = deadline_after(timeout)
+        context = self._connection(deadline).context
+        return context.snapshot(False, os.fsencode(path), (), deadline, progress)
 
     def stats(self) -> dict[str, Any]:
         """Describe the server. Records have the members of <stage/uapi.h>; times are in ns."""

@@ -173,6 +173,45 @@ class Session:
         """As `libstage.Session.remove_container`."""
         return await _ask(self.sync, lambda: self.sync.remove_container(name))
 
+    async def _snapshot(
+        self, call: Callable[..., dict[str, int]], progress: _session.Progress
+    ) -> dict[str, int]:
+        loop, abandoned = asyncio.get_running_loop(), threading.Event()
+
+        def report(done: int, total: int) -> None:
+            if abandoned.is_set():
+                raise InterruptedError
+            if progress:
+                loop.call_soon_threadsafe(progress, done, total)
+
+        try:
+            return await _ask(self.sync, lambda: call(progress=report))
+        finally:
+            abandoned.set()
+
+    async def save(
+        self,
+        path: str | os.PathLike[str],
+        maps: str | Iterable[str] | None = None,
+        *,
+        timeout: float | None = None,
+        progress: _session.Progress = None,
+    ) -> dict[str, int]:
+        """As `libstage.Session.save`. One that is cancelled too late has replaced the file."""
+        call = functools.partial(self.sync.save, path, maps, timeout=timeout)
+        return await self._snapshot(call, progress)
+
+    async def restore(
+        self,
+        path: str | os.PathLike[str],
+        *,
+        timeout: float | None = None,
+        progress: _session.Progress = None,
+    ) -> dict[str, int]:
+        """As `libstage.Session.restore`. One that is cancelled too late has restored all."""
+        call = functools.partial(self.sync.restore, path, timeout=timeout)
+        return await self._snapshot(call, progress)
+
     async def stats(self) -> dict[str, Any]:
         """As `libstage.Session.stats`."""
         return await _ask(self.sync, self.sync.stats)

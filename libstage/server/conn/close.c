@@ -1,8 +1,10 @@
 /* Ending a connection's service, and noticing that its client has died. */
 #include "server/conn/close.h"
+#include "map/image/image.h"
 #include "server/conn/shelf.h"
 #include "server/ring/park.h"
 #include "server/ring/undo.h"
+#include "server/snapshot/snapshots.h"
 
 /* A client counts as alive for this long after it submitted: no death is noticed sooner. */
 #define SURELY_ALIVE (100 * USEC)
@@ -23,7 +25,7 @@ bool conn_nack_slice(struct conn *conn)
 
 	while ((lease = list_first(&conn->leases, struct map_lease, by_holder)) &&
 	       slice_step(&conn->server->slice))
-		map_nack(lease);
+		(conn->server->snapshots->saves_soon ? map_release_lease : map_nack)(lease);
 	return !lease;
 }
 

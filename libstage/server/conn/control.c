@@ -54,6 +54,19 @@ static int grant_segment(struct conn *conn, uint32_t id)
 		     reply_sharing_fds(conn, &reply, (int[]){ fd, -1, -1 });
 }
 
+static int begin_snapshot(struct conn *conn, enum stage_msg_type type, int file)
+{
+	int channel = file < 0 ? fail(-EMFILE, "no file came with the message") :
+				 server_begin_snapshot(conn->server, type, file);
+	int ret = channel < 0 ? reply_plainly(conn, channel) :
+				reply_sharing_fds(conn, &(struct stage_reply){ 0 },
+						  (int[]){ channel, -1, -1 });
+
+	fd_close(file);
+	fd_close(channel);
+	return ret;
+}
+
 static int greet(struct conn *conn)
 {
 	struct pool *pool = &conn->server->pool;
@@ -91,7 +104,7 @@ static int check_message(const struct conn *conn, const struct stage_msg *msg, i
 	if (msg->version != STAGE_PROTOCOL_VERSION)
 		return fail(-EPROTO, "the server speaks protocol version %d, and the client %u",
 			    STAGE_PROTOCOL_VERSION, msg->version);
-	if (!msg->type || msg->type > STAGE_MSG_HEIR ||
+	if (!msg->type || msg->type > STAGE_MSG_RESTORE ||
 	    (msg->type == STAGE_MSG_HELLO) == conn->greeted || (msg->value && !has_value))
 		return fail(-EPROTO, "message %u is unknown, malformed or out of turn", msg->type);
 	return 0;
@@ -102,9 +115,12 @@ static int handle_message(struct conn *conn, const struct stage_msg *msg, int le
 {
 	int ret = check_message(conn, msg, len);
 	bool heir = !ret && msg->type == STAGE_MSG_HEIR;
+	bool snapshot = !ret && (msg->type == STAGE_MSG_SAVE || msg->type == STAGE_MSG_RESTORE);
 
-	for (int i = heir; i < SOCKET_NR_FDS; i++)
+	for (int i = heir || snapshot; i < SOCKET_NR_FDS; i++)
 		fd_close(fds[i]);
+	if (snapshot)
+		return begin_snapshot(conn, msg->type, fds[0]);
 	if (heir) {
 		heirs_add(conn, fds[0]);
 		return 0;

@@ -216,7 +216,7 @@ uint32_t server_features(void)
 {
 	return STAGE_FEAT_LEASES | STAGE_FEAT_WATCHED_WRITERS | STAGE_FEAT_CONTAINS |
 	       STAGE_FEAT_ABANDON | STAGE_FEAT_GIVE_UP | STAGE_FEAT_HEIRS | STAGE_FEAT_COPIES |
-	       STAGE_FEAT_POSTED | map_options_features();
+	       STAGE_FEAT_POSTED | STAGE_FEAT_SNAPSHOTS | map_options_features();
 }
 
 bool op_is_control(unsigned int opcode)

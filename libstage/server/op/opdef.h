@@ -76,6 +76,8 @@ op_cancel_fn op_put_batch_cancel, op_read_batch_cancel;
 op_issue_fn op_open, op_close, op_remove;
 op_cancel_fn op_open_cancel;
 op_resume_fn op_open_resume;
+/* Serves the opens that wait for a map of this name. */
+void opens_wake(struct named_map *named);
 
 /* map.c, alloc.c and cancel.c */
 op_issue_fn op_change, op_clear, op_abort, op_reset, op_alloc, op_cancel, op_return;

@@ -53,7 +53,7 @@ void op_open_cancel(struct request *req, int res)
 	request_finish(req, res);
 }
 
-static void wake_waiters(struct named_map *named)
+void opens_wake(struct named_map *named)
 {
 	struct hash_node *node = hash_find(&named->server->open_waiters, named->by_name.key);
 
@@ -91,7 +91,7 @@ static int create(struct request *req, struct description **descp, struct gpu *g
 		return ret;
 	}
 	request_finish(req, 0);
-	wake_waiters(named);
+	opens_wake(named);
 	return OP_HANDLED;
 }
 

@@ -23,15 +23,7 @@ tools_stagectl_chardev_libchardev_la_SOURCES = \
 tools_stagectl_chardev_libchardev_la_CPPFLAGS = $(AM_CPPFLAGS) $(FUSE_CFLAGS)
 tools_stagectl_chardev_libchardev_la_LIBADD = tools/stagectl/chardev/libfileops.la $(FUSE_LIBS)
 
-# udev and systemd both look in /usr/lib and /usr/local/lib.
+# udev looks in /usr/lib and /usr/local/lib.
 udevrulesdir = $(prefix)/lib/udev/rules.d
 dist_udevrules_DATA = tools/stagectl/chardev/60-stage.rules
-systemdunitdir = $(prefix)/lib/systemd/system
-systemdunit_DATA = tools/stagectl/chardev/stage.service
 endif
-
-EXTRA_DIST += tools/stagectl/chardev/stage.service.in
-CLEANFILES += tools/stagectl/chardev/stage.service
-
-tools/stagectl/chardev/stage.service: tools/stagectl/chardev/stage.service.in Makefile
-	$(AM_V_GEN)$(MKDIR_P) $(@D) && sed 's|@bindir[@]|$(bindir)|' $< >$@

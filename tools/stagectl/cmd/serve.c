@@ -8,11 +8,12 @@
 #include "../chardev/chardev.h"
 #include "../client.h"
 #include "../monitor/metrics.h"
+#include "../progress.h"
 #include "../table.h"
 #include "../units.h"
 
 static uint64_t pool_limit, mode, replica, task;
-static const char *job, *chardev, *listen_at, *metrics_at, *visible_devices;
+static const char *job, *chardev, *listen_at, *metrics_at, *visible_devices, *state;
 static struct text_list quota_specs;
 static bool no_spin;
 
@@ -21,6 +22,7 @@ static const struct option_def options[] = {
 	  "most memory to use (half of what there is)" },
 	{ "quota", OPTION_LIST, &quota_specs, "CONTAINER=SIZE",
 	  "most of that for one container's maps" },
+	{ "state", OPTION_TEXT, &state, "DIR", "save the maps there at the end, and restore them" },
 	{ "mode", OPTION_MODE, &mode, "MODE", "permissions of a socket file (600)" },
 	{ "listen", OPTION_TEXT, &listen_at, "WHERE",
 	  "serve other hosts too, at tls://ADDRESS:PORT" },
@@ -92,8 +94,46 @@ static void raise_descriptor_limit(void)
 	setrlimit(RLIMIT_NOFILE, &limit);
 }
 
+static int report_state(const struct stage_snapshot_status *status, void *lost)
+{
+	char *summary;
+
+	progress_show(status);
+	if (!(status->flags & STAGE_SNAPSHOT_ENDED))
+		return 0;
+	*(bool *)lost = status->res;
+	summary = progress_summary(status);
+	if (status->res)
+		notice("the maps are lost, since they cannot be saved in \"%s\": %s", state,
+		       status->message);
+	else
+		notice("%s", summary);
+	free(summary);
+	return 0;
+}
+
+static void say_what_is_dropped(struct stage_ctx *ctx)
+{
+	struct stage_map_stats map = { sizeof(map) };
+	uint64_t maps = 0, keys = 0, bytes = 0;
+	char *contents;
+
+	for (uint64_t cursor = 0; stage_next_map(ctx, &cursor, &map) > 0;) {
+		uint64_t held = map.keys + map.incomplete_keys + map.dead_keys;
+
+		maps += !!held;
+		keys += held;
+		bytes += map.bytes + map.dead_bytes;
+	}
+	contents = contents_text(maps, keys, bytes);
+	if (keys)
+		notice("dropping %s; --state DIR would keep them", contents);
+	free(contents);
+}
+
 static int open_and_run(const struct stage_quota *quotas)
 {
+	bool lost = false;
 	struct stage_open_opts opts = {
 		.size = sizeof(opts),
 		.flags = STAGE_OPEN_LISTEN | (no_spin ? STAGE_OPEN_NO_SPIN : 0),
@@ -106,6 +146,9 @@ static int open_and_run(const struct stage_quota *quotas)
 		.listen = listen_at,
 		.quotas = quotas,
 		.nr_quotas = quota_specs.nr,
+		.state = state,
+		.state_report = report_state,
+		.state_report_arg = &lost,
 	};
 	struct stage_ctx *ctx;
 	sigset_t signals;
@@ -114,12 +157,15 @@ static int open_and_run(const struct stage_quota *quotas)
 	client_add_host_opts(&opts);
 	block_ending_signals(&signals);
 	raise_descriptor_limit();
-	status = check(stage_open(client_endpoint(), &opts, &ctx));
+	status = stage_open(client_endpoint(), &opts, &ctx);
+	progress_clear();
 	if (status)
-		return status;
+		return check(status);
 	status = chardev ? run_with_chardev(ctx, &signals) : run_until_signalled(ctx, &signals);
+	if (!state)
+		say_what_is_dropped(ctx);
 	stage_close(ctx);
-	return status;
+	return lost ? STATUS_FAILED : status;
 }
 
 /* From the right, since a name may hold '='. The caller frees the container's name. */
@@ -151,7 +197,7 @@ const struct command serve_command = {
 	.name = "serve",
 	.summary = "run a server until SIGINT or SIGTERM",
 	.details = "It prints a line that starts with \"ready:\" once clients can connect.\n"
-		   "Its maps are memory, and end with it.\n"
+		   "Its maps are memory, and end with it unless --state keeps them.\n"
 		   "WHERE may also be a task of the cluster, as in /job:worker/task:1, or self.\n",
 	.options = { endpoint_options, options },
 	.run = serve,

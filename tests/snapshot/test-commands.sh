@@ -1,0 +1,149 @@
+#!/bin/bash
+# stagectl save, restore and serve --state, and the systemd unit.
+# shellcheck source=tests/tools/common.sh
+. "${top_srcdir:-.}/tests/tools/common.sh"
+
+stop() {
+	kill "$server"
+	await "$server" "${1-0}"
+}
+
+# A server with the map m, and the snapshot out/good of its one key.
+saved_once() {
+	serve "$@"
+	bytes_map m
+	stagectl put m 1 x=data
+	mkdir -p out
+	expect 0 '^saved 1 map with 1 key ' save out/good
+	cp out/good before
+}
+
+assert_only_the_good_file() {
+	cmp out/good before
+	assert_eq good "$(ls -A out)"
+}
+
+test_named_maps_come_back() {
+	saved_once
+	bytes_map other
+	expect 0 '^saved 1 map ' save out/good m m
+	expect 1 'there is no map "absent"' save out/good m absent
+	expect 1 'map "m" is in use' restore out/good
+	stagectl rm m other
+	expect 0 '^restored 1 map with 1 key ' restore out/good
+	assert_eq m "$(stagectl ls --names)"
+	stagectl pop m 1 x=copy
+	cmp data copy
+	stagectl rm m
+	stagectl create m --field x:int8
+	expect 1 'map "m" exists as' restore out/good
+}
+
+test_what_is_no_snapshot_is_named() {
+	saved_once
+	mkfifo pipe
+	gzip -k before
+	expect 1 '"before.gz": the file is not a libstage snapshot' restore before.gz
+	expect 1 '"absent": No such file' restore absent
+	expect 1 'not a regular file' restore pipe
+	expect 1 'not a regular file' restore out
+	expect 1 'not a regular file' save pipe
+	expect 1 '"absent/file": No such file' save absent/file
+}
+
+test_a_link_and_a_mode_are_kept() {
+	saved_once
+	assert_eq 600 "$(stat -c %a out/good)"
+	chmod 640 out/good
+	ln -s out/good link
+	stagectl put m 2 x=data
+	stagectl save link
+	[ -L link ] && ! cmp -s before out/good || fail "the link's target was not replaced"
+	assert_eq 640 "$(stat -c %a out/good)"
+}
+
+test_a_full_disk_leaves_the_last_file() {
+	isolate --mount
+	mkdir out
+	mount -t tmpfs -o size=1m none out
+	saved_once
+	head -c 3M /dev/zero | stagectl put m 2 x=-
+	expect 1 '"out/good": .*No space left on device' save out/good
+	assert_only_the_good_file
+	stop
+
+	serve --state out 2>errors
+	bytes_map m
+	head -c 3M /dev/zero | stagectl put m 2 x=-
+	stop 1
+	grep -q 'the maps are lost.*No space left on device' errors
+	assert_only_the_good_file
+	umount out
+}
+
+test_state_is_restored_once() {
+	serve --state state 2>errors
+	bytes_map m
+	stagectl put m 1 x=data
+	expect 1 'another server keeps its state' serve -e ./other.sock --state state
+	stop
+	grep -q 'saved 1 map with 1 key' errors
+
+	serve --state state
+	stagectl pop m 1 x=copy
+	cmp data copy
+	kill -KILL "$server"
+	await "$server" 137
+	serve --state state
+	assert_eq '' "$(stagectl ls --names)"
+}
+
+test_a_start_that_fails_keeps_the_state() {
+	saved_once
+	mkdir state
+	cp before state/maps.stage
+	expect 1 'is taken' serve --state state
+	cmp before state/maps.stage
+	stop
+	expect 2 'saved 1 map' serve --state state --metrics nowhere
+	serve --state state
+	stagectl pop m 1 x=copy
+	stop
+
+	truncate -s -1 state/maps.stage
+	expect 1 'maps.stage": the file is cut off.*move it away' serve --state state
+	[ -e state/maps.stage ]
+}
+
+test_a_server_without_state_says_what_it_drops() {
+	serve 2>errors
+	stop
+	[ ! -s errors ]
+	serve 2>errors
+	bytes_map m
+	stagectl put m 1 x=data
+	stagectl put m 2 x=data
+	stop
+	grep -q 'dropping 1 map with 2 keys (16B\?).*--state' errors
+}
+
+test_the_unit_runs_without_cuse_and_keeps_its_state() {
+	local command line
+
+	command=$(sed -n "/^ExecStart=/,/'\$/p" "$top_srcdir/tools/stagectl/stage.service.in" |
+		sed -e "s|@bindir@|$top_builddir/tools/stagectl|; s/@has_chardev@/false/" \
+			-e 's/^ExecStart=/exec /; s/\$\$/$/g; s/\\$//' | tr -d '\n')
+	export STAGE_ENDPOINT=./socket RUNTIME_DIRECTORY=$PWD STATE_DIRECTORY=$PWD/state
+	mkfifo ready
+	for action in 'create m --field x:uint8' 'rm m'; do
+		sh -c "$command" >ready &
+		server=$!
+		read -r line <ready
+		[[ $line == ready:* ]] || fail "the unit said: $line"
+		# shellcheck disable=SC2086
+		stagectl $action
+		stop
+	done
+}
+
+tap_main "$@"

@@ -1,0 +1,190 @@
+/* Saving maps that are in use, and restarting a server that keeps its state. */
+#include <pthread.h>
+#include <signal.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <unistd.h>
+
+#include "io/barrier.h"
+#include "support/rig.h"
+
+/* Enough for many slices. */
+#define NR_KEYS 6000
+
+static char folder[] = "/tmp/stage-snapshot-XXXXXX", path[64];
+
+static void live_open(TH_CASE, struct rig *rig, bool remote, const struct stage_open_opts *opts)
+{
+	ASSERT_TRUE(mkdtemp(folder));
+	snprintf(path, sizeof(path), "%s/maps.stage", folder);
+	rig_open(_metadata, rig, remote, opts);
+}
+
+static void live_close(TH_CASE, struct rig *rig)
+{
+	rig_close(_metadata, rig);
+	unlink(path);
+	EXPECT_EQ(0, rmdir(folder));
+}
+
+RIG_FIXTURE_WITH(live, live_open, live_close, .flags = STAGE_OPEN_NO_SPIN);
+
+static struct stage_ctx *restored(TH_CASE)
+{
+	struct stage_ctx *ctx;
+
+	ASSERT_OK(stage_open(NULL, NULL, &ctx));
+	ASSERT_OK(stage_restore(ctx, path, NULL));
+	return ctx;
+}
+
+static struct stage_map *find(TH_CASE, struct stage_ctx *ctx, const char *name)
+{
+	struct stage_map *map;
+
+	ASSERT_OK(stage_map_open(ctx, name, NULL, NULL, &map));
+	return map;
+}
+
+struct mover {
+	TH_CASE;
+	struct stage_map *maps[2];
+	bool stop;
+};
+
+/* Moves each key to the other map, putting it before it takes it. */
+static void *move_keys(void *arg)
+{
+	struct mover *mover = arg;
+	TH_CASE = mover->_metadata;
+
+	for (int64_t step = 0; !load_relaxed(&mover->stop); step++) {
+		int64_t key = step % NR_KEYS, from = step / NR_KEYS % 2;
+
+		ASSERT_OK(stage_put(mover->maps[!from], key, &NUMBER(key), 1, NULL));
+		ASSERT_EQ(key, number_pop(_metadata, mover->maps[from], key, NULL));
+	}
+	return NULL;
+}
+
+TEST_F(live, all_maps_are_of_one_instant)
+{
+	struct stage_ctx *ctx = self->rig.ctx;
+	struct mover mover = { _metadata, { NUMBERS(ctx, "a"), NUMBERS(ctx, "b") } };
+	pthread_t thread;
+
+	for (int64_t key = 0; key < NR_KEYS; key++)
+		ASSERT_OK(stage_put(mover.maps[0], key, &NUMBER(key), 1, NULL));
+	ASSERT_EQ(0, pthread_create(&thread, NULL, move_keys, &mover));
+	for (int round = 0; round < 4; round++) {
+		struct stage_map *a, *b;
+		struct stage_ctx *copy;
+
+		ASSERT_OK(stage_save(ctx, path, NULL));
+		copy = restored(_metadata);
+		a = find(_metadata, copy, "a");
+		b = find(_metadata, copy, "b");
+		for (int64_t key = 0; key < NR_KEYS; key++)
+			ASSERT_TRUE(stage_contains(a, key) == 1 || stage_contains(b, key) == 1);
+		EXPECT_GE(NR_KEYS + 1, stage_size(a) + stage_size(b));
+		stage_close(copy);
+	}
+	store_relaxed(&mover.stop, true);
+	pthread_join(thread, NULL);
+}
+
+TEST_F(live, keys_that_are_set_aside_meanwhile_are_there_once)
+{
+	struct stage_map *map = NUMBERS(self->rig.ctx, "m", .max_deliveries = 1), *dead;
+	struct stage_ctx *copy;
+	pid_t holder;
+
+	for (int64_t key = 0; key < NR_KEYS; key++)
+		ASSERT_OK(stage_put(map, key, &NUMBER(key), 1, NULL));
+	holder = child_fork(_metadata);
+	if (!holder) {
+		struct stage_tuple *tuple;
+
+		map = find(_metadata, rig_connect(_metadata, &self->rig), "m");
+		for (int64_t key = 0; key < NR_KEYS; key++)
+			ASSERT_OK(stage_lease(map, key, NULL, &tuple));
+		pause();
+	}
+	WAIT_UNTIL(map_stats(_metadata, map).leased_keys == NR_KEYS);
+	kill(holder, SIGKILL);
+	ASSERT_OK(stage_save(self->rig.ctx, path, NULL));
+	child_kill(_metadata, holder);
+
+	copy = restored(_metadata);
+	map = find(_metadata, copy, "m");
+	ASSERT_OK(stage_map_dead(map, &dead));
+	for (int64_t key = 0; key < NR_KEYS; key++)
+		ASSERT_EQ(1, stage_contains(map, key) + stage_contains(dead, key));
+	stage_close(copy);
+}
+
+TEST_F(live, a_buffer_that_keys_share_is_stored_once)
+{
+	struct stage_map *map = NUMBERS(self->rig.ctx, "m");
+	struct stage_tuple *tuple;
+	struct stage_ctx *copy;
+
+	ASSERT_OK(stage_put(map, 0, &ZEROS(8192), 1, NULL));
+	ASSERT_OK(stage_get(map, 0, NULL, &tuple));
+	for (int64_t key = 1; key < 50; key++)
+		ASSERT_OK(stage_put(map, key, tuple->tensors, 1, NULL));
+	stage_tuple_release(tuple);
+	ASSERT_OK(stage_put(map, 50, &ZEROS(8192), 1, NULL));
+	ASSERT_OK(stage_save(self->rig.ctx, path, NULL));
+
+	copy = restored(_metadata);
+	EXPECT_EQ(2, pool_stats(_metadata, copy).buffers);
+	map = find(_metadata, copy, "m");
+	for (int64_t key = 49; key <= 50; key++) {
+		ASSERT_OK(stage_pop(map, key, NULL, &tuple));
+		EXPECT_EQ(key == 49, !!(tuple->tensors[0].flags & STAGE_TENSOR_SHARED));
+		stage_tuple_release(tuple);
+	}
+	stage_close(copy);
+}
+
+TEST_F(live, a_full_pool_is_saved_and_fits_again_but_not_in_half)
+{
+	struct stage_open_opts opts = { sizeof(opts), .pool_limit = 1 << 20, .state = folder };
+	struct stage_map *map;
+	struct stage_ctx *ctx;
+	int64_t nr = 0;
+
+	ASSERT_OK(stage_open(NULL, &opts, &ctx));
+	map = NUMBERS(ctx, "m");
+	while (!stage_put(map, nr, &ZEROS(1 + nr * 77 % 600), 1, NOWAIT))
+		nr++;
+	stage_close(ctx);
+
+	opts.pool_limit /= 2;
+	EXPECT_ERROR(-ENOMEM, "the pool cannot supply", stage_open(NULL, &opts, &ctx));
+	opts.pool_limit *= 2;
+	ASSERT_OK(stage_open(NULL, &opts, &ctx));
+	EXPECT_EQ(nr, stage_size(find(_metadata, ctx, "m")));
+	stage_close(ctx);
+}
+
+static int give_up(const struct stage_snapshot_status *status, void *arg)
+{
+	return 1;
+}
+
+TEST_F(live, a_save_that_is_given_up_leaves_no_file_and_holds_nothing)
+{
+	struct stage_ctx *ctx = self->rig.ctx;
+	struct stage_map *map = NUMBERS(ctx, "m");
+
+	ASSERT_OK(stage_put(map, 1, &ZEROS(8192), 1, NULL));
+	EXPECT_ERROR(-EINTR, "interrupted",
+		     stage_save(ctx, path, STAGE_OPTS(stage_snapshot_opts, .report = give_up)));
+	EXPECT_EQ(-1, access(path, F_OK));
+	number_pop(_metadata, map, 1, NULL);
+	WAIT_UNTIL(!pool_stats(_metadata, ctx).in_use);
+}
+
+TEST_HARNESS_MAIN
