@@ -93,8 +93,9 @@ def test_what_cannot_be_sharded_is_refused(sessions):
         ([a, b, a], "twice"),
         ([a, sessions[1].map("other", ["int32"])], "same fields"),
     ]:
-        with pytest.raises(libstage.InvalidArgument, match=message):
-            libstage.Sharded(bad)
+        for kind in libstage.Sharded, aio.Sharded:
+            with pytest.raises(libstage.InvalidArgument, match=message):
+                kind(bad)
     with pytest.raises(libstage.InvalidArgument, match="max_bytes"):
         libstage.Sharded([a, b]).pop_many(2, max_bytes=8)
     with pytest.raises(libstage.InvalidArgument, match="cannot pick keys"):

@@ -19,6 +19,7 @@ from .._schema import Indices, ReadOptions
 from . import blocking, puts, results
 from .blocking import Work, batch_of, many_of
 from .reads import Read
+from .shards import listed
 
 T = TypeVar("T")
 
@@ -31,7 +32,7 @@ class Sharded:
 
     def __init__(self, shards: blocking.Sharded | Iterable[aio.Map | _map.Map]) -> None:
         if not isinstance(shards, blocking.Sharded):
-            maps = [shard.sync if isinstance(shard, aio.Map) else shard for shard in shards]
+            maps = [each.sync if isinstance(each, aio.Map) else each for each in listed(shards)]
             shards = blocking.Sharded(maps)
         self.sync = shards
         self._shards = shards._shards

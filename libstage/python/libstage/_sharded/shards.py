@@ -6,7 +6,7 @@ import itertools
 import secrets
 import threading
 import time
-from collections.abc import Callable, Coroutine, Iterable, Iterator, Sequence
+from collections.abc import Callable, Coroutine, Iterable, Sequence
 from typing import Any, TypeVar
 
 from .. import _core
@@ -25,6 +25,11 @@ _GRACE = 250_000_000
 def _shape_of(shard: Map) -> object:
     """Give what all shards must have in common. Their bounds and devices may differ."""
     return shard._description.fields, shard.groups, shard.ordered, shard._view
+
+
+def listed(given: object) -> tuple[Any, ...]:
+    """Give the members of a list of shards. A map given alone has none: iterating would pop it."""
+    return tuple(given) if isinstance(given, Iterable) and not hasattr(given, "popitem") else ()
 
 
 def _check(maps: Sequence[Map]) -> None:
@@ -57,7 +62,7 @@ class _Local:
 
 class Shards:
     def __init__(self, maps: Iterable[Map]) -> None:
-        self.maps = tuple(maps) if isinstance(maps, list | tuple | Iterator) else ()
+        self.maps: tuple[Map, ...] = listed(maps)
         _check(self.maps)
         self.schema = self.maps[0]._schema
         self._local = _Local()
