@@ -365,4 +365,15 @@ MapStagingArea.shapes
 MapStagingArea.size(name=None)
 dataset(source, start=None)
 """,
+    "libstage.ray": """
+Session
+Session.__enter__()
+Session.close()
+Session.map(name, dtypes=None, *, node=None, **description)
+Session.nodes
+Session.on(node=None)
+Session.remove(name)
+start(nodes=None, *, pool_limit=0, port=0, peer_timeout=None, timeout=120)
+write(dataset, target, *, key=None, **options)
+""",
 }

@@ -11,7 +11,7 @@ venv=${XDG_CACHE_HOME:-$HOME/.cache}/libstage/venv
 	tap_skip_all "the extension is not built: configure needs the headers of Python 3.11 or later"
 [ ! -e "$venv.lock" ] || flock --shared "$venv.lock" true
 python=${STAGE_PYTHON:-$(PATH=$venv/bin:$PATH command -v python3)}
-for module in numpy pytest; do
+for module in numpy pytest ${STAGE_PYTEST_NEEDS-}; do
 	"$python" -c "import $module" 2>/dev/null ||
 		tap_skip_all "${python:-python3} lacks $module: see tools/bootstrap venv"
 done

@@ -16,6 +16,7 @@ from public_api import MODULES
 
 # Only the package makes these.
 NO_CONSTRUCTOR = {f"libstage.{name}" for name in ("Lease", "Map", "Session", "Tensor")}
+NO_CONSTRUCTOR |= {"libstage.ray.Session"}
 # Their members count as those of their subclasses.
 HIDDEN_BASES = _core.LeaseBlock, _handle.MapHandle
 
@@ -69,6 +70,7 @@ def describe(module):
 
 @pytest.mark.parametrize("name", MODULES)
 def test_the_public_interface(name):
-    pytest.importorskip({"libstage.torch": "torch", "libstage.tf": "tensorflow"}.get(name, "numpy"))
+    needs = {"libstage.torch": "torch", "libstage.tf": "tensorflow", "libstage.ray": "ray"}
+    pytest.importorskip(needs.get(name, "numpy"))
     pinned = MODULES[name].replace("\n    ", " ").strip().splitlines()
     assert list(describe(importlib.import_module(name))) == pinned

@@ -90,10 +90,11 @@ def train(samples, weights, steps):
     return trained, dropped
 
 
-def make_maps(session):
+def make_maps(session, **weights_place):
     dtypes, names = list(FIELDS.values()), list(FIELDS)
     samples = session.map("samples", dtypes, names=names, groups=GROUPS, ordered=True)
-    return samples, session.map("weights", ["uint8"], capacity=1, overflow="drop_oldest")
+    weights = session.map("weights", ["uint8"], capacity=1, overflow="drop_oldest", **weights_place)
+    return samples, weights
 
 
 @contextlib.contextmanager
@@ -109,12 +110,36 @@ def in_processes(roles):
             process.join()
 
 
+class Worker:
+    def run(self, role, samples, weights):
+        worker(role, samples, weights)
+
+
+@contextlib.contextmanager
+def on_ray(roles):
+    """The same on a Ray cluster: the samples are sharded over its nodes, and workers are actors."""
+    import ray
+
+    import libstage.ray
+
+    ray.init(ignore_reinit_error=True)
+    actor = ray.remote(max_restarts=-1, max_task_retries=-1, scheduling_strategy="SPREAD")(Worker)
+    with libstage.ray.start() as session:
+        maps = make_maps(session, node=ray.get_runtime_context().get_node_id())
+        workers = [actor.options(name=f"{role}-{i}").remote() for i, role in enumerate(roles)]
+        runs = [each.run.remote(role, *maps) for each, role in zip(workers, roles, strict=True)]
+        yield maps
+        ray.get(runs)
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--steps", type=int, default=20)
-    steps = parser.parse_args().steps
+    parser.add_argument("--ray", action="store_true", help="run the workers as Ray's actors")
+    args = parser.parse_args()
+    steps, running = args.steps, on_ray if args.ray else in_processes
 
-    with in_processes(["rollout", "rollout", "reward", "reference"]) as (samples, weights):
+    with running(["rollout", "rollout", "reward", "reference"]) as (samples, weights):
         trained, dropped = train(samples, weights, steps)
     print(f"of {steps * PROMPTS} samples, {len(trained)} were trained on and {dropped} dropped")
 

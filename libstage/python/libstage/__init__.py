@@ -1,6 +1,6 @@
 """Keyed tensor staging between threads and processes, through shared memory.
 
-Start with `open`. The modules `aio`, `device`, `torch` and `tf` are imported separately.
+Start with `open`. The modules `aio`, `device`, `torch`, `tf` and `ray` are imported separately.
 """
 
 from typing import TYPE_CHECKING
