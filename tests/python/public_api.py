@@ -329,7 +329,7 @@ DataLoader(dataset, batch_size=1, shuffle=None, sampler=None, batch_sampler=None
     collate_fn=None, pin_memory=False, drop_last=False, timeout=0, worker_init_fn=None,
     multiprocessing_context=None, generator=None, *, prefetch_factor=None, persistent_workers=False,
     pin_memory_device='', in_order=True, device=None, restart_workers=False, schedule='static',
-    share=None, trainers=None)
+    share=None, trainers=None, workers=None)
 DataLoader.__iter__()
 DataLoader.close()
 DataLoader.device
@@ -340,6 +340,7 @@ DataLoader.share
 DataLoader.state_dict()
 DataLoader.stats()
 DataLoader.trainers
+DataLoader.workers
 cache(dataset, memory_limit=None, name=None)
 empty(shape, dtype=None)
 install()
@@ -373,6 +374,10 @@ Session.map(name, dtypes=None, *, node=None, **description)
 Session.nodes
 Session.on(node=None)
 Session.remove(name)
+Workers
+Workers(count, **options)
+Workers.count
+Workers.options
 start(nodes=None, *, pool_limit=0, port=0, peer_timeout=None, timeout=120)
 write(dataset, target, *, key=None, **options)
 """,

@@ -7,6 +7,7 @@ import pathlib
 import re
 import runpy
 import sys
+import threading
 
 import numpy as np
 import pytest
@@ -170,7 +171,64 @@ def test_the_secret_is_in_no_file_command_line_or_environment(cluster, stage):
             assert secret.encode() not in path.read_bytes(), path
 
 
+def test_ray_has_looked_for_no_way_out(cluster):
+    logs = [path for path in pathlib.Path("/run/ray").rglob("logs/*") if path.is_file()]
+    assert logs and not [path for path in logs if b"external connectivity" in path.read_bytes()]
+
+
+def test_a_workers_failure_reaches_the_trainer(cluster):
+    from libstage.torch import DataLoader
+
+    workers = libstage.ray.Workers(1)
+    for bad, message in [({}, "dynamic"), ({"num_workers": 2}, "sets num_workers")]:
+        with pytest.raises(ValueError, match=message):
+            DataLoader(range(4), workers=workers, **bad)
+    loader = DataLoader(range(4), schedule="dynamic", workers=workers, collate_fn=lambda _: 1 / 0)
+    with pytest.raises(ZeroDivisionError):
+        next(iter(loader))
+    loader.close()
+
+
+class Gated:
+    """Noisy samples, each of which says whether the second node made it.
+
+    If `gated`, that node gets stuck in its second batch, and until then the head makes none.
+    """
+
+    STUCK = pathlib.Path("/run/stuck")
+
+    def __init__(self, gated):
+        self.gated, self.made = gated, 0
+
+    def __len__(self):
+        return 96
+
+    def __getitem__(self, index):
+        import torch
+
+        second = self.gated and ray.util.get_node_ip_address() == SECOND
+        self.made += 1
+        if second and self.made > 4:
+            self.STUCK.touch()
+            threading.Event().wait()
+        until(lambda: second or not self.gated or self.STUCK.exists())
+        return torch.randn(3, 32, 32) + index, np.random.rand(), second
+
+
+def gated_batches(**where):
+    import torch
+
+    from libstage.torch import DataLoader
+
+    dataset, generator = Gated("workers" in where), torch.Generator().manual_seed(7)
+    return iter(DataLoader(dataset, 4, True, generator=generator, schedule="dynamic", **where))
+
+
 def test_a_lost_node(cluster, stage):
+    """One loss serves for both a loader and a sharded map, since it takes a peer timeout."""
+    batches = gated_batches(workers=libstage.ray.Workers(2), timeout=PATIENCE)
+    until(Gated.STUCK.exists)
+    got = [next(batches)]
     m, placed = stage.map("lossy", ["int64"]), stage.map("there", ["int64"], node=SECOND)
     here, there = key_on(stage, m, HEAD), key_on(stage, m, SECOND)
     named = pytest.raises(libstage.Disconnected, match=f"{cluster.ids[SECOND]} at {SECOND}")
@@ -188,3 +246,8 @@ def test_a_lost_node(cluster, stage):
         placed.size()
     m.put(here, 3)
     assert cluster.run(HEAD, lambda m: m.popitem()[0], m) == here
+
+    got += batches
+    assert sum(bool(batch[2].all()) for batch in got) == 1
+    for remote, local in zip(got, gated_batches(num_workers=0), strict=True):
+        assert remote[0].equal(local[0]) and remote[1].equal(local[1])

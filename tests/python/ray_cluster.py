@@ -14,12 +14,11 @@ from waiting import PATIENCE
 HEAD, SECOND = "10.78.0.1", "10.78.0.2"
 ADDRESS = f"{HEAD}:6379"
 # In a PID namespace of its own, so that ending one process ends the whole node.
-ENTER_SECOND = [
-    *("ip", "netns", "exec", "second", "unshare", "--pid", "--fork", "--kill-child"),
-    *("--mount-proc", "env", "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER=1"),
-]
+ENTER_SECOND = "ip netns exec second unshare --pid --fork --kill-child --mount-proc".split()
+# `ray start` joins a head only with the setting that two-nodes turns off. Its children do without.
+JOIN = "from ray.scripts import scripts as s; s.ray_constants.ENABLE_RAY_CLUSTER = True; s.main()"
 START = [
-    *(sys.executable, "-m", "ray.scripts.scripts", "start", "--block", "--disable-usage-stats"),
+    *("start", "--block", "--disable-usage-stats"),
     *("--num-cpus=2", "--num-gpus=0", f"--object-store-memory={400 << 20}"),
 ]
 
@@ -36,8 +35,11 @@ class Cluster:
         _check_that_nothing_can_leave()
         self._nodes = {}
         try:
-            self._start(HEAD, [], ["--head", "--include-dashboard=false"])
-            self._start(SECOND, ENTER_SECOND, [f"--address={ADDRESS}"])
+            head = [sys.executable, "-m", "ray.scripts.scripts"]
+            self._start(HEAD, head, ["--head", "--include-dashboard=false"])
+            self._start(
+                SECOND, [*ENTER_SECOND, sys.executable, "-c", JOIN], [f"--address={ADDRESS}"]
+            )
             ray.init(ADDRESS, _node_ip_address=HEAD)
         except BaseException:
             self.close()
@@ -45,8 +47,8 @@ class Cluster:
         self.ids = {node["NodeManagerAddress"]: node["NodeID"] for node in ray.nodes()}
         assert sorted(self.ids) == [HEAD, SECOND]
 
-    def _start(self, host, enter, arguments):
-        command = [*enter, *START, f"--node-ip-address={host}", *arguments]
+    def _start(self, host, program, arguments):
+        command = [*program, *START, f"--node-ip-address={host}", *arguments]
         pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "text": True}
         node = subprocess.Popen(command, env={**os.environ, "PYTHONUNBUFFERED": "1"}, **pipes)
         self._nodes[host], said = node, ""

@@ -2,5 +2,6 @@
 
 from ._data import write
 from ._session import Session, start
+from ._workers import Workers
 
-__all__ = ["Session", "start", "write"]
+__all__ = ["Session", "Workers", "start", "write"]

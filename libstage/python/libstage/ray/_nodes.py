@@ -11,6 +11,7 @@ import ray
 import libstage
 from libstage._args import ClientOptions
 from libstage._connection import Connection, nanoseconds
+from libstage._core import OPEN_NO_SPIN
 
 
 def new_secret() -> str:
@@ -62,13 +63,13 @@ def serve(secret: str, port: int = 0, **options: Any) -> tuple[libstage.Session,
 class NodeSession(libstage.Session):
     """A session that uses shared memory on its server's node, and TLS on any other."""
 
-    def __init__(self, site: Site) -> None:
+    def __init__(self, site: Site, spin: bool = True) -> None:
         self.site = site
         descriptor, path = _secret_file(site.secret)
         weakref.finalize(self, os.close, descriptor).atexit = False
         endpoint = site.local_endpoint if site.node == this_node() else site.address
         timeout = nanoseconds("peer_timeout", site.peer_timeout)
-        super().__init__(endpoint, ClientOptions(0, path, None, timeout))
+        super().__init__(endpoint, ClientOptions(0 if spin else OPEN_NO_SPIN, path, None, timeout))
 
     def _connection(self, deadline: int = 0) -> Connection:
         try:

@@ -115,8 +115,14 @@ class Pipe:
 class TrainerEnd:
     """Creates a channel's maps, sends tasks and takes replies."""
 
-    def __init__(self, device: torch.device, queues: int, handles: bool = False) -> None:
-        self.session = session = host()
+    def __init__(
+        self,
+        device: torch.device,
+        queues: int,
+        handles: bool = False,
+        session: libstage.Session | None = None,
+    ) -> None:
+        self.session = session = session or host()
         self.address = Address(session.endpoint, unique_name("loader"), device)
         container = self.address.container
         self.replies = Pipe.create(session, container, device)

@@ -223,8 +223,9 @@ class WorkerIterator(StockWorkerIterator):
 
     def _start_workers(self, loader: Any, saved: list[dict[str, Any]]) -> WorkerPool:
         options = self._state.options
+        restart = options.restart_workers or options.workers is not None
         # A handle can be opened once, and only while its sender lives.
-        handles = self._opens and not options.restart_workers
+        handles = self._opens and not restart
         job = Job(
             dataset=self._dataset,
             kind=self._dataset_kind,
@@ -236,7 +237,7 @@ class WorkerIterator(StockWorkerIterator):
             init_fn=self._worker_init_fn,
             num_workers=self._num_workers,
             dynamic=self._dynamic,
-            restart=options.restart_workers,
+            restart=restart,
             handles=handles,
             watching=self._state.resumable and not self._dynamic,
             # With a longer window, one more batch adds at most a quarter to the memory.
@@ -245,8 +246,10 @@ class WorkerIterator(StockWorkerIterator):
             saved=[each.copy() for each in saved],
         )
         device = self._card.device if self._card else CPU
-        channel = TrainerEnd(device, 1 if self._dynamic else self._num_workers, handles)
-        context = loader.multiprocessing_context or torch.multiprocessing
+        context, session = loader.multiprocessing_context or torch.multiprocessing, None
+        if options.workers is not None:
+            context, session = options.workers._launcher()
+        channel = TrainerEnd(device, 1 if self._dynamic else self._num_workers, handles, session)
         pool = WorkerPool(job, channel, context, self._make_receiver)
         self._end_workers = clean_up_after(self, pool.shut_down)
         return pool

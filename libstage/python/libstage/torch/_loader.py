@@ -93,6 +93,7 @@ class DataLoader(data.DataLoader[T_co]):
             seeded for each batch. Only for map-style datasets.
         share: A name under which several loaders get the same batches from one set of workers.
         trainers: How many loaders do.
+        workers: A `libstage.ray.Workers`, which runs the workers as actors of a Ray cluster.
     """
 
     device = Option()
@@ -100,6 +101,7 @@ class DataLoader(data.DataLoader[T_co]):
     schedule = Option()
     share = Option()
     trainers = Option()
+    workers = Option()
 
     def __init__(
         self,
@@ -126,7 +128,9 @@ class DataLoader(data.DataLoader[T_co]):
         schedule: str = "static",
         share: str | None = None,
         trainers: int | None = None,
+        workers: Any = None,
     ) -> None:
+        num_workers = num_workers or getattr(workers, "count", 0)
         # The arguments are spelled out, so that any that a later PyTorch adds are refused.
         super().__init__(
             dataset, batch_size, shuffle, sampler, batch_sampler, num_workers, collate_fn,
@@ -134,7 +138,7 @@ class DataLoader(data.DataLoader[T_co]):
             prefetch_factor=prefetch_factor, persistent_workers=persistent_workers,
             pin_memory_device=pin_memory_device, in_order=in_order,
         )  # fmt: skip
-        options = Options(_device(device), restart_workers, schedule, share, trainers)
+        options = Options(_device(device), restart_workers, schedule, share, trainers, workers)
         if options == Options():
             options = options_of(self) or options
         options.check(self)

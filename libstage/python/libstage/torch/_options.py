@@ -17,6 +17,7 @@ class Options:
     schedule: str = "static"
     share: str | None = None
     trainers: int | None = None
+    workers: Any = None  # a libstage.ray.Workers
 
     @property
     def dynamic(self) -> bool:
@@ -50,6 +51,14 @@ class Options:
             )
         if self.share is not None and loader.num_workers == 0:
             raise ValueError("share needs num_workers > 0")
+        if self.workers is not None:
+            if getattr(self.workers, "count", None) != loader.num_workers:
+                raise ValueError(
+                    "workers is a libstage.ray.Workers, which sets num_workers: "
+                    f"{self.workers!r} does not go with num_workers={loader.num_workers}"
+                )
+            if not self.dynamic or self.share is not None:
+                raise ValueError('workers needs schedule="dynamic", and cannot go with share')
         if loader.num_workers and not loader.prefetch_factor:
             raise ValueError("prefetch_factor must be at least 1 when num_workers > 0")
 

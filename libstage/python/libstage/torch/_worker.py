@@ -169,9 +169,11 @@ def give_way(idle_seconds: float) -> None:
         time.sleep(min(seconds, GIVE_WAY_MOST))
 
 
-def serve(job: Job, address: Address, worker: int) -> None:
+def serve(job: Job, address: Address, worker: int, session: libstage.Session) -> None:
     """A worker makes no CUDA call, whatever the device."""
-    with connect(address.endpoint) as session:
+    torch.set_num_threads(1)
+    keep_heap_warm()
+    with session:
         replies = Pipe(session, address.container, address.device, watched=True)
         _packers[os.getpid()] = packer = Packer(session, address.device, job.handles)
         packer.take_over_collation()
@@ -208,8 +210,6 @@ def main(job: Job, address: Address, worker: int) -> None:
     # This also drops the trainer's handler of SIGTERM, which might save a checkpoint.
     set_worker_signal_handlers()
     set_thread_name("pt_data_worker")
-    torch.set_num_threads(1)
-    keep_heap_warm()
     # Ctrl-C reaches the whole process group, and the trainer reports it.
     with contextlib.suppress(KeyboardInterrupt, *SHUTDOWN_ERRORS):
-        serve(job, address, worker)
+        serve(job, address, worker, connect(address.endpoint))

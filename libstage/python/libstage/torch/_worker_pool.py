@@ -56,7 +56,8 @@ def death_of(worker: int, process: BaseProcess, addition: str) -> RuntimeError:
         f"DataLoader worker (pid(s) {process.pid}) exited unexpectedly: "
         f"worker {worker} ended with {how}{addition}"
     )
-    error.__cause__ = RuntimeError(cause)
+    # An actor of Ray's has no status to speak of, but Ray says why it has ended.
+    error.__cause__ = getattr(process, "failure", None) or RuntimeError(cause)
     return error
 
 
