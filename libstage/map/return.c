@@ -302,7 +302,8 @@ bool set_aside(struct map *map, struct map_entry *entry)
 	}
 	*link = NULL;
 	tuple.receipt = (struct map_receipt){ (int64_t)dead->clock++, entry->born,
-					      map->all_fields & ~tuple.fields };
+					      map->all_fields & ~tuple.fields,
+					      .deliveries = map->config.max_deliveries };
 	if (!returning_take_in(dead, &tuple))
 		return false;
 	/* The addition may have moved keys that a walk of the table has yet to reach. */

@@ -293,6 +293,7 @@ def test_a_key_that_keeps_failing_is_leased_alone_and_then_set_aside(s):
             pass
     assert batches == [[0, 1, 2, 3], [0], [1], [2], [3]]
     assert (m.dead.size(), m.dead.get(1)) == (1, (-1,))
+    assert [entry["deliveries"] for entry in m.dead.entries()] == [2]
     assert m.dead.popitem() == (1, (-1,))
     assert_empty(m)
 

@@ -109,7 +109,7 @@ def answers(m):
 
 def test_version_1_still_opens(session):
     assert session.restore(VERSION_1) == {"maps": 7, "keys": 21, "bytes": VERSION_1.stat().st_size}
-    check_filled(session)
+    check_filled(session, dead_deliveries=0)
 
 
 @pytest.mark.parametrize("hosted", [True, False])
@@ -120,11 +120,11 @@ def test_every_state_comes_back(server, path, hosted):
         for stats in s.maps():
             s.remove(stats["name"])
         assert s.restore(path) == saved
-        check_filled(s)
+        check_filled(s, dead_deliveries=1)
         del leases
 
 
-def check_filled(s):
+def check_filled(s, dead_deliveries):
     m = s.map("plain", ["int16", "string"], names=["n", "text"], capacity=9, writers=2)
     m.put(7, {"n": np.int16(7)})
     assert m.put(None, (np.int16(2), "next")) == 2
@@ -153,7 +153,8 @@ def check_filled(s):
 
     m = s.map("dead")
     assert (m.max_deliveries, m.lease_timeout, m.size()) == (1, DAY, 0)
-    assert drain(m.dead) == [(1, 1, [10]), (2, 1, [20]), (1, 1, [11]), "Timeout"]
+    nth = dead_deliveries + 1
+    assert drain(m.dead) == [(1, nth, [10]), (2, nth, [20]), (1, nth, [11]), "Timeout"]
 
     m = s.map("joined")
     assert (m.join_timeout, m.overflow) == (DAY, "drop_oldest")

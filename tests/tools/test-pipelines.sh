@@ -57,7 +57,7 @@ test_a_poisonous_key_is_set_aside() {
 	expect 1 'key 2 is given back' lease m --run false --delay 1h
 	expect 0 '^ *2 +delayed ' keys m
 	expect 3 '' lease m --run : --no-wait
-	expect 0 '^ *1 +dead +x +8B ' keys m --dead
+	expect 0 '^ *1 +dead +x +8B .* 2 +-$' keys m --dead
 	assert_eq '1 1 1 0' "$(for name in set_aside_total dead_keys delayed_keys leased_keys; do metric "map_$name"; done | xargs)"
 	expect 0 '^1$' popitem m --dead x=out
 	cmp data out

@@ -111,6 +111,7 @@ static void set_aside(struct model_map *m, struct model_key *k)
 	reading.key.missing |= m->options.all_fields & ~k->fields;
 	reading.key.fields = m->options.all_fields;
 	reading.key.offers[0].rank = ++m->model->clock;
+	reading.key.offers[0].deliveries = m->options.max_deliveries;
 	send_back(dead, &reading);
 	/* Its readers get it before their stream can end. */
 	run_map(dead);
