@@ -19,7 +19,7 @@ static union file {
 	struct file_header header;
 	uint8_t bytes[32 << 10];
 } stored, changed;
-static size_t size, nr_rows;
+static size_t file_size, nr_rows;
 /* Most of a description is padding, so most changes aim at the rows that are not. */
 static uint16_t rows[sizeof(stored) / INDEX_ALIGN];
 
@@ -32,7 +32,7 @@ static void read_stored(void)
 		 getenv("top_srcdir") ?: ".");
 	fd = open(path, O_RDONLY);
 	REQUIRE(fd >= 0);
-	size = read(fd, &stored, sizeof(stored));
+	file_size = read(fd, &stored, sizeof(stored));
 	close(fd);
 	for (size_t at = 0; at < sizeof(stored.header) + stored.header.index_size;
 	     at += INDEX_ALIGN)
@@ -52,9 +52,9 @@ static void change(struct input *input)
 
 		take_bytes(input, &where, sizeof(where));
 		where = how & 0x80 ? where : rows[where % nr_rows] + how % INDEX_ALIGN;
-		changed.bytes[where % size] = take_byte(input);
+		changed.bytes[where % file_size] = take_byte(input);
 	}
-	if (header->index_size <= size - sizeof(*header))
+	if (header->index_size <= file_size - sizeof(*header))
 		header->index_crc = crc32c(0, header + 1, header->index_size);
 	header->crc = header_crc(*header);
 }
@@ -103,16 +103,16 @@ static void drain_and_remove(struct stage_ctx *ctx)
 	}
 }
 
-int LLVMFuzzerTestOneInput(const uint8_t *data, size_t len)
+int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 {
 	int first = memfd_create("first", 0), second = memfd_create("second", 0);
 	struct stage_ctx *ctx;
 
-	if (!size)
+	if (!file_size)
 		read_stored();
-	change(&(struct input){ data, len });
+	change(&(struct input){ data, size });
 	ctx = fuzz_server_start();
-	if (!run(ctx, STAGE_MSG_RESTORE, &changed, size, first)) {
+	if (!run(ctx, STAGE_MSG_RESTORE, &changed, file_size, first)) {
 		REQUIRE(!run(ctx, STAGE_MSG_SAVE, STAGE_SAVE_REQUEST, sizeof(STAGE_SAVE_REQUEST),
 			     second));
 		drain_and_remove(ctx);

@@ -5,7 +5,6 @@ import contextlib
 import itertools
 import os
 import random
-import signal
 import socket
 import subprocess
 import threading
@@ -395,7 +394,7 @@ def test_twenty_restarts_under_load_lose_and_repeat_nothing(tmp_path, secret):
         "--secret-file",
         secret,
     )
-    # A map for each pair of ways in. Small ones keep puts parked, and the large one keeps a backlog.
+    # A map for each pair of ways in. The small ones keep puts parked.
     pairs = [(local, local, 4), (local, remote, 0), (remote, local, 4)]
     received, stop = [[] for _ in pairs], threading.Event()
 

@@ -10,7 +10,7 @@ stop() {
 
 # A server with the map m, and the snapshot out/good of its one key.
 saved_once() {
-	serve "$@"
+	serve
 	bytes_map m
 	stagectl put m 1 x=data
 	mkdir -p out
@@ -58,7 +58,8 @@ test_a_link_and_a_mode_are_kept() {
 	ln -s out/good link
 	stagectl put m 2 x=data
 	stagectl save link
-	[ -L link ] && ! cmp -s before out/good || fail "the link's target was not replaced"
+	assert_eq out/good "$(readlink link)"
+	! cmp -s before out/good || fail "the link's target was not replaced"
 	assert_eq 640 "$(stat -c %a out/good)"
 }
 

@@ -4,11 +4,13 @@
 
 bool map_is_blank(const struct map *map)
 {
+	if (map->finished_writers || map->failure)
+		return false;
 	for (const struct map *each = map; each; each = each->dead)
 		if (each->counts.slots || each->counts.incomplete || each->counts.displaced ||
 		    each->counts.parked_puts || each->floor != INT64_MIN)
 			return false;
-	return !map->finished_writers && !map->failure;
+	return true;
 }
 
 void map_load_ranks(struct map *map, const struct stream_image *image)

@@ -169,9 +169,11 @@ static bool note_head(struct growing *index, const struct named_map *named)
 		.message_size = message_size,
 	};
 	text = note_description(index, named->desc) ? growing_add(index, message_size) : NULL;
-	if (text)
-		memcpy(text, message, message_size);
-	return text;
+	if (!text)
+		return false;
+	/* NOLINTNEXTLINE(bugprone-not-null-terminated-result): the file has its size instead. */
+	memcpy(text, message, message_size);
+	return true;
 }
 
 /* Returns WALK_DONE, WALK_SPOILT or an error. */

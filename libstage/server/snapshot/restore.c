@@ -38,8 +38,7 @@ struct restore {
 	char *index;
 	struct parsed_index parsed;
 	struct target *targets;
-	struct buffer **buffers; /* one for each blob */
-	uint32_t nr_buffers;
+	struct buffer **buffers; /* one for each blob, as far as they are allocated */
 	uint64_t now;
 };
 
@@ -181,8 +180,9 @@ static int make_room(struct restore *restore)
 	}
 	for (uint32_t i = 0; !ret && i < parsed->nr_blobs; i++) {
 		ret = allocate(restore, &parsed->blobs[i], &restore->buffers[i]);
-		restore->nr_buffers += !ret;
-		if (!ret)
+		if (ret)
+			restore->buffers[i] = NULL;
+		else
 			ret = job_step(restore->job);
 	}
 	return ret;
@@ -192,7 +192,7 @@ static int read_blobs(struct restore *restore)
 {
 	int ret = 0;
 
-	for (uint32_t i = 0; !ret && i < restore->nr_buffers; i++) {
+	for (uint32_t i = 0; !ret && i < restore->parsed.nr_blobs; i++) {
 		const struct file_blob *blob = &restore->parsed.blobs[i];
 		struct gpu *gpu = blob->map ? restore->targets[blob->map - 1].gpu : NULL;
 		uint64_t at = restore->buffers[i]->offset + blob->lead;
@@ -432,7 +432,7 @@ static void finish(struct restore *restore, int ret)
 {
 	job_note(restore->job, ret);
 	server_lock(restore->server);
-	for (uint32_t i = 0; i < restore->nr_buffers; i++) {
+	for (uint32_t i = 0; i < restore->parsed.nr_blobs && restore->buffers[i]; i++) {
 		buffer_unref(restore->buffers[i]);
 		job_step(restore->job);
 	}
