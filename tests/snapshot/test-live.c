@@ -169,6 +169,38 @@ TEST_F(live, a_full_pool_is_saved_and_fits_again_but_not_in_half)
 	stage_close(ctx);
 }
 
+TEST_F(live, tensors_of_all_sizes_keep_their_bytes)
+{
+	struct stage_map *map = NUMBERS(self->rig.ctx, "m");
+	static int64_t words[1 << 20];
+	struct stage_tuple *tuple;
+	struct stage_ctx *copy;
+
+	for (size_t i = 0; i < ARRAY_SIZE(words); i++)
+		words[i] = (int64_t)(i * i);
+	/* More pieces than one request takes, and then some that take several requests. */
+	for (int64_t key = 0; key < 1500; key++) {
+		int64_t nr = key < 1490 ? key % 150 : (key - 1489) * 70001;
+		struct stage_tensor tensor = { words + key, STAGE_SHAPE(nr), .dtype = STAGE_INT64 };
+
+		ASSERT_OK(stage_put(map, key, &tensor, 1, NULL));
+	}
+	ASSERT_OK(stage_save(self->rig.ctx, path, NULL));
+	copy = restored(_metadata);
+	for (int64_t key = 0; key < 1500; key++) {
+		size_t nbytes;
+
+		ASSERT_OK(stage_pop(map, key, NULL, &tuple));
+		nbytes = tuple->tensors[0].nbytes;
+		stage_tuple_release(tuple);
+		ASSERT_OK(stage_popitem(find(_metadata, copy, "m"), NULL, &tuple));
+		ASSERT_EQ(nbytes, tuple->tensors[0].nbytes);
+		ASSERT_TRUE(!nbytes || memcmp(words + key, tuple->tensors[0].data, nbytes) == 0);
+		stage_tuple_release(tuple);
+	}
+	stage_close(copy);
+}
+
 static int give_up(const struct stage_snapshot_status *status, void *arg)
 {
 	return 1;

@@ -59,6 +59,12 @@ test_the_commands_of_the_page_on_statistics() {
 	grep -q '^stage_map_parked_puts{server="demo",map="shards"} 2$' stage.prom
 }
 
+test_the_commands_of_the_page_on_snapshots() {
+	isolate --net
+	run_page snapshots
+	assert_eq first "$(cat job.txt)"
+}
+
 test_completion() {
 	# shellcheck source=tools/stagectl/completion/stagectl
 	. "$top_srcdir/tools/stagectl/completion/stagectl"

@@ -55,7 +55,8 @@ def open(
     too. `wait` waits for the server to appear, for `timeout` seconds. `spin=False` trades latency
     for CPU time. `grace` is how long past its timeout a call waits for a server that does not
     answer, by default 0.25 seconds. With `reconnect`, the session and its maps outlast a restart
-    of the server or a cut link, and waits carry on. The rest are as in `struct stage_open_opts`, in seconds.
+    of the server or a cut link, and waits carry on. The rest are as
+    in `struct stage_open_opts`, in seconds.
     """
     if isinstance(endpoint, os.PathLike):
         endpoint = os.path.abspath(endpoint)

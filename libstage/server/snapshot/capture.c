@@ -289,12 +289,45 @@ static int note_maps(struct capture *capture, struct choice *choice, uint64_t in
 	return ret;
 }
 
+/* It is only a guess, so a failure is no error. */
+static void warm_up(struct growing *growing, size_t len)
+{
+	growing_add(growing, len);
+	growing->len = 0;
+}
+
+/* Faults in most of the notes' pages beforehand, which would otherwise keep the maps waiting. */
+static void make_room(struct capture *capture, const struct choice *choice)
+{
+	struct server *server = capture->job->server;
+	size_t index = 0, payloads = 0;
+
+	for (size_t i = 0; i < choice->nr; i++) {
+		const struct map *map = &choice->maps[i]->map;
+		size_t keys = map->entries.count, tensors = keys * map->config.nr_fields;
+
+		index += tensors * record_head_size(1) +
+			 keys * (sizeof(struct file_key) +
+				 (map->config.nr_groups ?: 1) * sizeof(struct file_place));
+		if (map->counts.bytes <= tensors * STAGE_MAX_INLINE)
+			index += map->counts.bytes;
+		else
+			payloads += tensors * sizeof(struct payload);
+	}
+	server_unlock(server);
+	warm_up(&capture->index, index);
+	warm_up(&capture->payloads, payloads);
+	server_lock(server);
+}
+
 static int take(struct capture *capture, struct choice *choice, const char *names, size_t len)
 {
 	struct job *job = capture->job;
 	struct server *server = job->server;
 	int ret = choose_maps(job, choice, names, len);
 
+	if (!ret)
+		make_room(capture, choice);
 	for (size_t i = 0; !ret && i < choice->nr; i++)
 		ret = freeze(job, &choice->maps[i]);
 	map_env_tick(&server->env, server_now(server));

@@ -90,8 +90,12 @@ static int read_index(struct restore *restore)
 {
 	const struct file_header *header = &restore->header;
 	const struct stream_config config = {
-		restore->job->file, false,	 restore->server->snapshots->io,
-		sizeof(*header),    on_progress, restore->job,
+		.fd = restore->job->file,
+		.io = restore->server->snapshots->io,
+		.offset = sizeof(*header),
+		.progress = on_progress,
+		.arg = restore->job,
+		.pool = &restore->server->pool,
 	};
 	int ret = stream_open(&config, &restore->stream);
 

@@ -2,14 +2,19 @@
 
 #include <fcntl.h>
 #include <stdlib.h>
+#include <string.h>
 #include <sys/uio.h>
+#include <unistd.h>
 
 #include "core/error.h"
 #include "io/wait/uring.h"
 #include "server/snapshot/format.h"
 
 #define DEPTH	   4
-#define CHUNK_SIZE (2 << 20)
+#define CHUNK_SIZE (1 << 20)
+#define ALL_CHUNKS ((size_t)DEPTH * CHUNK_SIZE)
+/* For less than this, a call costs more than it saves. */
+#define WORTH_A_CALL (16 << 10)
 
 /* One request. */
 struct chunk {
@@ -18,6 +23,7 @@ struct chunk {
 	bool in_flight;
 	int nr;
 	struct iovec pieces[1024];
+	struct iovec staged; /* where a read puts them all */
 };
 
 struct stream {
@@ -29,11 +35,12 @@ struct stream {
 	struct chunk chunks[DEPTH];
 	struct gpu_copier copier;
 	char *bounce;
+	char staging[]; /* of a stream that reads: room for each chunk */
 };
 
 int stream_open(const struct stream_config *config, struct stream **streamp)
 {
-	struct stream *stream = calloc(1, sizeof(*stream));
+	struct stream *stream = calloc(1, sizeof(*stream) + (config->writes ? 0 : ALL_CHUNKS));
 
 	if (!stream)
 		return fail_nomem();
@@ -85,20 +92,42 @@ static ssize_t move_some(const struct stream_config *config, struct chunk *chunk
 	ssize_t ret;
 	int nr = chunk->nr;
 
+	if (!config->writes)
+		return pread(config->fd, (char *)chunk->staged.iov_base + skip, chunk->size - skip,
+			     offset);
 	for (; skip >= first->iov_len; first++, nr--)
 		skip -= first->iov_len;
 	whole = *first;
 	*first = (struct iovec){ (char *)whole.iov_base + skip, whole.iov_len - skip };
-	ret = (config->writes ? pwritev : preadv)(config->fd, first, nr, offset);
+	ret = pwritev(config->fd, first, nr, offset);
 	*first = whole;
 	return ret;
 }
 
-static void add_to_crc(struct stream *stream, const struct chunk *chunk)
+static void end_write(struct stream *stream, const struct chunk *chunk)
 {
 	for (int i = 0; i < chunk->nr; i++)
 		stream->crc =
 			crc32c(stream->crc, chunk->pieces[i].iov_base, chunk->pieces[i].iov_len);
+	/* Start the disk now, so that the flush at the end finds little left. */
+	sync_file_range(stream->config.fd, (off_t)chunk->offset, (off_t)chunk->size,
+			SYNC_FILE_RANGE_WRITE);
+}
+
+static void end_read(struct stream *stream, const struct chunk *chunk)
+{
+	const struct pool *pool = stream->config.pool;
+	const char *from = chunk->staged.iov_base;
+
+	stream->crc = crc32c(stream->crc, from, chunk->size);
+	for (const struct iovec *to = chunk->pieces; to < chunk->pieces + chunk->nr; to++) {
+		uintptr_t offset = (uintptr_t)to->iov_base - (uintptr_t)pool->shm.base;
+
+		if (to->iov_len < WORTH_A_CALL || offset >= pool->shm.size ||
+		    pwrite(pool->fd, from, to->iov_len, (off_t)offset) != (ssize_t)to->iov_len)
+			memcpy(to->iov_base, from, to->iov_len);
+		from += to->iov_len;
+	}
 }
 
 static int finish_oldest(struct stream *stream)
@@ -115,11 +144,7 @@ static int finish_oldest(struct stream *stream)
 		if (!ret)
 			return fail(-EBADMSG, "the file has been cut off meanwhile");
 	}
-	add_to_crc(stream, chunk);
-	/* Start the disk now, so that the flush at the end finds little left. */
-	if (config->writes)
-		sync_file_range(config->fd, (off_t)chunk->offset, (off_t)chunk->size,
-				SYNC_FILE_RANGE_WRITE);
+	(config->writes ? end_write : end_read)(stream, chunk);
 	chunk->nr = 0;
 	chunk->size = 0;
 	return config->progress(config->arg, end);
@@ -133,13 +158,20 @@ static int submit(struct stream *stream)
 	chunk->offset = config->offset;
 	chunk->moved = 0;
 	config->offset += chunk->size;
+	if (!config->writes)
+		chunk->staged =
+			(struct iovec){ stream->staging + (chunk - stream->chunks) * CHUNK_SIZE,
+					chunk->size };
 	if (stream->has_ring) {
 		struct io_uring_sqe *sqe = io_uring_get_sqe(&stream->ring);
 
-		io_uring_prep_rw(config->writes ? IORING_OP_WRITEV : IORING_OP_READV, sqe,
-				 config->fd, chunk->pieces, chunk->nr, chunk->offset);
-		/* On the kernel's threads, so that this one is free for the checksum. */
-		io_uring_sqe_set_flags(sqe, IOSQE_ASYNC);
+		if (config->writes)
+			io_uring_prep_writev(sqe, config->fd, chunk->pieces, chunk->nr,
+					     chunk->offset);
+		else
+			io_uring_prep_readv(sqe, config->fd, &chunk->staged, 1, chunk->offset);
+		/* This thread stays free for the checksum. Reads gain more from the readahead. */
+		io_uring_sqe_set_flags(sqe, config->writes ? IOSQE_ASYNC : 0);
 		io_uring_sqe_set_data(sqe, chunk);
 		chunk->in_flight = true;
 		io_uring_submit(&stream->ring);
@@ -183,11 +215,9 @@ int stream_end_part(struct stream *stream, uint32_t *crc)
 	return ret;
 }
 
-#define BOUNCE_SIZE ((size_t)DEPTH * CHUNK_SIZE)
-
 static int use_card(struct stream *stream, struct gpu_card *card)
 {
-	stream->bounce = stream->bounce ?: malloc(BOUNCE_SIZE);
+	stream->bounce = stream->bounce ?: malloc(ALL_CHUNKS);
 	if (!stream->bounce)
 		return fail_nomem();
 	if (stream->copier.card == card)
@@ -214,7 +244,7 @@ int stream_add_on_card(struct stream *stream, struct gpu_card *card, uint64_t ad
 	int ret = use_card(stream, card);
 
 	for (uint64_t len; size && !ret; address += len, size -= len) {
-		len = min_u64(size, BOUNCE_SIZE);
+		len = min_u64(size, ALL_CHUNKS);
 		if (stream->config.writes)
 			ret = copy_bounce(stream, address, len);
 		if (!ret)

@@ -1,10 +1,15 @@
 /*
  * Moving scattered memory to or from consecutive bytes of a file, with their checksum. Several
  * requests are in flight on an io_uring, or else they are plain calls.
+ *
+ * A write goes straight from the memory. A read goes through a buffer, from which it is written to
+ * the pool's file: that spares each new page a fault and its zeroing, which cost more than the
+ * copy.
  */
 #pragma once
 
 #include "gpu/copier.h"
+#include "mem/pool.h"
 
 struct stream;
 
@@ -18,6 +23,7 @@ struct stream_config {
 	uint64_t offset;
 	stream_progress_fn *progress;
 	void *arg;
+	const struct pool *pool; /* of a stream that reads */
 };
 
 int stream_open(const struct stream_config *config, struct stream **streamp);
