@@ -116,23 +116,13 @@ static bool tail_is_sane(struct server_ring *ring, uint32_t tail)
 	return tail - ring->cq_head <= slots && tail - ring->sq_head <= slots;
 }
 
-/* Whether the ring's next @nr requests are of a kind for which the rate matters more than a delay.
- */
-static bool is_stream(const struct server_ring *ring, uint32_t nr)
-{
-	const struct stage_sqe *sqe = &ring->mem.sqes[ring->sq_head & ring->mem.mask];
-
-	return ring->posts || nr >= MIN_BATCH || load_relaxed(&sqe->opcode) == STAGE_OP_PUT_BATCH;
-}
-
 /* True if the next request is a put that would only be parked. A hint: it may be changing. */
 static bool defer_next(const struct server_ring *ring)
 {
 	const struct stage_sqe *sqe = &ring->mem.sqes[ring->sq_head & ring->mem.mask];
 	const struct handle *handle = handle_find(ring->conn, load_relaxed(&sqe->map));
-	uint8_t opcode = load_relaxed(&sqe->opcode);
 
-	if (!handle || (opcode != STAGE_OP_PUT && opcode != STAGE_OP_PUT_BATCH) ||
+	if (!handle || load_relaxed(&sqe->opcode) != STAGE_OP_PUT ||
 	    load_relaxed(&sqe->flags) & STAGE_SQE_NOWAIT || !map_is_backed_up(&handle->named->map))
 		return false;
 	wait_deferred(&handle->named->put_waits, server_now(ring->server));
@@ -195,7 +185,7 @@ uint32_t ring_serve(struct server_ring *ring, uint32_t limit, bool until_full)
 		full_barrier();
 		ring->server->now_is_stale = true;
 	}
-	start_requests(ring, end, until_full && is_stream(ring, tail - head));
+	start_requests(ring, end, until_full && (ring->posts || tail - head >= MIN_BATCH));
 	store_relaxed(&ring->mem.claims->sq_claimed, ring->sq_head);
 	ring->submitted += ring->sq_head - head;
 	ring_mark_unpublished(ring);
