@@ -57,8 +57,8 @@ static __cold int put_when_memory_allows(struct stage_map *map, const int64_t *k
 		put_gather(map, tensors, nr, room, gathered);
 		ret = put_once(map, key, gathered, nr, opts, keyp, &shortage);
 		stage_buf_release(room);
-		if (deadline_passed(opts->deadline))
-			break;
+		if (shortage == SHORT_IN_SERVER && deadline_passed(opts->deadline))
+			return fail(-ETIMEDOUT, "timed out: %s", stage_last_error());
 	}
 	return ret;
 }
