@@ -240,16 +240,20 @@ TEST_F(posted, each_late_error_comes_once_with_its_key)
 TEST_F(posted, a_late_error_stops_the_next_put_and_a_finish)
 {
 	struct stage_map *map = POSTING(self->rig.ctx);
+	int64_t key = 2;
+	int ret;
 
 	ASSERT_OK(put_item(map, 1, NULL));
 	ASSERT_OK(put_item(map, 1, NULL));
-	EXPECT_EQ(1, stage_size(map));
-	EXPECT_EQ(-EEXIST, put_item(map, 2, NULL));
+	/* Only a full window or a flush waits for the error to arrive. */
+	while (!(ret = put_item(map, key, NULL)))
+		ASSERT_LE(key++, 1 + WINDOW);
+	EXPECT_EQ(-EEXIST, ret);
 	expect_late(_metadata, 1);
 	ASSERT_OK(put_item(map, 1, NULL));
 	EXPECT_EQ(-EEXIST, stage_finish(map));
 	EXPECT_EQ(0, map_stats(_metadata, map).state);
-	EXPECT_EQ(1, stage_size(map));
+	EXPECT_EQ(key - 1, stage_size(map));
 	ASSERT_OK(stage_finish(map));
 	ASSERT_OK(stage_append(map, &NUMBER(1), 1, NULL, NULL));
 	EXPECT_ERROR(-EPIPE, "posted append", stage_flush(map, NULL));
