@@ -18,12 +18,13 @@
 
 static struct stage_ctx *ctx;
 static struct stage_map *frames;
-static _Atomic int nr_dropped, nr_late;
+static _Atomic int nr_dropped, nr_late, nr_swept;
 
-static void must(int ret)
+static int must(int ret)
 {
 	if (ret < 0)
 		errx(1, "%s", stage_last_error());
+	return ret;
 }
 
 /* Waits until at most @limit puts are on their way. */
@@ -100,7 +101,8 @@ static void record(int instant)
 	}
 	printf("\n");
 	stage_tuple_release(joined);
-	must(stage_drop_below(frames, instant + 1));
+	/* A late frame may have begun this instant anew just now. */
+	nr_swept += must(stage_drop_below(frames, instant + 1));
 }
 
 int main(void)
@@ -129,8 +131,10 @@ int main(void)
 		record(instant);
 	for (int i = 0; i <= NR_CAMERAS; i++)
 		pthread_join(threads[i], NULL);
-	fprintf(stderr, "%d frames were dropped and %d came late; %d keys are left\n", nr_dropped,
-		nr_late, (int)(stage_size(frames) + stage_incomplete_size(frames)));
+	fprintf(stderr,
+		"%d frames were dropped and %d came late; %d keys were swept and %d are left\n",
+		nr_dropped, nr_late, nr_swept,
+		(int)(stage_size(frames) + stage_incomplete_size(frames)));
 	stage_close(ctx);
 	return 0;
 }
