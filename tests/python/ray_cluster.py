@@ -19,7 +19,7 @@ ENTER_SECOND = "ip netns exec second unshare --pid --fork --kill-child --mount-p
 JOIN = "from ray.scripts import scripts as s; s.ray_constants.ENABLE_RAY_CLUSTER = True; s.main()"
 START = [
     *("start", "--block", "--disable-usage-stats"),
-    *("--num-cpus=2", "--num-gpus=0", f"--object-store-memory={400 << 20}"),
+    *("--num-gpus=0", f"--object-store-memory={400 << 20}"),
 ]
 
 
@@ -31,9 +31,9 @@ def _check_that_nothing_can_leave():
 
 
 class Cluster:
-    def __init__(self):
+    def __init__(self, cpus=2):
         _check_that_nothing_can_leave()
-        self._nodes = {}
+        self._nodes, self._cpus = {}, f"--num-cpus={cpus}"
         try:
             head = [sys.executable, "-m", "ray.scripts.scripts"]
             self._start(HEAD, head, ["--head", "--include-dashboard=false"])
@@ -48,7 +48,7 @@ class Cluster:
         assert sorted(self.ids) == [HEAD, SECOND]
 
     def _start(self, host, program, arguments):
-        command = [*program, *START, f"--node-ip-address={host}", *arguments]
+        command = [*program, *START, self._cpus, f"--node-ip-address={host}", *arguments]
         pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "text": True}
         node = subprocess.Popen(command, env={**os.environ, "PYTHONUNBUFFERED": "1"}, **pipes)
         self._nodes[host], said = node, ""

@@ -4,6 +4,7 @@ import asyncio
 import concurrent.futures
 import contextlib
 import multiprocessing
+import os
 import pickle
 import signal
 import threading
@@ -163,6 +164,22 @@ def test_when_all_shards_answer_at_once_one_key_is_taken(sessions, read):
         del taken
 
     asyncio.run(main())
+
+
+def test_a_reader_that_is_killed_with_answers_on_their_way_loses_none(sessions):
+    m = spread(sessions)
+    reader = multiprocessing.get_context("spawn").Process(target=m.popitem)
+    reader.start()
+    until_parked_on_all(m)
+    os.kill(reader.pid, signal.SIGSTOP)
+    os.waitpid(reader.pid, os.WUNTRACED)
+    keys = m.put_many([(keys_in(m, shard)[0], 0) for shard in range(3)])
+    m.finish()
+    with pytest.raises(libstage.Timeout):  # and not Finished
+        m.popitem(timeout=0)
+    reader.kill()
+    reader.join()
+    assert sorted(key for key, _ in m.items(None, timeout=PATIENCE)) == sorted(keys)
 
 
 def test_a_cancelled_read_takes_nothing(sessions):

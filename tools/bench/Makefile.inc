@@ -39,11 +39,16 @@ EXTRA_DIST += tools/bench/bench.py tools/bench/cases.py tools/bench/chart.py \
 	tools/bench/python/gpu_training.py \
 	tools/bench/python/sampling.py tools/bench/python/workloads.py tools/bench/peers/boost.cpp
 
-.PHONY: bench bench-programs
+EXTRA_DIST += tools/bench/on-ray tools/bench/python/on_ray.py
+
+.PHONY: bench bench-programs bench-ray
 bench-programs: all
 	@$(MAKE) $(AM_MAKEFLAGS) -s tools/bench/ours $(BENCH_OPTIONAL)
 
 bench: bench-programs
 	CC='$(CC)' python3 $(srcdir)/tools/bench/bench.py --build . $(BENCH_FLAGS)
+
+bench-ray: all libstage/python/libstage/_core.abi3.so
+	$(srcdir)/tools/bench/on-ray . $(BENCH_FLAGS)
 
 include tests/bench/Makefile.inc
