@@ -249,19 +249,22 @@ static int await_completion(struct posted *posted, uint64_t deadline)
 	return ret == -ETIMEDOUT ? 0 : ret;
 }
 
-/* A call that may not wait fails for a full map, and not for a server that has yet to look. */
+/*
+ * A call that may not wait fails for a full map, and not for a server that has yet to look. It asks
+ * twice: the first answer leaves the server together with those of the puts, and may pass them.
+ */
 static int wait_for_room(struct posted *posted, unsigned int nr, uint64_t bytes,
 			 const struct stage_opts *opts)
 {
-	bool patient = may_wait(opts), caught_up = false;
-	int ret;
+	bool patient = may_wait(opts);
+	int ret, rounds = 0;
 
 	while (!(ret = reap(posted)) && !has_room(posted, nr, bytes)) {
-		if (opts->flags & STAGE_NO_ASK || (patient ? !may_wait(opts) : caught_up))
+		if (opts->flags & STAGE_NO_ASK || (patient ? !may_wait(opts) : rounds == 2))
 			return would_wait(posted, opts);
 		ret = patient ? await_completion(posted, opts->deadline) :
 				ask_to_catch_up(posted->map, 0, opts);
-		caught_up = true;
+		rounds += !patient;
 		if (ret)
 			return blame_unanswered(posted, ret);
 	}
