@@ -53,8 +53,7 @@ int batch_check_runs(const struct stage_batch_record *head, const void *runs, ui
 	uint64_t fields = 0;
 	int nr = 0;
 
-	for_each_run(run, runs, head->runs_len)
-	{
+	for_each_run(run, runs, head->runs_len) {
 		size_t left = end - (const char *)run;
 		unsigned int field;
 		int ret;
@@ -88,8 +87,9 @@ uint64_t batch_flatten(char *dst, const char *src, const char *pool)
 	const struct stage_batch_record *head = (const void *)src;
 	uint64_t size = head->runs_off + head->runs_len, columns[STAGE_MAX_FIELDS] = { 0 };
 
-	for_each_run(run, src + head->runs_off, head->runs_len) columns[run->tensor.field] =
-		align_for(columns[run->tensor.field], run) + run_bytes(run);
+	for_each_run(run, src + head->runs_off, head->runs_len)
+		columns[run->tensor.field] =
+			align_for(columns[run->tensor.field], run) + run_bytes(run);
 	if (dst)
 		memcpy(dst, src, size);
 	for (unsigned int field = 0; field < STAGE_MAX_FIELDS; field++) {
@@ -104,8 +104,7 @@ uint64_t batch_flatten(char *dst, const char *src, const char *pool)
 	if (!dst)
 		return align_up(size, STAGE_ARG_ALIGN);
 	memset(dst + size, 0, align_up(size, STAGE_ARG_ALIGN) - size);
-	for_each_run(run, dst + head->runs_off, head->runs_len)
-	{
+	for_each_run(run, dst + head->runs_off, head->runs_len) {
 		uint64_t *end = &columns[run->tensor.field], off = align_for(*end, run);
 
 		memset(dst + *end, 0, off - *end);

@@ -82,8 +82,7 @@ static int survey_batch(struct stage_ring *ring, const struct stage_cqe *cqe, st
 	survey->head = head;
 	survey->nr_runs = nr;
 	survey->fields = survey->nr_bufs = 0;
-	for_each_run_in(run, head)
-	{
+	for_each_run_in(run, head) {
 		unsigned int field = run->tensor.field;
 
 		if (!(survey->fields & BIT(field)))
@@ -105,8 +104,9 @@ void batch_drop_unseen(struct stage_ring *ring, const struct stage_cqe *cqe)
 
 	if (survey_batch(ring, cqe, &survey))
 		return;
-	for_each_run_in(run, survey.head) if (run_owns_ref(run))
-		ref_release(ring->ctx, run->tensor.ref);
+	for_each_run_in(run, survey.head)
+		if (run_owns_ref(run))
+			ref_release(ring->ctx, run->tensor.ref);
 }
 
 static void *carve(char **room, size_t size)
@@ -156,8 +156,7 @@ static int locate_runs(struct batch_block *block, const struct survey *survey)
 	struct stage_buf *last_buf[STAGE_MAX_FIELDS];
 
 	block->carrier = survey->record->ref ? &block->bufs[survey->nr_bufs] : NULL;
-	for_each_run_in(run, block->head)
-	{
+	for_each_run_in(run, block->head) {
 		const struct stage_tensor_record *tensor = &run->tensor;
 		struct field_view *field =
 			&block->fields[count_bits(survey->fields & (BIT(tensor->field) - 1))];

@@ -80,11 +80,9 @@ static int check_flat_batch(const struct stage_tensor_record *flat, size_t len)
 		ret = batch_check_runs(head, (const char *)head + head->runs_off, flat->nbytes);
 	if (ret < 0)
 		return ret;
-	for_each_run(
-		run, (const char *)head + head->runs_off,
-		head->runs_len) if (run->tensor
-					    .ref) return fail(-EINVAL,
-							      "a run of the batch names a buffer");
+	for_each_run(run, (const char *)head + head->runs_off, head->runs_len)
+		if (run->tensor.ref)
+			return fail(-EINVAL, "a run of the batch names a buffer");
 	return 0;
 }
 

@@ -1,7 +1,8 @@
 /*
  * The gateway's side of one remote context. It runs in the task of its link, and has a proxy
- *context on the server with a ring for each of the client's. Requests pass through as they are, but
- *for their payloads, deadlines and user_data. The engine runs on the task's thread when it submits.
+ * context on the server with a ring for each of the client's. Requests pass through as they are,
+ * but for their payloads, deadlines and user_data. The engine runs on the task's thread when it
+ * submits.
  *
  * A request becomes a job, and moves through these lists in the order that it came:
  *

@@ -86,8 +86,7 @@ static int resolve_run(const struct rows *rows, struct conn *conn, const struct 
 
 int rows_resolve(struct rows *rows, struct conn *conn, const struct named_map *named)
 {
-	for_each_run(run, rows->runs, rows->head.runs_len)
-	{
+	for_each_run(run, rows->runs, rows->head.runs_len) {
 		struct buffer **bufferp = &rows->buffers[rows->nr_resolved];
 		int ret;
 

@@ -208,8 +208,9 @@ static void return_slice(struct chore *chore)
 
 static void drop_run_refs(struct conn *conn, const struct rows *rows)
 {
-	for_each_run(run, rows->runs, rows->head.runs_len) if (run_owns_ref(run))
-		ref_drop(conn, run->tensor.ref);
+	for_each_run(run, rows->runs, rows->head.runs_len)
+		if (run_owns_ref(run))
+			ref_drop(conn, run->tensor.ref);
 }
 
 void batch_drop_refs(struct conn *conn, const char *args, uint32_t len)
