@@ -5,9 +5,9 @@
  *	storm-worker consume ENDPOINT MAP SEED
  *
  * The map has one int64 field. A value is its key, or for some keys WIDTH copies of it. The
- *producer prints "put KEY" or "unanswered KEY", and the consumer "got KEY" until the map is
- *finished. Both end with "late NANOSECONDS", the most by which a call outlasted its deadline.
- *SIGUSR1 interrupts.
+ * producer prints "put KEY" or "unanswered KEY", and the consumer "got KEY" until the map is
+ * finished. Both end with "late NANOSECONDS", the most by which a call outlasted its deadline.
+ * SIGUSR1 interrupts.
  */
 #include <errno.h>
 #include <inttypes.h>
