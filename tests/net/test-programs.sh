@@ -62,7 +62,7 @@ test_cases_of_a_context_that_reconnects() {
 
 	export STAGE_NET_MODULE=$top_builddir/libstage/.libs/libstage-net.so STAGE_TEST_RECONNECT=1
 	for program in 'client/test-ring -T result_is_taken_once_and_dropped_if_not -T counts_its_requests' \
-		'client/test-calls -T ring_passes_from_thread_to_thread' 'client/test-posted -F tight' \
+		'client/test-calls -T ring_passes_from_thread_to_thread' client/test-posted \
 		'pipelines/test-batches -T rows_that_lie_side_by_side_are_never_copied' \
 		pipelines/test-keys; do
 		read -ra program <<<"$program"

@@ -5,7 +5,7 @@
 
 bool payloads_may_wait(const struct job *job)
 {
-	return job->message->nr_payloads && request_waits_for_room(job_sqe(job));
+	return request_waits_for_room(job_sqe(job)) && message_room(job->message);
 }
 
 void payloads_release(struct relay *relay, struct message *message)
@@ -38,18 +38,34 @@ static int alloc_each(struct relay *relay, struct job *job)
 	return 0;
 }
 
+/* A put that has no payloads may still need to see that there is room: see message_room(). */
+static int find_room(struct relay *relay, struct job *job)
+{
+	struct message *message = job->message;
+	int ret = 0;
+
+	if (!message->nr_payloads) {
+		if (!job->room.ref && payloads_may_wait(job))
+			ret = library->alloc_now(relay->ctx->conn, message_room(message), true,
+						 &job->room);
+		room_give_up(job);
+		return ret;
+	}
+	if (!job->room.ref)
+		return alloc_each(relay, job);
+	message_place_payloads(message, &job->room);
+	message->payloads[0].holder = (void *)(uintptr_t)job->room.ref;
+	job->room.ref = 0;
+	return 0;
+}
+
 int payloads_fetch(struct relay *relay, struct job *job)
 {
 	struct message *message = job->message;
-	int ret = job->room.ref ? 0 : alloc_each(relay, job);
+	int ret = find_room(relay, job);
 
 	if (ret)
 		return ret;
-	if (job->room.ref) {
-		message_place_payloads(message, &job->room);
-		message->payloads[0].holder = (void *)(uintptr_t)job->room.ref;
-		job->room.ref = 0;
-	}
 	for_each_payload(payload, message) {
 		payload->data = relay->ctx->pool + payload->record->offset;
 		payload->record->flags = STAGE_TENSOR_COPY;

@@ -182,12 +182,16 @@ static bool queue(struct way *way, struct flight *flight, struct stage_sqe sqe)
 	return queued;
 }
 
+static bool lacks_room(const struct flight *flight)
+{
+	return !flight->room.ref && message_room(flight->message);
+}
+
 static void ask_for_room(struct way *way, struct flight *flight)
 {
 	struct stage_sqe alloc = { STAGE_OP_ALLOC };
 
-	if (flight->allocating || flight->room.ref || !flight->message->nr_payloads ||
-	    !ring_of(way, flight))
+	if (flight->allocating || !lacks_room(flight) || !ring_of(way, flight))
 		return;
 	if (flight->short_of_room) {
 		alloc.flags = STAGE_SQE_WAIT;
@@ -353,7 +357,7 @@ static int start_request(struct remote *remote, struct flight *flight)
 	} else {
 		if (must_wait(way, flight))
 			return 0;
-		if (flight->message->nr_payloads && !flight->room.ref)
+		if (lacks_room(flight))
 			return -EAGAIN;
 		if (!keep_behind_posted(way, flight))
 			return -EAGAIN;

@@ -120,9 +120,19 @@ struct message *message_answer(enum entry_type type, uint32_t ring, struct stage
 	return message_plain(&entry, text);
 }
 
+/*
+ * The server lets the records of a put that waits pass the pool's limit, unless the pool is past it
+ * already. So a put without payloads needs one byte: getting that shows that the pool is not. A
+ * posted put has an overdraft instead.
+ */
 uint64_t message_room(const struct message *message)
 {
+	const struct stage_sqe *sqe = &message->entry.sqe;
 	uint64_t size = 0;
+
+	if (!message->nr_payloads)
+		return opcode_puts(sqe->opcode) && sqe->flags & STAGE_SQE_WAIT &&
+		       !(sqe->flags & STAGE_SQE_POSTED);
 
 	for_each_payload(payload, message)
 		size = align_up(size, COLUMN_ALIGN) + payload->record->nbytes;

@@ -53,8 +53,9 @@ struct message *message_of_result(const struct entry *entry, const void *args, c
 struct message *message_plain(const struct entry *entry, const void *args);
 /* Makes a message of @cqe. An error gets this thread's error message as its argument. */
 struct message *message_answer(enum entry_type type, uint32_t ring, struct stage_cqe cqe);
-/* The size of one buffer for all its payloads, and making their records name such a buffer. */
+/* The size of the one buffer that a request needs in the server's pool, or 0. */
 uint64_t message_room(const struct message *message);
+/* Makes the records of its payloads name such a buffer. */
 void message_place_payloads(struct message *message, const struct stage_buffer_record *room);
 /* Frees the messages on @list, and not what their payloads refer to. */
 void messages_free(struct list *list);

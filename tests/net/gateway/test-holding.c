@@ -254,4 +254,66 @@ TEST_F(tight, remote_put_gets_its_turn_for_memory)
 		stage_buf_release(bufs[i]);
 }
 
+static int put_small(struct stage_map *map, int64_t key, bool as_batch, uint64_t deadline)
+{
+	const struct stage_opts opts = { sizeof(opts), .flags = STAGE_WAIT, .deadline = deadline };
+	const struct stage_column column = { { STAGE_SHAPE(1, 1), .dtype = STAGE_UINT8,
+					       .data = "x" } };
+
+	return as_batch ? stage_put_batch(map, &key, 1, &column, 1, &opts, NULL) :
+			  bytes_put(map, key, STAGE_MAX_INLINE, &opts);
+}
+
+static void *put_small_for_ever(void *map)
+{
+	return (void *)(intptr_t)put_small(map, -1, false, 0);
+}
+
+static void *put_batch_for_ever(void *map)
+{
+	return (void *)(intptr_t)put_small(map, -1, true, 0);
+}
+
+/* Each try that finds the pool full counts as a refusal. */
+static void expect_to_park(TH_CASE, struct stage_ctx *host, struct stage_ctx *ctx, bool as_batch)
+{
+	struct stage_map *own = BYTES(host, "filler"), *map = BYTES(ctx, "m");
+	uint64_t refusals;
+	pthread_t thread;
+	int64_t nr = 0;
+	void *ret;
+
+	/* The last batch takes the pool past its limit. */
+	while (!put_small(own, nr, false, 1) || !put_small(own, nr, true, 1))
+		nr++;
+	refusals = pool_stats(_metadata, host).refusals;
+	EXPECT_ERROR(-ETIMEDOUT, "pool",
+		     put_small(map, -1, as_batch, stage_deadline(50 * STAGE_MSEC)));
+	EXPECT_GE(refusals + 6, pool_stats(_metadata, host).refusals);
+	ASSERT_EQ(0, stage_size(map));
+
+	ASSERT_EQ(0, pthread_create(&thread, NULL,
+				    as_batch ? put_batch_for_ever : put_small_for_ever, map));
+	WAIT_UNTIL(pool_stats(_metadata, host).parked);
+	ASSERT_OK(stage_clear(own));
+	pthread_join(thread, &ret);
+	EXPECT_EQ(0, (intptr_t)ret);
+	EXPECT_EQ(1, stage_size(map));
+	ASSERT_OK(stage_clear(map));
+	stage_map_close(map);
+	stage_map_close(own);
+}
+
+TEST_F(tight, put_without_payloads_parks_for_memory)
+{
+	struct stage_ctx *host = self->pair.host, *near;
+
+	ASSERT_OK(stage_open(stage_endpoint(host), OPEN(.flags = STAGE_OPEN_RECONNECT), &near));
+	for (int as_batch = 0; as_batch < 2; as_batch++) {
+		expect_to_park(_metadata, host, self->pair.ctx, as_batch);
+		expect_to_park(_metadata, host, near, as_batch);
+	}
+	stage_close(near);
+}
+
 TEST_HARNESS_MAIN
