@@ -73,8 +73,9 @@ int ctx_lost(struct stage_ctx *ctx)
 
 int ctx_silent(const struct stage_ctx *ctx)
 {
-	return fail(-ETIMEDOUT, "timed out: the server at \"%s\" does not answer: is it stopped?",
-		    ctx->endpoint.text);
+	return fail(-ETIMEDOUT, "timed out: the server at \"%s\" does not answer: is it %s?",
+		    ctx->endpoint.text,
+		    ctx->flags & STAGE_OPEN_RECONNECT ? "gone, cut off or stopped" : "stopped");
 }
 
 uint64_t stage_grace(const struct stage_ctx *ctx)

@@ -89,7 +89,11 @@ int endpoint_connect(const struct endpoint *endpoint)
 		return sock;
 	fd_close(sock);
 	if (errno == ECONNREFUSED || errno == ENOENT)
-		return fail(-ECONNREFUSED, "no server is at \"%s\"", endpoint->text);
+		return fail(
+			-ECONNREFUSED, "no server is at \"%s\"%s", endpoint->text,
+			!endpoint->is_file && strchr(endpoint->text, ':') ?
+				", a name on this host: an address begins with tls:// or ucx://" :
+				"");
 	return fail_errno("cannot connect to \"%s\"", endpoint->text);
 }
 

@@ -98,6 +98,9 @@ TEST_F(tls, wrong_secret)
 	/* White space around it is no part of it. */
 	scratch_file(_metadata, path, " the secret of these tests\r\n\r\n");
 	stage_close(pair_connect(_metadata, &self->pair, OPEN(.secret_file = path)));
+	/* Nor is a byte order mark. */
+	scratch_file(_metadata, path, "\xef\xbb\xbfthe secret of these tests\r\n");
+	stage_close(pair_connect(_metadata, &self->pair, OPEN(.secret_file = path)));
 }
 
 static void expect_hang_up(TH_CASE, int sock)

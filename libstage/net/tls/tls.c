@@ -70,12 +70,14 @@ static void context_free(SSL_CTX *context)
 	SSL_CTX_free(context);
 }
 
+/* Leaves out the byte order mark that some editors put first. */
 static bool set_key(SSL_CTX *context, const struct credentials *credentials)
 {
+	size_t skip = memcmp(credentials->secret, "\xef\xbb\xbf", 3) == 0 ? 3 : 0;
 	unsigned char *key = OPENSSL_malloc(SHA256_DIGEST_LENGTH);
 
 	if (key && SSL_CTX_set_app_data(context, key))
-		return SHA256(credentials->secret, credentials->secret_len, key);
+		return SHA256(credentials->secret + skip, credentials->secret_len - skip, key);
 	OPENSSL_free(key);
 	return false;
 }
@@ -214,8 +216,10 @@ static int explain_handshake(const struct tls *tls)
 		return fail_openssl(-EACCES, "the client did not prove that it has the secret");
 	/* Releases of OpenSSL differ in the alert that they send for a wrong key. */
 	if (reason == SSL_R_TLSV1_ALERT_DECRYPT_ERROR ||
-	    reason == SSL_R_SSLV3_ALERT_ILLEGAL_PARAMETER)
-		return fail_openssl(-EACCES, "the server refused: it has another secret");
+	    reason == SSL_R_SSLV3_ALERT_ILLEGAL_PARAMETER) {
+		ERR_clear_error();
+		return fail(-EACCES, "the server refused: it has another secret");
+	}
 	return fail_openssl(-EACCES, "the server did not prove that it has the secret");
 }
 

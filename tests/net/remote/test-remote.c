@@ -388,6 +388,7 @@ TEST_F(near, open_says_what_is_wrong)
 		EXPECT_ERROR(-EINVAL, bad[i], stage_open(bad[i], NULL, &CTX));
 		EXPECT_ERROR(-EINVAL, bad[i], stage_open(NULL, OPEN(.listen = bad[i]), &CTX));
 	}
+	EXPECT_ERROR(-ECONNREFUSED, "begins with tls://", stage_open("127.0.0.1:1", NULL, &CTX));
 	EXPECT_ERROR(-EINVAL, "tls://ADDRESS:PORT",
 		     stage_open(NULL, OPEN(.listen = "127.0.0.1:1"), &CTX));
 	EXPECT_ERROR(-EINVAL, "STAGE_OPEN_LISTEN",

@@ -158,6 +158,18 @@ TEST_F(restart, deadlines_hold_while_no_server_is_there)
 	EXPECT_EQ(1, stage_size(self->map));
 }
 
+TEST_F(restart, call_that_does_not_wait_says_that_the_server_may_be_gone)
+{
+	struct stage_ctx *ctx = pair_connect(
+		_metadata, &self->pair,
+		OPEN(.flags = STAGE_OPEN_RECONNECT, .peer_timeout = scaled(500 * STAGE_MSEC)));
+	struct stage_map *map = BYTES(ctx, "m", .capacity = 2);
+
+	STOP_FIRST(false);
+	EXPECT_ERROR(-ETIMEDOUT, "gone", stage_size(map));
+	stage_close(ctx);
+}
+
 TEST_F(restart, close_needs_no_server)
 {
 	bytes_queue(_metadata, self->ring, self->map, 1, MIB, false, NULL);
