@@ -89,7 +89,7 @@ def test_a_map_can_be_placed_on_one_node_and_awaited(cluster, stage):
 def test_a_port_that_is_taken_starts_nothing(stage):
     port = int(stage.on().site.address.rpartition(":")[2])
     with pytest.raises(libstage.AlreadyExists):
-        libstage.ray.start([HEAD], port=port)
+        libstage.ray.start(HEAD, port=port)
 
 
 def test_the_rl_example_outlasts_a_killed_actor(cluster, monkeypatch, capsys):
@@ -141,12 +141,14 @@ def test_a_full_map_holds_a_dataset_back(stage):
         assert not writing.done(), writing.result()
         assert m.size() <= 8
         got = dict(m.popitem(timeout=PATIENCE) for _ in range(300))
-        assert writing.result() == 300
+        assert repr(writing.result()) == "300"
     assert sorted(got) == list(range(300))
     for key, (tokens, image) in got.items():
         assert tokens.tolist() == list(range(key % 3 + 1)) and (image == key).all()
     with pytest.raises(libstage.InvalidArgument, match="no column 'key'"):
         libstage.ray.write(ray.data.range(1), m, key="key")
+    with pytest.raises(TypeError, match="not list and Sharded"):
+        libstage.ray.write([1], m)
 
 
 def test_the_manuals_blocks_run(cluster):

@@ -3,10 +3,12 @@
 import asyncio
 import concurrent.futures
 import contextlib
+import itertools
 import multiprocessing
 import os
 import pickle
 import signal
+import sys
 import threading
 import time
 
@@ -16,6 +18,7 @@ import pytest
 import libstage
 import sides
 from libstage import _core, aio
+from libstage._sharded import results
 from waiting import PATIENCE, Server, until, until_parked
 
 PLACES = "hosted", "connected", "remote"
@@ -212,6 +215,50 @@ def test_an_interrupted_read_takes_nothing(sessions, threads):
     assert len(m.pop_many(6, min_count=6, timeout=PATIENCE)) == 6
 
 
+def interrupted_at(step, read):
+    """Give what `read` returns, or None if Ctrl-C at its `step`th chance has ended it."""
+    steps = itertools.count()
+
+    def profile(frame, event, _):
+        # Python runs a signal's handler where a function begins, and after a call into C.
+        if event in ("call", "c_return") and frame.f_code is not here and next(steps) == step:
+            signal.raise_signal(signal.SIGINT)
+
+    here = sys._getframe().f_code
+    try:
+        sys.setprofile(profile)
+        return read()
+    except KeyboardInterrupt:
+        return None
+    finally:
+        sys.setprofile(None)
+
+
+@pytest.mark.filterwarnings("ignore:coroutine .* was never awaited")
+@pytest.mark.parametrize(
+    "how, shard", [("popitem", 0), ("popitem", 1), ("popitem", 2), ("pop_many", 1), ("lease", 2)]
+)
+def test_a_read_takes_nothing_wherever_it_is_interrupted(sessions, monkeypatch, how, shard):
+    m, key = spread([sessions[shard]]), 1
+    monkeypatch.setattr(m, "_read_nearest", lambda *_: None)  # as when the read has to wait
+    reads = {"popitem": m.popitem, "pop_many": lambda: m.pop_many(1), "lease": m.lease}
+    m.put(key, 7)
+    for step in itertools.count():
+        if interrupted_at(step, reads[how]):
+            break
+        with m.lease(key, timeout=2) as lease:
+            assert (lease.values[0], lease.deliveries) == (7, 1), step
+        m.put(key, 7)
+    assert step > 20 and signal.getsignal(signal.SIGINT) is signal.default_int_handler
+
+
+def test_closing_ends_a_wait_and_says_so(make, threads):
+    m, sync = make()
+    threads.submit(lambda: (until_parked_on_all(sync), sync.close()))
+    with pytest.raises(libstage.Closed, match="is closed"):
+        m.popitem(timeout=PATIENCE)
+
+
 def drain(m, how):
     keys = []
     with contextlib.suppress(libstage.Finished):
@@ -402,3 +449,33 @@ def test_a_stopped_server_holds_up_no_other_shard(session, server):
             assert len(m.pop_many(5)) == 2
             with pytest.raises(libstage.Timeout):
                 m.popitem(timeout=0.01)
+            (key,) = keys_in(m, 0)
+            with pytest.raises(libstage.Timeout, match="shard 0, "):
+                m.put_batch([key], [np.zeros(1, "int64")], timeout=0.01)
+            with pytest.raises(libstage.Timeout, match="shard 0, "):
+                m.put(key, 0, timeout=0.01)
+            with pytest.raises(libstage.Timeout, match="shard 0, "):
+                m.pop(key, timeout=0.01)
+
+
+def test_a_pop_is_delivered_though_its_server_stops_before_the_ack(server, monkeypatch):
+    with libstage.open(server.endpoint) as other:
+        m, item = spread([other]), results.item
+        m.put(1, 7)
+        monkeypatch.setattr(m, "_read_nearest", lambda *_: None)
+        with contextlib.ExitStack() as stack:
+
+            def stop_first(read):
+                stack.enter_context(server.stopped())
+                return item(read)
+
+            monkeypatch.setattr(results, "item", stop_first)
+            assert m.popitem() == (1, (7,))
+        until(lambda: m.entries() == [])
+
+
+@pytest.mark.parametrize("how", ["pop_many", "lease_many"])
+def test_a_batch_may_be_larger_than_all_shards(sessions, threads, how):
+    m = spread(sessions, capacity=2)
+    threads.submit(lambda: [m.put(key, key, timeout=PATIENCE) for key in range(20)])
+    assert len(getattr(m, how)(20, min_count=20, timeout=5)) == 20

@@ -176,8 +176,10 @@ bool errand_now(struct result *result, struct handle *handle, enum ending ending
 	ret = UNLOCKED_ON(handle, errand_call(errand, map));
 	if (ret == -ETIMEDOUT || ret == -EINTR) {
 		defer(handle->context, errand);
-		return raise_unanswered();
+		return !answer_needed || raise_unanswered();
 	}
+	if (ret == -EINPROGRESS && !answer_needed)
+		ret = 0;
 	if (ret < 0)
 		raise_last(ret);
 	errand_free(errand);

@@ -195,6 +195,17 @@ PyObject *result_kept_item(struct result *self, void *unused)
 	return item;
 }
 
+/*
+ * Hands a leased tuple over as a pop's, by acknowledging it. Like `kept` this is an assignment, and
+ * no signal's handler runs once the ack is on its way, even if the server does not answer.
+ */
+static int result_set_popped(struct result *self, PyObject *value, void *unused)
+{
+	if (!check_keepable((PyObject *)self))
+		return -1;
+	return !self->handle || result_end(self, END_ACK, false) ? 0 : -1;
+}
+
 static PyObject *result_give_back(struct result *self, PyObject *unused)
 {
 	give_back(self);
@@ -253,6 +264,7 @@ static PyMemberDef result_members[] = {
 static PyGetSetDef result_attributes[] = {
 	{ "kept_values", (getter)result_kept_values },
 	{ "kept_item", (getter)result_kept_item },
+	{ "popped", NULL, (setter)result_set_popped },
 	{},
 };
 

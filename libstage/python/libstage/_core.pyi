@@ -69,6 +69,8 @@ class Result:
     # Reading either of these hands the result over, as `Handle.kept` does.
     kept_values: Tuple
     kept_item: tuple[int, Tuple]
+    # Assigning to this hands a leased tuple over as a pop's: it acknowledges the lease.
+    popped: bool
     deliveries: int
     # Of a batch: its keys, and either a Result for each or, with a column for each tensor, the
     # offsets of those that are ragged. `mask` is 0 if the rows' masks differ.

@@ -12,7 +12,7 @@ from .._aio_lease import AsyncLease, AsyncLeases
 from .._batches import Items, Keys
 from .._connection import deadline_after
 from .._driver import in_thread
-from .._errors import Disconnected, LeaseEnded
+from .._errors import Disconnected, LeaseEnded, Timeout
 from .._map import Item, KeyArray
 from .._results import Tuple
 from .._schema import Indices, ReadOptions
@@ -52,6 +52,9 @@ class Sharded:
             return await work(aio.Map(self._shards.maps[index]))
         except Disconnected as error:
             raise self._shards.lose(index, error) from None
+        except Timeout as error:
+            self._shards.name_in(error, index)
+            raise
 
     async def _ask(self, work: Callable[[], T], daemon: bool = True) -> T:
         """Make a blocking call that never parks, after what this loop has sent to any shard."""

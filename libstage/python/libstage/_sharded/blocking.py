@@ -1,6 +1,5 @@
 """`libstage.Sharded`."""
 
-import contextlib
 import operator
 from collections.abc import Callable, Coroutine, Iterable, Iterator
 from typing import Any, Self, TypeVar, Unpack, overload
@@ -89,12 +88,15 @@ class Sharded:
             view = self._views[name] = Sharded(parts)
         return view
 
-    def _run(self, work: Coroutine[Any, Any, T]) -> T:
+    def _drain(self) -> None:
+        """As any blocking call, this one must not overtake what the caller's own loop has sent."""
         for index in range(len(self.shards)):
             opened = self._shards.opened(index)
-            # As any blocking call, this must not overtake what the caller's own loop has sent.
             if opened and opened.connection.undrained and loop.is_nested():
                 opened.connection.drain()
+
+    def _run(self, work: Coroutine[Any, Any, T]) -> T:
+        self._drain()
         return loop.run(work)
 
     def put(
@@ -146,6 +148,9 @@ class Sharded:
             return self.shards[index]._read(op, key, indices, options)
         except Disconnected as error:
             raise self._shards.lose(index, error) from None
+        except Timeout as error:
+            self._shards.name_in(error, index)
+            raise
 
     def _read_nearest(self, op: int, read: Read, options: ReadOptions) -> Any:
         """Try the shard whose turn it is, which on a busy map spares the read an event loop."""
@@ -163,7 +168,8 @@ class Sharded:
     def _take(self, read: Read, work: Work, make: Callable[[Read], T]) -> T:
         """Run a read, and keep its results once `make` has made values of them."""
         try:
-            self._run(work)
+            self._drain()
+            loop.run_read(work)
             return read.keep(make)
         except BaseException:
             read.give_back()
@@ -186,7 +192,20 @@ class Sharded:
     def _pop_next(self, indices: Indices, options: ReadOptions) -> Item:
         read = Read(self._shards, indices, options)
         item: Item | None = self._read_nearest(_core.OP_POP, read, options)
-        return item or self._take(read, read.pop(), _acknowledged)
+        if item:
+            return item
+        try:
+            self._drain()
+            loop.run_read(read.pop())
+            item, result = results.item(read), read.parts[0].result
+            try:
+                result.popped = True  # No call follows this: see `Map._read`.
+            except (LeaseEnded, Disconnected):
+                return item  # Its key has been dropped or its server has gone since it was read.
+            return item
+        except BaseException:
+            read.give_back()
+            raise
 
     def latest(
         self, after: int | None = None, indices: Indices = None, **options: Unpack[ReadOptions]
@@ -331,14 +350,6 @@ class Sharded:
 
     def __repr__(self) -> str:
         return f"<libstage.Sharded {self.name!r} in {len(self.shards)} shards>"
-
-
-def _acknowledged(read: Read) -> Item:
-    item = results.item(read)
-    # The tuple is this reader's, even if its key has been dropped or its server has gone since.
-    with contextlib.suppress(LeaseEnded, Disconnected):
-        read.parts[0].result.end_lease(True)
-    return item
 
 
 def _lease(read: Read) -> Lease:

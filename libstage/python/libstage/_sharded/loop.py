@@ -2,8 +2,10 @@
 
 import asyncio
 import selectors
+import signal
 import threading
 from collections.abc import Coroutine
+from types import FrameType
 from typing import Any, TypeVar
 
 from .._connection import Process
@@ -21,7 +23,8 @@ class _Loop(asyncio.SelectorEventLoop):
         self.process = Process.current
 
     def __del__(self) -> None:
-        if not self.is_running():
+        # Its constructor may have been interrupted.
+        if hasattr(self, "process") and not self.is_running():
             self.close()
 
 
@@ -49,6 +52,46 @@ def run(work: Coroutine[Any, Any, T]) -> T:
         asyncio._set_running_loop(outer)
     _spare.loop = loop
     return task.result()
+
+
+def run_read(work: Coroutine[Any, Any, None]) -> None:
+    """As `run`, but Ctrl-C cancels `work`, and its exception is raised once that has ended.
+
+    Raised in the midst of asyncio's own code, it could leave a request or a tuple in a task that
+    never runs again. A second Ctrl-C is raised at once.
+    """
+    handler = signal.getsignal(signal.SIGINT)
+    if not callable(handler) or threading.current_thread() is not threading.main_thread():
+        return run(work)
+    raised: list[BaseException] = []
+    task: asyncio.Task[Any] | None = None
+
+    async def unless_interrupted() -> None:
+        nonlocal task
+        task = asyncio.current_task()
+        if not raised:
+            await work
+
+    def postpone(number: int, frame: FrameType | None) -> None:
+        try:
+            handler(number, frame)
+        except BaseException as interrupt:
+            if raised:
+                raise
+            raised.append(interrupt)
+            if task and not task.done():
+                task.get_loop().call_soon_threadsafe(task.cancel)
+
+    try:
+        signal.signal(signal.SIGINT, postpone)
+        run(unless_interrupted())
+    finally:
+        task = None  # It holds any exception, which holds this frame.
+        if signal.getsignal(signal.SIGINT) is postpone:  # The handler may have set another.
+            signal.signal(signal.SIGINT, handler)
+        if raised:
+            work.close()
+            raise raised.pop() from None
 
 
 def _finish_cancelling(loop: _Loop, task: "asyncio.Task[Any]", interrupt: BaseException) -> None:

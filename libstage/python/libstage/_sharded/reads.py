@@ -17,7 +17,7 @@ from .._batches import read_all
 from .._call import Call, copy_error
 from .._connection import OpenHandle, has_passed
 from .._driver import in_thread
-from .._errors import Disconnected, Error, Finished, InvalidArgument, Timeout
+from .._errors import Closed, Disconnected, Error, Finished, InvalidArgument, Timeout
 from .._schema import Indices, ReadOptions
 from .shards import Shards, withdraw
 
@@ -87,7 +87,11 @@ class Read:
         parts.append(Part(index, opened, call))
         if params.flags & _core.NOWAIT:
             params = new_tuple(ReadParams, (params.mask, 0, *params[2:]))
-        await read_all(call, op, keys, params)
+        try:
+            await read_all(call, op, keys, params)
+        except Closed:
+            call.check_open()  # This says what was closed.
+            raise
 
     async def _race(
         self, op: int, key: int | None, until: int, terms: Callable[[int], Sequence[int]]

@@ -38,8 +38,12 @@ def write(dataset: Any, target: Target, *, key: str | None = None, **options: An
     it the map picks them. A full map holds the dataset back. `options` are those of
     `Dataset.write_datasink`. A task that dies is not retried, since it would put rows twice.
     """
-    from ray.data import Datasink  # It is slow to import, and needs more than Ray does.
+    from ray.data import Dataset, Datasink  # It is slow to import, and needs more than Ray does.
     from ray.data.block import BlockAccessor
+
+    if not isinstance(dataset, Dataset) or not isinstance(target, libstage.Map | libstage.Sharded):
+        given = f"{type(dataset).__name__} and {type(target).__name__}"
+        raise TypeError(f"write takes a ray.data.Dataset and a Map or a Sharded, not {given}")
 
     class MapSink(Datasink):
         def write(self, blocks: Iterable[Any], ctx: Any) -> None:
@@ -52,4 +56,4 @@ def write(dataset: Any, target: Target, *, key: str | None = None, **options: An
     counted: list[int] = []
     remote = {**(options.pop("ray_remote_args", None) or {}), "max_retries": 0}
     dataset.write_datasink(MapSink(), ray_remote_args=remote, **options)
-    return sum(counted)
+    return int(sum(counted))

@@ -43,7 +43,7 @@ def _find(node: str, known: dict[str, str]) -> str:
 
 
 def start(
-    nodes: Iterable[str] | None = None,
+    nodes: str | Iterable[str] | None = None,
     *,
     pool_limit: int = 0,
     port: int = 0,
@@ -59,6 +59,7 @@ def start(
     if not ray.is_initialized():
         raise libstage.InvalidArgument("call ray.init() before libstage.ray.start()")
     live = {each["NodeID"]: each["NodeManagerAddress"] for each in ray.nodes() if each["Alive"]}
+    nodes = [nodes] if isinstance(nodes, str) else nodes
     chosen = sorted(live if nodes is None else {_find(node, live) for node in nodes})
     if not chosen:
         raise libstage.InvalidArgument("start needs at least one node")
