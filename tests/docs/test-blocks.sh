@@ -43,10 +43,12 @@ test_semantics() {
 	run_fragment semantics <<-'EOF'
 		struct stage_tensor image = { &(int){ 3 }, STAGE_SCALAR, .dtype = STAGE_INT32 };
 		struct stage_tensor label = { &(int){ 9 }, STAGE_SCALAR, .dtype = STAGE_INT32 };
+		struct stage_tensor pair[] = { image, label };
 		struct stage_tuple *tuple;
 		int64_t key = 7;
 
 		#include "block.c"
+		assert(!ret && stage_size(map) == 100);
 		assert(!stage_put(map, key, &image, 1, STAGE_OPTS(stage_opts, STAGE_FIELDS(0))));
 		assert(!stage_pop(map, key, STAGE_OPTS(stage_opts, .flags = STAGE_NOWAIT), &tuple));
 		printf("%d\n", *(int *)tuple->tensors[1].data);

@@ -209,7 +209,7 @@ def test_the_arguments_are_pytorchs():
             for p in inspect.signature(kind.__init__).parameters.values()
         ]
 
-    assert defaults(DataLoader)[:-5] == defaults(data.DataLoader)
+    assert defaults(DataLoader)[:-6] == defaults(data.DataLoader)
 
 
 def test_a_pytorch_that_lacks_a_private_part(monkeypatch):

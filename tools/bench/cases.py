@@ -176,7 +176,7 @@ RATIOS = (
     Ratio("loader_cached_vs_torch", 1.6, "loader_cached", ("torch_uncached",)),
     Ratio("loader_stragglers_vs_torch", 1.7, "loader_stragglers", ("torch_stragglers",)),
     Ratio("loader_shared_vs_torch", 3, "loader_shared", ("torch_unshared",)),
-    Ratio("hosts_1m_vs_ucx", 0.8, "hosts_1m", ("ucx_1m", "ucx_tuned_1m"), "bytes_per_s"),
+    Ratio("hosts_1m_vs_ucx", 0.9, "hosts_1m", ("ucx_1m", "ucx_tuned_1m"), "bytes_per_s"),
     Ratio("hosts_tls_1m_vs_openssl", 0.8, "hosts_tls_1m", ("openssl_1m",), "bytes_per_s"),
     Ratio("snapshot_save_vs_disk", 0.8, "save", ("disk_write",), "bytes_per_s"),
     Ratio("snapshot_restore_vs_disk", 0.8, "restore", ("disk_read",), "bytes_per_s"),

@@ -40,7 +40,7 @@ struct stage_ring {
 	struct list link, spare_link;
 	struct stage_ring_layout layout;
 	struct shm shm;
-	struct server_ring *server_ring;	  /* if the server is in this process */
+	struct server_ring *server_ring; /* if the server is in this process */
 	struct server_ring *polled_ring; /* in its place, if it is left to the server's pollers */
 	struct stage_ring_claims unshared_claims; /* for a server without STAGE_FEAT_GIVE_UP */
 };

@@ -15,8 +15,8 @@ struct hash_node {
 };
 
 #define HASH_MULTIPLIER UINT64_C(0x9e3779b97f4a7c15) /* 2^64 over the golden ratio */
-#define HASH_MIN_BITS 3
-#define HASH_SEGMENT  4096 /* buckets */
+#define HASH_MIN_BITS	3
+#define HASH_SEGMENT	4096 /* buckets */
 
 struct hash_table {
 	struct hash_node ***segments;
