@@ -3,6 +3,7 @@
 import asyncio
 import concurrent.futures
 import contextlib
+import gc
 import itertools
 import multiprocessing
 import os
@@ -226,12 +227,16 @@ def interrupted_at(step, read):
 
     here = sys._getframe().f_code
     try:
+        gc.disable()  # Python ignores an interrupt in the finalizer of some older object.
         sys.setprofile(profile)
-        return read()
+        got = read()
     except KeyboardInterrupt:
         return None
     finally:
         sys.setprofile(None)
+        gc.enable()
+    assert next(steps) <= step, "the interrupt was swallowed"
+    return got
 
 
 @pytest.mark.filterwarnings("ignore:coroutine .* was never awaited")
