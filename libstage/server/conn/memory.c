@@ -48,7 +48,7 @@ static const char *format_holders(struct server *server, char *text, size_t size
 	for (int i = 0; i < NAMED_HOLDERS && top[i].bytes; i++) {
 		len += snprintf(text + len, size - len, "%s",
 				i ? ", " : "; the largest holders are ");
-		if (top[i].map)
+		if (!top[i].peer)
 			len += snprintf(text + len, size - len, "map \"%s\"", top[i].map);
 		else
 			len += snprintf(text + len, size - len, "process %d%s%s", top[i].peer->pid,
