@@ -98,16 +98,17 @@ TEST_F(batches, the_stream_does_not_end_while_a_read_that_was_given_up_is_being_
 	struct stage_tuple *tuple;
 
 	NEEDS_STANDIN();
-	ASSERT_OK(put_from_host(map, NULL));
+	/* The stand-in holds only copies to pinned memory. */
+	ASSERT_OK(words_put(map, 1, PINNED_WORDS, NULL));
 	ASSERT_OK(stage_finish(map));
 	copies_hold();
 	ASSERT_OK(stage_prep_pop_many(ring_sqe(_metadata, ring, 1), map, TERMS(NR_ROWS), TO_HOST));
 	ASSERT_OK(stage_ring_submit(ring));
-	WAIT_UNTIL(!stage_size(map));
+	WAIT_UNTIL(standin->waiting);
 	ASSERT_OK(stage_ring_give_up(ring, 1, 2));
 	EXPECT_EQ(-EAGAIN, stage_popitem(map, NOWAIT, &tuple));
 	copies_resume();
-	stage_batch_release(pop_column(_metadata, map, false));
+	stage_tuple_release(words_pop(_metadata, map, 1, PINNED_WORDS, NULL));
 	EXPECT_EQ(-EPIPE, stage_popitem(map, NULL, &tuple));
 }
 
