@@ -1,6 +1,7 @@
 import contextlib
 import gc
 import os
+import signal
 
 import pytest
 
@@ -12,6 +13,8 @@ from waiting import Server
 os.environ.setdefault("OMP_NUM_THREADS", "1")
 # The tests build their own models and data, so Hugging Face's libraries have nothing to fetch.
 os.environ["HF_HUB_OFFLINE"] = "1"
+# A shell starts its background jobs with SIGINT ignored, and tests of Ctrl-C would wait for ever.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 def pytest_collection_finish():
