@@ -5,8 +5,8 @@
 
 # hang ARGUMENT...: leases a key, sets $holder, and keeps the key until that process is killed.
 hang() {
-	mkfifo never
-	stagectl lease "$@" --run ': >held; read -r line' <>never &
+	# shellcheck disable=SC2016 # The command's own shell expands it.
+	stagectl lease "$@" --run ': >held; exec tail --pid="$PPID" -f /dev/null' &
 	holder=$!
 	wait_until test -e held
 }

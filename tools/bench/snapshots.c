@@ -61,6 +61,7 @@ void run_disk(const void *reads)
 	if (reads)
 		report_rate(nr, began);
 	close(fd);
+	free(item);
 }
 
 static void fill(struct stage_ctx *ctx, int64_t nr)
@@ -73,6 +74,7 @@ static void fill(struct stage_ctx *ctx, int64_t nr)
 		item_write(item.data, MiB, key);
 		must(stage_put(map, key, &item, 1, NULL));
 	}
+	free(item.data);
 }
 
 static void check_restored(struct stage_ctx *ctx, int64_t nr)
