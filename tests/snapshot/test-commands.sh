@@ -106,7 +106,10 @@ test_a_start_that_fails_keeps_the_state() {
 	expect 1 'is taken' serve --state state
 	cmp before state/maps.stage
 	stop
-	expect 2 'saved 1 map' serve --state state --metrics nowhere
+	# The address is bad, or this build serves no metrics.
+	run stagectl serve --state state --metrics nowhere
+	[ "$status" -ne 0 ]
+	assert_output 'saved 1 map'
 	serve --state state
 	stagectl pop m 1 x=copy
 	stop
