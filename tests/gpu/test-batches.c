@@ -59,7 +59,7 @@ TEST_F(batches, a_column_on_the_card_stays_in_one_buffer)
 
 	ASSERT_OK(stage_put_batch(map, NULL, NR_ROWS, &column, 1, NULL, NULL));
 	batch = pop_column(_metadata, map, false);
-	stage_batch_keep(batch);
+	stage_batch_trim(batch);
 	EXPECT_EQ(1, gpu_pool_stats(_metadata, self->rig.ctx).buffers);
 	EXPECT_EQ(0, gpu_pool_stats(_metadata, self->rig.ctx).copied);
 	stage_batch_release(batch);

@@ -65,7 +65,7 @@ TEST_F(batches, columns_of_any_size_come_back_whole_and_in_part)
 			ASSERT_OK(stage_pop_batch(map, TERMS(60), NULL, &batch));
 			ASSERT_EQ(nr, batch->nr_keys);
 			ASSERT_EQ(2, batch->nr_columns);
-			stage_batch_keep(batch);
+			stage_batch_trim(batch);
 			EXPECT_EQ(nr, batch->columns[0].values.shape[0]);
 			EXPECT_EQ(widths[i], batch->columns[0].values.shape[1]);
 			EXPECT_EQ(nr * widths[i] * 8, batch->columns[0].values.nbytes);

@@ -427,7 +427,7 @@ int batch_take_rows(struct stage_ring *ring, const struct stage_cqe *cqe,
 	return take(ring, cqe, false, batchp);
 }
 
-void stage_batch_keep(struct stage_batch *batch)
+void stage_batch_trim(struct stage_batch *batch)
 {
 	struct batch_block *block = batch ? block_of(batch) : NULL;
 

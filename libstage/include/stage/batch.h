@@ -147,12 +147,12 @@ STAGE_API int stage_batch_tuple(const struct stage_batch *batch, uint32_t index,
 STAGE_API int stage_return_batch(struct stage_map *map, const struct stage_batch *batch);
 
 /**
- * stage_batch_keep() - Let go of all but a batch's keys and columns.
+ * stage_batch_trim() - Let go of all but a batch's keys and columns.
  * @batch: The batch, which afterwards gives no tuples and cannot be returned.
  *
  * A column that was copied together would otherwise keep its rows in the pool too.
  */
-STAGE_API void stage_batch_keep(struct stage_batch *batch);
+STAGE_API void stage_batch_trim(struct stage_batch *batch);
 
 /**
  * stage_batch_release() - Free a batch and drop its references, from any thread.

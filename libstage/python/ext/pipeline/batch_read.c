@@ -99,7 +99,7 @@ void batch_hand_over(struct result *result)
 {
 	Py_ssize_t nr = result->rows ? PyTuple_Size(result->rows) : 0;
 
-	stage_batch_keep(batch_of(result->batch));
+	stage_batch_trim(batch_of(result->batch));
 	for (Py_ssize_t i = 0; i < nr; i++) {
 		struct result *row = (struct result *)PyTuple_GetItem(result->rows, i);
 
