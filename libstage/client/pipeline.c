@@ -59,13 +59,13 @@ int stage_prep_renew(struct stage_sqe *sqe, struct stage_map *map, uint64_t toke
 	return prep_keyed(sqe, map, STAGE_OP_RENEW, 0, token);
 }
 
-int stage_nack_after(struct stage_map *map, uint64_t token, uint64_t delay)
+int stage_nack_delayed(struct stage_map *map, uint64_t token, uint64_t delay)
 {
 	return call_keyed(map, STAGE_OP_NACK, (int64_t)min_u64(delay, INT64_MAX), token);
 }
 
-int stage_prep_nack_after(struct stage_sqe *sqe, struct stage_map *map, uint64_t token,
-			  uint64_t delay)
+int stage_prep_nack_delayed(struct stage_sqe *sqe, struct stage_map *map, uint64_t token,
+			    uint64_t delay)
 {
 	return prep_keyed(sqe, map, STAGE_OP_NACK, (int64_t)min_u64(delay, INT64_MAX), token);
 }

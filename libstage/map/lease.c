@@ -269,7 +269,7 @@ static void give_back(struct map *map, struct map_lease *lease, uint64_t delay)
 	run_after_lease(map, entry);
 }
 
-void map_nack_after(struct map_lease *lease, uint64_t delay)
+void map_nack_delayed(struct map_lease *lease, uint64_t delay)
 {
 	lease->map->counts.nacks++;
 	give_back(lease->map, lease, delay);
@@ -277,7 +277,7 @@ void map_nack_after(struct map_lease *lease, uint64_t delay)
 
 void map_nack(struct map_lease *lease)
 {
-	map_nack_after(lease, 0);
+	map_nack_delayed(lease, 0);
 }
 
 void lease_expire(struct map *map, struct map_lease *lease)

@@ -86,7 +86,7 @@ void map_ack(struct map_lease *lease);
 void map_ack_with(struct map_lease *lease, struct map_request *put);
 void map_nack(struct map_lease *lease);
 /* Holds the key back for @delay, which may be 0. */
-void map_nack_after(struct map_lease *lease, uint64_t delay);
+void map_nack_delayed(struct map_lease *lease, uint64_t delay);
 /* Starts the lease_timeout anew, if there is one. */
 void map_renew(struct map_lease *lease);
 /* Like map_nack(), for a lease that never reached its reader, and so counts for nothing. */

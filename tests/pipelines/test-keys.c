@@ -207,12 +207,12 @@ TEST_F(keys, a_delayed_nack_lets_others_go_first)
 	uint64_t earliest;
 
 	put_range(_metadata, map, 1, 3);
-	ASSERT_OK(stage_nack_after(map, lease_next(_metadata, map).token, UINT64_MAX));
+	ASSERT_OK(stage_nack_delayed(map, lease_next(_metadata, map).token, UINT64_MAX));
 	lease = lease_next(_metadata, map);
 	EXPECT_EQ(2, lease.key);
 	ASSERT_OK(stage_renew(map, lease.token));
 	earliest = stage_deadline(BRIEF);
-	ASSERT_OK(stage_nack_after(map, lease.token, BRIEF));
+	ASSERT_OK(stage_nack_delayed(map, lease.token, BRIEF));
 	EXPECT_EQ(2, NEXT_KEY(map));
 	EXPECT_GE(stage_deadline(0), earliest);
 }
@@ -248,7 +248,7 @@ TEST_F(keys, a_listing_names_each_state_and_the_holder)
 	for (int key = 0; key < 5; key++)
 		ASSERT_OK(stage_put(map, key, &NUMBER(key), 1, OPTS(STAGE_FIELDS(key == 4))));
 	lease_next(_metadata, a);
-	ASSERT_OK(stage_nack_after(a, lease_next(_metadata, a).token, AGES));
+	ASSERT_OK(stage_nack_delayed(a, lease_next(_metadata, a).token, AGES));
 	EXPECT_EQ(2, NEXT_KEY(a));
 	ASSERT_EQ(5, stage_list_keys(a, &cursor, page));
 	for (int key = 0; key < 5; key++) {

@@ -81,14 +81,14 @@ STAGE_API int stage_ack_with(struct stage_map *map, uint64_t token,
 			     const struct stage_opts *opts);
 
 /**
- * stage_nack_after() - End a lease and hold its key back, so that others go first.
+ * stage_nack_delayed() - End a lease and hold its key back, so that others go first.
  * @map: The handle.
  * @token: From the leased tuple.
  * @delay: Nanoseconds until the key is offered again.
  *
  * Return: As stage_ack().
  */
-STAGE_API int stage_nack_after(struct stage_map *map, uint64_t token, uint64_t delay);
+STAGE_API int stage_nack_delayed(struct stage_map *map, uint64_t token, uint64_t delay);
 
 /**
  * stage_renew() - Start a lease's time anew.
@@ -161,16 +161,16 @@ STAGE_API int stage_prep_ack_with(struct stage_sqe *sqe, struct stage_map *map, 
 				  const struct stage_opts *opts);
 
 /**
- * stage_prep_nack_after() - Prepare a stage_nack_after().
+ * stage_prep_nack_delayed() - Prepare a stage_nack_delayed().
  * @sqe: From stage_ring_get_sqe().
  * @map: A handle of the ring's context.
- * @token: As for stage_nack_after().
- * @delay: As for stage_nack_after().
+ * @token: As for stage_nack_delayed().
+ * @delay: As for stage_nack_delayed().
  *
  * Return: 0 or a common error.
  */
-STAGE_API int stage_prep_nack_after(struct stage_sqe *sqe, struct stage_map *map, uint64_t token,
-				    uint64_t delay);
+STAGE_API int stage_prep_nack_delayed(struct stage_sqe *sqe, struct stage_map *map, uint64_t token,
+				      uint64_t delay);
 
 /**
  * stage_prep_renew() - Prepare a stage_renew().

@@ -59,7 +59,7 @@ static int errand_call(const struct errand *errand, struct stage_map *map)
 	if (errand->ending == END_RETURN)
 		return stage_return(map, errand->tuple);
 	if (errand->ending == END_NACK && errand->delay)
-		return stage_nack_after(map, errand->token, errand->delay);
+		return stage_nack_delayed(map, errand->token, errand->delay);
 	return (errand->ending == END_ACK ? stage_ack : stage_nack)(map, errand->token);
 }
 

@@ -81,7 +81,7 @@ int result_prep_end(const struct result *result, struct stage_sqe *sqe, struct s
 	if (ending == END_RENEW)
 		return stage_prep_renew(sqe, map, result->token);
 	if (ending == END_NACK && result->delay)
-		return stage_prep_nack_after(sqe, map, result->token, result->delay);
+		return stage_prep_nack_delayed(sqe, map, result->token, result->delay);
 	return (ending == END_ACK ? stage_prep_ack : stage_prep_nack)(sqe, map, result->token);
 }
 

@@ -72,7 +72,7 @@ int op_nack(struct request *req, const struct stage_sqe *sqe)
 	if (sqe->flags & STAGE_SQE_UNDELIVERED)
 		map_undo_lease(lease);
 	else
-		map_nack_after(lease, sqe->key);
+		map_nack_delayed(lease, sqe->key);
 	return 0;
 }
 

@@ -121,7 +121,7 @@ TEST_F(unread, a_lease_holds_off_ttl_and_a_delay_does_not)
 		PUT(key);
 	acked = LEASE(1);
 	nacked = LEASE(2);
-	DO(map_nack_after(lease_of(LEASE(3)), 50 * MS));
+	DO(map_nack_delayed(lease_of(LEASE(3)), 50 * MS));
 	reader = POP(NEXT);
 	pass(11 * MS);
 	EXPECT_EQ(1, LEFT(MAP_EXPIRED));

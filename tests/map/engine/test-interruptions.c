@@ -144,7 +144,7 @@ static void interrupt_any(void)
 	else if (choice == 2 && lease)
 		map_ack(lease);
 	else if (choice <= 4 && lease)
-		map_nack_after(lease, any_time());
+		map_nack_delayed(lease, any_time());
 	else if (choice == 5 && lease)
 		map_undo_lease(lease);
 	else if (choice == 6)

@@ -47,7 +47,7 @@ TEST_F(terms, a_delay_lets_other_keys_go_first)
 	PUT(1);
 	PUT(2);
 	lease = LEASE(NEXT);
-	DO(map_nack_after(lease_of(lease), 10 * MS));
+	DO(map_nack_delayed(lease_of(lease), 10 * MS));
 	EXPECT_NULL(lease_of(lease));
 	EXPECT_TRUE(list_empty(&bed.holder));
 	DO(map_finish(&bed.map));
@@ -71,7 +71,7 @@ TEST_F(terms, the_last_delivery_sets_a_key_aside)
 	LEASE(1);
 	pass(MS);
 	WAITS(dead);
-	DO(map_nack_after(lease_of(LEASE(1)), STAGE_SEC));
+	DO(map_nack_delayed(lease_of(LEASE(1)), STAGE_SEC));
 	GOT(dead, 1);
 	ENDS(0, put);
 	EXPECT_EQ(1, LEFT(MAP_SET_ASIDE));

@@ -141,7 +141,7 @@ static int prep_other(struct run *run, struct stage_sqe *sqe, const struct op *o
 	case DO_ACK:
 		return stage_prep_ack(sqe, map, token);
 	case DO_NACK:
-		return op->time ? stage_prep_nack_after(sqe, map, token, op->time) :
+		return op->time ? stage_prep_nack_delayed(sqe, map, token, op->time) :
 				  stage_prep_nack(sqe, map, token);
 	case DO_RENEW:
 		return stage_prep_renew(sqe, map, token);

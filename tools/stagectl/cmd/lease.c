@@ -108,7 +108,7 @@ static int work_on(struct stage_map *map, const struct stage_tuple *leased,
 		status = run_script(map, leased);
 	if (!status)
 		status = acknowledge(map, leased->token, importer);
-	if (status && !stage_nack_after(map, leased->token, delay))
+	if (status && !stage_nack_delayed(map, leased->token, delay))
 		notice("key %" PRId64 " is given back", leased->key);
 	return status;
 }
