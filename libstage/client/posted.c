@@ -579,7 +579,7 @@ int stage_post_puts(struct stage_map *map, const struct stage_opts *given)
 	if (map->group)
 		return fail(-EINVAL, "only a map's plain handle can post its puts");
 	if (map->ctx->features & STAGE_FEAT_POSTED)
-		ret = stage_ring_open(map->ctx, STAGE_MAX_POSTED, &opts, &ring);
+		ret = stage_ring_new_opts(map->ctx, STAGE_MAX_POSTED, &opts, &ring);
 	if (ring)
 		ret = stage_next_pool(map->ctx, &(uint64_t){ 0 }, &pool);
 	posted = ret < 0 ? NULL : aligned_alloc(_Alignof(struct posted), sizeof(*posted));

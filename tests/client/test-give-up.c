@@ -36,7 +36,7 @@ static struct stage_ring *ring_open(TH_CASE, struct stage_ctx *ctx, unsigned int
 {
 	struct stage_ring *ring = NULL;
 
-	ASSERT_OK(stage_ring_open(ctx, entries, OPTS(.deadline = UINT64_MAX), &ring));
+	ASSERT_OK(stage_ring_new_opts(ctx, entries, OPTS(.deadline = UINT64_MAX), &ring));
 	return ring;
 }
 
@@ -463,7 +463,7 @@ TEST_F(stopped, what_does_not_wait_gives_up_after_the_peer_timeout)
 	EXPECT_EQ(-ETIMEDOUT, stage_map_open(self->ctx, "m", NULL, NULL, &map));
 	EXPECT_EQ(-ETIMEDOUT, stage_buf_alloc(self->ctx, 1, NULL, &buf));
 	EXPECT_EQ(-ETIMEDOUT, stage_ring_new(self->ctx, 1, &ring));
-	EXPECT_EQ(-ETIMEDOUT, stage_ring_open(self->ctx, 2, SOON, &ring));
+	EXPECT_EQ(-ETIMEDOUT, stage_ring_new_opts(self->ctx, 2, SOON, &ring));
 	EXPECT_EQ(-ETIMEDOUT, stage_open(self->rig.endpoint, &opts, &ctx));
 	CONTINUE();
 

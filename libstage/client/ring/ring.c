@@ -105,8 +105,8 @@ int stage_ring_new(struct stage_ctx *ctx, unsigned int entries, struct stage_rin
 	return ret;
 }
 
-int stage_ring_open(struct stage_ctx *ctx, unsigned int entries, const struct stage_opts *given,
-		    struct stage_ring **ringp)
+int stage_ring_new_opts(struct stage_ctx *ctx, unsigned int entries, const struct stage_opts *given,
+			struct stage_ring **ringp)
 {
 	struct stage_opts opts;
 	int ret = ctx_check(ctx) ?: opts_read(&opts, given, 0, false);

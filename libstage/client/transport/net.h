@@ -65,7 +65,7 @@ struct net_library {
 	void (*close)(struct stage_ctx *ctx);
 	void (*count_refusal)(struct stage_ctx *owner, bool admitted);
 	int (*ring_new)(struct stage_ctx *ctx, unsigned int entries, struct stage_ring **ringp);
-	typeof(stage_ring_open) *ring_open;
+	typeof(stage_ring_new_opts) *ring_new_opts;
 	void (*ring_free)(struct stage_ring *ring);
 	bool (*ring_queue_raw)(struct stage_ring *ring, const struct stage_sqe *sqe,
 			       const void *args);

@@ -42,7 +42,7 @@ STAGE_API int stage_ring_new(struct stage_ctx *ctx, unsigned int entries,
 			     struct stage_ring **ringp);
 
 /**
- * stage_ring_open() - Create a ring by a deadline, which loses no pop when it is freed.
+ * stage_ring_new_opts() - Create a ring by a deadline, which loses no pop when it is freed.
  * @ctx: The context.
  * @entries: As for stage_ring_new().
  * @opts: A deadline, which takes the place of the peer timeout. May be NULL.
@@ -50,8 +50,8 @@ STAGE_API int stage_ring_new(struct stage_ctx *ctx, unsigned int entries,
  *
  * Return: As stage_ring_new(), or -EINTR after a signal.
  */
-STAGE_API int stage_ring_open(struct stage_ctx *ctx, unsigned int entries,
-			      const struct stage_opts *opts, struct stage_ring **ringp);
+STAGE_API int stage_ring_new_opts(struct stage_ctx *ctx, unsigned int entries,
+				  const struct stage_opts *opts, struct stage_ring **ringp);
 
 /**
  * stage_ring_free() - Cancel what is in flight and free a ring.
@@ -59,8 +59,8 @@ STAGE_API int stage_ring_open(struct stage_ctx *ctx, unsigned int entries,
  *
  * Requests that were never submitted do not run, and the rest are given up, as by
  * stage_ring_give_up(). It waits for the server no longer than the grace. A ring from
- * stage_ring_new() drops the pops that have completed and are unseen; one from stage_ring_open()
- * puts those back too.
+ * stage_ring_new() drops the pops that have completed and are unseen; one from
+ * stage_ring_new_opts() puts those back too.
  */
 STAGE_API void stage_ring_free(struct stage_ring *ring);
 

@@ -143,8 +143,9 @@ static int open_ring(struct remote *remote, const struct entry *entry)
 	struct way *way = remote->way;
 	struct stage_cqe cqe = { 0 };
 
-	cqe.res = ring ? library->ring_open(way->inner, entry->sqe.value, &briefly, &ring->ring) :
-			 fail_nomem();
+	cqe.res =
+		ring ? library->ring_new_opts(way->inner, entry->sqe.value, &briefly, &ring->ring) :
+		       fail_nomem();
 	if (cqe.res)
 		free(ring);
 	if (cqe.res == -ETIMEDOUT || cqe.res == -ECONNRESET)

@@ -27,8 +27,8 @@ struct call_ring *call_ring_new(struct context *context, unsigned int entries, u
 		return (void *)PyErr_NoMemory();
 	call_ring->entries = entries;
 	do
-		ret = RESTARTING(context, UNLOCKED(context, stage_ring_open(ctx, entries, &opts,
-									    &call_ring->ring)));
+		ret = RESTARTING(context, UNLOCKED(context, stage_ring_new_opts(ctx, entries, &opts,
+										&call_ring->ring)));
 	while (ret == -ETIMEDOUT && !deadline && !context->closed);
 	if (ret)
 		raise_last(ret);

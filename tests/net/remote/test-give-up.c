@@ -139,7 +139,7 @@ TEST_F(link, a_ring_that_opens_too_late_is_closed)
 	struct stage_ring *ring;
 
 	child_stop(_metadata, self->pair.server);
-	EXPECT_EQ(-ETIMEDOUT, stage_ring_open(self->hasty, 1, SOON, &ring));
+	EXPECT_EQ(-ETIMEDOUT, stage_ring_new_opts(self->hasty, 1, SOON, &ring));
 	kill(self->pair.server, SIGCONT);
 	EXPECT_EQ(3, stage_size(self->map));
 	WAIT_UNTIL(server_stats(_metadata, self->pair.ctx).rings == rings);
