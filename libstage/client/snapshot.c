@@ -53,7 +53,7 @@ static bool has_ended(const struct transfer *transfer)
 static int await_end(struct transfer *transfer)
 {
 	const struct stage_snapshot_opts *opts = &transfer->opts;
-	bool restarts = opts->report || transfer->ctx->flags & STAGE_OPEN_RESTART;
+	bool restarts = opts->progress || transfer->ctx->flags & STAGE_OPEN_RESTART;
 
 	for (;;) {
 		int ret =
@@ -62,7 +62,7 @@ static int await_end(struct transfer *transfer)
 
 		if (has_ended(transfer) || (ret && !(ret == -EINTR && restarts)))
 			return ret;
-		if (opts->report && opts->report(&transfer->status, opts->report_arg))
+		if (opts->progress && opts->progress(&transfer->status, opts->progress_arg))
 			return fail(-EINTR, "it was interrupted");
 		if (deadline_passed(opts->deadline))
 			return fail(-ETIMEDOUT, "timed out");
@@ -169,8 +169,8 @@ static int prepare(struct transfer *transfer, const char *path,
 
 static int finish(const struct transfer *transfer, int ret)
 {
-	if (!ret && transfer->opts.report)
-		transfer->opts.report(&transfer->status, transfer->opts.report_arg);
+	if (!ret && transfer->opts.progress)
+		transfer->opts.progress(&transfer->status, transfer->opts.progress_arg);
 	return ret;
 }
 

@@ -213,7 +213,7 @@ TEST_F(live, a_save_that_is_given_up_leaves_no_file_and_holds_nothing)
 
 	ASSERT_OK(stage_put(map, 1, &ZEROS(8192), 1, NULL));
 	EXPECT_ERROR(-EINTR, "interrupted",
-		     stage_save(ctx, path, STAGE_OPTS(stage_snapshot_opts, .report = give_up)));
+		     stage_save(ctx, path, STAGE_OPTS(stage_snapshot_opts, .progress = give_up)));
 	EXPECT_EQ(-1, access(path, F_OK));
 	number_pop(_metadata, map, 1, NULL);
 	WAIT_UNTIL(!pool_stats(_metadata, ctx).in_use);

@@ -93,9 +93,9 @@ typedef int stage_snapshot_fn(const struct stage_snapshot_status *status, void *
  * @state: A folder for a hosted server's maps, which is created if need be. stage_close() saves
  *	them there, and the next open restores them and removes the file. The open fails with -EBUSY
  *	while another server has the folder, or as stage_restore() does.
- * @state_report: May be NULL. It hears how far that restore or save has come, on any thread, and
+ * @state_progress: May be NULL. It hears how far that restore or save has come, on any thread, and
  *	how the save has ended. It must not call the library.
- * @state_report_arg: Passed to it.
+ * @state_progress_arg: Passed to it.
  */
 struct stage_open_opts {
 	size_t size;
@@ -115,8 +115,8 @@ struct stage_open_opts {
 	const struct stage_quota *quotas;
 	uint64_t nr_quotas;
 	const char *state;
-	stage_snapshot_fn *state_report;
-	void *state_report_arg;
+	stage_snapshot_fn *state_progress;
+	void *state_progress_arg;
 };
 
 /**

@@ -22,17 +22,17 @@ extern "C" {
  * @maps: The names of the maps to save, or NULL for all. A restore takes none.
  * @nr_maps: Length of @maps, at least 1 if that is given.
  * @deadline: When to give up with -ETIMEDOUT.
- * @report: May be NULL. It is called on the caller's thread about ten times a second, after each
+ * @progress: May be NULL. It is called on the caller's thread about ten times a second, after each
  *	signal, and once after success. With it, a signal alone does not end the call.
- * @report_arg: Passed to @report.
+ * @progress_arg: Passed to @progress.
  */
 struct stage_snapshot_opts {
 	size_t size;
 	const char *const *maps;
 	uint64_t nr_maps;
 	uint64_t deadline;
-	stage_snapshot_fn *report;
-	void *report_arg;
+	stage_snapshot_fn *progress;
+	void *progress_arg;
 };
 
 /**

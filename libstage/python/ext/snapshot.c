@@ -39,8 +39,8 @@ static const char **names_of(PyObject *tuple)
 PyObject *context_snapshot(struct context *context, PyObject *args)
 {
 	struct watcher watcher = { context };
-	struct stage_snapshot_opts opts = { sizeof(opts), .report = report,
-					    .report_arg = &watcher };
+	struct stage_snapshot_opts opts = { sizeof(opts), .progress = report,
+					    .progress_arg = &watcher };
 	struct stage_ctx *ctx = context->ctx;
 	const char *path, **names;
 	int saves, ret = 0;

@@ -16,8 +16,8 @@ static void send_status(struct job *job)
 {
 	if (job->channel >= 0)
 		socket_send(job->channel, &job->status, sizeof(job->status), NULL);
-	else if (job->report)
-		job->report(&job->status, job->report_arg);
+	else if (job->progress)
+		job->progress(&job->status, job->progress_arg);
 }
 
 static int check_wanted(const struct job *job)

@@ -15,8 +15,8 @@ struct job {
 	int file;
 	int channel; /* to the client that asked for it, or -1 */
 	/* Without a channel. */
-	stage_snapshot_fn *report;
-	void *report_arg;
+	stage_snapshot_fn *progress;
+	void *progress_arg;
 	uint64_t next_report;
 	struct stage_snapshot_status status;
 };

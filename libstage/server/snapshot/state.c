@@ -127,8 +127,8 @@ int state_restore(struct server *server, const struct stage_open_opts *opts)
 	if (!state)
 		return fail_nomem();
 	*state = (struct state){ { .server = server, .channel = -1 }, .folder = -1 };
-	state->job.report = opts->state_report;
-	state->job.report_arg = opts->state_report_arg;
+	state->job.progress = opts->state_progress;
+	state->job.progress_arg = opts->state_progress_arg;
 	ret = open_folder(state, opts->state);
 	if (!ret)
 		ret = restore_if_there(state);

@@ -147,8 +147,8 @@ static int open_and_run(const struct stage_quota *quotas)
 		.quotas = quotas,
 		.nr_quotas = quota_specs.nr,
 		.state = state,
-		.state_report = report_state,
-		.state_report_arg = &lost,
+		.state_progress = report_state,
+		.state_progress_arg = &lost,
 	};
 	struct stage_ctx *ctx;
 	sigset_t signals;

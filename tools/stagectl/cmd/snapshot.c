@@ -15,7 +15,8 @@ static int report(const struct stage_snapshot_status *status, void *last)
 static int run(char **operands, __typeof__(stage_save) *call)
 {
 	struct stage_snapshot_status last = { 0 };
-	struct stage_snapshot_opts opts = { sizeof(opts), .report = report, .report_arg = &last };
+	struct stage_snapshot_opts opts = { sizeof(opts), .progress = report,
+					    .progress_arg = &last };
 	struct stage_ctx *ctx;
 	int ret, status = client_connect(&ctx);
 	char *summary;
