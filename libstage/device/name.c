@@ -28,7 +28,7 @@ static bool has_device(const struct stage_device_name *name)
 	return name->type[0] && is_set(name->id);
 }
 
-bool device_name_is_full(const struct stage_device_name *name)
+static bool device_name_is_full(const struct stage_device_name *name)
 {
 	return has_task(name) && has_device(name);
 }

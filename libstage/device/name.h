@@ -5,5 +5,3 @@
 
 /* Makes the name that sets a job, a replica and a task. 0 or -EINVAL. */
 int device_name_of_task(const char *job, int replica, int task, struct stage_device_name *name);
-
-bool device_name_is_full(const struct stage_device_name *name);
