@@ -12,6 +12,9 @@ AC_REQUIRE_AUX_FILE([tap-driver.sh])
 AM_INIT_AUTOMAKE([1.14 foreign subdir-objects -Wall -Wno-portability])
 AM_SILENT_RULES([yes])
 
+AC_CANONICAL_HOST
+AS_CASE([$host_os], [linux*], [], [AC_MSG_ERROR([libstage runs on Linux only, and this is $host_os])])
+
 AC_PROG_CC
 AC_PROG_AWK
 AC_USE_SYSTEM_EXTENSIONS

@@ -8,6 +8,7 @@
 #include <string.h>
 #include <sys/file.h>
 #include <sys/stat.h>
+#include <sys/syscall.h>
 #include <unistd.h>
 
 #include "core/clock.h"
@@ -38,8 +39,8 @@ int endpoint_parse(struct endpoint *endpoint, const char *text)
 
 	if (!text) {
 		/* A thread id is unique in its namespace. The time tells namespaces apart. */
-		snprintf(generated, sizeof(generated), "private-%d-%" PRIx64, gettid(),
-			 clock_now());
+		snprintf(generated, sizeof(generated), "private-%d-%" PRIx64,
+			 (int)syscall(SYS_gettid), clock_now());
 		text = generated;
 	}
 	if (!*text)

@@ -13,6 +13,14 @@
 #include "io/barrier.h"
 #include "io/fd.h"
 
+/* The headers of old C libraries lack these. */
+#ifndef SYS_pidfd_open
+#define SYS_pidfd_open 434
+#endif
+#ifndef SYS_pidfd_send_signal
+#define SYS_pidfd_send_signal 424
+#endif
+
 #define FDS_SIZE (SOCKET_NR_FDS * sizeof(int))
 
 union fd_control {

@@ -33,7 +33,8 @@ PYTHON_EXT_SOURCES = \
 	libstage/python/ext/tensors.c \
 	libstage/python/ext/usual.c
 
-EXTRA_DIST += pyproject.toml libstage/python/hatch_build.py libstage/python/ext/exports.map
+EXTRA_DIST += pyproject.toml libstage/python/_stagectl.py libstage/python/ext/exports.map \
+	libstage/python/hatch_build.py libstage/python/portable_wheel.py
 
 # By pattern, since whole folders would bring their caches and the built extension.
 PYTHON_FOLDERS = libstage/python/libstage tests/python tools/examples

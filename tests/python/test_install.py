@@ -4,6 +4,7 @@ import os
 import re
 import shutil
 import subprocess
+import sys
 import venv
 from pathlib import Path
 
@@ -39,7 +40,7 @@ def checkout(tmp_path_factory):
     folder = tmp_path_factory.mktemp("checkout")
     git = ["git", f"--git-dir={folder}/.git", f"--work-tree={SOURCE}"]
     run("git", "init", "-q", cwd=folder)
-    paths = ["pyproject.toml", "docs", "libstage", "uapi"]
+    paths = ["configure.ac", "pyproject.toml", "docs", "libstage", "tools/stagectl", "uapi"]
     run(*git, "add", *paths, cwd=SOURCE)
     run(*git, "-c", "user.name=test", "-c", "user.email=", "commit", "-qm", "test", cwd=SOURCE)
     run("git", "reset", "-q", "--hard", cwd=folder)
@@ -68,8 +69,24 @@ def test_the_example_runs_on_a_wheel_built_from_a_git_url(checkout, tmp_path):
     assert (package / "py.typed").exists() and (package / "_core.pyi").exists()
     exported = run("nm", "-Dj", "--defined-only", "_core.abi3.so", cwd=package)
     assert exported.split() == ["PyInit__core"]
+    version = wheel.name.split("-")[1]
+    assert run(python.with_name("stagectl"), "--version", cwd=tmp_path).split()[1] == version
 
     # The module beside the extension is found, if the build had what it needs.
     (tmp_path / "secret").write_text(os.urandom(16).hex())
     if (BUILD / "libstage/.libs/libstage-net.so").exists():
         assert run(python, "-c", OVER_THE_NETWORK, cwd=tmp_path) == "2\n"
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        ("sys.platform = 'darwin'", "runs on Linux only, and this is darwin"),
+        ("sysconfig.get_config_vars()['Py_GIL_DISABLED'] = 1", "a free-threaded build"),
+        ("hook.CC[0] = 'absent-cc'", "needs absent-cc: install gcc"),
+        ("os.environ['PKG_CONFIG_LIBDIR'] = '/absent'", "install liburing-dev"),
+    ],
+)
+def test_a_build_that_cannot_work_says_why(change, message):
+    code = f"import os, sys, sysconfig, hatch_build as hook; {change}; print(hook.find_obstacle())"
+    assert message in run(sys.executable, "-B", "-c", code, cwd=SOURCE / "libstage/python")

@@ -1,7 +1,7 @@
 EXTRA_DIST += tests/release/abi tests/release/api.frozen tests/release/common.sh \
 	tests/release/cycles.awk tests/release/frozen.h tests/release/layers.awk tests/release/libstage.abi \
 	tests/release/measure.h tests/release/names.awk tests/release/uapi.frozen \
-	tests/release/ungrow.awk
+	tests/release/ungrow.awk tests/release/wheel.sh
 AM_TESTS_ENVIRONMENT += export CC='$(CC)';
 
 # A sanitized library is not one to release: it needs its runtime.

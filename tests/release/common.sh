@@ -16,6 +16,11 @@ is_built() {
 	grep -q "^#define HAVE_$1 " "$top_builddir/config.h"
 }
 
+# A file, secret, that lets hosts trust each other.
+make_secret() {
+	(umask 077 && head -c 32 /dev/urandom | base64 >secret)
+}
+
 # copy_sources PATH...: into the current folder, where a test may change them.
 copy_sources() {
 	(cd "$top_srcdir" && cp -r --parents -t "$OLDPWD" "$@")

@@ -70,7 +70,7 @@ test_stagectl_serves_and_finds_the_network_module() {
 
 	install_it
 	! is_built OPENSSL || listen=(--listen tls://127.0.0.1:0)
-	(umask 077 && head -c 32 /dev/urandom | base64 >secret)
+	make_secret
 	mkfifo ready
 	STAGE_SECRET_FILE=secret \
 		"$bin/stagectl" serve -e ./server.sock "${listen[@]}" >ready &

@@ -57,7 +57,7 @@ refuse_across_hosts() {
 	! is_built UCX || flags+=(-lsodium)
 	build_next libstage-net.so libnet.a net \
 		"$top_builddir/libstage/.libs/libnethelpers.a" "${flags[@]}"
-	(umask 077 && head -c 32 /dev/urandom | base64 >secret)
+	make_secret
 	export STAGE_SECRET_FILE=secret
 	mkfifo said
 	as "$1" exec stagectl serve --listen tls://127.0.0.1:0 >said &

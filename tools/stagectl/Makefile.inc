@@ -72,7 +72,7 @@ tools_stagectl_stagectl_SOURCES = \
 	tools/stagectl/util.c \
 	tools/stagectl/util.h
 tools_stagectl_stagectl_CPPFLAGS = $(AM_CPPFLAGS) $(JANSSON_CFLAGS) $(NCURSES_CFLAGS) \
-	$(LIBZIP_CFLAGS) $(MICROHTTPD_CFLAGS)
+	$(LIBZIP_CFLAGS) $(MICROHTTPD_CFLAGS) $(URING_CFLAGS)
 tools_stagectl_stagectl_LDADD = libstage/libstage.la $(JANSSON_LIBS) $(NCURSES_LIBS) \
 	$(LIBZIP_LIBS) $(MICROHTTPD_LIBS) -ldl
 

@@ -2,7 +2,7 @@
 #include <dlfcn.h>
 #include <errno.h>
 #include <fcntl.h>
-#include <linux/io_uring.h>
+#include <liburing.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/resource.h>
@@ -13,6 +13,11 @@
 #include "../monitor/sample.h"
 #include "../table.h"
 #include "../units.h"
+
+/* The headers of old C libraries lack it. */
+#ifndef SYS_io_uring_setup
+#define SYS_io_uring_setup 425
+#endif
 
 #define SMALL_POOL	(1ULL << 30)
 #define FEW_DESCRIPTORS 4096
@@ -42,7 +47,7 @@ static void advise(const char *consequence, const char *cure)
 static int try_io_uring(void)
 {
 	struct io_uring_params params = { 0 };
-	int fd = syscall(__NR_io_uring_setup, 1, &params);
+	int fd = syscall(SYS_io_uring_setup, 1, &params);
 
 	return fd < 0 ? errno : close(fd);
 }
