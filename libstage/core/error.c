@@ -13,15 +13,16 @@ const char *stage_last_error(void)
 
 static __printf(2, 0) void format_message(int err, const char *fmt, va_list args)
 {
-	char text[STAGE_MAX_MESSAGE + 1], cause[128];
+	char text[STAGE_MAX_MESSAGE + 1];
 	int saved_errno = errno;
 	char *message = per_thread()->message;
 
 	/* Format into a separate buffer, because an argument may be the old message. */
 	vsnprintf(text, sizeof(text), fmt, args);
+	/* C libraries agree on %m, but not on what strerror_r() returns. */
+	errno = err;
 	if (err)
-		snprintf(message, sizeof(text), "%s: %s", text,
-			 strerror_r(err, cause, sizeof(cause)));
+		snprintf(message, sizeof(text), "%s: %m", text);
 	else
 		memcpy(message, text, strlen(text) + 1);
 	per_thread()->late = 0;

@@ -33,6 +33,17 @@
 #define ARRAY_SIZE(array)		(sizeof(array) / sizeof((array)[0]))
 #define container_of(ptr, type, member) ((type *)(void *)((char *)(ptr)-offsetof(type, member)))
 
+/* Repeats a system call that a signal interrupted. glibc has this in <unistd.h>. */
+#ifndef __GLIBC__
+#define TEMP_FAILURE_RETRY(call)                                 \
+	({                                                       \
+		long result_;                                    \
+		while ((result_ = (call)) < 0 && errno == EINTR) \
+			;                                        \
+		result_;                                         \
+	})
+#endif
+
 #define BIT(n) (UINT64_C(1) << (n))
 
 /* Visits the set bits of @mask, lowest first, declaring @bit. */

@@ -4,6 +4,7 @@
 #include <stage/uapi.h>
 #include <string.h>
 #include <sys/socket.h>
+#include <sys/types.h>
 #include <sys/un.h>
 
 #include "core/util.h"

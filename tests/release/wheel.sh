@@ -119,7 +119,7 @@ test_nothing_else_is_needed() {
 	refute_output ' => '
 	run readelf -d "${files[@]}"
 	assert_output 'PATH.*ORIGIN'
-	refute_output 'PATH.*[[:]/'
+	refute_output 'PATH.*(\[|:)/'
 }
 
 test_each_bundled_library_has_its_licence() {

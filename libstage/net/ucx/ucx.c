@@ -97,7 +97,11 @@ static void *open_library(struct ucx *ucx)
 	void *handle;
 
 	environ = ucx->environment;
+#ifdef LM_ID_NEWLM
 	handle = ucx->is_copy ? dlmopen(LM_ID_NEWLM, LIBRARY, RTLD_NOW) : dlopen(LIBRARY, RTLD_NOW);
+#else
+	handle = ucx->is_copy ? NULL : dlopen(LIBRARY, RTLD_NOW);
+#endif
 	if (environ == ucx->environment)
 		environ = saved;
 	return handle;
@@ -150,7 +154,8 @@ static int load(void)
 	ucx->previous = current;
 	current = ucx;
 	if (!handle)
-		return fail(-EPROTONOSUPPORT, "cannot load UCX: %s", dlerror());
+		return fail(-EPROTONOSUPPORT, "cannot load UCX: %s",
+			    dlerror() ?: "without glibc, a child cannot use it if its parent has");
 #define FIND(name) whole = whole && (ucx->name = dlsym(handle, #name));
 	UCX_CALLS(FIND)
 	if (!whole)

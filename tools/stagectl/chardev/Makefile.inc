@@ -1,5 +1,9 @@
-# All but CUSE, so that it is built and tested on any host.
+# All but CUSE, so that it is tested on any host.
+if HAVE_FUSE
 noinst_LTLIBRARIES += tools/stagectl/chardev/libfileops.la
+else
+check_LTLIBRARIES += tools/stagectl/chardev/libfileops.la
+endif
 tools_stagectl_chardev_libfileops_la_SOURCES = \
 	tools/stagectl/chardev/events.h \
 	tools/stagectl/chardev/file.c \
