@@ -39,6 +39,37 @@ run_fragment() {
 	EOF
 }
 
+# Saves the tutorial's programs under their names, and its commands as "commands". Their cc and
+# pkg-config then use the build tree.
+follow_the_tutorial() {
+	awk '/^```/ { kind = $0; file = "commands"; next }
+		kind == "```c" && file == "commands" { file = $2 }
+		kind ~ /^```(c|sh)$/ { print >file }' "$top_srcdir/docs/tutorial.md"
+	cat >tools <<-EOF
+		cc() { command ${CC:-cc} ${SANITIZER_CFLAGS-} -Wall -Werror "\$@" -Wl,-rpath,"$LIBRARIES"; }
+		pkg-config() { echo -I"$top_srcdir"/{libstage/include,uapi} -L"$LIBRARIES" -lstage; }
+	EOF
+}
+
+# The programs name an endpoint, so they run in a network namespace of their own.
+test_tutorial() {
+	isolate --net
+	follow_the_tutorial
+	run bash -ec '. ./tools; . ./commands; wait $!'
+	assert_status 0
+	assert_eq $'x ends with 2.5, label 9\nsum 4950' "$output"
+	assert_eq "$(sed -n 's/.*  # //p' commands)" "$output"
+}
+
+test_the_tutorials_consumer_ends_when_its_producer_dies() {
+	isolate --net
+	follow_the_tutorial
+	sed -i 's/must(stage_finish(map));/errx(9, "dying");/' producer.c
+	run bash -ec '. ./tools; . ./commands'
+	assert_status 1
+	assert_output '^consumer: .*died'
+}
+
 test_semantics() {
 	run_fragment semantics <<-'EOF'
 		struct stage_tensor image = { &(int){ 3 }, STAGE_SCALAR, .dtype = STAGE_INT32 };

@@ -9,7 +9,7 @@ if !SANITIZED
 SH_TESTS += tests/release/test-abi.sh tests/release/test-headers.sh tests/release/test-install.sh \
 	tests/release/test-layers.sh tests/release/test-protocol.sh
 
-installcheck-local: tests/client/readme$(EXEEXT)
+installcheck-local:
 	$(AM_TESTS_ENVIRONMENT) STAGE_INSTALLED=1 $(top_srcdir)/tests/release/test-install.sh
 endif
 

@@ -34,14 +34,14 @@ build() {
 	compile -Wall -Werror -o program "$1" "${flags[@]}"
 }
 
-test_the_readme_program_builds_and_runs() {
+test_the_tutorials_first_program_builds_and_runs() {
 	install_it
 	awk '/^```$/ && inside { exit } inside; /^```c$/ { inside = 1 }' \
-		"$top_srcdir/README.md" >hello.c
+		"$top_srcdir/docs/tutorial.md" >hello.c
 	build hello.c
 	run env LD_LIBRARY_PATH="$lib" ./program
 	assert_status 0
-	assert_eq "$("$top_builddir/tests/client/readme")" "$output"
+	assert_eq 'x ends with 2.5, label 9' "$output"
 }
 
 test_every_part_has_the_same_version() {
