@@ -42,11 +42,13 @@ STAGE_API int stage_ring_new(struct stage_ctx *ctx, unsigned int entries,
 			     struct stage_ring **ringp);
 
 /**
- * stage_ring_new_opts() - Create a ring by a deadline, which loses no pop when it is freed.
+ * stage_ring_new_opts() - Create a ring, waiting for the server until a deadline.
  * @ctx: The context.
  * @entries: As for stage_ring_new().
  * @opts: A deadline, which takes the place of the peer timeout. May be NULL.
  * @ringp: Receives the ring.
+ *
+ * Freeing such a ring loses no popped tuple: see stage_ring_free().
  *
  * Return: As stage_ring_new(), or -EINTR after a signal.
  */
