@@ -1,9 +1,11 @@
 /*
  * Lateness: the host fills a map with random keys, takes the first and clears it. Meanwhile
- * another process waits on a map of its own, over and over, with a deadline of a millisecond.
+ * another process waits on a map of its own, over and over, with a deadline of a millisecond. A
+ * third only sleeps for as long, which shows how late the machine itself is.
  */
 #include <errno.h>
 #include <stdatomic.h>
+#include <time.h>
 #include <unistd.h>
 
 #include "ours.h"
@@ -11,29 +13,70 @@
 #define KEYS	     10000000
 #define PUTS_AT_ONCE 1024
 
-struct watcher {
-	atomic_bool began, stop;
+/* A process that waits for one deadline after another. */
+struct sleeper {
+	atomic_bool stop;
 	uint64_t worst;
-	pid_t child;
+	pid_t pid;
 };
 
-static void time_deadlines(struct watcher *watcher)
+struct watcher {
+	atomic_bool began;
+	struct sleeper client, bare;
+};
+
+static void note_end(struct sleeper *sleeper, uint64_t deadline)
+{
+	uint64_t late = stage_deadline(0) - deadline;
+
+	if (late > sleeper->worst)
+		sleeper->worst = late;
+}
+
+static void time_pops(struct watcher *watcher)
 {
 	struct stage_ctx *ctx = context_open(0);
 	struct stage_map *map = items_open(ctx, "light", (struct stage_map_desc){ 0 });
 
-	while (!watcher->stop) {
-		uint64_t deadline = stage_deadline(STAGE_MSEC), late;
+	while (!watcher->client.stop) {
+		uint64_t deadline = stage_deadline(STAGE_MSEC);
 		struct stage_tuple *none;
 		int ret = stage_pop(map, 0, STAGE_OPTS(stage_opts, .deadline = deadline), &none);
 
-		late = stage_deadline(0) - deadline;
+		note_end(&watcher->client, deadline);
 		require(ret == -ETIMEDOUT, "a pop of an absent key did not time out");
-		if (late > watcher->worst)
-			watcher->worst = late;
 		watcher->began = true;
 	}
 	stage_close(ctx);
+}
+
+static void time_sleeps(struct watcher *watcher)
+{
+	while (!watcher->bare.stop) {
+		uint64_t deadline = stage_deadline(STAGE_MSEC);
+
+		require(!nanosleep(&(struct timespec){ .tv_nsec = STAGE_MSEC }, NULL),
+			"cannot sleep");
+		if (watcher->began)
+			note_end(&watcher->bare, deadline);
+	}
+}
+
+static pid_t sleeper_start(struct watcher *watcher, void (*run)(struct watcher *watcher))
+{
+	pid_t pid = child_start();
+
+	if (pid)
+		return pid;
+	run(watcher);
+	_exit(0);
+}
+
+static void sleeper_stop(struct sleeper *sleeper, const char *figure)
+{
+	sleeper->stop = true;
+	child_wait(sleeper->pid);
+	report(figure, (double)sleeper->worst / STAGE_MSEC);
 }
 
 static void grow_and_clear(struct stage_ctx *ctx, uint32_t flags, int64_t nr_keys)
@@ -60,15 +103,10 @@ static void grow_and_clear(struct stage_ctx *ctx, uint32_t flags, int64_t nr_key
 struct watcher *watcher_start(struct stage_ctx **ctxp)
 {
 	struct watcher *watcher = shared_alloc(sizeof(*watcher));
-	pid_t child;
 
 	run_endpoint();
-	child = child_start();
-	if (!child) {
-		time_deadlines(watcher);
-		_exit(0);
-	}
-	watcher->child = child;
+	watcher->client.pid = sleeper_start(watcher, time_pops);
+	watcher->bare.pid = sleeper_start(watcher, time_sleeps);
 	*ctxp = context_open(STAGE_OPEN_LISTEN);
 	while (!watcher->began)
 		usleep(1000);
@@ -77,9 +115,8 @@ struct watcher *watcher_start(struct stage_ctx **ctxp)
 
 void watcher_stop(struct watcher *watcher)
 {
-	watcher->stop = true;
-	child_wait(watcher->child);
-	report("worst_late_ms", (double)watcher->worst / STAGE_MSEC);
+	sleeper_stop(&watcher->client, "worst_late_ms");
+	sleeper_stop(&watcher->bare, "bare_late_ms");
 }
 
 void run_neighbour(const void *arg)
