@@ -4,7 +4,9 @@
 
 /* What one addition does for a resize: it pays for this many new buckets, or empties old ones. */
 #define STEP_BUCKETS 128
-#define STEP_NODES   8
+#define STEP_NODES   4
+/* How many buckets lie between the stages of a resize's prefetching. */
+#define AHEAD 6
 
 #define WALK_BUCKETS 16
 
@@ -103,6 +105,25 @@ static void prepare_buckets(struct hash *hash)
 		hash->prepared += STEP_BUCKETS;
 }
 
+/*
+ * Moving a node of a large table misses the cache for the node, and then for its new bucket. Each
+ * stage here reads only what the stage before it has fetched.
+ */
+static void prefetch_moves(const struct hash *hash)
+{
+	const struct hash_table *table = &hash->table, *next = &hash->next;
+	const struct hash_node *node;
+
+	if (table->mask < HASH_SEGMENT || hash->moved + 3UL * AHEAD > table->mask)
+		return;
+	__builtin_prefetch(*hash_table_at(table, hash->moved + 3UL * AHEAD), 1);
+	node = *hash_table_at(table, hash->moved + 2UL * AHEAD);
+	if (node)
+		__builtin_prefetch(node->next, 1);
+	for (node = *hash_table_at(table, hash->moved + AHEAD); node; node = node->next)
+		__builtin_prefetch(hash_table_at(next, hash_table_index(next, node->key)), 1);
+}
+
 /* Returns how many nodes the bucket had. */
 static unsigned int move_bucket(struct hash *hash)
 {
@@ -138,6 +159,7 @@ static void move_buckets(struct hash *hash)
 {
 	for (unsigned int buckets = 0, nodes = 0; buckets < STEP_BUCKETS && nodes < STEP_NODES;
 	     buckets++) {
+		prefetch_moves(hash);
 		nodes += move_bucket(hash);
 		if (hash->moved > hash->table.mask) {
 			end_resize(hash);

@@ -3,7 +3,8 @@
  *
  * A mutex is not fair: a thread that works slice after slice has it back before a sleeper wakes. So
  * a thread that has slept for long closes the gate, and all who come later wait there until it has
- * the lock. Doing so at once would cost a context switch for every contended call.
+ * the lock. It also cuts the holder's slice short. Doing so at once would cost a context switch for
+ * every contended call.
  */
 #include "server/sched/lock.h"
 
@@ -74,8 +75,10 @@ static void insist_on_lock(struct server *server)
 {
 	pthread_mutex_lock(&server->gate);
 	store_relaxed(&server->lock_promised, true);
+	store_relaxed(&server->slice.cut_short, true);
 	while (mutex_lock(&server->lock, 0))
 		;
+	store_relaxed(&server->slice.cut_short, false);
 	store_relaxed(&server->lock_promised, false);
 	pthread_mutex_unlock(&server->gate);
 }
