@@ -38,6 +38,7 @@ static void free_entry(struct hash_node *node, void *arg)
 	struct map_entry *entry = container_of(node, struct map_entry, by_key);
 	struct map *map = arg;
 
+	slice_spend(map->env->slice, 1);
 	drop_values(map, entry);
 	hash_del(&map->dropped, node);
 	recycler_free(map->env->records, entry, map->entry_size);

@@ -55,46 +55,70 @@ const struct peer *handle_take_death(struct handle *handle)
 
 	if (named->nr_deaths - handle->deaths_reported > REMEMBERED_DEATHS)
 		handle->deaths_reported = named->nr_deaths - REMEMBERED_DEATHS;
-	return &named->dead_writers[handle->deaths_reported++ % REMEMBERED_DEATHS];
+	return &named->dead_writers[handle->deaths_reported++ % REMEMBERED_DEATHS].writer;
 }
 
 static struct request *first_parked_read(struct handle *handle)
 {
 	struct request *req;
 
-	list_for_each(req, &handle->requests, by_handle)
+	list_for_each(req, &handle->requests, by_handle) {
 		if (req->map.op != MAP_PUT)
 			return req;
+		slice_spend(&handle->conn->server->slice, 1);
+	}
 	return NULL;
 }
 
-static void report_death(struct named_map *named, const struct conn *conn)
+/* Each death ends one parked read. A handle with none hears of it when a read would wait. */
+static void tell_handles(struct chore *chore)
 {
+	struct named_map *named = container_of(chore, struct named_map, telling);
 	struct handle *handle;
 
-	named->dead_writers[named->nr_deaths++ % REMEMBERED_DEATHS] = conn->peer;
-	list_for_each(handle, &named->handles, link) {
-		struct request *req = first_parked_read(handle);
+	while (named->nr_untold && (handle = list_first(&named->handles, struct handle, link))) {
+		struct request *req;
 
-		if (req)
+		if (!slice_step(&named->server->slice)) {
+			chore_add(named->server, chore, tell_handles);
+			return;
+		}
+		req = handle_has_unreported_deaths(handle) ? first_parked_read(handle) : NULL;
+		if (req) {
 			request_cancel(req, -EOWNERDEAD);
+			continue;
+		}
+		list_del(&handle->link);
+		list_add_tail(&named->handles, &handle->link);
+		named->nr_untold--;
 	}
+	named_map_unref(named);
+}
+
+static void report_death(struct named_map *named, struct death death)
+{
+	named->dead_writers[named->nr_deaths++ % REMEMBERED_DEATHS] = death;
+	named->nr_untold = named->nr_handles;
+	if (chore_is_due(&named->telling))
+		return;
+	named->refs++;
+	tell_handles(&named->telling);
 }
 
 void handle_report_failure(struct handle *handle)
 {
 	if (handle->watched)
-		report_death(handle->named, handle->conn);
+		report_death(handle->named, (struct death){ handle->conn->peer });
 }
 
 /* A process dies only once, however many watched handles it has of the map. */
-static void unwatch_all(struct named_map *named, const struct conn *conn)
+static bool death_is_known(const struct named_map *named, const struct conn *conn)
 {
-	struct handle *handle;
-
-	list_for_each(handle, &named->handles, link)
-		if (handle->conn == conn)
-			handle->watched = false;
+	for (uint64_t age = 1; age <= min_u64(named->nr_deaths, REMEMBERED_DEATHS); age++)
+		if (named->dead_writers[(named->nr_deaths - age) % REMEMBERED_DEATHS].conn ==
+		    conn->serial)
+			return true;
+	return false;
 }
 
 bool handles_close_slice(struct conn *conn)
@@ -102,10 +126,8 @@ bool handles_close_slice(struct conn *conn)
 	while (conn->handles.count && slice_step(&conn->server->slice)) {
 		struct handle *handle = id_table_next(&conn->handles, &conn->next_closed);
 
-		if (handle->watched && !conn->orderly) {
-			report_death(handle->named, conn);
-			unwatch_all(handle->named, conn);
-		}
+		if (handle->watched && !conn->orderly && !death_is_known(handle->named, conn))
+			report_death(handle->named, (struct death){ conn->peer, conn->serial });
 		handle_close(handle);
 	}
 	return !conn->handles.count;

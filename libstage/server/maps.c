@@ -61,6 +61,7 @@ int maps_create(struct server *server, struct description *desc, struct gpu *gpu
 	list_init(&named->handles);
 	list_init(&named->put_batches);
 	chore_init(&named->chore);
+	chore_init(&named->telling);
 	*namedp = named;
 	return 0;
 }

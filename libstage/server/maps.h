@@ -10,6 +10,11 @@ struct request;
 /* How many deaths of watched writers a handle can fall behind by. */
 #define REMEMBERED_DEATHS 1024
 
+struct death {
+	struct peer writer;
+	uint64_t conn; /* its serial, or 0 if the writer only abandoned one handle */
+};
+
 /* The waits of a map's puts, or of its reads. */
 struct waits {
 	uint64_t nr_parked;
@@ -50,8 +55,11 @@ struct named_map {
 	struct list put_batches;
 	struct timer timer; /* the engine's; due at 0 if it is not set */
 	char *abort_message;
-	struct peer *dead_writers; /* a circular log, there once a watched handle has been opened */
+	struct death
+		*dead_writers; /* a circular log, there once a watched handle has been opened */
 	uint64_t nr_deaths;
+	struct chore telling; /* its handles of those deaths */
+	uint32_t nr_untold; /* that chore has yet to visit this many, from the front of @handles */
 	struct chore chore;
 	struct late_reply *cleared, *removed;
 };

@@ -52,8 +52,9 @@ struct server_ring {
 	struct deferral deferral;
 	struct chore chore;   /* the rest of an offered batch or, once stopped, of its cancelling */
 	struct chore undoing; /* of its untaken results, if they are many */
-	uint32_t next_undone; /* the CQ index where @undoing goes on */
-	bool undo_postponed;  /* the give-up at the head of the SQ has started @undoing */
+	struct stage_sqe undone_by; /* the give-up that names them */
+	uint32_t next_undone;	    /* the CQ index where @undoing goes on */
+	bool undo_postponed;	    /* the give-up at the head of the SQ has started @undoing */
 	uint32_t id, entries;
 	uint32_t barrier_end; /* the SQ index after its last finish, which may still be waiting */
 	uint32_t sq_awaited;  /* how far a finish on another ring waits for this one */

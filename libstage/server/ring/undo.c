@@ -5,6 +5,9 @@
 #include "server/ring/complete.h"
 #include "server/value.h"
 
+/* Looking at this many CQEs counts as a step. */
+#define LOOKS_PER_STEP 32
+
 void reply_drop_refs(struct conn *conn, const struct stage_cqe *cqe, const char *args)
 {
 	uint32_t skip = cqe->opcode == STAGE_OP_LEASE ? sizeof(struct stage_lease_record) : 0;
@@ -125,14 +128,13 @@ static bool undo_backlog(struct server_ring *ring, const struct stage_sqe *cance
 	return true;
 }
 
-static const struct stage_sqe cancel_all = { .flags = STAGE_SQE_ALL };
-
 static void undo_slice(struct chore *chore)
 {
 	struct server_ring *ring = container_of(chore, struct server_ring, undoing);
 	struct server *server = ring->server;
 
-	if (!undo_posted(ring, &cancel_all, true) || !undo_backlog(ring, &cancel_all, true)) {
+	if (!undo_posted(ring, &ring->undone_by, true) ||
+	    !undo_backlog(ring, &ring->undone_by, true)) {
 		chore_add(server, chore, undo_slice);
 		return;
 	}
@@ -142,16 +144,38 @@ static void undo_slice(struct chore *chore)
 		cq_discard_backlog(ring);
 }
 
-/* Spends a step for each untaken result. False, and none is spent, if the slice has too few. */
-static bool spend_on_all(struct server_ring *ring)
+/* An upper bound. A result in the backlog counts as a step, whether @cancel names it or not. */
+static uint32_t steps_to_undo(const struct server_ring *ring, const struct stage_sqe *cancel)
 {
-	struct slice *slice = &ring->server->slice;
-	uint32_t nr = (uint32_t)ring->completed - load_relaxed(&ring->mem.header->cq_head);
+	const struct ring_mem *mem = &ring->mem;
+	uint32_t posted =
+		min_u64(ring->cq_tail - load_relaxed(&mem->header->cq_head), mem->mask + 1);
+	uint32_t steps = (uint32_t)ring->completed - ring->cq_tail;
 
-	if (nr && (uint64_t)slice->spent + nr > slice->size)
+	if (cancel->flags & STAGE_SQE_ALL)
+		return steps + posted;
+	for (uint32_t index = ring->cq_tail - posted; index != ring->cq_tail; index++)
+		steps += load_relaxed(&mem->cqes[index & mem->mask].user_data) == cancel->value;
+	return steps + posted / LOOKS_PER_STEP;
+}
+
+/* False, and nothing is spent, if the slice has fewer than @steps left. */
+static bool spend_whole(struct slice *slice, uint32_t steps)
+{
+	if (steps && (uint64_t)slice->spent + steps > slice->size)
 		return false;
-	slice_spend(slice, nr);
+	slice_spend(slice, steps);
 	return true;
+}
+
+/* If the chore is under way, it starts again for @cancel. */
+static void postpone(struct server_ring *ring, const struct stage_sqe *cancel)
+{
+	ring->undo_postponed = true;
+	ring->undone_by = *cancel;
+	ring->next_undone = ring->cq_head;
+	ring->server->nr_undoing += !chore_is_due(&ring->undoing);
+	chore_add(ring->server, &ring->undoing, undo_slice);
 }
 
 bool undo_results(struct server_ring *ring, const struct stage_sqe *cancel)
@@ -159,11 +183,9 @@ bool undo_results(struct server_ring *ring, const struct stage_sqe *cancel)
 	server_assert_locked(ring->server);
 	if (chore_is_due(&ring->undoing))
 		return false;
-	if (cancel->flags & STAGE_SQE_ALL && !ring->undo_postponed && !spend_on_all(ring)) {
-		ring->undo_postponed = true;
-		ring->next_undone = ring->cq_head;
-		ring->server->nr_undoing++;
-		chore_add(ring->server, &ring->undoing, undo_slice);
+	if (!ring->undo_postponed &&
+	    !spend_whole(&ring->server->slice, steps_to_undo(ring, cancel))) {
+		postpone(ring, cancel);
 		return false;
 	}
 	/* After the chore, this finds only what has completed since. */
@@ -175,8 +197,15 @@ bool undo_results(struct server_ring *ring, const struct stage_sqe *cancel)
 
 void undo_at_end(struct server_ring *ring)
 {
+	static const struct stage_sqe all = { .flags = STAGE_SQE_ALL };
+
 	/* First, so that no key that is put back goes to this ring again. */
 	ring->stopped = true;
-	if (load_relaxed(&ring->mem.claims->undo_at_end))
-		undo_results(ring, &cancel_all);
+	if (!load_relaxed(&ring->mem.claims->undo_at_end))
+		return;
+	/* A give-up that has not ended may have named only some of the results. */
+	if (ring->undo_postponed)
+		postpone(ring, &all);
+	else
+		undo_results(ring, &all);
 }

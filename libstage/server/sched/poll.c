@@ -374,6 +374,9 @@ static bool spin_on_rings(struct server *server)
 
 		if (started && server_now(server) >= end)
 			return true;
+		/* A spin seldom reads the clock, and each look may have waited out a long hold. */
+		if (server_now(server) >= end + 2 * POLL_SLICE)
+			break;
 		server_unlock(server);
 		again = started ? spin_succeeded(&server->spin, started) :
 				  spin_again(&server->spin);
