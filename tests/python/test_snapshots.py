@@ -382,18 +382,15 @@ def free_port():
         return listener.getsockname()[1]
 
 
+def restartable(folder, secret):
+    """The two endpoints and the options of a server that keeps its state."""
+    local, remote = str(folder / "socket"), f"tls://127.0.0.1:{free_port()}"
+    options = "-e", local, "--state", folder / "state", "--listen", remote, "--secret-file", secret
+    return local, remote, options
+
+
 def test_twenty_restarts_under_load_lose_and_repeat_nothing(tmp_path, secret):
-    local, remote = str(tmp_path / "socket"), f"tls://127.0.0.1:{free_port()}"
-    options = (
-        "-e",
-        local,
-        "--state",
-        tmp_path / "state",
-        "--listen",
-        remote,
-        "--secret-file",
-        secret,
-    )
+    local, remote, options = restartable(tmp_path, secret)
     # A map for each pair of ways in. The small ones keep puts parked.
     pairs = [(local, local, 4), (local, remote, 0), (remote, local, 4)]
     received, stop = [[] for _ in pairs], threading.Event()
@@ -445,17 +442,7 @@ def test_twenty_restarts_under_load_lose_and_repeat_nothing(tmp_path, secret):
 
 
 def test_a_restart_sets_no_leased_key_aside(tmp_path, secret):
-    local, remote = str(tmp_path / "socket"), f"tls://127.0.0.1:{free_port()}"
-    options = (
-        "-e",
-        local,
-        "--state",
-        tmp_path / "state",
-        "--listen",
-        remote,
-        "--secret-file",
-        secret,
-    )
+    local, remote, options = restartable(tmp_path, secret)
     with contextlib.ExitStack() as stack, serving(*options):
         leases = []
         for endpoint in local, remote:
