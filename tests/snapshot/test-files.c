@@ -73,13 +73,13 @@ static void mend_checksums(FIXTURE_DATA(files) *self)
 
 TEST(the_checksum_is_crc32c)
 {
-	char text[100];
+	static char text[60000];
 
 	EXPECT_EQ(0xe3069283, crc32c(0, "123456789", 9));
 	EXPECT_EQ(0xe3069283, crc32c_portable(0, "123456789", 9));
 	for (size_t i = 0; i < sizeof(text); i++)
-		text[i] = (char)(i * 37);
-	for (size_t cut = 0; cut <= sizeof(text); cut++)
+		text[i] = (char)(i * i / 37);
+	for (size_t cut = 0; cut <= sizeof(text); cut += 1 + cut / 8)
 		EXPECT_EQ(crc32c_portable(0, text, sizeof(text)),
 			  crc32c(crc32c(0, text, cut), text + cut, sizeof(text) - cut));
 }

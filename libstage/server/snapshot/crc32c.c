@@ -8,13 +8,18 @@
 
 static uint32_t table[256];
 
+static uint32_t times_x(uint32_t value)
+{
+	return value >> 1 ^ (value & 1 ? POLYNOMIAL : 0);
+}
+
 static void fill_table(void)
 {
 	for (uint32_t byte = 0; byte < ARRAY_SIZE(table); byte++) {
 		uint32_t crc = byte;
 
 		for (int bit = 0; bit < 8; bit++)
-			crc = crc >> 1 ^ (crc & 1 ? POLYNOMIAL : 0);
+			crc = times_x(crc);
 		table[byte] = crc;
 	}
 }
@@ -49,18 +54,56 @@ static inline uint64_t add_word(uint64_t crc, uint64_t word)
 }
 #endif
 
+#ifdef HAS_INSTRUCTION
+/* The instruction takes three cycles, and one can start in each. So three lanes run side by side.
+ */
+#define LANE ((size_t)8192)
+/* x to the power of 8 * LANE, modulo the polynomial. */
+#define LANE_FACTOR 0x28461564U
+
+static uint64_t word_at(const char *at)
+{
+	uint64_t word;
+
+	memcpy(&word, at, sizeof(word));
+	return word;
+}
+
+/* The state after a lane of zeros, which is its product with that factor. */
+static uint32_t skip_lane(uint32_t state)
+{
+	uint32_t product = 0;
+
+	for (uint32_t power = LANE_FACTOR; state; state <<= 1, power = times_x(power))
+		product ^= state >> 31 ? power : 0;
+	return product;
+}
+
+static uint32_t add_lanes(uint32_t state, const char *lanes)
+{
+	uint64_t first = state, second = 0, third = 0;
+
+	for (const char *at = lanes; at < lanes + LANE; at += sizeof(uint64_t)) {
+		first = add_word(first, word_at(at));
+		second = add_word(second, word_at(at + LANE));
+		third = add_word(third, word_at(at + 2 * LANE));
+	}
+	return skip_lane(skip_lane(first) ^ second) ^ third;
+}
+#endif
+
 uint32_t crc32c(uint32_t crc, const void *bytes, size_t len)
 {
 	const char *at = bytes;
 
 #ifdef HAS_INSTRUCTION
 	if (HAS_INSTRUCTION()) {
-		uint64_t state = ~crc, word;
+		uint64_t state = ~crc;
 
-		for (; len >= sizeof(word); len -= sizeof(word), at += sizeof(word)) {
-			memcpy(&word, at, sizeof(word));
-			state = add_word(state, word);
-		}
+		for (; len >= 3 * LANE; len -= 3 * LANE, at += 3 * LANE)
+			state = add_lanes(state, at);
+		for (; len >= sizeof(state); len -= sizeof(state), at += sizeof(state))
+			state = add_word(state, word_at(at));
 		crc = ~(uint32_t)state;
 	}
 #endif

@@ -80,10 +80,9 @@ static int read_header(struct restore *restore)
 
 static int end_part(struct restore *restore, uint32_t expected, const char *part)
 {
-	uint32_t crc;
-	int ret = stream_end_part(restore->stream, &crc);
-
-	return ret || crc == expected ? ret : fail_damaged("the checksum of its %s is wrong", part);
+	if (stream_end_part(restore->stream) != expected)
+		return fail_damaged("the checksum of its %s is wrong", part);
+	return 0;
 }
 
 static int read_index(struct restore *restore)
@@ -93,6 +92,7 @@ static int read_index(struct restore *restore)
 		.fd = restore->job->file,
 		.io = restore->server->snapshots->io,
 		.offset = sizeof(*header),
+		.size = restore->job->status.total,
 		.progress = on_progress,
 		.arg = restore->job,
 		.pool = &restore->server->pool,

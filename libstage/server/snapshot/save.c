@@ -117,7 +117,8 @@ static int write_blobs(struct save *save)
 						      blob.size) :
 				   stream_add(save->stream, pool + first->offset, blob.size);
 	}
-	return ret ?: stream_end_part(save->stream, &save->header.blobs_crc);
+	save->header.blobs_crc = stream_end_part(save->stream);
+	return ret ?: stream_end_writing(save->stream);
 }
 
 static int write_parts(struct save *save)
@@ -125,15 +126,21 @@ static int write_parts(struct save *save)
 	struct job *job = save->capture->job;
 	struct file_header *header = &save->header;
 	const struct stream_config config = {
-		job->file, true, job->server->snapshots->io, sizeof(*header), on_progress, save,
+		.fd = job->file,
+		.writes = true,
+		.io = job->server->snapshots->io,
+		.offset = sizeof(*header),
+		.size = sizeof(*header) + header->index_size + header->blobs_size,
+		.progress = on_progress,
+		.arg = save,
 	};
 	int ret = stream_open(&config, &save->stream);
 
-	job->status.total = sizeof(*header) + header->index_size + header->blobs_size;
-	if (!ret)
-		ret = stream_add(save->stream, save->capture->index.bytes, header->index_size);
-	if (!ret)
-		ret = stream_end_part(save->stream, &header->index_crc);
+	if (ret)
+		return ret;
+	job->status.total = config.size;
+	ret = stream_add(save->stream, save->capture->index.bytes, header->index_size);
+	header->index_crc = stream_end_part(save->stream);
 	if (!ret)
 		ret = write_blobs(save);
 	stream_close(save->stream);

@@ -3,53 +3,40 @@
 #include <fcntl.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/uio.h>
+#include <sys/mman.h>
 #include <unistd.h>
 
 #include "core/error.h"
 #include "io/wait/uring.h"
 #include "server/snapshot/format.h"
 
-#define DEPTH	   4
-#define CHUNK_SIZE (1 << 20)
-#define ALL_CHUNKS ((size_t)DEPTH * CHUNK_SIZE)
+#define DEPTH	   8
+#define CHUNK_SIZE (UINT64_C(1) << 20)
+#define ALL_CHUNKS (DEPTH * CHUNK_SIZE)
 /* For less than this, a call costs more than it saves. */
 #define WORTH_A_CALL (16 << 10)
 
 /* One request. */
 struct chunk {
+	char *bytes;
 	uint64_t offset, size;
 	uint64_t moved;
 	bool in_flight;
-	int nr;
-	struct iovec pieces[1024];
-	struct iovec staged; /* where a read puts them all */
 };
 
 struct stream {
-	struct stream_config config; /* its offset is that of the chunk that is being filled */
-	bool has_ring;
+	struct stream_config config; /* its offset is that of the next byte to be added */
+	bool has_ring, direct;
 	struct io_uring ring;
 	uint32_t crc;
-	unsigned int head, tail; /* the oldest that is not done, and the one being filled */
+	char *memory; /* of the chunks */
 	struct chunk chunks[DEPTH];
 	struct gpu_copier copier;
-	char *bounce;
-	char staging[]; /* of a stream that reads: room for each chunk */
 };
 
-int stream_open(const struct stream_config *config, struct stream **streamp)
+static struct chunk *chunk_at(struct stream *stream, uint64_t offset)
 {
-	struct stream *stream = calloc(1, sizeof(*stream) + (config->writes ? 0 : ALL_CHUNKS));
-
-	if (!stream)
-		return fail_nomem();
-	stream->config = *config;
-	stream->has_ring = config->io != STAGE_IO_EPOLL && !uring_open(&stream->ring, DEPTH, 0);
-	if (!config->writes)
-		posix_fadvise(config->fd, 0, 0, POSIX_FADV_SEQUENTIAL);
-	*streamp = stream;
-	return 0;
+	return &stream->chunks[offset / CHUNK_SIZE % DEPTH];
 }
 
 /* A request that failed has moved nothing. The plain call that follows it finds the reason. */
@@ -70,169 +57,181 @@ static void await_chunk(struct stream *stream, const struct chunk *wanted)
 	}
 }
 
-void stream_close(struct stream *stream)
+static bool set_direct(int fd, bool direct)
 {
-	if (!stream)
-		return;
+	int flags = fcntl(fd, F_GETFL);
+
+	return flags >= 0 && !fcntl(fd, F_SETFL, direct ? flags | O_DIRECT : flags & ~O_DIRECT);
+}
+
+/* Waits for all requests first, since the two ways must not meet in one page. */
+static void use_page_cache(struct stream *stream)
+{
 	for (int i = 0; i < DEPTH; i++)
 		await_chunk(stream, &stream->chunks[i]);
-	if (stream->has_ring)
-		uring_close(&stream->ring);
-	gpu_copier_close(&stream->copier);
-	free(stream->bounce);
-	free(stream);
+	if (stream->direct)
+		set_direct(stream->config.fd, false);
+	stream->direct = false;
 }
 
-/* One plain call, for the bytes that have yet to move. */
-static ssize_t move_some(const struct stream_config *config, struct chunk *chunk)
-{
-	struct iovec *first = chunk->pieces, whole;
-	off_t offset = (off_t)(chunk->offset + chunk->moved);
-	uint64_t skip = chunk->moved;
-	ssize_t ret;
-	int nr = chunk->nr;
-
-	if (!config->writes)
-		return pread(config->fd, (char *)chunk->staged.iov_base + skip, chunk->size - skip,
-			     offset);
-	for (; skip >= first->iov_len; first++, nr--)
-		skip -= first->iov_len;
-	whole = *first;
-	*first = (struct iovec){ (char *)whole.iov_base + skip, whole.iov_len - skip };
-	ret = pwritev(config->fd, first, nr, offset);
-	*first = whole;
-	return ret;
-}
-
-static void end_write(struct stream *stream, const struct chunk *chunk)
-{
-	for (int i = 0; i < chunk->nr; i++)
-		stream->crc =
-			crc32c(stream->crc, chunk->pieces[i].iov_base, chunk->pieces[i].iov_len);
-	/* Start the disk now, so that the flush at the end finds little left. */
-	sync_file_range(stream->config.fd, (off_t)chunk->offset, (off_t)chunk->size,
-			SYNC_FILE_RANGE_WRITE);
-}
-
-static void end_read(struct stream *stream, const struct chunk *chunk)
-{
-	const struct pool *pool = stream->config.pool;
-	const char *from = chunk->staged.iov_base;
-
-	stream->crc = crc32c(stream->crc, from, chunk->size);
-	for (const struct iovec *to = chunk->pieces; to < chunk->pieces + chunk->nr; to++) {
-		uintptr_t offset = (uintptr_t)to->iov_base - (uintptr_t)pool->shm.base;
-
-		if (to->iov_len < WORTH_A_CALL || offset >= pool->shm.size ||
-		    pwrite(pool->fd, from, to->iov_len, (off_t)offset) != (ssize_t)to->iov_len)
-			memcpy(to->iov_base, from, to->iov_len);
-		from += to->iov_len;
-	}
-}
-
-static int finish_oldest(struct stream *stream)
+/* Begins to move the chunk at @offset. A short one, at the file's end, is left to a plain call. */
+static void start_chunk(struct stream *stream, uint64_t offset)
 {
 	const struct stream_config *config = &stream->config;
-	struct chunk *chunk = &stream->chunks[stream->head++ % DEPTH];
-	uint64_t end = chunk->offset + chunk->size;
+	struct chunk *chunk = chunk_at(stream, offset);
+	struct io_uring_sqe *sqe;
+
+	if (offset >= config->size)
+		return;
+	*chunk = (struct chunk){ chunk->bytes, offset, min_u64(config->size - offset, CHUNK_SIZE) };
+	if (!stream->direct || chunk->size < CHUNK_SIZE)
+		return;
+	sqe = io_uring_get_sqe(&stream->ring);
+	io_uring_prep_rw(config->writes ? IORING_OP_WRITE : IORING_OP_READ, sqe, config->fd,
+			 chunk->bytes, CHUNK_SIZE, offset);
+	io_uring_sqe_set_data(sqe, chunk);
+	chunk->in_flight = true;
+	io_uring_submit(&stream->ring);
+}
+
+static int finish_chunk(struct stream *stream, struct chunk *chunk)
+{
+	const struct stream_config *config = &stream->config;
 
 	await_chunk(stream, chunk);
 	for (ssize_t ret; chunk->moved < chunk->size; chunk->moved += ret) {
-		ret = move_some(config, chunk);
+		off_t offset = (off_t)(chunk->offset + chunk->moved);
+		char *bytes = chunk->bytes + chunk->moved;
+		size_t len = chunk->size - chunk->moved;
+
+		use_page_cache(stream);
+		ret = config->writes ? pwrite(config->fd, bytes, len, offset) :
+				       pread(config->fd, bytes, len, offset);
 		if (ret < 0)
 			return fail_errno("cannot %s the file", config->writes ? "write" : "read");
 		if (!ret)
 			return fail(-EBADMSG, "the file has been cut off meanwhile");
+		/* Start the disk now, so that the flush at the end finds little left. */
+		if (config->writes)
+			sync_file_range(config->fd, offset, ret, SYNC_FILE_RANGE_WRITE);
 	}
-	(config->writes ? end_write : end_read)(stream, chunk);
-	chunk->nr = 0;
-	chunk->size = 0;
-	return config->progress(config->arg, end);
+	return 0;
 }
 
-static int submit(struct stream *stream)
+static void try_direct(struct stream *stream)
+{
+	const struct stream_config *config = &stream->config;
+
+	stream->has_ring = config->io != STAGE_IO_EPOLL && !uring_open(&stream->ring, DEPTH, 0);
+	stream->direct = stream->has_ring && set_direct(config->fd, true);
+	if (!stream->direct)
+		return;
+	/* In a huge page a chunk is one segment for the device, and not hundreds. */
+	madvise(stream->memory, ALL_CHUNKS, MADV_HUGEPAGE);
+	/* Direct writes that extend a file go one at a time. */
+	if (config->writes)
+		fallocate(config->fd, 0, 0, (off_t)config->size);
+}
+
+int stream_open(const struct stream_config *config, struct stream **streamp)
+{
+	struct stream *stream = calloc(1, sizeof(*stream));
+	char *memory =
+		mmap(NULL, ALL_CHUNKS, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+
+	if (!stream || memory == MAP_FAILED) {
+		if (memory != MAP_FAILED)
+			munmap(memory, ALL_CHUNKS);
+		free(stream);
+		return fail_nomem();
+	}
+	madvise(memory, ALL_CHUNKS, MADV_DONTFORK);
+	stream->config = *config;
+	stream->memory = memory;
+	if (config->size >= ALL_CHUNKS)
+		try_direct(stream);
+	if (!config->writes)
+		posix_fadvise(config->fd, 0, 0, POSIX_FADV_SEQUENTIAL);
+	for (uint64_t offset = 0; offset < ALL_CHUNKS; offset += CHUNK_SIZE) {
+		chunk_at(stream, offset)->bytes = memory + offset;
+		if (!config->writes)
+			start_chunk(stream, offset);
+	}
+	*streamp = stream;
+	return 0;
+}
+
+void stream_close(struct stream *stream)
+{
+	if (!stream)
+		return;
+	use_page_cache(stream);
+	if (stream->has_ring)
+		uring_close(&stream->ring);
+	gpu_copier_close(&stream->copier);
+	munmap(stream->memory, ALL_CHUNKS);
+	free(stream);
+}
+
+/* Copies @len bytes between a chunk and the memory at @address, in the stream's direction. */
+typedef int copy_fn(struct stream *stream, char *staged, uint64_t address, size_t len);
+
+static int add(struct stream *stream, copy_fn *copy, uint64_t address, uint64_t size)
 {
 	struct stream_config *config = &stream->config;
-	struct chunk *chunk = &stream->chunks[stream->tail++ % DEPTH];
 
-	chunk->offset = config->offset;
-	chunk->moved = 0;
-	config->offset += chunk->size;
-	if (!config->writes)
-		chunk->staged =
-			(struct iovec){ stream->staging + (chunk - stream->chunks) * CHUNK_SIZE,
-					chunk->size };
-	if (stream->has_ring) {
-		struct io_uring_sqe *sqe = io_uring_get_sqe(&stream->ring);
+	for (uint64_t len; size; address += len, size -= len) {
+		struct chunk *chunk = chunk_at(stream, config->offset);
+		uint64_t start = align_down(config->offset, CHUNK_SIZE);
+		char *staged = chunk->bytes + (config->offset - start);
+		int ret = finish_chunk(stream, chunk);
 
-		if (config->writes)
-			io_uring_prep_writev(sqe, config->fd, chunk->pieces, chunk->nr,
-					     chunk->offset);
-		else
-			io_uring_prep_readv(sqe, config->fd, &chunk->staged, 1, chunk->offset);
-		/* This thread stays free for the checksum. Reads gain more from the readahead. */
-		io_uring_sqe_set_flags(sqe, config->writes ? IOSQE_ASYNC : 0);
-		io_uring_sqe_set_data(sqe, chunk);
-		chunk->in_flight = true;
-		io_uring_submit(&stream->ring);
+		len = min_u64(size, start + CHUNK_SIZE - config->offset);
+		if (!ret)
+			ret = copy(stream, staged, address, len);
+		if (ret)
+			return ret;
+		stream->crc = crc32c(stream->crc, staged, len);
+		config->offset += len;
+		if (config->offset % CHUNK_SIZE && config->offset != config->size)
+			continue;
+		start_chunk(stream, config->writes ? start : start + ALL_CHUNKS);
+		ret = config->progress(config->arg, config->offset);
+		if (ret)
+			return ret;
 	}
-	return stream->tail - stream->head == DEPTH ? finish_oldest(stream) : 0;
+	return 0;
+}
+
+/* Writing to the pool's file spares each new page a fault and its zeroing. */
+static int copy_on_host(struct stream *stream, char *staged, uint64_t address, size_t len)
+{
+	const struct pool *pool = stream->config.pool;
+	char *bytes = (char *)(uintptr_t)address;
+	uint64_t offset;
+
+	if (stream->config.writes) {
+		memcpy(staged, bytes, len);
+		return 0;
+	}
+	offset = address - (uintptr_t)pool->shm.base;
+	if (len < WORTH_A_CALL || offset >= pool->shm.size ||
+	    pwrite(pool->fd, staged, len, (off_t)offset) != (ssize_t)len)
+		memcpy(bytes, staged, len);
+	return 0;
 }
 
 int stream_add(struct stream *stream, void *bytes, uint64_t size)
 {
-	int ret = 0;
-
-	while (size && !ret) {
-		struct chunk *chunk = &stream->chunks[stream->tail % DEPTH];
-		uint64_t len = min_u64(size, CHUNK_SIZE - chunk->size);
-
-		chunk->pieces[chunk->nr++] = (struct iovec){ bytes, len };
-		chunk->size += len;
-		bytes = (char *)bytes + len;
-		size -= len;
-		if (chunk->size == CHUNK_SIZE || chunk->nr == ARRAY_SIZE(chunk->pieces))
-			ret = submit(stream);
-	}
-	return ret;
-}
-
-static int drain(struct stream *stream)
-{
-	int ret = stream->chunks[stream->tail % DEPTH].nr ? submit(stream) : 0;
-
-	while (!ret && stream->head != stream->tail)
-		ret = finish_oldest(stream);
-	return ret;
-}
-
-int stream_end_part(struct stream *stream, uint32_t *crc)
-{
-	int ret = drain(stream);
-
-	*crc = stream->crc;
-	stream->crc = 0;
-	return ret;
-}
-
-static int use_card(struct stream *stream, struct gpu_card *card)
-{
-	stream->bounce = stream->bounce ?: malloc(ALL_CHUNKS);
-	if (!stream->bounce)
-		return fail_nomem();
-	if (stream->copier.card == card)
-		return 0;
-	gpu_copier_close(&stream->copier);
-	return gpu_copier_open(&stream->copier, card, !stream->config.writes);
+	return add(stream, copy_on_host, (uintptr_t)bytes, size);
 }
 
 /* Waits even after a failure, since the card may still use the memory. */
-static int copy_bounce(struct stream *stream, uint64_t address, size_t size)
+static int copy_on_card(struct stream *stream, char *staged, uint64_t address, size_t len)
 {
 	struct gpu_copier *copier = &stream->copier;
-	int ret = stream->config.writes ?
-			  gpu_copier_download(copier, NULL, stream->bounce, address, size) :
-			  gpu_copier_upload(copier, NULL, address, stream->bounce, size);
+	int ret = stream->config.writes ? gpu_copier_download(copier, NULL, staged, address, len) :
+					  gpu_copier_upload(copier, NULL, address, staged, len);
 	int awaited = gpu_stream_await(copier->card, copier->stream);
 
 	return ret ?: awaited;
@@ -241,18 +240,28 @@ static int copy_bounce(struct stream *stream, uint64_t address, size_t size)
 int stream_add_on_card(struct stream *stream, struct gpu_card *card, uint64_t address,
 		       uint64_t size)
 {
-	int ret = use_card(stream, card);
+	int ret = 0;
 
-	for (uint64_t len; size && !ret; address += len, size -= len) {
-		len = min_u64(size, ALL_CHUNKS);
-		if (stream->config.writes)
-			ret = copy_bounce(stream, address, len);
-		if (!ret)
-			ret = stream_add(stream, stream->bounce, len);
-		if (!ret)
-			ret = drain(stream);
-		if (!ret && !stream->config.writes)
-			ret = copy_bounce(stream, address, len);
+	if (stream->copier.card != card) {
+		gpu_copier_close(&stream->copier);
+		ret = gpu_copier_open(&stream->copier, card, !stream->config.writes);
 	}
+	return ret ?: add(stream, copy_on_card, address, size);
+}
+
+uint32_t stream_end_part(struct stream *stream)
+{
+	uint32_t crc = stream->crc;
+
+	stream->crc = 0;
+	return crc;
+}
+
+int stream_end_writing(struct stream *stream)
+{
+	int ret = 0;
+
+	for (uint64_t i = 1; !ret && i <= DEPTH; i++)
+		ret = finish_chunk(stream, chunk_at(stream, stream->config.size + i * CHUNK_SIZE));
 	return ret;
 }

@@ -1,10 +1,10 @@
 /*
- * Moving scattered memory to or from consecutive bytes of a file, with their checksum. Several
- * requests are in flight on an io_uring, or else they are plain calls.
+ * Moving scattered memory to or from consecutive bytes of a file, with their checksum.
  *
- * A write goes straight from the memory. A read goes through a buffer, from which it is written to
- * the pool's file: that spares each new page a fault and its zeroing, which cost more than the
- * copy.
+ * The bytes pass through a few chunks of the stream's own, which are aligned in the file as tensors
+ * are not. So a large file can bypass the page cache, where it would take as much new memory again
+ * as the maps do. That needs an io_uring, which keeps the disk busy with the other chunks while one
+ * is copied. All else goes by plain calls through the page cache.
  */
 #pragma once
 
@@ -19,20 +19,24 @@ typedef int stream_progress_fn(void *arg, uint64_t done);
 struct stream_config {
 	int fd;
 	bool writes;
-	int io; /* as for loop_new() */
-	uint64_t offset;
+	int io;		 /* as for loop_new() */
+	uint64_t offset; /* where the first part starts; a write puts zeros before it */
+	uint64_t size;	 /* of the whole file */
 	stream_progress_fn *progress;
 	void *arg;
 	const struct pool *pool; /* of a stream that reads */
 };
 
 int stream_open(const struct stream_config *config, struct stream **streamp);
-/* Waits until the kernel no longer uses any memory that was added. Takes NULL. */
+/* Leaves the file fit for plain calls. Takes NULL. */
 void stream_close(struct stream *stream);
 
+/* Has finished with @bytes when it returns. */
 int stream_add(struct stream *stream, void *bytes, uint64_t size);
-/* The same for memory on a GPU, which goes through a buffer on the host. */
+/* The same for memory on a GPU. */
 int stream_add_on_card(struct stream *stream, struct gpu_card *card, uint64_t address,
 		       uint64_t size);
-/* Waits for all that was added since the last call, and gives its checksum. */
-int stream_end_part(struct stream *stream, uint32_t *crc);
+/* The checksum of all that was added since the last call. */
+uint32_t stream_end_part(struct stream *stream);
+/* Once all of the file has been added, waits until it is written. */
+int stream_end_writing(struct stream *stream);
