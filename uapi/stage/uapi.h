@@ -120,6 +120,9 @@ enum stage_op {
 	/*
 	 * map, value: the lease's token. An ack may add fields, with args as in a put. A nack's key
 	 * is its delay in nanoseconds, and one of the context's own lease needs no map.
+	 *
+	 * An ack's key, unless it is 0, counts the consecutive tokens of a batch from value on. It
+	 * ends those of their leases that still hold. This needs STAGE_FEAT_PIPELINES.
 	 */
 	STAGE_OP_ACK = 5,
 	STAGE_OP_NACK = 6,
@@ -203,9 +206,9 @@ enum stage_op {
 #define STAGE_SQE_WAIT	    (1U << 1) /* OPEN, ALLOC: park instead of failing; see PUT too */
 #define STAGE_SQE_WATCHED   (1U << 2) /* OPEN: tell readers if this process dies; see CLOSE */
 #define STAGE_SQE_TO_HOST   (1U << 3) /* GET, POP, LEASE: copy device tensors to the host's pool */
-#define STAGE_SQE_AS_POP    (1U << 4) /* LEASE: a pop of the fields, which a nack can undo */
+#define STAGE_SQE_AS_POP    (1U << 4) /* LEASE, LEASE_BATCH: a pop that a nack can undo */
 #define STAGE_SQE_LATEST    (1U << 5) /* GET: the largest complete key that is at least key */
-#define STAGE_SQE_COLUMNS   (1U << 6) /* POP_BATCH: -EINVAL unless the rows make columns */
+#define STAGE_SQE_COLUMNS   (1U << 6) /* a batch read: -EINVAL unless the rows make columns */
 #define STAGE_SQE_POSTED    (1U << 7) /* PUT: passes no parked put, and nobody waits for its start */
 #define STAGE_SQE_ANY_KEY   (1U << 8)  /* PUT, POP, LEASE: the map picks the key */
 #define STAGE_SQE_ALL	    (1U << 9)  /* CANCEL: all that this ring has parked; see CONTAINS */

@@ -113,7 +113,8 @@ static int prep_read_batch(struct stage_sqe *sqe, struct stage_map *map, enum st
 			   const struct stage_opts *opts)
 {
 	struct stage_batch_terms *args;
-	int ret = terms ? prep_begin_read(sqe, map, opcode == STAGE_OP_LEASE_BATCH, 0, opts) :
+	bool lease = opcode == STAGE_OP_LEASE_BATCH;
+	int ret = terms ? prep_begin_read(sqe, map, lease, lease ? 0 : STAGE_AS_POP, opts) :
 			  fail(-EINVAL, "the terms of the batch are NULL");
 
 	if (!ret)
@@ -126,7 +127,7 @@ static int prep_read_batch(struct stage_sqe *sqe, struct stage_map *map, enum st
 	*args = *terms;
 	sqe->flags |= flags;
 	sqe->group = map->group;
-	prep_finish(sqe, opcode, NULL);
+	prep_finish(sqe, sqe->flags & STAGE_SQE_AS_POP ? STAGE_OP_LEASE_BATCH : opcode, NULL);
 	return 0;
 }
 

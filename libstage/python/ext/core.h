@@ -315,6 +315,7 @@ void results_give_back(struct context *context);
 /* Hands the tuple over, as a pair of its key and its values. */
 PyObject *result_kept_item(struct result *self, void *unused);
 int handle_set_kept(struct handle *handle, PyObject *results, void *unused);
+int handle_set_popped(struct handle *handle, PyObject *results, void *unused);
 
 /* call_ring.c */
 struct call_ring *

@@ -286,6 +286,7 @@ static PyObject *handle_contains(struct handle *self, PyObject *args)
 
 static PyGetSetDef attributes[] = {
 	{ "kept", NULL, (setter)handle_set_kept },
+	{ "popped", NULL, (setter)handle_set_popped },
 	{},
 };
 

@@ -69,8 +69,6 @@ class Result:
     # Reading either of these hands the result over, as `Handle.kept` does.
     kept_values: Tuple
     kept_item: tuple[int, Tuple]
-    # Assigning to this hands a leased tuple over as a pop's: it acknowledges the lease.
-    popped: bool
     deliveries: int
     # Of a batch: its keys, and either a Result for each or, with a column for each tensor, the
     # offsets of those that are ragged. `mask` is 0 if the rows' masks differ.
@@ -126,6 +124,8 @@ class Buffer:
 class Handle:
     # Assigning to this hands results over to the caller.
     kept: Result | dict[int, Result]
+    # The same for those that were leased as pops. It acknowledges them.
+    popped: dict[int, Result]
     def adopt(self, name: str, watched: bool, /) -> None: ...
     def check(self) -> None: ...
     # False if other threads are still in the library: then close it again, patiently.

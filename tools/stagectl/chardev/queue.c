@@ -124,6 +124,8 @@ static const char *find_unsupported(const struct stage_sqe *sqe, const void *arg
 	if (sqe->opcode == STAGE_OP_OPEN && sqe->arg_len >= sizeof(*map) &&
 	    (map->ordinal_tag || memcmp(map->uuid, no_uuid, sizeof(no_uuid)) != 0))
 		return "the character device takes no ordinal_tag or uuid";
+	if (sqe->opcode == STAGE_OP_ACK && sqe->key)
+		return "the character device takes acks one by one";
 	if (sqe->opcode == STAGE_OP_RETURN_BATCH && batch_has_leases(args, sqe->arg_len))
 		return "the character device takes leases back one by one, with a nack";
 	return NULL;
