@@ -85,6 +85,10 @@ AC_ARG_ENABLE([rdma-tests],
 	[AS_HELP_STRING([--enable-rdma-tests], [also test ucx:// on Soft-RoCE, in a QEMU guest])])
 AM_CONDITIONAL([RDMA_TESTS], [test "$enable_rdma_tests" = yes])
 
+AC_ARG_ENABLE([history-tests],
+	[AS_HELP_STRING([--enable-history-tests], [also test with the first release, built from git])])
+AM_CONDITIONAL([HISTORY_TESTS], [test "$enable_history_tests" = yes])
+
 STAGE_CUDA
 STAGE_PYTHON
 AM_CONDITIONAL([SANITIZED], [test "$with_sanitizer" != no])
