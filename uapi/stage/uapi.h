@@ -209,7 +209,7 @@ enum stage_op {
 #define STAGE_SQE_AS_POP    (1U << 4) /* LEASE, LEASE_BATCH: a pop that a nack can undo */
 #define STAGE_SQE_LATEST    (1U << 5) /* GET: the largest complete key that is at least key */
 #define STAGE_SQE_COLUMNS   (1U << 6) /* a batch read: -EINVAL unless the rows make columns */
-#define STAGE_SQE_POSTED    (1U << 7) /* PUT: passes no parked put, and nobody waits for its start */
+#define STAGE_SQE_POSTED    (1U << 7) /* puts: pass no parked put; nobody waits for their start */
 #define STAGE_SQE_ANY_KEY   (1U << 8)  /* PUT, POP, LEASE: the map picks the key */
 #define STAGE_SQE_ALL	    (1U << 9)  /* CANCEL: all that this ring has parked; see CONTAINS */
 #define STAGE_SQE_CONTAINER (1U << 10) /* REMOVE: the name is a container's */

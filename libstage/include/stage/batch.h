@@ -56,7 +56,8 @@ struct stage_batch {
  *
  * The rows enter in order, each as a put would, so a batch may be larger than the map. The first
  * that fails ends it, and those before it stay. Bad columns store nothing. On a ring, a batch waits
- * for the earlier ones that have the same handle and fields.
+ * for the earlier ones that have the same handle and fields. Without @storedp, a handle that posts
+ * its puts posts the batch too.
  *
  * Return: As stage_put(). After -EINPROGRESS, more than *@storedp keys may have been stored.
  */

@@ -31,6 +31,14 @@ void result_own(struct result *result, struct handle *handle)
 	*result->pprev = result;
 }
 
+bool result_make_tensors(struct result *result, const struct handle *handle, uint32_t nr)
+{
+	result->named = handle && handle->tuple_type && result->mask == handle->tuple_mask;
+	result->tensors =
+		result->named ? PyType_GenericAlloc(handle->tuple_type, nr) : PyTuple_New(nr);
+	return result->tensors;
+}
+
 PyObject *result_of_read(struct context *context, struct handle *handle, bool owns,
 			 struct stage_tuple *tuple)
 {
@@ -51,11 +59,7 @@ PyObject *result_of_read(struct context *context, struct handle *handle, bool ow
 	}
 	if (handle)
 		handle->last_was_small = small;
-	result->named = handle && handle->tuple_type && result->mask == handle->tuple_mask;
-	if (result->named)
-		result->tensors = PyType_GenericAlloc(handle->tuple_type, tuple->nr_tensors);
-	else
-		result->tensors = PyTuple_New(tuple->nr_tensors);
+	result_make_tensors(result, handle, tuple->nr_tensors);
 	for (uint32_t i = 0; result->tensors && i < tuple->nr_tensors; i++) {
 		PyObject *tensor = tensor_to_python(context, &tuple->tensors[i], &result->any_raw);
 
@@ -133,7 +137,6 @@ static void result_dealloc(struct result *self)
 	Py_XDECREF(self->tensors);
 	Py_XDECREF(self->keys);
 	Py_XDECREF(self->rows);
-	Py_XDECREF(self->offsets);
 	object_free(self);
 }
 
@@ -224,7 +227,7 @@ static PyObject *result_kept_values(struct result *self, void *unused)
 
 PyObject *result_kept_item(struct result *self, void *unused)
 {
-	PyObject *key = PyLong_FromLongLong(self->key);
+	PyObject *key = self->keys ? Py_NewRef(self->keys) : PyLong_FromLongLong(self->key);
 	PyObject *item = key ? PyTuple_Pack(2, key, self->tensors) : NULL;
 
 	Py_XDECREF(key);
@@ -280,7 +283,6 @@ static PyMemberDef result_members[] = {
 	{ "tensors", T_OBJECT_EX, offsetof(struct result, tensors), READONLY },
 	{ "keys", T_OBJECT_EX, offsetof(struct result, keys), READONLY },
 	{ "rows", T_OBJECT_EX, offsetof(struct result, rows), READONLY },
-	{ "offsets", T_OBJECT_EX, offsetof(struct result, offsets), READONLY },
 	{ "key", T_LONGLONG, offsetof(struct result, key), READONLY },
 	{ "mask", T_ULONGLONG, offsetof(struct result, mask), READONLY },
 	{ "deliveries", T_UINT, offsetof(struct result, deliveries), READONLY },

@@ -169,7 +169,7 @@ const struct op_def op_defs[] = {
 	},
 	[STAGE_OP_PUT_BATCH] = {
 		.name = "put_batch",
-		.flags = STAGE_SQE_NOWAIT | STAGE_SQE_WAIT,
+		.flags = STAGE_SQE_NOWAIT | STAGE_SQE_WAIT | STAGE_SQE_POSTED,
 		.uses = USES_MAP | USES_FIELDS | USES_ARGS,
 		.issue = op_put_batch,
 		.cancel = op_put_batch_cancel,

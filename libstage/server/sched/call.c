@@ -28,12 +28,21 @@ static inline void serve_all(struct server_ring *ring)
 	}
 }
 
+/* Whether the ring has nothing left to wait for, and its last request was a pop. Only a hint. */
+static bool has_just_popped(const struct server_ring *ring)
+{
+	const struct stage_cqe *last = &ring->mem.cqes[(ring->cq_tail - 1) & ring->mem.mask];
+
+	return ring->cq_tail == ring->sq_head && !last->res &&
+	       (last->opcode == STAGE_OP_POP || last->opcode == STAGE_OP_POP_BATCH);
+}
+
 void server_submit(struct server_ring *ring)
 {
 	server_lock(ring->server);
 	offer_note_runner(ring);
 	serve_all(ring);
-	server_end_call(ring->server, false);
+	server_end_call(ring->server, has_just_popped(ring));
 }
 
 /* Not counted as a call, since this thread would not be back to poll during a standby. */

@@ -24,7 +24,7 @@ Receive = Callable[[], Any]
 Link = tuple[Callable[[], Send], Callable[[], Receive]]
 
 FORK = multiprocessing.get_context("fork")
-POSTED_PUTS, POSTED_BYTES = 256, 8 << 20
+POSTED_BYTES = 8 << 20
 PREFIX = f"stage-bench-{os.getpid()}-"
 """Of all that is named. The files that iceoryx2 leaves in /dev/shm begin with it."""
 
@@ -39,18 +39,17 @@ def new_name() -> str:
 def ours(work: Workload) -> Link:
     """The consumer hosts the server, and pops each key in turn."""
     session, name, keys = _session(), new_name(), itertools.count()
+    # The puts that are posted count towards the depth.
+    window = min(work.depth // 2, POSTED_BYTES // work.most_bytes)
+    capacity = work.depth - window
     if work is RAGGED:
-        m = session.map(name, ["int32"], capacity=work.depth * ROWS)
+        m = session.map(name, ["int32"], capacity=capacity * ROWS, posted=window)
         return (
             lambda: lambda batch: m.put_batch(None, [batch]),
             lambda: lambda: m.pop_batch(ROWS, min_count=ROWS, ragged=[0])[1][0],
         )
-    if work is DICTS:
-        m = session.map(name, DTYPES, names=NAMES, capacity=work.depth)
-    else:
-        # The puts that are posted count towards the depth.
-        window = min(POSTED_PUTS, POSTED_BYTES // work.most_bytes)
-        m = session.map(name, ["uint8"], capacity=work.depth - window, posted=True)
+    dtypes, names = (DTYPES, NAMES) if work is DICTS else (["uint8"], None)
+    m = session.map(name, dtypes, names=names, capacity=capacity, posted=window)
     put = m.put
 
     def receiver() -> Receive:
