@@ -7,6 +7,8 @@
  * slept can get back to spinning.
  */
 #define SPIN_TIME (250 * USEC)
+/* The same for a spin that mostly lets others run, and may have to wait for each of them. */
+#define CROWDED_SPIN_TIME (1000 * USEC)
 
 /* How often a spin yields. Most waits for a running peer end sooner, with no system call. */
 #define YIELD_INTERVAL (40 * USEC)
@@ -16,6 +18,8 @@
 #define CROWDED_SPINS 32
 /* A yield that takes this long has lost the CPU to a thread that does not yield. */
 #define TIME_SLICE (1000 * USEC)
+/* One lost slice may be chance. A second within this many spins shows a crowded machine. */
+#define WARNED_SPINS 8
 
 bool spin_on_clock(struct spin *spin)
 {
@@ -29,7 +33,7 @@ bool spin_on_clock(struct spin *spin)
 	/* Time without the CPU burns nothing. */
 	spin->credit -= (int64_t)min_u64(now - spin->charged_to, YIELD_INTERVAL);
 	spin->charged_to = now;
-	if (now - spin->since >= SPIN_TIME)
+	if (now - spin->since >= (spin->crowded ? CROWDED_SPIN_TIME : SPIN_TIME))
 		return false;
 	if (!spin->crowded && now < spin->yield_at)
 		return true;
@@ -45,6 +49,8 @@ bool spin_on_clock(struct spin *spin)
 		spin->crowded = CROWDED_SPINS;
 	if (away < TIME_SLICE)
 		return true;
-	spin->credit = -(int64_t)TIME_SLICE;
+	if (spin->warned)
+		spin->credit = -(int64_t)TIME_SLICE;
+	spin->warned = WARNED_SPINS;
 	return false;
 }

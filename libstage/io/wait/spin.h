@@ -8,7 +8,8 @@
  *
  * A long spin calls sched_yield(), since the peer may need this CPU. If another thread then ran,
  * the next few spins yield at once, which costs less than sleeping and waking. If an unrelated
- * thread took a whole time slice, which a sleeper could have cut short, the account goes into debt.
+ * thread took a whole time slice, which a sleeper could have cut short, the spin ends. If that
+ * happens again soon, the account goes into debt.
  */
 #pragma once
 
@@ -25,6 +26,7 @@
 struct spin {
 	bool disabled;
 	unsigned int crowded; /* how many more spins begin with a yield */
+	unsigned int warned;  /* for how many more spins a lost time slice means debt */
 	unsigned int rounds;
 	int64_t credit;
 	uint64_t since; /* 0 until the clock has been read */
@@ -41,6 +43,7 @@ static inline bool spin_begin(struct spin *spin)
 		return false;
 	}
 	spin->crowded -= !!spin->crowded;
+	spin->warned -= !!spin->warned;
 	spin->rounds = 0;
 	spin->since = 0;
 	return true;
