@@ -29,6 +29,8 @@
 /* Marks data shared between files, so that reading it bypasses the global offset table. */
 #define __internal   __attribute__((visibility("hidden")))
 #define __hot_inline inline __attribute__((always_inline))
+/* For a hot loop, whose small helpers the compiler would stop inlining once a file has grown. */
+#define __flatten __attribute__((flatten))
 
 #define ARRAY_SIZE(array)		(sizeof(array) / sizeof((array)[0]))
 #define container_of(ptr, type, member) ((type *)(void *)((char *)(ptr)-offsetof(type, member)))

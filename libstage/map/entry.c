@@ -13,9 +13,8 @@ struct map_entry *entry_new(struct map *map, int64_t key)
 
 void entry_begin(struct map *map, struct map_entry *entry, uint64_t born)
 {
-	/* A stamp adds 1, so the first key at this time is born exactly now. */
 	if (!born && (map->config.ttl || map->config.join_timeout))
-		map_env_tick(map->env, map_now(map) - 1);
+		entry_sync_clock(map);
 	if (born)
 		entry->born = born;
 	else

@@ -5,6 +5,12 @@
 void fastpath_stored_with_extras(struct map *map, struct map_entry *entry, bool automatic,
 				 uint64_t bytes)
 {
+	if (map->extras == EXTRA_TTL) {
+		entry_sync_clock(map);
+		fastpath_stored(map, entry, automatic, bytes);
+		expiry_start(map, entry);
+		return;
+	}
 	fastpath_count_put(map, entry_key(entry), automatic, bytes);
 	entry_begin(map, entry, 0);
 	entry->fields = map->all_fields;
@@ -36,6 +42,14 @@ struct map_entry *fastpath_find_with_extras(const struct map *map, unsigned int 
 
 void fastpath_popped_with_extras(struct map *map, unsigned int group, struct map_entry *entry)
 {
+	if (map->extras == EXTRA_TTL) {
+		if (likely(entry->queues & IN_EXPIRIES))
+			expiry_stop(map, entry);
+		for (unsigned int i = 0; i < map->config.nr_fields; i++)
+			value_drop(map, entry->values[i]);
+		fastpath_popped(map, entry);
+		return;
+	}
 	map->counts.done[MAP_POP]++;
 	if (group)
 		group_take(map, group, entry);

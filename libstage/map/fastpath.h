@@ -85,6 +85,15 @@ static __hot_inline void fastpath_handed_over(struct map *map, struct map_reques
 		entry_free(map, read->entry);
 }
 
+/* Records a put that nobody waited for, and a pop that took it at once. */
+static inline void fastpath_passed_through(struct map *map, int64_t key, bool automatic,
+					   uint64_t bytes)
+{
+	fastpath_count_put(map, key, automatic, bytes);
+	fastpath_count_pop(map, bytes);
+	key_left(map, key);
+}
+
 /* Records a stored put. @entry is from entry_new_in(), and the caller has set its values. */
 static inline void fastpath_stored(struct map *map, struct map_entry *entry, bool automatic,
 				   uint64_t bytes)

@@ -175,9 +175,6 @@ void index_continue(struct map *map);
 void index_give_up(struct map *map);
 
 /* timer.c */
-/* Starts the ttl of a key that has just begun. */
-void expiry_start(struct map *map, struct map_entry *entry);
-void expiry_stop(struct map *map, struct map_entry *entry);
 /* Completes the oldest incomplete key, if the end of the stream calls for that. */
 bool join_at_end(struct map *map);
 void timers_run(struct map *map);
@@ -326,6 +323,12 @@ static inline uint64_t map_now(struct map *map)
 	return map->env->now(map->owner);
 }
 
+/* Call before entry_stamp(). That adds 1, so the first key at this time is born exactly now. */
+static inline void entry_sync_clock(struct map *map)
+{
+	map_env_tick(map->env, map_now(map) - 1);
+}
+
 /* Times are ranks in queues, so one that is too far off for that becomes the largest rank. */
 static inline uint64_t time_after(uint64_t time, uint64_t span)
 {
@@ -339,4 +342,20 @@ static inline void timer_at(struct map *map, uint64_t due)
 		return;
 	map->owner->timer_due = due;
 	map->env->set_timer(map->owner, due);
+}
+
+/* Starts the ttl of a key that has just begun. */
+static inline void expiry_start(struct map *map, struct map_entry *entry)
+{
+	uint64_t due = time_after(entry->born, map->config.ttl);
+
+	rank_queue_add(&map->expiries, entry_part(entry, map->expiry_at), (int64_t)due);
+	entry->queues |= IN_EXPIRIES;
+	timer_at(map, due);
+}
+
+static inline void expiry_stop(struct map *map, struct map_entry *entry)
+{
+	rank_queue_del(&map->expiries, entry_part(entry, map->expiry_at));
+	entry->queues &= ~IN_EXPIRIES;
 }

@@ -76,7 +76,6 @@ struct map_batch {
 	uint64_t fields;      /* as the read was submitted */
 	int too_few;	      /* the error that it gets instead of waiting, or 0 */
 	uint64_t began;	      /* if it lingers */
-	uint64_t first_token; /* its leases have consecutive tokens, so one request can ack them */
 	struct list alike;    /* a ring of the parked batches that have the same terms */
 	struct list by_terms; /* the oldest of each ring is on one of the map's two lists */
 	uint64_t enough_at;   /* of that one: since when @min_count keys have been ready, or 0 */
@@ -92,6 +91,9 @@ struct map_request {
 	bool in_order; /* of a put: it passes no parked put by being smaller */
 	/* Of a read. Ignored by a map that has neither groups nor max_deliveries. */
 	uint8_t group;
+	/* These two are the engine's. Here they let a parked pop fit in four cache lines. */
+	bool parked;
+	uint8_t kind;
 	int64_t key;
 	/*
 	 * For a lease, 0 is all that remains, and any other value makes it a pop that can be
@@ -113,8 +115,6 @@ struct map_request {
 	};
 
 	/* Used by the engine while the request is parked. */
-	bool parked;
-	uint8_t kind;
 	uint64_t arrival;
 	struct map_entry *entry;
 	struct list by_key;

@@ -6,21 +6,6 @@
  */
 #include "map/internal.h"
 
-void expiry_start(struct map *map, struct map_entry *entry)
-{
-	uint64_t due = time_after(entry->born, map->config.ttl);
-
-	rank_queue_add(&map->expiries, entry_part(entry, map->expiry_at), (int64_t)due);
-	entry->queues |= IN_EXPIRIES;
-	timer_at(map, due);
-}
-
-void expiry_stop(struct map *map, struct map_entry *entry)
-{
-	rank_queue_del(&map->expiries, entry_part(entry, map->expiry_at));
-	entry->queues &= ~IN_EXPIRIES;
-}
-
 static void expire_oldest(struct map *map)
 {
 	struct map_entry *entry = entry_around(rank_queue_first(&map->expiries), map->expiry_at);
