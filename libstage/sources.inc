@@ -389,6 +389,7 @@ LIBSTAGE_SOURCES = \
 	libstage/server/sched/lock.h \
 	libstage/server/sched/offer.c \
 	libstage/server/sched/offer.h \
+	libstage/server/sched/pairing.h \
 	libstage/server/sched/poll.c \
 	libstage/server/sched/poll.h \
 	libstage/server/sched/thread.c \

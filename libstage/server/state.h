@@ -26,6 +26,15 @@ struct conn;
 struct gpu;
 struct removal;
 
+/* A hosting thread's batch of pops, while the other rings are served for it. See pairing.h. */
+struct pairing {
+	struct server_ring *reader;
+	struct named_map *named; /* NULL at all other times */
+	uint64_t lead;		 /* of the first pop */
+	uint32_t batch;
+	bool any_key;
+};
+
 /* Who looks at the other processes' rings. See poll.c. */
 struct polling {
 	struct list rings;     /* those with recent work; the others are always armed */
@@ -38,6 +47,7 @@ struct polling {
 	bool woke_embedded;	 /* since the server's thread last polled */
 	uint32_t calls_unpolled; /* since the rings were last served */
 	uint64_t calls, calls_since;
+	struct pairing pairing;
 };
 
 /* The most steps in a slice of work under the lock: a millisecond or so. */

@@ -130,8 +130,9 @@ int prep_any_read(struct stage_sqe *sqe, struct stage_map *map, enum stage_op op
 		  uint16_t flags, const struct stage_opts *given);
 
 /* A NULL @key lets the map pick. */
-static inline int prep_read(struct stage_sqe *sqe, struct stage_map *map, enum stage_op opcode,
-			    const int64_t *key, const struct stage_opts *given)
+static __hot_inline int prep_read(struct stage_sqe *sqe, struct stage_map *map,
+				  enum stage_op opcode, const int64_t *key,
+				  const struct stage_opts *given)
 {
 	struct stage_ring *ring = ring_for(sqe, map);
 

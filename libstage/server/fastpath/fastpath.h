@@ -31,6 +31,7 @@ struct run {
 	/* The map has one field. Where this is a constant, the compiler drops all loops over
 	 * fields. */
 	bool one_field;
+	const struct pairing *pairing; /* if a batch of pops is on show for these puts */
 };
 
 static __hot_inline unsigned int run_nr_fields(const struct run *run)
@@ -71,37 +72,49 @@ static inline bool run_has_extras(const struct run *run)
 	       map_allows_fastpath_with_extras(&run->named->map) && !named_map_is_held(run->named);
 }
 
+/* Starts the ring's next requests, run after run, until @end or one that it cannot serve. */
 static inline void fastpath_serve(struct server_ring *ring, uint32_t end)
 {
-	const struct stage_sqe *shared = &ring->mem.sqes[ring->sq_head & ring->mem.mask];
-	struct run run = { ring, .lead = load_relaxed((const sqe_lead *)shared) };
-	const struct op_def *def;
-	struct stage_sqe sqe;
+	struct run run = { ring };
+	/* A handle that has passed run_begin(). A plain run changes nothing that this checks. */
+	uint64_t plain = UINT64_MAX;
+	uint32_t head;
 
-	memcpy(&sqe, &run.lead, sizeof(run.lead));
-	ring->posts = sqe.flags & STAGE_SQE_POSTED;
-	run.flags = sqe.flags;
-	run.any_key = sqe.flags & STAGE_SQE_ANY_KEY;
-	if (unlikely(sqe.opcode >= nr_op_defs))
+	if (unlikely(!list_empty(&ring->backlog)))
 		return;
-	def = &op_defs[sqe.opcode];
-	if (!def->fastpath || sqe.flags & ~def->fastpath_flags || !list_empty(&ring->backlog))
-		return;
-	run.group = sqe.group;
-	if (likely(run_begin(&run, ring->conn, sqe.map))) {
-		if (likely(!run.group))
-			def->fastpath(&run, end);
-	} else if (def->fastpath_with_extras && run_has_extras(&run)) {
-		def->fastpath_with_extras(&run, end);
-	}
+	do {
+		const struct op_def *def;
+		struct stage_sqe sqe;
+
+		head = ring->sq_head;
+		run.lead = load_relaxed((const sqe_lead *)&ring->mem.sqes[head & ring->mem.mask]);
+		memcpy(&sqe, &run.lead, sizeof(run.lead));
+		ring->posts = sqe.flags & STAGE_SQE_POSTED;
+		if (unlikely(sqe.opcode >= nr_op_defs))
+			return;
+		def = &op_defs[sqe.opcode];
+		if (!def->fastpath || sqe.flags & ~def->fastpath_flags)
+			return;
+		run.flags = sqe.flags;
+		run.any_key = sqe.flags & STAGE_SQE_ANY_KEY;
+		run.group = sqe.group;
+		if (sqe.map == plain || likely(run_begin(&run, ring->conn, sqe.map))) {
+			plain = sqe.map;
+			if (likely(!run.group))
+				def->fastpath(&run, end);
+		} else if (def->fastpath_with_extras && run_has_extras(&run)) {
+			plain = UINT64_MAX;
+			def->fastpath_with_extras(&run, end);
+		}
+	} while (ring->sq_head != head && ring->sq_head != end);
 }
 
 /*
  * @uses are the members that @serve reads. A request that sets any other ends the run, and so does
  * one that does not choose all fields, or none with USES_GROUP.
  */
-static __hot_inline void serve_run(const struct run run, uint32_t end, unsigned int uses,
-				   bool (*serve)(const struct run *, const struct stage_sqe *))
+static __hot_inline void serve_each(const struct run run, uint32_t end, unsigned int uses,
+				    bool (*serve)(const struct run *, const struct stage_sqe *))
 {
 	struct server_ring *ring = run.ring;
 
@@ -117,17 +130,16 @@ static __hot_inline void serve_run(const struct run run, uint32_t end, unsigned 
 	}
 }
 
-/* As serve_run(), with code of its own for a map of one field. */
-static __hot_inline void serve_plain_run(struct run run, uint32_t end, unsigned int uses,
-					 bool (*serve)(const struct run *,
-						       const struct stage_sqe *))
+/* As serve_each(), with code of its own for a map of one field. */
+static __hot_inline void serve_run(struct run run, uint32_t end, unsigned int uses,
+				   bool (*serve)(const struct run *, const struct stage_sqe *))
 {
 	if (run.named->map.config.nr_fields == 1) {
 		run.one_field = true;
-		serve_run(run, end, uses, serve);
+		serve_each(run, end, uses, serve);
 	} else {
 		run.one_field = false;
-		serve_run(run, end, uses, serve);
+		serve_each(run, end, uses, serve);
 	}
 }
 

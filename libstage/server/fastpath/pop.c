@@ -64,7 +64,7 @@ static __hot_inline bool serve_pop(const struct run *run, const struct stage_sqe
 	struct stage_cqe cqe = { sqe->user_data, .opcode = STAGE_OP_POP };
 
 	if (!entry)
-		return park_pop(run, sqe, key, bucket);
+		return !run->ring->holds_pops && park_pop(run, sqe, key, bucket);
 	if (unlikely(!fastpath_is_whole(map, entry) || popper_is_gone(run->ring) ||
 		     !pop_values(run->ring, run_all_fields(run), entry->values, &cqe)))
 		return false;
@@ -76,10 +76,10 @@ static __hot_inline bool serve_pop(const struct run *run, const struct stage_sqe
 	return true;
 }
 
-void fastpath_pops(const struct run *run, uint32_t end)
+__flatten void fastpath_pops(const struct run *run, uint32_t end)
 {
 	if (likely(!(run->flags & STAGE_SQE_RECEIPT)))
-		serve_plain_run(*run, end, USES_KEY | USES_FIELDS, serve_pop);
+		serve_run(*run, end, USES_KEY | USES_FIELDS, serve_pop);
 }
 
 static __hot_inline bool serve_pop_with_extras(const struct run *run, const struct stage_sqe *sqe)
@@ -91,8 +91,8 @@ static __hot_inline bool serve_pop_with_extras(const struct run *run, const stru
 	struct stage_cqe cqe = { sqe->user_data, .opcode = STAGE_OP_POP };
 
 	if (!entry || popper_is_gone(run->ring) ||
-	    !copy_values(run->ring, fields_for(map, run->group), entry->values, !run->group,
-			 sizeof(struct stage_receipt_record), &cqe))
+	    !copy_values(run->ring, run->one_field ? 1 : fields_for(map, run->group), entry->values,
+			 !run->group, sizeof(struct stage_receipt_record), &cqe))
 		return false;
 	cqe.key = entry_key(entry);
 	sign_pop(run->ring, run->named, receipt_for_whole(run->named, run->group, entry),
@@ -102,7 +102,7 @@ static __hot_inline bool serve_pop_with_extras(const struct run *run, const stru
 	return true;
 }
 
-void fastpath_pops_with_extras(const struct run *run, uint32_t end)
+__flatten void fastpath_pops_with_extras(const struct run *run, uint32_t end)
 {
 	serve_run(*run, end, USES_KEY | (run->group ? USES_GROUP : USES_FIELDS),
 		  serve_pop_with_extras);
@@ -179,8 +179,8 @@ static __hot_inline struct stage_tuple *pop_directly(struct named_map *named,
 	return tuple;
 }
 
-struct stage_tuple *server_pop_now(struct conn *conn, uint32_t handle, const int64_t *key,
-				   tuple_maker *make)
+__flatten struct stage_tuple *server_pop_now(struct conn *conn, uint32_t handle, const int64_t *key,
+					     tuple_maker *make)
 {
 	struct server *server = conn->server;
 	struct run run = { .any_key = !key };

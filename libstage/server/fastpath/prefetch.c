@@ -41,7 +41,7 @@ static void fetch_contents(const struct map_entry *entry)
 
 	fetch_to_write(entry->by_key.next);
 	if (reader)
-		fetch_object(reader, offsetof(struct request, map.by_key.prev));
+		fetch_object(reader, offsetof(struct request, map.by_key) + sizeof(struct list));
 	if (entry->state == ENTRY_READY && entry->fields & 1) {
 		fetch_object(entry->values[0], 2 * sizeof(struct value));
 		fetch_rank_neighbours(&entry->by_rank);
@@ -60,6 +60,7 @@ static void fetch_fellow_waiters(const struct request *reader)
 void prefetch_keys(struct server_ring *ring, const struct map *map)
 {
 	uint32_t nr = min_u64(ring->sq_tail - ring->sq_head, GROUP);
+	size_t entry_size = min_u64(map->entry_size, 2 * sizeof(struct map_entry));
 	const struct map_entry *entries[GROUP];
 	struct hash_node **buckets[GROUP];
 	int64_t keys[GROUP];
@@ -76,13 +77,13 @@ void prefetch_keys(struct server_ring *ring, const struct map *map)
 		const struct hash_node *first = *buckets[i];
 
 		if (first)
-			fetch_object(first, sizeof(struct map_entry));
+			fetch_object(first, entry_size);
 	}
 	for (uint32_t i = 0; i < nr; i++) {
 		const struct hash_node *first = *buckets[i];
 
 		if (first && first->next && (int64_t)first->key != keys[i])
-			fetch_object(first->next, sizeof(struct map_entry));
+			fetch_object(first->next, entry_size);
 	}
 	for (uint32_t i = 0; i < nr; i++)
 		if ((entries[i] = map_find_in(buckets[i], keys[i])))

@@ -145,19 +145,15 @@ static __noinline bool relay_any(struct run run, struct put put, struct server_r
 	return false;
 }
 
-static __hot_inline bool hand_over(const struct run *run, const struct put *put,
-				   struct request *pop)
+/* Completes the put, and with its tuple the pop that has this @user_data on the ring @reader. */
+static __hot_inline bool relay(const struct run *run, const struct put *put,
+			       struct server_ring *reader, uint64_t user_data, uint64_t *bytes)
 {
-	struct map *map = &run->named->map;
-	struct server_ring *reader = pop->ring;
-	struct stage_cqe cqe = { pop->cqe.user_data, .opcode = STAGE_OP_POP, .key = put->key };
-	uint64_t bytes;
+	struct stage_cqe cqe = { user_data, .opcode = STAGE_OP_POP, .key = put->key };
 
-	if (unlikely(pop->max_bytes || pop->read_flags & STAGE_SQE_RECEIPT || reader->stopped ||
-		     !list_empty(&reader->backlog) || give_up_is_pending(reader) ||
-		     popper_is_gone(reader)))
+	if (unlikely(!list_empty(&reader->backlog)))
 		return false;
-	if (unlikely(!relay_small(run, put, reader, &cqe, &bytes))) {
+	if (unlikely(!relay_small(run, put, reader, &cqe, bytes))) {
 		/* Copies, so that the compiler can keep the originals in registers. */
 		struct stage_cqe its_cqe = cqe;
 		uint64_t its_bytes;
@@ -165,16 +161,50 @@ static __hot_inline bool hand_over(const struct run *run, const struct put *put,
 		if (!relay_any(*run, *put, reader, &its_cqe, &its_bytes))
 			return false;
 		cqe = its_cqe;
-		bytes = its_bytes;
+		*bytes = its_bytes;
 	}
 	acknowledge(run, put);
-	sign_pop(reader, run->named, receipt_of(run->named, put->key, next_rank(map, put->key)),
-		 false, &cqe, reader->mem.cq_args + cqe.arg_off);
+	sign_pop(reader, run->named,
+		 receipt_of(run->named, put->key, next_rank(&run->named->map, put->key)), false,
+		 &cqe, reader->mem.cq_args + cqe.arg_off);
 	answer(reader, &cqe);
-	fastpath_handed_over(map, &pop->map, put->key, run->any_key, bytes);
+	return true;
+}
+
+static __hot_inline bool hand_over(const struct run *run, const struct put *put,
+				   struct request *pop)
+{
+	struct server_ring *reader = pop->ring;
+	uint64_t bytes;
+
+	if (unlikely(pop->max_bytes || pop->read_flags & STAGE_SQE_RECEIPT || reader->stopped ||
+		     give_up_is_pending(reader) || popper_is_gone(reader)) ||
+	    !relay(run, put, reader, pop->cqe.user_data, &bytes))
+		return false;
+	fastpath_handed_over(&run->named->map, &pop->map, put->key, run->any_key, bytes);
 	request_unpark(pop);
 	request_free(reader, pop);
 	ring_mark_unpublished(reader);
+	return true;
+}
+
+/* Gives a put that nobody waits for to the next pop on show, if that would take it from the map. */
+static __hot_inline bool pair(const struct run *run, const struct put *put)
+{
+	const struct pairing *pairing = run->pairing;
+	struct server_ring *reader = pairing->reader;
+	const struct stage_sqe *pop = &reader->mem.sqes[reader->sq_head & reader->mem.mask];
+	struct map *map = &run->named->map;
+	uint64_t bytes;
+
+	if (reader->sq_head == reader->sq_tail || *(const sqe_lead *)pop != pairing->lead ||
+	    pop->fields != run_all_fields(run) ||
+	    sqe_sets_unused(pop, pairing->any_key, USES_KEY | USES_FIELDS) ||
+	    (pairing->any_key ? !!fastpath_first_whole(map) : pop->key != put->key) ||
+	    !relay(run, put, reader, pop->user_data, &bytes))
+		return false;
+	reader->sq_head++;
+	fastpath_passed_through(map, put->key, run->any_key, bytes);
 	return true;
 }
 
@@ -193,7 +223,7 @@ static __hot_inline bool put_now(const struct run *run, struct put *put, bool ex
 		return fastpath_may_store_with_extras(map, put->key, entry) &&
 		       store(run, put, bucket, true);
 	if (fastpath_nobody_waits(map, entry))
-		return store(run, put, bucket, false);
+		return (run->pairing && pair(run, put)) || store(run, put, bucket, false);
 	read = fastpath_waiting_pop(map, entry);
 	return read && hand_over(run, put, to_request(read));
 }
@@ -220,12 +250,27 @@ static __hot_inline bool serve_put_with_extras(const struct run *run, const stru
 	return serve(run, sqe, true);
 }
 
-void fastpath_puts(const struct run *run, uint32_t end)
+static __noinline __flatten void puts_with_pairing(struct run run, uint32_t end,
+						   const struct pairing *pairing)
 {
-	serve_plain_run(*run, end, USES_KEY | USES_FIELDS | USES_ARGS, serve_put);
+	run.pairing = pairing;
+	serve_run(run, end, USES_KEY | USES_FIELDS | USES_ARGS, serve_put);
 }
 
-void fastpath_puts_with_extras(const struct run *run, uint32_t end)
+__flatten void fastpath_puts(const struct run *given, uint32_t end)
+{
+	const struct pairing *pairing = &given->ring->server->polling.pairing;
+	struct run run = *given;
+
+	/* As a constant, this leaves the pairing out of the loop below. */
+	run.pairing = NULL;
+	if (pairing->named == run.named)
+		puts_with_pairing(run, end, pairing);
+	else
+		serve_run(run, end, USES_KEY | USES_FIELDS | USES_ARGS, serve_put);
+}
+
+__flatten void fastpath_puts_with_extras(const struct run *run, uint32_t end)
 {
 	if (!run->group)
 		serve_run(*run, end, USES_KEY | USES_FIELDS | USES_ARGS, serve_put_with_extras);
@@ -243,8 +288,8 @@ static __noinline bool put_now_with_extras(struct conn *conn, uint32_t handle, b
 	return done;
 }
 
-bool server_put_now(struct conn *conn, uint32_t handle, bool any_key, int64_t *key,
-		    const void *records, uint32_t len)
+__flatten bool server_put_now(struct conn *conn, uint32_t handle, bool any_key, int64_t *key,
+			      const void *records, uint32_t len)
 {
 	struct put put = { .key = *key, .args = records, .len = len };
 	struct run run = { .any_key = any_key };

@@ -34,6 +34,7 @@ struct server_ring {
 	uint32_t announced_tail; /* the last that a sleeping client would have been woken for */
 	bool stopped;		 /* its completions are discarded */
 	bool posts;		 /* its last request was a posted put */
+	bool holds_pops;	 /* it stops at the first pop that does not find its key */
 	uint8_t armed;		 /* as server_asleep, unless a doorbell is on its way */
 	struct arg_fifo cq_args;
 

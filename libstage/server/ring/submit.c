@@ -132,11 +132,11 @@ static bool defer_next(const struct server_ring *ring)
 /* False if it stopped at a request that has to wait in the ring. */
 static bool start_until(struct server_ring *ring, uint32_t stop, bool until_full)
 {
-	for (uint32_t head; (head = ring->sq_head) != stop;) {
+	while (ring->sq_head != stop) {
 		fastpath_serve(ring, stop);
-		if (ring->sq_head != head)
-			continue;
-		if ((until_full && defer_next(ring)) || !start_next(ring))
+		if (ring->sq_head == stop)
+			break;
+		if (ring->holds_pops || (until_full && defer_next(ring)) || !start_next(ring))
 			return false;
 	}
 	return true;

@@ -6,14 +6,19 @@
 #include "server/sched/offer.h"
 #include "server/sched/poll.h"
 
-void server_end_call(struct server *server, bool satisfied)
+static inline void end_call(struct server *server, bool polled, bool satisfied)
 {
 	store_relaxed(&server->embedded_calls, server->embedded_calls + 1);
 	if (unlikely(load_relaxed(&server->offered)))
 		offer_take(server);
-	if (server->polling.nr_rings)
+	if (!polled && server->polling.nr_rings)
 		poll_after_call(server, satisfied);
 	server_unlock(server);
+}
+
+void server_end_call(struct server *server, bool satisfied)
+{
+	end_call(server, false, satisfied);
 }
 
 static inline void serve_all(struct server_ring *ring)
@@ -28,21 +33,15 @@ static inline void serve_all(struct server_ring *ring)
 	}
 }
 
-/* Whether the ring has nothing left to wait for, and its last request was a pop. Only a hint. */
-static bool has_just_popped(const struct server_ring *ring)
-{
-	const struct stage_cqe *last = &ring->mem.cqes[(ring->cq_tail - 1) & ring->mem.mask];
-
-	return ring->cq_tail == ring->sq_head && !last->res &&
-	       (last->opcode == STAGE_OP_POP || last->opcode == STAGE_OP_POP_BATCH);
-}
-
 void server_submit(struct server_ring *ring)
 {
+	bool polled;
+
 	server_lock(ring->server);
 	offer_note_runner(ring);
+	polled = poll_for_batch(ring);
 	serve_all(ring);
-	server_end_call(ring->server, has_just_popped(ring));
+	end_call(ring->server, polled, false);
 }
 
 /* Not counted as a call, since this thread would not be back to poll during a standby. */

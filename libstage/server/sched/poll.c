@@ -20,6 +20,7 @@
 #include "server/ring/submit.h"
 #include "server/sched/lock.h"
 #include "server/sched/offer.h"
+#include "server/sched/pairing.h"
 
 /* How many of one ring's requests are started before the other rings have their turn. */
 #define FAIR_SHARE 256
@@ -37,8 +38,8 @@
 /* The limit even with progress, so that cancels and deadlines behind those puts are seen. */
 #define MAX_DEFERRAL (10000 * USEC)
 /*
- * During standby, posted puts gather in their rings for this many pops that find their keys, or
- * until the period ends. Each look takes the ring's tail out of its producer's cache.
+ * During standby, posted puts gather in their rings for this many direct pops that find their keys,
+ * or until the period ends. Each look takes the ring's tail out of its producer's cache.
  */
 #define GATHERING_CALLS 256
 /* How long the server's thread polls before it looks at its sockets and deadlines. */
@@ -80,6 +81,7 @@ static void advance_deferral(struct deferral *deferral, uint32_t started, uint32
 /* True if it left requests behind. */
 static bool serve_remote(struct server_ring *ring, bool may_defer)
 {
+	const struct pairing *pairing = &ring->server->polling.pairing;
 	uint64_t now = server_now(ring->server);
 	uint32_t head = ring->sq_head, left = 0;
 	uint32_t share = slice_admits_requests(&ring->server->slice) ? FAIR_SHARE : 0;
@@ -87,8 +89,10 @@ static bool serve_remote(struct server_ring *ring, bool may_defer)
 	if (ring_has_work(ring)) {
 		/* New work shows that its client was alive at the last look, but not since. */
 		ring->conn->seen_alive = max_u64(ring->conn->seen_alive, ring->drained_at);
-		left = ring_serve(ring, share,
-				  may_defer && !deferral_is_overdue(&ring->deferral, now));
+		may_defer &= !deferral_is_overdue(&ring->deferral, now);
+		if (may_defer && pairing->named)
+			share = pairing_share(pairing, ring, share, now);
+		left = ring_serve(ring, share, may_defer);
 		advance_deferral(&ring->deferral, ring->sq_head - head, left, now);
 	}
 	if (!left)
@@ -238,6 +242,28 @@ void poll_after_call(struct server *server, bool satisfied)
 	if (polling->standing_by && (!satisfied || ++polling->calls_unpolled > GATHERING_CALLS ||
 				     any_ring_is_urgent(polling)))
 		poll_rings(server, true);
+}
+
+bool poll_for_batch(struct server_ring *ring)
+{
+	struct polling *polling = &ring->server->polling;
+	struct pairing pairing;
+	uint32_t head;
+
+	if (!polling->standing_by || !polling->nr_rings || !pairing_begin(&pairing, ring))
+		return false;
+	note_call(polling);
+	ring->holds_pops = true;
+	ring_serve(ring, UINT32_MAX, false);
+	ring->holds_pops = false;
+
+	head = ring->sq_head;
+	polling->pairing = pairing;
+	poll_rings(ring->server, true);
+	polling->pairing.named = NULL;
+	ring->submitted += ring->sq_head - head;
+	store_relaxed(&ring->mem.claims->sq_claimed, ring->sq_head);
+	return true;
 }
 
 bool poll_for_pop(struct server *server)

@@ -13,6 +13,11 @@ uint64_t poll_on_thread(struct server *server);
  * was @satisfied at once, posted puts may be left to gather.
  */
 void poll_after_call(struct server *server, bool satisfied);
+/*
+ * In place of poll_after_call(), before a ring's new requests are served: if they are a batch of
+ * pops, starts those that the map or the polled rings can serve. False if it has done nothing.
+ */
+bool poll_for_batch(struct server_ring *ring);
 /* For a direct pop that has found nothing. True if it should look again. */
 bool poll_for_pop(struct server *server);
 /* An embedded ring has been served, in place of its doorbell. Arms it unless it will be polled. */
