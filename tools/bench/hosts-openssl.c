@@ -1,6 +1,11 @@
-/* A bare OpenSSL stream on a blocking socket, with the cipher of tls://. */
+/*
+ * A bare OpenSSL stream on a blocking socket, with the cipher of tls://. A buffering BIO lies under
+ * it, or each record of 16 KiB would cost a write and two reads. That beats OpenSSL's own
+ * read-ahead, which moves what is left of its buffer at each record.
+ */
 #include <arpa/inet.h>
 #include <err.h>
+#include <netinet/tcp.h>
 #include <openssl/ssl.h>
 #include <stdlib.h>
 #include <string.h>
@@ -10,9 +15,10 @@
 #include "hosts.h"
 
 /* As many buffers as our side has puts in flight, so that both touch as much memory. */
-#define DEPTH	16
-#define PORT	7000
-#define KEY_LEN 32
+#define DEPTH	    16
+#define PORT	    7000
+#define KEY_LEN	    32
+#define BUFFER_SIZE (256 << 10)
 
 /* The two namespaces are this program's own, so the key need not be secret. */
 static unsigned int server_key(SSL *ssl, const char *identity, unsigned char *key, unsigned int max)
@@ -32,15 +38,18 @@ static SSL *secure(int sock, int (*shake_hands)(SSL *ssl))
 {
 	SSL_CTX *context = SSL_CTX_new(TLS_method());
 	SSL *ssl = context ? SSL_new(context) : NULL;
+	BIO *wire = BIO_new_socket(sock, BIO_NOCLOSE), *buffer = BIO_new(BIO_f_buffer());
 
-	if (!ssl)
+	if (!ssl || !wire || !buffer || !BIO_set_buffer_size(buffer, BUFFER_SIZE))
 		errx(1, "OpenSSL cannot start");
+	setsockopt(sock, IPPROTO_TCP, TCP_NODELAY, &(int){ 1 }, sizeof(int));
+	BIO_push(buffer, wire);
+	SSL_set_bio(ssl, buffer, buffer);
 	SSL_set_psk_server_callback(ssl, server_key);
 	SSL_set_psk_client_callback(ssl, client_key);
 	/* Unread tickets would turn the sender's close into a reset. */
 	if (!SSL_set_min_proto_version(ssl, TLS1_3_VERSION) || !SSL_set_num_tickets(ssl, 0) ||
-	    !SSL_set_ciphersuites(ssl, "TLS_AES_128_GCM_SHA256") || !SSL_set_fd(ssl, sock) ||
-	    shake_hands(ssl) != 1)
+	    !SSL_set_ciphersuites(ssl, "TLS_AES_128_GCM_SHA256") || shake_hands(ssl) != 1)
 		errx(1, "the handshake of TLS failed");
 	SSL_CTX_free(context);
 	return ssl;

@@ -4,6 +4,7 @@
  */
 #include "net/tls/tls.h"
 
+#include <limits.h>
 #include <netinet/in.h>
 #include <netinet/tcp.h>
 #include <openssl/err.h>
@@ -21,8 +22,13 @@
 #define OVERHEAD 512
 /* Far below the 2^24.5 records that AES-GCM allows a key. OpenSSL does not count them. */
 #define RECORDS_PER_KEY 16384
-/* Keeps the socket's queue short, so that a small message does not wait long behind a large one. */
-#define UNSENT_LIMIT (256 << 10)
+/*
+ * The socket queues what the link sends in QUEUE_TIME, and at least MIN_UNSENT bytes. A small
+ * message waits behind that queue, but a fast link runs dry with a short one.
+ */
+#define QUEUE_TIME  (4 * STAGE_MSEC)
+#define MIN_UNSENT  (256 << 10)
+#define RATE_PERIOD (5 * QUEUE_TIME)
 
 /* Fails with OpenSSL's own reason, and clears that for the thread's next call. */
 static int fail_openssl(int err, const char *what)
@@ -127,6 +133,19 @@ void tls_release(struct credentials *credentials)
 	guard_leave();
 }
 
+static void limit_queue(struct tls *tls)
+{
+	uint64_t now = clock_now(), elapsed = now - tls->limited_at;
+	int limit;
+
+	if (elapsed < RATE_PERIOD)
+		return;
+	limit = (int)min_u64(max_u64(tls->nr_sent / (elapsed / QUEUE_TIME), MIN_UNSENT), INT_MAX);
+	setsockopt(tls->control->sock, IPPROTO_TCP, TCP_NOTSENT_LOWAT, &limit, sizeof(limit));
+	tls->limited_at = now;
+	tls->nr_sent = 0;
+}
+
 int tls_open(struct tls *tls, const struct credentials *credentials, const struct control *control)
 {
 	int ret = guard_enter();
@@ -135,8 +154,7 @@ int tls_open(struct tls *tls, const struct credentials *credentials, const struc
 	*tls = (struct tls){ .control = control, .broken = true };
 	if (ret)
 		return ret;
-	setsockopt(control->sock, IPPROTO_TCP, TCP_NOTSENT_LOWAT, &(int){ UNSENT_LIMIT },
-		   sizeof(int));
+	limit_queue(tls);
 	tls->ssl = SSL_new(credentials->prepared);
 	if (tls->ssl && BIO_new_bio_pair(&inner, BUFFER_SIZE, &tls->wire, BUFFER_SIZE)) {
 		SSL_set_bio(tls->ssl, inner, inner);
@@ -181,12 +199,16 @@ bool tls_flush(struct tls *tls)
 	while (tls_has_output(tls)) {
 		char *bytes;
 		int len = BIO_nread0(tls->wire, &bytes);
-		ssize_t sent = send(tls->control->sock, bytes, len, MSG_DONTWAIT | MSG_NOSIGNAL);
+		ssize_t sent;
 
+		if (len >= TLS_MAX_WRITE)
+			limit_queue(tls);
+		sent = send(tls->control->sock, bytes, len, MSG_DONTWAIT | MSG_NOSIGNAL);
 		if (sent < 0 && errno == EAGAIN)
 			break;
 		/* After any other error, drop the output and leave the input to be read. */
 		BIO_nread(tls->wire, &bytes, sent < 0 ? len : (int)sent);
+		tls->nr_sent += sent < 0 ? 0 : sent;
 		moved = true;
 		if (sent >= 0 && sent < len)
 			break;

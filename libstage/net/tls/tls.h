@@ -13,6 +13,8 @@ struct tls {
 	struct ssl_st *ssl;
 	struct bio_st *wire; /* the socket's side of OpenSSL's buffers */
 	const struct control *control;
+	uint64_t limited_at,
+		nr_sent;	 /* when the socket's queue was last limited, and bytes since */
 	unsigned int nr_records; /* written under the current key */
 	bool drained;		 /* the last read found no input */
 	bool broken;		 /* OpenSSL has failed, and takes no more calls */
