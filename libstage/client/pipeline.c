@@ -1,6 +1,7 @@
 /* Drops, the terms of a lease and looking inside a map, each as a blocking call and as a prep. */
 #include <string.h>
 
+#include "client/batch/result.h"
 #include "client/call.h"
 #include "client/prep/put.h"
 
@@ -13,7 +14,7 @@ static int prep_keyed(struct stage_sqe *sqe, struct stage_map *map, enum stage_o
 		return ret;
 	sqe->key = key;
 	sqe->value = value;
-	if (opcode != STAGE_OP_NACK && opcode != STAGE_OP_RENEW)
+	if (opcode != STAGE_OP_ACK && opcode != STAGE_OP_NACK && opcode != STAGE_OP_RENEW)
 		sqe->group = map->group;
 	prep_finish(sqe, opcode, NULL);
 	return 0;
@@ -68,6 +69,26 @@ int stage_prep_nack_delayed(struct stage_sqe *sqe, struct stage_map *map, uint64
 			    uint64_t delay)
 {
 	return prep_keyed(sqe, map, STAGE_OP_NACK, (int64_t)min_u64(delay, INT64_MAX), token);
+}
+
+int stage_ack_batch(struct stage_map *map, const struct stage_batch *batch)
+{
+	struct call call;
+	int ret = call_begin_on(&call, map, &no_wait);
+
+	if (ret)
+		return ret;
+	return call_finish(&call, stage_prep_ack_batch(call.sqe, map, batch));
+}
+
+int stage_prep_ack_batch(struct stage_sqe *sqe, struct stage_map *map,
+			 const struct stage_batch *batch)
+{
+	uint64_t token = batch ? batch_first_token(batch) : 0;
+
+	if (!token)
+		return fail(-EINVAL, "the batch is NULL, or was not leased");
+	return prep_keyed(sqe, map, STAGE_OP_ACK, batch->nr_keys, token);
 }
 
 int stage_prep_ack_with(struct stage_sqe *sqe, struct stage_map *map, uint64_t token,

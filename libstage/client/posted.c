@@ -9,6 +9,7 @@
 #include <inttypes.h>
 #include <stdlib.h>
 
+#include "client/batch/prep_put.h"
 #include "client/call.h"
 #include "client/prep/small_put.h"
 #include "client/ring/holds.h"
@@ -28,9 +29,17 @@
 struct late_error {
 	struct list link;
 	int res;
-	bool appended;
+	bool appended, in_batch;
 	int64_t key;
+	uint64_t stored; /* of a batch */
 	char message[];
+};
+
+/* A copy of the keys of a batch in flight, for its late error. */
+struct batch_keys {
+	struct list link;
+	uint32_t nr;
+	int64_t keys[];
 };
 
 struct posted {
@@ -43,7 +52,9 @@ struct posted {
 	bool stalled;			/* atomic: the lock's holder sleeps */
 	bool paused;			/* atomic: puts wait for their answers */
 	bool overdrawn;			/* the pool was past its limit at a put */
-	struct list errors;
+	uint32_t window;		/* the most puts in flight */
+	uint64_t batch_fields;		/* those of the last put, if that was a batch */
+	struct list errors, batches;
 	/* Payload bytes in buffers: of all puts so far, and of those before each in the window. */
 	uint64_t bytes, bytes_before[STAGE_MAX_POSTED];
 };
@@ -52,7 +63,7 @@ struct posted {
 static struct list all = { &all, &all };
 static pthread_mutex_t all_lock = PTHREAD_MUTEX_INITIALIZER;
 
-/* The user_data of an append. A put's is its key, which its completion repeats. */
+/* The user_data of an append. A put's is its key, and a batch's its first. */
 #define APPENDED ((uint64_t)INT64_MIN)
 
 static int fail_late(int res, bool appended, int64_t key)
@@ -76,7 +87,10 @@ static __cold int take_late_error(struct posted *posted)
 	struct late_error *late = list_first(&posted->errors, struct late_error, link);
 	int res = late->res;
 
-	if (late->appended)
+	if (late->in_batch)
+		error_set("an earlier posted batch failed after %" PRIu64 " of its rows: %s",
+			  late->stored, late->message);
+	else if (late->appended)
 		error_set("an earlier posted append failed: %s", late->message);
 	else
 		error_set("the earlier posted put of key %" PRId64 " failed: %s", late->key,
@@ -88,7 +102,8 @@ static __cold int take_late_error(struct posted *posted)
 }
 
 /* Without memory this fails, and the completion stays for the next call. */
-static __cold int keep_late_error(struct posted *posted, const struct stage_cqe *cqe)
+static __cold int keep_late_error(struct posted *posted, const struct stage_cqe *cqe,
+				  const struct batch_keys *batch)
 {
 	int res = stage_cqe_result(posted->ring, cqe);
 	size_t size = strlen(stage_last_error()) + 1;
@@ -98,10 +113,30 @@ static __cold int keep_late_error(struct posted *posted, const struct stage_cqe 
 		return fail_nomem();
 	late->res = res;
 	late->appended = cqe->user_data == APPENDED && cqe->key != INT64_MIN;
-	late->key = (int64_t)cqe->user_data;
+	late->key =
+		batch && cqe->value < batch->nr ? batch->keys[cqe->value] : (int64_t)cqe->user_data;
+	late->in_batch = cqe->opcode == STAGE_OP_PUT_BATCH;
+	late->stored = cqe->value;
 	memcpy(late->message, stage_last_error(), size);
 	list_add_tail(&posted->errors, &late->link);
 	return 0;
+}
+
+static struct batch_keys *find_batch(const struct posted *posted, const struct stage_cqe *cqe)
+{
+	struct batch_keys *batch;
+
+	list_for_each(batch, &posted->batches, link)
+		if (cqe->opcode == STAGE_OP_PUT_BATCH && cqe->user_data == (uint64_t)batch->keys[0])
+			break;
+	return batch;
+}
+
+static void forget_batch(struct batch_keys *batch)
+{
+	if (batch)
+		list_del(&batch->link);
+	free(batch);
 }
 
 /* Sees the completions that have come, and returns the oldest late error. */
@@ -111,16 +146,22 @@ static __noinline int reap(struct posted *posted)
 	const struct stage_cqe *cqe;
 	int ret = 0;
 
-	while (!ret && stage_ring_peek_cqe(ring)) {
-		ring_skip_successes(ring);
+	while (stage_ring_peek_cqe(ring)) {
+		struct batch_keys *batch;
+
+		if (likely(list_empty(&posted->batches)))
+			ring_skip_successes(ring);
 		cqe = ring_head(ring);
 		if (likely(!cqe))
 			continue;
 		posted->overdrawn |= !!(cqe->flags & STAGE_CQE_OVERDRAWN);
+		batch = find_batch(posted, cqe);
 		if (unlikely(cqe->res < 0))
-			ret = keep_late_error(posted, cqe);
-		if (likely(!ret))
-			stage_ring_cqe_seen(ring);
+			ret = keep_late_error(posted, cqe, batch);
+		if (unlikely(ret))
+			break;
+		forget_batch(batch);
+		stage_ring_cqe_seen(ring);
 	}
 	return list_empty(&posted->errors) ? ret : take_late_error(posted);
 }
@@ -131,7 +172,8 @@ static __cold int blame_unanswered(struct posted *posted, int res)
 	const struct stage_ring *ring = posted->ring;
 	const struct stage_sqe *oldest = &ring->mem.sqes[ring->cq_head & ring->mem.mask];
 	unsigned int nr = stage_ring_in_flight(ring);
-	bool appended = oldest->flags & STAGE_SQE_ANY_KEY;
+	int64_t key = (int64_t)oldest->user_data;
+	bool appended = oldest->user_data == APPENDED && oldest->key != INT64_MIN;
 
 	if (res != -ECONNRESET || !nr)
 		return res;
@@ -139,8 +181,8 @@ static __cold int blame_unanswered(struct posted *posted, int res)
 		error_set("%s, with %u posted puts unanswered", stage_last_error(), nr);
 	else
 		error_set("%s, with %u posted puts unanswered, from key %" PRId64 " on",
-			  stage_last_error(), nr, (int64_t)oldest->key);
-	return fail_late(res, appended, oldest->key);
+			  stage_last_error(), nr, key);
+	return fail_late(res, appended, key);
 }
 
 static int ask_to_catch_up(struct stage_map *map, uint16_t flags, const struct stage_opts *opts)
@@ -272,13 +314,13 @@ static int wait_for_room(struct posted *posted, unsigned int nr, uint64_t bytes,
 }
 
 /* Sends the put that has just been prepared, which from now on has no deadline. */
-static __hot_inline int post(struct posted *posted, struct stage_sqe *sqe, uint64_t bytes,
-			     uint32_t flags)
+static __hot_inline int post(struct posted *posted, struct stage_sqe *sqe, const int64_t *key,
+			     uint64_t bytes, uint32_t flags)
 {
 	struct stage_ring *ring = posted->ring;
 	int ret;
 
-	sqe->user_data = sqe->flags & STAGE_SQE_ANY_KEY ? APPENDED : (uint64_t)sqe->key;
+	sqe->user_data = key ? (uint64_t)*key : APPENDED;
 	sqe->flags = (sqe->flags & STAGE_SQE_ANY_KEY) | (flags & STAGE_WAIT) | STAGE_SQE_POSTED;
 	sqe->deadline = 0;
 	posted->bytes_before[(ring->sq_tail - 1) % STAGE_MAX_POSTED] = posted->bytes;
@@ -322,10 +364,12 @@ static __hot_inline bool post_small(struct posted *posted, const int64_t *key,
 	struct stage_sqe *sqe;
 
 	if (!put_is_plain(map, tensors, nr, opts, PUT_FLAGS) || !may_post(posted, flags) ||
-	    !suit_their_fields(map, tensors, nr) || load_relaxed(&map->ctx->gone))
+	    !suit_their_fields(map, tensors, nr) || load_relaxed(&map->ctx->gone) ||
+	    posted->batch_fields)
 		return false;
-	sqe = ring_new_sqe(ring, STAGE_MAX_POSTED);
-	return prep_small_put(sqe, map, key, tensors, nr, NULL) && !post(posted, sqe, 0, flags);
+	sqe = ring_new_sqe(ring, posted->window);
+	return prep_small_put(sqe, map, key, tensors, nr, NULL) &&
+	       !post(posted, sqe, key, 0, flags);
 }
 
 /* Finds the put's mistakes now, and how many bytes it will hold in buffers. */
@@ -377,37 +421,53 @@ static uint64_t unstarted_bytes(const struct posted *posted)
 	return posted->bytes - posted->bytes_before[head % STAGE_MAX_POSTED];
 }
 
+/*
+ * Waits until a put of @bytes may be queued, or with @batch_fields a batch. Only a batch of the
+ * same fields waits for another in the server, so any other put has to do that here.
+ */
+static int make_room(struct posted *posted, uint64_t batch_fields, uint64_t bytes,
+		     const struct stage_opts *opts)
+{
+	bool would_pass = posted->batch_fields && posted->batch_fields != batch_fields;
+	int ret = wait_for_room(posted, would_pass ? 0 : posted->window - 1, bytes, opts);
+
+	if (!ret && would_pass)
+		posted->batch_fields = 0;
+	return ret ?: blame_unanswered(posted, ctx_check(posted->ring->ctx));
+}
+
+/* Lets go of the buffers of the puts that have started, and waits for that if they are too many. */
+static void drop_buffers(struct posted *posted, const struct stage_opts *opts)
+{
+	/* The put is queued whatever becomes of this wait. */
+	if (unstarted_bytes(posted) > posted->most_unstarted && !(opts->flags & STAGE_NO_ASK))
+		posted_catch_up(posted, opts->deadline ? opts : &no_wait);
+	holds_drop_started(posted->ring);
+}
+
 static int post_any(struct posted *posted, const int64_t *key, const struct stage_tensor *tensors,
 		    unsigned int nr, const struct stage_opts *opts)
 {
 	struct stage_ring *ring = posted->ring;
 	struct stage_sqe *sqe = ring_pending_sqe(ring);
 	uint64_t bytes = 0;
-	bool await_start;
 	int ret = measure_put(posted->map, tensors, nr, opts, &bytes);
 
 	if (!ret)
-		ret = wait_for_room(posted, STAGE_MAX_POSTED - 1, bytes, opts);
-	if (!ret)
-		ret = blame_unanswered(posted, ctx_check(ring->ctx));
+		ret = make_room(posted, 0, bytes, opts);
 	if (ret)
 		return ret;
 	if (!may_post(posted, opts->flags))
 		return PUT_NOT_POSTED;
-	await_start = bytes && unstarted_bytes(posted) + bytes > posted->most_unstarted;
-	if (await_start && opts->flags & STAGE_NO_ASK)
+	if (opts->flags & STAGE_NO_ASK && bytes &&
+	    unstarted_bytes(posted) + bytes > posted->most_unstarted)
 		return would_wait(posted, opts);
 	ret = prep_any_put(posted, key, tensors, nr, opts);
 	if (!ret)
-		ret = post(posted, sqe, bytes, opts->flags);
-	if (ret)
-		return ret;
-	/* The put is queued whatever becomes of this wait, which only lets go of its buffers. */
-	if (await_start)
-		posted_catch_up(posted, opts->deadline ? opts : &no_wait);
-	if (bytes)
-		holds_drop_started(ring);
-	return 0;
+		ret = post(posted, sqe, key, bytes, opts->flags);
+	if (!ret && bytes)
+		drop_buffers(posted, opts);
+	return ret;
 }
 
 static __noinline int put_slowly(struct posted *posted, const int64_t *key,
@@ -455,6 +515,74 @@ int posted_put(struct stage_map *map, const int64_t *key, const struct stage_ten
 			return ret;
 	}
 	return put_slowly(posted, key, tensors, nr, opts, wants_key);
+}
+
+static int copy_keys(struct posted *posted, const struct batch_put *put, struct batch_keys **copyp)
+{
+	size_t size = put->nr_keys * sizeof(*put->keys);
+	struct batch_keys *batch = malloc(sizeof(*batch) + size);
+
+	if (!batch)
+		return fail_nomem();
+	batch->nr = put->nr_keys;
+	memcpy(batch->keys, put->keys, size);
+	list_add_tail(&posted->batches, &batch->link);
+	*copyp = batch;
+	return 0;
+}
+
+static int post_batch(struct posted *posted, const struct batch_put *put, uint64_t fields,
+		      const struct stage_opts *opts)
+{
+	struct batch_keys *copy = NULL;
+	struct stage_sqe *sqe;
+	uint64_t bytes;
+	/* Its size is not known yet, so it needs only some room. */
+	int ret = make_room(posted, fields, 1, opts);
+
+	if (!ret && put->keys && put->nr_keys && put->nr_keys <= STAGE_MAX_PUT_BATCH)
+		ret = copy_keys(posted, put, &copy);
+	while (!ret) {
+		sqe = stage_ring_get_sqe(posted->ring);
+		ret = prep_put_batch(sqe, posted->map, put, opts, &bytes);
+		if (ret != -ENOBUFS)
+			break;
+		ret = posted_catch_up(posted, opts);
+	}
+	if (ret) {
+		forget_batch(copy);
+		return ret;
+	}
+	posted->batch_fields = fields;
+	ret = post(posted, sqe, put->keys, bytes, 0);
+	if (!ret)
+		drop_buffers(posted, opts);
+	return ret;
+}
+
+int posted_put_batch(struct stage_map *map, const struct batch_put *put,
+		     const struct stage_opts *opts, bool wants_answer)
+{
+	struct posted *posted = map->posted;
+	__u64 fields = map->all_fields;
+	int ret = ctx_check_owner(map->ctx);
+
+	if (!ret && !posted->ring)
+		return PUT_NOT_POSTED;
+	if (!ret && (opts->fields || opts->nr_fields))
+		ret = prep_choose_fields(map, opts, &fields);
+	if (!ret)
+		ret = lock(posted, opts);
+	if (ret)
+		return ret;
+	if (wants_answer || opts->flags & STAGE_WAIT || load_relaxed(&posted->paused) ||
+	    batch_names_device(put))
+		ret = (posted->batch_fields ? wait_for_room(posted, 0, 0, opts) : 0) ?:
+										       PUT_NOT_POSTED;
+	else
+		ret = post_batch(posted, put, fields, opts);
+	mutex_unlock(&posted->lock);
+	return ret;
 }
 
 static int flush(struct posted *posted, const struct stage_opts *opts)
@@ -588,8 +716,9 @@ int stage_post_puts(struct stage_map *map, const struct stage_opts *given)
 		return ret < 0 ? ret : fail_nomem();
 	}
 	*posted = (struct posted){ map, ring, min_u64(WINDOW_BYTES, pool.limit / WINDOW_SHARE),
-				   pool.limit / UNSTARTED_SHARE };
+				   pool.limit / UNSTARTED_SHARE, .window = STAGE_MAX_POSTED };
 	list_init(&posted->errors);
+	list_init(&posted->batches);
 	if (ring) {
 		ring->polled_ring = ring->server_ring;
 		ring->server_ring = NULL;
@@ -601,6 +730,17 @@ int stage_post_puts(struct stage_map *map, const struct stage_opts *given)
 	map->posted = posted;
 	for (uint64_t i = 0; i < map->desc.nr_groups + !!map->desc.max_deliveries; i++)
 		map->views[i].posted = posted;
+	return 0;
+}
+
+int stage_post_window(struct stage_map *map, unsigned int nr)
+{
+	if (!map || !map->posted)
+		return fail(-EINVAL, "the map is NULL, or does not post its puts");
+	if (!nr || nr > STAGE_MAX_POSTED)
+		return fail(-EINVAL, "a window holds from 1 to %d puts (STAGE_MAX_POSTED), not %u",
+			    STAGE_MAX_POSTED, nr);
+	map->posted->window = nr;
 	return 0;
 }
 
@@ -617,5 +757,7 @@ void posted_close(struct posted *posted)
 	stage_ring_free(posted->ring);
 	list_for_each_safe(late, next, &posted->errors, link)
 		free(late);
+	while (!list_empty(&posted->batches))
+		forget_batch(list_first(&posted->batches, struct batch_keys, link));
 	free(posted);
 }

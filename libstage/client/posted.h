@@ -5,12 +5,17 @@
 
 #include "client/map.h"
 
+struct batch_put;
+
 /* From posted_put(): earlier puts have ended, and this one must wait for its own answer. */
 #define PUT_NOT_POSTED 1
 
 /* @opts have been resized. A NULL @key lets the map pick. */
 int posted_put(struct stage_map *map, const int64_t *key, const struct stage_tensor *tensors,
 	       unsigned int nr, const struct stage_opts *opts, bool wants_key);
+/* The same for a batch, whose @opts have been read. */
+int posted_put_batch(struct stage_map *map, const struct batch_put *put,
+		     const struct stage_opts *opts, bool wants_answer);
 /* Waits until the server has started the puts. @opts are those of the call that comes next. */
 int posted_catch_up(struct posted *posted, const struct stage_opts *opts);
 /* What has to happen before a request with that @opcode acts on the whole map. */

@@ -30,6 +30,21 @@ static void hide(struct map *map, unsigned int group, struct map_entry *entry,
 	++*deliveries_for(map, group, entry);
 }
 
+/* A batch reserves all its tokens with the first, since other reads run between its slices. */
+static uint64_t new_token(struct map *map, const struct map_request *read)
+{
+	struct map_batch *batch;
+
+	if (likely(read->op != MAP_LEASE_MANY))
+		return ++map->env->last_token;
+	batch = read->batch;
+	if (!batch->taken) {
+		batch->first_token = map->env->last_token + 1;
+		map->env->last_token += batch->gathered;
+	}
+	return batch->first_token + batch->taken;
+}
+
 int lease_grant(struct map *map, struct map_entry *entry, struct map_request *read)
 {
 	struct map_lease *lease = recycler_alloc(map->env->records, sizeof(*lease));
@@ -43,7 +58,7 @@ int lease_grant(struct map *map, struct map_entry *entry, struct map_request *re
 	read->fields = group ? fields_for(map, group) : read->fields ?: entry->fields;
 	rest = group ? 0 : entry->fields & ~read->fields;
 	lease->rest = rest ? mask_group_join(&map->ready, rest) : NULL;
-	read->token = ++map->env->last_token;
+	read->token = new_token(map, read);
 	ret = rest && !lease->rest ? -ENOMEM : deliver(map, read, entry);
 	if (ret) {
 		if (lease->rest)

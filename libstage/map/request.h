@@ -76,6 +76,7 @@ struct map_batch {
 	uint64_t fields;      /* as the read was submitted */
 	int too_few;	      /* the error that it gets instead of waiting, or 0 */
 	uint64_t began;	      /* if it lingers */
+	uint64_t first_token; /* its leases have consecutive tokens, so one request can ack them */
 	struct list alike;    /* a ring of the parked batches that have the same terms */
 	struct list by_terms; /* the oldest of each ring is on one of the map's two lists */
 	uint64_t enough_at;   /* of that one: since when @min_count keys have been ready, or 0 */

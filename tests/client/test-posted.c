@@ -119,6 +119,27 @@ TEST_F(posted, small_puts_do_not_pass_large_ones)
 	producer_join(_metadata, &producer);
 }
 
+TEST_F(posted, a_batch_is_one_put_of_a_window_that_can_be_set)
+{
+	struct stage_map *map = POSTING(self->rig.ctx, .capacity = 1);
+	int64_t keys[] = { 0, 1, 2, 3, 4, 5, 6, 7 };
+	struct stage_column column = { { keys, STAGE_SHAPE(2), .dtype = STAGE_INT64 } };
+	uint32_t stored = 9;
+
+	EXPECT_EQ(-EINVAL, stage_post_window(find(_metadata, self->rig.ctx), 2));
+	EXPECT_EQ(-EINVAL, stage_post_window(map, 0));
+	EXPECT_EQ(-EINVAL, stage_post_window(map, WINDOW + 1));
+	ASSERT_OK(stage_post_window(map, 2));
+	ASSERT_OK(stage_put_batch(map, keys, 2, &column, 1, NULL, NULL));
+	ASSERT_OK(stage_put_batch(map, keys + 2, 2, &column, 1, NULL, NULL));
+	EXPECT_EQ(-ETIMEDOUT, stage_put_batch(map, keys + 4, 2, &column, 1, SOON, NULL));
+	ASSERT_OK(stage_flush(map, OPTS(STAGE_PAST_BOUNDS)));
+	EXPECT_EQ(4, stage_size(map));
+	/* One that asks for its count waits for the map. */
+	EXPECT_EQ(-ETIMEDOUT, stage_put_batch(map, keys + 4, 2, &column, 1, SOON, &stored));
+	EXPECT_EQ(0, stored);
+}
+
 TEST_F(posted, threads_share_a_handle_with_its_consumer)
 {
 	struct stage_map *map = POSTING(self->rig.ctx, .capacity = 8);

@@ -82,6 +82,31 @@ TEST_F(ucx, leaves_a_silent_link_to_the_peer_timeout)
 	EXPECT_LE(4, nr_connections);
 }
 
+/* A program of 0.1.0 may announce a large put with a small one, to any map and on any ring. */
+TEST_F(ucx, starts_all_requests_in_order)
+{
+	struct stage_map *large, *small, *maps[2];
+	struct stage_ring *ring, *reads;
+
+	pair_host(_metadata, &self->pair, NULL);
+	self->pair.ctx = pair_connect(_metadata, &self->pair, NULL);
+	maps[0] = BYTES(self->pair.host, "large");
+	maps[1] = BYTES(self->pair.host, "small");
+	reads = ring_new(_metadata, self->pair.host, 2);
+	for (int i = 0; i < 2; i++)
+		ASSERT_OK(stage_prep_pop(ring_sqe(_metadata, reads, i), maps[i], 1, NULL));
+	ASSERT_OK(stage_ring_submit(reads));
+
+	large = BYTES(self->pair.ctx, "large");
+	small = BYTES(self->pair.ctx, "small");
+	ring = ring_new(_metadata, self->pair.ctx, 1);
+	bytes_queue(_metadata, ring, large, 1, 32 * MIB, false, NULL);
+	ASSERT_OK(stage_ring_submit(ring));
+	ASSERT_OK(bytes_put(small, 1, 8, NULL));
+	EXPECT_CQE(reads, 0, 0);
+	EXPECT_CQE(reads, 1, 0);
+}
+
 TEST_F(ucx, without_a_device_is_an_error)
 {
 	pair_host(_metadata, &self->pair, NULL);

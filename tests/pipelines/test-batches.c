@@ -331,6 +331,33 @@ TEST_F(batches, a_read_waits_for_its_terms_and_takes_nothing_meanwhile)
 	EXPECT_EQ(3, ring_reap(_metadata, ring).value);
 }
 
+TEST_F(batches, pops_that_can_be_undone_end_in_one_request)
+{
+	struct stage_map *map = NUMBERS(self->rig.ctx, "m");
+	struct stage_batch *batch, *popped;
+	struct stage_tuple *other;
+
+	put_range(_metadata, map, 0, MANY + 2);
+	ASSERT_OK(stage_pop_many(map, TERMS(MANY), OPTS(.flags = STAGE_AS_POP), &batch));
+	ASSERT_OK(stage_return_batch(map, batch));
+	stage_batch_release(batch);
+	ASSERT_OK(stage_pop_batch(map, TERMS(MANY, MANY), OPTS(.flags = STAGE_AS_POP), &batch));
+	expect_counting(_metadata, batch->columns[0].values.data, 0, MANY);
+	EXPECT_EQ(MANY + 2, stage_size(map));
+
+	ASSERT_OK(stage_leaseitem(map, NULL, &other));
+	ASSERT_OK(stage_pop_many(map, TERMS(1), NULL, &popped));
+	EXPECT_ERROR(-EINVAL, "not leased", stage_ack_batch(map, popped));
+	EXPECT_EQ(1, stage_drop(map, 0));
+	ASSERT_OK(stage_ack_batch(map, batch));
+	EXPECT_EQ(1, stage_size(map));
+	ASSERT_OK(stage_ack(map, other->token));
+	stage_tuple_release(other);
+	stage_batch_release(popped);
+	stage_batch_release(batch);
+	EXPECT_NO_BUFFER(self->rig.ctx);
+}
+
 TEST_F(batches, each_lease_ends_by_itself_and_a_second_delivery_comes_alone)
 {
 	struct stage_map *map = NUMBERS(self->rig.ctx, "m", .max_deliveries = 3);

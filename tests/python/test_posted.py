@@ -56,6 +56,65 @@ def test_an_ack_does_not_pass_the_put_before_it(anywhere):
         assert other.get(key + 1, timeout=0) == (0,)
 
 
+# An awaited batch is not posted.
+blocking = pytest.mark.parametrize("anywhere", SIDES[::2], indirect=True)
+
+
+@blocking
+def test_batches_keep_their_order_with_each_other_and_with_puts(anywhere):
+    def produce():
+        for first in range(0, 400, 40):
+            rows = [np.full(key % 5 * 50 + 1, key) for key in range(first, first + 38)]
+            assert m.put_batch(range(first, first + 20), [rows[:20]])[0] == first
+            m.put_batch(range(first + 20, first + 38), [rows[20:]])
+            for key in first + 38, first + 39:
+                m.put(key, key) if first % 80 else m.put_many([(key, key)])
+        m.finish()
+
+    m = anywhere.map("m", ["int64"], capacity=7, posted=3)
+    producer = threading.Thread(target=produce)
+    producer.start()
+    popped = [(key, t[0].flat[0]) for key, t in anywhere.map("m").items(None, timeout=PATIENCE)]
+    producer.join()
+    assert popped == [(key, key) for key in range(400)]
+
+
+@blocking
+@pytest.mark.parametrize("end", ["finish", "close"])
+def test_an_end_stores_all_rows_of_the_batches_that_wait(anywhere, end):
+    m = anywhere.map("m", ["int64"], capacity=2, writers=2, posted=3)
+    for first in 0, 3000, 6000:
+        assert m.put_batch(None, np.arange(first, first + 3000)) is None
+    with pytest.raises(libstage.Timeout):
+        m.put_batch(None, np.arange(3), timeout=SOON)
+    getattr(m, end)()
+    keys, (values,) = anywhere.map("m").pop_batch(10000, timeout=0)
+    assert keys.tolist() == values.tolist() == list(range(9000))
+
+
+@blocking
+@pytest.mark.parametrize("keys", [[5, 1, 2], [1, 2, 5, 3]])
+def test_the_late_error_of_a_batch_names_the_row_that_failed(anywhere, keys):
+    m = anywhere.map("m", ["int64"], posted=True)
+    m.put(5, 5)
+    m.put_batch(keys, np.array(keys))
+    with pytest.raises(libstage.AlreadyExists, match=f"after {keys.index(5)} of its") as raised:
+        m.flush()
+    assert (raised.value.late, raised.value.key) == (True, 5)
+    assert drain(m) == [(key, key) for key in [5, *keys[: keys.index(5)]]]
+
+
+def test_a_number_sets_the_window(session):
+    m = pickle.loads(pickle.dumps(session.map("m", ["int64"], capacity=1, posted=2)))
+    for key in range(3):
+        m.put(key, key)
+    with pytest.raises(libstage.Timeout):
+        m.put(3, 3, timeout=SOON)
+    for window in -1, WINDOW + 1:
+        with pytest.raises(libstage.InvalidArgument, match="window"):
+            session.map("m", posted=window)
+
+
 def test_appends_give_no_key(anywhere):
     m = anywhere.map("m", ["int64"], posted=True)
     assert [m.put(None, value) for value in (5, [LARGE], 7)] == [None] * 3

@@ -19,7 +19,7 @@ import pytest
 import libstage
 import sides
 from libstage import _core, aio
-from libstage._sharded import results
+from libstage._sharded import reads, results
 from waiting import PATIENCE, Server, until, until_parked
 
 PLACES = "hosted", "connected", "remote"
@@ -186,14 +186,67 @@ def test_a_reader_that_is_killed_with_answers_on_their_way_loses_none(sessions):
     assert sorted(key for key, _ in m.items(None, timeout=PATIENCE)) == sorted(keys)
 
 
+def read_too_many(maps):
+    reads._FIRST_HOLD = int(PATIENCE * 1e9)  # It is killed while it holds its parts.
+    with concurrent.futures.ThreadPoolExecutor(3) as threads:
+        threads.submit(maps[0].pop_many, 9, min_count=9)
+        threads.submit(maps[1].pop_batch, 9, min_count=9)
+        threads.submit(maps[2].pop_many, range(9))
+
+
+def test_a_reader_that_is_killed_with_part_of_a_batch_loses_none(sessions):
+    maps = [libstage.Sharded([each.map(name, ["int64"]) for each in sessions]) for name in "abc"]
+    for m in maps:
+        m.put_batch(range(8), [np.arange(8)])
+    reader = multiprocessing.get_context("spawn").Process(target=read_too_many, args=(maps,))
+    reader.start()
+    until(lambda: all(entry["state"] == "leased" for m in maps for entry in m.entries()))
+    reader.kill()
+    reader.join()
+    for m in maps:
+        m.finish()
+        got = sorted((key, int(value)) for key, (value,) in m.items(None, timeout=PATIENCE))
+        assert got == [(key, key) for key in range(8)]
+
+
+def test_two_readers_that_name_the_same_keys_do_not_deadlock(sessions, threads):
+    m = spread(sessions)
+    keys = [keys_in(m, shard)[0] for shard in range(3)]
+    readers = [threads.submit(m.pop_many, keys, timeout=PATIENCE) for _ in range(2)]
+    until_parked_on_all(m, 2)
+    m.put_batch(keys, [np.arange(3)])
+    m.finish()
+    lost, won = sorted(readers, key=lambda reader: reader.exception() is None)
+    assert [key for key, _ in won.result()] == keys
+    assert isinstance(lost.exception(), libstage.Finished)
+
+
+@pytest.mark.parametrize("wanted", [600, range(600)])
+def test_a_batch_of_pops_leaves_nothing_leased(make, wanted):
+    m, _ = make(["int64", "int64"], names=["x", "y"])
+    m.put_many([(key, (np.full(200, key), -key)) for key in range(600)])
+    got = m.pop_many(wanted, ["x"], **{"min_count": 600} if wanted == 600 else {})
+    assert sorted(key for key, (x,) in got if x[0] == key and x.flags.writeable) == [*range(600)]
+    del got
+    keys, (column,) = m.pop_batch(600, ["y"], min_count=600, timeout=PATIENCE)
+    assert column.tolist() == (-keys).tolist() and m.size() == 0
+
+
+def test_a_finish_ends_a_linger(make):
+    m, _ = make()
+    m.put_batch(range(5), [np.arange(5)])
+    m.finish()
+    assert len(m.pop_many(9, linger=1e6)) == 5
+
+
 def test_a_cancelled_read_takes_nothing(sessions):
     async def main():
         sync = spread(sessions)
         m = aio.Sharded(sync)
         for steps in range(40):
             sync.put_many([(key, key) for key in range(6)])
-            reads = m.popitem(), m.pop_batch(9, min_count=9), m.pop_many([1, 2, 99])
-            tasks = [asyncio.create_task(read) for read in reads]
+            calls = m.popitem(), m.pop_batch(9, min_count=9), m.pop_many([1, 2, 99])
+            tasks = [asyncio.create_task(call) for call in calls]
             for _ in range(steps):
                 await asyncio.sleep(0)
             got = [tasks[0].result()[0]] if tasks[0].done() else []
@@ -246,15 +299,52 @@ def interrupted_at(step, read):
 def test_a_read_takes_nothing_wherever_it_is_interrupted(sessions, monkeypatch, how, shard):
     m, key = spread([sessions[shard]]), 1
     monkeypatch.setattr(m, "_read_nearest", lambda *_: None)  # as when the read has to wait
-    reads = {"popitem": m.popitem, "pop_many": lambda: m.pop_many(1), "lease": m.lease}
+    calls = {"popitem": m.popitem, "pop_many": lambda: m.pop_many(1), "lease": m.lease}
     m.put(key, 7)
     for step in itertools.count():
-        if interrupted_at(step, reads[how]):
+        if interrupted_at(step, calls[how]):
             break
         with m.lease(key, timeout=2) as lease:
             assert (lease.values[0], lease.deliveries) == (7, 1), step
         m.put(key, 7)
     assert step > 20 and signal.getsignal(signal.SIGINT) is signal.default_int_handler
+
+
+@pytest.mark.filterwarnings("ignore:coroutine .* was never awaited")
+@pytest.mark.parametrize("how", ["list", "iterator", "columns"])
+def test_puts_say_what_was_stored_wherever_they_are_interrupted(sessions, how):
+    m = spread(sessions[:2])
+    keys = [keys_in(m, shard)[0] for shard in range(2)]
+    items, told = [(key, key) for key in keys], []
+
+    def put():
+        try:
+            if how == "columns":
+                return m.put_batch(keys, [np.array(keys)]).tolist()
+            return m.put_many(items if how == "list" else iter(items))
+        except KeyboardInterrupt as interrupt:
+            told.extend(key for _, key in getattr(interrupt, "partial", ()))
+            raise
+
+    assert put() == keys
+    for step in itertools.count(0, 7):
+        m.clear()
+        told.clear()
+        if interrupted_at(step, put):
+            break
+        assert [entry["key"] for entry in m.entries()] == sorted(told), step
+    assert step > 20
+
+
+def test_ctrl_c_ends_an_iterator_that_blocks(sessions):
+    def items():
+        yield 1, 1
+        signal.raise_signal(signal.SIGINT)
+        pytest.fail("the interrupt was put off")
+
+    with pytest.raises(KeyboardInterrupt) as raised:
+        spread(sessions).put_many(items())
+    assert raised.value.partial == [(0, 1)]
 
 
 def test_closing_ends_a_wait_and_says_so(make, threads):
@@ -406,15 +496,6 @@ def test_a_blocking_call_works_inside_a_coroutine(sessions):
         return [m.pop_batch(4, min_count=4)[0].size, len([_ async for _ in aio.Sharded(m)])]
 
     assert asyncio.run(main()) == [4, 5]
-
-
-def test_closing_ends_a_wait(sessions, threads):
-    m = spread(sessions)
-    reader = threads.submit(m.popitem)
-    until_parked_on_all(m)
-    m.close()
-    with pytest.raises(libstage.Closed):
-        reader.result(PATIENCE)
 
 
 @pytest.mark.parametrize("opened_before", [True, False])

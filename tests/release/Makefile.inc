@@ -13,6 +13,11 @@ installcheck-local:
 	$(AM_TESTS_ENVIRONMENT) STAGE_INSTALLED=1 $(top_srcdir)/tests/release/test-install.sh
 endif
 
+EXTRA_DIST += tests/release/first tests/release/test-first-release.sh
+if HISTORY_TESTS
+SH_TESTS += tests/release/test-first-release.sh
+endif
+
 check-abi:
 	CC='$(CC)' $(top_srcdir)/tests/release/abi check
 update-abi:

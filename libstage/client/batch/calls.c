@@ -2,6 +2,7 @@
 #include "client/batch/prep_put.h"
 #include "client/batch/result.h"
 #include "client/call.h"
+#include "client/posted.h"
 #include "client/ring/result.h"
 #include "core/clock.h"
 #include "core/record.h"
@@ -18,7 +19,7 @@ int stage_prep_put_batch(struct stage_sqe *sqe, struct stage_map *map, const int
 	struct stage_opts opts;
 	int ret = opts_read(&opts, given, STAGE_NOWAIT | STAGE_NO_ASK, true);
 
-	return ret ?: prep_put_batch(sqe, map, &put, &opts);
+	return ret ?: prep_put_batch(sqe, map, &put, &opts, NULL);
 }
 
 static int copy_keys(struct stage_ring *ring, const struct stage_cqe *cqe, int64_t *keys,
@@ -55,7 +56,7 @@ static int put_once(struct stage_map *map, const struct batch_put *put,
 	*lacks_memory = false;
 	if (ret)
 		return ret;
-	ret = prep_put_batch(call.sqe, map, put, opts);
+	ret = prep_put_batch(call.sqe, map, put, opts, NULL);
 	if (!ret)
 		ret = call_run(&call);
 	if (call.cqe && call.cqe->opcode == STAGE_OP_PUT_BATCH) {
@@ -76,6 +77,12 @@ static int put_batch(struct stage_map *map, const struct batch_put *put,
 	uint32_t stored = 0;
 	int ret = opts_read(&opts, given, STAGE_NOWAIT | STAGE_WAIT, true);
 
+	if (!ret && map && map->posted) {
+		ret = posted_put_batch(map, put, &opts, picked || storedp);
+		if (!ret)
+			return 0;
+		ret = ret == PUT_NOT_POSTED ? 0 : ret;
+	}
 	while (!ret) {
 		struct stage_buf *buf;
 		bool lacks_memory;
@@ -113,7 +120,8 @@ static int prep_read_batch(struct stage_sqe *sqe, struct stage_map *map, enum st
 			   const struct stage_opts *opts)
 {
 	struct stage_batch_terms *args;
-	int ret = terms ? prep_begin_read(sqe, map, opcode == STAGE_OP_LEASE_BATCH, 0, opts) :
+	bool lease = opcode == STAGE_OP_LEASE_BATCH;
+	int ret = terms ? prep_begin_read(sqe, map, lease, lease ? 0 : STAGE_AS_POP, opts) :
 			  fail(-EINVAL, "the terms of the batch are NULL");
 
 	if (!ret)
@@ -126,7 +134,7 @@ static int prep_read_batch(struct stage_sqe *sqe, struct stage_map *map, enum st
 	*args = *terms;
 	sqe->flags |= flags;
 	sqe->group = map->group;
-	prep_finish(sqe, opcode, NULL);
+	prep_finish(sqe, sqe->flags & STAGE_SQE_AS_POP ? STAGE_OP_LEASE_BATCH : opcode, NULL);
 	return 0;
 }
 

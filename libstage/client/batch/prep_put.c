@@ -29,7 +29,7 @@ struct builder {
 	const struct stage_opts *opts;
 	uint32_t nr_keys;
 	unsigned int nr; /* how many of @sources are in use */
-	uint64_t nr_runs, runs_len, largest_copied_row;
+	uint64_t bytes, nr_runs, runs_len, largest_copied_row;
 	bool by_rows; /* some column needs a run for each row */
 	char *base;
 	struct stage_run_record *next_run;
@@ -68,6 +68,7 @@ static int check_row(const struct builder *builder, const struct source *source,
 static void count_rows(struct builder *builder, struct source *source,
 		       const struct stage_tensor *tensor, uint64_t row_bytes, uint32_t nr_rows)
 {
+	builder->bytes += min_u64(row_bytes * nr_rows, STAGE_MAX_POOL);
 	if (is_referenced(builder, tensor))
 		return;
 	source->payload =
@@ -392,8 +393,21 @@ static int build(struct builder *builder, uint64_t fields, const struct batch_pu
 	return ret;
 }
 
+bool batch_names_device(const struct batch_put *put)
+{
+	for (unsigned int i = 0; put->columns && i < put->nr; i++) {
+		const struct stage_column *column = &put->columns[i];
+
+		for (uint32_t row = 0; row < (column->rows ? put->nr_keys : 1); row++)
+			if (tensor_names_device(column->rows ? &column->rows[row] :
+							       &column->values))
+				return true;
+	}
+	return false;
+}
+
 int prep_put_batch(struct stage_sqe *sqe, struct stage_map *map, const struct batch_put *put,
-		   const struct stage_opts *opts)
+		   const struct stage_opts *opts, uint64_t *bytesp)
 {
 	struct builder builder;
 	int ret = prep_begin_pipeline(sqe, map, opts);
@@ -410,6 +424,8 @@ int prep_put_batch(struct stage_sqe *sqe, struct stage_map *map, const struct ba
 		free(builder.sources[i].cut);
 	if (ret)
 		return ret;
+	if (bytesp)
+		*bytesp = builder.bytes;
 	sqe->flags = opts->flags & ~STAGE_NO_ASK;
 	sqe->deadline = opts->deadline;
 	prep_finish(sqe, STAGE_OP_PUT_BATCH, NULL);

@@ -11,6 +11,7 @@ struct batch_put {
 	struct stage_buf *room;
 };
 
-/* @opts have been read. */
+bool batch_names_device(const struct batch_put *put);
+/* @opts have been read. Sets *@bytesp, unless that is NULL, to the size of the payloads. */
 int prep_put_batch(struct stage_sqe *sqe, struct stage_map *map, const struct batch_put *put,
-		   const struct stage_opts *opts);
+		   const struct stage_opts *opts, uint64_t *bytesp);

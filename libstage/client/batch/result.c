@@ -506,6 +506,15 @@ int stage_batch_tuple(const struct stage_batch *batch, uint32_t index, struct st
 	return 0;
 }
 
+uint64_t batch_first_token(const struct stage_batch *batch)
+{
+	const struct stage_batch_record *head = block_of(batch)->head;
+	const struct stage_receipt_record *first =
+		(const void *)((const char *)head + head->receipts_off);
+
+	return head->nr_keys ? first->token : 0;
+}
+
 int prep_returned_batch(struct stage_sqe *sqe, const struct stage_batch *batch)
 {
 	struct stage_ring *ring = pending_sqe_ring(sqe);

@@ -124,6 +124,10 @@ static void drop_unwanted(struct stage_ring *ring)
 	const struct stage_cqe *cqe;
 
 	ring->sq_tail = ring->sq_published;
+	/* Or a pop of this ring could get a lease's key, and an old server cannot undo the pop. */
+	if (!(ring->ctx->features & STAGE_FEAT_GIVE_UP) && !ring->ctx->close_by &&
+	    stage_ring_in_flight(ring))
+		ring_give_up_all(ring);
 	while (ring->drops_pops && (cqe = stage_ring_peek_cqe(ring))) {
 		if (cqe->opcode == STAGE_OP_POP)
 			ring_mark_delivered(ring);

@@ -56,7 +56,8 @@ struct stage_batch {
  *
  * The rows enter in order, each as a put would, so a batch may be larger than the map. The first
  * that fails ends it, and those before it stay. Bad columns store nothing. On a ring, a batch waits
- * for the earlier ones that have the same handle and fields.
+ * for the earlier ones that have the same handle and fields. Without @storedp, a handle that posts
+ * its puts posts the batch too.
  *
  * Return: As stage_put(). After -EINPROGRESS, more than *@storedp keys may have been stored.
  */
@@ -84,10 +85,13 @@ STAGE_API int stage_append_batch(struct stage_map *map, uint32_t nr_keys,
  * stage_pop_many() - Pop several keys, each as stage_popitem() would.
  * @map: The handle.
  * @terms: How many keys, and how long to wait for them.
- * @opts: As for stage_get().
+ * @opts: As for stage_get(), and STAGE_AS_POP.
  * @batchp: Receives the batch, for stage_batch_release().
  *
  * It takes nothing until it ends. Get each key's tensors with stage_batch_tuple().
+ *
+ * With STAGE_AS_POP the keys are only leased, as by stage_lease() with that flag, until
+ * stage_ack_batch(). They go back if the process dies first.
  *
  * Return: As stage_popitem().
  */
@@ -113,7 +117,7 @@ STAGE_API int stage_lease_many(struct stage_map *map, const struct stage_batch_t
  * stage_pop_batch() - Pop several keys, as a column for each field.
  * @map: The handle.
  * @terms: How many keys, and how long to wait for them.
- * @opts: As for stage_get().
+ * @opts: As for stage_pop_many().
  * @batchp: Receives the batch, for stage_batch_release().
  *
  * Rows that lie side by side, as stage_put_batch() leaves them, are not copied. Others are, once,
@@ -136,6 +140,17 @@ STAGE_API int stage_pop_batch(struct stage_map *map, const struct stage_batch_te
  */
 STAGE_API int stage_batch_tuple(const struct stage_batch *batch, uint32_t index,
 				struct stage_tuple **tuplep);
+
+/**
+ * stage_ack_batch() - Acknowledge all leases of a batch in one request.
+ * @map: The handle that it was read through.
+ * @batch: The result of stage_lease_many(), or of a read with STAGE_AS_POP.
+ *
+ * It passes over the leases that have ended. To learn of those, use stage_ack() for each.
+ *
+ * Return: 0, -EINVAL for a batch without leases, or an error of the connection as stage_ack().
+ */
+STAGE_API int stage_ack_batch(struct stage_map *map, const struct stage_batch *batch);
 
 /**
  * stage_return_batch() - Undo the read of a batch that has not been used.
@@ -236,6 +251,17 @@ STAGE_API int stage_prep_lease_many(struct stage_sqe *sqe, struct stage_map *map
 STAGE_API int stage_prep_pop_batch(struct stage_sqe *sqe, struct stage_map *map,
 				   const struct stage_batch_terms *terms,
 				   const struct stage_opts *opts);
+
+/**
+ * stage_prep_ack_batch() - Prepare a stage_ack_batch().
+ * @sqe: From stage_ring_get_sqe().
+ * @map: A handle of the ring's context.
+ * @batch: As for stage_ack_batch().
+ *
+ * Return: As stage_prep_ack(), and -EINVAL for a batch without leases.
+ */
+STAGE_API int stage_prep_ack_batch(struct stage_sqe *sqe, struct stage_map *map,
+				   const struct stage_batch *batch);
 
 /**
  * stage_prep_return_batch() - Prepare a stage_return_batch().

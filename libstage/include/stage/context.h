@@ -211,7 +211,7 @@ STAGE_API struct stage_thread_pool *stage_threads(const struct stage_ctx *ctx);
  *	put wait for pool memory.
  * @STAGE_WATCHED: stage_map_open() opens the map as a watched writer.
  * @STAGE_TO_HOST: A read copies a GPU map's tensors to the host.
- * @STAGE_AS_POP: A lease acts as a pop that can be undone. See stage_lease().
+ * @STAGE_AS_POP: Makes a pop that can be undone. See stage_lease() and stage_pop_many().
  * @STAGE_IMPORT_FIRST: A read on a ring takes nothing until this process has mapped the device
  *	memory that it lies in. See stage_cqe_take(). Blocking reads always do this.
  * @STAGE_NO_ASK: stage_buf_alloc() and the prep of a put give -EAGAIN instead of asking another

@@ -1,8 +1,8 @@
 /**
  * DOC: Posted puts
  *
- * A blocking put waits for the server's answer. On a handle that posts its puts, stage_put() and
- * stage_append() return once the put is queued, and the puts enter the map in their order.
+ * A blocking put waits for the server's answer. On a handle that posts its puts, stage_put(),
+ * stage_append() and their batches return once they are queued, and enter the map in their order.
  *
  * The handle has a window of STAGE_MAX_POSTED puts and 8 MiB, or one larger put. A put's deadline
  * and STAGE_NOWAIT apply to the wait for room in that window. Once queued, it waits for the map for
@@ -11,7 +11,8 @@
  * If a queued put fails, the handle's next put, flush or finish returns that error and does nothing
  * else. Each late error is returned once.
  *
- * An append that asks for its key, and a put of device memory, wait for their answers as usual.
+ * An append that asks for its key, a batch that asks for its keys or its count or has STAGE_WAIT,
+ * and a put of device memory wait for their answers as usual.
  */
 #ifndef STAGE_POSTED_H
 #define STAGE_POSTED_H
@@ -47,6 +48,17 @@ extern "C" {
  * Return: 0 or a common error.
  */
 STAGE_API int stage_post_puts(struct stage_map *map, const struct stage_opts *opts);
+
+/**
+ * stage_post_window() - Set how many puts a posting handle may have in flight.
+ * @map: A handle that posts. No other thread may be in a call on it.
+ * @nr: From 1 to STAGE_MAX_POSTED. A batch counts as one.
+ *
+ * A narrow window keeps a producer from running far ahead of a small map.
+ *
+ * Return: 0 or -EINVAL.
+ */
+STAGE_API int stage_post_window(struct stage_map *map, unsigned int nr);
 
 /**
  * stage_flush() - Wait until a handle's posted puts have ended.
@@ -96,7 +108,8 @@ enum stage_late {
 
 /**
  * stage_late_error() - Say whether stage_last_error() is about an earlier posted put.
- * @keyp: Receives that put's key, with STAGE_LATE_PUT. May be NULL.
+ * @keyp: Receives that put's key with STAGE_LATE_PUT, or that of a batch's first row that was not
+ *	stored. May be NULL.
  *
  * If the server is gone, it is about the oldest of the puts that were never answered.
  *

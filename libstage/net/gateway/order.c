@@ -3,7 +3,7 @@
  *
  * Requests start in the order that they came within each ring, and within each map. One that names
  * no map, such as a reset, keeps its place among all. So does an ack, which must not overtake the
- * put of its work's result.
+ * put of its work's result. Under a carrier that keeps the order, only a cancel passes.
  */
 #include "net/gateway/relay.h"
 
@@ -45,7 +45,7 @@ bool line_may_pass(const struct relay *relay, const struct job *job)
 		return false;
 	if (opcode == STAGE_OP_CANCEL)
 		return true;
-	if (relay->nr_without_map)
+	if (relay->nr_without_map || relay->link->carrier->keeps_order)
 		return false;
 	return line == &relay->nr_without_map ? opcode == STAGE_OP_OPEN : !*line;
 }

@@ -255,6 +255,7 @@ static void ucx_close(struct link *link)
 const struct carrier ucx_carrier = {
 	.scheme = "ucx://",
 	.blocks = true,
+	.keeps_order = true,
 	/* Beyond this many in flight, the round trip of asking costs no throughput. */
 	.eager_requests = 64,
 	.prepare = ucx_prepare,

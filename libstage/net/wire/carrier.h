@@ -24,9 +24,10 @@ struct transfer {
 
 struct carrier {
 	const char *scheme;
-	/* If set, authenticate(), open() and prove() block, so a server gives each link a thread.
-	 */
+	/* If set, authenticate(), open() and prove() block, so each link gets its own thread. */
 	bool blocks;
+	/* If set, no request but a cancel passes another. 0.1.0 promised that of ucx://. */
+	bool keeps_order;
 	/*
 	 * While fewer requests than this are unanswered, payloads are sent without being asked for.
 	 * The carrier must then keep those that arrive before their receive is posted.

@@ -73,9 +73,10 @@ struct handle {
 	PyObject *view; /* a view's group, or None for the keys that were set aside */
 	PyObject *name;
 	bool on_gpu;
-	bool kept_alive; /* it has a reference to itself, until it is closed */
-	bool has_window; /* of posted puts, which its other requests must not pass */
-	bool posts;	 /* its puts go in that window */
+	bool kept_alive;     /* it has a reference to itself, until it is closed */
+	bool has_window;     /* of posted puts, which its other requests must not pass */
+	bool posts;	     /* its puts go in that window */
+	bool posted_batches; /* it has posted a batch at some time */
 	/* For the usual calls, from learn(). Until then they decline. */
 	PyObject *field_names;
 	unsigned int nr_fields;
@@ -103,8 +104,8 @@ struct result {
 	struct stage_tuple *tuple; /* until it is kept */
 	PyObject *batch; /* or a capsule of a struct stage_batch, which columns may share */
 	struct result *next, **pprev; /* in the context's list, while it has @tuple or @batch */
-	/* Of a batch: a Result for each key, or else a column in @tensors for each of @offsets. */
-	PyObject *keys, *rows, *offsets;
+	/* Of a batch: a Result for each key, or else columns in @tensors. */
+	PyObject *keys, *rows;
 };
 
 /* How a result can give up what it owns. */
@@ -304,6 +305,8 @@ PyObject *tensor_to_python(struct context *context, const struct stage_tensor *t
 /* Takes over @tuple, even if it fails. @handle gives the class of its values, and may be NULL. */
 PyObject *result_of_read(struct context *context, struct handle *handle, bool owns,
 			 struct stage_tuple *tuple);
+/* Makes room for the tensors of its mask, in the user's class if @handle has that. */
+bool result_make_tensors(struct result *result, const struct handle *handle, uint32_t nr);
 /* Makes @result the owner of its tuple or batch. */
 void result_own(struct result *result, struct handle *handle);
 int result_prep_end(const struct result *result, struct stage_sqe *sqe, struct stage_map *map,
@@ -312,9 +315,10 @@ int result_prep_end(const struct result *result, struct stage_sqe *sqe, struct s
 void result_ended(struct result *result, enum ending ending);
 /* Returns the tuples that have not reached their callers, before the context closes. */
 void results_give_back(struct context *context);
-/* Hands the tuple over, as a pair of its key and its values. */
+/* Hands the tuple over, as a pair of its key and its values, or of a batch's keys and columns. */
 PyObject *result_kept_item(struct result *self, void *unused);
 int handle_set_kept(struct handle *handle, PyObject *results, void *unused);
+int handle_set_popped(struct handle *handle, PyObject *results, void *unused);
 
 /* call_ring.c */
 struct call_ring *
@@ -370,6 +374,7 @@ PyObject *handle_put_waiting_for_memory(struct handle *handle, PyObject *args);
  */
 int queue_put_batch(struct stage_ring *ring, struct request *request, PyObject *keys,
 		    uint32_t nr_keys, PyObject *columns, PyObject *room);
+PyObject *handle_post_batch(struct handle *handle, PyObject *args);
 
 /* ring.c */
 struct ring {
@@ -389,9 +394,15 @@ PyObject *ring_read_many(struct ring *ring, PyObject *args);
 PyObject *ring_put_many(struct ring *ring, PyObject *args);
 
 /* posted.c */
+/* Makes @call without the GIL, again and again while it ends only because its slice is over. */
+int in_slices(struct handle *handle, int (*call)(struct stage_map *, struct stage_opts *, void *),
+	      struct stage_opts *opts, void *arg);
 /* Takes STAGE_WAIT, and STAGE_NO_ASK, under which it gives NotImplemented instead of waiting. */
 PyObject *post_put(struct request *request, const struct put_tensors *put);
 PyObject *handle_post_puts(struct handle *handle, PyObject *args);
+/* For a put on a ring, which could otherwise come between their rows. False if it has raised. */
+bool await_posted_batches(struct handle *handle, uint64_t deadline);
+PyObject *handle_await_batches(struct handle *handle, PyObject *deadline);
 PyObject *handle_stop_posting(struct handle *handle, PyObject *unused);
 PyObject *handle_flush(struct handle *handle, PyObject *args);
 /* For a handle that is dropped: its late errors go to sys.unraisablehook. */
@@ -405,6 +416,7 @@ bool request_of_usual_key(struct request *request, struct handle *handle, PyObje
 PyObject *handle_put_usual(struct handle *handle, PyObject *const *args, Py_ssize_t nr);
 PyObject *read_usual(struct handle *handle, int op, PyObject *key, PyObject *options);
 PyObject *handle_read_usual(struct handle *handle, PyObject *const *args, Py_ssize_t nr);
+PyObject *handle_pop_batch_usual(struct handle *handle, PyObject *const *args, Py_ssize_t nr);
 PyObject *context_empty_usual(struct context *context, PyObject *const *args, Py_ssize_t nr);
 
 /* direct.c */

@@ -265,8 +265,9 @@ bool result_end(struct result *result, enum ending ending, bool answer_needed)
 		done = await_end(&call, answer_needed);
 	} else if (!result->handle) {
 		done = true;
-	} else if (ending == END_NACK && !answer_needed && !handle->context->hosts) {
-		/* Unlike a return, a nack would wait for a stopped server past the grace. */
+	} else if (ending != END_RETURN && !answer_needed && !handle->context->hosts) {
+		/* Unlike a return, an ack or a nack would wait for a stopped server past the grace.
+		 */
 		done = errand_later(result, ending);
 	} else {
 		done = handle_is_open(handle) && errand_now(result, handle, ending, answer_needed);

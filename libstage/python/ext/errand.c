@@ -55,7 +55,8 @@ static void errand_free(struct errand *errand)
 static int errand_call(const struct errand *errand, struct stage_map *map)
 {
 	if (errand->batch)
-		return stage_return_batch(map, errand->batch);
+		return (errand->ending == END_ACK ? stage_ack_batch :
+						    stage_return_batch)(map, errand->batch);
 	if (errand->ending == END_RETURN)
 		return stage_return(map, errand->tuple);
 	if (errand->ending == END_NACK && errand->delay)

@@ -286,6 +286,7 @@ static PyObject *handle_contains(struct handle *self, PyObject *args)
 
 static PyGetSetDef attributes[] = {
 	{ "kept", NULL, (setter)handle_set_kept },
+	{ "popped", NULL, (setter)handle_set_popped },
 	{},
 };
 
@@ -296,6 +297,9 @@ static PyMethodDef methods[] = {
 	{ "read", (PyCFunction)(void (*)(void))handle_read, METH_FASTCALL },
 	{ "put_usual", (PyCFunction)(void (*)(void))handle_put_usual, METH_FASTCALL },
 	{ "read_usual", (PyCFunction)(void (*)(void))handle_read_usual, METH_FASTCALL },
+	{ "pop_batch_usual", (PyCFunction)(void (*)(void))handle_pop_batch_usual, METH_FASTCALL },
+	{ "post_batch", (PyCFunction)handle_post_batch, METH_VARARGS },
+	{ "await_batches", (PyCFunction)handle_await_batches, METH_O },
 	{ "post_puts", (PyCFunction)handle_post_puts, METH_VARARGS },
 	{ "stop_posting", (PyCFunction)handle_stop_posting, METH_NOARGS },
 	{ "flush", (PyCFunction)handle_flush, METH_VARARGS },

@@ -1,10 +1,8 @@
 /* Posted puts: the library's blocking calls on a handle that posts, made in slices. */
 #include "core.h"
 
-/* Makes @call without the GIL, again and again while it ends only because its slice is over. */
-static int in_slices(struct handle *handle,
-		     int (*call)(struct stage_map *, struct stage_opts *, void *),
-		     struct stage_opts *opts, void *arg)
+int in_slices(struct handle *handle, int (*call)(struct stage_map *, struct stage_opts *, void *),
+	      struct stage_opts *opts, void *arg)
 {
 	struct stage_map *map = handle->map;
 	uint64_t deadline = opts->deadline;
@@ -100,17 +98,35 @@ PyObject *post_put(struct request *request, const struct put_tensors *put)
 PyObject *handle_post_puts(struct handle *handle, PyObject *args)
 {
 	struct stage_opts opts = { .size = sizeof(opts) };
+	unsigned int window;
 	PyObject *done;
 
-	if (!PyArg_ParseTuple(args, "K", &opts.deadline) || !handle_is_open(handle))
+	if (!PyArg_ParseTuple(args, "IK", &window, &opts.deadline) || !handle_is_open(handle))
 		return NULL;
 	if (!(stage_features(handle->context->ctx) & STAGE_FEAT_POSTED))
 		return PyLong_FromLong(0);
 	if (opts.deadline == AT_ONCE)
 		opts.deadline = 0;
-	done = CALL_ON(handle, stage_post_puts(map, &opts));
+	done = CALL_ON(handle, stage_post_puts(map, &opts) ?: stage_post_window(map, window));
 	handle->has_window = handle->posts = done;
 	return done;
+}
+
+bool await_posted_batches(struct handle *handle, uint64_t deadline)
+{
+	struct stage_opts opts = { sizeof(opts), .deadline = deadline };
+	int ret = handle->posted_batches ? in_slices(handle, flush_once, &opts, NULL) : 0;
+
+	return !ret || raise_last(ret);
+}
+
+PyObject *handle_await_batches(struct handle *handle, PyObject *number)
+{
+	uint64_t deadline = PyLong_AsUnsignedLongLong(number);
+
+	if (PyErr_Occurred() || !handle_is_open(handle) || !await_posted_batches(handle, deadline))
+		return NULL;
+	return Py_NewRef(Py_None);
 }
 
 PyObject *handle_stop_posting(struct handle *handle, PyObject *unused)

@@ -31,6 +31,14 @@ void result_own(struct result *result, struct handle *handle)
 	*result->pprev = result;
 }
 
+bool result_make_tensors(struct result *result, const struct handle *handle, uint32_t nr)
+{
+	result->named = handle && handle->tuple_type && result->mask == handle->tuple_mask;
+	result->tensors =
+		result->named ? PyType_GenericAlloc(handle->tuple_type, nr) : PyTuple_New(nr);
+	return result->tensors;
+}
+
 PyObject *result_of_read(struct context *context, struct handle *handle, bool owns,
 			 struct stage_tuple *tuple)
 {
@@ -51,11 +59,7 @@ PyObject *result_of_read(struct context *context, struct handle *handle, bool ow
 	}
 	if (handle)
 		handle->last_was_small = small;
-	result->named = handle && handle->tuple_type && result->mask == handle->tuple_mask;
-	if (result->named)
-		result->tensors = PyType_GenericAlloc(handle->tuple_type, tuple->nr_tensors);
-	else
-		result->tensors = PyTuple_New(tuple->nr_tensors);
+	result_make_tensors(result, handle, tuple->nr_tensors);
 	for (uint32_t i = 0; result->tensors && i < tuple->nr_tensors; i++) {
 		PyObject *tensor = tensor_to_python(context, &tuple->tensors[i], &result->any_raw);
 
@@ -76,6 +80,8 @@ int result_prep_end(const struct result *result, struct stage_sqe *sqe, struct s
 {
 	if (ending == END_RETURN && result->batch)
 		return stage_prep_return_batch(sqe, map, batch_of(result->batch));
+	if (ending == END_ACK && result->batch)
+		return stage_prep_ack_batch(sqe, map, batch_of(result->batch));
 	if (ending == END_RETURN)
 		return stage_prep_return(sqe, map, result->tuple);
 	if (ending == END_RENEW)
@@ -88,6 +94,8 @@ int result_prep_end(const struct result *result, struct stage_sqe *sqe, struct s
 void result_ended(struct result *result, enum ending ending)
 {
 	result->returned = ending == END_RETURN;
+	if (ending == END_ACK && result->batch)
+		stage_batch_trim(batch_of(result->batch));
 	drop_tuple(result);
 	Py_CLEAR(result->handle);
 }
@@ -129,7 +137,6 @@ static void result_dealloc(struct result *self)
 	Py_XDECREF(self->tensors);
 	Py_XDECREF(self->keys);
 	Py_XDECREF(self->rows);
-	Py_XDECREF(self->offsets);
 	object_free(self);
 }
 
@@ -173,6 +180,42 @@ int handle_set_kept(struct handle *handle, PyObject *results, void *unused)
 	return 0;
 }
 
+/*
+ * Hands a dictionary of Results that were leased as pops over, by acknowledging them. Like `kept`
+ * this is an assignment, and no signal's handler runs once an ack is on its way, even if the server
+ * does not answer. From then on it raises nothing either, which would lose that ack's keys.
+ */
+int handle_set_popped(struct handle *handle, PyObject *results, void *unused)
+{
+	struct result **all;
+	PyObject *result;
+	size_t nr = 0;
+	bool done = true;
+
+	if (!results || !PyDict_CheckExact(results)) {
+		PyErr_Format(PyExc_TypeError, "popped takes a dictionary of Results");
+		return -1;
+	}
+	all = calloc(PyDict_Size(results) + 1, sizeof(struct result *));
+	if (!all) {
+		PyErr_NoMemory();
+		return -1;
+	}
+	for (Py_ssize_t at = 0; done && PyDict_Next(results, &at, NULL, &result);) {
+		done = check_keepable(result);
+		all[nr++] = (struct result *)result;
+	}
+	if (done && !results_end(all, nr, END_ACK, false)) {
+		done = false;
+		while (nr--)
+			done |= !all[nr]->handle && !all[nr]->returned;
+	}
+	if (done)
+		PyErr_Clear();
+	free(all);
+	return done ? 0 : -1;
+}
+
 /* These two hand the tuple over as they give it. Like an assignment, they are no call. */
 static PyObject *result_kept_values(struct result *self, void *unused)
 {
@@ -184,7 +227,7 @@ static PyObject *result_kept_values(struct result *self, void *unused)
 
 PyObject *result_kept_item(struct result *self, void *unused)
 {
-	PyObject *key = PyLong_FromLongLong(self->key);
+	PyObject *key = self->keys ? Py_NewRef(self->keys) : PyLong_FromLongLong(self->key);
 	PyObject *item = key ? PyTuple_Pack(2, key, self->tensors) : NULL;
 
 	Py_XDECREF(key);
@@ -193,17 +236,6 @@ PyObject *result_kept_item(struct result *self, void *unused)
 	else
 		Py_CLEAR(item);
 	return item;
-}
-
-/*
- * Hands a leased tuple over as a pop's, by acknowledging it. Like `kept` this is an assignment, and
- * no signal's handler runs once the ack is on its way, even if the server does not answer.
- */
-static int result_set_popped(struct result *self, PyObject *value, void *unused)
-{
-	if (!check_keepable((PyObject *)self))
-		return -1;
-	return !self->handle || result_end(self, END_ACK, false) ? 0 : -1;
 }
 
 static PyObject *result_give_back(struct result *self, PyObject *unused)
@@ -251,7 +283,6 @@ static PyMemberDef result_members[] = {
 	{ "tensors", T_OBJECT_EX, offsetof(struct result, tensors), READONLY },
 	{ "keys", T_OBJECT_EX, offsetof(struct result, keys), READONLY },
 	{ "rows", T_OBJECT_EX, offsetof(struct result, rows), READONLY },
-	{ "offsets", T_OBJECT_EX, offsetof(struct result, offsets), READONLY },
 	{ "key", T_LONGLONG, offsetof(struct result, key), READONLY },
 	{ "mask", T_ULONGLONG, offsetof(struct result, mask), READONLY },
 	{ "deliveries", T_UINT, offsetof(struct result, deliveries), READONLY },
@@ -264,7 +295,6 @@ static PyMemberDef result_members[] = {
 static PyGetSetDef result_attributes[] = {
 	{ "kept_values", (getter)result_kept_values },
 	{ "kept_item", (getter)result_kept_item },
-	{ "popped", NULL, (setter)result_set_popped },
 	{},
 };
 

@@ -152,6 +152,56 @@ PyObject *handle_read_usual(struct handle *handle, PyObject *const *args, Py_ssi
 	return read_usual(handle, (int)PyLong_AsLong(args[0]), args[1], args[2]);
 }
 
+/* The index of the field that an integer or an interned name stands for, or -1. */
+static int find_field(const struct handle *handle, PyObject *field)
+{
+	uint64_t index;
+
+	if (parse_size(field, &index))
+		return index < handle->nr_fields ? (int)index : -1;
+	for (unsigned int i = 0; field != Py_None && i < handle->nr_fields; i++)
+		if (field == PyTuple_GetItem(handle->field_names, i))
+			return (int)i;
+	return -1;
+}
+
+static bool parse_fields(const struct handle *handle, PyObject *fields, __u64 *mask)
+{
+	bool list = PyList_CheckExact(fields);
+
+	if (!list && !PyTuple_CheckExact(fields))
+		return false;
+	for (Py_ssize_t i = 0; i < Py_SIZE(fields); i++) {
+		int field =
+			find_field(handle, (list ? PyList_GetItem : PyTuple_GetItem)(fields, i));
+
+		if (field < 0 || *mask & 1ULL << field)
+			return false;
+		*mask |= 1ULL << field;
+	}
+	return true;
+}
+
+/* Takes the count, the min_count, the ragged fields and the options of one that does not linger. */
+PyObject *handle_pop_batch_usual(struct handle *handle, PyObject *const *args, Py_ssize_t nr)
+{
+	uint64_t count, min_count;
+	struct request request;
+
+	if (nr != 4)
+		return PyErr_Format(PyExc_TypeError,
+				    "pop_batch_usual takes two counts, fields and options");
+	if (!handle->tuple_type || !is_usable(handle) ||
+	    !request_of_usual_key(&request, handle, Py_None) || !parse_size(args[0], &count) ||
+	    !parse_size(args[1], &min_count) || !min_count || min_count > count ||
+	    count > STAGE_MAX_BATCH || !parse_fields(handle, args[2], &request.terms.ragged) ||
+	    !parse_options(args[3], &request.opts))
+		return declined();
+	request.terms.count = count;
+	request.terms.min_count = min_count;
+	return run_read(&request, OP_POP_COLUMNS);
+}
+
 /* Gives the number of dimensions, or -1. */
 static int parse_shape(PyObject *given, int64_t *shape, int64_t *size)
 {

@@ -7,7 +7,7 @@ from collections.abc import Awaitable, Callable, Generator, Sequence
 from typing import Any, Self
 
 from . import _core
-from ._call import END, PUT, Call, Request, copy_error
+from ._call import END, PUT, Call, Request, copy_error, keep_a_spare_ring
 from ._connection import Connection, in_background
 from ._driver import LoopDriver, in_thread
 from ._errors import Error, LeaseEnded, Timeout, Unanswered
@@ -63,11 +63,7 @@ def _end_blocking(leases: Sequence[Lease], ending: int) -> None:
 
 def _try_to_end(leases: Sequence[Lease], ending: int) -> Error | None:
     if len(leases) > 1:
-        # A ring that is dropped becomes a spare. With none, each lease would be a round trip.
-        with contextlib.suppress(Error):
-            context = leases[0]._origin[1].context
-            if not context.ring(0, 0):
-                context.ring(_core.SMALL_RING, _core.AT_ONCE)
+        keep_a_spare_ring(leases[0]._origin[1].context)
     try:
         _end_blocking(leases, ending)
     except Error as error:

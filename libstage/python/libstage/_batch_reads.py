@@ -60,4 +60,4 @@ def leases_of(schema: Schema, result: _core.Result, many: Any, one: Any, origin:
 
 def columns_of(schema: Schema, result: _core.Result, order: Sequence[int] | None) -> Any:
     """Give the keys and the columns of a `pop_batch`."""
-    return result.keys, schema.unpack(result, order, result.offsets)
+    return result.keys, schema.unpack(result, order)

@@ -29,6 +29,14 @@ def new_book() -> Book:
     return {}, {}, {}
 
 
+def keep_a_spare_ring(context: _core.Context) -> None:
+    """Let the extension end leases on a ring. With none, each lease would be a round trip."""
+    with contextlib.suppress(Error):
+        if not context.ring(0, 0):
+            # A ring that is dropped becomes a spare. A silent server gets only the grace.
+            context.ring(_core.SMALL_RING, time.monotonic_ns())
+
+
 class Driver:
     """The rings of one thread's calls."""
 

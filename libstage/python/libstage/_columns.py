@@ -60,9 +60,14 @@ def _to_keys(keys: Iterable[int]) -> NDArray[np.int64]:
 
 
 async def put_columns(
-    call: Call, schema: Schema, keys: Iterable[int] | None, given: Any, indices: Indices
-) -> NDArray[np.int64]:
-    """Put a batch, and give its keys. Any exception says what was done."""
+    call: Call,
+    schema: Schema,
+    keys: Iterable[int] | None,
+    given: Any,
+    indices: Indices,
+    poster: _core.Handle | None = None,
+) -> NDArray[np.int64] | Any:
+    """Put a batch, or post it through `poster`, and give its keys. Errors say what was done."""
     call.patience = _core.MOMENT
     try:
         mask, columns = schema.pack(given, indices, _to_column)
@@ -72,6 +77,8 @@ async def put_columns(
             if column.nr_rows != count:
                 rows = ", ".join(str(column.nr_rows) for column in columns)
                 raise InvalidArgument(f"{count} keys came with columns of {rows} rows")
+        if count and poster and poster.post_batch(numbers, count, mask, columns, call.deadline):
+            return numbers
         if count:
             args = call.handle, numbers, count, mask, call.deadline, columns, call.driver.put_flags
             call.renew()

@@ -45,6 +45,7 @@ STAT_QUOTA: int
 NO_ASK: int
 PAST_BOUNDS: int
 MAX_BATCH: int
+MAX_POSTED: int
 # Deadlines and times in ns, and a number of entries: see ext/core.h.
 AT_ONCE: int
 SLICE: int
@@ -69,14 +70,11 @@ class Result:
     # Reading either of these hands the result over, as `Handle.kept` does.
     kept_values: Tuple
     kept_item: tuple[int, Tuple]
-    # Assigning to this hands a leased tuple over as a pop's: it acknowledges the lease.
-    popped: bool
     deliveries: int
-    # Of a batch: its keys, and either a Result for each or, with a column for each tensor, the
-    # offsets of those that are ragged. `mask` is 0 if the rows' masks differ.
+    # Of a batch: its keys, and either a Result for each or a column for each tensor. `mask` is 0 if
+    # the rows' masks differ.
     keys: Any
     rows: tuple[Result, ...]
-    offsets: tuple[Any, ...]
     # Of its nack, in ns.
     delay: int
     # Whether it still owns a tuple that is not kept, or a lease. Dropping it gives that back.
@@ -126,6 +124,8 @@ class Buffer:
 class Handle:
     # Assigning to this hands results over to the caller.
     kept: Result | dict[int, Result]
+    # The same for those that were leased as pops. It acknowledges them.
+    popped: dict[int, Result]
     def adopt(self, name: str, watched: bool, /) -> None: ...
     def check(self) -> None: ...
     # False if other threads are still in the library: then close it again, patiently.
@@ -133,7 +133,12 @@ class Handle:
     def learn(
         self, names: tuple[str | None, ...], kind: type[Tuple] | None, mask: int, /
     ) -> None: ...
-    def post_puts(self, deadline: int, /) -> int: ...
+    def post_puts(self, window: int, deadline: int, /) -> int: ...
+    # False if the batch has to wait for its answer. Earlier posted batches have then ended.
+    def post_batch(
+        self, keys: Any, count: int, mask: int, columns: list[Any], deadline: int, /
+    ) -> bool: ...
+    def await_batches(self, deadline: int, /) -> None: ...
     def stop_posting(self) -> None: ...
     def flush(self, deadline: int, flags: int, /) -> int: ...
     # For a call that is not usual, these do nothing and give NotImplemented and None. With NO_ASK,
@@ -142,6 +147,9 @@ class Handle:
         self, key: int | None, values: Any, timeout: float | None, flags: int, /
     ) -> Any: ...
     def read_usual(self, op: int, key: int | None, options: ReadOptions, /) -> Result | None: ...
+    def pop_batch_usual(
+        self, count: int, min_count: int, ragged: object, options: ReadOptions, /
+    ) -> Result | None: ...
     # With a lease's Result for the key, it is an ack that adds the values.
     def put(
         self, key: int | Result | None, values: list[Value], deadline: int, mask: int, flags: int, /
@@ -357,6 +365,7 @@ def ids_reset(ids: object, /) -> int: ...
 def dlpack_view(capsule: object, dtype: int, /) -> NDArray[Any] | None: ...
 
 # A view of each row, or None unless both are plain arrays.
+def use_ragged(kind: type, /) -> None: ...
 def ragged_rows(values: Any, offsets: Any, /) -> Iterator[Any] | None: ...
 def stream_copy(target: int, source: int, size: int, /) -> None: ...
 def dlpack_copy(buffer: Buffer, /) -> Buffer: ...

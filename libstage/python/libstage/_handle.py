@@ -7,7 +7,7 @@ from ._args import Description
 from ._connection import Connection, OpenHandle, Process, in_slices, is_failure
 from ._errors import Closed, InvalidArgument, Removed
 from ._options import decode_options
-from ._posted import flush_at_exit
+from ._posted import flush_at_exit, window_of
 from ._schema import Schema, from_old_pickle
 
 if TYPE_CHECKING:
@@ -40,7 +40,7 @@ class MapHandle:
         name: str,
         description: Description,
         view: str | None = None,
-        posted: bool = False,
+        posted: int = False,
     ) -> None:
         if not isinstance(description, Description):
             description = from_old_pickle(*description)
@@ -95,7 +95,7 @@ class MapHandle:
         if Description.of(handle) != self._description:
             raise Removed(f'map "{self.name}" was removed, and another has its name')
         if self.posted:
-            handle.post_puts(deadline)
+            handle.post_puts(window_of(self.posted), deadline)
         if self._opened is opened and not self._closed:
             self._attach(connection, handle, False)
         return self._open(deadline)

@@ -141,6 +141,8 @@ class Map(MapHandle):
         """
         deadline = deadline_after(timeout)
         opened = self._open(deadline)
+        if self.posted:
+            opened.handle.await_batches(deadline)
         call = _borrow_call(opened, deadline)
         try:
             put_all(call, self._schema, self._is_bounded(), items, indices).send(None)
@@ -157,18 +159,22 @@ class Map(MapHandle):
         indices: Indices = None,
         *,
         timeout: float | None = None,
-    ) -> KeyArray:
+    ) -> KeyArray | Any:
         """Put a key for each row of some columns in one request, and return the keys.
 
         With None the map picks them. `columns` are given as the values of a `put` are. Each is an
         array whose first dimension counts the keys, a `Ragged`, or a list with a value for each
         key. The rows enter in order. If one fails, the exception's `stored` counts those before it.
+
+        On a `posted` handle it returns once the batch is queued, as `put` does, and gives None for
+        keys that the map is to pick.
         """
         deadline = deadline_after(timeout)
         opened = self._open(deadline)
         call = _borrow_call(opened, deadline)
+        poster = opened.handle if self.posted else None
         try:
-            put_columns(call, self._schema, keys, columns, indices).send(None)
+            put_columns(call, self._schema, keys, columns, indices, poster).send(None)
         except StopIteration as done:
             stored: KeyArray = done.value
         finally:
@@ -273,6 +279,12 @@ class Map(MapHandle):
         That has a row for each key. A field in `ragged` may differ in its first dimension, and
         comes as a `Ragged`. Any other mismatch raises `InvalidArgument`, and takes nothing.
         """
+        opened = self._opened
+        if not (opened is None or linger or opened.connection.undrained) and indices is None:
+            result = opened.handle.pop_batch_usual(count, min_count, ragged, options)
+            if result is not None:
+                usual: tuple[KeyArray, Tuple] = result.kept_item
+                return usual
         params, order = self._schema.params(indices, **options)
         params = with_terms(params, count, min_count, linger, ragged_mask(self._schema, ragged))
         batch: tuple[KeyArray, Tuple] = self._read_batch(

@@ -1,13 +1,14 @@
-"""Flushing posted puts when their handle closes or their process ends."""
+"""Posted puts: their window, and their flush when their handle closes or their process ends."""
 
 import contextlib
+import operator
 import sys
 import weakref
 from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
 from . import _core
-from ._errors import Closed, Disconnected, Error, Timeout, Unanswered
+from ._errors import Closed, Disconnected, Error, InvalidArgument, Timeout, Unanswered
 
 if TYPE_CHECKING:
     from ._connection import OpenHandle
@@ -27,6 +28,14 @@ def _late_errors(opened: "OpenHandle") -> Iterator[Error]:
                 yield error
             if not error.late or isinstance(error, Disconnected):
                 return
+
+
+def window_of(posted: int) -> int:
+    """Give how many puts the `posted` argument of `Session.map` lets be in flight."""
+    window = _core.MAX_POSTED if posted is True else operator.index(posted or 0)
+    if not 0 <= window <= _core.MAX_POSTED:
+        raise InvalidArgument(f"posted is True, or a window of up to {_core.MAX_POSTED} puts")
+    return window
 
 
 def flush_for_good(posting: list["OpenHandle"]) -> None:

@@ -93,6 +93,9 @@ class Ragged:
         return f"<libstage.Ragged of {len(self)} rows of {self.values.dtype}>"
 
 
+_core.use_ragged(Ragged)
+
+
 def _exactly(fill: Any, dtype: np.dtype[Any]) -> Any:
     """Refuse a number that the dtype would change, as a put does."""
     if dtype.kind not in "biufc":

@@ -112,10 +112,6 @@ def _layout(
     return kind, None if indices == came else operator.itemgetter(*map(came.index, indices))
 
 
-def _column(values: Any, offsets: Any) -> Any:
-    return values if offsets is None else Ragged._of(values, offsets)
-
-
 class Schema:
     def __init__(self, map_name: str | None, description: Description) -> None:
         fields = description.fields
@@ -214,18 +210,14 @@ class Schema:
         dtypes, labels = self.dtypes, self._labels
         return mask, [convert(values[order.index(i)], dtypes[i], labels[i]) for i in sorted(order)]
 
-    def unpack(
-        self, result: Result, order: Sequence[int] | None = None, offsets: Sequence[Any] = ()
-    ) -> Tuple:
-        """Give a read's tensors their Python form. A column that has `offsets` is a `Ragged`."""
+    def unpack(self, result: Result, order: Sequence[int] | None = None) -> Tuple:
+        """Give a read's tensors their Python form."""
         if order is None and result.named:
             return result.tensors
         kind, reorder = _layout(self.names, result.mask, order)
         values: Iterable[Any] = reorder(result.tensors) if reorder else result.tensors
         if result.any_raw:
             values = map(self._finish, kind.indices, values)
-        if offsets:
-            values = map(_column, values, reorder(offsets) if reorder else offsets)
         return kind(values)
 
     def unpack_rows(self, batch: Result, order: Sequence[int] | None) -> Iterable[Tuple]:
@@ -239,4 +231,6 @@ class Schema:
         return map(kind, map(reorder, rows) if reorder else rows)
 
     def _finish(self, index: int, tensor: Any) -> Any:
+        if type(tensor) is Ragged:
+            return Ragged._of(self._finish(index, tensor.values), tensor.offsets)
         return from_memory(self.dtypes[index], *tensor) if type(tensor) is tuple else tensor

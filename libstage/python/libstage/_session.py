@@ -24,6 +24,7 @@ from ._convert import from_memory
 from ._errors import Closed, Disconnected, DTypeError, InvalidArgument
 from ._map import Map
 from ._pack import Packing
+from ._posted import window_of
 from ._schema import Groups, Shapes, describe
 
 Progress = Callable[[int, int], object] | None
@@ -155,7 +156,7 @@ class Session:
         wait: bool = False,
         timeout: float | None = None,
         groups: Groups = None,
-        posted: bool = False,
+        posted: int = False,
         **options: Any,
     ) -> Map:
         """Create a map, or open the one that has this name and description.
@@ -164,7 +165,8 @@ class Session:
         shape, or one of its dimensions, may be None for any. `device` is a device string, or
         prints as one. Readers get `WriterDied` if this process ends without closing a `watched`
         handle, or if an exception ends its `with` block or its session's. The puts of a `posted`
-        handle return once they are queued: see `Map.flush`.
+        handle return once they are queued: see `Map.flush`. A number there says how many may be in
+        flight, and True is 256.
 
         `groups` gives each group of readers the fields that it needs, or None for all. `options`
         are the others of `struct stage_map_desc`, with times in seconds: `ttl`, `join_timeout`,
@@ -173,7 +175,7 @@ class Session:
         options.update(ordered=ordered, capacity=capacity, memory_limit=memory_limit)
         options.update(writers=writers, soft_placement=soft_placement)
         description = describe(dtypes, names, shapes, device, groups, **options)
-        flags = open_flags(watched, wait)
+        flags, window = open_flags(watched, wait), window_of(posted)
         deadline = deadline_after(timeout)
         connection = self._connection(deadline)
         handle = in_slices(
@@ -181,14 +183,14 @@ class Session:
             deadline,
             wait and description is None,
         )
-        if posted:
-            handle.post_puts(deadline)
+        if window:
+            handle.post_puts(window, deadline)
         return self._adopt(connection, name, handle, watched, posted)
 
     def _adopt(
-        self, connection: Connection, name: str, handle: _core.Handle, watched: bool, posted: bool
+        self, connection: Connection, name: str, handle: _core.Handle, watched: bool, posted: int
     ) -> Map:
-        made = Map(self, name, Description.of(handle), posted=bool(posted))
+        made = Map(self, name, Description.of(handle), posted=posted)
         return made._attach(connection, handle, watched)
 
     def empty(

@@ -34,6 +34,7 @@ from ._driver import LoopDriver, in_thread
 from ._errors import Disconnected, Error, Finished, OutOfMemory, Timeout, Unanswered
 from ._map import Item, KeyArray
 from ._pack import Packing
+from ._posted import window_of
 from ._results import Tuple
 from ._schema import Indices, ReadOptions, describe
 
@@ -117,18 +118,19 @@ class Session:
         watched: bool = False,
         wait: bool = False,
         timeout: float | None = None,
-        posted: bool = False,
+        posted: int = False,
         **description: Any,
     ) -> "Map":
         """As `libstage.Session.map`."""
         flags, deadline = _session.open_flags(watched, wait), deadline_after(timeout)
+        window = window_of(posted)
         args = None, name, describe(dtypes, **description), flags, deadline
         connection = await self._connection(deadline)
         call = _session_call(connection, deadline, wait)
         await call.run([(0, _core.Ring.open, args)])
         handle = call.outcomes[0]
-        if posted:
-            await in_thread(functools.partial(handle.post_puts, deadline))
+        if window:
+            await in_thread(functools.partial(handle.post_puts, window, deadline))
         return Map(self.sync._adopt(connection, name, handle, watched, posted))
 
     async def empty(

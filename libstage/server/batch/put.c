@@ -307,17 +307,22 @@ static void go_on(struct chore *chore)
 	submit_rows(batch);
 }
 
-void put_batches_force(struct named_map *named)
+bool put_batches_force(struct named_map *named, const struct handle *poster)
 {
 	struct put_batch *batch, *parked = NULL;
+	bool any = false;
 
 	list_for_each(batch, &named->put_batches, link) {
+		if (poster && (batch->req->handle != poster || !batch->req->map.in_order))
+			continue;
+		any = true;
 		batch->forced = true;
 		if (!parked && batch->state == BATCH_IN_ENGINE)
 			parked = batch;
 	}
 	if (parked)
 		map_admit(&named->map, &parked->req->map);
+	return any;
 }
 
 static int explain_behind(const struct put_batch *batch, int res)
@@ -387,7 +392,7 @@ int op_put_batch(struct request *req, const struct stage_sqe *sqe)
 	}
 	tuple_prepare(req, sqe, MAP_PUT);
 	req->map.any_key = picks_keys(batch);
-	req->map.in_order = false;
+	req->map.in_order = sqe->flags & STAGE_SQE_POSTED;
 	req->map.bytes = 0;
 	req->put_batch = batch;
 	behind = first_alike(batch);

@@ -5,5 +5,9 @@
 
 /* The engine's verdict on the row that @req has submitted. */
 void put_batch_row_ended(struct request *req, int res);
-/* Lets the rest of the oldest parked batch in, past the bounds, and others as their turns come. */
-void put_batches_force(struct named_map *named);
+/*
+ * Lets the rest of the oldest parked batch in, past the bounds, and others as their turns come.
+ * With
+ * @poster, only the batches that it has posted. False if there is none.
+ */
+bool put_batches_force(struct named_map *named, const struct handle *poster);

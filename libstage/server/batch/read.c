@@ -238,17 +238,20 @@ static int begin_batch(struct request *req, uint32_t nr, bool aside)
 	return 0;
 }
 
-static void write_run(struct request *req, struct column *column, const struct value *value,
-		      uint32_t row)
+static __hot_inline void write_run(struct request *req, struct column *column,
+				   const struct value *value, uint32_t row)
 {
 	struct read_batch *batch = batch_of(req);
 	struct stage_run_record *run =
 		(void *)(batch->base + batch->head.runs_off + batch->head.runs_len);
 	bool continues = follows(column, value);
 
-	begin_run(column, value);
 	*run = (struct stage_run_record){ row, .flags = continues ? STAGE_RUN_CONTINUES : 0 };
-	memcpy(&run->tensor, &value->record, record_head_size(value->record.ndim));
+	/* A copy of fixed size needs no call. */
+	if (likely(record_head_size(value->record.ndim) == record_head_size(1)))
+		memcpy(&run->tensor, &value->record, record_head_size(1));
+	else
+		memcpy(&run->tensor, &value->record, record_head_size(value->record.ndim));
 	batch->head.runs_len += run_size(value->record.ndim);
 	column->run = run;
 	if (!value->buffer) {
@@ -261,6 +264,21 @@ static void write_run(struct request *req, struct column *column, const struct v
 		req->cqe.flags |= STAGE_CQE_REFS;
 	}
 	run->tensor.ref = column->ref;
+}
+
+/* Adds a row to the column's last run. */
+static __hot_inline void write_row(struct read_batch *batch, struct column *column,
+				   struct value *value, uint32_t row, bool shared)
+{
+	column->run->nr_rows++;
+	if (shared)
+		column->run->tensor.flags |= STAGE_TENSOR_SHARED;
+	if (value->buffer)
+		value->unseen = false;
+	else
+		memcpy(batch->base + column->payload, record_payload(&value->record),
+		       value->record.nbytes);
+	add_row(column, value, row);
 }
 
 static void write_receipt(struct request *req, const struct map_entry *entry, uint32_t row)
@@ -315,17 +333,11 @@ int batch_deliver(struct request *req, const struct map_entry *entry,
 		struct column *column = &batch->columns[field];
 		bool shared = value_is_shared(value, popped);
 
-		if (!extends_run(column, value, row))
+		if (!extends_run(column, value, row)) {
+			begin_run(column, value);
 			write_run(req, column, value, row);
-		column->run->nr_rows++;
-		if (shared)
-			column->run->tensor.flags |= STAGE_TENSOR_SHARED;
-		if (value->buffer)
-			value->unseen = false;
-		else
-			memcpy(batch->base + column->payload, record_payload(&value->record),
-			       value->record.nbytes);
-		add_row(column, value, row);
+		}
+		write_row(batch, column, value, row, shared);
 	}
 	return 0;
 }
@@ -367,19 +379,52 @@ static bool concern_others(const struct map *map, const struct map_entry *entry,
 	return false;
 }
 
-static bool measure_alike(struct request *req, const struct map_entry *first, uint32_t nr)
+/* For a field that gets a run for each key. False if its rows make no column, and have to. */
+static bool measure_uneven(struct request *req, const struct map_entry *entry, unsigned int field,
+			   uint32_t nr)
+{
+	struct read_batch *batch = batch_of(req);
+	struct column *column = &batch->columns[field];
+	bool as_column = req->read_flags & STAGE_SQE_COLUMNS, ragged = batch->ragged & BIT(field);
+	uint64_t payload = 0, runs_len = 0;
+
+	begin_run(column, to_value(entry->values[field]));
+	batch->nr_runs += nr;
+	for (; nr; nr--, entry = next_entry(entry)) {
+		const struct value *value = to_value(entry->values[field]);
+
+		if (as_column && !same_dims(column, &value->record, ragged))
+			return false;
+		runs_len += run_size(value->record.ndim);
+		payload += value->buffer ? 0 : value->record.nbytes;
+	}
+	column->payload = payload;
+	batch->runs_len += runs_len;
+	return batch->nr_runs <= STAGE_MAX_RUNS - STAGE_MAX_FIELDS;
+}
+
+/* Sets *@uneven to the fields that are not one run. */
+static bool measure_whole(struct request *req, const struct map_entry *first, uint32_t nr,
+			  uint64_t *uneven)
 {
 	struct read_batch *batch = batch_of(req);
 
-	batch->runs_len = 0;
+	*uneven = batch->nr_runs = batch->runs_len = 0;
 	for_each_bit(field, req->map.fields) {
 		const struct value *value = to_value(first->values[field]);
 
-		if (value->record.dtype == STAGE_STRING || !is_one_run(first, field, nr) ||
+		if (value->record.dtype == STAGE_STRING ||
 		    (req->read_flags & STAGE_SQE_COLUMNS && check_column(req, &value->record, 0)))
 			return false;
-		batch->runs_len += run_size(value->record.ndim);
 		batch->columns[field].payload = value->buffer ? 0 : nr * value->record.nbytes;
+		if (is_one_run(first, field, nr)) {
+			batch->nr_runs++;
+			batch->runs_len += run_size(value->record.ndim);
+			continue;
+		}
+		*uneven |= BIT(field);
+		if (!measure_uneven(req, first, field, nr))
+			return false;
 	}
 	return true;
 }
@@ -412,6 +457,25 @@ static void move_values(struct request *req, const struct map_entry *entry, unsi
 		column->run->tensor.flags = STAGE_TENSOR_SHARED;
 }
 
+static void move_uneven(struct request *req, const struct map_entry *entry, uint64_t fields,
+			uint32_t nr)
+{
+	struct read_batch *batch = batch_of(req);
+	struct server *server = req->ring->server;
+
+	for (uint32_t row = 0; row < nr; row++, entry = next_entry(entry)) {
+		for_each_bit(field, fields) {
+			struct value *value = to_value(entry->values[field]);
+			struct column *column = &batch->columns[field];
+			bool shared = value_is_shared(value, true);
+
+			write_run(req, column, value, row);
+			write_row(batch, column, value, row, shared);
+			value_free(server, value);
+		}
+	}
+}
+
 static void move_keys(struct request *req, struct map_entry *entry, uint32_t nr)
 {
 	struct read_batch *batch = batch_of(req);
@@ -429,21 +493,23 @@ static void move_keys(struct request *req, struct map_entry *entry, uint32_t nr)
 	}
 }
 
-/* The fast path, for the usual batch: whole keys of one shape. It leaves all errors to the other.
- */
+/* The fast path, for the usual batch: whole keys. It leaves all errors to the other. */
 bool batch_take_at_once(struct map *map, struct map_request *read, uint32_t nr)
 {
 	struct request *req = to_request(read);
 	struct read_batch *batch = batch_of(req);
 	struct map_entry *first = fastpath_first_whole(map);
+	uint64_t uneven;
 
 	if (!req->handle->named->fastpath || req->max_bytes || batch->max_size ||
-	    concern_others(map, first, nr) || !measure_alike(req, first, nr) ||
-	    tuple_check_reader(req) || refs_reserve(req->ring->conn, map->config.nr_fields + 1) ||
+	    concern_others(map, first, nr) || !measure_whole(req, first, nr, &uneven) ||
+	    tuple_check_reader(req) || refs_reserve(req->ring->conn, batch->nr_runs + 1) ||
 	    begin_batch(req, nr, false))
 		return false;
-	for_each_bit(field, read->fields)
+	for_each_bit(field, read->fields & ~uneven)
 		move_values(req, first, field, nr);
+	if (uneven)
+		move_uneven(req, first, uneven, nr);
 	move_keys(req, first, nr);
 	return true;
 }

@@ -3,6 +3,7 @@
 #include <inttypes.h>
 
 #include "io/undo.h"
+#include "server/batch/put.h"
 #include "server/op/tuple.h"
 #include "server/ring/complete.h"
 #include "server/ring/undo.h"
@@ -88,7 +89,7 @@ int op_catch_up(struct request *req, const struct stage_sqe *sqe)
 			map_admit(map, &put->map);
 		}
 	}
-	return 0;
+	return map->busy || put_batches_force(req->handle->named, req->handle) ? OP_AGAIN : 0;
 }
 
 /* A tuple that comes with neither a receipt nor a stamp goes to the front. */

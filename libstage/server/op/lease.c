@@ -46,11 +46,35 @@ static int ack_with_fields(struct request *req, const struct stage_sqe *sqe,
 	return OP_HANDLED;
 }
 
+/* When it is issued again, it passes over the leases that it has ended. */
+static int ack_batch(struct request *req, const struct stage_sqe *sqe)
+{
+	struct map *map = &req->handle->named->map;
+
+	if (sqe->key < 0 || sqe->key > STAGE_MAX_BATCH || sqe->fields || sqe->arg_len)
+		return fail(-EINVAL,
+			    "the ack of a batch ends at most %d leases, and adds no fields",
+			    STAGE_MAX_BATCH);
+	for (int64_t i = 0; i < sqe->key; i++) {
+		struct map_lease *lease = map_find_lease(map, sqe->value + i);
+
+		if (!lease)
+			continue;
+		if (map->busy || !slice_step(&req->ring->server->slice))
+			return OP_AGAIN;
+		map_ack(lease);
+	}
+	return 0;
+}
+
 int op_ack(struct request *req, const struct stage_sqe *sqe)
 {
 	struct map_lease *lease;
-	int ret = find_lease(req, sqe->value, &lease);
+	int ret;
 
+	if (unlikely(sqe->key))
+		return ack_batch(req, sqe);
+	ret = find_lease(req, sqe->value, &lease);
 	if (ret)
 		return ret;
 	if (sqe->fields || sqe->arg_len)

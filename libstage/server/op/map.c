@@ -27,7 +27,7 @@ int op_finish(struct request *req, const struct stage_sqe *sqe)
 	if (list_empty(&named->put_batches) ||
 	    named->map.finished_writers + 1 != named->map.config.writers)
 		return op_change(req, sqe);
-	put_batches_force(named);
+	put_batches_force(named, NULL);
 	return OP_AGAIN;
 }
 

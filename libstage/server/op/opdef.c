@@ -54,7 +54,7 @@ const struct op_def op_defs[] = {
 	},
 	[STAGE_OP_ACK] = {
 		.name = "ack",
-		.uses = USES_MAP | USES_FIELDS | USES_VALUE | USES_ARGS,
+		.uses = USES_MAP | USES_KEY | USES_FIELDS | USES_VALUE | USES_ARGS,
 		.issue = op_ack,
 	},
 	[STAGE_OP_NACK] = {
@@ -169,7 +169,7 @@ const struct op_def op_defs[] = {
 	},
 	[STAGE_OP_PUT_BATCH] = {
 		.name = "put_batch",
-		.flags = STAGE_SQE_NOWAIT | STAGE_SQE_WAIT,
+		.flags = STAGE_SQE_NOWAIT | STAGE_SQE_WAIT | STAGE_SQE_POSTED,
 		.uses = USES_MAP | USES_FIELDS | USES_ARGS,
 		.issue = op_put_batch,
 		.cancel = op_put_batch_cancel,
@@ -183,7 +183,7 @@ const struct op_def op_defs[] = {
 	},
 	[STAGE_OP_LEASE_BATCH] = {
 		.name = "lease_batch",
-		.flags = READ_FLAGS,
+		.flags = READ_FLAGS | STAGE_SQE_AS_POP | STAGE_SQE_COLUMNS,
 		.uses = USES_READ | USES_ARGS,
 		.issue = op_read_batch,
 		.cancel = op_read_batch_cancel,

@@ -33,6 +33,15 @@ static inline void serve_all(struct server_ring *ring)
 	}
 }
 
+/* Whether the ring has nothing left to wait for, and its last request was a pop. Only a hint. */
+static bool has_just_popped(const struct server_ring *ring)
+{
+	const struct stage_cqe *last = &ring->mem.cqes[(ring->cq_tail - 1) & ring->mem.mask];
+
+	return ring->cq_tail == ring->sq_head && !last->res &&
+	       (last->opcode == STAGE_OP_POP || last->opcode == STAGE_OP_POP_BATCH);
+}
+
 void server_submit(struct server_ring *ring)
 {
 	bool polled;
@@ -41,7 +50,7 @@ void server_submit(struct server_ring *ring)
 	offer_note_runner(ring);
 	polled = poll_for_batch(ring);
 	serve_all(ring);
-	end_call(ring->server, polled, false);
+	end_call(ring->server, polled, has_just_popped(ring));
 }
 
 /* Not counted as a call, since this thread would not be back to poll during a standby. */

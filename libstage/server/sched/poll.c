@@ -38,8 +38,8 @@
 /* The limit even with progress, so that cancels and deadlines behind those puts are seen. */
 #define MAX_DEFERRAL (10000 * USEC)
 /*
- * During standby, posted puts gather in their rings for this many direct pops that find their keys,
- * or until the period ends. Each look takes the ring's tail out of its producer's cache.
+ * During standby, posted puts gather in their rings for this many pops that find their keys, or
+ * until the period ends. Each look takes the ring's tail out of its producer's cache.
  */
 #define GATHERING_CALLS 256
 /* How long the server's thread polls before it looks at its sockets and deadlines. */

@@ -4,6 +4,8 @@
 struct put_columns {
 	unsigned int nr;
 	uint32_t nr_keys;
+	Py_buffer keys; /* blank if the map picks them */
+	bool names_device;
 	struct stage_column columns[STAGE_MAX_FIELDS];
 	/* For each column, its tensors and then their shapes. Each holds a reference to its buffer.
 	 */
@@ -72,6 +74,7 @@ static bool describe_rows(struct put_columns *put, struct context *context, uint
 		if (!describe_row(tensor, shape, dtype, PyList_GetItem(rows, tensor - tensors)))
 			return false;
 		shape += tensor->ndim;
+		put->names_device |= tensor->device_type;
 		tensor_find_buffer(tensor, context);
 		put->nr_tensors[put->nr]++;
 	}
@@ -102,11 +105,19 @@ static bool add_column(struct put_columns *put, struct context *context, uint32_
 	return done;
 }
 
-static bool parse_columns(struct put_columns *put, const struct request *request, PyObject *columns)
+/* Call release_columns() whatever this returns. */
+static bool parse_columns(struct put_columns *put, const struct request *request, PyObject *keys,
+			  PyObject *columns)
 {
-	const struct stage_map_desc *desc = stage_map_describe(request->handle->map);
 	Py_ssize_t nr = PyList_Size(columns);
+	const struct stage_map_desc *desc;
 
+	if ((keys != Py_None && PyObject_GetBuffer(keys, &put->keys, PyBUF_SIMPLE)) ||
+	    !handle_is_open(request->handle))
+		return false;
+	if (put->keys.obj && (size_t)put->keys.len != put->nr_keys * sizeof(int64_t))
+		return raise_malformed();
+	desc = stage_map_describe(request->handle->map);
 	if (!put->nr_keys || nr != (request->opts.nr_fields ?: desc->nr_fields))
 		return raise_malformed();
 	for (; put->nr < nr; put->nr++) {
@@ -128,20 +139,21 @@ static void release_columns(struct put_columns *put)
 			stage_buf_release(put->tensors[i][row].buf);
 		free(put->tensors[i]);
 	}
+	PyBuffer_Release(&put->keys);
 }
 
 /* After -EAGAIN, *@wanted is the size of the buffer to give as @room. */
 static int submit_columns(struct stage_ring *ring, struct stage_map *map,
-			  const struct request *request, const int64_t *keys,
-			  const struct put_columns *put, struct stage_buf *room, uint64_t *wanted)
+			  const struct request *request, const struct put_columns *put,
+			  struct stage_buf *room, uint64_t *wanted)
 {
 	struct stage_sqe *sqe = sqe_begin_on(ring, request->handle, request->tag);
 	struct stage_opts opts = request->opts;
 	int ret;
 
 	opts.deadline = prep_deadline(opts.deadline);
-	ret = stage_prep_put_batch(sqe, map, keys, put->nr_keys, put->columns, put->nr, room,
-				   &opts);
+	ret = stage_prep_put_batch(sqe, map, put->keys.buf, put->nr_keys, put->columns, put->nr,
+				   room, &opts);
 	if (ret == -EAGAIN)
 		*wanted = sqe->value;
 	if (ret)
@@ -152,7 +164,7 @@ static int submit_columns(struct stage_ring *ring, struct stage_map *map,
 }
 
 static int queue_columns(struct stage_ring *ring, const struct request *request,
-			 const int64_t *keys, const struct put_columns *put, PyObject *room)
+			 const struct put_columns *put, PyObject *room)
 {
 	PyObject *given = PyList_GetItem(room, 0), *next;
 	struct stage_map *map = request->handle->map;
@@ -163,8 +175,7 @@ static int queue_columns(struct stage_ring *ring, const struct request *request,
 	if (!given || !handle_is_open(request->handle))
 		return -EINVAL;
 	buf = Py_TYPE(given) == buffer_type ? ((struct buffer *)given)->buf : NULL;
-	ret = UNLOCKED_ON(request->handle,
-			  submit_columns(ring, map, request, keys, put, buf, &wanted));
+	ret = UNLOCKED_ON(request->handle, submit_columns(ring, map, request, put, buf, &wanted));
 	if (ret && !wanted)
 		return ret;
 	next = wanted ? PyLong_FromUnsignedLongLong(wanted) : Py_NewRef(Py_None);
@@ -175,16 +186,47 @@ int queue_put_batch(struct stage_ring *ring, struct request *request, PyObject *
 		    uint32_t nr_keys, PyObject *columns, PyObject *room)
 {
 	struct put_columns put = { .nr_keys = nr_keys };
-	Py_buffer view = {};
 	int ret = -EINVAL;
 
-	if (keys != Py_None && PyObject_GetBuffer(keys, &view, PyBUF_SIMPLE))
-		return ret;
-	if (view.obj && (size_t)view.len != nr_keys * sizeof(int64_t))
-		raise_malformed();
-	else if (handle_is_open(request->handle) && parse_columns(&put, request, columns))
-		ret = queue_columns(ring, request, view.buf, &put, room);
+	if (parse_columns(&put, request, keys, columns))
+		ret = queue_columns(ring, request, &put, room);
 	release_columns(&put);
-	PyBuffer_Release(&view);
 	return ret;
+}
+
+static int post_once(struct stage_map *map, struct stage_opts *opts, void *arg)
+{
+	const struct put_columns *put = arg;
+
+	return stage_put_batch(map, put->keys.buf, put->nr_keys, put->columns, put->nr, opts, NULL);
+}
+
+static PyObject *post_columns(struct request *request, struct put_columns *put)
+{
+	struct handle *handle = request->handle;
+	int ret;
+
+	if (!handle->posts || put->names_device)
+		return await_posted_batches(handle, request->opts.deadline) ? Py_NewRef(Py_False) :
+									      NULL;
+	handle->posted_batches = true;
+	ret = in_slices(handle, post_once, &request->opts, put);
+	return ret ? raise_last(ret) : Py_NewRef(Py_True);
+}
+
+/* Gives False for a batch that has to wait for its answer. */
+PyObject *handle_post_batch(struct handle *handle, PyObject *args)
+{
+	struct request request = { .handle = handle, .key_object = Py_None };
+	PyObject *keys, *columns, *posted = NULL;
+	struct put_columns put = {};
+
+	if (!PyArg_ParseTuple(args, "OIKO!K", &keys, &put.nr_keys, &request.mask, &PyList_Type,
+			      &columns, &request.opts.deadline) ||
+	    !request_parse(&request))
+		return NULL;
+	if (parse_columns(&put, &request, keys, columns))
+		posted = post_columns(&request, &put);
+	release_columns(&put);
+	return posted;
 }

@@ -33,24 +33,40 @@ static PyObject *column_to_python(struct context *context, struct result *result
 			     -1, shared ? Py_True : Py_False);
 }
 
-static bool add_columns(struct result *result, struct context *context,
+static PyTypeObject *ragged_type;
+static PyObject *values_name, *offsets_name;
+
+/* Takes over @values, even if it fails. They may be raw, as a Result's tensors are. */
+static PyObject *ragged_new(PyObject *values, const int64_t *offsets, uint32_t nr_rows)
+{
+	PyObject *array = integers_new(offsets, nr_rows + 1L);
+	PyObject *ragged = array ? PyType_GenericAlloc(ragged_type, 0) : NULL;
+
+	if (ragged && (PyObject_SetAttr(ragged, values_name, values) ||
+		       PyObject_SetAttr(ragged, offsets_name, array)))
+		Py_CLEAR(ragged);
+	Py_XDECREF(array);
+	Py_DECREF(values);
+	return ragged;
+}
+
+static bool add_columns(struct result *result, struct handle *handle,
 			const struct stage_batch *batch)
 {
-	result->tensors = PyTuple_New(batch->nr_columns);
-	result->offsets = result->tensors ? PyTuple_New(batch->nr_columns) : NULL;
-	for (uint32_t i = 0; result->offsets && i < batch->nr_columns; i++) {
+	for (uint32_t i = 0; i < batch->nr_columns; i++)
+		result->mask |= 1ULL << batch->columns[i].values.field;
+	if (!result_make_tensors(result, handle, batch->nr_columns))
+		return false;
+	for (uint32_t i = 0; i < batch->nr_columns; i++) {
 		const struct stage_column *column = &batch->columns[i];
-		PyObject *values = column_to_python(context, result, &column->values), *offsets;
+		PyObject *values = column_to_python(handle->context, result, &column->values);
 
+		if (values && column->offsets)
+			values = ragged_new(values, column->offsets, batch->nr_keys);
 		if (!values || PyTuple_SetItem(result->tensors, i, values))
 			return false;
-		offsets = column->offsets ? integers_new(column->offsets, batch->nr_keys + 1L) :
-					    Py_NewRef(Py_None);
-		if (!offsets || PyTuple_SetItem(result->offsets, i, offsets))
-			return false;
-		result->mask |= 1ULL << column->values.field;
 	}
-	return result->offsets;
+	return true;
 }
 
 static bool add_rows(struct result *result, struct handle *handle, const struct stage_batch *batch)
@@ -87,7 +103,7 @@ PyObject *result_of_batch(struct handle *handle, struct stage_batch *batch)
 	}
 	result->batch = capsule;
 	result->keys = integers_new(batch->keys, batch->nr_keys);
-	done = result->keys && (batch->nr_columns ? add_columns(result, handle->context, batch) :
+	done = result->keys && (batch->nr_columns ? add_columns(result, handle, batch) :
 						    add_rows(result, handle, batch));
 	result_own(result, handle);
 	if (!done)
@@ -208,7 +224,16 @@ static PyObject *ragged_rows(PyObject *module, PyObject *args)
 	return rows_new((PyObject *)values, (PyObject *)offsets, dtype);
 }
 
+static PyObject *use_ragged(PyObject *module, PyObject *type)
+{
+	ragged_type = (PyTypeObject *)Py_NewRef(type);
+	values_name = PyUnicode_InternFromString("values");
+	offsets_name = values_name ? PyUnicode_InternFromString("offsets") : NULL;
+	return offsets_name ? Py_NewRef(Py_None) : NULL;
+}
+
 PyMethodDef ragged_functions[] = {
+	{ "use_ragged", use_ragged, METH_O },
 	{ "ragged_rows", ragged_rows, METH_VARARGS },
 	{},
 };

@@ -7,17 +7,19 @@ import itertools
 from collections.abc import AsyncIterator, Callable, Iterable
 from typing import Any, Self, TypeVar, Unpack
 
+import numpy as np
+
 from .. import _core, _map, aio
-from .._aio_lease import AsyncLease, AsyncLeases
+from .._aio_lease import AsyncLease, AsyncLeases, _send
 from .._batches import Items, Keys
-from .._connection import deadline_after
 from .._driver import in_thread
-from .._errors import Disconnected, LeaseEnded, Timeout
+from .._errors import Disconnected, Error, Timeout
 from .._map import Item, KeyArray
 from .._results import Tuple
 from .._schema import Indices, ReadOptions
-from . import blocking, puts, results
+from . import blocking, results
 from .blocking import Work, batch_of, many_of
+from .puts import Put, in_turns
 from .reads import Read
 from .shards import listed
 
@@ -50,11 +52,8 @@ class Sharded:
         index = self._shards.index_of(key)
         try:
             return await work(aio.Map(self._shards.maps[index]))
-        except Disconnected as error:
-            raise self._shards.lose(index, error) from None
-        except Timeout as error:
-            self._shards.name_in(error, index)
-            raise
+        except (Disconnected, Timeout) as error:
+            raise self._shards.blame(index, error) from None
 
     async def _ask(self, work: Callable[[], T], daemon: bool = True) -> T:
         """Make a blocking call that never parks, after what this loop has sent to any shard."""
@@ -93,7 +92,14 @@ class Sharded:
         self, items: Items, indices: Indices = None, *, timeout: float | None = None
     ) -> list[int]:
         """As `libstage.Sharded.put_many`."""
-        return await puts.put_many(self._shards, items, indices, deadline_after(timeout))
+        put = Put(self._shards, indices, timeout)
+        try:
+            for turn in in_turns(items):
+                await put.many(turn)
+            return put.keys
+        except BaseException as error:
+            put.tell(error)
+            raise
 
     async def put_batch(
         self,
@@ -104,7 +110,13 @@ class Sharded:
         timeout: float | None = None,
     ) -> KeyArray:
         """As `libstage.Sharded.put_batch`."""
-        return await puts.put_batch(self._shards, keys, columns, indices, deadline_after(timeout))
+        put = Put(self._shards, indices, timeout)
+        try:
+            await put.batch(keys, columns)
+            return np.array(put.keys, np.int64)
+        except BaseException as error:
+            put.tell(error)
+            raise
 
     async def _read(self, op: int, key: int | None, indices: Indices, options: ReadOptions) -> Any:
         """As `libstage.aio.Map._read`, for a get, a pop or a lease."""
@@ -113,7 +125,7 @@ class Sharded:
         read = Read(self._shards, indices, options)
         if op == _core.OP_LEASE:
             return await _take(read, read.one(op), _lease)
-        return await _take(read, read.pop(), _acknowledged)
+        return await _take(read, read.pop(), results.item)
 
     async def get(self, key: int, indices: Indices = None, **options: Unpack[ReadOptions]) -> Tuple:
         """As `libstage.Sharded.get`."""
@@ -245,7 +257,7 @@ async def _take(read: Read, work: Work, make: Callable[[Read], T]) -> T:
     """Run a read, and keep its results with no further wait in which it could be cancelled."""
     try:
         await work
-        return read.keep(make)
+        return _acknowledged(read, make(read)) if read.pops else read.keep(make)
     except BaseException:
         read.give_back()
         raise
@@ -285,8 +297,13 @@ def _leases(read: Read) -> AsyncLeases:
     return leases
 
 
-def _acknowledged(read: Read) -> Item:
-    lease = _lease(read)
-    with contextlib.suppress(LeaseEnded, Disconnected):
-        lease.ack()
-    return lease.key, lease.values
+def _acknowledged(read: Read, made: T) -> T:
+    """Do what `Read.keep` does for pops, without waiting for any server."""
+    for part in read.parts:
+        part.opened.handle.check()
+    for part in read.parts:
+        origin = read.shards.schema, part.opened.connection
+        leases = [AsyncLease(each, Tuple(), origin) for each in part.call.outcomes.values()]
+        with contextlib.suppress(Error):  # Raising would lose the keys of the parts before it.
+            _send(leases, _core.END_ACK)
+    return made

@@ -4,16 +4,18 @@ import operator
 from collections.abc import Callable, Coroutine, Iterable, Iterator
 from typing import Any, Self, TypeVar, Unpack, overload
 
+import numpy as np
+
 from .. import _core
 from .._batch_reads import ragged_mask, with_terms
 from .._batches import Items, Keys, keys_to_pop
-from .._connection import deadline_after
-from .._errors import Disconnected, Finished, InvalidArgument, LeaseEnded, Timeout
+from .._errors import Disconnected, Finished, InvalidArgument, Timeout
 from .._lease import Lease, Leases
 from .._map import Item, KeyArray, Map, least_after
 from .._results import Tuple
 from .._schema import Indices, ReadOptions
-from . import loop, puts, results
+from . import loop, results
+from .puts import Put, in_turns
 from .reads import Read
 from .shards import Shards
 
@@ -60,6 +62,9 @@ class Sharded:
     and again in the place of `Finished`.
     """
 
+    _opened = None
+    """For the iterator of `Map.items`: with no one handle to read, it always calls `_read`."""
+
     def __init__(self, shards: Iterable[Map]) -> None:
         self._shards = Shards(shards)
         self._views: dict[str | None, Sharded] = {}
@@ -88,16 +93,13 @@ class Sharded:
             view = self._views[name] = Sharded(parts)
         return view
 
-    def _drain(self) -> None:
+    def _run(self, work: Work) -> None:
         """As any blocking call, this one must not overtake what the caller's own loop has sent."""
         for index in range(len(self.shards)):
             opened = self._shards.opened(index)
             if opened and opened.connection.undrained and loop.is_nested():
                 opened.connection.drain()
-
-    def _run(self, work: Coroutine[Any, Any, T]) -> T:
-        self._drain()
-        return loop.run(work)
+        loop.run(work)
 
     def put(
         self,
@@ -124,7 +126,14 @@ class Sharded:
         self, items: Items, indices: Indices = None, *, timeout: float | None = None
     ) -> list[int]:
         """As `Map.put_many`. Only a list or a tuple has many items in flight at once."""
-        return self._run(puts.put_many(self._shards, items, indices, deadline_after(timeout)))
+        put = Put(self._shards, indices, timeout)
+        try:
+            for turn in in_turns(items):
+                self._run(put.many(turn))
+            return put.keys
+        except BaseException as error:
+            put.tell(error)
+            raise
 
     def put_batch(
         self,
@@ -139,18 +148,26 @@ class Sharded:
         If a row fails, later ones may be stored all the same: `partial` lists all, as for
         `put_many`.
         """
-        deadline = deadline_after(timeout)
-        return self._run(puts.put_batch(self._shards, keys, columns, indices, deadline))
-
-    def _read_key(self, op: int, key: int, indices: Indices, options: ReadOptions) -> Any:
-        index = self.shard_of(key)
+        put = Put(self._shards, indices, timeout)
         try:
-            return self.shards[index]._read(op, key, indices, options)
-        except Disconnected as error:
-            raise self._shards.lose(index, error) from None
-        except Timeout as error:
-            self._shards.name_in(error, index)
+            self._run(put.batch(keys, columns))
+            return np.array(put.keys, np.int64)
+        except BaseException as error:
+            put.tell(error)
             raise
+
+    def _read(self, op: int, key: int | None, indices: Indices, options: ReadOptions) -> Any:
+        """As `Map._read`, for a get, a pop or a lease."""
+        if key is not None:
+            index = self.shard_of(key)
+            return self._shards.on(index, lambda shard: shard._read(op, key, indices, options))
+        read = Read(self._shards, indices, options)
+        made = self._read_nearest(op, read, options)
+        if made is not None:
+            return made
+        if op == _core.OP_LEASE:
+            return self._take(read, read.one(op), _lease)
+        return self._take(read, read.pop(), results.item)
 
     def _read_nearest(self, op: int, read: Read, options: ReadOptions) -> Any:
         """Try the shard whose turn it is, which on a busy map spares the read an event loop."""
@@ -168,8 +185,7 @@ class Sharded:
     def _take(self, read: Read, work: Work, make: Callable[[Read], T]) -> T:
         """Run a read, and keep its results once `make` has made values of them."""
         try:
-            self._drain()
-            loop.run_read(work)
+            self._run(work)
             return read.keep(make)
         except BaseException:
             read.give_back()
@@ -177,35 +193,18 @@ class Sharded:
 
     def get(self, key: int, indices: Indices = None, **options: Unpack[ReadOptions]) -> Tuple:
         """As `Map.get`."""
-        values: Tuple = self._read_key(_core.OP_GET, key, indices, options)[1]
+        values: Tuple = self._read(_core.OP_GET, operator.index(key), indices, options)[1]
         return values
 
     def pop(self, key: int, indices: Indices = None, **options: Unpack[ReadOptions]) -> Tuple:
         """As `Map.pop`."""
-        values: Tuple = self._read_key(_core.OP_POP, key, indices, options)[1]
+        values: Tuple = self._read(_core.OP_POP, operator.index(key), indices, options)[1]
         return values
 
     def popitem(self, indices: Indices = None, **options: Unpack[ReadOptions]) -> Item:
         """Pop the next key of whichever shard has one."""
-        return self._pop_next(indices, options)
-
-    def _pop_next(self, indices: Indices, options: ReadOptions) -> Item:
-        read = Read(self._shards, indices, options)
-        item: Item | None = self._read_nearest(_core.OP_POP, read, options)
-        if item:
-            return item
-        try:
-            self._drain()
-            loop.run_read(read.pop())
-            item, result = results.item(read), read.parts[0].result
-            try:
-                result.popped = True  # No call follows this: see `Map._read`.
-            except (LeaseEnded, Disconnected):
-                return item  # Its key has been dropped or its server has gone since it was read.
-            return item
-        except BaseException:
-            read.give_back()
-            raise
+        item: Item = self._read(_core.OP_POP, None, indices, options)
+        return item
 
     def latest(
         self, after: int | None = None, indices: Indices = None, **options: Unpack[ReadOptions]
@@ -245,13 +244,8 @@ class Sharded:
 
     def lease(self, key: int | None = None, **options: Unpack[ReadOptions]) -> Lease:
         """As `Map.lease`."""
-        lease: Lease | None
-        if key is not None:
-            lease = self._read_key(_core.OP_LEASE, key, None, options)
-        else:
-            read = Read(self._shards, None, options)
-            lease = self._read_nearest(_core.OP_LEASE, read, options)
-        return lease or self._take(read, read.one(_core.OP_LEASE), _lease)
+        lease: Lease = self._read(_core.OP_LEASE, key, None, options)
+        return lease
 
     def lease_many(
         self, count: int, *, min_count: int = 1, linger: float = 0, **options: Unpack[ReadOptions]
@@ -271,7 +265,7 @@ class Sharded:
 
     def items(self, start: int | None = 0, **options: Unpack[ReadOptions]) -> Iterator[Item]:
         """As `Map.items`. Consecutive keys come in their order, whichever shards they are in."""
-        return _Stream(self, start, options)
+        return Map.items(self, start, **options)  # type: ignore[arg-type]
 
     def __contains__(self, key: object) -> bool:
         """As `key in m` for a `Map`."""
@@ -354,25 +348,3 @@ class Sharded:
 
 def _lease(read: Read) -> Lease:
     return Lease(read.parts[0].result, results.item(read)[1], read.shards.schema)
-
-
-class _Stream:
-    """The iterator of `Sharded.items`. Unlike a generator, it survives a timeout."""
-
-    def __init__(self, source: Sharded, start: int | None, options: ReadOptions) -> None:
-        self._source = source
-        self._options = options
-        self._key = None if start is None else operator.index(start)
-
-    def __iter__(self) -> Self:
-        return self
-
-    def __next__(self) -> Item:
-        try:
-            if self._key is None:
-                return self._source._pop_next(None, self._options)
-            item: Item = self._source._read_key(_core.OP_POP, self._key, None, self._options)
-        except Finished:
-            raise StopIteration from None
-        self._key += 1
-        return item

@@ -1,16 +1,15 @@
 """Lets a blocking call run a coroutine, on an event loop that its thread keeps for that."""
 
 import asyncio
+import contextlib
 import selectors
 import signal
 import threading
 from collections.abc import Coroutine
 from types import FrameType
-from typing import Any, TypeVar
+from typing import Any
 
 from .._connection import Process
-
-T = TypeVar("T")
 
 # How long an interrupted call has to withdraw its requests.
 _WITHDRAWAL_SECONDS = 1
@@ -31,19 +30,18 @@ class _Loop(asyncio.SelectorEventLoop):
 _spare = threading.local()
 
 
-def run(work: Coroutine[Any, Any, T]) -> T:
-    """Run `work` to its end, even if the caller is itself a coroutine or a signal's handler."""
+def _run_to_its_end(work: Coroutine[Any, Any, None]) -> None:
     loop = vars(_spare).pop("loop", None)
     if loop is None or loop.process is not Process.current:
         loop = _Loop()
     outer = asyncio._get_running_loop()
-    task: asyncio.Task[T] = loop.create_task(work)
+    task = loop.create_task(work)
     try:
         asyncio._set_running_loop(None)
         loop.run_until_complete(task)
     except BaseException as error:
         if task.cancel():
-            _finish_cancelling(loop, task, error)
+            _finish_cancelling(loop, task)
         elif isinstance(error, Exception):
             _spare.loop = loop
         del task  # It holds the exception, which holds this frame.
@@ -51,18 +49,18 @@ def run(work: Coroutine[Any, Any, T]) -> T:
     finally:
         asyncio._set_running_loop(outer)
     _spare.loop = loop
-    return task.result()
 
 
-def run_read(work: Coroutine[Any, Any, None]) -> None:
-    """As `run`, but Ctrl-C cancels `work`, and its exception is raised once that has ended.
+def run(work: Coroutine[Any, Any, None]) -> None:
+    """Run `work` to its end, even if the caller is itself a coroutine or a signal's handler.
 
-    Raised in the midst of asyncio's own code, it could leave a request or a tuple in a task that
-    never runs again. A second Ctrl-C is raised at once.
+    Ctrl-C cancels `work`, and its exception is raised once that has ended. Raised in the midst of
+    asyncio's own code, it could be swallowed, or leave a request or a tuple in a task that never
+    runs again. A second Ctrl-C is raised at once.
     """
     handler = signal.getsignal(signal.SIGINT)
     if not callable(handler) or threading.current_thread() is not threading.main_thread():
-        return run(work)
+        return _run_to_its_end(work)
     raised: list[BaseException] = []
     task: asyncio.Task[Any] | None = None
 
@@ -84,7 +82,7 @@ def run_read(work: Coroutine[Any, Any, None]) -> None:
 
     try:
         signal.signal(signal.SIGINT, postpone)
-        run(unless_interrupted())
+        _run_to_its_end(unless_interrupted())
     finally:
         task = None  # It holds any exception, which holds this frame.
         if signal.getsignal(signal.SIGINT) is postpone:  # The handler may have set another.
@@ -94,13 +92,12 @@ def run_read(work: Coroutine[Any, Any, None]) -> None:
             raise raised.pop() from None
 
 
-def _finish_cancelling(loop: _Loop, task: "asyncio.Task[Any]", interrupt: BaseException) -> None:
-    """Pass on to the interrupt what the task says that it had done. The loop is not used again."""
+def _finish_cancelling(loop: _Loop, task: "asyncio.Task[None]") -> None:
+    """Let the task withdraw its requests. The loop is not used again."""
     timer = loop.call_later(_WITHDRAWAL_SECONDS, loop.stop)
     try:
-        loop.run_until_complete(task)
-    except (asyncio.CancelledError, Exception) as ended:
-        vars(interrupt).update(vars(ended))
+        with contextlib.suppress(asyncio.CancelledError, Exception):
+            loop.run_until_complete(task)
     finally:
         timer.cancel()
         loop.close()

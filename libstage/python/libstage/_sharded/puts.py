@@ -6,9 +6,11 @@ from typing import Any
 import numpy as np
 
 from .._batches import Items, put_all
+from .._call import Call
 from .._columns import _to_keys, put_columns
+from .._connection import deadline_after
 from .._errors import InvalidArgument, Unanswered
-from .._map import KeyArray, checked_key
+from .._map import checked_key
 from .._ragged import Ragged
 from .._schema import Indices
 from .._tensor import Tensor
@@ -18,67 +20,87 @@ from .shards import Shards
 _LARGE_ROW = 4096
 
 
-async def _put_parts(
-    shards: Shards, keys: list[int], put: Callable[[int, list[int]], Awaitable[object]]
-) -> None:
-    """Call `put` with each shard and its keys' positions. Any exception says what was done."""
-    stored: list[int] = []
-    unanswered: list[int] = []
+class Put:
+    """One call's puts. It knows what they have done, however the call ends."""
 
-    async def put_part(index: int, positions: list[int]) -> None:
-        try:
-            await put(index, positions)
-        except BaseException as error:
-            told = vars(error)
-            stored.extend(positions[: told.get("stored", 0)])
-            stored.extend(positions[at] for at, _ in told.get("partial", ()))
-            unanswered.extend(positions[at] for at in told.get("unanswered", ()))
-            if "stored" in told and isinstance(error, Unanswered):
-                unanswered.extend(positions[told["stored"] :])
-            raise
-        stored.extend(positions)
+    def __init__(self, shards: Shards, indices: Indices, timeout: float | None) -> None:
+        self._shards = shards
+        self._indices = indices
+        self._deadline = deadline_after(timeout)
+        self.keys: list[int] = []
+        self._stored: list[int] = []
+        self._unanswered: list[int] = []
 
-    try:
-        await shards.together({i: put_part(i, part) for i, part in shards.split(keys).items()})
-    except BaseException as error:
-        stored.sort()
+    def tell(self, error: BaseException) -> None:
+        """Make the exception that ends the call say what was done."""
+        stored = sorted(self._stored)
         vars(error).update(
-            partial=[(at, keys[at]) for at in stored],
-            unanswered=sorted(unanswered),
+            partial=[(at, self.keys[at]) for at in stored],
+            unanswered=sorted(self._unanswered),
             stored=sum(at == rank for rank, at in enumerate(stored)),
         )
-        raise
+
+    async def _in_parts(
+        self, keys: list[int], put: Callable[[int, Call, list[int]], Awaitable[object]]
+    ) -> None:
+        """Call `put` with each shard, a call on it, and the positions of its keys."""
+        first = len(self.keys)
+        self.keys += keys
+
+        async def put_part(index: int, positions: list[int]) -> None:
+            overall = [first + at for at in positions]
+            _, call = await self._shards.begin(index, self._deadline)
+            try:
+                await put(index, call, positions)
+            except BaseException as error:
+                told = vars(error)
+                self._stored += overall[: told.get("stored", 0)]
+                self._stored += [overall[at] for at, _ in told.get("partial", ())]
+                self._unanswered += [overall[at] for at in told.get("unanswered", ())]
+                if "stored" in told and isinstance(error, Unanswered):
+                    self._unanswered += overall[told["stored"] :]
+                raise
+            self._stored += overall
+
+        parts = self._shards.split(keys).items()
+        await self._shards.together({index: put_part(index, part) for index, part in parts})
+
+    async def many(self, items: Items) -> None:
+        shards, schema = self._shards, self._shards.schema
+        order = schema.choose(self._indices)[1]
+        pairs = [(shards.new_key() if key is None else key, values) for key, values in items]
+
+        def put(index: int, call: Call, positions: list[int]) -> Awaitable[object]:
+            bounded = shards.maps[index]._is_bounded()
+            return put_all(call, schema, bounded, [pairs[at] for at in positions], order)
+
+        await self._in_parts([checked_key(key) for key, _ in pairs], put)
+
+    async def batch(self, keys: Iterable[int] | None, given: Any) -> None:
+        schema = self._shards.schema
+        mask, checked = schema.pack(
+            given, self._indices, lambda c, _, label: (c, _count_rows(c, label))
+        )
+        columns, counts = zip(*checked, strict=True)
+        fields = schema.fields_in(mask) or None
+        if keys is None:
+            keys = [self._shards.new_key() for _ in range(counts[0])]
+        numbers = _to_keys(keys)
+        if {*counts} != {len(numbers)}:
+            rows = ", ".join(map(str, counts))
+            raise InvalidArgument(f"{len(numbers)} keys came with columns of {rows} rows")
+
+        def put(index: int, call: Call, positions: list[int]) -> Awaitable[object]:
+            whole = len(positions) == len(numbers)
+            part = [column if whole else _rows_of(column, positions) for column in columns]
+            return put_columns(call, schema, numbers[positions], part, fields)
+
+        await self._in_parts(numbers.tolist(), put)
 
 
-async def put_many(shards: Shards, items: Items, indices: Indices, deadline: int) -> list[int]:
-    indices = shards.schema.choose(indices)[1]
-    if not isinstance(items, list | tuple):
-        return await _put_singly(shards, items, indices, deadline)
-    pairs = [(shards.new_key() if key is None else key, values) for key, values in items]
-
-    async def put(index: int, positions: list[int]) -> None:
-        _, call = await shards.begin(index, deadline)
-        bounded = shards.maps[index]._is_bounded()
-        await put_all(call, shards.schema, bounded, [pairs[at] for at in positions], indices)
-
-    keys = [checked_key(key) for key, _ in pairs]
-    await _put_parts(shards, keys, put)
-    return keys
-
-
-async def _put_singly(shards: Shards, items: Items, indices: Indices, deadline: int) -> list[int]:
-    """Store each item before asking for the next, since an iterator may reuse its arrays."""
-    keys: list[int] = []
-    try:
-        for item in items:
-            keys += await put_many(shards, [item], indices, deadline)
-    except BaseException as error:
-        told = vars(error)
-        unanswered = [len(keys)] if told.get("unanswered") else []
-        keys += [key for _, key in told.get("partial", ())]
-        told.update(partial=list(enumerate(keys)), unanswered=unanswered, stored=len(keys))
-        raise
-    return keys
+def in_turns(items: Items) -> Iterable[Items]:
+    """Give what may be in flight together. An iterator may reuse its arrays, so one item of it."""
+    return [items] if isinstance(items, list | tuple) else ([item] for item in items)
 
 
 def _count_rows(column: Any, label: str) -> int:
@@ -98,25 +120,3 @@ def _rows_of(column: Any, positions: list[int]) -> Any:
     for row in rows:
         row.shape = row.shape[1:]
     return rows
-
-
-async def put_batch(
-    shards: Shards, keys: Iterable[int] | None, given: Any, indices: Indices, deadline: int
-) -> KeyArray:
-    schema = shards.schema
-    mask, checked = schema.pack(given, indices, lambda c, _, label: (c, _count_rows(c, label)))
-    columns, counts = zip(*checked, strict=True)
-    fields = schema.fields_in(mask) or None
-    numbers = _to_keys([shards.new_key() for _ in range(counts[0])] if keys is None else keys)
-    if {*counts} != {len(numbers)}:
-        rows = ", ".join(map(str, counts))
-        raise InvalidArgument(f"{len(numbers)} keys came with columns of {rows} rows")
-
-    async def put(index: int, positions: list[int]) -> None:
-        _, call = await shards.begin(index, deadline)
-        whole = len(positions) == len(numbers)
-        part = [column if whole else _rows_of(column, positions) for column in columns]
-        await put_columns(call, schema, numbers[positions], part, fields)
-
-    await _put_parts(shards, numbers.tolist(), put)
-    return numbers

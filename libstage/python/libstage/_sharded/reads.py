@@ -2,6 +2,9 @@
 
 Each collects results that it can still give back. Its caller makes values of them, and only then
 keeps them, so a read that fails or is cancelled takes nothing.
+
+Pops are leases until then. So their keys go back even if this process is killed, and no other
+reader sees a stream end while they are away.
 """
 
 import asyncio
@@ -14,10 +17,10 @@ from typing import Any, NamedTuple, TypeVar
 from .. import _core
 from .._args import ReadParams, new_tuple
 from .._batches import read_all
-from .._call import Call, copy_error
+from .._call import Call, copy_error, keep_a_spare_ring
 from .._connection import OpenHandle, has_passed
 from .._driver import in_thread
-from .._errors import Closed, Disconnected, Error, Finished, InvalidArgument, Timeout
+from .._errors import Closed, Disconnected, Error, Finished, InvalidArgument, LeaseEnded, Timeout
 from .._schema import Indices, ReadOptions
 from .shards import Shards, withdraw
 
@@ -51,6 +54,11 @@ def _earlier(deadline: int, other: int) -> int:
     return min(deadline or other, other)
 
 
+def _after_about(hold: int) -> int:
+    """Give a random time, so that two readers that stall each other do not give up together."""
+    return time.monotonic_ns() + _dice.randrange(hold, 2 * hold)
+
+
 class Read:
     """One call's read."""
 
@@ -58,6 +66,8 @@ class Read:
         self.shards = shards
         self.params, self.order = shards.schema.params(indices, **options)
         self.parts: list[Part] = []
+        self.pops = False
+        """Whether the parts are leases that stand for pops, and so are to be acknowledged."""
         self._finished: set[int] = set()
         self._emptied: set[int] = set()
         """The shards that had nothing more when they were last asked."""
@@ -69,13 +79,25 @@ class Read:
     def keep(self, make: Callable[["Read"], T]) -> T:
         """Hand over what `make` makes of the results. No call follows that: see `Map._read`."""
         made = make(self)
-        if self.parts:
+        if self.parts and self.pops:
+            for part in self.parts:
+                keep_a_spare_ring(part.opened.connection.context)
+            results = self.results()
+            try:
+                self.parts[0].opened.handle.popped = results
+            except (LeaseEnded, Disconnected):
+                return made  # Its keys have been dropped or their server has gone since the read.
+        elif self.parts:
             self.parts[0].opened.handle.kept = self.results()
         return made
 
     def give_back(self) -> None:
         while self.parts:
             self.parts.pop().give_back()
+
+    def _lease_for_pops(self) -> None:
+        self.pops = True
+        self.params = self.params._replace(flags=self.params.flags | _core.AS_POP)
 
     def _live(self) -> list[int]:
         return [index for index in self.shards.nearest_first() if index not in self._finished]
@@ -175,12 +197,8 @@ class Read:
             raise self._nothing_came()
 
     async def pop(self) -> None:
-        """Lease the next key as a pop would take it. The caller acknowledges it.
-
-        A second shard may answer too. As a lease, that key holds its stream open while it is away,
-        and goes back even if this process is killed.
-        """
-        self.params = self.params._replace(flags=self.params.flags | _core.AS_POP)
+        """Pop the next key of whichever shard has one."""
+        self._lease_for_pops()
         await self.one(_core.OP_LEASE)
 
     async def latest(self, least: int) -> None:
@@ -194,12 +212,31 @@ class Read:
             del self.parts[0]
 
     async def named(self, keys: list[int]) -> None:
-        """Pop all of `keys`."""
+        """Pop all of `keys`.
+
+        Two readers that each held a key of the other's would wait for ever, even on a finished map.
+        So one that is stalled gives its keys back, and waits for the rest without taking them.
+        """
+        looking = self.params
+        self._lease_for_pops()
+        while True:
+            until = _earlier(looking.deadline, _after_about(_FIRST_HOLD))
+            try:
+                holding = self.params._replace(deadline=until)
+                return await self._ask_for(_core.OP_LEASE, keys, holding, self.parts)
+            except Timeout:
+                if has_passed(looking.deadline):
+                    raise
+            lacking = set(keys) - {result.key for result in self.results().values()}
+            self.give_back()
+            await self._ask_for(_core.OP_GET, list(lacking), looking, [])
+
+    async def _ask_for(
+        self, op: int, keys: list[int], params: ReadParams, parts: list[Part]
+    ) -> None:
         await self.shards.together(
             {
-                index: self._ask(
-                    index, _core.OP_POP, [keys[at] for at in positions], self.params, self.parts
-                )
+                index: self._ask(index, op, [keys[at] for at in positions], params, parts)
                 for index, positions in self.shards.split(keys).items()
             }
         )
@@ -213,7 +250,9 @@ class Read:
         """
         if self.params.max_bytes:
             raise InvalidArgument("max_bytes cannot bound a batch that comes from several shards")
-        deadline, hold, ready_at = self.params.deadline, _FIRST_HOLD, 0
+        if op != _core.OP_LEASE_BATCH:
+            self._lease_for_pops()
+        deadline, hold, ends_at = self.params.deadline, _FIRST_HOLD, 0
         seen = [0] * len(self.shards.maps)
 
         def terms(index: int) -> Sequence[int]:
@@ -221,37 +260,37 @@ class Read:
             return count - have, 1 if have else min(seen[index] + share, count), 0, ragged
 
         while (have := sum(len(part.result.keys) for part in self.parts)) < count:
-            now, until = time.monotonic_ns(), deadline
             if have >= min_count:
-                ready_at = ready_at or now
-                until = _earlier(deadline, ready_at + linger)
-            elif have:
-                until = _earlier(deadline, now + _dice.randrange(hold, 2 * hold))
+                ends_at = ends_at or _earlier(deadline, time.monotonic_ns() + linger)
+            until = _earlier(ends_at or deadline, _after_about(hold)) if have else deadline
             if await self._race(op, None, until, terms):
-                if op == _core.OP_LEASE_BATCH and self.parts[-1].result.rows[0].deliveries > 1:
+                if not self.pops and self.parts[-1].result.rows[0].deliveries > 1:
                     while len(self.parts) > 1:  # It is leased alone, as in one map.
                         self.parts.pop(0).give_back()
                     return
                 if not have:
                     self._emptied.clear()  # They were asked for more than one key.
                 self._emptied.add(self.parts[-1].shard)
-            elif have >= min_count or (have and await self._all_finished(op)):
+                continue
+            if has_passed(ends_at):
                 return
-            elif not have or has_passed(deadline):
-                raise self._nothing_came()
-            else:
+            if have and await self._all_finished():
+                # Look once more, for keys that came just before the finish.
+                ends_at = time.monotonic_ns()
+                self._emptied.clear()
+            elif not ends_at:
+                if not have or has_passed(deadline):
+                    raise self._nothing_came()
                 seen = [0] * len(seen)
                 for part in self.parts:
                     seen[part.shard] += len(part.result.keys)
                 self.give_back()
                 self._finished.clear()
-                hold = min(2 * hold, _LONGEST_HOLD)
+            hold = min(2 * hold, _LONGEST_HOLD)
 
-    async def _all_finished(self, op: int) -> bool:
+    async def _all_finished(self) -> bool:
         """Say whether no more can come. A shard does not say so while this read leases its keys."""
         live = [self.shards.maps[index] for index in self._live()]
-        if not live or op != _core.OP_LEASE_BATCH:
-            return not live
         with contextlib.suppress(Error, TimeoutError):
             async with asyncio.timeout(_LONGEST_HOLD / 1e9):
                 return await in_thread(lambda: all(each.stats()["finished"] for each in live))

@@ -127,18 +127,19 @@ class Shards:
         self.local.lost[index] = self.opened(index), error
         return copy_error(error)
 
-    def name_in(self, error: Timeout, index: int) -> None:
-        """Make an error say on which shard the time ran out."""
-        error.args = (f"shard {index}, {self.maps[index].session}: {error}",)
+    def blame(self, index: int, error: Exception) -> Exception:
+        """Give what to raise for a shard's error. A loss or a timeout is made to name the shard."""
+        if isinstance(error, Disconnected):
+            return self.lose(index, error)
+        if isinstance(error, Timeout):
+            error.args = (f"shard {index}, {self.maps[index].session}: {error}",)
+        return error
 
     def on(self, index: int, work: Callable[[Map], T]) -> T:
         try:
             return work(self.maps[index])
-        except Disconnected as error:
-            raise self.lose(index, error) from None
-        except Timeout as error:
-            self.name_in(error, index)
-            raise
+        except (Disconnected, Timeout) as error:
+            raise self.blame(index, error) from None
 
     def on_each(self, work: Callable[[Map], T]) -> list[T]:
         """Work on every shard even if one fails, and then raise the first error."""
@@ -191,11 +192,9 @@ class Shards:
             try:
                 await work[index]
             except Disconnected as error:
-                errors.append(self.lose(index, error))
+                errors.append(self.blame(index, error))
             except Exception as error:
-                if isinstance(error, Timeout):
-                    self.name_in(error, index)
-                errors.insert(0, error)
+                errors.insert(0, self.blame(index, error))
                 for task in tasks - {asyncio.current_task()}:
                     task.cancel()
 
