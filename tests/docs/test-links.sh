@@ -64,7 +64,7 @@ strayed_names() {
 	sed -nE 's/^\| `([^`]*\.[ch])` \|/\1/p' "$1" | while read -r file rest; do
 		grep -oP '`\K\w+(\(\))?(?=`)' <<<"$rest" | while read -r name; do
 			pattern="\\<$name\\>"
-			[[ $name != *\) ]] || pattern="^[a-z].*[ *]${name%()}\\("
+			[[ $name != *\) ]] || pattern="^[a-z_].*[ *]${name%()}\\("
 			grep -qE -- "$pattern" "$top_srcdir/$file" || echo "$file: $name"
 		done
 	done
