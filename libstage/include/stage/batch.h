@@ -31,7 +31,7 @@ struct stage_column {
  * @keys: In the order that they were taken.
  * @nr_keys: How many; at least 1.
  * @nr_columns: After stage_pop_batch(), how many fields were read. Otherwise 0.
- * @columns: One for each of those, in the order of the fields. One that names no buffer lies in the
+ * @columns: One for each of those, in the order of the fields. A column with no buffer lies in the
  *	batch's own memory.
  *
  * It stays valid until released, whatever happens to its map, context or server.
@@ -162,10 +162,10 @@ STAGE_API int stage_ack_batch(struct stage_map *map, const struct stage_batch *b
 STAGE_API int stage_return_batch(struct stage_map *map, const struct stage_batch *batch);
 
 /**
- * stage_batch_trim() - Let go of all but a batch's keys and columns.
+ * stage_batch_trim() - Release all of a batch but its keys and columns.
  * @batch: The batch, which afterwards gives no tuples and cannot be returned.
  *
- * A column that was copied together would otherwise keep its rows in the pool too.
+ * If the rows of a column had to be copied to lie side by side, this frees the originals.
  */
 STAGE_API void stage_batch_trim(struct stage_batch *batch);
 
