@@ -143,7 +143,7 @@ test_c_programs_on_todays_library() {
 
 test_the_first_stagectl_on_todays_library() {
 	pair today today
-	sed -i 's|"$release/stagectl"|'"'$releases/first/stagectl'|" tools/stagectl/stagectl
+	sed -i "s|[$]release/stagectl|$releases/first/stagectl|" tools/stagectl/stagectl
 	commands_of_stagectl
 }
 

@@ -93,7 +93,7 @@ static void check_cuse(void)
 				    "modprobe cuse; give a container --device /dev/cuse");
 #else
 	report("CUSE", "warning", "stagectl was built without libfuse3");
-	advise(consequence, "install libfuse3-dev, and build again");
+	advise(consequence, "install libfuse3-dev, and build it with make");
 #endif
 }
 
