@@ -2,6 +2,7 @@
 
 #include <errno.h>
 #include <liburing.h>
+#include <linux/futex.h>
 #include <poll.h>
 #include <pthread.h>
 #include <stdio.h>
@@ -11,6 +12,7 @@
 #include <sys/resource.h>
 #include <sys/socket.h>
 #include <sys/stat.h>
+#include <sys/syscall.h>
 
 static __thread struct fault *own_fault;
 static __thread bool is_test_thread;
@@ -109,8 +111,6 @@ SYSCALL(sched_getaffinity, (pid_t pid, size_t size, void *set), (pid, size, set)
 SYSCALL(socket, (int domain, int type, int protocol), (domain, type, protocol), EMFILE)
 SYSCALL(socketpair, (int domain, int type, int protocol, int *fds), (domain, type, protocol, fds),
 	EMFILE)
-WRAP(long, syscall, (long nr, long a, long b, long c, long d, long e, long f),
-     (nr, a, b, c, d, e, f), ENOMEM, -1)
 WRAP(ssize_t, recv, (int fd, void *buf, size_t len, int flags), (fd, buf, len, flags), ENOMEM, -1)
 WRAP(ssize_t, recvmsg, (int fd, struct msghdr *msg, int flags), (fd, msg, flags), ENOMEM, -1)
 WRAP(ssize_t, send, (int fd, void *buf, size_t len, int flags), (fd, buf, len, flags), ENOMEM, -1)
@@ -132,6 +132,8 @@ WRAP(int, io_uring_wait_cqe_timeout, (struct io_uring *ring, void *cqe, void *le
 
 int __real_epoll_ctl(int group, int op, int fd, struct epoll_event *event);
 int __wrap_epoll_ctl(int group, int op, int fd, struct epoll_event *event);
+long __real_syscall(long nr, long a, long b, long c, long d, long e, long f);
+long __wrap_syscall(long nr, long a, long b, long c, long d, long e, long f);
 void __real_free(void *block);
 void __wrap_free(void *block);
 
@@ -141,6 +143,14 @@ int __wrap_epoll_ctl(int group, int op, int fd, struct epoll_event *event)
 	if (op == EPOLL_CTL_ADD && strikes("epoll_ctl", ENOMEM))
 		return -1;
 	return __real_epoll_ctl(group, op, fd, event);
+}
+
+/* Nor does waking a lock's waiter, which would sleep for ever if that failed. */
+long __wrap_syscall(long nr, long a, long b, long c, long d, long e, long f)
+{
+	if ((nr != SYS_futex || (int)b != FUTEX_WAKE_PRIVATE) && strikes("syscall", ENOMEM))
+		return -1;
+	return __real_syscall(nr, a, b, c, d, e, f);
 }
 
 void __wrap_free(void *block)

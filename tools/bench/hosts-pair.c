@@ -55,10 +55,15 @@ static bool become_root(void)
 }
 
 /* UCX finds devices in /sys, which shows those of the namespace that mounted it. */
+static bool try_to_show_own_devices(void)
+{
+	return !unshare(CLONE_NEWNS) && !mount(NULL, "/", NULL, MS_REC | MS_PRIVATE, NULL) &&
+	       !mount("sysfs", "/sys", "sysfs", 0, NULL);
+}
+
 static void show_own_devices(void)
 {
-	if (unshare(CLONE_NEWNS) || mount(NULL, "/", NULL, MS_REC | MS_PRIVATE, NULL) ||
-	    mount("sysfs", "/sys", "sysfs", 0, NULL))
+	if (!try_to_show_own_devices())
 		err(1, "cannot mount /sys anew");
 }
 
@@ -102,6 +107,11 @@ int pair_create(void)
 
 	if (!become_root() || unshare(CLONE_NEWNET))
 		return -1;
+	/* A container's /sys is often read-only or partly hidden, and then there is no other. */
+	if (!try_to_show_own_devices()) {
+		RUN("ip", "link", "set", "lo", "up");
+		return -1;
+	}
 	far = own_namespace();
 	if (unshare(CLONE_NEWNET))
 		err(1, "cannot make a second namespace");
