@@ -6,10 +6,12 @@
  */
 #include "server/fastpath/fastpath.h"
 
-#define GROUP 32
+#define GROUP 64
 
 static void fetch_object(const void *object, size_t size)
 {
+	if (!object)
+		return;
 	for (size_t off = 0; off < size; off += 64)
 		fetch_to_write((const char *)object + off);
 	fetch_to_write((const char *)object + size - 1);
@@ -17,9 +19,21 @@ static void fetch_object(const void *object, size_t size)
 
 static void fetch_rank_neighbours(const struct rank_node *node)
 {
-	fetch_to_write(node->parent);
-	fetch_to_write(node->prev);
-	fetch_to_write(node->next);
+	fetch_object(node->parent, sizeof(*node));
+	fetch_object(node->prev, sizeof(*node));
+	fetch_object(node->next, sizeof(*node));
+}
+
+/* The node that takes this one's place in a heap often moves on by a level. */
+static void fetch_heap_beyond(const struct rank_node *node)
+{
+	if (node->parent == node)
+		return;
+	if (node->parent)
+		fetch_rank_neighbours(node->parent);
+	for (int side = 0; side < 2; side++)
+		if (node->child[side])
+			fetch_rank_neighbours(node->child[side]);
 }
 
 static void fetch_list_neighbours(const struct list *node)
@@ -73,22 +87,22 @@ void prefetch_keys(struct server_ring *ring, const struct map *map)
 		buckets[i] = map_bucket(map, keys[i]);
 		fetch_to_write(buckets[i]);
 	}
+	for (uint32_t i = 0; i < nr; i++)
+		fetch_to_write(*buckets[i]);
 	for (uint32_t i = 0; i < nr; i++) {
 		const struct hash_node *first = *buckets[i];
 
 		if (first)
-			fetch_object(first, entry_size);
-	}
-	for (uint32_t i = 0; i < nr; i++) {
-		const struct hash_node *first = *buckets[i];
-
-		if (first && first->next && (int64_t)first->key != keys[i])
-			fetch_object(first->next, entry_size);
+			fetch_object((int64_t)first->key == keys[i] ? first : first->next,
+				     entry_size);
 	}
 	for (uint32_t i = 0; i < nr; i++)
 		if ((entries[i] = map_find_in(buckets[i], keys[i])))
 			fetch_contents(entries[i]);
-	for (uint32_t i = 0; i < nr; i++)
+	for (uint32_t i = 0; i < nr; i++) {
 		if (entries[i] && first_reader(entries[i]))
 			fetch_fellow_waiters(first_reader(entries[i]));
+		else if (entries[i] && entries[i]->state == ENTRY_READY && !map->groups)
+			fetch_heap_beyond(&entries[i]->by_rank);
+	}
 }
