@@ -13,11 +13,20 @@
 #define KEYS	     10000000
 #define PUTS_AT_ONCE 1024
 
+/* Only waits that end at least a millisecond late are kept, so this is enough for minutes. */
+#define MAX_DELAYS (1 << 18)
+
+struct delay {
+	uint64_t from, to;
+};
+
 /* A process that waits for one deadline after another. */
 struct sleeper {
 	atomic_bool stop;
-	uint64_t worst;
 	pid_t pid;
+	uint64_t worst;
+	size_t nr_delays;
+	struct delay delays[MAX_DELAYS];
 };
 
 struct watcher {
@@ -25,12 +34,23 @@ struct watcher {
 	struct sleeper client, bare;
 };
 
+/* Over all the watchers of a run. */
+static uint64_t worst_client, worst_bare, worst_own;
+
+static uint64_t later(uint64_t a, uint64_t b)
+{
+	return a > b ? a : b;
+}
+
 static void note_end(struct sleeper *sleeper, uint64_t deadline)
 {
-	uint64_t late = stage_deadline(0) - deadline;
+	uint64_t now = stage_deadline(0);
 
-	if (late > sleeper->worst)
-		sleeper->worst = late;
+	sleeper->worst = later(sleeper->worst, now - deadline);
+	if (now - deadline < STAGE_MSEC)
+		return;
+	require(sleeper->nr_delays < MAX_DELAYS, "too many waits were late");
+	sleeper->delays[sleeper->nr_delays++] = (struct delay){ deadline, now };
 }
 
 static void time_pops(struct watcher *watcher)
@@ -72,11 +92,26 @@ static pid_t sleeper_start(struct watcher *watcher, void (*run)(struct watcher *
 	_exit(0);
 }
 
-static void sleeper_stop(struct sleeper *sleeper, const char *figure)
+static uint64_t sleeper_stop(struct sleeper *sleeper)
 {
 	sleeper->stop = true;
 	child_wait(sleeper->pid);
-	report(figure, (double)sleeper->worst / STAGE_MSEC);
+	return sleeper->worst;
+}
+
+/* The part of @delay during which the bare sleep was not late too. */
+static uint64_t own_part(const struct delay *delay, const struct sleeper *bare)
+{
+	uint64_t own = delay->to - delay->from;
+
+	for (const struct delay *other = bare->delays; other < bare->delays + bare->nr_delays;
+	     other++) {
+		uint64_t from = later(delay->from, other->from);
+		uint64_t to = delay->to < other->to ? delay->to : other->to;
+
+		own -= later(to, from) - from;
+	}
+	return own;
 }
 
 static void grow_and_clear(struct stage_ctx *ctx, uint32_t flags, int64_t nr_keys)
@@ -115,8 +150,17 @@ struct watcher *watcher_start(struct stage_ctx **ctxp)
 
 void watcher_stop(struct watcher *watcher)
 {
-	sleeper_stop(&watcher->client, "worst_late_ms");
-	sleeper_stop(&watcher->bare, "bare_late_ms");
+	worst_client = later(worst_client, sleeper_stop(&watcher->client));
+	worst_bare = later(worst_bare, sleeper_stop(&watcher->bare));
+	for (size_t i = 0; i < watcher->client.nr_delays; i++)
+		worst_own = later(worst_own, own_part(&watcher->client.delays[i], &watcher->bare));
+}
+
+void report_lateness(void)
+{
+	report("worst_late_ms", (double)worst_client / STAGE_MSEC);
+	report("bare_late_ms", (double)worst_bare / STAGE_MSEC);
+	report("own_late_ms", (double)worst_own / STAGE_MSEC);
 }
 
 void run_neighbour(const void *arg)
@@ -129,5 +173,6 @@ void run_neighbour(const void *arg)
 	grow_and_clear(ctx, *flags, nr_keys);
 	report("items", (double)nr_keys);
 	watcher_stop(watcher);
+	report_lateness();
 	stage_close(ctx);
 }

@@ -61,10 +61,13 @@ void run_idle(const void *unused);
 /* With NULL these two write, and otherwise they read. */
 void run_snapshot(const void *restores);
 void run_disk(const void *reads);
+void run_new_memory(const void *unused);
 
-/* Hosts a server, on which another process times short deadlines. The second reports the worst. */
+/* Hosts a server, on which another process times short deadlines. */
 struct watcher *watcher_start(struct stage_ctx **ctxp);
 void watcher_stop(struct watcher *watcher);
+/* The worst of all watchers that have stopped. */
+void report_lateness(void);
 
 /* Ends the run with the library's message if @ret is an error. */
 static inline int must(int ret)

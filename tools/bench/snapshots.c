@@ -2,18 +2,24 @@
  * Saving and restoring items of 1 MiB, against plain sequential calls on the same disk. A write
  * ends with a flush, and a read starts with none of the file cached. The files lie in the folder
  * that STAGE_BENCH_FOLDER names, or else in /var/tmp.
+ *
+ * Each side reports the best of a few passes. A virtual machine may hand its free memory back to
+ * the host, and a pass that has to get it again is several times slower.
  */
 #include <fcntl.h>
 #include <limits.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <sys/mman.h>
 #include <unistd.h>
 
 #include "ours.h"
 
-#define ITEMS 4096
+#define ITEMS  4096
+#define PASSES 3
 
 static char path[PATH_MAX];
+static double best_rate;
 
 static int64_t begin(void)
 {
@@ -22,45 +28,96 @@ static int64_t begin(void)
 	return items_wanted() ?: ITEMS;
 }
 
-/* Opens the file, drops it from the cache and takes its name away. */
-static int open_cold(void)
+/* Opens the file, and takes its name away. */
+static int open_for_good(void)
 {
 	int fd = open(path, O_RDONLY | O_CLOEXEC);
 
-	require(fd >= 0 && !posix_fadvise(fd, 0, 0, POSIX_FADV_DONTNEED), "cannot open the file");
+	require(fd >= 0, "cannot open the file");
 	unlink(path);
 	return fd;
 }
 
-static void report_rate(int64_t nr, double began)
+static void drop_from_cache(int fd)
 {
-	report("bytes_per_s", (double)nr * MiB / (seconds_now() - began));
+	require(!posix_fadvise(fd, 0, 0, POSIX_FADV_DONTNEED), "cannot drop the file's pages");
+}
+
+static void end_pass(int64_t nr, double began)
+{
+	double rate = (double)nr * MiB / (seconds_now() - began);
+
+	if (rate > best_rate)
+		best_rate = rate;
+}
+
+static void report_best(int64_t nr)
+{
+	report("bytes_per_s", best_rate);
 	report("items", (double)nr);
+}
+
+/* Flushes them too. */
+static void write_items(int fd, char *item, int64_t nr)
+{
+	for (int64_t key = 0; key < nr; key++) {
+		item_write(item, MiB, key);
+		require(write(fd, item, MiB) == MiB, "cannot write the file");
+	}
+	require(!fsync(fd), "cannot flush the file");
+}
+
+static void time_reads(int fd, char *item, int64_t nr)
+{
+	double began;
+
+	drop_from_cache(fd);
+	began = seconds_now();
+	for (int64_t key = 0; key < nr; key++) {
+		require(pread(fd, item, MiB, key * (off_t)MiB) == MiB, "cannot read the file");
+		item_check(item, MiB, key);
+	}
+	end_pass(nr, began);
 }
 
 void run_disk(const void *reads)
 {
 	int64_t nr = begin();
 	char *item = warm_alloc(MiB);
-	double began = seconds_now();
-	int fd = open(path, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0600);
 
-	for (int64_t key = 0; key < nr; key++) {
-		item_write(item, MiB, key);
-		require(write(fd, item, MiB) == MiB, "cannot write the file");
+	for (int pass = 0; pass < (reads ? 1 : PASSES); pass++) {
+		double began = seconds_now();
+		int fd = open(path, O_RDWR | O_CREAT | O_EXCL | O_CLOEXEC, 0600);
+
+		unlink(path);
+		write_items(fd, item, nr);
+		if (!reads)
+			end_pass(nr, began);
+		for (int i = 0; reads && i < PASSES; i++)
+			time_reads(fd, item, nr);
+		close(fd);
 	}
-	require(!fsync(fd) && !close(fd), "cannot flush the file");
-	if (!reads)
-		report_rate(nr, began);
-	fd = open_cold();
-	began = seconds_now();
-	for (int64_t key = 0; reads && key < nr; key++) {
-		require(read(fd, item, MiB) == MiB, "cannot read the file");
-		item_check(item, MiB, key);
+	report_best(nr);
+	free(item);
+}
+
+/* What any restore has to do, with no disk: the fastest way for a thread to fill shared memory. */
+void run_new_memory(const void *unused)
+{
+	int64_t nr = begin();
+	char *item = warm_alloc(MiB);
+
+	/* One more, since a restore too follows the freeing of as much. */
+	for (int pass = 0; pass <= PASSES; pass++) {
+		double began = seconds_now();
+		int fd = memfd_create("bench", MFD_CLOEXEC);
+
+		for (int64_t key = 0; key < nr; key++)
+			require(write(fd, item, MiB) == MiB, "cannot fill shared memory");
+		end_pass(nr, began);
+		close(fd);
 	}
-	if (reads)
-		report_rate(nr, began);
-	close(fd);
+	report_best(nr);
 	free(item);
 }
 
@@ -90,44 +147,56 @@ static void check_restored(struct stage_ctx *ctx, int64_t nr)
 	}
 }
 
-/* A new server restores it, so its pool has no pages yet. */
-static void time_restore(int64_t nr)
+/* A new server restores it each time, so its pool has no pages yet. */
+static void time_restores(int64_t nr)
 {
-	struct watcher *watcher;
-	struct stage_ctx *ctx;
-	int fd = open_cold();
-	double began;
+	int fd = open_for_good();
 
 	snprintf(path, sizeof(path), "/proc/self/fd/%d", fd);
-	watcher = watcher_start(&ctx);
-	began = seconds_now();
-	must(stage_restore(ctx, path, NULL));
-	report_rate(nr, began);
+	for (int pass = 0; pass < PASSES; pass++) {
+		struct stage_ctx *ctx;
+		struct watcher *watcher = watcher_start(&ctx);
+		double began;
+
+		drop_from_cache(fd);
+		began = seconds_now();
+		must(stage_restore(ctx, path, NULL));
+		end_pass(nr, began);
+		watcher_stop(watcher);
+		check_restored(ctx, nr);
+		stage_close(ctx);
+	}
+}
+
+static void time_saves(int64_t nr)
+{
+	struct stage_ctx *ctx;
+	struct watcher *watcher = watcher_start(&ctx);
+
+	fill(ctx, nr);
+	for (int pass = 0; pass < PASSES; pass++) {
+		double began = seconds_now();
+
+		must(stage_save(ctx, path, NULL));
+		end_pass(nr, began);
+		unlink(path);
+	}
 	watcher_stop(watcher);
-	check_restored(ctx, nr);
 	stage_close(ctx);
 }
 
 void run_snapshot(const void *restores)
 {
 	int64_t nr = begin();
-	struct watcher *watcher = NULL;
 	struct stage_ctx *ctx;
-	double began;
 
-	if (restores)
+	if (restores) {
 		must(stage_open(NULL, NULL, &ctx));
-	else
-		watcher = watcher_start(&ctx);
-	fill(ctx, nr);
-	began = seconds_now();
-	must(stage_save(ctx, path, NULL));
-	if (!restores) {
-		report_rate(nr, began);
-		watcher_stop(watcher);
-		unlink(path);
+		fill(ctx, nr);
+		must(stage_save(ctx, path, NULL));
+		stage_close(ctx);
 	}
-	stage_close(ctx);
-	if (restores)
-		time_restore(nr);
+	(restores ? time_restores : time_saves)(nr);
+	report_best(nr);
+	report_lateness();
 }

@@ -59,6 +59,9 @@ def figure_table(record: Record) -> str:
         if (value := record["figures"].get(figure.name)) is None:
             continue
         rows.append([figure.label, f"{number(value)} {figure.unit}".strip(), "", ""])
+        if "bare_late_ms" in (side := record["sides"][figure.side]):
+            own, bare = (number(side[f"{whose}_late_ms"]["median"]) for whose in ("own", "bare"))
+            rows[-1][1] += f" (own {own}, bare {bare})"
         if figure.at_most:
             verdict = "met" if value <= figure.at_most else "over"
             rows[-1][2:] = f"{figure.at_most:g} {figure.unit}", verdict
