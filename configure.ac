@@ -64,6 +64,8 @@ STAGE_OPTIONAL([jansson], [JANSSON], [jansson], [JSON output in stagectl])
 STAGE_OPTIONAL([ncurses], [NCURSES], [ncursesw], [stagectl top])
 STAGE_OPTIONAL([libzip], [LIBZIP], [libzip], [.npz files in stagectl])
 STAGE_OPTIONAL([microhttpd], [MICROHTTPD], [libmicrohttpd >= 0.9.71], [stagectl --metrics])
+STAGE_SONAME([libzip], [LIBZIP], [libzip])
+STAGE_SONAME([microhttpd], [MICROHTTPD], [libmicrohttpd])
 STAGE_OPTIONAL([fuse], [FUSE], [fuse3], [the character device])
 
 dnl The network module needs Jansson, and at least one of its two carriers.

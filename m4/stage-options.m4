@@ -18,3 +18,13 @@ AC_DEFUN([STAGE_OPTIONAL], [
 			with_$1=no])])
 	AS_IF([test "$with_$1" = yes], [AC_DEFINE([HAVE_$2], [1], [Define to build $4.])])
 	AM_CONDITIONAL([HAVE_$2], [test "$with_$1" = yes])])
+
+dnl STAGE_SONAME(name, PREFIX, MODULE): define PREFIX_SONAME, for dlopen(), if that option is on.
+dnl The library's file is named after its module.
+AC_DEFUN([STAGE_SONAME], [
+	AS_IF([test "$with_$1" = yes], [
+		stage_library=$($PKG_CONFIG --variable=libdir $3)/$3.so
+		stage_soname=$($OBJDUMP -p "$stage_library" | sed -n 's/^ *SONAME *//p')
+		AS_IF([test -z "$stage_soname"],
+			[AC_MSG_ERROR([$stage_library is no shared library: try --without-$1])])
+		AC_DEFINE_UNQUOTED([$2_SONAME], ["$stage_soname"], [The name by which to load $3.])])])

@@ -166,8 +166,10 @@ def build_stagectl(compiler: Compiler, library: list[str]) -> list[Path]:
     found = {macro: name for macro, name in STAGECTL_FEATURES.items() if is_installed(name)}
     options = [f'-DPACKAGE_VERSION="{read_version()}"', *(f"-D{macro}" for macro in found)]
     options += pkg_config("--cflags", "liburing", *found.values())
+    # These are linked and not loaded late, since auditwheel bundles only what is linked.
+    options += ["-DLIBZIP_SONAME=NULL", "-DMICROHTTPD_SONAME=NULL"]
     objects = compiler.compile(list_sources("tools_stagectl_stagectl_SOURCES"), options)
-    inputs = [*objects, str(shared), "-Wl,--disable-new-dtags,-rpath,$ORIGIN"]
+    inputs = [*objects, str(shared), "-Wl,--no-as-needed,--disable-new-dtags,-rpath,$ORIGIN"]
     return [shared, compiler.link("stagectl", inputs, [*found.values()])]
 
 

@@ -42,6 +42,8 @@ tools_stagectl_stagectl_SOURCES = \
 	tools/stagectl/files/output.c \
 	tools/stagectl/files/output.h \
 	tools/stagectl/files/safetensors.c \
+	tools/stagectl/late_library.c \
+	tools/stagectl/late_library.h \
 	tools/stagectl/main.c \
 	tools/stagectl/monitor/counters.c \
 	tools/stagectl/monitor/counters.h \
@@ -73,8 +75,7 @@ tools_stagectl_stagectl_SOURCES = \
 	tools/stagectl/util.h
 tools_stagectl_stagectl_CPPFLAGS = $(AM_CPPFLAGS) $(JANSSON_CFLAGS) $(NCURSES_CFLAGS) \
 	$(LIBZIP_CFLAGS) $(MICROHTTPD_CFLAGS) $(URING_CFLAGS)
-tools_stagectl_stagectl_LDADD = libstage/libstage.la $(JANSSON_LIBS) $(NCURSES_LIBS) \
-	$(LIBZIP_LIBS) $(MICROHTTPD_LIBS) -ldl
+tools_stagectl_stagectl_LDADD = libstage/libstage.la $(JANSSON_LIBS) $(NCURSES_LIBS) -ldl
 
 include tools/stagectl/chardev/Makefile.inc
 if HAVE_FUSE

@@ -8,6 +8,7 @@
 #include <string.h>
 #include <unistd.h>
 
+#include "../late_library.h"
 #include "../units.h"
 #include "stat.h"
 
@@ -16,19 +17,23 @@
 #define MAX_CONNECTIONS 64
 #define IDLE_SECONDS	10
 
+#define HTTP(name) LATE(microhttpd, name)
+
+static void *microhttpd;
+
 /* Frees @body. */
 static enum MHD_Result respond(struct MHD_Connection *connection, unsigned int code, char *body)
 {
-	struct MHD_Response *response =
-		must(MHD_create_response_from_buffer(strlen(body), body, MHD_RESPMEM_MUST_FREE));
+	struct MHD_Response *response = must(
+		HTTP(MHD_create_response_from_buffer)(strlen(body), body, MHD_RESPMEM_MUST_FREE));
 	enum MHD_Result result;
 
-	MHD_add_response_header(response, MHD_HTTP_HEADER_CONTENT_TYPE,
-				"text/plain; version=0.0.4; charset=utf-8");
+	HTTP(MHD_add_response_header)
+	(response, MHD_HTTP_HEADER_CONTENT_TYPE, "text/plain; version=0.0.4; charset=utf-8");
 	if (code == MHD_HTTP_METHOD_NOT_ALLOWED)
-		MHD_add_response_header(response, MHD_HTTP_HEADER_ALLOW, "GET, HEAD");
-	result = MHD_queue_response(connection, code, response);
-	MHD_destroy_response(response);
+		HTTP(MHD_add_response_header)(response, MHD_HTTP_HEADER_ALLOW, "GET, HEAD");
+	result = HTTP(MHD_queue_response)(connection, code, response);
+	HTTP(MHD_destroy_response)(response);
 	return result;
 }
 
@@ -101,9 +106,11 @@ int metrics_start(struct metrics *metrics, struct stage_ctx *ctx, const char *wh
 {
 	struct addrinfo *address;
 	char port[NI_MAXSERV];
-	int sock, status = resolve(where, &address);
+	int sock, status = late_library_open("--metrics", MICROHTTPD_SONAME, &microhttpd);
 
 	*metrics = (struct metrics){ 0 };
+	if (!status)
+		status = resolve(where, &address);
 	if (status)
 		return status;
 	sock = listen_at(address, port);
@@ -112,7 +119,7 @@ int metrics_start(struct metrics *metrics, struct stage_ctx *ctx, const char *wh
 	freeaddrinfo(address);
 	if (status)
 		return status;
-	metrics->daemon = MHD_start_daemon(
+	metrics->daemon = HTTP(MHD_start_daemon)(
 		MHD_USE_AUTO_INTERNAL_THREAD | MHD_USE_ITC, 0, NULL, NULL, answer, ctx,
 		MHD_OPTION_LISTEN_SOCKET, sock, MHD_OPTION_CONNECTION_LIMIT, MAX_CONNECTIONS,
 		MHD_OPTION_CONNECTION_TIMEOUT, IDLE_SECONDS, MHD_OPTION_END);
@@ -126,7 +133,7 @@ int metrics_start(struct metrics *metrics, struct stage_ctx *ctx, const char *wh
 void metrics_stop(struct metrics *metrics)
 {
 	if (metrics->daemon)
-		MHD_stop_daemon(metrics->daemon);
+		HTTP(MHD_stop_daemon)(metrics->daemon);
 	free(metrics->url);
 }
 #else
