@@ -68,7 +68,7 @@ test_a_full_disk_leaves_the_last_file() {
 	mkdir out
 	mount -t tmpfs -o size=1m none out
 	saved_once
-	head -c 3M /dev/zero | stagectl put m 2 x=-
+	head -c 9M /dev/zero | stagectl put m 2 x=-
 	expect 1 '"out/good": .*No space left on device' save out/good
 	assert_only_the_good_file
 	stop

@@ -1,8 +1,10 @@
 /* Saving maps that are in use, and restarting a server that keeps its state. */
+#include <fcntl.h>
 #include <pthread.h>
 #include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 #include "io/barrier.h"
@@ -178,7 +180,7 @@ TEST_F(live, tensors_of_all_sizes_keep_their_bytes)
 
 	for (size_t i = 0; i < ARRAY_SIZE(words); i++)
 		words[i] = (int64_t)(i * i);
-	/* More pieces than one request takes, and then some that take several requests. */
+	/* Many that share a chunk of the file, and then some that take several. */
 	for (int64_t key = 0; key < 1500; key++) {
 		int64_t nr = key < 1490 ? key % 150 : (key - 1489) * 70001;
 		struct stage_tensor tensor = { words + key, STAGE_SHAPE(nr), .dtype = STAGE_INT64 };
@@ -199,6 +201,43 @@ TEST_F(live, tensors_of_all_sizes_keep_their_bytes)
 		stage_tuple_release(tuple);
 	}
 	stage_close(copy);
+}
+
+/* Large files take another way to the disk, but for a last piece of less than 1 MiB. */
+TEST_F(live, a_large_file_may_end_anywhere_and_is_checked_throughout)
+{
+	const size_t whole = 9 << 20;
+	struct stage_map *map = NUMBERS(self->rig.ctx, "m");
+	struct stat file;
+	off_t overhead;
+	int fd;
+
+	ASSERT_OK(stage_put(map, 0, &ZEROS(1024), 1, NULL));
+	ASSERT_OK(stage_save(self->rig.ctx, path, NULL));
+	ASSERT_EQ(0, stat(path, &file));
+	overhead = file.st_size - 8192;
+	for (size_t size = whole - 8; size <= whole + 8; size += 8) {
+		static int64_t words[(10 << 20) / 8];
+		const size_t nr = (size - overhead) / 8;
+		const struct stage_tensor tensor = { words, STAGE_SHAPE(nr), .dtype = STAGE_INT64 };
+		struct stage_tuple *tuple;
+
+		memset(words, (int)size % 251, sizeof(words));
+		ASSERT_OK(stage_reset(map));
+		ASSERT_OK(stage_put(map, 0, &tensor, 1, NULL));
+		ASSERT_OK(stage_save(self->rig.ctx, path, NULL));
+		ASSERT_EQ(0, stat(path, &file));
+		ASSERT_EQ(size, file.st_size);
+		ASSERT_OK(stage_reset(map));
+		ASSERT_OK(stage_restore(self->rig.ctx, path, NULL));
+		ASSERT_OK(stage_pop(map, 0, NULL, &tuple));
+		ASSERT_EQ(0, memcmp(words, tuple->tensors[0].data, 8 * nr));
+		stage_tuple_release(tuple);
+	}
+	ASSERT_LE(0, fd = open(path, O_WRONLY));
+	ASSERT_EQ(2, pwrite(fd, "no", 2, (off_t)whole / 2));
+	close(fd);
+	EXPECT_ERROR(-EBADMSG, "checksum of its tensors", stage_restore(self->rig.ctx, path, NULL));
 }
 
 static int give_up(const struct stage_snapshot_status *status, void *arg)

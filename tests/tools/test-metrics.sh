@@ -39,6 +39,13 @@ test_a_server_serves_its_own() {
 	await "$exporter" 0
 }
 
+test_a_server_without_them_loads_no_tls_library() {
+	serve
+	output=$(<"/proc/$server/maps")
+	assert_output 'libstage\.so'
+	assert_eq '' "$(sed -En '/lib(microhttpd|zip|gnutls|crypto)/p' <<<"$output")"
+}
+
 test_prometheus_accepts_the_response() {
 	need_program promtool
 	start serve
