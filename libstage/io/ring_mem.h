@@ -35,11 +35,32 @@ static inline void fetch_to_write(const void *addr)
 #endif
 }
 
+/*
+ * With a request or two at a time, there is nothing ahead to ask for, and each line would be missed
+ * in turn. So a side that sees fewer new entries than this asks for all that it will touch at once.
+ */
+#define FEW_ENTRIES 4
+
 /* Prefetches the arguments that follow @args. The address need not be valid. */
 static inline void fetch_args_to_write(const char *args)
 {
 	fetch_to_write(args + AHEAD_BYTES);
 	fetch_to_write(args + AHEAD_BYTES + 64);
+}
+
+/* These two are for the arguments of one small tensor, wherever they begin in their line. */
+static inline void fetch_record_to_write(const char *args)
+{
+	fetch_to_write(args);
+	fetch_to_write(args + 64);
+	fetch_to_write(args + 128);
+}
+
+static __hot_inline void fetch_record_to_read(const char *args)
+{
+	__builtin_prefetch(args);
+	__builtin_prefetch(args + 64);
+	__builtin_prefetch(args + 128);
 }
 
 static inline void fetch_args_to_read(const char *area, const uint32_t *off)

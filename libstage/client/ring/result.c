@@ -115,6 +115,7 @@ static inline int view_records(struct stage_ring *ring, const struct stage_cqe *
 	int nr = cqe->nr_tensors;
 
 	ring_mark_delivered(ring);
+	ring->next_cq_args = cqe->arg_off + cqe->arg_len;
 	for (int i = 0; view_record(&tensors[i], ring->ctx->pool, record), ++i < nr;)
 		record = record_next(record);
 	return nr;
@@ -254,6 +255,7 @@ int stage_cqe_take(struct stage_ring *ring, const struct stage_cqe *cqe,
 		tensors_locate(ring->ctx, cqe_first_record(ring, cqe), result->tensors,
 			       cqe->nr_tensors);
 	ring_mark_taken(ring);
+	ring->next_cq_args = cqe->arg_off + cqe->arg_len;
 	*tuplep = &result->tuple;
 	return 0;
 }

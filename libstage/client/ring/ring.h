@@ -19,6 +19,7 @@ struct stage_ring {
 	uint32_t entries;
 	uint32_t sq_tail, sq_published;
 	uint32_t cq_head, cq_tail; /* the tail as last read */
+	uint32_t next_cq_args;	   /* a guess at where the next result's arguments begin */
 	bool head_taken;	   /* the result at @cq_head */
 	uint32_t withdraw_from;	   /* the SQ index after that of the last request given up */
 	bool giving_up;		   /* until the server has started the last give-up */

@@ -20,6 +20,21 @@ static uint32_t enough(struct stage_ring *ring, uint32_t nr)
 	return ready >= nr ? ready : ring_backlogged(ring) ? ring_ready(ring) : 0;
 }
 
+/* For a ring with few requests in flight, whose completions have just begun to come. */
+static __hot_inline void fetch_for_next_turn(const struct stage_ring *ring, bool ready)
+{
+	const struct ring_mem *mem = &ring->mem;
+
+	if (ready) {
+		__builtin_prefetch(&mem->cqes[ring->cq_head & mem->mask]);
+		__builtin_prefetch(&mem->cqes[(ring->cq_tail - 1) & mem->mask]);
+		fetch_record_to_read(mem->cq_args + ring->next_cq_args);
+	}
+	fetch_to_write(&mem->sqes[ring->sq_tail & mem->mask]);
+	fetch_to_write(&mem->sqes[(ring->sq_tail + 1) & mem->mask]);
+	fetch_record_to_write(mem->sq_args);
+}
+
 static uint32_t spin_for(struct stage_ring *ring, uint32_t nr, uint64_t deadline)
 {
 	uint32_t ready;
@@ -32,6 +47,9 @@ static uint32_t spin_for(struct stage_ring *ring, uint32_t nr, uint64_t deadline
 		if (ring->server_ring)
 			server_poll_others(ring->server_ring);
 		ready = enough(ring, nr);
+		if (ring->cq_tail != tail && !ring->server_ring &&
+		    stage_ring_in_flight(ring) < FEW_ENTRIES)
+			fetch_for_next_turn(ring, ready);
 		if (ring->cq_tail != tail)
 			spin_succeeded(&ring->spin, ring->cq_tail - tail);
 		if (!ready && ring->cq_tail != tail && deadline_passed(deadline))

@@ -161,6 +161,18 @@ static void start_requests(struct server_ring *ring, uint32_t end, bool until_fu
 	slice_spend(slice, step);
 }
 
+/* A client that had nothing in flight has written its arguments at the start of their area. */
+static __hot_inline void fetch_for_few(const struct server_ring *ring, uint32_t tail)
+{
+	const struct ring_mem *mem = &ring->mem;
+
+	__builtin_prefetch(&mem->sqes[ring->sq_head & mem->mask]);
+	__builtin_prefetch(&mem->sqes[(tail - 1) & mem->mask]);
+	fetch_record_to_read(mem->sq_args);
+	fetch_to_write(&mem->cqes[ring->cq_tail & mem->mask]);
+	fetch_record_to_write(mem->cq_args + ring->cq_args.tail);
+}
+
 uint32_t ring_serve(struct server_ring *ring, uint32_t limit, bool until_full)
 {
 	struct conn *conn = ring->conn;
@@ -171,6 +183,8 @@ uint32_t ring_serve(struct server_ring *ring, uint32_t limit, bool until_full)
 		return 0;
 	/* Pairs with the client's release, which follows its SQEs, arguments and CQ head. */
 	tail = load_acquire(&ring->mem.header->sq_tail);
+	if (tail - head < FEW_ENTRIES && !conn_is_embedded(conn))
+		fetch_for_few(ring, tail);
 	if (unlikely(!tail_is_sane(ring, tail))) {
 		conn_break(conn);
 		return 0;
