@@ -13,6 +13,8 @@
 #define DEPTH	   8
 #define CHUNK_SIZE (UINT64_C(1) << 20)
 #define ALL_CHUNKS (DEPTH * CHUNK_SIZE)
+/* What is copied at a time, so that the checksum finds it in the cache. Whole pages. */
+#define PIECE_SIZE (192 << 10)
 /* For less than this, a call costs more than it saves. */
 #define WORTH_A_CALL (16 << 10)
 
@@ -223,7 +225,14 @@ static int copy_on_host(struct stream *stream, char *staged, uint64_t address, s
 
 int stream_add(struct stream *stream, void *bytes, uint64_t size)
 {
-	return add(stream, copy_on_host, (uintptr_t)bytes, size);
+	uintptr_t address = (uintptr_t)bytes;
+	int ret = 0;
+
+	for (uint64_t len; size && !ret; address += len, size -= len) {
+		len = min_u64(size, PIECE_SIZE - address % PIECE_SIZE);
+		ret = add(stream, copy_on_host, address, len);
+	}
+	return ret;
 }
 
 /* Waits even after a failure, since the card may still use the memory. */
