@@ -37,6 +37,9 @@ NET_SOURCES = \
 	libstage/net/module.h \
 	libstage/net/remote/by_link.c \
 	libstage/net/remote/by_socket.c \
+	libstage/net/remote/flight.h \
+	libstage/net/remote/flight_end.c \
+	libstage/net/remote/flight_start.c \
 	libstage/net/remote/give_up.c \
 	libstage/net/remote/handles.c \
 	libstage/net/remote/journal.c \

@@ -51,15 +51,6 @@ void job_free(struct job *job)
 	free(job);
 }
 
-static struct message *answer_to(const struct job *job, int res)
-{
-	const struct stage_sqe *sqe = job_sqe(job);
-
-	return message_answer(
-		ENTRY_RESULT, job->ring->id,
-		(struct stage_cqe){ sqe->user_data, res, sqe->opcode, .key = sqe->key });
-}
-
 void job_enter_line(struct relay *relay, struct job *job)
 {
 	list_del(&job->link);
@@ -94,10 +85,8 @@ bool job_refuse(struct relay *relay, struct job *job, int err, uint8_t cqe_flags
 		refused = library->abort(relay->ctx->conn, job->late, err, cqe_flags);
 		list_as_started(job);
 	} else {
-		job->answer = answer_to(job, err);
-		if (job->answer)
-			job->answer->entry.cqe.flags = cqe_flags;
-		else
+		job->answer = message_answer_to(job->message, err, cqe_flags);
+		if (!job->answer)
 			link_fail(relay->link, fail_nomem());
 		index_job(job, NULL);
 		job_enter_line(relay, job);
@@ -298,9 +287,7 @@ static void finish(struct relay *relay, struct job *job)
 
 static void finish_cancel(struct relay *relay, struct job *job)
 {
-	int res = (int)job->nr_cancelled ?: fail(-ENOENT, "no such request is parked");
-
-	job->answer = answer_to(job, res);
+	job->answer = message_answer_to(job->message, cancel_result(job->nr_cancelled), 0);
 	if (job->answer) {
 		finish(relay, job);
 		return;

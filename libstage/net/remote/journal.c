@@ -48,10 +48,8 @@ static void forget(struct journal *journal, struct message *request)
 /* Completes a request in the server's place. An error gets this thread's message. */
 static void answer(struct remote *remote, struct message *request, int res)
 {
-	const struct stage_sqe *sqe = &request->entry.sqe;
 	struct remote_ring *ring = id_table_get(&remote->rings, request->entry.ring);
-	struct stage_cqe cqe = { sqe->user_data, res, sqe->opcode, .key = sqe->key };
-	struct message *result = message_answer(ENTRY_RESULT, ring->id, cqe);
+	struct message *result = message_answer_to(request, res, 0);
 
 	remote->lost_a_message |= !result;
 	forget(&remote->journal, request);
@@ -67,7 +65,7 @@ static void try_cancel(struct remote *remote, struct message *cancel)
 	const struct stage_sqe *sqe = &cancel->entry.sqe;
 	struct message *request, *next;
 	bool all_ended = !cancel->exposed;
-	int nr = 0;
+	unsigned int nr = 0;
 
 	list_for_each_safe(request, next, &remote->journal.unsent, link) {
 		const struct stage_sqe *named = &request->entry.sqe;
@@ -87,7 +85,7 @@ static void try_cancel(struct remote *remote, struct message *cancel)
 		}
 	}
 	if (all_ended)
-		answer(remote, cancel, nr ?: fail(-ENOENT, "no such request is parked"));
+		answer(remote, cancel, cancel_result(nr));
 }
 
 void journal_try_cancel(struct remote *remote)

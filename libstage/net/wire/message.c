@@ -125,6 +125,18 @@ struct message *message_answer(enum entry_type type, uint32_t ring, struct stage
  * already. So a put without payloads needs one byte: getting that shows that the pool is not. A
  * posted put has an overdraft instead.
  */
+struct message *message_answer_to(const struct message *request, int res, uint8_t cqe_flags)
+{
+	const struct stage_sqe *sqe = &request->entry.sqe;
+	struct message *result = message_answer(
+		ENTRY_RESULT, request->entry.ring,
+		(struct stage_cqe){ sqe->user_data, res, sqe->opcode, cqe_flags, .key = sqe->key });
+
+	if (result)
+		result->entry.serial = request->entry.serial;
+	return result;
+}
+
 uint64_t message_room(const struct message *message)
 {
 	const struct stage_sqe *sqe = &message->entry.sqe;

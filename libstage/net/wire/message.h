@@ -40,7 +40,7 @@ struct message {
 	for (struct payload * (payload) = (message)->payloads; \
 	     (payload) < (message)->payloads + (message)->nr_payloads; (payload)++)
 
-/* Has room for @len bytes from the entry on. These six return memory for free(), or NULL. */
+/* Has room for @len bytes from the entry on. These seven return memory for free(), or NULL. */
 struct message *message_alloc(size_t len, uint32_t nr_payloads);
 /* Copies @entry, and the arguments and @attached more bytes from @args. */
 struct message *message_new(const struct entry *entry, const void *args,
@@ -53,12 +53,20 @@ struct message *message_of_result(const struct entry *entry, const void *args, c
 struct message *message_plain(const struct entry *entry, const void *args);
 /* Makes a message of @cqe. An error gets this thread's error message as its argument. */
 struct message *message_answer(enum entry_type type, uint32_t ring, struct stage_cqe cqe);
+/* The same for the result of @request, from somebody who answers in the server's place. */
+struct message *message_answer_to(const struct message *request, int res, uint8_t cqe_flags);
 /* The size of the one buffer that a request needs in the server's pool, or 0. */
 uint64_t message_room(const struct message *message);
 /* Makes the records of its payloads name such a buffer. */
 void message_place_payloads(struct message *message, const struct stage_buffer_record *room);
 /* Frees the messages on @list, and not what their payloads refer to. */
 void messages_free(struct list *list);
+
+/* The result of a cancel that has ended @nr requests. */
+static inline int cancel_result(unsigned int nr)
+{
+	return nr ? (int)nr : fail(-ENOENT, "no such request is parked");
+}
 
 static inline char *message_args(const struct message *message)
 {
