@@ -38,18 +38,18 @@ print(json.dumps(functools.reduce(dict.get, sys.argv[1:], json.load(sys.stdin)))
 		"${@:2}" <run.json)"
 }
 
-test_alternates_and_takes_the_ratio_of_medians() {
+test_alternates_and_takes_the_median_of_the_rounds() {
 	recites ours rings items_per_s 9e6 1.2e6 6e6 8e6 5e6
 	recites peers/zeromq zeromq items_per_s 1e6 1e6 1e6 1e6 1e6
 	recites peers/boost spsc items_per_s 30e6 12e6 1e6 12e6 50e6
 	driver ring_vs_
 	assert_status 0
 	assert_eq "$(printf 'zeromq spsc rings %.0s' {1..5})" "$(tr '\n' ' ' <calls)"
-	assert_json '{"ring_vs_spsc": 0.5, "ring_vs_zeromq": 6.0}' ratios
+	assert_json '{"ring_vs_spsc": 0.3, "ring_vs_zeromq": 6.0}' ratios
 	assert_json '[0.1, 6.0]' ranges ring_vs_spsc
 	assert_json 50000000.0 sides spsc items_per_s most
 	assert_output 'ring_vs_zeromq +\| 6.00 M/s \(1.20-9.00\) .*\| 6.00 .*\| 4 +\| met'
-	assert_output 'ring_vs_spsc .*\| 0.500 .*\| 1 +\| short'
+	assert_output 'ring_vs_spsc .*\| 0.300 .*\| 1 +\| short'
 }
 
 test_less_latency_is_better() {

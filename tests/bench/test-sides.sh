@@ -24,6 +24,8 @@ test_streams() {
 
 test_large_items() {
 	assert_runs ours copied_4m 8 bytes_per_s
+	assert_runs ours whole_32m 2 bytes_per_s
+	assert_runs ours copied_32m 2 bytes_per_s
 }
 
 test_low_rates() {

@@ -89,6 +89,8 @@ SIDES = (
     peer("boost", "boost_queue_batches"),
     ours("threads_posted"),
     limit("condvar"),
+    ours("copied_32m"),
+    ours("whole_32m"),
     ours("copied_64k"),
     ours("whole_64k"),
     limit("bare_ring"),
@@ -186,7 +188,7 @@ RATIOS = (
     Ratio("advice_hosting", 1.1, "rings", ("standalone",)),
     Ratio("advice_posting", 1.1, "posted", ("blocking",)),
     Ratio("advice_batches", 1.1, "batches", ("posted",)),
-    Ratio("advice_buffers", 1.1, "whole_64k", ("copied_64k",)),
+    Ratio("advice_buffers", 1.1, "whole_32m", ("copied_32m",)),
     Ratio("advice_views", 1.1, "rings", ("rings_taking",)),
 )
 

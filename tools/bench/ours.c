@@ -24,6 +24,8 @@ const struct bench_case bench_cases[] = {
 	{ "whole_64k", STREAM(PROCESSES, IN_PLACE, LARGE_BYTES, LARGE_DEPTH, LARGE_DEPTH) },
 	{ "copied_64k", STREAM(PROCESSES, RINGS, LARGE_BYTES, LARGE_DEPTH, LARGE_DEPTH) },
 	{ "copied_4m", STREAM(PROCESSES, BLOCKING, 4 * MiB, 8) },
+	{ "whole_32m", STREAM(PROCESSES, IN_PLACE, 32 * MiB, 2, 2) },
+	{ "copied_32m", STREAM(PROCESSES, RINGS, 32 * MiB, 2, 2) },
 	{ "low_rate", STREAM(PROCESSES, BLOCKING, ITEM_BYTES, DEPTH, .rate = 10000) },
 	{ "low_rate_no_spin", STREAM(PROCESSES, BLOCKING, ITEM_BYTES, DEPTH, .rate = 10000,
 				     .open_flags = STAGE_OPEN_NO_SPIN) },

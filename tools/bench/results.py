@@ -39,7 +39,7 @@ def figures_of(sides: Record) -> dict[str, float]:
 
 
 def record_of(samples: Samples, absent: dict[str, str]) -> Record:
-    """A ratio is that of the medians, and its range is that of the single rounds."""
+    """A ratio is the median of its rounds, since a machine's speed changes between them."""
     sides = summarise({side: rows for side, rows in samples.items() if side not in absent})
     ratios, ranges, missing = {}, {}, {}
     for ratio in RATIOS:
@@ -49,7 +49,7 @@ def record_of(samples: Samples, absent: dict[str, str]) -> Record:
             other = sides[best_other(ratio, sides)][ratio.metric]
             pairs = zip(ours["samples"], other["samples"], strict=True)
             rounds = [advantage(ratio, *pair) for pair in pairs]
-            ratios[ratio.name] = advantage(ratio, ours["median"], other["median"])
+            ratios[ratio.name] = statistics.median(rounds)
             ranges[ratio.name] = [min(rounds), max(rounds)]
         elif all(name in sides or name in absent for name in names):
             missing[ratio.name] = next(absent[name] for name in names if name in absent)
