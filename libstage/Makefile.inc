@@ -13,7 +13,7 @@ libstage_libinternal_la_CFLAGS = $(AM_CFLAGS) $(TUNING_CFLAGS) $(TLS_CFLAGS) -fv
 libstage_libinternal_la_LIBADD = $(URING_LIBS)
 
 # current:revision:age. It changes once for each release, as docs/compatibility.md says.
-LIBSTAGE_VERSION_INFO = 0:0:0
+LIBSTAGE_VERSION_INFO = 1:0:1
 
 lib_LTLIBRARIES = libstage/libstage.la
 libstage_libstage_la_SOURCES =

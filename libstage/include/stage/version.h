@@ -13,7 +13,7 @@
  * define STAGE_VERSION_MAJOR - The three numbers of the release, for use in #if.
  */
 #define STAGE_VERSION_MAJOR 0
-#define STAGE_VERSION_MINOR 1
+#define STAGE_VERSION_MINOR 2
 #define STAGE_VERSION_PATCH 0
 
 #endif
