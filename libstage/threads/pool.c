@@ -8,6 +8,9 @@
 #include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
+#ifdef __SSE2__
+#include <emmintrin.h>
+#endif
 
 #include "core/containers/list.h"
 #include "core/error.h"
@@ -21,6 +24,7 @@
 /* The least size to copy in parallel. A copy must last much longer than waking a thread. */
 #define PARALLEL_COPY_MIN BIT(21)
 #define COPY_GRAIN	  BIT(19)
+#define CACHE_LINE	  64
 
 struct job {
 	stage_range_fn *fn;
@@ -229,11 +233,34 @@ struct copy {
 	const char *src;
 };
 
+/*
+ * Stores whole cache lines straight to memory. An ordinary store first fetches its line, often from
+ * the CPU that last read the buffer. memcpy() avoids that only past the size of the largest cache.
+ */
+static void copy_past_caches(char *dst, const char *src, size_t len)
+{
+	size_t done = 0;
+
+#ifdef __SSE2__
+	done = min_u64(-(uintptr_t)dst % CACHE_LINE, len);
+	memcpy(dst, src, done);
+	for (; len - done >= CACHE_LINE; done += CACHE_LINE) {
+#pragma GCC unroll 4
+		for (size_t i = 0; i < CACHE_LINE; i += sizeof(__m128i))
+			_mm_stream_si128((void *)(dst + done + i),
+					 _mm_loadu_si128((void *)(src + done + i)));
+	}
+	/* A later release does not order such stores. */
+	_mm_sfence();
+#endif
+	memcpy(dst + done, src + done, len - done);
+}
+
 static void copy_range(size_t begin, size_t end, void *arg)
 {
 	const struct copy *copy = arg;
 
-	memcpy(copy->dst + begin, copy->src + begin, end - begin);
+	copy_past_caches(copy->dst + begin, copy->src + begin, end - begin);
 }
 
 /* Out of line, so that a small copy is one comparison and a jump to memcpy(). */

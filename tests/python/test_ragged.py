@@ -1,6 +1,7 @@
 """libstage.Ragged."""
 
 import pickle
+import weakref
 
 import numpy as np
 import pytest
@@ -49,3 +50,24 @@ def test_a_dtype_that_numpy_lacks(session):
 def test_bad_offsets(offsets):
     with pytest.raises(libstage.InvalidArgument, match="offsets"):
         Ragged(np.arange(3), offsets)
+
+
+def test_a_loop_changes_no_row_that_can_still_be_seen_and_inherits_no_change():
+    ragged = libstage.Ragged(np.arange(78), np.arange(13).cumsum())
+    expected = [ragged[i].tolist() for i in range(len(ragged))]
+    assert [row.tolist() for row in ragged] == expected
+    for hold in (lambda row: row), memoryview, (lambda row: row[:]), iter:
+        assert [list(held) for held in [hold(row) for row in ragged]] == expected
+    weak = [weakref.ref(row) for row in ragged]
+    assert len({*map(id, weak)}) == len(ragged)
+
+    def freeze(row):
+        row.flags.writeable = False
+
+    def refill(row):
+        row.__setstate__(np.arange(3).__reduce__()[2])
+
+    for change in freeze, refill, (lambda row: row.resize(1, len(row), refcheck=False)):
+        for row, values in zip(ragged, expected, strict=True):
+            assert (row.tolist(), row.flags.writeable) == (values, True)
+            change(row)

@@ -96,6 +96,8 @@ STAGE_API void stage_parallel_for(struct stage_thread_pool *pool, size_t count, 
  * @dst: Where to; it does not overlap @src.
  * @src: Where from.
  * @len: How many bytes.
+ *
+ * On x86-64 a copy of that size bypasses the caches, since its reader is usually another CPU.
  */
 STAGE_API void stage_parallel_memcpy(struct stage_thread_pool *pool, void *dst, const void *src,
 				     size_t len);

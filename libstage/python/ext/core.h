@@ -315,8 +315,8 @@ int result_prep_end(const struct result *result, struct stage_sqe *sqe, struct s
 void result_ended(struct result *result, enum ending ending);
 /* Returns the tuples that have not reached their callers, before the context closes. */
 void results_give_back(struct context *context);
-/* Hands the tuple over, as a pair of its key and its values, or of a batch's keys and columns. */
-PyObject *result_kept_item(struct result *self, void *unused);
+/* Hands the tuple over, as a pair of @key and its values. None stands for its own key. */
+PyObject *result_keep_as(struct result *self, PyObject *key);
 int handle_set_kept(struct handle *handle, PyObject *results, void *unused);
 int handle_set_popped(struct handle *handle, PyObject *results, void *unused);
 

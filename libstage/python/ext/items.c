@@ -27,7 +27,7 @@ static PyObject *read_item(struct items *self, PyObject *key)
 	if (!result)
 		return NULL;
 	item = result == Py_None ? PyObject_CallMethod((PyObject *)self, "_read", "O", key) :
-				   result_kept_item((struct result *)result, NULL);
+				   result_keep_as((struct result *)result, key);
 	Py_DECREF(result);
 	return item;
 }

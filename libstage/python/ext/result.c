@@ -216,7 +216,7 @@ int handle_set_popped(struct handle *handle, PyObject *results, void *unused)
 	return done ? 0 : -1;
 }
 
-/* These two hand the tuple over as they give it. Like an assignment, they are no call. */
+/* These hand the tuple over as they give it. Like an assignment, they are no call. */
 static PyObject *result_kept_values(struct result *self, void *unused)
 {
 	if (!check_keepable((PyObject *)self))
@@ -225,17 +225,23 @@ static PyObject *result_kept_values(struct result *self, void *unused)
 	return Py_NewRef(self->tensors);
 }
 
-PyObject *result_kept_item(struct result *self, void *unused)
+PyObject *result_keep_as(struct result *self, PyObject *key)
 {
-	PyObject *key = self->keys ? Py_NewRef(self->keys) : PyLong_FromLongLong(self->key);
-	PyObject *item = key ? PyTuple_Pack(2, key, self->tensors) : NULL;
+	PyObject *item;
 
+	key = key == Py_None ? PyLong_FromLongLong(self->key) : Py_NewRef(key);
+	item = key ? PyTuple_Pack(2, key, self->tensors) : NULL;
 	Py_XDECREF(key);
 	if (item && check_keepable((PyObject *)self))
 		keep(self);
 	else
 		Py_CLEAR(item);
 	return item;
+}
+
+static PyObject *result_kept_item(struct result *self, void *unused)
+{
+	return result_keep_as(self, self->keys ?: Py_None);
 }
 
 static PyObject *result_give_back(struct result *self, PyObject *unused)

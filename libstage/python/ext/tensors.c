@@ -103,6 +103,16 @@ static bool add_usual(struct put_tensors *put, const struct handle *handle, unsi
 
 	if (!value)
 		return false;
+	/* A scalar has no shape, so its bits can lie there. */
+	if (Py_TYPE(value) != array_type && value_as_scalar(value, dtype, put->shapes[put->nr])) {
+		put->arrays[put->nr] = NULL;
+		put->views[put->nr].obj = NULL;
+		put->tensors[put->nr] =
+			(struct stage_tensor){ put->shapes[put->nr],
+					       .nbytes = dtype_table[dtype].size, .dtype = dtype };
+		finish_tensor(put, handle->context);
+		return true;
+	}
 	/* A conversion can run Python code, which may take the value out of its container. */
 	Py_INCREF(value);
 	array = value_as_array(value, dtype);

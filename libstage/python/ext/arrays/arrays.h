@@ -19,6 +19,7 @@ struct array {
 	PyObject *base;
 	PyObject *descr;
 	int flags;
+	PyObject *weak_references;
 };
 
 struct dtype {
@@ -65,6 +66,9 @@ static inline void array_describe(PyObject *object, uint32_t dtype, struct stage
  * gives NULL and is left to _convert.py. Only an interrupt is raised.
  */
 PyObject *value_as_array(PyObject *value, uint32_t dtype);
+
+/* The same for a number that suits the dtype, whose bits go to @to. False for any other value. */
+bool value_as_scalar(PyObject *value, uint32_t dtype, void *to);
 
 /* torch.c. Returns as value_as_array(), for a plain tensor of PyTorch's in host memory. */
 PyObject *torch_as_array(PyObject *value, uint32_t dtype);

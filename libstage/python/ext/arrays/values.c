@@ -150,6 +150,16 @@ PyObject *value_as_array(PyObject *value, uint32_t dtype)
 	return array;
 }
 
+bool value_as_scalar(PyObject *value, uint32_t dtype, void *to)
+{
+	if (dtype >= STAGE_STRING || !dtype_table[dtype].scalar || !is_number(value, dtype))
+		return false;
+	if (store(to, value, dtype))
+		return true;
+	PyErr_Clear();
+	return false;
+}
+
 static PyObject *as_array(PyObject *module, PyObject *const *args, Py_ssize_t nr)
 {
 	unsigned long dtype;

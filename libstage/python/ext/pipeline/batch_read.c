@@ -136,40 +136,81 @@ static uint32_t dtype_of(const struct array *array)
 	return 0;
 }
 
-/* Rows: the iterator over a Ragged. It is lazy, since NumPy then reuses one view's memory. */
+/*
+ * Rows: the iterator over a Ragged. As zip() does with its tuple, it points a view at the next row
+ * if the loop has let go of it. It keeps two, since the loop still holds the last.
+ */
 struct rows {
 	PyObject ob_base;
 	struct array *values, *offsets; /* private views, whose shapes nobody can change */
+	struct array *given[2];
+	PyObject *base; /* theirs; not a reference */
 	uint32_t dtype;
 	Py_ssize_t next;
 };
 
+/* Whether nobody else can see a row that was given earlier, and it is still as it was made. */
+static bool can_reuse(const struct rows *self, const struct array *row)
+{
+	const struct array *values = self->values;
+
+	return row && Py_REFCNT((PyObject *)row) == 1 && !row->weak_references &&
+	       row->base == self->base && row->descr == values->descr &&
+	       row->flags == values->flags && row->ndim == 1 && values->ndim == 1 &&
+	       row->strides[0] == values->strides[0];
+}
+
+static PyObject *row_new(const struct rows *self, char *data, int64_t length)
+{
+	int64_t shape[STAGE_MAX_DIMS], strides[STAGE_MAX_DIMS];
+	struct array *values = self->values;
+
+	for (int i = 0; i < values->ndim; i++) {
+		shape[i] = values->shape[i];
+		strides[i] = values->strides[i];
+	}
+	shape[0] = length;
+	return array_strided(self->dtype, values->ndim, shape, strides, data, (PyObject *)values,
+			     !(values->flags & ARRAY_WRITEABLE));
+}
+
 static PyObject *rows_next(struct rows *self)
 {
-	int64_t shape[STAGE_MAX_DIMS], strides[STAGE_MAX_DIMS], start, end;
 	const int64_t *offsets = (const int64_t *)self->offsets->data;
-	struct array *values = self->values;
+	struct array **given = &self->given[self->next % 2], *row = *given;
+	int64_t start, end;
+	char *data;
 
 	if (self->next + 1 >= self->offsets->shape[0])
 		return NULL;
 	start = offsets[self->next++];
 	end = offsets[self->next];
-	if (start < 0 || start > end || end > values->shape[0])
+	if (start < 0 || start > end || end > self->values->shape[0])
 		return raise_error(-EINVAL, "a Ragged's offsets no longer fit its values");
-	for (int i = 0; i < values->ndim; i++) {
-		shape[i] = values->shape[i];
-		strides[i] = values->strides[i];
+	data = self->values->data + start * self->values->strides[0];
+	if (can_reuse(self, row)) {
+		row->data = data;
+		row->shape[0] = end - start;
+		return Py_NewRef((PyObject *)row);
 	}
-	shape[0] = end - start;
-	return array_strided(self->dtype, values->ndim, shape, strides,
-			     values->data + start * values->strides[0], (PyObject *)values,
-			     !(values->flags & ARRAY_WRITEABLE));
+	/* Dropping the old one can run a weak reference's callback, which may iterate too. */
+	row = (struct array *)row_new(self, data, end - start);
+	if (row) {
+		struct array *old = *given;
+
+		self->base = row->base;
+		*given = (struct array *)Py_NewRef((PyObject *)row);
+		Py_XDECREF((PyObject *)old);
+	}
+	return (PyObject *)row;
 }
 
 static void rows_dealloc(struct rows *self)
 {
 	Py_XDECREF((PyObject *)self->values);
 	Py_XDECREF((PyObject *)self->offsets);
+	Py_XDECREF((PyObject *)self->given[0]);
+	Py_XDECREF((PyObject *)self->given[1]);
 	object_free(self);
 }
 
