@@ -132,7 +132,7 @@ extern PyType_Spec context_spec, handle_spec, buffer_spec, ring_spec, fields_spe
 	result_spec, lease_spec, leases_spec;
 extern PyMethodDef dlpack_functions[], name_functions[], set_functions[], array_functions[],
 	value_functions[], torch_functions[], sigint_functions[], stream_functions[],
-	ragged_functions[];
+	ragged_functions[], fields_functions[];
 
 /* Evaluates @call without the GIL, while @owner, a context or a handle, cannot close. */
 #define UNLOCKED(owner, call)                  \
@@ -317,6 +317,9 @@ void result_ended(struct result *result, enum ending ending);
 void results_give_back(struct context *context);
 /* Hands the tuple over, as a pair of @key and its values. None stands for its own key. */
 PyObject *result_keep_as(struct result *self, PyObject *key);
+/* The same pair for a popped @tuple of all fields, with no Result. Takes it over, even if it fails.
+ */
+PyObject *item_of_whole(struct handle *handle, struct stage_tuple *tuple, PyObject *key);
 int handle_set_kept(struct handle *handle, PyObject *results, void *unused);
 int handle_set_popped(struct handle *handle, PyObject *results, void *unused);
 
@@ -414,7 +417,8 @@ bool usual_init(void);
 /* Begins a request with no options. False, with nothing raised, unless @key is None or an int64. */
 bool request_of_usual_key(struct request *request, struct handle *handle, PyObject *key);
 PyObject *handle_put_usual(struct handle *handle, PyObject *const *args, Py_ssize_t nr);
-PyObject *read_usual(struct handle *handle, int op, PyObject *key, PyObject *options);
+/* Gives a pair of the key and the values. */
+PyObject *pop_item_usual(struct handle *handle, PyObject *key, PyObject *options);
 PyObject *handle_read_usual(struct handle *handle, PyObject *const *args, Py_ssize_t nr);
 PyObject *handle_pop_batch_usual(struct handle *handle, PyObject *const *args, Py_ssize_t nr);
 PyObject *context_empty_usual(struct context *context, PyObject *const *args, Py_ssize_t nr);

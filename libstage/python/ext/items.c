@@ -16,20 +16,18 @@ struct items {
 
 static PyObject *read_item(struct items *self, PyObject *key)
 {
-	PyObject *handle = self->handle, *result, *item;
+	PyObject *handle = self->handle, *item;
 
 	if (!handle || Py_TYPE(handle) != handle_type || !self->undrained ||
 	    PyDict_Size(self->undrained))
 		return PyObject_CallMethod((PyObject *)self, "_read", "O", key);
 	Py_INCREF(handle);
-	result = read_usual((struct handle *)handle, STAGE_OP_POP, key, self->options);
+	item = pop_item_usual((struct handle *)handle, key, self->options);
 	Py_DECREF(handle);
-	if (!result)
-		return NULL;
-	item = result == Py_None ? PyObject_CallMethod((PyObject *)self, "_read", "O", key) :
-				   result_keep_as((struct result *)result, key);
-	Py_DECREF(result);
-	return item;
+	if (item != Py_None)
+		return item;
+	Py_DECREF(item);
+	return PyObject_CallMethod((PyObject *)self, "_read", "O", key);
 }
 
 static PyObject *key_after(PyObject *key)

@@ -265,6 +265,7 @@ static bool fill_module(PyObject *module)
 	       !PyModule_AddFunctions(module, array_functions) &&
 	       !PyModule_AddFunctions(module, value_functions) &&
 	       !PyModule_AddFunctions(module, ragged_functions) &&
+	       !PyModule_AddFunctions(module, fields_functions) &&
 	       !PyModule_AddFunctions(module, torch_functions) && usual_init();
 }
 

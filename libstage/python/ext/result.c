@@ -39,6 +39,18 @@ bool result_make_tensors(struct result *result, const struct handle *handle, uin
 	return result->tensors;
 }
 
+/* Clears *@tensors if it fails. */
+static void fill_tensors(PyObject **tensors, struct context *context,
+			 const struct stage_tuple *tuple, bool *any_raw)
+{
+	for (uint32_t i = 0; *tensors && i < tuple->nr_tensors; i++) {
+		PyObject *tensor = tensor_to_python(context, &tuple->tensors[i], any_raw);
+
+		if (!tensor || PyTuple_SetItem(*tensors, i, tensor))
+			Py_CLEAR(*tensors);
+	}
+}
+
 PyObject *result_of_read(struct context *context, struct handle *handle, bool owns,
 			 struct stage_tuple *tuple)
 {
@@ -60,12 +72,7 @@ PyObject *result_of_read(struct context *context, struct handle *handle, bool ow
 	if (handle)
 		handle->last_was_small = small;
 	result_make_tensors(result, handle, tuple->nr_tensors);
-	for (uint32_t i = 0; result->tensors && i < tuple->nr_tensors; i++) {
-		PyObject *tensor = tensor_to_python(context, &tuple->tensors[i], &result->any_raw);
-
-		if (!tensor || PyTuple_SetItem(result->tensors, i, tensor))
-			Py_CLEAR(result->tensors);
-	}
+	fill_tensors(&result->tensors, context, tuple, &result->any_raw);
 	if (handle && owns)
 		result_own(result, handle);
 	else
@@ -216,6 +223,32 @@ int handle_set_popped(struct handle *handle, PyObject *results, void *unused)
 	return done ? 0 : -1;
 }
 
+/* A @key of None stands for @number. */
+static PyObject *item_new(PyObject *key, int64_t number, PyObject *tensors)
+{
+	PyObject *item;
+
+	key = key == Py_None ? PyLong_FromLongLong(number) : Py_NewRef(key);
+	item = key ? PyTuple_Pack(2, key, tensors) : NULL;
+	Py_XDECREF(key);
+	return item;
+}
+
+PyObject *item_of_whole(struct handle *handle, struct stage_tuple *tuple, PyObject *key)
+{
+	PyObject *tensors = PyType_GenericAlloc(handle->tuple_type, tuple->nr_tensors), *item;
+	bool any_raw;
+
+	fill_tensors(&tensors, handle->context, tuple, &any_raw);
+	item = tensors ? item_new(key, tuple->key, tensors) : NULL;
+	Py_XDECREF(tensors);
+	/* The server is in this process, so this does not wait. */
+	if (!item && !handle_closed(handle))
+		stage_return(handle->map, tuple);
+	stage_tuple_release(tuple);
+	return item;
+}
+
 /* These hand the tuple over as they give it. Like an assignment, they are no call. */
 static PyObject *result_kept_values(struct result *self, void *unused)
 {
@@ -227,11 +260,8 @@ static PyObject *result_kept_values(struct result *self, void *unused)
 
 PyObject *result_keep_as(struct result *self, PyObject *key)
 {
-	PyObject *item;
+	PyObject *item = item_new(key, self->key, self->tensors);
 
-	key = key == Py_None ? PyLong_FromLongLong(self->key) : Py_NewRef(key);
-	item = key ? PyTuple_Pack(2, key, self->tensors) : NULL;
-	Py_XDECREF(key);
 	if (item && check_keepable((PyObject *)self))
 		keep(self);
 	else

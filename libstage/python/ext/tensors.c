@@ -263,3 +263,28 @@ static PyType_Slot fields_slots[] = {
 PyType_Spec fields_spec = {
 	"libstage._core.Fields", 0, 0, Py_TPFLAGS_DEFAULT | Py_TPFLAGS_BASETYPE, fields_slots,
 };
+
+static void fields_dealloc(PyObject *self)
+{
+	static destructor dealloc;
+	PyTypeObject *type = Py_TYPE(self);
+
+	dealloc = dealloc ?: (destructor)PyType_GetSlot(&PyTuple_Type, Py_tp_dealloc);
+	dealloc(self);
+	Py_DECREF((PyObject *)type);
+}
+
+/* A class that Python makes looks for a finalizer and for slots in each instance that it frees. */
+static PyObject *fields_subclass(PyObject *module, PyObject *base)
+{
+	static PyType_Slot slots[] = { { Py_tp_dealloc, fields_dealloc }, {} };
+	static PyType_Spec spec = { "libstage._results.Tuple", 0, 0,
+				    Py_TPFLAGS_DEFAULT | Py_TPFLAGS_BASETYPE, slots };
+
+	return PyType_FromSpecWithBases(&spec, base);
+}
+
+PyMethodDef fields_functions[] = {
+	{ "fields_subclass", fields_subclass, METH_O },
+	{},
+};

@@ -57,8 +57,10 @@ bool request_of_usual_key(struct request *request, struct handle *handle, PyObje
 	int overflow = 0;
 
 	/* Its list of fields is long, and is read only as far as it is filled. */
-	memset(request, 0, offsetof(struct request, fields));
-	request->opts.size = sizeof(request->opts);
+	request->tag = request->mask = request->token = request->key = 0;
+	request->terms = (struct stage_batch_terms){};
+	request->opts = (struct stage_opts){ sizeof(request->opts) };
+	request->batched = false;
 	request->handle = handle;
 	request->key_object = key;
 	if (PyLong_CheckExact(key))
@@ -123,6 +125,9 @@ static struct stage_tuple *pop_at_once(const struct request *request)
 	struct stage_map *map = request->handle->map;
 	struct stage_tuple *tuple = NULL;
 
+	if (!request->handle->context->hosts || !request->handle->last_was_small ||
+	    request->opts.max_bytes)
+		return NULL;
 	if (request->key_object == Py_None)
 		stage_popitem(map, &no_ask, &tuple);
 	else
@@ -130,26 +135,44 @@ static struct stage_tuple *pop_at_once(const struct request *request)
 	return tuple;
 }
 
-PyObject *read_usual(struct handle *handle, int op, PyObject *key, PyObject *options)
+static bool parse_read(struct request *request, struct handle *handle, PyObject *key,
+		       PyObject *options)
 {
-	struct stage_tuple *tuple = NULL;
-	struct request request;
+	return handle->tuple_type && is_usable(handle) &&
+	       request_of_usual_key(request, handle, key) && parse_options(options, &request->opts);
+}
 
-	if (!handle->tuple_type || !is_usable(handle) ||
-	    !request_of_usual_key(&request, handle, key) || !parse_options(options, &request.opts))
+PyObject *pop_item_usual(struct handle *handle, PyObject *key, PyObject *options)
+{
+	struct stage_tuple *tuple;
+	struct request request;
+	PyObject *result, *item;
+
+	if (!parse_read(&request, handle, key, options))
 		return declined();
-	if (op == STAGE_OP_POP && handle->context->hosts && handle->last_was_small &&
-	    !request.opts.max_bytes)
-		tuple = pop_at_once(&request);
-	return tuple ? result_of_read(handle->context, handle, true, tuple) :
-		       run_read(&request, op);
+	tuple = pop_at_once(&request);
+	if (tuple)
+		return item_of_whole(handle, tuple, key);
+	result = run_read(&request, STAGE_OP_POP);
+	item = result ? result_keep_as((struct result *)result, key) : NULL;
+	Py_XDECREF(result);
+	return item;
 }
 
 PyObject *handle_read_usual(struct handle *handle, PyObject *const *args, Py_ssize_t nr)
 {
+	struct stage_tuple *tuple;
+	struct request request;
+	int op;
+
 	if (nr != 3)
 		return PyErr_Format(PyExc_TypeError, "read_usual takes an op, a key and options");
-	return read_usual(handle, (int)PyLong_AsLong(args[0]), args[1], args[2]);
+	op = (int)PyLong_AsLong(args[0]);
+	if (!parse_read(&request, handle, args[1], args[2]))
+		return declined();
+	tuple = op == STAGE_OP_POP ? pop_at_once(&request) : NULL;
+	return tuple ? result_of_read(handle->context, handle, true, tuple) :
+		       run_read(&request, op);
 }
 
 /* The index of the field that an integer or an interned name stands for, or -1. */
@@ -191,11 +214,9 @@ PyObject *handle_pop_batch_usual(struct handle *handle, PyObject *const *args, P
 	if (nr != 4)
 		return PyErr_Format(PyExc_TypeError,
 				    "pop_batch_usual takes two counts, fields and options");
-	if (!handle->tuple_type || !is_usable(handle) ||
-	    !request_of_usual_key(&request, handle, Py_None) || !parse_size(args[0], &count) ||
+	if (!parse_read(&request, handle, Py_None, args[3]) || !parse_size(args[0], &count) ||
 	    !parse_size(args[1], &min_count) || !min_count || min_count > count ||
-	    count > STAGE_MAX_BATCH || !parse_fields(handle, args[2], &request.terms.ragged) ||
-	    !parse_options(args[3], &request.opts))
+	    count > STAGE_MAX_BATCH || !parse_fields(handle, args[2], &request.terms.ragged))
 		return declined();
 	request.terms.count = count;
 	request.terms.min_count = min_count;

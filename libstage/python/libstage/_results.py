@@ -25,8 +25,9 @@ class Tuple(_core.Fields):
 def tuple_type(indices: tuple[int, ...], names: tuple[str | None, ...]) -> type[Tuple]:
     """Give the class for one choice of fields. It holds their names, so instances need not."""
     positions = {name: position for position, name in enumerate(names) if name}
-    members = {"__slots__": (), "indices": indices, "names": names, "_positions": positions}
-    return type("Tuple", (Tuple,), members)
+    kind = _core.fields_subclass(Tuple)
+    kind.indices, kind.names, kind._positions = indices, names, positions
+    return kind
 
 
 def _restore(indices: tuple[int, ...], names: tuple[str | None, ...], values: Any) -> Tuple:
