@@ -6,7 +6,8 @@
 struct per_thread {
 	int max_parallelism;
 	bool inside_job;
-	uint8_t late; /* an enum stage_late, of @message */
+	bool has_waited; /* as an embedded client, since its last posted put */
+	uint8_t late;	 /* an enum stage_late, of @message */
 	int64_t late_key;
 	char message[STAGE_MAX_MESSAGE + 1];
 };

@@ -1,5 +1,6 @@
 /* Waiting for completions: a short spin, then a flag in the ring, then sleep on the doorbell. */
 #include "client/ring/ring.h"
+#include "core/per_thread.h"
 #include "io/socket.h"
 #include "io/wait/sleep.h"
 #include "server/server.h"
@@ -137,8 +138,10 @@ static int sleep_for(struct stage_ring *ring, uint32_t nr, uint64_t deadline)
 /* Needed after a spin that ran out too: the completion may have come before any sleep. */
 static int end_wait(struct stage_ring *ring, int ret)
 {
-	if (ring->server_ring)
+	if (ring->server_ring) {
 		server_stop_polling(ring->server_ring, false);
+		per_thread()->has_waited = true;
+	}
 	return ret;
 }
 

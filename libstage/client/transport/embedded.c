@@ -1,5 +1,6 @@
 /* The transport of a context in the server's own process: function calls. */
 #include "client/ring/ring.h"
+#include "core/per_thread.h"
 #include "server/server.h"
 
 static int embedded_open_ring(struct stage_ring *ring, uint32_t entries, struct patience patience)
@@ -29,6 +30,12 @@ static void embedded_kick(struct stage_ring *ring)
 
 	if (ring->server_ring) {
 		server_submit(ring->server_ring);
+		return;
+	}
+	/* A put that follows a wait is likely to be an answer, and to have none after it. */
+	if (per_thread()->has_waited) {
+		per_thread()->has_waited = false;
+		server_submit(ring->polled_ring);
 		return;
 	}
 	/* The waker's half of announce_sleep(). */
