@@ -31,7 +31,6 @@ struct pairing {
 	struct server_ring *reader;
 	struct named_map *named; /* NULL at all other times */
 	uint64_t lead;		 /* of the first pop */
-	uint32_t batch;
 	bool any_key;
 };
 

@@ -81,7 +81,6 @@ static void advance_deferral(struct deferral *deferral, uint32_t started, uint32
 /* True if it left requests behind. */
 static bool serve_remote(struct server_ring *ring, bool may_defer)
 {
-	const struct pairing *pairing = &ring->server->polling.pairing;
 	uint64_t now = server_now(ring->server);
 	uint32_t head = ring->sq_head, left = 0;
 	uint32_t share = slice_admits_requests(&ring->server->slice) ? FAIR_SHARE : 0;
@@ -89,10 +88,8 @@ static bool serve_remote(struct server_ring *ring, bool may_defer)
 	if (ring_has_work(ring)) {
 		/* New work shows that its client was alive at the last look, but not since. */
 		ring->conn->seen_alive = max_u64(ring->conn->seen_alive, ring->drained_at);
-		may_defer &= !deferral_is_overdue(&ring->deferral, now);
-		if (may_defer && pairing->named)
-			share = pairing_share(pairing, ring, share, now);
-		left = ring_serve(ring, share, may_defer);
+		left = ring_serve(ring, share,
+				  may_defer && !deferral_is_overdue(&ring->deferral, now));
 		advance_deferral(&ring->deferral, ring->sq_head - head, left, now);
 	}
 	if (!left)

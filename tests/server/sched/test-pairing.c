@@ -3,7 +3,6 @@
 #include "server/maps.h"
 #include "server/ring/submit.h"
 #include "server/sched/lock.h"
-#include "server/sched/pairing.h"
 #include "server/sched/poll.h"
 #include "server/sched/thread.h"
 #include "support/rig.h"
@@ -146,17 +145,14 @@ TEST_F(pairs, go_back_in_order_if_given_up)
 	EXPECT_EQ(1, stage_size(self->map));
 }
 
-TEST_F(pairs, leave_further_puts_for_the_next_batch_but_not_for_long)
+TEST_F(pairs, leave_further_puts_in_the_map)
 {
-	queue_puts(_metadata, self, self->far_map, 0, 4L * BATCH);
-	pop_batch(_metadata, self, variant->by_key, 0);
-	expect_keys(_metadata, self->reader, 0, BATCH);
-	EXPECT_EQ(BATCH, self->served->sq_head);
-
-	self->served->deferral.moved -= PAIRING_PATIENCE;
-	pop_batch(_metadata, self, variant->by_key, BATCH);
-	expect_keys(_metadata, self->reader, BATCH, 2L * BATCH);
-	EXPECT_FALSE(ring_has_work(self->served));
+	queue_puts(_metadata, self, self->far_map, 0, 3L * BATCH);
+	for (int64_t first = 0; first < 3L * BATCH; first += BATCH) {
+		pop_batch(_metadata, self, variant->by_key, first);
+		expect_keys(_metadata, self->reader, first, first + BATCH);
+		EXPECT_FALSE(ring_has_work(self->served));
+	}
 }
 
 TEST_HARNESS_MAIN
