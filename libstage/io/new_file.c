@@ -12,6 +12,8 @@
 #include "core/error.h"
 #include "io/fd.h"
 
+#define MAX_LINKS 40 /* as in the kernel */
+
 /* @path is a copy that this may change. */
 static int open_folder(struct new_file *file, char *path)
 {
@@ -49,6 +51,27 @@ static int open_draft(struct new_file *file)
 	return fail_errno("cannot write \"%s\"", file->path);
 }
 
+/* Where a file that does not exist is to be made: at @path, or where its links lead. */
+static char *follow_links(const char *path)
+{
+	char *at = strdup(path), link[PATH_MAX];
+
+	for (int nr = 0; at && nr < MAX_LINKS; nr++) {
+		ssize_t len = readlink(at, link, sizeof(link));
+		const char *slash = strrchr(at, '/');
+		char *next;
+
+		if (len <= 0)
+			break;
+		if (asprintf(&next, "%.*s%.*s", slash && link[0] != '/' ? (int)(slash + 1 - at) : 0,
+			     at, (int)len, link) < 0)
+			next = NULL;
+		free(at);
+		at = next;
+	}
+	return at;
+}
+
 int new_file_open(struct new_file *file, const char *path)
 {
 	struct stat old;
@@ -57,18 +80,22 @@ int new_file_open(struct new_file *file, const char *path)
 	int ret;
 
 	*file = (struct new_file){ -1, -1, path };
+	if (!replaces && errno != ENOENT)
+		return fail_errno("cannot write \"%s\"", path);
 	if (replaces && !S_ISREG(old.st_mode))
 		return fail(-EINVAL, "\"%s\" is not a regular file", path);
-	target = replaces ? realpath(path, NULL) : strdup(path);
+	target = replaces ? realpath(path, NULL) : follow_links(path);
 	if (!target)
 		return fail_errno("cannot write \"%s\"", path);
 	ret = open_folder(file, target);
 	free(target);
 	if (!ret)
 		ret = open_draft(file);
-	/* Where modes cannot be set, the file only stays more private. */
-	if (!ret && replaces)
+	/* Where the owner or the mode cannot be set, the file stays this user's. */
+	if (!ret && replaces) {
+		(void)!fchown(file->fd, old.st_uid, old.st_gid);
 		fchmod(file->fd, old.st_mode & 0777);
+	}
 	return ret;
 }
 

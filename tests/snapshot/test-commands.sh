@@ -49,6 +49,8 @@ test_what_is_no_snapshot_is_named() {
 	expect 1 'not a regular file' restore out
 	expect 1 'not a regular file' save pipe
 	expect 1 '"absent/file": No such file' save absent/file
+	expect 2 'standard input or output' save -
+	expect 2 'standard input or output' restore -
 }
 
 test_a_link_and_a_mode_are_kept() {
@@ -61,6 +63,25 @@ test_a_link_and_a_mode_are_kept() {
 	assert_eq out/good "$(readlink link)"
 	! cmp -s before out/good || fail "the link's target was not replaced"
 	assert_eq 640 "$(stat -c %a out/good)"
+
+	ln -s new out/dangling
+	ln -s "$PWD/out/dangling" far
+	stagectl save far
+	[ -L far ] && [ -L out/dangling ] && [ -s out/new ] || fail "a link was replaced"
+	ln -s loop loop
+	expect 1 '"loop": .*[Ss]ymbolic link' save loop
+}
+
+# As when root saves over the file of a service, which must still be able to read it.
+test_an_owner_is_kept() {
+	local owner
+
+	saved_once
+	chown 1:1 out/good data 2>/dev/null || chgrp "$(id -G | awk '{ print $NF }')" out/good data
+	owner=$(stat -c %u:%g out/good data)
+	stagectl save out/good
+	stagectl get m 1 x=data
+	assert_eq "$owner" "$(stat -c %u:%g out/good data)"
 }
 
 test_a_full_disk_leaves_the_last_file() {
@@ -72,14 +93,56 @@ test_a_full_disk_leaves_the_last_file() {
 	expect 1 '"out/good": .*No space left on device' save out/good
 	assert_only_the_good_file
 	stop
+	umount out
+}
 
+test_a_server_keeps_its_maps_until_the_disk_takes_them() {
+	local reader
+
+	isolate --mount
+	mkdir out
+	mount -t tmpfs -o size=10m none out
 	serve --state out 2>errors
 	bytes_map m
-	head -c 3M /dev/zero | stagectl put m 2 x=-
-	stop 1
-	grep -q 'the maps are lost.*No space left on device' errors
-	assert_only_the_good_file
+	head -c 900001 /dev/urandom >data
+	for key in {1..12}; do
+		stagectl put m "$key" x=data
+	done
+	park 1 pop m 0 x=never
+	reader=$!
+	kill "$server"
+	wait_until grep -q 'cannot save the maps.*No space left on device' errors
+	await "$reader" 1
+	kill "$server"
+	wait_until mount -o remount,ro out
+	wait_until grep -q 'cannot save the maps.*Read-only' errors
+	mount -o remount,rw,size=20m out
+	await "$server" 0
+
+	serve --state out
+	for key in {1..12}; do
+		stagectl pop m "$key" x=copy
+		cmp data copy
+	done
+	stop
 	umount out
+}
+
+test_a_folder_that_was_removed_is_made_again() {
+	local first
+
+	serve --state state 2>errors
+	first=$server
+	bytes_map m
+	rmdir state
+	serve -e ./other.sock --state state
+	stop
+	kill "$first"
+	wait_until grep -q "holds another server's state" errors
+	mv state other
+	await "$first" 0
+	serve --state state
+	assert_eq m "$(stagectl ls --names)"
 }
 
 test_state_is_restored_once() {
@@ -109,7 +172,8 @@ test_a_start_that_fails_keeps_the_state() {
 	# The address is bad, or this build serves no metrics.
 	run stagectl serve --state state --metrics nowhere
 	[ "$status" -ne 0 ]
-	assert_output 'saved 1 map'
+	[[ $output != *restored* ]] || fail "it restored the state for nothing"
+	expect 1 'saved 1 map' serve --state state --chardev no/name
 	serve --state state
 	stagectl pop m 1 x=copy
 	stop

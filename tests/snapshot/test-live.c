@@ -164,11 +164,48 @@ TEST_F(live, a_full_pool_is_saved_and_fits_again_but_not_in_half)
 	stage_close(ctx);
 
 	opts.pool_limit /= 2;
-	EXPECT_ERROR(-ENOMEM, "the pool cannot supply", stage_open(NULL, &opts, &ctx));
+	EXPECT_ERROR(-ENOMEM, "raise the pool's limit", stage_open(NULL, &opts, &ctx));
 	opts.pool_limit *= 2;
 	ASSERT_OK(stage_open(NULL, &opts, &ctx));
 	EXPECT_EQ(nr, stage_size(find(_metadata, ctx, "m")));
 	stage_close(ctx);
+}
+
+struct hearer {
+	int failures, last;
+};
+
+static int give_up_at_second_failure(const struct stage_snapshot_status *status, void *arg)
+{
+	struct hearer *hearer = arg;
+
+	if (status->flags & STAGE_SNAPSHOT_ENDED)
+		hearer->last = status->res;
+	else if (status->res)
+		hearer->failures++;
+	return hearer->failures == 2;
+}
+
+TEST_F(live, a_state_that_cannot_be_saved_is_tried_until_its_owner_gives_up)
+{
+	struct hearer hearer = { 0 };
+	struct stage_open_opts opts = { sizeof(opts), .state = folder,
+					.state_progress_arg = &hearer };
+	char obstacle[sizeof(path)];
+	struct stage_ctx *ctx;
+
+	snprintf(obstacle, sizeof(obstacle), "%s/maps.stage", folder);
+	/* An owner that cannot be asked must not be kept waiting either. */
+	for (int asked = 0; asked <= 1; asked++) {
+		opts.state_progress = asked ? give_up_at_second_failure : NULL;
+		ASSERT_OK(stage_open(NULL, &opts, &ctx));
+		ASSERT_OK(stage_put(NUMBERS(ctx, "m"), 0, &ZEROS(1024), 1, NULL));
+		ASSERT_EQ(0, mkdir(obstacle, 0700));
+		stage_close(ctx);
+		ASSERT_EQ(0, rmdir(obstacle));
+	}
+	EXPECT_EQ(2, hearer.failures);
+	EXPECT_EQ(-EINVAL, hearer.last);
 }
 
 TEST_F(live, tensors_of_all_sizes_keep_their_bytes)

@@ -23,6 +23,7 @@ struct capture {
 	struct job *job;
 	struct growing index, payloads;
 	uint32_t nr_maps;
+	bool only_copy;	    /* the maps are gone, so a write that fails must release nothing */
 	size_t nr_released; /* of the payloads, which are then in the order of the file */
 };
 

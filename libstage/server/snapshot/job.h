@@ -40,8 +40,9 @@ void job_let_go(struct named_map *named);
 /* capture.c and save.c. @names is @len bytes of names with their NULs; none means all maps. */
 struct capture;
 int capture_maps(struct job *job, const char *names, size_t len, struct capture **capturep);
-/* Both free it. The second takes NULL. */
+/* It may be repeated if the capture is the maps' only copy. */
 int capture_write(struct capture *capture);
+/* Takes NULL. */
 void capture_free(struct capture *capture);
 
 /* restore.c */

@@ -66,7 +66,10 @@ static int save_maps(struct job *job)
 	if (ret >= 0)
 		ret = capture_maps(job, request + lead, ret - lead, &capture);
 	free(request);
-	return ret ?: capture_write(capture);
+	if (!ret)
+		ret = capture_write(capture);
+	capture_free(capture);
+	return ret;
 }
 
 static void job_free(struct job *job)

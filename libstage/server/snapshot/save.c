@@ -96,7 +96,8 @@ static int on_progress(void *arg, uint64_t done)
 	while (end < capture_nr_payloads(capture) &&
 	       blobs_at + capture_payloads(capture)[end].file_end < done)
 		end++;
-	capture_release(capture, end);
+	if (!capture->only_copy)
+		capture_release(capture, end);
 	capture->job->status.done = done;
 	return job_report(capture->job);
 }
@@ -166,6 +167,7 @@ int capture_write(struct capture *capture)
 {
 	struct save save = { capture,
 			     { .version = SNAPSHOT_VERSION, .nr_maps = capture->nr_maps } };
+	size_t len_without_blobs = capture->index.len;
 	int ret = lay_out_blobs(&save);
 
 	memcpy(save.header.magic, SNAPSHOT_MAGIC, sizeof(save.header.magic));
@@ -174,9 +176,10 @@ int capture_write(struct capture *capture)
 	if (!ret)
 		ret = write_parts(&save);
 	job_note(capture->job, ret);
-	capture_release(capture, capture_nr_payloads(capture));
+	if (!capture->only_copy)
+		capture_release(capture, capture_nr_payloads(capture));
 	if (!ret)
-		ret = write_header(&save);
-	capture_free(capture);
+		ret = job_note(capture->job, write_header(&save));
+	capture->index.len = len_without_blobs;
 	return ret;
 }

@@ -3,9 +3,10 @@
  *
  * It is removed before any client is served, so that it is never restored twice. It is taken at the
  * instant at which the rings stop, so it holds the effects of exactly those requests that were
- * answered.
+ * answered. By the time that it is written the maps are gone, so a write that fails is tried again.
  */
 #include <fcntl.h>
+#include <poll.h>
 #include <stdio.h>
 #include <sys/file.h>
 #include <sys/stat.h>
@@ -15,15 +16,18 @@
 #include "io/new_file.h"
 #include "server/gpu/gpu.h"
 #include "server/sched/lock.h"
-#include "server/snapshot/job.h"
+#include "server/snapshot/capture.h"
 #include "server/snapshot/snapshots.h"
 
 #define STATE_NAME "maps.stage"
+/* Between tries to save. Each may fill the disk for a moment, so they get rarer. */
+#define FIRST_PAUSE_MS	 125
+#define LONGEST_PAUSE_MS 8000
 
 struct state {
 	struct job job;
 	int folder;
-	char *path;
+	char *folder_path, *path; /* both absolute */
 	struct capture *capture;
 	int (*step)(struct state *state);
 };
@@ -53,30 +57,44 @@ static int run(struct state *state, int (*step)(struct state *state))
 static void state_free(struct state *state)
 {
 	fd_close(state->folder);
+	free(state->folder_path);
 	free(state->path);
 	free(state);
+}
+
+/* Creates the folder if need be. Returns its descriptor, which holds the lock. */
+static int lock_folder(const char *path)
+{
+	int folder, ret;
+
+	if (mkdir(path, 0700) && errno != EEXIST)
+		return fail_errno("cannot create the state's folder \"%s\"", path);
+	folder = fd_own(open(path, O_RDONLY | O_DIRECTORY | O_CLOEXEC));
+	if (folder < 0)
+		return fail_errno("cannot open the state's folder \"%s\"", path);
+	if (!flock(folder, LOCK_EX | LOCK_NB))
+		return folder;
+	if (errno == EWOULDBLOCK)
+		ret = fail(-EBUSY,
+			   "another server keeps its state in \"%s\", or is still saving it", path);
+	else
+		ret = fail_errno("cannot lock the state's folder \"%s\"", path);
+	fd_close(folder);
+	return ret;
 }
 
 /* Tries a file at once, so that a folder that cannot be written is not found out too late. */
 static int open_folder(struct state *state, const char *folder)
 {
 	struct new_file trial;
-	char *absolute;
-	int ret;
+	int ret = lock_folder(folder);
 
-	if (mkdir(folder, 0700) && errno != EEXIST)
-		return fail_errno("cannot create the state's folder \"%s\"", folder);
-	state->folder = fd_own(open(folder, O_RDONLY | O_DIRECTORY | O_CLOEXEC));
-	if (state->folder < 0)
-		return fail_errno("cannot open the state's folder \"%s\"", folder);
-	if (flock(state->folder, LOCK_EX | LOCK_NB))
-		return errno == EWOULDBLOCK ?
-			       fail(-EBUSY, "another server keeps its state in \"%s\"", folder) :
-			       fail_errno("cannot lock the state's folder \"%s\"", folder);
-	absolute = realpath(folder, NULL);
-	if (!absolute || asprintf(&state->path, "%s/" STATE_NAME, absolute) < 0)
+	if (ret < 0)
+		return ret;
+	state->folder = ret;
+	state->folder_path = realpath(folder, NULL);
+	if (!state->folder_path || asprintf(&state->path, "%s/" STATE_NAME, state->folder_path) < 0)
 		state->path = NULL;
-	free(absolute);
 	if (!state->path)
 		return fail_errno("cannot find the state's folder \"%s\"", folder);
 	ret = new_file_open(&trial, state->path);
@@ -110,8 +128,9 @@ static int restore_if_there(struct state *state)
 	ret = run(state, restore);
 	fd_close(job->file);
 	if (ret)
-		return fail(ret, "cannot restore \"%s\": %s; move it away to start without it",
-			    state->path, stage_last_error());
+		return fail(ret, "cannot restore \"%s\": %s; %smove it away to start without it",
+			    state->path, stage_last_error(),
+			    ret == -ENOMEM ? "raise the pool's limit, or " : "");
 	job_report_end(job, 0);
 	return 0;
 }
@@ -185,20 +204,60 @@ void state_capture(struct server *server)
 		job_note(&state->job, capture_maps(&state->job, "", 0, &state->capture));
 }
 
-static int write_capture(struct state *state)
+/* The folder may have been removed or replaced, and another server may have used the new one. */
+static int regain_folder(struct state *state)
+{
+	struct stat locked, named;
+	int folder;
+
+	if (!fstat(state->folder, &locked) && !stat(state->folder_path, &named) &&
+	    locked.st_dev == named.st_dev && locked.st_ino == named.st_ino)
+		return 0;
+	folder = lock_folder(state->folder_path);
+	if (folder < 0)
+		return folder;
+	if (!faccessat(folder, STATE_NAME, F_OK, 0)) {
+		fd_close(folder);
+		return fail(-EEXIST, "\"%s\" holds another server's state", state->path);
+	}
+	fd_close(state->folder);
+	state->folder = folder;
+	return 0;
+}
+
+static int write_once(struct state *state)
 {
 	struct new_file file;
-	int ret = job_note(&state->job, new_file_open(&file, state->path));
+	int ret = regain_folder(state);
 
-	state->job.file = file.fd;
 	if (ret)
-		capture_free(state->capture);
-	else
+		return ret;
+	ret = new_file_open(&file, state->path);
+	state->job.file = file.fd;
+	if (!ret)
 		ret = capture_write(state->capture);
 	if (!ret)
 		ret = new_file_commit(&file);
 	new_file_close(&file);
 	return ret;
+}
+
+/* Tries until it succeeds or the owner gives up. One that cannot be asked is not kept waiting. */
+static int write_capture(struct state *state)
+{
+	struct job *job = &state->job;
+	int pause = FIRST_PAUSE_MS;
+
+	state->capture->only_copy = true;
+	while (job_note(job, write_once(state)) && job->progress &&
+	       !job->progress(&job->status, job->progress_arg)) {
+		poll(NULL, 0, pause);
+		pause *= pause < LONGEST_PAUSE_MS ? 2 : 1;
+		job->status.res = 0;
+		job->status.done = 0;
+	}
+	capture_free(state->capture);
+	return job->status.res;
 }
 
 void state_write(struct server *server)

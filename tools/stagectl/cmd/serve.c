@@ -16,6 +16,7 @@ static uint64_t pool_limit, mode, replica, task;
 static const char *job, *chardev, *listen_at, *metrics_at, *visible_devices, *state;
 static struct text_list quota_specs;
 static bool no_spin;
+static struct metrics metrics;
 
 static const struct option_def options[] = {
 	{ "pool-limit", OPTION_SIZE, &pool_limit, "SIZE",
@@ -38,25 +39,23 @@ static const struct option_def options[] = {
 	{ NULL },
 };
 
-static int announce(struct stage_ctx *ctx, const struct metrics *metrics)
+static int announce(struct stage_ctx *ctx)
 {
 	print_line(stdout, "ready: serving \"%s\"%s%s as process %d%s%s", stage_endpoint(ctx),
 		   listen_at ? " and " : "", listen_at ? stage_listening(ctx) : "", getpid(),
-		   metrics->url ? ", with metrics at " : "", metrics->url ?: "");
+		   metrics.url ? ", with metrics at " : "", metrics.url ?: "");
 	return flush_stdout();
 }
 
 static int run_until_signalled(struct stage_ctx *ctx, const sigset_t *signals)
 {
-	struct metrics metrics = { 0 };
 	struct stage_ctx *watcher = NULL;
 	int status = STATUS_DONE, received;
 
 	if (metrics_at)
-		status = check(stage_open_proxy(ctx, &watcher)) ?:
-				 metrics_start(&metrics, watcher, metrics_at);
+		status = check(stage_open_proxy(ctx, &watcher)) ?: metrics_start(&metrics, watcher);
 	if (!status)
-		status = announce(ctx, &metrics);
+		status = announce(ctx);
 	if (!status)
 		sigwait(signals, &received);
 	metrics_stop(&metrics);
@@ -94,10 +93,27 @@ static void raise_descriptor_limit(void)
 	setrlimit(RLIMIT_NOFILE, &limit);
 }
 
+/* Says each cause once, however often it comes up. */
+static void say_why_it_stays(const struct stage_snapshot_status *status)
+{
+	static int said;
+
+	if (status->res == said)
+		return;
+	said = status->res;
+	progress_clear();
+	notice("cannot save the maps in \"%s\" yet: %s", state, status->message);
+	notice("trying again until that is mended; \"kill -9 %d\" gives the maps up", getpid());
+}
+
 static int report_state(const struct stage_snapshot_status *status, void *lost)
 {
 	char *summary;
 
+	if (status->res && !(status->flags & STAGE_SNAPSHOT_ENDED)) {
+		say_why_it_stays(status);
+		return 0;
+	}
 	progress_show(status);
 	if (!(status->flags & STAGE_SNAPSHOT_ENDED))
 		return 0;
@@ -186,8 +202,12 @@ static int serve(char **operands)
 
 	for (unsigned int i = 0; i < quota_specs.nr && !status; i++)
 		status = parse_quota(quota_specs.items[i], &quotas[i]);
+	/* First, so that a bad address does not cost a restore and a save. */
+	if (!status && metrics_at)
+		status = metrics_listen(&metrics, metrics_at);
 	if (!status)
 		status = open_and_run(quotas);
+	metrics_stop(&metrics);
 	for (unsigned int i = 0; i < quota_specs.nr; i++)
 		free((char *)quotas[i].container);
 	return status;

@@ -1,5 +1,6 @@
 /* stagectl save and restore. */
 #include <stdlib.h>
+#include <string.h>
 
 #include "../client.h"
 #include "../progress.h"
@@ -18,9 +19,12 @@ static int run(char **operands, __typeof__(stage_save) *call)
 	struct stage_snapshot_opts opts = { sizeof(opts), .progress = report,
 					    .progress_arg = &last };
 	struct stage_ctx *ctx;
-	int ret, status = client_connect(&ctx);
+	int ret, status;
 	char *summary;
 
+	if (strcmp(operands[0], "-") == 0)
+		return misuse("a snapshot cannot go through standard input or output: name a file");
+	status = client_connect(&ctx);
 	if (status)
 		return status;
 	while (operands[1 + opts.nr_maps])

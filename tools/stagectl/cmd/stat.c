@@ -88,7 +88,7 @@ static int serve_metrics(void)
 	/* Only now, so that --wait can be interrupted. The library's threads block all signals. */
 	block_ending_signals(&signals);
 	if (!status)
-		status = metrics_start(&metrics, ctx, metrics_at);
+		status = metrics_listen(&metrics, metrics_at) ?: metrics_start(&metrics, ctx);
 	if (!status) {
 		print_line(stdout, "ready: metrics at %s", metrics.url);
 		status = flush_stdout() ?: await_end(ctx, &signals);

@@ -82,9 +82,11 @@ int output_open(struct output *output, const char *path)
 		output->fd = open_temporary(output);
 	if (output->fd < 0)
 		return output_error(output);
-	/* Copy the old file's mode. Ignore a failure: some file systems have no modes. */
-	if (exists && output->target)
+	/* Copy the old file's owner and mode, where this user and the file system allow it. */
+	if (exists && output->target) {
+		(void)!fchown(output->fd, st.st_uid, st.st_gid);
 		fchmod(output->fd, st.st_mode & 0777);
+	}
 	return STATUS_DONE;
 }
 

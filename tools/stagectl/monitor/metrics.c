@@ -102,7 +102,7 @@ static int listen_at(struct addrinfo *address, char port[NI_MAXSERV])
 	return -1;
 }
 
-int metrics_start(struct metrics *metrics, struct stage_ctx *ctx, const char *where)
+int metrics_listen(struct metrics *metrics, const char *where)
 {
 	struct addrinfo *address;
 	char port[NI_MAXSERV];
@@ -119,14 +119,20 @@ int metrics_start(struct metrics *metrics, struct stage_ctx *ctx, const char *wh
 	freeaddrinfo(address);
 	if (status)
 		return status;
-	metrics->daemon = HTTP(MHD_start_daemon)(
-		MHD_USE_AUTO_INTERNAL_THREAD | MHD_USE_ITC, 0, NULL, NULL, answer, ctx,
-		MHD_OPTION_LISTEN_SOCKET, sock, MHD_OPTION_CONNECTION_LIMIT, MAX_CONNECTIONS,
-		MHD_OPTION_CONNECTION_TIMEOUT, IDLE_SECONDS, MHD_OPTION_END);
-	if (!metrics->daemon)
-		return failure("--metrics %s: the HTTP server could not start", where);
+	metrics->sock = sock;
 	metrics->url =
 		format("http://%.*s:%s" PATH, (int)(strrchr(where, ':') - where), where, port);
+	return STATUS_DONE;
+}
+
+int metrics_start(struct metrics *metrics, struct stage_ctx *ctx)
+{
+	metrics->daemon = HTTP(MHD_start_daemon)(
+		MHD_USE_AUTO_INTERNAL_THREAD | MHD_USE_ITC, 0, NULL, NULL, answer, ctx,
+		MHD_OPTION_LISTEN_SOCKET, metrics->sock, MHD_OPTION_CONNECTION_LIMIT,
+		MAX_CONNECTIONS, MHD_OPTION_CONNECTION_TIMEOUT, IDLE_SECONDS, MHD_OPTION_END);
+	if (!metrics->daemon)
+		return failure("%s: the HTTP server could not start", metrics->url);
 	return STATUS_DONE;
 }
 
@@ -134,12 +140,20 @@ void metrics_stop(struct metrics *metrics)
 {
 	if (metrics->daemon)
 		HTTP(MHD_stop_daemon)(metrics->daemon);
+	else if (metrics->url)
+		close(metrics->sock);
 	free(metrics->url);
+	*metrics = (struct metrics){ 0 };
 }
 #else
-int metrics_start(struct metrics *metrics, struct stage_ctx *ctx, const char *where)
+int metrics_listen(struct metrics *metrics, const char *where)
 {
 	return built_without("--metrics", "libmicrohttpd", "libmicrohttpd-dev");
+}
+
+int metrics_start(struct metrics *metrics, struct stage_ctx *ctx)
+{
+	return STATUS_FAILED;
 }
 
 void metrics_stop(struct metrics *metrics)

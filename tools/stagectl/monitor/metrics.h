@@ -4,14 +4,14 @@
 #include "../util.h"
 
 struct metrics {
+	char *url; /* NULL until it listens */
+	int sock;  /* the daemon's, once that runs */
 	struct MHD_Daemon *daemon;
-	char *url;
 };
 
-/*
- * Listens at @where, which is ADDRESS:PORT, and answers on a thread of its own. Samples leave out
- * one client, which is to be @ctx. Returns an enum status.
- */
-int metrics_start(struct metrics *metrics, struct stage_ctx *ctx, const char *where);
+/* Takes the address @where, which is ADDRESS:PORT. Both return an enum status. */
+int metrics_listen(struct metrics *metrics, const char *where);
+/* Then answers on a thread of its own. Samples leave out one client, which is to be @ctx. */
+int metrics_start(struct metrics *metrics, struct stage_ctx *ctx);
 /* Harmless on zeros, or after a start that failed. */
 void metrics_stop(struct metrics *metrics);
