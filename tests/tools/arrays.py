@@ -184,7 +184,9 @@ def npz():
         Path("bad.npz").write_bytes(content)
         assert_refused("m", "bad.npz", cause)
     assert_refused("m", "absent.npz", "No such file")
+    assert b"--raw" in stagectl("put", "blobs", "1", "bad.npz", status=1).stderr
     stagectl("put", "m", "9", "all.npz")
+    assert b"in the .npy format" in stagectl("get", "m", "9", "text=text.npz").stderr
 
 
 def write_safetensors(path, header, data):
@@ -221,7 +223,8 @@ def safetensors():
         assert_refused("m", "bad.safetensors", cause)
     good = Path("a.safetensors").read_bytes()
     for content, cause in (
-        (b"version https://git-lfs", "not a .safetensors file"),
+        (b"<!DOCTYPE html>", "not a .safetensors file"),
+        (b"version https://git-lfs.github.com/spec/v1\n", "Git LFS pointer"),
         (good.replace(b"{", b"[", 1), "damaged"),
         *((good[:length], "cut off") for length in (0, 5, 50, len(good) - 1)),
     ):

@@ -1,7 +1,9 @@
 #include "archive.h"
 
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/stat.h>
 
 /* numpy.savez() calls the arrays that it is given without names arr_0, arr_1 and so on. */
 #define UNNAMED "arr_"
@@ -17,9 +19,27 @@ const struct archive_format *archive_format_of(const char *path)
 	return NULL;
 }
 
+/* A clone of a model's or a data set's repository has these until Git LFS fetches the files. */
+static bool is_lfs_pointer(const char *path)
+{
+	static const char start[] = "version https://git-lfs";
+	char found[sizeof(start)];
+	struct stat st;
+	FILE *file = !stat(path, &st) && S_ISREG(st.st_mode) ? fopen(path, "re") : NULL;
+	bool is_pointer = file && fgets(found, sizeof(found), file) && strcmp(found, start) == 0;
+
+	if (file)
+		fclose(file);
+	return is_pointer;
+}
+
 int archive_open(struct archive *archive, const char *path)
 {
 	*archive = (struct archive){ archive_format_of(path), path };
+	if (is_lfs_pointer(path))
+		return failure(
+			"%s: it is only a Git LFS pointer: \"git lfs pull\" fetches the file",
+			path);
 	return archive->format->open(archive);
 }
 

@@ -7,6 +7,7 @@
 
 #include "../client.h"
 #include "../describe.h"
+#include "archive.h"
 #include "npy_header.h"
 
 #define CHUNK_SIZE (1 << 16)
@@ -71,6 +72,9 @@ static int open_binding(struct exporter *exporter, const struct binding *binding
 			       "--raw writes its bytes",
 			       binding->path, binding->label,
 			       stage_dtype_name(binding->field->dtype));
+	if (!binding->raw && archive_format_of(binding->path))
+		notice("%s: it gets field \"%s\" in the .npy format, whatever its name",
+		       binding->path, binding->label);
 	status = open_next(exporter, binding->path);
 	if (!status && binding->offsets_path)
 		return open_next(exporter, binding->offsets_path);

@@ -16,6 +16,8 @@ int importer_bind(struct importer *importer, const struct stage_map *map, const 
 		return bindings_add_operand(bindings, map, operand);
 	archive = &importer->archives[importer->nr_archives++];
 	status = archive_open(archive, operand);
+	if (status && takes_bytes)
+		notice("%s: with --raw, a uint8 field takes the file's bytes unread", operand);
 	if (status)
 		return status;
 	/* An archive that has nothing to do with the map's fields is a file like any other. */
@@ -30,7 +32,7 @@ static int load(const struct binding *binding, struct loaded *loaded)
 		return archive_load(binding, loaded);
 	if (binding->raw && !all_files_are_raw() && archive_format_of(binding->path))
 		notice("%s: field \"%s\" takes the file's bytes, not its arrays; "
-		       "those go to the fields of their names if no field is given",
+		       "for those, give the file alone, and name them as the fields",
 		       binding->path, binding->label);
 	return load_tensor(binding, loaded);
 }
