@@ -5,7 +5,7 @@
 
 stop() {
 	kill "$server"
-	await "$server" "${1-0}"
+	await "$server" 0
 }
 
 # A server with the map m, and the snapshot out/good of its one key.
@@ -67,7 +67,7 @@ test_a_link_and_a_mode_are_kept() {
 	ln -s new out/dangling
 	ln -s "$PWD/out/dangling" far
 	stagectl save far
-	[ -L far ] && [ -L out/dangling ] && [ -s out/new ] || fail "a link was replaced"
+	[[ -L far && -L out/dangling && -s out/new ]] || fail "a link was replaced"
 	ln -s loop loop
 	expect 1 '"loop": .*[Ss]ymbolic link' save loop
 }
