@@ -5,6 +5,7 @@ put that was interrupted or cancelled counts as unanswered.
 """
 
 import asyncio
+import collections
 import contextlib
 import random
 import signal
@@ -19,9 +20,11 @@ from libstage import aio
 GRACE = 0.01
 
 kind, role, endpoint, name, *numbers = sys.argv[1:]
-dice = random.Random(numbers[-1])
+dice = random.Random(numbers[2 if role == "produce" else 0])
 lines, received, leased = [], [], []
 worst = 0.0
+returned = None  # when a lease came, since the ack that follows has no deadline
+endings = collections.Counter()
 armed = False
 
 
@@ -34,17 +37,18 @@ def interrupt(*_):
 
 @contextlib.contextmanager
 def soon():
-    global worst
+    global worst, returned
+    returned = None
     timeout = dice.uniform(1e-4, 3e-3)
     deadline = time.monotonic() + timeout
     try:
         yield timeout
     finally:
-        worst = max(worst, time.monotonic() - deadline)
+        worst = max(worst, (returned or time.monotonic()) - deadline)
 
 
 def value_of(key):
-    return np.full(dice.choice([1, 1, 1, 200]), key)
+    return np.full(dice.choice([1, 1, 1, int(numbers[3])]), key)
 
 
 def put(m, keys, timeout):
@@ -90,11 +94,15 @@ def interruptibly(call, *args):
 
 def read(m, timeout):
     # Python looks for signals after a call, so each result is stored without one.
-    global received, leased
+    global received, leased, returned, armed
     choice = dice.randrange(4)
     if choice == 0:
         with m.lease(timeout=timeout) as lease:
             leased += [lease]
+            # Reading the clock is a call, after which an interrupt would nack the lease.
+            was_armed, armed = armed, False
+            returned = time.monotonic()
+            armed = was_armed
     elif choice == 1:
         received += m.pop_many(4, timeout=timeout)
     else:
@@ -124,7 +132,10 @@ async def await_read(m, timeout):
 
 async def work(m, keys):
     async def attempt(call, *args):
-        return await cancellably(call, *args) if kind == "asyncio" else interruptibly(call, *args)
+        error = await cancellably(call, *args) if kind == "asyncio" else interruptibly(call, *args)
+        endings["timeouts"] += isinstance(error, libstage.Timeout)
+        endings["interrupts"] += isinstance(error, (KeyboardInterrupt, asyncio.CancelledError))
+        return error
 
     for batch in batches(keys):
         while batch:
@@ -149,4 +160,5 @@ assert all(lease.deliveries == 1 for lease in leased), "a lease that reached nob
 for key, (value,) in received + leased:
     assert (value == key).all()
     lines.append(f"got {key}")
+lines += [f"{word} {count}" for word, count in endings.items()]
 print(*lines, f"late {int(worst * 1e9)}", sep="\n")

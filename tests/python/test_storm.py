@@ -1,7 +1,8 @@
 """Producers and consumers in C, Python and asyncio, with short deadlines, while the server is
 stopped and continued and they are interrupted and cancelled.
 
-STAGE_STORM_SECONDS sets the length, and STAGE_TEST_SEED the choices.
+STAGE_TEST_SEED sets the choices, and STAGE_STORM_SECONDS the length. With a length it is also a
+benchmark: some stops then last half a second, which a call that waited for the server would show.
 """
 
 import collections
@@ -25,29 +26,40 @@ WORKERS = {
 }
 GRACE = 0.01  # the workers'
 KEYS_EACH = 1500
+WIDTH = 200  # of the values that need a buffer
+SECONDS = float(os.environ.get("STAGE_STORM_SECONDS", "0"))
 
 
-def run_round(server, m, dice, folder):
+def sleep(seconds, worst):
+    """Note how late this ends, since the machine's own delays are in every figure."""
+    end = time.monotonic_ns() + int(seconds * 1e9)
+    time.sleep(seconds)
+    worst["a bare sleep"] = max(worst["a bare sleep"], time.monotonic_ns() - end)
+
+
+def run_round(server, m, dice, folder, worst):
     """Give the lines that each kind of worker printed."""
 
     def start(kind, role, *numbers):
-        command = [*WORKERS[kind], role, server.endpoint, m.name, *numbers, dice.getrandbits(32)]
+        command = [*WORKERS[kind], role, server.endpoint, m.name, *numbers]
         with open(folder / f"{kind}.{role}", "w") as log:
             worker = stack.enter_context(subprocess.Popen(list(map(str, command)), stdout=log))
         stack.callback(worker.kill)
         return worker
 
     with contextlib.ExitStack() as stack:
-        consumers = [start(kind, "consume") for kind in WORKERS]
+        consumers = [start(kind, "consume", dice.getrandbits(32)) for kind in WORKERS]
         producers = [
-            start(kind, "produce", n * KEYS_EACH, KEYS_EACH) for n, kind in enumerate(WORKERS)
+            start(kind, "produce", n * KEYS_EACH, KEYS_EACH, dice.getrandbits(32), WIDTH)
+            for n, kind in enumerate(WORKERS)
         ]
         deadline = time.monotonic() + 2 * PATIENCE
         while any(producer.poll() is None for producer in producers):
             assert time.monotonic() < deadline and not any(each.poll() for each in consumers)
             with server.stopped():
-                time.sleep(dice.uniform(0, 4 * GRACE))
-            time.sleep(dice.uniform(0, 4 * GRACE))
+                long = SECONDS and not dice.randrange(50)
+                sleep(0.5 if long else dice.uniform(0, 4 * GRACE), worst)
+            sleep(dice.uniform(0, 4 * GRACE), worst)
         m.finish()
         assert [worker.wait(PATIENCE) for worker in producers + consumers] == [0] * 6
     return [(log.stem, *line.split()) for log in folder.iterdir() for line in log.open()]
@@ -55,16 +67,18 @@ def run_round(server, m, dice, folder):
 
 def test_every_key_arrives_exactly_once(server, tmp_path, capsys):
     dice = random.Random(int(os.environ.get("STAGE_TEST_SEED", "1"), 0))
-    end = time.monotonic() + float(os.environ.get("STAGE_STORM_SECONDS", "0"))
-    totals, worst = collections.Counter(), dict.fromkeys(WORKERS, 0)
+    end = time.monotonic() + SECONDS
+    totals, worst = collections.Counter(), dict.fromkeys([*WORKERS, "a bare sleep"], 0)
     with libstage.open(server.endpoint) as session:
         for number in itertools.count():
             m = session.map(f"storm-{number}", ["int64"], capacity=8)
             keys = collections.defaultdict(list)
-            for kind, word, value in run_round(server, m, dice, tmp_path):
+            for kind, word, value in run_round(server, m, dice, tmp_path, worst):
                 keys[word].append(int(value))
                 if word == "late":
-                    worst[kind] = max(worst[kind], int(value))
+                    worst[kind] = max(worst[kind], int(value) - int(GRACE * 1e9))
+                elif word in ("timeouts", "interrupts"):
+                    totals[kind, word] += int(value)
             # A tuple that was on its way back at the end of the stream is in the map by now.
             until(lambda: session.stats()["clients"] == 2)
             assert m.stats()["leased_keys"] == 0
@@ -76,7 +90,11 @@ def test_every_key_arrives_exactly_once(server, tmp_path, capsys):
             session.remove(m.name)
             if time.monotonic() >= end:
                 break
-    lateness = ", ".join(f"{kind} {ns / 1e6 - GRACE * 1e3:.1f} ms" for kind, ns in worst.items())
+    assert all(totals[kind, word] for kind in WORKERS for word in ("timeouts", "interrupts"))
+    lateness = ", ".join(f"{kind} {ns / 1e6:.1f} ms" for kind, ns in worst.items())
     with capsys.disabled():
         print(f"\n{totals['arrived']} keys arrived, and {totals['unanswered']} puts had no answer.")
+        for kind in WORKERS:
+            timeouts, interrupts = totals[kind, "timeouts"], totals[kind, "interrupts"]
+            print(f"{kind}: {timeouts} calls timed out, and {interrupts} were interrupted.")
         print(f"The worst lateness past a deadline and its grace: {lateness}.")

@@ -6,8 +6,8 @@
  *
  * The map has one int64 field. A value is its key, or for some keys WIDTH copies of it. The
  * producer prints "put KEY" or "unanswered KEY", and the consumer "got KEY" until the map is
- * finished. Both end with "late NANOSECONDS", the most by which a call outlasted its deadline.
- * SIGUSR1 interrupts.
+ * finished. Both end with "timeouts COUNT", "interrupts COUNT" and "late NANOSECONDS", the most
+ * by which a call outlasted its deadline. SIGUSR1 interrupts.
  */
 #include <errno.h>
 #include <inttypes.h>
@@ -27,7 +27,7 @@ static struct stage_ctx *ctx;
 static struct stage_map *map;
 static struct stage_ring *ring;
 static struct stage_opts opts = { sizeof(opts) };
-static uint64_t worst;
+static uint64_t worst, nr_timeouts, nr_interrupts;
 
 static void must(bool holds, const char *what)
 {
@@ -53,6 +53,8 @@ static int timed(int ret)
 {
 	uint64_t now = stage_deadline(0);
 
+	nr_timeouts += ret == -ETIMEDOUT;
+	nr_interrupts += ret == -EINTR;
 	if (now > opts.deadline)
 		worst = max_u64(worst, now - opts.deadline);
 	return ret;
@@ -185,6 +187,7 @@ int main(int argc, char **argv)
 		return 2;
 	}
 	stage_close(ctx);
+	printf("timeouts %" PRIu64 "\ninterrupts %" PRIu64 "\n", nr_timeouts, nr_interrupts);
 	printf("late %" PRIu64 "\n", worst);
 	return 0;
 }

@@ -1,12 +1,12 @@
 #!/usr/bin/env bash
 # Producers and consumers with short deadlines, while the server is stopped and continued and they
-# are interrupted. STAGE_TEST_SEED repeats the choices, and STAGE_STORM_SECONDS sets the length; a
-# long run also needs STAGE_TEST_TIMEOUT_SCALE.
+# are interrupted. STAGE_TEST_SEED repeats the choices, and STAGE_STORM_SECONDS sets the length.
 # shellcheck source=tests/tools/common.sh
-. "${top_srcdir:?}/tests/tools/common.sh"
+. "${top_srcdir:-.}/tests/tools/common.sh"
 
 worker=${top_builddir:?}/tests/server/storm-worker
 keys_each=3000
+tap_timeout=$((60 + ${STAGE_STORM_SECONDS:-0}))
 
 # Stops the server for up to 40 ms, a few times the workers' grace, and lets it run for up to 20.
 shake() {
@@ -58,8 +58,8 @@ test_every_key_arrives_once() {
 		round "m$((rounds++))"
 	done
 	awk '$1 == "late" && $2 > late { late = $2 } { n[$1]++ } END {
-		printf "%d keys, %d unanswered puts; the latest call ended %.1f ms past its deadline\n",
-			n["got"], n["unanswered"], late / 1e6 }' totals
+		printf "%d keys, %d unanswered puts; the latest call ended %.1f ms past its grace\n",
+			n["got"], n["unanswered"], late / 1e6 - 10 }' totals
 }
 
 tap_main "$@"
