@@ -81,6 +81,7 @@ NET_UCX_SOURCES = \
 
 # The module also links its own copies of these helpers, which must keep no global state.
 NET_HELPER_SOURCES = \
+	libstage/client/interrupt.c \
 	libstage/core/batch.c \
 	libstage/core/cgroup.c \
 	libstage/core/clock.c \
@@ -147,12 +148,18 @@ LIBSTAGE_SOURCES = \
 	libstage/client/hand/hand.h \
 	libstage/client/hand/pages.c \
 	libstage/client/hand/table.c \
+	libstage/client/interrupt.c \
+	libstage/client/interrupt.h \
 	libstage/client/map.c \
 	libstage/client/map.h \
 	libstage/client/open.c \
 	libstage/client/pipeline.c \
-	libstage/client/posted.c \
 	libstage/client/posted.h \
+	libstage/client/posted/late.c \
+	libstage/client/posted/life.c \
+	libstage/client/posted/put.c \
+	libstage/client/posted/wait.c \
+	libstage/client/posted/window.h \
 	libstage/client/prep/prep.c \
 	libstage/client/prep/prep.h \
 	libstage/client/prep/put.c \
@@ -317,6 +324,8 @@ LIBSTAGE_SOURCES = \
 	libstage/server/conn/gateway.c \
 	libstage/server/conn/heirs.c \
 	libstage/server/conn/heirs.h \
+	libstage/server/conn/last_requests.c \
+	libstage/server/conn/last_requests.h \
 	libstage/server/conn/memory.c \
 	libstage/server/conn/memory.h \
 	libstage/server/conn/refs.c \

@@ -4,6 +4,12 @@
 #include "client/call.h"
 #include "client/ring/result.h"
 
+/* The ids of handles, of which each may be 0. */
+struct purpose {
+	uint32_t on_card; /* the buffer is on this map's GPU */
+	uint32_t for_put; /* a wait for memory ends with this map */
+};
+
 /* Other threads take from the shelf too, and the server may clear it at any moment. */
 static bool take_from_shelf(struct stage_shelf *shelf, uint64_t size,
 			    struct stage_buffer_record *record)
@@ -35,7 +41,7 @@ static bool take_shelved(struct stage_ctx *ctx, uint64_t size, struct stage_buff
 	return false;
 }
 
-static int ask_server(struct stage_ctx *ctx, uint32_t map, uint64_t size,
+static int ask_server(struct stage_ctx *ctx, struct purpose purpose, uint64_t size,
 		      const struct stage_opts *opts, struct stage_buffer_record *record)
 {
 	struct call call;
@@ -46,9 +52,10 @@ static int ask_server(struct stage_ctx *ctx, uint32_t map, uint64_t size,
 	ret = call_begin(&call, ctx, opts);
 	if (ret)
 		return ret;
-	call.sqe->map = map;
+	call.sqe->map = purpose.on_card;
+	call.sqe->key = purpose.for_put;
 	call.sqe->value = size;
-	call.sqe->flags = map ? 0 : opts->flags & STAGE_WAIT;
+	call.sqe->flags = purpose.on_card ? 0 : opts->flags & STAGE_WAIT;
 	call.sqe->deadline = opts->deadline;
 	prep_finish(call.sqe, STAGE_OP_ALLOC, NULL);
 	ret = call_run(&call);
@@ -59,30 +66,31 @@ static int ask_server(struct stage_ctx *ctx, uint32_t map, uint64_t size,
 }
 
 /* A forked child must not wait for memory that it is itself keeping. */
-static __cold int ask_as_heir(struct stage_ctx *ctx, uint64_t size, const struct stage_opts *opts,
-			      struct stage_buffer_record *record)
+static __cold int ask_as_heir(struct stage_ctx *ctx, struct purpose purpose, uint64_t size,
+			      const struct stage_opts *opts, struct stage_buffer_record *record)
 {
 	struct stage_opts at_once = *opts;
 	int ret = -ENOMEM;
 
 	at_once.flags &= ~STAGE_WAIT;
 	if (!load_relaxed(&ctx->mem->header.memory_reserved))
-		ret = ask_server(ctx, 0, size, &at_once, record);
+		ret = ask_server(ctx, purpose, size, &at_once, record);
 	if (ret != -ENOMEM)
 		return ret;
 	hands_copy_inherited();
-	return ask_server(ctx, 0, size, opts, record);
+	return ask_server(ctx, purpose, size, opts, record);
 }
 
-static int ask(struct stage_ctx *ctx, uint32_t map, uint64_t size, const struct stage_opts *opts,
-	       struct stage_buffer_record *record)
+static int ask(struct stage_ctx *ctx, struct purpose purpose, uint64_t size,
+	       const struct stage_opts *opts, struct stage_buffer_record *record)
 {
-	if (!map && opts->flags & STAGE_WAIT && fork_generation && hands_have_inherited())
-		return ask_as_heir(ctx, size, opts, record);
-	return ask_server(ctx, map, size, opts, record);
+	if (!purpose.on_card && opts->flags & STAGE_WAIT && fork_generation &&
+	    hands_have_inherited())
+		return ask_as_heir(ctx, purpose, size, opts, record);
+	return ask_server(ctx, purpose, size, opts, record);
 }
 
-static inline int buf_alloc(struct stage_ctx *ctx, uint32_t map, size_t size,
+static inline int buf_alloc(struct stage_ctx *ctx, struct purpose purpose, size_t size,
 			    const struct stage_opts *opts, struct stage_buffer_record *record,
 			    struct stage_buf **bufp)
 {
@@ -91,8 +99,8 @@ static inline int buf_alloc(struct stage_ctx *ctx, uint32_t map, size_t size,
 
 	if (unlikely(!buf))
 		return fail_nomem();
-	if (unlikely(map || !take_shelved(ctx, size, record)))
-		ret = ask(ctx, map, size, opts, record);
+	if (unlikely(purpose.on_card || !take_shelved(ctx, size, record)))
+		ret = ask(ctx, purpose, size, opts, record);
 	if (unlikely(ret)) {
 		free(buf);
 		return ret;
@@ -105,7 +113,8 @@ static inline int buf_alloc(struct stage_ctx *ctx, uint32_t map, size_t size,
 int buf_alloc_in_map(struct stage_map *map, size_t size, const struct stage_opts *opts,
 		     struct stage_buffer_record *record, struct stage_buf **bufp)
 {
-	return buf_alloc(map->ctx, map->id, size, opts, record, bufp);
+	return buf_alloc(map->ctx, (struct purpose){ .on_card = map->id }, size, opts, record,
+			 bufp);
 }
 
 int buf_alloc_for(struct stage_ctx *ctx, size_t size, const struct stage_opts *opts,
@@ -113,19 +122,43 @@ int buf_alloc_for(struct stage_ctx *ctx, size_t size, const struct stage_opts *o
 {
 	struct stage_buffer_record record;
 
-	return ctx_check(ctx) ?: buf_alloc(ctx, 0, size, opts, &record, bufp);
+	return ctx_check(ctx) ?: buf_alloc(ctx, (struct purpose){ 0 }, size, opts, &record, bufp);
+}
+
+int buf_alloc_for_put(const struct stage_map *map, size_t size, const struct stage_opts *opts,
+		      struct stage_buf **bufp)
+{
+	struct stage_ctx *ctx = map->ctx;
+	struct purpose purpose = { .for_put = ctx->features & STAGE_FEAT_GIVE_UP ? map->id : 0 };
+	struct stage_buffer_record record;
+
+	return ctx_check(ctx) ?: buf_alloc(ctx, purpose, size, opts, &record, bufp);
+}
+
+static int read_opts(struct stage_opts *opts, const struct stage_opts *given)
+{
+	int ret = opts_read(opts, given, STAGE_WAIT | STAGE_NO_ASK, false);
+
+	if (!ret)
+		opts->flags |= nowait_unless_told(opts);
+	return ret;
 }
 
 int stage_buf_alloc(struct stage_ctx *ctx, size_t size, const struct stage_opts *given,
 		    struct stage_buf **bufp)
 {
 	struct stage_opts opts;
-	int ret = opts_read(&opts, given, STAGE_WAIT | STAGE_NO_ASK, false);
 
-	if (ret)
-		return ret;
-	opts.flags |= nowait_unless_told(&opts);
-	return buf_alloc_for(ctx, size, &opts, bufp);
+	return read_opts(&opts, given) ?: buf_alloc_for(ctx, size, &opts, bufp);
+}
+
+int stage_buf_alloc_for(struct stage_map *map, size_t size, const struct stage_opts *given,
+			struct stage_buf **bufp)
+{
+	struct stage_opts opts;
+	int ret = map ? read_opts(&opts, given) : fail(-EINVAL, "the map is NULL");
+
+	return ret ?: buf_alloc_for_put(map, size, &opts, bufp);
 }
 
 int stage_prep_buf_alloc(struct stage_sqe *sqe, size_t size)

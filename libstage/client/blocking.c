@@ -51,7 +51,7 @@ static __cold int put_when_memory_allows(struct stage_map *map, const int64_t *k
 	while (shortage == SHORT_IN_SERVER) {
 		struct stage_buf *room;
 
-		ret = buf_alloc_for(map->ctx, size, opts, &room);
+		ret = buf_alloc_for_put(map, size, opts, &room);
 		if (ret)
 			break;
 		put_gather(map, tensors, nr, room, gathered);

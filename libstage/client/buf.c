@@ -17,6 +17,9 @@ void ref_release(struct stage_ctx *ctx, uint32_t ref)
 	struct ctx_mem *mem = ctx->mem;
 	uint32_t top = load_relaxed(&mem->header.released);
 
+	/* The server drops them all with the connection. */
+	if (unlikely(load_relaxed(&ctx->keeps_refs)))
+		return;
 	/*
 	 * Each reference has its own link, so this queue is never full, and a process killed midway
 	 * leaves it whole. Sequential consistency releases the link and the last accesses to the

@@ -52,6 +52,9 @@ void buf_init(struct stage_buf *buf, struct stage_ctx *ctx, uint32_t ref, uint64
 /* A buffer for a put with @opts, which say how long to wait for it. */
 int buf_alloc_for(struct stage_ctx *ctx, size_t size, const struct stage_opts *opts,
 		  struct stage_buf **bufp);
+/* The same, but a wait for memory ends once @map refuses all puts. */
+int buf_alloc_for_put(const struct stage_map *map, size_t size, const struct stage_opts *opts,
+		      struct stage_buf **bufp);
 /* A buffer on a GPU map's card. The caller has yet to say where that lies in this process. */
 int buf_alloc_in_map(struct stage_map *map, size_t size, const struct stage_opts *opts,
 		     struct stage_buffer_record *record, struct stage_buf **bufp);

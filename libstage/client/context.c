@@ -6,6 +6,7 @@
 #include "client/gpu/cards.h"
 #include "core/clock.h"
 #include "core/opts.h"
+#include "core/per_thread.h"
 
 #define DEFAULT_GRACE (250 * STAGE_MSEC)
 
@@ -112,4 +113,9 @@ uint32_t stage_features(const struct stage_ctx *ctx)
 struct stage_thread_pool *stage_threads(const struct stage_ctx *ctx)
 {
 	return ctx->threads;
+}
+
+void stage_set_interrupt_check(stage_interrupt_fn *fn, void *arg)
+{
+	per_thread()->check = (struct interrupt_check){ fn, arg };
 }

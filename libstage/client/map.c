@@ -269,13 +269,14 @@ int stage_map_open(struct stage_ctx *ctx, const char *name, const struct stage_m
 
 static void close_handle(struct stage_map *map, uint32_t flags)
 {
+	struct stage_sqe close;
 	struct call call;
 
 	if (!map || map->group || ctx_inherited(map->ctx))
 		return;
-	posted_close(map->posted);
+	close = (struct stage_sqe){ STAGE_OP_CLOSE, .flags = flags, .map = map->id };
 	/* If this fails, the server closes the handle along with the context. */
-	if (!call_begin_posted(&call, map->ctx)) {
+	if (posted_close(map->posted, &close) && !call_begin_posted(&call, map->ctx)) {
 		call.sqe->map = map->id;
 		prep_finish(call.sqe, STAGE_OP_CLOSE, &(struct stage_opts){ .flags = flags });
 		call_end_posted(&call);

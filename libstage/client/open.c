@@ -3,6 +3,7 @@
 #include <string.h>
 
 #include "client/call.h"
+#include "client/interrupt.h"
 #include "client/transport/net.h"
 #include "core/clock.h"
 #include "core/opts.h"
@@ -50,15 +51,19 @@ static int connect_with_retries(struct stage_ctx *ctx, const struct stage_open_o
 
 	for (uint64_t pause = FIRST_PAUSE;; pause = min_u64(2 * pause, LONGEST_PAUSE)) {
 		int ret = local ? transport_connect(ctx, opts) : net_connect(ctx, opts);
-		struct timespec left;
 
 		if (ret != -EAGAIN && !(wait && (ret == -ECONNREFUSED || ret == -ECONNRESET)))
 			return ret;
 		if (deadline_passed(opts->deadline))
 			return fail(-ETIMEDOUT, "timed out: %s", stage_last_error());
-		left = time_until(earlier_deadline(opts->deadline, stage_deadline(pause)));
-		if (nanosleep(&left, NULL) && !(opts->flags & STAGE_OPEN_RESTART))
+		if (poll_patiently(NULL, 0,
+				   ctx_patience(ctx, earlier_deadline(opts->deadline,
+								      stage_deadline(pause)))))
 			return fail_errno("cannot wait for \"%s\"", ctx->endpoint.text);
+		/* A pause is shorter than a slice. */
+		ret = -ETIMEDOUT;
+		if (!patience_goes_on(ctx_patience(ctx, 0), &ret) && ret == -EINTR)
+			return ret;
 	}
 }
 
@@ -140,7 +145,7 @@ void stage_close(struct stage_ctx *ctx)
 	if (!ctx || ctx_inherited(ctx))
 		return;
 	list_for_each(map, &ctx->maps, link)
-		posted_close(map->posted);
+		posted_close(map->posted, NULL);
 	ctx->close_by = stage_deadline(ctx->grace);
 	rings_free_all(ctx);
 	list_for_each_safe(map, next_map, &ctx->maps, link)

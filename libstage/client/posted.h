@@ -20,8 +20,11 @@ int posted_put_batch(struct stage_map *map, const struct batch_put *put,
 int posted_catch_up(struct posted *posted, const struct stage_opts *opts);
 /* What has to happen before a request with that @opcode acts on the whole map. */
 int posted_before_control(struct stage_map *map, enum stage_op opcode);
-/* Flushes and frees. */
-void posted_close(struct posted *posted);
+/*
+ * Flushes and frees. False if the server is silent: @close, which may be NULL, has then been queued
+ * behind the puts.
+ */
+bool posted_close(struct posted *posted, const struct stage_sqe *close);
 
 static inline int map_catch_up(const struct stage_map *map, const struct stage_opts *opts)
 {

@@ -3,7 +3,13 @@
 
 #include <stage/base.h>
 
+struct interrupt_check {
+	int (*fn)(void *arg); /* NULL for none */
+	void *arg;
+};
+
 struct per_thread {
+	struct interrupt_check check;
 	int max_parallelism;
 	bool inside_job;
 	bool has_waited; /* as an embedded client, since its last posted put */

@@ -9,6 +9,8 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "client/interrupt.h"
+
 #define SOCKET_FLAGS (SOCK_CLOEXEC | SOCK_NONBLOCK)
 #define MAPPED_IPV4  "::ffff:"
 
@@ -123,13 +125,9 @@ int socket_await(int sock, short events, int other_fd, const struct wait_limits 
 	struct pollfd fds[] = { { limits->stop_fd, POLLIN },
 				{ sock, events },
 				{ other_fd, POLLIN } };
-	int nr;
+	int nr = poll_patiently(fds, ARRAY_SIZE(fds),
+				(struct patience){ limits->deadline ?: 1, limits->interruptible });
 
-	do {
-		struct timespec left = time_until(limits->deadline);
-
-		nr = ppoll(fds, ARRAY_SIZE(fds), &left, NULL);
-	} while (nr < 0 && errno == EINTR && !limits->interruptible);
 	if (nr < 0)
 		return fail_errno("the wait was given up");
 	if (fds[0].revents)

@@ -31,7 +31,8 @@ PYTHON_EXT_SOURCES = \
 	libstage/python/ext/stats.c \
 	libstage/python/ext/stream.c \
 	libstage/python/ext/tensors.c \
-	libstage/python/ext/usual.c
+	libstage/python/ext/usual.c \
+	libstage/python/ext/watch.c
 
 EXTRA_DIST += pyproject.toml libstage/python/_stagectl.py libstage/python/ext/exports.map \
 	libstage/python/hatch_build.py libstage/python/portable_wheel.py

@@ -183,6 +183,7 @@ void maps_remove(struct named_map *named, struct late_reply **replyp)
 	hash_del(&named->server->maps_by_name, &named->by_name);
 	id_table_del(&named->server->maps, named->id);
 	named->id = 0;
+	named->server->map_has_changed = true;
 	named_map_unref(named);
 }
 

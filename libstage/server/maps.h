@@ -42,7 +42,7 @@ struct named_map {
 	uint32_t nr_holds;    /* batches that are partly put or returned, and can go on */
 	uint32_t id;	      /* 0 once removed */
 	uint32_t epoch;	      /* unique in the server, and new whenever all keys are dropped */
-	uint32_t refs;	      /* one for its name, and one for each handle, copy and chore */
+	uint32_t refs;	      /* one for its name, and one for each handle, copy, chore and wait */
 	uint32_t entry_share; /* the size of a key's entry, over the number of fields */
 	struct hash_node by_name;
 	struct list handles;

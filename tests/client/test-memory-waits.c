@@ -67,6 +67,73 @@ TEST_F(pool, put_that_could_never_fit_does_not_wait)
 	EXPECT_ERROR(-ENOMEM, "limit of 163840", put_fields(_metadata, self->rig.ctx, "m", 3));
 }
 
+static int put_in_full_pool(struct stage_map *map, bool batch)
+{
+	const struct stage_column column = { .rows = &ZEROS(8192) };
+
+	if (batch)
+		return stage_put_batch(map, NULL, 1, &column, 1, OPTS(.flags = STAGE_WAIT), NULL);
+	return stage_put(map, 0, column.rows, 1, OPTS(.flags = STAGE_WAIT));
+}
+
+TEST_F(pool, the_end_of_a_map_ends_its_puts_waits)
+{
+	const int errors[] = { -ECONNABORTED, -EPIPE, -EIDRM };
+	struct stage_ctx *ctx = self->rig.ctx;
+	struct stage_buf *most = hold(_metadata, ctx, KIB(128));
+
+	for (int i = 0; i < 6; i++) {
+		struct stage_map *map = NUMBERS(ctx, "m");
+		int error = errors[i / 2];
+		pid_t writer = child_fork(_metadata);
+
+		if (!writer) {
+			map = NUMBERS(rig_connect(_metadata, &self->rig), "m");
+			EXPECT_EQ(error, put_in_full_pool(map, i % 2));
+			EXPECT_EQ(error, put_in_full_pool(map, i % 2));
+			child_exit();
+		}
+		WAIT_UNTIL(count_waits(ctx) == 1);
+		ASSERT_OK(error == -EIDRM ? stage_map_remove(ctx, "m") :
+			  error == -EPIPE ? stage_finish(map) :
+					    stage_abort(map, "why"));
+		child_wait(_metadata, writer);
+		stage_map_remove(ctx, "m");
+	}
+	stage_buf_release(most);
+}
+
+struct checks {
+	struct stage_ctx *ctx;
+	int nr;
+	uint64_t age;
+};
+
+/* Notes how long the request has waited, and objects the second time. */
+static int check_twice(void *arg)
+{
+	struct stage_wait_stats wait = { sizeof(wait) };
+	struct checks *checks = arg;
+
+	if (stage_next_wait(checks->ctx, &(uint64_t){ 0 }, &wait) > 0)
+		checks->age = wait.age;
+	return ++checks->nr == 2;
+}
+
+TEST_F(pool, an_interrupt_check_ends_a_wait_that_has_kept_its_place)
+{
+	struct stage_buf *most = hold(_metadata, self->rig.ctx, KIB(128));
+	struct checks checks = { self->rig.ctx };
+
+	stage_set_interrupt_check(check_twice, &checks);
+	EXPECT_EQ(-EINTR, put_in_full_pool(NUMBERS(checks.ctx, "m"), false));
+	stage_set_interrupt_check(NULL, NULL);
+	EXPECT_EQ(2, checks.nr);
+	EXPECT_GT(checks.age, STAGE_CHECK_INTERVAL);
+	EXPECT_EQ(0, count_waits(checks.ctx));
+	stage_buf_release(most);
+}
+
 TEST_F(pool, put_that_has_waited_is_not_refused_for_its_records)
 {
 	struct stage_buf *rest = hold(_metadata, self->rig.ctx, KIB(32));

@@ -377,6 +377,68 @@ TEST_F(posted, no_orderly_end_loses_a_put_even_to_a_stopped_server)
 	}
 }
 
+/* Posts ten items that get parked and, to a stopped server, one in a buffer and then a batch. */
+static void outlast_and_end(TH_CASE, struct rig *rig, enum ending ending, struct steps *steps)
+{
+	const struct stage_open_opts opts = { sizeof(opts), .peer_timeout = STAGE_SEC,
+					      .grace = STAGE_MSEC };
+	const int64_t keys[] = { 11, 12 };
+	struct stage_tensor tensor = { .dtype = STAGE_INT64 };
+	const struct stage_column column = { { (void *)keys, STAGE_SHAPE(2),
+					       .dtype = STAGE_INT64 } };
+	struct stage_ctx *ctx;
+	struct stage_map *map;
+	char name[] = { 'a' + ending, 0 };
+
+	atexit(child_exit);
+	ASSERT_OK(stage_open(rig->endpoint, &opts, &ctx));
+	map = posting(_metadata, NUMBERS(ctx, name, .capacity = 2));
+	put_items(_metadata, map, 10);
+	ASSERT_OK(stage_buf_alloc(ctx, 8, NULL, &tensor.buf));
+	tensor.data = stage_buf_data(tensor.buf);
+	*(int64_t *)tensor.data = 10;
+	ASSERT_EQ(2, stage_size(map));
+	steps->ready++;
+	WAIT_UNTIL(steps->go);
+	ASSERT_OK(stage_put(map, 10, &tensor, 1, NULL));
+	stage_buf_release(tensor.buf);
+	ASSERT_OK(stage_put_batch(map, keys, 2, &column, 1, NULL, NULL));
+	if (ending == CLOSE_HANDLE) {
+		stage_map_close(map);
+		child_linger(&steps->queued);
+	}
+	end_as(_metadata, ending, ctx, map);
+}
+
+TEST(a_server_that_is_silent_for_the_whole_of_an_end_stores_the_puts_later)
+{
+	struct steps *steps = SHARED(struct steps);
+	pid_t pids[FLUSH_AND_DIE];
+	struct rig rig;
+
+	rig_open(_metadata, &rig, true, NULL);
+	for (int ending = 0; ending < FLUSH_AND_DIE; ending++)
+		if (!(pids[ending] = child_fork(_metadata)))
+			outlast_and_end(_metadata, &rig, ending, steps);
+	WAIT_UNTIL(steps->ready == FLUSH_AND_DIE);
+	child_stop(_metadata, rig.server);
+	steps->go = 1;
+	child_wait(_metadata, pids[CLOSE_CONTEXT]);
+	child_wait(_metadata, pids[EXIT]);
+	WAIT_UNTIL(steps->queued);
+	kill(rig.server, SIGCONT);
+	for (char name[] = "a"; name[0] < 'a' + FLUSH_AND_DIE; name[0]++) {
+		struct stage_map *map = NUMBERS(rig.ctx, name, .capacity = 2);
+
+		WAIT_UNTIL(stage_size(map) == 13);
+		expect_items(_metadata, map, 10, NOWAIT);
+		for (int64_t key = 10; key < 13; key++)
+			EXPECT_EQ(key, number_pop(_metadata, map, key, NOWAIT));
+	}
+	child_kill(_metadata, pids[CLOSE_HANDLE]);
+	rig_close(_metadata, &rig);
+}
+
 TEST_F(posted, a_stopped_or_killed_producer_leaves_no_gap)
 {
 	struct stage_map *map = NUMBERS(self->rig.ctx, "m", .capacity = 50);

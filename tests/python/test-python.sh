@@ -26,7 +26,7 @@ cp -rs --no-preserve=mode "$top_srcdir/$package" "$work" &&
 # Under the sanitizers, the files that work the extension's C. Python frees little as it exits.
 if [ -n "${PYTHON_PRELOAD-}" ]; then
 	: "${STAGE_PYTEST_FILES=$(echo test_{aio,arrays,batches,device,dlpack,maps,pipelines}.py \
-		test_{posted,stopped_server,usual,waits}.py)}"
+		test_{memory_waits,posted,stopped_server,usual,waits}.py)}"
 	set -- -k 'not (tensorflow or example or 10000 or spawn or remote)' "$@"
 	export LD_PRELOAD=$PYTHON_PRELOAD PYTHONMALLOC=malloc \
 		ASAN_OPTIONS=detect_leaks=0:malloc_context_size=5:${ASAN_OPTIONS-}

@@ -1,6 +1,7 @@
 """What a put accepts and refuses, and what a read returns."""
 
 import array
+import pickle
 import sys
 
 import numpy as np
@@ -162,6 +163,23 @@ def test_an_array_outlives_its_session():
         view = handle.pop(handle.put(None, GRID))[0][5:]
     del session, handle
     assert np.array_equal(view, GRID[5:])
+
+
+@pytest.mark.parametrize("known_by", ["name", "endpoint", "pickle", "nobody"])
+def test_an_array_keeps_a_dropped_server_that_others_may_use(tmp_path, known_by):
+    session = libstage.open(tmp_path / "s", listen=True) if known_by == "name" else libstage.open()
+    endpoint = session.endpoint if known_by == "endpoint" else session._endpoint
+    session.map("m", ["int32"]).put(0, GRID)
+    array = session.empty(1000, "uint8")
+    if known_by == "pickle":
+        pickle.dumps(session)
+    del session
+    if known_by != "nobody":
+        with libstage.open(endpoint) as client:
+            assert np.array_equal(client.map("m").pop(0)[0], GRID)
+        del array
+    with pytest.raises(libstage.Disconnected):
+        libstage.open(endpoint)
 
 
 def test_a_failed_put_keeps_no_reference(session):

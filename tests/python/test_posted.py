@@ -217,6 +217,17 @@ def test_a_close_or_a_signal_ends_a_wait_for_the_window(session):
     assert session.map("m").size() == WINDOW + 1
 
 
+def test_a_handler_may_finish_the_map_whose_window_its_call_waits_for(session):
+    m = session.map("m", ["int64"], capacity=1, posted=True)
+    for key in range(WINDOW + 1):
+        m.put(key, key)
+    before = signal.signal(signal.SIGALRM, lambda *_: m.finish())
+    signal.setitimer(signal.ITIMER_REAL, SOON)
+    m.flush()
+    signal.signal(signal.SIGALRM, before)
+    assert len(list(m)) == WINDOW + 1
+
+
 def post_ten(m):
     assert m.posted
     for key in range(10):

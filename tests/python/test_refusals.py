@@ -27,6 +27,12 @@ def assert_refused(session, dtype, value, reason):
         through(session, dtype, value)
 
 
+def test_masked_keys_are_refused(numbers):
+    with pytest.raises(libstage.InvalidArgument, match="masked"):
+        numbers.put_batch(np.ma.array([1, 2], mask=[False, True]), [[1, 2]])
+    assert numbers.size() == 0
+
+
 def array_like(array, **members):
     return type("Foreign", (), {"__array__": lambda *_, **__: array, **members})()
 

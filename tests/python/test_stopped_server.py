@@ -89,6 +89,52 @@ def test_ctrl_c_needs_no_answer(server, m, watcher, call):
     assert_nothing_changed(m, watcher)
 
 
+NEVER_PARK = {
+    "size": lambda m: m.size(),
+    "finish": lambda m: m.finish(),
+    "drop": lambda m: m.drop(0),
+    "maps": lambda m: m.session.maps(),
+    "empty": lambda m: m.session.empty(5000, "int8"),
+    "map": lambda m: m.session.map("m"),
+    "a new ring": lambda m: m.pop_many(range(500)),
+}
+
+
+@pytest.mark.parametrize("call", NEVER_PARK)
+def test_a_signal_that_does_not_end_the_sleep_is_noticed(server, m, watcher, call):
+    """Another thread takes this one. So it is with one that comes just before the sleep."""
+    with server.stopped(), pytest.raises(KeyboardInterrupt):
+        threading.Timer(SOON, signal.raise_signal, [signal.SIGINT]).start()
+        NEVER_PARK[call](m)
+    assert not m.stats()["finished"]
+    assert_nothing_changed(m, watcher)
+
+
+@pytest.mark.parametrize("closing", ["handle", "session"])
+def test_a_close_ends_calls_that_wait_for_an_answer_or_a_ring(server, m, watcher, closing):
+    calls = [NEVER_PARK[call] for call in ("size", "finish", "a new ring")] + 3 * [CALLS["pop"]]
+    with ThreadPoolExecutor(len(calls)) as threads, server.stopped():
+        running = [threads.submit(call, m) for call in calls]
+        assert not wait(running, SOON).done
+        (m if closing == "handle" else m.session).close()
+        assert {type(each.exception(PATIENCE)) for each in running} == {libstage.Closed}
+
+
+def test_a_handler_may_ask_for_a_ring_while_its_call_waits_for_one(server, m):
+    def handler(*_):
+        server.process.send_signal(signal.SIGCONT)
+        m.put_many([(1, 1)])
+        with pytest.raises(libstage.Timeout, match="absent"):
+            m.pop_many(range(1000, 1500), timeout=0)
+        m.abort("handled")
+
+    before = signal.signal(signal.SIGALRM, handler)
+    with server.stopped(), pytest.raises(libstage.Aborted, match="handled"):
+        signal.setitimer(signal.ITIMER_REAL, SOON)
+        m.pop_many(range(2, 500))
+    signal.signal(signal.SIGALRM, before)
+
+
 @pytest.mark.parametrize("call", CALLS)
 def test_a_cancel_needs_no_answer(server, m, watcher, call):
     async def main():
@@ -253,6 +299,17 @@ def test_a_failed_writer_is_reported_though_a_thread_is_using_its_handle(server,
             raise ZeroDivisionError
     with pytest.raises(libstage.WriterDied):
         watcher.pop(1, timeout=PATIENCE)
+
+
+def test_what_a_closed_session_has_left_queued_still_takes_effect(server, m, watcher):
+    writer, lease = m.session.map("m", watched=True), m.lease(0)
+    with server.stopped(), pytest.raises(KeyboardInterrupt), m.session:
+        threading.Timer(SOON, signal.raise_signal, [signal.SIGINT]).start()
+        lease.ack()
+    del writer
+    until(lambda: 0 not in watcher)
+    with pytest.raises(libstage.WriterDied):
+        watcher.pop(2, timeout=PATIENCE)
 
 
 @pytest.mark.parametrize("call", [("map", "m"), ("empty", 1 << 20, "int8")])

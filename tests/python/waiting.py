@@ -28,8 +28,9 @@ def until_parked(handle, count=1):
 class Server:
     """A server in a process of its own, which can be stopped."""
 
-    def __init__(self):
-        script = "import libstage; s = libstage.open(); print(s.endpoint, flush=True); input()"
+    def __init__(self, **options):
+        script = f"import libstage; s = libstage.open(**{options})"
+        script += "; print(s.endpoint, flush=True); input()"
         pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
         self.process = subprocess.Popen([sys.executable, "-c", script], **pipes)
         self.endpoint = self.process.stdout.readline().strip()

@@ -146,7 +146,9 @@ enum stage_op {
 	STAGE_OP_REMOVE = 14,
 	/*
 	 * value: bytes, map: a GPU map for its memory -> args: a struct stage_buffer_record and,
-	 * under STAGE_FEAT_GIVE_UP, value: the bytes again
+	 * under STAGE_FEAT_GIVE_UP, value: the bytes again. Under that feature @key may be the
+	 * handle of a put that needs the buffer, and a wait then ends once its map refuses all
+	 * puts.
 	 */
 	STAGE_OP_ALLOC = 15,
 	/*
@@ -202,14 +204,14 @@ enum stage_op {
 /**
  * define STAGE_SQE_NOWAIT - The flags of struct stage_sqe, and the opcodes that take each.
  */
-#define STAGE_SQE_NOWAIT    (1U << 0) /* PUT, GET, POP, LEASE: -EAGAIN instead of parking */
-#define STAGE_SQE_WAIT	    (1U << 1) /* OPEN, ALLOC: park instead of failing; see PUT too */
-#define STAGE_SQE_WATCHED   (1U << 2) /* OPEN: tell readers if this process dies; see CLOSE */
-#define STAGE_SQE_TO_HOST   (1U << 3) /* GET, POP, LEASE: copy device tensors to the host's pool */
-#define STAGE_SQE_AS_POP    (1U << 4) /* LEASE, LEASE_BATCH: a pop that a nack can undo */
-#define STAGE_SQE_LATEST    (1U << 5) /* GET: the largest complete key that is at least key */
-#define STAGE_SQE_COLUMNS   (1U << 6) /* a batch read: -EINVAL unless the rows make columns */
-#define STAGE_SQE_POSTED    (1U << 7) /* puts: pass no parked put; nobody waits for their start */
+#define STAGE_SQE_NOWAIT    (1U << 0)  /* PUT, GET, POP, LEASE: -EAGAIN instead of parking */
+#define STAGE_SQE_WAIT	    (1U << 1)  /* OPEN, ALLOC: park instead of failing; see PUT too */
+#define STAGE_SQE_WATCHED   (1U << 2)  /* OPEN: tell readers if this process dies; see CLOSE */
+#define STAGE_SQE_TO_HOST   (1U << 3)  /* GET, POP, LEASE: copy device tensors to the host's pool */
+#define STAGE_SQE_AS_POP    (1U << 4)  /* LEASE, LEASE_BATCH: a pop that a nack can undo */
+#define STAGE_SQE_LATEST    (1U << 5)  /* GET: the largest complete key that is at least key */
+#define STAGE_SQE_COLUMNS   (1U << 6)  /* a batch read: -EINVAL unless the rows make columns */
+#define STAGE_SQE_POSTED    (1U << 7)  /* puts: pass no parked put; nobody waits for their start */
 #define STAGE_SQE_ANY_KEY   (1U << 8)  /* PUT, POP, LEASE: the map picks the key */
 #define STAGE_SQE_ALL	    (1U << 9)  /* CANCEL: all that this ring has parked; see CONTAINS */
 #define STAGE_SQE_CONTAINER (1U << 10) /* REMOVE: the name is a container's */
@@ -607,12 +609,16 @@ STAGE_ASSERT_SIZE(stage_ring_header, 640);
  * A cancel with STAGE_SQE_GIVE_UP undoes the reads, opens and allocations that it names, and turns
  * their CQEs into -ECANCELED. The client must leave those CQEs alone until sq_head has passed the
  * cancel. With @undo_at_end, the server undoes all that is not taken when the client goes.
+ *
+ * A client that cannot wait for a silent server sets @serve_at_end, and releases no more buffers.
+ * Before the ring ends, the server then starts what is left in it and admits its posted puts.
  */
 struct stage_ring_claims {
 	/* Written by the client. */
 	__u32 cq_taken; /* cq_head + 1 once the result at the head has reached the caller */
 	__u32 undo_at_end;
-	__u32 resv1[30];
+	__u32 serve_at_end;
+	__u32 resv1[29];
 	__u32 give_up_end; /* the SQ index after the last cancel with STAGE_SQE_GIVE_UP */
 	__u32 resv2[31];
 

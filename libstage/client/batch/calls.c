@@ -90,7 +90,7 @@ static int put_batch(struct stage_map *map, const struct batch_put *put,
 		ret = put_once(map, put, &opts, picked, &stored, &lacks_memory);
 		if (!lacks_memory || !(opts.flags & STAGE_WAIT) || deadline_passed(opts.deadline))
 			break;
-		ret = buf_alloc_for(map->ctx, SOME_MEMORY, &opts, &buf);
+		ret = buf_alloc_for_put(map, SOME_MEMORY, &opts, &buf);
 		if (!ret)
 			stage_buf_release(buf);
 	}

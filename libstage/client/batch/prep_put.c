@@ -359,7 +359,7 @@ static int find_room(struct builder *builder, uint64_t size, struct stage_buf *r
 	if (room)
 		stage_buf_ref(room);
 	else
-		ret = buf_alloc_for(ctx, size, builder->opts, &room);
+		ret = buf_alloc_for_put(builder->map, size, builder->opts, &room);
 	if (ret == -EAGAIN)
 		ring_pending_sqe(builder->ring)->value = size;
 	if (ret)

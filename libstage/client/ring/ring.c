@@ -160,6 +160,22 @@ void stage_ring_free(struct stage_ring *ring)
 		free_orphans(ctx);
 }
 
+/* Acks, returns and closes still take effect if a silent server runs again. So do posted puts. */
+static void leave_to_server(struct stage_ring *ring)
+{
+	if (!ring->keeps_puts)
+		ring_withdraw_puts(ring);
+	store_relaxed(&ring->ctx->keeps_refs, true);
+	store_relaxed(&ring->mem.claims->serve_at_end, 1);
+}
+
+void ring_abandon(struct stage_ring *ring)
+{
+	ring->keeps_puts = true;
+	stage_ring_submit(ring);
+	free_when_drained(ring, LOOP_NO_SLEEP);
+}
+
 void rings_free_all(struct stage_ctx *ctx)
 {
 	struct stage_ring *ring, *next;
@@ -168,11 +184,11 @@ void rings_free_all(struct stage_ctx *ctx)
 	list_for_each(ring, &ctx->rings, link)
 		drop_unwanted(ring);
 	list_for_each(ring, &ctx->rings, link)
-		give_up_rest(ring, ctx->close_by);
-	list_for_each_safe(ring, next, &ctx->rings, link) {
-		/* The buffers of these puts are about to be released. */
+		if (!ring->keeps_puts)
+			give_up_rest(ring, ctx->close_by);
+	list_for_each(ring, &ctx->rings, link)
 		if (ring_drain(ring, (struct patience){ ctx->close_by }) == -ETIMEDOUT)
-			ring_withdraw_puts(ring);
+			leave_to_server(ring);
+	list_for_each_safe(ring, next, &ctx->rings, link)
 		unlist_and_destroy(ring);
-	}
 }

@@ -34,6 +34,7 @@ struct stage_ring {
 	int doorbell;
 	bool rang, hung_up;
 	bool drops_pops; /* that are ready and unseen when it is freed */
+	bool keeps_puts; /* its end withdraws and cancels none */
 	int poll_fd;
 
 	void *reserve;	   /* of a blocking read, for its tuple if malloc() fails */
@@ -131,6 +132,8 @@ int ring_make(struct stage_ctx *ctx, unsigned int entries, struct patience patie
 	      struct stage_ring **ringp);
 /* Waits no longer than until the context's @close_by. */
 void rings_free_all(struct stage_ctx *ctx);
+/* Frees it once a silent server has answered all its requests, of which none is given up. */
+void ring_abandon(struct stage_ring *ring);
 
 /* give_up.c */
 /* As ring_queue_cancel(), but what it names is undone, and stays out of sight until then. */

@@ -1,4 +1,5 @@
 /* Waiting for completions: a short spin, then a flag in the ring, then sleep on the doorbell. */
+#include "client/interrupt.h"
 #include "client/ring/ring.h"
 #include "core/per_thread.h"
 #include "io/socket.h"
@@ -157,7 +158,8 @@ bool ring_submit_and_spin(struct stage_ring *ring)
 	return enough(ring, 1) || (spin_for(ring, 1, 0) && end_wait(ring, true));
 }
 
-int ring_await(struct stage_ring *ring, struct patience patience, const struct stage_cqe **cqep)
+static int await_slice(struct stage_ring *ring, struct patience patience,
+		       const struct stage_cqe **cqep)
 {
 	int ret = ring_submit(ring, false);
 
@@ -170,6 +172,16 @@ int ring_await(struct stage_ring *ring, struct patience patience, const struct s
 	if (*cqep)
 		return 0;
 	return ret == -ETIMEDOUT ? ctx_silent(ring->ctx) : ret;
+}
+
+int ring_await(struct stage_ring *ring, struct patience patience, const struct stage_cqe **cqep)
+{
+	int ret;
+
+	do
+		ret = await_slice(ring, patience_slice(patience), cqep);
+	while (patience_goes_on(patience, &ret));
+	return ret;
 }
 
 int stage_ring_submit_and_wait(struct stage_ring *ring, unsigned int nr, uint64_t deadline)

@@ -17,7 +17,7 @@
 
 /* Raise the first number with any change to what the two share. The sizes are a safety net. */
 #define NET_ABI                                                                           \
-	(5ULL << 56 | sizeof(struct net_library) << 42 | sizeof(struct stage_ctx) << 28 | \
+	(6ULL << 56 | sizeof(struct net_library) << 42 | sizeof(struct stage_ctx) << 28 | \
 	 sizeof(struct stage_ring))
 
 /* What a description in TF_CONFIG's format says. The caller frees @tasks. */

@@ -2,6 +2,7 @@
 #include <poll.h>
 #include <stdlib.h>
 
+#include "client/interrupt.h"
 #include "client/ring/ring.h"
 #include "core/clock.h"
 #include "io/socket.h"
@@ -18,12 +19,14 @@ struct socket_link {
 	struct shm pool, mem;
 	pthread_mutex_t lock; /* one question at a time */
 	unsigned int owed;    /* answers to questions that were given up */
+	uint64_t nr_sent;     /* of all its questions */
 };
 
 struct question {
 	uint32_t type, value;
 	struct patience patience;
-	const int *fds; /* may be NULL */
+	const int *fds;	 /* may be NULL */
+	uint64_t number; /* the link's @nr_sent, once it is sent */
 };
 
 static int send_msg(struct socket_link *link, uint32_t type, uint32_t value, const int *fds)
@@ -96,13 +99,17 @@ static int discard_replies(struct stage_ctx *ctx, const struct question *questio
 	return ret < 0 ? ret : 0;
 }
 
-static int exchange_msgs(struct stage_ctx *ctx, const struct question *question,
+static int exchange_msgs(struct stage_ctx *ctx, struct question *question,
 			 struct stage_reply *reply, int *fds)
 {
 	struct socket_link *link = ctx->link;
-	/* Questions do not pile up for a silent server, but a goodbye is always sent. */
-	int ret = question->type == STAGE_MSG_GOODBYE ? 0 : discard_replies(ctx, question, 0);
+	int ret;
 
+	/* An earlier slice has sent it, and no other question has dropped the answer since. */
+	if (question->number == link->nr_sent && link->owed == 1)
+		return receive_reply(ctx, question, reply, fds);
+	/* Questions do not pile up for a silent server, but a goodbye is always sent. */
+	ret = question->type == STAGE_MSG_GOODBYE ? 0 : discard_replies(ctx, question, 0);
 	if (ret)
 		return ret;
 	while ((ret = send_msg(link, question->type, question->value, question->fds)) == -EAGAIN)
@@ -111,6 +118,7 @@ static int exchange_msgs(struct stage_ctx *ctx, const struct question *question,
 	if (ret && ret != -ECONNRESET)
 		return ret;
 	link->owed++;
+	question->number = ++link->nr_sent;
 	return discard_replies(ctx, question, 1) ?: receive_reply(ctx, question, reply, fds);
 }
 
@@ -129,19 +137,31 @@ static int take_turn(struct stage_ctx *ctx, struct patience patience)
 	return 0;
 }
 
+static int exchange_in_turn(struct stage_ctx *ctx, struct question *question,
+			    struct stage_reply *reply, int *fds)
+{
+	struct socket_link *link = ctx->link;
+	int ret = take_turn(ctx, question->patience);
+
+	if (ret)
+		return ret;
+	ret = exchange_msgs(ctx, question, reply, fds);
+	pthread_mutex_unlock(&link->lock);
+	return ret;
+}
+
 /* With @fds, a reply that succeeds brings some. */
 static int ask(struct stage_ctx *ctx, const struct question *question, struct stage_reply *reply,
 	       int *fds)
 {
-	struct socket_link *link = ctx->link;
-	int got[SOCKET_NR_FDS] = NO_FDS, ret = take_turn(ctx, question->patience);
+	struct question slice = *question;
+	int got[SOCKET_NR_FDS] = NO_FDS, ret;
 
 	*reply = (struct stage_reply){ 0 };
-	if (ret)
-		return ret;
-	ret = exchange_msgs(ctx, question, reply, got);
-	pthread_mutex_unlock(&link->lock);
-
+	do {
+		slice.patience = patience_slice(question->patience);
+		ret = exchange_in_turn(ctx, &slice, reply, got);
+	} while (patience_goes_on(question->patience, &ret));
 	if (ret == -ECONNRESET)
 		return ctx_lost(ctx);
 	ret = ret < 0 ? ret : check_reply(ctx, reply, ret);

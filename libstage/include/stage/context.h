@@ -268,6 +268,37 @@ STAGE_API uint64_t stage_grace(const struct stage_ctx *ctx);
 STAGE_API uint64_t stage_give_up_time(const struct stage_ctx *ctx, const struct stage_opts *opts);
 
 /**
+ * define STAGE_CHECK_INTERVAL - The longest that a call sleeps between two interrupt checks.
+ */
+#define STAGE_CHECK_INTERVAL (100 * STAGE_MSEC)
+
+/**
+ * typedef stage_interrupt_fn - Say whether a blocking call is to stop waiting.
+ * @arg: As given with the function.
+ *
+ * It runs on the waiting thread, with no check set. It may call the library, but must not close
+ * what the waiting call uses.
+ *
+ * Return: 0 to carry on, and anything else to end the wait as a signal would.
+ */
+typedef int stage_interrupt_fn(void *arg);
+
+/**
+ * stage_set_interrupt_check() - Let a function decide what ends this thread's blocking calls.
+ * @fn: Is called after each signal, and every STAGE_CHECK_INTERVAL, while a call sleeps. The
+ *	request keeps its place meanwhile. With NULL, each signal ends a wait again.
+ * @arg: Passed to it.
+ *
+ * A signal that comes just before a call sleeps, or that another thread takes, does not end the
+ * sleep. A check that reads the handler's flag misses neither. It also lets one thread stop
+ * another, and a language's runtime run its own handlers.
+ *
+ * It is not called in a context with STAGE_OPEN_RESTART, by the waits of a ring, or by a close, a
+ * save or a restore.
+ */
+STAGE_API void stage_set_interrupt_check(stage_interrupt_fn *fn, void *arg);
+
+/**
  * define STAGE_FIELDS - Choose fields in the initializer of a struct stage_opts.
  * @...: Their indices, as in STAGE_OPTS(stage_opts, STAGE_FIELDS(0, 2)). This is for C.
  */

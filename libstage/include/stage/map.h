@@ -257,6 +257,21 @@ STAGE_API int stage_append(struct stage_map *map, const struct stage_tensor *ten
 			   unsigned int nr, const struct stage_opts *opts, int64_t *keyp);
 
 /**
+ * stage_buf_alloc_for() - Allocate pool memory for a put in a certain map.
+ * @map: The handle.
+ * @size: As for stage_buf_alloc().
+ * @opts: As for stage_buf_alloc().
+ * @bufp: As for stage_buf_alloc().
+ *
+ * The readers of a map that has ended may never free any memory, so a wait for it ends too. That
+ * needs a server that shares its pool with this process, and is newer than 0.1.0.
+ *
+ * Return: As stage_buf_alloc(), or instead of waiting -ECONNABORTED, -EIDRM or -EPIPE as the put.
+ */
+STAGE_API int stage_buf_alloc_for(struct stage_map *map, size_t size, const struct stage_opts *opts,
+				  struct stage_buf **bufp);
+
+/**
  * stage_get() - Wait for a key to be complete, and read fields of it, which stay in the map.
  * @map: The handle.
  * @key: The key.

@@ -41,7 +41,8 @@ extern "C" {
  * The handle's later blocking calls start after its earlier puts have. Finishing, clearing and
  * resetting through it, closing it or its context, and exit() first flush it with
  * STAGE_PAST_BOUNDS. A close or an exit waits up to the peer timeout for a silent server, and
- * reports no error. Puts that are not flushed may be lost if the process ends in any other way.
+ * reports no error. One that shares its pool with this process stores the puts when it runs again.
+ * Puts that are not flushed may be lost if the process ends in any other way.
  *
  * On a server without STAGE_FEAT_POSTED, this does nothing and puts keep waiting.
  *

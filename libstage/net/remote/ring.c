@@ -3,6 +3,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "client/interrupt.h"
 #include "net/remote/remote.h"
 
 static struct remote_ring *remote_ring_of(const struct stage_ring *ring)
@@ -369,8 +370,6 @@ static int await_opening(struct remote *remote, struct stage_ring *client, struc
 	int nr = 1;
 
 	while (!ring->opened && !remote->ended) {
-		struct timespec left = time_until(patience.until);
-
 		/* The ring will open along with the others, and its requests wait until then. */
 		if (remote->journal.was_lost && ring->entries - 1 < STAGE_MAX_ENTRIES &&
 		    (!nr || remote->journal.state == JOURNAL_DOWN))
@@ -381,7 +380,7 @@ static int await_opening(struct remote *remote, struct stage_ring *client, struc
 		if (nr < 0 && patience.interruptible)
 			return fail_errno("cannot wait for the server");
 		remote_unlock(remote, true);
-		nr = ppoll(&doorbell, 1, patience.until ? &left : NULL, NULL);
+		nr = poll_patiently(&doorbell, 1, patience);
 		pthread_mutex_lock(&remote->lock);
 	}
 	if (remote->ended || !ring->opened)

@@ -68,8 +68,12 @@ static void disown(void *buffer)
 
 bool buffers_let_go(struct context *context)
 {
+	/* Others may be using a server that nothing but an array keeps, which 0.1.0 allowed. */
+	bool serves = context->hosts && !context->closed &&
+		      (context->known || context->nr_forks != nr_forks);
+
 	/* A close copies the buffers in hand, which is wasted when they are all about to go. */
-	context->awaits_buffers = context->buffers && !Py_IsInitialized();
+	context->awaits_buffers = context->buffers && (serves || !Py_IsInitialized());
 	if (context->awaits_buffers)
 		return false;
 	tdestroy(context->buffers, disown);

@@ -16,10 +16,12 @@ static void call_ring_free(struct call_ring *call_ring)
 	free(call_ring);
 }
 
-struct call_ring *call_ring_new(struct context *context, unsigned int entries, uint64_t deadline)
+struct call_ring *call_ring_new(struct context *context, const struct handle *handle,
+				unsigned int entries, uint64_t deadline)
 {
 	struct stage_opts opts = { sizeof(opts), .deadline = deadline == AT_ONCE ? 0 : deadline };
 	struct call_ring *call_ring = calloc(1, sizeof(*call_ring));
+	const struct watch watch = { context, handle };
 	struct stage_ctx *ctx = context->ctx;
 	int ret;
 
@@ -27,8 +29,8 @@ struct call_ring *call_ring_new(struct context *context, unsigned int entries, u
 		return (void *)PyErr_NoMemory();
 	call_ring->entries = entries;
 	do
-		ret = RESTARTING(context, UNLOCKED(context, stage_ring_new_opts(ctx, entries, &opts,
-										&call_ring->ring)));
+		ret = WATCHED(watch, UNLOCKED(context, stage_ring_new_opts(ctx, entries, &opts,
+									   &call_ring->ring)));
 	while (ret == -ETIMEDOUT && !deadline && !context->closed);
 	if (ret)
 		raise_last(ret);

@@ -17,9 +17,19 @@ uint64_t give_up_time(const struct context *context, uint64_t deadline)
 	return deadline ? stage_give_up_time(context->ctx, &opts) : 0;
 }
 
-/* A wait leaves within a slice, but a question to a stopped server takes the peer timeout. */
+uint64_t moment_end(const struct context *context)
+{
+	uint64_t grace = context->ctx ? stage_grace(context->ctx) : 0;
+
+	return stage_deadline(grace < MOMENT ? grace : MOMENT);
+}
+
+/* A wait leaves within a slice, but then may give a stopped server its grace. */
 uint64_t close_deadline(const struct context *context, bool patient)
 {
+	/* This thread's own call cannot leave before the handler has returned. */
+	if (watch_is_nested())
+		return AT_ONCE;
 	return patient || context->hosts ? 0 : stage_deadline(SLICE + 2 * MOMENT);
 }
 
@@ -40,13 +50,14 @@ static PyObject *context_new(PyTypeObject *type, PyObject *args, PyObject *keywo
 		return NULL;
 	self->nr_forks = nr_forks;
 	self->hosts = !endpoint || opts.flags & STAGE_OPEN_LISTEN;
+	self->known = endpoint || opts.listen;
 	ret = RESTARTING(self, UNLOCKED(self, stage_open(endpoint, &opts, &self->ctx)));
 	if (ret)
 		raise_last(ret);
 	/* Make the first call ring while the server is known to answer, so that no call waits for
 	 * it. */
 	else if (!self->hosts)
-		self->spare_call_rings = call_ring_new(self, SMALL_RING, opts.deadline);
+		self->spare_call_rings = call_ring_new(self, NULL, SMALL_RING, opts.deadline);
 	if (PyErr_Occurred())
 		Py_CLEAR(self);
 	return (PyObject *)self;
@@ -94,6 +105,12 @@ static PyObject *context_hosts(struct context *self, PyObject *unused)
 	return PyBool_FromLong(self->hosts);
 }
 
+static PyObject *context_mark_known(struct context *self, PyObject *unused)
+{
+	self->known = true;
+	return Py_NewRef(Py_None);
+}
+
 static PyObject *context_give_up_time(struct context *self, PyObject *number)
 {
 	uint64_t deadline = PyLong_AsUnsignedLongLong(number);
@@ -113,18 +130,31 @@ static PyObject *context_listening(struct context *self, PyObject *unused)
 	return context_is_open(self) ? Py_BuildValue("z", stage_listening(self->ctx)) : NULL;
 }
 
+/* It may also take the handle of the put that needs it, or None, and a struct watch's cancels. */
 static PyObject *context_alloc(struct context *self, PyObject *args)
 {
 	struct stage_opts opts = { .size = sizeof(opts) };
+	struct watch watch = { self };
 	struct stage_ctx *ctx = self->ctx;
+	PyObject *putting = Py_None;
 	struct stage_buf *buf;
 	Py_ssize_t size;
 	int ret;
 
-	if (!PyArg_ParseTuple(args, "nIK", &size, &opts.flags, &opts.deadline) ||
-	    !context_is_open(self))
+	if (!PyArg_ParseTuple(args, "nIK|OO!", &size, &opts.flags, &opts.deadline, &putting,
+			      &PyList_Type, &watch.cancels) ||
+	    !(putting == Py_None ? context_is_open(self) : handle_is_open((void *)putting)))
 		return NULL;
-	ret = UNLOCKED(self, stage_buf_alloc(ctx, size, &opts, &buf));
+	if (putting == Py_None) {
+		ret = WATCHED(watch, UNLOCKED(self, stage_buf_alloc(ctx, size, &opts, &buf)));
+	} else {
+		struct handle *handle = (void *)putting;
+		struct stage_map *map = handle->map;
+
+		watch.handle = handle;
+		ret = WATCHED(watch,
+			      UNLOCKED_ON(handle, stage_buf_alloc_for(map, size, &opts, &buf)));
+	}
 	return ret ? raise_last(ret) : buffer_new(self, buf, false, false);
 }
 
@@ -178,6 +208,7 @@ static PyMethodDef methods[] = {
 	{ "close", (PyCFunction)context_close, METH_O },
 	{ "check", (PyCFunction)context_check, METH_NOARGS },
 	{ "hosts", (PyCFunction)context_hosts, METH_NOARGS },
+	{ "mark_known", (PyCFunction)context_mark_known, METH_NOARGS },
 	{ "give_up_time", (PyCFunction)context_give_up_time, METH_O },
 	{ "ring", (PyCFunction)context_ring, METH_VARARGS },
 	{ "bytes_to_copy", (PyCFunction)context_bytes_to_copy, METH_O },

@@ -25,7 +25,7 @@
 typedef unsigned int users_t;
 
 /* The longest sleep. A signal that another thread takes does not end one, so Python must look. */
-#define SLICE (100 * STAGE_MSEC)
+#define SLICE STAGE_CHECK_INTERVAL
 /* How long to wait for an answer that is not needed, but keeps the next call from overtaking. */
 #define MOMENT (50 * STAGE_MSEC)
 /* The deadline of a call that does not wait. It gives up after the peer timeout. */
@@ -51,6 +51,7 @@ struct context {
 	struct stage_ctx *ctx; /* NULL once its handles and rings have ended with it */
 	bool closed;	       /* calls must leave, so that @ctx can end */
 	bool hosts;
+	bool known; /* others may know its endpoint */
 	users_t users;
 	void *buffers;	     /* a tsearch() tree of its live struct buffer */
 	bool awaits_buffers; /* it has no reference left, and the last of those frees it */
@@ -148,29 +149,61 @@ extern PyMethodDef dlpack_functions[], name_functions[], set_functions[], array_
 		result_;                       \
 	})
 
-static inline bool context_closed(const struct context *context)
-{
-	return context->closed;
-}
-
 static inline bool handle_closed(const struct handle *handle)
 {
 	return handle->closed || handle->whole->closed || handle->context->closed;
 }
 
-/* Evaluates @call again after a signal whose handler returns, unless that closes @owner. */
-#define RESTARTING(owner, call)                                    \
-	({                                                         \
-		int64_t last_;                                     \
-                                                                   \
-		do                                                 \
-			last_ = (call);                            \
-		while (last_ == -EINTR && !PyErr_CheckSignals() && \
-		       !_Generic(owner, struct handle *            \
-				 : handle_closed, default          \
-				 : context_closed)(owner));        \
-		last_;                                             \
+/* An exception that is kept aside while other calls are made. */
+struct pending_error {
+	PyObject *type, *value, *traceback;
+};
+
+/* What may end a blocking call of the library. */
+struct watch {
+	const struct context *context;
+	const struct handle *handle; /* may be NULL */
+	PyObject *cancels;	     /* NULL, or a list that ends it by not being empty */
+	PyThreadState *thread;
+	struct pending_error error; /* that a signal's handler has raised */
+};
+
+/* watch.c */
+void watch_begin(struct watch *watch);
+/* For a call that has returned @ret. Gives whether to make it again. */
+bool watch_end(struct watch *watch, int64_t ret);
+/* Whether this thread runs a signal's handler from within a call of the library. */
+bool watch_is_nested(void);
+
+static inline struct watch watch_of_context(const struct context *context)
+{
+	return (struct watch){ context };
+}
+
+static inline struct watch watch_of_handle(const struct handle *handle)
+{
+	return (struct watch){ handle->context, handle };
+}
+
+/* Evaluates @call, which releases the GIL. Signals' handlers run while it waits. */
+#define WATCHED(what, call)                          \
+	({                                           \
+		struct watch watch_ = (what);        \
+		int64_t last_;                       \
+                                                     \
+		do {                                 \
+			watch_begin(&watch_);        \
+			last_ = (call);              \
+		} while (watch_end(&watch_, last_)); \
+		last_;                               \
 	})
+
+/* Gives -EINTR, having raised, if a signal's handler raises or @owner is closed meanwhile. */
+#define RESTARTING(owner, call)                      \
+	WATCHED(_Generic(owner, struct handle *      \
+			 : watch_of_handle, default  \
+			 : watch_of_context)(owner), \
+		call)
 
 /* UNLOCKED() for a call on a handle, which needs its context too. */
 #define UNLOCKED_ON(handle, call)                            \
@@ -191,11 +224,6 @@ static inline bool handle_closed(const struct handle *handle)
 		handle_is_open(self) ? int_or_raise(RESTARTING(self, UNLOCKED_ON(self, call))) : \
 				       NULL;                                                     \
 	})
-
-/* An exception that is kept aside while other calls are made. */
-struct pending_error {
-	PyObject *type, *value, *traceback;
-};
 
 /* module.c */
 PyObject *error_new(int err, const char *message, long pid);
@@ -223,6 +251,8 @@ bool context_is_open(const struct context *context);
 bool handle_is_open(const struct handle *handle);
 /* When to give up a request that has @deadline. 0 is never. */
 uint64_t give_up_time(const struct context *context, uint64_t deadline);
+/* When a MOMENT that begins now ends, or the grace if that is shorter. */
+uint64_t moment_end(const struct context *context);
 /* When a close that is not @patient stops waiting for the threads that are in the library. */
 uint64_t close_deadline(const struct context *context, bool patient);
 
@@ -326,7 +356,9 @@ int handle_set_popped(struct handle *handle, PyObject *results, void *unused);
 /* call_ring.c */
 struct call_ring *
 call_ring_borrow(struct context *context); /* NULL if none is spare; raises nothing */
-struct call_ring *call_ring_new(struct context *context, unsigned int entries, uint64_t deadline);
+/* The wait for it ends if @handle, which may be NULL, is closed. */
+struct call_ring *call_ring_new(struct context *context, const struct handle *handle,
+				unsigned int entries, uint64_t deadline);
 void call_ring_release(struct context *context, struct call_ring *call_ring);
 void call_ring_close(struct context *context, struct call_ring *call_ring);
 void call_rings_forget(struct context *context);
@@ -351,7 +383,8 @@ struct request {
 	uint64_t token;
 	struct stage_batch_terms terms;
 	struct stage_opts opts;
-	bool batched; /* a quick put is left for the caller to submit */
+	bool batched;	 /* a quick put is left for the caller to submit */
+	bool has_waited; /* for pool memory, so the put's records may pass the limit */
 	int fields[STAGE_MAX_FIELDS];
 };
 
@@ -397,9 +430,10 @@ PyObject *ring_read_many(struct ring *ring, PyObject *args);
 PyObject *ring_put_many(struct ring *ring, PyObject *args);
 
 /* posted.c */
-/* Makes @call without the GIL, again and again while it ends only because its slice is over. */
-int in_slices(struct handle *handle, int (*call)(struct stage_map *, struct stage_opts *, void *),
-	      struct stage_opts *opts, void *arg);
+/* Makes @call without the GIL, as RESTARTING() does. The deadline may be AT_ONCE. */
+int call_posting(struct handle *handle,
+		 int (*call)(struct stage_map *, struct stage_opts *, void *),
+		 struct stage_opts *opts, void *arg);
 /* Takes STAGE_WAIT, and STAGE_NO_ASK, under which it gives NotImplemented instead of waiting. */
 PyObject *post_put(struct request *request, const struct put_tensors *put);
 PyObject *handle_post_puts(struct handle *handle, PyObject *args);

@@ -18,7 +18,7 @@ static bool call_begin(struct call *call, struct handle *handle, uint64_t deadli
 			       give_up_time(context, deadline) };
 	if (call->call_ring)
 		return true;
-	call->call_ring = call_ring_new(context, SMALL_RING, deadline);
+	call->call_ring = call_ring_new(context, handle, SMALL_RING, deadline);
 	if (call->call_ring && !handle_is_open(handle)) {
 		call_ring_release(context, call->call_ring);
 		return false;
@@ -98,12 +98,14 @@ static int await(struct call *call)
 	return ret;
 }
 
-/* Waits a moment for the completion, through signals and closes. */
+/* Waits a moment for the completion, through signals and closes, but not past the grace. */
 static const struct stage_cqe *linger(struct call *call)
 {
-	uint64_t until = stage_deadline(MOMENT);
+	uint64_t until = moment_end(call->context);
 	const struct stage_cqe *cqe;
 
+	if (call->give_up && call->give_up < until)
+		until = call->give_up;
 	while (!(cqe = look(call)) && call->context->ctx && stage_deadline(0) < until)
 		if (call_ring_sleep(call->context, call->call_ring, until) == -ECONNRESET)
 			break;

@@ -5,13 +5,6 @@
  */
 #include "core.h"
 
-/* For a caller that waits for the thread. */
-struct answer {
-	struct errand *errand; /* NULL once it is over */
-	int ret;
-	char message[STAGE_MAX_MESSAGE + 1];
-};
-
 struct errand {
 	struct handle *handle;
 	struct stage_tuple *tuple;
@@ -20,7 +13,6 @@ struct errand {
 	uint64_t token, delay;
 	enum ending ending;
 	struct errand *next;
-	struct answer *answer; /* NULL if nobody waits */
 };
 
 static struct errand *errand_new(struct result *result, enum ending ending)
@@ -79,11 +71,6 @@ static bool errand_try(const struct errand *errand)
 	}
 	map = handle->map;
 	ret = UNLOCKED_ON(handle, errand_call(errand, map));
-	if (errand->answer) {
-		errand->answer->ret = ret;
-		snprintf(errand->answer->message, sizeof(errand->answer->message), "%s",
-			 stage_last_error());
-	}
 	Py_DECREF((PyObject *)handle);
 	return ret != -ETIMEDOUT && ret != -EINTR;
 }
@@ -97,8 +84,6 @@ static void run(struct context *context, bool patient)
 		context->errands = errand->next;
 		while (!errand_try(errand) && patient)
 			;
-		if (errand->answer)
-			errand->answer->errand = NULL;
 		errand_free(errand);
 	}
 }
@@ -128,8 +113,6 @@ static bool start_thread(struct context *context)
 /* Takes over @errand, and raises nothing. The caller has a reference to @context. */
 static void defer(struct context *context, struct errand *errand)
 {
-	bool awaited = errand->answer;
-
 	errand->next = context->errands;
 	context->errands = errand;
 	/* With earlier errands unfinished, the server has had its moment. */
@@ -137,30 +120,8 @@ static void defer(struct context *context, struct errand *errand)
 		return;
 	if (!start_thread(context))
 		run(context, false);
-	else if (!awaited)
-		wait_for_users(&context->nr_errands, stage_deadline(MOMENT));
-}
-
-/*
- * The blocking call would sleep for the peer timeout through a signal that came just before it, or
- * to another thread. So the thread makes that call, and the caller keeps looking for signals.
- */
-static bool await_thread(struct errand *errand, struct handle *handle)
-{
-	uint64_t until = give_up_time(handle->context, AT_ONCE);
-	struct answer answer = { errand, -EBADF, "the session is closed" };
-
-	errand->answer = &answer;
-	defer(handle->context, errand);
-	while (answer.errand && !PyErr_CheckSignals() && (!until || stage_deadline(0) < until))
-		pause_briefly();
-	if (answer.errand)
-		answer.errand->answer = NULL;
-	if (answer.errand || answer.ret == -ETIMEDOUT)
-		return raise_unanswered();
-	if (answer.ret < 0)
-		raise_error(answer.ret, answer.message);
-	return !PyErr_Occurred();
+	else
+		wait_for_users(&context->nr_errands, moment_end(context));
 }
 
 bool errand_now(struct result *result, struct handle *handle, enum ending ending,
@@ -172,11 +133,16 @@ bool errand_now(struct result *result, struct handle *handle, enum ending ending
 
 	if (!errand)
 		return false;
-	if (answer_needed && !handle->context->hosts)
-		return await_thread(errand, handle);
-	ret = UNLOCKED_ON(handle, errand_call(errand, map));
+	if (answer_needed)
+		ret = RESTARTING(handle, UNLOCKED_ON(handle, errand_call(errand, map)));
+	else
+		ret = UNLOCKED_ON(handle, errand_call(errand, map));
 	if (ret == -ETIMEDOUT || ret == -EINTR) {
+		struct pending_error error;
+
+		PyErr_Fetch(&error.type, &error.value, &error.traceback);
 		defer(handle->context, errand);
+		PyErr_Restore(error.type, error.value, error.traceback);
 		return !answer_needed || raise_unanswered();
 	}
 	if (ret == -EINPROGRESS && !answer_needed)

@@ -97,26 +97,40 @@ PyObject *context_open_map(struct context *context, PyObject *args)
 			      &opts.deadline) ||
 	    !context_is_open(context))
 		return NULL;
-	ret = UNLOCKED(context, stage_map_open(ctx, name, wanted.desc.size ? &wanted.desc : NULL,
-					       &opts, &map));
+	ret = RESTARTING(
+		context,
+		UNLOCKED(context, stage_map_open(ctx, name, wanted.desc.size ? &wanted.desc : NULL,
+						 &opts, &map)));
 	return ret ? raise_last(ret) : handle_new(context, map);
+}
+
+/* Runs no signal's handler, since it may be called for an object that is being freed. */
+static struct handle *open_again(const struct handle *whole)
+{
+	struct stage_opts opts = { sizeof(opts), .deadline = stage_deadline(SLICE) };
+	const char *name = PyUnicode_AsUTF8AndSize(whole->name ?: Py_None, NULL);
+	struct context *context = whole->context;
+	struct stage_ctx *ctx = context->ctx;
+	struct stage_map *map;
+	int ret;
+
+	if (!name || !context_is_open(context))
+		return NULL;
+	ret = UNLOCKED(context, stage_map_open(ctx, name, NULL, &opts, &map));
+	return (struct handle *)(ret ? raise_last(ret) : handle_new(context, map));
 }
 
 struct handle *handle_reopen(struct handle *handle)
 {
 	struct handle *whole = handle->whole;
-	PyObject *args, *other;
+	PyObject *other;
 
 	if (!handle_closed(handle))
 		return (struct handle *)Py_NewRef((PyObject *)handle);
-	if (handle_closed(whole)) {
-		args = Py_BuildValue("OOiK", whole->name ?: Py_None, Py_None, 0,
-				     stage_deadline(SLICE));
-		whole = args ? (struct handle *)context_open_map(whole->context, args) : NULL;
-		Py_XDECREF(args);
-	} else {
+	if (handle_closed(whole))
+		whole = open_again(whole);
+	else
 		Py_INCREF((PyObject *)whole);
-	}
 	if (!whole || !handle->view)
 		return whole;
 	other = handle_view(whole, handle->view);

@@ -1,28 +1,17 @@
-/* Posted puts: the library's blocking calls on a handle that posts, made in slices. */
+/* Posted puts: the library's blocking calls on a handle that posts. */
 #include "core.h"
 
-int in_slices(struct handle *handle, int (*call)(struct stage_map *, struct stage_opts *, void *),
-	      struct stage_opts *opts, void *arg)
+int call_posting(struct handle *handle,
+		 int (*call)(struct stage_map *, struct stage_opts *, void *),
+		 struct stage_opts *opts, void *arg)
 {
 	struct stage_map *map = handle->map;
-	uint64_t deadline = opts->deadline;
-	bool again;
-	int ret;
 
-	if (deadline == AT_ONCE) {
+	if (opts->deadline == AT_ONCE) {
 		opts->flags |= STAGE_NOWAIT;
 		opts->deadline = 0;
-		return RESTARTING(handle, UNLOCKED_ON(handle, call(map, opts, arg)));
 	}
-	do {
-		opts->deadline = stage_deadline(SLICE);
-		again = !deadline || deadline > opts->deadline;
-		if (!again)
-			opts->deadline = deadline;
-		ret = UNLOCKED_ON(handle, call(map, opts, arg));
-		again = ret == -EINTR || (ret == -ETIMEDOUT && again);
-	} while (again && !PyErr_CheckSignals() && handle_is_open(handle));
-	return ret;
+	return RESTARTING(handle, UNLOCKED_ON(handle, call(map, opts, arg)));
 }
 
 struct posting {
@@ -53,11 +42,11 @@ static bool names_device(const struct put_tensors *put)
 	return false;
 }
 
-/* Such a put waits for its answer. On a ring it can do so without giving up at each slice. */
+/* Such a put waits for its answer. On a ring it gives up as any other put does. */
 static PyObject *put_from_device(struct request *request, const struct put_tensors *put)
 {
 	struct stage_opts opts = { sizeof(opts), .deadline = request->opts.deadline };
-	int ret = in_slices(request->handle, flush_once, &opts, NULL);
+	int ret = call_posting(request->handle, flush_once, &opts, NULL);
 
 	request->opts.flags = 0;
 	return ret ? raise_last(ret) : run_put(request, put);
@@ -87,7 +76,7 @@ PyObject *post_put(struct request *request, const struct put_tensors *put)
 	if (ret == -EAGAIN && !may_wait)
 		return Py_NewRef(Py_NotImplemented);
 	if (ret == -EAGAIN)
-		ret = in_slices(handle, post_once, opts, &posting);
+		ret = call_posting(handle, post_once, opts, &posting);
 	if (ret)
 		return raise_last(ret);
 	return PyLong_CheckExact(request->key_object) || request->key_object == Py_None ?
@@ -115,7 +104,7 @@ PyObject *handle_post_puts(struct handle *handle, PyObject *args)
 bool await_posted_batches(struct handle *handle, uint64_t deadline)
 {
 	struct stage_opts opts = { sizeof(opts), .deadline = deadline };
-	int ret = handle->posted_batches ? in_slices(handle, flush_once, &opts, NULL) : 0;
+	int ret = handle->posted_batches ? call_posting(handle, flush_once, &opts, NULL) : 0;
 
 	return !ret || raise_last(ret);
 }
@@ -143,7 +132,7 @@ PyObject *handle_flush(struct handle *handle, PyObject *args)
 		return NULL;
 	if (!handle->whole->has_window)
 		return PyLong_FromLong(0);
-	return int_or_raise(in_slices(handle, flush_once, &opts, NULL));
+	return int_or_raise(call_posting(handle, flush_once, &opts, NULL));
 }
 
 void posted_report_errors(struct handle *handle)

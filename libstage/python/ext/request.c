@@ -80,6 +80,8 @@ static int submit_put(struct stage_ring *ring, struct stage_map *map, const stru
 		return ret;
 	/* An ack never parks. Its deadline only says when to give up. */
 	sqe->deadline = request->token ? 0 : deadline;
+	if (request->has_waited)
+		sqe->flags |= STAGE_SQE_WAIT;
 	/* Submit now, since a batch's next put may be slow to come. The wait reports a failure. */
 	if (!request->batched || put->slow)
 		stage_ring_submit(ring);
@@ -128,7 +130,8 @@ PyObject *handle_put_waiting_for_memory(struct handle *handle, PyObject *args)
 		return NULL;
 	if (put_tensors_parse(&put, handle->context, values) && handle_is_open(handle)) {
 		struct stage_map *map = handle->map;
-		int ret = UNLOCKED_ON(handle, put_blocking(map, &request, &put));
+		int ret =
+			RESTARTING(handle, UNLOCKED_ON(handle, put_blocking(map, &request, &put)));
 
 		result = ret ? raise_last(ret) : PyLong_FromLongLong(request.key);
 	}

@@ -23,14 +23,18 @@ enum {
 /* With no entries, this gives a spare ring or None, and so does not ask the server. */
 PyObject *context_ring(struct context *context, PyObject *args)
 {
+	PyObject *handle = Py_None;
 	unsigned long long deadline;
 	unsigned int entries;
 	struct call_ring *call_ring;
 	struct ring *self;
 
-	if (!PyArg_ParseTuple(args, "IK", &entries, &deadline) || !context_is_open(context))
+	if (!PyArg_ParseTuple(args, "IK|O", &entries, &deadline, &handle) ||
+	    !context_is_open(context))
 		return NULL;
-	call_ring = entries ? call_ring_new(context, entries, deadline) : call_ring_borrow(context);
+	call_ring = entries ? call_ring_new(context, handle == Py_None ? NULL : (void *)handle,
+					    entries, deadline) :
+			      call_ring_borrow(context);
 	if (!call_ring)
 		return entries ? NULL : Py_NewRef(Py_None);
 	self = (struct ring *)PyType_GenericAlloc(ring_type, 0);
@@ -116,6 +120,8 @@ static PyObject *ring_put(struct ring *self, PyObject *args)
 			      &request.opts.flags) ||
 	    !request_parse(&request))
 		return NULL;
+	request.has_waited = request.opts.flags & STAGE_WAIT;
+	request.opts.flags &= ~STAGE_WAIT;
 	if (put_tensors_parse(&put, self->context, values) && handle_is_open(request.handle))
 		result = queued(self, args, request.tag,
 				queue_put(self->call_ring->ring, &request, &put));
@@ -175,7 +181,7 @@ static PyObject *ring_end(struct ring *self, PyObject *args)
 	answer = queued(self, args, tag, ret);
 	/* A handle that was opened for this closes now, and must not overtake the request. */
 	if (!ret && handle != result->handle)
-		call_ring_sleep(self->context, self->call_ring, stage_deadline(MOMENT));
+		call_ring_sleep(self->context, self->call_ring, moment_end(self->context));
 	if (!ret && ending != END_RENEW)
 		result_ended(result, ending);
 	Py_DECREF((PyObject *)handle);

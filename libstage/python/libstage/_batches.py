@@ -83,7 +83,7 @@ async def put_all(
     call: Call, schema: Schema, bounded: bool, items: Items, indices: Indices
 ) -> list[int]:
     """Put `items`, a window at a time, and give their keys. Any exception says what was done."""
-    call.patience = _core.MOMENT
+    call.patience = call.driver.moment
     keys: list[int] = []
     try:
         try:

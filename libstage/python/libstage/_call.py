@@ -43,11 +43,14 @@ class Driver:
     put_flags = 0
     blocks = True
     """Whether the extension may wait for the server."""
-    patience = _core.MOMENT
-    """How long an interrupted call waits to learn what its requests did."""
 
     def __init__(self, connection: Connection) -> None:
         self.context = connection.context
+        now = time.monotonic_ns()
+        self.moment = min(_core.MOMENT, self.context.give_up_time(now) - now)
+        """How long to wait for an answer that is not needed. It is no longer than the grace."""
+        self.patience = self.moment if self.blocks else 0
+        """How long an interrupted call waits to learn what its requests did."""
         spare = self.context.ring(0, 0)
         self.rings = [spare] if spare else []
         """The newest first."""
@@ -79,7 +82,7 @@ class Driver:
                 await self.add_ring(call, LARGE_RING if self.rings else _core.SMALL_RING)
 
     async def add_ring(self, call: "Call", entries: int) -> None:
-        ring = self.context.ring(entries, call.deadline)
+        ring = self.context.ring(entries, call.deadline, call.handle)
         assert ring
         self.rings.insert(0, ring)
 
@@ -103,7 +106,7 @@ class Driver:
 
     def drain(self) -> None:
         """Wait a moment at most, until the server has seen all that was sent."""
-        book, until = new_book(), time.monotonic_ns() + _core.MOMENT
+        book, until = new_book(), time.monotonic_ns() + self.moment
         for position, ring in enumerate(self.rings):
             if ring.in_flight() and not ring.nop(book, position, None):
                 self.reap(until)
@@ -218,7 +221,7 @@ class Call:
         """Cancel what is pending, and wait briefly for the answers."""
         with contextlib.suppress(Error):
             if not isinstance(cause, Exception):
-                until = time.monotonic_ns() + self.patience
+                until = min(time.monotonic_ns() + self.patience, self.until or 2**63)
             elif self.errors or not has_passed(self.until):
                 until = self.driver.context.give_up_time(time.monotonic_ns())
             else:

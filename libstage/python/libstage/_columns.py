@@ -13,6 +13,7 @@ from ._convert import to_value
 from ._dtypes import STRING, DType
 from ._errors import Error, InvalidArgument
 from ._ragged import Ragged
+from ._refusals import refuse_missing
 from ._schema import Indices, Schema
 
 
@@ -52,6 +53,7 @@ def _of_rows(given: Sequence[Any], dtype: DType, label: str) -> Column:
 
 
 def _to_keys(keys: Iterable[int]) -> NDArray[np.int64]:
+    refuse_missing(keys)
     given = np.asarray(keys if hasattr(keys, "__array__") else list(keys))
     fits = given.dtype.kind == "i" or not given.size
     if given.ndim != 1 or not (fits or (given.dtype.kind == "u" and given.max() < 2**63)):
@@ -68,7 +70,7 @@ async def put_columns(
     poster: _core.Handle | None = None,
 ) -> NDArray[np.int64] | Any:
     """Put a batch, or post it through `poster`, and give its keys. Errors say what was done."""
-    call.patience = _core.MOMENT
+    call.patience = call.driver.moment
     try:
         mask, columns = schema.pack(given, indices, _to_column)
         numbers = None if keys is None else _to_keys(keys)

@@ -2,7 +2,6 @@
 
 import _thread
 import contextlib
-import errno
 import operator
 import os
 import sys
@@ -10,7 +9,7 @@ import threading
 import time
 import weakref
 from collections.abc import Callable
-from typing import TYPE_CHECKING, TypeVar
+from typing import TYPE_CHECKING
 
 from . import _core
 from ._errors import Error, InvalidArgument, Timeout, Unanswered
@@ -19,8 +18,6 @@ from ._posted import flush_for_good
 if TYPE_CHECKING:
     from ._call import Driver
     from ._driver import LoopDriver
-
-T = TypeVar("T")
 
 _PAUSE = 10_000_000
 _FOREVER = 2**32
@@ -58,26 +55,6 @@ def nanoseconds(name: str, seconds: float | None) -> int:
     if not fits:
         raise InvalidArgument(f"{name} is out of range: {seconds}")
     return round(seconds * 1e9) or 1
-
-
-def in_slices(call: Callable[[int], T], deadline: int, sliced: bool) -> T:
-    """Make a call that takes a deadline, and repeat it after a signal whose handler returns.
-
-    If `sliced`, each try waits for at most `SLICE`, so that Python sees signals and closes.
-    """
-    while True:
-        end = time.monotonic_ns() + _core.SLICE
-        last = not sliced or 0 < deadline <= end
-        try:
-            return call(deadline if last else end)
-        except Unanswered:
-            raise
-        except Timeout:
-            if last or has_passed(deadline):
-                raise
-        except Error as error:
-            if error.errno != errno.EINTR:
-                raise
 
 
 def pause_before(deadline: int, obstacle: Error) -> float:

@@ -6,6 +6,7 @@ import concurrent.futures
 import contextlib
 import contextvars
 import errno
+import mmap
 import os
 import threading
 import time
@@ -23,6 +24,10 @@ T = TypeVar("T")
 
 _POLL_SECONDS = 0.01
 _NEVER_SECONDS = 1e9
+# More than the server's record of a tensor. A put with no copies waits for this much.
+_RECORD_BOUND = 2048
+# Each takes a thread and a ring. Further ones queue in the loop.
+_MOST_WAITS_FOR_MEMORY = 32
 
 _drivers_by_loop: "weakref.WeakKeyDictionary[object, weakref.WeakSet[LoopDriver]]"
 _drivers_by_loop = weakref.WeakKeyDictionary()
@@ -41,6 +46,14 @@ def in_thread(work: Callable[[], T], daemon: bool = True) -> "asyncio.Future[T]"
 
     threading.Thread(target=run, name="libstage.aio", daemon=daemon).start()
     return asyncio.wrap_future(outcome)
+
+
+async def _acquire(turn: asyncio.Lock | asyncio.Semaphore, deadline: int, obstacle: str) -> None:
+    try:
+        async with asyncio.timeout((deadline - time.monotonic_ns()) / 1e9 if deadline else None):
+            await turn.acquire()
+    except TimeoutError:
+        raise Timeout(f"timed out: {obstacle}") from None
 
 
 def _drivers_of(loop: asyncio.AbstractEventLoop) -> "weakref.WeakSet[LoopDriver]":
@@ -67,7 +80,6 @@ class LoopDriver(Driver):
 
     put_flags = _core.NO_ASK
     blocks = False
-    patience = 0
 
     def __init__(self, connection: Connection) -> None:
         super().__init__(connection)
@@ -80,6 +92,8 @@ class LoopDriver(Driver):
         self._line: collections.deque[Call] = collections.deque()
         """The calls that wait for a ring or a buffer. Puts queue behind them, to stay in order."""
         self._turns: dict[OpenHandle, asyncio.Lock] = {}
+        self._memory_waits: asyncio.Semaphore | None = None
+        self._nr_memory_waits = 0
         self._overdue: Book = new_book()
         """That of the last call whose answer did not come in its moment."""
         self._loop: asyncio.AbstractEventLoop | None = None
@@ -131,12 +145,7 @@ class LoopDriver(Driver):
         turn = self._turns.setdefault(opened, asyncio.Lock())
         opened.nr_unposted += 1
         try:
-            try:
-                left = (deadline - time.monotonic_ns()) / 1e9 if deadline else None
-                async with asyncio.timeout(left):
-                    await turn.acquire()
-            except TimeoutError:
-                raise Timeout("timed out: earlier posted puts have not ended") from None
+            await _acquire(turn, deadline, "earlier posted puts have not ended")
             try:
                 yield
             finally:
@@ -173,10 +182,49 @@ class LoopDriver(Driver):
         buffer: _core.Buffer = allocation.outcomes[0]
         return buffer
 
+    async def wait_for_memory(self, call: Call, size: int) -> _core.Buffer:
+        """Allocate with one request, which keeps its place for as long as the pool is full."""
+        # A semaphore that outlived its waits would keep the loop alive.
+        turn = self._memory_waits = self._memory_waits or asyncio.Semaphore(_MOST_WAITS_FOR_MEMORY)
+        cancels: list[None] = []
+        args = size, _core.WAIT, call.deadline, call.handle, cancels
+        self._nr_memory_waits += 1
+        try:
+            await _acquire(turn, call.deadline, "the pool is full, and others wait for memory")
+            try:
+                return await in_thread(lambda: self.context.alloc(*args))
+            finally:
+                cancels.append(None)
+                turn.release()
+        finally:
+            self._nr_memory_waits -= 1
+            if not self._nr_memory_waits:
+                self._memory_waits = None
+
+    async def gather(self, call: Call, values: list[Value]) -> list[Value]:
+        """Wait for one buffer that takes all of a put's copies, and copy them there.
+
+        Waiting for a second while holding the first could deadlock with another put.
+        """
+        sizes = [self.context.bytes_to_copy(value.memory) for value in values]
+        starts, used = [], 0
+        for size in sizes:
+            starts.append(used + -used % mmap.PAGESIZE)
+            used = starts[-1] + size if size else used
+        room = await self.wait_for_memory(call, used or len(values) * _RECORD_BOUND)
+        room.mark_copy()
+        gathered = []
+        for value, start, size in zip(values, starts, sizes, strict=True):
+            part = memoryview(room)[start : start + size]
+            if size:
+                self.context.copy(part, value.memory)
+            gathered.append(value._replace(memory=part) if size else value)
+        return gathered
+
     async def add_ring(self, call: Call, entries: int) -> None:
         if self._hosts:
             return await super().add_ring(call, entries)
-        making = in_thread(lambda: self.context.ring(entries, call.deadline))
+        making = in_thread(lambda: self.context.ring(entries, call.deadline, call.handle))
         making.add_done_callback(lambda _: self._wake(call.book))
         try:
             while not making.done():
@@ -235,7 +283,7 @@ class LoopDriver(Driver):
 
     def wait_a_moment(self, call: Call) -> None:
         """Hold up the loop for a call's answers, unless the server is known to be slow."""
-        until = time.monotonic_ns() + _core.MOMENT
+        until = time.monotonic_ns() + self.moment
         if not self._overdue[0]:
             while call.pending and not has_passed(until):
                 self.reap(until)

@@ -4,7 +4,7 @@ from typing import TYPE_CHECKING, Any, Self
 
 from . import _core
 from ._args import Description
-from ._connection import Connection, OpenHandle, Process, in_slices, is_failure
+from ._connection import Connection, OpenHandle, Process, is_failure
 from ._errors import Closed, InvalidArgument, Removed
 from ._options import decode_options
 from ._posted import flush_at_exit, window_of
@@ -89,9 +89,7 @@ class MapHandle:
             # A call that does not wait for the map must still wait for the server's answers.
             deadline = 0
         connection = self.session._connection(deadline)
-        handle = in_slices(
-            lambda end: connection.context.open_map(self.name, None, 0, end), deadline, False
-        )
+        handle = connection.context.open_map(self.name, None, 0, deadline)
         if Description.of(handle) != self._description:
             raise Removed(f'map "{self.name}" was removed, and another has its name')
         if self.posted:

@@ -2,7 +2,6 @@
 
 import errno
 import operator
-import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, TypeAlias, Unpack, cast, overload
 
@@ -15,8 +14,8 @@ from ._batch_reads import columns_of, is_one_request, items_of, leases_of, ragge
 from ._batches import Items, Keys, keys_to_pop, pop_ready, put_all, read_all
 from ._call import Call, Driver
 from ._columns import put_columns
-from ._connection import OpenHandle, deadline_after, has_passed
-from ._errors import Error, Finished, Imported, InvalidArgument, OutOfMemory, Timeout
+from ._connection import OpenHandle, deadline_after
+from ._errors import Error, Finished, Imported, InvalidArgument, OutOfMemory
 from ._handle import MapHandle
 from ._lease import Lease, Leases
 from ._results import Tuple
@@ -104,22 +103,12 @@ class Map(MapHandle):
         deadline = deadline_after(timeout)
         handle = self._open(deadline).handle
         mask, tensors = self._schema.pack(values, indices)
-        while True:
-            try:
-                return handle.put(key, tensors, deadline, mask, flags)
-            except OutOfMemory as full:
-                if full.late or not wait:
-                    raise
-            # Wait for memory for one slice only. Once it has some, this call may go on to wait
-            # for room in the map, which is better done on a ring.
-            end = time.monotonic_ns() + _core.SLICE
-            try:
-                return handle.put_waiting_for_memory(key, mask, min(deadline or end, end), tensors)
-            except Error as error:
-                if error.errno != errno.EINTR and (
-                    has_passed(deadline) or type(error) is not Timeout
-                ):
-                    raise
+        try:
+            return handle.put(key, tensors, deadline, mask, flags)
+        except OutOfMemory as full:
+            if full.late or not wait:
+                raise
+        return handle.put_waiting_for_memory(key, mask, deadline, tensors)
 
     def flush(self, *, timeout: float | None = None) -> None:
         """Wait until this handle's posted puts are stored, or raise the oldest one's error.

@@ -15,14 +15,12 @@ if TYPE_CHECKING:
 
 
 def _late_errors(opened: "OpenHandle") -> Iterator[Error]:
-    opened.handle.stop_posting()
-    deadline = opened.connection.context.give_up_time(_core.AT_ONCE)
     while True:
         try:
-            opened.handle.flush(deadline, _core.PAST_BOUNDS)
+            opened.handle.flush(0, _core.PAST_BOUNDS)
             return
         except Timeout:
-            raise Unanswered("the server does not answer: posted puts may be lost") from None
+            raise Unanswered("the server does not answer: posted puts are not yet stored") from None
         except Error as error:
             if error.late:
                 yield error
@@ -41,6 +39,8 @@ def window_of(posted: int) -> int:
 def flush_for_good(posting: list["OpenHandle"]) -> None:
     """Store posted puts past their maps' bounds. The first error has a note for each other."""
     errors: list[Error] = []
+    for opened in posting:
+        opened.handle.stop_posting()
     try:
         for opened in posting:
             with contextlib.suppress(Closed):
@@ -56,7 +56,10 @@ def flush_for_good(posting: list["OpenHandle"]) -> None:
 def _at_exit(reference: "weakref.ref[OpenHandle]") -> None:
     opened = reference()
     if opened and opened.connection.is_current():
-        flush_for_good([opened])
+        # All of its session's at once, so that a silent server is waited for only once.
+        posting = list(opened.connection.posting)
+        opened.connection.posting.clear()
+        flush_for_good(posting)
 
 
 def flush_at_exit(opened: "OpenHandle") -> None:

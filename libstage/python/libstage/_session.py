@@ -14,7 +14,6 @@ from ._connection import (
     Connection,
     Process,
     deadline_after,
-    in_slices,
     is_failure,
     nanoseconds,
     pause_before,
@@ -116,18 +115,24 @@ class Session:
     def __init__(
         self, endpoint: str, client: ClientOptions, connection: Connection | None = None
     ) -> None:
-        self.endpoint = endpoint
-        """Where other processes reach the server."""
+        self._endpoint = endpoint
         self.listening = connection.context.listening() if connection else None
         """Where other hosts reach it, if this session hosts it and listens."""
         self._client = ClientOptions(*client)  # 0.1.0 pickled a shorter, plain tuple
         self._connections = {connection.process: connection} if connection else {}
         self._closed = False
 
+    @functools.cached_property
+    def endpoint(self) -> str:
+        """Where other processes reach the server."""
+        for connection in self._connections.copy().values():
+            connection.context.mark_known()
+        return self._endpoint
+
     def _connection(self, deadline: int = 0) -> Connection:
         connection = self._connections.get(Process.current)
         if connection is None and not self._closed:
-            made = Connection(_core.Context(self.endpoint, deadline, self._client))
+            made = Connection(_core.Context(self._endpoint, deadline, self._client))
             # Of two threads that connect at once, the first wins.
             connection = self._connections.setdefault(Process.current, made)
             for process in self._connections.copy():
@@ -178,11 +183,7 @@ class Session:
         flags, window = open_flags(watched, wait), window_of(posted)
         deadline = deadline_after(timeout)
         connection = self._connection(deadline)
-        handle = in_slices(
-            lambda end: connection.context.open_map(name, description, flags, end),
-            deadline,
-            wait and description is None,
-        )
+        handle = connection.context.open_map(name, description, flags, deadline)
         if window:
             handle.post_puts(window, deadline)
         return self._adopt(connection, name, handle, watched, posted)
@@ -214,8 +215,7 @@ class Session:
         kind, dims, size = layout(shape, dtype)
         deadline = deadline_after(timeout)
         context, flags = self._connection(deadline).context, _core.WAIT if wait else 0
-        memory = in_slices(functools.partial(context.alloc, size, flags), deadline, wait)
-        return from_memory(kind, dims, memory, -1, False)
+        return from_memory(kind, dims, context.alloc(size, flags, deadline), -1, False)
 
     def pack(self, tree: Any, *, wait: bool = False, timeout: float | None = None) -> Any:
         """Copy a tree into one `uint8` array in the pool, for a put and then `libstage.unpack`.

@@ -4,6 +4,7 @@
 #include "io/fd.h"
 #include "server/conn/close.h"
 #include "server/conn/heirs.h"
+#include "server/conn/last_requests.h"
 #include "server/conn/memory.h"
 #include "server/conn/refs.h"
 #include "server/gpu/segments.h"
@@ -69,8 +70,9 @@ bool conn_try_free(struct conn *conn)
 	struct server_ring *ring, *next;
 
 	server_lock(server);
-	conn_close(conn, false);
-	if (chore_is_due(&conn->closing) || has_large_rings(conn)) {
+	if (last_requests_serve(conn))
+		conn_close(conn, conn->said_goodbye);
+	if (!conn->closed || chore_is_due(&conn->closing) || has_large_rings(conn)) {
 		server_unlock(server);
 		return false;
 	}

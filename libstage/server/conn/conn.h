@@ -39,6 +39,7 @@ struct conn {
 	struct id_table handles;
 	uint32_t handle_serial;
 	struct list leases;
+	bool said_goodbye;
 	bool orderly; /* how it was closed */
 	struct chore closing, releasing;
 	uint64_t next_closed;	/* where @closing goes on in @handles */

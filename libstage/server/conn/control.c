@@ -5,6 +5,7 @@
 #include "server/conn/close.h"
 #include "server/conn/control.h"
 #include "server/conn/heirs.h"
+#include "server/conn/last_requests.h"
 #include "server/conn/memory.h"
 #include "server/gpu/segments.h"
 #include "server/sched/lock.h"
@@ -139,7 +140,9 @@ static int handle_message(struct conn *conn, const struct stage_msg *msg, int le
 		return reply_plainly(conn, segment_confirm(conn, msg->value));
 
 	server_lock(conn->server);
-	if (msg->type == STAGE_MSG_GOODBYE)
+	conn->said_goodbye |= msg->type == STAGE_MSG_GOODBYE;
+	/* If work is left, the client's hang-up closes the connection instead. */
+	if (conn->said_goodbye && last_requests_serve(conn))
 		conn_close(conn, true);
 	memory_watch_releases(conn);
 	server_unlock(conn->server);

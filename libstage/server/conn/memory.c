@@ -8,6 +8,7 @@
 #include "server/conn/refs.h"
 #include "server/conn/shelf.h"
 #include "server/maps.h"
+#include "server/op/explain.h"
 #include "server/ring/complete.h"
 
 #define NAMED_HOLDERS 3
@@ -159,10 +160,36 @@ static int grant_buffer(struct request *req)
 	return memory_grant(req, buffer);
 }
 
+/* The error that the put would get once it had its memory, if that is certain. */
+static int put_is_doomed(const struct request *req)
+{
+	const struct named_map *named = req->alloc.named;
+	const char *name;
+
+	if (!named)
+		return 0;
+	name = named->desc->map.name;
+	if (!named->id)
+		return explain_removed(named);
+	if (named->map.failure && named->abort_message)
+		return fail(named->map.failure, "%s", named->abort_message);
+	if (named->map.failure)
+		return fail(named->map.failure, "put in map \"%s\": the map was aborted", name);
+	/* With groups, a put may still add to a key. */
+	if (map_finished(&named->map) && !named->map.groups)
+		return fail(-EPIPE, "put in map \"%s\": the map is finished", name);
+	return 0;
+}
+
 static int wait_for_memory(struct request *req)
 {
 	struct server *server = req->ring->server;
+	int ret = put_is_doomed(req);
 
+	if (ret)
+		return ret;
+	if (req->alloc.named)
+		req->alloc.named->refs++;
 	if (turn_is_for(&server->turn, req))
 		server->turn.req = req;
 	/* If reclaim() frees anything, server_unlock() tries the request again. */
@@ -217,6 +244,8 @@ int memory_request(struct request *req, uint64_t size, bool wait)
 static void end_wait(struct request *req, int res)
 {
 	list_del(&req->alloc.link);
+	if (req->alloc.named)
+		named_map_unref(req->alloc.named);
 	turn_leave(req, res);
 	request_finish(req, res);
 }
@@ -226,6 +255,17 @@ void memory_cancel_wait(struct request *req, int res)
 	if (res == -ETIMEDOUT)
 		explain_shortage(req->ring->server, res, req->alloc.size);
 	end_wait(req, res);
+}
+
+static void end_doomed_waits(struct server *server)
+{
+	struct request *req, *next;
+	int res;
+
+	server->map_has_changed = false;
+	list_for_each_safe(req, next, &server->memory_waiters, alloc.link)
+		if ((res = put_is_doomed(req)))
+			end_wait(req, res);
 }
 
 static void try_waiter(struct request *req)
@@ -243,6 +283,8 @@ void memory_serve_waiters(struct server *server)
 	server_assert_locked(server);
 	if (!server->turn.size && list_empty(&server->memory_waiters))
 		return;
+	if (server->map_has_changed)
+		end_doomed_waits(server);
 	if (!turn_review(server) && server->pool.freed == server->freed_when_served)
 		return;
 	if (server->turn.req)

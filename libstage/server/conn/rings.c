@@ -1,5 +1,6 @@
 /* Adding a ring to a connection, hearing its doorbell, and closing it. */
 #include "io/fd.h"
+#include "server/conn/last_requests.h"
 #include "server/ring/complete.h"
 #include "server/ring/park.h"
 #include "server/ring/undo.h"
@@ -82,12 +83,17 @@ int server_open_ring(struct conn *conn, uint32_t entries, struct server_ring **r
 	return fd;
 }
 
-/* False until its chores are done. */
+/* False until its last requests and its chores are done. */
 static bool try_close(struct server_ring *ring)
 {
 	struct server *server = ring->server;
 
 	server_lock(server);
+	if (!ring->stopped && load_relaxed(&ring->mem.claims->serve_at_end) &&
+	    !last_requests_serve(ring->conn)) {
+		server_unlock(server);
+		return false;
+	}
 	if (!ring->stopped)
 		undo_at_end(ring);
 	ring_stop(ring);

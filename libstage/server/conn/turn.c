@@ -8,7 +8,7 @@
 #define LONGEST_PATIENCE (16 * STAGE_SEC)
 /* The patience grows by this factor, and the others then pass for this many times as long. */
 #define BACKOFF 4
-/* A client that waits in short slices, as Python does, keeps its turn if it asks again so soon. */
+/* A client that waits in short slices keeps its turn if it asks again so soon. */
 #define ABSENCE (100 * STAGE_MSEC)
 
 static void set_reserving(struct server *server, bool reserving)

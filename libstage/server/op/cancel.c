@@ -64,32 +64,35 @@ int op_cancel(struct request *req, const struct stage_sqe *sqe)
 }
 
 /* Posted puts have a ring to themselves, so only the oldest request of each needs a look. */
-static struct request *oldest_posted(const struct server_ring *ring, const struct handle *handle)
+struct request *oldest_posted(const struct server_ring *ring)
 {
 	struct request *req = list_first(&ring->parked, struct request, link);
 
-	return req && req->handle == handle && req->cqe.opcode == STAGE_OP_PUT &&
-			       req->map.in_order ?
-		       req :
-		       NULL;
+	if (!req || (req->cqe.opcode != STAGE_OP_PUT && req->cqe.opcode != STAGE_OP_PUT_BATCH))
+		return NULL;
+	return req->map.in_order ? req : NULL;
+}
+
+bool admit_posted(struct handle *handle)
+{
+	struct map *map = &handle->named->map;
+	struct server_ring *ring;
+	struct request *put;
+
+	list_for_each(ring, &handle->conn->rings, conn_link) {
+		while ((put = oldest_posted(ring)) && put->handle == handle &&
+		       put->cqe.opcode == STAGE_OP_PUT) {
+			if (map->busy || !slice_step(&ring->server->slice))
+				return false;
+			map_admit(map, &put->map);
+		}
+	}
+	return !map->busy && !put_batches_force(handle->named, handle);
 }
 
 int op_catch_up(struct request *req, const struct stage_sqe *sqe)
 {
-	struct map *map = &req->handle->named->map;
-	struct server_ring *ring;
-	struct request *put;
-
-	if (!(sqe->flags & STAGE_SQE_ALL))
-		return 0;
-	list_for_each(ring, &req->ring->conn->rings, conn_link) {
-		while ((put = oldest_posted(ring, req->handle))) {
-			if (map->busy || !slice_step(&ring->server->slice))
-				return OP_AGAIN;
-			map_admit(map, &put->map);
-		}
-	}
-	return map->busy || put_batches_force(req->handle->named, req->handle) ? OP_AGAIN : 0;
+	return !(sqe->flags & STAGE_SQE_ALL) || admit_posted(req->handle) ? 0 : OP_AGAIN;
 }
 
 /* A tuple that comes with neither a receipt nor a stamp goes to the front. */

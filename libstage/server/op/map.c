@@ -15,6 +15,7 @@ int op_change(struct request *req, const struct stage_sqe *sqe)
 		named->cleared_at = ++named->map.clock;
 	}
 	named->server->op_defs[sqe->opcode].change(&named->map);
+	named->server->map_has_changed = true;
 	return 0;
 }
 

@@ -83,6 +83,11 @@ void opens_wake(struct named_map *named);
 op_issue_fn op_change, op_clear, op_abort, op_reset, op_alloc, op_cancel, op_return;
 op_issue_fn op_return_batch, op_catch_up, op_finish;
 
+/* The ring's oldest parked request, if that is a posted put or batch. */
+struct request *oldest_posted(const struct server_ring *ring);
+/* Admits a slice of the handle's parked posted puts past the bounds. True if that was all. */
+bool admit_posted(struct handle *handle);
+
 /* stat.c */
 op_issue_fn op_stat;
 op_cancel_fn op_stat_cancel;

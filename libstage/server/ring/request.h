@@ -9,6 +9,8 @@
 /* The request stays in its ring, to be issued again in a later slice. Those behind it wait. */
 #define OP_AGAIN (INT32_MIN + 1)
 
+struct named_map;
+
 enum request_state {
 	REQUEST_FREE,
 	REQUEST_STARTING,
@@ -48,6 +50,7 @@ struct request {
 		struct {
 			uint64_t size;
 			struct list link;
+			struct named_map *named; /* of its put, or NULL; a wait has a reference */
 		} alloc;
 		struct {
 			struct description *desc; /* while it waits for a GPU */

@@ -181,6 +181,7 @@ TEST_F(malformed, other_operations)
 	struct request good = { .sqe = { STAGE_OP_ALLOC, .value = 64 } };
 
 	REFUSED(-E2BIG, "STAGE_MAX_POOL", sqe.value = UINT64_MAX);
+	REFUSED(-EINVAL, "not an open map handle", sqe.key = -1);
 	good = (struct request){ .sqe = { STAGE_OP_STAT, .key = STAGE_STAT_POOL } };
 	REFUSED(-EINVAL, "", sqe.key = -1);
 	good = (struct request){ .sqe = { STAGE_OP_ABORT, .map = self->map, .arg_len = 1 } };

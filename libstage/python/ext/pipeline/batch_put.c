@@ -210,7 +210,7 @@ static PyObject *post_columns(struct request *request, struct put_columns *put)
 		return await_posted_batches(handle, request->opts.deadline) ? Py_NewRef(Py_False) :
 									      NULL;
 	handle->posted_batches = true;
-	ret = in_slices(handle, post_once, &request->opts, put);
+	ret = call_posting(handle, post_once, &request->opts, put);
 	return ret ? raise_last(ret) : Py_NewRef(Py_True);
 }
 

@@ -10,7 +10,9 @@ from typing import Any, Self, TypeVar, Unpack
 import numpy as np
 
 from .. import _core, _map, aio
+from .._aio_ask import drain
 from .._aio_lease import AsyncLease, AsyncLeases, _send
+from .._aio_map import Stream
 from .._batches import Items, Keys
 from .._driver import in_thread
 from .._errors import Disconnected, Error, Timeout
@@ -60,7 +62,7 @@ class Sharded:
         opened = [self._shards.opened(index) for index in range(len(self._shards.maps))]
         try:
             for each in filter(None, opened):
-                await aio._drain(each.connection)
+                await drain(each.connection)
         except asyncio.CancelledError:
             if not daemon:
                 in_thread(work, daemon)
@@ -247,7 +249,7 @@ class Sharded:
 
     def items(self, start: int | None = 0, **options: Unpack[ReadOptions]) -> AsyncIterator[Item]:
         """As `libstage.Sharded.items`."""
-        return aio._Stream(self, start, options)  # type: ignore[arg-type]
+        return Stream(self, start, options)  # type: ignore[arg-type]
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Sharded, (self.sync,)

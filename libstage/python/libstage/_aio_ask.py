@@ -1,0 +1,44 @@
+"""Making blocking calls for a coroutine, in their order with what its loop has sent."""
+
+import asyncio
+import contextlib
+import threading
+from collections.abc import Callable
+from typing import TypeVar
+
+from . import _core, _session
+from ._call import Call
+from ._connection import (
+    Connection,
+    Process,
+    deadline_after,
+)
+from ._driver import in_thread
+from ._errors import Error
+
+T = TypeVar("T")
+
+
+async def drain(connection: Connection) -> None:
+    """Wait a moment at most, until the server has seen the acks that this loop has sent."""
+    driver = connection.undrained.pop(threading.get_ident(), None)
+    if driver:
+        with contextlib.suppress(Error):
+            call = Call(driver, None, 0)
+            call.until = deadline_after(_core.MOMENT / 1e9)
+            await call.run([(0, _core.Ring.nop, (None,))])
+
+
+async def ask(session: _session.Session, work: Callable[[], T], daemon: bool = True) -> T:
+    """Make a blocking call that never parks, after the acks that this loop has sent."""
+    if not asyncio._get_running_loop():
+        return work()  # The collector is closing a coroutine whose loop has gone.
+    connection = session._connections.get(Process.current)
+    try:
+        if connection:
+            await drain(connection)
+    except asyncio.CancelledError:
+        if not daemon:
+            in_thread(work, daemon)
+        raise
+    return await in_thread(work, daemon)
