@@ -56,8 +56,11 @@ struct stage_quota {
  * @status: Lasts for the call.
  * @arg: As given with the function.
  *
- * Return: 0 to carry on, and anything else to end stage_save() or stage_restore() with -EINTR. The
- * work on a server's state cannot be ended.
+ * A failed try to save a server's state is reported with @status's res and message, and without
+ * STAGE_SNAPSHOT_ENDED. Another try follows after a pause, unless the function gives the maps up.
+ *
+ * Return: 0 to carry on. Anything else ends stage_save() or stage_restore() with -EINTR, and gives
+ * up a server's state after a failed try. The work on a state cannot be ended otherwise.
  */
 typedef int stage_snapshot_fn(const struct stage_snapshot_status *status, void *arg);
 
@@ -94,7 +97,8 @@ typedef int stage_snapshot_fn(const struct stage_snapshot_status *status, void *
  *	them there, and the next open restores them and removes the file. The open fails with -EBUSY
  *	while another server has the folder, or as stage_restore() does.
  * @state_progress: May be NULL. It hears how far that restore or save has come, on any thread, and
- *	how the save has ended. It must not call the library.
+ *	how the save has ended. It must not call the library. With it, a save that fails is tried
+ *	again, and stage_close() waits for that. Without it, such a save loses the maps.
  * @state_progress_arg: Passed to it.
  */
 struct stage_open_opts {
