@@ -45,6 +45,8 @@ dnl no room in the static TLS block.
 STAGE_TRY_CFLAG([-mtls-dialect=gnu2], [TLS_CFLAGS])
 AC_SUBST([TLS_CFLAGS])
 
+AC_ARG_VAR([TEST_CFLAGS], [C compiler flags for the tests' own code, after CFLAGS])
+
 AC_ARG_ENABLE([werror], [AS_HELP_STRING([--enable-werror], [treat warnings as errors])],
 	[], [enable_werror=no])
 AS_IF([test "$enable_werror" = yes], [WARN_CFLAGS="$WARN_CFLAGS -Werror"])

@@ -70,7 +70,7 @@ without_passes() {
 suite() {
 	local status=0 passed_before=$passed failed_before=$failed
 
-	timed "$1" without_passes "$1" "${@:3}" || status=$?
+	STAGE_TEST_TIMES=$work/$1.times timed "$1" without_passes "$1" "${@:3}" || status=$?
 	count_results "$1"
 	if [ "$failed" -ne "$failed_before" ]; then
 		find "$2" -name test-suite.log -exec grep -ahEv '^(PASS: |ok )' {} +
@@ -81,7 +81,13 @@ suite() {
 	fi
 }
 
-# queue NAME COMMAND...: runs it in the background after all that was queued before, with the
+# tap_script SCRIPT FOLDER: runs it as `make check` would, with its log in FOLDER.
+tap_script() {
+	mkdir -p "$2" && build-aux/tap-driver.sh --test-name "$1" --log-file "$2/test-suite.log" \
+		--trs-file "$2/results" -- "$1"
+}
+
+# queue NAME COMMAND...: runs it in the background after the job in $last_queued, with the
 # processor time that the tests leave over.
 queue() {
 	(
@@ -103,6 +109,9 @@ collect() {
 }
 
 finish() {
+	echo "==== The tests that took the most processor time, in seconds"
+	find "$work" -maxdepth 1 -name '*.times' -execdir awk '{ print $2 + $3, FILENAME, $4 }' {} + |
+		sed 's|\./\(.*\)\.times|\1|' | sort -rn | head -n 30
 	echo "==== All stages. Queued ones overlap the others."
 	cat "$work/times"
 	[ "$failed" -eq 0 ] || printf 'FAILED %s\n' "${failures[@]}" | uniq

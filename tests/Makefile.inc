@@ -15,6 +15,8 @@ EXTRA_DIST += $(SH_TESTS)
 # Everything under tests/, and nothing else, sees the harness and the internal headers.
 TEST_CPPFLAGS = $(INTERNAL_CPPFLAGS) -I$(top_srcdir)/tests
 tests/%.o tests/%.lo: AM_CPPFLAGS := $(TEST_CPPFLAGS)
+# With TEST_CFLAGS=-O0, the tests compile in a third of the time.
+tests/%.o tests/%.lo: override CFLAGS += $(TEST_CFLAGS)
 
 # The default for programs with no _LDADD. All are static, so libtool writes no wrapper script.
 # A test that links libstage/libstage.la instead gets the same from _LDFLAGS = -no-install.

@@ -12,4 +12,4 @@ tests_conformance_replay_maps_SOURCES = tests/conformance/replay-maps.c \
 tests_conformance_replay_maps_LDADD = libstage/libstage.la
 tests_conformance_replay_maps_LDFLAGS = -no-install
 EXTRA_DIST += tests/conformance/map-traces.txt
-SH_TESTS += tests/conformance/test-maps.sh
+SH_TESTS += tests/conformance/test-maps.sh tests/conformance/test-replayer.sh

@@ -16,7 +16,7 @@ EXTRA_DIST += tests/fuzz/cluster.dict
 FUZZ_SECONDS = 60
 FUZZ_FLAGS =
 FUZZ_CC = clang
-FUZZ_CFLAGS = -O1 -g -fsanitize=fuzzer-no-link,address,undefined -fno-sanitize-recover=all
+FUZZ_CFLAGS = -O1 -g1 -fsanitize=fuzzer-no-link,address,undefined -fno-sanitize-recover=all
 # Holds the programs, their corpora and any input that crashed one.
 FUZZ_DIR = .build/fuzz
 

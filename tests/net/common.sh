@@ -20,6 +20,7 @@ unset TF_CONFIG STAGE_CLUSTER_FILE STAGE_PEER_TIMEOUT UCX_NET_DEVICES
 schemes=()
 ! grep -q '^#define HAVE_OPENSSL ' "$top_builddir/config.h" || schemes+=(tls)
 ! grep -q '^#define HAVE_UCX ' "$top_builddir/config.h" || schemes+=(ucx)
+[ -z "${STAGE_TEST_UCX_VERSION-}" ] || schemes=(ucx)
 scheme=${schemes[0]}
 
 # Makes a test of each function case_NAME for each carrier, which it finds in $scheme.
