@@ -52,8 +52,8 @@ struct stage_quota {
 };
 
 /**
- * typedef stage_snapshot_fn - Hear how far a save or a restore has come.
- * @status: Lasts for the call.
+ * typedef stage_snapshot_fn - Receive the progress of a save or a restore.
+ * @status: Valid during the call.
  * @arg: As given with the function.
  *
  * A failed try to save a server's state is reported with @status's res and message, and without
@@ -96,9 +96,9 @@ typedef int stage_snapshot_fn(const struct stage_snapshot_status *status, void *
  * @state: A folder for a hosted server's maps, which is created if need be. stage_close() saves
  *	them there, and the next open restores them and removes the file. The open fails with -EBUSY
  *	while another server has the folder, or as stage_restore() does.
- * @state_progress: May be NULL. It hears how far that restore or save has come, on any thread, and
- *	how the save has ended. It must not call the library. With it, a save that fails is tried
- *	again, and stage_close() waits for that. Without it, such a save loses the maps.
+ * @state_progress: May be NULL. It is called on any thread with the progress of that restore or
+ *	save, and with the save's result. It must not call the library. With it, a save that fails
+ *	is tried again, and stage_close() waits for that. Without it, such a save loses the maps.
  * @state_progress_arg: Passed to it.
  */
 struct stage_open_opts {

@@ -165,9 +165,9 @@ STAGE_API int stage_map_option_set(struct stage_map_desc *desc, unsigned int ind
  * @mapp: Receives the handle.
  *
  * Return: 0, -ENOENT if there is no such map to find, -EINVAL if @desc differs from the live map's
- * or its options make no sense together,
- * -E2BIG past a limit such as STAGE_MAX_NAME, -ENODEV if no device matches, -EOPNOTSUPP if the map
- * has an option that the server or this library is too old to know, or a common error.
+ * or its options conflict, -E2BIG past a limit such as STAGE_MAX_NAME, -ENODEV if no device
+ * matches, -EOPNOTSUPP if the map has an option that the server or this library is too old to know,
+ * or a common error.
  */
 STAGE_API int stage_map_open(struct stage_ctx *ctx, const char *name,
 			     const struct stage_map_desc *desc, const struct stage_opts *opts,
