@@ -28,17 +28,36 @@ int batch_check_head(const struct stage_batch_record *head, uint64_t size)
 	return 0;
 }
 
+/* Its tensor has been checked, and there are @left bytes for it. */
+static int check_ragged(const struct stage_run_record *run, size_t left)
+{
+	const struct stage_tensor_record *tensor = &run->tensor;
+	const uint64_t *ends = run_ends(run);
+	bool falls = false;
+
+	if (left - run_size(tensor->ndim) < run_ends_size(run->nr_rows) || !tensor->ndim ||
+	    !tensor->nbytes || tensor->dtype == STAGE_STRING ||
+	    tensor->flags & STAGE_TENSOR_MISSING)
+		return malformed("a ragged run is cut short, empty, or has no fixed size");
+	for (uint32_t i = 1; i < run->nr_rows; i++)
+		falls |= ends[i] < ends[i - 1];
+	if (falls || ends[run->nr_rows - 1] != (uint64_t)record_shape(tensor)[0])
+		return malformed("the rows of a ragged run do not add up to it");
+	return 0;
+}
+
 static int check_rows(const struct stage_run_record *run, uint64_t size)
 {
 	const struct stage_tensor_record *tensor = &run->tensor;
+	uint32_t nr = run_is_ragged(run) ? 1 : run->nr_rows;
 	uint64_t nbytes = tensor->nbytes, misaligned;
 	int ret = tensor_check(tensor->dtype, record_shape(tensor), tensor->ndim, &nbytes);
 
 	if (ret)
 		return ret;
-	if (nbytes != tensor->nbytes || nbytes > STAGE_MAX_POOL / run->nr_rows)
+	if (nbytes != tensor->nbytes || nbytes > STAGE_MAX_POOL / nr)
 		return malformed("a run has the wrong size");
-	misaligned = tensor->offset | (run->nr_rows > 1 ? nbytes : 0);
+	misaligned = tensor->offset | (nr > 1 ? nbytes : 0);
 	if (misaligned & (dtype_infos[tensor->dtype].align - 1))
 		return malformed("a row is not aligned for its dtype");
 	if (!tensor->ref && (tensor->offset > size || run_bytes(run) > size - tensor->offset))
@@ -60,7 +79,8 @@ int batch_check_runs(const struct stage_batch_record *head, const void *runs, ui
 
 		if (left < sizeof(*run) || run->tensor.ndim > STAGE_MAX_DIMS ||
 		    left < run_size(run->tensor.ndim) || run->tensor.field >= STAGE_MAX_FIELDS ||
-		    run->flags & ~STAGE_RUN_CONTINUES || run->resv || ++nr > STAGE_MAX_RUNS)
+		    run->flags & ~(STAGE_RUN_CONTINUES | STAGE_RUN_RAGGED) || run->resv ||
+		    ++nr > STAGE_MAX_RUNS)
 			return malformed("a run is cut short, or past a limit");
 		field = run->tensor.field;
 		if (run->first < first || (fields & BIT(field) && run->first < covered[field]) ||
@@ -68,6 +88,8 @@ int batch_check_runs(const struct stage_batch_record *head, const void *runs, ui
 			return malformed(
 				"its runs are out of order, overlap, or outnumber its keys");
 		ret = check_rows(run, size);
+		if (!ret && run_is_ragged(run))
+			ret = check_ragged(run, left);
 		if (ret)
 			return ret;
 		first = run->first;
@@ -111,7 +133,7 @@ uint64_t batch_flatten(char *dst, const char *src, const char *pool)
 		memcpy(dst + off, (run->tensor.ref ? pool : src) + run->tensor.offset,
 		       run_bytes(run));
 		*end = off + run_bytes(run);
-		run->flags = 0;
+		run->flags &= STAGE_RUN_RAGGED;
 		run->tensor.flags &= STAGE_TENSOR_MISSING;
 		run->tensor.ref = 0;
 		run->tensor.offset = off;

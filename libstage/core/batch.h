@@ -11,14 +11,56 @@ static inline size_t run_size(unsigned int ndim)
 	return offsetof(struct stage_run_record, tensor) + record_head_size(ndim);
 }
 
-static inline struct stage_run_record *run_next(const struct stage_run_record *run)
+static inline bool run_is_ragged(const struct stage_run_record *run)
+{
+	return run->flags & STAGE_RUN_RAGGED;
+}
+
+/* What a ragged run adds to run_size(). */
+static inline size_t run_ends_size(uint32_t nr_rows)
+{
+	return align_up(nr_rows * sizeof(uint64_t), STAGE_ARG_ALIGN);
+}
+
+static inline uint64_t *run_ends(const struct stage_run_record *run)
 {
 	return (void *)((char *)run + run_size(run->tensor.ndim));
 }
 
+static inline struct stage_run_record *run_next(const struct stage_run_record *run)
+{
+	return (void *)((char *)run_ends(run) +
+			(run_is_ragged(run) ? run_ends_size(run->nr_rows) : 0));
+}
+
+/* Makes a run ragged, and gives the ends for the caller to fill in. */
+static inline uint64_t *run_make_ragged(struct stage_run_record *run, uint32_t nr_rows)
+{
+	run->flags |= STAGE_RUN_RAGGED;
+	run->nr_rows = nr_rows;
+	((uint64_t *)run_next(run))[-1] = 0;
+	return run_ends(run);
+}
+
+/* These three are for a ragged run that has been checked. The first is one step's size in bytes. */
+static inline uint64_t run_step(const struct stage_run_record *run)
+{
+	return run->tensor.nbytes / (uint64_t)record_shape(&run->tensor)[0];
+}
+
+static inline uint64_t run_row_start(const struct stage_run_record *run, uint32_t index)
+{
+	return index ? run_ends(run)[index - 1] : 0;
+}
+
+static inline uint64_t run_row_length(const struct stage_run_record *run, uint32_t index)
+{
+	return run_ends(run)[index] - run_row_start(run, index);
+}
+
 static inline uint64_t run_bytes(const struct stage_run_record *run)
 {
-	return run->tensor.nbytes * run->nr_rows;
+	return run->tensor.nbytes * (run_is_ragged(run) ? 1 : run->nr_rows);
 }
 
 /* Whether the reader of a batch has to release the run's reference. */

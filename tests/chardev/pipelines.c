@@ -146,6 +146,48 @@ TEST_F(pipelines, a_batch_goes_in_and_comes_out)
 	EXPECT_EQ(3, stage_size(MAP));
 }
 
+TEST_F(pipelines, the_rows_of_a_ragged_run_add_up_to_it)
+{
+	static const uint64_t bad_ends[][4] = {
+		{ 1, 1, 3 }, { 1, 1, 5 }, { 2, 1, 4 }, { 9, 9, 4 }
+	};
+	struct {
+		struct batch batch;
+		struct stage_run_record run;
+		int64_t shape[2];
+		uint64_t ends[4];
+		int64_t rows[4];
+	} put = {
+		{ { STAGE_UINT8, 1 }, .head = { 3, .runs_off = sizeof(put.batch.head) } },
+		{ 0, 3, STAGE_RUN_RAGGED,
+		  .tensor = { STAGE_INT64, 1, .nbytes = sizeof(put.rows) } },
+		{ 4 },
+		.rows = { 10, 11, 12, 13 },
+	};
+	struct stage_tuple *tuple;
+
+	FRESH(.capacity = 0);
+	put.batch.head.runs_len = sizeof(put.run) + sizeof(put.shape) + sizeof(put.ends);
+	put.run.tensor.offset = put.batch.head.runs_off + put.batch.head.runs_len;
+	put.batch.carrier.nbytes = sizeof(put) - offsetof(struct batch, head);
+	put.batch.shape[0] = (int64_t)put.batch.carrier.nbytes;
+#define PUT() ASK_WITH(PORT, SQE(PUT_BATCH, .map = HANDLE, .fields = 1), &put, sizeof(put))->cqe.res
+	for (size_t i = 0; i < sizeof(bad_ends) / sizeof(*bad_ends); i++) {
+		memcpy(put.ends, bad_ends[i], sizeof(put.ends));
+		EXPECT_EQ(-EINVAL, PUT());
+	}
+	memcpy(put.ends, (uint64_t[4]){ 1, 1, 4 }, sizeof(put.ends));
+	put.batch.head.runs_len -= STAGE_ARG_ALIGN;
+	EXPECT_EQ(-EINVAL, PUT());
+	put.batch.head.runs_len += STAGE_ARG_ALIGN;
+	ASSERT_EQ(0, PUT());
+#undef PUT
+	ASSERT_OK(stage_pop(MAP, 2, NULL, &tuple));
+	ASSERT_EQ(3, tuple->tensors[0].shape[0]);
+	EXPECT_EQ(0, memcmp(put.rows + 1, tuple->tensors[0].data, 24));
+	stage_tuple_release(tuple);
+}
+
 TEST_F(pipelines, the_leases_of_a_batch_belong_to_their_handle)
 {
 	const struct completion *done;

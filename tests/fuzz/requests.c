@@ -101,15 +101,17 @@ static uint32_t write_tensors(struct input *input, const struct client *client, 
 	return len;
 }
 
-/* Up to four rows, in one run for each field or in one for each row. */
+/* Up to four rows, in one run for each field, which may be ragged, or in one for each row. */
 static uint32_t write_batch(struct input *input, const struct client *client, uint64_t fields,
 			    char *args)
 {
 	uint8_t choice = take_byte(input), nr_keys = choice % 4 + 1,
 		step = choice & 4 ? 1 : nr_keys;
+	size_t ends_size = (choice & 20) == 16 ? run_ends_size(nr_keys) : 0;
 	struct stage_batch_record *head = (void *)(args + record_head_size(1));
-	uint64_t payloads = batch_lay_out(head, nr_keys, choice & 8, false,
-					  count_bits(fields) * (nr_keys / step) * run_size(1));
+	uint64_t payloads =
+		batch_lay_out(head, nr_keys, choice & 8, false,
+			      count_bits(fields) * (nr_keys / step) * (run_size(1) + ends_size));
 	struct stage_run_record *run = (void *)((char *)head + head->runs_off);
 
 	for (uint32_t row = 0; row < nr_keys; row++) {
@@ -129,6 +131,9 @@ static uint32_t write_batch(struct input *input, const struct client *client, ui
 				run->tensor.ref = buffer->ref;
 				run->tensor.offset = buffer->offset + row * run->tensor.nbytes;
 			}
+			for (uint32_t i = 0; ends_size && i < nr_keys; i++)
+				(i ? run_ends(run) : run_make_ragged(run, nr_keys))[i] =
+					take_byte(input) % 4;
 			run = run_next(run);
 		}
 	}

@@ -154,6 +154,63 @@ TEST_F(batches, ragged_rows_that_lie_apart_are_joined)
 	EXPECT_NO_BUFFER(self->rig.ctx);
 }
 
+/* Its two fields have the pairs of numbers that @offsets give its key. */
+static void expect_uneven_row(TH_CASE, struct stage_tuple *tuple, const int64_t *offsets)
+{
+	int64_t first = offsets[tuple->key], length = offsets[tuple->key + 1] - first;
+
+	for (int field = 0; field < 2; field++) {
+		ASSERT_EQ(length, tuple->tensors[field].shape[0]);
+		ASSERT_EQ(16 * length, tuple->tensors[field].nbytes);
+		if (length)
+			expect_counting(_metadata, tuple->tensors[field].data, 2 * first,
+					2 * length);
+	}
+	stage_tuple_release(tuple);
+}
+
+TEST_F(batches, ragged_rows_that_lie_together_are_read_and_returned_in_any_way)
+{
+	struct stage_map *map = NUMBERS(self->rig.ctx, "m", .nr_fields = 2);
+	int64_t offsets[13] = { 0 }, shapes[12][2];
+	struct stage_tensor rows[12];
+	struct stage_batch *batch;
+	struct stage_tuple *tuple;
+
+	for (int64_t width = 1; width < 1000; width *= 20) {
+		struct stage_column columns[] = { { .rows = rows }, COLUMN(0, 12 * width, 2) };
+
+		for (int i = 0; i < 12; i++) {
+			shapes[i][0] = i % 3 * width;
+			shapes[i][1] = 2;
+			offsets[i + 1] = offsets[i] + shapes[i][0];
+			rows[i] = (struct stage_tensor){ counting() + 2 * offsets[i],
+							 .shape = shapes[i], .ndim = 2,
+							 .dtype = STAGE_INT64 };
+		}
+		columns[1].offsets = offsets;
+		ASSERT_OK(stage_put_batch(map, counting(), 12, columns, 2, NULL, NULL));
+		ASSERT_OK(stage_pop_batch(map, TERMS(8, 8, .ragged = 3), NULL, &batch));
+		for (int field = 0; field < 2; field++) {
+			EXPECT_EQ(0, memcmp(offsets, batch->columns[field].offsets,
+					    9 * sizeof(*offsets)));
+			expect_counting(_metadata, batch->columns[field].values.data, 0,
+					2 * offsets[8]);
+		}
+		for (uint32_t i = 0; i < 8; i++) {
+			ASSERT_OK(stage_batch_tuple(batch, i, &tuple));
+			expect_uneven_row(_metadata, tuple, offsets);
+		}
+		ASSERT_OK(stage_return_batch(map, batch));
+		stage_batch_release(batch);
+		for (int64_t key = 0; key < 12; key++) {
+			ASSERT_OK(stage_pop(map, key, NULL, &tuple));
+			expect_uneven_row(_metadata, tuple, offsets);
+		}
+	}
+	EXPECT_NO_BUFFER(self->rig.ctx);
+}
+
 TEST_F(batches, strings_go_as_rows_and_as_columns)
 {
 	const struct stage_field field = { .dtype = STAGE_STRING };

@@ -394,6 +394,12 @@ STAGE_ASSERT_SIZE(stage_receipt_record, 32);
 /* It follows its field's last run that has a reference, in that buffer, and shares the reference.
  */
 #define STAGE_RUN_CONTINUES (1U << 0)
+/*
+ * Its rows differ in their first dimension, and its tensor is all of them, of a dtype of fixed
+ * size. After the shape comes a __u64 for each row, which is where it ends in that dimension, and
+ * zeros up to a multiple of STAGE_ARG_ALIGN.
+ */
+#define STAGE_RUN_RAGGED (1U << 1)
 
 /**
  * struct stage_run_record - Rows of one field that have one shape, and lie side by side.

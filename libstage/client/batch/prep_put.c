@@ -20,6 +20,7 @@ struct source {
 	unsigned int field;
 	struct stage_tensor values; /* the column's, with its size set */
 	uint64_t slice_bytes;	    /* of one step along its first dimension */
+	bool ragged;		    /* its rows make one ragged run */
 	uint64_t payload;	    /* how much is copied, and then where that goes on */
 };
 
@@ -76,14 +77,35 @@ static void count_rows(struct builder *builder, struct source *source,
 	raise_peak(&builder->largest_copied_row, row_bytes);
 }
 
-static void count_runs(struct builder *builder, uint32_t nr, uint32_t ndim)
+/* For a column of rows of any size, whose runs take @len bytes unless they make a ragged one. */
+static void count_uneven(struct builder *builder, const struct source *source, uint32_t ndim,
+			 uint64_t len)
 {
-	builder->nr_runs += nr;
-	builder->runs_len += nr * run_size(ndim);
+	builder->nr_runs += builder->nr_keys;
+	builder->runs_len +=
+		source->ragged ? run_size(ndim) + run_ends_size(builder->nr_keys) : len;
+	builder->by_rows |= !source->ragged;
+}
+
+/* Whether a row will be copied right behind those before it, and differs only in its length. */
+static bool joins(const struct builder *builder, const struct stage_tensor *row,
+		  const struct stage_tensor *first)
+{
+	if (!row->ndim || row->ndim != first->ndim || row->dtype == STAGE_STRING ||
+	    row->device_type || is_referenced(builder, row))
+		return false;
+	for (uint32_t dim = 1; dim < row->ndim; dim++)
+		if (row->shape[dim] != first->shape[dim])
+			return false;
+	return true;
 }
 
 static int measure_list(struct builder *builder, struct source *source)
 {
+	const struct stage_tensor *first = source->column->rows;
+	bool all_join = true;
+	uint64_t len = 0;
+
 	for (uint32_t row = 0; row < builder->nr_keys; row++) {
 		struct stage_tensor tensor;
 		int ret = read_tensor(&tensor, &source->column->rows[row]);
@@ -93,8 +115,11 @@ static int measure_list(struct builder *builder, struct source *source)
 		if (ret)
 			return fail(ret, "row %u: %s", row, stage_last_error());
 		count_rows(builder, source, &tensor, tensor.nbytes, 1);
-		count_runs(builder, 1, tensor.ndim);
+		len += run_size(tensor.ndim);
+		all_join = all_join && joins(builder, &tensor, first);
 	}
+	source->ragged = all_join && source->payload;
+	count_uneven(builder, source, first->ndim, len);
 	return 0;
 }
 
@@ -128,7 +153,6 @@ static int measure_strings(struct builder *builder, struct source *source)
 	if (ret)
 		return ret;
 	source->column = source->cut;
-	builder->by_rows = true;
 	return measure_list(builder, source);
 }
 
@@ -148,7 +172,9 @@ static int measure_ragged(struct builder *builder, struct source *source)
 			return fail(ret, "row %u: %s", row, stage_last_error());
 		count_rows(builder, source, values, shape[0] * source->slice_bytes, 1);
 	}
-	count_runs(builder, builder->nr_keys, values->ndim);
+	source->ragged = source->slice_bytes && offsets[builder->nr_keys] > offsets[0] &&
+			 !values->device_type;
+	count_uneven(builder, source, values->ndim, builder->nr_keys * run_size(values->ndim));
 	return 0;
 }
 
@@ -158,7 +184,6 @@ static int measure_column(struct builder *builder, struct source *source)
 	struct stage_tensor *values = &source->values;
 	int ret;
 
-	builder->by_rows |= column->rows || column->offsets;
 	if (column->rows && column->offsets)
 		return fail(-EINVAL, "a column has either rows or offsets");
 	if (column->rows)
@@ -174,7 +199,8 @@ static int measure_column(struct builder *builder, struct source *source)
 	if (column->offsets)
 		return measure_ragged(builder, source);
 	count_rows(builder, source, values, source->slice_bytes, builder->nr_keys);
-	count_runs(builder, 1, values->ndim - 1);
+	builder->nr_runs++;
+	builder->runs_len += run_size(values->ndim - 1);
 	return check_row(builder, source, values->dtype, values->shape + 1, values->ndim - 1);
 }
 
@@ -197,6 +223,7 @@ static int measure(struct builder *builder, uint64_t fields, const struct batch_
 		source->cut = NULL;
 		source->field = field;
 		source->payload = 0;
+		source->ragged = false;
 		ret = measure_column(builder, source++);
 		if (ret)
 			return field_blame(builder->map->record, field, ret);
@@ -272,13 +299,48 @@ static struct stage_run_record *add_run(struct builder *builder, const struct so
 	return run;
 }
 
+static int write_ragged(struct builder *builder, struct source *source)
+{
+	const struct stage_column *column = source->column;
+	struct stage_tensor whole = column->rows ? column->rows[0] : source->values;
+	uint64_t start = source->payload, length = 0, *ends;
+	struct stage_run_record *run;
+
+	if (column->rows) {
+		whole.data = builder->base + start;
+		whole.buf = NULL;
+		/* Any size but 0 makes the run say where it lies. */
+		whole.nbytes = 1;
+	}
+	run = add_run(builder, source, &whole, 0, builder->nr_keys);
+	ends = run_make_ragged(run, builder->nr_keys);
+	builder->next_run = run_next(run);
+	for (uint32_t i = 0; i < builder->nr_keys; i++) {
+		struct stage_tensor row;
+		int ret = column->rows ? read_tensor(&row, &column->rows[i]) ?:
+					 place(builder, source, &row) :
+					 0;
+
+		if (ret)
+			return ret;
+		length += column->rows ? row.shape[0] : column->offsets[i + 1] - column->offsets[i];
+		ends[i] = length;
+	}
+	record_shape(&run->tensor)[0] = (int64_t)length;
+	if (column->rows)
+		run->tensor.nbytes = source->payload - start;
+	return 0;
+}
+
 static int write_row(struct builder *builder, struct source *source, uint32_t index)
 {
 	const int64_t *offsets = source->column->offsets;
 	struct stage_tensor row;
 	int ret = 0;
 
-	if (source->column->rows) {
+	if (source->ragged) {
+		ret = index ? 0 : write_ragged(builder, source);
+	} else if (source->column->rows) {
 		ret = read_tensor(&row, &source->column->rows[index]);
 		if (!ret)
 			ret = place(builder, source, &row);

@@ -210,7 +210,7 @@ static void take_refs(struct batch_block *block, const struct survey *survey)
 	}
 }
 
-/* The first row of a run. */
+/* The first row of a run, or all of a ragged one. */
 static struct stage_tensor tensor_of(const struct run_view *view)
 {
 	const struct stage_tensor_record *record = &view->run->tensor;
@@ -300,7 +300,8 @@ static bool suits_column(const struct stage_run_record *run, const struct stage_
 {
 	const struct stage_tensor_record *own = &run->tensor, *model = &first->tensor;
 
-	if (own->flags & STAGE_TENSOR_MISSING || (own->dtype == STAGE_STRING && own->segment))
+	if (own->flags & STAGE_TENSOR_MISSING || (own->dtype == STAGE_STRING && own->segment) ||
+	    (run_is_ragged(run) && !ragged))
 		return false;
 	return own->dtype == model->dtype && own->ndim == model->ndim &&
 	       (ragged ? own->ndim : own->ndim < STAGE_MAX_DIMS) &&
@@ -325,7 +326,8 @@ static int measure_column(const struct batch_block *block, struct field_view *fi
 			break;
 		for (uint32_t n = 0; ragged && n < run->nr_rows; n++) {
 			field->offsets[row + n] = (int64_t)length;
-			length += record_shape(&run->tensor)[0];
+			length += run_is_ragged(run) ? run_row_length(run, n) :
+						       (uint64_t)record_shape(&run->tensor)[0];
 		}
 		row += run->nr_rows;
 	}
@@ -475,9 +477,28 @@ static const struct run_view *find_run(const struct field_view *field, uint32_t 
 	return row - view->run->first < view->run->nr_rows ? view : NULL;
 }
 
+/* @shape is room for that of a ragged run's row. */
+static struct stage_tensor row_of(const struct run_view *view, uint32_t index, int64_t *shape)
+{
+	const struct stage_run_record *run = view->run;
+	struct stage_tensor row = tensor_of(view);
+
+	if (!run_is_ragged(run)) {
+		row.data = view->data + index * row.nbytes;
+		return row;
+	}
+	row.shape = memcpy(shape, row.shape, row.ndim * sizeof(*shape));
+	shape[0] = (int64_t)run_row_length(run, index);
+	row.data = view->data + run_row_start(run, index) * run_step(run);
+	row.nbytes = shape[0] * run_step(run);
+	row.buf = row.nbytes ? row.buf : NULL;
+	return row;
+}
+
 int stage_batch_tuple(const struct stage_batch *batch, uint32_t index, struct stage_tuple **tuplep)
 {
 	struct stage_tensor tensors[STAGE_MAX_FIELDS];
+	int64_t shapes[STAGE_MAX_FIELDS][STAGE_MAX_DIMS];
 	const struct stage_receipt_record *receipts;
 	const struct batch_block *block;
 	struct stage_tuple *tuple;
@@ -494,8 +515,7 @@ int stage_batch_tuple(const struct stage_batch *batch, uint32_t index, struct st
 
 		if (!view)
 			continue;
-		tensors[nr] = tensor_of(view);
-		tensors[nr].data = view->data + (index - view->run->first) * tensors[nr].nbytes;
+		tensors[nr] = row_of(view, index - view->run->first, shapes[nr]);
 		nr++;
 	}
 	receipts = (const void *)((const char *)block->head + block->head->receipts_off);

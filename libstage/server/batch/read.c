@@ -379,6 +379,30 @@ static bool concern_others(const struct map *map, const struct map_entry *entry,
 	return false;
 }
 
+/* Whether a ragged column's rows lie end to end in one buffer, and so make one ragged run. */
+static bool is_ragged_run(const struct map_entry *entry, unsigned int field, uint32_t nr,
+			  struct column *column)
+{
+	const struct buffer *buffer = NULL;
+	uint64_t end = 0;
+
+	begin_run(column, to_value(entry->values[field]));
+	for (; nr; nr--, entry = next_entry(entry)) {
+		const struct value *value = to_value(entry->values[field]);
+
+		if (!same_dims(column, &value->record, 1) ||
+		    !value->buffer != !value->record.nbytes)
+			return false;
+		if (!value->buffer)
+			continue;
+		if (buffer && (value->buffer != buffer || value->record.offset != end))
+			return false;
+		buffer = value->buffer;
+		end = value->record.offset + value->record.nbytes;
+	}
+	return buffer;
+}
+
 /* For a field that gets a run for each key. False if its rows make no column, and have to. */
 static bool measure_uneven(struct request *req, const struct map_entry *entry, unsigned int field,
 			   uint32_t nr)
@@ -403,13 +427,14 @@ static bool measure_uneven(struct request *req, const struct map_entry *entry, u
 	return batch->nr_runs <= STAGE_MAX_RUNS - STAGE_MAX_FIELDS;
 }
 
-/* Sets *@uneven to the fields that are not one run. */
+/* Sets *@ragged to the fields that make a ragged run, and *@uneven to those that are not one run.
+ */
 static bool measure_whole(struct request *req, const struct map_entry *first, uint32_t nr,
-			  uint64_t *uneven)
+			  uint64_t *ragged, uint64_t *uneven)
 {
 	struct read_batch *batch = batch_of(req);
 
-	*uneven = batch->nr_runs = batch->runs_len = 0;
+	*ragged = *uneven = batch->nr_runs = batch->runs_len = 0;
 	for_each_bit(field, req->map.fields) {
 		const struct value *value = to_value(first->values[field]);
 
@@ -420,6 +445,14 @@ static bool measure_whole(struct request *req, const struct map_entry *first, ui
 		if (is_one_run(first, field, nr)) {
 			batch->nr_runs++;
 			batch->runs_len += run_size(value->record.ndim);
+			continue;
+		}
+		if (batch->ragged & BIT(field) &&
+		    is_ragged_run(first, field, nr, &batch->columns[field])) {
+			*ragged |= BIT(field);
+			batch->columns[field].payload = 0;
+			batch->nr_runs++;
+			batch->runs_len += run_size(value->record.ndim) + run_ends_size(nr);
 			continue;
 		}
 		*uneven |= BIT(field);
@@ -454,6 +487,37 @@ static void move_values(struct request *req, const struct map_entry *entry, unsi
 		value_free(server, value);
 	}
 	if (has_others && seen)
+		column->run->tensor.flags = STAGE_TENSOR_SHARED;
+}
+
+static void move_ragged(struct request *req, const struct map_entry *entry, unsigned int field,
+			uint32_t nr)
+{
+	struct read_batch *batch = batch_of(req);
+	struct column *column = &batch->columns[field];
+	struct server *server = req->ring->server;
+	const struct map_entry *lead = entry;
+	uint64_t length = 0, nbytes = 0, *ends;
+	struct buffer *buffer;
+	bool seen = false;
+
+	while (!(buffer = to_value(lead->values[field])->buffer))
+		lead = next_entry(lead);
+	write_run(req, column, to_value(lead->values[field]), 0);
+	ends = run_make_ragged(column->run, nr);
+	batch->head.runs_len += run_ends_size(nr);
+	for (; nr; nr--, entry = next_entry(entry)) {
+		struct value *value = to_value(entry->values[field]);
+
+		*ends++ = length += record_shape(&value->record)[0];
+		nbytes += value->record.nbytes;
+		seen |= value->buffer && !value->unseen;
+		value_free(server, value);
+	}
+	record_shape(&column->run->tensor)[0] = (int64_t)length;
+	column->run->tensor.nbytes = nbytes;
+	/* The reader's own reference keeps the buffer. */
+	if (seen && buffer->refs > 1)
 		column->run->tensor.flags = STAGE_TENSOR_SHARED;
 }
 
@@ -499,15 +563,15 @@ bool batch_take_at_once(struct map *map, struct map_request *read, uint32_t nr)
 	struct request *req = to_request(read);
 	struct read_batch *batch = batch_of(req);
 	struct map_entry *first = fastpath_first_whole(map);
-	uint64_t uneven;
+	uint64_t ragged, uneven;
 
 	if (!req->handle->named->fastpath || req->max_bytes || batch->max_size ||
-	    concern_others(map, first, nr) || !measure_whole(req, first, nr, &uneven) ||
+	    concern_others(map, first, nr) || !measure_whole(req, first, nr, &ragged, &uneven) ||
 	    tuple_check_reader(req) || refs_reserve(req->ring->conn, batch->nr_runs + 1) ||
 	    begin_batch(req, nr, false))
 		return false;
 	for_each_bit(field, read->fields & ~uneven)
-		move_values(req, first, field, nr);
+		(ragged & BIT(field) ? move_ragged : move_values)(req, first, field, nr);
 	if (uneven)
 		move_uneven(req, first, uneven, nr);
 	move_keys(req, first, nr);

@@ -56,14 +56,36 @@ int rows_open(struct rows *rows, struct conn *conn, const char *args, uint32_t l
 	rows->nr_runs = ret;
 	rows->buffers = (void *)((char *)rows->runs + head->runs_len);
 	rows->unbegun = rows->runs;
-	slice_spend(&conn->server->slice, rows->nr_runs / 16);
+	slice_spend(&conn->server->slice, head->runs_len / (16 * run_size(1)));
 	return 0;
+}
+
+/* Checks the run's rows against their field, and sets the size of the *@largest. */
+static int check_shapes(const struct stage_run_record *run, const struct stage_field_record *field,
+			bool in_buffer, uint64_t *largest)
+{
+	const struct stage_tensor_record *tensor = &run->tensor;
+	int64_t shape[STAGE_MAX_DIMS];
+	int ret = 0;
+
+	*largest = tensor->nbytes;
+	if (!run_is_ragged(run) || (in_buffer && !(field->flags & STAGE_FIELD_SHAPED)))
+		return field_check_tensor(field, tensor->dtype, record_shape(tensor), tensor->ndim);
+	*largest = 0;
+	memcpy(shape, record_shape(tensor), tensor->ndim * sizeof(*shape));
+	for (uint32_t i = 0; !ret && i < run->nr_rows; i++) {
+		shape[0] = (int64_t)run_row_length(run, i);
+		raise_peak(largest, shape[0] * run_step(run));
+		ret = field_check_tensor(field, tensor->dtype, shape, tensor->ndim);
+	}
+	return ret;
 }
 
 static int resolve_run(const struct rows *rows, struct conn *conn, const struct named_map *named,
 		       struct stage_run_record *run, struct buffer **bufferp)
 {
 	struct stage_tensor_record *tensor = &run->tensor;
+	uint64_t largest;
 	int ret;
 
 	*bufferp = NULL;
@@ -71,13 +93,13 @@ static int resolve_run(const struct rows *rows, struct conn *conn, const struct 
 	tensor->cuda_ordinal = 0;
 	if (tensor->flags & STAGE_TENSOR_MISSING)
 		return 0;
-	ret = field_check_tensor(&named->desc->fields[tensor->field], tensor->dtype,
-				 record_shape(tensor), tensor->ndim);
+	ret = check_shapes(run, &named->desc->fields[tensor->field], tensor->ref || rows->carrier,
+			   &largest);
 	if (ret || !tensor->nbytes)
 		return ret;
 	if (tensor->ref)
 		return record_find_buffer(conn, named, tensor, run_bytes(run), bufferp);
-	if (!rows->carrier && tensor->nbytes > STAGE_MAX_INLINE)
+	if (!rows->carrier && largest > STAGE_MAX_INLINE)
 		return fail(-EINVAL, "a row past STAGE_MAX_INLINE has to lie in a buffer");
 	*bufferp = rows->carrier;
 	tensor->offset += rows->carrier_offset;
@@ -131,8 +153,12 @@ static void begin_run(struct rows *rows, const struct stage_run_record *run, str
 	struct current_run *current = &rows->current[tensor->field];
 
 	rows->fields |= BIT(tensor->field);
-	*current = (struct current_run){ run, buffer, tensor->offset - run->first * tensor->nbytes,
-					 record_head_size(tensor->ndim), .record = *tensor };
+	*current = (struct current_run){ run,
+					 buffer,
+					 tensor->offset - run->first * tensor->nbytes,
+					 run_is_ragged(run) ? run_step(run) : 0,
+					 record_head_size(tensor->ndim),
+					 .record = *tensor };
 	current->unseen = tensor->flags & STAGE_TENSOR_COPY ||
 			  !(rows->seen || tensor->flags & STAGE_TENSOR_SHARED);
 	current->record.flags = 0;
@@ -149,14 +175,36 @@ static inline void begin_runs(struct rows *rows)
 	}
 }
 
-/* It is not yet checked as a string, nor charged for. NULL without memory. */
-static __hot_inline struct value *row_value(const char *base, struct server *server,
-					    const struct current_run *current, uint32_t row)
+static inline uint64_t ragged_length(const struct current_run *current, uint32_t row)
 {
-	const int64_t *shape = record_shape(&current->run->tensor);
-	uint64_t nbytes = current->record.nbytes, offset = current->row_zero + row * nbytes;
-	struct value *value = value_new(server, current->record_size, nbytes);
+	return run_row_length(current->run, row - current->run->first);
+}
 
+/*
+ * It is not yet checked as a string, nor charged for. NULL without memory. @may_be_ragged is a
+ * constant, which leaves that code out for other rows.
+ */
+static __hot_inline struct value *row_value(const char *base, struct server *server,
+					    const struct current_run *current, uint32_t row,
+					    bool may_be_ragged)
+{
+	const struct stage_run_record *run = current->run;
+	const int64_t *shape = record_shape(&run->tensor);
+	uint64_t nbytes = current->record.nbytes, offset = current->row_zero + row * nbytes,
+		 length = 0;
+	bool ragged = may_be_ragged && current->step;
+	uint32_t size = current->record_size;
+	struct buffer *buffer = current->buffer;
+	struct value *value;
+
+	if (ragged) {
+		length = ragged_length(current, row);
+		nbytes = length * current->step;
+		offset = run->tensor.offset + run_row_start(run, row - run->first) * current->step;
+		buffer = length ? buffer : NULL;
+		size = current->head_size + (buffer ? 0 : align_up(nbytes, STAGE_ARG_ALIGN));
+	}
+	value = value_new(server, size, nbytes);
 	if (unlikely(!value))
 		return NULL;
 	value->record = current->record;
@@ -165,9 +213,15 @@ static __hot_inline struct value *row_value(const char *base, struct server *ser
 		memcpy(record_shape(&value->record), shape, STAGE_ARG_ALIGN);
 	else
 		memcpy(record_shape(&value->record), shape, current->record.ndim * sizeof(*shape));
-	if (current->buffer) {
-		buffer_ref(current->buffer);
-		value->buffer = current->buffer;
+	if (ragged) {
+		value->record.nbytes = nbytes;
+		record_shape(&value->record)[0] = (int64_t)length;
+		if (!buffer)
+			value->record.ref = value->record.segment = value->record.cuda_ordinal = 0;
+	}
+	if (buffer) {
+		buffer_ref(buffer);
+		value->buffer = buffer;
 		value->record.offset = offset;
 		value->unseen = current->unseen;
 	} else if (nbytes) {
@@ -179,7 +233,7 @@ static __hot_inline struct value *row_value(const char *base, struct server *ser
 static int make_value(const struct rows *rows, struct named_map *named,
 		      const struct current_run *current, uint32_t row, struct value **valuep)
 {
-	struct value *value = row_value(rows->base, named->server, current, row);
+	struct value *value = row_value(rows->base, named->server, current, row, true);
 	int ret = 0;
 
 	if (unlikely(!value))
@@ -229,13 +283,19 @@ int rows_take(struct rows *rows, struct named_map *named, struct map_request *pu
 	return 0;
 }
 
-/* How far from the next row on each field stays in one run of fixed size. Sets a row's @bytes. */
-static uint32_t find_stretch(struct rows *rows, const struct map *map, uint64_t *bytes)
+/* Rows, from the next on, in which each field stays in one run of a dtype of fixed size. */
+struct stretch {
+	uint64_t ragged; /* those of its fields */
+	uint64_t bytes;	 /* of a row, without those fields */
+};
+
+/* Gives the stretch's end. */
+static uint32_t find_stretch(struct rows *rows, const struct map *map, struct stretch *stretch)
 {
 	uint32_t end = rows->head.nr_keys;
 
 	begin_runs(rows);
-	*bytes = 0;
+	*stretch = (struct stretch){};
 	if (rows->fields != map->all_fields)
 		return 0;
 	for_each_bit(field, rows->fields) {
@@ -244,23 +304,27 @@ static uint32_t find_stretch(struct rows *rows, const struct map *map, uint64_t 
 		if (run->tensor.flags & STAGE_TENSOR_MISSING || run->tensor.dtype == STAGE_STRING)
 			return 0;
 		end = min_u64(end, run->first + run->nr_rows);
-		*bytes += run->tensor.nbytes;
+		if (run_is_ragged(run))
+			stretch->ragged |= BIT(field);
+		else
+			stretch->bytes += run->tensor.nbytes;
 	}
 	return end;
 }
 
 static __hot_inline bool fill_entry(struct map_entry *entry, struct named_map *named,
 				    const char *base, const struct current_run *runs,
-				    unsigned int nr_fields, uint32_t row)
+				    unsigned int nr_fields, uint32_t row, bool ragged)
 {
 	for (unsigned int field = 0; field < nr_fields; field++) {
-		struct value *value = row_value(base, named->server, &runs[field], row);
+		struct value *value = row_value(base, named->server, &runs[field], row, ragged);
 
 		if (unlikely(!value)) {
 			values_free(named->server, entry->values, field);
 			return false;
 		}
-		value->charge = value_size(runs[field].record_size) + named->entry_share;
+		value->charge = value_size(ragged ? value->record_size : runs[field].record_size) +
+				named->entry_share;
 		pool_charge_anyway(&named->server->pool, value->charge);
 		entry->values[field] = &value->head;
 	}
@@ -269,7 +333,8 @@ static __hot_inline bool fill_entry(struct map_entry *entry, struct named_map *n
 
 /* Returns the first row that it has not stored. */
 static __hot_inline uint32_t store_stretch(const struct rows *rows, struct named_map *named,
-					   unsigned int nr_fields, uint32_t end, uint64_t bytes)
+					   unsigned int nr_fields, uint32_t end,
+					   struct stretch stretch)
 {
 	const int64_t *keys =
 		rows->head.keys_off ? (const void *)(rows->base + rows->head.keys_off) : NULL;
@@ -277,15 +342,22 @@ static __hot_inline uint32_t store_stretch(const struct rows *rows, struct named
 	struct map *map = &named->map;
 	uint32_t row;
 
-	for (row = rows->next; row < end && fastpath_has_room(map, bytes); row++) {
+	for (row = rows->next; row < end; row++) {
 		int64_t key = keys ? load_relaxed(&keys[row]) : fastpath_auto_key(map);
 		struct hash_node **bucket = map_bucket(map, key);
-		struct map_entry *entry =
-			map_find_in(bucket, key) ? NULL : entry_new_in(map, bucket, key);
+		uint64_t bytes = stretch.bytes;
+		struct map_entry *entry;
 
+		for_each_bit(field, stretch.ragged)
+			bytes += ragged_length(&rows->current[field], row) *
+				 rows->current[field].step;
+		if (!fastpath_has_room(map, bytes) || map_find_in(bucket, key))
+			break;
+		entry = entry_new_in(map, bucket, key);
 		if (unlikely(!entry))
 			break;
-		if (unlikely(!fill_entry(entry, named, base, rows->current, nr_fields, row))) {
+		if (unlikely(!fill_entry(entry, named, base, rows->current, nr_fields, row,
+					 stretch.ragged))) {
 			entry_free(map, entry);
 			break;
 		}
@@ -300,7 +372,7 @@ uint32_t rows_store(struct rows *rows, struct named_map *named)
 	const struct map *map = &named->map;
 	uint32_t nr_fields = map->config.nr_fields, first = rows->next, end;
 	uint32_t limit = min_u64(rows->head.nr_keys, first + STORED_AT_ONCE / nr_fields);
-	uint64_t bytes;
+	struct stretch stretch;
 
 	if (!named->fastpath || map->extras & ~EXTRA_BATCHES || !map_is_calm(map) ||
 	    map->counts.parked_any_reads)
@@ -310,9 +382,16 @@ uint32_t rows_store(struct rows *rows, struct named_map *named)
 			   (uint64_t)(limit - first) * nr_fields *
 				   (value_size(MAX_RECORD_SIZE) + named->entry_share)))
 		return 0;
-	while ((end = min_u64(limit, find_stretch(rows, map, &bytes))) > rows->next) {
-		rows->next = nr_fields == 1 ? store_stretch(rows, named, 1, end, bytes) :
-					      store_stretch(rows, named, nr_fields, end, bytes);
+	while ((end = min_u64(limit, find_stretch(rows, map, &stretch))) > rows->next) {
+		const struct stretch even = { 0, stretch.bytes };
+
+		/* Constants give the usual cases loops of their own. */
+		if (nr_fields > 1)
+			rows->next = store_stretch(rows, named, nr_fields, end, stretch);
+		else if (stretch.ragged)
+			rows->next = store_stretch(rows, named, 1, end, (struct stretch){ 1 });
+		else
+			rows->next = store_stretch(rows, named, 1, end, even);
 		if (rows->next < end)
 			break;
 	}

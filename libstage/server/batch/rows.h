@@ -25,7 +25,8 @@ struct rows {
 	struct current_run {
 		const struct stage_run_record *run;
 		struct buffer *buffer;
-		uint64_t row_zero; /* the offset that row 0 would have in it */
+		uint64_t row_zero; /* the offset that row 0 would have in it, unless it is ragged */
+		uint64_t step;	   /* run_step() if it is ragged, and otherwise 0 */
 		uint16_t head_size, record_size;
 		bool unseen;
 		struct stage_tensor_record record; /* as its values begin */
