@@ -225,11 +225,46 @@ PyObject *tensor_to_python(struct context *context, const struct stage_tensor *t
 		tensor->device_type ? tensor->device_id : -1, shared ? Py_True : Py_False);
 }
 
+/* The class that was last indexed by name. Its names are interned, like those in a program's text.
+ */
+static struct {
+	PyObject *type, *names;
+	PyObject *each[STAGE_MAX_FIELDS];
+	Py_ssize_t nr;
+} last;
+
+static bool learn_names(PyObject *type)
+{
+	static PyObject *attribute;
+	PyObject *names, *old_type = last.type, *old_names = last.names;
+	Py_ssize_t nr;
+
+	attribute = attribute ?: PyUnicode_InternFromString("names");
+	names = attribute ? PyObject_GetAttr(type, attribute) : NULL;
+	nr = names ? PyTuple_Size(names) : -1;
+	if (nr < 0) {
+		Py_XDECREF(names);
+		return false;
+	}
+	last.type = Py_NewRef(type);
+	last.names = names;
+	for (last.nr = 0; last.nr < nr && last.nr < STAGE_MAX_FIELDS; last.nr++)
+		last.each[last.nr] = PyTuple_GetItem(names, last.nr);
+	Py_XDECREF(old_type);
+	Py_XDECREF(old_names);
+	return true;
+}
+
 static PyObject *field_by_name(PyObject *self, PyObject *name)
 {
 	static PyObject *attribute;
 	PyObject *positions, *value;
 
+	if (last.type != (PyObject *)Py_TYPE(self) && !learn_names((PyObject *)Py_TYPE(self)))
+		return NULL;
+	for (Py_ssize_t i = 0; i < last.nr; i++)
+		if (last.each[i] == name)
+			return Py_XNewRef(PyTuple_GetItem(self, i));
 	attribute = attribute ?: PyUnicode_InternFromString("_positions");
 	positions = attribute ? PyObject_GetAttr(self, attribute) : NULL;
 	if (!positions)
