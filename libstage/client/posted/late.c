@@ -149,10 +149,11 @@ int window_copy_keys(struct posted *posted, const struct batch_put *put, struct 
 
 void window_forget_all(struct posted *posted)
 {
+	struct batch_keys *batch, *next_batch;
 	struct late_error *late, *next;
 
 	list_for_each_safe(late, next, &posted->errors, link)
 		free(late);
-	while (!list_empty(&posted->batches))
-		window_forget_batch(list_first(&posted->batches, struct batch_keys, link));
+	list_for_each_safe(batch, next_batch, &posted->batches, link)
+		free(batch);
 }

@@ -38,8 +38,9 @@ struct stage_buf *buffer_around(struct context *context, const void *data, size_
 	struct buffer wanted = { .start = (uintptr_t)data, .size = size }, **found;
 
 	/* They enter the tree only now, since most are read and dropped before any put. */
-	while (context->new_buffers && tsearch(context->new_buffers, &context->buffers, order))
-		unlist(context->new_buffers);
+	for (struct buffer *buffer = context->new_buffers; buffer; buffer = buffer->next)
+		if (tsearch(buffer, &context->buffers, order))
+			unlist(buffer);
 	found = tfind(&wanted, &context->buffers, locate);
 	return found ? (*found)->buf : NULL;
 }
@@ -98,8 +99,11 @@ bool buffers_let_go(struct context *context)
 		return false;
 	tdestroy(context->buffers, disown);
 	context->buffers = NULL;
-	for (; context->new_buffers; unlist(context->new_buffers))
-		disown(context->new_buffers);
+	for (struct buffer *buffer = context->new_buffers; buffer; buffer = buffer->next) {
+		disown(buffer);
+		buffer->pprev = NULL;
+	}
+	context->new_buffers = NULL;
 	return true;
 }
 

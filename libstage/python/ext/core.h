@@ -441,7 +441,7 @@ PyObject *post_put(struct request *request, const struct put_tensors *put);
 PyObject *handle_post_puts(struct handle *handle, PyObject *args);
 /* For a put on a ring, which could otherwise come between their rows. False if it has raised. */
 bool await_posted_batches(struct handle *handle, uint64_t deadline);
-PyObject *handle_await_batches(struct handle *handle, PyObject *deadline);
+PyObject *handle_await_batches(struct handle *handle, PyObject *number);
 PyObject *handle_stop_posting(struct handle *handle, PyObject *unused);
 PyObject *handle_flush(struct handle *handle, PyObject *args);
 /* For a handle that is dropped: its late errors go to sys.unraisablehook. */

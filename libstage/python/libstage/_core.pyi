@@ -69,7 +69,7 @@ class Result:
     named: bool
     # Reading either of these hands the result over, as `Handle.kept` does.
     kept_values: Tuple
-    kept_item: tuple[int, Tuple]
+    kept_item: tuple[Any, Tuple]
     deliveries: int
     # Of a batch: its keys, and either a Result for each or a column for each tensor. `mask` is 0 if
     # the rows' masks differ.
