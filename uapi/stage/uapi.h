@@ -314,8 +314,8 @@ struct stage_tensor_record {
 	__u32 segment;
 	union {
 		__u32 cuda_ordinal; /* in the server's process */
-		__u32 stamp; /* with no @segment, in the first record of a pop that has no receipt
-			      */
+		/* With no @segment, in the first record of a pop that has no receipt. */
+		__u32 stamp;
 	};
 };
 STAGE_ASSERT_SIZE(stage_tensor_record, 32);
@@ -391,7 +391,9 @@ struct stage_receipt_record {
 };
 STAGE_ASSERT_SIZE(stage_receipt_record, 32);
 
-/* It follows its field's last run that has a reference, in that buffer, and shares the reference.
+/*
+ * A flag of struct stage_run_record. The run lies in the same buffer as its field's last run that
+ * has a reference, follows the rows there, and shares that reference.
  */
 #define STAGE_RUN_CONTINUES (1U << 0)
 /*
@@ -981,8 +983,7 @@ struct stage_pool_stats {
 	/* The host's pool: bytes that are pinned for GPUs, and attempts to pin that failed. */
 	__aligned_u64 pinned;
 	__aligned_u64 pin_failures;
-	/* A GPU's: bytes that the server has copied to and from it, and those that were not pinned.
-	 */
+	/* A GPU's pool: bytes that were copied to and from it, and those that were not pinned. */
 	__aligned_u64 copied;
 	__aligned_u64 bounced;
 	__aligned_u64 parked; /* requests that wait for memory */
