@@ -25,13 +25,16 @@ tests_net_test_tls_LDADD = tests/net/libpair.la $(TROUBLE_LDADD)
 endif
 
 if HAVE_UCX
-C_TESTS += tests/net/test-loading tests/net/test-ucx tests/net/wire/test-refusals
+C_TESTS += tests/net/test-loading tests/net/test-ucx tests/net/ucx/test-channel \
+	tests/net/wire/test-refusals
 tests_net_test_loading_LDADD = $(PAIR_LDADD)
 tests_net_test_ucx_LDADD = $(PAIR_LDADD)
 check_PROGRAMS += tests/net/rdma
 tests_net_rdma_LDADD = $(PAIR_LDADD)
 tests_net_wire_test_refusals_LDADD = libstage/libnet.la $(PAIR_LDADD)
-tests/net/wire/test-refusals.o: AM_CPPFLAGS := $(TEST_CPPFLAGS) $(NET_CFLAGS)
+tests_net_ucx_test_channel_LDADD = libstage/libnet.la $(PAIR_LDADD)
+tests/net/ucx/test-channel.o tests/net/wire/test-refusals.o: \
+	AM_CPPFLAGS := $(TEST_CPPFLAGS) $(NET_CFLAGS)
 endif
 
 EXTRA_DIST += tests/net/test-rdma.sh

@@ -11,10 +11,11 @@
 #define RDMA_FOLDER   "/sys/class/infiniband/"
 #define CLOSE_TIMEOUT STAGE_SEC
 /*
- * An endpoint that must survive its peer moves a payload over TCP in pieces of this size, and UCX's
- * own 8 KiB would halve the rate. Both ends must agree on it, so it is part of NET_VERSION.
+ * A payload moves over TCP in pieces, and UCX's own 8 KiB would halve the rate. The receiver's must
+ * hold any sender's, such as the 256 KiB of 0.1.0, so that size is part of NET_VERSION.
  */
-#define TCP_SEGMENT "256k"
+#define TCP_SEND_SEGMENT    "64k"
+#define TCP_RECEIVE_SEGMENT "256k"
 
 static int check_status(const struct channel *channel, ucs_status_t status, const char *what)
 {
@@ -94,13 +95,18 @@ static void configure(const struct ucx *ucx, ucp_config_t *config)
 	ucx->ucp_config_modify(config, "RNDV_THRESH", threshold);
 	/* Connect without blocking, since a port behind a firewall would block for minutes. */
 	configure_tcp(ucx, config, "TCP_CONN_NB", "y");
-	configure_tcp(ucx, config, "TCP_TX_SEG_SIZE", TCP_SEGMENT);
-	configure_tcp(ucx, config, "TCP_RX_SEG_SIZE", TCP_SEGMENT);
+	configure_tcp(ucx, config, "TCP_TX_SEG_SIZE", TCP_SEND_SEGMENT);
+	configure_tcp(ucx, config, "TCP_RX_SEG_SIZE", TCP_RECEIVE_SEGMENT);
 	/*
-	 * Take one event at a time. When both ends connect at once, the first of two can close the
-	 * socket of the second, and UCX 1.13 then aborts.
+	 * Take one event at a time. The first of two can fail the connection of the second, and UCX
+	 * 1.13 then aborts in uct_tcp_iface_handle_events().
 	 */
 	configure_tcp(ucx, config, "TCP_MAX_POLL", "1");
+	/*
+	 * Have TCP copy what it sends. If the peer dies while a send without a copy is half done,
+	 * uct_tcp_ep_sendv() completes it twice, the second time on a request that has been freed.
+	 */
+	configure_tcp(ucx, config, "TCP_MAX_IOV", "0");
 	/* Turn the keepalive off, or it would end a silent link before the peer timeout. */
 	configure_tcp(ucx, config, "TCP_KEEPIDLE", "inf");
 }
@@ -245,6 +251,22 @@ static void on_received(void *request, ucs_status_t status, const ucp_tag_recv_i
 	on_sent(request, status, arg);
 }
 
+/*
+ * The first send that needs an answer makes UCX introduce its endpoint. If that has to wait for a
+ * full socket, and the peer dies meanwhile, ucp_wireup_ep_progress_pending() writes to freed
+ * memory. So the first send after the greeting, when the socket is connected and empty, is a
+ * synchronous one.
+ */
+static void *start_send(struct channel *channel, uint64_t tag, const void *data, size_t size,
+			const ucp_request_param_t *param)
+{
+	const struct ucx *ucx = channel->ucx;
+
+	if (unlikely(++channel->nr_sends == 2))
+		return ucx->ucp_tag_send_sync_nbx(channel->ep, data, size, tag, param);
+	return ucx->ucp_tag_send_nbx(channel->ep, data, size, tag, param);
+}
+
 void channel_send(struct channel *channel, uint64_t tag, const void *data, size_t size,
 		  struct transfer *transfer)
 {
@@ -257,7 +279,7 @@ void channel_send(struct channel *channel, uint64_t tag, const void *data, size_
 
 	transfer->channel = channel;
 	if (!channel->failure)
-		request = channel->ucx->ucp_tag_send_nbx(channel->ep, data, size, tag, &param);
+		request = start_send(channel, tag, data, size, &param);
 	if (!UCS_PTR_IS_PTR(request))
 		end_part(transfer, UCS_PTR_STATUS(request));
 }

@@ -14,6 +14,7 @@ struct channel {
 	ucp_ep_h ep;
 	int fd;		      /* to sleep on, after channel_arm() */
 	ucs_status_t failure; /* the first error */
+	uint64_t nr_sends;
 	bool may_use_rdma;
 };
 
@@ -28,7 +29,10 @@ int channel_connect(struct channel *channel, const void *address);
 /* Abandons what is under way. Harmless on all zeros, and after a failure. */
 void channel_close(struct channel *channel);
 
-/* The caller first raises @transfer->pending. Any failure fails the whole channel. */
+/*
+ * The caller first raises @transfer->pending. Any failure fails the whole channel. Each end begins
+ * with a small greeting, and sends no more until it has received the other's.
+ */
 void channel_send(struct channel *channel, uint64_t tag, const void *data, size_t size,
 		  struct transfer *transfer);
 void channel_recv(struct channel *channel, uint64_t tag, void *data, size_t size,
