@@ -120,11 +120,6 @@ struct message *message_answer(enum entry_type type, uint32_t ring, struct stage
 	return message_plain(&entry, text);
 }
 
-/*
- * The server lets the records of a put that waits pass the pool's limit, unless the pool is past it
- * already. So a put without payloads needs one byte: getting that shows that the pool is not. A
- * posted put has an overdraft instead.
- */
 struct message *message_answer_to(const struct message *request, int res, uint8_t cqe_flags)
 {
 	const struct stage_sqe *sqe = &request->entry.sqe;
@@ -137,6 +132,11 @@ struct message *message_answer_to(const struct message *request, int res, uint8_
 	return result;
 }
 
+/*
+ * The server lets the records of a put that waits pass the pool's limit, unless the pool is past it
+ * already. So a put without payloads needs one byte: getting that shows that the pool is not. A
+ * posted put has an overdraft instead.
+ */
 uint64_t message_room(const struct message *message)
 {
 	const struct stage_sqe *sqe = &message->entry.sqe;
