@@ -57,10 +57,8 @@ bool request_of_usual_key(struct request *request, struct handle *handle, PyObje
 	int overflow = 0;
 
 	/* Its list of fields is long, and is read only as far as it is filled. */
-	request->tag = request->mask = request->token = request->key = 0;
-	request->terms = (struct stage_batch_terms){};
-	request->opts = (struct stage_opts){ sizeof(request->opts) };
-	request->batched = false;
+	memset(request, 0, offsetof(struct request, fields));
+	request->opts.size = sizeof(request->opts);
 	request->handle = handle;
 	request->key_object = key;
 	if (PyLong_CheckExact(key))
