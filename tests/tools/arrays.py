@@ -184,7 +184,8 @@ def npz():
         Path("bad.npz").write_bytes(content)
         assert_refused("m", "bad.npz", cause)
     assert_refused("m", "absent.npz", "No such file")
-    assert b"--raw" in stagectl("put", "blobs", "1", "bad.npz", status=1).stderr
+    assert b"takes the file's bytes" in stagectl("put", "blobs", "77", "bad.npz").stderr
+    assert stagectl("pop", "blobs", "77", "-", "--raw").stdout == good[:-9]
     stagectl("put", "m", "9", "all.npz")
     assert b"in the .npy format" in stagectl("get", "m", "9", "text=text.npz").stderr
 

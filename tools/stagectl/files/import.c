@@ -2,6 +2,7 @@
 
 #include <inttypes.h>
 #include <string.h>
+#include <unistd.h>
 
 int importer_bind(struct importer *importer, const struct stage_map *map, const char *operand)
 {
@@ -16,6 +17,9 @@ int importer_bind(struct importer *importer, const struct stage_map *map, const 
 		return bindings_add_operand(bindings, map, operand);
 	archive = &importer->archives[importer->nr_archives++];
 	status = archive_open(archive, operand);
+	/* A map of one field of bytes takes any file, as it did before archives were understood. */
+	if (status && takes_bytes && desc->nr_fields == 1 && !access(operand, R_OK))
+		return bindings_add_operand(bindings, map, operand);
 	if (status && takes_bytes)
 		notice("%s: with --raw, a uint8 field takes the file's bytes unread", operand);
 	if (status)
