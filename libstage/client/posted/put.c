@@ -173,12 +173,9 @@ struct single_put {
 static int try_put(struct posted *posted, const struct stage_opts *opts, const void *arg)
 {
 	const struct single_put *put = arg;
-	int ret = window_lock(posted, opts);
+	int ret = put->wants_key ? PUT_NOT_POSTED :
+				   post_any(posted, put->key, put->tensors, put->nr, opts);
 
-	if (ret)
-		return ret;
-	ret = put->wants_key ? PUT_NOT_POSTED :
-			       post_any(posted, put->key, put->tensors, put->nr, opts);
 	if (ret == PUT_NOT_POSTED) {
 		int waited = opts->flags & STAGE_NO_ASK ? window_would_wait(posted, opts) :
 							  window_wait_for_room(posted, 0, 0, opts);
@@ -186,7 +183,6 @@ static int try_put(struct posted *posted, const struct stage_opts *opts, const v
 		ret = waited ?: ret;
 		posted->overdrawn &= !!waited;
 	}
-	mutex_unlock(&posted->lock);
 	return ret;
 }
 
@@ -265,20 +261,14 @@ struct batch_try {
 static int try_batch(struct posted *posted, const struct stage_opts *opts, const void *arg)
 {
 	const struct batch_try *batch = arg;
-	int ret = window_lock(posted, opts);
+	int ret = 0;
 
-	if (ret)
-		return ret;
-	if (batch->wants_answer || opts->flags & STAGE_WAIT || load_relaxed(&posted->paused) ||
-	    batch_names_device(batch->put)) {
-		if (posted->batch_fields)
-			ret = window_wait_for_room(posted, 0, 0, opts);
-		ret = ret ?: PUT_NOT_POSTED;
-	} else {
-		ret = post_batch(posted, batch->put, batch->fields, opts);
-	}
-	mutex_unlock(&posted->lock);
-	return ret;
+	if (!batch->wants_answer && !(opts->flags & STAGE_WAIT) && !load_relaxed(&posted->paused) &&
+	    !batch_names_device(batch->put))
+		return post_batch(posted, batch->put, batch->fields, opts);
+	if (posted->batch_fields)
+		ret = window_wait_for_room(posted, 0, 0, opts);
+	return ret ?: PUT_NOT_POSTED;
 }
 
 int posted_put_batch(struct stage_map *map, const struct batch_put *put,

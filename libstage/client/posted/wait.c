@@ -85,7 +85,7 @@ static __noinline int wait_for_lock(struct posted *posted, const struct stage_op
 	return window_would_wait(posted, opts);
 }
 
-int window_lock(struct posted *posted, const struct stage_opts *opts)
+static int lock(struct posted *posted, const struct stage_opts *opts)
 {
 	return likely(mutex_trylock(&posted->lock)) ? 0 : wait_for_lock(posted, opts);
 }
@@ -142,6 +142,22 @@ void window_note_silence(struct posted *posted)
 	store_relaxed(&ctx->silent_until, stage_give_up_time(ctx, &no_wait));
 }
 
+static int with_lock(struct posted *posted, const struct stage_opts *opts, window_step_fn *step,
+		     const void *arg)
+{
+	int ret;
+
+	/* This frees a thread that waits for room with the lock. It may then post some more. */
+	if (opts->flags & STAGE_PAST_BOUNDS && load_relaxed(&posted->stalled))
+		window_admit_all(posted, opts->deadline ? opts : &no_wait);
+	ret = lock(posted, opts);
+	if (ret)
+		return ret;
+	ret = step(posted, opts, arg);
+	mutex_unlock(&posted->lock);
+	return ret;
+}
+
 int window_in_slices(struct posted *posted, const struct stage_opts *opts, window_step_fn *step,
 		     const void *arg)
 {
@@ -151,7 +167,7 @@ int window_in_slices(struct posted *posted, const struct stage_opts *opts, windo
 	int ret;
 
 	if (!patience.interruptible || !per_thread()->check.fn)
-		return step(posted, opts, arg);
+		return with_lock(posted, opts, step, arg);
 	/* These wait only for the server, which has the peer timeout for all the slices. */
 	if (opts->flags & STAGE_NOWAIT || (opts->flags & STAGE_PAST_BOUNDS && !opts->deadline))
 		patience.until =
@@ -161,7 +177,7 @@ int window_in_slices(struct posted *posted, const struct stage_opts *opts, windo
 
 		slice.deadline = patience_slice(patience).until;
 		check = interrupt_suspend();
-		ret = step(posted, &slice, arg);
+		ret = with_lock(posted, &slice, step, arg);
 		interrupt_resume(check);
 	} while (patience_goes_on(patience, &ret));
 	return ret;
@@ -169,23 +185,12 @@ int window_in_slices(struct posted *posted, const struct stage_opts *opts, windo
 
 static int flush(struct posted *posted, const struct stage_opts *opts, const void *unused)
 {
-	bool past_bounds = opts->flags & STAGE_PAST_BOUNDS;
-	const struct stage_opts *limit = opts->deadline ? opts : &no_wait;
-	int ret;
+	int ret = window_reap(posted);
 
-	/* This frees a thread that waits for room with the lock. It may then post some more. */
-	if (past_bounds && load_relaxed(&posted->stalled))
-		window_admit_all(posted, limit);
-	ret = window_lock(posted, opts);
-	if (ret)
-		return ret;
-	ret = window_reap(posted);
-	if (!ret && past_bounds)
-		ret = window_blame_unanswered(posted, window_admit_all(posted, limit));
-	if (!ret)
-		ret = window_wait_for_room(posted, 0, 0, opts);
-	mutex_unlock(&posted->lock);
-	return ret;
+	if (!ret && opts->flags & STAGE_PAST_BOUNDS)
+		ret = window_blame_unanswered(
+			posted, window_admit_all(posted, opts->deadline ? opts : &no_wait));
+	return ret ?: window_wait_for_room(posted, 0, 0, opts);
 }
 
 int stage_flush(struct stage_map *map, const struct stage_opts *given)

@@ -48,7 +48,6 @@ void window_forget_batch(struct batch_keys *batch);
 void window_forget_all(struct posted *posted);
 
 /* wait.c */
-int window_lock(struct posted *posted, const struct stage_opts *opts);
 /* Fails as a call with @opts does when it may wait no longer. */
 int window_would_wait(const struct posted *posted, const struct stage_opts *opts);
 /* With the lock, waits until no more than @nr puts are in flight, and @bytes more fit. */
@@ -59,9 +58,10 @@ int window_admit_all(struct posted *posted, const struct stage_opts *opts);
 /* Notes that the server has let the peer timeout pass. */
 void window_note_silence(struct posted *posted);
 
-/* Work that takes the lock, and has done nothing if it gives -ETIMEDOUT or -EINTR. */
+/* Work under the lock, which has done nothing if it gives -ETIMEDOUT or -EINTR. */
 typedef int window_step_fn(struct posted *posted, const struct stage_opts *opts, const void *arg);
-/* Tries @step in slices, since the thread's interrupt check may need the lock too. */
+/* Takes the lock for @step. It goes in slices, since the thread's interrupt check may need the lock
+ * too. */
 int window_in_slices(struct posted *posted, const struct stage_opts *opts, window_step_fn *step,
 		     const void *arg);
 
