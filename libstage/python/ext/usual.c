@@ -244,6 +244,7 @@ static int parse_shape(PyObject *given, int64_t *shape, int64_t *size)
 
 PyObject *context_empty_usual(struct context *context, PyObject *const *args, Py_ssize_t nr)
 {
+	static const struct stage_opts no_ask = { sizeof(no_ask), STAGE_NO_ASK };
 	int64_t shape[STAGE_MAX_DIMS], size;
 	struct stage_ctx *ctx = context->ctx;
 	PyObject *buffer, *array;
@@ -261,7 +262,11 @@ PyObject *context_empty_usual(struct context *context, PyObject *const *args, Py
 	ndim = parse_shape(args[0], shape, &size);
 	if (ndim < 0)
 		return declined();
-	ret = RESTARTING(context, UNLOCKED(context, stage_buf_alloc(ctx, size, NULL, &buf)));
+	/* Most need no answer from another process, and a watch would add a tenth to them. */
+	ret = UNLOCKED(context, stage_buf_alloc(ctx, size, &no_ask, &buf));
+	if ((ret == -EAGAIN || ret == -EINTR) && !PyErr_CheckSignals() && context_is_open(context))
+		ret = RESTARTING(context,
+				 UNLOCKED(context, stage_buf_alloc(ctx, size, NULL, &buf)));
 	if (ret)
 		return raise_last(ret);
 	buffer = buffer_new(context, buf, false, false);
