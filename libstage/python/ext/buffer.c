@@ -25,23 +25,11 @@ static int locate(const void *key, const void *node)
 	return wanted->start + wanted->size > buffer->start + buffer->size;
 }
 
-static void unlist(struct buffer *self)
-{
-	*self->pprev = self->next;
-	if (self->next)
-		self->next->pprev = self->pprev;
-	self->pprev = NULL;
-}
-
 struct stage_buf *buffer_around(struct context *context, const void *data, size_t size)
 {
-	struct buffer wanted = { .start = (uintptr_t)data, .size = size }, **found;
+	struct buffer wanted = { .start = (uintptr_t)data, .size = size };
+	struct buffer **found = tfind(&wanted, &context->buffers, locate);
 
-	/* They enter the tree only now, since most are read and dropped before any put. */
-	for (struct buffer *buffer = context->new_buffers; buffer; buffer = buffer->next)
-		if (tsearch(buffer, &context->buffers, order))
-			unlist(buffer);
-	found = tfind(&wanted, &context->buffers, locate);
 	return found ? (*found)->buf : NULL;
 }
 
@@ -61,14 +49,10 @@ PyObject *buffer_of_part(struct context *context, struct stage_buf *buf, const v
 	self->readonly = readonly;
 	self->on_device = on_device;
 	/* The copy of a buffer that has outlived its session has no context either. */
-	if (context) {
-		self->pprev = &context->new_buffers;
-		self->next = context->new_buffers;
-		if (self->next)
-			self->next->pprev = &self->next;
-		context->new_buffers = self;
-	}
-	return (PyObject *)self;
+	if (!context || tsearch(self, &context->buffers, order))
+		return (PyObject *)self;
+	Py_DECREF((PyObject *)self);
+	return PyErr_NoMemory();
 }
 
 PyObject *buffer_new(struct context *context, struct stage_buf *buf, bool readonly, bool on_device)
@@ -82,11 +66,6 @@ static void disown(void *buffer)
 	((struct buffer *)buffer)->context = NULL;
 }
 
-static bool has_buffers(const struct context *context)
-{
-	return context->buffers || context->new_buffers;
-}
-
 bool buffers_let_go(struct context *context)
 {
 	/* Others may be using a server that nothing but an array keeps, which 0.1.0 allowed. */
@@ -94,16 +73,11 @@ bool buffers_let_go(struct context *context)
 		      (context->known || context->nr_forks != nr_forks);
 
 	/* A close copies the buffers in hand, which is wasted when they are all about to go. */
-	context->awaits_buffers = has_buffers(context) && (serves || !Py_IsInitialized());
+	context->awaits_buffers = context->buffers && (serves || !Py_IsInitialized());
 	if (context->awaits_buffers)
 		return false;
 	tdestroy(context->buffers, disown);
 	context->buffers = NULL;
-	for (struct buffer *buffer = context->new_buffers; buffer; buffer = buffer->next) {
-		disown(buffer);
-		buffer->pprev = NULL;
-	}
-	context->new_buffers = NULL;
 	return true;
 }
 
@@ -111,12 +85,10 @@ static void buffer_dealloc(struct buffer *self)
 {
 	struct context *context = self->context;
 
-	if (self->pprev)
-		unlist(self);
-	else if (context)
+	if (context)
 		tdelete(self, &context->buffers, order);
 	stage_buf_release(self->buf);
-	if (context && context->awaits_buffers && !has_buffers(context))
+	if (context && context->awaits_buffers && !context->buffers)
 		context_dealloc(context);
 	object_free(self);
 }

@@ -53,9 +53,8 @@ struct context {
 	bool hosts;
 	bool known; /* others may know its endpoint */
 	users_t users;
-	void *buffers;		    /* a tsearch() tree of its live struct buffer */
-	struct buffer *new_buffers; /* those that are not in it yet */
-	bool awaits_buffers;	    /* it has no reference left, and the last of those frees it */
+	void *buffers;	     /* a tsearch() tree of its live struct buffer */
+	bool awaits_buffers; /* it has no reference left, and the last of those frees it */
 	uint64_t last_tag;
 	struct call_ring *spare_call_rings;
 	struct result *unkept;
@@ -126,7 +125,6 @@ struct buffer {
 	size_t size;
 	bool readonly;
 	bool on_device;
-	struct buffer *next, **pprev; /* while it is among its context's new buffers */
 };
 
 extern PyTypeObject *context_type, *handle_type, *buffer_type, *ring_type, *result_type,
