@@ -93,7 +93,8 @@ uint64_t stage_give_up_time(const struct stage_ctx *ctx, const struct stage_opts
 		return 0;
 	if (opts.deadline) {
 		when = max_u64(opts.deadline, now);
-		when += min_u64(ctx->grace, UINT64_MAX - when);
+		/* The last tenth is for waking up and returning, so that the call ends in time. */
+		when += min_u64(ctx->grace - ctx->grace / 10, UINT64_MAX - when);
 	}
 	if (opts.flags & STAGE_NOWAIT && ctx->peer_timeout)
 		when = earlier_deadline(when, now + ctx->peer_timeout);

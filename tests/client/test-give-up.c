@@ -356,7 +356,9 @@ TEST_F(stopped, reads_time_out_and_take_nothing)
 	PUT_KEYS(self->watched, 3, 1, 2);
 	STOP();
 	EXPECT_ERROR(-ETIMEDOUT, "does not answer", stage_pop(self->map, 1, SOON, &tuple));
-	EXPECT_LE(began + GRACE, stage_deadline(0));
+	EXPECT_LE(began + GRACE * 9 / 10, stage_deadline(0));
+	EXPECT_EQ(INT64_MAX + GRACE * UINT64_C(9) / 10,
+		  stage_give_up_time(self->ctx, OPTS(.deadline = INT64_MAX)));
 	for (int i = 0; i < 10; i++)
 		EXPECT_EQ(-ETIMEDOUT, stage_leaseitem(self->map, SOON, &tuple));
 	EXPECT_EQ(-ETIMEDOUT, stage_popitem(self->map, NOWAIT, &tuple));

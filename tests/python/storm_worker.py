@@ -7,6 +7,7 @@ put that was interrupted or cancelled counts as unanswered.
 import asyncio
 import collections
 import contextlib
+import os
 import random
 import signal
 import sys
@@ -17,7 +18,7 @@ import numpy as np
 import libstage
 from libstage import aio
 
-GRACE = 0.01
+GRACE = int(os.environ["STAGE_STORM_GRACE_MS"]) / 1000
 
 kind, role, endpoint, name, *numbers = sys.argv[1:]
 dice = random.Random(numbers[2 if role == "produce" else 0])

@@ -2,7 +2,8 @@
 stopped and continued and they are interrupted and cancelled.
 
 STAGE_TEST_SEED sets the choices, and STAGE_STORM_SECONDS the length. With a length it is also a
-benchmark: some stops then last half a second, which a call that waited for the server would show.
+benchmark: some stops then last half a second, which a call that waited for the server would show,
+and every other round has the default grace in place of one of 10 ms.
 """
 
 import collections
@@ -24,10 +25,11 @@ WORKERS = {
     "Python": [*PYTHON_WORKER, "blocking"],
     "asyncio": [*PYTHON_WORKER, "asyncio"],
 }
-GRACE = 0.01  # the workers'
+SHORT_STOP = 0.04
 KEYS_EACH = 1500
 WIDTH = 200  # of the values that need a buffer
 SECONDS = float(os.environ.get("STAGE_STORM_SECONDS", "0"))
+GRACES_MS = (10, 250) if SECONDS else (10,)
 
 
 def sleep(seconds, worst):
@@ -58,25 +60,28 @@ def run_round(server, m, dice, folder, worst):
             assert time.monotonic() < deadline and not any(each.poll() for each in consumers)
             with server.stopped():
                 long = SECONDS and not dice.randrange(50)
-                sleep(0.5 if long else dice.uniform(0, 4 * GRACE), worst)
-            sleep(dice.uniform(0, 4 * GRACE), worst)
+                sleep(0.5 if long else dice.uniform(0, SHORT_STOP), worst)
+            sleep(dice.uniform(0, SHORT_STOP), worst)
         m.finish()
         assert [worker.wait(PATIENCE) for worker in producers + consumers] == [0] * 6
     return [(log.stem, *line.split()) for log in folder.iterdir() for line in log.open()]
 
 
-def test_every_key_arrives_exactly_once(server, tmp_path, capsys):
+def test_every_key_arrives_exactly_once(server, tmp_path, capsys, monkeypatch):
     dice = random.Random(int(os.environ.get("STAGE_TEST_SEED", "1"), 0))
     end = time.monotonic() + SECONDS
-    totals, worst = collections.Counter(), dict.fromkeys([*WORKERS, "a bare sleep"], 0)
+    totals = collections.Counter()
+    worst_by_grace = {grace: dict.fromkeys([*WORKERS, "a bare sleep"], 0) for grace in GRACES_MS}
     with libstage.open(server.endpoint) as session:
-        for number in itertools.count():
+        for number, grace in enumerate(itertools.cycle(GRACES_MS)):
+            worst = worst_by_grace[grace]
+            monkeypatch.setenv("STAGE_STORM_GRACE_MS", str(grace))
             m = session.map(f"storm-{number}", ["int64"], capacity=8)
             keys = collections.defaultdict(list)
             for kind, word, value in run_round(server, m, dice, tmp_path, worst):
                 keys[word].append(int(value))
                 if word == "late":
-                    worst[kind] = max(worst[kind], int(value) - int(GRACE * 1e9))
+                    worst[kind] = max(worst[kind], int(value))
                 elif word in ("timeouts", "interrupts"):
                     totals[kind, word] += int(value)
             # A tuple that was on its way back at the end of the stream is in the map by now.
@@ -91,10 +96,11 @@ def test_every_key_arrives_exactly_once(server, tmp_path, capsys):
             if time.monotonic() >= end:
                 break
     assert all(totals[kind, word] for kind in WORKERS for word in ("timeouts", "interrupts"))
-    lateness = ", ".join(f"{kind} {ns / 1e6:.1f} ms" for kind, ns in worst.items())
     with capsys.disabled():
         print(f"\n{totals['arrived']} keys arrived, and {totals['unanswered']} puts had no answer.")
         for kind in WORKERS:
             timeouts, interrupts = totals[kind, "timeouts"], totals[kind, "interrupts"]
             print(f"{kind}: {timeouts} calls timed out, and {interrupts} were interrupted.")
-        print(f"The worst lateness past a deadline and its grace: {lateness}.")
+        for grace, worst in worst_by_grace.items():
+            lateness = ", ".join(f"{kind} {ns / 1e6:.1f} ms" for kind, ns in worst.items())
+            print(f"The worst lateness past a deadline, with a grace of {grace} ms: {lateness}.")

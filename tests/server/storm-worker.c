@@ -14,12 +14,12 @@
 #include <signal.h>
 #include <stage.h>
 #include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
 #include <sys/time.h>
 
 #include "support/dice.h"
 
-#define GRACE	  (10 * STAGE_MSEC)
 #define MAX_WIDTH 1024
 
 static struct dice dice;
@@ -149,8 +149,9 @@ static void on_signal(int signal)
 
 static void start(const char *endpoint, const char *name, const char *seed)
 {
+	const uint64_t grace_ms = strtoull(getenv("STAGE_STORM_GRACE_MS") ?: "10", NULL, 10);
 	const struct stage_open_opts open_opts = { sizeof(open_opts), STAGE_OPEN_WAIT,
-						   .grace = GRACE };
+						   .grace = grace_ms * STAGE_MSEC };
 	const struct sigaction action = { .sa_handler = on_signal, .sa_flags = SA_RESTART };
 	const struct timeval period = { .tv_usec = 7000 };
 	uint64_t number = strtoull(seed, NULL, 0);

@@ -266,8 +266,8 @@ STAGE_API uint64_t stage_grace(const struct stage_ctx *ctx);
  *
  * A program with its own ring calls stage_ring_give_up() at that time.
  *
- * Return: The deadline plus the grace, or the end of the peer timeout under STAGE_NOWAIT, or 0 for
- * never.
+ * Return: The deadline plus nine tenths of the grace, or the end of the peer timeout under
+ * STAGE_NOWAIT, or 0 for never.
  */
 STAGE_API uint64_t stage_give_up_time(const struct stage_ctx *ctx, const struct stage_opts *opts);
 
