@@ -46,7 +46,7 @@ static bool alloc(TH_CASE, POOL, unsigned int slot, uint64_t size)
 	if (ret)
 		return false;
 	ASSERT_EQ(rounded, self->held[slot]->size);
-	ASSERT_EQ(0, (uintptr_t)data_of(self, self->held[slot]) % align);
+	ASSERT_EQ(0, (uintptr_t)data_of(self, self->held[slot]) & (align - 1));
 	memset(data_of(self, self->held[slot]), slot + 1, rounded);
 	self->used += rounded;
 	return true;

@@ -257,17 +257,17 @@ static __noinline __flatten void puts_with_pairing(struct run run, uint32_t end,
 	serve_run(run, end, USES_KEY | USES_FIELDS | USES_ARGS, serve_put);
 }
 
-__flatten void fastpath_puts(const struct run *given, uint32_t end)
+__flatten void fastpath_puts(const struct run *run, uint32_t end)
 {
-	const struct pairing *pairing = &given->ring->server->polling.pairing;
-	struct run run = *given;
+	const struct pairing *pairing = &run->ring->server->polling.pairing;
+	struct run copy = *run;
 
 	/* As a constant, this leaves the pairing out of the loop below. */
-	run.pairing = NULL;
-	if (pairing->named == run.named)
-		puts_with_pairing(run, end, pairing);
+	copy.pairing = NULL;
+	if (pairing->named == copy.named)
+		puts_with_pairing(copy, end, pairing);
 	else
-		serve_run(run, end, USES_KEY | USES_FIELDS | USES_ARGS, serve_put);
+		serve_run(copy, end, USES_KEY | USES_FIELDS | USES_ARGS, serve_put);
 }
 
 __flatten void fastpath_puts_with_extras(const struct run *run, uint32_t end)
