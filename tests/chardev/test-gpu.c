@@ -45,6 +45,7 @@ TEST_F(gpu, nothing_passes_a_read_that_is_being_copied)
 	SEND(PORT, SQE(LEASE, .user_data = 1, .map = HANDLE, .key = 1));
 	SEND(PORT, SQE(CLOSE, .user_data = 2, .map = HANDLE));
 	SEND(PORT, SQE(CLEAR, .user_data = 3, .map = HANDLE));
+	WAIT_UNTIL(standin->waiting);
 	EXPECT_EQ(POLLOUT, port_poll(PORT));
 	copies_resume();
 	EXPECT_NEXT(PORT, 1, 0);

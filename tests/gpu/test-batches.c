@@ -98,7 +98,6 @@ TEST_F(batches, the_stream_does_not_end_while_a_read_that_was_given_up_is_being_
 	struct stage_tuple *tuple;
 
 	NEEDS_STANDIN();
-	/* The stand-in holds only copies to pinned memory. */
 	ASSERT_OK(words_put(map, 1, PINNED_WORDS, NULL));
 	ASSERT_OK(stage_finish(map));
 	copies_hold();

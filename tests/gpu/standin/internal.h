@@ -102,7 +102,7 @@ struct work {
 	struct list link;
 	/* Called under the lock, and not at all in a context that has had a fault. */
 	void (*run)(CUcontext context, const struct work *work);
-	bool needs_permit;
+	bool needs_permit, pinned;
 	CUdeviceptr dst, src; /* on the host or the device */
 	size_t size;
 	CUhostFn function;

@@ -24,7 +24,7 @@ struct standin {
 	int cannot_share;
 	char missing_call[48];
 
-	/* How many more copies to or from pinned memory may run. The others wait. */
+	/* How many more copies to or from the host may run. The others wait. */
 	atomic_int permits;
 	/* Counts those copies down. The one that reaches 0 kills its context, as a fault does. */
 	atomic_int fault_in;

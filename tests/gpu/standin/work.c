@@ -24,7 +24,7 @@ static void run_upload(CUcontext context, const struct work *work)
 {
 	char *dst = reach(context, work->dst, work->size);
 
-	if (work->needs_permit)
+	if (work->pinned)
 		host_check_pages(to_host(work->src), work->size);
 	if (dst)
 		memcpy(dst, to_host(work->src), work->size);
@@ -34,7 +34,7 @@ static void run_download(CUcontext context, const struct work *work)
 {
 	const char *src = reach(context, work->src, work->size);
 
-	if (work->needs_permit)
+	if (work->pinned)
 		host_check_pages(to_host(work->dst), work->size);
 	if (src)
 		memcpy(to_host(work->dst), src, work->size);
@@ -56,7 +56,8 @@ static CUresult queue_copy(CUstream stream, struct work work, const void *host, 
 
 	if (kind == HOST_MIXED || !device_bytes(current_context(), device, work.size))
 		return CUDA_ERROR_INVALID_VALUE;
-	work.needs_permit = kind == HOST_PINNED;
+	work.needs_permit = true;
+	work.pinned = kind == HOST_PINNED;
 	driver.control->pageable_copies += kind == HOST_PAGEABLE;
 	return stream_queue(stream, work, kind == HOST_PAGEABLE);
 }
