@@ -13,8 +13,11 @@
 /*
  * A payload moves over TCP in pieces, and UCX's own 8 KiB would halve the rate. The receiver's must
  * hold any sender's, such as the 256 KiB of 0.1.0, so that size is part of NET_VERSION.
+ *
+ * The kernel sends each piece at once, in packets of a little under 64 KiB, and much of its work is
+ * per packet. 120 KiB fits in two at the usual MTUs. A power of two would need a tiny extra one.
  */
-#define TCP_SEND_SEGMENT    "64k"
+#define TCP_SEND_SEGMENT    "120k"
 #define TCP_RECEIVE_SEGMENT "256k"
 
 static int check_status(const struct channel *channel, ucs_status_t status, const char *what)
