@@ -7,6 +7,7 @@ PYTHON_EXT_SOURCES = \
 	libstage/python/ext/arrays/torch.c \
 	libstage/python/ext/arrays/values.c \
 	libstage/python/ext/buffer.c \
+	libstage/python/ext/buffer_tree.c \
 	libstage/python/ext/context.c \
 	libstage/python/ext/core.h \
 	libstage/python/ext/device_names.c \

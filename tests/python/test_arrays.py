@@ -2,6 +2,7 @@
 
 import array
 import pickle
+import random
 import sys
 
 import numpy as np
@@ -147,6 +148,20 @@ def test_pool_memory_is_put_without_a_copy(session, numbers, wrap):
         assert again.ctypes.data == part[1:].ctypes.data
     whole[:] = np.arange(1000)
     assert np.array_equal(numbers.pop(numbers.put(None, whole[:, ::2]))[0], whole[:, ::2])
+
+
+def test_pool_memory_is_found_among_parts_that_nest_and_overlap(session, numbers):
+    dice, whole, parts = random.Random(1), session.empty(10_000, "int64"), []
+    for turn in range(2000):
+        if turn == 1000:
+            whole = None  # Only the parts are left, and none need cover another.
+        source = dice.choice(parts) if whole is None or parts and turn % 2 else whole
+        start = dice.randrange(len(source))
+        part = source[start : dice.randint(start + 1, len(source))]
+        parts += numbers.pop(numbers.put(None, [part]))
+        assert parts[-1].ctypes.data == part.ctypes.data
+        if len(parts) > 50:
+            del parts[dice.randrange(50)]
 
 
 def test_a_plain_array_in_any_layout(session):

@@ -1,37 +1,5 @@
-/*
- * Buffer: a reference to a struct stage_buf. A context finds its buffers by address, so that a put
- * recognises pool memory whichever library's view it arrives in.
- */
+/* Buffer: a reference to a struct stage_buf. */
 #include "core.h"
-
-#include <search.h>
-
-#define COMPARE(a, b) (((a) > (b)) - ((a) < (b)))
-
-static int order(const void *left, const void *right)
-{
-	const struct buffer *a = left, *b = right;
-
-	return COMPARE(a->start, b->start) ?: COMPARE(a->size, b->size) ?: COMPARE(a, b);
-}
-
-/* Among buffers that overlap in part this can miss, which costs only a copy. */
-static int locate(const void *key, const void *node)
-{
-	const struct buffer *wanted = key, *buffer = node;
-
-	if (wanted->start < buffer->start)
-		return -1;
-	return wanted->start + wanted->size > buffer->start + buffer->size;
-}
-
-struct stage_buf *buffer_around(struct context *context, const void *data, size_t size)
-{
-	struct buffer wanted = { .start = (uintptr_t)data, .size = size };
-	struct buffer **found = tfind(&wanted, &context->buffers, locate);
-
-	return found ? (*found)->buf : NULL;
-}
 
 PyObject *buffer_of_part(struct context *context, struct stage_buf *buf, const void *start,
 			 size_t size, bool readonly, bool on_device)
@@ -49,10 +17,9 @@ PyObject *buffer_of_part(struct context *context, struct stage_buf *buf, const v
 	self->readonly = readonly;
 	self->on_device = on_device;
 	/* The copy of a buffer that has outlived its session has no context either. */
-	if (!context || tsearch(self, &context->buffers, order))
-		return (PyObject *)self;
-	Py_DECREF((PyObject *)self);
-	return PyErr_NoMemory();
+	if (context)
+		context->buffers = buffer_tree_add(context->buffers, self);
+	return (PyObject *)self;
 }
 
 PyObject *buffer_new(struct context *context, struct stage_buf *buf, bool readonly, bool on_device)
@@ -61,9 +28,10 @@ PyObject *buffer_new(struct context *context, struct stage_buf *buf, bool readon
 			      on_device);
 }
 
-static void disown(void *buffer)
+static void disown(struct context *context, struct buffer *buffer)
 {
-	((struct buffer *)buffer)->context = NULL;
+	context->buffers = buffer_tree_remove(context->buffers, buffer);
+	buffer->context = NULL;
 }
 
 bool buffers_let_go(struct context *context)
@@ -76,8 +44,8 @@ bool buffers_let_go(struct context *context)
 	context->awaits_buffers = context->buffers && (serves || !Py_IsInitialized());
 	if (context->awaits_buffers)
 		return false;
-	tdestroy(context->buffers, disown);
-	context->buffers = NULL;
+	while (context->buffers)
+		disown(context, context->buffers);
 	return true;
 }
 
@@ -86,7 +54,7 @@ static void buffer_dealloc(struct buffer *self)
 	struct context *context = self->context;
 
 	if (context)
-		tdelete(self, &context->buffers, order);
+		disown(context, self);
 	stage_buf_release(self->buf);
 	if (context && context->awaits_buffers && !context->buffers)
 		context_dealloc(context);

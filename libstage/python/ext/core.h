@@ -53,8 +53,8 @@ struct context {
 	bool hosts;
 	bool known; /* others may know its endpoint */
 	users_t users;
-	void *buffers;	     /* a tsearch() tree of its live struct buffer */
-	bool awaits_buffers; /* it has no reference left, and the last of those frees it */
+	struct buffer *buffers; /* the tree of those that live */
+	bool awaits_buffers;	/* it has no reference left, and the last of those frees it */
 	uint64_t last_tag;
 	struct call_ring *spare_call_rings;
 	struct result *unkept;
@@ -123,6 +123,8 @@ struct buffer {
 	struct stage_buf *buf;
 	uintptr_t start;
 	size_t size;
+	struct buffer *children[2]; /* in the context's tree: the lower and the higher */
+	uintptr_t reach;	    /* the highest end of it and its descendants */
 	bool readonly;
 	bool on_device;
 };
@@ -298,10 +300,15 @@ PyObject *buffer_new(struct context *context, struct stage_buf *buf, bool readon
 /* The same for @size bytes of it. */
 PyObject *buffer_of_part(struct context *context, struct stage_buf *buf, const void *start,
 			 size_t size, bool readonly, bool on_device);
-struct stage_buf *buffer_around(struct context *context, const void *data, size_t size);
 void context_dealloc(struct context *self);
 /* For a context that is about to be freed. False if its last buffer is to do that instead. */
 bool buffers_let_go(struct context *context);
+
+/* buffer_tree.c. The first two return the new root. */
+struct buffer *buffer_tree_add(struct buffer *tree, struct buffer *buffer);
+struct buffer *buffer_tree_remove(struct buffer *tree, const struct buffer *buffer);
+/* A buffer that holds all of these bytes, or NULL. */
+struct stage_buf *buffer_around(struct context *context, const void *data, size_t size);
 
 /* device_names.c. The first is a converter for "O&". */
 int to_device_name(PyObject *text, void *name);
