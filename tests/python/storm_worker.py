@@ -19,6 +19,7 @@ import libstage
 from libstage import aio
 
 GRACE = int(os.environ["STAGE_STORM_GRACE_MS"]) / 1000
+ENDINGS = libstage.Timeout, libstage.Finished, libstage.AlreadyExists
 
 kind, role, endpoint, name, *numbers = sys.argv[1:]
 dice = random.Random(numbers[2 if role == "produce" else 0])
@@ -59,7 +60,11 @@ def put(m, keys, timeout):
 
 
 def note_puts(keys, error):
-    """Give the keys to put again. If one of them was stored after all, it will come twice."""
+    """Give the keys to put again. If one was stored after all, it will come once too often."""
+    if isinstance(error, libstage.AlreadyExists):
+        (key,) = keys
+        lines.append(f"exists {key}")
+        return []
     stored = [key for _, key in getattr(error, "partial", [])] if error else keys
     if type(error) is libstage.Timeout:
         unknown = []
@@ -68,7 +73,7 @@ def note_puts(keys, error):
     else:
         unknown = [key for key in keys if key not in stored]
     lines.extend([f"put {key}" for key in stored] + [f"unanswered {key}" for key in unknown])
-    return [key for key in keys if key not in stored + unknown]
+    return [key for key in keys if key not in stored]
 
 
 def batches(keys):
@@ -89,7 +94,7 @@ def interruptibly(call, *args):
                 call(*args, timeout)
             finally:
                 armed = False
-        except (KeyboardInterrupt, libstage.Timeout, libstage.Finished) as error:
+        except (KeyboardInterrupt, *ENDINGS) as error:
             return error
 
 
@@ -116,7 +121,7 @@ async def cancellably(call, *args):
         asyncio.get_running_loop().call_later(dice.uniform(0, 4e-3), task.cancel)
         try:
             await task
-        except (asyncio.CancelledError, libstage.Timeout, libstage.Finished) as error:
+        except (asyncio.CancelledError, *ENDINGS) as error:
             return error
 
 
@@ -139,8 +144,9 @@ async def work(m, keys):
         return error
 
     for batch in batches(keys):
-        while batch:
-            batch = note_puts(batch, await attempt(put, m, batch))
+        for key in note_puts(batch, await attempt(put, m, batch)):
+            while note_puts([key], await attempt(put, m, [key])):
+                pass
     while role == "consume":
         error = await attempt(await_read if kind == "asyncio" else read, m)
         if isinstance(error, libstage.Finished):

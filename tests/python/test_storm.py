@@ -87,17 +87,22 @@ def test_every_key_arrives_exactly_once(server, tmp_path, capsys, monkeypatch):
             # A tuple that was on its way back at the end of the stream is in the map by now.
             until(lambda: session.stats()["clients"] == 2)
             assert m.stats()["leased_keys"] == 0
-            got = keys["got"] + [key for key, _ in m]
-            assert sorted(keys["put"] + keys["unanswered"]) == list(range(3 * KEYS_EACH))
-            assert len(got) == len(set(got))
-            assert set(got) - set(keys["unanswered"]) == set(keys["put"])
-            totals.update(arrived=len(got), unanswered=len(keys["unanswered"]))
+            got = collections.Counter(keys["got"] + [key for key, _ in m])
+            assert sorted(keys["put"] + keys["exists"]) == sorted(got) == list(range(3 * KEYS_EACH))
+            # A put with no answer was made again, perhaps after a consumer had taken its key.
+            assert not got - collections.Counter(keys["put"] + keys["unanswered"])
+            totals.update(
+                arrived=len(got),
+                unanswered=len(keys["unanswered"]),
+                exists=len(keys["exists"]),
+            )
             session.remove(m.name)
             if time.monotonic() >= end:
                 break
     assert all(totals[kind, word] for kind in WORKERS for word in ("timeouts", "interrupts"))
     with capsys.disabled():
         print(f"\n{totals['arrived']} keys arrived, and {totals['unanswered']} puts had no answer.")
+        print(f"{totals['exists']} keys were there when they were put again.")
         for kind in WORKERS:
             timeouts, interrupts = totals[kind, "timeouts"], totals[kind, "interrupts"]
             print(f"{kind}: {timeouts} calls timed out, and {interrupts} were interrupted.")

@@ -5,7 +5,8 @@
  *	storm-worker consume ENDPOINT MAP SEED
  *
  * The map has one int64 field. A value is its key, or for some keys WIDTH copies of it. The
- * producer prints "put KEY" or "unanswered KEY", and the consumer "got KEY" until the map is
+ * producer prints "unanswered KEY" for each put that may have been applied, and puts the key again
+ * until it can print "put KEY" or "exists KEY". The consumer prints "got KEY" until the map is
  * finished. Both end with "timeouts COUNT", "interrupts COUNT" and "late NANOSECONDS", the most
  * by which a call outlasted its deadline. SIGUSR1 interrupts.
  */
@@ -73,12 +74,14 @@ static void produce(int64_t key, int64_t width)
 		tensor.shape = &width;
 		tensor.ndim = 1;
 	}
-	/* If a put that gave up were applied after all, its key would come twice. */
-	do
+	/* If a put that gave up were applied after all, its key would come once too often. */
+	do {
 		ret = timed(stage_put(map, key, &tensor, 1, soon()));
-	while (gave_up(ret));
-	must(!ret || ret == -EINPROGRESS, "put");
-	printf("%s %" PRId64 "\n", ret ? "unanswered" : "put", key);
+		if (ret == -EINPROGRESS)
+			printf("unanswered %" PRId64 "\n", key);
+	} while (gave_up(ret) || ret == -EINPROGRESS);
+	must(!ret || ret == -EEXIST, "put");
+	printf("%s %" PRId64 "\n", ret ? "exists" : "put", key);
 }
 
 /* Gives up after a random time, even if the answer has come. */

@@ -16,8 +16,16 @@ shake() {
 	sleep "0.0$((RANDOM % 2))$((RANDOM % 10))"
 }
 
-keys_of() {
-	awk -v word="$1" '$1 == word { print $2 }' ./*.log | sort
+# Every key was put or found to exist, and has arrived. Only an unanswered put explains a key that
+# exists, and each may add one arrival.
+wrong_keys() {
+	awk -v keys=$((2 * keys_each)) '{ n[$1, $2]++ } END {
+		for (key = 0; key < keys; key++) {
+			put = n["put", key]; got = n["got", key]
+			if (put + n["exists", key] != 1 || got < 1 || got > put + n["unanswered", key])
+				print key
+		}
+	}' ./*.log
 }
 
 round() {
@@ -42,9 +50,7 @@ round() {
 		wait "$pid"
 	done
 
-	assert_eq $((2 * keys_each)) "$({ keys_of put && keys_of unanswered; } | wc -l)"
-	assert_eq '' "$(keys_of got | uniq -d)"
-	assert_eq '' "$(diff <(keys_of put) <(comm -23 <(keys_of got) <(keys_of unanswered)))"
+	assert_eq '' "$(wrong_keys)"
 	cat ./*.log >>totals
 	stagectl rm "$map"
 }
@@ -58,8 +64,8 @@ test_every_key_arrives_once() {
 		round "m$((rounds++))"
 	done
 	awk '$1 == "late" && $2 > late { late = $2 } { n[$1]++ } END {
-		printf "%d keys, %d unanswered puts; the latest call ended %.1f ms past its grace\n",
-			n["got"], n["unanswered"], late / 1e6 - 10 }' totals
+		printf "%d arrivals, %d unanswered puts, %d found to exist; the latest call ended %.1f ms past its grace\n",
+			n["got"], n["unanswered"], n["exists"], late / 1e6 - 10 }' totals
 }
 
 tap_main "$@"
