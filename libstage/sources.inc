@@ -104,6 +104,7 @@ NET_HELPER_SOURCES = \
 	libstage/io/socket.c \
 	libstage/mem/heap.c \
 	libstage/mem/pool.c \
+	libstage/mem/pool_mapping.c \
 	libstage/mem/room.c \
 	libstage/net/forward.c \
 	libstage/threads/cpus.c \
@@ -305,6 +306,8 @@ LIBSTAGE_SOURCES = \
 	libstage/mem/heap.h \
 	libstage/mem/pool.c \
 	libstage/mem/pool.h \
+	libstage/mem/pool_mapping.c \
+	libstage/mem/pool_mapping.h \
 	libstage/mem/room.c \
 	libstage/mem/room.h \
 	libstage/server/batch/put.c \

@@ -18,7 +18,7 @@ void gpu_pins_init(struct gpu_pins *pins, const struct pool *pool)
 	/* Pinning faults a chunk's free pages in, so a chunk is a small part of the limit. */
 	uint64_t chunk = min_u64(max_u64(pool->limit / 16, pool->page), MAX_CHUNK);
 
-	*pins = (struct gpu_pins){ pool, pool_large_start(pool), BIT(log2_u64(chunk)) };
+	*pins = (struct gpu_pins){ pool, pool->large_start, BIT(log2_u64(chunk)) };
 	pthread_mutex_init(&pins->lock, NULL);
 }
 
@@ -84,7 +84,7 @@ static bool map_and_pin(const struct pool *pool, struct gpu_pin *pin)
 static bool insert(struct gpu_pins *pins, size_t index, struct gpu_card *card, uint64_t start,
 		   uint64_t end)
 {
-	uint64_t next = index < pins->count ? pins->pins[index].start : pins->pool->shm.size;
+	uint64_t next = index < pins->count ? pins->pins[index].start : pins->pool->large_end;
 	struct gpu_pin pin = {
 		.start = pins->first + align_down(start - pins->first, pins->chunk),
 		.end = min_u64(pins->first + align_up(end - pins->first, pins->chunk), next),

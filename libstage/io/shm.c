@@ -56,11 +56,22 @@ int shm_create(struct shm *shm, const char *label, uint64_t size)
 
 int shm_map(struct shm *shm, int fd, uint64_t size)
 {
+	return shm_map_at(shm, fd, size, NULL);
+}
+
+int shm_map_at(struct shm *shm, int fd, uint64_t size, void *start)
+{
 	void *base;
 
 	/* Hold off fork() until MADV_DONTFORK is set, or a child would keep the memory. */
 	fd_lock();
-	base = mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_NORESERVE, fd, 0);
+	base = mmap(start, size, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_NORESERVE, fd, 0);
+	/* Undo a misplaced one before it can be in another thread's way. */
+	if (base != MAP_FAILED && start && base != start) {
+		munmap(base, size);
+		fd_unlock();
+		return -EEXIST;
+	}
 	if (base != MAP_FAILED)
 		madvise(base, size, MADV_DONTFORK);
 	fd_unlock();
@@ -89,7 +100,7 @@ int shm_remap(struct shm *shm, uint64_t size)
 
 void shm_unmap(struct shm *shm)
 {
-	if (shm->base && !shm->given_away)
+	if (shm->base)
 		munmap(shm->base, shm->size);
 	shm->base = NULL;
 }

@@ -7,7 +7,8 @@
 struct shm {
 	char *base;
 	size_t size;
-	bool given_away; /* someone else unmaps it */
+	/* Set if a pool is already unmapped but for its tensors' pages. They end here. */
+	char *kept_end;
 };
 
 /* Returns the descriptor or a negative errno. @seals are those besides the ones of its size. */
@@ -18,6 +19,8 @@ int shm_create(struct shm *shm, const char *label, uint64_t size);
 int shm_create_partly_mapped(struct shm *shm, const char *label, uint64_t size, uint64_t mapped);
 /* A forked child does not inherit the mapping. */
 int shm_map(struct shm *shm, int fd, uint64_t size);
+/* The same at @start, unless that is NULL. -EEXIST, without a message, if there is no room. */
+int shm_map_at(struct shm *shm, int fd, uint64_t size, void *start);
 /* Lets children inherit the mapping after all, since the application has pointers into it. */
 void shm_keep_in_children(struct shm *shm);
 /* Maps more or less of the same memory, perhaps elsewhere. */

@@ -8,6 +8,7 @@
 
 #include "core/error.h"
 #include "io/fd.h"
+#include "mem/pool_mapping.h"
 #include "mem/room.h"
 
 #define ZONE_SMALL 0
@@ -21,6 +22,8 @@
 #define MAX_DISCARD (64 << 20)
 /* Bounds the spare buffers, because they do not count as free. */
 #define MAX_SPARE_BYTES (8 << 20)
+/* How much of a great pool's small zone comes before the large zone. */
+#define SMALL_FRONT (1ULL << 30)
 
 /* The file is three spans, and takes at most half of the address space that is left. */
 uint64_t pool_default_limit(void)
@@ -37,6 +40,23 @@ static uint64_t choose_span(uint64_t limit, uint64_t page)
 	return 3 * roomy <= room_to_map() / 2 ? roomy : span;
 }
 
+/*
+ * The large zone lies within the small one, so that the first buffers of both are near the start of
+ * the file: see pool_mapping.c. A heap takes from its shortest range first, which is the front.
+ */
+static int lay_out_zones(struct pool *pool, uint64_t span)
+{
+	uint64_t front = span >= 4 * SMALL_FRONT ? SMALL_FRONT : span;
+	struct heap *small = &pool->zones[ZONE_SMALL].heap;
+	int ret = heap_grow(small, 0, front);
+
+	pool->large_start = front;
+	pool->large_end = front + 2 * span;
+	if (!ret && front < span)
+		ret = heap_grow(small, pool->large_end, span - front);
+	return ret ?: heap_grow(&pool->zones[ZONE_LARGE].heap, front, 2 * span);
+}
+
 int pool_init(struct pool *pool, uint64_t limit, struct recycler *records)
 {
 	uint64_t page = sysconf(_SC_PAGESIZE), span = choose_span(limit, page);
@@ -47,13 +67,15 @@ int pool_init(struct pool *pool, uint64_t limit, struct recycler *records)
 	pool->zones[ZONE_LARGE].pool = pool;
 	heap_init(&pool->zones[ZONE_SMALL].heap, POOL_ALIGN, records);
 	heap_init(&pool->zones[ZONE_LARGE].heap, page, records);
-	pool->fd = shm_create(&pool->shm, "libstage-pool", 3 * span);
+	pool->fd = shm_create_file("libstage-pool", 3 * span, F_SEAL_SEAL);
 	if (pool->fd < 0)
 		return pool->fd;
-	shm_keep_in_children(&pool->shm);
-	ret = heap_grow(&pool->zones[ZONE_SMALL].heap, 0, span);
-	if (!ret)
-		ret = heap_grow(&pool->zones[ZONE_LARGE].heap, span, 2 * span);
+	ret = pool_map(&pool->shm, pool->fd, 3 * span);
+	if (ret) {
+		fd_close(pool->fd);
+		return ret;
+	}
+	ret = lay_out_zones(pool, span);
 	if (ret)
 		pool_destroy(pool);
 	return ret;
@@ -81,8 +103,11 @@ static int reach_shared_page(struct pool *pool, uint64_t index)
 	return 0;
 }
 
+/* Counts the small zone's pages alone. */
 static uint64_t page_at(const struct pool *pool, uint64_t offset)
 {
+	if (offset >= pool->large_end)
+		offset -= pool->large_end - pool->large_start;
 	return offset >> __builtin_ctzll(pool->page);
 }
 
@@ -148,7 +173,7 @@ void pool_destroy(struct pool *pool)
 	heap_destroy(&pool->zones[ZONE_SMALL].heap);
 	heap_destroy(&pool->zones[ZONE_LARGE].heap);
 	free(pool->shared_pages);
-	shm_unmap(&pool->shm);
+	pool_unmap(&pool->shm);
 	fd_close(pool->fd);
 }
 
@@ -343,12 +368,6 @@ uint64_t pool_resident(const struct pool *pool)
 	struct stat st;
 
 	return fstat(pool->fd, &st) ? 0 : st.st_blocks * 512ULL;
-}
-
-uint64_t pool_large_start(const struct pool *pool)
-{
-	return container_of(pool->zones[ZONE_LARGE].heap.extents.next, struct extent, by_address)
-		->offset;
 }
 
 void pool_unpinned(struct pool *pool, uint64_t end)

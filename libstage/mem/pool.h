@@ -69,6 +69,8 @@ struct pool {
 	struct pool_spares spares;
 	struct shared_page *shared_pages; /* up to the highest that was ever used */
 	uint64_t nr_shared_pages;
+	/* The part of the file that holds buffers of a page or more, and nothing else. */
+	uint64_t large_start, large_end;
 	uint64_t vacant_bytes; /* in those that are resident, and hold no buffer */
 	uint64_t idle_records; /* records->idle at the last pool_age() */
 	uint64_t surplus_records;
@@ -169,8 +171,6 @@ static inline uint64_t pool_warm_bytes(const struct pool *pool)
 
 uint64_t pool_resident(const struct pool *pool);
 
-/* The offset from which on the file holds buffers of a page or more, and nothing else. */
-uint64_t pool_large_start(const struct pool *pool);
 /* Clears @pinned. Pinning may have faulted in any page below @end, so those count as warm. */
 void pool_unpinned(struct pool *pool, uint64_t end);
 

@@ -202,6 +202,81 @@ TEST(a_host_s_buffers_keep_their_own_pages_alone)
 	EXPECT_EQ(0, count_mappings(_metadata, getpid(), "memfd:libstage"));
 }
 
+#define GREAT_LIMIT (4ULL << 30)
+#define GREAT_FILE  (6 * GREAT_LIMIT)
+#define NR_KEPT	    64
+
+FIXTURE(kept)
+{
+	struct rig rig;
+	struct stage_buf *bufs[NR_KEPT];
+};
+
+FIXTURE_VARIANT(kept)
+{
+	bool hosts;
+	size_t size;
+};
+
+FIXTURE_VARIANT_ADD(kept, connected_small){ false, 1000 };
+FIXTURE_VARIANT_ADD(kept, connected_large){ false, 10000 };
+FIXTURE_VARIANT_ADD(kept, hosted_large){ true, 10000 };
+
+FIXTURE_SETUP(kept)
+{
+	rig_open(_metadata, &self->rig, true,
+		 STAGE_OPTS(stage_open_opts, .pool_limit = GREAT_LIMIT));
+}
+
+FIXTURE_TEARDOWN(kept)
+{
+	rig_close(_metadata, &self->rig);
+}
+
+/* How many stretches of addresses, each as long as a pool, have some of @bufs in them. */
+static unsigned int stretches_taken(struct stage_buf **bufs)
+{
+	uint64_t stretches[NR_KEPT];
+	unsigned int nr = 0;
+
+	for (size_t i = 0; i < NR_KEPT; i++) {
+		size_t same = 0;
+
+		stretches[nr] = (uintptr_t)stage_buf_data(bufs[i]) / GREAT_FILE;
+		while (stretches[same] != stretches[nr])
+			same++;
+		nr += same == nr;
+	}
+	return nr;
+}
+
+/* Two contexts are open at a time, and one that keeps nothing comes between. */
+TEST_F(kept, buffers_of_closed_contexts_lie_close_together)
+{
+	const struct stage_open_opts *great =
+		STAGE_OPTS(stage_open_opts, .pool_limit = GREAT_LIMIT);
+	struct stage_ctx *pair[2], *other;
+
+	for (int i = 0; i < NR_KEPT; i++) {
+		if (variant->hosts)
+			ASSERT_OK(stage_open(NULL, great, &pair[i % 2]));
+		else
+			pair[i % 2] = rig_connect(_metadata, &self->rig);
+		self->bufs[i] = painted_buf(_metadata, pair[i % 2], variant->size, i);
+		if (i % 2 == 0)
+			continue;
+		stage_close(pair[0]);
+		stage_close(pair[1]);
+		ASSERT_OK(stage_open(NULL, STAGE_OPTS(stage_open_opts, .pool_limit = MIB), &other));
+		stage_close(other);
+	}
+	EXPECT_GT(NR_KEPT / 4, stretches_taken(self->bufs));
+	for (int i = 0; i < NR_KEPT; i++) {
+		EXPECT_TRUE(is_painted(stage_buf_data(self->bufs[i]), variant->size, i));
+		stage_buf_release(self->bufs[i]);
+	}
+}
+
 /* The steps of a story that two processes tell in turn. */
 static void await_step(const atomic_int *step, int wanted)
 {

@@ -1,5 +1,6 @@
 /* The host pool, with real pages: its limit, reuse, and giving memory back. */
 #include <errno.h>
+#include <stdlib.h>
 #include <string.h>
 
 #include "mem/pool.h"
@@ -193,6 +194,33 @@ TEST_F(pool, warm_and_cold_ranges_together_make_room)
 	ASSERT_EQ(4 * eighth, pool_warm_bytes(pool));
 	ASSERT_EQ(0, pool_alloc(pool, 8 * eighth, &whole));
 	buffer_unref(whole);
+}
+
+/* No page is touched. */
+TEST_F(pool, small_buffers_of_a_great_pool_go_on_past_the_large_ones)
+{
+	const uint64_t size = self->pool.page - POOL_ALIGN, nr = (1 << 30) / size + 10;
+	struct buffer **small = calloc(nr, sizeof(struct buffer *)), *large;
+	struct pool *pool = &self->pool;
+
+	ASSERT_TRUE(small);
+	pool_destroy(pool);
+	ASSERT_EQ(0, pool_init(pool, 2ULL << 30, &self->records));
+	ASSERT_EQ(0, pool_alloc(pool, pool->page, &large));
+	EXPECT_EQ(1 << 30, large->offset);
+	buffer_unref(large);
+	for (uint64_t i = 0; i < nr; i++) {
+		ASSERT_EQ(0, pool_alloc(pool, size, &small[i]));
+		ASSERT_EQ(i < nr - 10, small[i]->offset + size <= pool->large_start);
+	}
+	EXPECT_EQ(pool->large_end, small[nr - 10]->offset);
+	EXPECT_GE(2 * nr, pool->nr_shared_pages);
+	for (uint64_t i = 0; i < nr; i++)
+		buffer_unref(small[i]);
+	free(small);
+	pool_trim(pool);
+	EXPECT_EQ(0, pool->file_bytes);
+	EXPECT_EQ(0, pool->vacant_bytes);
 }
 
 TEST_F(pool, idle_records_return_to_the_system)

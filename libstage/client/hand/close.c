@@ -20,8 +20,7 @@ static bool detach(struct hand *hand)
 	/* The heirs still use the pool, and its server keeps what they hold. */
 	if (hand->state == HAND_COPIED)
 		hand_prune_heirs(hand, true);
-	hand->pool->given_away = true;
-	pages_unmap_others(hand);
+	hand->pool->kept_end = pages_unmap_others(hand);
 	return true;
 }
 

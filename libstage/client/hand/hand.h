@@ -34,7 +34,7 @@ struct hand {
 	uint64_t unlisted;		      /* atomic: those for which a chunk was lacking */
 
 	/* Set by the transport. A proxy sets none: its buffers are never the application's. */
-	struct shm *pool; /* the mapping, which the transport frees unless it is given away */
+	struct shm *pool; /* the mapping, which the transport ends with pool_unmap() */
 	int pool_fd;
 	bool pool_is_private; /* at the close: no other process has a buffer in it */
 
@@ -106,7 +106,8 @@ void hand_close(struct stage_ctx *ctx);
 bool pages_find(struct hand *hand);
 /* Puts private copies in their place. False if that failed for some. */
 bool pages_copy(struct hand *hand);
-void pages_unmap_others(struct hand *hand);
+/* Returns where the last of the pages that stay ends. */
+char *pages_unmap_others(struct hand *hand);
 /* Gives back the pages that only @buf still had. */
 void pages_release(struct hand *hand, const struct stage_buf *buf);
 void pages_unmap(struct hand *hand);

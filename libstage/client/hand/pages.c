@@ -199,13 +199,14 @@ static void unmap_between(char *start, const char *end)
 		munmap(start, end - start);
 }
 
-void pages_unmap_others(struct hand *hand)
+char *pages_unmap_others(struct hand *hand)
 {
 	char *start = hand->base;
 
 	for (struct island island = { 0 }; next_island(hand, &island); start = island.last->end)
 		unmap_between(start, island.first->start);
 	unmap_between(start, hand->base + hand->size);
+	return start;
 }
 
 static int locate(const void *address, const void *item)

@@ -7,6 +7,7 @@
 #include "core/clock.h"
 #include "io/socket.h"
 #include "io/ticket.h"
+#include "mem/pool_mapping.h"
 
 /* Between tries to get the socket. A lock's own wait would ignore signals. */
 #define TURN_PAUSE (500 * USEC)
@@ -281,7 +282,7 @@ static void socket_free(struct stage_ctx *ctx)
 {
 	struct socket_link *link = ctx->link;
 
-	shm_unmap(&link->pool);
+	pool_unmap(&link->pool);
 	shm_unmap(&link->mem);
 	socket_close(link->sock);
 	fd_close(link->poller_bell);
@@ -324,12 +325,11 @@ static int shake_hands(struct stage_ctx *ctx, const struct stage_open_opts *opts
 		return ret;
 	link->poller_bell = fds[2];
 	link->pool_fd = fds[0];
-	ret = shm_map(&link->pool, fds[0], reply.pool_size) ?:
+	ret = pool_map(&link->pool, fds[0], reply.pool_size) ?:
 		      shm_map(&link->mem, fds[1], sizeof(struct ctx_mem));
 	fd_close(fds[1]);
 	if (ret)
 		return ret;
-	shm_keep_in_children(&link->pool);
 
 	ctx->transport = &socket_transport;
 	ctx->pool = link->pool.base;
