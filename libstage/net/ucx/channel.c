@@ -15,9 +15,10 @@
  * hold any sender's, such as the 256 KiB of 0.1.0, so that size is part of NET_VERSION.
  *
  * The kernel sends each piece at once, in packets of a little under 64 KiB, and much of its work is
- * per packet. 120 KiB fits in two at the usual MTUs. A power of two would need a tiny extra one.
+ * per packet. So ours fit in two at the usual MTUs, and what they leave of a MiB fits in one. A
+ * piece of 64 or 256 KiB would end in a tiny packet of its own.
  */
-#define TCP_SEND_SEGMENT    "120k"
+#define TCP_SEND_SEGMENT    "123500"
 #define TCP_RECEIVE_SEGMENT "256k"
 
 static int check_status(const struct channel *channel, ucs_status_t status, const char *what)
