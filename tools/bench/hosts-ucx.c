@@ -113,13 +113,25 @@ static void send_messages(int sock, uint64_t duration)
 		ucp_worker_progress(end.worker);
 }
 
-/* The segments that libstage uses, and no handshake before a payload. */
-static void tune(void)
+/* No handshake before a payload, and large segments. */
+static void send_eagerly(const char *segment)
 {
 	setenv("UCX_RNDV_THRESH", "inf", 1);
-	setenv("UCX_TCP_TX_SEG_SIZE", "256k", 1);
-	setenv("UCX_TCP_RX_SEG_SIZE", "256k", 1);
+	setenv("UCX_TCP_TX_SEG_SIZE", segment, 1);
+	setenv("UCX_TCP_RX_SEG_SIZE", segment, 1);
+}
+
+static void tune(void)
+{
+	send_eagerly("256k");
+}
+
+/* These fit whole packets, as libstage's do. */
+static void fit(void)
+{
+	send_eagerly("247000");
 }
 
 const struct side ucx_side = { "ucx", receive, send_messages };
 const struct side tuned_ucx_side = { "ucx-tuned", receive, send_messages, tune };
+const struct side fitted_ucx_side = { "ucx-fitted", receive, send_messages, fit };

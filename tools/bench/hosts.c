@@ -98,8 +98,8 @@ static double measure(const struct side *side, double seconds)
 
 static const struct side *find_side(const char *name)
 {
-	const struct side *sides[] = { &our_side, &our_tls_side,   &openssl_side,
-				       &ucx_side, &tuned_ucx_side, NULL },
+	const struct side *sides[] = { &our_side,	&our_tls_side,	  &openssl_side, &ucx_side,
+				       &tuned_ucx_side, &fitted_ucx_side, NULL },
 			  **side = sides;
 
 	while (*side && strcmp((*side)->name, name) != 0)
@@ -114,7 +114,7 @@ int main(int argc, char **argv)
 	double seconds = argc == 3 ? strtod(argv[2], &end) : 0;
 
 	if (!side || *end || !(seconds > 0 && seconds < 3600)) {
-		fputs("usage: hosts ours|ours-tls|openssl|ucx|ucx-tuned SECONDS\n"
+		fputs("usage: hosts ours|ours-tls|openssl|ucx|ucx-tuned|ucx-fitted SECONDS\n"
 		      "Streams 1 MiB payloads between two network namespaces over TCP, as puts or as\n"
 		      "bare tagged messages or a bare TLS stream, and prints the rate as JSON.\n",
 		      stderr);

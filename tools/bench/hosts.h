@@ -14,7 +14,8 @@ struct side {
 	void (*prepare)(void); /* optional */
 };
 
-extern const struct side our_side, our_tls_side, openssl_side, ucx_side, tuned_ucx_side;
+extern const struct side our_side, our_tls_side, openssl_side;
+extern const struct side ucx_side, tuned_ucx_side, fitted_ucx_side;
 
 /* Each payload in flight has a buffer at the sender, filled once and stamped for each use. */
 void payload_fill(void *payload);
