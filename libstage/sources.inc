@@ -415,6 +415,8 @@ LIBSTAGE_SOURCES = \
 	libstage/server/snapshot/capture.c \
 	libstage/server/snapshot/capture.h \
 	libstage/server/snapshot/crc32c.c \
+	libstage/server/snapshot/fill.c \
+	libstage/server/snapshot/fill.h \
 	libstage/server/snapshot/format.h \
 	libstage/server/snapshot/job.c \
 	libstage/server/snapshot/job.h \

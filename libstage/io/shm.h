@@ -3,6 +3,9 @@
 
 #include "core/util.h"
 
+/* The size of a huge page where a page has 4 KiB. Only a mapping aligned to it can have them. */
+#define HUGE_PAGE (UINT64_C(2) << 20)
+
 /* All zeros is unmapped. */
 struct shm {
 	char *base;

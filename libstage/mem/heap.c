@@ -141,7 +141,7 @@ void heap_give(struct heap *heap, struct extent *extent, enum extent_state state
 	bin_extent(heap, extent);
 }
 
-struct extent *heap_take_to_cool(struct heap *heap, uint64_t size, uint64_t page)
+struct extent *heap_take_to_cool(struct heap *heap, uint64_t size, uint64_t page, uint64_t huge)
 {
 	struct extent *warm = find_large(&heap->free[EXTENT_WARM]), *extent;
 	uint64_t end, start;
@@ -152,8 +152,8 @@ struct extent *heap_take_to_cool(struct heap *heap, uint64_t size, uint64_t page
 	end = warm->offset + warm->size;
 	start = align_down(end - min_u64(size, warm->size), page);
 	extent = carve(heap, warm, end - start, true) ?: carve(heap, warm, warm->size, true);
-	absorb(heap, extent, false, EXTENT_COLD, extent->offset % page);
-	absorb(heap, extent, true, EXTENT_COLD, align_up(end, page) - end);
+	absorb(heap, extent, false, EXTENT_COLD, extent->offset % huge);
+	absorb(heap, extent, true, EXTENT_COLD, align_up(end, huge) - end);
 	return extent;
 }
 

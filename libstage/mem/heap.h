@@ -54,10 +54,11 @@ void heap_give(struct heap *heap, struct extent *extent, enum extent_state state
 
 /*
  * Takes about @size bytes of one warm range, for the caller to discard and give back cold. The
- * range is widened over cold neighbours to multiples of @page, since a part of a page cannot be
- * discarded. NULL if nothing is warm.
+ * range is cut at a multiple of @page, and widened over cold neighbours to multiples of @huge. A
+ * part of a page cannot be discarded, nor a part of a huge page of which anything is pinned. NULL
+ * if nothing is warm.
  */
-struct extent *heap_take_to_cool(struct heap *heap, uint64_t size, uint64_t page);
+struct extent *heap_take_to_cool(struct heap *heap, uint64_t size, uint64_t page, uint64_t huge);
 
 /* Makes the cold ranges below @end warm. */
 void heap_warm_up(struct heap *heap, uint64_t end);

@@ -191,7 +191,7 @@ static bool take_piece(struct pool_zone *zone, uint64_t size, struct pool_piece 
 {
 	uint64_t warm = heap_warm_bytes(&zone->heap);
 	struct extent *extent =
-		size ? heap_take_to_cool(&zone->heap, size, zone->pool->page) : NULL;
+		size ? heap_take_to_cool(&zone->heap, size, zone->pool->page, HUGE_PAGE) : NULL;
 
 	if (!extent) {
 		zone->surplus = 0;

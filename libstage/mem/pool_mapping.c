@@ -14,8 +14,6 @@
 #include "io/barrier.h"
 
 #define POOLS_PER_LANE 2
-/* A mapping can have huge pages only if it is aligned to them. */
-#define ALIGNMENT (2 << 20)
 
 /* Atomic. Where a pool can begin in each lane that is not in use, or 0. */
 static uintptr_t vacancies[256];
@@ -30,7 +28,20 @@ static uintptr_t new_lane(uint64_t size)
 	do
 		start = top / POOLS_PER_LANE > size ? top - POOLS_PER_LANE * size : 0;
 	while (!compare_exchange(&frontier, &top, start));
-	return align_down(start, ALIGNMENT);
+	return align_down(start, HUGE_PAGE);
+}
+
+/* The kernel takes addresses from the top down, so there is usually room just below its choice. */
+static int align_mapping(struct shm *shm, int fd, uint64_t size)
+{
+	uintptr_t start = align_down((uintptr_t)shm->base, HUGE_PAGE);
+	int ret;
+
+	if (start == (uintptr_t)shm->base)
+		return 0;
+	shm_unmap(shm);
+	ret = shm_map_at(shm, fd, size, (void *)start);
+	return ret == -EEXIST ? shm_map(shm, fd, size) : ret;
 }
 
 int pool_map(struct shm *shm, int fd, uint64_t size)
@@ -49,6 +60,8 @@ int pool_map(struct shm *shm, int fd, uint64_t size)
 	if (ret == -EEXIST)
 		ret = shm_map(shm, fd, size);
 	if (!ret)
+		ret = align_mapping(shm, fd, size);
+	if (!ret)
 		shm_keep_in_children(shm);
 	return ret;
 }
@@ -62,7 +75,7 @@ static bool fill_if_zero(uintptr_t *word, uintptr_t value)
 
 void pool_unmap(struct shm *shm)
 {
-	uintptr_t start = align_up((uintptr_t)(shm->kept_end ?: shm->base), ALIGNMENT);
+	uintptr_t start = align_up((uintptr_t)(shm->kept_end ?: shm->base), HUGE_PAGE);
 
 	if (!shm->base)
 		return;

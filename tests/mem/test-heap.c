@@ -93,7 +93,7 @@ static void give(HEAP, struct extent **slot, enum extent_state state)
 
 static bool cool(TH_CASE, HEAP, uint64_t size)
 {
-	struct extent *extent = heap_take_to_cool(&self->heap, size, PAGE);
+	struct extent *extent = heap_take_to_cool(&self->heap, size, PAGE, 4 * PAGE);
 	uint64_t warm;
 
 	ASSERT_EQ(!longest_run(self, EXTENT_WARM), !extent);

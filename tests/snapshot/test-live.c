@@ -5,10 +5,11 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <sys/stat.h>
+#include <sys/syscall.h>
 #include <unistd.h>
 
 #include "io/barrier.h"
-#include "support/rig.h"
+#include "support/process.h"
 
 /* Enough for many slices. */
 #define NR_KEYS 6000
@@ -275,6 +276,22 @@ TEST_F(live, a_large_file_may_end_anywhere_and_is_checked_throughout)
 	ASSERT_EQ(2, pwrite(fd, "no", 2, (off_t)whole / 2));
 	close(fd);
 	EXPECT_ERROR(-EBADMSG, "checksum of its tensors", stage_restore(self->rig.ctx, path, NULL));
+}
+
+TEST_F(live, a_system_without_memory_fails_the_restore)
+{
+	struct stage_ctx *ctx;
+
+	ASSERT_OK(stage_put(NUMBERS(self->rig.ctx, "m"), 0, &ZEROS(8192), 1, NULL));
+	ASSERT_OK(stage_save(self->rig.ctx, path, NULL));
+	/* The kernel's answers under strict overcommit, where a store would raise SIGBUS. */
+	refuse_syscall(_metadata, SYS_pwrite64, ENOSPC);
+	refuse_syscall(_metadata, SYS_madvise, EFAULT);
+	ASSERT_OK(stage_open(NULL, NULL, &ctx));
+	EXPECT_ERROR(-ENOMEM, "no memory left", stage_restore(ctx, path, NULL));
+	EXPECT_EQ(0, server_stats(_metadata, ctx).maps);
+	WAIT_UNTIL(!pool_stats(_metadata, ctx).in_use);
+	stage_close(ctx);
 }
 
 static int give_up(const struct stage_snapshot_status *status, void *arg)

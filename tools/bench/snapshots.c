@@ -101,7 +101,7 @@ void run_disk(const void *reads)
 	free(item);
 }
 
-/* What any restore has to do, with no disk: the fastest way for a thread to fill shared memory. */
+/* The fastest way for a thread to fill shared memory without huge pages. There is no disk. */
 void run_new_memory(const void *unused)
 {
 	int64_t nr = begin();

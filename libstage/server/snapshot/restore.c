@@ -35,6 +35,7 @@ struct restore {
 	struct server *server;
 	struct file_header header;
 	struct stream *stream;
+	struct filler filler;
 	char *index;
 	struct parsed_index parsed;
 	struct target *targets;
@@ -95,7 +96,7 @@ static int read_index(struct restore *restore)
 		.size = restore->job->status.total,
 		.progress = on_progress,
 		.arg = restore->job,
-		.pool = &restore->server->pool,
+		.filler = &restore->filler,
 	};
 	int ret = stream_open(&config, &restore->stream);
 
@@ -147,9 +148,15 @@ static int check_live(const struct named_map *live, const struct description *de
 	return description_compare(live->desc, desc);
 }
 
+/* NULL for the host's memory. */
+static struct gpu *gpu_of(const struct restore *restore, const struct file_blob *blob)
+{
+	return blob->map ? restore->targets[blob->map - 1].gpu : NULL;
+}
+
 static int allocate(struct restore *restore, const struct file_blob *blob, struct buffer **bufferp)
 {
-	struct gpu *gpu = blob->map ? restore->targets[blob->map - 1].gpu : NULL;
+	struct gpu *gpu = gpu_of(restore, blob);
 	uint64_t size = max_u64(blob->lead + blob->size, 1);
 	struct server *server = restore->server;
 	int ret;
@@ -192,18 +199,33 @@ static int make_room(struct restore *restore)
 	return ret;
 }
 
+/* Begins a run at the host's blob @first, and returns the number of the first blob after it. */
+static uint32_t begin_run(struct restore *restore, uint32_t first)
+{
+	struct buffer **buffers = restore->buffers;
+	uint64_t end = buffers[first]->offset;
+	uint32_t i = first;
+
+	while (i < restore->parsed.nr_blobs && !gpu_of(restore, &restore->parsed.blobs[i]) &&
+	       buffers[i]->offset == end)
+		end += buffers[i++]->size;
+	filler_begin_run(&restore->filler, buffers[first]->offset, end);
+	return i;
+}
+
 static int read_blobs(struct restore *restore)
 {
 	int ret = 0;
 
-	for (uint32_t i = 0; !ret && i < restore->parsed.nr_blobs; i++) {
+	for (uint32_t i = 0, after_run = 0; !ret && i < restore->parsed.nr_blobs; i++) {
 		const struct file_blob *blob = &restore->parsed.blobs[i];
-		struct gpu *gpu = blob->map ? restore->targets[blob->map - 1].gpu : NULL;
 		uint64_t at = restore->buffers[i]->offset + blob->lead;
+		struct gpu *gpu = gpu_of(restore, blob);
 
+		if (!gpu && i >= after_run)
+			after_run = begin_run(restore, i);
 		ret = gpu ? stream_add_on_card(restore->stream, gpu->card, at, blob->size) :
-			    stream_add(restore->stream, restore->server->pool.shm.base + at,
-				       blob->size);
+			    stream_add_to_pool(restore->stream, at, blob->size);
 	}
 	return ret ?: end_part(restore, restore->header.blobs_crc, "tensors");
 }
@@ -463,7 +485,7 @@ static int run_locked(struct restore *restore, int (*step)(struct restore *resto
 
 int restore_maps(struct job *job)
 {
-	struct restore restore = { job, job->server };
+	struct restore restore = { job, job->server, .filler.pool = &job->server->pool };
 	const struct parsed_index *parsed = &restore.parsed;
 	int ret = read_header(&restore);
 

@@ -13,10 +13,10 @@
 #define DEPTH	   8
 #define CHUNK_SIZE (UINT64_C(1) << 20)
 #define ALL_CHUNKS (DEPTH * CHUNK_SIZE)
+/* A read uses only so many chunks, which leaves more of the CPU's cache to the new pages. */
+#define READ_DEPTH 4
 /* What is copied at a time, so that the checksum finds it in the cache. Whole pages. */
 #define PIECE_SIZE (192 << 10)
-/* For less than this, a call costs more than it saves. */
-#define WORTH_A_CALL (16 << 10)
 
 /* One request. */
 struct chunk {
@@ -33,12 +33,13 @@ struct stream {
 	uint32_t crc;
 	char *memory; /* of the chunks */
 	struct chunk chunks[DEPTH];
+	unsigned int depth; /* how many of them are used */
 	struct gpu_copier copier;
 };
 
 static struct chunk *chunk_at(struct stream *stream, uint64_t offset)
 {
-	return &stream->chunks[offset / CHUNK_SIZE % DEPTH];
+	return &stream->chunks[offset / CHUNK_SIZE % stream->depth];
 }
 
 /* A request that failed has moved nothing. The plain call that follows it finds the reason. */
@@ -150,11 +151,12 @@ int stream_open(const struct stream_config *config, struct stream **streamp)
 	madvise(memory, ALL_CHUNKS, MADV_DONTFORK);
 	stream->config = *config;
 	stream->memory = memory;
+	stream->depth = config->writes ? DEPTH : READ_DEPTH;
 	if (config->size >= ALL_CHUNKS)
 		try_direct(stream);
 	if (!config->writes)
 		posix_fadvise(config->fd, 0, 0, POSIX_FADV_SEQUENTIAL);
-	for (uint64_t offset = 0; offset < ALL_CHUNKS; offset += CHUNK_SIZE) {
+	for (uint64_t offset = 0; offset < stream->depth * CHUNK_SIZE; offset += CHUNK_SIZE) {
 		chunk_at(stream, offset)->bytes = memory + offset;
 		if (!config->writes)
 			start_chunk(stream, offset);
@@ -197,7 +199,7 @@ static int add(struct stream *stream, copy_fn *copy, uint64_t address, uint64_t 
 		config->offset += len;
 		if (config->offset % CHUNK_SIZE && config->offset != config->size)
 			continue;
-		start_chunk(stream, config->writes ? start : start + ALL_CHUNKS);
+		start_chunk(stream, config->writes ? start : start + stream->depth * CHUNK_SIZE);
 		ret = config->progress(config->arg, config->offset);
 		if (ret)
 			return ret;
@@ -205,34 +207,41 @@ static int add(struct stream *stream, copy_fn *copy, uint64_t address, uint64_t 
 	return 0;
 }
 
-/* Writing to the pool's file spares each new page a fault and its zeroing. */
 static int copy_on_host(struct stream *stream, char *staged, uint64_t address, size_t len)
 {
-	const struct pool *pool = stream->config.pool;
 	char *bytes = (char *)(uintptr_t)address;
-	uint64_t offset;
 
-	if (stream->config.writes) {
+	if (stream->config.writes)
 		memcpy(staged, bytes, len);
-		return 0;
-	}
-	offset = address - (uintptr_t)pool->shm.base;
-	if (len < WORTH_A_CALL || offset >= pool->shm.size ||
-	    pwrite(pool->fd, staged, len, (off_t)offset) != (ssize_t)len)
+	else
 		memcpy(bytes, staged, len);
 	return 0;
 }
 
-int stream_add(struct stream *stream, void *bytes, uint64_t size)
+static int add_in_pieces(struct stream *stream, copy_fn *copy, uint64_t address, uint64_t size)
 {
-	uintptr_t address = (uintptr_t)bytes;
 	int ret = 0;
 
 	for (uint64_t len; size && !ret; address += len, size -= len) {
 		len = min_u64(size, PIECE_SIZE - address % PIECE_SIZE);
-		ret = add(stream, copy_on_host, address, len);
+		ret = add(stream, copy, address, len);
 	}
 	return ret;
+}
+
+int stream_add(struct stream *stream, void *bytes, uint64_t size)
+{
+	return add_in_pieces(stream, copy_on_host, (uintptr_t)bytes, size);
+}
+
+static int copy_to_pool(struct stream *stream, char *staged, uint64_t offset, size_t len)
+{
+	return filler_copy(stream->config.filler, offset, staged, len);
+}
+
+int stream_add_to_pool(struct stream *stream, uint64_t offset, uint64_t size)
+{
+	return add_in_pieces(stream, copy_to_pool, offset, size);
 }
 
 /* Waits even after a failure, since the card may still use the memory. */

@@ -9,7 +9,7 @@
 #pragma once
 
 #include "gpu/copier.h"
-#include "mem/pool.h"
+#include "server/snapshot/fill.h"
 
 struct stream;
 
@@ -24,7 +24,7 @@ struct stream_config {
 	uint64_t size;	 /* of the whole file */
 	stream_progress_fn *progress;
 	void *arg;
-	const struct pool *pool; /* of a stream that reads */
+	struct filler *filler; /* of a stream that reads */
 };
 
 int stream_open(const struct stream_config *config, struct stream **streamp);
@@ -33,6 +33,8 @@ void stream_close(struct stream *stream);
 
 /* Has finished with @bytes when it returns. */
 int stream_add(struct stream *stream, void *bytes, uint64_t size);
+/* The same for a stream that reads, and a place in its filler's run. */
+int stream_add_to_pool(struct stream *stream, uint64_t offset, uint64_t size);
 /* The same for memory on a GPU. */
 int stream_add_on_card(struct stream *stream, struct gpu_card *card, uint64_t address,
 		       uint64_t size);
