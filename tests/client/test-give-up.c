@@ -546,6 +546,29 @@ TEST_F(stopped, a_finish_overtakes_no_put_of_another_ring)
 	EXPECT_EQ(1024, stage_size(map));
 }
 
+/* The ack names the handle, and is so far back in its ring that the close's ring gets a turn. */
+TEST_F(stopped, a_close_overtakes_no_ack_of_another_ring)
+{
+	struct stage_ring *ring = ring_open(_metadata, self->ctx, 1024);
+	struct stage_tuple *tuple;
+
+	PUT_KEYS(self->watched, 1);
+	ASSERT_OK(stage_leaseitem(self->map, NULL, &tuple));
+	STOP();
+	for (int i = 0; i < 1023; i++)
+		ASSERT_OK(stage_prep_nop(ring_sqe(_metadata, ring, 0)));
+	ASSERT_OK(stage_prep_ack(ring_sqe(_metadata, ring, 1), self->map, tuple->token));
+	stage_tuple_release(tuple);
+	ASSERT_OK(stage_ring_submit(ring));
+	stage_map_close(self->map);
+	CONTINUE();
+	for (int i = 0; i < 1023; i++)
+		EXPECT_CQE(ring, 0, 0);
+	EXPECT_CQE(ring, 1, 0);
+	EXPECT_EQ(0, stage_size(self->watched));
+	WAIT_UNTIL(map_stats(_metadata, self->watched).handles == 1);
+}
+
 TEST_F(stopped, two_finishes_do_not_wait_for_each_other)
 {
 	struct stage_ring *rings[] = { ring_open(_metadata, self->rig.ctx, 2),

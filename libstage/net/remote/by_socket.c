@@ -88,7 +88,9 @@ static int start(struct remote *remote, struct flight *flight)
 	struct way *way = remote->way;
 	int ret = 0;
 
-	if (follows_all(&entry->sqe) || entry->type == ENTRY_GOODBYE)
+	/* A close follows only what is queued, since it ends its handle's waits for memory. */
+	if (follows_all(&entry->sqe) || entry->sqe.opcode == STAGE_OP_CLOSE ||
+	    entry->type == ENTRY_GOODBYE)
 		ret = submit_all(way);
 	if (ret)
 		return ret;

@@ -82,6 +82,7 @@ const struct op_def op_defs[] = {
 		.name = "close",
 		.flags = STAGE_SQE_WATCHED,
 		.uses = USES_MAP,
+		.after_other_rings = true,
 		.issue = op_close,
 	},
 	[STAGE_OP_CLEAR] = {

@@ -25,7 +25,7 @@ static int check_sqe(const struct server_ring *ring, const struct stage_sqe *sqe
 
 /*
  * Whether the context's other rings have started all that they held when this request was first
- * tried. One that is held up at a finish of its own does not count, or both would wait for ever.
+ * tried. One that is held up in the same way does not count, or both would wait for ever.
  */
 static __cold bool other_rings_have_started(struct server_ring *ring)
 {
