@@ -123,10 +123,11 @@ static int check_twice(void *arg)
 TEST_F(pool, an_interrupt_check_ends_a_wait_that_has_kept_its_place)
 {
 	struct stage_buf *most = hold(_metadata, self->rig.ctx, KIB(128));
+	struct stage_map *map = NUMBERS(self->rig.ctx, "m");
 	struct checks checks = { self->rig.ctx };
 
 	stage_set_interrupt_check(check_twice, &checks);
-	EXPECT_EQ(-EINTR, put_in_full_pool(NUMBERS(checks.ctx, "m"), false));
+	EXPECT_EQ(-EINTR, put_in_full_pool(map, false));
 	stage_set_interrupt_check(NULL, NULL);
 	EXPECT_EQ(2, checks.nr);
 	EXPECT_GT(checks.age, STAGE_CHECK_INTERVAL);

@@ -64,7 +64,7 @@ def test_the_end_of_the_map_or_the_handle_ends_the_wait(host, manner, end, error
     with waiting_put(host, manner) as (put, m, _):
         getattr(m, end)()
         assert type(put.exception(PATIENCE)) is error
-        assert host.waits() == []
+        until(lambda: not host.waits())
 
 
 def test_a_handler_may_close_the_session_whose_call_it_interrupts(host):

@@ -12,7 +12,7 @@ import pytest
 
 import libstage
 from libstage import aio
-from waiting import PATIENCE, until, until_parked
+from waiting import PATIENCE, ctrl_c_once_waiting, until, until_parked
 
 SOON = 0.01
 LARGE = np.arange(5000)
@@ -234,24 +234,20 @@ def lease_with_no_ring_to_spare(m):
 @pytest.mark.parametrize("how", ["timeout", "ctrl-c"])
 def test_an_ack_that_gives_up_is_still_applied(server, watcher, how):
     peer_timeout = 0.5 if how == "timeout" else 10 * PATIENCE
-    before = signal.signal(signal.SIGALRM, signal.default_int_handler)
     with libstage.open(server.endpoint, grace=0.05, peer_timeout=peer_timeout) as session:
         lease = lease_with_no_ring_to_spare(session.map("m"))
         with server.stopped(), pytest.raises((libstage.Unanswered, KeyboardInterrupt)) as caught:
-            signal.setitimer(signal.ITIMER_REAL, 0.2 if how == "ctrl-c" else 0)
-            lease.ack()
-        signal.signal(signal.SIGALRM, before)
+            with ctrl_c_once_waiting() if how == "ctrl-c" else contextlib.nullcontext():
+                lease.ack()
         assert (caught.type is KeyboardInterrupt) == (how == "ctrl-c")
         until(lambda: watcher.size() == 0)
 
 
 def test_an_ack_notices_a_signal_that_does_not_end_its_sleep(server, watcher):
     """Another thread takes this one. So it is with one that comes just before the sleep."""
-    interrupter = threading.Timer(0.1, signal.raise_signal, [signal.SIGINT])
     with libstage.open(server.endpoint, peer_timeout=10 * PATIENCE) as session:
         lease = lease_with_no_ring_to_spare(session.map("m"))
-        with server.stopped(), pytest.raises(KeyboardInterrupt):
-            interrupter.start()
+        with server.stopped(), pytest.raises(KeyboardInterrupt), ctrl_c_once_waiting(False):
             lease.ack()
         until(lambda: watcher.size() == 0)
 
@@ -269,13 +265,9 @@ def test_the_acks_of_a_batch_that_gives_up_are_still_applied(server, m, how, cou
     if how == "cancel":
         asyncio.run(cancelled())
     else:
-        before, leases = (
-            signal.signal(signal.SIGALRM, signal.default_int_handler),
-            m.lease_many(count),
-        )
-        with server.stopped(), pytest.raises(KeyboardInterrupt), leases:
-            signal.setitimer(signal.ITIMER_REAL, 10 * SOON)
-        signal.signal(signal.SIGALRM, before)
+        leases = m.lease_many(count)
+        with server.stopped(), pytest.raises(KeyboardInterrupt), ctrl_c_once_waiting(), leases:
+            pass
     until(lambda: m.size() == 0)
 
 
@@ -303,8 +295,7 @@ def test_a_failed_writer_is_reported_though_a_thread_is_using_its_handle(server,
 
 def test_what_a_closed_session_has_left_queued_still_takes_effect(server, m, watcher):
     writer, lease = m.session.map("m", watched=True), m.lease(0)
-    with server.stopped(), pytest.raises(KeyboardInterrupt), m.session:
-        threading.Timer(SOON, signal.raise_signal, [signal.SIGINT]).start()
+    with server.stopped(), pytest.raises(KeyboardInterrupt), m.session, ctrl_c_once_waiting(False):
         lease.ack()
     del writer
     until(lambda: 0 not in watcher)

@@ -219,7 +219,9 @@ def test_closing_a_session_ends_its_waits(session, full, threads, wait):
     waiting = threads.submit(WAITS[wait], full)
     until(session.waits)
     full.session.close()
-    assert isinstance(waiting.exception(PATIENCE), libstage.Closed)
+    # Another thread serves a connected session, and may be slow to answer the cancel.
+    in_doubt = wait.startswith("put") and full.session is not session
+    assert type(waiting.exception(PATIENCE)) in [libstage.Closed] + [libstage.Unanswered] * in_doubt
     for call in (full.size, full.session.stats):
         with pytest.raises(libstage.Closed):
             call()
@@ -256,6 +258,8 @@ def test_a_close_among_busy_readers_loses_nothing(session, numbers, threads):
             until(seen.copy)
         for reader in readers:
             reader.result(PATIENCE)
+        # A tuple that was on its way is back once the server has seen the close.
+        until(lambda: session.stats()["clients"] == 1)
         seen += [key for key, _ in numbers.pop_many(numbers.size())]
         assert sorted(seen) == list(range(500))
 

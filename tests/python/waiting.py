@@ -5,6 +5,7 @@ import os
 import signal
 import subprocess
 import sys
+import threading
 import time
 
 PATIENCE = 60
@@ -23,6 +24,29 @@ def until_parked(handle, count=1):
         return stats["parked_reads"] + stats["parked_puts"]
 
     until(lambda: parked() == count)
+
+
+@contextlib.contextmanager
+def ctrl_c_once_waiting(main_thread=True):
+    """Send SIGINT soon after the block has begun to wait, and never before.
+
+    The sender needs the GIL, which it cannot ask for, so it gets that from a call that waits.
+    """
+
+    def send():
+        begun.wait()
+        time.sleep(0.02)
+        target = threading.main_thread() if main_thread else threading.current_thread()
+        signal.pthread_kill(target.ident, signal.SIGINT)
+
+    begun, interval = threading.Event(), sys.getswitchinterval()
+    sys.setswitchinterval(10 * PATIENCE)
+    try:
+        threading.Thread(target=send).start()
+        begun.set()
+        yield
+    finally:
+        sys.setswitchinterval(interval)
 
 
 class Server:
