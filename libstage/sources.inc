@@ -310,10 +310,12 @@ LIBSTAGE_SOURCES = \
 	libstage/mem/pool_mapping.h \
 	libstage/mem/room.c \
 	libstage/mem/room.h \
+	libstage/server/batch/columns.h \
 	libstage/server/batch/put.c \
 	libstage/server/batch/put.h \
 	libstage/server/batch/read.c \
 	libstage/server/batch/read.h \
+	libstage/server/batch/read_whole.c \
 	libstage/server/batch/rows.c \
 	libstage/server/batch/rows.h \
 	libstage/server/conn/accept.c \

@@ -6,48 +6,12 @@
 
 #include <inttypes.h>
 
-#include "core/batch.h"
-#include "map/fastpath.h"
+#include "server/batch/columns.h"
 #include "server/conn/memory.h"
 #include "server/op/tuple.h"
 #include "server/ring/complete.h"
 #include "server/ring/park.h"
 #include "server/ring/returns.h"
-
-/* The rows of one field, so far. */
-struct column {
-	uint64_t payload;	      /* the end of those that lie in the batch */
-	struct stage_run_record *run; /* the last, in the second pass */
-	uint32_t next_row;	      /* after the last run; 0 before the first */
-	bool in_buffer;		      /* whether that run is */
-	/* Of the last row that lay in a buffer. */
-	uint32_t ref;
-	const struct buffer *buffer;
-	uint64_t end;
-	/* The last run's record. */
-	struct stage_tensor_record last;
-	int64_t shape[STAGE_MAX_DIMS];
-};
-
-struct read_batch {
-	struct map_batch terms;
-	uint64_t ragged, max_size;
-	uint64_t bytes;
-	uint32_t nr_runs, runs_len;
-	/* From the first delivery on. */
-	struct stage_batch_record head;
-	char *base;
-	struct {
-		struct stage_tensor_record record;
-		int64_t shape[2];
-	} carrier;
-	struct column columns[];
-};
-
-static struct read_batch *batch_of(const struct request *req)
-{
-	return container_of(req->map.batch, struct read_batch, terms);
-}
 
 static void columns_reset(struct read_batch *batch, const struct map *map)
 {
@@ -55,23 +19,6 @@ static void columns_reset(struct read_batch *batch, const struct map *map)
 		batch->columns[field].next_row = 0;
 		batch->columns[field].buffer = NULL;
 	}
-}
-
-static inline bool same_dims(const struct column *column, const struct stage_tensor_record *record,
-			     unsigned int from)
-{
-	if (record->ndim != column->last.ndim)
-		return false;
-	for (unsigned int dim = from; dim < record->ndim; dim++)
-		if (record_shape(record)[dim] != column->shape[dim])
-			return false;
-	return true;
-}
-
-static inline bool follows(const struct column *column, const struct value *value)
-{
-	return value->buffer && value->buffer == column->buffer &&
-	       value->record.offset == column->end;
 }
 
 static inline bool extends_run(const struct column *column, const struct value *value, uint32_t row)
@@ -88,24 +35,6 @@ static inline bool extends_run(const struct column *column, const struct value *
 	return !value->buffer || follows(column, value);
 }
 
-static void begin_run(struct column *column, const struct value *value)
-{
-	memcpy(&column->last, &value->record, record_head_size(value->record.ndim));
-	column->in_buffer = value->buffer;
-	column->payload = align_up(column->payload, dtype_infos[value->record.dtype].align);
-}
-
-static inline void add_row(struct column *column, const struct value *value, uint32_t row)
-{
-	column->next_row = row + 1;
-	if (value->buffer) {
-		column->buffer = value->buffer;
-		column->end = value->record.offset + value->record.nbytes;
-	} else {
-		column->payload += value->record.nbytes;
-	}
-}
-
 static int refuse_column(const struct request *req, const struct stage_tensor_record *record,
 			 const char *fault)
 {
@@ -114,8 +43,7 @@ static int refuse_column(const struct request *req, const struct stage_tensor_re
 				req->map.key, fault));
 }
 
-static int check_column(const struct request *req, const struct stage_tensor_record *record,
-			uint32_t row)
+int column_check(const struct request *req, const struct stage_tensor_record *record, uint32_t row)
 {
 	const struct read_batch *batch = batch_of(req);
 	const struct column *column = &batch->columns[record->field];
@@ -152,7 +80,7 @@ static int check_key(const struct request *req, struct map_value *const *values,
 	for_each_bit(field, req->map.fields) {
 		const struct stage_tensor_record *record = &to_value(values[field])->record;
 
-		if (req->read_flags & STAGE_SQE_COLUMNS && check_column(req, record, row))
+		if (req->read_flags & STAGE_SQE_COLUMNS && column_check(req, record, row))
 			return -EINVAL;
 		bytes += record->nbytes;
 	}
@@ -200,8 +128,7 @@ int batch_gather(struct map *map, struct map_request *read, const struct map_ent
 	return 0;
 }
 
-/* Finds room for the @nr keys that were measured: @aside, if other requests may complete first. */
-static int begin_batch(struct request *req, uint32_t nr, bool aside)
+int batch_begin(struct request *req, uint32_t nr, bool aside)
 {
 	struct read_batch *batch = batch_of(req);
 	const struct named_map *named = req->handle->named;
@@ -236,49 +163,6 @@ static int begin_batch(struct request *req, uint32_t nr, bool aside)
 				     record_payload(reply);
 	req->cqe.flags |= carrier->ref ? STAGE_CQE_REFS : 0;
 	return 0;
-}
-
-static __hot_inline void write_run(struct request *req, struct column *column,
-				   const struct value *value, uint32_t row)
-{
-	struct read_batch *batch = batch_of(req);
-	struct stage_run_record *run =
-		(void *)(batch->base + batch->head.runs_off + batch->head.runs_len);
-	bool continues = follows(column, value);
-
-	*run = (struct stage_run_record){ row, .flags = continues ? STAGE_RUN_CONTINUES : 0 };
-	/* A copy of fixed size needs no call. */
-	if (likely(record_head_size(value->record.ndim) == record_head_size(1)))
-		memcpy(&run->tensor, &value->record, record_head_size(1));
-	else
-		memcpy(&run->tensor, &value->record, record_head_size(value->record.ndim));
-	batch->head.runs_len += run_size(value->record.ndim);
-	column->run = run;
-	if (!value->buffer) {
-		run->tensor.offset = column->payload;
-		return;
-	}
-	if (!continues) {
-		buffer_ref(value->buffer);
-		column->ref = ref_grant(req->ring->conn, value->buffer);
-		req->cqe.flags |= STAGE_CQE_REFS;
-	}
-	run->tensor.ref = column->ref;
-}
-
-/* Adds a row to the column's last run. */
-static __hot_inline void write_row(struct read_batch *batch, struct column *column,
-				   struct value *value, uint32_t row, bool shared)
-{
-	column->run->nr_rows++;
-	if (shared)
-		column->run->tensor.flags |= STAGE_TENSOR_SHARED;
-	if (value->buffer)
-		value->unseen = false;
-	else
-		memcpy(batch->base + column->payload, record_payload(&value->record),
-		       value->record.nbytes);
-	add_row(column, value, row);
 }
 
 static void write_receipt(struct request *req, const struct map_entry *entry, uint32_t row)
@@ -322,7 +206,7 @@ int batch_deliver(struct request *req, const struct map_entry *entry,
 	if (!ret && !row)
 		ret = tuple_check_reader(req);
 	if (!ret && !row)
-		ret = begin_batch(req, batch->terms.gathered, true);
+		ret = batch_begin(req, batch->terms.gathered, true);
 	if (!ret && !runs_fit(req, values, row))
 		ret = -ENOSPC;
 	if (unlikely(ret))
@@ -340,242 +224,6 @@ int batch_deliver(struct request *req, const struct map_entry *entry,
 		write_row(batch, column, value, row, shared);
 	}
 	return 0;
-}
-
-static inline struct map_entry *next_entry(const struct map_entry *entry)
-{
-	struct rank_node *next = entry->by_rank.next;
-
-	return next ? container_of(next, struct map_entry, by_rank) : NULL;
-}
-
-/* Whether a field of @nr keys from @entry on makes one run. */
-static bool is_one_run(const struct map_entry *entry, unsigned int field, uint32_t nr)
-{
-	const struct value *first = to_value(entry->values[field]);
-	const uint64_t nbytes = first->record.nbytes, step = first->buffer ? nbytes : 0;
-	const unsigned int ndim = first->record.ndim;
-
-	for (uint64_t offset = first->record.offset; nr;
-	     nr--, offset += step, entry = next_entry(entry)) {
-		const struct value *value = to_value(entry->values[field]);
-
-		if (value->buffer != first->buffer || value->record.offset != offset ||
-		    value->record.nbytes != nbytes || value->record.ndim != ndim ||
-		    (ndim > 1 && memcmp(record_shape(&value->record), record_shape(&first->record),
-					ndim * sizeof(int64_t)) != 0))
-			return false;
-	}
-	return true;
-}
-
-static bool concern_others(const struct map *map, const struct map_entry *entry, uint32_t nr)
-{
-	if (!map->unfinished && !map->counts.parked_puts)
-		return false;
-	for (; nr; nr--, entry = next_entry(entry))
-		if (entry->unfinished || !list_empty(&entry->puts))
-			return true;
-	return false;
-}
-
-/* Whether a ragged column's rows lie end to end in one buffer, and so make one ragged run. */
-static bool is_ragged_run(const struct map_entry *entry, unsigned int field, uint32_t nr,
-			  struct column *column)
-{
-	const struct buffer *buffer = NULL;
-	uint64_t end = 0;
-
-	begin_run(column, to_value(entry->values[field]));
-	for (; nr; nr--, entry = next_entry(entry)) {
-		const struct value *value = to_value(entry->values[field]);
-
-		if (!same_dims(column, &value->record, 1) ||
-		    !value->buffer != !value->record.nbytes)
-			return false;
-		if (!value->buffer)
-			continue;
-		if (buffer && (value->buffer != buffer || value->record.offset != end))
-			return false;
-		buffer = value->buffer;
-		end = value->record.offset + value->record.nbytes;
-	}
-	return buffer;
-}
-
-/* For a field that gets a run for each key. False if its rows make no column, and have to. */
-static bool measure_uneven(struct request *req, const struct map_entry *entry, unsigned int field,
-			   uint32_t nr)
-{
-	struct read_batch *batch = batch_of(req);
-	struct column *column = &batch->columns[field];
-	bool as_column = req->read_flags & STAGE_SQE_COLUMNS, ragged = batch->ragged & BIT(field);
-	uint64_t payload = 0, runs_len = 0;
-
-	begin_run(column, to_value(entry->values[field]));
-	batch->nr_runs += nr;
-	for (; nr; nr--, entry = next_entry(entry)) {
-		const struct value *value = to_value(entry->values[field]);
-
-		if (as_column && !same_dims(column, &value->record, ragged))
-			return false;
-		runs_len += run_size(value->record.ndim);
-		payload += value->buffer ? 0 : value->record.nbytes;
-	}
-	column->payload = payload;
-	batch->runs_len += runs_len;
-	return batch->nr_runs <= STAGE_MAX_RUNS - STAGE_MAX_FIELDS;
-}
-
-/* Sets *@ragged to the fields that make a ragged run, and *@uneven to those that are not one run.
- */
-static bool measure_whole(struct request *req, const struct map_entry *first, uint32_t nr,
-			  uint64_t *ragged, uint64_t *uneven)
-{
-	struct read_batch *batch = batch_of(req);
-
-	*ragged = *uneven = batch->nr_runs = batch->runs_len = 0;
-	for_each_bit(field, req->map.fields) {
-		const struct value *value = to_value(first->values[field]);
-
-		if (value->record.dtype == STAGE_STRING ||
-		    (req->read_flags & STAGE_SQE_COLUMNS && check_column(req, &value->record, 0)))
-			return false;
-		batch->columns[field].payload = value->buffer ? 0 : nr * value->record.nbytes;
-		if (is_one_run(first, field, nr)) {
-			batch->nr_runs++;
-			batch->runs_len += run_size(value->record.ndim);
-			continue;
-		}
-		if (batch->ragged & BIT(field) &&
-		    is_ragged_run(first, field, nr, &batch->columns[field])) {
-			*ragged |= BIT(field);
-			batch->columns[field].payload = 0;
-			batch->nr_runs++;
-			batch->runs_len += run_size(value->record.ndim) + run_ends_size(nr);
-			continue;
-		}
-		*uneven |= BIT(field);
-		if (!measure_uneven(req, first, field, nr))
-			return false;
-	}
-	return true;
-}
-
-static void move_values(struct request *req, const struct map_entry *entry, unsigned int field,
-			uint32_t nr)
-{
-	struct read_batch *batch = batch_of(req);
-	struct column *column = &batch->columns[field];
-	const struct value *first = to_value(entry->values[field]);
-	bool has_others = first->buffer && first->buffer->refs > nr, seen = false;
-	size_t head_size = record_head_size(first->record.ndim);
-	size_t size = first->buffer ? 0 : first->record.nbytes;
-	struct server *server = req->ring->server;
-	char *dst;
-
-	write_run(req, column, first, 0);
-	column->run->nr_rows = nr;
-	for (dst = batch->base + column->payload; nr;
-	     nr--, dst += size, entry = next_entry(entry)) {
-		struct value *value = to_value(entry->values[field]);
-
-		if (size)
-			memcpy(dst, (char *)&value->record + head_size, size);
-		else
-			seen |= !value->unseen;
-		value_free(server, value);
-	}
-	if (has_others && seen)
-		column->run->tensor.flags = STAGE_TENSOR_SHARED;
-}
-
-static void move_ragged(struct request *req, const struct map_entry *entry, unsigned int field,
-			uint32_t nr)
-{
-	struct read_batch *batch = batch_of(req);
-	struct column *column = &batch->columns[field];
-	struct server *server = req->ring->server;
-	const struct map_entry *lead = entry;
-	uint64_t length = 0, nbytes = 0, *ends;
-	struct buffer *buffer;
-	bool seen = false;
-
-	while (!(buffer = to_value(lead->values[field])->buffer))
-		lead = next_entry(lead);
-	write_run(req, column, to_value(lead->values[field]), 0);
-	ends = run_make_ragged(column->run, nr);
-	batch->head.runs_len += run_ends_size(nr);
-	for (; nr; nr--, entry = next_entry(entry)) {
-		struct value *value = to_value(entry->values[field]);
-
-		*ends++ = length += record_shape(&value->record)[0];
-		nbytes += value->record.nbytes;
-		seen |= value->buffer && !value->unseen;
-		value_free(server, value);
-	}
-	record_shape(&column->run->tensor)[0] = (int64_t)length;
-	column->run->tensor.nbytes = nbytes;
-	/* The reader's own reference keeps the buffer. */
-	if (seen && buffer->refs > 1)
-		column->run->tensor.flags = STAGE_TENSOR_SHARED;
-}
-
-static void move_uneven(struct request *req, const struct map_entry *entry, uint64_t fields,
-			uint32_t nr)
-{
-	struct read_batch *batch = batch_of(req);
-	struct server *server = req->ring->server;
-
-	for (uint32_t row = 0; row < nr; row++, entry = next_entry(entry)) {
-		for_each_bit(field, fields) {
-			struct value *value = to_value(entry->values[field]);
-			struct column *column = &batch->columns[field];
-			bool shared = value_is_shared(value, true);
-
-			write_run(req, column, value, row);
-			write_row(batch, column, value, row, shared);
-			value_free(server, value);
-		}
-	}
-}
-
-static void move_keys(struct request *req, struct map_entry *entry, uint32_t nr)
-{
-	struct read_batch *batch = batch_of(req);
-	struct named_map *named = req->handle->named;
-	struct stage_receipt_record *receipt = (void *)(batch->base + batch->head.receipts_off);
-	int64_t *key = (void *)(batch->base + batch->head.keys_off);
-	const uint32_t epoch = named->epoch;
-
-	for (struct map_entry *next; nr; nr--, entry = next) {
-		next = next_entry(entry);
-		*key++ = entry_key(entry);
-		*receipt++ = (struct stage_receipt_record){ 0, entry->by_rank.rank, entry->born,
-							    entry->deliveries, epoch };
-		fastpath_popped(&named->map, entry);
-	}
-}
-
-/* The fast path, for the usual batch: whole keys. It leaves all errors to the other. */
-bool batch_take_at_once(struct map *map, struct map_request *read, uint32_t nr)
-{
-	struct request *req = to_request(read);
-	struct read_batch *batch = batch_of(req);
-	struct map_entry *first = fastpath_first_whole(map);
-	uint64_t ragged, uneven;
-
-	if (!req->handle->named->fastpath || req->max_bytes || batch->max_size ||
-	    concern_others(map, first, nr) || !measure_whole(req, first, nr, &ragged, &uneven) ||
-	    tuple_check_reader(req) || refs_reserve(req->ring->conn, batch->nr_runs + 1) ||
-	    begin_batch(req, nr, false))
-		return false;
-	for_each_bit(field, read->fields & ~uneven)
-		(ragged & BIT(field) ? move_ragged : move_values)(req, first, field, nr);
-	if (uneven)
-		move_uneven(req, first, uneven, nr);
-	move_keys(req, first, nr);
-	return true;
 }
 
 void batch_reply(struct request *req)
