@@ -47,6 +47,7 @@ struct polling {
 	uint32_t calls_unpolled; /* since the rings were last served */
 	uint64_t calls, calls_since;
 	struct pairing pairing;
+	uint32_t last_feeder; /* the id of the last ring that had puts for a pairing */
 };
 
 /* The most steps in a slice of work under the lock: a millisecond or so. */

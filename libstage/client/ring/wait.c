@@ -37,6 +37,16 @@ static __hot_inline void fetch_for_next_turn(const struct stage_ring *ring, bool
 	fetch_record_to_write(mem->sq_args);
 }
 
+/*
+ * A server that is still awake after this thread has lost a time slice had other work meanwhile.
+ * If the thread took to sleeping, that busy server would have to wake it for each of its batches.
+ */
+static bool was_not_missed(const struct stage_ring *ring)
+{
+	return !ring->server_ring && stage_ring_in_flight(ring) >= MIN_BATCH &&
+	       !load_relaxed(&ring->mem.header->server_asleep);
+}
+
 static uint32_t spin_for(struct stage_ring *ring, uint32_t nr, uint64_t deadline)
 {
 	uint32_t ready;
@@ -57,6 +67,8 @@ static uint32_t spin_for(struct stage_ring *ring, uint32_t nr, uint64_t deadline
 		if (!ready && ring->cq_tail != tail && deadline_passed(deadline))
 			break;
 	} while (!ready && spin_again(&ring->spin));
+	if (!ready && was_not_missed(ring))
+		spin_forgive(&ring->spin);
 	return ready;
 }
 

@@ -49,6 +49,12 @@ static inline bool spin_begin(struct spin *spin)
 	return true;
 }
 
+/* Call after a spin has failed, if a time slice that it may have lost did no harm. */
+static inline void spin_forgive(struct spin *spin)
+{
+	spin->warned = 0;
+}
+
 bool spin_on_clock(struct spin *spin);
 
 /* Pauses after a poll that found nothing. False once the time is up. */

@@ -7,9 +7,6 @@
 
 #define SERVER_ASLEEP 1
 
-/* The smallest batch that is offered or deferred. For fewer requests, latency matters more. */
-#define MIN_BATCH 32
-
 /* How many entries of closed rings a turn of the loop unmaps, which takes about a millisecond. */
 #define ENTRIES_PER_TURN 8192
 

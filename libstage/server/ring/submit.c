@@ -116,17 +116,46 @@ static bool tail_is_sane(struct server_ring *ring, uint32_t tail)
 	return tail - ring->cq_head <= slots && tail - ring->sq_head <= slots;
 }
 
-/* True if the next request is a put that would only be parked. A hint: it may be changing. */
-static bool defer_next(const struct server_ring *ring)
+/* The map that the next request is a put for, if that may wait. A hint: it may be changing. */
+static struct named_map *next_put_map(const struct server_ring *ring)
 {
 	const struct stage_sqe *sqe = &ring->mem.sqes[ring->sq_head & ring->mem.mask];
 	const struct handle *handle = handle_find(ring->conn, load_relaxed(&sqe->map));
 
 	if (!handle || load_relaxed(&sqe->opcode) != STAGE_OP_PUT ||
-	    load_relaxed(&sqe->flags) & STAGE_SQE_NOWAIT || !map_is_backed_up(&handle->named->map))
+	    load_relaxed(&sqe->flags) & STAGE_SQE_NOWAIT)
+		return NULL;
+	return handle->named;
+}
+
+/* True if the next request is a put that would only be parked. */
+static bool defer_next(const struct server_ring *ring)
+{
+	struct named_map *named = next_put_map(ring);
+
+	if (!named || !map_is_backed_up(&named->map))
 		return false;
-	wait_deferred(&handle->named->put_waits, server_now(ring->server));
+	wait_deferred(&named->put_waits, server_now(ring->server));
 	return true;
+}
+
+/*
+ * How many requests of a batch to start while a reader is being paired with several rings. Puts
+ * beyond its pops would be stored, and the map would never be empty enough to pair again.
+ */
+static uint32_t share_of_pops(const struct server_ring *ring)
+{
+	struct polling *polling = &ring->server->polling;
+	const struct pairing *pairing = &polling->pairing;
+	uint32_t before = polling->last_feeder;
+
+	if (!pairing->named || next_put_map(ring) != pairing->named)
+		return UINT32_MAX;
+	polling->last_feeder = ring->id;
+	/* A lone ring is better off with the map as a buffer. */
+	if (!before || before == ring->id)
+		return UINT32_MAX;
+	return pairing->reader->sq_tail - pairing->reader->sq_head;
 }
 
 /* False if it stopped at a request that has to wait in the ring. */
@@ -192,6 +221,9 @@ uint32_t ring_serve(struct server_ring *ring, uint32_t limit, bool until_full)
 
 	refs_collect_released(conn);
 	ring->sq_tail = tail;
+	until_full = until_full && (ring->posts || tail - head >= MIN_BATCH);
+	if (until_full)
+		limit = min_u64(limit, share_of_pops(ring));
 	end = head + min_u64(tail - head, limit);
 	/* From here on the client cannot withdraw these. See struct stage_ring_claims. */
 	store_relaxed(&ring->mem.claims->sq_claimed, end);
@@ -199,7 +231,7 @@ uint32_t ring_serve(struct server_ring *ring, uint32_t limit, bool until_full)
 		full_barrier();
 		ring->server->now_is_stale = true;
 	}
-	start_requests(ring, end, until_full && (ring->posts || tail - head >= MIN_BATCH));
+	start_requests(ring, end, until_full);
 	store_relaxed(&ring->mem.claims->sq_claimed, ring->sq_head);
 	ring->submitted += ring->sq_head - head;
 	ring_mark_unpublished(ring);

@@ -16,7 +16,7 @@ FIXTURE(pairs)
 	struct server *server;
 	struct stage_ctx *far;
 	struct stage_map *map, *far_map, *far_other;
-	struct stage_ring *reader, *writer;
+	struct stage_ring *reader, *writer, *second;
 	struct server_ring *served;
 };
 
@@ -40,6 +40,7 @@ FIXTURE_SETUP(pairs)
 	self->far_other = NUMBERS(self->far, "other");
 	self->reader = ring_new(_metadata, self->rig.ctx, 2 * BATCH);
 	self->writer = ring_new(_metadata, self->far, 4 * BATCH);
+	self->second = ring_new(_metadata, self->far, BATCH);
 	server_thread_stop(self->server);
 	self->served = id_table_get(&self->server->rings, self->writer->layout.id);
 }
@@ -50,13 +51,19 @@ FIXTURE_TEARDOWN(pairs)
 	stage_close(self->far);
 }
 
+static void queue_puts_on(TH_CASE, struct stage_ring *ring, struct stage_map *map, int64_t first,
+			  int64_t end)
+{
+	for (int64_t key = first; key < end; key++)
+		ASSERT_OK(stage_prep_put(ring_sqe(_metadata, ring, key), map, key, &NUMBER(~key), 1,
+					 NULL));
+	ASSERT_OK(stage_ring_submit(ring));
+}
+
 static void queue_puts(TH_CASE, FIXTURE_DATA(pairs) *self, struct stage_map *map, int64_t first,
 		       int64_t end)
 {
-	for (int64_t key = first; key < end; key++)
-		ASSERT_OK(stage_prep_put(ring_sqe(_metadata, self->writer, key), map, key,
-					 &NUMBER(~key), 1, NULL));
-	ASSERT_OK(stage_ring_submit(self->writer));
+	queue_puts_on(_metadata, self->writer, map, first, end);
 }
 
 static void pop_batch(TH_CASE, FIXTURE_DATA(pairs) *self, bool by_key, int64_t first)
@@ -153,6 +160,40 @@ TEST_F(pairs, leave_further_puts_in_the_map)
 		expect_keys(_metadata, self->reader, first, first + BATCH);
 		EXPECT_FALSE(ring_has_work(self->served));
 	}
+}
+
+/* Queues a batch on each of two rings, and pops the first. Returns the second ring. */
+static struct server_ring *pop_one_of_two(TH_CASE, FIXTURE_DATA(pairs) *self, bool by_key)
+{
+	struct server_ring *second = id_table_get(&self->server->rings, self->second->layout.id);
+
+	queue_puts(_metadata, self, self->far_map, 0, BATCH);
+	queue_puts_on(_metadata, self->second, self->far_map, BATCH, 2L * BATCH);
+	server_lock(self->server);
+	poll_ring_rang(self->served);
+	poll_ring_rang(second);
+	server_unlock(self->server);
+	pop_batch(_metadata, self, by_key, 0);
+	expect_keys(_metadata, self->reader, 0, BATCH);
+	EXPECT_TRUE(ring_has_work(second));
+	return second;
+}
+
+TEST_F(pairs, keep_a_second_rings_puts_for_the_next_pops)
+{
+	pop_one_of_two(_metadata, self, variant->by_key);
+	pop_batch(_metadata, self, variant->by_key, BATCH);
+	expect_keys(_metadata, self->reader, BATCH, 2L * BATCH);
+	EXPECT_EQ(2 * BATCH, map_stats(_metadata, self->map).puts);
+}
+
+TEST_F(pairs, let_those_puts_in_when_the_host_asks_for_anything_else)
+{
+	struct server_ring *second = pop_one_of_two(_metadata, self, variant->by_key);
+
+	EXPECT_EQ(~BATCH, number_pop(_metadata, self->map, BATCH, NOWAIT));
+	EXPECT_FALSE(ring_has_work(second));
+	EXPECT_EQ(BATCH - 1, stage_size(self->map));
 }
 
 TEST_HARNESS_MAIN
