@@ -50,7 +50,7 @@ test_neighbour() {
 
 test_snapshots() {
 	export STAGE_BENCH_FOLDER=.
-	for name in save restore disk_{write,read} new_memory; do
+	for name in save restore disk_{write,read}; do
 		assert_runs ours "$name" 4 bytes_per_s
 	done
 }

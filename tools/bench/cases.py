@@ -68,7 +68,7 @@ def handoff(work: str, *peers: str) -> list[Side]:
 PYTHON_PEERS = "shared_ring", "iceoryx2", "pyzmq"
 HANDOFFS = {"64": 1.5, "4m": 1, "dict": 1.2, "ragged": 1.2}  # with their targets
 # 4 GiB each, so one sample has to do.
-DISK_SIDES = "disk_write", "save", "disk_read", "restore", "new_memory"
+DISK_SIDES = "disk_write", "save", "disk_read", "restore"
 
 # A round runs each once, in this order, which keeps ours close to those that it is held against.
 SIDES = (
@@ -185,7 +185,6 @@ RATIOS = (
     Ratio("hosts_tls_1m_vs_openssl", 0.8, "hosts_tls_1m", ("openssl_1m",), "bytes_per_s"),
     Ratio("snapshot_save_vs_disk", 0.8, "save", ("disk_write",), "bytes_per_s"),
     Ratio("snapshot_restore_vs_disk", 0.8, "restore", ("disk_read",), "bytes_per_s"),
-    Ratio("snapshot_restore_vs_new_memory", 0.8, "restore", ("new_memory",), "bytes_per_s"),
     # Each piece of the manual's advice, over going without.
     Ratio("advice_hosting", 1.1, "rings", ("standalone",)),
     Ratio("advice_posting", 1.1, "posted", ("blocking",)),

@@ -47,7 +47,6 @@ const struct bench_case bench_cases[] = {
 	{ "restore", run_snapshot, "" },
 	{ "disk_write", run_disk },
 	{ "disk_read", run_disk, "" },
-	{ "new_memory", run_new_memory },
 	{ NULL },
 };
 

@@ -61,7 +61,6 @@ void run_idle(const void *unused);
 /* With NULL these two write, and otherwise they read. */
 void run_snapshot(const void *restores);
 void run_disk(const void *reads);
-void run_new_memory(const void *unused);
 
 /* Hosts a server, on which another process times short deadlines. */
 struct watcher *watcher_start(struct stage_ctx **ctxp);

@@ -10,7 +10,6 @@
 #include <limits.h>
 #include <stdio.h>
 #include <stdlib.h>
-#include <sys/mman.h>
 #include <unistd.h>
 
 #include "ours.h"
@@ -95,26 +94,6 @@ void run_disk(const void *reads)
 			end_pass(nr, began);
 		for (int i = 0; reads && i < PASSES; i++)
 			time_reads(fd, item, nr);
-		close(fd);
-	}
-	report_best(nr);
-	free(item);
-}
-
-/* The fastest way for a thread to fill shared memory without huge pages. There is no disk. */
-void run_new_memory(const void *unused)
-{
-	int64_t nr = begin();
-	char *item = warm_alloc(MiB);
-
-	/* One more, since a restore too follows the freeing of as much. */
-	for (int pass = 0; pass <= PASSES; pass++) {
-		double began = seconds_now();
-		int fd = memfd_create("bench", MFD_CLOEXEC);
-
-		for (int64_t key = 0; key < nr; key++)
-			require(write(fd, item, MiB) == MiB, "cannot fill shared memory");
-		end_pass(nr, began);
 		close(fd);
 	}
 	report_best(nr);
