@@ -2,8 +2,10 @@
 
 import itertools
 import math
+import operator
 import pickle
 import sys
+import weakref
 
 import numpy as np
 import pytest
@@ -153,3 +155,39 @@ def test_a_generator_may_use_the_map_and_close_it(session, numbers):
         numbers.put_many(items())
     assert raised.value.partial == [(0, 0), (1, 2)]
     assert session.map("numbers").pop(2)[0] == 5
+
+
+def loop_over(m, values):
+    m.put_many(enumerate(values))
+    return map(operator.itemgetter(1), itertools.islice(m.items(), len(values)))
+
+
+def test_a_loop_changes_no_array_that_can_still_be_seen(numbers):
+    values = [np.arange(3) + key for key in range(12)]
+    for hold in (lambda t: t), (lambda t: t[0]), (lambda t: t[0].data), (lambda t: t[0][:]):
+        held = [hold(t) for t in loop_over(numbers, values)]
+        assert [np.ravel(each).tolist() for each in held] == [value.tolist() for value in values]
+    weak = [weakref.ref(t[0]) for t in loop_over(numbers, values)]
+    assert len({*map(id, weak)}) == len(values)
+
+
+def test_a_loop_inherits_nothing_from_the_arrays_that_it_gave(numbers):
+    values = [np.arange(4).reshape([4, (2, 2), (1, 4)][key // 5 % 3]) + key for key in range(20)]
+    changes = [
+        lambda array: array.setflags(write=False),
+        lambda array: array.resize(2, refcheck=False),
+        lambda array: array.__setstate__(np.asfortranarray(array).__reduce__()[2]),
+        lambda array: array.__setstate__(array.astype(np.float64).__reduce__()[2]),
+    ]
+    for change in changes:
+        for t, value in zip(loop_over(numbers, values), values, strict=True):
+            np.testing.assert_array_equal(t[0], value, strict=True)
+            assert t[0].flags.writeable
+            change(t[0])
+
+
+def test_a_loop_keeps_no_pool_memory(numbers):
+    for t in loop_over(numbers, [np.zeros(size, np.int64) for size in (1, 1, 1, 9999, 1, 9999)]):
+        array = weakref.ref(t[0]) if t[0].size > 1 else None
+        del t
+        assert not array or array() is None

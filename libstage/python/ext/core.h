@@ -354,9 +354,12 @@ void result_ended(struct result *result, enum ending ending);
 void results_give_back(struct context *context);
 /* Hands the tuple over, as a pair of @key and its values. None stands for its own key. */
 PyObject *result_keep_as(struct result *self, PyObject *key);
-/* The same pair for a popped @tuple of all fields, with no Result. Takes it over, even if it fails.
+/*
+ * The same pair for a small popped @tuple of all fields, with no Result. Takes it over, even if it
+ * fails. *@spare is NULL or the values of an earlier call, which are refilled or replaced.
  */
-PyObject *item_of_whole(struct handle *handle, struct stage_tuple *tuple, PyObject *key);
+PyObject *item_of_whole(struct handle *handle, struct stage_tuple *tuple, PyObject *key,
+			PyObject **spare);
 int handle_set_kept(struct handle *handle, PyObject *results, void *unused);
 int handle_set_popped(struct handle *handle, PyObject *results, void *unused);
 
@@ -458,8 +461,8 @@ bool usual_init(void);
 /* Begins a request with no options. False, with nothing raised, unless @key is None or an int64. */
 bool request_of_usual_key(struct request *request, struct handle *handle, PyObject *key);
 PyObject *handle_put_usual(struct handle *handle, PyObject *const *args, Py_ssize_t nr);
-/* Gives a pair of the key and the values. */
-PyObject *pop_item_usual(struct handle *handle, PyObject *key, PyObject *options);
+/* Gives a pair of the key and the values. @spare is that of item_of_whole(). */
+PyObject *pop_item_usual(struct handle *handle, PyObject *key, PyObject *options, PyObject **spare);
 PyObject *handle_read_usual(struct handle *handle, PyObject *const *args, Py_ssize_t nr);
 PyObject *handle_pop_batch_usual(struct handle *handle, PyObject *const *args, Py_ssize_t nr);
 PyObject *context_empty_usual(struct context *context, PyObject *const *args, Py_ssize_t nr);

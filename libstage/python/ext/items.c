@@ -12,6 +12,9 @@ struct items {
 	bool ended;
 	PyObject *handle, *undrained;
 	PyObject *opened; /* it outlasts @handle, since it knows on which thread to close that */
+	/* The values of the last two small items, since a loop still holds the last. */
+	PyObject *given[2];
+	unsigned int turn;
 };
 
 static PyObject *read_item(struct items *self, PyObject *key)
@@ -22,7 +25,8 @@ static PyObject *read_item(struct items *self, PyObject *key)
 	    PyDict_Size(self->undrained))
 		return PyObject_CallMethod((PyObject *)self, "_read", "O", key);
 	Py_INCREF(handle);
-	item = pop_item_usual((struct handle *)handle, key, self->options);
+	item = pop_item_usual((struct handle *)handle, key, self->options,
+			      &self->given[self->turn++ % 2]);
 	Py_DECREF(handle);
 	if (item != Py_None)
 		return item;
@@ -105,6 +109,8 @@ static void items_dealloc(struct items *self)
 	Py_XDECREF(self->handle);
 	Py_XDECREF(self->undrained);
 	Py_XDECREF(self->opened);
+	Py_XDECREF(self->given[0]);
+	Py_XDECREF(self->given[1]);
 	PyObject_GC_Del(self);
 	Py_DECREF((PyObject *)type);
 }

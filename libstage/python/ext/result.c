@@ -1,5 +1,5 @@
 /* Result: what a read gives, and the owner of its tuple or lease. */
-#include "core.h"
+#include "arrays/arrays.h"
 
 #include <structmember.h>
 
@@ -234,18 +234,39 @@ static PyObject *item_new(PyObject *key, int64_t number, PyObject *tensors)
 	return item;
 }
 
-PyObject *item_of_whole(struct handle *handle, struct stage_tuple *tuple, PyObject *key)
+/* As zip() reuses its tuple: whether the caller has let go of @values, and they now hold @tuple. */
+static bool refill(PyObject *values, const struct handle *handle, const struct stage_tuple *tuple)
 {
-	PyObject *tensors = PyType_GenericAlloc(handle->tuple_type, tuple->nr_tensors), *item;
+	if (!values || Py_REFCNT(values) != 1 || Py_TYPE(values) != handle->tuple_type)
+		return false;
+	for (uint32_t i = 0; i < tuple->nr_tensors; i++)
+		if (!array_refill(PyTuple_GetItem(values, i), &tuple->tensors[i]))
+			return false;
+	return true;
+}
+
+PyObject *item_of_whole(struct handle *handle, struct stage_tuple *tuple, PyObject *key,
+			PyObject **spare)
+{
+	PyObject *old = NULL, *values, *item;
 	bool any_raw;
 
-	fill_tensors(&tensors, handle->context, tuple, &any_raw);
-	item = tensors ? item_new(key, tuple->key, tensors) : NULL;
-	Py_XDECREF(tensors);
+	if (!refill(*spare, handle, tuple)) {
+		values = PyType_GenericAlloc(handle->tuple_type, tuple->nr_tensors);
+
+		fill_tensors(&values, handle->context, tuple, &any_raw);
+		old = *spare;
+		*spare = values;
+	}
+	/* An allocation can run the collector, and so another step of this iterator. */
+	values = Py_XNewRef(*spare);
+	item = values ? item_new(key, tuple->key, values) : NULL;
+	Py_XDECREF(values);
 	/* The server is in this process, so this does not wait. */
 	if (!item && !handle_closed(handle))
 		stage_return(handle->map, tuple);
 	stage_tuple_release(tuple);
+	Py_XDECREF(old);
 	return item;
 }
 

@@ -140,7 +140,7 @@ static bool parse_read(struct request *request, struct handle *handle, PyObject 
 	       request_of_usual_key(request, handle, key) && parse_options(options, &request->opts);
 }
 
-PyObject *pop_item_usual(struct handle *handle, PyObject *key, PyObject *options)
+PyObject *pop_item_usual(struct handle *handle, PyObject *key, PyObject *options, PyObject **spare)
 {
 	struct stage_tuple *tuple;
 	struct request request;
@@ -150,7 +150,7 @@ PyObject *pop_item_usual(struct handle *handle, PyObject *key, PyObject *options
 		return declined();
 	tuple = pop_at_once(&request);
 	if (tuple)
-		return item_of_whole(handle, tuple, key);
+		return item_of_whole(handle, tuple, key, spare);
 	result = run_read(&request, STAGE_OP_POP);
 	item = result ? result_keep_as((struct result *)result, key) : NULL;
 	Py_XDECREF(result);

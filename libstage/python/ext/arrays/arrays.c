@@ -103,3 +103,20 @@ PyMethodDef array_functions[] = {
 	{ "use_dtype", use_dtype, METH_VARARGS },
 	{},
 };
+
+bool array_refill(PyObject *object, const struct stage_tensor *tensor)
+{
+	const int as_new = ARRAY_CONTIGUOUS | ARRAY_OWNS_DATA | ARRAY_ALIGNED | ARRAY_WRITEABLE;
+	struct array *array = (struct array *)object;
+
+	if (Py_TYPE(object) != array_type || Py_REFCNT(object) != 1 || array->weak_references ||
+	    (array->flags & as_new) != as_new || array->descr != dtype_table[tensor->dtype].descr ||
+	    array->ndim != (int)tensor->ndim || tensor->flags || tensor->buf)
+		return false;
+	for (int i = 0; i < array->ndim; i++)
+		if (array->shape[i] != tensor->shape[i])
+			return false;
+	if (tensor->nbytes)
+		memcpy(array->data, tensor->data, tensor->nbytes);
+	return true;
+}

@@ -7,6 +7,8 @@
 #include "../core.h"
 
 #define ARRAY_CONTIGUOUS 0x0001
+#define ARRAY_OWNS_DATA	 0x0004
+#define ARRAY_ALIGNED	 0x0100
 #define ARRAY_WRITEABLE	 0x0400
 
 /* The start of a PyArrayObject. */
@@ -37,6 +39,9 @@ extern PyTypeObject *array_type;
 bool array_has_dtype(const struct array *array, uint32_t dtype);
 /* Makes an array with memory of its own, which is not cleared. */
 struct array *array_new(uint32_t dtype, unsigned int ndim, const int64_t *shape);
+/* Copies a small @tensor into @array, if nobody else can see that and it is as a new one would be.
+ */
+bool array_refill(PyObject *array, const struct stage_tensor *tensor);
 /* Makes a view of memory that @owner keeps. @strides are in bytes, or NULL for row-major. */
 PyObject *array_strided(uint32_t dtype, unsigned int ndim, const int64_t *shape,
 			const int64_t *strides, void *data, PyObject *owner, bool readonly);
