@@ -133,11 +133,17 @@ def test_put_many_tells_what_its_earlier_windows_stored(anywhere):
         yield from zip(range(300), itertools.repeat(1))
         raise error
 
-    for error in ValueError("from the iterator"), KeyboardInterrupt():
-        m.clear()
-        with pytest.raises(type(error)) as raised:
-            m.put_many(items(error))
-        assert raised.value.partial == [(key, key) for key in range(300)]
+    every = [(key, key) for key in range(300)]
+    with pytest.raises(KeyboardInterrupt) as raised:
+        m.put_many(items(KeyboardInterrupt()))
+    # Ctrl-C waits only a moment for the last window, and withdraws what has not begun.
+    partial = raised.value.partial
+    assert partial == every[: len(partial)]
+    assert 256 <= len(partial) <= m.size() <= len(partial) + len(raised.value.unanswered)
+    m.clear()
+    with pytest.raises(ValueError, match="from the iterator") as raised:
+        m.put_many(items(ValueError("from the iterator")))
+    assert raised.value.partial == every
     with pytest.raises(libstage.AlreadyExists) as raised:
         m.put_many([(key, 1) for key in range(500, 298, -1)])
     assert raised.value.partial == list(enumerate(range(500, 299, -1)))
