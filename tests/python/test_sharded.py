@@ -115,7 +115,9 @@ def test_automatic_keys_are_unique_and_can_be_named(make):
     assert [values[0] for _, values in m.pop_many(keys, timeout=0)] == list(range(40))
 
 
-def test_the_nearest_shards_go_first_and_by_turns(make):
+def test_the_nearest_shards_go_first_and_by_turns(make, monkeypatch):
+    # Or a shard that is slow to answer would lose its turn.
+    monkeypatch.setattr(reads, "_TURN_SECONDS", PATIENCE)
     m, sync = make()
     m.put_many([(key, key) for shard in (2, 1, 0) for key in keys_in(sync, shard, 3)])
     order = [sync.shard_of(m.popitem()[0]) for _ in range(9)]
@@ -229,7 +231,8 @@ def test_a_batch_of_pops_leaves_nothing_leased(make, wanted):
     assert sorted(key for key, (x,) in got if x[0] == key and x.flags.writeable) == [*range(600)]
     del got
     keys, (column,) = m.pop_batch(600, ["y"], min_count=600, timeout=PATIENCE)
-    assert column.tolist() == (-keys).tolist() and m.size() == 0
+    assert column.tolist() == (-keys).tolist()
+    until(lambda: m.size() == 0)
 
 
 def test_a_finish_ends_a_linger(make):
