@@ -258,6 +258,7 @@ def test_a_cancelled_read_takes_nothing(sessions):
             await asyncio.wait(tasks)
             got += [(await m.popitem(timeout=PATIENCE))[0] for _ in range(6 - len(got))]
             assert sorted(got) == list(range(6))
+            await asyncio.to_thread(until, lambda: sync.size() == 0)
 
     asyncio.run(main())
 
