@@ -26,6 +26,7 @@ static const char *state_name(uint32_t state)
 		[STAGE_KEY_INCOMPLETE] = "incomplete", [STAGE_KEY_COPYING] = "copying",
 		[STAGE_KEY_READY] = "ready",	       [STAGE_KEY_LEASED] = "leased",
 		[STAGE_KEY_DELAYED] = "delayed",       [STAGE_KEY_DEAD] = "dead",
+		[STAGE_KEY_TAKEN] = "taken",
 	};
 
 	return state && state < ARRAY_SIZE(names) ? names[state] : "?";

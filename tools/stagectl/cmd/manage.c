@@ -46,10 +46,12 @@ static int rm(char **operands)
 
 	if (status)
 		return status;
-	for (; *operands; operands++)
-		status =
-			check(containers ? stage_container_remove(ctx, *operands) : stage_map_remove(ctx, *operands)) ?:
-				status;
+	for (; *operands; operands++) {
+		int ret = containers ? stage_container_remove(ctx, *operands) :
+				       stage_map_remove(ctx, *operands);
+
+		status = check(ret) ?: status;
+	}
 	return status;
 }
 
