@@ -40,7 +40,8 @@ static inline void fetch_to_write(const void *addr)
  * in turn. So a side that sees fewer new entries than this asks for all that it will touch at once.
  */
 #define FEW_ENTRIES 4
-/* The smallest batch that the scheduling rules apply to. For fewer requests, latency matters more.
+/*
+ * The smallest batch that the scheduling rules apply to. For fewer requests, latency matters more.
  */
 #define MIN_BATCH 32
 

@@ -222,7 +222,8 @@ bool peer_is_same_user(const struct peer *peer)
 {
 	if (peer->uid != geteuid())
 		return false;
-	/* One uid stands for all the users that our user namespace does not map, if there are any.
+	/*
+	 * One uid stands for all the users that our user namespace does not map, if there are any.
 	 */
 	if (peer->uid != read_number("/proc/sys/kernel/overflowuid", 0, 65534) ||
 	    read_number("/proc/self/uid_map", 2, 0) == UINT32_MAX)

@@ -273,7 +273,8 @@ void server_hang_up(struct conn *conn, bool orderly)
 	}
 	server_lock(server);
 	conn_close(conn, orderly);
-	/* The caller frees its rings next, which would drop the results that are yet to be undone.
+	/*
+	 * The caller frees its rings next, which would drop the results that are yet to be undone.
 	 */
 	while (chore_is_due(&conn->closing)) {
 		server_unlock(server);

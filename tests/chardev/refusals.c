@@ -168,7 +168,8 @@ TEST_F(refusals, a_bad_cancel_leaves_its_target_to_a_good_one)
 	EXPECT_NEXT(PORT, 2, 1);
 }
 
-/* A payload of this size goes through the pool, so the server sees a record that the device made.
+/*
+ * A payload of this size goes through the pool, so the server sees a record that the device made.
  */
 TEST_F(refusals, bad_puts_of_pool_size)
 {

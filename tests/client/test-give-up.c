@@ -283,7 +283,8 @@ TEST_F(undo, tuples_in_hand_are_returned_in_any_order)
 	EXPECT_KEYS(map, 5, 4, 3, 2, 1);
 }
 
-/* A stopped process stands for one that is still freeing its memory: it lives, and reads nothing.
+/*
+ * A stopped process stands for one that is still freeing its memory: it lives, and reads nothing.
  */
 TEST_F(undo, a_waiter_that_is_killed_takes_nothing)
 {

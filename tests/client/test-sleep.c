@@ -9,7 +9,8 @@
 
 RIG_FIXTURE(sleep, .flags = STAGE_OPEN_NO_SPIN);
 
-/* A thread that has waited in the library, and then waits for a byte in a system call of its own.
+/*
+ * A thread that has waited in the library, and then waits for a byte in a system call of its own.
  */
 struct bystander {
 	pthread_t thread;
@@ -96,7 +97,8 @@ TEST_F(sleep, a_thread_that_is_stuck_in_the_kernel_holds_up_no_other)
 	struct bystander bystander = { .map = NUMBERS(self->rig.ctx, "m"), .stuck = true };
 
 	bystander_start(_metadata, &bystander);
-	/* With the rig's long grace, only the server's doorbell can end these before the case does.
+	/*
+	 * With the rig's long grace, only the server's doorbell can end these before the case does.
 	 */
 	EXPECT_EQ(-ETIMEDOUT, sleep_in_library(bystander.map));
 	EXPECT_EQ(-ETIMEDOUT, sleep_in_library(bystander.map));

@@ -1,5 +1,7 @@
-/* Links over Soft-RoCE, for test-rdma.sh. Its guest has rxe0 and rxe1, which cannot reach each
- * other. */
+/*
+ * Links over Soft-RoCE, for test-rdma.sh. Its guest has rxe0 and rxe1, which cannot reach each
+ * other.
+ */
 #include <dlfcn.h>
 #include <stdio.h>
 #include <stdlib.h>

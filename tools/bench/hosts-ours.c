@@ -110,8 +110,10 @@ static void send_puts(int sock, uint64_t duration)
 		payload_fill(stage_buf_data(bufs[i]));
 	}
 	end = stage_deadline(duration);
-	/* The map has its own copy of a remote put that has completed, so the buffer can be used
-	 * again. */
+	/*
+	 * The map has its own copy of a remote put that has completed, so the buffer can be used
+	 * again.
+	 */
 	for (uint64_t number = 0; stage_deadline(0) < end; number++) {
 		if (number >= DEPTH)
 			reap(ring);

@@ -1,5 +1,7 @@
-/* Two hosts on one machine: network namespaces, joined by a veth pair, that end with their
- * processes. */
+/*
+ * Two hosts on one machine: network namespaces, joined by a veth pair, that end with their
+ * processes.
+ */
 #pragma once
 
 #include <stdbool.h>

@@ -1,4 +1,5 @@
-/* A stream of 1 MiB payloads from one host to another. Every function ends the process if it fails.
+/*
+ * A stream of 1 MiB payloads from one host to another. Every function ends the process if it fails.
  */
 #pragma once
 

@@ -119,7 +119,8 @@ static void queue_put(struct producer *p, enum set set, int64_t key,
 				STAGE_OPTS(stage_opts, STAGE_FIELDS(p->field))));
 }
 
-/* A batch is decompressed into one pool buffer. Each image is a slice of it, and is never copied.
+/*
+ * A batch is decompressed into one pool buffer. Each image is a slice of it, and is never copied.
  */
 static void queue_images(struct producer *p, enum set set, int64_t first, int64_t nr)
 {
@@ -172,7 +173,8 @@ static void put_set(struct producer *p, enum set set)
 	check(p, stage_finish(p->maps[set]));
 }
 
-/* With a @ready_fd it is the consumer's child. Otherwise it may have been started first, and waits.
+/*
+ * With a @ready_fd it is the consumer's child. Otherwise it may have been started first, and waits.
  */
 __attribute__((noreturn)) static void produce(const char *endpoint, const char *folder,
 					      enum field field, int ready_fd)

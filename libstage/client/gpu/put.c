@@ -103,7 +103,8 @@ int stage_buf_copy(struct stage_buf *buf, struct stage_buf **copyp)
 	return ret;
 }
 
-/* Waits for the stream that the tensor names, or else for those that may have written its buffer.
+/*
+ * Waits for the stream that the tensor names, or else for those that may have written its buffer.
  */
 static int await_tensor(struct client_card *card, const struct stage_tensor *tensor)
 {

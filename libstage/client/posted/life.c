@@ -9,7 +9,8 @@
 #define WINDOW_BYTES (8 << 20)
 /* The window is also at most this part of the pool. */
 #define WINDOW_SHARE 8
-/* An idle handle keeps the buffers of puts that had not started, so those get a far smaller part.
+/*
+ * An idle handle keeps the buffers of puts that had not started, so those get a far smaller part.
  */
 #define UNSTARTED_SHARE 256
 

@@ -60,8 +60,10 @@ void window_note_silence(struct posted *posted);
 
 /* Work under the lock, which has done nothing if it gives -ETIMEDOUT or -EINTR. */
 typedef int window_step_fn(struct posted *posted, const struct stage_opts *opts, const void *arg);
-/* Takes the lock for @step. It goes in slices, since the thread's interrupt check may need the lock
- * too. */
+/*
+ * Takes the lock for @step. It goes in slices, since the thread's interrupt check may need the lock
+ * too.
+ */
 int window_in_slices(struct posted *posted, const struct stage_opts *opts, window_step_fn *step,
 		     const void *arg);
 

@@ -40,8 +40,10 @@ static inline bool opts_are_plain(const struct stage_opts *opts, uint32_t flags)
 		return true;
 	if (unlikely(opts->size != sizeof(*opts) || opts->flags & ~flags))
 		return false;
-		/* By offset and not by name, so that a member that is added later closes the fast
-		 * path. */
+		/*
+		 * By offset and not by name, so that a member that is added later closes the fast
+		 * path.
+		 */
 #pragma GCC unroll 32
 	for (size_t off = offsetof(struct stage_opts, nr_fields); off < sizeof(*opts);
 	     off += sizeof(word))

@@ -90,7 +90,8 @@ static int copy_args(struct stage_ring *ring, const struct stage_sqe *raw, const
 		     uint64_t max_payload)
 {
 	bool is_batch = raw->opcode == STAGE_OP_PUT_BATCH || raw->opcode == STAGE_OP_RETURN_BATCH;
-	/* Any other opcode that chooses fields has records, so a new one cannot let a reference in.
+	/*
+	 * Any other opcode that chooses fields has records, so a new one cannot let a reference in.
 	 */
 	bool has_records = is_batch || raw->opcode == STAGE_OP_RETURN ||
 			   (raw->fields && !opcode_reads_batch(raw->opcode));
@@ -186,7 +187,8 @@ static size_t flatten_args(const struct stage_ring *ring, const struct stage_cqe
 							  .nbytes = record->nbytes };
 
 		if (dst) {
-			/* The padding is zeroed, since the ring's may hold another client's bytes.
+			/*
+			 * The padding is zeroed, since the ring's may hold another client's bytes.
 			 */
 			struct stage_tensor_record *flat = memset(dst + len, 0, record_size(&head));
 

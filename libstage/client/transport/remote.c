@@ -169,7 +169,8 @@ void net_stop(struct stage_ctx *ctx)
 {
 	if (!ctx->gateway)
 		return;
-	/* First post the results that wait for a GPU: the gateway sends only what is in its rings.
+	/*
+	 * First post the results that wait for a GPU: the gateway sends only what is in its rings.
 	 */
 	server_deliver_backlog(server_of(ctx->conn));
 	ctx->net->stop(ctx->gateway);

@@ -13,7 +13,8 @@
 #include "net/remote/journal.h"
 #include "net/remote/local_pool.h"
 
-/* How messages reach the server. Only connect() is ever called by another thread, the first time.
+/*
+ * How messages reach the server. Only connect() is ever called by another thread, the first time.
  */
 struct route {
 	/* Sets the remote's @way, from the options of stage_open(). */

@@ -194,8 +194,10 @@ void link_receive(struct link *link)
 {
 	uint64_t now = clock_now();
 
-	/* Progress may send payloads, and those must not leave before the frame that announces
-	 * them. */
+	/*
+	 * Progress may send payloads, and those must not leave before the frame that announces
+	 * them.
+	 */
 	send_frame(link);
 	/* Read before timing out, since it may be this process that has not run. */
 	link->sock_ready |= now >= link->last_heard + link->peer_timeout;

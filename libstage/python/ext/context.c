@@ -54,8 +54,10 @@ static PyObject *context_new(PyTypeObject *type, PyObject *args, PyObject *keywo
 	ret = RESTARTING(self, UNLOCKED(self, stage_open(endpoint, &opts, &self->ctx)));
 	if (ret)
 		raise_last(ret);
-	/* Make the first call ring while the server is known to answer, so that no call waits for
-	 * it. */
+	/*
+	 * Make the first call ring while the server is known to answer, so that no call waits for
+	 * it.
+	 */
 	else if (!self->hosts)
 		self->spare_call_rings = call_ring_new(self, NULL, SMALL_RING, opts.deadline);
 	if (PyErr_Occurred())

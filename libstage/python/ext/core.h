@@ -405,7 +405,8 @@ struct stage_sqe *sqe_begin(struct stage_ring *ring, uint64_t tag);
 /* The same for a request on a map, which is to start after the puts that @handle has posted. */
 struct stage_sqe *sqe_begin_on(struct stage_ring *ring, const struct handle *handle, uint64_t tag);
 int queue_put(struct stage_ring *ring, struct request *request, const struct put_tensors *put);
-/* The deadline of a prep that may ask the server for a buffer. Like any wait here, it is a slice.
+/*
+ * The deadline of a prep that may ask the server for a buffer. Like any wait here, it is a slice.
  */
 uint64_t prep_deadline(uint64_t deadline);
 int queue_read(struct stage_ring *ring, int op, struct request *request);

@@ -268,7 +268,8 @@ bool result_end(struct result *result, enum ending ending, bool answer_needed)
 	} else if (!result->handle) {
 		done = true;
 	} else if (ending != END_RETURN && !answer_needed && !handle->context->hosts) {
-		/* Unlike a return, an ack or a nack would wait for a stopped server past the grace.
+		/*
+		 * Unlike a return, an ack or a nack would wait for a stopped server past the grace.
 		 */
 		done = errand_later(result, ending);
 	} else {

@@ -225,7 +225,8 @@ PyObject *tensor_to_python(struct context *context, const struct stage_tensor *t
 		tensor->device_type ? tensor->device_id : -1, shared ? Py_True : Py_False);
 }
 
-/* The class that was last indexed by name. Its names are interned, like those in a program's text.
+/*
+ * The class that was last indexed by name. Its names are interned, like those in a program's text.
  */
 static struct {
 	PyObject *type, *names;

@@ -28,8 +28,10 @@ struct run {
 	uint16_t flags;
 	bool any_key;
 	uint8_t group;
-	/* The map has one field. Where this is a constant, the compiler drops all loops over
-	 * fields. */
+	/*
+	 * The map has one field. Where this is a constant, the compiler drops all loops over
+	 * fields.
+	 */
 	bool one_field;
 	const struct pairing *pairing; /* if a batch of pops is on show for these puts */
 };
@@ -149,7 +151,8 @@ static inline void answer(struct server_ring *ring, const struct stage_cqe *cqe)
 	ring->completed++;
 }
 
-/* Writes the records of @fields to @ring's CQ, and fills in @cqe. False without @spare bytes more.
+/*
+ * Writes the records of @fields to @ring's CQ, and fills in @cqe. False without @spare bytes more.
  */
 static __hot_inline bool copy_values(struct server_ring *ring, uint64_t fields,
 				     struct map_value *const *values, bool popped, uint32_t spare,

@@ -23,7 +23,8 @@ int op_finish(struct request *req, const struct stage_sqe *sqe)
 {
 	struct named_map *named = req->handle->named;
 
-	/* The end of a stream admits all parked puts, and the engine sees only one row of a batch.
+	/*
+	 * The end of a stream admits all parked puts, and the engine sees only one row of a batch.
 	 */
 	if (list_empty(&named->put_batches) ||
 	    named->map.finished_writers + 1 != named->map.config.writers)

@@ -130,7 +130,8 @@ static int stat_group(struct request *req, const struct named_map *named, unsign
 	return send_record(req, &stats, sizeof(stats));
 }
 
-/* The cursor's high half is the last map that is done, and its low half the next map's last group.
+/*
+ * The cursor's high half is the last map that is done, and its low half the next map's last group.
  */
 int stat_next_group(struct request *req, struct server *server, uint64_t *cursor)
 {

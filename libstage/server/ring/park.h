@@ -5,7 +5,8 @@
 
 /* Finishes a parked request with @res, as its opcode says. */
 void request_cancel(struct request *req, int res);
-/* Cancels a slice of those listed by the member at @link_offset, newest first. True if that is all.
+/*
+ * Cancels a slice of those listed by the member at @link_offset, newest first. True if that is all.
  */
 bool cancel_slice(struct server *server, struct list *requests, size_t link_offset);
 /* Hangs up on its client, and ends its requests without completions: in a chore, if many. */

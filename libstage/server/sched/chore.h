@@ -1,4 +1,5 @@
-/* Work that did not fit in its slice. The server's thread does it, turn about with its other jobs.
+/*
+ * Work that did not fit in its slice. The server's thread does it, turn about with its other jobs.
  */
 #pragma once
 

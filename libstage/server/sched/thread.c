@@ -1,5 +1,7 @@
-/* The server's own thread: sockets, deadlines, chores and housekeeping, and rings if none else
- * will. */
+/*
+ * The server's own thread: sockets, deadlines, chores and housekeeping, and rings if none else
+ * will.
+ */
 #include <sys/eventfd.h>
 
 #include "io/fd.h"

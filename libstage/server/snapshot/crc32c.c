@@ -55,7 +55,8 @@ static inline uint64_t add_word(uint64_t crc, uint64_t word)
 #endif
 
 #ifdef HAS_INSTRUCTION
-/* The instruction takes three cycles, and one can start in each. So three lanes run side by side.
+/*
+ * The instruction takes three cycles, and one can start in each. So three lanes run side by side.
  */
 #define LANE ((size_t)8192)
 /* x to the power of 8 * LANE, modulo the polynomial. */

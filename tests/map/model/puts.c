@@ -338,7 +338,8 @@ void start_put(struct model_map *m, const struct op *op)
  * Reads that do not wait
  */
 
-/* Of each kind of put, which begins its key or not and completes it or not, only the oldest counts.
+/*
+ * Of each kind of put, which begins its key or not and completes it or not, only the oldest counts.
  */
 static struct op *oldest_completing_put(struct model_map *m, const struct op *read)
 {

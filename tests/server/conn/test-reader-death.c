@@ -107,8 +107,10 @@ static void hold_back_server_thread(TH_CASE)
 	closedir(tasks);
 }
 
-/* A host that waits serves other rings, and may find a dead reader's pop before it hears of the
- * death. */
+/*
+ * A host that waits serves other rings, and may find a dead reader's pop before it hears of the
+ * death.
+ */
 TEST(host_does_not_start_a_dead_reader_s_pop)
 {
 	struct stage_tuple *tuple;

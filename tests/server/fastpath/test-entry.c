@@ -1,4 +1,5 @@
-/* What stays on the fast path. A direct call submits nothing, and a ring's request gets no record.
+/*
+ * What stays on the fast path. A direct call submits nothing, and a ring's request gets no record.
  */
 #include "client/ring/ring.h"
 #include "server/ring/ring.h"

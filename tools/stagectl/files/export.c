@@ -104,7 +104,8 @@ static size_t count_items(const struct stage_tensor *tensor)
 	return nr;
 }
 
-/* Raises *@width. NumPy pads strings to it with NULs, and so cannot keep a NUL at the end of one.
+/*
+ * Raises *@width. NumPy pads strings to it with NULs, and so cannot keep a NUL at the end of one.
  */
 static int measure_strings(const char *path, const struct stage_tensor *tensor, size_t *width)
 {

@@ -1,5 +1,7 @@
-/* From a tuple, or a batch of them, to files, all of which are written before any replaces an old
- * one. */
+/*
+ * From a tuple, or a batch of them, to files, all of which are written before any replaces an old
+ * one.
+ */
 #pragma once
 
 #include "binding.h"

@@ -39,7 +39,8 @@ extern PyTypeObject *array_type;
 bool array_has_dtype(const struct array *array, uint32_t dtype);
 /* Makes an array with memory of its own, which is not cleared. */
 struct array *array_new(uint32_t dtype, unsigned int ndim, const int64_t *shape);
-/* Copies a small @tensor into @array, if nobody else can see that and it is as a new one would be.
+/*
+ * Copies a small @tensor into @array, if nobody else can see that and it is as a new one would be.
  */
 bool array_refill(PyObject *array, const struct stage_tensor *tensor);
 /* Makes a view of memory that @owner keeps. @strides are in bytes, or NULL for row-major. */
@@ -52,7 +53,8 @@ static inline PyObject *array_over(uint32_t dtype, unsigned int ndim, const int6
 	return array_strided(dtype, ndim, shape, NULL, data, owner, readonly);
 }
 
-/* Describes a result of value_as_array(). The shape is copied, since another thread may change it.
+/*
+ * Describes a result of value_as_array(). The shape is copied, since another thread may change it.
  */
 static inline void array_describe(PyObject *object, uint32_t dtype, struct stage_tensor *tensor,
 				  int64_t *shape)

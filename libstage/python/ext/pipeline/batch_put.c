@@ -7,7 +7,8 @@ struct put_columns {
 	Py_buffer keys; /* blank if the map picks them */
 	bool names_device;
 	struct stage_column columns[STAGE_MAX_FIELDS];
-	/* For each column, its tensors and then their shapes. Each holds a reference to its buffer.
+	/*
+	 * For each column, its tensors and then their shapes. Each holds a reference to its buffer.
 	 */
 	struct stage_tensor *tensors[STAGE_MAX_FIELDS];
 	size_t nr_tensors[STAGE_MAX_FIELDS];
