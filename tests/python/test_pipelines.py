@@ -310,3 +310,4 @@ def test_entries_name_what_each_key_has_and_who_holds_it(s):
     assert (first["groups"], first["pid"]) == (("score", "train"), 0)
     assert (second["state"], second["deliveries"]) == ("leased", 1)
     assert second["pid"] == os.getpid() or second["host"]
+    assert m.group("score").entries()[1]["state"] == "taken"

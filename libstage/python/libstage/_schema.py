@@ -24,7 +24,9 @@ Shapes: TypeAlias = Sequence[Sequence[int | None] | None] | None
 Groups: TypeAlias = Mapping[str, Indices] | None
 
 # enum stage_key_state
-_KEY_STATES = dict(enumerate(["incomplete", "copying", "ready", "leased", "delayed", "dead"], 1))
+_KEY_STATES = dict(
+    enumerate(["incomplete", "copying", "ready", "leased", "delayed", "dead", "taken"], 1)
+)
 
 _MOST_CHOICES = 256  # that a schema remembers
 _PLAIN_READ = ReadParams(), None
