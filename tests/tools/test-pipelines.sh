@@ -40,7 +40,7 @@ test_groups_and_an_ack_that_adds() {
 	stagectl lease m --group score x=in --run 'echo $STAGE_KEY $STAGE_DELIVERIES $(cat in) >new' --add y=new
 	expect 0 '^m +score +0 +0 +0 +0 +1 +0$' stat
 	assert_output '^m +train +0 +1 +0 +0 +0 +0$'
-	expect 0 '^ *7 +taken +x, y .* train +-$' keys m --group score
+	expect 0 '^ *7 +taken +y, x .* train +-$' keys m --group score
 	expect 2 'also takes y' popitem m --group train x=out
 	expect 0 '^7$' popitem m --group train x=out y=rest
 	assert_eq '7 2 payload' "$(cat rest)"
