@@ -207,7 +207,7 @@ static __cold void release_inherited(struct stage_buf *buf)
 	leave_hand(buf);
 	if (hand->state == HAND_COPIED)
 		pages_release(hand, buf);
-	else if (buf->bequeathed)
+	else if (buf->bequeathed && hand->holders.base)
 		add_fetch((uint32_t *)hand->holders.base + buf->ref, -1);
 	hands_unlock();
 	free_struct(buf);

@@ -396,7 +396,7 @@ TEST(a_child_keeps_its_buffer_when_its_host_has_closed)
 
 	ASSERT_OK(stage_open(NULL, NULL, &ctx));
 	buf = painted_buf(_metadata, ctx, MIB, 1);
-	other = painted_buf(_metadata, ctx, MIB, 2);
+	other = painted_buf(_metadata, ctx, 16 * MIB, 2);
 	stage_close(ctx);
 	pid = child_fork(_metadata);
 	if (!pid) {
@@ -409,6 +409,41 @@ TEST(a_child_keeps_its_buffer_when_its_host_has_closed)
 	child_wait(_metadata, pid);
 	stage_buf_release(other);
 	WAIT_UNTIL(!count_mappings(_metadata, getpid(), "memfd:libstage"));
+}
+
+TEST(a_fork_costs_a_closed_host_with_little_in_hand_no_descriptor)
+{
+	atomic_int *step = SHARED(atomic_int);
+	struct stage_buf *bufs[2];
+	struct stage_ctx *ctx;
+	unsigned int fds;
+	pid_t pid;
+
+	ASSERT_OK(stage_open(NULL, NULL, &ctx));
+	for (int i = 0; i < 2; i++)
+		bufs[i] = painted_buf(_metadata, ctx, MIB, i + 1);
+	/* This leaves the buffers marked as inherited, by a child that has gone. */
+	pid = child_fork(_metadata);
+	if (!pid)
+		child_exit();
+	child_wait(_metadata, pid);
+	stage_close(ctx);
+
+	fds = count_fds(_metadata, getpid());
+	pid = child_fork(_metadata);
+	if (!pid) {
+		await_step(step, 1);
+		EXPECT_TRUE(is_painted(stage_buf_data(bufs[0]), MIB, 1));
+		stage_buf_release(bufs[1]);
+		child_exit();
+	}
+	EXPECT_EQ(fds, count_fds(_metadata, getpid()));
+	stage_buf_release(bufs[0]);
+	*step = 1;
+	child_wait(_metadata, pid);
+	EXPECT_TRUE(is_painted(stage_buf_data(bufs[1]), MIB, 2));
+	stage_buf_release(bufs[1]);
+	EXPECT_EQ(0, count_mappings(_metadata, getpid(), "memfd:libstage"));
 }
 
 TEST_F(life, a_child_does_not_wait_for_what_it_inherited)

@@ -36,8 +36,7 @@ void hand_close(struct stage_ctx *ctx)
 	nr = load_relaxed(&hand->unlisted);
 	/* A proxy has a reference to its host, whose pool it uses. */
 	can_detach = hand->base && !nr && load_acquire(&ctx->refs) == 1;
-	for_each_in_hand(buf, hand)
-	{
+	for_each_in_hand(buf, hand) {
 		nr++;
 		/* Device memory is the server's for as long as it is used. */
 		can_detach &= !buf->on_device;

@@ -8,6 +8,9 @@
 #include "client/buf.h"
 #include "io/heir.h"
 
+/* A closed context with less than this in hand gets no heir, which would cost a descriptor. */
+#define WORTH_AN_HEIR (16 << 20)
+
 void hand_prune_heirs(struct hand *hand, bool all)
 {
 	struct heir *heir, *next;
@@ -38,7 +41,9 @@ static void keep_for_good(struct hand *hand)
 {
 	struct stage_buf *buf;
 
-	for_each_in_hand(buf, hand) if (buf_is_heritable(buf)) add_fetch(&buf->refs, 1);
+	for_each_in_hand(buf, hand)
+		if (buf_is_heritable(buf))
+			add_fetch(&buf->refs, 1);
 }
 
 static void make_heir(struct stage_ctx *ctx)
@@ -46,10 +51,18 @@ static void make_heir(struct stage_ctx *ctx)
 	struct hand *hand = &ctx->hand;
 	struct stage_buf *buf;
 	uint32_t nr_refs = 0;
+	uint64_t bytes = 0;
 	struct heir *heir;
 
-	for_each_in_hand(buf, hand) if (buf_is_heritable(buf)) nr_refs = buf->ref + 1;
-	if (!nr_refs)
+	for_each_in_hand(buf, hand) {
+		if (!buf_is_heritable(buf))
+			continue;
+		nr_refs = buf->ref + 1;
+		bytes += buf->size;
+	}
+	/* Its pages are then all freed together, with their last mapping. */
+	hand->shared_for_good |= hand->state == HAND_KEPT && bytes < WORTH_AN_HEIR;
+	if (!nr_refs || hand->shared_for_good)
 		return;
 	heir = malloc(sizeof(*heir));
 	if (!heir || heir_create(heir, nr_refs, &hand->next_holders)) {
@@ -57,8 +70,7 @@ static void make_heir(struct stage_ctx *ctx)
 		keep_for_good(hand);
 		return;
 	}
-	for_each_in_hand(buf, hand)
-	{
+	for_each_in_hand(buf, hand) {
 		if (!buf_is_heritable(buf) || buf->ref >= nr_refs)
 			continue;
 		((uint32_t *)hand->next_holders.base)[buf->ref] = 1;
@@ -74,8 +86,9 @@ static void count_holder(struct hand *hand, int change)
 {
 	struct stage_buf *buf;
 
-	for_each_in_hand(buf, hand) if (buf->bequeathed && !buf->deferred)
-		add_fetch((uint32_t *)hand->holders.base + buf->ref, change);
+	for_each_in_hand(buf, hand)
+		if (buf->bequeathed && !buf->deferred)
+			add_fetch((uint32_t *)hand->holders.base + buf->ref, change);
 }
 
 static void before_fork(void)

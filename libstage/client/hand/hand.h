@@ -45,6 +45,7 @@ struct hand {
 	enum hand_state state;
 	bool closed;	      /* each buffer now counts in the context's refs */
 	bool heir_unreported; /* the server will not keep what some heir holds */
+	bool shared_for_good; /* a child has its pages, and no heir says for how long */
 	struct list heirs;
 	struct stage_buf *deferred; /* released here, but held by an heir */
 	struct shm next_holders;    /* during a fork, the counts of the new heir */

@@ -59,13 +59,13 @@ bool pages_find(struct hand *hand)
 	const struct stage_buf *buf;
 	struct page_run *runs;
 
-	for_each_in_hand(buf, hand) nr++;
+	for_each_in_hand(buf, hand)
+		nr++;
 	runs = calloc(nr + 1, sizeof(*runs));
 	if (!runs)
 		return false;
 	nr = 0;
-	for_each_in_hand(buf, hand)
-	{
+	for_each_in_hand(buf, hand) {
 		size_t offset = (uintptr_t)buf->data - (uintptr_t)hand->base;
 
 		if (!buf->on_device)
@@ -219,10 +219,10 @@ static int locate(const void *address, const void *item)
 void pages_release(struct hand *hand, const struct stage_buf *buf)
 {
 	struct page_run *run = bsearch(buf->data, hand->runs, hand->nr_runs, sizeof(*run), locate);
+	bool removes = hand->state == HAND_KEPT && !hand->shared_for_good;
 
 	if (!--run->buffers)
-		madvise(run->start, run->end - run->start,
-			hand->state == HAND_KEPT ? MADV_REMOVE : MADV_DONTNEED);
+		madvise(run->start, run->end - run->start, removes ? MADV_REMOVE : MADV_DONTNEED);
 }
 
 void pages_unmap(struct hand *hand)
