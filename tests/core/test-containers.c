@@ -106,6 +106,33 @@ TEST(rank_queue_changes_few_nodes_in_one_call)
 	}
 }
 
+TEST(rank_queue_drains_in_order_after_any_nodes_have_left)
+{
+	static struct rank_node nodes[MANY_NODES];
+	struct rank_queue queue = { 0 };
+	struct dice dice = dice_new();
+	int64_t rank = INT64_MIN;
+	int left = MANY_NODES;
+
+	for (int i = 0; i < MANY_NODES; i++)
+		rank_queue_add(&queue, &nodes[i], roll(&dice, MANY_NODES));
+	for (int i = 0; i < MANY_NODES; i++) {
+		if (one_in(&dice, 4))
+			continue;
+		rank_queue_del(&queue, &nodes[i]);
+		if (one_in(&dice, 2))
+			rank_queue_add(&queue, &nodes[i], roll(&dice, MANY_NODES));
+		else
+			left--;
+	}
+	for (struct rank_node *first; (first = rank_queue_first(&queue)); left--) {
+		ASSERT_LE(rank, first->rank);
+		rank = first->rank;
+		rank_queue_del(&queue, first);
+	}
+	EXPECT_EQ(0, left);
+}
+
 static void count_node(struct hash_node *node, void *count)
 {
 	*(size_t *)count += *node->pprev == node;

@@ -2,6 +2,9 @@
  */
 #include "core/containers/rank_queue.h"
 
+/* Longer chains make the heap smaller, and an addition slower. */
+#define CHAIN_NODES 32
+
 enum {
 	LEFT,
 	RIGHT
@@ -67,11 +70,25 @@ static struct rank_node *leaf_beside(struct rank_node *node, int side)
 	return node;
 }
 
-void rank_heap_add(struct rank_queue *queue, struct rank_node *node, int64_t rank)
+/* Gives @node's place in the heap to @heir, and moves that to where its rank belongs. */
+static void replace(struct rank_queue *queue, struct rank_node *node, struct rank_node *heir)
+{
+	*link_to(queue, node) = heir;
+	heir->parent = node->parent;
+	adopt(heir, LEFT, node->child[LEFT]);
+	adopt(heir, RIGHT, node->child[RIGHT]);
+	if (queue->heap_last == node)
+		queue->heap_last = heir;
+	if (heir->rank < node->rank)
+		sift_up(queue, heir);
+	else
+		sift_down(queue, heir);
+}
+
+static void begin_chain(struct rank_queue *queue, struct rank_node *node)
 {
 	struct rank_node *last = queue->heap_last;
 
-	*node = (struct rank_node){ .rank = rank };
 	if (!queue->heap)
 		queue->heap = node;
 	else if (last->parent && side_of(last) == LEFT)
@@ -80,25 +97,53 @@ void rank_heap_add(struct rank_queue *queue, struct rank_node *node, int64_t ran
 		adopt(leaf_beside(last, RIGHT), LEFT, node);
 	queue->heap_last = node;
 	sift_up(queue, node);
+	queue->chain = node;
+	queue->chain_room = CHAIN_NODES - 1;
 }
 
-/* The last node takes the place of @node. */
+static void link_after(struct rank_node *prev, struct rank_node *node, struct rank_node *next)
+{
+	prev->next = node;
+	node->parent = node;
+	node->prev = prev;
+	node->next = next;
+	if (next)
+		next->prev = node;
+}
+
+void rank_heap_add(struct rank_queue *queue, struct rank_node *node, int64_t rank)
+{
+	struct rank_node *at = queue->chain;
+
+	*node = (struct rank_node){ .rank = rank };
+	if (!at || !queue->chain_room) {
+		begin_chain(queue, node);
+		return;
+	}
+	queue->chain_room--;
+	if (rank < at->rank) {
+		replace(queue, at, node);
+		link_after(node, at, at->next);
+		queue->chain = node;
+		return;
+	}
+	while (at->next && at->next->rank <= rank)
+		at = at->next;
+	link_after(at, node, at->next);
+}
+
+/* The next node of its chain takes the place of @node, or else the heap's last. */
 void rank_heap_del(struct rank_queue *queue, struct rank_node *node)
 {
-	struct rank_node *last = queue->heap_last;
+	struct rank_node *heir = node->next;
 
-	queue->heap_last = leaf_beside(last, LEFT);
-	*link_to(queue, last) = NULL;
-	if (last == node)
-		return;
-	*link_to(queue, node) = last;
-	last->parent = node->parent;
-	adopt(last, LEFT, node->child[LEFT]);
-	adopt(last, RIGHT, node->child[RIGHT]);
-	if (queue->heap_last == node)
-		queue->heap_last = last;
-	if (last->rank < node->rank)
-		sift_up(queue, last);
-	else
-		sift_down(queue, last);
+	if (queue->chain == node)
+		queue->chain = heir;
+	if (!heir) {
+		heir = queue->heap_last;
+		queue->heap_last = leaf_beside(heir, LEFT);
+		*link_to(queue, heir) = NULL;
+	}
+	if (heir != node)
+		replace(queue, node, heir);
 }

@@ -2,20 +2,21 @@
  * An intrusive priority queue, lowest rank first.
  *
  * Keys, arrival numbers and deadlines mostly come in rising order. Those nodes join a sorted run,
- * where every operation is O(1). The others go to a binary heap, where none is over O(log n).
+ * where every operation is O(1). The others are sorted into short chains as they come, while their
+ * neighbours are still in the cache. The first node of each chain is in a binary heap, where no
+ * operation is over O(log n). Any other leaves its chain in O(1).
  */
 #pragma once
 
 #include "core/util.h"
 
 struct rank_node {
+	struct rank_node *next; /* in the run, or in its chain */
 	union {
-		struct {
-			struct rank_node *next, *prev; /* in the run */
-		};
+		struct rank_node *prev;
 		struct rank_node *child[2]; /* in the heap */
 	};
-	struct rank_node *parent; /* the node itself while it is in the run */
+	struct rank_node *parent; /* the node itself unless it is in the heap */
 	int64_t rank;
 };
 
@@ -23,6 +24,8 @@ struct rank_node {
 struct rank_queue {
 	struct rank_node *run_first, *run_last;
 	struct rank_node *heap, *heap_last;
+	struct rank_node *chain; /* the first node of the one that is being filled, or NULL */
+	unsigned int chain_room;
 };
 
 void rank_heap_add(struct rank_queue *queue, struct rank_node *node, int64_t rank);
@@ -48,7 +51,10 @@ static inline void rank_queue_del(struct rank_queue *queue, struct rank_node *no
 		return;
 	}
 	*(node->prev ? &node->prev->next : &queue->run_first) = node->next;
-	*(node->next ? &node->next->prev : &queue->run_last) = node->prev;
+	if (node->next)
+		node->next->prev = node->prev;
+	else if (node == queue->run_last)
+		queue->run_last = node->prev;
 }
 
 /* Either may be NULL. */

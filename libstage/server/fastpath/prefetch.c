@@ -19,21 +19,12 @@ static void fetch_object(const void *object, size_t size)
 
 static void fetch_rank_neighbours(const struct rank_node *node)
 {
-	fetch_object(node->parent, sizeof(*node));
-	fetch_object(node->prev, sizeof(*node));
 	fetch_object(node->next, sizeof(*node));
-}
-
-/* The node that takes this one's place in a heap often moves on by a level. */
-static void fetch_heap_beyond(const struct rank_node *node)
-{
-	if (node->parent == node)
-		return;
-	if (node->parent)
-		fetch_rank_neighbours(node->parent);
-	for (int side = 0; side < 2; side++)
-		if (node->child[side])
-			fetch_rank_neighbours(node->child[side]);
+	fetch_object(node->prev, sizeof(*node));
+	if (node->parent != node) {
+		fetch_object(node->parent, sizeof(*node));
+		fetch_object(node->child[1], sizeof(*node));
+	}
 }
 
 static void fetch_list_neighbours(const struct list *node)
@@ -99,10 +90,7 @@ void prefetch_keys(struct server_ring *ring, const struct map *map)
 	for (uint32_t i = 0; i < nr; i++)
 		if ((entries[i] = map_find_in(buckets[i], keys[i])))
 			fetch_contents(entries[i]);
-	for (uint32_t i = 0; i < nr; i++) {
+	for (uint32_t i = 0; i < nr; i++)
 		if (entries[i] && first_reader(entries[i]))
 			fetch_fellow_waiters(first_reader(entries[i]));
-		else if (entries[i] && entries[i]->state == ENTRY_READY && !map->groups)
-			fetch_heap_beyond(&entries[i]->by_rank);
-	}
 }
