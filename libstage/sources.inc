@@ -434,6 +434,7 @@ LIBSTAGE_SOURCES = \
 	libstage/server/state.h \
 	libstage/server/value.c \
 	libstage/server/value.h \
+	libstage/threads/copy.h \
 	libstage/threads/cpus.c \
 	libstage/threads/cpus.h \
 	libstage/threads/pool.c \

@@ -15,16 +15,15 @@
 #include "core/containers/list.h"
 #include "core/error.h"
 #include "core/per_thread.h"
+#include "threads/copy.h"
 #include "threads/cpus.h"
 #include "threads/thread.h"
 
 /* Several pieces for each thread let the others make up for one that is late or slow. */
 #define PIECES_PER_THREAD 4
 
-/* The least size to copy in parallel. A copy must last much longer than waking a thread. */
-#define PARALLEL_COPY_MIN BIT(21)
-#define COPY_GRAIN	  BIT(19)
-#define CACHE_LINE	  64
+#define COPY_GRAIN BIT(19)
+#define CACHE_LINE 64
 
 struct job {
 	stage_range_fn *fn;
@@ -256,7 +255,19 @@ static void copy_past_caches(char *dst, const char *src, size_t len)
 	memcpy(dst + done, src + done, len - done);
 }
 
-static void copy_range(size_t begin, size_t end, void *arg)
+/*
+ * Given much more than a grain at once, glibc's memcpy() may pass over the string instruction,
+ * which writes whole cache lines without first fetching them.
+ */
+static void copy_range_cached(size_t begin, size_t end, void *arg)
+{
+	const struct copy *copy = arg;
+
+	for (size_t at = begin; at < end; at += COPY_GRAIN)
+		memcpy(copy->dst + at, copy->src + at, min_u64(end - at, COPY_GRAIN));
+}
+
+static void copy_range_uncached(size_t begin, size_t end, void *arg)
 {
 	const struct copy *copy = arg;
 
@@ -273,7 +284,8 @@ static __attribute__((noinline)) void copy_large(struct stage_thread_pool *pool,
 	int idle = limit > 1 ? cpus_idle() : 0;
 
 	limit = stage_set_max_parallelism(idle < limit ? idle + 1 : limit);
-	stage_parallel_for(pool, len, COPY_GRAIN, copy_range, &copy);
+	stage_parallel_for(pool, len, COPY_GRAIN,
+			   len <= CACHED_COPY_MAX ? copy_range_cached : copy_range_uncached, &copy);
 	stage_set_max_parallelism(limit);
 }
 

@@ -253,6 +253,18 @@ TEST_F(buffers, steady_stream_never_asks_the_server)
 	expect_steady_stream(_metadata, self->rig.ctx);
 }
 
+TEST_F(buffers, one_buffer_of_a_cached_copy_is_allocated_ahead)
+{
+	const size_t size = 4 << 20;
+	struct stage_buf *bufs[8];
+
+	for (size_t i = 0; i < sizeof(bufs) / sizeof(bufs[0]); i++)
+		ASSERT_OK(stage_buf_alloc(self->rig.ctx, size, NULL, &bufs[i]));
+	EXPECT_GE(size, pool_stats(_metadata, self->rig.ctx).cached);
+	for (size_t i = 0; i < sizeof(bufs) / sizeof(bufs[0]); i++)
+		stage_buf_release(bufs[i]);
+}
+
 RIG_FIXTURE(without_spinning, .flags = STAGE_OPEN_NO_SPIN);
 
 TEST_F(without_spinning, large_buffers_take_no_more_than_is_in_hand)

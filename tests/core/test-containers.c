@@ -101,7 +101,10 @@ TEST(rank_queue_changes_few_nodes_in_one_call)
 		memcpy(before, nodes, sizeof(nodes));
 		rank_queue_del(&queue, rank_queue_first(&queue));
 		for (int i = 0; i < MANY_NODES; i++)
-			changed += memcmp(&before[i], &nodes[i], sizeof(*nodes)) != 0;
+			changed += before[i].next != nodes[i].next ||
+				   before[i].parent != nodes[i].parent ||
+				   before[i].child[0] != nodes[i].child[0] ||
+				   before[i].child[1] != nodes[i].child[1];
 		ASSERT_GE(3 * log2_u64(MANY_NODES), changed);
 	}
 }

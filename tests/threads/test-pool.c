@@ -283,7 +283,9 @@ TEST_F(pool, ranges_cover_each_item_once)
 
 TEST_F(pool, copies_exactly_the_bytes_asked_for)
 {
-	static const size_t lens[] = { 0, 1, (2 << 20) - 1, 2 << 20, (9 << 20) + 13 };
+	static const size_t lens[] = {
+		0, 1, (2 << 20) - 1, 2 << 20, (3 << 20) + 13, (9 << 20) + 13
+	};
 	static unsigned char src[10 << 20], dst[10 << 20];
 
 	for (size_t i = 0; i < sizeof(src); i++)

@@ -97,7 +97,7 @@ STAGE_API void stage_parallel_for(struct stage_thread_pool *pool, size_t count, 
  * @src: Where from.
  * @len: How many bytes.
  *
- * On x86-64 a copy of that size bypasses the caches, since its reader is usually another CPU.
+ * On x86-64 a copy of over 4 MiB bypasses the caches, which it would leave before it is read.
  */
 STAGE_API void stage_parallel_memcpy(struct stage_thread_pool *pool, void *dst, const void *src,
 				     size_t len);

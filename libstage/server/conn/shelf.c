@@ -6,6 +6,7 @@
  */
 #include "server/conn/shelf.h"
 #include "server/conn/refs.h"
+#include "threads/copy.h"
 
 #define SHELF_BYTES (16 << 20)
 #define MIN_DEPTH   4 /* that even the largest buffers may reach */
@@ -79,6 +80,14 @@ bool shelves_may_stock(const struct server *server, uint64_t size)
 	return size < LARGE_BYTES || !server->spin.disabled;
 }
 
+static uint64_t greatest_depth(uint64_t size)
+{
+	/* A buffer of such a size would leave the cache while it waited behind others. */
+	if (size >= PARALLEL_COPY_MIN && size <= CACHED_COPY_MAX)
+		return 1;
+	return min_u64(max_u64(SHELF_BYTES / size, MIN_DEPTH), STAGE_SHELF_SLOTS);
+}
+
 void shelves_note_miss(struct conn *conn, uint64_t size)
 {
 	struct shelf *shelf;
@@ -89,11 +98,8 @@ void shelves_note_miss(struct conn *conn, uint64_t size)
 	while (index < STAGE_NR_SHELVES && conn->shelves[index].size != size)
 		index++;
 	if (index < STAGE_NR_SHELVES) {
-		uint64_t deepest =
-			min_u64(max_u64(SHELF_BYTES / size, MIN_DEPTH), STAGE_SHELF_SLOTS);
-
 		shelf = &conn->shelves[index];
-		shelf->depth = min_u64(shelf->depth * 2 ?: 1, deepest);
+		shelf->depth = min_u64(shelf->depth * 2 ?: 1, greatest_depth(size));
 		shelf->idle_head = shelf->tail - STAGE_SHELF_SLOTS - 1;
 		conn->stocked |= BIT(index);
 	} else {
