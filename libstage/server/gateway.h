@@ -25,10 +25,10 @@ void server_set_waker(struct conn *conn, struct waker *waker);
 void server_report_missing(struct conn *conn);
 
 /*
- * Gives the proxy a reference to a new buffer, and never waits. If it @could_wait, it leaves the
- * memory to a request that does.
+ * Gives the proxy a reference to a new buffer, and never waits. @flags are those of
+ * STAGE_OP_ALLOC. With STAGE_SQE_WAIT, it leaves the memory to a request that is waiting.
  */
-int server_alloc_now(struct conn *conn, uint64_t size, bool could_wait,
+int server_alloc_now(struct conn *conn, uint64_t size, uint16_t flags,
 		     struct stage_buffer_record *record);
 /* Counts the gateway's own memory against the pool's limit, or takes it off. 0 or -ENOMEM. */
 int server_charge(struct conn *conn, int64_t bytes);

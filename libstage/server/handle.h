@@ -8,6 +8,7 @@ struct handle {
 	struct named_map *named;
 	struct conn *conn;
 	uint64_t deaths_reported;
+	uint64_t returns_due; /* if not 0, it has been closed, and lasts only for those */
 	struct list link;
 	struct list requests; /* parked */
 };

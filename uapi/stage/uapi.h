@@ -134,7 +134,11 @@ enum stage_op {
 	 * record. A map that has any other option is refused with -EOPNOTSUPP.
 	 */
 	STAGE_OP_OPEN = 8,
-	/* map. With STAGE_SQE_WATCHED, a watched handle's readers are told of a death. */
+	/*
+	 * map. With STAGE_SQE_WATCHED, a watched handle's readers are told of a death. Under
+	 * STAGE_FEAT_GIVE_UP, value: how many returns through the handle are still to come. It
+	 * lasts until they have.
+	 */
 	STAGE_OP_CLOSE = 9,
 	/* map */
 	STAGE_OP_CLEAR = 10,
@@ -148,7 +152,8 @@ enum stage_op {
 	 * value: bytes, map: a GPU map for its memory -> args: a struct stage_buffer_record and,
 	 * under STAGE_FEAT_GIVE_UP, value: the bytes again. Under that feature @key may be the
 	 * handle of a put that needs the buffer, and a wait then ends once its map refuses all
-	 * puts.
+	 * puts. Under it too, STAGE_SQE_UNDELIVERED asks for host memory for a tuple that is being
+	 * returned, which may pass the pool's limit by an eighth and is never waited for.
 	 */
 	STAGE_OP_ALLOC = 15,
 	/*
@@ -217,7 +222,7 @@ enum stage_op {
 #define STAGE_SQE_CONTAINER (1U << 10) /* REMOVE: the name is a container's */
 /* GET, POP, LEASE: if a tensor's segment is not imported, -EREMOTE and value: its id */
 #define STAGE_SQE_IMPORT_FIRST (1U << 11)
-#define STAGE_SQE_UNDELIVERED  (1U << 12) /* NACK: the lease does not count as a delivery */
+#define STAGE_SQE_UNDELIVERED  (1U << 12) /* NACK: it does not count as a delivery; see ALLOC */
 #define STAGE_SQE_GIVE_UP      (1U << 13) /* CANCEL: also undo the results that are not yet taken */
 #define STAGE_SQE_WITHDRAWN    (1U << 14) /* any: do nothing, and complete with -ECANCELED */
 /* POP: in its result, RETURN: in its own arguments, a receipt follows the tensor records */

@@ -233,6 +233,8 @@ static bool queue(struct job *job, struct stage_sqe sqe)
 	bool queued;
 
 	sqe.user_data = (uintptr_t)job;
+	if (sqe.opcode == STAGE_OP_CLOSE)
+		sqe.value += room_returns_due(job->ring->relay, sqe.map);
 	/* It would also undo the results that have been sent, which is for the client to ask. */
 	if (sqe.opcode == STAGE_OP_CANCEL && sqe.flags & STAGE_SQE_ALL &&
 	    !list_empty(&job->ring->answered))

@@ -22,10 +22,14 @@ void payloads_release(struct relay *relay, struct message *message)
 
 static int alloc_each(struct relay *relay, struct job *job)
 {
+	const struct stage_sqe *sqe = job_sqe(job);
+	uint16_t flags =
+		opcode_returns(sqe->opcode) ? STAGE_SQE_UNDELIVERED : sqe->flags & STAGE_SQE_WAIT;
+
 	for_each_payload(payload, job->message) {
 		struct stage_buffer_record buffer;
-		int ret = library->alloc_now(relay->ctx->conn, payload->record->nbytes,
-					     payloads_may_wait(job), &buffer);
+		int ret = library->alloc_now(relay->ctx->conn, payload->record->nbytes, flags,
+					     &buffer);
 
 		if (ret) {
 			payloads_release(relay, job->message);
@@ -46,8 +50,8 @@ static int find_room(struct relay *relay, struct job *job)
 
 	if (!message->nr_payloads) {
 		if (!job->room.ref && payloads_may_wait(job))
-			ret = library->alloc_now(relay->ctx->conn, message_room(message), true,
-						 &job->room);
+			ret = library->alloc_now(relay->ctx->conn, message_room(message),
+						 STAGE_SQE_WAIT, &job->room);
 		room_give_up(job);
 		return ret;
 	}

@@ -209,6 +209,8 @@ bool payloads_may_wait(const struct job *job);
 
 /* room.c. Queues the job for pool memory, in turn with all clients. False if its ring is full. */
 bool room_wait(struct job *job);
+/* How many returns through the handle have yet to start, as when they had to wait here. */
+uint64_t room_returns_due(const struct relay *relay, uint32_t handle);
 /* False if @cqe is not the end of such a wait. */
 bool room_collect(struct relay_ring *ring, const struct stage_cqe *cqe);
 /* Harmless if the job is not waiting. */

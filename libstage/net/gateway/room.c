@@ -55,6 +55,28 @@ void room_give_up(struct job *job)
 		jobs_submit(job->ring);
 }
 
+static bool is_due(const struct job *job, uint32_t handle)
+{
+	return job && !job->answer && request_returns_through(job_sqe(job), handle);
+}
+
+uint64_t room_returns_due(const struct relay *relay, uint32_t handle)
+{
+	const struct relay_ring *ring;
+	const struct room_wait *wait;
+	const struct job *job;
+	uint64_t nr = 0;
+
+	list_for_each(ring, &relay->rings, link)
+		list_for_each(wait, &ring->room_waits, link)
+			nr += is_due(wait->job, handle);
+	list_for_each(job, &relay->incoming, link)
+		nr += is_due(job, handle);
+	list_for_each(job, &relay->receiving, link)
+		nr += is_due(job, handle);
+	return nr;
+}
+
 /* Takes the buffer out of the completion, or the server would release it again at a hang-up. */
 static struct stage_buffer_record take_buffer(struct relay_ring *ring)
 {
@@ -81,6 +103,13 @@ bool room_collect(struct relay_ring *ring, const struct stage_cqe *cqe)
 		return true;
 	}
 	job->wait = NULL;
+	/* A cancel of all has ended the wait, but the tuple must still go back. */
+	if (cqe->res == -ECANCELED && opcode_returns(job_sqe(job)->opcode)) {
+		job->passing = false;
+		list_add_head(&relay->incoming, &job->link);
+		line_join(relay, job);
+		return true;
+	}
 	job->passing = cqe->res;
 	if (cqe->res) {
 		error_set("%.*s", (int)cqe->arg_len, (const char *)cqe_args(ring->ring, cqe));

@@ -9,7 +9,7 @@ struct inner_ring {
 	struct watch doorbell;
 	bool rang;
 	bool posts;	     /* it has carried a posted put */
-	bool blocked;	     /* it has a flight that is waiting */
+	bool blocked;	     /* by a flight that is waiting */
 	struct list started; /* flights */
 	struct hash by_user_data;
 };

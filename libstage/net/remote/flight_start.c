@@ -2,9 +2,20 @@
  * Starting a flight on the inner context.
  *
  * Messages start in the order that they came. A put first needs room in the server's pool. While
- * it waits for that, only the requests that need not follow it go on.
+ * it waits for that, only the requests that need not follow it go on. A return may pass the pool's
+ * limit, so it seldom waits.
  */
 #include "net/remote/flight.h"
+
+static uint64_t returns_due(const struct way *way, uint32_t handle)
+{
+	const struct flight *flight;
+	uint64_t nr = 0;
+
+	list_for_each(flight, &way->waiting, link)
+		nr += request_returns_through(sqe_of(flight), handle);
+	return nr;
+}
 
 static bool queue(struct way *way, struct flight *flight, struct stage_sqe sqe)
 {
@@ -12,6 +23,8 @@ static bool queue(struct way *way, struct flight *flight, struct stage_sqe sqe)
 
 	sqe.user_data = (uintptr_t)flight;
 	sqe.arg_off = 0;
+	if (sqe.opcode == STAGE_OP_CLOSE)
+		sqe.value += returns_due(way, sqe.map);
 	queued = library->ring_queue_raw(ring_of(way, flight)->ring, &sqe,
 					 message_args(flight->message));
 	flight->awaited += queued;
@@ -32,6 +45,8 @@ void flight_ask_for_room(struct way *way, struct flight *flight)
 	if (flight->short_of_room) {
 		alloc.flags = STAGE_SQE_WAIT;
 		alloc.deadline = sqe_of(flight)->deadline;
+	} else if (opcode_returns(sqe_of(flight)->opcode)) {
+		alloc.flags = STAGE_SQE_UNDELIVERED;
 	}
 	alloc.value = message_room(flight->message);
 	flight->allocating = queue(way, flight, alloc);
@@ -127,12 +142,27 @@ static bool cancel_waiting(struct remote *remote, struct flight *cancel)
 	return true;
 }
 
+/* Returns, acks and nacks wait for no other flight: they may free memory, or precede a close. */
+static bool follows_a_waiter(const struct way *way, const struct flight *flight)
+{
+	const struct stage_sqe *sqe = sqe_of(flight);
+
+	if (opcode_returns(sqe->opcode) || sqe->opcode == STAGE_OP_ACK ||
+	    sqe->opcode == STAGE_OP_NACK)
+		return false;
+	return ring_of(way, flight)->blocked || (follows_all(sqe) && !list_empty(&way->waiting));
+}
+
+/* A return does only if it has no map: later pops would overwrite the ring's record of its pop. */
+static bool blocks_its_ring(const struct stage_sqe *sqe)
+{
+	return !opcode_returns(sqe->opcode) || !sqe->map;
+}
+
 /* One that is behind another gives up its room, which that one may be waiting for. */
 static bool must_wait(struct way *way, struct flight *flight)
 {
-	struct inner_ring *ring = ring_of(way, flight);
-	bool is_behind =
-		ring->blocked || (follows_all(sqe_of(flight)) && !list_empty(&way->waiting));
+	bool is_behind = follows_a_waiter(way, flight);
 
 	if (!is_behind)
 		flight_ask_for_room(way, flight);
@@ -141,7 +171,7 @@ static bool must_wait(struct way *way, struct flight *flight)
 	if (flight->room.ref)
 		library->ref_release(way->inner, flight->room.ref);
 	flight->room.ref = 0;
-	ring->blocked = true;
+	ring_of(way, flight)->blocked |= blocks_its_ring(sqe_of(flight));
 	list_del(&flight->link);
 	list_add_tail(&way->waiting, &flight->link);
 	return true;

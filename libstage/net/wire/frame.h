@@ -88,7 +88,12 @@ static inline bool opcode_returns(unsigned int opcode)
 	return opcode == STAGE_OP_RETURN || opcode == STAGE_OP_RETURN_BATCH;
 }
 
-/* For pool memory. A tuple that is being returned would be lost if it did not. */
+static inline bool request_returns_through(const struct stage_sqe *sqe, uint32_t handle)
+{
+	return opcode_returns(sqe->opcode) && sqe->map == handle;
+}
+
+/* For pool memory. A return that finds none even past the limit would otherwise lose its tuple. */
 static inline bool request_waits_for_room(const struct stage_sqe *sqe)
 {
 	return sqe->flags & STAGE_SQE_WAIT || opcode_returns(sqe->opcode);

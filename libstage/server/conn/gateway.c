@@ -57,7 +57,7 @@ static int alloc_in_turn(struct conn *conn, uint64_t size, bool could_wait, stru
 	return ret;
 }
 
-static int alloc_for(struct conn *conn, uint64_t size, bool could_wait,
+static int alloc_for(struct conn *conn, uint64_t size, uint16_t flags,
 		     struct stage_buffer_record *record)
 {
 	struct server *server = conn->server;
@@ -70,8 +70,12 @@ static int alloc_for(struct conn *conn, uint64_t size, bool could_wait,
 		return fail(-E2BIG, "a tensor is past the limit of STAGE_MAX_POOL");
 	refs_collect_released(conn);
 	ret = refs_reserve(conn, 1);
-	if (!ret)
-		ret = alloc_in_turn(conn, size, could_wait, &buffer);
+	if (ret)
+		return ret;
+	if (flags & STAGE_SQE_UNDELIVERED)
+		ret = memory_alloc_for_return(server, size, &buffer);
+	else
+		ret = alloc_in_turn(conn, size, flags & STAGE_SQE_WAIT, &buffer);
 	if (ret)
 		return ret;
 	server->wake_thread |= pool_overgrown(&server->pool);
@@ -79,7 +83,7 @@ static int alloc_for(struct conn *conn, uint64_t size, bool could_wait,
 	return 0;
 }
 
-int server_alloc_now(struct conn *conn, uint64_t size, bool could_wait,
+int server_alloc_now(struct conn *conn, uint64_t size, uint16_t flags,
 		     struct stage_buffer_record *record)
 {
 	struct server *server = conn->server;
@@ -89,7 +93,7 @@ int server_alloc_now(struct conn *conn, uint64_t size, bool could_wait,
 	/* A chore may be freeing what a clear has dropped, or what a client has left. */
 	do {
 		server_lock(server);
-		ret = alloc_for(conn, size, could_wait, record);
+		ret = alloc_for(conn, size, flags, record);
 		again = ret == -ENOMEM && !list_empty(&server->chores);
 		if (again)
 			chores_run(server);

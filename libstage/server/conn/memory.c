@@ -113,6 +113,17 @@ int memory_alloc(struct server *server, uint64_t size, struct buffer **bufferp)
 	return ret == -ENOSPC ? explain_shortage(server, -ENOMEM, size) : ret;
 }
 
+/* More would break the bound on resident memory, and leave posted puts no overdraft. */
+int memory_alloc_for_return(struct server *server, uint64_t size, struct buffer **bufferp)
+{
+	int ret;
+
+	server->pool.grace = server->pool.limit / 8;
+	ret = memory_alloc(server, size, bufferp);
+	server->pool.grace = 0;
+	return ret;
+}
+
 int memory_grant(struct request *req, struct buffer *buffer)
 {
 	const struct gpu_segment *segment = buffer_segment(buffer);

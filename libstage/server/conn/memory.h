@@ -4,6 +4,8 @@
 
 /* Gives one reference. 0 or -ENOMEM. */
 int memory_alloc(struct server *server, uint64_t size, struct buffer **bufferp);
+/* The same for the payload of a tuple that comes back, even in a full pool and out of turn. */
+int memory_alloc_for_return(struct server *server, uint64_t size, struct buffer **bufferp);
 int memory_charge_slowly(struct server *server, uint64_t size);
 /* Takes over a reference, and leaves the reply that passes it on ready to send. */
 int memory_grant(struct request *req, struct buffer *buffer);

@@ -5,6 +5,14 @@
 
 #include "server/op/opdef.h"
 
+static int alloc_for_return(struct request *req, uint64_t size)
+{
+	struct buffer *buffer;
+	int ret = memory_alloc_for_return(req->ring->server, size, &buffer);
+
+	return ret ?: memory_grant(req, buffer);
+}
+
 int op_alloc(struct request *req, const struct stage_sqe *sqe)
 {
 	const struct handle *putting = NULL;
@@ -19,6 +27,8 @@ int op_alloc(struct request *req, const struct stage_sqe *sqe)
 	req->cqe.value = size;
 	if (req->handle)
 		return gpu_memory_request(req, size);
+	if (sqe->flags & STAGE_SQE_UNDELIVERED)
+		return alloc_for_return(req, size);
 	req->alloc.named = putting ? putting->named : NULL;
 	return memory_request(req, size, sqe->flags & STAGE_SQE_WAIT);
 }

@@ -95,6 +95,17 @@ int op_catch_up(struct request *req, const struct stage_sqe *sqe)
 	return !(sqe->flags & STAGE_SQE_ALL) || admit_posted(req->handle) ? 0 : OP_AGAIN;
 }
 
+/* Ends a closed handle with the last return that it was kept for. */
+static void count_return(struct request *req)
+{
+	struct handle *handle = req->handle;
+
+	if (!handle || !handle->returns_due || --handle->returns_due)
+		return;
+	req->handle = NULL;
+	handle_close(handle);
+}
+
 /* A tuple that comes with neither a receipt nor a stamp goes to the front. */
 static int return_through_handle(struct request *req, const struct stage_sqe *sqe)
 {
@@ -115,7 +126,11 @@ static int return_through_handle(struct request *req, const struct stage_sqe *sq
 		receipt = receipt_from_stamp(named, sqe->key, sqe->value - 1);
 	}
 	receipt.group = group;
-	return return_pop(req->ring->conn, &receipt, args, len, true);
+	ret = return_pop(req->ring->conn, &receipt, args, len, true);
+	/* A request that lacks memory may be issued again. */
+	if (ret != -ENOMEM)
+		count_return(req);
+	return ret;
 }
 
 int op_return(struct request *req, const struct stage_sqe *sqe)
@@ -135,8 +150,11 @@ int op_return(struct request *req, const struct stage_sqe *sqe)
 
 int op_return_batch(struct request *req, const struct stage_sqe *sqe)
 {
+	int ret = return_batch(req->ring->conn, req->handle ? req->handle->named : NULL,
+			       request_args(req, sqe), sqe->arg_len, true);
+
+	count_return(req);
 	/* Not as a result, since a request that lacks memory may be issued again. */
-	request_finish(req, return_batch(req->ring->conn, req->handle ? req->handle->named : NULL,
-					 request_args(req, sqe), sqe->arg_len, true));
+	request_finish(req, ret);
 	return OP_HANDLED;
 }

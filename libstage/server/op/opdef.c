@@ -81,7 +81,7 @@ const struct op_def op_defs[] = {
 	[STAGE_OP_CLOSE] = {
 		.name = "close",
 		.flags = STAGE_SQE_WATCHED,
-		.uses = USES_MAP,
+		.uses = USES_MAP | USES_VALUE,
 		.after_other_rings = true,
 		.issue = op_close,
 	},
@@ -120,7 +120,7 @@ const struct op_def op_defs[] = {
 	},
 	[STAGE_OP_ALLOC] = {
 		.name = "alloc",
-		.flags = STAGE_SQE_WAIT,
+		.flags = STAGE_SQE_WAIT | STAGE_SQE_UNDELIVERED,
 		.uses = USES_MAP | USES_KEY | USES_VALUE,
 		.map_optional = true,
 		.issue = op_alloc,

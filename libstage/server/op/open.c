@@ -168,7 +168,10 @@ int op_close(struct request *req, const struct stage_sqe *sqe)
 		return OP_AGAIN;
 	if (sqe->flags & STAGE_SQE_WATCHED)
 		handle_report_failure(req->handle);
-	handle_close(req->handle);
+	req->handle->watched = false;
+	req->handle->returns_due = sqe->value;
+	if (!sqe->value)
+		handle_close(req->handle);
 	req->handle = NULL;
 	return 0;
 }
