@@ -281,6 +281,37 @@ def test_a_lease_that_is_dropped_needs_no_answer(server, m, watcher, closed):
     assert watcher.lease(timeout=PATIENCE).deliveries == 2
 
 
+@pytest.mark.parametrize("how", ["one", "many", "awaited"])
+def test_an_ack_after_its_handle_has_closed_is_still_applied(server, m, watcher, how):
+    async def awaited():
+        lease = await aio.Map(m).lease()
+        m.close()
+        with server.stopped(), pytest.raises(libstage.Unanswered):
+            await lease.ack()
+
+    if how == "awaited":
+        asyncio.run(awaited())
+    else:
+        if how == "many":
+            m.put_many([(1, 1), (2, 2)])
+        block = m.lease_many(3) if how == "many" else m.lease()
+        m.close()
+        with server.stopped(), pytest.raises(libstage.Unanswered), block:
+            pass
+    until(lambda: watcher.size() == 0)
+
+
+def test_acks_that_wait_for_a_ring_outlast_their_session(server, m, watcher):
+    m.put_many([(1, 1), (2, 2)])
+    leases = [lease_with_no_ring_to_spare(m) for _ in range(3)]
+    with ThreadPoolExecutor() as threads, server.stopped():
+        acks = [threads.submit(lease.ack) for lease in leases]
+        until(lambda: not any(lease._result.owns() for lease in leases))
+        m.session.close()
+        assert [type(ack.exception()) for ack in acks] == [libstage.Closed] * 3
+    until(lambda: watcher.size() == 0)
+
+
 def test_a_failed_writer_is_reported_though_a_thread_is_using_its_handle(server, m, watcher):
     session = m.session
     writer = session.map("m", watched=True)

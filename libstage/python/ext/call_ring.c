@@ -12,6 +12,10 @@ struct call_ring *call_ring_borrow(struct context *context)
 
 static void call_ring_free(struct call_ring *call_ring)
 {
+	if (call_ring->pprev)
+		*call_ring->pprev = call_ring->next;
+	if (call_ring->next)
+		call_ring->next->pprev = call_ring->pprev;
 	Py_XDECREF(call_ring->requests);
 	free(call_ring);
 }
@@ -36,10 +40,16 @@ struct call_ring *call_ring_new(struct context *context, const struct handle *ha
 		raise_last(ret);
 	else
 		call_ring->requests = PyDict_New();
-	if (call_ring->requests && context_is_open(context))
-		return call_ring;
-	call_ring_free(call_ring);
-	return NULL;
+	if (!call_ring->requests || !context_is_open(context)) {
+		call_ring_free(call_ring);
+		return NULL;
+	}
+	call_ring->pprev = &context->call_rings;
+	call_ring->next = context->call_rings;
+	if (call_ring->next)
+		call_ring->next->pprev = &call_ring->next;
+	context->call_rings = call_ring;
+	return call_ring;
 }
 
 void call_ring_release(struct context *context, struct call_ring *call_ring)

@@ -70,10 +70,13 @@ static void shut(struct context *self)
 	struct stage_ctx *ctx = self->ctx;
 	PyThreadState *thread;
 
+	if (ctx)
+		errands_leave_to_server(self);
 	self->ctx = NULL;
 	thread = PyEval_SaveThread();
 	stage_close(ctx);
 	PyEval_RestoreThread(thread);
+	errands_forget(self);
 	call_rings_forget(self);
 }
 

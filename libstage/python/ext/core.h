@@ -44,6 +44,7 @@ struct call_ring {
 	/* By tag: the arguments of a Ring's prep, or once that is given up only its handle. */
 	PyObject *requests;
 	struct call_ring *next_spare;
+	struct call_ring *next, **pprev; /* among all of its context's */
 };
 
 struct context {
@@ -56,7 +57,7 @@ struct context {
 	struct buffer *buffers; /* the tree of those that live */
 	bool awaits_buffers;	/* it has no reference left, and the last of those frees it */
 	uint64_t last_tag;
-	struct call_ring *spare_call_rings;
+	struct call_ring *call_rings, *spare_call_rings;
 	struct result *unkept;
 	struct errand *errands; /* those that their thread has not begun */
 	users_t nr_errands;	/* with the one that it has */
@@ -480,12 +481,16 @@ bool result_end(struct result *result, enum ending ending, bool answer_needed);
 /* The same for leases of one handle, with many in flight. It ends them all, even if it raises. */
 bool results_end(struct result *const *results, size_t nr, enum ending ending, bool answer_needed);
 
-/* errand.c. Both take over what @result owns, and return false if they have raised. */
+/* errand.c. The first two take over what @result owns, and return false if they have raised. */
 /* Makes the call on @handle, which is open, and leaves it to a thread if it gives up. */
 bool errand_now(struct result *result, struct handle *handle, enum ending ending,
 		bool answer_needed);
 /* Leaves the call to a thread, and waits a moment for it. */
 bool errand_later(struct result *result, enum ending ending);
+/* For a close, once no call is left: queues the errands where a silent server will find them. */
+void errands_leave_to_server(struct context *context);
+/* Frees them, once the context has ended. */
+void errands_forget(struct context *context);
 
 /* snapshot.c */
 PyObject *context_snapshot(struct context *context, PyObject *args);

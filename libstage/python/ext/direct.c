@@ -248,14 +248,17 @@ bool result_end(struct result *result, enum ending ending, bool answer_needed)
 	struct handle *handle = handle_reopen(result->handle);
 	struct call call = {};
 	bool done, queued = false;
+	uint64_t deadline;
 
 	if (!handle) {
-		if (answer_needed || !result->handle || !PyErr_ExceptionMatches(PyExc_TimeoutError))
+		if (!result->handle || !PyErr_ExceptionMatches(PyExc_TimeoutError))
 			return false;
 		PyErr_Clear();
-		return errand_later(result, ending);
+		return errand_later(result, ending) && (!answer_needed || raise_unanswered());
 	}
-	if (handle->context->spare_call_rings && call_begin(&call, handle, AT_ONCE)) {
+	/* If the lease's own handle is closed, the server gets a slice and the grace. */
+	deadline = handle == result->handle ? AT_ONCE : stage_deadline(SLICE);
+	if (handle->context->spare_call_rings && call_begin(&call, handle, deadline)) {
 		look(&call);
 		queued = result->handle && call.context->ctx &&
 			 !result_prep_end(result,
@@ -364,8 +367,10 @@ bool results_end(struct result *const *results, size_t nr, enum ending ending, b
 			continue;
 		if (results[i]->handle &&
 		    !(answers ? result_end(results[i], ending, answer_needed) :
-				errand_later(results[i], ending)))
+				errand_later(results[i], ending))) {
+			answers &= !PyErr_ExceptionMatches(PyExc_TimeoutError);
 			keep_first(&first);
+		}
 		i++;
 	}
 	PyErr_Restore(first.type, first.value, first.traceback);

@@ -1,7 +1,7 @@
 /*
  * Errands: ends of leases, and returns, that no call ring could take. The blocking call that stands
  * in is withdrawn if it gives up, which would leave the lease with no owner. So a thread repeats
- * it.
+ * it. Those that are left at the session's close go on its rings, which are idle by then.
  */
 #include "core.h"
 
@@ -75,16 +75,41 @@ static bool errand_try(const struct errand *errand)
 	return ret != -ETIMEDOUT && ret != -EINTR;
 }
 
+static void push(struct context *context, struct errand *errand)
+{
+	errand->next = context->errands;
+	context->errands = errand;
+}
+
+static struct errand *take(struct context *context)
+{
+	struct errand *errand = context->errands;
+
+	context->errands = errand->next;
+	return errand;
+}
+
+/* The count falls last, so that no second thread starts while the first may go on. */
+static void finish(struct context *context, struct errand *errand)
+{
+	errand_free(errand);
+	context->nr_errands--;
+}
+
 static void run(struct context *context, bool patient)
 {
-	/* The count falls last, so that no second thread starts while this one may go on. */
-	for (; context->nr_errands; context->nr_errands--) {
-		struct errand *errand = context->errands;
+	while (context->errands && !context->closed) {
+		struct errand *errand = take(context);
+		bool over;
 
-		context->errands = errand->next;
-		while (!errand_try(errand) && patient)
-			;
-		errand_free(errand);
+		/* A close must not look at the list while this errand may come back to it. */
+		context->users++;
+		over = errand_try(errand) || !patient;
+		context->users--;
+		if (over)
+			finish(context, errand);
+		else
+			push(context, errand);
 	}
 }
 
@@ -113,10 +138,11 @@ static bool start_thread(struct context *context)
 /* Takes over @errand, and raises nothing. The caller has a reference to @context. */
 static void defer(struct context *context, struct errand *errand)
 {
-	errand->next = context->errands;
-	context->errands = errand;
+	if (!context->ctx)
+		return errand_free(errand);
+	push(context, errand);
 	/* With earlier errands unfinished, the server has had its moment. */
-	if (context->nr_errands++)
+	if (context->nr_errands++ || context->closed)
 		return;
 	if (!start_thread(context))
 		run(context, false);
@@ -128,20 +154,25 @@ bool errand_now(struct result *result, struct handle *handle, enum ending ending
 		bool answer_needed)
 {
 	struct errand *errand = errand_new(result, ending);
+	struct context *context = handle->context;
 	struct stage_map *map = handle->map;
 	int ret;
 
 	if (!errand)
 		return false;
+	/* As in run(). A host is left out: a handler that closed it would wait for this call. */
+	context->users += !context->hosts;
+	/* If @handle stands in for one that is closed, the server gets a slice and the grace. */
 	if (answer_needed)
-		ret = RESTARTING(handle, UNLOCKED_ON(handle, errand_call(errand, map)));
+		ret = RESTARTING(errand->handle, UNLOCKED_ON(handle, errand_call(errand, map)));
 	else
 		ret = UNLOCKED_ON(handle, errand_call(errand, map));
+	context->users -= !context->hosts;
 	if (ret == -ETIMEDOUT || ret == -EINTR) {
 		struct pending_error error;
 
 		PyErr_Fetch(&error.type, &error.value, &error.traceback);
-		defer(handle->context, errand);
+		defer(context, errand);
 		PyErr_Restore(error.type, error.value, error.traceback);
 		return !answer_needed || raise_unanswered();
 	}
@@ -164,4 +195,36 @@ bool errand_later(struct result *result, enum ending ending)
 	defer(context, errand);
 	Py_DECREF((PyObject *)context);
 	return true;
+}
+
+static void leave_to_server(const struct errand *errand, struct call_ring *call_ring)
+{
+	const struct result result = { .tuple = errand->tuple,
+				       .batch = errand->capsule,
+				       .token = errand->token,
+				       .delay = errand->delay };
+	const struct handle *handle = errand->handle;
+
+	if (!handle->map || !handle->whole->map)
+		return;
+	for (; call_ring; call_ring = call_ring->next) {
+		struct stage_sqe *sqe = sqe_begin_on(call_ring->ring, handle, UNWANTED_TAG);
+
+		if (!result_prep_end(&result, sqe, handle->map, errand->ending)) {
+			stage_ring_submit(call_ring->ring);
+			return;
+		}
+	}
+}
+
+void errands_leave_to_server(struct context *context)
+{
+	for (const struct errand *errand = context->errands; errand; errand = errand->next)
+		leave_to_server(errand, context->call_rings);
+}
+
+void errands_forget(struct context *context)
+{
+	while (context->errands)
+		finish(context, take(context));
 }

@@ -172,6 +172,12 @@ static PyObject *ring_end(struct ring *self, PyObject *args)
 	if (!result->handle)
 		return Py_NewRef(Py_True);
 	handle = handle_reopen(result->handle);
+	/* As when there is no room, the caller then has a thread see it through. */
+	if (!handle && (ending == END_ACK || ending == END_NACK) &&
+	    PyErr_ExceptionMatches(PyExc_TimeoutError)) {
+		PyErr_Clear();
+		return Py_NewRef(Py_False);
+	}
 	if (!handle)
 		return NULL;
 	ret = result_prep_end(result, sqe_begin_on(self->call_ring->ring, handle, tag), handle->map,
