@@ -132,6 +132,8 @@ LIBSTAGE_SOURCES = \
 	libstage/client/buf.h \
 	libstage/client/call.c \
 	libstage/client/call.h \
+	libstage/client/closer.c \
+	libstage/client/closer.h \
 	libstage/client/context.c \
 	libstage/client/context.h \
 	libstage/client/gpu/cards.c \

@@ -146,6 +146,16 @@ int call_begin_posted(struct call *call, struct stage_ctx *ctx)
 	return ret;
 }
 
+int calls_await_ring(struct stage_ctx *ctx)
+{
+	struct call call = { borrow_any(ctx) };
+	int ret = try_empty_ring(&call, ctx, (struct patience){ .interruptible = true });
+
+	if (call.ring)
+		give_back(call.ring);
+	return ret;
+}
+
 void call_end_posted(struct call *call)
 {
 	if (stage_ring_in_flight(call->ring))

@@ -34,6 +34,8 @@ void call_end(struct call *call);
  */
 int call_begin_posted(struct call *call, struct stage_ctx *ctx);
 void call_end_posted(struct call *call);
+/* Waits until an idle ring is empty, or until a signal or the thread's interrupt check ends it. */
+int calls_await_ring(struct stage_ctx *ctx);
 
 static inline int call_begin_on(struct call *call, const struct stage_map *map,
 				const struct stage_opts *opts)

@@ -39,6 +39,7 @@ int ctx_new(const char *endpoint, int io, uint32_t flags, struct stage_ctx **ctx
 	pthread_mutex_init(&ctx->lock, NULL);
 	list_init(&ctx->rings);
 	list_init(&ctx->maps);
+	list_init(&ctx->closer.maps);
 	list_init(&ctx->hand.heirs);
 	list_init(&ctx->spare_rings);
 	list_init(&ctx->orphans);

@@ -4,6 +4,7 @@
 #include <pthread.h>
 #include <stage.h>
 
+#include "client/closer.h"
 #include "client/hand/hand.h"
 #include "core/containers/list.h"
 #include "core/error.h"
@@ -66,6 +67,7 @@ struct stage_ctx {
 	struct hand hand;
 	_Alignas(64) pthread_mutex_t lock; /* guards the lists */
 	struct list rings, maps;
+	struct closer closer;
 	struct list spare_rings;
 	struct list orphans;	  /* rings that were freed before the server had answered */
 	struct client_gpus *gpus; /* set once, under the lock */

@@ -270,21 +270,20 @@ int stage_map_open(struct stage_ctx *ctx, const char *name, const struct stage_m
 static void close_handle(struct stage_map *map, uint32_t flags)
 {
 	struct stage_sqe close;
-	struct call call;
+	bool unsent;
 
 	if (!map || map->group || ctx_inherited(map->ctx))
 		return;
 	close = (struct stage_sqe){ STAGE_OP_CLOSE, .flags = flags, .map = map->id };
-	/* If this fails, the server closes the handle along with the context. */
-	if (posted_close(map->posted, &close) && !call_begin_posted(&call, map->ctx)) {
-		call.sqe->map = map->id;
-		prep_finish(call.sqe, STAGE_OP_CLOSE, &(struct stage_opts){ .flags = flags });
-		call_end_posted(&call);
-	}
+	unsent = posted_close(map->posted, &close);
 	pthread_mutex_lock(&map->ctx->lock);
 	list_del(&map->link);
 	pthread_mutex_unlock(&map->ctx->lock);
-	free(map);
+	map->close_flags = flags;
+	if (unsent)
+		closer_send(map);
+	else
+		free(map);
 }
 
 void stage_map_close(struct stage_map *map)

@@ -13,7 +13,8 @@ struct stage_map {
 	struct posted *posted; /* NULL unless its puts are */
 	uint32_t id;
 	bool on_gpu;
-	bool needs_receipts; /* a stamp says too little of its pops; always so for a view */
+	bool needs_receipts;  /* a stamp says too little of its pops; always so for a view */
+	uint16_t close_flags; /* of its close's SQE */
 	uint8_t group; /* as in an SQE; if it is set, this is one of another handle's @views */
 	struct stage_map *views; /* one for each group, and then one for the dead keys */
 	uint64_t all_fields;

@@ -141,12 +141,15 @@ int stage_open(const char *endpoint, const struct stage_open_opts *given, struct
 void stage_close(struct stage_ctx *ctx)
 {
 	struct stage_map *map, *next_map;
+	uint64_t close_by;
 
 	if (!ctx || ctx_inherited(ctx))
 		return;
 	list_for_each(map, &ctx->maps, link)
 		posted_close(map->posted, NULL);
-	ctx->close_by = stage_deadline(ctx->grace);
+	close_by = stage_deadline(ctx->grace);
+	closer_stop(ctx);
+	ctx->close_by = close_by;
 	rings_free_all(ctx);
 	list_for_each_safe(map, next_map, &ctx->maps, link)
 		free(map);

@@ -515,6 +515,73 @@ TEST_F(stopped, closing_returns_and_takes_effect_later)
 	EXPECT_KEYS(self->watched, 1, 2);
 }
 
+static void *pop_absent_key(void *map)
+{
+	struct stage_tuple *tuple;
+
+	if (!stage_pop(map, 9, NULL, &tuple))
+		stage_tuple_release(tuple);
+	return NULL;
+}
+
+/* The thread has the context's only ring for calls, and a stopped server makes no other. */
+TEST_F(stopped, a_close_that_gets_no_ring_takes_effect_later)
+{
+	struct stage_map *other;
+	pthread_t thread;
+
+	ASSERT_OK(stage_map_open(self->ctx, "m", NULL, OPTS(.deadline = UINT64_MAX), &other));
+	ASSERT_OK(stage_prep_popitem(ring_sqe(_metadata, self->ring, 1), self->map, NULL));
+	ASSERT_OK(stage_ring_submit(self->ring));
+	ASSERT_EQ(0, pthread_create(&thread, NULL, pop_absent_key, other));
+	WAIT_UNTIL(map_stats(_metadata, self->watched).parked_reads == 2);
+	STOP();
+	stage_map_close(self->map);
+	CONTINUE();
+	WAIT_UNTIL(map_stats(_metadata, self->watched).handles == 2);
+	EXPECT_CQE(self->ring, 1, -ECANCELED);
+	PUT_KEYS(self->watched, 9);
+	pthread_join(thread, NULL);
+}
+
+/* The closes before it fill the ring for calls. */
+static void abandon_behind_other_closes(TH_CASE, FIXTURE_DATA(stopped) *self)
+{
+	const struct stage_opts watched = { sizeof(watched), STAGE_WATCHED,
+					    .deadline = UINT64_MAX };
+	struct stage_map *maps[9], *writer;
+
+	for (int i = 0; i < 9; i++)
+		ASSERT_OK(stage_map_open(self->ctx, "m", NULL, &watched, &maps[i]));
+	ASSERT_OK(stage_map_open(self->ctx, "m", NULL, &watched, &writer));
+	STOP();
+	for (int i = 0; i < 9; i++)
+		stage_map_close(maps[i]);
+	stage_map_abandon(writer);
+}
+
+TEST_F(stopped, closes_that_find_no_room_take_effect_later)
+{
+	struct stage_tuple *tuple;
+
+	abandon_behind_other_closes(_metadata, self);
+	CONTINUE();
+	WAIT_UNTIL(map_stats(_metadata, self->watched).handles == 2);
+	EXPECT_EQ(-EOWNERDEAD, stage_popitem(self->watched, SOON, &tuple));
+}
+
+TEST_F(stopped, an_abandon_that_finds_no_room_outlasts_its_context)
+{
+	struct stage_tuple *tuple;
+
+	abandon_behind_other_closes(_metadata, self);
+	stage_close(self->ctx);
+	self->ctx = NULL;
+	CONTINUE();
+	WAIT_UNTIL(map_stats(_metadata, self->watched).handles == 1);
+	EXPECT_EQ(-EOWNERDEAD, stage_popitem(self->watched, SOON, &tuple));
+}
+
 TEST_F(stopped, a_closed_context_keeps_no_unseen_pop)
 {
 	PUT_KEYS(self->watched, 2, 1);

@@ -186,6 +186,7 @@ void rings_free_all(struct stage_ctx *ctx)
 	list_for_each(ring, &ctx->rings, link)
 		if (!ring->keeps_puts)
 			give_up_rest(ring, ctx->close_by);
+	closer_finish(ctx);
 	list_for_each(ring, &ctx->rings, link)
 		if (ring_drain(ring, (struct patience){ ctx->close_by }) == -ETIMEDOUT)
 			leave_to_server(ring);

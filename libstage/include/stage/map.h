@@ -367,7 +367,8 @@ STAGE_API int stage_nack(struct stage_map *map, uint64_t token);
  * is not counted as a delivery. This waits for the grace at most, and the request then stays
  * queued. A second call does nothing, and neither does one after the map was cleared or reset.
  *
- * Return: 0 once the request is queued, -EINVAL for the result of a get, or a common error.
+ * Return: 0 once the request is queued, -EINVAL for the result of a get, -ETIMEDOUT if the server
+ * is silent and no ring had room, so that nothing was done, or a common error.
  */
 STAGE_API int stage_return(struct stage_map *map, const struct stage_tuple *tuple);
 
