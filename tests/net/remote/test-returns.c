@@ -38,7 +38,7 @@ FIXTURE_SETUP(returns)
 	}
 	CTX = pair_connect(_metadata, pair,
 			   OPEN(.flags = variant->scheme ? 0 : STAGE_OPEN_RECONNECT,
-				.grace = scaled(200 * STAGE_MSEC)));
+				.grace = scaled(5 * STAGE_SEC)));
 	self->local = BYTES(pair->host, "m");
 	self->remote = BYTES(CTX, "m");
 	self->ring = ring_new(_metadata, CTX, 8);
