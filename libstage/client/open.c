@@ -150,6 +150,8 @@ void stage_close(struct stage_ctx *ctx)
 	close_by = stage_deadline(ctx->grace);
 	closer_stop(ctx);
 	ctx->close_by = close_by;
+	rings_give_up_all(ctx);
+	closer_finish(ctx);
 	rings_free_all(ctx);
 	list_for_each_safe(map, next_map, &ctx->maps, link)
 		free(map);

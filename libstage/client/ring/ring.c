@@ -176,9 +176,9 @@ void ring_abandon(struct stage_ring *ring)
 	free_when_drained(ring, LOOP_NO_SLEEP);
 }
 
-void rings_free_all(struct stage_ctx *ctx)
+void rings_give_up_all(struct stage_ctx *ctx)
 {
-	struct stage_ring *ring, *next;
+	struct stage_ring *ring;
 
 	/* In this order, so that a key that one ring gives back is not dropped by the next. */
 	list_for_each(ring, &ctx->rings, link)
@@ -186,7 +186,12 @@ void rings_free_all(struct stage_ctx *ctx)
 	list_for_each(ring, &ctx->rings, link)
 		if (!ring->keeps_puts)
 			give_up_rest(ring, ctx->close_by);
-	closer_finish(ctx);
+}
+
+void rings_free_all(struct stage_ctx *ctx)
+{
+	struct stage_ring *ring, *next;
+
 	list_for_each(ring, &ctx->rings, link)
 		if (ring_drain(ring, (struct patience){ ctx->close_by }) == -ETIMEDOUT)
 			leave_to_server(ring);

@@ -130,7 +130,8 @@ static inline void ring_mark_taken(struct stage_ring *ring)
 /* ring.c */
 int ring_make(struct stage_ctx *ctx, unsigned int entries, struct patience patience,
 	      struct stage_ring **ringp);
-/* Waits no longer than until the context's @close_by. */
+/* A context's close calls these in turn. They wait no longer than until its @close_by. */
+void rings_give_up_all(struct stage_ctx *ctx);
 void rings_free_all(struct stage_ctx *ctx);
 /* Frees it once a silent server has answered all its requests, of which none is given up. */
 void ring_abandon(struct stage_ring *ring);
