@@ -62,8 +62,7 @@ static void *run(void *arg)
 		pthread_mutex_lock(&ctx->lock);
 		list_add_head(&ctx->closer.maps, &map->link);
 		pthread_mutex_unlock(&ctx->lock);
-		/* One long wait, since a link keeps each request for a ring until it is answered.
-		 */
+		/* One long wait, since a link keeps each request for a ring until its answer. */
 		if (!must_stop(ctx) && calls_await_ring(ctx) && !must_stop(ctx))
 			nanosleep(&(struct timespec){ .tv_nsec = PAUSE }, NULL);
 	}

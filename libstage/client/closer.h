@@ -20,6 +20,5 @@ struct closer {
 void closer_send(struct stage_map *map);
 /* For the context's close. Waits for the grace, or a STAGE_CHECK_INTERVAL, at most. */
 void closer_stop(struct stage_ctx *ctx);
-/* After closer_stop(): frees the handles that are left, and queues the reports of failed writers.
- */
+/* After closer_stop(): frees the remaining handles, and queues the reports of failed writers. */
 void closer_finish(struct stage_ctx *ctx);

@@ -54,9 +54,8 @@ struct stage_ctx {
 	unsigned int generation;
 	uint64_t grace;
 	uint64_t peer_timeout; /* 0 if the server is in this process, or silence ends its link */
-	uint64_t close_by;     /* 0 until the context is closing */
-	uint64_t silent_until; /* atomic: a flush has timed out, so until then closes need not wait
-				*/
+	uint64_t close_by;     /* 0 until the context is closing; atomic for a link's thread */
+	uint64_t silent_until; /* atomic: a flush has timed out, so until then no close waits */
 	bool flat_batches;     /* its transport carries only batches that hold their own rows */
 	bool keeps_refs;       /* atomic: requests that it has left to the server may name them */
 	bool gone;	       /* atomic: the server is known to have ended */

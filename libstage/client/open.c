@@ -149,7 +149,7 @@ void stage_close(struct stage_ctx *ctx)
 		posted_close(map->posted, NULL);
 	close_by = stage_deadline(ctx->grace);
 	closer_stop(ctx);
-	ctx->close_by = close_by;
+	store_relaxed(&ctx->close_by, close_by);
 	rings_give_up_all(ctx);
 	closer_finish(ctx);
 	rings_free_all(ctx);

@@ -174,8 +174,7 @@ struct map_env {
 
 	/* The time. Only an option or a request that names a duration makes the engine ask. */
 	uint64_t (*now)(struct map *map);
-	/* Asks for a call of map_expire() at @due, instead of any later one that it had asked for.
-	 */
+	/* Asks for a call of map_expire() at @due, in place of any later one. */
 	void (*set_timer)(struct map *map, uint64_t due);
 	/*
 	 * Whether a pop of this finished map may yet be undone, as its reader has not seen it. The

@@ -33,8 +33,7 @@ struct map_entry {
 	uint8_t queues;	 /* which of the options' queues it is in */
 	union {
 		uint32_t deliveries;
-		uint32_t awaited; /* with groups: a bit for each that has parked readers of the key
-				   */
+		uint32_t awaited; /* a bit for each group that has parked readers of the key */
 	};
 	struct list readers, puts; /* parked, oldest first */
 	uint64_t born;		   /* when its first field was admitted */

@@ -1,5 +1,4 @@
-/* The heap is a complete binary tree of linked nodes, so it needs no array that would have to grow.
- */
+/* The heap is a complete binary tree of linked nodes, so it has no array that must grow. */
 #include "core/containers/rank_queue.h"
 
 /* Longer chains make the heap smaller, and an addition slower. */

@@ -34,6 +34,16 @@ static void on_death(struct watch *watch)
 		ring->rang = true;
 }
 
+/* A close has one grace in all, however many waits of this thread fall into it. */
+static void shorten_grace(struct remote *remote)
+{
+	uint64_t close_by = load_relaxed(&remote->ctx->close_by);
+	struct way *way = remote->way;
+
+	if (close_by)
+		way->inner->grace = close_by - min_u64(close_by, clock_now());
+}
+
 /* -EAGAIN if the server is silent. It waits only for the grace, so that a close is not held up. */
 static int open_ring(struct remote *remote, const struct entry *entry)
 {
@@ -42,6 +52,7 @@ static int open_ring(struct remote *remote, const struct entry *entry)
 	struct way *way = remote->way;
 	struct stage_cqe cqe = { 0 };
 
+	shorten_grace(remote);
 	cqe.res =
 		ring ? library->ring_new_opts(way->inner, entry->sqe.value, &briefly, &ring->ring) :
 		       fail_nomem();
@@ -212,9 +223,8 @@ static void hang_up(struct remote *remote)
 	loop_del(remote->loop, &way->death);
 	pthread_mutex_lock(&remote->lock);
 	remote_free_requests(&way->spent);
-	if (remote->close_by)
-		way->inner->grace = remote->close_by - min_u64(remote->close_by, clock_now());
 	pthread_mutex_unlock(&remote->lock);
+	shorten_grace(remote);
 	library->close(way->inner);
 	way->inner = NULL;
 }
