@@ -29,7 +29,7 @@ if HAVE_UCX
 C_TESTS += tests/net/test-loading tests/net/test-ucx tests/net/ucx/test-channel \
 	tests/net/wire/test-refusals
 tests_net_test_loading_LDADD = $(PAIR_LDADD)
-tests_net_test_ucx_LDADD = $(PAIR_LDADD)
+tests_net_test_ucx_LDADD = tests/net/libpair.la $(TROUBLE_LDADD)
 check_PROGRAMS += tests/net/rdma
 tests_net_rdma_LDADD = $(PAIR_LDADD)
 tests_net_wire_test_refusals_LDADD = libstage/libnet.la $(PAIR_LDADD)

@@ -1,5 +1,6 @@
 /* What UCX would do to a process if the library let it. */
 #include <dlfcn.h>
+#include <fcntl.h>
 #include <pthread.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -7,6 +8,7 @@
 #include <unistd.h>
 
 #include "net/pair.h"
+#include "support/process.h"
 
 FIXTURE(ucx)
 {
@@ -105,6 +107,30 @@ TEST_F(ucx, starts_all_requests_in_order)
 	ASSERT_OK(bytes_put(small, 1, 8, NULL));
 	EXPECT_CQE(reads, 0, 0);
 	EXPECT_CQE(reads, 1, 0);
+}
+
+/* UCX warns of a worker that is destroyed with work left, and may then free that twice. */
+TEST_F(ucx, a_close_leaves_no_send_behind)
+{
+	char path[64], log[4096] = "";
+	struct stage_ring *ring;
+	struct stage_map *map;
+
+	pair_host_far(_metadata, &self->pair, NULL);
+	setenv("UCX_LOG_LEVEL", "warn", 1);
+	setenv("UCX_LOG_FILE", scratch_file(_metadata, path, ""), 1);
+	self->pair.ctx = pair_connect(_metadata, &self->pair, NULL);
+	map = BYTES(self->pair.ctx, "m");
+	ring = ring_new(_metadata, self->pair.ctx, 2);
+	child_stop(_metadata, self->pair.server);
+	for (int64_t key = 0; key < 2; key++)
+		bytes_queue(_metadata, ring, map, key, MIB, false, NULL);
+	ASSERT_OK(stage_ring_submit(ring));
+	stage_close(self->pair.ctx);
+	self->pair.ctx = NULL;
+	fflush(NULL);
+	ASSERT_LE(0, read(open(path, O_RDONLY | O_CLOEXEC), log, sizeof(log) - 1));
+	EXPECT_FALSE(strstr(log, "not returned to mpool"));
 }
 
 TEST_F(ucx, without_a_device_is_an_error)

@@ -207,12 +207,18 @@ static void close_endpoint(struct channel *channel)
 	const struct ucx *ucx = channel->ucx;
 	void *request = ucx->ucp_ep_close_nbx(channel->ep, &force);
 
-	if (!UCS_PTR_IS_PTR(request))
-		return;
-	while (ucx->ucp_request_check_status(request) == UCS_INPROGRESS &&
-	       !deadline_passed(deadline))
-		channel_progress(channel);
-	ucx->ucp_request_free(request);
+	if (UCS_PTR_IS_PTR(request)) {
+		while (ucx->ucp_request_check_status(request) == UCS_INPROGRESS &&
+		       !deadline_passed(deadline))
+			channel_progress(channel);
+		ucx->ucp_request_free(request);
+	}
+	/*
+	 * The sends that were cut short end in callbacks that are only queued so far. If a worker
+	 * is destroyed with those in its queue, UCX 1.22 may free one of them twice.
+	 */
+	while (channel_progress(channel) && !deadline_passed(deadline))
+		;
 }
 
 void channel_close(struct channel *channel)
