@@ -114,9 +114,10 @@ test_a_server_keeps_its_maps_until_the_disk_takes_them() {
 	wait_until grep -q 'cannot save the maps.*No space left on device' errors
 	await "$reader" 1
 	kill "$server"
-	wait_until mount -o remount,ro out
+	# The old options name an owner, who is not known in an ordinary user's namespace.
+	wait_until mount --options-mode ignore -o remount,ro out
 	wait_until grep -q 'cannot save the maps.*Read-only' errors
-	mount -o remount,rw,size=20m out
+	mount --options-mode ignore -o remount,rw,size=20m out
 	await "$server" 0
 
 	serve --state out
