@@ -67,8 +67,10 @@ static int run(struct stage_ctx *ctx, enum stage_msg_type type, const void *byte
 
 	REQUIRE(pwrite(fd, bytes, len, 0) == (ssize_t)len);
 	channel = server_begin_snapshot(server_of(ctx->conn), type, fd);
+	/* libFuzzer's timer interrupts reads. */
 	while (!(status.flags & STAGE_SNAPSHOT_ENDED))
-		REQUIRE(read(channel, &status, sizeof(status)) == sizeof(status));
+		REQUIRE(TEMP_FAILURE_RETRY(read(channel, &status, sizeof(status))) ==
+			sizeof(status));
 	socket_close(channel);
 	REQUIRE(!status.res || status.message[0]);
 	return status.res;
