@@ -23,10 +23,12 @@ FIXTURE(fill)
 FIXTURE_VARIANT(fill)
 {
 	int refusal;
+	bool slow; /* as on a virtual machine whose host has taken its free memory */
 };
 
 FIXTURE_VARIANT_ADD(fill, native){ 0 };
 FIXTURE_VARIANT_ADD(fill, without_madvise){ EINVAL };
+FIXTURE_VARIANT_ADD(fill, with_slow_pages){ .slow = true };
 
 FIXTURE_SETUP(fill)
 {
@@ -36,6 +38,7 @@ FIXTURE_SETUP(fill)
 		memcpy(source + at, &(uint64_t){ next_random(&seed) }, sizeof(seed));
 	ASSERT_OK(pool_init(&self->pool, 2 * RUN, &self->records));
 	self->filler.pool = &self->pool;
+	self->filler.slow = variant->slow;
 	if (variant->refusal)
 		refuse_syscall(_metadata, SYS_madvise, variant->refusal);
 }

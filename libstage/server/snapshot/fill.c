@@ -4,6 +4,7 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
+#include "core/clock.h"
 #include "core/error.h"
 
 /* Linux 5.14 and 6.1 added these. The C library may be older. */
@@ -16,6 +17,8 @@
 
 /* For less than this, a call costs more than it saves. */
 #define WORTH_A_CALL (16 << 10)
+/* A huge page that takes this long has had to be compacted, or fetched from a hypervisor. */
+#define SLOW_PAGE (2 * STAGE_MSEC)
 
 void filler_begin_run(struct filler *filler, uint64_t start, uint64_t end)
 {
@@ -26,6 +29,21 @@ void filler_begin_run(struct filler *filler, uint64_t start, uint64_t end)
 }
 
 /*
+ * That can take tens of milliseconds, in which a collapse lets no other thread have the CPU. A
+ * fault does, so this one gets a page and frees it. The kernel hands out first what was freed last.
+ */
+static void fetch_huge_page(void)
+{
+	char *area = mmap(NULL, 2 * HUGE_PAGE, PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+
+	if (area == MAP_FAILED)
+		return;
+	madvise(area, 2 * HUGE_PAGE, MADV_HUGEPAGE);
+	madvise(area + -(uintptr_t)area % HUGE_PAGE, 1, MADV_POPULATE_WRITE);
+	munmap(area, 2 * HUGE_PAGE);
+}
+
+/*
  * MADV_COLLAPSE works even where shared memory gets no huge pages by a fault, which is the default.
  * One page is made at a time, so that the copy finds it in the cache, and the disk is never idle.
  */
@@ -33,18 +51,22 @@ static void try_huge_page(struct filler *filler, uint64_t offset)
 {
 	const struct pool *pool = filler->pool;
 	char *page = pool->shm.base + offset;
+	uint64_t slow_at = stage_deadline(SLOW_PAGE);
 
 	filler->tried = offset + HUGE_PAGE;
 	if (filler->refused || pool->page != 4096 || (uintptr_t)page % HUGE_PAGE)
 		return;
 	if (offset < filler->start || offset + HUGE_PAGE > filler->end)
 		return;
+	if (filler->slow)
+		fetch_huge_page();
 	/* The kernel does not collapse a range that has no page at all. */
 	if (!madvise(page, pool->page, MADV_POPULATE_WRITE) &&
 	    !madvise(page, HUGE_PAGE, MADV_COLLAPSE))
 		filler->mapped = offset + HUGE_PAGE;
 	else
 		filler->refused = errno != EAGAIN; /* which only says that these pages are busy */
+	filler->slow |= deadline_passed(slow_at);
 }
 
 /* Faults pages in by a call, which fails where a store would raise SIGBUS. */

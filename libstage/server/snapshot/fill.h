@@ -16,6 +16,7 @@ struct filler {
 	uint64_t tried;	     /* up to here, it has got what huge pages it can */
 	uint64_t mapped;     /* up to here, the rest of the run can be written without a fault */
 	bool refused;	     /* the kernel has no huge pages to give */
+	bool slow;	     /* it has been slow to give one */
 };
 
 /* Begins a run: buffers that lie side by side from @start to @end, and that nobody else uses. */
