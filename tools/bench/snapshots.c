@@ -4,7 +4,8 @@
  * that STAGE_BENCH_FOLDER names, or else in /var/tmp.
  *
  * Each side reports the best of a few passes. A virtual machine may hand its free memory back to
- * the host, and a pass that has to get it again is several times slower.
+ * the host, and a pass that has to get it again is several times slower. That befalls about every
+ * other pass of both sides that read, so those make more.
  */
 #include <fcntl.h>
 #include <limits.h>
@@ -14,8 +15,9 @@
 
 #include "ours.h"
 
-#define ITEMS  4096
-#define PASSES 3
+#define ITEMS	     4096
+#define WRITE_PASSES 3
+#define READ_PASSES  8
 
 static char path[PATH_MAX];
 static double best_rate;
@@ -84,7 +86,7 @@ void run_disk(const void *reads)
 	int64_t nr = begin();
 	char *item = warm_alloc(MiB);
 
-	for (int pass = 0; pass < (reads ? 1 : PASSES); pass++) {
+	for (int pass = 0; pass < (reads ? 1 : WRITE_PASSES); pass++) {
 		double began = seconds_now();
 		int fd = open(path, O_RDWR | O_CREAT | O_EXCL | O_CLOEXEC, 0600);
 
@@ -92,7 +94,7 @@ void run_disk(const void *reads)
 		write_items(fd, item, nr);
 		if (!reads)
 			end_pass(nr, began);
-		for (int i = 0; reads && i < PASSES; i++)
+		for (int i = 0; reads && i < READ_PASSES; i++)
 			time_reads(fd, item, nr);
 		close(fd);
 	}
@@ -132,7 +134,7 @@ static void time_restores(int64_t nr)
 	int fd = open_for_good();
 
 	snprintf(path, sizeof(path), "/proc/self/fd/%d", fd);
-	for (int pass = 0; pass < PASSES; pass++) {
+	for (int pass = 0; pass < READ_PASSES; pass++) {
 		struct stage_ctx *ctx;
 		struct watcher *watcher = watcher_start(&ctx);
 		double began;
@@ -153,7 +155,7 @@ static void time_saves(int64_t nr)
 	struct watcher *watcher = watcher_start(&ctx);
 
 	fill(ctx, nr);
-	for (int pass = 0; pass < PASSES; pass++) {
+	for (int pass = 0; pass < WRITE_PASSES; pass++) {
 		double began = seconds_now();
 
 		must(stage_save(ctx, path, NULL));
