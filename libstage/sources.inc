@@ -37,6 +37,7 @@ NET_SOURCES = \
 	libstage/net/module.h \
 	libstage/net/remote/by_link.c \
 	libstage/net/remote/by_socket.c \
+	libstage/net/remote/debts.c \
 	libstage/net/remote/flight.h \
 	libstage/net/remote/flight_end.c \
 	libstage/net/remote/flight_start.c \
@@ -136,6 +137,8 @@ LIBSTAGE_SOURCES = \
 	libstage/client/closer.h \
 	libstage/client/context.c \
 	libstage/client/context.h \
+	libstage/client/exit.c \
+	libstage/client/exit.h \
 	libstage/client/gpu/cards.c \
 	libstage/client/gpu/cards.h \
 	libstage/client/gpu/copy.h \

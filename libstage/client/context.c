@@ -36,6 +36,7 @@ int ctx_new(const char *endpoint, int io, uint32_t flags, struct stage_ctx **ctx
 	ctx->generation = fork_generation;
 	ctx->grace = DEFAULT_GRACE;
 	ctx->refs = 1;
+	ctx->nr_closers = 1;
 	pthread_mutex_init(&ctx->lock, NULL);
 	list_init(&ctx->rings);
 	list_init(&ctx->maps);
@@ -60,6 +61,14 @@ void ctx_unref(struct stage_ctx *ctx)
 	hand_destroy(ctx);
 	ctx->transport->free(ctx);
 	ctx_free(ctx);
+}
+
+void ctx_finish_close(struct stage_ctx *ctx)
+{
+	if (add_fetch(&ctx->nr_closers, -1))
+		return;
+	hand_close(ctx);
+	ctx_unref(ctx);
 }
 
 int ctx_lost(struct stage_ctx *ctx)

@@ -54,7 +54,8 @@ struct stage_ctx {
 	unsigned int generation;
 	uint64_t grace;
 	uint64_t peer_timeout; /* 0 if the server is in this process, or silence ends its link */
-	uint64_t close_by;     /* 0 until the context is closing; atomic for a link's thread */
+	uint64_t close_by;     /* atomic: when its close must end; 0 before, and while it lingers */
+	uint32_t nr_closers;   /* atomic: how many calls of ctx_finish_close() are to come */
 	uint64_t silent_until; /* atomic: a flush has timed out, so until then no close waits */
 	bool flat_batches;     /* its transport carries only batches that hold their own rows */
 	bool keeps_refs;       /* atomic: requests that it has left to the server may name them */
@@ -95,6 +96,8 @@ int transport_connect(struct stage_ctx *ctx, const struct stage_open_opts *opts)
 int ctx_new(const char *endpoint, int io, uint32_t flags, struct stage_ctx **ctxp);
 void ctx_free(struct stage_ctx *ctx);
 void ctx_unref(struct stage_ctx *ctx);
+/* The end of stage_close(). A transport that lingers calls it too, and the later call counts. */
+void ctx_finish_close(struct stage_ctx *ctx);
 /* Records that the server is gone, and returns -ECONNRESET. */
 __cold int ctx_lost(struct stage_ctx *ctx);
 

@@ -161,6 +161,5 @@ void stage_close(struct stage_ctx *ctx)
 	ctx->transport->close(ctx);
 	stage_thread_pool_free(ctx->threads);
 	ctx->threads = NULL;
-	hand_close(ctx);
-	ctx_unref(ctx);
+	ctx_finish_close(ctx);
 }

@@ -8,10 +8,11 @@ PAIR_LDADD = tests/net/libpair.la $(LDADD)
 
 C_TESTS += tests/net/test-deaths tests/net/gateway/test-holding tests/net/remote/test-give-up \
 	tests/net/remote/test-cuts tests/net/remote/test-restarts tests/net/remote/test-returns \
-	tests/net/remote/test-remote tests/net/wire/test-results
+	tests/net/remote/test-lingering tests/net/remote/test-remote tests/net/wire/test-results
 tests_net_remote_test_give_up_LDADD = tests/net/libpair.la $(TROUBLE_LDADD)
 tests_net_remote_test_cuts_LDADD = tests/net/libpair.la $(TROUBLE_LDADD)
 tests_net_remote_test_restarts_LDADD = tests/net/libpair.la $(TROUBLE_LDADD)
+tests_net_remote_test_lingering_LDADD = tests/net/libpair.la $(TROUBLE_LDADD)
 tests_net_test_deaths_LDADD = tests/net/libpair.la $(TROUBLE_LDADD)
 tests_net_gateway_test_holding_LDADD = $(PAIR_LDADD)
 tests_net_remote_test_remote_LDADD = $(PAIR_LDADD)

@@ -2,7 +2,10 @@
 
 import asyncio
 import contextlib
+import multiprocessing
+import os
 import pickle
+import signal
 import socket
 import subprocess
 import sys
@@ -42,7 +45,7 @@ def hosted(endpoint):
     with subprocess.Popen([sys.executable, "-c", HOST, endpoint], **pipes) as process:
         process.stdout.readline()
         try:
-            yield
+            yield process
         finally:
             process.kill()
 
@@ -96,6 +99,44 @@ def test_an_unpickled_handle_reconnects_too(endpoint):
     with hosted(endpoint), m.session:
         m.put(2, 2)
         assert m.size() == 1
+
+
+def cancel_a_read_that_has_its_tuple(endpoint, pipe):
+    async def main():
+        session = libstage.open(endpoint, reconnect=True, grace=0.02, peer_timeout=PATIENCE)
+        m = await aio.Session(session).map("m")
+        reading = asyncio.ensure_future(m.pop(1))
+        await m.size()
+        # The loop is held up from here on, so the tuple arrives and is not taken.
+        m.sync.put(1, LARGE)
+        until(lambda: m.sync.size() == 0)
+        pipe.send("arrived")
+        pipe.recv()
+        reading.cancel()
+        await asyncio.wait([reading])
+        session.close()
+
+    asyncio.run(main())
+    multiprocessing.util.Finalize(None, pipe.send, ("ending",), exitpriority=0)
+
+
+def test_a_child_of_multiprocessing_sends_its_tuple_back_before_it_ends(endpoint):
+    ours, theirs = multiprocessing.Pipe()
+    with hosted(endpoint) as server, libstage.open(endpoint) as session:
+        m = session.map("m", ["int64"])
+        child = multiprocessing.get_context("fork").Process(
+            target=cancel_a_read_that_has_its_tuple, args=(endpoint, theirs)
+        )
+        child.start()
+        theirs.close()
+        assert ours.recv() == "arrived"
+        server.send_signal(signal.SIGSTOP)
+        os.waitpid(server.pid, os.WUNTRACED)
+        ours.send("stopped")
+        assert ours.recv() == "ending"
+        server.send_signal(signal.SIGCONT)
+        child.join()
+        assert (m.pop(1, timeout=0)[0] == LARGE).all()
 
 
 class Forward:

@@ -7,6 +7,7 @@
 #pragma once
 
 #include "client/buf.h"
+#include "client/exit.h"
 #include "client/ring/ring.h"
 #include "io/socket.h"
 #include "server/gateway.h"
@@ -17,7 +18,7 @@
 
 /* Raise the first number with any change to what the two share. The sizes are a safety net. */
 #define NET_ABI                                                                           \
-	(6ULL << 56 | sizeof(struct net_library) << 42 | sizeof(struct stage_ctx) << 28 | \
+	(7ULL << 56 | sizeof(struct net_library) << 42 | sizeof(struct stage_ctx) << 28 | \
 	 sizeof(struct stage_ring))
 
 /* What a description in TF_CONFIG's format says. The caller frees @tasks. */
@@ -55,9 +56,11 @@ struct net_library {
 	int (*fd_register)(int fd);
 	void (*fd_unregister)(int fd);
 	void (*fd_close)(int fd);
+	typeof(exit_hold) *exit_hold;
 
 	/* The library's contexts, of which the gateway and remote/by_socket.c are users. */
 	int (*ctx_lost)(struct stage_ctx *ctx);
+	typeof(ctx_finish_close) *ctx_finish_close;
 	typeof(stage_open) *open;
 	int (*proxy_open)(struct stage_ctx *owner, const struct peer *peer,
 			  struct stage_ctx **ctxp);

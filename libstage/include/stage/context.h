@@ -148,12 +148,24 @@ STAGE_API int stage_open(const char *endpoint, const struct stage_open_opts *opt
  *
  * A hosted server ends, and its maps with it. If popped tuples still wait for room in another
  * process's ring, it first lingers until they are through, or none has moved for five seconds.
- * For another process's server it waits no longer than the grace.
+ * For another process's server it waits no longer than the grace. If tuples are then still on their
+ * way back to it, the context's thread carries on with those: see stage_await_returns().
  *
  * Tuples and buffers stay valid until released, at the same addresses. Their bytes may be copied
  * here, so no device may be reading or writing them.
  */
 STAGE_API void stage_close(struct stage_ctx *ctx);
+
+/**
+ * stage_await_returns() - Wait for the tuples that this process is sending back.
+ *
+ * A context that is on another host, or that reconnects, holds the only copy of a popped tuple
+ * until its return is answered. This waits for all such returns, those of closed contexts included,
+ * or until none has been answered for the peer timeout. Signals do not end it.
+ *
+ * exit() calls it. Call it before _exit() or an exec, which would lose those tuples.
+ */
+STAGE_API void stage_await_returns(void);
 
 /**
  * stage_endpoint() - Tell where other processes can reach this context's server.

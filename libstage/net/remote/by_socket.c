@@ -35,13 +35,12 @@ static void on_death(struct watch *watch)
 }
 
 /* A close has one grace in all, however many waits of this thread fall into it. */
-static void shorten_grace(struct remote *remote)
+static void set_grace(struct remote *remote)
 {
 	uint64_t close_by = load_relaxed(&remote->ctx->close_by);
 	struct way *way = remote->way;
 
-	if (close_by)
-		way->inner->grace = close_by - min_u64(close_by, clock_now());
+	way->inner->grace = close_by ? close_by - min_u64(close_by, clock_now()) : way->grace;
 }
 
 /* -EAGAIN if the server is silent. It waits only for the grace, so that a close is not held up. */
@@ -52,7 +51,7 @@ static int open_ring(struct remote *remote, const struct entry *entry)
 	struct way *way = remote->way;
 	struct stage_cqe cqe = { 0 };
 
-	shorten_grace(remote);
+	set_grace(remote);
 	cqe.res =
 		ring ? library->ring_new_opts(way->inner, entry->sqe.value, &briefly, &ring->ring) :
 		       fail_nomem();
@@ -203,7 +202,7 @@ static void serve(struct remote *remote)
 		flights_reap(remote);
 
 	pthread_mutex_lock(&remote->lock);
-	remote->said_goodbye = remote->heard_goodbye = remote->close_by;
+	remote->said_goodbye = remote->heard_goodbye = remote->leaving;
 	journal_lose(&remote->journal);
 	journal_learn_fate(remote, ret == -ECONNRESET ? FATE_REPLACED : FATE_UNKNOWN);
 	pthread_mutex_unlock(&remote->lock);
@@ -224,7 +223,7 @@ static void hang_up(struct remote *remote)
 	pthread_mutex_lock(&remote->lock);
 	remote_free_requests(&way->spent);
 	pthread_mutex_unlock(&remote->lock);
-	shorten_grace(remote);
+	set_grace(remote);
 	library->close(way->inner);
 	way->inner = NULL;
 }
@@ -241,6 +240,7 @@ static int connect_socket(struct remote *remote, struct wait_limits limits)
 	if (ret)
 		return ret;
 	remote->features = way->inner->features;
+	way->grace = way->inner->grace;
 	way->death = (struct watch){ way->inner->server_pidfd, on_death };
 	ret = way->death.fd < 0 ? 0 : loop_add(remote->loop, &way->death);
 	if (ret)

@@ -31,6 +31,7 @@ struct flight {
 struct way {
 	struct stage_open_opts opts;
 	struct stage_ctx *inner;
+	uint64_t grace; /* its own, before any close */
 	struct watch death;
 	struct list queue;   /* flights */
 	struct list waiting; /* those that are short of room, and those behind them */

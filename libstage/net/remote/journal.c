@@ -179,7 +179,7 @@ void journal_take(struct remote *remote, struct list *out)
 	struct message *request;
 
 	if (!list_empty(&journal->stale_handles)) {
-		if (!journal->reopening.sent && !remote->close_by)
+		if (!journal->reopening.sent && !remote->leaving)
 			send_reopening(remote, out);
 		return;
 	}

@@ -137,20 +137,43 @@ static void take_outgoing(struct remote *remote, struct list *out)
 	if (remote->journal.resuming)
 		add_word(remote, out, &(struct entry){ ENTRY_RESUMED });
 	remote->journal.resuming = false;
-	if (remote->close_by && !remote->said_goodbye)
+	if (remote->leaving && !remote->said_goodbye)
 		add_word(remote, out, &(struct entry){ ENTRY_GOODBYE });
-	remote->said_goodbye = remote->close_by;
+	remote->said_goodbye = remote->leaving;
+}
+
+static void begin_leaving(struct remote *remote, uint64_t by)
+{
+	const struct itimerspec timer = { .it_value = { by / STAGE_SEC, by % STAGE_SEC } };
+
+	store_relaxed(&remote->ctx->close_by, by);
+	remote->leaving = true;
+	if (remote->reconnects)
+		timerfd_settime(remote->close_timer, TFD_TIMER_ABSTIME, &timer, NULL);
+}
+
+/* Returns when a context that has been closed takes its next step, or 0. */
+static uint64_t tend_close(struct remote *remote)
+{
+	if (remote->debts.lingers && !remote->leaving) {
+		if (!debts_are_over(remote))
+			return remote->debts.until;
+		begin_leaving(remote, stage_deadline(remote->ctx->grace));
+	}
+	return remote->leaving ? load_relaxed(&remote->ctx->close_by) : 0;
 }
 
 int remote_tend(struct remote *remote, struct list *out, uint64_t *deadline)
 {
 	bool is_down = remote->reconnects && remote->journal.state == JOURNAL_DOWN, is_late;
+	uint64_t close_at;
 
 	*deadline = give_back_pages(remote) ? LOOP_NO_SLEEP : remote->next_aging;
 	*deadline = earlier_deadline(*deadline, remote_serve_memory_waiters(remote));
-	*deadline = earlier_deadline(*deadline, remote->close_by);
+	close_at = tend_close(remote);
+	*deadline = earlier_deadline(*deadline, close_at);
 	/* Not on the round that sends the goodbye, which may be late already. */
-	is_late = (is_down || remote->said_goodbye) && deadline_passed(remote->close_by);
+	is_late = (is_down || remote->said_goodbye) && remote->leaving && deadline_passed(close_at);
 	if (is_down)
 		*deadline = earlier_deadline(*deadline, journal_expire(remote));
 	else
@@ -178,14 +201,14 @@ static int rest_until(struct remote *remote, uint64_t until)
 	}
 }
 
-static bool is_closing(struct remote *remote)
+static bool is_leaving(struct remote *remote)
 {
-	bool closing;
+	bool leaving;
 
 	pthread_mutex_lock(&remote->lock);
-	closing = remote->close_by;
+	leaving = remote->leaving;
 	pthread_mutex_unlock(&remote->lock);
-	return closing;
+	return leaving;
 }
 
 /* Trying again would not mend these. */
@@ -194,7 +217,7 @@ static bool is_final(int err)
 	return err == -EACCES || err == -EPROTO || err == -EPROTONOSUPPORT;
 }
 
-/* A context that is closing has one try, to deliver its last acknowledgements. */
+/* A context that is leaving has one try, to deliver its last acknowledgements. */
 static int reconnect(struct remote *remote, uint64_t *pause)
 {
 	int ret;
@@ -210,7 +233,7 @@ static int reconnect(struct remote *remote, uint64_t *pause)
 		*pause = min_u64(2 * *pause, LONGEST_PAUSE);
 		ret = remote->route->connect(
 			remote, (struct wait_limits){ .stop_fd = remote->close_timer });
-	} while (ret && !is_final(ret) && !is_closing(remote));
+	} while (ret && !is_final(ret) && !is_leaving(remote));
 	return ret;
 }
 
@@ -224,11 +247,28 @@ static void end(struct remote *remote)
 	remote_hang_up_rings(remote);
 	remote_free_requests(&remote->outbox);
 	journal_destroy(&remote->journal);
+	debts_update_hold(remote);
 	pthread_mutex_unlock(&remote->lock);
 	remote->route->hang_up(remote);
 	loop_del(remote->loop, &remote->wakeup);
 	loop_free(remote->loop);
 	remote->loop = NULL;
+}
+
+static void empty_pool(struct remote *remote)
+{
+	local_pool_collect(&remote->pool);
+	pool_trim(&remote->pool.pool);
+}
+
+/* Does what the close has left to this thread, which may free @remote. */
+static void finish_lingering(struct remote *remote)
+{
+	int holds = remote->debts.holds_exit;
+
+	empty_pool(remote);
+	library->ctx_finish_close(remote->ctx);
+	library->exit_hold(-holds, 0);
 }
 
 static void *run(void *arg)
@@ -241,6 +281,8 @@ static void *run(void *arg)
 	while (remote->reconnects && !(remote->said_goodbye && remote->heard_goodbye) &&
 	       !reconnect(remote, &pause));
 	end(remote);
+	if (remote->debts.lingers)
+		finish_lingering(remote);
 	return NULL;
 }
 
@@ -255,18 +297,23 @@ static void remote_released(struct stage_ctx *ctx)
 static void remote_close(struct stage_ctx *ctx)
 {
 	struct remote *remote = ctx->link;
+	bool lingers;
 
-	if (remote->reconnects)
-		timerfd_settime(remote->close_timer, TFD_TIMER_ABSTIME,
-				&(struct itimerspec){ .it_value = { ctx->close_by / STAGE_SEC,
-								    ctx->close_by % STAGE_SEC } },
-				NULL);
 	pthread_mutex_lock(&remote->lock);
-	remote->close_by = ctx->close_by;
+	lingers = debts_begin_lingering(remote);
+	if (lingers) {
+		add_fetch(&ctx->nr_closers, 1);
+		store_relaxed(&ctx->close_by, 0);
+	} else {
+		begin_leaving(remote, ctx->close_by);
+	}
 	remote_unlock(remote, true);
-	pthread_join(remote->thread, NULL);
-	local_pool_collect(&remote->pool);
-	pool_trim(&remote->pool.pool);
+	if (lingers) {
+		pthread_detach(remote->thread);
+	} else {
+		pthread_join(remote->thread, NULL);
+		empty_pool(remote);
+	}
 }
 
 static void remote_free(struct stage_ctx *ctx)
@@ -359,6 +406,9 @@ int remote_connect(struct stage_ctx *ctx, const char *url, const struct stage_op
 		return fail_nomem();
 	ctx->link = remote;
 	ret = remote->route->prepare(remote, url, opts);
+	if (!ret)
+		ret = read_peer_timeout(&remote->peer_timeout,
+					ctx->peer_timeout ?: opts->peer_timeout);
 	if (!ret)
 		ret = make_loop(remote);
 	if (!ret)

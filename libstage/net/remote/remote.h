@@ -44,6 +44,7 @@ struct remote_ring {
 	bool opening;
 	bool asked;	/* its opener is waiting for the answer */
 	bool abandoned; /* by the client, so it closes with the server's last answer */
+	bool has_debts; /* other than returns; stays set until nothing is awaited */
 
 	uint32_t arrived;     /* results, if the server wants them acknowledged */
 	struct list owes_ack; /* on the remote's list */
@@ -59,13 +60,22 @@ struct remote_ring {
 	_Alignas(16) char memory[];
 };
 
+/* See debts.c. */
+struct debts {
+	uint32_t nr_returns;
+	uint64_t until; /* when to stop waiting for the server's next answer */
+	bool holds_exit;
+	bool lingers;
+};
+
 struct remote {
 	struct stage_ctx *ctx;
 	pthread_t thread;
 	struct loop *loop;
 	struct watch wakeup;
 	bool reconnects;
-	int close_timer; /* if so, becomes readable at @close_by */
+	int close_timer; /* if so, becomes readable once it has no time left for leaving */
+	uint64_t peer_timeout;
 
 	/* Used only by the context's thread. */
 	const struct route *route;
@@ -85,7 +95,8 @@ struct remote {
 	bool acks;		/* the server keeps results until they are acknowledged */
 	bool asleep;		/* the thread must be woken to see a change */
 	bool ended;
-	uint64_t close_by;   /* 0 until it closes: when to stop waiting for the server */
+	struct debts debts;
+	bool leaving; /* it is to say goodbye, and to wait no longer than the context's @close_by */
 	bool lost_a_message; /* for lack of memory, which ends the context */
 };
 
@@ -131,6 +142,17 @@ void remote_owe_ack(struct remote *remote, struct remote_ring *ring);
 uint64_t remote_serve_memory_waiters(struct remote *remote);
 /* Wakes all waiters for good. Results that were delivered can still be read. */
 void remote_hang_up_rings(struct remote *remote);
+
+/* debts.c. These two follow each change of the ring's @awaited. */
+void debts_note_request(struct remote *remote, struct remote_ring *ring,
+			const struct stage_sqe *sqe);
+void debts_note_answer(struct remote *remote, struct remote_ring *ring, unsigned int opcode);
+/* At the close. False if there is no need. */
+bool debts_begin_lingering(struct remote *remote);
+/* Whether they are all answered, or are not worth waiting for any longer. */
+bool debts_are_over(const struct remote *remote);
+/* Makes the process's exit wait for as long as returns may yet be answered. */
+void debts_update_hold(struct remote *remote);
 
 /* give_up.c. Undoes what @cancel names, now and until it is answered. */
 int remote_give_up(struct remote *remote, struct remote_ring *ring, const struct stage_sqe *cancel);

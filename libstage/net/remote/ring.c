@@ -122,6 +122,7 @@ int remote_answer(struct remote *remote, struct remote_ring *ring, struct messag
 	int ret = 0;
 
 	ring->awaited--;
+	debts_note_answer(remote, ring, result ? result->entry.cqe.opcode : STAGE_OP_NOP);
 	if (result)
 		ret = remote_sift(remote, ring, result);
 	close_if_abandoned(remote, ring);
@@ -248,6 +249,7 @@ int remote_forward(struct remote *remote, struct remote_ring *ring, struct entry
 		return fail(-EINVAL, "a tensor does not lie within a buffer of this context");
 	}
 	ring->awaited++;
+	debts_note_request(remote, ring, &entry.sqe);
 	if (origin)
 		message->origin = *origin;
 	if (remote->reconnects && !remote->ended)

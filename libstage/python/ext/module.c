@@ -171,7 +171,17 @@ static PyObject *shard_of(PyObject *module, PyObject *args)
 	return int_or_raise(stage_shard_of(key, nr_shards));
 }
 
+static PyObject *await_returns(PyObject *module, PyObject *unused)
+{
+	PyThreadState *state = PyEval_SaveThread();
+
+	stage_await_returns();
+	PyEval_RestoreThread(state);
+	return Py_NewRef(Py_None);
+}
+
 static PyMethodDef functions[] = {
+	{ "await_returns", await_returns, METH_NOARGS },
 	{ "shard_of", shard_of, METH_VARARGS },
 	{ "use_errors", use_errors, METH_O },
 	{ "map_options", map_options, METH_NOARGS, "List each option's name, kind and choices." },

@@ -90,6 +90,14 @@ class Process:
 
     def __init__(self) -> None:
         Process.current = self
+        self.awaits_returns = False
+
+    def await_returns_at_exit(self) -> None:
+        """Do for a child of multiprocessing, which leaves by os._exit(), what exit() would."""
+        util = sys.modules.get("multiprocessing.util")
+        if util and not self.awaits_returns:
+            self.awaits_returns = True
+            util.Finalize(None, _core.await_returns, exitpriority=-1)
 
 
 Process()
@@ -119,6 +127,7 @@ class Connection(_ClosedOffTheLoop):
 
     def __init__(self, context: _core.Context) -> None:
         self.process = Process.current
+        self.process.await_returns_at_exit()
         self.context = context
         self.hosts = context.hosts()
         self.watched: set[_core.Handle] = set()

@@ -204,6 +204,30 @@ TEST_F(restart, tuple_that_was_never_taken_goes_to_the_new_server)
 	bytes_pop(_metadata, self->map, 1, MIB);
 }
 
+TEST_F(restart, tuples_and_posted_puts_of_a_closed_context_go_to_the_new_server)
+{
+	struct stage_ring *ring;
+
+	stage_close(CTX);
+	CTX = pair_connect(_metadata, &self->pair,
+			   OPEN(.flags = STAGE_OPEN_RECONNECT, .grace = 30 * STAGE_MSEC,
+				.peer_timeout = scaled(STAGE_SEC)));
+	self->map = BYTES(CTX, "m", .capacity = 2);
+	ASSERT_OK(bytes_put(self->map, 1, MIB, NULL));
+	ASSERT_OK(stage_post_puts(self->map, NULL));
+	ASSERT_OK(stage_ring_new_opts(CTX, 1, NULL, &ring));
+	ASSERT_OK(stage_prep_popitem(ring_sqe(_metadata, ring, 1), self->map, NULL));
+	ASSERT_EQ(1, stage_ring_submit_and_wait(ring, 1, 0));
+	STOP_FIRST(true);
+	ASSERT_OK(bytes_put(self->map, 2, 8, NULL));
+	stage_close(CTX);
+	START_SECOND();
+	CTX = pair_connect(_metadata, &self->pair, NULL);
+	self->map = BYTES(CTX, "m", .capacity = 2);
+	bytes_pop(_metadata, self->map, 1, MIB);
+	bytes_pop(_metadata, self->map, 2, 8);
+}
+
 static bool is_stopped(pid_t pid)
 {
 	char path[32], state = 0;
