@@ -55,8 +55,9 @@ static struct server *server_new(const struct server_config *config)
 	map_env_tick(&server->env, server->started);
 	/* So that no token of an earlier server is one of this one's. */
 	server->env.last_token = server->started;
-	/* Likewise, so that a batch that is returned after a restart matches no map. */
-	server->last_epoch = (uint32_t)(server->started / STAGE_MSEC);
+	/* Likewise, so that a receipt from before a restart is known for that. */
+	server->first_epoch = (uint32_t)(server->started / STAGE_MSEC);
+	server->last_epoch = server->first_epoch;
 	timers_init(&server->deadlines, server->started);
 	timers_init(&server->map_timers, server->started);
 	server->spin.disabled = config->opts->flags & STAGE_OPEN_NO_SPIN;

@@ -103,7 +103,7 @@ struct server {
 	struct hash maps_by_name;
 	struct hash open_waiters; /* by the name's hash */
 	struct list memory_waiters;
-	uint32_t last_epoch;
+	uint32_t first_epoch, last_epoch;
 	bool map_has_changed; /* so the put for which one of them waits may be doomed */
 	struct turn turn;
 	uint64_t freed_when_served; /* pool.freed when those waiters were last tried */

@@ -1,4 +1,4 @@
-EXTRA_DIST += tests/net/common.sh
+EXTRA_DIST += tests/net/common.sh tests/net/remote/restart.h
 
 if HAVE_NET
 check_LTLIBRARIES += tests/net/libpair.la
@@ -8,7 +8,8 @@ PAIR_LDADD = tests/net/libpair.la $(LDADD)
 
 C_TESTS += tests/net/test-deaths tests/net/gateway/test-holding tests/net/remote/test-give-up \
 	tests/net/remote/test-cuts tests/net/remote/test-restarts tests/net/remote/test-returns \
-	tests/net/remote/test-lingering tests/net/remote/test-remote tests/net/wire/test-results
+	tests/net/remote/test-lingering tests/net/remote/test-remote \
+	tests/net/remote/test-returns-restarted tests/net/wire/test-results
 tests_net_remote_test_give_up_LDADD = tests/net/libpair.la $(TROUBLE_LDADD)
 tests_net_remote_test_cuts_LDADD = tests/net/libpair.la $(TROUBLE_LDADD)
 tests_net_remote_test_restarts_LDADD = tests/net/libpair.la $(TROUBLE_LDADD)
@@ -17,6 +18,7 @@ tests_net_test_deaths_LDADD = tests/net/libpair.la $(TROUBLE_LDADD)
 tests_net_gateway_test_holding_LDADD = $(PAIR_LDADD)
 tests_net_remote_test_remote_LDADD = $(PAIR_LDADD)
 tests_net_remote_test_returns_LDADD = tests/net/libpair.la $(TROUBLE_LDADD)
+tests_net_remote_test_returns_restarted_LDADD = tests/net/libpair.la $(TROUBLE_LDADD)
 tests_net_wire_test_results_LDADD = libstage/libnet.la $(LDADD)
 SH_TESTS += tests/net/test-cluster.sh tests/net/test-programs.sh
 

@@ -119,6 +119,7 @@ static void undo_result(struct stage_ring *ring, const struct stage_cqe *cqe)
 {
 	struct stage_sqe undo = undoing_request(cqe, cqe_args(ring, cqe), ring->cq_head), *sqe;
 	const struct stage_buffer_record *buffer = cqe_args(ring, cqe);
+	uint32_t index = ring->cq_head;
 	struct stage_tuple *tuple = NULL;
 	struct stage_batch *batch = NULL;
 
@@ -138,8 +139,11 @@ static void undo_result(struct stage_ring *ring, const struct stage_cqe *cqe)
 		sqe->value = undo.value;
 		prep_popped_tuple(sqe, tuple);
 	}
-	if (batch && (sqe = ring_get_any_sqe(ring)))
+	if (batch && (sqe = ring_get_any_sqe(ring))) {
+		/* Such a transport may have to tell a new server which map that was. */
+		sqe->value = ring->ctx->flat_batches ? index : 0;
 		prep_returned_batch(sqe, batch);
+	}
 	stage_tuple_release(tuple);
 	stage_batch_release(batch);
 }

@@ -1,11 +1,12 @@
 /* A reconnecting client's handles keep their ids, and stand for one on each server in turn. */
 #include <stdlib.h>
 
-#include "net/remote/journal.h"
+#include "io/undo.h"
+#include "net/remote/remote.h"
 
 struct lasting_handle {
 	struct hash_node by_id;
-	struct list link;
+	struct list link, closed_link;
 	uint32_t on_server;
 	bool on_gpu;
 	struct message *open; /* has the live description, so that it can create the map anew */
@@ -37,6 +38,7 @@ int handle_add(struct journal *journal, const struct stage_sqe *request, struct 
 
 	if (!handle)
 		return fail_nomem();
+	list_init(&handle->closed_link);
 	handle->on_server = cqe->value;
 	handle->on_gpu = !all_zero(map->uuid, sizeof(map->uuid));
 	hide_card(map);
@@ -61,9 +63,92 @@ void handle_forget(struct journal *journal, uint32_t id)
 		return;
 	hash_del(&journal->handles, &handle->by_id);
 	list_del(&handle->link);
+	list_del(&handle->closed_link);
 	free(handle->open);
 	free(handle->reason);
 	free(handle);
+}
+
+/* Counts the tuples and batches of a handle that may go back, apart from those of one server. */
+struct census {
+	uint32_t handle;
+	uint32_t but_epoch; /* no server has 0 */
+	uint32_t nr;
+};
+
+static void count_origin(struct census *census, const struct origin *origin)
+{
+	census->nr += origin->map == census->handle && origin->epoch != census->but_epoch;
+}
+
+static void count_result(struct census *census, const struct stage_cqe *cqe,
+			 const struct origin *origin)
+{
+	if (!cqe->res && (cqe->opcode == STAGE_OP_POP || opcode_reads_batch(cqe->opcode)))
+		count_origin(census, origin);
+}
+
+static void count_untaken(struct census *census, const struct remote *remote)
+{
+	const struct remote_ring *ring;
+	const struct message *result;
+
+	for (uint64_t id = 0; (ring = id_table_next(&remote->rings, &id));) {
+		for (uint32_t i = load_relaxed(&ring->mem.header->cq_head); i != ring->cq_tail; i++)
+			count_result(census, &ring->mem.cqes[i & ring->mem.mask],
+				     &ring->origins[i & ring->mem.mask]);
+		list_for_each(result, &ring->backlog, link)
+			count_result(census, &result->entry.cqe, &result->origin);
+	}
+}
+
+static void count_returns(struct census *census, const struct list *requests)
+{
+	const struct message *request;
+
+	list_for_each(request, requests, link) {
+		if (request_returns_through(&request->entry.sqe, 0))
+			count_origin(census, &request->origin);
+		else
+			census->nr += request_returns_through(&request->entry.sqe, census->handle);
+	}
+}
+
+/* The server that gave a tuple needs no handle to take it back. */
+uint32_t handle_returns_due(const struct remote *remote, uint32_t id)
+{
+	struct census census = { id, remote->journal.epoch };
+
+	count_untaken(&census, remote);
+	count_returns(&census, &remote->journal.unsent);
+	return census.nr;
+}
+
+void handles_sweep(struct remote *remote)
+{
+	struct journal *journal = &remote->journal;
+	struct lasting_handle *handle, *next;
+
+	list_for_each_safe(handle, next, &journal->closed_handles, closed_link) {
+		struct census census = { handle->by_id.key };
+
+		count_untaken(&census, remote);
+		count_returns(&census, &journal->sent);
+		count_returns(&census, &journal->unsent);
+		if (!census.nr)
+			handle_forget(journal, census.handle);
+	}
+}
+
+void handle_retire(struct remote *remote, uint32_t id)
+{
+	struct lasting_handle *handle = find(&remote->journal, id);
+
+	if (handle && list_empty(&handle->closed_link)) {
+		handle->open->entry.sqe.flags &= ~STAGE_SQE_WATCHED;
+		list_add_tail(&remote->journal.closed_handles, &handle->closed_link);
+	}
+	handles_sweep(remote);
 }
 
 int handle_translate(const struct journal *journal, struct stage_sqe *sqe)

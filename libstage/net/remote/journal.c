@@ -9,6 +9,7 @@ void journal_init(struct journal *journal)
 	list_init(&journal->unsent);
 	list_init(&journal->open_handles);
 	list_init(&journal->stale_handles);
+	list_init(&journal->closed_handles);
 	hash_init(&journal->by_serial);
 	hash_init(&journal->handles);
 }
@@ -36,11 +37,11 @@ void journal_add(struct journal *journal, struct message *request)
 	list_add_tail(&journal->unsent, &request->link);
 }
 
-static void forget(struct journal *journal, struct message *request)
+static void forget(struct remote *remote, struct message *request)
 {
 	if (request->entry.sqe.opcode == STAGE_OP_CLOSE)
-		handle_forget(journal, request->entry.sqe.map);
-	hash_del(&journal->by_serial, &request->by_serial);
+		handle_retire(remote, request->entry.sqe.map);
+	hash_del(&remote->journal.by_serial, &request->by_serial);
 	list_del(&request->link);
 	remote_free_request(request);
 }
@@ -52,7 +53,7 @@ static void answer(struct remote *remote, struct message *request, int res)
 	struct message *result = message_answer_to(request, res, 0);
 
 	remote->lost_a_message |= !result;
-	forget(&remote->journal, request);
+	forget(remote, request);
 	remote_answer(remote, ring, result);
 }
 
@@ -117,23 +118,29 @@ uint64_t journal_expire(struct remote *remote)
 }
 
 /* Suits the request to the current server. */
-static int translate(const struct journal *journal, const struct message *request,
+static int translate(const struct remote *remote, const struct message *request,
 		     struct stage_sqe *sqe)
 {
+	const struct journal *journal = &remote->journal;
+	const struct origin *origin = &request->origin;
+
 	*sqe = request->entry.sqe;
-	if (sqe->opcode == STAGE_OP_RETURN && !sqe->map &&
-	    request->origin.epoch != journal->epoch) {
-		sqe->map = request->origin.map;
-		sqe->group = request->origin.group;
-		sqe->value = 0;
+	if (opcode_returns(sqe->opcode) && !sqe->map && origin->epoch != journal->epoch) {
+		sqe->map = origin->map;
+		if (sqe->opcode == STAGE_OP_RETURN) {
+			sqe->group = origin->group;
+			sqe->value = origin->stamp + UINT64_C(1);
+		}
 	}
+	if (sqe->opcode == STAGE_OP_CLOSE)
+		sqe->value += handle_returns_due(remote, sqe->map);
 	return sqe->map ? handle_translate(journal, sqe) : 0;
 }
 
 static void send_copy(struct remote *remote, struct message *request, struct list *out)
 {
 	struct stage_sqe sqe;
-	int ret = translate(&remote->journal, request, &sqe);
+	int ret = translate(remote, request, &sqe);
 	struct message *copy = ret ? NULL : message_copy(request);
 
 	if (!copy) {
@@ -188,6 +195,19 @@ void journal_take(struct remote *remote, struct list *out)
 		send_copy(remote, request, out);
 }
 
+/* Of a pop's result, and otherwise 0. */
+static uint32_t stamp_of(const struct message *result)
+{
+	const struct stage_cqe *cqe = &result->entry.cqe;
+	const char *args = message_args(result);
+
+	if (cqe->opcode != STAGE_OP_POP || cqe->res || !cqe->nr_tensors)
+		return 0;
+	if (cqe->flags & STAGE_CQE_RECEIPT)
+		return ((const struct stage_receipt_record *)(args + cqe_records_end(cqe)))->rank;
+	return ((const struct stage_tensor_record *)args)->stamp;
+}
+
 int journal_note_result(struct remote *remote, struct message *result)
 {
 	struct journal *journal = &remote->journal;
@@ -208,9 +228,10 @@ int journal_note_result(struct remote *remote, struct message *result)
 		remote->lost_a_message = true;
 		return -ENOMEM;
 	}
-	result->origin = (struct origin){ result->origin.index, journal->epoch,
-					  request->entry.sqe.map, request->entry.sqe.group };
-	forget(journal, request);
+	result->origin =
+		(struct origin){ result->origin.index, journal->epoch, request->entry.sqe.map,
+				 stamp_of(result), request->entry.sqe.group };
+	forget(remote, request);
 	return 0;
 }
 
@@ -285,6 +306,7 @@ void journal_restart(struct remote *remote)
 
 	reopen_rings(remote);
 	journal->epoch++;
+	handles_sweep(remote);
 	list_splice_tail(&journal->stale_handles, &journal->open_handles);
 	for (uint64_t id = 0; (ring = id_table_next(&remote->rings, &id));) {
 		ring->arrived = 0;

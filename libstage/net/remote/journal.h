@@ -36,6 +36,7 @@ struct journal {
 
 	struct hash handles;
 	struct list open_handles, stale_handles;
+	struct list closed_handles; /* those among them that are kept only for returns */
 	uint32_t last_handle;
 	/* The open of the first stale handle, while it awaits its answer. */
 	struct {
@@ -74,6 +75,12 @@ static inline bool journal_has_news(const struct journal *journal)
 int handle_add(struct journal *journal, const struct stage_sqe *request, struct message *result);
 /* Harmless for an unknown id. */
 void handle_forget(struct journal *journal, uint32_t id);
+/* After its close. Keeps it for as long as tuples may go back through it. */
+void handle_retire(struct remote *remote, uint32_t id);
+/* Forgets the closed handles through which none can any more. */
+void handles_sweep(struct remote *remote);
+/* How many returns a server must expect through a handle that it closes now. */
+uint32_t handle_returns_due(const struct remote *remote, uint32_t id);
 /* Gives @sqe the current server's id for its map, or says why the request must fail. */
 int handle_translate(const struct journal *journal, struct stage_sqe *sqe);
 /* An open for the first stale handle, or NULL without memory; and its result. */

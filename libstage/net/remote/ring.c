@@ -265,9 +265,9 @@ static int forward(struct remote *remote, struct remote_ring *ring, const struct
 	const struct origin *origin = NULL;
 	struct entry entry = { .sqe = *sqe };
 
-	if (sqe->opcode == STAGE_OP_RETURN && !sqe->map) {
+	if (opcode_returns(sqe->opcode) && !sqe->map) {
 		origin = &ring->origins[sqe->value & ring->mem.mask];
-		entry.sqe.value = origin->index;
+		entry.sqe.value = sqe->opcode == STAGE_OP_RETURN ? origin->index : 0;
 	}
 	if (sqe->flags & STAGE_SQE_WITHDRAWN)
 		return -ECANCELED;

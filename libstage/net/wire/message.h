@@ -11,11 +11,12 @@ struct payload {
 	void *holder; /* whatever keeps @data alive, for the message's owner to release */
 };
 
-/* Which pop a client's result came from, for STAGE_OP_RETURN. */
+/* Which pop a client's result came from, for a return that names no map. */
 struct origin {
 	uint32_t index; /* of its completion on the server */
 	/* In a context that reconnects, for a server that has not seen that pop. */
 	uint32_t epoch, map;
+	uint32_t stamp; /* as sign_pop() gives it */
 	uint8_t group;
 };
 

@@ -21,6 +21,26 @@ struct returning_batch {
 	struct rows rows;
 };
 
+static bool is_earlier_servers(const struct server *server, uint32_t epoch)
+{
+	return epoch - server->first_epoch - 1 >= server->last_epoch - server->first_epoch;
+}
+
+struct receipt receipt_from_record(const struct named_map *named, uint8_t group, int64_t key,
+				   const struct stage_receipt_record *record)
+{
+	struct receipt receipt = { key,		 record->rank,	     named->id, record->epoch,
+				   record->born, record->deliveries, group };
+
+	if (named->cleared_at || !is_earlier_servers(named->server, record->epoch))
+		return receipt;
+	receipt.epoch = named->epoch;
+	/* That server's clock may have been another host's. */
+	receipt.born = 0;
+	receipt.rank = rank_from_stamp(named, (uint32_t)receipt.rank);
+	return receipt;
+}
+
 static void put_back(struct chore *chore)
 {
 	struct returning *tuple = container_of(chore, struct returning, chore);
@@ -223,7 +243,7 @@ void batch_drop_refs(struct conn *conn, const char *args, uint32_t len)
 }
 
 /* Leaves batch->named NULL if the map has been removed. */
-static int find_map(struct returning_batch *batch, struct conn *conn, const struct named_map *given)
+static int find_map(struct returning_batch *batch, struct conn *conn, struct named_map *given)
 {
 	const struct stage_batch_record *head = &batch->rows.head;
 	struct named_map *named = id_table_get(&conn->server->maps, head->map);
@@ -233,7 +253,10 @@ static int find_map(struct returning_batch *batch, struct conn *conn, const stru
 	if (!head->keys_off || !head->receipts_off || head->nr_keys > STAGE_MAX_BATCH)
 		return fail(-EINVAL, "the batch is not the result of a read");
 	rows_receipt(&batch->rows, &first);
-	if (!named || named->epoch != first.epoch || (given && !given->id))
+	if (given && is_earlier_servers(conn->server, first.epoch))
+		named = given;
+	if (!named || (given && !given->id) ||
+	    receipt_from_record(named, 0, 0, &first).epoch != named->epoch)
 		return 0;
 	if (given && given != named)
 		return fail(-EINVAL, "the batch was not read from map \"%s\"",
@@ -246,8 +269,8 @@ static int find_map(struct returning_batch *batch, struct conn *conn, const stru
 }
 
 /* Sets *@batchp to what return_slice() has to finish, if there is anything. */
-static int begin_batch(struct conn *conn, const struct named_map *given, const char *args,
-		       uint32_t len, bool seen, struct returning_batch **batchp)
+static int begin_batch(struct conn *conn, struct named_map *given, const char *args, uint32_t len,
+		       bool seen, struct returning_batch **batchp)
 {
 	struct returning_batch *batch = malloc(sizeof(*batch));
 	int ret;
@@ -277,7 +300,7 @@ static int begin_batch(struct conn *conn, const struct named_map *given, const c
 	return 0;
 }
 
-int return_batch(struct conn *conn, const struct named_map *named, const char *args, uint32_t len,
+int return_batch(struct conn *conn, struct named_map *named, const char *args, uint32_t len,
 		 bool seen)
 {
 	struct returning_batch *batch;

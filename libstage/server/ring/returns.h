@@ -16,7 +16,7 @@
 int return_pop(struct conn *conn, const struct receipt *receipt, const char *args, uint32_t len,
 	       bool seen);
 /* @named may be NULL. Unless @seen, it also drops the references of the batch's runs. */
-int return_batch(struct conn *conn, const struct named_map *named, const char *args, uint32_t len,
+int return_batch(struct conn *conn, struct named_map *named, const char *args, uint32_t len,
 		 bool seen);
 /* For a batch that was not seen, from an engine's callback: it leaves the work to a chore. */
 void return_batch_later(struct conn *conn, const char *args, uint32_t len);
@@ -57,13 +57,9 @@ static inline struct receipt receipt_for(const struct request *req, const struct
 	return receipt_from_place(named, (int64_t)entry->by_key.key, &place);
 }
 
-static inline struct receipt receipt_from_record(const struct named_map *named, uint8_t group,
-						 int64_t key,
-						 const struct stage_receipt_record *record)
-{
-	return (struct receipt){ key,	       record->rank,	   named->id, record->epoch,
-				 record->born, record->deliveries, group };
-}
+/* An earlier server's receipt is good for this server's map too, until that is cleared. */
+struct receipt receipt_from_record(const struct named_map *named, uint8_t group, int64_t key,
+				   const struct stage_receipt_record *record);
 
 /* Call just before a pop's or a lease's completion is counted. */
 static __hot_inline void keep_receipt(struct server_ring *ring, struct receipt receipt)
@@ -111,15 +107,27 @@ static __hot_inline void sign_pop(struct server_ring *ring, const struct named_m
 	}
 }
 
+/*
+ * The last rank that the map has given out with that low half. A restored map counts on from the
+ * ranks of an earlier server. In a new map those come out below zero, at the front.
+ */
+static inline int64_t rank_from_stamp(const struct named_map *named, uint32_t stamp)
+{
+	uint64_t last = named->map.clock - 1;
+
+	return (int64_t)(last - (uint32_t)(last - stamp));
+}
+
 /* Once the clock has wrapped, a stamp seems later than it was. So no tuple is dropped wrongly. */
 static inline struct receipt receipt_from_stamp(const struct named_map *named, int64_t key,
 						uint32_t stamp)
 {
 	int64_t when = (int64_t)(named->map.clock - (uint32_t)(named->map.clock - stamp));
-	struct receipt receipt =
-		receipt_of(named, key, named->map.config.flags & STAGE_MAP_ORDERED ? key : when);
+	struct receipt receipt = receipt_of(
+		named, key,
+		named->map.config.flags & STAGE_MAP_ORDERED ? key : rank_from_stamp(named, stamp));
 
-	if (when < (int64_t)named->cleared_at)
+	if (named->cleared_at && when < (int64_t)named->cleared_at)
 		receipt.map = 0;
 	return receipt;
 }

@@ -1,97 +1,7 @@
 /* Contexts that reconnect, on this host and from another, while one server follows another. */
-#include <stdio.h>
-#include <sys/socket.h>
+#include "net/remote/restart.h"
 
-#include "net/pair.h"
-#include "support/process.h"
-
-#define CTX  (self->pair.ctx)
 #define SOON OPTS(.deadline = stage_deadline(20 * STAGE_MSEC))
-
-/* A child that hosts a server from one byte on its socket to the next. */
-struct host {
-	pid_t pid;
-	int sock;
-};
-
-FIXTURE(restart)
-{
-	struct pair pair;
-	char name[64];
-	struct host hosts[2];
-	struct stage_map *map;
-	struct stage_ring *ring;
-};
-
-ON_EACH_CARRIER(restart);
-
-FIXTURE_VARIANT_ADD(restart, local){ NULL };
-
-/* The second gets the first one's address, with the port that it picked. */
-static void run_host(TH_CASE, FIXTURE_DATA(restart) *self, int sock)
-{
-	struct pair *pair = &self->pair;
-	char byte;
-
-	ASSERT_LT(0, read(sock, pair->url, sizeof(pair->url)));
-	ASSERT_OK(stage_open(
-		self->name,
-		OPEN(.flags = STAGE_OPEN_LISTEN, .listen = pair->scheme ? pair->url : NULL),
-		&pair->host));
-	snprintf(pair->url, sizeof(pair->url), "%s", stage_listening(pair->host) ?: self->name);
-	pair_invite(_metadata, pair, sock);
-	ASSERT_EQ(1, read(sock, &byte, 1));
-	stage_close(pair->host);
-	child_exit();
-}
-
-static void start(TH_CASE, FIXTURE_DATA(restart) *self, int which)
-{
-	pair_invite(_metadata, &self->pair, self->hosts[which].sock);
-	ASSERT_LT(0, read(self->hosts[which].sock, self->pair.url, sizeof(self->pair.url)));
-}
-
-static void stop(TH_CASE, struct host *host, bool orderly)
-{
-	if (orderly) {
-		ASSERT_EQ(1, write(host->sock, "", 1));
-		child_wait(_metadata, host->pid);
-	} else if (host->pid) {
-		child_kill(_metadata, host->pid);
-	}
-	host->pid = 0;
-}
-
-#define START_SECOND()	    start(_metadata, self, 1)
-#define STOP_FIRST(orderly) stop(_metadata, &self->hosts[0], orderly)
-
-FIXTURE_SETUP(restart)
-{
-	pair_begin(_metadata, &self->pair, variant->scheme);
-	endpoint_make_up(self->name, sizeof(self->name));
-	for (int i = 0; i < 2; i++) {
-		int socks[2];
-
-		ASSERT_EQ(0, socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, socks));
-		self->hosts[i] = (struct host){ child_fork(_metadata), socks[0] };
-		if (!self->hosts[i].pid)
-			run_host(_metadata, self, socks[1]);
-		close(socks[1]);
-	}
-	snprintf(self->pair.url, sizeof(self->pair.url), "%s://%s:0", variant->scheme ?: "",
-		 self->pair.near_address);
-	start(_metadata, self, 0);
-	CTX = pair_connect(_metadata, &self->pair, OPEN(.flags = STAGE_OPEN_RECONNECT));
-	self->map = BYTES(CTX, "m", .capacity = 2);
-	self->ring = ring_new(_metadata, CTX, 8);
-}
-
-FIXTURE_TEARDOWN(restart)
-{
-	pair_end(_metadata, &self->pair);
-	for (int i = 0; i < 2; i++)
-		stop(_metadata, &self->hosts[i], false);
-}
 
 TEST_F(restart, waits_and_handles_outlast_a_crash)
 {
@@ -191,41 +101,6 @@ TEST_F(restart, old_lease_does_not_end_a_new_one)
 	EXPECT_EQ(0, stage_ack(self->map, new->token));
 	stage_tuple_release(old);
 	stage_tuple_release(new);
-}
-
-TEST_F(restart, tuple_that_was_never_taken_goes_to_the_new_server)
-{
-	ASSERT_OK(bytes_put(self->map, 1, MIB, NULL));
-	ASSERT_OK(stage_prep_popitem(ring_sqe(_metadata, self->ring, 1), self->map, NULL));
-	ASSERT_EQ(1, stage_ring_submit_and_wait(self->ring, 1, 0));
-	STOP_FIRST(true);
-	START_SECOND();
-	ASSERT_OK(stage_ring_give_up(self->ring, 1, 2));
-	bytes_pop(_metadata, self->map, 1, MIB);
-}
-
-TEST_F(restart, tuples_and_posted_puts_of_a_closed_context_go_to_the_new_server)
-{
-	struct stage_ring *ring;
-
-	stage_close(CTX);
-	CTX = pair_connect(_metadata, &self->pair,
-			   OPEN(.flags = STAGE_OPEN_RECONNECT, .grace = 30 * STAGE_MSEC,
-				.peer_timeout = scaled(STAGE_SEC)));
-	self->map = BYTES(CTX, "m", .capacity = 2);
-	ASSERT_OK(bytes_put(self->map, 1, MIB, NULL));
-	ASSERT_OK(stage_post_puts(self->map, NULL));
-	ASSERT_OK(stage_ring_new_opts(CTX, 1, NULL, &ring));
-	ASSERT_OK(stage_prep_popitem(ring_sqe(_metadata, ring, 1), self->map, NULL));
-	ASSERT_EQ(1, stage_ring_submit_and_wait(ring, 1, 0));
-	STOP_FIRST(true);
-	ASSERT_OK(bytes_put(self->map, 2, 8, NULL));
-	stage_close(CTX);
-	START_SECOND();
-	CTX = pair_connect(_metadata, &self->pair, NULL);
-	self->map = BYTES(CTX, "m", .capacity = 2);
-	bytes_pop(_metadata, self->map, 1, MIB);
-	bytes_pop(_metadata, self->map, 2, 8);
 }
 
 static bool is_stopped(pid_t pid)
