@@ -198,7 +198,7 @@ def write_safetensors(path, header, data):
 def safetensors():
     x, y = random_array("<f4", (2, 3)), random_array("<i8", ())
     header = {
-        "__metadata__": {"format": "pt"},
+        "__metadata__": {"format": "pt", "note": "any\0text"},
         "x": {"dtype": "F32", "shape": [2, 3], "data_offsets": [8, 32]},
         "y": {"dtype": "I64", "shape": [], "data_offsets": [0, 8]},
         "w": {"dtype": "BF16", "shape": [2], "data_offsets": [32, 36]},

@@ -68,7 +68,8 @@ static int read_header(struct reader *reader)
 	text = must(malloc(len + 1));
 	status = input_read_exactly(input, text, len);
 	if (!status)
-		reader->header = json_loadb(text, len, JSON_REJECT_DUPLICATES, &error);
+		reader->header =
+			json_loadb(text, len, JSON_REJECT_DUPLICATES | JSON_ALLOW_NUL, &error);
 	free(text);
 	if (!status && !json_is_object(reader->header))
 		return failure("%s: its header is damaged: %s", input->name,
