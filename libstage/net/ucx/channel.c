@@ -54,14 +54,19 @@ static bool add_rdma_ports(char *list, size_t size)
 	return any;
 }
 
-/* Sets a TCP option. UCX 1.13 takes its name without the prefix, and later versions get both. */
-static void configure_tcp(const struct ucx *ucx, ucp_config_t *config, const char *name,
-			  const char *value)
+static bool is_after_1_13(const struct ucx *ucx)
 {
 	unsigned int major, minor, release;
 
 	ucx->ucp_get_version(&major, &minor, &release);
-	if (major > 1 || minor > 13)
+	return major > 1 || minor > 13;
+}
+
+/* Sets a TCP option. UCX 1.13 takes its name without the prefix, and later versions get both. */
+static void configure_tcp(const struct ucx *ucx, ucp_config_t *config, const char *name,
+			  const char *value)
+{
+	if (is_after_1_13(ucx))
 		ucx->ucp_config_modify(config, name, value);
 	ucx->ucp_config_modify(config, name + strlen("TCP_"), value);
 }
@@ -199,16 +204,27 @@ int channel_connect(struct channel *channel, const void *address)
 			    "reach the other end");
 }
 
+/*
+ * The other end introduces itself ahead of its second message: see start_send(). If that is read
+ * once this endpoint is closed, UCX makes another to reply on, and version 1.13 aborts when that
+ * one ends with the reply unsent.
+ */
+static bool may_progress_when_closed(const struct channel *channel)
+{
+	return channel->nr_received >= 2 || is_after_1_13(channel->ucx);
+}
+
 static void close_endpoint(struct channel *channel)
 {
 	const ucp_request_param_t force = { .op_attr_mask = UCP_OP_ATTR_FIELD_FLAGS,
 					    .flags = UCP_EP_CLOSE_FLAG_FORCE };
 	uint64_t deadline = stage_deadline(CLOSE_TIMEOUT);
 	const struct ucx *ucx = channel->ucx;
+	bool progresses = may_progress_when_closed(channel);
 	void *request = ucx->ucp_ep_close_nbx(channel->ep, &force);
 
 	if (UCS_PTR_IS_PTR(request)) {
-		while (ucx->ucp_request_check_status(request) == UCS_INPROGRESS &&
+		while (progresses && ucx->ucp_request_check_status(request) == UCS_INPROGRESS &&
 		       !deadline_passed(deadline))
 			channel_progress(channel);
 		ucx->ucp_request_free(request);
@@ -217,7 +233,7 @@ static void close_endpoint(struct channel *channel)
 	 * The sends that were cut short end in callbacks that are only queued so far. If a worker
 	 * is destroyed with those in its queue, UCX 1.22 may free one of them twice.
 	 */
-	while (channel_progress(channel) && !deadline_passed(deadline))
+	while (progresses && channel_progress(channel) && !deadline_passed(deadline))
 		;
 }
 
@@ -255,9 +271,12 @@ static void on_received(void *request, ucs_status_t status, const ucp_tag_recv_i
 			void *arg)
 {
 	struct transfer *transfer = arg;
+	struct channel *channel = transfer->channel;
 
-	if (status == UCS_OK)
+	if (status == UCS_OK) {
 		transfer->received += info->length;
+		channel->nr_received++;
+	}
 	on_sent(request, status, arg);
 }
 

@@ -14,7 +14,7 @@ struct channel {
 	ucp_ep_h ep;
 	int fd;		      /* to sleep on, after channel_arm() */
 	ucs_status_t failure; /* the first error */
-	uint64_t nr_sends;
+	uint64_t nr_sends, nr_received;
 	bool may_use_rdma;
 };
 

@@ -100,7 +100,7 @@ static void leave(TH_CASE, FIXTURE_DATA(channels) *self)
 	channel_close(&self->stayer.channel);
 }
 
-/* In these two, Debian's UCX has assertions that catch what other builds would do to their heap. */
+/* In these, Debian's UCX has assertions that catch what other builds would do to their heap. */
 TEST_F(channels, survive_a_reset_during_a_send)
 {
 	setenv("UCX_ZCOPY_THRESH", "1k", 1);
@@ -116,6 +116,24 @@ TEST_F(channels, survive_a_hang_up_while_their_first_large_message_waits)
 		for (int i = 0; i < 16; i++)
 			step(&self->leaver);
 		leave(_metadata, self);
+	}
+}
+
+/* With or without a send of its own, and before, after or once it knows of the other's end. */
+TEST_F(channels, survive_a_close_just_after_the_greeting)
+{
+	for (int how = 0; how < 6; how++) {
+		connect_ends(_metadata, &self->leaver, &self->stayer);
+		send_bytes(&self->stayer, SMALL);
+		step(&self->stayer);
+		if (how & 1)
+			send_bytes(&self->leaver, SMALL);
+		if (how >= 2)
+			channel_close(&self->stayer.channel);
+		while (how >= 4 && !self->leaver.channel.failure)
+			step(&self->leaver);
+		channel_close(&self->leaver.channel);
+		channel_close(&self->stayer.channel);
 	}
 }
 
