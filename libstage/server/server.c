@@ -197,8 +197,11 @@ static void server_stop(struct server *server)
 	state_capture(server);
 	server_lock(server);
 	chores_finish(server);
-	list_for_each(conn, &server->conns, link)
+	list_for_each(conn, &server->conns, link) {
+		if (conn->mem && server->snapshots && server->snapshots->saves_soon)
+			store_release(&conn->mem->header.answered_all, 1);
 		conn_close(conn, true);
+	}
 	for (uint64_t id = 0; (named = id_table_next(&server->maps, &id));)
 		maps_remove(named, NULL);
 	chores_finish(server);

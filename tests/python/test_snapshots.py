@@ -441,6 +441,37 @@ def test_twenty_restarts_under_load_lose_and_repeat_nothing(tmp_path, secret):
     assert received == [list(range(count)) for count in counts]
 
 
+@pytest.mark.parametrize("posted", [False, True])
+@pytest.mark.parametrize("way", ["local", "remote"])
+def test_batches_that_wait_for_room_outlast_restarts(tmp_path, secret, way, posted):
+    local, remote, options = restartable(tmp_path, secret)
+    endpoint, rows = local if way == "local" else remote, 3000
+
+    def produce(m):
+        for first in range(0, 4 * rows, rows):
+            m.put_batch(None, [np.arange(first, first + rows)], timeout=PATIENCE)
+        m.flush(timeout=PATIENCE)
+
+    with ThreadPoolExecutor() as pool, contextlib.ExitStack() as stack:
+        with serving(*options), libstage.open(local) as watcher:
+            s = stack.enter_context(libstage.open(endpoint, reconnect=True, secret_file=secret))
+            m = s.map("m", ["int64"], capacity=2, posted=posted)
+            producer = pool.submit(produce, m)
+            until(lambda: watcher.map("m").stats()["parked_puts"])
+        # The first batch had begun, and has gone in whole. The second now waits with no row in.
+        with serving(*options), libstage.open(local) as watcher:
+            until(lambda: producer.done() or watcher.map("m").stats()["parked_puts"])
+            assert watcher.map("m").size() == rows
+        with serving(*options), libstage.open(local) as consumer:
+            items = consumer.map("m").pop_many(range(4 * rows), timeout=PATIENCE)
+            producer.result()
+            assert [(key, int(value)) for key, (value,) in items] == [
+                (i, i) for i in range(4 * rows)
+            ]
+            assert consumer.map("m").size() == 0
+            stack.close()
+
+
 def test_a_restart_sets_no_leased_key_aside(tmp_path, secret):
     local, remote, options = restartable(tmp_path, secret)
     with contextlib.ExitStack() as stack, serving(*options):

@@ -688,13 +688,17 @@ STAGE_ASSERT_SIZE(stage_shelf, 2304);
  *
  * @memory_reserved is 1 while freed memory is set aside for a request that waits for it. A put that
  * can wait should then allocate with STAGE_SQE_WAIT, and so take its place in line.
+ *
+ * @answered_all becomes 1 as a server ends, if no request that it leaves unanswered has had any
+ * effect.
  */
 struct stage_ctx_header {
 	__u32 released;
 	__u32 resv1[31];
 	__u32 server_asleep;
 	__u32 memory_reserved;
-	__u32 resv2[30];
+	__u32 answered_all;
+	__u32 resv2[29];
 	struct stage_shelf shelves[STAGE_NR_SHELVES];
 };
 STAGE_ASSERT_SIZE(stage_ctx_header, 18688);

@@ -462,6 +462,14 @@ static bool did_nothing(const struct stage_cqe *cqe)
 	return cqe->res == -ECANCELED && !(cqe->opcode == STAGE_OP_PUT_BATCH && cqe->value);
 }
 
+/* A batch that an ending server has cut short was not cancelled by its client. */
+static void report_as_cut_short(const struct job *job)
+{
+	const struct ring_mem *mem = &job->ring->ring->mem;
+
+	mem->cqes[job->cq_index & mem->mask].res = -EINPROGRESS;
+}
+
 static void collect(struct relay *relay, struct job *job, const struct stage_cqe *cqe)
 {
 	job->awaited--;
@@ -475,6 +483,8 @@ static void collect(struct relay *relay, struct job *job, const struct stage_cqe
 		end_withdrawn(relay, job);
 	} else {
 		job->cq_index = job->ring->reaped;
+		if (job->withdrawn && !job->cancelled && cqe->res == -ECANCELED)
+			report_as_cut_short(job);
 		track_handles(relay, job, cqe);
 		finish(relay, job);
 	}

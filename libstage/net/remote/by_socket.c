@@ -188,6 +188,13 @@ static int run_round(struct remote *remote)
 	return ret < 0 ? ret : 0;
 }
 
+static enum fate fate_after(const struct way *way, int err)
+{
+	if (err != -ECONNRESET)
+		return FATE_UNKNOWN;
+	return load_acquire(&way->inner->mem->header.answered_all) ? FATE_UNDONE : FATE_REPLACED;
+}
+
 static void serve(struct remote *remote)
 {
 	int ret;
@@ -204,7 +211,7 @@ static void serve(struct remote *remote)
 	pthread_mutex_lock(&remote->lock);
 	remote->said_goodbye = remote->heard_goodbye = remote->leaving;
 	journal_lose(&remote->journal);
-	journal_learn_fate(remote, ret == -ECONNRESET ? FATE_REPLACED : FATE_UNKNOWN);
+	journal_learn_fate(remote, fate_after(remote->way, ret));
 	pthread_mutex_unlock(&remote->lock);
 }
 

@@ -20,8 +20,8 @@ enum journal_state {
 
 /* What has become of the unanswered requests that a lost server may have seen. */
 enum fate {
-	FATE_UNDONE,   /* it said goodbye, having answered all that took effect */
-	FATE_REPLACED, /* it has ended, and a snapshot of it may hold part of a batch */
+	FATE_UNDONE,   /* it has ended in order, having answered all that took effect */
+	FATE_REPLACED, /* it has ended, and may have stored part of a batch */
 	FATE_UNKNOWN,  /* it lives, but has forgotten this context */
 };
 

@@ -13,17 +13,19 @@ from ._errors import Closed, Disconnected, Error, InvalidArgument, Timeout, Unan
 if TYPE_CHECKING:
     from ._connection import OpenHandle
 
+_SILENT = "the server does not answer: posted puts are not yet stored"
+
 
 def _late_errors(opened: "OpenHandle") -> Iterator[Error]:
     while True:
         try:
             opened.handle.flush(0, _core.PAST_BOUNDS)
             return
-        except Timeout:
-            raise Unanswered("the server does not answer: posted puts are not yet stored") from None
         except Error as error:
             if error.late:
                 yield error
+            elif isinstance(error, Timeout):
+                raise Unanswered(_SILENT) from None
             if not error.late or isinstance(error, Disconnected):
                 return
 

@@ -15,6 +15,7 @@
 #include "server/op/tuple.h"
 #include "server/ring/complete.h"
 #include "server/ring/park.h"
+#include "server/snapshot/snapshots.h"
 
 enum batch_state {
 	BATCH_RUNNING,
@@ -51,6 +52,12 @@ static void go_on(struct chore *chore);
 static bool picks_keys(const struct put_batch *batch)
 {
 	return !batch->rows.head.keys_off;
+}
+
+/* Its client would repeat it whole to the next server, so it must not stop half way. */
+static bool must_finish(const struct put_batch *batch)
+{
+	return batch->stored && batch->named->server->snapshots->saves_soon;
 }
 
 static void make_due(struct put_batch *batch, bool urgent)
@@ -253,7 +260,7 @@ static int submit_row(struct put_batch *batch)
 		return ret;
 	}
 	batch->state = BATCH_SUBMITTING;
-	if (unlikely(batch->forced))
+	if (unlikely(batch->forced || must_finish(batch)))
 		map_put_forced(&named->map, put);
 	else
 		map_put(&named->map, put);
@@ -325,6 +332,20 @@ bool put_batches_force(struct named_map *named, const struct handle *poster)
 	return any;
 }
 
+bool put_batches_finish_begun(struct named_map *named)
+{
+	struct put_batch *batch;
+
+	list_for_each(batch, &named->put_batches, link) {
+		if (!must_finish(batch))
+			continue;
+		if (batch->state == BATCH_IN_ENGINE && !named->map.busy)
+			map_admit(&named->map, &batch->req->map);
+		return true;
+	}
+	return false;
+}
+
 static int explain_behind(const struct put_batch *batch, int res)
 {
 	return fail(res, "put of a batch in map \"%s\": it was queued behind an older one",
@@ -343,7 +364,7 @@ void op_put_batch_cancel(struct request *req, int res)
 		/* A deadline bounds only the wait for room. */
 		request_drop_deadline(req);
 		req->instead_of_waiting = (int16_t)(req->instead_of_waiting ?: res);
-	} else {
+	} else if (!must_finish(batch) || req->ring->stopped) {
 		chore_del(&batch->chore);
 		batch->named->nr_holds--;
 		end(batch, res);

@@ -22,7 +22,10 @@ void snapshots_stop(struct server *server);
 
 /* Before any client is served. From then on the server saves its maps when it ends. */
 int state_restore(struct server *server, const struct stage_open_opts *opts);
-/* If @conn is the owner, the leases of clients that go from now on set no key aside. */
+/*
+ * If @conn is the owner: from now on the leases of clients that go set no key aside, and no put of
+ * a batch stops half way.
+ */
 void state_expect_end(struct conn *conn);
 /* No request on a map starts after this. */
 void state_hold_maps(struct server *server);

@@ -14,6 +14,7 @@
 
 #include "io/fd.h"
 #include "io/new_file.h"
+#include "server/batch/put.h"
 #include "server/gpu/gpu.h"
 #include "server/sched/lock.h"
 #include "server/snapshot/capture.h"
@@ -168,11 +169,18 @@ static struct state *state_of(const struct server *server)
 void state_expect_end(struct conn *conn)
 {
 	struct server *server = conn->server;
+	struct named_map *named;
 
 	if (conn != server->owner || !state_of(server))
 		return;
 	server_lock(server);
 	server->snapshots->saves_soon = true;
+	for (uint64_t id = 0; (named = id_table_next(&server->maps, &id));) {
+		named->refs++;
+		while (put_batches_finish_begun(named))
+			job_pause(&state_of(server)->job);
+		named_map_unref(named);
+	}
 	server_unlock(server);
 }
 

@@ -103,6 +103,19 @@ TEST_F(restart, old_lease_does_not_end_a_new_one)
 	stage_tuple_release(new);
 }
 
+TEST_F(restart, batch_that_a_server_without_state_cuts_short_is_in_doubt)
+{
+	const struct stage_column column = { { rig_zeros, STAGE_SHAPE(3, 1),
+					       .dtype = STAGE_UINT8 } };
+
+	ASSERT_OK(stage_prep_put_batch(ring_sqe(_metadata, self->ring, 1), self->map,
+				       (int64_t[]){ 1, 2, 3 }, 3, &column, 1, NULL, NULL));
+	ASSERT_OK(stage_ring_submit(self->ring));
+	WAIT_UNTIL(stage_size(self->map) == 2);
+	STOP_FIRST(true);
+	EXPECT_CQE(self->ring, 1, -EINPROGRESS);
+}
+
 static bool is_stopped(pid_t pid)
 {
 	char path[32], state = 0;
