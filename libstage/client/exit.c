@@ -5,7 +5,9 @@
 #include <stdlib.h>
 #include <time.h>
 
+#include "client/posted.h"
 #include "core/clock.h"
+#include "core/error.h"
 #include "io/barrier.h"
 
 #define PAUSE STAGE_MSEC
@@ -13,25 +15,32 @@
 /* Atomics and no lock, since a forked child must start afresh whoever was inside. */
 static int nr_holds;
 static uint64_t wait_until;
-static bool hooked;
+static bool hooked, lost;
 
-void stage_await_returns(void)
+int stage_prepare_exit(void)
 {
+	posted_flush_all();
 	while (load_acquire(&nr_holds) && !deadline_passed(load_relaxed(&wait_until)))
 		nanosleep(&(struct timespec){ .tv_nsec = PAUSE }, NULL);
+	if (load_acquire(&nr_holds) || load_relaxed(&lost))
+		return fail(-ETIMEDOUT,
+			    "some tuples that were to go back to their map may be lost: "
+			    "their server has not taken them");
+	return 0;
 }
 
 /* An exit handler that runs later may close a context, and this one is then installed again. */
-static void await_at_exit(void)
+static void at_exit(void)
 {
 	store_relaxed(&hooked, false);
-	stage_await_returns();
+	stage_prepare_exit();
 }
 
 static void forget_inherited(void)
 {
 	nr_holds = 0;
 	wait_until = 0;
+	lost = false;
 }
 
 static void watch_forks(void)
@@ -39,14 +48,26 @@ static void watch_forks(void)
 	pthread_atfork(NULL, NULL, forget_inherited);
 }
 
-void exit_hold(int change, uint64_t until)
+void exit_watch(void)
 {
 	static pthread_once_t once = PTHREAD_ONCE_INIT;
-	uint64_t old = load_relaxed(&wait_until);
 
 	pthread_once(&once, watch_forks);
-	if (change > 0 && !exchange(&hooked, true))
-		atexit(await_at_exit);
+	if (!exchange(&hooked, true))
+		atexit(at_exit);
+}
+
+void exit_note_loss(void)
+{
+	store_relaxed(&lost, true);
+}
+
+void exit_hold(int change, uint64_t until)
+{
+	uint64_t old = load_relaxed(&wait_until);
+
+	if (change > 0)
+		exit_watch();
 	while (old < until && !compare_exchange(&wait_until, &old, until))
 		;
 	add_fetch(&nr_holds, change);

@@ -25,6 +25,8 @@ int posted_before_control(struct stage_map *map, enum stage_op opcode);
  * behind the puts.
  */
 bool posted_close(struct posted *posted, const struct stage_sqe *close);
+/* For the process's exit. Later puts wait for their answers. */
+void posted_flush_all(void);
 
 static inline int map_catch_up(const struct stage_map *map, const struct stage_opts *opts)
 {

@@ -45,3 +45,10 @@ def numbers(session):
 def server():
     with contextlib.closing(Server()) as started:
         yield started
+
+
+@pytest.fixture
+def network_module(monkeypatch):
+    if not sides.NET_MODULE.exists():
+        pytest.skip("the network module is not built")
+    monkeypatch.setenv("STAGE_NET_MODULE", str(sides.NET_MODULE))

@@ -17,7 +17,6 @@ import pytest
 
 import libstage
 from libstage import aio
-from trees import BUILD
 from waiting import PATIENCE, until, until_parked
 
 HOST = (
@@ -25,13 +24,7 @@ HOST = (
 )
 LARGE = np.arange(50_000)
 
-
-@pytest.fixture(autouse=True)
-def network_module(monkeypatch):
-    path = BUILD / "libstage/.libs/libstage-net.so"
-    if not path.exists():
-        pytest.skip("the network module is not built")
-    monkeypatch.setenv("STAGE_NET_MODULE", str(path))
+pytestmark = pytest.mark.usefixtures("network_module")
 
 
 @pytest.fixture

@@ -623,7 +623,7 @@ STAGE_ASSERT_SIZE(stage_ring_header, 640);
  * their CQEs into -ECANCELED. The client must leave those CQEs alone until sq_head has passed the
  * cancel. With @undo_at_end, the server undoes all that is not taken when the client goes.
  *
- * A client that cannot wait for a silent server sets @serve_at_end, and releases no more buffers.
+ * A client that may not wait for its answers sets @serve_at_end, and keeps those requests' buffers.
  * Before the ring ends, the server then starts what is left in it and admits its posted puts.
  */
 struct stage_ring_claims {

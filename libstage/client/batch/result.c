@@ -567,6 +567,7 @@ int prep_returned_batch(struct stage_sqe *sqe, const struct stage_batch *batch)
 	for (uint32_t i = 0; i < block->nr_bufs; i++)
 		holds_add(ring, stage_buf_ref(&block->bufs[i]));
 	block->returned = true;
+	ring_outlast_process(ring);
 	prep_finish(sqe, STAGE_OP_RETURN_BATCH, NULL);
 	return 0;
 }

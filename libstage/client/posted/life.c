@@ -1,6 +1,7 @@
 /* Making a handle post its puts, and losing none of them at its close or the process's exit. */
 #include <stdlib.h>
 
+#include "client/exit.h"
 #include "client/interrupt.h"
 #include "client/posted/window.h"
 #include "client/ring/ring.h"
@@ -32,7 +33,7 @@ static bool flush_for_good(struct posted *posted)
 
 	if (!posted->ring)
 		return true;
-	store_relaxed(&posted->ring->mem.claims->serve_at_end, 1);
+	ring_outlast_process(posted->ring);
 	/* A server that has just had its peer timeout gets only the grace. */
 	opts.deadline =
 		now < load_relaxed(&ctx->silent_until) ? now : stage_give_up_time(ctx, &no_wait);
@@ -47,7 +48,7 @@ static bool flush_for_good(struct posted *posted)
 	return false;
 }
 
-static void flush_at_exit(void)
+void posted_flush_all(void)
 {
 	struct posted *posted;
 
@@ -66,10 +67,9 @@ static void forget_inherited(void)
 	list_init(&all);
 }
 
-static void install_handlers(void)
+static void watch_forks(void)
 {
 	pthread_atfork(NULL, NULL, forget_inherited);
-	atexit(flush_at_exit);
 }
 
 int stage_post_puts(struct stage_map *map, const struct stage_opts *given)
@@ -102,7 +102,8 @@ int stage_post_puts(struct stage_map *map, const struct stage_opts *given)
 		ring->polled_ring = ring->server_ring;
 		ring->server_ring = NULL;
 	}
-	pthread_once(&once, install_handlers);
+	pthread_once(&once, watch_forks);
+	exit_watch();
 	pthread_mutex_lock(&all_lock);
 	list_add_tail(&all, &posted->link);
 	pthread_mutex_unlock(&all_lock);

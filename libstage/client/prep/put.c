@@ -234,6 +234,7 @@ int prep_popped_tuple(struct stage_sqe *sqe, const struct stage_tuple *tuple)
 	}
 	sqe->key = tuple->key;
 	origin->returned = true;
+	ring_outlast_process(ring);
 	if (ring->ctx->features & STAGE_FEAT_GIVE_UP)
 		prep_finish(sqe, STAGE_OP_RETURN, NULL);
 	else

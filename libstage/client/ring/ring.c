@@ -166,7 +166,7 @@ static void leave_to_server(struct stage_ring *ring)
 	if (!ring->keeps_puts)
 		ring_withdraw_puts(ring);
 	store_relaxed(&ring->ctx->keeps_refs, true);
-	store_relaxed(&ring->mem.claims->serve_at_end, 1);
+	ring_outlast_process(ring);
 }
 
 void ring_abandon(struct stage_ring *ring)

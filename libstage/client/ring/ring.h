@@ -90,6 +90,12 @@ static inline void order_for_sanitizer(struct stage_ring *ring)
 		add_fetch(&ring->ctx->refs, 0);
 }
 
+/* Has the server start what is left in the ring, even if this process has ended by then. */
+static inline void ring_outlast_process(struct stage_ring *ring)
+{
+	store_relaxed(&ring->mem.claims->serve_at_end, 1);
+}
+
 /* Whether the server may still rewrite completions, which must stay out of sight meanwhile. */
 static inline bool ring_is_giving_up(struct stage_ring *ring)
 {

@@ -57,6 +57,7 @@ struct net_library {
 	void (*fd_unregister)(int fd);
 	void (*fd_close)(int fd);
 	typeof(exit_hold) *exit_hold;
+	typeof(exit_note_loss) *exit_note_loss;
 
 	/* The library's contexts, of which the gateway and remote/by_socket.c are users. */
 	int (*ctx_lost)(struct stage_ctx *ctx);

@@ -18,6 +18,7 @@ const struct net_library net_library = {
 	.fd_unregister = fd_unregister,
 	.fd_close = fd_close,
 	.exit_hold = exit_hold,
+	.exit_note_loss = exit_note_loss,
 	.ctx_lost = ctx_lost,
 	.ctx_finish_close = ctx_finish_close,
 	.open = stage_open,

@@ -149,7 +149,7 @@ STAGE_API int stage_open(const char *endpoint, const struct stage_open_opts *opt
  * A hosted server ends, and its maps with it. If popped tuples still wait for room in another
  * process's ring, it first lingers until they are through, or none has moved for five seconds.
  * For another process's server it waits no longer than the grace. If tuples are then still on their
- * way back to it, the context's thread carries on with those: see stage_await_returns().
+ * way back to it, the context's thread carries on with those: see stage_prepare_exit().
  *
  * Tuples and buffers stay valid until released, at the same addresses. Their bytes may be copied
  * here, so no device may be reading or writing them.
@@ -157,15 +157,18 @@ STAGE_API int stage_open(const char *endpoint, const struct stage_open_opts *opt
 STAGE_API void stage_close(struct stage_ctx *ctx);
 
 /**
- * stage_await_returns() - Wait for the tuples that this process is sending back.
+ * stage_prepare_exit() - Wait as exit() does, so that the process's end loses nothing.
  *
- * A context that is on another host, or that reconnects, holds the only copy of a popped tuple
- * until its return is answered. This waits for all such returns, those of closed contexts included,
- * or until none has been answered for the peer timeout. Signals do not end it.
+ * It flushes all posted puts, and later puts wait for their answers. Then it waits for the tuples
+ * that are going back from contexts that are on another host or that reconnect, closed ones
+ * included, since those hold the only copies. A silent server gets the peer timeout. A signal's
+ * handler does not end the wait.
  *
- * exit() calls it. Call it before _exit() or an exec, which would lose those tuples.
+ * Call it before _exit() or an exec, or to learn the result.
+ *
+ * Return: 0, or -ETIMEDOUT if a tuple is still on its way, or a closed context has given up on one.
  */
-STAGE_API void stage_await_returns(void);
+STAGE_API int stage_prepare_exit(void);
 
 /**
  * stage_endpoint() - Tell where other processes can reach this context's server.

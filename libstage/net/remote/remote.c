@@ -266,6 +266,8 @@ static void finish_lingering(struct remote *remote)
 {
 	int holds = remote->debts.holds_exit;
 
+	if (remote->debts.nr_returns)
+		library->exit_note_loss();
 	empty_pool(remote);
 	library->ctx_finish_close(remote->ctx);
 	library->exit_hold(-holds, 0);

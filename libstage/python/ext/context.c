@@ -70,8 +70,6 @@ static void shut(struct context *self)
 	struct stage_ctx *ctx = self->ctx;
 	PyThreadState *thread;
 
-	if (ctx)
-		errands_leave_to_server(self);
 	self->ctx = NULL;
 	thread = PyEval_SaveThread();
 	stage_close(ctx);
@@ -80,13 +78,14 @@ static void shut(struct context *self)
 	call_rings_forget(self);
 }
 
-/* Returns False if other threads are still in the library. Then close it again, patiently. */
+/* Returns False if calls or returns have yet to end. Then close it again, patiently. */
 static PyObject *context_close(struct context *self, PyObject *patient)
 {
 	if (!self->closed && !self->hosts)
 		results_give_back(self);
 	self->closed = true;
-	if (!wait_for_users(&self->users, close_deadline(self, patient == Py_True)))
+	if (!wait_for_users(&self->users, close_deadline(self, patient == Py_True)) ||
+	    (self->ctx && !errands_leave_to_server(self, patient == Py_True)))
 		return Py_NewRef(Py_False);
 	shut(self);
 	return Py_NewRef(Py_True);

@@ -352,6 +352,7 @@ int result_prep_end(const struct result *result, struct stage_sqe *sqe, struct s
 /* For when the request that ends it is queued. */
 void result_ended(struct result *result, enum ending ending);
 /* Returns the tuples that have not reached their callers, before the context closes. */
+/* Marks the context closed, and sees to it that all its unkept results go back. */
 void results_give_back(struct context *context);
 /* Hands the tuple over, as a pair of @key and its values. None stands for its own key. */
 PyObject *result_keep_as(struct result *self, PyObject *key);
@@ -487,8 +488,11 @@ bool errand_now(struct result *result, struct handle *handle, enum ending ending
 		bool answer_needed);
 /* Leaves the call to a thread, and waits a moment for it. */
 bool errand_later(struct result *result, enum ending ending);
-/* For a close, once no call is left: queues the errands where a silent server will find them. */
-void errands_leave_to_server(struct context *context);
+/*
+ * For a close, once no call is left: queues the errands where a silent server will find them. False
+ * if a return has found no room, which only a @patient call waits for.
+ */
+bool errands_leave_to_server(struct context *context, bool patient);
 /* Frees them, once the context has ended. */
 void errands_forget(struct context *context);
 

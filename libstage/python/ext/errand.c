@@ -12,6 +12,7 @@ struct errand {
 	struct stage_batch *batch;
 	uint64_t token, delay;
 	enum ending ending;
+	bool left_to_server;
 	struct errand *next;
 };
 
@@ -197,7 +198,8 @@ bool errand_later(struct result *result, enum ending ending)
 	return true;
 }
 
-static void leave_to_server(const struct errand *errand, struct call_ring *call_ring)
+/* False if no ring has room. */
+static bool leave_on_call_ring(const struct errand *errand, struct call_ring *call_ring)
 {
 	const struct result result = { .tuple = errand->tuple,
 				       .batch = errand->capsule,
@@ -205,22 +207,43 @@ static void leave_to_server(const struct errand *errand, struct call_ring *call_
 				       .delay = errand->delay };
 	const struct handle *handle = errand->handle;
 
-	if (!handle->map || !handle->whole->map)
-		return;
 	for (; call_ring; call_ring = call_ring->next) {
 		struct stage_sqe *sqe = sqe_begin_on(call_ring->ring, handle, UNWANTED_TAG);
 
 		if (!result_prep_end(&result, sqe, handle->map, errand->ending)) {
 			stage_ring_submit(call_ring->ring);
-			return;
+			return true;
 		}
 	}
+	return false;
 }
 
-void errands_leave_to_server(struct context *context)
+/* The end of the context ends a lease too, so only a return is worth a wait. */
+static bool leave_to_server(struct context *context, const struct errand *errand, uint64_t until)
 {
-	for (const struct errand *errand = context->errands; errand; errand = errand->next)
-		leave_to_server(errand, context->call_rings);
+	struct handle *handle = errand->handle;
+	struct stage_map *map = handle->map;
+
+	if (!map || !handle->whole->map || leave_on_call_ring(errand, context->call_rings) ||
+	    errand->ending != END_RETURN)
+		return true;
+	while (stage_deadline(0) < until)
+		if (UNLOCKED_ON(handle, errand_call(errand, map)) != -ETIMEDOUT)
+			return true;
+	return false;
+}
+
+bool errands_leave_to_server(struct context *context, bool patient)
+{
+	uint64_t until = patient ? UINT64_MAX : moment_end(context);
+	bool all = true;
+
+	for (struct errand *errand = context->errands; errand; errand = errand->next) {
+		errand->left_to_server =
+			errand->left_to_server || leave_to_server(context, errand, until);
+		all &= errand->left_to_server;
+	}
+	return all;
 }
 
 void errands_forget(struct context *context)

@@ -1,6 +1,8 @@
 /* The module itself, and what its parts share. */
 #include "core.h"
 
+#include <unistd.h>
+
 PyTypeObject *context_type, *handle_type, *buffer_type, *ring_type, *result_type, *lease_type;
 
 /* A message may have been cut in the middle of a character. */
@@ -171,17 +173,28 @@ static PyObject *shard_of(PyObject *module, PyObject *args)
 	return int_or_raise(stage_shard_of(key, nr_shards));
 }
 
-static PyObject *await_returns(PyObject *module, PyObject *unused)
+/* Says only once what has been lost, though several of the ways to an exit may call it. */
+static void prepare_exit(void)
+{
+	static pid_t told;
+
+	if (stage_prepare_exit() && told != getpid()) {
+		told = getpid();
+		fprintf(stderr, "libstage: %s\n", stage_last_error());
+	}
+}
+
+static PyObject *call_prepare_exit(PyObject *module, PyObject *unused)
 {
 	PyThreadState *state = PyEval_SaveThread();
 
-	stage_await_returns();
+	prepare_exit();
 	PyEval_RestoreThread(state);
 	return Py_NewRef(Py_None);
 }
 
 static PyMethodDef functions[] = {
-	{ "await_returns", await_returns, METH_NOARGS },
+	{ "prepare_exit", call_prepare_exit, METH_NOARGS },
 	{ "shard_of", shard_of, METH_VARARGS },
 	{ "use_errors", use_errors, METH_O },
 	{ "map_options", map_options, METH_NOARGS, "List each option's name, kind and choices." },
@@ -291,5 +304,7 @@ PyMODINIT_FUNC PyInit__core(void)
 
 	if (module && !fill_module(module))
 		Py_CLEAR(module);
+	/* After a KeyboardInterrupt, Python ends by the signal and not by exit(). */
+	Py_AtExit(prepare_exit);
 	return module;
 }

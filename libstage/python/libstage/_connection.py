@@ -90,14 +90,14 @@ class Process:
 
     def __init__(self) -> None:
         Process.current = self
-        self.awaits_returns = False
+        self.watches_exit = False
 
-    def await_returns_at_exit(self) -> None:
+    def watch_exit(self) -> None:
         """Do for a child of multiprocessing, which leaves by os._exit(), what exit() would."""
         util = sys.modules.get("multiprocessing.util")
-        if util and not self.awaits_returns:
-            self.awaits_returns = True
-            util.Finalize(None, _core.await_returns, exitpriority=-1)
+        if util and not self.watches_exit:
+            self.watches_exit = True
+            util.Finalize(None, _core.prepare_exit, exitpriority=-1)
 
 
 Process()
@@ -127,7 +127,7 @@ class Connection(_ClosedOffTheLoop):
 
     def __init__(self, context: _core.Context) -> None:
         self.process = Process.current
-        self.process.await_returns_at_exit()
+        self.process.watch_exit()
         self.context = context
         self.hosts = context.hosts()
         self.watched: set[_core.Handle] = set()

@@ -131,7 +131,7 @@ TEST_F(linger, tuples_go_back_after_the_close_and_then_all_is_freed)
 	stage_close(ctx);
 	kill(self->pair.server, SIGCONT);
 	expect_all_back(_metadata, self, clients);
-	stage_await_returns();
+	EXPECT_EQ(0, stage_prepare_exit());
 	EXPECT_GE(fds, count_fds(_metadata, getpid()));
 	EXPECT_EQ('k', ((char *)stage_buf_data(kept))[MIB - 1]);
 	stage_buf_release(kept);
@@ -154,7 +154,7 @@ TEST_F(linger, a_tuple_waits_for_memory_after_the_close)
 
 /* Returns once the child has closed its context on a stopped server. It then calls exit(). */
 static pid_t close_and_exit(TH_CASE, FIXTURE_DATA(linger) *self,
-			    const FIXTURE_VARIANT(linger) * variant, uint64_t peer_timeout)
+			    const FIXTURE_VARIANT(linger) * variant)
 {
 	atomic_int *step = SHARED(atomic_int);
 	pid_t pid = child_fork(_metadata);
@@ -167,7 +167,7 @@ static pid_t close_and_exit(TH_CASE, FIXTURE_DATA(linger) *self,
 		WAIT_UNTIL(*step == 3);
 		return pid;
 	}
-	ctx = CONNECT(peer_timeout);
+	ctx = CONNECT(PATIENT);
 	read_ahead(_metadata, ctx);
 	*step = 1;
 	WAIT_UNTIL(*step == 2);
@@ -179,16 +179,21 @@ static pid_t close_and_exit(TH_CASE, FIXTURE_DATA(linger) *self,
 TEST_F(linger, an_exit_waits_for_the_tuples)
 {
 	uint32_t clients = count_clients(_metadata, self);
-	pid_t pid = close_and_exit(_metadata, self, variant, PATIENT);
+	pid_t pid = close_and_exit(_metadata, self, variant);
 
 	kill(self->pair.server, SIGCONT);
 	child_wait(_metadata, pid);
 	expect_all_back(_metadata, self, clients);
 }
 
-TEST_F(linger, an_exit_gives_up_after_the_peer_timeout)
+TEST_F(linger, a_tuple_that_is_given_up_is_reported)
 {
-	child_wait(_metadata, close_and_exit(_metadata, self, variant, scaled(STAGE_SEC)));
+	struct stage_ctx *ctx = CONNECT(scaled(STAGE_SEC));
+
+	read_ahead(_metadata, ctx);
+	child_stop(_metadata, self->pair.server);
+	stage_close(ctx);
+	EXPECT_ERROR(-ETIMEDOUT, "may be lost", stage_prepare_exit());
 }
 
 TEST_F(linger, a_failed_writer_is_reported_from_behind_a_ring_that_has_yet_to_open)
