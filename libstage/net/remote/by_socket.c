@@ -1,7 +1,8 @@
 /*
  * The route to a server on this host, for a context that reconnects. It opens an ordinary inner
  * context on each server in turn, with a ring for each of the client's, and copies the payloads.
- * So nothing that the client holds lies in the memory of a server that may end.
+ * So nothing that the client holds lies in the memory of a server that may end. That goes for a
+ * result that it has given up too: its return is in the journal, and so outlasts the server.
  */
 #include <stdlib.h>
 
@@ -91,7 +92,6 @@ static int submit_all(struct way *way)
 	return ret < 0 ? ret : 0;
 }
 
-/* Results are acknowledged as they are delivered, so an ENTRY_ACK needs nothing. */
 static int start(struct remote *remote, struct flight *flight)
 {
 	const struct entry *entry = &flight->message->entry;
@@ -200,7 +200,6 @@ static void serve(struct remote *remote)
 	int ret;
 
 	pthread_mutex_lock(&remote->lock);
-	remote->acks = true;
 	journal_restart(remote);
 	pthread_mutex_unlock(&remote->lock);
 	while (!(ret = run_round(remote)))

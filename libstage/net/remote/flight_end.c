@@ -75,7 +75,6 @@ static struct message *copy_result(struct remote *remote, const struct flight *f
 	return result;
 }
 
-/* Returns as remote_deliver(). */
 static int collect(struct remote *remote, struct flight *flight, const struct stage_cqe *cqe)
 {
 	struct message *result;
@@ -105,12 +104,11 @@ static int reap_ring(struct remote *remote, struct stage_ring *ring)
 		struct flight *flight = (void *)(uintptr_t)cqe->user_data;
 		int ret = flight ? collect(remote, flight, cqe) : 0;
 
-		if (ret)
+		if (ret) {
 			library->ring_discard_head(ring, cqe);
-		else
-			library->ring_cqe_seen(ring);
-		if (ret < 0)
 			return ret;
+		}
+		library->ring_cqe_seen(ring);
 	}
 	return any;
 }

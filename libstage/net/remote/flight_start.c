@@ -19,14 +19,17 @@ static uint64_t returns_due(const struct way *way, uint32_t handle)
 
 static bool queue(struct way *way, struct flight *flight, struct stage_sqe sqe)
 {
+	struct stage_ring *ring = ring_of(way, flight)->ring;
 	bool queued;
 
 	sqe.user_data = (uintptr_t)flight;
 	sqe.arg_off = 0;
 	if (sqe.opcode == STAGE_OP_CLOSE)
 		sqe.value += returns_due(way, sqe.map);
-	queued = library->ring_queue_raw(ring_of(way, flight)->ring, &sqe,
-					 message_args(flight->message));
+	if (sqe.opcode == STAGE_OP_CANCEL && sqe.flags & STAGE_SQE_GIVE_UP)
+		queued = !library->ring_queue_give_up(ring, sqe.flags, sqe.value, sqe.user_data);
+	else
+		queued = library->ring_queue_raw(ring, &sqe, message_args(flight->message));
 	flight->awaited += queued;
 	return queued;
 }
@@ -97,15 +100,17 @@ static void fill_room(const struct way *way, const struct flight *flight)
 	}
 }
 
-/* A late result is rejected instead of being given up. False if the ring is full. */
+/* False if the ring is full. */
 static bool queue_cancels(struct way *way, struct flight *cancel)
 {
 	struct stage_sqe sqe = *sqe_of(cancel);
 	struct hash_node *node;
 
-	sqe.flags &= ~STAGE_SQE_GIVE_UP;
-	if (sqe.flags & STAGE_SQE_ALL)
+	/* Giving all up would take the flights' rooms too, so those results are sent back. */
+	if (sqe.flags & STAGE_SQE_ALL) {
+		sqe.flags &= ~STAGE_SQE_GIVE_UP;
 		return queue(way, cancel, sqe);
+	}
 	hash_for_each_match(node, &ring_of(way, cancel)->by_user_data, sqe_of(cancel)->value) {
 		struct flight *target = container_of(node, struct flight, by_user_data);
 
