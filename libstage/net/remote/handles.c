@@ -9,6 +9,7 @@ struct lasting_handle {
 	struct list link, closed_link;
 	uint32_t on_server;
 	bool on_gpu;
+	bool removed;	      /* a server has said so of its map */
 	struct message *open; /* has the live description, so that it can create the map anew */
 	int error;	      /* of its last reopening */
 	char *reason;
@@ -157,6 +158,8 @@ int handle_translate(const struct journal *journal, struct stage_sqe *sqe)
 
 	if (!handle)
 		return fail(-EINVAL, "%#x is not an open map handle", sqe->map);
+	if (handle->error == -EIDRM)
+		return fail(-EIDRM, "map \"%s\" has been removed", record_of(handle->open)->name);
 	if (handle->error)
 		return fail(handle->error, "map \"%s\" could not be opened on the new server: %s",
 			    record_of(handle->open)->name, handle->reason ?: "");
@@ -167,6 +170,27 @@ int handle_translate(const struct journal *journal, struct stage_sqe *sqe)
 			    record_of(handle->open)->name);
 	sqe->map = handle->on_server;
 	return 0;
+}
+
+void handle_note_removed(struct journal *journal, uint32_t id)
+{
+	struct lasting_handle *handle = find(journal, id);
+
+	if (handle)
+		handle->removed = true;
+}
+
+void handles_go_stale(struct journal *journal)
+{
+	struct lasting_handle *handle, *next;
+
+	list_for_each_safe(handle, next, &journal->open_handles, link) {
+		list_del(&handle->link);
+		if (handle->removed)
+			handle->error = -EIDRM;
+		else
+			list_add_tail(&journal->stale_handles, &handle->link);
+	}
 }
 
 static struct lasting_handle *first_stale(const struct journal *journal)

@@ -228,6 +228,8 @@ int journal_note_result(struct remote *remote, struct message *result)
 		remote->lost_a_message = true;
 		return -ENOMEM;
 	}
+	if (cqe->res == -EIDRM)
+		handle_note_removed(journal, request->entry.sqe.map);
 	result->origin =
 		(struct origin){ result->origin.index, journal->epoch, request->entry.sqe.map,
 				 stamp_of(result), request->entry.sqe.group };
@@ -307,7 +309,7 @@ void journal_restart(struct remote *remote)
 	reopen_rings(remote);
 	journal->epoch++;
 	handles_sweep(remote);
-	list_splice_tail(&journal->stale_handles, &journal->open_handles);
+	handles_go_stale(journal);
 	for (uint64_t id = 0; (ring = id_table_next(&remote->rings, &id));) {
 		ring->arrived = 0;
 		list_del(&ring->owes_ack);

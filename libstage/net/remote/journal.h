@@ -83,6 +83,9 @@ void handles_sweep(struct remote *remote);
 uint32_t handle_returns_due(const struct remote *remote, uint32_t id);
 /* Gives @sqe the current server's id for its map, or says why the request must fail. */
 int handle_translate(const struct journal *journal, struct stage_sqe *sqe);
+void handle_note_removed(struct journal *journal, uint32_t id);
+/* For a new server: all have to be opened again, but for those whose maps were removed. */
+void handles_go_stale(struct journal *journal);
 /* An open for the first stale handle, or NULL without memory; and its result. */
 struct message *handle_reopen(const struct journal *journal);
 void handle_reopened(struct journal *journal, const struct message *result);

@@ -19,7 +19,9 @@ static int refuse_token(const struct request *req, uint64_t token)
 {
 	bool timed = req->handle && req->handle->named->map.config.lease_timeout;
 
-	return fail(-ESTALE, "lease %" PRIu64 " has ended or was voided, as by %sa drop or a clear",
+	return fail(-ESTALE,
+		    "lease %" PRIu64
+		    " has ended or was voided, as by %sa drop, a clear or a restart",
 		    token, timed ? "the map's lease_timeout, " : "");
 }
 

@@ -116,6 +116,18 @@ TEST_F(restart, batch_that_a_server_without_state_cuts_short_is_in_doubt)
 	EXPECT_CQE(self->ring, 1, -EINPROGRESS);
 }
 
+TEST_F(restart, handle_that_knows_of_its_maps_removal_makes_none)
+{
+	struct stage_map *again;
+
+	ASSERT_OK(stage_map_remove(CTX, "m"));
+	EXPECT_EQ(-EIDRM, bytes_put(self->map, 1, 8, NULL));
+	STOP_FIRST(true);
+	START_SECOND();
+	EXPECT_ERROR(-EIDRM, "removed", bytes_put(self->map, 1, 8, NULL));
+	EXPECT_EQ(-ENOENT, stage_map_open(CTX, "m", NULL, NULL, &again));
+}
+
 static bool is_stopped(pid_t pid)
 {
 	char path[32], state = 0;
