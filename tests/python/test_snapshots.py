@@ -5,8 +5,10 @@ import contextlib
 import itertools
 import os
 import random
+import signal
 import socket
 import subprocess
+import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
@@ -371,7 +373,7 @@ def serving(*options):
     ) as server:
         try:
             assert server.stdout.readline().startswith(b"ready:")
-            yield
+            yield server
         finally:
             server.terminate()
     assert server.returncode == 0
@@ -470,6 +472,56 @@ def test_batches_that_wait_for_room_outlast_restarts(tmp_path, secret, way, post
             ]
             assert consumer.map("m").size() == 0
             stack.close()
+
+
+GIVES_UP = """
+import libstage, sys
+m = libstage.open(sys.argv[1], reconnect=True, grace=0.1, peer_timeout=600).map("m")
+print(flush=True)
+input()
+try:
+    m.pop(1, timeout=0.01)
+except libstage.Timeout:
+    print(flush=True)
+    input()
+"""
+
+
+def pause(process):
+    process.send_signal(signal.SIGSTOP)
+    os.waitpid(process.pid, os.WUNTRACED)
+
+
+def test_a_pop_that_is_given_up_as_its_server_ends_takes_nothing(tmp_path, secret):
+    local, _, options = restartable(tmp_path, secret)
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "bufsize": 0}
+    with contextlib.ExitStack() as stack:
+        with serving(*options) as server, libstage.open(local) as s:
+            m = s.map("m", ["int64"])
+            m.put(1, 7)
+            reader = subprocess.Popen([sys.executable, "-c", GIVES_UP, local], **pipes)
+            stack.callback(stack.enter_context(reader).kill)
+            reader.stdout.readline()
+            pause(server)
+            reader.stdin.write(b"\n")
+            reader.stdout.readline()
+            # The reader sees the answer only once the server has gone.
+            pause(reader)
+            server.send_signal(signal.SIGCONT)
+            until(lambda: m.size() == 0)
+        reader.send_signal(signal.SIGCONT)
+        with serving(*options), libstage.open(local) as s:
+            assert s.map("m").pop(1, timeout=PATIENCE) == (7,)
+
+
+def test_a_state_whose_records_have_passed_the_limit_is_restored(tmp_path):
+    local = str(tmp_path / "socket")
+    options = "-e", local, "--state", tmp_path / "state", "--pool-limit"
+    with serving(*options, "8M"), libstage.open(local) as s:
+        s.map("m", ["int64"]).put_batch(None, [np.arange(30_000)])
+        assert s.pools()[0]["in_use"] > 1.25 * (4 << 20)
+    with serving(*options, "4M"), libstage.open(local) as s:
+        assert s.map("m").size() == 30_000
 
 
 def test_a_restart_sets_no_leased_key_aside(tmp_path, secret):

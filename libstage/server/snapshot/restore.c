@@ -57,6 +57,14 @@ static uint64_t grace_of(const struct pool *pool)
 	return pool->limit / 8;
 }
 
+/* Tuples that went back may have taken a server's records further, and its state is all it has. */
+static uint64_t records_grace(const struct restore *restore)
+{
+	const struct pool *pool = &restore->server->pool;
+
+	return restore->job->channel < 0 ? pool->limit : grace_of(pool);
+}
+
 static int read_header(struct restore *restore)
 {
 	struct file_header *header = &restore->header;
@@ -328,7 +336,7 @@ static int make_value(struct restore *restore, struct named_map *named,
 		value->record.segment = buffer_segment(value->buffer)->id;
 		value->record.cuda_ordinal = named->gpu->ordinal;
 	}
-	pool->grace = grace_of(pool);
+	pool->grace = records_grace(restore);
 	ret = value_charge(named, value);
 	pool->grace = 0;
 	if (ret)
