@@ -73,8 +73,9 @@ static void ring_dealloc(struct ring *self)
 	while (self->context->ctx && stage_ring_peek_cqe(self->call_ring->ring))
 		call_ring_drop(self->context, self->call_ring);
 	/* Freeing a ring with requests in flight would wait for the server. */
-	if (self->context->ctx && self->call_ring->entries == SMALL_RING &&
-	    (!self->context->spare_call_rings || stage_ring_in_flight(self->call_ring->ring)))
+	if (self->context->ctx &&
+	    (stage_ring_in_flight(self->call_ring->ring) ||
+	     (self->call_ring->entries == SMALL_RING && !self->context->spare_call_rings)))
 		call_ring_release(self->context, self->call_ring);
 	else
 		call_ring_close(self->context, self->call_ring);
