@@ -1,5 +1,6 @@
 """However a reader or a writer ends while its server is stopped, no tuple is lost."""
 
+import asyncio
 import signal
 import subprocess
 import sys
@@ -9,6 +10,7 @@ import numpy as np
 import pytest
 
 import libstage
+import libstage.aio
 from waiting import PATIENCE, until
 
 pytestmark = pytest.mark.parametrize("reconnect", [False, True])
@@ -22,6 +24,15 @@ import atexit
 atexit.register(print, flush=True)
 m = s.map("m")
 m.pop_many([*range(8), -1])
+"""
+CLOSER = """
+import signal
+m = s.map("m")
+signal.signal(signal.SIGUSR1, lambda *_: (m.close(), s.close()))
+try:
+    m.pop_many([*range(8), -1])
+except libstage.Closed as closed:
+    print(*(key for key, _ in closed.partial), flush=True)
 """
 WRITER = """
 def write():
@@ -74,6 +85,35 @@ def test_ctrl_c_ends_a_reader_that_never_closes(server, watcher, reconnect):
                 reader.wait()
         assert reader.wait() == -signal.SIGINT
     assert_all_there(watcher, 8)
+
+
+def test_a_handler_closes_the_handle_and_then_the_session(server, watcher, reconnect):
+    with start(CLOSER, server, reconnect) as reader:
+        fill_for_reader(watcher, 8, 2500)
+        with server.stopped():
+            reader.send_signal(signal.SIGUSR1)
+            kept = [int(key) for key in reader.stdout.readline().split()]
+        assert reader.wait() == 0
+    watcher.put_many((key, key) for key in kept)
+    assert_all_there(watcher, 8)
+
+
+def test_a_read_after_one_that_gave_up_finds_the_last_key(server, watcher, reconnect):
+    async def main():
+        with libstage.open(server.endpoint, reconnect=reconnect, grace=0.02) as s:
+            m = libstage.aio.Map(s.map("m"))
+            await m.size()
+            with server.stopped():
+                with pytest.raises(libstage.Timeout):
+                    await m.popitem(timeout=0.01)
+                second = asyncio.ensure_future(m.popitem())
+                with pytest.raises(libstage.Timeout):
+                    await m.get(2, timeout=0.01)
+            assert (await second)[0] == 1
+
+    watcher.put(1, 1)
+    watcher.finish()
+    asyncio.run(main())
 
 
 def test_a_child_of_multiprocessing_drops_its_watched_handle(server, watcher, reconnect):

@@ -81,9 +81,11 @@ static void shut(struct context *self)
 /* Returns False if calls or returns have yet to end. Then close it again, patiently. */
 static PyObject *context_close(struct context *self, PyObject *patient)
 {
-	if (!self->closed && !self->hosts)
-		results_give_back(self);
+	bool was_open = !self->closed;
+
 	self->closed = true;
+	if (was_open && !self->hosts)
+		results_give_back(self);
 	if (!wait_for_users(&self->users, close_deadline(self, patient == Py_True)) ||
 	    (self->ctx && !errands_leave_to_server(self, patient == Py_True)))
 		return Py_NewRef(Py_False);

@@ -352,7 +352,7 @@ int result_prep_end(const struct result *result, struct stage_sqe *sqe, struct s
 /* For when the request that ends it is queued. */
 void result_ended(struct result *result, enum ending ending);
 /* Returns the tuples that have not reached their callers, before the context closes. */
-/* Marks the context closed, and sees to it that all its unkept results go back. */
+/* For a context that has just been closed: makes errands of all its unkept results. */
 void results_give_back(struct context *context);
 /* Hands the tuple over, as a pair of @key and its values. None stands for its own key. */
 PyObject *result_keep_as(struct result *self, PyObject *key);
@@ -490,7 +490,7 @@ bool errand_now(struct result *result, struct handle *handle, enum ending ending
 bool errand_later(struct result *result, enum ending ending);
 /*
  * For a close, once no call is left: queues the errands where a silent server will find them. False
- * if a return has found no room, which only a @patient call waits for.
+ * if a return has found no room or no open handle, which only a @patient call waits for.
  */
 bool errands_leave_to_server(struct context *context, bool patient);
 /* Frees them, once the context has ended. */

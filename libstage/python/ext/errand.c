@@ -218,32 +218,75 @@ static bool leave_on_call_ring(const struct errand *errand, struct call_ring *ca
 	return false;
 }
 
-/* The end of the context ends a lease too, so only a return is worth a wait. */
-static bool leave_to_server(struct context *context, const struct errand *errand, uint64_t until)
+static bool has_map(const struct handle *handle)
+{
+	return handle->map && handle->whole->map;
+}
+
+/* A map that was opened for the returns of a closed handle. It ends with the context. */
+struct stand_in {
+	const struct handle *whole;
+	struct stage_map *map;
+};
+
+static int find_stand_in(struct stand_in *last, const struct handle *handle, uint64_t deadline,
+			 struct stage_map **mapp)
+{
+	const struct stage_opts opts = { sizeof(opts), .deadline = deadline };
+	const char *name = PyUnicode_AsUTF8AndSize(handle->whole->name ?: Py_None, NULL);
+	struct context *context = handle->context;
+	struct stage_ctx *ctx = context->ctx;
+	int ret = name ? 0 : -EINVAL;
+
+	PyErr_Clear();
+	if (!ret && last->whole != handle->whole)
+		ret = UNLOCKED(context, stage_map_open(ctx, name, NULL, &opts, &last->map));
+	if (ret)
+		return ret;
+	last->whole = handle->whole;
+	*mapp = last->map;
+	if (!handle->view)
+		return 0;
+	if (handle->view == Py_None)
+		return stage_map_dead(last->map, mapp);
+	return stage_map_group(last->map, PyUnicode_AsUTF8AndSize(handle->view, NULL), mapp);
+}
+
+/* The end of the context ends a lease too, so only a popped tuple is worth a wait. */
+static bool leave_to_server(const struct errand *errand, struct stand_in *last, uint64_t until)
 {
 	struct handle *handle = errand->handle;
-	struct stage_map *map = handle->map;
+	int ret = -ETIMEDOUT;
 
-	if (!map || !handle->whole->map || leave_on_call_ring(errand, context->call_rings) ||
-	    errand->ending != END_RETURN)
+	if (has_map(handle) && leave_on_call_ring(errand, handle->context->call_rings))
 		return true;
-	while (stage_deadline(0) < until)
-		if (UNLOCKED_ON(handle, errand_call(errand, map)) != -ETIMEDOUT)
-			return true;
-	return false;
+	if (errand->ending != END_RETURN || errand->token)
+		return true;
+	while ((ret == -ETIMEDOUT || ret == -EINTR) && (!until || stage_deadline(0) < until)) {
+		struct stage_map *map = handle->map;
+
+		ret = has_map(handle) ? 0 : find_stand_in(last, handle, until, &map);
+		if (!ret)
+			ret = UNLOCKED_ON(handle, errand_call(errand, map));
+	}
+	return ret != -ETIMEDOUT && ret != -EINTR;
 }
 
 bool errands_leave_to_server(struct context *context, bool patient)
 {
-	uint64_t until = patient ? UINT64_MAX : moment_end(context);
+	uint64_t until = moment_end(context);
+	struct stand_in last = {};
 	bool all = true;
 
 	for (struct errand *errand = context->errands; errand; errand = errand->next) {
-		errand->left_to_server =
-			errand->left_to_server || leave_to_server(context, errand, until);
+		/* A silent server gets the peer timeout, once. */
+		if (patient && all)
+			until = give_up_time(context, AT_ONCE);
+		if (!errand->left_to_server)
+			errand->left_to_server = leave_to_server(errand, &last, until);
 		all &= errand->left_to_server;
 	}
-	return all;
+	return all || patient;
 }
 
 void errands_forget(struct context *context)

@@ -119,31 +119,9 @@ static void give_back(struct result *self)
 	PyErr_Restore(type, value, traceback);
 }
 
-static struct result *first_of_closed_handle(const struct context *context)
-{
-	struct result *result = context->unkept;
-
-	while (result && !handle_closed(result->handle))
-		result = result->next;
-	return result;
-}
-
+/* Waits for nothing, however many they are. */
 void results_give_back(struct context *context)
 {
-	uint64_t until = stage_deadline(stage_grace(context->ctx));
-	struct result *result;
-
-	/* These need their map opened again, which is not done once the context is closed. */
-	while (stage_deadline(0) < until && (result = first_of_closed_handle(context))) {
-		Py_INCREF((PyObject *)result);
-		give_back(result);
-		drop_tuple(result);
-		if (!result->token)
-			Py_CLEAR(result->handle);
-		Py_DECREF((PyObject *)result);
-	}
-	context->closed = true;
-	/* The others wait for nothing, however many they are. */
 	while (context->unkept && errand_later(context->unkept, END_RETURN))
 		;
 	PyErr_Clear();

@@ -1,6 +1,7 @@
 """One process's connection to a server, its deadlines, and how it closes."""
 
 import _thread
+import atexit
 import contextlib
 import operator
 import os
@@ -21,6 +22,8 @@ if TYPE_CHECKING:
 
 _PAUSE = 10_000_000
 _FOREVER = 2**32
+# In seconds. A close gives a silent server the peer timeout, so this only bounds a slow one.
+_LONGEST_CLOSE = 60
 
 
 def deadline_after(timeout: float | None) -> int:
@@ -65,11 +68,13 @@ def pause_before(deadline: int, obstacle: Error) -> float:
     return min(left, _PAUSE) / 1e9
 
 
-def in_background(work: Callable[[], object]) -> None:
-    """Run `work` on a thread that nobody waits for. A finalizer may call this: it takes no lock."""
+def in_background(work: Callable[[], object]) -> bool:
+    """Run `work` on a thread that nobody waits for, if one can start. It takes no lock."""
     if not sys.is_finalizing():
         with contextlib.suppress(RuntimeError):  # no thread can be started
             _thread.start_new_thread(work, ())
+            return True
+    return False
 
 
 def is_failure(error: object) -> bool:
@@ -91,17 +96,37 @@ class Process:
     def __init__(self) -> None:
         Process.current = self
         self.watches_exit = False
+        self.closing: set[_core.Context] = set()
+        """The contexts whose close a thread is finishing. They may have tuples to send back."""
+
+    def finish_closing(self, context: _core.Context) -> None:
+        def close() -> None:
+            try:
+                context.close(True)
+            finally:
+                self.closing.discard(context)
+
+        self.closing.add(context)
+        if not in_background(close):
+            self.closing.discard(context)
+
+    def await_closes(self) -> None:
+        until = deadline_after(_LONGEST_CLOSE)
+        while self.closing and self is Process.current and not has_passed(until):
+            time.sleep(_PAUSE / 1e9)
 
     def watch_exit(self) -> None:
         """Do for a child of multiprocessing, which leaves by os._exit(), what exit() would."""
         util = sys.modules.get("multiprocessing.util")
         if util and not self.watches_exit:
             self.watches_exit = True
-            util.Finalize(None, _core.prepare_exit, exitpriority=-1)
+            util.Finalize(None, self.await_closes, exitpriority=-1)
+            util.Finalize(None, _core.prepare_exit, exitpriority=-2)
 
 
 Process()
 os.register_at_fork(after_in_child=Process)
+atexit.register(lambda: Process.current.await_closes())
 
 
 class _ClosedOffTheLoop:
@@ -179,7 +204,10 @@ class Connection(_ClosedOffTheLoop):
                 raise
         finally:
             # The library's own close would wait for a silent server all over again.
-            close() if answers else in_background(close)
+            if answers:
+                close()
+            else:
+                in_background(close)
 
     def _close_handle(self, handle: _core.Handle, failed: bool) -> None:
         self.watched.discard(handle)
@@ -196,7 +224,7 @@ class Connection(_ClosedOffTheLoop):
         self._wake_coroutines()
         self._close_watched(False)
         if not ended:
-            in_background(lambda: self.context.close(True))
+            self.process.finish_closing(self.context)
 
     def _close_watched(self, failed: bool) -> None:
         for handle in self.watched.copy():
