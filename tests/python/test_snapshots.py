@@ -505,10 +505,10 @@ def test_a_pop_that_is_given_up_as_its_server_ends_takes_nothing(tmp_path, secre
             pause(server)
             reader.stdin.write(b"\n")
             reader.stdout.readline()
-            # The reader sees the answer only once the server has gone.
+            # The reader sees what became of its pop only once the server has gone.
             pause(reader)
             server.send_signal(signal.SIGCONT)
-            until(lambda: m.size() == 0)
+            until(lambda: not any(r["sq_depth"] for r in s.rings() if r["pid"] == reader.pid))
         reader.send_signal(signal.SIGCONT)
         with serving(*options), libstage.open(local) as s:
             assert s.map("m").pop(1, timeout=PATIENCE) == (7,)
