@@ -13,15 +13,20 @@
 #define PAUSE STAGE_MSEC
 
 /* Atomics and no lock, since a forked child must start afresh whoever was inside. */
-static int nr_holds;
+static int nr_holds, nr_teardowns;
 static uint64_t wait_until;
-static bool hooked, lost;
+static bool hooked, past, lost;
+
+static void pause_briefly(void)
+{
+	nanosleep(&(struct timespec){ .tv_nsec = PAUSE }, NULL);
+}
 
 int stage_prepare_exit(void)
 {
 	posted_flush_all();
 	while (load_acquire(&nr_holds) && !deadline_passed(load_relaxed(&wait_until)))
-		nanosleep(&(struct timespec){ .tv_nsec = PAUSE }, NULL);
+		pause_briefly();
 	if (load_acquire(&nr_holds) || load_relaxed(&lost))
 		return fail(-ETIMEDOUT,
 			    "some tuples that were to go back to their map may be lost: "
@@ -34,11 +39,17 @@ static void at_exit(void)
 {
 	store_relaxed(&hooked, false);
 	stage_prepare_exit();
+	store_relaxed(&past, true);
+	/* Pairs with the barrier in exit_begin_teardown(): one of the two sees the other. */
+	full_barrier();
+	while (load_acquire(&nr_teardowns))
+		pause_briefly();
 }
 
 static void forget_inherited(void)
 {
 	nr_holds = 0;
+	nr_teardowns = 0;
 	wait_until = 0;
 	lost = false;
 }
@@ -53,8 +64,8 @@ void exit_watch(void)
 	static pthread_once_t once = PTHREAD_ONCE_INIT;
 
 	pthread_once(&once, watch_forks);
-	if (!exchange(&hooked, true))
-		atexit(at_exit);
+	if (!exchange(&hooked, true) && !atexit(at_exit))
+		store_relaxed(&past, false);
 }
 
 void exit_note_loss(void)
@@ -71,4 +82,19 @@ void exit_hold(int change, uint64_t until)
 	while (old < until && !compare_exchange(&wait_until, &old, until))
 		;
 	add_fetch(&nr_holds, change);
+}
+
+bool exit_begin_teardown(void)
+{
+	add_fetch(&nr_teardowns, 1);
+	full_barrier();
+	if (!load_relaxed(&past))
+		return true;
+	exit_end_teardown();
+	return false;
+}
+
+void exit_end_teardown(void)
+{
+	add_fetch(&nr_teardowns, -1);
 }

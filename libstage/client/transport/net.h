@@ -56,8 +56,11 @@ struct net_library {
 	int (*fd_register)(int fd);
 	void (*fd_unregister)(int fd);
 	void (*fd_close)(int fd);
+	typeof(exit_watch) *exit_watch;
 	typeof(exit_hold) *exit_hold;
 	typeof(exit_note_loss) *exit_note_loss;
+	typeof(exit_begin_teardown) *exit_begin_teardown;
+	typeof(exit_end_teardown) *exit_end_teardown;
 
 	/* The library's contexts, of which the gateway and remote/by_socket.c are users. */
 	int (*ctx_lost)(struct stage_ctx *ctx);

@@ -61,6 +61,7 @@ bool debts_begin_lingering(struct remote *remote)
 {
 	if (remote->ended || !has_debts(remote))
 		return false;
+	library->exit_watch();
 	remote->debts.lingers = true;
 	renew_patience(remote);
 	return true;

@@ -5,6 +5,7 @@
 #include <stdlib.h>
 #include <sys/eventfd.h>
 #include <sys/timerfd.h>
+#include <unistd.h>
 
 #include "threads/thread.h"
 
@@ -249,6 +250,8 @@ static void end(struct remote *remote)
 	journal_destroy(&remote->journal);
 	debts_update_hold(remote);
 	pthread_mutex_unlock(&remote->lock);
+	while (remote->debts.lingers && !library->exit_begin_teardown())
+		usleep(LONGEST_PAUSE / USEC);
 	remote->route->hang_up(remote);
 	loop_del(remote->loop, &remote->wakeup);
 	loop_free(remote->loop);
@@ -270,6 +273,7 @@ static void finish_lingering(struct remote *remote)
 		library->exit_note_loss();
 	empty_pool(remote);
 	library->ctx_finish_close(remote->ctx);
+	library->exit_end_teardown();
 	library->exit_hold(-holds, 0);
 }
 
