@@ -351,8 +351,7 @@ int result_prep_end(const struct result *result, struct stage_sqe *sqe, struct s
 		    enum ending ending);
 /* For when the request that ends it is queued. */
 void result_ended(struct result *result, enum ending ending);
-/* Returns the tuples that have not reached their callers, before the context closes. */
-/* For a context that has just been closed: makes errands of all its unkept results. */
+/* Once the context is closed, makes errands of the tuples that have not reached their callers. */
 void results_give_back(struct context *context);
 /* Hands the tuple over, as a pair of @key and its values. None stands for its own key. */
 PyObject *result_keep_as(struct result *self, PyObject *key);

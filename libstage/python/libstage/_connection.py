@@ -120,8 +120,12 @@ class Process:
         util = sys.modules.get("multiprocessing.util")
         if util and not self.watches_exit:
             self.watches_exit = True
-            util.Finalize(None, self.await_closes, exitpriority=-1)
-            util.Finalize(None, _core.prepare_exit, exitpriority=-2)
+            util.Finalize(None, self._end_child, exitpriority=-1)
+
+    def _end_child(self) -> None:
+        if sys.modules["multiprocessing"].parent_process():
+            self.await_closes()
+            _core.prepare_exit()
 
 
 Process()
