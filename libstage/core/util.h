@@ -116,3 +116,14 @@ static inline bool all_zero(const void *bytes, size_t len)
 			return false;
 	return true;
 }
+
+/* Asks for a cache line ahead of its use. It is a hint, so any address will do. */
+static inline void fetch_to_write(const void *addr)
+{
+#ifdef __x86_64__
+	/* __builtin_prefetch() would prefetch only for reading, unless built for an exact CPU. */
+	__asm__("prefetchw (%0)" : : "r"(addr));
+#else
+	__builtin_prefetch(addr, 1);
+#endif
+}

@@ -25,16 +25,6 @@ void ring_mem_init(struct ring_mem *mem, char *base, const struct stage_ring_lay
 #define AHEAD_ENTRIES 8
 #define AHEAD_BYTES   1024
 
-static inline void fetch_to_write(const void *addr)
-{
-#ifdef __x86_64__
-	/* __builtin_prefetch() would prefetch only for reading, unless built for an exact CPU. */
-	__asm__("prefetchw (%0)" : : "r"(addr));
-#else
-	__builtin_prefetch(addr, 1);
-#endif
-}
-
 /*
  * With a request or two at a time, there is nothing ahead to ask for, and each line would be missed
  * in turn. So a side that sees fewer new entries than this asks for all that it will touch at once.

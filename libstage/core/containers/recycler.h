@@ -51,6 +51,8 @@ static inline void *recycler_alloc(struct recycler *cache, size_t size)
 	if (unlikely(!block))
 		return slab_alloc(cache, bin);
 	cache->first[bin] = *block;
+	/* The next block is often in the cache of the processor that freed it. */
+	fetch_to_write(*block);
 	cache->bytes -= rounded;
 	return block;
 }

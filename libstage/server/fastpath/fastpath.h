@@ -55,6 +55,8 @@ void fastpath_pops_with_extras(const struct run *run, uint32_t end);
 /* In prefetch.c. A map with more keys than this no longer fits in the processor's own cache. */
 #define LARGE_MAP 4096
 void prefetch_keys(struct server_ring *ring, const struct map *map);
+/* For a direct pop of @entry, which is whole and ready: fetches what the next two will take. */
+void prefetch_successors(const struct map_entry *entry);
 
 /* False if the fast path cannot serve that handle's map now. */
 static inline bool run_begin(struct run *run, struct conn *conn, uint32_t handle)

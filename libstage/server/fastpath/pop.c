@@ -196,6 +196,7 @@ __flatten struct stage_tuple *server_pop_now(struct conn *conn, uint32_t handle,
 	if (entry && fastpath_is_whole(&run.named->map, entry)) {
 		unsigned int nr = run_nr_fields(&run);
 
+		prefetch_successors(entry);
 		tuple = nr == 1 ? pop_directly(run.named, entry, 1, make) :
 				  pop_directly(run.named, entry, nr, make);
 	}

@@ -1,5 +1,5 @@
 /*
- * Fetching what the next requests on a large map will touch.
+ * Fetching what the next requests will touch, if the map is large or another CPU has filled it.
  *
  * Each follows a chain of pointers, from its bucket to its entry and on, and would wait for memory
  * at every link. Taking the same link for many requests at a time lets those waits overlap.
@@ -15,6 +15,11 @@ static void fetch_object(const void *object, size_t size)
 	for (size_t off = 0; off < size; off += 64)
 		fetch_to_write((const char *)object + off);
 	fetch_to_write((const char *)object + size - 1);
+}
+
+static void fetch_first_value(const struct map_entry *entry)
+{
+	fetch_object(entry->values[0], 2 * sizeof(struct value));
 }
 
 static void fetch_rank_neighbours(const struct rank_node *node)
@@ -48,7 +53,7 @@ static void fetch_contents(const struct map_entry *entry)
 	if (reader)
 		fetch_object(reader, offsetof(struct request, map.by_key) + sizeof(struct list));
 	if (entry->state == ENTRY_READY && entry->fields & 1) {
-		fetch_object(entry->values[0], 2 * sizeof(struct value));
+		fetch_first_value(entry);
 		fetch_rank_neighbours(&entry->by_rank);
 	}
 }
@@ -93,4 +98,22 @@ void prefetch_keys(struct server_ring *ring, const struct map *map)
 	for (uint32_t i = 0; i < nr; i++)
 		if (entries[i] && first_reader(entries[i]))
 			fetch_fellow_waiters(first_reader(entries[i]));
+}
+
+static const struct map_entry *successor(const struct map_entry *entry)
+{
+	struct rank_node *next = entry->by_rank.next;
+
+	return next ? container_of(next, struct map_entry, by_rank) : NULL;
+}
+
+/* Reading the next entry does not stall, since the previous pop has fetched it. */
+void prefetch_successors(const struct map_entry *entry)
+{
+	const struct map_entry *next = successor(entry);
+
+	if (!next)
+		return;
+	fetch_first_value(next);
+	fetch_object(successor(next), sizeof(*next) + sizeof(struct map_value *));
 }
