@@ -147,6 +147,62 @@ def test_a_cancel_needs_no_answer(server, m, watcher, call):
     assert_nothing_changed(m, watcher)
 
 
+def helper_threads():
+    return {thread for thread in threading.enumerate() if thread.name == "libstage.aio"}
+
+
+@pytest.mark.parametrize("call", ["pop", "put", "pop_many that needs a ring"])
+def test_cancelled_calls_share_the_ring_that_is_being_made(server, m, watcher, call):
+    async def main():
+        before = helper_threads()
+        with server.stopped():
+            for _ in range(300):
+                with pytest.raises(TimeoutError):
+                    await asyncio.wait_for(CALLS[call](aio.Map(m)), SOON / 10)
+            assert len(helper_threads() - before) == 1
+            waiting = asyncio.create_task(aio.Map(m).get(0))
+        assert await asyncio.wait_for(waiting, PATIENCE) == (0,)
+
+    asyncio.run(main())
+    assert_nothing_changed(m, watcher)
+
+
+@pytest.mark.parametrize(
+    "query",
+    [
+        lambda m: m.size(),
+        lambda m: m.contains(0),
+        lambda m: m.entries(),
+        lambda m: session_of(m).stats(),
+        lambda m: aio.open(m.sync.session.endpoint, peer_timeout=10 * PATIENCE),
+    ],
+    ids=["size", "contains", "entries", "stats", "open"],
+)
+def test_a_cancelled_query_leaves_no_thread(server, m, watcher, query):
+    async def main():
+        for _ in range(5):
+            with pytest.raises(TimeoutError):
+                await asyncio.wait_for(query(aio.Map(m)), SOON)
+
+    before = helper_threads()
+    with server.stopped():
+        asyncio.run(main())
+        until(lambda: helper_threads() <= before)
+    assert m.size() == 1
+    assert_nothing_changed(m, watcher)
+
+
+def test_a_cancelled_finish_still_goes_ahead(server, m, watcher):
+    async def main():
+        with server.stopped():
+            with pytest.raises(TimeoutError):
+                await asyncio.wait_for(aio.Map(m).finish(), SOON)
+            await asyncio.sleep(30 * SOON)  # A query would be interrupted in this time.
+
+    asyncio.run(main())
+    until(lambda: watcher.stats()["finished"])
+
+
 def test_a_call_that_does_not_wait_gives_up_after_the_peer_timeout(server, watcher):
     with libstage.open(server.endpoint, grace=PATIENCE, peer_timeout=0.5) as session:
         m = session.map("m")

@@ -136,30 +136,27 @@ static PyObject *context_listening(struct context *self, PyObject *unused)
 	return context_is_open(self) ? Py_BuildValue("z", stage_listening(self->ctx)) : NULL;
 }
 
-/* It may also take the handle of the put that needs it, or None, and a struct watch's cancels. */
+/* It may also take the handle of the put that needs it, or None. */
 static PyObject *context_alloc(struct context *self, PyObject *args)
 {
 	struct stage_opts opts = { .size = sizeof(opts) };
-	struct watch watch = { self };
 	struct stage_ctx *ctx = self->ctx;
 	PyObject *putting = Py_None;
 	struct stage_buf *buf;
 	Py_ssize_t size;
 	int ret;
 
-	if (!PyArg_ParseTuple(args, "nIK|OO!", &size, &opts.flags, &opts.deadline, &putting,
-			      &PyList_Type, &watch.cancels) ||
+	if (!PyArg_ParseTuple(args, "nIK|O", &size, &opts.flags, &opts.deadline, &putting) ||
 	    !(putting == Py_None ? context_is_open(self) : handle_is_open((void *)putting)))
 		return NULL;
 	if (putting == Py_None) {
-		ret = WATCHED(watch, UNLOCKED(self, stage_buf_alloc(ctx, size, &opts, &buf)));
+		ret = RESTARTING(self, UNLOCKED(self, stage_buf_alloc(ctx, size, &opts, &buf)));
 	} else {
 		struct handle *handle = (void *)putting;
 		struct stage_map *map = handle->map;
 
-		watch.handle = handle;
-		ret = WATCHED(watch,
-			      UNLOCKED_ON(handle, stage_buf_alloc_for(map, size, &opts, &buf)));
+		ret = RESTARTING(handle,
+				 UNLOCKED_ON(handle, stage_buf_alloc_for(map, size, &opts, &buf)));
 	}
 	return ret ? raise_last(ret) : buffer_new(self, buf, false, false);
 }

@@ -135,8 +135,8 @@ extern PyTypeObject *context_type, *handle_type, *buffer_type, *ring_type, *resu
 extern PyType_Spec context_spec, handle_spec, buffer_spec, ring_spec, fields_spec, items_spec,
 	result_spec, lease_spec, leases_spec;
 extern PyMethodDef dlpack_functions[], name_functions[], set_functions[], array_functions[],
-	value_functions[], torch_functions[], sigint_functions[], stream_functions[],
-	ragged_functions[], fields_functions[];
+	value_functions[], torch_functions[], sigint_functions[], watch_functions[],
+	stream_functions[], ragged_functions[], fields_functions[];
 
 /* Evaluates @call without the GIL, while @owner, a context or a handle, cannot close. */
 #define UNLOCKED(owner, call)                  \
@@ -166,7 +166,6 @@ struct pending_error {
 struct watch {
 	const struct context *context;
 	const struct handle *handle; /* may be NULL */
-	PyObject *cancels;	     /* NULL, or a list that ends it by not being empty */
 	PyThreadState *thread;
 	struct pending_error error; /* that a signal's handler has raised */
 };

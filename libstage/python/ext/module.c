@@ -280,6 +280,7 @@ static bool fill_module(PyObject *module)
 	       add_type(module, &lease_spec, &lease_type) &&
 	       add_type(module, &leases_spec, &leases_type) &&
 	       !PyModule_AddFunctions(module, sigint_functions) &&
+	       !PyModule_AddFunctions(module, watch_functions) &&
 	       add_type(module, &ring_spec, &ring_type) &&
 	       !PyModule_AddFunctions(module, dlpack_functions) &&
 	       !PyModule_AddFunctions(module, name_functions) &&

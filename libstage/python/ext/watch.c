@@ -1,11 +1,13 @@
 /*
  * Watches: the interrupt check of the library's blocking calls. It runs the handlers of signals,
- * and looks for a close, while the request keeps its place.
+ * and looks for a close or a cancel, while the request keeps its place.
  */
 #include "core.h"
 
 /* How many of this thread's checks are running handlers. */
 static __thread unsigned int depth;
+/* NULL, or a list that ends this thread's calls once it is not empty. */
+static __thread PyObject *cancels;
 
 bool watch_is_nested(void)
 {
@@ -17,10 +19,14 @@ static bool is_closed(const struct watch *watch)
 	return watch->handle ? handle_closed(watch->handle) : watch->context->closed;
 }
 
+static bool is_cancelled(void)
+{
+	return cancels && PyList_Size(cancels);
+}
+
 static bool is_over(const struct watch *watch)
 {
-	return watch->error.type || is_closed(watch) ||
-	       (watch->cancels && PyList_Size(watch->cancels));
+	return watch->error.type || is_closed(watch) || is_cancelled();
 }
 
 static void run_handlers(struct watch *watch)
@@ -91,5 +97,24 @@ bool watch_end(struct watch *watch, int64_t ret)
 		PyErr_Restore(error->type, error->value, error->traceback);
 	else if (ret == -EINTR && is_closed(watch))
 		raise_closed(watch->context->closed ? "session" : "map handle");
+	else if (ret == -EINTR)
+		raise_error(-ECANCELED, "the call was cancelled");
 	return false;
 }
+
+static PyObject *call_until(PyObject *module, PyObject *args)
+{
+	PyObject *list, *function, *result;
+
+	if (!PyArg_ParseTuple(args, "O!O", &PyList_Type, &list, &function))
+		return NULL;
+	cancels = list;
+	result = PyObject_CallNoArgs(function);
+	cancels = NULL;
+	return result;
+}
+
+PyMethodDef watch_functions[] = {
+	{ "call_until", call_until, METH_VARARGS },
+	{},
+};

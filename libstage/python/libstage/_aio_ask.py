@@ -13,7 +13,7 @@ from ._connection import (
     Process,
     deadline_after,
 )
-from ._driver import in_thread
+from ._driver import in_thread, in_thread_until_cancelled
 from ._errors import Error
 
 T = TypeVar("T")
@@ -27,6 +27,14 @@ async def drain(connection: Connection) -> None:
             call = Call(driver, None, 0)
             call.until = deadline_after(_core.MOMENT / 1e9)
             await call.run([(0, _core.Ring.nop, (None,))])
+
+
+async def query(session: _session.Session, work: Callable[[], T]) -> T:
+    """As `ask`, for a call that changes nothing, and so may be interrupted by a cancel."""
+    connection = session._connections.get(Process.current)
+    if connection:
+        await drain(connection)
+    return await in_thread_until_cancelled(work)
 
 
 async def ask(session: _session.Session, work: Callable[[], T], daemon: bool = True) -> T:

@@ -7,7 +7,7 @@ from collections.abc import AsyncIterator, Callable, Iterable
 from typing import Any, Self, Unpack, cast
 
 from . import _core, _map
-from ._aio_ask import ask, drain
+from ._aio_ask import ask, drain, query
 from ._aio_lease import AsyncLease, AsyncLeases
 from ._args import ReadParams, Value
 from ._batch_reads import columns_of, is_one_request, items_of, leases_of, ragged_mask, with_terms
@@ -21,7 +21,7 @@ from ._connection import (
     has_passed,
     pause_before,
 )
-from ._driver import LoopDriver, in_thread
+from ._driver import LoopDriver, in_thread_until_cancelled
 from ._errors import Disconnected, Error, Finished, OutOfMemory, Timeout
 from ._map import Item, KeyArray
 from ._results import Tuple
@@ -46,7 +46,7 @@ class Map:
     async def _begin(self, deadline: int) -> tuple[OpenHandle, Call]:
         opened = self.sync._opened
         if opened is None or opened.connection.process is not Process.current:
-            opened = await in_thread(lambda: self.sync._open(deadline))
+            opened = await in_thread_until_cancelled(lambda: self.sync._open(deadline))
         return opened, Call(LoopDriver.of(opened.connection), opened.handle, deadline)
 
     async def put(
@@ -270,7 +270,7 @@ class Map:
 
     async def contains(self, key: int) -> bool:
         """As `key in m` for a `libstage.Map`."""
-        return await ask(self.sync.session, lambda: key in self.sync)
+        return await query(self.sync.session, lambda: key in self.sync)
 
     async def drop(self, key: int | None = None, *, below: int | None = None) -> int:
         """As `libstage.Map.drop`. It goes ahead even if it is cancelled."""
@@ -281,19 +281,19 @@ class Map:
 
     async def entries(self) -> list[dict[str, Any]]:
         """As `libstage.Map.entries`."""
-        return await ask(self.sync.session, self.sync.entries)
+        return await query(self.sync.session, self.sync.entries)
 
     async def size(self) -> int:
         """As `libstage.Map.size`."""
-        return await ask(self.sync.session, self.sync.size)
+        return await query(self.sync.session, self.sync.size)
 
     async def incomplete_size(self) -> int:
         """As `libstage.Map.incomplete_size`."""
-        return await ask(self.sync.session, self.sync.incomplete_size)
+        return await query(self.sync.session, self.sync.incomplete_size)
 
     async def stats(self) -> dict[str, Any]:
         """As `libstage.Map.stats`."""
-        return await ask(self.sync.session, self.sync.stats)
+        return await query(self.sync.session, self.sync.stats)
 
     async def clear(self) -> None:
         """As `libstage.Map.clear`."""

@@ -48,6 +48,15 @@ def in_thread(work: Callable[[], T], daemon: bool = True) -> "asyncio.Future[T]"
     return asyncio.wrap_future(outcome)
 
 
+async def in_thread_until_cancelled(work: Callable[[], T]) -> T:
+    """As `in_thread`, but a cancel interrupts the call, so that its thread does not stay behind."""
+    cancels: list[None] = []
+    try:
+        return await in_thread(lambda: _core.call_until(cancels, work))
+    finally:
+        cancels.append(None)
+
+
 async def _acquire(turn: asyncio.Lock | asyncio.Semaphore, deadline: int, obstacle: str) -> None:
     try:
         async with asyncio.timeout((deadline - time.monotonic_ns()) / 1e9 if deadline else None):
@@ -91,6 +100,8 @@ class LoopDriver(Driver):
         self._touched: list[Book] = []
         self._line: collections.deque[Call] = collections.deque()
         """The calls that wait for a ring or a buffer. Puts queue behind them, to stay in order."""
+        self._making: dict[int, asyncio.Future[_core.Ring | None]] = {}
+        """The rings that are being made, by their size."""
         self._turns: dict[OpenHandle, asyncio.Lock] = {}
         self._memory_waits: asyncio.Semaphore | None = None
         self._nr_memory_waits = 0
@@ -177,7 +188,8 @@ class LoopDriver(Driver):
             if error.errno != errno.EOPNOTSUPP:
                 raise
             # A server of 0.1.0 allocates only for a blocking call.
-            return await in_thread(lambda: self.context.alloc(size, 0, call.deadline))
+            args = size, 0, call.deadline
+            return await in_thread_until_cancelled(lambda: self.context.alloc(*args))
         await allocation.run(())
         buffer: _core.Buffer = allocation.outcomes[0]
         return buffer
@@ -186,15 +198,13 @@ class LoopDriver(Driver):
         """Allocate with one request, which keeps its place for as long as the pool is full."""
         # A semaphore that outlived its waits would keep the loop alive.
         turn = self._memory_waits = self._memory_waits or asyncio.Semaphore(_MOST_WAITS_FOR_MEMORY)
-        cancels: list[None] = []
-        args = size, _core.WAIT, call.deadline, call.handle, cancels
+        args = size, _core.WAIT, call.deadline, call.handle
         self._nr_memory_waits += 1
         try:
             await _acquire(turn, call.deadline, "the pool is full, and others wait for memory")
             try:
-                return await in_thread(lambda: self.context.alloc(*args))
+                return await in_thread_until_cancelled(lambda: self.context.alloc(*args))
             finally:
-                cancels.append(None)
                 turn.release()
         finally:
             self._nr_memory_waits -= 1
@@ -224,17 +234,24 @@ class LoopDriver(Driver):
     async def add_ring(self, call: Call, entries: int) -> None:
         if self._hosts:
             return await super().add_ring(call, entries)
-        making = in_thread(lambda: self.context.ring(entries, call.deadline, call.handle))
-        making.add_done_callback(lambda _: self._wake(call.book))
-        try:
-            while not making.done():
-                call.check_time()
-                await self.sleep(call, call.until)
-        finally:
-            making.cancel()
-        ring = making.result()
-        assert ring
-        self.rings.insert(0, ring)
+        making = self._making.get(entries) or self._make_ring(entries)
+        while making is self._making.get(entries):
+            call.check_time()
+            await self.sleep(call, call.until)
+        making.result()
+
+    def _make_ring(self, entries: int) -> "asyncio.Future[_core.Ring | None]":
+        """Begin a ring for all the calls that need one. It outlasts those that give up."""
+
+        def adopt(making: "asyncio.Future[_core.Ring | None]") -> None:
+            del self._making[entries]
+            if not making.exception() and (ring := making.result()):
+                self.rings.insert(0, ring)
+            self._wake_all()
+
+        making = self._making[entries] = in_thread(lambda: self.context.ring(entries, 0))
+        making.add_done_callback(adopt)
+        return making
 
     async def sleep(self, call: Call, until: int) -> None:
         if self._hosts and call.pending:
@@ -342,6 +359,7 @@ class LoopDriver(Driver):
 
     def abandon(self) -> None:
         """Give up the requests of tasks that a closed loop will never run again."""
+        self._making.clear()
         if self._loop and self._loop.is_closed():
             self._waiters.clear()
             self._leave_loop()

@@ -13,7 +13,7 @@ from collections.abc import Callable, Iterable, Sequence
 from typing import TYPE_CHECKING, Any, Self
 
 from . import _core, _session
-from ._aio_ask import ask
+from ._aio_ask import ask, query
 from ._aio_map import Map
 from ._call import Call
 from ._connection import (
@@ -23,7 +23,7 @@ from ._connection import (
     pause_before,
 )
 from ._convert import from_memory
-from ._driver import LoopDriver, in_thread
+from ._driver import LoopDriver, in_thread, in_thread_until_cancelled
 from ._errors import Disconnected, OutOfMemory, Timeout
 from ._pack import Packing
 from ._posted import window_of
@@ -57,7 +57,7 @@ async def open(
     connect = functools.partial(_session.open, endpoint, timeout=timeout, **options)
     while True:
         try:
-            return Session(await in_thread(connect))
+            return Session(await in_thread_until_cancelled(connect))
         except Disconnected as absent:
             if not wait:
                 raise
@@ -72,7 +72,9 @@ class Session:
 
     async def _connection(self, deadline: int) -> Connection:
         connection = self.sync._connections.get(Process.current)
-        return connection or await in_thread(lambda: self.sync._connection(deadline))
+        return connection or await in_thread_until_cancelled(
+            lambda: self.sync._connection(deadline)
+        )
 
     async def map(
         self,
@@ -174,39 +176,39 @@ class Session:
 
     async def stats(self) -> dict[str, Any]:
         """As `libstage.Session.stats`."""
-        return await ask(self.sync, self.sync.stats)
+        return await query(self.sync, self.sync.stats)
 
     async def maps(self) -> list[dict[str, Any]]:
         """As `libstage.Session.maps`."""
-        return await ask(self.sync, self.sync.maps)
+        return await query(self.sync, self.sync.maps)
 
     async def groups(self) -> list[dict[str, Any]]:
         """As `libstage.Session.groups`."""
-        return await ask(self.sync, self.sync.groups)
+        return await query(self.sync, self.sync.groups)
 
     async def rings(self) -> list[dict[str, Any]]:
         """As `libstage.Session.rings`."""
-        return await ask(self.sync, self.sync.rings)
+        return await query(self.sync, self.sync.rings)
 
     async def pools(self) -> list[dict[str, Any]]:
         """As `libstage.Session.pools`."""
-        return await ask(self.sync, self.sync.pools)
+        return await query(self.sync, self.sync.pools)
 
     async def quotas(self) -> list[dict[str, Any]]:
         """As `libstage.Session.quotas`."""
-        return await ask(self.sync, self.sync.quotas)
+        return await query(self.sync, self.sync.quotas)
 
     async def holders(self) -> list[dict[str, Any]]:
         """As `libstage.Session.holders`."""
-        return await ask(self.sync, self.sync.holders)
+        return await query(self.sync, self.sync.holders)
 
     async def waits(self) -> list[dict[str, Any]]:
         """As `libstage.Session.waits`."""
-        return await ask(self.sync, self.sync.waits)
+        return await query(self.sync, self.sync.waits)
 
     async def devices(self) -> list[dict[str, Any]]:
         """As `libstage.Session.devices`."""
-        return await ask(self.sync, self.sync.devices)
+        return await query(self.sync, self.sync.devices)
 
     async def close(self) -> None:
         """As `libstage.Session.close`."""

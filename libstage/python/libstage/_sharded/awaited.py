@@ -14,7 +14,7 @@ from .._aio_ask import drain
 from .._aio_lease import AsyncLease, AsyncLeases, _send
 from .._aio_map import Stream
 from .._batches import Items, Keys
-from .._driver import in_thread
+from .._driver import in_thread, in_thread_until_cancelled
 from .._errors import Disconnected, Error, Timeout
 from .._map import Item, KeyArray
 from .._results import Tuple
@@ -57,12 +57,20 @@ class Sharded:
         except (Disconnected, Timeout) as error:
             raise self._shards.blame(index, error) from None
 
+    async def _drain(self) -> None:
+        opened = [self._shards.opened(index) for index in range(len(self._shards.maps))]
+        for each in filter(None, opened):
+            await drain(each.connection)
+
+    async def _query(self, work: Callable[[], T]) -> T:
+        """As `_ask`, for a call that changes nothing, and so may be interrupted by a cancel."""
+        await self._drain()
+        return await in_thread_until_cancelled(work)
+
     async def _ask(self, work: Callable[[], T], daemon: bool = True) -> T:
         """Make a blocking call that never parks, after what this loop has sent to any shard."""
-        opened = [self._shards.opened(index) for index in range(len(self._shards.maps))]
         try:
-            for each in filter(None, opened):
-                await drain(each.connection)
+            await self._drain()
         except asyncio.CancelledError:
             if not daemon:
                 in_thread(work, daemon)
@@ -194,7 +202,7 @@ class Sharded:
 
     async def contains(self, key: int) -> bool:
         """As `key in m` for a `libstage.Sharded`."""
-        return await self._ask(lambda: key in self.sync)
+        return await self._query(lambda: key in self.sync)
 
     async def drop(self, key: int | None = None, *, below: int | None = None) -> int:
         """As `libstage.Sharded.drop`. It goes ahead even if it is cancelled."""
@@ -203,19 +211,19 @@ class Sharded:
 
     async def entries(self) -> list[dict[str, Any]]:
         """As `libstage.Sharded.entries`."""
-        return await self._ask(self.sync.entries)
+        return await self._query(self.sync.entries)
 
     async def size(self) -> int:
         """As `libstage.Sharded.size`."""
-        return await self._ask(self.sync.size)
+        return await self._query(self.sync.size)
 
     async def incomplete_size(self) -> int:
         """As `libstage.Sharded.incomplete_size`."""
-        return await self._ask(self.sync.incomplete_size)
+        return await self._query(self.sync.incomplete_size)
 
     async def stats(self) -> dict[str, Any]:
         """As `libstage.Sharded.stats`."""
-        return await self._ask(self.sync.stats)
+        return await self._query(self.sync.stats)
 
     async def clear(self) -> None:
         """As `libstage.Sharded.clear`."""

@@ -19,7 +19,7 @@ from .._args import ReadParams, new_tuple
 from .._batches import read_all
 from .._call import Call, copy_error, keep_a_spare_ring
 from .._connection import OpenHandle, has_passed
-from .._driver import in_thread
+from .._driver import in_thread_until_cancelled
 from .._errors import Closed, Disconnected, Error, Finished, InvalidArgument, LeaseEnded, Timeout
 from .._schema import Indices, ReadOptions
 from .shards import Shards, withdraw
@@ -293,5 +293,7 @@ class Read:
         live = [self.shards.maps[index] for index in self._live()]
         with contextlib.suppress(Error, TimeoutError):
             async with asyncio.timeout(_LONGEST_HOLD / 1e9):
-                return await in_thread(lambda: all(each.stats()["finished"] for each in live))
+                return await in_thread_until_cancelled(
+                    lambda: all(each.stats()["finished"] for each in live)
+                )
         return False
