@@ -44,6 +44,7 @@ struct remote_ring {
 	bool opening;
 	bool asked;	/* its opener is waiting for the answer */
 	bool abandoned; /* by the client, so it closes with the server's last answer */
+	bool unclaimed; /* its opener gave up, so it is abandoned and as good as new */
 	bool has_debts; /* other than returns; stays set until nothing is awaited */
 
 	uint32_t arrived;     /* results, if the server wants them acknowledged */

@@ -403,9 +403,30 @@ void remote_ask_for_ring(struct remote *remote, struct remote_ring *ring)
 	remote_queue(remote, message_plain(&entry, NULL));
 }
 
-/* Under the lock. A failure frees the ring, or leaves that to the server's answer. */
-static int open_ring(struct remote *remote, struct stage_ring *client, uint32_t entries,
-		     struct patience patience)
+/*
+ * Exchanges the new ring of @client for one that an earlier opener gave up on, if there is one.
+ * Otherwise such rings would pile up for as long as the server is silent.
+ */
+static bool claim_ring(struct remote *remote, struct stage_ring *client, uint32_t entries)
+{
+	struct remote_ring *fresh = remote_ring_of(client), *ring;
+	int doorbell = fresh->doorbell;
+
+	for (uint64_t id = 0; (ring = id_table_next(&remote->rings, &id));) {
+		if (!ring->unclaimed || ring->entries != entries)
+			continue;
+		ring->unclaimed = ring->abandoned = false;
+		fresh->doorbell = ring->doorbell;
+		ring->doorbell = doorbell;
+		client->shm.base = ring->memory;
+		ring_free(fresh);
+		return true;
+	}
+	return false;
+}
+
+/* A failure frees the ring. */
+static int add_ring(struct remote *remote, struct stage_ring *client, uint32_t entries)
 {
 	struct remote_ring *ring = remote_ring_of(client);
 	int ret;
@@ -423,9 +444,23 @@ static int open_ring(struct remote *remote, struct stage_ring *client, uint32_t 
 	ring->entries = entries;
 	ring->serial = remote->reconnects ? journal_new_serial(&remote->journal) : 0;
 	remote_ask_for_ring(remote, ring);
+	return 0;
+}
+
+/* Under the lock. A failure frees the ring, or leaves that to the server's answer. */
+static int open_ring(struct remote *remote, struct stage_ring *client, uint32_t entries,
+		     struct patience patience)
+{
+	int ret = claim_ring(remote, client, entries) ? 0 : add_ring(remote, client, entries);
+	struct remote_ring *ring;
+
+	if (ret)
+		return ret;
+	ring = remote_ring_of(client);
 	ring->asked = true;
 	ret = await_opening(remote, client, patience);
 	ring->asked = false;
+	ring->unclaimed = ret;
 	if (ret)
 		close_ring(remote, ring);
 	return ret;

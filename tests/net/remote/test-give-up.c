@@ -145,6 +145,27 @@ TEST_F(link, a_ring_that_opens_too_late_is_closed)
 	WAIT_UNTIL(server_stats(_metadata, self->pair.ctx).rings == rings);
 }
 
+TEST_F(link, openers_that_give_up_leave_one_ring_between_them)
+{
+	uint32_t rings = server_stats(_metadata, self->pair.ctx).rings;
+	struct stage_ring *ring;
+	unsigned int fds;
+
+	child_stop(_metadata, self->pair.server);
+	EXPECT_EQ(-ETIMEDOUT, stage_ring_new_opts(self->hasty, 1, SOON, &ring));
+	fds = count_fds(_metadata, getpid());
+	for (int i = 0; i < 5; i++)
+		EXPECT_EQ(-ETIMEDOUT, stage_ring_new_opts(self->hasty, 1, SOON, &ring));
+	EXPECT_EQ(fds, count_fds(_metadata, getpid()));
+	kill(self->pair.server, SIGCONT);
+	ring = ring_new(_metadata, self->hasty, 1);
+	ASSERT_OK(stage_prep_nop(ring_sqe(_metadata, ring, 1)));
+	ASSERT_EQ(1, stage_ring_submit_and_wait(ring, 1, 0));
+	EXPECT_CQE(ring, 1, 0);
+	stage_ring_free(ring);
+	WAIT_UNTIL(server_stats(_metadata, self->pair.ctx).rings == rings);
+}
+
 /* The peer timeout is far longer than the case's own. */
 TEST_F(link, a_cut_holds_up_no_put_and_no_close)
 {
