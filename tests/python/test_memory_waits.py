@@ -11,7 +11,7 @@ import pytest
 
 import libstage
 from libstage import _core, aio
-from waiting import PATIENCE, Server, until
+from waiting import PATIENCE, Server, serving, until
 
 LIMIT = 1 << 20
 VALUES = [np.full(LIMIT // 4 + 1, 1, "uint8"), np.full(3, 2, "uint8"), np.full(5000, 3, "uint8")]
@@ -95,3 +95,21 @@ def test_many_tasks_wait_and_those_that_are_cancelled_store_nothing(host):
         assert await m.size() == 0
 
     asyncio.run(main())
+
+
+@pytest.mark.parametrize("manner", MANNERS)
+def test_a_put_past_a_quota_does_not_wait(tmp_path, manner):
+    async def awaited():
+        await aio.Map(m).put(7, VALUES, wait=True, timeout=PATIENCE)
+        await aio.Map(m).flush()
+
+    endpoint = tmp_path / "socket"
+    with serving("-e", endpoint, "--quota", "team=64K"), libstage.open(endpoint) as session:
+        m = session.map("team/m", ["uint8"] * 3, posted="posted" in manner)
+        with pytest.raises(libstage.OutOfMemory, match="quota"):
+            if "awaited" in manner:
+                asyncio.run(awaited())
+            else:
+                m.put(7, VALUES, wait=True)
+                m.flush()
+        assert session.quotas()[0]["refusals"] == 1

@@ -17,10 +17,9 @@ import pytest
 
 import libstage
 from libstage import aio
-from trees import BUILD, SOURCE
-from waiting import PATIENCE, Server, until, until_parked
+from trees import BUILD, SOURCE, STAGECTL
+from waiting import PATIENCE, Server, serving, until, until_parked
 
-STAGECTL = BUILD / "tools/stagectl/stagectl"
 VERSION_1 = SOURCE / "tests/snapshot/stored/version-1.stage"
 DAY = 86400
 
@@ -364,19 +363,6 @@ def secret(tmp_path, monkeypatch):
     (tmp_path / "secret").touch(0o600)
     (tmp_path / "secret").write_bytes(os.urandom(16).hex().encode())
     return tmp_path / "secret"
-
-
-@contextlib.contextmanager
-def serving(*options):
-    with subprocess.Popen(
-        [STAGECTL, "serve", "--no-spin", *options], stdout=subprocess.PIPE
-    ) as server:
-        try:
-            assert server.stdout.readline().startswith(b"ready:")
-            yield server
-        finally:
-            server.terminate()
-    assert server.returncode == 0
 
 
 def free_port():

@@ -8,6 +8,8 @@ import sys
 import threading
 import time
 
+from trees import STAGECTL
+
 PATIENCE = 60
 
 
@@ -71,3 +73,16 @@ class Server:
     def close(self):
         self.process.kill()
         self.process.communicate()
+
+
+@contextlib.contextmanager
+def serving(*options):
+    with subprocess.Popen(
+        [STAGECTL, "serve", "--no-spin", *options], stdout=subprocess.PIPE
+    ) as server:
+        try:
+            assert server.stdout.readline().startswith(b"ready:")
+            yield server
+        finally:
+            server.terminate()
+    assert server.returncode == 0

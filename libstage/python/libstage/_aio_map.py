@@ -22,7 +22,7 @@ from ._connection import (
     pause_before,
 )
 from ._driver import LoopDriver, in_thread_until_cancelled
-from ._errors import Disconnected, Error, Finished, OutOfMemory, Timeout
+from ._errors import Disconnected, Error, Finished, OutOfMemory, Timeout, can_be_waited_out
 from ._map import Item, KeyArray
 from ._results import Tuple
 from ._schema import Indices, ReadOptions
@@ -110,8 +110,10 @@ class Map:
             try:
                 await call.run([(0, PUT, (opened.handle, key, mask, deadline, placed, flags))])
             except OutOfMemory as full:
+                if not (wait and can_be_waited_out(full)):
+                    raise
                 # A GPU's memory cannot be waited for.
-                if not wait or (flags & _core.WAIT and "GPU" in str(self.sync.device)):
+                if flags & _core.WAIT and "GPU" in str(self.sync.device):
                     raise
                 if flags & _core.WAIT and has_passed(deadline):
                     raise Timeout(f"timed out: {full}") from None

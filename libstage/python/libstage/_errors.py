@@ -86,7 +86,12 @@ class Stale(Error, LookupError):
 
 
 class OutOfMemory(Error, MemoryError):
-    """The pool or the card is full. The message says who holds the memory."""
+    """The pool, a quota or the card is full. The message says who holds the memory."""
+
+
+def can_be_waited_out(full: OutOfMemory) -> bool:
+    """Say whether a put that has raised this may go on to wait for memory."""
+    return not full.late and full.errno != errno.EDQUOT
 
 
 class DeviceError(Error, RuntimeError):

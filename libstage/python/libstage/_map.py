@@ -15,7 +15,7 @@ from ._batches import Items, Keys, keys_to_pop, pop_ready, put_all, read_all
 from ._call import Call, Driver
 from ._columns import put_columns
 from ._connection import OpenHandle, deadline_after
-from ._errors import Error, Finished, Imported, InvalidArgument, OutOfMemory
+from ._errors import Error, Finished, Imported, InvalidArgument, OutOfMemory, can_be_waited_out
 from ._handle import MapHandle
 from ._lease import Lease, Leases
 from ._results import Tuple
@@ -98,7 +98,7 @@ class Map(MapHandle):
                 if stored is not NotImplemented:
                     return stored
             except OutOfMemory as full:
-                if full.late or not wait:
+                if not (wait and can_be_waited_out(full)):
                     raise
         deadline = deadline_after(timeout)
         handle = self._open(deadline).handle
@@ -106,7 +106,7 @@ class Map(MapHandle):
         try:
             return handle.put(key, tensors, deadline, mask, flags)
         except OutOfMemory as full:
-            if full.late or not wait:
+            if not (wait and can_be_waited_out(full)):
                 raise
         return handle.put_waiting_for_memory(key, mask, deadline, tensors)
 
