@@ -520,3 +520,35 @@ def test_a_restart_sets_no_leased_key_aside(tmp_path, secret):
             leases.append(m.lease(m.put(None, 7)))
     with serving(*options), libstage.open(local) as s:
         assert drain(s.map("m")) == [(0, 2, [7]), (1, 2, [7]), "Timeout"]
+
+
+def test_cancelled_pops_take_nothing_from_a_server_that_stalls_and_restarts(tmp_path, secret):
+    """So many are given up that they fill a ring, and the server ends before it has seen all."""
+    local, _, options = restartable(tmp_path, secret)
+    keys, got = list(range(5000)), []
+
+    async def pop_briefly(m, times):
+        for _ in range(times):
+            with contextlib.suppress(TimeoutError):
+                async with asyncio.timeout(0.001):
+                    got.append((await m.popitem())[0])
+
+    async def main():
+        with serving(*options):
+            m = aio.Map(libstage.open(local, reconnect=True).map("m", ["int64"]))
+            await m.put_batch(keys, [keys])
+            with pytest.raises(libstage.Timeout):
+                await m.pop_many(range(-500, 0), timeout=0)  # This makes a second ring.
+        for _ in range(8):
+            with serving(*options) as server:
+                await m.size()
+                server.send_signal(signal.SIGSTOP)
+                await asyncio.gather(*(pop_briefly(m, 20) for _ in range(20)))
+                server.terminate()
+                server.send_signal(signal.SIGCONT)
+                server.wait(PATIENCE)
+        with serving(*options), m.sync.session:
+            await asyncio.to_thread(until, lambda: m.sync.size() >= len(keys) - len(got))
+            assert sorted(got + [entry["key"] for entry in await m.entries()]) == keys
+
+    asyncio.run(main())

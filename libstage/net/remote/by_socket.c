@@ -195,6 +195,17 @@ static enum fate fate_after(const struct way *way, int err)
 	return load_acquire(&way->inner->mem->header.answered_all) ? FATE_UNDONE : FATE_REPLACED;
 }
 
+/* One ring has told of the server's end. The others may still hide results behind a give-up. */
+static void reap_last_results(struct remote *remote)
+{
+	const struct way *way = remote->way;
+	const struct inner_ring *ring;
+
+	list_for_each(ring, &way->rings, link)
+		ring->ring->hung_up = true;
+	flights_reap(remote);
+}
+
 static void serve(struct remote *remote)
 {
 	int ret;
@@ -205,7 +216,7 @@ static void serve(struct remote *remote)
 	while (!(ret = run_round(remote)))
 		;
 	if (ret == -ECONNRESET && !remote->said_goodbye)
-		flights_reap(remote);
+		reap_last_results(remote);
 
 	pthread_mutex_lock(&remote->lock);
 	remote->said_goodbye = remote->heard_goodbye = remote->leaving;
