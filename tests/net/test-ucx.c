@@ -35,16 +35,21 @@ static void *find_in_ucx(TH_CASE, const char *name)
 	return symbol;
 }
 
+static const char *ucx_version(TH_CASE)
+{
+	const char *(*version)(void) = find_in_ucx(_metadata, "ucp_get_version_string");
+
+	return version();
+}
+
 /* CI runs the network tests on a second release of UCX, and names it. */
 TEST_F(ucx, is_the_release_that_was_meant)
 {
 	const char *meant = getenv("STAGE_TEST_UCX_VERSION") ?: "1.";
-	const char *(*version)(void);
 
 	pair_host(_metadata, &self->pair, NULL);
-	version = find_in_ucx(_metadata, "ucp_get_version_string");
-	TH_LOG("UCX %s", version());
-	EXPECT_EQ(0, strncmp(meant, version(), strlen(meant)));
+	TH_LOG("UCX %s", ucx_version(_metadata));
+	EXPECT_EQ(0, strncmp(meant, ucx_version(_metadata), strlen(meant)));
 }
 
 TEST_F(ucx, keeps_its_defaults_for_the_program)
@@ -109,7 +114,10 @@ TEST_F(ucx, starts_all_requests_in_order)
 	EXPECT_CQE(reads, 1, 0);
 }
 
-/* UCX warns of a worker that is destroyed with work left, and may then free that twice. */
+/*
+ * UCX warns of a worker that is destroyed with work left, and may then free that twice. Version
+ * 1.13 has only to survive the close: see close_endpoint().
+ */
 TEST_F(ucx, a_close_leaves_no_send_behind)
 {
 	char path[64], log[4096] = "";
@@ -130,7 +138,8 @@ TEST_F(ucx, a_close_leaves_no_send_behind)
 	self->pair.ctx = NULL;
 	fflush(NULL);
 	ASSERT_LE(0, read(open(path, O_RDONLY | O_CLOEXEC), log, sizeof(log) - 1));
-	EXPECT_FALSE(strstr(log, "not returned to mpool"));
+	if (strverscmp(ucx_version(_metadata), "1.14") >= 0)
+		EXPECT_FALSE(strstr(log, "not returned to mpool"));
 }
 
 TEST_F(ucx, without_a_device_is_an_error)

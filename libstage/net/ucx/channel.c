@@ -231,9 +231,10 @@ static void close_endpoint(struct channel *channel)
 	}
 	/*
 	 * The sends that were cut short end in callbacks that are only queued so far. If a worker
-	 * is destroyed with those in its queue, UCX 1.22 may free one of them twice.
+	 * is destroyed with those in its queue, UCX 1.22 may free one of them twice. Version
+	 * 1.13 must not run on, or it can handle an event of a connection that it has freed.
 	 */
-	while (progresses && channel_progress(channel) && !deadline_passed(deadline))
+	while (is_after_1_13(ucx) && channel_progress(channel) && !deadline_passed(deadline))
 		;
 }
 
