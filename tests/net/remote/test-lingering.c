@@ -1,4 +1,5 @@
 /* What a context still owes its server when its close has used up the grace. */
+#include <glob.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <sys/socket.h>
@@ -67,9 +68,31 @@ FIXTURE_SETUP(linger)
 	self->watched = BYTES(pair->ctx, "m");
 }
 
+static bool any_context_lingers(void)
+{
+	bool any = false;
+	glob_t names;
+
+	if (glob("/proc/self/task/*/comm", 0, NULL, &names))
+		return true;
+	for (size_t i = 0; i < names.gl_pathc; i++) {
+		FILE *file = fopen(names.gl_pathv[i], "re");
+		char name[32];
+
+		if (!file)
+			continue;
+		any |= fgets(name, sizeof(name), file) && strcmp(name, "stage-remote\n") == 0;
+		fclose(file);
+	}
+	globfree(&names);
+	return any;
+}
+
+/* An exit waits only for tuples, and a leak check would see a link that is still open. */
 FIXTURE_TEARDOWN(linger)
 {
 	kill(self->pair.server, SIGCONT);
+	WAIT_UNTIL(!any_context_lingers());
 	pair_end(_metadata, &self->pair);
 }
 
