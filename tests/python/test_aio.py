@@ -13,7 +13,7 @@ import numpy as np
 import pytest
 
 import libstage
-from libstage import aio
+from libstage import _core, aio
 from trees import SOURCE
 from waiting import until
 
@@ -345,3 +345,19 @@ def test_a_loop_works_on_after_ctrl_c_inside_its_driver(numbers, monkeypatch):
         assert isinstance(task.exception(), KeyboardInterrupt)
         loop.run_until_complete(asyncio.sleep(0))
         assert loop.run_until_complete(asyncio.wait_for(numbers.pop(0), 60))[0] == 0
+
+
+@pytest.mark.parametrize("ring", ["missing", "full"])
+def test_a_batch_that_needs_a_ring_gets_its_buffer_too(session, ring):
+    rows = np.ones((4, 1 << 17), "int64")
+
+    async def main(m):
+        reads = [asyncio.create_task(m.get(9)) for _ in range(_core.SMALL_RING * (ring == "full"))]
+        await parked(m, len(reads))
+        await m.put_batch(range(4), [rows])
+
+    with libstage.open(session.endpoint) as client:
+        m = client.map("m", ["int64"])
+        _spare = client._connection().context.ring(0, 0)
+        run(main(aio.Map(m)))
+        assert (m.pop_batch(4)[1][0] == rows).all()

@@ -74,12 +74,16 @@ class Driver:
         """Queue a request that found no room."""
         position, prep, args = request
         while not self.queue(prep, call.book, position, args):
-            call.check_time()
-            if any(ring.room() > 0 for ring in self.rings):
-                await self.sleep(call, time.monotonic_ns() + POLL)
-            else:
-                # Add a ring instead of waiting for room: those in flight may wait for this request.
-                await self.add_ring(call, LARGE_RING if self.rings else _core.SMALL_RING)
+            await self.make_room(call)
+
+    async def make_room(self, call: "Call") -> None:
+        """Do what may let the next try of `queue` succeed."""
+        call.check_time()
+        if any(ring.room() > 0 for ring in self.rings):
+            await self.sleep(call, time.monotonic_ns() + POLL)
+        else:
+            # Add a ring instead of waiting for room: those in flight may wait for this request.
+            await self.add_ring(call, LARGE_RING if self.rings else _core.SMALL_RING)
 
     async def add_ring(self, call: "Call", entries: int) -> None:
         ring = self.context.ring(entries, call.deadline, call.handle)

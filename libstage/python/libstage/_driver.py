@@ -142,9 +142,12 @@ class LoopDriver(Driver):
             if prep is PUT and not self._hosts:
                 *head, values, _ = args
                 args = (*head, [await self.into_pool(call, value) for value in values], 0)
-            elif prep is PUT_BATCH and isinstance(args[-1][0], int):
-                args[-1][0] = await self.allocate(call, args[-1][0])
-            await super().start_slowly(call, (position, prep, args))
+            while not self.queue(prep, call.book, position, args):
+                # A batch says what buffer it needs only once a ring has room for it.
+                if prep is PUT_BATCH and isinstance(args[-1][0], int):
+                    args[-1][0] = await self.allocate(call, args[-1][0])
+                else:
+                    await self.make_room(call)
         finally:
             self._line.remove(call)
             if self._line:
