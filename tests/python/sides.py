@@ -56,7 +56,7 @@ class Awaited:
 
 
 @contextlib.contextmanager
-def opened(side, tmp_path, monkeypatch):
+def opened(side, tmp_path, monkeypatch, **options):
     """Give a session of one of `SIDES`, with a server of its own."""
     with contextlib.ExitStack() as stack:
         if side.startswith("remote"):
@@ -68,9 +68,10 @@ def opened(side, tmp_path, monkeypatch):
             secret.touch(0o600)
             secret.write_text(os.urandom(16).hex())
             host = libstage.open(listen="tls://127.0.0.1:0", secret_file=secret)
-            session = libstage.open(stack.enter_context(host).listening, secret_file=secret)
+            endpoint = stack.enter_context(host).listening
+            session = libstage.open(endpoint, secret_file=secret, **options)
         elif side.startswith("connected"):
-            session = libstage.open(stack.enter_context(libstage.open()).endpoint)
+            session = libstage.open(stack.enter_context(libstage.open()).endpoint, **options)
         else:
             session = libstage.open()
         stack.enter_context(session)

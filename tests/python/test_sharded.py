@@ -19,16 +19,21 @@ import pytest
 import libstage
 import sides
 from libstage import _core, aio
-from libstage._sharded import reads, results
+from libstage._sharded import batches, reads, results
 from waiting import PATIENCE, Server, until, until_parked
 
 PLACES = "hosted", "connected", "remote"
 
 
-@pytest.fixture
-def sessions(tmp_path, monkeypatch):
+@pytest.fixture(params=["plain", "reconnecting"])
+def sessions(request, tmp_path, monkeypatch, network_module):
+    """The first kind makes its pops as leases, and the second cannot."""
+    reconnect = request.param == "reconnecting"
     with contextlib.ExitStack() as stack:
-        yield [stack.enter_context(sides.opened(p, tmp_path, monkeypatch)) for p in PLACES]
+        yield [
+            stack.enter_context(sides.opened(place, tmp_path, monkeypatch, reconnect=reconnect))
+            for place in PLACES
+        ]
 
 
 def spread(sessions, dtypes=("int64",), **description):
@@ -172,6 +177,7 @@ def test_when_all_shards_answer_at_once_one_key_is_taken(sessions, read):
     asyncio.run(main())
 
 
+@pytest.mark.parametrize("sessions", ["plain"], indirect=True)
 def test_a_reader_that_is_killed_with_answers_on_their_way_loses_none(sessions):
     m = spread(sessions)
     reader = multiprocessing.get_context("spawn").Process(target=m.popitem)
@@ -189,7 +195,7 @@ def test_a_reader_that_is_killed_with_answers_on_their_way_loses_none(sessions):
 
 
 def read_too_many(maps):
-    reads._FIRST_HOLD = int(PATIENCE * 1e9)  # It is killed while it holds its parts.
+    batches._FIRST_HOLD = int(PATIENCE * 1e9)  # It is killed while it holds its parts.
     with concurrent.futures.ThreadPoolExecutor(3) as threads:
         threads.submit(maps[0].pop_many, 9, min_count=9)
         threads.submit(maps[1].pop_batch, 9, min_count=9)
@@ -202,10 +208,18 @@ def test_a_reader_that_is_killed_with_part_of_a_batch_loses_none(sessions):
         m.put_batch(range(8), [np.arange(8)])
     reader = multiprocessing.get_context("spawn").Process(target=read_too_many, args=(maps,))
     reader.start()
-    until(lambda: all(entry["state"] == "leased" for m in maps for entry in m.entries()))
+    if maps[0]._shards.reconnect:  # It gives its parts back instead, before it waits.
+        until_parked_on_all(maps[0])
+        until_parked_on_all(maps[1])
+        lacking = sessions[maps[2].shard_of(8)]
+        until(lambda: _core.OP_GET in [wait["opcode"] for wait in lacking.waits()])
+        until(lambda: [m.size() for m in maps] == [8] * 3)
+    else:
+        until(lambda: all(entry["state"] == "leased" for m in maps for entry in m.entries()))
     reader.kill()
     reader.join()
     for m in maps:
+        until_parked_on_all(m, 0)
         m.finish()
         got = sorted((key, int(value)) for key, (value,) in m.items(None, timeout=PATIENCE))
         assert got == [(key, key) for key in range(8)]
@@ -525,6 +539,19 @@ def test_a_lost_shard_is_named_and_the_others_carry_on(session, opened_before):
     assert [m.popitem()[0] for _ in keys] == keys
     with named:
         m.popitem()
+
+
+def test_keys_of_a_lost_shard_stay_out_of_a_batch_that_was_waiting(session, threads, monkeypatch):
+    """Their server may have saved them, or may only have been cut off."""
+    monkeypatch.setattr(batches, "_FIRST_HOLD", int(PATIENCE * 1e9))
+    with contextlib.closing(Server()) as server:
+        m = spread([session, libstage.open(server.endpoint)])
+        m.put(keys_in(m, 1)[0], 0)
+        reading = threads.submit(m.pop_many, 2, min_count=2, timeout=PATIENCE)
+        until_parked_on_all(m)
+    until(m._shards.lost)
+    m.put_batch(keys_in(m, 0, 2), [np.arange(2)])
+    assert [key for key, _ in reading.result()] == keys_in(m, 0, 2)
 
 
 def test_a_stopped_server_holds_up_no_other_shard(session, server):

@@ -272,46 +272,46 @@ class Map:
 
     async def contains(self, key: int) -> bool:
         """As `key in m` for a `libstage.Map`."""
-        return await query(self.sync.session, lambda: key in self.sync)
+        return await query([self.sync.session], lambda: key in self.sync)
 
     async def drop(self, key: int | None = None, *, below: int | None = None) -> int:
         """As `libstage.Map.drop`. It goes ahead even if it is cancelled."""
         drop: Callable[..., int] = self.sync.drop
         # As a task of its own, it comes after the reads that have just been cancelled.
-        asking = ask(self.sync.session, lambda: drop(key, below=below), daemon=False)
+        asking = ask([self.sync.session], lambda: drop(key, below=below), daemon=False)
         return await asyncio.shield(asking)
 
     async def entries(self) -> list[dict[str, Any]]:
         """As `libstage.Map.entries`."""
-        return await query(self.sync.session, self.sync.entries)
+        return await query([self.sync.session], self.sync.entries)
 
     async def size(self) -> int:
         """As `libstage.Map.size`."""
-        return await query(self.sync.session, self.sync.size)
+        return await query([self.sync.session], self.sync.size)
 
     async def incomplete_size(self) -> int:
         """As `libstage.Map.incomplete_size`."""
-        return await query(self.sync.session, self.sync.incomplete_size)
+        return await query([self.sync.session], self.sync.incomplete_size)
 
     async def stats(self) -> dict[str, Any]:
         """As `libstage.Map.stats`."""
-        return await query(self.sync.session, self.sync.stats)
+        return await query([self.sync.session], self.sync.stats)
 
     async def clear(self) -> None:
         """As `libstage.Map.clear`."""
-        return await ask(self.sync.session, self.sync.clear)
+        return await ask([self.sync.session], self.sync.clear)
 
     async def finish(self) -> None:
         """As `libstage.Map.finish`."""
-        return await ask(self.sync.session, self.sync.finish)
+        return await ask([self.sync.session], self.sync.finish)
 
     async def abort(self, message: str = "the map was aborted") -> None:
         """As `libstage.Map.abort`."""
-        return await ask(self.sync.session, lambda: self.sync.abort(message))
+        return await ask([self.sync.session], lambda: self.sync.abort(message))
 
     async def reset(self) -> None:
         """As `libstage.Map.reset`."""
-        return await ask(self.sync.session, self.sync.reset)
+        return await ask([self.sync.session], self.sync.reset)
 
     async def close(self) -> None:
         """As `libstage.Map.close`."""
@@ -321,7 +321,7 @@ class Map:
         return self
 
     async def __aexit__(self, *error: object) -> None:
-        await ask(self.sync.session, lambda: self.sync.__exit__(*error), daemon=False)
+        await ask([self.sync.session], lambda: self.sync.__exit__(*error), daemon=False)
 
     def __aiter__(self) -> AsyncIterator[Item]:
         """Pop items as they come, until the map is finished."""

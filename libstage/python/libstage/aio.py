@@ -129,11 +129,11 @@ class Session:
 
     async def remove(self, name: str) -> None:
         """As `libstage.Session.remove`."""
-        return await ask(self.sync, lambda: self.sync.remove(name))
+        return await ask([self.sync], lambda: self.sync.remove(name))
 
     async def remove_container(self, name: str) -> int:
         """As `libstage.Session.remove_container`."""
-        return await ask(self.sync, lambda: self.sync.remove_container(name))
+        return await ask([self.sync], lambda: self.sync.remove_container(name))
 
     async def _snapshot(
         self, call: Callable[..., dict[str, int]], progress: _session.Progress
@@ -147,7 +147,7 @@ class Session:
                 loop.call_soon_threadsafe(progress, done, total)
 
         try:
-            return await ask(self.sync, lambda: call(progress=report))
+            return await ask([self.sync], lambda: call(progress=report))
         finally:
             abandoned.set()
 
@@ -176,39 +176,39 @@ class Session:
 
     async def stats(self) -> dict[str, Any]:
         """As `libstage.Session.stats`."""
-        return await query(self.sync, self.sync.stats)
+        return await query([self.sync], self.sync.stats)
 
     async def maps(self) -> list[dict[str, Any]]:
         """As `libstage.Session.maps`."""
-        return await query(self.sync, self.sync.maps)
+        return await query([self.sync], self.sync.maps)
 
     async def groups(self) -> list[dict[str, Any]]:
         """As `libstage.Session.groups`."""
-        return await query(self.sync, self.sync.groups)
+        return await query([self.sync], self.sync.groups)
 
     async def rings(self) -> list[dict[str, Any]]:
         """As `libstage.Session.rings`."""
-        return await query(self.sync, self.sync.rings)
+        return await query([self.sync], self.sync.rings)
 
     async def pools(self) -> list[dict[str, Any]]:
         """As `libstage.Session.pools`."""
-        return await query(self.sync, self.sync.pools)
+        return await query([self.sync], self.sync.pools)
 
     async def quotas(self) -> list[dict[str, Any]]:
         """As `libstage.Session.quotas`."""
-        return await query(self.sync, self.sync.quotas)
+        return await query([self.sync], self.sync.quotas)
 
     async def holders(self) -> list[dict[str, Any]]:
         """As `libstage.Session.holders`."""
-        return await query(self.sync, self.sync.holders)
+        return await query([self.sync], self.sync.holders)
 
     async def waits(self) -> list[dict[str, Any]]:
         """As `libstage.Session.waits`."""
-        return await query(self.sync, self.sync.waits)
+        return await query([self.sync], self.sync.waits)
 
     async def devices(self) -> list[dict[str, Any]]:
         """As `libstage.Session.devices`."""
-        return await query(self.sync, self.sync.devices)
+        return await query([self.sync], self.sync.devices)
 
     async def close(self) -> None:
         """As `libstage.Session.close`."""
@@ -218,7 +218,7 @@ class Session:
         return self
 
     async def __aexit__(self, *error: object) -> None:
-        await ask(self.sync, lambda: self.sync.__exit__(*error), daemon=False)
+        await ask([self.sync], lambda: self.sync.__exit__(*error), daemon=False)
 
 
 def _session_call(connection: Connection, deadline: int, wait: bool) -> Call:

@@ -10,16 +10,16 @@ from typing import Any, Self, TypeVar, Unpack
 import numpy as np
 
 from .. import _core, _map, aio
-from .._aio_ask import drain
+from .._aio_ask import ask, query
 from .._aio_lease import AsyncLease, AsyncLeases, _send
 from .._aio_map import Stream
 from .._batches import Items, Keys
-from .._driver import in_thread, in_thread_until_cancelled
 from .._errors import Disconnected, Error, Timeout
 from .._map import Item, KeyArray
 from .._results import Tuple
 from .._schema import Indices, ReadOptions
 from . import blocking, results
+from .batches import BatchRead
 from .blocking import Work, batch_of, many_of
 from .puts import Put, in_turns
 from .reads import Read
@@ -40,6 +40,7 @@ class Sharded:
             shards = blocking.Sharded(maps)
         self.sync = shards
         self._shards = shards._shards
+        self._sessions = [each.session for each in shards.shards]
 
     def group(self, name: str) -> "Sharded":
         """As `libstage.Sharded.group`."""
@@ -56,26 +57,6 @@ class Sharded:
             return await work(aio.Map(self._shards.maps[index]))
         except (Disconnected, Timeout) as error:
             raise self._shards.blame(index, error) from None
-
-    async def _drain(self) -> None:
-        opened = [self._shards.opened(index) for index in range(len(self._shards.maps))]
-        for each in filter(None, opened):
-            await drain(each.connection)
-
-    async def _query(self, work: Callable[[], T]) -> T:
-        """As `_ask`, for a call that changes nothing, and so may be interrupted by a cancel."""
-        await self._drain()
-        return await in_thread_until_cancelled(work)
-
-    async def _ask(self, work: Callable[[], T], daemon: bool = True) -> T:
-        """Make a blocking call that never parks, after what this loop has sent to any shard."""
-        try:
-            await self._drain()
-        except asyncio.CancelledError:
-            if not daemon:
-                in_thread(work, daemon)
-            raise
-        return await in_thread(work, daemon)
 
     async def put(
         self,
@@ -170,7 +151,7 @@ class Sharded:
         **options: Unpack[ReadOptions],
     ) -> tuple[KeyArray, Tuple]:
         """As `libstage.Sharded.pop_batch`."""
-        read = Read(self._shards, indices, options)
+        read = BatchRead(self._shards, indices, options)
         work = batch_of(read, _core.OP_POP_COLUMNS, count, min_count, linger, ragged)
         return await _take(read, work, results.columns)
 
@@ -184,7 +165,7 @@ class Sharded:
         **options: Unpack[ReadOptions],
     ) -> list[Item]:
         """As `libstage.Sharded.pop_many`."""
-        read = Read(self._shards, indices, options)
+        read = BatchRead(self._shards, indices, options)
         return await _take(read, *many_of(read, keys, min_count, linger))
 
     async def lease(self, key: int | None = None, **options: Unpack[ReadOptions]) -> AsyncLease:
@@ -196,50 +177,51 @@ class Sharded:
         self, count: int, *, min_count: int = 1, linger: float = 0, **options: Unpack[ReadOptions]
     ) -> AsyncLeases:
         """As `libstage.Sharded.lease_many`."""
-        read = Read(self._shards, None, options)
+        read = BatchRead(self._shards, None, options)
         work = batch_of(read, _core.OP_LEASE_BATCH, count, min_count, linger)
         return await _take(read, work, _leases)
 
     async def contains(self, key: int) -> bool:
         """As `key in m` for a `libstage.Sharded`."""
-        return await self._query(lambda: key in self.sync)
+        return await query(self._sessions, lambda: key in self.sync)
 
     async def drop(self, key: int | None = None, *, below: int | None = None) -> int:
         """As `libstage.Sharded.drop`. It goes ahead even if it is cancelled."""
         drop: Callable[..., int] = self.sync.drop
-        return await asyncio.shield(self._ask(lambda: drop(key, below=below), daemon=False))
+        asking = ask(self._sessions, lambda: drop(key, below=below), daemon=False)
+        return await asyncio.shield(asking)
 
     async def entries(self) -> list[dict[str, Any]]:
         """As `libstage.Sharded.entries`."""
-        return await self._query(self.sync.entries)
+        return await query(self._sessions, self.sync.entries)
 
     async def size(self) -> int:
         """As `libstage.Sharded.size`."""
-        return await self._query(self.sync.size)
+        return await query(self._sessions, self.sync.size)
 
     async def incomplete_size(self) -> int:
         """As `libstage.Sharded.incomplete_size`."""
-        return await self._query(self.sync.incomplete_size)
+        return await query(self._sessions, self.sync.incomplete_size)
 
     async def stats(self) -> dict[str, Any]:
         """As `libstage.Sharded.stats`."""
-        return await self._query(self.sync.stats)
+        return await query(self._sessions, self.sync.stats)
 
     async def clear(self) -> None:
         """As `libstage.Sharded.clear`."""
-        return await self._ask(self.sync.clear)
+        return await ask(self._sessions, self.sync.clear)
 
     async def finish(self) -> None:
         """As `libstage.Sharded.finish`."""
-        return await self._ask(self.sync.finish)
+        return await ask(self._sessions, self.sync.finish)
 
     async def abort(self, message: str = "the map was aborted") -> None:
         """As `libstage.Sharded.abort`."""
-        return await self._ask(functools.partial(self.sync.abort, message))
+        return await ask(self._sessions, functools.partial(self.sync.abort, message))
 
     async def reset(self) -> None:
         """As `libstage.Sharded.reset`."""
-        return await self._ask(self.sync.reset)
+        return await ask(self._sessions, self.sync.reset)
 
     async def close(self) -> None:
         """As `libstage.Sharded.close`."""
@@ -249,7 +231,7 @@ class Sharded:
         return self
 
     async def __aexit__(self, *error: object) -> None:
-        await self._ask(lambda: self.sync.__exit__(*error), daemon=False)
+        await ask(self._sessions, lambda: self.sync.__exit__(*error), daemon=False)
 
     def __aiter__(self) -> AsyncIterator[Item]:
         """Pop items as they come, until every shard is finished."""
@@ -267,7 +249,7 @@ async def _take(read: Read, work: Work, make: Callable[[Read], T]) -> T:
     """Run a read, and keep its results with no further wait in which it could be cancelled."""
     try:
         await work
-        return _acknowledged(read, make(read)) if read.pops else read.keep(make)
+        return _acknowledged(read, make(read)) if read.leases_for_pops else read.keep(make)
     except BaseException:
         read.give_back()
         raise

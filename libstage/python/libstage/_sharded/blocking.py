@@ -15,6 +15,7 @@ from .._map import Item, KeyArray, Map, least_after
 from .._results import Tuple
 from .._schema import Indices, ReadOptions
 from . import loop, results
+from .batches import BatchRead
 from .puts import Put, in_turns
 from .reads import Read
 from .shards import Shards
@@ -29,7 +30,12 @@ _NOT_SUMMED = {"size", "flags", "state", "nr_fields", "writers", "finished_write
 
 
 def batch_of(
-    read: Read, op: int, count: int, min_count: int, linger: float, ragged: Iterable[int | str] = ()
+    read: BatchRead,
+    op: int,
+    count: int,
+    min_count: int,
+    linger: float,
+    ragged: Iterable[int | str] = (),
 ) -> Work:
     """Check the terms of a batch, and give the coroutine that gathers it."""
     mask = ragged_mask(read.shards.schema, ragged)
@@ -38,7 +44,7 @@ def batch_of(
 
 
 def many_of(
-    read: Read, keys: Keys, min_count: int, linger: float
+    read: BatchRead, keys: Keys, min_count: int, linger: float
 ) -> tuple[Work, Callable[[Read], list[Item]]]:
     """Give the coroutine of a `pop_many`, and what makes its pairs."""
     wanted = keys_to_pop(keys) or []
@@ -224,7 +230,7 @@ class Sharded:
         **options: Unpack[ReadOptions],
     ) -> tuple[KeyArray, Tuple]:
         """As `Map.pop_batch`. The counts are of all shards together."""
-        read = Read(self._shards, indices, options)
+        read = BatchRead(self._shards, indices, options)
         work = batch_of(read, _core.OP_POP_COLUMNS, count, min_count, linger, ragged)
         return self._take(read, work, results.columns)
 
@@ -238,7 +244,7 @@ class Sharded:
         **options: Unpack[ReadOptions],
     ) -> list[Item]:
         """As `Map.pop_many`, except that one that fails has taken nothing."""
-        read = Read(self._shards, indices, options)
+        read = BatchRead(self._shards, indices, options)
         work, make = many_of(read, keys, min_count, linger)
         return self._take(read, work, make)
 
@@ -251,7 +257,7 @@ class Sharded:
         self, count: int, *, min_count: int = 1, linger: float = 0, **options: Unpack[ReadOptions]
     ) -> Leases[Lease]:
         """As `Map.lease_many`. The counts are of all shards together."""
-        read, schema = Read(self._shards, None, options), self._shards.schema
+        read, schema = BatchRead(self._shards, None, options), self._shards.schema
         leases: Leases[Lease] = self._take(
             read,
             batch_of(read, _core.OP_LEASE_BATCH, count, min_count, linger),

@@ -65,6 +65,10 @@ class Shards:
         self.maps: tuple[Map, ...] = listed(maps)
         _check(self.maps)
         self.schema = self.maps[0]._schema
+        self.reconnect = any(
+            each.session._client.flags & _core.OPEN_RECONNECT for each in self.maps
+        )
+        """Whether any shard outlasts a restart of its server."""
         self._local = _Local()
         near = ["://" not in each.session.endpoint for each in self.maps]
         self._tiers = [[i for i in range(len(near)) if near[i] is tier] for tier in (True, False)]
