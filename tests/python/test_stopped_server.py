@@ -192,6 +192,25 @@ def test_a_cancelled_query_leaves_no_thread(server, m, watcher, query):
     assert_nothing_changed(m, watcher)
 
 
+def test_a_loop_that_leaves_a_large_ring_busy_ends_without_an_answer(server, watcher):
+    async def cancel_a_batch(m):
+        reading = asyncio.create_task(m.pop_many(range(1, 500)))
+        await asyncio.to_thread(until_parked, watcher, 499)
+        stack.enter_context(server.stopped())
+        reading.cancel()
+        await asyncio.wait([reading])
+
+    def run_and_drop_its_rings(m):
+        asyncio.run(cancel_a_batch(aio.Map(m)))
+        m._opened.connection.drain()  # As the thread's next call does.
+        gc.collect()
+
+    with libstage.open(server.endpoint, grace=10 * PATIENCE) as session:
+        with ThreadPoolExecutor() as threads, contextlib.ExitStack() as stack:
+            threads.submit(run_and_drop_its_rings, session.map("m")).result(PATIENCE)
+        until_parked(watcher, 0)
+
+
 def test_a_cancelled_finish_still_goes_ahead(server, m, watcher):
     async def main():
         with server.stopped():
