@@ -70,6 +70,11 @@ void map_admit(struct map *map, struct map_request *put);
  * ends with @res. If the map is or becomes busy, that happens in a later call.
  */
 void map_hurry(struct map *map, struct map_request *req, int res);
+/*
+ * For a batch that is ending with no keys, in the half of the map that it reads: how many it could
+ * ask for, and whether those are all that a finished stream has to give.
+ */
+uint32_t map_count_batch(const struct map *map, const struct map_batch *batch, bool *is_all);
 /* Call after fastpath_stored() in a map where batches wait. */
 void map_serve_batches(struct map *map);
 

@@ -18,6 +18,8 @@ struct map_entry;
 
 /* The error of a put or a read of a key below the floor. */
 #define MAP_STALE (-ERANGE)
+/* How a batch that only counts ends, when it could have taken keys. */
+#define MAP_COUNTED (-EOVERFLOW)
 
 /* The head of whatever the caller stores for one field. */
 struct map_value {
@@ -67,6 +69,7 @@ struct map_batch {
 	/* Set by the caller. 1 <= @min_count <= @count. */
 	uint32_t count, min_count;
 	uint64_t linger;
+	bool only_counts;
 
 	/* How many keys ops->gather() has accepted so far, and how many have been delivered. */
 	uint32_t gathered, taken;

@@ -388,6 +388,57 @@ TEST_F(batches, a_read_waits_for_its_terms_and_takes_nothing_meanwhile)
 	EXPECT_EQ(3, ring_reap(_metadata, ring).value);
 }
 
+static void submit_count(TH_CASE, struct stage_ring *ring, struct stage_map *map,
+			 const struct stage_batch_terms *terms, const struct stage_opts *opts)
+{
+	struct stage_sqe *sqe = ring_sqe(_metadata, ring, 1);
+
+	ASSERT_OK(stage_prep_lease_many(sqe, map, terms, opts));
+	sqe->flags |= STAGE_SQE_ALL;
+}
+
+static void expect_count(TH_CASE, struct stage_ring *ring, uint64_t ready, bool ended)
+{
+	struct stage_cqe cqe = ring_reap(_metadata, ring);
+
+	EXPECT_EQ(-EOVERFLOW, cqe.res);
+	EXPECT_EQ(ready | (ended ? STAGE_COUNT_ENDED : 0), cqe.value);
+}
+
+TEST_F(batches, a_batch_that_only_counts_waits_and_takes_nothing)
+{
+	struct stage_map *map = NUMBERS(self->rig.ctx, "m");
+	struct stage_tuple *leased;
+	struct stage_ring *ring;
+
+	ASSERT_OK(stage_ring_new_opts(self->rig.ctx, 4, NULL, &ring));
+	submit_count(_metadata, ring, map, TERMS(4), NOWAIT);
+	expect_count(_metadata, ring, 0, false);
+	put_range(_metadata, map, 0, 2);
+	submit_count(_metadata, ring, map, TERMS(4, 3), WITHIN(STAGE_MSEC));
+	expect_count(_metadata, ring, 2, false);
+	submit_count(_metadata, ring, map, TERMS(4, 3), NULL);
+	ring_expect_parked(_metadata, ring);
+	put_range(_metadata, map, 2, 1);
+	expect_count(_metadata, ring, 3, false);
+	submit_count(_metadata, ring, map, TERMS(2), NULL);
+	expect_count(_metadata, ring, 2, false);
+
+	ASSERT_OK(stage_finish(map));
+	ASSERT_OK(stage_leaseitem(map, NULL, &leased));
+	submit_count(_metadata, ring, map, TERMS(9, 9), NULL);
+	expect_count(_metadata, ring, 2, true);
+	/* A key that would be leased alone is as good as a full batch. */
+	ASSERT_OK(stage_nack(map, leased->token));
+	stage_tuple_release(leased);
+	submit_count(_metadata, ring, map, TERMS(9, 9), NULL);
+	expect_count(_metadata, ring, 9, true);
+
+	expect_range(_metadata, map, 0, 3);
+	submit_count(_metadata, ring, map, TERMS(1), NULL);
+	EXPECT_EQ(-EPIPE, ring_reap(_metadata, ring).res);
+}
+
 TEST_F(batches, pops_that_can_be_undone_end_in_one_request)
 {
 	struct stage_map *map = NUMBERS(self->rig.ctx, "m");

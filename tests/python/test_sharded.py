@@ -19,7 +19,7 @@ import pytest
 import libstage
 import sides
 from libstage import _core, aio
-from libstage._sharded import batches, reads, results
+from libstage._sharded import named, reads, results
 from waiting import PATIENCE, Server, until, until_parked
 
 PLACES = "hosted", "connected", "remote"
@@ -122,7 +122,7 @@ def test_automatic_keys_are_unique_and_can_be_named(make):
 
 def test_the_nearest_shards_go_first_and_by_turns(make, monkeypatch):
     # Or a shard that is slow to answer would lose its turn.
-    monkeypatch.setattr(reads, "_TURN_SECONDS", PATIENCE)
+    monkeypatch.setattr(reads, "TURN_SECONDS", PATIENCE)
     m, sync = make()
     m.put_many([(key, key) for shard in (2, 1, 0) for key in keys_in(sync, shard, 3)])
     order = [sync.shard_of(m.popitem()[0]) for _ in range(9)]
@@ -195,7 +195,7 @@ def test_a_reader_that_is_killed_with_answers_on_their_way_loses_none(sessions):
 
 
 def read_too_many(maps):
-    batches._FIRST_HOLD = int(PATIENCE * 1e9)  # It is killed while it holds its parts.
+    named._FIRST_HOLD = int(PATIENCE * 1e9)  # It is killed while it holds its leases.
     with concurrent.futures.ThreadPoolExecutor(3) as threads:
         threads.submit(maps[0].pop_many, 9, min_count=9)
         threads.submit(maps[1].pop_batch, 9, min_count=9)
@@ -208,14 +208,11 @@ def test_a_reader_that_is_killed_with_part_of_a_batch_loses_none(sessions):
         m.put_batch(range(8), [np.arange(8)])
     reader = multiprocessing.get_context("spawn").Process(target=read_too_many, args=(maps,))
     reader.start()
-    if maps[0]._shards.reconnect:  # It gives its parts back instead, before it waits.
-        until_parked_on_all(maps[0])
-        until_parked_on_all(maps[1])
-        lacking = sessions[maps[2].shard_of(8)]
-        until(lambda: _core.OP_GET in [wait["opcode"] for wait in lacking.waits()])
-        until(lambda: [m.size() for m in maps] == [8] * 3)
-    else:
-        until(lambda: all(entry["state"] == "leased" for m in maps for entry in m.entries()))
+    until_parked_on_all(maps[0])
+    until_parked_on_all(maps[1])
+    until_parked(maps[2].shards[maps[2].shard_of(8)])
+    if not maps[2]._shards.reconnect:
+        until(lambda: all(entry["state"] == "leased" for entry in maps[2].entries()))
     reader.kill()
     reader.join()
     for m in maps:
@@ -452,6 +449,64 @@ def test_two_readers_that_each_hold_too_little_do_not_deadlock(sessions, threads
     assert sorted(key for key, _ in first.result() + second.result()) == list(range(20))
 
 
+@pytest.mark.parametrize("how", ["pop_many", "pop_batch", "lease_many"])
+@pytest.mark.parametrize("linger", [0, PATIENCE])
+def test_a_batch_takes_nothing_while_it_waits(sessions, threads, how, linger):
+    m = spread(sessions)
+    terms = {"linger": linger} if linger else {"min_count": 9}
+    reading = threads.submit(getattr(m, how), 9, timeout=PATIENCE, **terms)
+    for key in range(8):
+        m.put(key, key)
+        until_parked_on_all(m)
+    m.clear()
+    stats = m.stats()
+    assert (stats["cleared"], stats["leases"], stats["acks"]) == (8, 0, 0)
+    m.put_batch(range(10, 19), [np.arange(9)])
+    got = reading.result()
+    assert sorted(got[0] if how == "pop_batch" else dict(map(tuple, got))) == list(range(10, 19))
+
+
+@pytest.mark.parametrize("timeout", [0, PATIENCE])
+def test_a_finished_map_gives_what_is_left_beside_leases(make, timeout):
+    m, sync = make()
+    keys = keys_in(sync, 0, 3) + keys_in(sync, 1)
+    m.put_many([(key, key) for key in keys])
+    m.finish()
+    with sync.lease(keys[0]), sync.lease(keys[3]):
+        assert [key for key, _ in m.pop_many(8, min_count=8, timeout=timeout)] == keys[1:3]
+
+
+def test_a_batch_sees_a_finish_of_a_shard_whose_keys_are_all_leased(sessions, threads):
+    m = spread(sessions)
+    keys = keys_in(m, 0) + keys_in(m, 1)
+    m.put_many([(key, key) for key in keys])
+    m.shards[0].finish()
+    m.shards[2].finish()
+    with m.lease(keys[1]):
+        reading = threads.submit(m.pop_many, 8, min_count=8, timeout=PATIENCE)
+        until_parked(m.shards[1])
+        m.shards[1].finish()
+        assert [key for key, _ in reading.result()] == keys[:1]
+
+
+@pytest.mark.parametrize("reconnect", [False, True])
+def test_readers_share_the_other_shards_while_one_is_stopped(
+    server, threads, network_module, reconnect
+):
+    with contextlib.ExitStack() as stack:
+        hosts = [server, *(stack.enter_context(libstage.open()) for _ in range(2))]
+        options = {"reconnect": reconnect, "grace": 0.02}
+        m = spread([stack.enter_context(libstage.open(h.endpoint, **options)) for h in hosts])
+        keys = [*zip(keys_in(m, 1, 40), keys_in(m, 2, 40), strict=True)]
+        with server.stopped():
+            readers = {threads.submit(m.pop_many, 8, min_count=8, timeout=PATIENCE) for _ in "123"}
+            while readers:
+                for key in itertools.chain(*(keys.pop() for _ in range(4))):
+                    m.put(key, key)
+                (done,), readers = concurrent.futures.wait(readers, return_when="FIRST_COMPLETED")
+                assert len(done.result()) == 8
+
+
 def test_a_batch_larger_than_the_shards_is_read_in_order(sessions, threads):
     m = spread(sessions, capacity=2)
     putting = threads.submit(lambda: (m.put_batch(range(60), [np.arange(60)]), m.finish()))
@@ -541,17 +596,14 @@ def test_a_lost_shard_is_named_and_the_others_carry_on(session, opened_before):
         m.popitem()
 
 
-def test_keys_of_a_lost_shard_stay_out_of_a_batch_that_was_waiting(session, threads, monkeypatch):
-    """Their server may have saved them, or may only have been cut off."""
-    monkeypatch.setattr(batches, "_FIRST_HOLD", int(PATIENCE * 1e9))
+def test_a_waiting_batch_has_no_key_of_a_shard_that_is_lost(session, threads):
     with contextlib.closing(Server()) as server:
         m = spread([session, libstage.open(server.endpoint)])
         m.put(keys_in(m, 1)[0], 0)
         reading = threads.submit(m.pop_many, 2, min_count=2, timeout=PATIENCE)
         until_parked_on_all(m)
-    until(m._shards.lost)
-    m.put_batch(keys_in(m, 0, 2), [np.arange(2)])
-    assert [key for key, _ in reading.result()] == keys_in(m, 0, 2)
+    with pytest.raises(libstage.Disconnected, match="shard 1"):
+        reading.result()
 
 
 def test_a_stopped_server_holds_up_no_other_shard(session, server):
@@ -566,6 +618,8 @@ def test_a_stopped_server_holds_up_no_other_shard(session, server):
             assert len(m.pop_many(5)) == 2
             with pytest.raises(libstage.Timeout):
                 m.popitem(timeout=0.01)
+            with pytest.raises(libstage.Timeout, match="shard 0, .* is late"):
+                m.pop_many(2, min_count=2, timeout=0.01)
             (key,) = keys_in(m, 0)
             with pytest.raises(libstage.Timeout, match="shard 0, "):
                 m.put_batch([key], [np.zeros(1, "int64")], timeout=0.01)

@@ -11,7 +11,7 @@ import pytest
 
 import libstage
 from libstage import aio
-from libstage._sharded import batches
+from libstage._sharded import named
 from waiting import PATIENCE, serving, until, until_parked
 
 pytestmark = pytest.mark.usefixtures("network_module")
@@ -56,7 +56,7 @@ READS = {
 
 @pytest.mark.parametrize("how", READS)
 def test_a_batch_that_waits_through_a_restart_comes_once(cluster, threads, monkeypatch, how):
-    monkeypatch.setattr(batches, "_FIRST_HOLD", int(PATIENCE * 1e9))
+    monkeypatch.setattr(named, "_FIRST_HOLD", int(PATIENCE * 1e9))
     m = cluster.map
     m.put_batch(range(7), [np.arange(7)])
     reading = threads.submit(READS[how], m)

@@ -193,6 +193,10 @@ enum stage_op {
 	/*
 	 * map, fields and value as for one key, args: a struct stage_batch_terms -> value: how many
 	 * keys, args: a batch
+	 *
+	 * With STAGE_SQE_ALL it only counts. It waits as usual, but then takes nothing and fails
+	 * with -EOVERFLOW, as it does in place of -EAGAIN and -ETIMEDOUT -> value: see
+	 * STAGE_COUNT_ENDED.
 	 */
 	STAGE_OP_POP_BATCH = 24,
 	STAGE_OP_LEASE_BATCH = 25,
@@ -218,7 +222,7 @@ enum stage_op {
 #define STAGE_SQE_COLUMNS   (1U << 6)  /* a batch read: -EINVAL unless the rows make columns */
 #define STAGE_SQE_POSTED    (1U << 7)  /* puts: pass no parked put; nobody waits for their start */
 #define STAGE_SQE_ANY_KEY   (1U << 8)  /* PUT, POP, LEASE: the map picks the key */
-#define STAGE_SQE_ALL	    (1U << 9)  /* CANCEL: all that this ring has parked; see CONTAINS */
+#define STAGE_SQE_ALL	    (1U << 9)  /* CANCEL: all that is parked; see CONTAINS, POP_BATCH */
 #define STAGE_SQE_CONTAINER (1U << 10) /* REMOVE: the name is a container's */
 /* GET, POP, LEASE: if a tensor's segment is not imported, -EREMOTE and value: its id */
 #define STAGE_SQE_IMPORT_FIRST (1U << 11)
@@ -352,6 +356,14 @@ struct stage_batch_terms {
 	__aligned_u64 max_size;
 };
 STAGE_ASSERT_SIZE(stage_batch_terms, 32);
+
+/**
+ * define STAGE_COUNT_ENDED - In the value of a batch read that only counts: no other key will come.
+ *
+ * The map is finished, so only the end of a lease can make more keys ready. The lower bits say how
+ * many are ready, up to the terms' count. A key that would be leased alone stands for that many.
+ */
+#define STAGE_COUNT_ENDED (1ULL << 32)
 
 /**
  * define STAGE_MAX_INLINE_BATCH - The most bytes of a batch that lie in an argument area.

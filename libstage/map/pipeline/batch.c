@@ -68,8 +68,8 @@ void batch_submit(struct map *map, struct map_request *read)
 	struct map_batch *batch = read->batch;
 	unsigned int group = group_of(map, read);
 
-	*batch = (struct map_batch){ batch->count, batch->min_count, batch->linger, .read = read,
-				     .fields = read->fields };
+	*batch = (struct map_batch){ batch->count,	 batch->min_count, batch->linger,
+				     batch->only_counts, .read = read,	   .fields = read->fields };
 	batch->too_few = read->nowait ? -EAGAIN : 0;
 	batch->began = batch->linger && !read->nowait ? map_now(map) : 0;
 	list_init(&batch->alike);
@@ -163,6 +163,13 @@ static bool can_take(struct map *map, struct map_batch *batch)
 		return true;
 	return ready >= batch->min_count &&
 	       (!batch->linger || batch->too_few || has_lingered(map, batch));
+}
+
+uint32_t map_count_batch(const struct map *map, const struct map_batch *batch, bool *is_all)
+{
+	*is_all = has_all_there_is(map, group_for(map, batch));
+	return next_goes_alone(map, batch) ? batch->count :
+					     min_u64(nr_ready(map, batch), batch->count);
 }
 
 /* The error of a batch that cannot take keys, or 0 if it waits. */
@@ -282,6 +289,11 @@ void map_serve_batches(struct map *map)
 
 static void serve(struct map *map, struct map_batch *batch)
 {
+	if (unlikely(batch->only_counts)) {
+		if (may_step(map))
+			end_parked(map, batch->read, MAP_COUNTED);
+		return;
+	}
 	if (take_at_once(map, batch))
 		return;
 	map->serving = batch;

@@ -163,14 +163,17 @@ PyObject *call_ring_take(struct context *context, struct call_ring *call_ring,
 	const struct stage_cqe *head = stage_ring_peek_cqe(call_ring->ring), cqe = *head;
 	struct taken taken = {};
 	int ret = take(context, call_ring->ring, head, &taken);
+	bool reads_batch = cqe.opcode == STAGE_OP_POP_BATCH || cqe.opcode == STAGE_OP_LEASE_BATCH;
 	PyObject *error;
 
 	/* A batch that cannot be taken goes back, and its completion comes again as cancelled. */
-	if (ret < 0 && cqe.res >= 0 &&
-	    (cqe.opcode == STAGE_OP_POP_BATCH || cqe.opcode == STAGE_OP_LEASE_BATCH))
+	if (ret < 0 && cqe.res >= 0 && reads_batch)
 		stage_ring_give_up(call_ring->ring, cqe.user_data, UNWANTED_TAG);
 	else
 		stage_ring_cqe_seen(call_ring->ring);
+	if (reads_batch && cqe.res == -EOVERFLOW)
+		return Py_BuildValue("IN", (uint32_t)cqe.value,
+				     PyBool_FromLong(!!(cqe.value & STAGE_COUNT_ENDED)));
 	if (ret < 0) {
 		/* A close goes on another ring, and can overtake a request that was queued. */
 		if (ret == -EINVAL && handle && (PyObject *)handle != Py_None &&

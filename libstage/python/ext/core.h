@@ -36,6 +36,8 @@ typedef unsigned int users_t;
 /* The reads that have no opcode of their own. The key of the first is the least that will do. */
 #define OP_LATEST      256
 #define OP_POP_COLUMNS 257
+/* Added to a batch read, which gives a pair: the keys that are ready, and if no more can come. */
+#define ONLY_COUNT 512
 
 /* A ring, with what is known of its requests. They can outlast the calls that made them. */
 struct call_ring {

@@ -139,18 +139,30 @@ PyObject *handle_put_waiting_for_memory(struct handle *handle, PyObject *args)
 	return result;
 }
 
+static int prep_read_batch(struct stage_sqe *sqe, struct stage_map *map, int op,
+			   const struct request *request)
+{
+	int kind = op & ~ONLY_COUNT, ret;
+
+	if (kind == STAGE_OP_POP_BATCH)
+		ret = stage_prep_pop_many(sqe, map, &request->terms, &request->opts);
+	else if (kind == OP_POP_COLUMNS)
+		ret = stage_prep_pop_batch(sqe, map, &request->terms, &request->opts);
+	else
+		ret = stage_prep_lease_many(sqe, map, &request->terms, &request->opts);
+	if (!ret && op & ONLY_COUNT)
+		sqe->flags |= STAGE_SQE_ALL;
+	return ret;
+}
+
 static int prep_read(struct stage_ring *ring, struct stage_map *map, int op,
 		     const struct request *request)
 {
 	const struct stage_opts *opts = &request->opts;
 	struct stage_sqe *sqe = sqe_begin_on(ring, request->handle, request->tag);
 
-	if (op == STAGE_OP_POP_BATCH)
-		return stage_prep_pop_many(sqe, map, &request->terms, opts);
-	if (op == STAGE_OP_LEASE_BATCH)
-		return stage_prep_lease_many(sqe, map, &request->terms, opts);
-	if (op == OP_POP_COLUMNS)
-		return stage_prep_pop_batch(sqe, map, &request->terms, opts);
+	if (request->terms.count)
+		return prep_read_batch(sqe, map, op, request);
 	if (request->key_object == Py_None)
 		return op == STAGE_OP_LEASE ? stage_prep_leaseitem(sqe, map, opts) :
 					      stage_prep_popitem(sqe, map, opts);

@@ -243,6 +243,19 @@ void batch_abandon(struct request *req)
 	free(batch_of(req));
 }
 
+int batch_tell_count(struct request *req, int res)
+{
+	const struct map_batch *terms = req->map.batch;
+	bool is_all;
+
+	if (!terms->only_counts || (res != MAP_COUNTED && res != -EAGAIN && res != -ETIMEDOUT))
+		return res;
+	req->cqe.value = map_count_batch(map_seen_by(&req->handle->named->map, req->map.group),
+					 terms, &is_all);
+	req->cqe.value |= is_all ? STAGE_COUNT_ENDED : 0;
+	return fail(MAP_COUNTED, "the keys were only counted");
+}
+
 static int read_terms(const struct request *req, const struct stage_sqe *sqe,
 		      struct stage_batch_terms *terms)
 {
@@ -278,7 +291,8 @@ int op_read_batch(struct request *req, const struct stage_sqe *sqe)
 	if (!batch)
 		return fail_nomem();
 	*batch = (struct read_batch){
-		{ min_u64(terms.count, STAGE_MAX_BATCH), terms.min_count, terms.linger },
+		{ min_u64(terms.count, STAGE_MAX_BATCH), terms.min_count, terms.linger,
+		  sqe->flags & STAGE_SQE_ALL },
 		terms.ragged,
 		terms.max_size,
 	};

@@ -177,14 +177,14 @@ const struct op_def op_defs[] = {
 	},
 	[STAGE_OP_POP_BATCH] = {
 		.name = "pop_batch",
-		.flags = READ_FLAGS | STAGE_SQE_COLUMNS,
+		.flags = READ_FLAGS | STAGE_SQE_COLUMNS | STAGE_SQE_ALL,
 		.uses = USES_READ | USES_ARGS,
 		.issue = op_read_batch,
 		.cancel = op_read_batch_cancel,
 	},
 	[STAGE_OP_LEASE_BATCH] = {
 		.name = "lease_batch",
-		.flags = READ_FLAGS | STAGE_SQE_AS_POP | STAGE_SQE_COLUMNS,
+		.flags = READ_FLAGS | STAGE_SQE_AS_POP | STAGE_SQE_COLUMNS | STAGE_SQE_ALL,
 		.uses = USES_READ | USES_ARGS,
 		.issue = op_read_batch,
 		.cancel = op_read_batch_cancel,

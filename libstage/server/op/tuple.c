@@ -135,6 +135,8 @@ int tuple_fail(struct request *req, int res)
 	const struct peer *dead = NULL;
 
 	res = res == -EAGAIN ? req->instead_of_waiting : res;
+	if (is_batch_read(&req->map))
+		res = batch_tell_count(req, res);
 	if (res == -EOWNERDEAD) {
 		dead = handle_take_death(req->handle);
 		req->cqe.value = dead->pid;

@@ -165,8 +165,7 @@ class Sharded:
         **options: Unpack[ReadOptions],
     ) -> list[Item]:
         """As `libstage.Sharded.pop_many`."""
-        read = BatchRead(self._shards, indices, options)
-        return await _take(read, *many_of(read, keys, min_count, linger))
+        return await _take(*many_of(self._shards, keys, indices, min_count, linger, options))
 
     async def lease(self, key: int | None = None, **options: Unpack[ReadOptions]) -> AsyncLease:
         """As `libstage.aio.Map.lease`."""

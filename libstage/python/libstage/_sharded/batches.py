@@ -1,184 +1,186 @@
-"""Reads of several keys, which are gathered from the shards in parts.
+"""Reads of a count of keys, which are gathered from the shards in parts.
 
-Two readers that each held too few keys could wait for each other for ever. So one that is stalled
-gives its keys back, and waits for the rest without taking them. One that holds real pops does that
-at once, since they would be lost if it were killed.
+A reader that waited with some keys in hand would keep them from other readers, who might hold the
+rest. So it waits with nothing, and takes once the shards say that they have enough between them.
 """
 
 import asyncio
 import contextlib
-import random
+import errno
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Coroutine
+from typing import Any
 
 from .. import _core
-from .._args import ReadParams
+from .._args import ReadParams, new_tuple
 from .._connection import has_passed
-from .._driver import in_thread_until_cancelled
-from .._errors import Error, InvalidArgument, Timeout
-from .reads import Part, Read
+from .._errors import Disconnected, Error, Finished, InvalidArgument, Timeout
+from .._schema import Indices, ReadOptions
+from .reads import TURN_SECONDS, Part, Read, earlier
+from .shards import Shards, withdraw
 
-# How long a batch that is too short is held while nothing comes: at first, and at most.
-_FIRST_HOLD, _LONGEST_HOLD = 50_000_000, 2_000_000_000
-# Just enough to put two readers of the same keys out of step.
-_HOLD_OF_POPS = 1_000_000
-_dice = random.SystemRandom()
+# How long a shard has at first to send the keys that it has just counted.
+_TIME_TO_TAKE = 2_000_000_000
+# How often a finished shard that has keys is counted again. No request can wait on it.
+_RECOUNT = 500_000_000
 
-
-def _earlier(deadline: int, other: int) -> int:
-    return min(deadline or other, other)
-
-
-def _after_about(hold: int) -> int:
-    """Give a random time, so that two readers that stall each other do not give up together."""
-    return time.monotonic_ns() + _dice.randrange(hold, 2 * hold)
+Turn = tuple[list[Coroutine[Any, Any, None]], float | None]
+"""Requests to start, and the seconds until the next turn."""
 
 
-def _share(goal: int, seen: list[int]) -> int:
-    """Give how many keys some shard must gain, before they can have `goal` between them."""
-    return -((sum(seen) - goal) // len(seen))
+def _share(keys: int, shards: int) -> int:
+    """Give how many of that many keys some shard must have."""
+    return -(-keys // shards)
 
 
 class BatchRead(Read):
-    async def named(self, keys: list[int]) -> None:
-        """Pop all of `keys`."""
-        looking, op = self.params, self._op_for_pops()
-        hold = _FIRST_HOLD if self.leases_for_pops else _HOLD_OF_POPS
-        while True:
-            until = _earlier(looking.deadline, _after_about(hold))
-            try:
-                holding = self.params._replace(deadline=until)
-                return await self._ask_for(op, keys, holding, self.parts)
-            except Timeout:
-                if has_passed(looking.deadline):
-                    raise
-            lacking = set(keys) - {result.key for result in self.results().values()}
-            self.give_back()
-            await self._ask_for(_core.OP_GET, list(lacking), looking, [])
-            hold = min(2 * hold, _LONGEST_HOLD)  # The keys may only have been slow to arrive.
-
-    async def _ask_for(
-        self, op: int, keys: list[int], params: ReadParams, parts: list[Part]
-    ) -> None:
-        await self.shards.together(
-            {
-                index: self._ask(index, op, [keys[at] for at in positions], params, parts)
-                for index, positions in self.shards.split(keys).items()
-            }
-        )
+    def __init__(self, shards: Shards, indices: Indices, options: ReadOptions) -> None:
+        super().__init__(shards, indices, options)
+        self._op = self._count = self._ragged = 0
+        self._ready: dict[int, int] = {}
+        """By shard, how many keys it had when it was last counted."""
+        self._ended: set[int] = set()
+        """The shards that are finished, but may still have keys or leases."""
+        self._silent: set[int] = set()
+        """Those that have not answered in time. Only a wait asks them again."""
+        self._patience = 0
+        """What a shard gets beyond its usual time, since one has been too slow."""
 
     async def batch(self, op: int, count: int, min_count: int, linger: int, ragged: int) -> None:
         """Pop or lease from `min_count` to `count` keys."""
         if self.params.max_bytes:
             raise InvalidArgument("max_bytes cannot bound a batch that comes from several shards")
-        pops = op != _core.OP_LEASE_BATCH and self._op_for_pops() == _core.OP_POP
-        await (self._gather_pops if pops else self._gather_leases)(
-            op, count, min_count, linger, ragged
-        )
+        if op != _core.OP_LEASE_BATCH:
+            self._op_for_pops()
+        self._op, self._count, self._ragged = op, count, ragged
+        deadline, ends_at = self.params.deadline, 0
+        while True:
+            await self._count_now(min_count)
+            ready = self._total()
+            ends_at = ends_at or earlier(deadline, time.monotonic_ns() + linger)
+            ends_at = ends_at if ready >= min_count else 0
+            if ready >= count or has_passed(ends_at) or ready and self._ended >= {*self._live()}:
+                if await self._take(min(min_count, ready)):
+                    return
+            elif has_passed(deadline) or not self._live():
+                raise self._nothing_came()
+            elif min_count > 1 or linger:
+                await self._wait_for(count if ends_at else min_count, ends_at)
+            else:
+                # Any shard's answer will do, and then each key wakes only one reader.
+                self._emptied.update(self._live())
+                return await self.one(op, None, (count, 1, 0, ragged))
 
-    def _held(self) -> int:
-        return sum(len(part.result.keys) for part in self.parts)
+    def _nothing_came(self) -> Error:
+        error = super()._nothing_came()
+        for index in self._silent.intersection(self._live()):
+            error.args = (f"{error}; shard {index}, {self.shards.maps[index].session}, is late",)
+        return error
 
-    def _let_go(self) -> list[int]:
-        """Give all keys back, and say how many each shard had."""
-        seen = [0] * len(self.shards.maps)
-        for part in self.parts:
-            seen[part.shard] += len(part.result.keys)
-        self.give_back()
-        return seen
+    def _total(self) -> int:
+        return sum(self._ready.values())
 
-    async def _gather_leases(
-        self, op: int, count: int, min_count: int, linger: int, ragged: int
-    ) -> None:
-        deadline, hold, ends_at = self.params.deadline, _FIRST_HOLD, 0
-        seen = [0] * len(self.shards.maps)
+    def _at_once(self, within: int) -> ReadParams:
+        """Give the parameters of a request that does not park, and has that long to be answered."""
+        until = earlier(self.params.deadline, time.monotonic_ns() + within + self._patience)
+        return self.params._replace(deadline=until, flags=self.params.flags | _core.NOWAIT)
 
-        def terms(index: int) -> Sequence[int]:
-            least = 1 if have else min(seen[index] + _share(min_count, seen), count)
-            return count - have, least, 0, ragged
-
-        while (have := self._held()) < count:
-            if have >= min_count:
-                ends_at = ends_at or _earlier(deadline, time.monotonic_ns() + linger)
-            until = _earlier(ends_at or deadline, _after_about(hold)) if have else deadline
-            came = await self._race(op, None, until, terms)
-            if came and not self.leases_for_pops and self.parts[-1].result.rows[0].deliveries > 1:
-                while len(self.parts) > 1:  # It is leased alone, as in one map.
-                    self.parts.pop(0).give_back()
-                return
-            if any(part.shard in self.shards.lost() for part in self.parts):
-                # Those leases have ended, and their server may offer the keys again.
-                self.give_back()
-                self._finished.clear()
-                self._emptied.clear()
-                ends_at, seen = 0, [0] * len(seen)
-                continue
-            if came:
-                if not have:
-                    self._emptied.clear()  # They were asked for more than one key.
-                self._emptied.add(self.parts[-1].shard)
-                continue
-            if has_passed(ends_at):
-                return
-            if have and await self._all_finished():
-                # Look once more, for keys that came just before the finish.
-                ends_at = time.monotonic_ns()
-                self._emptied.clear()
-            elif not ends_at:
-                if not have or has_passed(deadline):
-                    raise self._nothing_came()
-                seen = self._let_go()
-                self._finished.clear()
-            hold = min(2 * hold, _LONGEST_HOLD)
-
-    async def _all_finished(self) -> bool:
-        """Say whether no more can come. A shard does not say so while this read leases its keys."""
-        live = [self.shards.maps[index] for index in self._live()]
-        with contextlib.suppress(Error, TimeoutError):
-            async with asyncio.timeout(_LONGEST_HOLD / 1e9):
-                return await in_thread_until_cancelled(
-                    lambda: all(each.stats()["finished"] for each in live)
-                )
+    async def _try(
+        self, index: int, op: int, params: ReadParams, count: int, least: int, parts: list[Part]
+    ) -> bool:
+        """Add a shard's answer to `parts`, or note why there is none."""
+        began, asked = time.monotonic_ns(), list[Part]()
+        try:
+            terms = new_tuple(ReadParams, (*params, count, least, 0, self._ragged))
+            await self._ask(index, op, [None], terms, asked)
+            self._silent.discard(index)
+            return True
+        except Timeout as error:
+            if error.errno != errno.EAGAIN:
+                self._silent.add(index)
+                self._patience = 2 * (time.monotonic_ns() - began)
+        except Finished:
+            self._finished.add(index)
+        except Disconnected as error:
+            self.shards.lose(index, error)
+        finally:
+            parts += [part for part in asked if part.call.outcomes]
         return False
 
-    async def _gather_pops(
-        self, op: int, count: int, min_count: int, linger: int, ragged: int
-    ) -> None:
-        """By turns, wait with nothing in hand, and take what all shards have without waiting."""
-        deadline, hold, ends_at = self.params.deadline, _FIRST_HOLD, 0
-        seen = [0] * len(self.shards.maps)
+    async def _count_one(self, index: int, params: ReadParams, least: int) -> None:
+        """Learn how many keys a shard has, once it has `least` or `params` let it wait no more."""
+        counted: list[Part] = []
+        if await self._try(index, self._op | _core.ONLY_COUNT, params, self._count, least, counted):
+            self._ready[index], ended = counted[0].call.outcomes[0]
+            self._ended.update([index] * ended)
 
-        def a_share_more(index: int) -> Sequence[int]:
-            share = _share(count if ends_at else min_count, seen)
-            return count, min(seen[index] + share, count), 0, ragged
+    async def _count_now(self, min_count: int) -> None:
+        """Count the nearest shard's keys, and the others' too unless those fill the batch."""
+        self._ready.clear()
+        self._ended.clear()
+        asked, params = [i for i in self._live() if i not in self._silent], self._at_once(0)
+        counts = [self._count_one(i, params, _share(min_count, len(asked))) for i in asked]
+        turns = [(counts[:1], TURN_SECONDS), (counts[1:], None)]
+        await _run_until(turns, lambda: self._total() >= self._count)
 
-        def the_rest(_: int) -> Sequence[int]:
-            return count - have, 1, 0, ragged
+    async def _wait_for(self, goal: int, until: int) -> None:
+        """Wait until the shards may have `goal` keys: one must first gain its share of the rest."""
+        self._tell_of_a_loss()
+        live = self._live()
+        asked = [i for i in live if i not in self._ended or not self._ready[i]]
+        if len(asked) < len(live):
+            until = earlier(until, time.monotonic_ns() + _RECOUNT)
+        share = _share(goal - self._total(), len(asked))
+        counts = [self._count_one(i, self.params, self._ready.get(i, 0) + share) for i in asked]
+        seconds = (until - time.monotonic_ns()) / 1e9 if until else None
+        await _run_until([(counts, seconds)], lambda: True)
 
-        while True:
-            # A finished shard is not waited on, though another reader may give keys back to it.
-            wakes_at = ends_at or (_after_about(hold) if self._finished else 0)
-            seconds = (wakes_at - time.monotonic_ns()) / 1e9 if wakes_at else None
+    async def _take(self, least: int) -> bool:
+        """Take what was counted, nearest first, unless others have left fewer than `least` keys.
+
+        All readers ask the shards in the same order, and each for as much as the rest cannot make
+        up. So of two that want the same keys, one usually fails with nothing to give back.
+        """
+        shares, to_come = {}, 0
+        for index in self._live():
+            if share := min(self._ready.get(index, 0), self._count - to_come):
+                shares[index], to_come = share, to_come + share
+        for index, share in sorted(shares.items()):
+            to_come -= share
+            needed, params = least - to_come, self._at_once(_TIME_TO_TAKE)
+            if await self._try(index, self._op, params, share, max(needed, 1), self.parts):
+                self.shards.served(index)
+                got = self.parts[-1].result
+                if self._op == _core.OP_LEASE_BATCH and got.rows[0].deliveries > 1:
+                    while len(self.parts) > 1:  # It is leased alone, as in one map.
+                        self.parts.pop(0).give_back()
+                    break
+                least -= max(needed, len(got.keys))  # A server may cut a batch short.
+            elif needed > 0:
+                self.give_back()
+                return False
+        return bool(self.parts)
+
+
+async def _run_until(turns: list[Turn], enough: Callable[[], bool]) -> None:
+    """Run requests until all have ended, or one has and that is `enough`. Withdraw the rest."""
+    tasks: list[asyncio.Task[None]] = []
+    try:
+        for requests, seconds in turns:
+            tasks += map(asyncio.create_task, requests)
             with contextlib.suppress(TimeoutError):
                 async with asyncio.timeout(seconds):
-                    came = await self._race(op, None, deadline, a_share_more)
-                    if not (came or ends_at or any(seen) and not self._live()):
-                        break
-            self._finished.clear()
-            self._emptied.clear()
-            while (have := self._held()) < count:
-                if have >= min_count:
-                    ends_at = ends_at or _earlier(deadline, time.monotonic_ns() + linger)
-                    if has_passed(ends_at):
-                        self._emptied.add(self.parts[-1].shard)
-                until = _earlier(ends_at or deadline, _after_about(hold))
-                if not await self._race(op, None, until, the_rest, parks=False):
-                    break
-            if have < min_count:
-                ends_at = 0
-            if have == count or has_passed(ends_at) or have and not self._live():
-                return
-            if has_passed(deadline) or not self._live():
-                break
-            seen, hold = self._let_go(), min(2 * hold, _LONGEST_HOLD)
-        raise self._nothing_came()
+                    while tasks:
+                        await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
+                        for task in [task for task in tasks if task.done()]:
+                            tasks.remove(task)
+                            task.result()
+                        if enough():
+                            return
+    finally:
+        try:
+            await withdraw(tasks)
+        finally:
+            for requests, _ in turns:
+                for never_begun in requests:
+                    never_begun.close()

@@ -16,6 +16,7 @@ from .._results import Tuple
 from .._schema import Indices, ReadOptions
 from . import loop, results
 from .batches import BatchRead
+from .named import NamedRead
 from .puts import Put, in_turns
 from .reads import Read
 from .shards import Shards
@@ -44,16 +45,22 @@ def batch_of(
 
 
 def many_of(
-    read: BatchRead, keys: Keys, min_count: int, linger: float
-) -> tuple[Work, Callable[[Read], list[Item]]]:
-    """Give the coroutine of a `pop_many`, and what makes its pairs."""
+    shards: Shards,
+    keys: Keys,
+    indices: Indices,
+    min_count: int,
+    linger: float,
+    options: ReadOptions,
+) -> tuple[Read, Work, Callable[[Read], list[Item]]]:
+    """Give the read of a `pop_many`, its coroutine, and what makes its pairs."""
     wanted = keys_to_pop(keys) or []
     if isinstance(wanted, int):
-        return batch_of(read, _core.OP_POP_BATCH, wanted, min_count, linger), results.items
+        batch = BatchRead(shards, indices, options)
+        return batch, batch_of(batch, _core.OP_POP_BATCH, wanted, min_count, linger), results.items
     if min_count != 1 or linger:
         raise InvalidArgument("min_count and linger are for a count, not for a list of keys")
-    named = wanted
-    return read.named(named), lambda read: results.named_items(read, named)
+    read, named = NamedRead(shards, indices, options), wanted
+    return read, read.pop_all(named), lambda read: results.named_items(read, named)
 
 
 class Sharded:
@@ -244,9 +251,7 @@ class Sharded:
         **options: Unpack[ReadOptions],
     ) -> list[Item]:
         """As `Map.pop_many`, except that one that fails has taken nothing."""
-        read = BatchRead(self._shards, indices, options)
-        work, make = many_of(read, keys, min_count, linger)
-        return self._take(read, work, make)
+        return self._take(*many_of(self._shards, keys, indices, min_count, linger, options))
 
     def lease(self, key: int | None = None, **options: Unpack[ReadOptions]) -> Lease:
         """As `Map.lease`."""

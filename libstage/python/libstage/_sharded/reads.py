@@ -25,7 +25,7 @@ from .shards import Shards, withdraw
 T = TypeVar("T")
 
 # How long a shard has to say whether it has a key, before the next is asked too.
-_TURN_SECONDS = 0.05
+TURN_SECONDS = 0.05
 
 
 class Part(NamedTuple):
@@ -43,6 +43,11 @@ class Part(NamedTuple):
     def give_back(self) -> None:
         self.call.driver.give_back(self.call.outcomes.values())
         self.call.outcomes.clear()
+
+
+def earlier(deadline: int, other: int) -> int:
+    """Give the earlier of two times. The first may be 0, for never."""
+    return min(deadline or other, other)
 
 
 class Read:
@@ -105,18 +110,11 @@ class Read:
             call.check_open()  # This says what was closed.
             raise
 
-    async def _race(
-        self,
-        op: int,
-        key: int | None,
-        until: int,
-        terms: Callable[[int], Sequence[int]],
-        parks: bool = True,
-    ) -> bool:
+    async def _race(self, op: int, key: int | None, until: int, terms: Sequence[int] = ()) -> bool:
         """Add one shard's answer to `parts`, or say that none came by `until`.
 
         The shards are first asked in turn, so that a busy map sends nothing that has to go back.
-        Then, if it `parks`, the read waits on all of them. `terms` gives those of a batch for each.
+        Then the read waits on all of them. `terms` are those of a batch.
         """
         mask, _, flags, max_bytes = self.params
         tasks: dict[asyncio.Task[None], tuple[int, bool]] = {}
@@ -126,7 +124,7 @@ class Read:
 
         def start(index: int, waits: bool) -> None:
             how = flags if waits else flags | _core.NOWAIT
-            params = new_tuple(ReadParams, (mask, until, how, max_bytes, *terms(index)))
+            params = new_tuple(ReadParams, (mask, until, how, max_bytes, *terms))
             tasks[asyncio.create_task(self._ask(index, op, [key], params, asked))] = index, waits
 
         try:
@@ -134,14 +132,13 @@ class Read:
                 polling = bool(unasked)
                 if polling:
                     start(unasked.pop(0), False)
-                elif parks and not has_passed(until):
+                elif not has_passed(until):
                     while idle:
                         start(idle.pop(), True)
-                    if not self.parts:
-                        self._tell_of_a_loss()
+                    self._tell_of_a_loss()
                 if not tasks:
                     return False
-                turn = _TURN_SECONDS if polling else None
+                turn = TURN_SECONDS if polling else None
                 await asyncio.wait(tasks, timeout=turn, return_when=asyncio.FIRST_COMPLETED)
                 for task in [task for task in tasks if task.done()]:
                     index, waited = tasks.pop(task)
@@ -167,9 +164,6 @@ class Read:
             finally:
                 for part in asked:
                     part.give_back()
-                for task in tasks:
-                    if task.done() and not task.cancelled():
-                        task.exception()  # Or asyncio would log it.
 
     def _tell_of_a_loss(self) -> None:
         """Raise once for each lost shard: what this read would wait for may have been there."""
@@ -186,9 +180,9 @@ class Read:
         # A stream that has lost a shard must not seem to be whole.
         return copy_error(lost[0]) if lost else Finished("every shard of the map is finished")
 
-    async def one(self, op: int, key: int | None = None) -> None:
+    async def one(self, op: int, key: int | None = None, terms: Sequence[int] = ()) -> None:
         """Read from whichever shard can answer first."""
-        if not await self._race(op, key, self.params.deadline, lambda _: ()):
+        if not await self._race(op, key, self.params.deadline, terms):
             raise self._nothing_came()
 
     async def pop(self) -> None:
@@ -201,6 +195,6 @@ class Read:
         while (best := self.parts[-1]).result.key < 2**63 - 1:
             self._emptied.add(best.shard)
             now = time.monotonic_ns()
-            if not await self._race(_core.OP_LATEST, best.result.key + 1, now, lambda _: ()):
+            if not await self._race(_core.OP_LATEST, best.result.key + 1, now):
                 break
             del self.parts[0]

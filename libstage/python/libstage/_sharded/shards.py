@@ -6,7 +6,7 @@ import itertools
 import secrets
 import threading
 import time
-from collections.abc import Callable, Coroutine, Iterable, Sequence
+from collections.abc import Callable, Collection, Coroutine, Iterable, Sequence
 from typing import Any, TypeVar
 
 from .. import _core
@@ -214,7 +214,7 @@ class Shards:
             raise errors.pop(0)
 
 
-async def withdraw(tasks: Iterable["asyncio.Task[Any]"]) -> None:
+async def withdraw(tasks: Collection["asyncio.Task[Any]"]) -> None:
     """Cancel tasks and see them end, which takes a moment at most, even if this is cancelled."""
     running, cancelled = [task for task in tasks if task.cancel()], False
     while not all(task.done() for task in running):
@@ -222,5 +222,8 @@ async def withdraw(tasks: Iterable["asyncio.Task[Any]"]) -> None:
             await asyncio.wait(running)
         except asyncio.CancelledError:
             cancelled = True
+    for task in tasks:
+        if not task.cancelled():
+            task.exception()  # Or asyncio would log it.
     if cancelled:
         raise asyncio.CancelledError
