@@ -49,8 +49,15 @@ def soon():
         worst = max(worst, (returned or time.monotonic()) - deadline)
 
 
+def time_to_interrupt():
+    """Some calls are left to give up by themselves."""
+    return dice.uniform(1e-5, 4e-3) if dice.randrange(4) else 1000
+
+
 def value_of(key):
-    return np.full(dice.choice([1, 1, 1, int(numbers[3])]), key)
+    """An odd width needs a buffer that the server has not laid out ahead."""
+    width = int(numbers[3])
+    return np.full(dice.choice([1, 1, 1, 1, width, dice.randrange(width, 50 * width)]), key)
 
 
 def put(m, keys, timeout):
@@ -90,7 +97,7 @@ def interruptibly(call, *args):
         try:
             try:
                 armed = True
-                signal.setitimer(signal.ITIMER_REAL, dice.uniform(1e-5, 4e-3))
+                signal.setitimer(signal.ITIMER_REAL, time_to_interrupt())
                 call(*args, timeout)
             finally:
                 armed = False
@@ -118,7 +125,7 @@ def read(m, timeout):
 async def cancellably(call, *args):
     with soon() as timeout:
         task = asyncio.ensure_future(call(*args, timeout))
-        asyncio.get_running_loop().call_later(dice.uniform(0, 4e-3), task.cancel)
+        asyncio.get_running_loop().call_later(time_to_interrupt(), task.cancel)
         try:
             await task
         except (asyncio.CancelledError, *ENDINGS) as error:

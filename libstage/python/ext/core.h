@@ -410,7 +410,9 @@ int queue_put(struct stage_ring *ring, struct request *request, const struct put
 /*
  * The deadline of a prep that may ask the server for a buffer. Like any wait here, it is a slice.
  */
-uint64_t prep_deadline(uint64_t deadline);
+uint64_t prep_deadline(const struct context *context, uint64_t deadline);
+/* For a prep that was @given that, and returned @ret. The end of a slice counts as -EINTR. */
+int prep_outcome(int ret, uint64_t given, uint64_t deadline);
 int queue_read(struct stage_ring *ring, int op, struct request *request);
 /* Whether a prep that returned @ret can succeed if it is tried again. */
 bool prep_may_retry(int ret);

@@ -215,6 +215,8 @@ PyObject *ring_put_many(struct ring *ring, PyObject *args)
 		/* With the ring's argument area full, this window ends early. */
 		if (ret == -ENOBUFS && run->nr)
 			ret = 0;
+		if (ret == -ETIMEDOUT)
+			raise_last(ret);
 		if (waits && (!ret || ret == -ENODATA) && !PyErr_Occurred())
 			run_settle(run, many.deadline);
 		if (run->nr_done < run->nr || (ret && ret != -ENODATA) || PyErr_Occurred()) {

@@ -60,7 +60,7 @@ struct stage_sqe *sqe_begin_on(struct stage_ring *ring, const struct handle *han
 
 bool prep_may_retry(int ret)
 {
-	return ret == -EBUSY || ret == -ENOBUFS || ret == -ETIMEDOUT || ret == -EINTR;
+	return ret == -EBUSY || ret == -ENOBUFS || ret == -EINTR;
 }
 
 static int submit_put(struct stage_ring *ring, struct stage_map *map, const struct request *request,
@@ -88,11 +88,18 @@ static int submit_put(struct stage_ring *ring, struct stage_map *map, const stru
 	return 0;
 }
 
-uint64_t prep_deadline(uint64_t deadline)
+/* No slice may last past the deadline, or the next would begin a second grace. */
+uint64_t prep_deadline(const struct context *context, uint64_t deadline)
 {
 	uint64_t slice_end = stage_deadline(SLICE);
 
-	return deadline <= AT_ONCE || deadline > slice_end ? slice_end : deadline;
+	return deadline <= AT_ONCE || deadline > give_up_time(context, slice_end) ? slice_end :
+										    deadline;
+}
+
+int prep_outcome(int ret, uint64_t given, uint64_t deadline)
+{
+	return ret == -ETIMEDOUT && given != deadline ? -EINTR : ret;
 }
 
 int queue_put(struct stage_ring *ring, struct request *request, const struct put_tensors *put)
@@ -103,8 +110,9 @@ int queue_put(struct stage_ring *ring, struct request *request, const struct put
 
 	if (!put->slow)
 		return submit_put(ring, map, request, put, deadline);
-	request->opts.deadline = prep_deadline(deadline);
+	request->opts.deadline = prep_deadline(request->handle->context, deadline);
 	ret = UNLOCKED_ON(request->handle, submit_put(ring, map, request, put, deadline));
+	ret = prep_outcome(ret, request->opts.deadline, deadline);
 	request->opts.deadline = deadline;
 	return ret;
 }

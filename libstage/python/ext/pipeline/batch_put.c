@@ -152,13 +152,13 @@ static int submit_columns(struct stage_ring *ring, struct stage_map *map,
 	struct stage_opts opts = request->opts;
 	int ret;
 
-	opts.deadline = prep_deadline(opts.deadline);
+	opts.deadline = prep_deadline(request->handle->context, opts.deadline);
 	ret = stage_prep_put_batch(sqe, map, put->keys.buf, put->nr_keys, put->columns, put->nr,
 				   room, &opts);
 	if (ret == -EAGAIN)
 		*wanted = sqe->value;
 	if (ret)
-		return ret;
+		return prep_outcome(ret, opts.deadline, request->opts.deadline);
 	sqe->deadline = request->opts.deadline;
 	stage_ring_submit(ring);
 	return 0;
