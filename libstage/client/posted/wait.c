@@ -63,11 +63,15 @@ int window_would_wait(const struct posted *posted, const struct stage_opts *opts
 		    map_name(posted->map));
 }
 
-/* A call that may not wait still outlasts a holder that is only queueing its put. */
+/*
+ * A call that may not wait still outlasts a holder that is only queueing its put. If that holder
+ * finds the server silent, the call does not go on to wait for a grace of its own.
+ */
 static __noinline int wait_for_lock(struct posted *posted, const struct stage_opts *opts)
 {
 	const struct stage_ctx *ctx = posted->map->ctx;
 	uint64_t give_up = stage_give_up_time(ctx, opts);
+	uint32_t nr_silences = load_relaxed(&posted->nr_silences);
 
 	while (!(opts->flags & STAGE_NO_ASK)) {
 		bool patient = may_wait(opts);
@@ -77,8 +81,12 @@ static __noinline int wait_for_lock(struct posted *posted, const struct stage_op
 			break;
 		ret = mutex_lock(&posted->lock,
 				 patient ? opts->deadline : stage_deadline(STAGE_MSEC));
-		if (!ret)
+		if (!ret && (may_wait(opts) || load_relaxed(&posted->nr_silences) == nr_silences))
 			return 0;
+		if (!ret) {
+			mutex_unlock(&posted->lock);
+			return ctx_silent(ctx);
+		}
 		if (ret == -EINTR && patient && !(ctx->flags & STAGE_OPEN_RESTART))
 			return fail(ret, "a signal ended the wait");
 	}
@@ -129,6 +137,8 @@ int window_wait_for_room(struct posted *posted, unsigned int nr, uint64_t bytes,
 		ret = patient ? await_completion(posted, opts->deadline) :
 				ask_to_catch_up(posted->map, 0, opts);
 		rounds += !patient;
+		if (ret == -ETIMEDOUT)
+			store_relaxed(&posted->nr_silences, posted->nr_silences + 1);
 		if (ret)
 			return window_blame_unanswered(posted, ret);
 	}
