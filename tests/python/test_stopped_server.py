@@ -5,6 +5,7 @@ import contextlib
 import gc
 import signal
 import threading
+import time
 from concurrent.futures import ThreadPoolExecutor, wait
 
 import numpy as np
@@ -209,6 +210,25 @@ def test_a_loop_that_leaves_a_large_ring_busy_ends_without_an_answer(server, wat
         with ThreadPoolExecutor() as threads, contextlib.ExitStack() as stack:
             threads.submit(run_and_drop_its_rings, session.map("m")).result(PATIENCE)
         until_parked(watcher, 0)
+
+
+def test_calls_that_wait_their_turn_for_a_ring_do_not_poll(server, m, watcher):
+    clocks = []
+
+    def ask():
+        clocks.append(time.pthread_getcpuclockid(threading.get_ident()))
+        return m.size()
+
+    def all_rest():
+        before = list(map(time.clock_gettime_ns, clocks))
+        time.sleep(2 * SOON)
+        return len(before) == 6 and before == list(map(time.clock_gettime_ns, clocks))
+
+    with ThreadPoolExecutor(6) as threads:
+        with server.stopped():
+            asked = [threads.submit(ask) for _ in range(6)]
+            until(all_rest)
+        assert [each.result() for each in asked] == [1] * 6
 
 
 def test_a_cancelled_finish_still_goes_ahead(server, m, watcher):

@@ -7,10 +7,8 @@
 #include "core/clock.h"
 #include "io/socket.h"
 #include "io/ticket.h"
+#include "io/wait/mutex.h"
 #include "mem/pool_mapping.h"
-
-/* Between tries to get the socket. A lock's own wait would ignore signals. */
-#define TURN_PAUSE (500 * USEC)
 
 struct socket_link {
 	int sock;
@@ -18,9 +16,9 @@ struct socket_link {
 	int pool_fd;
 	struct peer server;
 	struct shm pool, mem;
-	pthread_mutex_t lock; /* one question at a time */
-	unsigned int owed;    /* answers to questions that were given up */
-	uint64_t nr_sent;     /* of all its questions */
+	struct mutex lock; /* one question at a time */
+	unsigned int owed; /* answers to questions that were given up */
+	uint64_t nr_sent;  /* of all its questions */
 };
 
 struct question {
@@ -127,12 +125,12 @@ static int exchange_msgs(struct stage_ctx *ctx, struct question *question,
 static int take_turn(struct stage_ctx *ctx, struct patience patience)
 {
 	struct socket_link *link = ctx->link;
-	const struct timespec pause = { .tv_nsec = TURN_PAUSE };
+	int ret;
 
-	while (pthread_mutex_trylock(&link->lock)) {
-		if (deadline_passed(patience.until))
+	while ((ret = mutex_lock(&link->lock, patience.until))) {
+		if (ret == -ETIMEDOUT)
 			return ctx_silent(ctx);
-		if (nanosleep(&pause, NULL) && patience.interruptible)
+		if (patience.interruptible)
 			return fail_errno("cannot wait for the server");
 	}
 	return 0;
@@ -147,7 +145,7 @@ static int exchange_in_turn(struct stage_ctx *ctx, struct question *question,
 	if (ret)
 		return ret;
 	ret = exchange_msgs(ctx, question, reply, fds);
-	pthread_mutex_unlock(&link->lock);
+	mutex_unlock(&link->lock);
 	return ret;
 }
 
@@ -288,7 +286,6 @@ static void socket_free(struct stage_ctx *ctx)
 	fd_close(link->poller_bell);
 	fd_close(link->pool_fd);
 	fd_close(link->server.pidfd);
-	pthread_mutex_destroy(&link->lock);
 	free(link);
 }
 
@@ -359,7 +356,6 @@ int transport_connect(struct stage_ctx *ctx, const struct stage_open_opts *opts)
 	link->poller_bell = -1;
 	link->pool_fd = -1;
 	link->server.pidfd = -1;
-	pthread_mutex_init(&link->lock, NULL);
 	ctx->link = link;
 	ctx->gone = false;
 	ret = shake_hands(ctx, opts);
