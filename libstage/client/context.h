@@ -81,6 +81,7 @@ struct stage_ctx {
 	const struct net_module *net;
 	struct gateway *gateway;
 	char listening[STAGE_MAX_ENDPOINT + 1];
+	bool restored;	      /* its server began with the state of an earlier one */
 	const char *why_lost; /* atomic: set by a transport that knows */
 };
 

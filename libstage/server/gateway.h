@@ -14,8 +14,9 @@ struct conn;
 struct waker {
 	void (*wake)(struct waker *waker); /* on any thread, under the server's lock */
 	bool lost;			   /* atomic: the server has closed the connection */
-	bool any_admitted;		   /* atomic: see server_next_admitted() */
-	struct list admitted;		   /* the server's own */
+	bool away;	      /* atomic: its client has lost the link, and may come back */
+	bool any_admitted;    /* atomic: see server_next_admitted() */
+	struct list admitted; /* the server's own */
 };
 
 /* Before the proxy has a ring. NULL, before it hangs up, ends all waking. */

@@ -17,7 +17,7 @@ import pytest
 
 import libstage
 from libstage import aio
-from waiting import PATIENCE, until, until_parked
+from waiting import PATIENCE, free_port, serving, until, until_parked
 
 HOST = (
     "import libstage, sys; s = libstage.open(sys.argv[1], listen=True); print(flush=True); input()"
@@ -139,6 +139,8 @@ class Forward:
         self.target = ("127.0.0.1", int(url.rpartition(":")[2]))
         self.listener = socket.create_server(("127.0.0.1", 0))
         self.url = f"tls://127.0.0.1:{self.listener.getsockname()[1]}"
+        self.answers = True
+        """While this is false, the server's bytes are dropped and no connection is made."""
         self.sockets = []
         self.threads = []
         self.accepting = threading.Thread(target=self._accept)
@@ -147,18 +149,23 @@ class Forward:
     def _accept(self):
         with contextlib.suppress(OSError):
             while True:
-                ends = self.listener.accept()[0], socket.create_connection(self.target)
+                client = self.listener.accept()[0]
+                if not self.answers:
+                    client.close()
+                    continue
+                ends = client, socket.create_connection(self.target)
+                self.sockets += ends
                 for source, sink in ends, ends[::-1]:
                     source.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-                    self.threads.append(threading.Thread(target=self._pass_on, args=(source, sink)))
+                    args = source, sink, source is client
+                    self.threads.append(threading.Thread(target=self._pass_on, args=args))
                     self.threads[-1].start()
-                self.sockets += ends
 
-    @staticmethod
-    def _pass_on(source, sink):
+    def _pass_on(self, source, sink, is_client):
         with contextlib.suppress(OSError):
             while data := source.recv(1 << 16):
-                sink.sendall(data)
+                if is_client or self.answers:
+                    sink.sendall(data)
             sink.shutdown(socket.SHUT_WR)
 
     def cut(self):
@@ -176,9 +183,65 @@ class Forward:
             sock.close()
 
 
-def test_cuts_neither_lose_nor_repeat(tmp_path):
-    secret = tmp_path / "secret"
-    secret.write_text("the secret of this test")
+@pytest.fixture
+def secret(tmp_path):
+    (tmp_path / "secret").write_text("the secret of this test")
+    return tmp_path / "secret"
+
+
+def test_a_put_whose_answer_a_saved_server_could_not_give_is_not_repeated(endpoint, secret):
+    url = f"tls://127.0.0.1:{free_port()}"
+    options = "-e", endpoint, "--state", secret.with_name("state")
+    options += "--listen", url, "--secret-file", secret
+    with ThreadPoolExecutor() as pool, contextlib.ExitStack() as stack:
+        forward = stack.enter_context(contextlib.closing(Forward(url)))
+        with serving(*options), libstage.open(endpoint) as near:
+            far = stack.enter_context(
+                libstage.open(forward.url, secret_file=secret, reconnect=True)
+            )
+            m = far.map("m", ["int64"])
+            forward.answers = False
+            putting = pool.submit(m.put, None, 7, timeout=PATIENCE)
+            until(near.map("m").size)
+            forward.cut()
+        with serving(*options):
+            forward.answers = True
+            assert isinstance(putting.exception(), libstage.Unanswered)
+            assert m.size() == 1
+
+
+@pytest.mark.parametrize("how", ["popitem", "pop_batch"])
+def test_a_stream_waits_for_a_pop_whose_reader_is_away(secret, how):
+    def error_of(m):
+        with pytest.raises((libstage.Finished, libstage.Timeout)) as raised:
+            m.popitem(timeout=0)
+        return raised.type
+
+    with (
+        ThreadPoolExecutor() as pool,
+        libstage.open(listen="tls://127.0.0.1:0", secret_file=secret) as host,
+        contextlib.closing(Forward(host.listening)) as forward,
+        libstage.open(forward.url, secret_file=secret, reconnect=True) as far,
+    ):
+        maps = [host.map(name, ["int64"]) for name in ("popped", "idle")]
+        reads = [getattr(far.map(m.name), how) for m in maps]
+        popping, _ = (pool.submit(read, *[1] * ("_" in how), timeout=PATIENCE) for read in reads)
+        for m in maps:
+            until_parked(m)
+        forward.answers = False
+        maps[0].put(1, 7)
+        forward.cut()
+        until_parked(maps[1], 0)
+        for m in maps:
+            m.finish()
+        assert [error_of(m) for m in maps] == [libstage.Timeout, libstage.Finished]
+        forward.answers = True
+        assert popping.result()[0] == 1
+        with pytest.raises(libstage.Finished):
+            maps[0].popitem(timeout=PATIENCE)
+
+
+def test_cuts_neither_lose_nor_repeat(secret):
     options = {"secret_file": secret, "reconnect": True}
     count, seen = 150, []
 

@@ -6,7 +6,6 @@ import itertools
 import os
 import random
 import signal
-import socket
 import subprocess
 import sys
 import threading
@@ -18,7 +17,7 @@ import pytest
 import libstage
 from libstage import aio
 from trees import BUILD, SOURCE, STAGECTL
-from waiting import PATIENCE, Server, serving, until, until_parked
+from waiting import PATIENCE, Server, free_port, serving, until, until_parked
 
 VERSION_1 = SOURCE / "tests/snapshot/stored/version-1.stage"
 DAY = 86400
@@ -363,11 +362,6 @@ def secret(tmp_path, monkeypatch):
     (tmp_path / "secret").touch(0o600)
     (tmp_path / "secret").write_bytes(os.urandom(16).hex().encode())
     return tmp_path / "secret"
-
-
-def free_port():
-    with socket.create_server(("127.0.0.1", 0)) as listener:
-        return listener.getsockname()[1]
 
 
 def restartable(folder, secret):

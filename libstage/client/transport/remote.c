@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "client/transport/net.h"
+#include "server/snapshot/snapshots.h"
 
 #define OWN_TASK "self"
 
@@ -155,6 +156,7 @@ int net_start_server(struct stage_ctx *ctx, const struct stage_open_opts *opts)
 		ret = start_server(ctx, opts, listen);
 	if (ret || !listen)
 		return ret;
+	ctx->restored = state_was_restored(ctx->conn);
 	ret = ctx->net->listen(ctx, ctx->listening, opts, &ctx->gateway);
 	if (ret) {
 		ctx->transport->close(ctx);

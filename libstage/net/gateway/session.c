@@ -41,8 +41,10 @@ void sessions_destroy(struct sessions *sessions)
 
 static void tell_session(struct caller *caller)
 {
-	const struct entry entry = { ENTRY_SESSION, .sqe = { .key = caller->sessions->gateway_id,
-							     .value = caller->relay->session } };
+	const struct entry entry = { ENTRY_SESSION,
+				     .sqe = { .key = caller->sessions->gateway_id,
+					      .fields = caller->sessions->owner->restored,
+					      .value = caller->relay->session } };
 
 	link_send(&caller->link, message_plain(&entry, NULL));
 }

@@ -126,7 +126,7 @@ static void join_session(struct remote *remote, const struct stage_sqe *named)
 		return;
 	}
 	way->session = *named;
-	journal_learn_fate(remote, same_gateway ? FATE_UNKNOWN : FATE_REPLACED);
+	journal_learn_fate(remote, same_gateway || named->fields ? FATE_UNKNOWN : FATE_REPLACED);
 	journal_restart(remote);
 }
 

@@ -246,12 +246,13 @@ void journal_lose(struct journal *journal)
 	list_splice_tail(&journal->unsent, &journal->sent);
 }
 
-/* Whether it would do no harm to carry the request out twice. */
+/* Whether it would do no harm to carry the request out twice, or less than to lose its tuple. */
 static bool is_repeatable(unsigned int opcode)
 {
-	return opcode_only_takes(opcode) || opcode == STAGE_OP_NOP || opcode == STAGE_OP_CANCEL ||
-	       opcode == STAGE_OP_CLOSE || opcode == STAGE_OP_STAT || opcode == STAGE_OP_CONTAINS ||
-	       opcode == STAGE_OP_KEYS || opcode == STAGE_OP_CATCH_UP;
+	return opcode_only_takes(opcode) || opcode_returns(opcode) || opcode == STAGE_OP_NOP ||
+	       opcode == STAGE_OP_CANCEL || opcode == STAGE_OP_CLOSE || opcode == STAGE_OP_STAT ||
+	       opcode == STAGE_OP_CONTAINS || opcode == STAGE_OP_KEYS ||
+	       opcode == STAGE_OP_CATCH_UP;
 }
 
 void journal_learn_fate(struct remote *remote, enum fate fate)

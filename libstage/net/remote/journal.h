@@ -22,7 +22,7 @@ enum journal_state {
 enum fate {
 	FATE_UNDONE,   /* it has ended in order, having answered all that took effect */
 	FATE_REPLACED, /* it has ended, and may have stored part of a batch */
-	FATE_UNKNOWN,  /* it lives, but has forgotten this context */
+	FATE_UNKNOWN,  /* it or its maps live on, but it cannot tell this context any more */
 };
 
 struct journal {

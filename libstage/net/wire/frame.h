@@ -29,10 +29,14 @@ enum entry_type {
 	ENTRY_RING_OPENED = 5, /* ring, cqe: res with a message, or value: its id in statistics */
 	ENTRY_CLOSE_RING = 6,  /* ring, which has nothing in flight */
 	ENTRY_GOODBYE = 7,     /* the last entry; its receiver hangs up */
-	ENTRY_SEND = 8,	    /* sqe.value: the number of the first payload that an entry withheld */
-	ENTRY_DROP = 9,	    /* the same, for payloads that are no longer wanted */
-	ENTRY_ACK = 10,	    /* ring, sqe.arg_off: how many of its results have arrived */
-	ENTRY_SESSION = 11, /* sqe.key: which gateway, sqe.value: which of its sessions, or 0 */
+	ENTRY_SEND = 8, /* sqe.value: the number of the first payload that an entry withheld */
+	ENTRY_DROP = 9, /* the same, for payloads that are no longer wanted */
+	ENTRY_ACK = 10, /* ring, sqe.arg_off: how many of its results have arrived */
+	/*
+	 * sqe.key: which gateway, sqe.value: which of its sessions, or 0, sqe.fields: 1 if its
+	 * server began with the state of an earlier one
+	 */
+	ENTRY_SESSION = 11,
 	ENTRY_RESUMED = 12, /* the client has repeated all that it may have to */
 	NR_ENTRY_TYPES,
 };

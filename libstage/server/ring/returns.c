@@ -2,6 +2,7 @@
 
 #include "io/undo.h"
 #include "server/batch/rows.h"
+#include "server/gateway.h"
 #include "server/gpu/gpu.h"
 
 /* A popped tuple, while its map is busy or its values go back to a GPU. */
@@ -322,16 +323,34 @@ void return_batch_later(struct conn *conn, const char *args, uint32_t len)
 		chore_add(conn->server, &batch->chore, return_slice);
 }
 
-/* A slot whose completion was no pop's keeps an older receipt, so this may say yes for nothing. */
+/* A completion that is not yet in the ring may have been anything. */
+static bool may_be_pop(const struct server_ring *ring, uint32_t index)
+{
+	const struct stage_cqe *cqe = &ring->mem.cqes[index & ring->mem.mask];
+
+	return (int32_t)(index - ring->cq_tail) >= 0 ||
+	       (!cqe->res && (cqe->opcode == STAGE_OP_POP || cqe->opcode == STAGE_OP_POP_BATCH));
+}
+
 static bool has_untaken_pop(const struct server_ring *ring, const struct named_map *named)
 {
 	uint32_t index = first_untaken(&ring->mem, load_relaxed(&ring->mem.header->cq_head));
 	uint32_t nr = (uint32_t)ring->completed - index;
 
 	for (; nr && nr <= ring->mem.mask + 1; nr--, index++)
-		if (ring->receipts[index & ring->mem.mask].epoch == named->epoch)
+		if (ring->receipts[index & ring->mem.mask].epoch == named->epoch &&
+		    may_be_pop(ring, index))
 			return true;
 	return false;
+}
+
+/* Whether its untaken results are about to be undone, or will be unless their client comes back. */
+static bool may_be_undone(const struct server_ring *ring)
+{
+	const struct waker *waker = ring->conn->waker;
+
+	return give_up_is_pending(ring) || chore_is_due(&ring->undoing) ||
+	       (waker && load_relaxed(&waker->away));
 }
 
 bool returns_are_pending(struct map *map)
@@ -343,8 +362,7 @@ bool returns_are_pending(struct map *map)
 	if (named->nr_returning)
 		return true;
 	for (uint64_t id = 0; (ring = id_table_next(&server->rings, &id));)
-		if ((give_up_is_pending(ring) || chore_is_due(&ring->undoing)) &&
-		    has_untaken_pop(ring, named))
+		if (may_be_undone(ring) && has_untaken_pop(ring, named))
 			return true;
 	return false;
 }

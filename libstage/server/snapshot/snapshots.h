@@ -7,6 +7,7 @@ struct snapshots {
 	struct worker *worker;
 	bool stopped;	 /* also read without the lock */
 	bool saves_soon; /* see state_expect_end() */
+	bool restored;	 /* it began with the state of an earlier server */
 	int io;
 	struct state *state; /* NULL unless the server keeps one */
 };
@@ -22,6 +23,7 @@ void snapshots_stop(struct server *server);
 
 /* Before any client is served. From then on the server saves its maps when it ends. */
 int state_restore(struct server *server, const struct stage_open_opts *opts);
+bool state_was_restored(const struct conn *conn);
 /*
  * If @conn is the owner: from now on the leases of clients that go set no key aside, and no put of
  * a batch stops half way.

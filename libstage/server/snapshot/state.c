@@ -132,6 +132,7 @@ static int restore_if_there(struct state *state)
 		return fail(ret, "cannot restore \"%s\": %s; %smove it away to start without it",
 			    state->path, stage_last_error(),
 			    ret == -ENOMEM ? "raise the pool's limit, or " : "");
+	job->server->snapshots->restored = true;
 	job_report_end(job, 0);
 	return 0;
 }
@@ -164,6 +165,11 @@ int state_restore(struct server *server, const struct stage_open_opts *opts)
 static struct state *state_of(const struct server *server)
 {
 	return server->snapshots ? server->snapshots->state : NULL;
+}
+
+bool state_was_restored(const struct conn *conn)
+{
+	return conn->server->snapshots->restored;
 }
 
 void state_expect_end(struct conn *conn)
