@@ -108,7 +108,7 @@ uint64_t stage_give_up_time(const struct stage_ctx *ctx, const struct stage_opts
 	}
 	if (opts.flags & STAGE_NOWAIT && ctx->peer_timeout)
 		when = earlier_deadline(when, now + ctx->peer_timeout);
-	return when;
+	return earlier_deadline(when, per_thread()->gives_up_by);
 }
 
 const char *stage_endpoint(const struct stage_ctx *ctx)

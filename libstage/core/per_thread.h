@@ -10,6 +10,7 @@ struct interrupt_check {
 
 struct per_thread {
 	struct interrupt_check check;
+	uint64_t gives_up_by; /* unless it is 0, no wait of the current call gives up later */
 	int max_parallelism;
 	bool inside_job;
 	bool has_waited; /* as an embedded client, since its last posted put */

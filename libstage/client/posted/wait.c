@@ -63,15 +63,11 @@ int window_would_wait(const struct posted *posted, const struct stage_opts *opts
 		    map_name(posted->map));
 }
 
-/*
- * A call that may not wait still outlasts a holder that is only queueing its put. If that holder
- * finds the server silent, the call does not go on to wait for a grace of its own.
- */
+/* A call that may not wait still outlasts a holder that is only queueing its put. */
 static __noinline int wait_for_lock(struct posted *posted, const struct stage_opts *opts)
 {
 	const struct stage_ctx *ctx = posted->map->ctx;
 	uint64_t give_up = stage_give_up_time(ctx, opts);
-	uint32_t nr_silences = load_relaxed(&posted->nr_silences);
 
 	while (!(opts->flags & STAGE_NO_ASK)) {
 		bool patient = may_wait(opts);
@@ -81,21 +77,12 @@ static __noinline int wait_for_lock(struct posted *posted, const struct stage_op
 			break;
 		ret = mutex_lock(&posted->lock,
 				 patient ? opts->deadline : stage_deadline(STAGE_MSEC));
-		if (!ret && (may_wait(opts) || load_relaxed(&posted->nr_silences) == nr_silences))
+		if (!ret)
 			return 0;
-		if (!ret) {
-			mutex_unlock(&posted->lock);
-			return ctx_silent(ctx);
-		}
 		if (ret == -EINTR && patient && !(ctx->flags & STAGE_OPEN_RESTART))
 			return fail(ret, "a signal ended the wait");
 	}
 	return window_would_wait(posted, opts);
-}
-
-static int lock(struct posted *posted, const struct stage_opts *opts)
-{
-	return likely(mutex_trylock(&posted->lock)) ? 0 : wait_for_lock(posted, opts);
 }
 
 /* Whether no more than @nr puts are in flight, and the window has room for @bytes. */
@@ -137,8 +124,6 @@ int window_wait_for_room(struct posted *posted, unsigned int nr, uint64_t bytes,
 		ret = patient ? await_completion(posted, opts->deadline) :
 				ask_to_catch_up(posted->map, 0, opts);
 		rounds += !patient;
-		if (ret == -ETIMEDOUT)
-			store_relaxed(&posted->nr_silences, posted->nr_silences + 1);
 		if (ret)
 			return window_blame_unanswered(posted, ret);
 	}
@@ -152,19 +137,32 @@ void window_note_silence(struct posted *posted)
 	store_relaxed(&ctx->silent_until, stage_give_up_time(ctx, &no_wait));
 }
 
+static int step_and_unlock(struct posted *posted, const struct stage_opts *opts,
+			   window_step_fn *step, const void *arg)
+{
+	int ret = step(posted, opts, arg);
+
+	mutex_unlock(&posted->lock);
+	return ret;
+}
+
 static int with_lock(struct posted *posted, const struct stage_opts *opts, window_step_fn *step,
 		     const void *arg)
 {
+	struct per_thread *own;
 	int ret;
 
+	if (likely(!(opts->flags & STAGE_PAST_BOUNDS) && mutex_trylock(&posted->lock)))
+		return step_and_unlock(posted, opts, step, arg);
+	/* Several waits follow each other here, and have one grace between them. */
+	own = per_thread();
+	own->gives_up_by = stage_give_up_time(posted->map->ctx, opts);
 	/* This frees a thread that waits for room with the lock. It may then post some more. */
 	if (opts->flags & STAGE_PAST_BOUNDS && load_relaxed(&posted->stalled))
 		window_admit_all(posted, opts->deadline ? opts : &no_wait);
-	ret = lock(posted, opts);
-	if (ret)
-		return ret;
-	ret = step(posted, opts, arg);
-	mutex_unlock(&posted->lock);
+	ret = mutex_trylock(&posted->lock) ? 0 : wait_for_lock(posted, opts);
+	ret = ret ?: step_and_unlock(posted, opts, step, arg);
+	own->gives_up_by = 0;
 	return ret;
 }
 

@@ -25,7 +25,6 @@ struct posted {
 
 	_Alignas(64) struct mutex lock; /* guards the ring and all that follows */
 	bool stalled;			/* atomic: the lock's holder sleeps */
-	uint32_t nr_silences;		/* atomic: how often a holder has waited out its grace */
 	bool paused;			/* atomic: puts wait for their answers */
 	bool overdrawn;			/* the pool was past its limit at a put */
 	uint32_t window;		/* the most puts in flight */
