@@ -14,9 +14,15 @@ struct conn;
 struct waker {
 	void (*wake)(struct waker *waker); /* on any thread, under the server's lock */
 	bool lost;			   /* atomic: the server has closed the connection */
-	bool away;	      /* atomic: its client has lost the link, and may come back */
-	bool any_admitted;    /* atomic: see server_next_admitted() */
-	struct list admitted; /* the server's own */
+	bool any_admitted;		   /* atomic: see server_next_admitted() */
+	struct list admitted;		   /* the server's own */
+
+	/*
+	 * Atomic: how many reasons there are to expect that unacknowledged pops go back. One is
+	 * that the client is away, and each of its give-ups is another.
+	 */
+	uint32_t doubts;
+	bool rejecting; /* atomic: a result that was just marked seen is yet to be returned */
 };
 
 /* Before the proxy has a ring. NULL, before it hangs up, ends all waking. */

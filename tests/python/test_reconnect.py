@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import functools
 import multiprocessing
 import os
 import pickle
@@ -141,6 +142,8 @@ class Forward:
         self.url = f"tls://127.0.0.1:{self.listener.getsockname()[1]}"
         self.answers = True
         """While this is false, the server's bytes are dropped and no connection is made."""
+        self.delay = threading.Lock()
+        """While it is held, the server's bytes wait."""
         self.sockets = []
         self.threads = []
         self.accepting = threading.Thread(target=self._accept)
@@ -164,8 +167,9 @@ class Forward:
     def _pass_on(self, source, sink, is_client):
         with contextlib.suppress(OSError):
             while data := source.recv(1 << 16):
-                if is_client or self.answers:
-                    sink.sendall(data)
+                with contextlib.nullcontext() if is_client else self.delay:
+                    if is_client or self.answers:
+                        sink.sendall(data)
             sink.shutdown(socket.SHUT_WR)
 
     def cut(self):
@@ -189,7 +193,8 @@ def secret(tmp_path):
     return tmp_path / "secret"
 
 
-def test_a_put_whose_answer_a_saved_server_could_not_give_is_not_repeated(endpoint, secret):
+@pytest.mark.parametrize("many", [False, True])
+def test_a_put_that_a_saved_server_could_not_answer_is_not_repeated(endpoint, secret, many):
     url = f"tls://127.0.0.1:{free_port()}"
     options = "-e", endpoint, "--state", secret.with_name("state")
     options += "--listen", url, "--secret-file", secret
@@ -201,12 +206,13 @@ def test_a_put_whose_answer_a_saved_server_could_not_give_is_not_repeated(endpoi
             )
             m = far.map("m", ["int64"])
             forward.answers = False
-            putting = pool.submit(m.put, None, 7, timeout=PATIENCE)
+            putting = pool.submit(m.put_many, [(None, 7)]) if many else pool.submit(m.put, None, 7)
             until(near.map("m").size)
             forward.cut()
         with serving(*options):
             forward.answers = True
             assert isinstance(putting.exception(), libstage.Unanswered)
+            assert not many or putting.exception().unanswered == [0]
             assert m.size() == 1
 
 
@@ -239,6 +245,29 @@ def test_a_stream_waits_for_a_pop_whose_reader_is_away(secret, how):
         assert popping.result()[0] == 1
         with pytest.raises(libstage.Finished):
             maps[0].popitem(timeout=PATIENCE)
+
+
+@pytest.mark.parametrize("reconnect", [False, True])
+@pytest.mark.parametrize("how", ["popitem", "pop_batch"])
+def test_a_stream_waits_for_a_pop_whose_answer_came_too_late(secret, how, reconnect):
+    options = {"secret_file": secret, "reconnect": reconnect, "grace": 0.01}
+    with (
+        ThreadPoolExecutor() as pool,
+        libstage.open(listen="tls://127.0.0.1:0", secret_file=secret) as host,
+        contextlib.closing(Forward(host.listening)) as forward,
+        libstage.open(forward.url, **options) as far,
+    ):
+        near, m = host.map("m", ["int64"]), far.map("m")
+        read = functools.partial(getattr(m, how), *[1] * ("_" in how))
+        near.put_many([(0, 0), (1, 7)])
+        near.finish()
+        assert read()[0] == 0
+        with forward.delay:
+            with pytest.raises(libstage.Timeout):
+                read(timeout=0.001)
+            again = pool.submit(read, timeout=PATIENCE)
+            until_parked(near)
+        assert again.result()[0] == 1
 
 
 def test_cuts_neither_lose_nor_repeat(secret):

@@ -40,8 +40,16 @@ static void forget_serial(struct job *job)
 	job->has_serial = false;
 }
 
+/* Its job outlasts the results that came before it, which the client is going to reject. */
+static bool is_give_up(const struct stage_sqe *sqe)
+{
+	return sqe->opcode == STAGE_OP_CANCEL && sqe->flags & STAGE_SQE_GIVE_UP;
+}
+
 void job_free(struct job *job)
 {
+	if (is_give_up(job_sqe(job)))
+		relay_doubt(job->ring->relay, -1);
 	strip(job);
 	forget_serial(job);
 	job->ring->in_flight--;
@@ -143,6 +151,8 @@ int job_add(struct relay *relay, struct relay_ring *ring, struct message *messag
 	job->message = message;
 	job->ring = ring;
 	ring->in_flight++;
+	if (is_give_up(sqe))
+		relay_doubt(relay, 1);
 	sqe->arg_off = 0;
 	job->has_serial = relay->session;
 	if (job->has_serial)
@@ -239,7 +249,7 @@ static bool queue(struct job *job, struct stage_sqe sqe)
 	if (sqe.opcode == STAGE_OP_CANCEL && sqe.flags & STAGE_SQE_ALL &&
 	    !list_empty(&job->ring->answered))
 		sqe.flags &= ~STAGE_SQE_GIVE_UP;
-	if (sqe.opcode == STAGE_OP_CANCEL && sqe.flags & STAGE_SQE_GIVE_UP)
+	if (is_give_up(&sqe))
 		queued = !library->ring_queue_give_up(ring, sqe.flags, sqe.value, sqe.user_data);
 	else
 		queued = library->ring_queue_raw(ring, &sqe, message_args(job->message));

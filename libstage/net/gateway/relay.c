@@ -320,7 +320,7 @@ static void close_link(struct relay *relay)
 
 void relay_detach(struct relay *relay)
 {
-	store_relaxed(&relay->waker.away, true);
+	relay_doubt(relay, 1);
 	close_link(relay);
 	/* Other readers should get the keys that come meanwhile. */
 	jobs_withdraw(relay, false);
@@ -339,7 +339,7 @@ void relay_attach(struct relay *relay, struct link *link)
 
 	relay->link = link;
 	relay->attached = relay->resuming = true;
-	store_relaxed(&relay->waker.away, false);
+	relay_doubt(relay, -1);
 	list_for_each(ring, &relay->rings, link)
 		ring->forgotten = true;
 }

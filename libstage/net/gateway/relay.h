@@ -219,6 +219,12 @@ void room_give_up(struct job *job);
 struct job *room_any_waiter(const struct relay_ring *ring);
 void room_waits_free(struct relay_ring *ring);
 
+/* See struct waker. */
+static inline void relay_doubt(struct relay *relay, int step)
+{
+	store_release(&relay->waker.doubts, relay->waker.doubts + step);
+}
+
 static inline struct stage_sqe *job_sqe(const struct job *job)
 {
 	return &job->message->entry.sqe;

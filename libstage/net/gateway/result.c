@@ -78,8 +78,10 @@ static void retire(struct job *job, bool rejected)
 	if (cqe && rejected) {
 		if (!cqe->res && cqe->opcode == STAGE_OP_OPEN)
 			throttle_close(ring->relay, cqe->value);
+		store_relaxed(&ring->relay->waker.rejecting, true);
 		library->ring_discard_head(ring->ring, cqe);
 		jobs_submit(ring);
+		store_release(&ring->relay->waker.rejecting, false);
 	} else if (cqe) {
 		(ring->relay->acks ? library->ring_cqe_seen : library->ring_seen_raw)(ring->ring);
 	}

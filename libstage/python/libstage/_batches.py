@@ -12,7 +12,7 @@ from . import _core
 from ._args import ReadParams
 from ._call import LARGE_RING, PUT, READ, Call, Request
 from ._connection import in_background
-from ._errors import Closed, Error, Finished, Imported, InvalidArgument, Timeout
+from ._errors import Closed, Error, Finished, Imported, InvalidArgument, Timeout, Unanswered
 from ._schema import Indices, Schema
 
 Items: TypeAlias = Iterable[tuple[int | None, Any]]
@@ -110,7 +110,10 @@ async def put_all(
             raise
     except BaseException as error:
         stored = dict(enumerate(keys)) | call.outcomes
-        vars(error).update(partial=sorted(stored.items()), unanswered=call.unanswered)
+        in_doubt = [at for at, why in call.errors.items() if isinstance(why, Unanswered)]
+        vars(error).update(
+            partial=sorted(stored.items()), unanswered=sorted(call.unanswered + in_doubt)
+        )
         raise
     finally:
         call.when_stalled = None  # a cycle, which would keep the caller's arrays

@@ -334,23 +334,25 @@ static bool may_be_pop(const struct server_ring *ring, uint32_t index)
 
 static bool has_untaken_pop(const struct server_ring *ring, const struct named_map *named)
 {
-	uint32_t index = first_untaken(&ring->mem, load_relaxed(&ring->mem.header->cq_head));
-	uint32_t nr = (uint32_t)ring->completed - index;
+	uint32_t index = first_untaken(&ring->mem, load_acquire(&ring->mem.header->cq_head)), nr;
+	const struct waker *waker = ring->conn->waker;
 
-	for (; nr && nr <= ring->mem.mask + 1; nr--, index++)
+	index -= waker && load_acquire(&waker->rejecting);
+	nr = min_u64((uint32_t)ring->completed - index, ring->mem.mask + 1);
+	for (; nr; nr--, index++)
 		if (ring->receipts[index & ring->mem.mask].epoch == named->epoch &&
 		    may_be_pop(ring, index))
 			return true;
 	return false;
 }
 
-/* Whether its untaken results are about to be undone, or will be unless their client comes back. */
+/* Whether its untaken results are about to be undone, or may be. */
 static bool may_be_undone(const struct server_ring *ring)
 {
 	const struct waker *waker = ring->conn->waker;
 
 	return give_up_is_pending(ring) || chore_is_due(&ring->undoing) ||
-	       (waker && load_relaxed(&waker->away));
+	       (waker && load_acquire(&waker->doubts));
 }
 
 bool returns_are_pending(struct map *map)
