@@ -19,8 +19,8 @@ import pytest
 import libstage
 import sides
 from libstage import _core, aio
-from libstage._sharded import named, reads, results
-from waiting import PATIENCE, Server, until, until_parked
+from libstage._sharded import batches, named, reads, results
+from waiting import PATIENCE, Server, ctrl_c_once_waiting, until, until_parked
 
 PLACES = "hosted", "connected", "remote"
 
@@ -476,6 +476,40 @@ def test_a_finished_map_gives_what_is_left_beside_leases(make, timeout):
         assert [key for key, _ in m.pop_many(8, min_count=8, timeout=timeout)] == keys[1:3]
 
 
+@pytest.mark.parametrize("read", ["popitem", "pop_many"])
+@pytest.mark.parametrize("then", ["nothing", "finish", "abort"])
+def test_a_wait_looks_again_at_a_shard_that_was_finished(
+    sessions, threads, monkeypatch, read, then
+):
+    for module in reads, batches:
+        monkeypatch.setattr(module, "RECHECK_SECONDS", PATIENCE if then == "finish" else 0.01)
+    m = spread(sessions)
+    keys = keys_in(m, 0, 2)
+    m.shards[0].finish()
+    m.shards[2].finish()
+    terms = {"keys": 2, "min_count": 2} if read == "pop_many" else {}
+    reading = threads.submit(getattr(m, read), timeout=PATIENCE, **terms)
+    until_parked(m.shards[1])
+    if then == "abort":
+        m.shards[0].abort("enough")
+        assert isinstance(reading.exception(), libstage.Aborted)
+        return
+    m.shards[0].reset()
+    m.put_batch(keys, [np.arange(2)])
+    if then == "finish":
+        m.finish()
+    assert (reading.result()[0][0] if terms else reading.result()[0]) == keys[0]
+
+
+def test_a_batch_that_only_polls_demands_the_parked_puts_of_one_shard(sessions, threads):
+    m = spread(sessions, capacity=1)
+    m.put_many([(keys_in(m, shard)[0], 0) for shard in (0, 1)])
+    for key in keys_in(m, 0, 4)[1:]:
+        threads.submit(m.put, key, 0, timeout=PATIENCE)
+    until_parked(m.shards[0], 3)
+    assert len(m.pop_many(5, min_count=5, timeout=0)) == 5
+
+
 def test_a_batch_sees_a_finish_of_a_shard_whose_keys_are_all_leased(sessions, threads):
     m = spread(sessions)
     keys = keys_in(m, 0) + keys_in(m, 1)
@@ -643,6 +677,27 @@ def test_a_pop_is_delivered_though_its_server_stops_before_the_ack(server, monke
             monkeypatch.setattr(results, "item", stop_first)
             assert m.popitem() == (1, (7,))
         until(lambda: m.entries() == [])
+
+
+@pytest.mark.parametrize("how", ["count", "keys", "columns"])
+def test_ctrl_c_during_the_ack_of_a_batch_comes_after_the_call(server, monkeypatch, how):
+    def stop_first(read, make):
+        stack.enter_context(server.stopped())
+        made = make(read)
+        stack.enter_context(ctrl_c_once_waiting())
+        return made
+
+    keep, got = reads.Read.keep, []
+    monkeypatch.setattr(reads.Read, "keep", lambda r, make: keep(r, lambda _: stop_first(r, make)))
+    with libstage.open(server.endpoint) as other:
+        m = spread([other])
+        m.put(1, 7)
+        with pytest.raises(KeyboardInterrupt), contextlib.ExitStack() as stack:
+            got += [
+                m.pop_batch(1) if how == "columns" else m.pop_many(1 if how == "count" else [1])
+            ]
+            until(lambda: False)
+        assert len(got) == 1
 
 
 @pytest.mark.parametrize("how", ["pop_many", "lease_many"])

@@ -16,13 +16,11 @@ from .._args import ReadParams, new_tuple
 from .._connection import has_passed
 from .._errors import Disconnected, Error, Finished, InvalidArgument, Timeout
 from .._schema import Indices, ReadOptions
-from .reads import TURN_SECONDS, Part, Read, earlier
+from .reads import RECHECK_SECONDS, TURN_SECONDS, Part, Read, earlier
 from .shards import Shards, withdraw
 
 # How long a shard has at first to send the keys that it has just counted.
 _TIME_TO_TAKE = 2_000_000_000
-# How often a finished shard that has keys is counted again. No request can wait on it.
-_RECOUNT = 500_000_000
 
 Turn = tuple[list[Coroutine[Any, Any, None]], float | None]
 """Requests to start, and the seconds until the next turn."""
@@ -55,6 +53,7 @@ class BatchRead(Read):
         self._op, self._count, self._ragged = op, count, ragged
         deadline, ends_at = self.params.deadline, 0
         while True:
+            before = self._total()
             await self._count_now(min_count)
             ready = self._total()
             ends_at = ends_at or earlier(deadline, time.monotonic_ns() + linger)
@@ -62,6 +61,8 @@ class BatchRead(Read):
             if ready >= count or has_passed(ends_at) or ready and self._ended >= {*self._live()}:
                 if await self._take(min(min_count, ready)):
                     return
+            elif deadline == _core.AT_ONCE and ready > before:
+                continue  # Parked puts may make up the rest.
             elif has_passed(deadline) or not self._live():
                 raise self._nothing_came()
             elif min_count > 1 or linger:
@@ -116,20 +117,21 @@ class BatchRead(Read):
 
     async def _count_now(self, min_count: int) -> None:
         """Count the nearest shard's keys, and the others' too unless those fill the batch."""
-        self._ready.clear()
-        self._ended.clear()
+        had = self._ready if self._total() < min_count else {}
+        self._ready, self._ended, self._finished = {}, set(), set()
         asked, params = [i for i in self._live() if i not in self._silent], self._at_once(0)
-        counts = [self._count_one(i, params, _share(min_count, len(asked))) for i in asked]
+        # A full shard admits parked puts for a count, if that brings it up to what is asked.
+        share = _share(min_count - sum(had.values()), len(asked) or 1)
+        counts = [self._count_one(i, params, had.get(i, 0) + share) for i in asked]
         turns = [(counts[:1], TURN_SECONDS), (counts[1:], None)]
         await _run_until(turns, lambda: self._total() >= self._count)
 
     async def _wait_for(self, goal: int, until: int) -> None:
         """Wait until the shards may have `goal` keys: one must first gain its share of the rest."""
         self._tell_of_a_loss()
-        live = self._live()
-        asked = [i for i in live if i not in self._ended or not self._ready[i]]
-        if len(asked) < len(live):
-            until = earlier(until, time.monotonic_ns() + _RECOUNT)
+        asked = [i for i in self._live() if i not in self._ended or not self._ready[i]]
+        if self._finished or self._ended:
+            until = earlier(until, time.monotonic_ns() + int(RECHECK_SECONDS * 1e9))
         share = _share(goal - self._total(), len(asked))
         counts = [self._count_one(i, self.params, self._ready.get(i, 0) + share) for i in asked]
         seconds = (until - time.monotonic_ns()) / 1e9 if until else None

@@ -9,6 +9,7 @@ import numpy as np
 from .. import _core
 from .._batch_reads import ragged_mask, with_terms
 from .._batches import Items, Keys, keys_to_pop
+from .._call import keep_a_spare_ring
 from .._errors import Disconnected, Finished, InvalidArgument, Timeout
 from .._lease import Lease, Leases
 from .._map import Item, KeyArray, Map, least_after
@@ -199,6 +200,8 @@ class Sharded:
         """Run a read, and keep its results once `make` has made values of them."""
         try:
             self._run(work)
+            for part in read.parts:
+                keep_a_spare_ring(part.opened.connection.context)
             return read.keep(make)
         except BaseException:
             read.give_back()
@@ -251,7 +254,9 @@ class Sharded:
         **options: Unpack[ReadOptions],
     ) -> list[Item]:
         """As `Map.pop_many`, except that one that fails has taken nothing."""
-        return self._take(*many_of(self._shards, keys, indices, min_count, linger, options))
+        # No star in the last call: Python would look for signals after it, and lose the batch.
+        read, work, make = many_of(self._shards, keys, indices, min_count, linger, options)
+        return self._take(read, work, make)
 
     def lease(self, key: int | None = None, **options: Unpack[ReadOptions]) -> Lease:
         """As `Map.lease`."""

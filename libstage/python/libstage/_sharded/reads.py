@@ -16,7 +16,7 @@ from typing import Any, NamedTuple, TypeVar
 from .. import _core
 from .._args import ReadParams, new_tuple
 from .._batches import read_all
-from .._call import Call, copy_error, keep_a_spare_ring
+from .._call import Call, copy_error
 from .._connection import OpenHandle, has_passed
 from .._errors import Closed, Disconnected, Error, Finished, LeaseEnded, Timeout
 from .._schema import Indices, ReadOptions
@@ -26,6 +26,8 @@ T = TypeVar("T")
 
 # How long a shard has to say whether it has a key, before the next is asked too.
 TURN_SECONDS = 0.05
+# No request can wait on a finished shard. So a read that waits on others asks it again this often.
+RECHECK_SECONDS = 0.5
 
 
 class Part(NamedTuple):
@@ -71,8 +73,6 @@ class Read:
         """Hand over what `make` makes of the results. No call follows that: see `Map._read`."""
         made = make(self)
         if self.parts and self.leases_for_pops:
-            for part in self.parts:
-                keep_a_spare_ring(part.opened.connection.context)
             results = self.results()
             try:
                 self.parts[0].opened.handle.popped = results
@@ -138,9 +138,11 @@ class Read:
                     self._tell_of_a_loss()
                 if not tasks:
                     return False
-                turn = TURN_SECONDS if polling else None
-                await asyncio.wait(tasks, timeout=turn, return_when=asyncio.FIRST_COMPLETED)
-                for task in [task for task in tasks if task.done()]:
+                finished = [] if polling else list(self._finished)
+                turn = TURN_SECONDS if polling else RECHECK_SECONDS if finished else None
+                done, _ = await asyncio.wait(tasks, timeout=turn, return_when="FIRST_COMPLETED")
+                ends_a_wait = any(tasks[task][1] for task in done)
+                for task in done:
                     index, waited = tasks.pop(task)
                     error = task.exception()
                     if error is None:
@@ -158,6 +160,10 @@ class Read:
                         self.shards.lose(index, error)
                     else:
                         raise error
+                if not done or ends_a_wait and not self._live():
+                    # They may have been reset or aborted since, or have had a key back.
+                    self._finished.difference_update(finished)
+                    unasked += finished
         finally:
             try:
                 await withdraw(tasks)
