@@ -250,24 +250,27 @@ def test_a_stream_waits_for_a_pop_whose_reader_is_away(secret, how):
 @pytest.mark.parametrize("reconnect", [False, True])
 @pytest.mark.parametrize("how", ["popitem", "pop_batch"])
 def test_a_stream_waits_for_a_pop_whose_answer_came_too_late(secret, how, reconnect):
-    options = {"secret_file": secret, "reconnect": reconnect, "grace": 0.01}
+    async def main(m):
+        read = functools.partial(getattr(m, how), *[1] * ("_" in how))
+        assert (await read())[0] == 0
+        with forward.delay:
+            first = asyncio.create_task(read())
+            await asyncio.to_thread(until, lambda: near.size() == 0)
+            first.cancel()
+            await asyncio.wait([first])
+            again = asyncio.create_task(read(timeout=PATIENCE))
+            await asyncio.to_thread(until_parked, near)
+        assert (await again)[0] == 1
+
     with (
-        ThreadPoolExecutor() as pool,
         libstage.open(listen="tls://127.0.0.1:0", secret_file=secret) as host,
         contextlib.closing(Forward(host.listening)) as forward,
-        libstage.open(forward.url, **options) as far,
+        libstage.open(forward.url, secret_file=secret, reconnect=reconnect) as far,
     ):
-        near, m = host.map("m", ["int64"]), far.map("m")
-        read = functools.partial(getattr(m, how), *[1] * ("_" in how))
+        near = host.map("m", ["int64"])
         near.put_many([(0, 0), (1, 7)])
         near.finish()
-        assert read()[0] == 0
-        with forward.delay:
-            with pytest.raises(libstage.Timeout):
-                read(timeout=0.001)
-            again = pool.submit(read, timeout=PATIENCE)
-            until_parked(near)
-        assert again.result()[0] == 1
+        asyncio.run(main(aio.Map(far.map("m"))))
 
 
 def test_cuts_neither_lose_nor_repeat(secret):

@@ -146,8 +146,9 @@ static int step_and_unlock(struct posted *posted, const struct stage_opts *opts,
 	return ret;
 }
 
-static int with_lock(struct posted *posted, const struct stage_opts *opts, window_step_fn *step,
-		     const void *arg)
+/* @opts are those of a slice of the call, which has @whole. */
+static int with_lock(struct posted *posted, const struct stage_opts *opts,
+		     const struct stage_opts *whole, window_step_fn *step, const void *arg)
 {
 	struct per_thread *own;
 	int ret;
@@ -156,7 +157,7 @@ static int with_lock(struct posted *posted, const struct stage_opts *opts, windo
 		return step_and_unlock(posted, opts, step, arg);
 	/* Several waits follow each other here, and have one grace between them. */
 	own = per_thread();
-	own->gives_up_by = stage_give_up_time(posted->map->ctx, opts);
+	own->gives_up_by = stage_give_up_time(posted->map->ctx, whole);
 	/* This frees a thread that waits for room with the lock. It may then post some more. */
 	if (opts->flags & STAGE_PAST_BOUNDS && load_relaxed(&posted->stalled))
 		window_admit_all(posted, opts->deadline ? opts : &no_wait);
@@ -175,7 +176,7 @@ int window_in_slices(struct posted *posted, const struct stage_opts *opts, windo
 	int ret;
 
 	if (!patience.interruptible || !per_thread()->check.fn)
-		return with_lock(posted, opts, step, arg);
+		return with_lock(posted, opts, opts, step, arg);
 	/* These wait only for the server, which has the peer timeout for all the slices. */
 	if (opts->flags & STAGE_NOWAIT || (opts->flags & STAGE_PAST_BOUNDS && !opts->deadline))
 		patience.until =
@@ -185,7 +186,7 @@ int window_in_slices(struct posted *posted, const struct stage_opts *opts, windo
 
 		slice.deadline = patience_slice(patience).until;
 		check = interrupt_suspend();
-		ret = with_lock(posted, &slice, step, arg);
+		ret = with_lock(posted, &slice, opts, step, arg);
 		interrupt_resume(check);
 	} while (patience_goes_on(patience, &ret));
 	return ret;
