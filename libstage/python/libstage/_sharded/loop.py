@@ -24,7 +24,8 @@ class _Loop(asyncio.SelectorEventLoop):
     def __del__(self) -> None:
         # Its constructor may have been interrupted.
         if hasattr(self, "process") and not self.is_running():
-            self.close()
+            with contextlib.suppress(ValueError):  # The collector has closed its sockets first.
+                self.close()
 
 
 _spare = threading.local()
