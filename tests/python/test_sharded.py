@@ -122,7 +122,7 @@ def test_automatic_keys_are_unique_and_can_be_named(make):
 
 def test_the_nearest_shards_go_first_and_by_turns(make, monkeypatch):
     # Or a shard that is slow to answer would lose its turn.
-    monkeypatch.setattr(reads, "TURN_SECONDS", PATIENCE)
+    monkeypatch.setattr(reads, "_TURN_SECONDS", PATIENCE)
     m, sync = make()
     m.put_many([(key, key) for shard in (2, 1, 0) for key in keys_in(sync, shard, 3)])
     order = [sync.shard_of(m.popitem()[0]) for _ in range(9)]
@@ -499,6 +499,21 @@ def test_a_wait_looks_again_at_a_shard_that_was_finished(
     if then == "finish":
         m.finish()
     assert (reading.result()[0][0] if terms else reading.result()[0]) == keys[0]
+
+
+@pytest.mark.parametrize("read", ["popitem", "pop_many"])
+def test_a_waiting_reader_sees_a_finish_that_a_reset_follows_at_once(sessions, monkeypatch, read):
+    async def main(sync):
+        terms = {"keys": 2, "min_count": 2} if read == "pop_many" else {}
+        reading = asyncio.create_task(getattr(aio.Sharded(sync), read)(timeout=PATIENCE, **terms))
+        await asyncio.to_thread(until_parked_on_all, sync)
+        sync.finish()  # The loop does not run.
+        sync.reset()
+        with pytest.raises(libstage.Finished):
+            await reading
+
+    monkeypatch.setattr(reads, "RECHECK_SECONDS", PATIENCE)
+    asyncio.run(main(spread(sessions)))
 
 
 def test_a_batch_that_only_polls_demands_the_parked_puts_of_one_shard(sessions, threads):

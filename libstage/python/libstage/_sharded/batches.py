@@ -16,7 +16,7 @@ from .._args import ReadParams, new_tuple
 from .._connection import has_passed
 from .._errors import Disconnected, Error, Finished, InvalidArgument, Timeout
 from .._schema import Indices, ReadOptions
-from .reads import RECHECK_SECONDS, TURN_SECONDS, Part, Read, earlier
+from .reads import RECHECK_SECONDS, Part, Read, earlier
 from .shards import Shards, withdraw
 
 # How long a shard has at first to send the keys that it has just counted.
@@ -65,12 +65,16 @@ class BatchRead(Read):
                 continue  # Parked puts may make up the rest.
             elif has_passed(deadline) or not self._live():
                 raise self._nothing_came()
-            elif min_count > 1 or linger:
+            elif ready:
                 await self._wait_for(count if ends_at else min_count, ends_at)
             else:
-                # Any shard's answer will do, and then each key wakes only one reader.
                 self._emptied.update(self._live())
-                return await self.one(op, None, (count, 1, 0, ragged))
+                terms = count, _share(min_count, len(self._live())), 0, ragged
+                if min_count == 1 and not linger:
+                    # Any shard's answer will do, and then each key wakes only one reader.
+                    return await self.one(op, None, terms)
+                await self.one(op | _core.ONLY_COUNT, None, terms)
+                self._silent.discard(self.parts.pop().shard)
 
     def _nothing_came(self) -> Error:
         error = super()._nothing_came()
@@ -123,7 +127,7 @@ class BatchRead(Read):
         # A full shard admits parked puts for a count, if that brings it up to what is asked.
         share = _share(min_count - sum(had.values()), len(asked) or 1)
         counts = [self._count_one(i, params, had.get(i, 0) + share) for i in asked]
-        turns = [(counts[:1], TURN_SECONDS), (counts[1:], None)]
+        turns = [(counts[:1], self._turn(self.params.deadline)), (counts[1:], None)]
         await _run_until(turns, lambda: self._total() >= self._count)
 
     async def _wait_for(self, goal: int, until: int) -> None:

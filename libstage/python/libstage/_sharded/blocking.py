@@ -1,6 +1,7 @@
 """`libstage.Sharded`."""
 
 import operator
+import time
 from collections.abc import Callable, Coroutine, Iterable, Iterator
 from typing import Any, Self, TypeVar, Unpack, overload
 
@@ -186,13 +187,20 @@ class Sharded:
     def _read_nearest(self, op: int, read: Read, options: ReadOptions) -> Any:
         """Try the shard whose turn it is, which on a busy map spares the read an event loop."""
         shards = self._shards
+        hurried = _core.AT_ONCE < read.params.deadline < time.monotonic_ns() + _core.MOMENT
         for index in shards.nearest_first()[:1]:
-            if shards.opened(index):
+            # A blocking call would first wait a moment for what the loop has sent.
+            if (opened := shards.opened(index)) and not (hurried and opened.connection.undrained):
                 shards.served(index)
+                asked_at = time.monotonic_ns()
                 try:
                     at_once: ReadOptions = {**options, "timeout": _INSTANT}
                     return self.shards[index]._read(op, None, read.order, at_once)
-                except (Timeout, Finished, Disconnected):
+                except Timeout:
+                    # A read that does not wait owes a slow shard more than the grace.
+                    if read.params.deadline != _core.AT_ONCE:
+                        read.note_nothing_from(index, asked_at)
+                except (Finished, Disconnected):
                     pass
         return None
 

@@ -25,7 +25,10 @@ from .shards import Shards, withdraw
 T = TypeVar("T")
 
 # How long a shard has to say whether it has a key, before the next is asked too.
-TURN_SECONDS = 0.05
+_TURN_SECONDS = 0.05
+# Past a deadline, what all turns get together, and the least that a shard gets. These come out of
+# the part of the grace that is left for returning.
+_LAST_MOMENT = 10_000_000
 # No request can wait on a finished shard. So a read that waits on others asks it again this often.
 RECHECK_SECONDS = 0.5
 
@@ -43,7 +46,8 @@ class Part(NamedTuple):
         return result
 
     def give_back(self) -> None:
-        self.call.driver.give_back(self.call.outcomes.values())
+        outcomes = self.call.outcomes.values()  # A count is no Result, and has taken nothing.
+        self.call.driver.give_back(each for each in outcomes if isinstance(each, _core.Result))
         self.call.outcomes.clear()
 
 
@@ -64,6 +68,13 @@ class Read:
         self._finished: set[int] = set()
         self._emptied: set[int] = set()
         """The shards that had nothing more when they were last asked."""
+        self._grace_spent = 0
+
+    def note_nothing_from(self, index: int, asked_at: int) -> None:
+        """Take account of a shard that the caller has asked by itself."""
+        self._emptied.add(index)
+        if self.params.deadline:
+            self._grace_spent = max(time.monotonic_ns() - max(self.params.deadline, asked_at), 0)
 
     def results(self) -> dict[int, _core.Result]:
         """Give all that was read, in the form that `Handle.kept` takes."""
@@ -97,11 +108,20 @@ class Read:
     def _live(self) -> list[int]:
         return [index for index in self.shards.nearest_first() if index not in self._finished]
 
+    def _turn(self, until: int) -> float:
+        """Give a shard's seconds until the next is asked, so that all are asked by `until`."""
+        if until <= _core.AT_ONCE:
+            return _TURN_SECONDS
+        left = max(until - time.monotonic_ns(), 0) + _LAST_MOMENT / len(self.shards.maps)
+        return min(left / 1e9, _TURN_SECONDS)
+
     async def _ask(
         self, index: int, op: int, keys: list[Any], params: ReadParams, parts: list[Part]
     ) -> None:
         opened, call = await self.shards.begin(index, params.deadline)
         parts.append(Part(index, opened, call))
+        if self._grace_spent:
+            call.until = max(call.until - self._grace_spent, time.monotonic_ns() + _LAST_MOMENT)
         if params.flags & _core.NOWAIT:
             params = new_tuple(ReadParams, (params.mask, 0, *params[2:]))
         try:
@@ -119,6 +139,7 @@ class Read:
         mask, _, flags, max_bytes = self.params
         tasks: dict[asyncio.Task[None], tuple[int, bool]] = {}
         asked: list[Part] = []
+        seen_to_end: set[int] = set()
         unasked = [index for index in self._live() if index not in self._emptied]
         idle = [index for index in self._live() if index in self._emptied]
 
@@ -139,7 +160,7 @@ class Read:
                 if not tasks:
                     return False
                 finished = [] if polling else list(self._finished)
-                turn = TURN_SECONDS if polling else RECHECK_SECONDS if finished else None
+                turn = self._turn(until) if polling else RECHECK_SECONDS if finished else None
                 done, _ = await asyncio.wait(tasks, timeout=turn, return_when="FIRST_COMPLETED")
                 ends_a_wait = any(tasks[task][1] for task in done)
                 for task in done:
@@ -156,14 +177,18 @@ class Read:
                         idle += [] if waited else [index]
                     elif isinstance(error, Finished):
                         self._finished.add(index)
+                        seen_to_end.update([index] * waited)
                     elif isinstance(error, Disconnected):
                         self.shards.lose(index, error)
                     else:
                         raise error
                 if not done or ends_a_wait and not self._live():
-                    # They may have been reset or aborted since, or have had a key back.
-                    self._finished.difference_update(finished)
-                    unasked += finished
+                    # They may have been reset or aborted since, or have had a key back. But if
+                    # all have ended together, that is the end even if a reset follows at once.
+                    again = [index for index in finished if not (done and index in seen_to_end)]
+                    self._finished.difference_update(again)
+                    seen_to_end.difference_update(again)
+                    unasked += again
         finally:
             try:
                 await withdraw(tasks)
